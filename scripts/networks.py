@@ -1,0 +1,53 @@
+"""dawnwatch's networks in PyTorch, under the same tensor names."""
+
+import torch
+import torchvision
+from torch import Tensor, nn
+
+
+class Block(nn.Module):
+    def __init__(self, inputs: int, width: int, stride: int, projected: bool, same_padding: bool) -> None:
+        super().__init__()
+        self.pads_itself = same_padding and stride == 2
+        self.conv1 = nn.Conv2d(inputs, width, 3, stride, 0 if self.pads_itself else 1, bias=False)
+        self.bn1 = nn.BatchNorm2d(width)
+        self.conv2 = nn.Conv2d(width, width, 3, 1, 1, bias=False)
+        self.bn2 = nn.BatchNorm2d(width)
+        projection = [nn.Conv2d(inputs, width, 1, stride, bias=False), nn.BatchNorm2d(width)]
+        self.downsample = nn.Sequential(*projection if projected else [])
+
+    def forward(self, images: Tensor) -> Tensor:
+        padded = images
+        if self.pads_itself:
+            padded = nn.functional.pad(images, (images.shape[3] % 2, 1, images.shape[2] % 2, 1))
+        main = self.bn2(self.conv2(self.bn1(self.conv1(padded)).relu_()))
+        return torch.relu_(main + self.downsample(images))
+
+
+class CifarResNet(nn.Module):
+    """`same_padding` gives dawnwatch's exact numbers; without it PyTorch saves two copies a pass."""
+
+    def __init__(self, depth: int, classes: int, same_padding: bool) -> None:
+        super().__init__()
+        self.conv1 = nn.Conv2d(3, 16, 3, 1, 1, bias=False)
+        self.bn1 = nn.BatchNorm2d(16)
+
+        def stage(inputs: int, width: int) -> nn.Sequential:
+            rest = [Block(width, width, 1, False, same_padding) for _ in range((depth - 2) // 6 - 1)]
+            return nn.Sequential(Block(inputs, width, width // inputs, True, same_padding), *rest)
+
+        self.layer1, self.layer2, self.layer3 = stage(16, 16), stage(16, 32), stage(32, 64)
+        self.fc = nn.Linear(64, classes)
+
+    def forward(self, images: Tensor) -> Tensor:
+        features = self.layer3(self.layer2(self.layer1(self.bn1(self.conv1(images)).relu_())))
+        logits: Tensor = self.fc(features.mean((2, 3)))
+        return logits
+
+
+def build(name: str, classes: int, same_padding: bool = True) -> nn.Module:
+    depth = int(name.removeprefix("resnet"))
+    if depth in (20, 32, 44, 56, 110):
+        return CifarResNet(depth, classes, same_padding)
+    network: nn.Module = torchvision.models.get_model(name, num_classes=classes)
+    return network

@@ -1,0 +1,167 @@
+//! The trainer's own files: safetensors with a checksum over tensors and metadata alike.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+
+use safetensors::tensor::TensorView;
+use safetensors::{Dtype, SafeTensorError, SafeTensors};
+use serde::de::DeserializeOwned;
+use xxhash_rust::xxh3::Xxh3;
+
+use crate::config::{ModelName, Preprocessing};
+use crate::model::{Architecture, HostTensor, NamedTensors};
+
+const FORMAT_VERSION: u32 = 1;
+
+/// Enough to score a checkpoint that has been parted from its run.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Metadata {
+    pub run_id: String,
+    pub step: u64,
+    pub epoch: f64,
+    pub image_size: usize,
+    /// Unix seconds.
+    pub saved_at: f64,
+    pub train_seconds: f64,
+    pub model: ModelName,
+    pub classes: Vec<String>,
+    pub preprocessing: Preprocessing,
+}
+
+impl Metadata {
+    pub fn architecture(&self) -> Architecture {
+        Architecture::named(self.model, self.classes.len())
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum NativeError {
+    #[error("it is cut short, or not a safetensors file ({0})")]
+    Malformed(#[from] SafeTensorError),
+    #[error("its metadata lacks a valid `{0}`")]
+    Field(&'static str),
+    #[error("it fails its checksum")]
+    Checksum,
+    #[error("it has format version {0}, and this release reads up to {FORMAT_VERSION}; upgrade dawnwatch")]
+    Newer(u32),
+}
+
+fn checksum(fields: &BTreeMap<String, String>, views: &BTreeMap<String, TensorView>) -> String {
+    let mut hash = Xxh3::new();
+    for (key, value) in fields {
+        hash.update(format!("{key}={value}\n").as_bytes());
+    }
+    for (name, view) in views {
+        let shape: Vec<String> = view.shape().iter().map(usize::to_string).collect();
+        hash.update(format!("{name}:{}:{}\n", view.dtype(), shape.join(",")).as_bytes());
+        hash.update(view.data());
+    }
+    format!("xxh3:{:016x}", hash.digest())
+}
+
+pub fn encode(tensors: NamedTensors, metadata: &Metadata) -> anyhow::Result<Vec<u8>> {
+    let steps = metadata.step.to_le_bytes();
+    let mut views = BTreeMap::new();
+    for (name, HostTensor { shape, values }) in &tensors {
+        views.insert(name.clone(), TensorView::new(Dtype::F32, shape.clone(), bytemuck::cast_slice(values))?);
+        if let Some(norm) = name.strip_suffix(".running_var") {
+            views.insert(format!("{norm}.num_batches_tracked"), TensorView::new(Dtype::I64, vec![], &steps)?);
+        }
+    }
+    let fields = [
+        ("format", "pt".to_owned()),
+        ("format_version", FORMAT_VERSION.to_string()),
+        ("run_id", metadata.run_id.clone()),
+        ("step", metadata.step.to_string()),
+        ("epoch", metadata.epoch.to_string()),
+        ("image_size", metadata.image_size.to_string()),
+        ("saved_at", metadata.saved_at.to_string()),
+        ("train_seconds", metadata.train_seconds.to_string()),
+        ("model", metadata.model.to_string()),
+        ("classes", serde_json::to_string(&metadata.classes)?),
+        ("preprocessing", serde_json::to_string(&metadata.preprocessing)?),
+    ];
+    let mut fields = BTreeMap::from(fields.map(|(key, value)| (key.to_owned(), value)));
+    fields.insert("checksum".to_owned(), checksum(&fields, &views));
+    Ok(safetensors::serialize(views, Some(fields.into_iter().collect()))?)
+}
+
+pub fn decode(bytes: &[u8]) -> Result<(NamedTensors, Metadata), NativeError> {
+    fn field<T: FromStr>(fields: &BTreeMap<String, String>, key: &'static str) -> Result<T, NativeError> {
+        fields.get(key).and_then(|value| value.parse().ok()).ok_or(NativeError::Field(key))
+    }
+
+    fn json<T: DeserializeOwned>(fields: &BTreeMap<String, String>, key: &'static str) -> Result<T, NativeError> {
+        fields.get(key).and_then(|value| serde_json::from_str(value).ok()).ok_or(NativeError::Field(key))
+    }
+
+    let header = SafeTensors::read_metadata(bytes)?.1;
+    let mut fields: BTreeMap<_, _> = header.metadata().clone().unwrap_or_default().into_iter().collect();
+    let views: BTreeMap<_, _> = SafeTensors::deserialize(bytes)?.tensors().into_iter().collect();
+    let stored = fields.remove("checksum").ok_or(NativeError::Field("checksum"))?;
+    if stored != checksum(&fields, &views) {
+        return Err(NativeError::Checksum);
+    }
+    if let version @ 2.. = field(&fields, "format_version")? {
+        return Err(NativeError::Newer(version));
+    }
+    let metadata = Metadata {
+        run_id: field(&fields, "run_id")?,
+        step: field(&fields, "step")?,
+        epoch: field(&fields, "epoch")?,
+        image_size: field(&fields, "image_size")?,
+        saved_at: field(&fields, "saved_at")?,
+        train_seconds: field(&fields, "train_seconds")?,
+        model: field(&fields, "model")?,
+        classes: json(&fields, "classes")?,
+        preprocessing: json(&fields, "preprocessing")?,
+    };
+    let floats = views.into_iter().filter(|(_, view)| view.dtype() == Dtype::F32).map(|(name, view)| {
+        (name, HostTensor { shape: view.shape().to_vec(), values: bytemuck::pod_collect_to_vec(view.data()) })
+    });
+    Ok((floats.collect(), metadata))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::{damaged, seeded};
+
+    fn sample() -> (NamedTensors, Metadata) {
+        let tensor = HostTensor { shape: vec![2, 2], values: vec![1.0, -2.5, 0.0, 1e-30] };
+        let metadata = Metadata {
+            run_id: "run".into(),
+            step: 7,
+            epoch: 0.7,
+            image_size: 16,
+            saved_at: 1_800_000_000.123_456,
+            train_seconds: 3.25,
+            model: ModelName::RESNET20,
+            classes: vec!["cat".into(), "dog".into()],
+            preprocessing: Preprocessing::TORCHVISION,
+        };
+        ([("bn1.running_var".into(), tensor)].into(), metadata)
+    }
+
+    fn encoded() -> Vec<u8> {
+        encode(sample().0, &sample().1).unwrap()
+    }
+
+    #[test]
+    fn what_is_written_is_read() {
+        assert_eq!(decode(&encoded()).unwrap(), sample());
+    }
+
+    proptest! {
+        #![proptest_config(seeded(2000))]
+
+        #[test]
+        fn damage_is_never_read_as_other_values(bytes in damaged(encoded())) {
+            if let Ok(read) = decode(&bytes) {
+                prop_assert_eq!(read, sample());
+            }
+        }
+    }
+}

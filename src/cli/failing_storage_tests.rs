@@ -1,0 +1,80 @@
+//! A whole run on storage that fails at each of its writes in turn.
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::sync::atomic::Ordering::SeqCst;
+
+use anyhow::Result;
+
+use super::{Flags, Mode, arguments, settings, storage};
+use crate::checkpoint::native;
+use crate::eval::{self, Outcome};
+use crate::model::NamedTensors;
+use crate::storage::SharedStorage;
+use crate::storage::faulty::Faulty;
+use crate::train::{Plan, Trainer};
+
+fn flags(steps: u64) -> Flags {
+    let line = format!(
+        "--train_steps {steps} --train_batch_size 4 --phases 0:8 --lr_schedule 1:0 --save_checkpoints_steps 1 \
+         --keep_checkpoint_max 1 --once --eval_batch_size 20 --eval_steps 1 --settle_secs 0 --poll_interval 0.01 --device cpu"
+    );
+    arguments::parse("trainer", Mode::TrainAndEval, line.split(' ').map(OsString::from)).unwrap().flags
+}
+
+fn train(model_dir: &SharedStorage, steps: u64) -> Result<()> {
+    let plan = Plan::new(settings::for_training(&flags(steps))?)?;
+    Trainer::begin(plan, model_dir.clone())?.run(&false.into(), &drop).map(drop)
+}
+
+fn evaluate(model_dir: &SharedStorage) -> Result<Outcome> {
+    let settings = &settings::for_evaluation(&flags(1))?;
+    eval::run(eval::Job { settings, model_dir, output_dir: model_dir, on_row: &drop, report: &drop })
+}
+
+/// A run, its scores, an extension that prunes, and its scores; from stage `first` on.
+fn run_stages(model_dir: SharedStorage, first: usize) -> Result<(), usize> {
+    (first..4).try_for_each(|stage| {
+        let outcome = match stage {
+            0 => train(&model_dir, 3),
+            2 => train(&model_dir, 5),
+            _ => evaluate(&model_dir).map(|outcome| assert_eq!(outcome, Outcome::Finished)),
+        };
+        outcome.inspect_err(|error| assert!(format!("{error:#}").contains("injected"), "{error:#}")).or(Err(stage))
+    })
+}
+
+/// The last weights, and the table without its hours.
+fn outcome(folder: &Path) -> (NamedTensors, Vec<String>) {
+    let weights = native::decode(&std::fs::read(folder.join("model.ckpt-5.safetensors")).unwrap()).unwrap().0;
+    let table = std::fs::read_to_string(folder.join("results.partial.tsv")).unwrap();
+    let cells = table.split(['\t', '\n']).enumerate().filter(|(index, _)| index % 4 != 1);
+    (weights, cells.map(|(_, cell)| cell.to_owned()).collect())
+}
+
+#[test]
+fn a_failure_at_any_write_changes_no_weight_and_costs_no_row() {
+    let straight = tempfile::tempdir().unwrap();
+    run_stages(storage(straight.path()), 0).unwrap();
+    let expected = outcome(straight.path());
+    assert_eq!(expected.1.len(), 6 * 3 + 1);
+    for write in 0.. {
+        let folder = tempfile::tempdir().unwrap();
+        let faulty = Faulty::new(folder.path(), write);
+        let Err(stage) = run_stages(faulty.clone(), 0) else {
+            return assert!(write > 30 && !faulty.has_failed(), "write {write} failed unnoticed");
+        };
+        run_stages(storage(folder.path()), stage).unwrap();
+        assert!(outcome(folder.path()) == expected, "write {write}");
+    }
+}
+
+#[test]
+fn a_failed_listing_is_not_an_empty_directory() {
+    let folder = tempfile::tempdir().unwrap();
+    train(&storage(folder.path()), 2).unwrap();
+    let faulty = Faulty::new(folder.path(), usize::MAX);
+    faulty.fail_listings.store(true, SeqCst);
+    assert!(evaluate(&(faulty as SharedStorage)).unwrap_err().to_string().contains("injected listing failure"));
+    assert!(!folder.path().join("eval").exists());
+}

@@ -1,0 +1,168 @@
+//! From flags to typed settings, one function per mode, and an exit status.
+
+mod arguments;
+mod companion;
+mod config_file;
+#[cfg(test)]
+mod failing_storage_tests;
+mod flags;
+mod settings;
+mod signals;
+mod terminal;
+mod values;
+
+use std::cell::Cell;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+
+pub use flags::Mode;
+
+use crate::config::RecipeName;
+use crate::run::results::{HEADER, Row};
+use crate::storage::{LocalDisk, SharedStorage};
+use crate::train::{Plan, Trainer};
+use crate::{eval, train};
+use arguments::Invocation;
+use companion::Companion;
+use flags::Flags;
+use signals::Stop;
+
+const SUCCESS: u8 = 0;
+const FAILURE: u8 = 1;
+const BAD_USAGE: u8 = 2;
+const INCOMPLETE: u8 = 3;
+const TIMED_OUT: u8 = 4;
+
+/// Flags that cannot work together, whatever the files hold.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Usage(String);
+
+pub fn main(program: &'static str, default_mode: Mode) -> ExitCode {
+    terminal::install(program);
+    let outcome = arguments::parse(program, default_mode, std::env::args_os().skip(1)).and_then(|invocation| {
+        signals::survive_file_size_limit()?;
+        match invocation.mode {
+            Mode::Train => train(&invocation.flags),
+            Mode::Eval => evaluate(&invocation.flags),
+            Mode::TrainAndEval => train_and_evaluate(&invocation),
+        }
+    });
+    terminal::clear_progress();
+    ExitCode::from(outcome.unwrap_or_else(|error| match error.downcast::<clap::Error>() {
+        Ok(help_or_error) => {
+            let _closed_pipe = help_or_error.print();
+            if help_or_error.use_stderr() { BAD_USAGE } else { SUCCESS }
+        }
+        Err(error) => {
+            log::error!("{error:#}");
+            if error.is::<Usage>() { BAD_USAGE } else { FAILURE }
+        }
+    }))
+}
+
+fn storage(path: &Path) -> SharedStorage {
+    Arc::new(LocalDisk::new(path))
+}
+
+fn train(flags: &Flags) -> Result<u8> {
+    let plan = Plan::new(settings::for_training(flags)?)?;
+    let (model_dir, stop) = (model_dir_for_training(flags, plan.recipe())?, Stop::on_signals()?);
+    Ok(match Trainer::begin(plan, storage(&model_dir))?.run(stop.requested(), &terminal::show_progress)? {
+        train::Outcome::Finished => SUCCESS,
+        train::Outcome::Interrupted => interrupted(flags, &model_dir, &stop),
+    })
+}
+
+fn evaluate(flags: &Flags) -> Result<u8> {
+    let missing = || Usage("--model_dir is missing; give the directory that the trainer writes to".into());
+    let model_dir = flags.run.model_dir.as_deref().ok_or_else(missing)?;
+    let settings = settings::for_evaluation(flags)?;
+    if settings.supervised {
+        companion::end_with_parent();
+    }
+    let header = Cell::new(HEADER);
+    let outcome = eval::run(eval::Job {
+        settings: &settings,
+        model_dir: &storage(model_dir),
+        output_dir: &storage(flags.evaluation.output_dir.as_deref().unwrap_or(model_dir)),
+        on_row: &|row: Row| terminal::print(&format!("{}{row}", header.take())),
+        report: if settings.supervised { &drop } else { &terminal::show_progress },
+    })?;
+    Ok(match outcome {
+        eval::Outcome::Finished => SUCCESS,
+        eval::Outcome::Incomplete => INCOMPLETE,
+        eval::Outcome::TimedOut => TIMED_OUT,
+    })
+}
+
+fn train_and_evaluate(invocation @ Invocation { flags, .. }: &Invocation) -> Result<u8> {
+    let settings = settings::for_training(flags)?;
+    let (retention, plan) = (settings.retention, Plan::new(settings)?);
+    ensure!(plan.has_validation(), "there are no validation images to score; add some, or use --mode train");
+    let (model_dir, stop) = (model_dir_for_training(flags, plan.recipe())?, Stop::on_signals()?);
+    let trainer = Trainer::begin(plan, storage(&model_dir))?;
+    let run_id = trainer.run_id().to_owned();
+
+    let evaluator = Companion::start(invocation.for_companion(&model_dir))?;
+    let status = match trainer.run(stop.requested(), &terminal::show_progress) {
+        Ok(train::Outcome::Finished) => evaluator.finish(&stop)?,
+        Ok(train::Outcome::Interrupted) => None,
+        Err(error) => {
+            // What was saved before the failure still gets its rows.
+            let _reported_by_itself = evaluator.finish(&stop);
+            return Err(error);
+        }
+    };
+    let Some(status) = status else { return Ok(interrupted(flags, &model_dir, &stop)) };
+    retention.apply(&*storage(&model_dir), &run_id)?;
+    if status != FAILURE {
+        print_table(flags, &model_dir)?;
+    }
+    Ok(status)
+}
+
+fn print_table(flags: &Flags, model_dir: &Path) -> Result<()> {
+    let outputs = storage(flags.evaluation.output_dir.as_deref().unwrap_or(model_dir));
+    let evaluation = flags.evaluation.eval_name.clone().unwrap_or_default();
+    let partial = flags.evaluation.eval_steps.map(|_| evaluation.partial_results());
+    for name in partial.into_iter().chain([evaluation.results()]) {
+        if let Some(table) = outputs.read(&name, u64::MAX)? {
+            terminal::print(&String::from_utf8_lossy(&table));
+            break;
+        }
+    }
+    Ok(())
+}
+
+fn interrupted(flags: &Flags, model_dir: &Path, stop: &Stop) -> u8 {
+    match flags.run.model_dir {
+        Some(_) => log::info!("the same command continues the run"),
+        None => log::info!("to continue the run, add --model_dir {}", model_dir.display()),
+    }
+    stop.exit_status()
+}
+
+/// `--model_dir`, or else a folder under `runs` that no one else has.
+fn model_dir_for_training(flags: &Flags, recipe: RecipeName) -> Result<PathBuf> {
+    if let Some(given) = &flags.run.model_dir {
+        return Ok(given.clone());
+    }
+    let stem = format!("{recipe}-{}", chrono::Local::now().format("%Y%m%d-%H%M%S"));
+    let mut path = Path::new("runs").join(&stem);
+    for attempt in 2.. {
+        match std::fs::create_dir_all("runs").map(|()| std::fs::create_dir(&path)) {
+            Ok(Err(error)) if error.kind() == std::io::ErrorKind::AlreadyExists => {
+                path.set_file_name(format!("{stem}-{attempt}"));
+            }
+            created => {
+                created.flatten().with_context(|| format!("cannot create {}; give --model_dir", path.display()))?;
+                break;
+            }
+        }
+    }
+    Ok(path)
+}

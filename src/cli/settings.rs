@@ -1,0 +1,120 @@
+//! From flags to what the trainer and the evaluator are told.
+
+use anyhow::{Result, bail};
+
+use super::flags::{Flags, Watch};
+use super::{Usage, terminal};
+use crate::config::{DataSource, Hardware, Overrides, PhaseList, RecipeName};
+use crate::data::ClassList;
+use crate::run::backlog::Policy;
+use crate::train::{Retention, SaveEvery};
+use crate::{eval, train};
+
+impl Flags {
+    fn recipe(&self) -> Option<RecipeName> {
+        self.schedule.recipe.or(self.schedule.use_fast_lr.then_some(RecipeName::ImagenetResnet50Fast))
+    }
+
+    /// Downloads `--dataset` if need be.
+    fn source(&self) -> Result<Option<DataSource>> {
+        let fetch = |data| {
+            crate::data::download::PublicData::fetch(
+                data,
+                self.data.dataset_mirror.as_deref(),
+                &terminal::show_download,
+            )
+        };
+        Ok(self.data.dataset.map(fetch).transpose()?.or_else(|| self.data.data_dir.clone()).map(DataSource::Path))
+    }
+
+    fn classes(&self) -> Result<Option<ClassList>> {
+        self.data.classes.as_deref().map(ClassList::read).transpose()
+    }
+
+    fn hardware(&self) -> Hardware {
+        Hardware { device: self.machine.device, kernels: self.machine.kernels, threads: self.machine.threads }
+    }
+
+    fn overrides(&self) -> Overrides {
+        let Self { schedule, training, .. } = self;
+        Overrides {
+            model: schedule.model,
+            phases: schedule.phases.clone().or(self.data.image_size.map(|size| PhaseList(vec![(0.0, size)]))),
+            epochs: schedule.train_epochs,
+            steps: schedule.train_steps.map(|steps| steps as u64),
+            batch_size: schedule.train_batch_size,
+            seed: training.seed,
+            base_learning_rate: training.base_learning_rate,
+            rate_schedule: training.lr_schedule.clone(),
+            momentum: training.momentum,
+            nesterov: (training.nesterov || training.nonesterov).then_some(training.nesterov),
+            weight_decay: training.weight_decay,
+            label_smoothing: training.label_smoothing,
+            batch_norm_decay: training.batch_norm_decay,
+            augmentation: training.augmentation,
+        }
+    }
+}
+
+pub fn for_training(flags: &Flags) -> Result<train::Settings> {
+    let classes = flags.classes()?;
+    let (source, recipe) = match (flags.source()?, flags.recipe()) {
+        (Some(source), recipe) => (source, recipe),
+        (None, None | Some(RecipeName::Demo)) => {
+            log::info!("there is no --data_dir, so this is the demo, on synthetic images");
+            (DataSource::Synthetic, Some(RecipeName::Demo))
+        }
+        (None, Some(recipe)) => bail!(Usage(format!("the recipe {recipe} needs images; give --data_dir or --dataset"))),
+    };
+    let checkpoints = &flags.checkpoints;
+    Ok(train::Settings {
+        source,
+        small_copies: flags.data.data_dir_small.clone(),
+        classes,
+        class_count: flags.data.num_label_classes,
+        val_split: flags.training.val_split,
+        recipe,
+        overrides: flags.overrides(),
+        hardware: flags.hardware(),
+        cache_bytes: flags.data.cache_mb << 20,
+        log_steps: flags.training.log_steps as u64,
+        save_every: match (checkpoints.save_checkpoints_steps, checkpoints.save_checkpoints_secs) {
+            (Some(steps), _) => SaveEvery::Steps(steps as u64),
+            (_, Some(seconds)) => SaveEvery::Seconds(seconds),
+            _ => SaveEvery::Epoch,
+        },
+        retention: Retention {
+            keep: checkpoints.keep_checkpoint_max.filter(|&keep| keep > 0),
+            prune_unscored: checkpoints.prune_unscored,
+        },
+    })
+}
+
+pub fn for_evaluation(flags: &Flags) -> Result<eval::Settings> {
+    let Flags { evaluation, watching, .. } = flags;
+    Ok(eval::Settings {
+        classes: flags.classes()?,
+        source: flags.source()?,
+        small_copies: flags.data.data_dir_small.clone(),
+        image_size: flags.data.image_size,
+        skip_bad_images: evaluation.skip_bad_images,
+        batch_size: evaluation.eval_batch_size,
+        batches: evaluation.eval_steps,
+        cache_bytes: flags.data.cache_mb << 20,
+        hardware: flags.hardware(),
+        evaluation: evaluation.eval_name.clone().unwrap_or_default(),
+        clock: evaluation.clock,
+        save_predictions: evaluation.save_predictions,
+        policy: Policy {
+            settle_secs: watching.settle_secs,
+            latest_only: watching.latest_only || watching.throttle_secs > 0.0,
+            throttle_secs: watching.throttle_secs,
+        },
+        once: watching.once,
+        supervised: watching.supervised,
+        start_delay_secs: watching.start_delay_secs,
+        timeout_secs: watching.eval_timeout,
+        poll_secs: watching.poll_interval,
+        notify_path: flags.run.model_dir.clone().filter(|_| watching.watch == Watch::Notify),
+    })
+}

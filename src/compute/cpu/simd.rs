@@ -1,0 +1,119 @@
+//! Run-time choice of vector instructions, and the few primitives `pulp` lacks.
+
+use std::sync::LazyLock;
+
+use pulp::{Arch, Simd};
+
+/// The best instruction set present. `DAWNWATCH_SIMD` lowers it, so one machine can test them all.
+pub static ARCH: LazyLock<Arch> = LazyLock::new(|| match std::env::var("DAWNWATCH_SIMD").as_deref() {
+    Ok("scalar") => Arch::Scalar,
+    #[cfg(target_arch = "x86_64")]
+    Ok("avx2") => pulp::x86::V3::try_new().map_or(Arch::Scalar, Arch::V3),
+    _ => Arch::new(),
+});
+
+/// Evaluates `$body` with `$simd` bound to the instruction set, compiled once for each.
+/// Whatever it calls must be `#[inline(always)]`, or it is compiled without vector instructions.
+macro_rules! vectorized {
+    (|$simd:pat_param| $body:expr) => {
+        match *$crate::compute::cpu::simd::ARCH {
+            #[cfg(target_arch = "x86_64")]
+            pulp::Arch::V4(token) => vectorized!(@with token, $simd, $body),
+            #[cfg(target_arch = "x86_64")]
+            pulp::Arch::V3(token) => vectorized!(@with token, $simd, $body),
+            #[cfg(target_arch = "aarch64")]
+            pulp::Arch::Neon(token) => vectorized!(@with token, $simd, $body),
+            _ => vectorized!(@with pulp::Scalar::new(), $simd, $body),
+        }
+    };
+    (@with $token:expr, $simd:pat_param, $body:expr) => {{
+        let token = $token;
+        pulp::Simd::vectorize(
+            token,
+            #[inline(always)]
+            || {
+                let $simd = token;
+                $body
+            },
+        )
+    }};
+}
+
+pub fn instruction_set() -> &'static str {
+    match lanes() {
+        16 => "AVX-512",
+        8 => "AVX2",
+        4 => "NEON",
+        _ => "scalar",
+    }
+}
+
+/// Floats in one vector.
+pub fn lanes() -> usize {
+    fn of<S: Simd>(_: S) -> usize {
+        S::F32_LANES
+    }
+    vectorized!(|simd| of(simd))
+}
+
+pub fn has_32_registers() -> bool {
+    fn of<S: Simd>(_: S) -> bool {
+        S::REGISTER_COUNT >= 32
+    }
+    vectorized!(|simd| of(simd))
+}
+
+/// # Safety
+/// A whole vector at `from` must be readable.
+#[inline(always)]
+pub unsafe fn load<S: Simd>(from: *const f32) -> S::f32s {
+    // SAFETY: the caller's promise; any bits are valid floats.
+    unsafe { from.cast::<S::f32s>().read_unaligned() }
+}
+
+/// # Safety
+/// A whole vector at `to` must be writable, and no other thread may touch it.
+#[inline(always)]
+pub unsafe fn store<S: Simd>(to: *mut f32, value: S::f32s) {
+    // SAFETY: the caller's promise.
+    unsafe { to.cast::<S::f32s>().write_unaligned(value) }
+}
+
+/// `copy_from_slice` without a call, which would cost more than a short copy.
+#[inline(always)]
+pub fn copy<S: Simd>(simd: S, to: &mut [f32], from: &[f32]) {
+    let (to_vectors, to_rest) = S::as_mut_simd_f32s(to);
+    let (from_vectors, from_rest) = S::as_simd_f32s(from);
+    for (to, from) in to_vectors.iter_mut().zip(from_vectors) {
+        // The addition keeps the compiler from turning the loop back into a call.
+        *to = simd.add_f32s(*from, simd.splat_f32s(0.0));
+    }
+    if !to_rest.is_empty() {
+        simd.partial_store_f32s(to_rest, simd.partial_load_f32s(from_rest));
+    }
+}
+
+#[inline(always)]
+pub fn add<S: Simd>(simd: S, to: &mut [f32], from: &[f32]) {
+    let (to_vectors, to_rest) = S::as_mut_simd_f32s(to);
+    let (from_vectors, from_rest) = S::as_simd_f32s(from);
+    for (to, from) in to_vectors.iter_mut().zip(from_vectors) {
+        *to = simd.add_f32s(*to, *from);
+    }
+    for (to, from) in to_rest.iter_mut().zip(from_rest) {
+        *to += from;
+    }
+}
+
+/// Asks for the cache line at `address` to be brought into the second-level cache.
+#[inline(always)]
+pub fn prefetch(address: *const f32) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults, whatever the address.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T1>(address.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}

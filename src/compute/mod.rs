@@ -1,0 +1,14 @@
+//! Devices and fused operations.
+
+mod cpu;
+mod device;
+pub mod ops;
+mod shape;
+mod stock;
+#[cfg(test)]
+mod tests;
+mod tuned;
+
+pub use cpu::parallel::on_this_thread;
+pub use device::{Compute, read_back};
+pub use shape::{Activation, ConvShape, SgdStep, Window};

@@ -1,0 +1,44 @@
+//! Recipes, phases, steps and epochs: plain types.
+
+mod hardware;
+mod model_name;
+mod phases;
+mod preprocessing;
+mod rate;
+mod recipe;
+mod run_config;
+pub mod text;
+
+pub use hardware::{DeviceChoice, Hardware, Kernels};
+pub use model_name::{Family, ModelName};
+pub use phases::{PhaseList, Phases, parse_image_size};
+pub use preprocessing::{Augmentation, Framing, Interpolation, Normalization, Preprocessing};
+pub use rate::{LearningRate, RateSchedule};
+pub use recipe::{Recipe, RecipeName};
+pub use run_config::{DataRecord, DataSource, Overrides, RunConfig};
+
+/// The most classes a model may have.
+pub const MAX_CLASSES: usize = 100_000;
+
+/// The step in which an epoch, perhaps fractional, begins.
+pub fn step_at(epoch: f64, steps_per_epoch: f64) -> u64 {
+    // 0.29 × 100 is a hair under 29 in binary.
+    (epoch * steps_per_epoch + 1e-7).floor() as u64
+}
+
+/// A number to at most four decimals, without trailing zeros.
+pub fn format_epoch(epoch: f64) -> String {
+    format!("{epoch:.4}").trim_end_matches('0').trim_end_matches('.').to_owned()
+}
+
+/// Splits `a:b,c:d` into its pairs; `None` if it has another form.
+fn pairs(text: &str) -> Option<Vec<(&str, &str)>> {
+    let items = text.split(',').map(str::trim).filter(|item| !item.is_empty());
+    let pairs: Option<Vec<_>> = items.map(|item| item.split_once(':').map(|(a, b)| (a.trim(), b.trim()))).collect();
+    pairs.filter(|pairs| !pairs.is_empty())
+}
+
+pub fn parse_non_negative(text: &str) -> Result<f64, String> {
+    let number = text.trim().parse().ok().filter(|number| (0.0..=1e9).contains(number));
+    number.ok_or_else(|| format!("`{text}` is not a number from 0 to 1e9"))
+}

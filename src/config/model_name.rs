@@ -1,0 +1,71 @@
+//! The networks that the trainer can build.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+const CIFAR_DEPTHS: [usize; 5] = [20, 32, 44, 56, 110];
+const IMAGENET_DEPTHS: [usize; 6] = [18, 34, 50, 101, 152, 200];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Family {
+    Cifar,
+    ImageNet,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct ModelName {
+    depth: usize,
+}
+
+impl ModelName {
+    pub const RESNET18: Self = Self { depth: 18 };
+    pub const RESNET20: Self = Self { depth: 20 };
+    pub const RESNET50: Self = Self { depth: 50 };
+    pub const RESNET56: Self = Self { depth: 56 };
+
+    pub fn depth(self) -> usize {
+        self.depth
+    }
+
+    pub fn family(self) -> Family {
+        if CIFAR_DEPTHS.contains(&self.depth) { Family::Cifar } else { Family::ImageNet }
+    }
+}
+
+impl FromStr for ModelName {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let lower = text.trim().to_lowercase();
+        let digits = lower.trim_start_matches("resnet").trim_start_matches(['-', '_']);
+        match digits.parse() {
+            Ok(depth) if CIFAR_DEPTHS.contains(&depth) || IMAGENET_DEPTHS.contains(&depth) => Ok(Self { depth }),
+            _ => Err("the models are resnet20, 32, 44, 56 and 110 for small images, and \
+                      resnet18, 34, 50, 101, 152 and 200 for large ones"
+                .into()),
+        }
+    }
+}
+
+impl fmt::Display for ModelName {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "resnet{}", self.depth)
+    }
+}
+
+impl TryFrom<String> for ModelName {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl From<ModelName> for String {
+    fn from(name: ModelName) -> Self {
+        name.to_string()
+    }
+}

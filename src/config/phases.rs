@@ -1,0 +1,146 @@
+//! Progressive resizing: which image size each step is trained at.
+
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use super::{format_epoch, pairs, parse_non_negative, step_at};
+
+const SIZES: RangeInclusive<usize> = 4..=2048;
+
+pub fn parse_image_size(text: &str) -> Result<usize, String> {
+    let size = text.trim().parse().ok().filter(|size| SIZES.contains(size));
+    size.ok_or_else(|| format!("`{text}` is not an image size from {} to {}", SIZES.start(), SIZES.end()))
+}
+
+/// Phases as people write them: first epoch and size.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PhaseList(pub Vec<(f64, usize)>);
+
+impl FromStr for PhaseList {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let explain = |cause: String| format!("{cause}; write `first epoch:size` pairs, as in 0:16,2:24,4:32");
+        let phases = pairs(text)
+            .ok_or_else(|| explain("a phase lacks its colon".into()))?
+            .into_iter()
+            .map(|(epoch, size)| Ok((parse_non_negative(epoch)?, parse_image_size(size)?)))
+            .collect::<Result<Vec<_>, String>>()
+            .map_err(explain)?;
+        if phases[0].0 != 0.0 {
+            return Err(explain("the first phase must begin at epoch 0".into()));
+        }
+        if !phases.is_sorted_by(|a, b| a.0 < b.0) {
+            return Err(explain("the epochs must increase".into()));
+        }
+        Ok(Self(phases))
+    }
+}
+
+impl PhaseList {
+    /// Of phases that round to one step, the last stands.
+    pub fn in_steps(&self, steps_per_epoch: f64) -> Phases {
+        let mut phases: Vec<Phase> = Vec::new();
+        for &(epoch, size) in &self.0 {
+            let first_step = step_at(epoch, steps_per_epoch);
+            phases.pop_if(|last| last.first_step == first_step);
+            phases.push(Phase { first_step, size });
+        }
+        Phases(phases)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Phase {
+    /// Steps already taken when the phase begins.
+    pub first_step: u64,
+    pub size: usize,
+}
+
+/// In step order, the first at step 0.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "Vec<Phase>")]
+pub struct Phases(Vec<Phase>);
+
+impl TryFrom<Vec<Phase>> for Phases {
+    type Error = &'static str;
+
+    fn try_from(phases: Vec<Phase>) -> Result<Self, Self::Error> {
+        let valid = phases.first().is_some_and(|first| first.first_step == 0)
+            && phases.is_sorted_by(|a, b| a.first_step < b.first_step)
+            && phases.iter().all(|phase| SIZES.contains(&phase.size));
+        if valid { Ok(Self(phases)) } else { Err("the phases are out of order or out of range") }
+    }
+}
+
+impl Phases {
+    /// The size of the step that follows `steps_taken`.
+    pub fn size_after(&self, steps_taken: u64) -> usize {
+        self.0[self.0.partition_point(|phase| phase.first_step <= steps_taken) - 1].size
+    }
+
+    /// The size that a checkpoint's last step was trained at.
+    pub fn size_of_checkpoint(&self, step: u64) -> usize {
+        self.size_after(step.saturating_sub(1))
+    }
+
+    pub fn one_ends_at(&self, step: u64) -> bool {
+        self.0[1..].iter().any(|phase| phase.first_step == step)
+    }
+
+    /// The phases that begin within the first `steps` steps.
+    pub fn within(&self, steps: u64) -> &[Phase] {
+        &self.0[..self.0.partition_point(|phase| phase.first_step < steps)]
+    }
+
+    /// The pixels of one image from each of the first `steps` steps.
+    pub fn pixels_until(&self, steps: u64) -> f64 {
+        let phases = self.within(steps);
+        let ends = phases.iter().skip(1).map(|next| next.first_step).chain([steps]);
+        phases.iter().zip(ends).map(|(phase, end)| (end - phase.first_step) as f64 * phase.size.pow(2) as f64).sum()
+    }
+
+    /// Whether `size` is served by the small copies of the images: the first of several phases is.
+    pub fn takes_small_copies(&self, size: usize) -> bool {
+        self.0.len() > 1 && size <= self.0[0].size
+    }
+
+    /// As `--phases` would spell those within `steps`.
+    pub fn describe(&self, steps: u64, steps_per_epoch: u64) -> String {
+        let spell = |phase: &Phase| {
+            format!("{}:{}", format_epoch(phase.first_step as f64 / steps_per_epoch as f64), phase.size)
+        };
+        self.within(steps).iter().map(spell).collect::<Vec<_>>().join(",")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_checkpoint_at_a_phase_end_belongs_to_that_phase() {
+        let phases = "0:16, 0.29:24, 2:32".parse::<PhaseList>().unwrap().in_steps(100.0);
+        let sizes = [0, 1, 29, 30, 200, 201].map(|step| phases.size_of_checkpoint(step));
+        assert_eq!(sizes, [16, 16, 16, 24, 24, 32]);
+        assert!(phases.one_ends_at(29) && !phases.one_ends_at(0) && !phases.one_ends_at(30));
+    }
+
+    #[test]
+    fn bad_lists_name_their_fault() {
+        for (text, cause) in [
+            ("", "colon"),
+            ("16,24", "colon"),
+            ("1:16", "epoch 0"),
+            ("0:16,2:24,2:32", "increase"),
+            ("0:0", "image size"),
+            ("0:16,nan:24", "not a number"),
+            ("0:16,-1:24", "not a number"),
+        ] {
+            let message = text.parse::<PhaseList>().unwrap_err();
+            assert!(message.contains(cause), "{text}: {message}");
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! Named sets of defaults.
+
+use clap::ValueEnum;
+
+use super::{Augmentation, ModelName, PhaseList, Preprocessing, RateSchedule};
+
+/// The longest side of images that get the `small` recipe.
+const SMALL_IMAGE: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum RecipeName {
+    Demo,
+    Small,
+    Photos,
+    Cifar10Resnet56,
+    ImagenetResnet50,
+    ImagenetResnet50Fast,
+}
+
+impl RecipeName {
+    /// The recipe for images of this typical width and height.
+    pub fn for_images(dimensions: [usize; 2]) -> Self {
+        if dimensions.iter().all(|&side| side <= SMALL_IMAGE) { Self::Small } else { Self::Photos }
+    }
+}
+
+impl std::fmt::Display for RecipeName {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.to_possible_value().map_or(Ok(()), |value| f.write_str(value.get_name()))
+    }
+}
+
+/// When sizes and rates change.
+enum Timing {
+    /// Spread over however many epochs the run has, ending at the images' own size.
+    Scaled {
+        largest: usize,
+        multiple: usize,
+    },
+    Fixed {
+        phases: &'static [(f64, usize)],
+        levels: &'static [(f64, f64)],
+    },
+}
+
+pub struct Recipe {
+    pub name: RecipeName,
+    pub model: ModelName,
+    pub epochs: f64,
+    /// Whether `--train_steps` can only shorten the run.
+    pub steps_only_cap: bool,
+    pub batch_size: usize,
+    /// The peak rate at `reference_batch`; it scales with the batch.
+    pub base_learning_rate: f64,
+    pub reference_batch: usize,
+    pub momentum: f64,
+    pub nesterov: bool,
+    pub weight_decay: f64,
+    pub label_smoothing: f64,
+    pub batch_norm_decay: f64,
+    pub augmentation: Augmentation,
+    pub preprocessing: Preprocessing,
+    timing: Timing,
+}
+
+impl Recipe {
+    pub fn named(name: RecipeName) -> Self {
+        let cifar = Self {
+            name,
+            model: ModelName::RESNET56,
+            epochs: 182.0,
+            steps_only_cap: false,
+            batch_size: 128,
+            base_learning_rate: 0.1,
+            reference_batch: 128,
+            momentum: 0.9,
+            nesterov: false,
+            // The gradient of a penalty of 2e-4 · Σw².
+            weight_decay: 4e-4,
+            label_smoothing: 0.0,
+            batch_norm_decay: 0.997,
+            augmentation: Augmentation::ShiftFlip,
+            preprocessing: Preprocessing::SMALL_IMAGES,
+            timing: Timing::Fixed { phases: &[(0.0, 32)], levels: &[(1.0, 0.0), (0.1, 91.0), (0.01, 136.0)] },
+        };
+        let small = Self {
+            model: ModelName::RESNET20,
+            epochs: 30.0,
+            batch_norm_decay: 0.9,
+            timing: Timing::Scaled { largest: SMALL_IMAGE, multiple: 4 },
+            ..cifar
+        };
+        let imagenet = Self {
+            model: ModelName::RESNET50,
+            epochs: 90.0,
+            batch_size: 1024,
+            reference_batch: 256,
+            nesterov: true,
+            weight_decay: 1e-4,
+            augmentation: Augmentation::CropFlip,
+            preprocessing: Preprocessing::TPU,
+            timing: Timing::Fixed {
+                phases: &[(0.0, 224)],
+                levels: &[(1.0, 5.0), (0.1, 30.0), (0.01, 60.0), (0.001, 80.0)],
+            },
+            ..small
+        };
+        match name {
+            RecipeName::Cifar10Resnet56 => cifar,
+            RecipeName::Small => small,
+            RecipeName::Demo => Self { epochs: 6.0, batch_size: 64, ..small },
+            RecipeName::Photos => Self {
+                model: ModelName::RESNET18,
+                batch_size: 64,
+                augmentation: Augmentation::MildCropFlip,
+                preprocessing: Preprocessing { upright: true, ..Preprocessing::TORCHVISION },
+                timing: Timing::Scaled { largest: 224, multiple: 16 },
+                ..small
+            },
+            RecipeName::ImagenetResnet50 => imagenet,
+            RecipeName::ImagenetResnet50Fast => Self {
+                epochs: 50.0,
+                steps_only_cap: true,
+                timing: Timing::Fixed {
+                    phases: &[(0.0, 128), (18.0, 224), (41.0, 288)],
+                    levels: &[(1.0, 4.0), (0.1, 21.0), (0.01, 35.0), (0.001, 43.0)],
+                },
+                ..imagenet
+            },
+        }
+    }
+
+    /// The phases of a run of `epochs` on images whose shorter side is `image_size`.
+    pub fn phases(&self, epochs: f64, image_size: usize) -> PhaseList {
+        match self.timing {
+            Timing::Fixed { phases, .. } => PhaseList(phases.to_vec()),
+            Timing::Scaled { largest, multiple } => {
+                let full = image_size.clamp(8, largest);
+                let size = |quarters: usize| (full * quarters / 4).next_multiple_of(multiple).max(8).min(full);
+                // Whole epochs where there are enough, so that phases add no rows to the results.
+                let start = |thirds: f64| match epochs * thirds / 3.0 {
+                    epoch if epochs >= 3.0 => epoch.floor(),
+                    epoch => epoch,
+                };
+                let mut phases = vec![(0.0, size(2)), (start(1.0), size(3)), (start(2.0), full)];
+                phases.dedup_by_key(|phase| phase.1);
+                PhaseList(phases)
+            }
+        }
+    }
+
+    pub fn rate_schedule(&self, epochs: f64) -> RateSchedule {
+        RateSchedule::Stepped(match self.timing {
+            Timing::Fixed { levels, .. } => levels.to_vec(),
+            Timing::Scaled { .. } => {
+                vec![(1.0, (epochs / 6.0).min(5.0)), (0.1, epochs * 0.8), (0.01, epochs * 0.95)]
+            }
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn scaled_phases_end_at_the_images_own_size() {
+        let phases = |name, epochs, size| Recipe::named(name).phases(epochs, size).0;
+        assert_eq!(phases(RecipeName::Small, 6.0, 32), [(0.0, 16), (2.0, 24), (4.0, 32)]);
+        assert_eq!(phases(RecipeName::Small, 10.0, 28), [(0.0, 16), (3.0, 24), (6.0, 28)]);
+        assert_eq!(phases(RecipeName::Small, 6.0, 8), [(0.0, 8)]);
+        assert_eq!(phases(RecipeName::Photos, 1.5, 375), [(0.0, 112), (0.5, 176), (1.0, 224)]);
+    }
+}

@@ -1,0 +1,53 @@
+//! Keeping the first items that fit a memory budget. Passes over a data set visit every item
+//! equally often, so evicting one for another would gain nothing.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+
+/// What an item costs beyond its own bytes.
+const OVERHEAD: usize = 96;
+
+pub struct Cache<T> {
+    slots: Vec<OnceLock<Arc<T>>>,
+    room: AtomicUsize,
+}
+
+impl<T> Cache<T> {
+    pub fn new(items: usize, budget_bytes: usize) -> Self {
+        let slots = if budget_bytes == 0 { 0 } else { items };
+        Self { slots: (0..slots).map(|_| OnceLock::new()).collect(), room: budget_bytes.into() }
+    }
+
+    /// `load` gives the item and its size in bytes.
+    pub fn get_or_load<E>(&self, index: usize, load: impl FnOnce() -> Result<(T, usize), E>) -> Result<Arc<T>, E> {
+        let slot = self.slots.get(index);
+        if let Some(item) = slot.and_then(OnceLock::get) {
+            return Ok(item.clone());
+        }
+        let (item, bytes) = load()?;
+        let (item, take) = (Arc::new(item), |room: usize| room.checked_sub(bytes + OVERHEAD));
+        if let Some(slot) = slot.filter(|_| self.room.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take).is_ok())
+        {
+            slot.get_or_init(|| item.clone());
+        }
+        Ok(item)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_exceeds_the_budget_is_loaded_each_time() {
+        let (cache, mut loaded) = (Cache::new(4, 2500), Vec::new());
+        for index in (0..4).chain(0..4) {
+            let load = || {
+                loaded.push(index);
+                Ok::<_, ()>((index, 1000))
+            };
+            assert_eq!(*cache.get_or_load(index, load).unwrap(), index);
+        }
+        assert_eq!(loaded, [0, 1, 2, 3, 2, 3]);
+    }
+}

@@ -1,0 +1,140 @@
+//! The binary versions of CIFAR-10 and CIFAR-100.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::classes::{self, ClassList};
+use super::in_memory::InMemory;
+use super::layout::{Parts, lower_name};
+use super::{DataSet, Purpose, Request, SharedImages};
+
+const IMAGE_BYTES: usize = 3 * 32 * 32;
+const MAX_FILE_BYTES: u64 = 4 << 30;
+
+pub struct Files {
+    classes: usize,
+    parts: Parts<Vec<PathBuf>>,
+}
+
+pub fn recognise(root: &Path, files: &[PathBuf]) -> Result<Option<Files>> {
+    let named =
+        |wanted: fn(&str) -> bool| files.iter().filter(|file| wanted(&lower_name(file))).cloned().collect::<Vec<_>>();
+    let ten = (
+        named(|name| name.starts_with("data_batch_") && name.ends_with(".bin")),
+        named(|name| name == "test_batch.bin"),
+    );
+    let hundred = (named(|name| name == "train.bin"), named(|name| name == "test.bin"));
+    for (classes, (train, validation)) in [(10, ten), (100, hundred)] {
+        if !train.is_empty() || !validation.is_empty() {
+            return Ok(Some(Files { classes, parts: Parts { root: root.to_owned(), train, validation } }));
+        }
+    }
+    if !named(|name| name == "data_batch_1").is_empty()
+        || named(|name| ["train", "test", "meta"].contains(&name)).len() == 3
+    {
+        bail!(
+            "{} holds the Python version of CIFAR, which is pickled. Use its binary version, which \
+             --dataset cifar10 or --dataset cifar100 downloads",
+            root.display()
+        );
+    }
+    Ok(None)
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+enum CifarError {
+    #[error("it is not a whole number of {0}-byte records")]
+    Truncated(usize),
+    #[error("it has the label {0}")]
+    Label(u8),
+}
+
+fn parse(bytes: &[u8], classes: usize, into: &mut InMemory) -> Result<(), CifarError> {
+    // CIFAR-100 has a coarse label before the fine one.
+    let label_bytes = if classes == 100 { 2 } else { 1 };
+    let record_len = label_bytes + IMAGE_BYTES;
+    if bytes.is_empty() || !bytes.len().is_multiple_of(record_len) {
+        return Err(CifarError::Truncated(record_len));
+    }
+    into.pixels.reserve_exact(bytes.len());
+    for record in bytes.chunks(record_len) {
+        let label = record[label_bytes - 1];
+        if usize::from(label) >= classes {
+            return Err(CifarError::Label(label));
+        }
+        into.labels.push(label);
+        into.pixels.extend(&record[label_bytes..]);
+    }
+    Ok(())
+}
+
+fn empty() -> InMemory {
+    InMemory { width: 32, height: 32, planes: 3, pixels: Vec::new(), labels: Vec::new() }
+}
+
+fn load(files: &[PathBuf], classes: usize) -> Result<Option<SharedImages>> {
+    let mut images = empty();
+    for file in files {
+        let explain = || format!("cannot use {} as CIFAR-{classes} (download it again)", file.display());
+        ensure!(
+            file.metadata().with_context(explain)?.len() <= MAX_FILE_BYTES,
+            "{}: it is over the limit of 4 GiB",
+            explain()
+        );
+        parse(&std::fs::read(file).with_context(explain)?, classes, &mut images).with_context(explain)?;
+    }
+    Ok((!files.is_empty()).then(|| Arc::new(images) as SharedImages))
+}
+
+pub fn open(Files { classes, parts }: &Files, request: &Request) -> Result<DataSet> {
+    let names = parts.root.join(if *classes == 10 { "batches.meta.txt" } else { "fine_label_names.txt" });
+    let names = ClassList::read(&names).ok().filter(|list| list.names.len() == *classes);
+    let training = request.purpose == Purpose::Training;
+    if training && *classes == 10 && (1..5).contains(&parts.train.len()) {
+        log::warn!("{} has only {} of CIFAR-10's five training files", parts.root.display(), parts.train.len());
+    }
+    Ok(DataSet {
+        description: format!("CIFAR-{classes} in {}", parts.root.display()),
+        classes: classes::for_numbered(request, names, *classes, true)?,
+        train: if training { load(&parts.train, *classes)? } else { None },
+        validation: load(&parts.validation, *classes)?,
+        val_split: None,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::data::Images;
+    use crate::testing::{damaged, seeded};
+
+    fn record(labels: &[u8]) -> Vec<u8> {
+        [labels, &[10; 1024], &[20; 1024], &[30; 1024]].concat()
+    }
+
+    #[test]
+    fn planes_are_interleaved_and_the_fine_label_is_used() {
+        let mut images = empty();
+        parse(&record(&[3, 77]), 100, &mut images).unwrap();
+        let example = images.read(0, false).unwrap();
+        assert_eq!((example.label, example.image[(31, 31)].0), (77, [10, 20, 30]));
+        assert_eq!(parse(&record(&[10]), 10, &mut images), Err(CifarError::Label(10)));
+        assert_eq!(parse(&record(&[]), 10, &mut images), Err(CifarError::Truncated(3073)));
+    }
+
+    proptest! {
+        #![proptest_config(seeded(300))]
+
+        #[test]
+        fn a_damaged_file_is_refused_or_readable(bytes in damaged(record(&[7]).repeat(2))) {
+            let mut images = empty();
+            if parse(&bytes, 10, &mut images).is_ok() {
+                prop_assert!((0..images.len()).all(|index| images.read(index, false).unwrap().label < 10));
+            }
+        }
+    }
+}

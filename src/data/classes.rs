@@ -1,0 +1,150 @@
+//! Class names, and matching folders to them.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use anyhow::{Result, bail, ensure};
+use unicode_normalization::UnicodeNormalization;
+
+use super::Request;
+use crate::config::{MAX_CLASSES, text};
+
+/// Column titles that people put above a list of classes.
+const TITLES: [&str; 12] = [
+    "class",
+    "classes",
+    "classname",
+    "classnames",
+    "name",
+    "names",
+    "label",
+    "labels",
+    "category",
+    "categories",
+    "synset",
+    "wnid",
+];
+
+/// Class names in label order.
+#[derive(Clone, Debug)]
+pub struct ClassList {
+    pub names: Vec<String>,
+    /// Where they came from, for messages.
+    pub origin: String,
+}
+
+/// macOS stores accents apart from their letters, and Linux as they were typed.
+pub fn canonical(name: &str) -> String {
+    name.nfc().collect()
+}
+
+impl ClassList {
+    pub fn read(path: &Path) -> Result<Self> {
+        Self::parse(&text::read(path)?, format!("--classes {}", path.display()))
+    }
+
+    pub(super) fn parse(text: &str, origin: String) -> Result<Self> {
+        let cells = text.lines().map(text::only_cell);
+        let cells = cells.filter(|cell| !cell.is_empty() && !cell.starts_with('#') && *cell != "sep=");
+        let names: Vec<String> = cells.take(MAX_CLASSES + 1).map(canonical).collect();
+        ensure!(!names.is_empty(), "{origin} names no class; write one name a line, in label order");
+        ensure!(names.len() <= MAX_CLASSES, "{origin} names more than {MAX_CLASSES} classes, the limit");
+        Ok(Self { names, origin })
+    }
+
+    /// The list without a column title, unless a folder shows that to be a class.
+    pub(super) fn without_title(&self, folders: &[String]) -> Self {
+        let first = &self.names[0];
+        let word = first.to_lowercase().replace(['_', ' ', '-', ':'], "");
+        let is_title = TITLES.contains(&word.as_str()) && !folders.contains(first) && self.names.len() > 1;
+        Self { names: self.names[usize::from(is_title)..].to_vec(), origin: self.origin.clone() }
+    }
+
+    /// Each folder's label: by its exact name, or else by its name in another letter case.
+    pub(super) fn labels(&self, folders: &[String], parent: &Path) -> Result<Vec<usize>> {
+        let (mut exact, mut folded) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
+        for (label, name) in self.names.iter().enumerate() {
+            exact.entry(name.as_str()).or_default().push(label);
+            folded.entry(name.to_lowercase()).or_default().push(label);
+        }
+        let label = |folder: &String| {
+            let found = exact.get(folder.as_str()).or_else(|| folded.get(&folder.trim().to_lowercase()));
+            match found.map(Vec::as_slice) {
+                Some(&[label]) => Ok(label),
+                Some(_) => bail!("{} names the class `{folder}` more than once; name it once", self.origin),
+                None => bail!(
+                    "the folder {} is not among the classes of {} (the first is `{}`). Rename or remove \
+                     it, or give --classes a file with one folder name a line and nothing else",
+                    parent.join(folder).display(),
+                    self.origin,
+                    self.names[0]
+                ),
+            }
+        };
+        folders.iter().map(label).collect()
+    }
+}
+
+/// Names for data whose labels are numbers below `needed`. With `exact` the data has just that
+/// many classes; otherwise it may not show them all.
+pub(super) fn for_numbered(
+    request: &Request,
+    own: Option<ClassList>,
+    needed: usize,
+    exact: bool,
+) -> Result<Vec<String>> {
+    let Some(list) = request.classes.cloned().or(own) else {
+        let count = request.class_count.filter(|&count| !exact && count > needed).unwrap_or(needed);
+        return Ok((0..count).map(|label| label.to_string()).collect());
+    };
+    let ClassList { names, origin } = if list.names.len() > needed { list.without_title(&[]) } else { list };
+    ensure!(
+        names.len() == needed || (names.len() > needed && !exact),
+        "{origin} names {} classes, but the data has {needed}; write one name a line, without a title",
+        names.len()
+    );
+    Ok(names)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::{damaged, seeded};
+
+    fn labels(text: &str) -> Result<Vec<usize>> {
+        let folders = ["café".to_owned(), "Dog".to_owned()];
+        ClassList::parse(text, "the list".into())?.without_title(&folders).labels(&folders, Path::new("data"))
+    }
+
+    #[test]
+    fn lists_are_read_as_people_save_them() {
+        for text in ["Dog\ncafé", "\n Dog \n\ncafe\u{301}\n\n", "Class name\n\"dog\",,\nCAFÉ;", "# mine\nDog\ncafé\n"]
+        {
+            assert_eq!(labels(text).unwrap(), [1, 0], "{text:?}");
+        }
+    }
+
+    #[test]
+    fn other_shapes_are_refused_with_the_cause() {
+        for (text, cause) in [
+            ("Dog,café", "one folder name a line"),
+            ("0 Dog\n1 café", "`0 Dog`"),
+            ("Dog\nDog\ncafé", "more than once"),
+            ("\n", "no class"),
+        ] {
+            let message = labels(text).unwrap_err().to_string();
+            assert!(message.contains(cause), "{message}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded(500))]
+
+        #[test]
+        fn a_damaged_list_never_gives_two_folders_one_label(bytes in damaged("name\nDog\ncafé\n".into())) {
+            prop_assert!(labels(&text::decode(&bytes)).map_or(true, |labels| labels[0] != labels[1]));
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! Image files to RGB pixels. The format is told by content.
+
+use std::io::Cursor;
+
+use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, Limits, RgbImage};
+
+pub const MAX_FILE_BYTES: u64 = 256 << 20;
+const MAX_PIXELS: u64 = 128_000_000;
+
+#[derive(Debug, thiserror::Error)]
+pub enum DecodeError {
+    #[error("the file is empty")]
+    Empty,
+    #[error("{0} is not supported; convert it to JPEG or PNG")]
+    Unsupported(&'static str),
+    #[error("it is not a JPEG, PNG, WebP, BMP, GIF, TIFF or PNM image")]
+    Unknown,
+    #[error("{0}×{1} is over the limit of 128 megapixels")]
+    TooLarge(u32, u32),
+    #[error("it has no pixels")]
+    NoPixels,
+    #[error("the JPEG is cut short")]
+    Truncated,
+    #[error("{0}")]
+    Damaged(#[from] image::ImageError),
+}
+
+fn format_of(bytes: &[u8]) -> Result<ImageFormat, DecodeError> {
+    match bytes.get(4..12) {
+        Some(b"ftypheic" | b"ftypheix" | b"ftyphevc" | b"ftypmif1" | b"ftypmsf1") => {
+            Err(DecodeError::Unsupported("HEIC"))
+        }
+        Some(b"ftypavif") => Err(DecodeError::Unsupported("AVIF")),
+        _ if bytes.is_empty() => Err(DecodeError::Empty),
+        _ => image::guess_format(bytes).ok().filter(ImageFormat::reading_enabled).ok_or(DecodeError::Unknown),
+    }
+}
+
+/// Whether a file that begins so is an image, be it one we can decode or not.
+pub fn looks_like_image(start: &[u8]) -> bool {
+    matches!(format_of(start), Ok(_) | Err(DecodeError::Unsupported(_)))
+}
+
+/// Whether the end marker follows the first scan. The decoder would fill a missing part with grey.
+fn jpeg_is_whole(bytes: &[u8]) -> bool {
+    let mut at = 2;
+    while let Some(&[first, marker, high, low]) = bytes.get(at..at + 4) {
+        match (first, marker) {
+            (0xff, 0xda) => return memchr::memmem::rfind(&bytes[at..], &[0xff, 0xd9]).is_some(),
+            (0xff, 0xc0..=0xfe) => at += 2 + usize::from(u16::from_be_bytes([high, low])),
+            _ => at += 1,
+        }
+    }
+    false
+}
+
+/// Grey is repeated, alpha dropped, CMYK converted, and 16 bits scaled to 8.
+pub fn decode(bytes: &[u8], upright: bool) -> Result<RgbImage, DecodeError> {
+    let format = format_of(bytes)?;
+    if format == ImageFormat::Jpeg && !jpeg_is_whole(bytes) {
+        return Err(DecodeError::Truncated);
+    }
+    let mut reader = ImageReader::with_format(Cursor::new(bytes), format);
+    let mut limits = Limits::default();
+    limits.max_alloc = Some(8 * MAX_PIXELS);
+    reader.limits(limits);
+    let mut decoder = reader.into_decoder()?;
+    let (width, height) = decoder.dimensions();
+    match u64::from(width) * u64::from(height) {
+        0 => return Err(DecodeError::NoPixels),
+        pixels if pixels > MAX_PIXELS => return Err(DecodeError::TooLarge(width, height)),
+        _ => {}
+    }
+    let orientation = upright.then(|| decoder.orientation().ok()).flatten();
+    let mut image = DynamicImage::from_decoder(decoder)?;
+    if let Some(orientation) = orientation {
+        image.apply_orientation(orientation);
+    }
+    Ok(match image {
+        // `into_rgb8` would go through a colour-space conversion, many times slower.
+        DynamicImage::ImageLuma8(grey) => {
+            RgbImage::from_fn(grey.width(), grey.height(), |x, y| [grey[(x, y)].0[0]; 3].into())
+        }
+        other => other.into_rgb8(),
+    })
+}
+
+#[cfg(test)]
+pub fn encoded(format: ImageFormat) -> Vec<u8> {
+    let mut bytes = Cursor::new(Vec::new());
+    RgbImage::from_fn(9, 7, |x, y| [x as u8 * 20, y as u8 * 30, 99].into()).write_to(&mut bytes, format).unwrap();
+    bytes.into_inner()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::{damaged, seeded};
+
+    #[test]
+    fn each_refusal_names_its_cause() {
+        let jpeg = encoded(ImageFormat::Jpeg);
+        assert_eq!(decode(&[&jpeg[..], b"trailer"].concat(), true).unwrap().dimensions(), (9, 7));
+        assert!(matches!(decode(&jpeg[..jpeg.len() - 9], true), Err(DecodeError::Truncated)));
+        assert!(matches!(decode(b"", true), Err(DecodeError::Empty)));
+        assert!(matches!(decode(b"<html></html>", true), Err(DecodeError::Unknown)));
+        assert!(matches!(decode(b"\0\0\0\x18ftypheic\0\0", true), Err(DecodeError::Unsupported("HEIC"))));
+        assert!(matches!(decode(b"P6 20000 20000 255 ", true), Err(DecodeError::TooLarge(20000, 20000))));
+    }
+
+    proptest! {
+        #![proptest_config(seeded(600))]
+
+        #[test]
+        fn a_damaged_image_is_refused_or_has_pixels(
+            bytes in prop_oneof![
+                damaged(encoded(ImageFormat::Jpeg)),
+                damaged(encoded(ImageFormat::Png)),
+                damaged(encoded(ImageFormat::WebP)),
+                damaged(encoded(ImageFormat::Bmp)),
+            ],
+        ) {
+            prop_assert!(decode(&bytes, true).map_or(true, |image| !image.is_empty()));
+        }
+    }
+}

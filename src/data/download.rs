@@ -1,0 +1,205 @@
+//! `--dataset`: fetching a public data set once, into a cache.
+
+use std::fs::{self, File};
+use std::io::{Read, Seek, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use md5::{Digest, Md5};
+use ureq::tls::{RootCerts, TlsConfig};
+
+/// Several times the largest file fetched.
+const MAX_BYTES: u64 = 1 << 30;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum PublicData {
+    Cifar10,
+    Cifar100,
+    FashionMnist,
+}
+
+struct Download<'a> {
+    folder: &'a str,
+    home: &'a str,
+    /// Each file's name, and the MD5 sums that it may have.
+    files: &'a [(&'a str, &'a [&'a str])],
+}
+
+impl PublicData {
+    fn download(self) -> Download<'static> {
+        const TORONTO: &str = "https://www.cs.toronto.edu/~kriz";
+        match self {
+            Self::Cifar10 => Download {
+                folder: "cifar10",
+                home: TORONTO,
+                files: &[("cifar-10-binary.tar.gz", &["c32a1d4ab5d03f1284b67883e8d87530"])],
+            },
+            Self::Cifar100 => Download {
+                folder: "cifar100",
+                home: TORONTO,
+                files: &[("cifar-100-binary.tar.gz", &["03b5dce01913d631647c71ecec9e9cb8"])],
+            },
+            // The published sum, then that of Debian's recompressed copy, which a mirror may serve.
+            Self::FashionMnist => Download {
+                folder: "fashion-mnist",
+                home: "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com",
+                files: &[
+                    (
+                        "train-images-idx3-ubyte.gz",
+                        &["8d4fb7e6c68d591d4c3dfef9ec88bf0d", "cf8536b0aa1a6ac5fa3f23001093305c"],
+                    ),
+                    (
+                        "train-labels-idx1-ubyte.gz",
+                        &["25c81989df183df01b3e8a0aad5dffbe", "10bea18fdb374794d4bb42e356e600c9"],
+                    ),
+                    (
+                        "t10k-images-idx3-ubyte.gz",
+                        &["bef4ecab320f06d8554ea6380940ec79", "f78720b4224f21cce2f2ccf2d7a94c9a"],
+                    ),
+                    (
+                        "t10k-labels-idx1-ubyte.gz",
+                        &["bb300cfdad3c16e7a12a480ee83cd310", "0d30e22e447f3c33dab9ed536400ac01"],
+                    ),
+                ],
+            },
+        }
+    }
+
+    /// The data set's folder, downloaded first if the cache lacks it.
+    pub fn fetch(self, mirror: Option<&str>, progress: Progress) -> Result<PathBuf> {
+        self.download().fetch(&cache_folder()?.join("datasets"), mirror, progress)
+    }
+}
+
+/// Told a file's name, the bytes received, and the bytes in all if they are known.
+pub type Progress<'a> = &'a dyn Fn(&str, u64, Option<u64>);
+
+pub fn cache_folder() -> Result<PathBuf> {
+    let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let general = || variable("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
+    let folder = variable("DAWNWATCH_CACHE").or_else(|| Some(general()?.join("dawnwatch")));
+    folder.context("there is no home folder to keep downloads in; set DAWNWATCH_CACHE")
+}
+
+#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but needs no more than a C compiler to build")]
+pub fn agent() -> ureq::Agent {
+    let tls = TlsConfig::builder()
+        .root_certs(RootCerts::PlatformVerifier)
+        .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
+    let config = ureq::Agent::config_builder()
+        .tls_config(tls.build())
+        .timeout_connect(Some(Duration::from_secs(30)))
+        .timeout_recv_response(Some(Duration::from_secs(60)));
+    config.build().into()
+}
+
+/// Copies a response into `file`, passing each piece to `digest`.
+pub fn receive(
+    mut response: ureq::http::Response<ureq::Body>,
+    (name, limit): (&str, u64),
+    file: &mut File,
+    mut digest: impl FnMut(&[u8]),
+    progress: Progress,
+) -> Result<()> {
+    let total = response.body().content_length();
+    let mut body = response.body_mut().with_config().limit(limit).reader();
+    let (mut piece, mut received) = (vec![0; 1 << 16], 0);
+    while let len @ 1.. = body.read(&mut piece)? {
+        file.write_all(&piece[..len])?;
+        digest(&piece[..len]);
+        received += len as u64;
+        progress(name, received, total);
+    }
+    Ok(file.sync_all()?)
+}
+
+impl Download<'_> {
+    fn fetch(&self, cache: &Path, mirror: Option<&str>, progress: Progress) -> Result<PathBuf> {
+        let folder = cache.join(self.folder);
+        if folder.is_dir() {
+            return Ok(folder);
+        }
+        let unwritable = || format!("cannot write to {}; set DAWNWATCH_CACHE to another folder", cache.display());
+        fs::create_dir_all(cache).with_context(unwritable)?;
+        // The folder gets its name only when whole, so an interrupted download is never used.
+        let partial = tempfile::Builder::new().prefix(".partial-").tempdir_in(cache).with_context(unwritable)?;
+        let whole = partial.path().join(self.folder);
+        fs::create_dir(&whole).with_context(unwritable)?;
+        for (name, sums) in self.files {
+            let url = format!("{}/{name}", mirror.unwrap_or(self.home).trim_end_matches('/'));
+            log::info!("downloading {url}");
+            fetch_file(&url, (name, sums), &whole, progress).with_context(|| {
+                format!("cannot download {url} (try again, use --dataset_mirror URL, or give --data_dir a copy)")
+            })?;
+        }
+        // If another process got there first, its copy is as good.
+        fs::rename(&whole, &folder)
+            .or_else(|error| if folder.is_dir() { Ok(()) } else { Err(error) })
+            .with_context(unwritable)?;
+        Ok(folder)
+    }
+}
+
+fn fetch_file(url: &str, (name, sums): (&str, &[&str]), folder: &Path, progress: Progress) -> Result<()> {
+    let (path, mut md5) = (folder.join(name), Md5::new());
+    let mut file = File::create_new(&path)?;
+    receive(agent().get(url).call()?, (name, MAX_BYTES), &mut file, |piece| md5.update(piece), progress)?;
+    let sum: String = md5.finalize().iter().map(|byte| format!("{byte:02x}")).collect();
+    ensure!(sums.contains(&sum.as_str()), "its MD5 checksum is {sum}, not {}", sums[0]);
+    if name.ends_with(".tar.gz") {
+        file.rewind()?;
+        tar::Archive::new(flate2::read::GzDecoder::new(file)).unpack(folder)?;
+        fs::remove_file(path)?;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+    use std::io::{BufRead, BufReader};
+    use std::net::TcpListener;
+
+    use super::*;
+
+    /// Answers one request on the loopback interface, and returns its address.
+    fn serve_once(body: Vec<u8>) -> String {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = format!("http://{}", listener.local_addr().unwrap());
+        std::thread::spawn(move || {
+            let (mut stream, _) = listener.accept().unwrap();
+            BufReader::new(&stream).lines().map_while(Result::ok).find(String::is_empty);
+            write!(stream, "HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n", body.len()).unwrap();
+            stream.write_all(&body).unwrap();
+        });
+        address
+    }
+
+    #[test]
+    fn an_archive_is_checked_unpacked_and_fetched_once() {
+        let mut archive = tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast()));
+        let mut header = tar::Header::new_gnu();
+        header.set_size(3);
+        header.set_mode(0o644);
+        archive.append_data(&mut header, "inner/test.bin", &b"abc"[..]).unwrap();
+        let bytes = archive.into_inner().unwrap().finish().unwrap();
+        let sum: String = Md5::digest(&bytes).iter().map(|byte| format!("{byte:02x}")).collect();
+
+        let (cache, received) = (tempfile::tempdir().unwrap(), Cell::new(0));
+        let fetch = |home: &str| {
+            let download = Download { folder: "set", home, files: &[("set.tar.gz", &[&sum])] };
+            download.fetch(cache.path(), None, &|_, bytes, _| received.set(bytes))
+        };
+        let error = fetch(&serve_once(b"something else".into())).unwrap_err();
+        assert!(format!("{error:#}").contains("MD5"), "{error:#}");
+        assert_eq!(fs::read_dir(cache.path()).unwrap().count(), 0);
+
+        let server = serve_once(bytes.clone());
+        let folder = fetch(&server).unwrap();
+        assert_eq!(fs::read(folder.join("inner/test.bin")).unwrap(), b"abc");
+        assert_eq!(received.get(), bytes.len() as u64);
+        assert_eq!(fetch(&server).unwrap(), folder);
+    }
+}

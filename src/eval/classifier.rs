@@ -1,0 +1,74 @@
+//! From a checkpoint's content to something that gives logits.
+
+use anyhow::Result;
+
+use crate::compute::{Compute, on_this_thread, read_back};
+use crate::config::Kernels;
+use crate::model::{FrozenNetwork, Weights};
+
+pub enum Model {
+    Network(Weights),
+}
+
+/// How the images are dealt out.
+#[derive(Clone, Copy)]
+pub struct Batching {
+    pub images: usize,
+    /// Batches in flight at once, each on its own thread.
+    pub workers: usize,
+}
+
+pub trait Classifier: Sync {
+    fn classes(&self) -> usize;
+
+    fn batching(&self) -> Batching;
+
+    /// `[images, classes]` for `[images, size, size, 3]`.
+    fn logits(&self, pixels: Vec<f32>, dims: [usize; 4]) -> Result<Vec<f32>>;
+}
+
+impl Model {
+    pub fn prepare(self, compute: &Compute, size: usize, largest_batch: usize) -> Result<Box<dyn Classifier>> {
+        match self {
+            Self::Network(weights) => Ok(Box::new(Network::new(weights, compute, size, largest_batch))),
+        }
+    }
+}
+
+struct Network {
+    network: FrozenNetwork,
+    compute: Compute,
+    classes: usize,
+    batching: Batching,
+}
+
+impl Network {
+    fn new(weights: Weights, compute: &Compute, size: usize, largest_batch: usize) -> Self {
+        let batching = match compute.kernels {
+            // Each core takes a few images through the whole network, which keeps them in its cache.
+            Kernels::Tuned => Batching {
+                images: weights.architecture.cache_friendly_batch(size).min(largest_batch),
+                workers: rayon::current_num_threads(),
+            },
+            // One batch is prepared while the other is computed.
+            Kernels::Stock => Batching { images: largest_batch, workers: 2 },
+        };
+        let classes = weights.architecture.classes;
+        let network = FrozenNetwork::new(weights, compute, batching.images, size);
+        Self { network, compute: compute.clone(), classes, batching }
+    }
+}
+
+impl Classifier for Network {
+    fn classes(&self) -> usize {
+        self.classes
+    }
+
+    fn batching(&self) -> Batching {
+        self.batching
+    }
+
+    fn logits(&self, pixels: Vec<f32>, dims: [usize; 4]) -> Result<Vec<f32>> {
+        on_this_thread(|| read_back(self.network.logits(self.compute.tensor(pixels, dims))))
+    }
+}

@@ -1,0 +1,159 @@
+//! An evaluation's outputs: the scores, and the tables derived from them.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, bail};
+
+use super::Settings;
+use crate::run::backlog::Record;
+use crate::run::names::{self, Evaluation};
+use crate::run::results::{ResultsFile, Row};
+use crate::run::score::{Conditions, Score, Status};
+use crate::storage::{Claim, Lock, SharedStorage};
+
+pub struct Ledger<'a> {
+    storage: SharedStorage,
+    settings: &'a Settings,
+    /// How many images a score is to cover.
+    images: u64,
+    results: ResultsFile,
+    partial_results: ResultsFile,
+    has_scores: bool,
+    tables_are_failing: bool,
+    _lock: Lock,
+}
+
+impl<'a> Ledger<'a> {
+    /// Locks the outputs, and returns what they hold of this run.
+    pub fn open(
+        storage: SharedStorage,
+        settings: &'a Settings,
+        conditions: &Conditions,
+        images: usize,
+    ) -> Result<(Self, BTreeMap<u64, Record>)> {
+        let evaluation = &settings.evaluation;
+        let _lock = match storage.lock(&evaluation.lock())? {
+            Claim::Granted(lock) => lock,
+            Claim::Refused(holder) => bail!(
+                "another evaluator ({holder}) is writing {}; stop it, or give this one an --eval_name or --output_dir",
+                storage.locate(&evaluation.results())
+            ),
+        };
+        let (results, partial_results) = tables(evaluation);
+        let images = images as u64;
+        let mut ledger = Self {
+            storage,
+            settings,
+            images,
+            results,
+            partial_results,
+            has_scores: false,
+            tables_are_failing: false,
+            _lock,
+        };
+        let records = ledger.read_scores(conditions)?;
+        Ok((ledger, records))
+    }
+
+    fn read_scores(&mut self, conditions: &Conditions) -> Result<BTreeMap<u64, Record>> {
+        let (evaluation, mut records) = (&self.settings.evaluation, BTreeMap::new());
+        let entries = self.storage.list(&evaluation.scores_folder())?.unwrap_or_default();
+        for step in entries.iter().filter_map(|entry| names::score_step(&entry.name)) {
+            let Some(score) = self.read(step)? else { continue };
+            if score.conditions.run_id != conditions.run_id {
+                // The old table is then not this evaluation's, and is kept in its turn.
+                let kept = names::set_aside(&*self.storage, &evaluation.folder())?;
+                log::warn!(
+                    "the directory holds a new run; the earlier run's scores are kept in {}",
+                    self.storage.locate(&kept)
+                );
+                (self.results, self.partial_results) = tables(evaluation);
+                return Ok(BTreeMap::new());
+            }
+            if score.status == Status::Scored {
+                self.check_alike(&score.conditions, conditions)?;
+            }
+            self.enter(&score);
+            let version = score.file_version.filter(|_| score.status != Status::Corrupt && self.suffices(&score));
+            records.insert(step, Record { status: score.status, version });
+        }
+        self.has_scores = !records.is_empty();
+        Ok(records)
+    }
+
+    fn check_alike(&self, old: &Conditions, new: &Conditions) -> Result<()> {
+        let difference = if old.data != new.data {
+            format!("on other validation images or labels (fingerprint {}; these have {})", old.data, new.data)
+        } else if old.preprocessing != new.preprocessing {
+            format!("in another way:\n  was: {}\n  now: {}", old.preprocessing, new.preprocessing)
+        } else {
+            return Ok(());
+        };
+        let evaluation = &self.settings.evaluation;
+        bail!(
+            "the rows of {} were scored {difference}\nGive this evaluation its own --eval_name, or move {} away to \
+             score everything again",
+            self.storage.locate(&evaluation.results()),
+            self.storage.locate(&evaluation.folder())
+        )
+    }
+
+    /// Whether a score has all that is asked for now.
+    pub fn suffices(&self, Score { status, tally, predictions_saved, step, .. }: &Score) -> bool {
+        let covers = !tally.partial || tally.images + tally.bad_images == self.images;
+        let is_there = || matches!(self.storage.stat(&self.settings.evaluation.predictions(*step)), Ok(Some(_)));
+        *status != Status::Scored || (covers && (!self.settings.save_predictions || (*predictions_saved && is_there())))
+    }
+
+    pub fn read(&self, step: u64) -> Result<Option<Score>> {
+        Score::read(&*self.storage, &self.settings.evaluation, step)
+    }
+
+    /// Predictions from other weights of the same step must not outlive their score.
+    pub fn replace_predictions(&self, step: u64, table: Option<Vec<u8>>) -> Result<()> {
+        let name = self.settings.evaluation.predictions(step);
+        table.map_or_else(|| self.storage.delete(&name), |table| self.storage.publish(&name, &table))
+    }
+
+    /// The score reaches the disk before its row does.
+    pub fn write(&mut self, score: &Score) -> Result<()> {
+        score.write(&*self.storage, &self.settings.evaluation)?;
+        self.has_scores = true;
+        self.enter(score);
+        self.try_sync();
+        Ok(())
+    }
+
+    fn enter(&mut self, score: &Score) {
+        let row = (score.status == Status::Scored).then(|| Row::of(score, self.settings.clock));
+        self.results.set(score.step, row.filter(|_| !score.tally.partial));
+        self.partial_results.set(score.step, row.filter(|_| score.tally.partial));
+    }
+
+    pub fn rows(&self, partial: bool) -> impl Iterator<Item = Row> {
+        if partial { self.partial_results.rows() } else { self.results.rows() }
+    }
+
+    pub fn sync(&mut self) -> Result<()> {
+        self.results.sync(&*self.storage)?;
+        self.partial_results.sync(&*self.storage)
+    }
+
+    /// A spreadsheet may hold a table locked; the scores are safe, and the table can catch up.
+    pub fn try_sync(&mut self) {
+        let outcome = self.sync();
+        if let (Err(error), false) = (&outcome, self.tables_are_failing) {
+            log::warn!("{error:#}. Scoring goes on, and the table is written when it can be");
+        }
+        self.tables_are_failing = outcome.is_err();
+    }
+
+    /// Whether someone has removed the scores, which is how one asks for them afresh.
+    pub fn was_cleared(&self) -> Result<bool> {
+        Ok(self.has_scores && self.storage.stat(&self.settings.evaluation.scores_folder())?.is_none())
+    }
+}
+
+fn tables(evaluation: &Evaluation) -> (ResultsFile, ResultsFile) {
+    (ResultsFile::new(evaluation.results(), true), ResultsFile::new(evaluation.partial_results(), false))
+}

@@ -1,0 +1,193 @@
+//! A directory that our trainer writes, which says all that is needed to score it.
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::Settings;
+use super::classifier::Model;
+use super::source::{LoadError, Loaded, Look, Source, Subject, TrainerState};
+use super::validation::{SmallCopies, Validation};
+use crate::checkpoint;
+use crate::checkpoint::native::{self, NativeError};
+use crate::config::DataSource;
+use crate::data::{ClassList, DataSet, Purpose, Request};
+use crate::model::Weights;
+use crate::run::journal::{self, Event};
+use crate::run::run_file::RunFile;
+use crate::run::score::Conditions;
+use crate::run::{clock, names};
+use crate::storage::{Entry, SharedStorage};
+
+struct OwnRun {
+    storage: SharedStorage,
+    run: RunFile,
+    run_version: Option<u64>,
+    journal: journal::Reader,
+    /// Read from the journal, but not yet passed on with a listing.
+    saved: Vec<u64>,
+    fixed_size: Option<usize>,
+}
+
+pub fn open(storage: SharedStorage, run: RunFile, settings: &Settings) -> Result<Subject> {
+    clock::read_start(&*storage)?;
+    let (data, preprocessing) = (&run.config.data, run.config.preprocessing);
+    let full = match &settings.source {
+        Some(source) => validation_data(source, &run, settings, true)?,
+        None => validation_data(&data.source, &run, settings, false)
+            .context("cannot use the data that run.json names (if it has moved, give --data_dir)")?,
+    };
+    // The run's small copies are copies of the run's images, not of any others.
+    let recorded =
+        data.small_copies.as_ref().filter(|_| settings.source.as_ref().is_none_or(|given| *given == data.source));
+    let small = match settings.small_copies.as_ref().or(recorded).filter(|_| settings.image_size.is_none()) {
+        Some(path) => {
+            let data =
+                DataSet::open(&request(&DataSource::Path(path.clone()), &run, &classes_of(&run), full.val_split));
+            SmallCopies::of(data.context("--data_dir_small")?, &run.config.phases)
+        }
+        None => None,
+    };
+    let validation = Validation::new(full, small, preprocessing, settings)?;
+    let sizes = settings.image_size.map_or("the size trained at".to_owned(), |size| format!("{size} pixels"));
+    let conditions = Conditions {
+        run_id: run.run_id.clone(),
+        data: validation.fingerprint()?,
+        preprocessing: format!("{sizes}, {preprocessing}"),
+    };
+    let (journal, fixed_size) = (journal::Reader::default(), settings.image_size);
+    let source = Box::new(OwnRun { storage, run, run_version: None, journal, saved: Vec::new(), fixed_size });
+    Ok(Subject { source, validation, conditions })
+}
+
+fn classes_of(run: &RunFile) -> ClassList {
+    ClassList { names: run.classes.clone(), origin: "the run".to_owned() }
+}
+
+fn request<'a>(source: &'a DataSource, run: &RunFile, classes: &'a ClassList, val_split: Option<f64>) -> Request<'a> {
+    Request {
+        source,
+        purpose: Purpose::Scoring,
+        classes: Some(classes),
+        class_count: None,
+        val_split,
+        seed: run.config.seed,
+    }
+}
+
+/// A bare folder of classes is split as the trainer split it if it holds the same images, and is
+/// otherwise a validation set of its own.
+fn validation_data(source: &DataSource, run: &RunFile, settings: &Settings, given: bool) -> Result<DataSet> {
+    let classes = settings.classes.clone().unwrap_or_else(|| classes_of(run));
+    let open = |val_split| DataSet::open(&request(source, run, &classes, val_split));
+    let trained_on = &run.config.data;
+    let is_same_place = match (source, &trained_on.source) {
+        (DataSource::Path(a), DataSource::Path(b)) => a.canonicalize().ok() == b.canonicalize().ok(),
+        _ => !given,
+    };
+    let mut data = match open(trained_on.val_split) {
+        Err(_) if !is_same_place => open(None)?,
+        data => data?,
+    };
+    if let (Some(_), Some(train)) = (data.val_split, &data.train)
+        && train.fingerprint(false)? != trained_on.fingerprint
+    {
+        if is_same_place {
+            bail!(
+                "{} has changed since training, so the images that were held out cannot be told from the \
+                 rest; restore it, or give --data_dir a folder of validation images",
+                data.description
+            );
+        }
+        log::warn!("{} is not the folder that the run was split from, so all of it is scored", data.description);
+        data = open(None)?;
+    }
+    ensure!(
+        data.classes.len() == run.classes.len(),
+        "{} has {} classes and the model has {}; check --data_dir and --classes",
+        data.description,
+        data.classes.len(),
+        run.classes.len()
+    );
+    Ok(data)
+}
+
+impl OwnRun {
+    /// Takes in a changed `run.json`, as an extension writes; false if it is another run's.
+    fn is_still_there(&mut self) -> Result<bool> {
+        let version = self.storage.stat(names::RUN)?.map(|entry| entry.version);
+        if version.is_none() || version != self.run_version {
+            let Some(run) = RunFile::read(&*self.storage)?.filter(|run| run.run_id == self.run.run_id) else {
+                return Ok(false);
+            };
+            (self.run, self.run_version) = (run, version);
+        }
+        Ok(true)
+    }
+}
+
+impl Source for OwnRun {
+    fn look(&mut self) -> Result<Option<Look>> {
+        let is_running = self.storage.is_locked(names::TRAINER_LOCK)?;
+        let done = clock::read_done(&*self.storage)?;
+        self.journal.read_new(&*self.storage, |event| {
+            if let Event::Saved { step } = event {
+                self.saved.push(step);
+            }
+        })?;
+        let checkpoints = names::checkpoints_among(self.storage.list("")?.unwrap_or_default());
+        // Last, so that nothing read above can be a successor's.
+        if !self.is_still_there()? {
+            return Ok(None);
+        }
+        let trainer = match done.is_some() || checkpoints.contains_key(&self.run.config.total_steps) {
+            _ if is_running => TrainerState::Running,
+            true => TrainerState::Finished,
+            false => TrainerState::Gone,
+        };
+        self.saved.extend(done.flatten());
+        Ok(Some(Look { trainer, saved: std::mem::take(&mut self.saved), checkpoints }))
+    }
+
+    fn epoch(&self, step: u64) -> f64 {
+        self.run.config.epoch(step)
+    }
+
+    fn image_size(&self, step: u64) -> usize {
+        self.fixed_size.unwrap_or_else(|| self.run.config.phases.size_of_checkpoint(step))
+    }
+
+    fn load(&mut self, step: u64, file: &Entry) -> Result<Loaded, LoadError> {
+        if file.is_folder || file.size > checkpoint::MAX_BYTES {
+            return Err(LoadError::Damaged("it is a folder, or larger than the limit of 8 GiB".into()));
+        }
+        let bytes = self.storage.read(&file.name, checkpoint::MAX_BYTES).map_err(LoadError::Unreadable)?;
+        let bytes = bytes.ok_or(LoadError::Gone)?;
+        let (tensors, saved) = native::decode(&bytes).map_err(|error| match error {
+            NativeError::Newer(_) => {
+                LoadError::Fatal(anyhow!("cannot use {}: {error}", self.storage.locate(&file.name)))
+            }
+            _ => LoadError::Damaged(error.to_string()),
+        })?;
+        let hash = format!("{:016x}", xxh3_64(&bytes));
+        drop(bytes);
+        if saved.run_id != self.run.run_id {
+            return Err(LoadError::Damaged("it belongs to another run".into()));
+        }
+        if saved.step != step {
+            return Err(LoadError::Damaged(format!("it holds step {}, not the step in its name", saved.step)));
+        }
+        let weights = Weights::from_named(saved.architecture(), tensors);
+        let start = clock::read_start(&*self.storage).map_err(LoadError::Fatal)?.unwrap_or(self.run.started_at);
+        let wall_hours = Some((saved.saved_at - start) / 3600.0).filter(|hours| *hours >= 0.0);
+        if wall_hours.is_none() {
+            log::warn!("{} was saved before the time in START, so its hours are left empty", file.name);
+        }
+        Ok(Loaded {
+            model: Model::Network(weights.map_err(|error| LoadError::Damaged(error.to_string()))?),
+            hash,
+            image_size: self.fixed_size.unwrap_or(saved.image_size),
+            wall_hours,
+            train_hours: Some(saved.train_seconds / 3600.0),
+        })
+    }
+}

@@ -1,0 +1,33 @@
+//! Time to accuracy: a trainer that only saves checkpoints, and an evaluator that scores every one.
+//!
+//! The product is the two commands and the files they write. This library is their shared body,
+//! and offers nothing but their entry points.
+
+#![deny(unsafe_code)]
+
+mod checkpoint;
+mod cli;
+mod compute;
+mod config;
+mod data;
+mod eval;
+mod model;
+mod progress;
+mod run;
+mod storage;
+#[cfg(test)]
+mod testing;
+mod tf_format;
+mod train;
+
+use std::process::ExitCode;
+
+/// Runs the `trainer` command with this process's arguments.
+pub fn trainer() -> ExitCode {
+    cli::main("trainer", cli::Mode::Train)
+}
+
+/// Runs the `evaluator` command with this process's arguments.
+pub fn evaluator() -> ExitCode {
+    cli::main("evaluator", cli::Mode::Eval)
+}

@@ -1,0 +1,25 @@
+//! How long work says how far it has come.
+
+pub struct Progress {
+    pub done: u64,
+    pub total: u64,
+    /// A whole status line, which must make sense without the bar.
+    pub note: String,
+}
+
+/// Called often; the receiver decides how much to show.
+pub type Report<'a> = &'a (dyn Fn(Progress) + Sync);
+
+/// `75` as `1m 15s`.
+pub fn duration(seconds: f64) -> String {
+    match seconds.round() as u64 {
+        seconds @ ..60 => format!("{seconds}s"),
+        seconds @ ..3600 => format!("{}m {:02}s", seconds / 60, seconds % 60),
+        seconds => format!("{}h {:02}m", seconds / 3600, seconds / 60 % 60),
+    }
+}
+
+/// `1 image`, `2 images`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

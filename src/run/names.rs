@@ -1,0 +1,114 @@
+//! What the files of a model directory are called.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::str::FromStr;
+
+use anyhow::Result;
+
+use crate::storage::{Entry, Storage};
+
+pub const START: &str = "START";
+pub const DONE: &str = "DONE";
+pub const RUN: &str = "run.json";
+pub const TRAINER_LOCK: &str = ".trainer.lock";
+/// What only a trainer needs, and its journal.
+pub const TRAIN_FOLDER: &str = "train";
+pub const JOURNAL: &str = "train/journal.jsonl";
+
+/// The number between `prefix` and `suffix`, if it is written the one way we write it.
+fn numbered(name: &str, prefix: &str, suffix: &str) -> Option<u64> {
+    let digits = name.strip_prefix(prefix)?.strip_suffix(suffix)?;
+    digits.parse().ok().filter(|step: &u64| step.to_string() == digits)
+}
+
+pub fn checkpoint(step: u64) -> String {
+    format!("model.ckpt-{step}.safetensors")
+}
+
+pub fn checkpoint_step(name: &str) -> Option<u64> {
+    numbered(name, "model.ckpt-", ".safetensors")
+}
+
+/// The checkpoints in a listing, by step.
+pub fn checkpoints_among(entries: Vec<Entry>) -> BTreeMap<u64, Entry> {
+    entries.into_iter().filter_map(|entry| Some((checkpoint_step(&entry.name)?, entry))).collect()
+}
+
+pub fn optimizer_state(step: u64) -> String {
+    format!("{TRAIN_FOLDER}/optimizer-{step}.safetensors")
+}
+
+/// The steps whose optimiser state is there.
+pub fn optimizer_steps(storage: &dyn Storage) -> Result<BTreeSet<u64>> {
+    let entries = storage.list(TRAIN_FOLDER)?.unwrap_or_default();
+    Ok(entries.iter().filter_map(|entry| numbered(&entry.name, "optimizer-", ".safetensors")).collect())
+}
+
+/// For a name within [`Evaluation::scores_folder`].
+pub fn score_step(name: &str) -> Option<u64> {
+    numbered(name, "", ".json")
+}
+
+/// The outputs of the default evaluation, or of a named one.
+#[derive(Clone, Debug, Default)]
+pub struct Evaluation {
+    suffix: String,
+}
+
+impl FromStr for Evaluation {
+    type Err = &'static str;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        let plain = name.chars().all(|c| c.is_alphanumeric() || c == '-' || c == '_');
+        if plain && (1..=64).contains(&name.len()) {
+            Ok(Self { suffix: format!("_{name}") })
+        } else {
+            Err("the name goes into file names: use up to 64 letters, digits, `-` and `_`")
+        }
+    }
+}
+
+impl Evaluation {
+    pub fn folder(&self) -> String {
+        format!("eval{}", self.suffix)
+    }
+
+    pub fn scores_folder(&self) -> String {
+        format!("{}/scores", self.folder())
+    }
+
+    pub fn score(&self, step: u64) -> String {
+        format!("{}/{step}.json", self.scores_folder())
+    }
+
+    pub fn predictions(&self, step: u64) -> String {
+        format!("{}/predictions-{step}.tsv", self.folder())
+    }
+
+    pub fn results(&self) -> String {
+        format!("results{}.tsv", self.suffix)
+    }
+
+    /// Rows over only some of the validation images, which must not pass for whole ones.
+    pub fn partial_results(&self) -> String {
+        format!("results{}.partial.tsv", self.suffix)
+    }
+
+    pub fn lock(&self) -> String {
+        format!(".{}.lock", self.folder())
+    }
+}
+
+/// Renames `name` to one that says it was kept and when, and returns that.
+pub fn set_aside(storage: &dyn Storage, name: &str) -> Result<String> {
+    let (stem, extension) = name.strip_suffix(".tsv").map_or((name, ""), |stem| (stem, ".tsv"));
+    let time = chrono::Local::now().format("%Y%m%d-%H%M%S");
+    let mut kept = format!("{stem}.kept-{time}{extension}");
+    let mut attempt = 1;
+    while storage.stat(&kept)?.is_some() {
+        attempt += 1;
+        kept = format!("{stem}.kept-{time}-{attempt}{extension}");
+    }
+    storage.rename(name, &kept)?;
+    Ok(kept)
+}

@@ -1,0 +1,147 @@
+//! `eval/scores/N.json`: the record of what became of one checkpoint.
+
+use anyhow::{Result, bail};
+use serde::{Deserialize, Serialize};
+
+use super::names::Evaluation;
+use super::{JsonError, MAX_JSON_BYTES, parse_versioned, versioned};
+use crate::storage::Storage;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Scored,
+    Corrupt,
+    Vanished,
+    Skipped,
+}
+
+/// Counts by true class, in label order.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PerClass {
+    pub images: Vec<u64>,
+    pub top1_correct: Vec<u64>,
+    pub top5_correct: Vec<u64>,
+}
+
+/// All zero unless the checkpoint was scored.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tally {
+    pub images: u64,
+    pub top1_correct: u64,
+    pub top5_correct: u64,
+    /// Mean cross-entropy; `None` if it is not finite.
+    pub loss: Option<f64>,
+    /// Images that could not be decoded, and are not among `images`.
+    pub bad_images: u64,
+    /// Whether only some of the validation images were tried.
+    pub partial: bool,
+    pub per_class: PerClass,
+}
+
+impl Tally {
+    /// Top-1 and top-5, in percent.
+    pub fn accuracies(&self) -> [f64; 2] {
+        [self.top1_correct, self.top5_correct].map(|correct| 100.0 * correct as f64 / self.images.max(1) as f64)
+    }
+}
+
+/// What rows must have in common to stand in one table.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Conditions {
+    pub run_id: String,
+    /// A fingerprint of the validation images and their labels.
+    pub data: String,
+    pub preprocessing: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Score {
+    pub step: u64,
+    pub epoch: f64,
+    pub status: Status,
+    /// Why it was not scored.
+    pub reason: Option<String>,
+    pub image_size: usize,
+    pub wall_hours: Option<f64>,
+    pub train_hours: Option<f64>,
+    /// When its evaluation began, in Unix seconds.
+    pub evaluated_at: f64,
+    pub eval_seconds: f64,
+    /// A hash of the checkpoint's bytes.
+    pub weights: Option<String>,
+    /// A hash of the checkpoint's directory entry; while that stands, it need not be read again.
+    #[serde(with = "hexadecimal")]
+    pub file_version: Option<u64>,
+    pub predictions_saved: bool,
+    #[serde(flatten)]
+    pub conditions: Conditions,
+    #[serde(flatten)]
+    pub tally: Tally,
+}
+
+/// JavaScript and `jq` round integers past 2⁵³.
+mod hexadecimal {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
+
+    pub fn serialize<S: Serializer>(value: &Option<u64>, serializer: S) -> Result<S::Ok, S::Error> {
+        value.map(|value| format!("{value:016x}")).serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Error> {
+        let text = Option::<String>::deserialize(deserializer)?;
+        text.map(|text| u64::from_str_radix(&text, 16).map_err(Error::custom)).transpose()
+    }
+}
+
+impl Score {
+    /// A damaged score counts as none, since its checkpoint can be scored again.
+    pub fn read(storage: &dyn Storage, evaluation: &Evaluation, step: u64) -> Result<Option<Self>> {
+        let name = evaluation.score(step);
+        match storage.read(&name, MAX_JSON_BYTES)?.map(|bytes| parse_versioned::<Self>(&bytes)) {
+            Some(Ok(score)) => Ok(Some(score).filter(|score| score.step == step)),
+            Some(Err(error @ JsonError::Newer(_))) => bail!("cannot use {}: {error}", storage.locate(&name)),
+            Some(Err(error)) => {
+                log::warn!("ignoring {}: {error}", storage.locate(&name));
+                Ok(None)
+            }
+            None => Ok(None),
+        }
+    }
+
+    pub fn write(&self, storage: &dyn Storage, evaluation: &Evaluation) -> Result<()> {
+        storage.publish(&evaluation.score(self.step), (serde_json::to_string(&versioned(self))? + "\n").as_bytes())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::{damaged, seeded};
+
+    const SCORE: &str = r#"{"format_version":1,"step":5,"epoch":0.5,"status":"scored","reason":null,
+        "image_size":16,"wall_hours":0.1,"train_hours":0.1,"evaluated_at":1.0,"eval_seconds":0.2,
+        "weights":"w","file_version":"ffffffffffffffff","predictions_saved":false,"run_id":"r","data":"d",
+        "preprocessing":"p","images":8,"top1_correct":1,"top5_correct":4,"loss":2.0,"bad_images":0,
+        "partial":false,"per_class":{"images":[8],"top1_correct":[1],"top5_correct":[4]}}"#;
+
+    #[test]
+    fn version_1_is_read_and_a_later_one_is_named() {
+        let score: Score = parse_versioned(SCORE.as_bytes()).unwrap();
+        assert_eq!((score.tally.accuracies(), score.file_version), ([12.5, 50.0], Some(u64::MAX)));
+        assert!(matches!(parse_versioned::<Score>(br#"{"format_version":2}"#), Err(JsonError::Newer(2))));
+    }
+
+    proptest! {
+        #![proptest_config(seeded(1000))]
+
+        #[test]
+        fn a_damaged_score_is_refused_or_has_finite_accuracies(bytes in damaged(SCORE.into())) {
+            if let Ok(score) = parse_versioned::<Score>(&bytes) {
+                prop_assert!(score.tally.accuracies().iter().all(|accuracy| accuracy.is_finite()));
+            }
+        }
+    }
+}

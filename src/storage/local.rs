@@ -1,0 +1,218 @@
+//! A directory on a local or network file system.
+
+use std::fs::{self, File, Metadata, OpenOptions, TryLockError};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
+
+use anyhow::{Result, anyhow};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::{Claim, Entry, Storage};
+
+pub struct LocalDisk {
+    root: PathBuf,
+}
+
+impl LocalDisk {
+    pub fn new(root: impl Into<PathBuf>) -> Self {
+        Self { root: root.into() }
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        if name.is_empty() { self.root.clone() } else { self.root.join(name) }
+    }
+
+    fn explain(&self, action: &str, name: &str, error: io::Error) -> anyhow::Error {
+        let remedy = match error.kind() {
+            ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge => {
+                ". The disk is full; everything written earlier is intact. Free some space and run \
+                 the same command again"
+            }
+            ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem => ". Check its permissions",
+            ErrorKind::NotADirectory | ErrorKind::AlreadyExists => {
+                ". A file stands where a directory should be; check the path"
+            }
+            _ => "",
+        };
+        anyhow!("cannot {action} {}: {error}{remedy}", self.locate(name))
+    }
+
+    fn unless_absent<T>(&self, action: &str, name: &str, result: io::Result<T>) -> Result<Option<T>> {
+        match result {
+            Ok(value) => Ok(Some(value)),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(self.explain(action, name, error)),
+        }
+    }
+}
+
+fn entry(name: String, metadata: &Metadata) -> Entry {
+    let modified = metadata.modified().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+    let modified = modified.unwrap_or_default();
+    // `cp -p` and `rsync` restore the modification time, but cannot restore these.
+    #[cfg(unix)]
+    let identity = {
+        use std::os::unix::fs::MetadataExt;
+        [metadata.ino(), metadata.ctime() as u64, metadata.ctime_nsec() as u64]
+    };
+    #[cfg(not(unix))]
+    let identity = [0; 3];
+    let stamp = [metadata.len(), modified.as_nanos() as u64, identity[0], identity[1], identity[2]];
+    Entry {
+        name,
+        is_folder: metadata.is_dir(),
+        size: metadata.len(),
+        modified: modified.as_secs_f64(),
+        version: xxh3_64(bytemuck::bytes_of(&stamp)),
+    }
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// Makes the names in a folder survive a power cut, where the system can.
+fn sync_folder(folder: &Path) -> io::Result<()> {
+    match File::open(folder).and_then(|folder| folder.sync_all()) {
+        Err(error) if !cfg!(unix) || matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::Unsupported) => Ok(()),
+        result => result,
+    }
+}
+
+fn create_folder(folder: &Path) -> io::Result<()> {
+    if folder.is_dir() {
+        return Ok(());
+    }
+    fs::create_dir_all(folder)?;
+    sync_folder(folder_of(folder))
+}
+
+fn publish(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let folder = folder_of(path);
+    create_folder(folder)?;
+    // Each name has one writer, so the next attempt reuses what a killed one left.
+    let temporary = folder.join(format!(".{}.tmp", path.file_name().unwrap_or_default().display()));
+    let written = File::create(&temporary).and_then(|mut file| {
+        file.write_all(bytes)?;
+        file.sync_all()?;
+        fs::rename(&temporary, path)
+    });
+    if written.is_err() {
+        let _best_effort = fs::remove_file(&temporary);
+    }
+    written.and_then(|()| sync_folder(folder))
+}
+
+fn append(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    create_folder(folder_of(path))?;
+    let mut file = OpenOptions::new().append(true).create(true).open(path)?;
+    let before = file.metadata()?.len();
+    file.write_all(bytes).inspect_err(|_| drop(file.set_len(before)))
+}
+
+fn lock(path: &Path) -> io::Result<Claim> {
+    create_folder(folder_of(path))?;
+    let mut file = OpenOptions::new().read(true).write(true).create(true).truncate(false).open(path)?;
+    // `is_locked` in another process holds the lock for an instant.
+    for _ in 0..20 {
+        match file.try_lock() {
+            Ok(()) => {
+                let (id, host) = (std::process::id(), gethostname::gethostname());
+                let since = chrono::Local::now().format("%Y-%m-%d %H:%M:%S");
+                let holder = format!("process {id} on {}, since {since}\n", host.display());
+                file.set_len(0)?;
+                file.write_all(holder.as_bytes())?;
+                return Ok(Claim::Granted(Box::new(Held(file))));
+            }
+            Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(15)),
+            Err(TryLockError::Error(error)) if error.kind() == ErrorKind::Unsupported => {
+                log::warn!("{} cannot be locked here, so nothing stops a second writer", path.display());
+                return Ok(Claim::Granted(Box::new(())));
+            }
+            Err(TryLockError::Error(error)) => return Err(error),
+        }
+    }
+    let mut holder = String::new();
+    let known = file.take(256).read_to_string(&mut holder).is_ok_and(|len| len > 0);
+    Ok(Claim::Refused(if known { holder.trim().to_owned() } else { "another process".to_owned() }))
+}
+
+struct Held(File);
+
+impl Drop for Held {
+    /// Closing is not enough while a child being started still has a copy of the descriptor.
+    fn drop(&mut self) {
+        let _closing_follows = self.0.unlock();
+    }
+}
+
+impl Storage for LocalDisk {
+    fn locate(&self, name: &str) -> String {
+        self.path(name).display().to_string()
+    }
+
+    fn list(&self, folder: &str) -> Result<Option<Vec<Entry>>> {
+        let Some(items) = self.unless_absent("list", folder, fs::read_dir(self.path(folder)))? else {
+            return Ok(None);
+        };
+        let mut entries = Vec::new();
+        for item in items {
+            let item = item.map_err(|error| self.explain("list", folder, error))?;
+            let Ok(name) = item.file_name().into_string() else { continue };
+            let metadata = item.metadata().and_then(|metadata| match metadata.is_symlink() {
+                // A link that leads nowhere is listed as itself, and fails when it is read.
+                true => fs::metadata(item.path()).or(Ok(metadata)),
+                false => Ok(metadata),
+            });
+            entries.extend(self.unless_absent("list", folder, metadata)?.map(|found| entry(name, &found)));
+        }
+        Ok(Some(entries))
+    }
+
+    fn stat(&self, name: &str) -> Result<Option<Entry>> {
+        let metadata = self.unless_absent("look at", name, fs::metadata(self.path(name)))?;
+        Ok(metadata.map(|metadata| entry(name.to_owned(), &metadata)))
+    }
+
+    fn read_range(&self, name: &str, offset: u64, len: u64) -> Result<Option<Vec<u8>>> {
+        let bytes = File::open(self.path(name)).and_then(|mut file| {
+            let available = file.metadata()?.len().saturating_sub(offset).min(len);
+            let mut bytes = Vec::with_capacity(available as usize);
+            if available > 0 {
+                file.seek(SeekFrom::Start(offset))?;
+                file.take(available).read_to_end(&mut bytes)?;
+            }
+            Ok(bytes)
+        });
+        self.unless_absent("read", name, bytes)
+    }
+
+    fn publish(&self, name: &str, bytes: &[u8]) -> Result<()> {
+        publish(&self.path(name), bytes).map_err(|error| self.explain("write", name, error))
+    }
+
+    fn append(&self, name: &str, bytes: &[u8]) -> Result<()> {
+        append(&self.path(name), bytes).map_err(|error| self.explain("write", name, error))
+    }
+
+    fn rename(&self, from: &str, to: &str) -> Result<()> {
+        let target = self.path(to);
+        fs::rename(self.path(from), &target)
+            .and_then(|()| sync_folder(folder_of(&target)))
+            .map_err(|error| self.explain("rename", from, error))
+    }
+
+    fn delete(&self, name: &str) -> Result<()> {
+        self.unless_absent("delete", name, fs::remove_file(self.path(name))).map(drop)
+    }
+
+    fn lock(&self, name: &str) -> Result<Claim> {
+        lock(&self.path(name)).map_err(|error| self.explain("write", name, error))
+    }
+
+    fn is_locked(&self, name: &str) -> Result<bool> {
+        let file = self.unless_absent("read", name, File::open(self.path(name)))?;
+        Ok(file.is_some_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock))))
+    }
+}

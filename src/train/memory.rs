@@ -1,0 +1,34 @@
+//! Refusing a batch that cannot fit, rather than being killed for it hours into a run.
+
+use std::fs::read_to_string;
+
+use anyhow::{Result, bail};
+
+use crate::config::RunConfig;
+use crate::model::Architecture;
+
+/// The machine's memory or the container's, where the system says.
+fn installed_bytes() -> Option<u64> {
+    let meminfo = read_to_string("/proc/meminfo").ok()?;
+    let kibibytes: u64 = meminfo.strip_prefix("MemTotal:")?.split_whitespace().next()?.parse().ok()?;
+    let container = read_to_string("/sys/fs/cgroup/memory.max").ok().and_then(|text| text.trim().parse().ok());
+    Some(container.unwrap_or(u64::MAX).min(kibibytes << 10))
+}
+
+pub fn check(config: &RunConfig) -> Result<()> {
+    let size = config.phases.within(config.total_steps).iter().map(|phase| phase.size).max().unwrap_or(1);
+    let per_image = Architecture::named(config.model, config.data.classes).training_bytes(1, size);
+    let needed = per_image.saturating_mul(config.batch_size as u64);
+    if let Some(installed) = installed_bytes().filter(|&installed| needed > installed) {
+        bail!(
+            "a batch of {} at {size} pixels needs about {:.0} GB for {}, and there are {:.0} GB; use \
+             --train_batch_size {} or smaller --phases",
+            config.batch_size,
+            needed as f64 / 1e9,
+            config.model,
+            installed as f64 / 1e9,
+            1u64 << (installed / 2 / per_image).max(2).ilog2()
+        );
+    }
+    Ok(())
+}

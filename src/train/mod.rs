@@ -1,0 +1,166 @@
+//! Training: check a [`Plan`], take over a model directory, and run the steps.
+
+mod directory;
+mod learner;
+mod memory;
+mod meter;
+mod plan;
+mod retention;
+mod saver;
+
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+
+pub use plan::Plan;
+pub use retention::Retention;
+
+use crate::checkpoint::native::Metadata;
+use crate::config::{DataSource, Hardware, Overrides, RecipeName, RunConfig, format_epoch};
+use crate::data::{ClassList, Loader};
+use crate::progress::{Report, duration};
+use crate::run::clock;
+use crate::storage::SharedStorage;
+use directory::Directory;
+use learner::Learner;
+use meter::Meter;
+use saver::{Saver, Snapshot};
+
+/// When to save, besides each phase's end and the last step.
+#[derive(Clone, Copy, Debug)]
+pub enum SaveEvery {
+    Epoch,
+    Steps(u64),
+    Seconds(f64),
+}
+
+#[derive(Clone)]
+pub struct Settings {
+    pub source: DataSource,
+    pub small_copies: Option<PathBuf>,
+    pub classes: Option<ClassList>,
+    pub class_count: Option<usize>,
+    pub val_split: Option<f64>,
+    /// `None` lets the data choose.
+    pub recipe: Option<RecipeName>,
+    pub overrides: Overrides,
+    pub hardware: Hardware,
+    pub cache_bytes: usize,
+    pub log_steps: u64,
+    pub save_every: SaveEvery,
+    pub retention: Retention,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Finished,
+    Interrupted,
+}
+
+/// A plan that holds its model directory.
+pub struct Trainer {
+    plan: Plan,
+    directory: Directory,
+    learner: Learner,
+}
+
+impl Trainer {
+    /// Locks the directory, and starts a run in it or finds where to continue.
+    pub fn begin(plan: Plan, storage: SharedStorage) -> Result<Self> {
+        let (directory, resumed) = Directory::claim(storage, &plan)?;
+        let state = resumed.unwrap_or_else(|| plan.initial_state());
+        let learner = Learner::new(state, &directory.run.config, &plan.compute);
+        Ok(Self { plan, directory, learner })
+    }
+
+    pub fn run_id(&self) -> &str {
+        &self.directory.run.run_id
+    }
+
+    /// Trains to the last step, or saves and returns once `stop` is set.
+    pub fn run(mut self, stop: &AtomicBool, report: Report) -> Result<Outcome> {
+        let storage = self.directory.storage.clone();
+        let (steps_taken, total_steps) = (self.directory.steps_taken, self.directory.run.config.total_steps);
+        let mut saver = Saver::start(storage.clone(), self.plan.settings.retention, steps_taken);
+        // From inside the pool a kernel starts at once, instead of waking a thread and sleeping.
+        let reached = rayon::scope(|_| self.take_steps(&mut saver, stop, report));
+        let saved = saver.finish();
+        let reached = reached.and_then(|step| saved.map(|()| step))?;
+        if reached < total_steps {
+            log::info!("stopped after saving step {reached} of {total_steps}");
+            return Ok(Outcome::Interrupted);
+        }
+        if clock::read_done(&*storage)? != Some(Some(total_steps)) {
+            clock::write_done(&*storage, total_steps)?;
+        }
+        if steps_taken < total_steps {
+            log::info!("finished {total_steps} steps in {}", duration(self.train_seconds()));
+        }
+        Ok(Outcome::Finished)
+    }
+
+    /// Returns the last step taken.
+    fn take_steps(&mut self, saver: &mut Saver, stop: &AtomicBool, report: Report) -> Result<u64> {
+        let (config, first) = (self.directory.run.config.clone(), self.directory.steps_taken);
+        let Settings { cache_bytes, log_steps, save_every, .. } = self.plan.settings;
+        let loader = Loader::start(config.clone(), self.plan.images.clone(), cache_bytes, first)?;
+        let mut meter = Meter::new(&config, log_steps, self.plan.compute.is_cpu(), report);
+        let mut last_save = Instant::now();
+        for step in first + 1..=config.total_steps {
+            let batch = loader.next()?;
+            if step == first + 1 || config.phases.one_ends_at(step - 1) {
+                self.plan.compute.release_memory();
+                log::info!("training at {} pixels from epoch {}", batch.size, format_epoch(config.epoch(step - 1)));
+            }
+            let loss = self.learner.step(batch, config.learning_rate.after(step - 1));
+            let stopping = stop.load(Ordering::Relaxed);
+            let saving = stopping || save_every.is_due(&config, step, last_save);
+            if let Some(event) = meter.add(step, loss, saving, self.train_seconds())? {
+                self.directory.log(&event)?;
+            }
+            if saving {
+                saver.save(self.snapshot(step)?)?;
+                last_save = Instant::now();
+            }
+            saver.check()?;
+            if stopping {
+                return Ok(step);
+            }
+        }
+        Ok(config.total_steps)
+    }
+
+    fn train_seconds(&self) -> f64 {
+        self.directory.earlier_seconds + self.plan.began.elapsed().as_secs_f64()
+    }
+
+    fn snapshot(&self, step: u64) -> Result<Snapshot> {
+        let (run, state) = (&self.directory.run, self.learner.state()?);
+        ensure!(state.weights.are_finite(), meter::diverged("the weights are", step));
+        let metadata = Metadata {
+            run_id: run.run_id.clone(),
+            step,
+            epoch: run.config.epoch(step),
+            image_size: run.config.phases.size_of_checkpoint(step),
+            saved_at: clock::now(),
+            train_seconds: self.train_seconds(),
+            model: run.config.model,
+            classes: run.classes.clone(),
+            preprocessing: run.config.preprocessing,
+        };
+        Ok(Snapshot { state, metadata })
+    }
+}
+
+impl SaveEvery {
+    fn is_due(self, config: &RunConfig, step: u64, last_save: Instant) -> bool {
+        let periodic = match self {
+            Self::Epoch => step % config.steps_per_epoch == 0,
+            Self::Steps(steps) => step.is_multiple_of(steps),
+            Self::Seconds(seconds) => last_save.elapsed().as_secs_f64() >= seconds,
+        };
+        periodic || step == config.total_steps || config.phases.one_ends_at(step)
+    }
+}

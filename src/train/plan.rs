@@ -1,0 +1,162 @@
+//! Everything that can be checked before a model directory is touched.
+
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+
+use super::learner::State;
+use super::{Settings, memory};
+use crate::compute::Compute;
+use crate::config::{DataRecord, DataSource, Recipe, RecipeName, RunConfig, format_epoch};
+use crate::data::{ClassList, DataSet, Purpose, Request, SharedImages};
+use crate::model::{Architecture, Weights};
+use crate::run::clock;
+
+pub struct Plan {
+    pub(super) settings: Settings,
+    pub(super) compute: Compute,
+    /// The training images, and their small copies.
+    pub(super) images: (SharedImages, Option<SharedImages>),
+    pub(super) classes: Vec<String>,
+    /// As it would be in an empty directory.
+    pub(super) config: RunConfig,
+    pub(super) began: Instant,
+    /// `began`, in Unix seconds.
+    pub(super) began_at: f64,
+    recipe: Recipe,
+    has_validation: bool,
+}
+
+/// Recorded paths must work from the evaluator's directory too.
+fn absolute(path: &Path) -> Result<PathBuf> {
+    let absolute = std::path::absolute(path).with_context(|| format!("cannot use the path {}", path.display()))?;
+    ensure!(absolute.to_str().is_some(), "the path {} is not valid Unicode; rename it", absolute.display());
+    Ok(absolute)
+}
+
+fn training_images(data: &DataSet) -> Result<SharedImages> {
+    data.train.clone().with_context(|| {
+        format!("{} has only validation images; give --data_dir a data set with a training part", data.description)
+    })
+}
+
+fn small_copies(path: &Path, request: &Request, full: &DataSet) -> Result<SharedImages> {
+    let classes = ClassList { names: full.classes.clone(), origin: full.description.clone() };
+    let source = DataSource::Path(path.to_owned());
+    let request = Request { source: &source, classes: Some(&classes), ..request.clone() };
+    let small = DataSet::open(&request).and_then(|data| training_images(&data)).context("--data_dir_small")?;
+    let wanted = training_images(full)?.len();
+    ensure!(
+        small.len() == wanted,
+        "--data_dir_small has {} training images and --data_dir has {wanted}; it must hold a copy of each",
+        small.len()
+    );
+    Ok(small)
+}
+
+impl Plan {
+    /// Starts the run's clock, since loading counts.
+    pub fn new(settings: Settings) -> Result<Self> {
+        let (began, began_at) = (Instant::now(), clock::now());
+        let compute = Compute::select(&settings.hardware)?;
+        let request = Request {
+            source: &settings.source,
+            purpose: Purpose::Training,
+            classes: settings.classes.as_ref(),
+            class_count: settings.class_count,
+            val_split: settings.val_split,
+            seed: settings.overrides.seed,
+        };
+        let data = DataSet::open(&request)?;
+        let train = training_images(&data)?;
+        ensure!(
+            data.classes.len() >= 2,
+            "{} has only the class `{}`; training needs two or more, each in its own folder. Check --data_dir",
+            data.description,
+            data.classes.join("")
+        );
+        let small = settings.small_copies.as_ref().map(|path| small_copies(path, &request, &data)).transpose()?;
+        let [width, height] = train.typical_dimensions()?;
+        let recipe = Recipe::named(settings.recipe.unwrap_or(RecipeName::for_images([width, height])));
+        let record = DataRecord {
+            source: match &settings.source {
+                DataSource::Path(path) => DataSource::Path(absolute(path)?),
+                other => other.clone(),
+            },
+            small_copies: settings.small_copies.as_deref().map(absolute).transpose()?,
+            val_split: data.val_split,
+            classes: data.classes.len(),
+            train_images: train.len(),
+            image_size: width.min(height),
+            fingerprint: train.fingerprint(false)?,
+        };
+        let config = RunConfig::resolve(&recipe, &settings.overrides, record, None)?;
+        if compute.is_cpu() {
+            memory::check(&config)?;
+        }
+
+        log_data(&data, &settings, train.len());
+        if settings.recipe.is_none() {
+            log::info!(
+                "the images are about {width}×{height}, so the recipe is {} (--recipe picks another)",
+                recipe.name
+            );
+        }
+        let (images, has_validation) = ((train, small), data.validation.is_some());
+        Ok(Self { settings, compute, images, classes: data.classes, config, began, began_at, recipe, has_validation })
+    }
+
+    pub fn recipe(&self) -> RecipeName {
+        self.recipe.name
+    }
+
+    pub fn has_validation(&self) -> bool {
+        self.has_validation
+    }
+
+    /// The configuration, with sizes and rates laid out as they were for an earlier start.
+    pub(super) fn continuing(&self, earlier: &RunConfig) -> Result<RunConfig> {
+        let data = self.config.data.clone();
+        RunConfig::resolve(&self.recipe, &self.settings.overrides, data, Some(earlier.planned_steps))
+    }
+
+    pub(super) fn initial_state(&self) -> State {
+        let architecture = Architecture::named(self.config.model, self.classes.len());
+        State::at_rest(Weights::initial(architecture, self.config.seed))
+    }
+
+    pub(super) fn log_config(&self, config: &RunConfig) {
+        let RunConfig { model, recipe, batch_size, total_steps, steps_per_epoch, .. } = config;
+        log::info!(
+            "{model} ({:.2} M parameters), recipe {recipe}: {} epochs of {steps_per_epoch} steps, batch {batch_size}, \
+             phases {}, on {}",
+            Architecture::named(*model, self.classes.len()).parameter_count() as f64 / 1e6,
+            format_epoch(config.epoch(*total_steps)),
+            config.phases.describe(*total_steps, steps_per_epoch.get()),
+            self.compute
+        );
+        if self.settings.overrides.batch_size.is_none() && *batch_size < self.recipe.batch_size {
+            log::info!("the batch is reduced from {} to fit the data", self.recipe.batch_size);
+        }
+    }
+}
+
+fn log_data(data: &DataSet, settings: &Settings, train_images: usize) {
+    let validation_images = data.validation.as_ref().map_or(0, |images| images.len());
+    log::info!(
+        "{}: {train_images} training and {validation_images} validation images, {} classes",
+        data.description,
+        data.classes.len()
+    );
+    match data.val_split {
+        _ if validation_images == 0 => {
+            log::warn!("with no validation images, the evaluator will need a --data_dir of its own")
+        }
+        Some(share) => log::info!("there is no validation set, so {share} of each class is held out (--val_split)"),
+        None if settings.val_split.is_some() => {
+            log::warn!("--val_split is unused: the data has its own validation set")
+        }
+        None => {}
+    }
+}

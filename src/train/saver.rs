@@ -1,0 +1,78 @@
+//! Writing checkpoints on another thread, in an order that a crash cannot spoil.
+
+use std::sync::mpsc::{SyncSender, sync_channel};
+use std::thread::JoinHandle;
+
+use anyhow::{Result, anyhow};
+
+use super::learner::State;
+use super::retention::{Pruner, Retention};
+use crate::checkpoint::native::{self, Metadata};
+use crate::config::format_epoch;
+use crate::run::journal::{self, Event};
+use crate::run::names;
+use crate::storage::{SharedStorage, Storage};
+
+pub struct Snapshot {
+    pub state: State,
+    pub metadata: Metadata,
+}
+
+pub struct Saver {
+    snapshots: SyncSender<Snapshot>,
+    /// `None` once its error has been passed on.
+    thread: Option<JoinHandle<Result<()>>>,
+}
+
+impl Saver {
+    pub fn start(storage: SharedStorage, retention: Retention, resumed_step: u64) -> Self {
+        // No queue: a slow disk holds training up instead of filling the memory.
+        let (snapshots, received) = sync_channel::<Snapshot>(0);
+        let thread = std::thread::spawn(move || {
+            let (mut previous, mut pruner) = (resumed_step, Pruner::new(retention));
+            for Snapshot { state, metadata } in received {
+                write(&*storage, state, &metadata)?;
+                let resumable = [previous, metadata.step];
+                drop_other_optimizer_states(&*storage, resumable)?;
+                pruner.prune(&*storage, &metadata.run_id)?;
+                previous = metadata.step;
+            }
+            Ok(())
+        });
+        Self { snapshots, thread: Some(thread) }
+    }
+
+    pub fn save(&mut self, snapshot: Snapshot) -> Result<()> {
+        self.snapshots.send(snapshot).or_else(|_| join(self.thread.take()))
+    }
+
+    /// Fails if an earlier save has.
+    pub fn check(&mut self) -> Result<()> {
+        join(self.thread.take_if(|thread| thread.is_finished()))
+    }
+
+    pub fn finish(self) -> Result<()> {
+        drop(self.snapshots);
+        join(self.thread)
+    }
+}
+
+fn join(thread: Option<JoinHandle<Result<()>>>) -> Result<()> {
+    thread.map_or(Ok(()), |thread| thread.join().unwrap_or_else(|_| Err(anyhow!("the checkpoint writer crashed"))))
+}
+
+/// The optimiser's state goes first, so that any checkpoint in sight can be resumed from.
+fn write(storage: &dyn Storage, State { weights, velocities }: State, metadata: &Metadata) -> Result<()> {
+    let step = metadata.step;
+    let named = weights.architecture.name_parameters(velocities);
+    storage.publish(&names::optimizer_state(step), &native::encode(named, metadata)?)?;
+    storage.publish(&names::checkpoint(step), &native::encode(weights.into_named(), metadata)?)?;
+    journal::append(storage, &Event::Saved { step })?;
+    log::info!("saved {} (epoch {})", names::checkpoint(step), format_epoch(metadata.epoch));
+    Ok(())
+}
+
+fn drop_other_optimizer_states(storage: &dyn Storage, keep: [u64; 2]) -> Result<()> {
+    let mut others = names::optimizer_steps(storage)?.into_iter().filter(|step| !keep.contains(step));
+    others.try_for_each(|step| storage.delete(&names::optimizer_state(step)))
+}

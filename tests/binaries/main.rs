@@ -1,0 +1,17 @@
+//! The real binaries, in scratch directories.
+
+#![cfg(unix)]
+
+mod bad_input;
+mod checkpoints;
+mod companion;
+mod folders;
+mod gpu;
+mod kills;
+mod resuming;
+mod retention;
+mod scoring;
+mod spreadsheets;
+mod support;
+mod training;
+mod watching;

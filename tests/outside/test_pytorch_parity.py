@@ -1,0 +1,122 @@
+"""Our checkpoints, logits and SGD steps against PyTorch's."""
+
+import json
+
+import networks
+import numpy as np
+import pytest
+import torch
+from conftest import run, shared, table, top5
+from PIL import Image
+from safetensors.torch import load_file
+from torchvision import datasets, transforms
+
+IMAGES, CLASSES = 16, 4
+IMAGENET = transforms.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
+
+
+def photographs(folder, size):
+    """The same few photographs for training and validation, at a size that needs no resampling."""
+    for index, path in enumerate(sorted(shared("imagenet-sample/val").glob("*/*"))[:IMAGES]):
+        for part in ("train", "val"):
+            target = folder / part / f"class{index % CLASSES}" / f"{index}.png"
+            target.parent.mkdir(parents=True, exist_ok=True)
+            Image.open(path).convert("RGB").resize((size, size)).save(target)
+    return folder
+
+
+def batch(folder, *steps):
+    images, labels = zip(*datasets.ImageFolder(folder / "val", transforms.Compose(steps)), strict=True)
+    return torch.stack(images), torch.tensor(labels)
+
+
+def standardised(image):
+    return (image - image.mean()) / image.std(unbiased=False)
+
+
+def loaded(model, path):
+    network = networks.build(model, CLASSES)
+    network.load_state_dict(load_file(path), strict=True)
+    return network
+
+
+@pytest.mark.parametrize("model", ["resnet18", "resnet50"])
+def test_torchvision_loads_a_checkpoint_strictly_and_gives_its_logits(tmp_path, model):
+    data = photographs(tmp_path / "data", 128)
+    flags = [
+        "--model",
+        model,
+        "--image_size",
+        112,
+        "--train_steps",
+        12,
+        "--batch_size",
+        8,
+        "--base_learning_rate",
+        0.05,
+    ]
+    run("trainer", "--mode=train_and_eval", "--data_dir", data, "--model_dir", tmp_path, "--save_predictions", *flags)
+    images, labels = batch(data, transforms.CenterCrop(112), transforms.ToTensor(), IMAGENET)
+    with torch.no_grad():
+        logits = loaded(model, tmp_path / "model.ckpt-12.safetensors").eval()(images)
+    assert logits.std(0).min() > 0.01, "the network should tell images apart"
+    for row, expected in zip(table(tmp_path / "eval/predictions-12.tsv"), logits.numpy(), strict=True):
+        classes, ours = top5(row)
+        assert np.abs(ours - expected[classes]).max() < 1e-3
+    score = json.loads((tmp_path / "eval/scores/12.json").read_text())
+    assert score["top1_correct"] == (logits.argmax(1) == labels).sum()
+    assert score["loss"] == pytest.approx(torch.nn.functional.cross_entropy(logits, labels).item(), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("model", "size", "nesterov", "smoothing"), [("resnet20", 30, False, 0.0), ("resnet18", 64, True, 0.1)]
+)
+def test_sgd_steps_match(tmp_path, model, size, nesterov, smoothing):
+    # An epoch is one batch, and the warm-up's first rate is zero, so checkpoint 1 holds the first weights.
+    data = photographs(tmp_path / "data", size)
+    flags = ["--model", model, "--image_size", size, "--train_epochs", 5, "--batch_size", IMAGES, "--augmentation=none"]
+    flags += ["--base_learning_rate=0.08", "--lr_schedule=1:2,0.5:4", "--weight_decay=0.05", f"--nesterov={nesterov}"]
+    run("trainer", "--data_dir", data, "--model_dir", tmp_path, "--label_smoothing", smoothing, *flags)
+
+    network = loaded(model, tmp_path / "model.ckpt-1.safetensors").double()
+    for layer in network.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.reset_running_stats()
+    first = {name: tensor.clone() for name, tensor in network.state_dict().items()}
+    norms = [p for name, p in network.named_parameters() if p.ndim == 1 and name != "fc.bias"]
+    others = [p for name, p in network.named_parameters() if p.ndim > 1 or name == "fc.bias"]
+    groups = [{"params": norms}, {"params": others, "weight_decay": 0.05}]
+    optimizer = torch.optim.SGD(groups, momentum=0.9, nesterov=nesterov)
+    images, labels = batch(data, transforms.ToTensor(), standardised)
+    for rate in (0, 0.005, 0.01, 0.01, 0.005):
+        for group in optimizer.param_groups:
+            group["lr"] = rate
+        optimizer.zero_grad()
+        torch.nn.functional.cross_entropy(network(images.double()), labels, label_smoothing=smoothing).backward()
+        optimizer.step()
+
+    ours = load_file(tmp_path / "model.ckpt-5.safetensors")
+    errors = {name: (ours[name] - tensor).double().norm() for name, tensor in network.state_dict().items()}
+    moves = {name: (first[name] - tensor).double().norm() for name, tensor in network.state_dict().items()}
+    shares = {name: float(errors[name] / moves[name]) for name in errors}
+    print("largest error as a share of the tensor's movement:", max(shares.values()))
+    assert max(shares.values()) < 0.02, max(shares, key=shares.get)
+
+
+@pytest.mark.parametrize("schedule", ["cosine", "onecycle"])
+def test_schedules_match(tmp_path, schedule):
+    flags = ["--train_steps=40", "--batch_size=2", "--image_size=8", "--log_steps=1", "--base_learning_rate=0.64"]
+    run("trainer", "--model_dir", tmp_path, "--lr_schedule", schedule, *flags)
+    lines = map(json.loads, (tmp_path / "train/journal.jsonl").read_text().splitlines())
+    ours = [line["learning_rate"] for line in lines if line["event"] == "progress"]
+    optimizer = torch.optim.SGD([torch.zeros(1)], lr=0.01)
+    if schedule == "cosine":
+        scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 40)
+    else:
+        scheduler = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.01, total_steps=40, cycle_momentum=False)
+    expected = []
+    for _ in range(40):
+        expected += scheduler.get_last_lr()
+        optimizer.step()
+        scheduler.step()
+    assert ours == pytest.approx(expected, rel=1e-6)
