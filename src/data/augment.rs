@@ -1,6 +1,5 @@
 //! Random crops, shifts and flips of training images.
 
-use anyhow::Result;
 use image::RgbImage;
 use rand::RngExt;
 use rand_pcg::Pcg64Mcg;
@@ -49,14 +48,14 @@ pub fn training_view(
     size: usize,
     random: &mut Pcg64Mcg,
     output: &mut [f32],
-) -> Result<()> {
+) {
     let region = match augmentation {
         Augmentation::CropFlip => random_region(image, 0.08, random),
         Augmentation::MildCropFlip => random_region(image, 0.35, random),
         _ => None,
     };
     let region = region.unwrap_or_else(|| scored_region(image, preprocessing.framing, size));
-    resize(image, region, preprocessing.interpolation, size)?.copy_to(output);
+    resize(image, region, preprocessing.interpolation, size).copy_to(output);
     if matches!(augmentation, Augmentation::Shift | Augmentation::ShiftFlip) {
         shift(output, size, random);
     }
@@ -64,7 +63,6 @@ pub fn training_view(
         output.as_chunks_mut::<3>().0.chunks_mut(size).for_each(<[_]>::reverse);
     }
     normalize(preprocessing.normalization, output);
-    Ok(())
 }
 
 #[cfg(test)]
@@ -84,7 +82,7 @@ mod tests {
         let preprocessing = Preprocessing { normalization, ..Preprocessing::SMALL_IMAGES };
         let (mut random, mut output) = (Pcg64Mcg::seed_from_u64(0), vec![0.0; 3072]);
         let mut view = |_| {
-            training_view(&image, (Augmentation::ShiftFlip, &preprocessing), 32, &mut random, &mut output).unwrap();
+            training_view(&image, (Augmentation::ShiftFlip, &preprocessing), 32, &mut random, &mut output);
             output.iter().position(|&value| value > 0.99).unwrap()
         };
         let seen: BTreeSet<usize> = (0..3000).map(&mut view).collect();

@@ -98,7 +98,7 @@ impl Source {
         let labels = pixels.par_chunks_mut(size * size * 3).enumerate().map(|(offset, output)| {
             let example = self.example_at(first + offset, config.preprocessing.upright)?;
             let mut random = generator(config.seed, epoch, (first + offset) as u64);
-            training_view(&example.image, (config.augmentation, &config.preprocessing), size, &mut random, output)?;
+            training_view(&example.image, (config.augmentation, &config.preprocessing), size, &mut random, output);
             Ok(example.label)
         });
         let labels = labels.collect::<Result<_>>()?;

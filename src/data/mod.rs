@@ -11,6 +11,7 @@ mod idx;
 mod in_memory;
 mod layout;
 mod loader;
+mod pillow_resize;
 mod preprocess;
 mod synthetic;
 mod tf_resize;

@@ -1,18 +1,10 @@
 //! From an image to a network's input: framing, resizing and normalising.
 
-use std::cell::RefCell;
-
-use anyhow::{Context, Result};
-use fast_image_resize::images::{Image, ImageRef};
-use fast_image_resize::{FilterType, PixelType, ResizeAlg, ResizeOptions, Resizer};
 use image::RgbImage;
 
+use super::pillow_resize::{self, Filter};
 use super::tf_resize;
 use crate::config::{Framing, Interpolation, Normalization, Preprocessing};
-
-thread_local! {
-    static RESIZER: RefCell<Resizer> = RefCell::new(Resizer::new());
-}
 
 /// A part of an image, in pixels.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -99,25 +91,19 @@ pub(super) fn scored_region(image: &RgbImage, framing: Framing, size: usize) -> 
     Region { left, top, width, height }
 }
 
-pub(super) fn resize(image: &RgbImage, region: Region, interpolation: Interpolation, size: usize) -> Result<Pixels> {
-    let algorithm = match interpolation {
-        Interpolation::TfBicubic => return Ok(Pixels::Floats(tf_resize::bicubic(image, region, size))),
-        Interpolation::Nearest => ResizeAlg::Nearest,
-        Interpolation::Bilinear => ResizeAlg::Convolution(FilterType::Bilinear),
-        Interpolation::Bicubic => ResizeAlg::Convolution(FilterType::CatmullRom),
-        Interpolation::Lanczos => ResizeAlg::Convolution(FilterType::Lanczos3),
+pub(super) fn resize(image: &RgbImage, region: Region, interpolation: Interpolation, size: usize) -> Pixels {
+    let filter = match interpolation {
+        Interpolation::TfBicubic => return Pixels::Floats(tf_resize::bicubic(image, region, size)),
+        Interpolation::Nearest => Filter::Nearest,
+        Interpolation::Bilinear => Filter::Bilinear,
+        Interpolation::Bicubic => Filter::Bicubic,
+        Interpolation::Lanczos => Filter::Lanczos,
     };
-    let source = ImageRef::new(image.width(), image.height(), image.as_raw(), PixelType::U8x3)?;
-    let mut target = Image::new(size as u32, size as u32, PixelType::U8x3);
-    let options = ResizeOptions::new().resize_alg(algorithm).crop(region.left, region.top, region.width, region.height);
-    RESIZER
-        .with_borrow_mut(|resizer| resizer.resize(&source, &mut target, &options))
-        .context("cannot resize an image")?;
-    Ok(Pixels::Bytes(target.into_vec()))
+    Pixels::Bytes(pillow_resize::resize(image, region, filter, size))
 }
 
 /// An image as it is scored at `size`.
-pub fn frame(image: &RgbImage, preprocessing: &Preprocessing, size: usize) -> Result<Pixels> {
+pub fn frame(image: &RgbImage, preprocessing: &Preprocessing, size: usize) -> Pixels {
     resize(image, scored_region(image, preprocessing.framing, size), preprocessing.interpolation, size)
 }
 
@@ -147,7 +133,7 @@ mod tests {
         ) {
             let image = RgbImage::from_pixel(width, height, [10, 120, 250].into());
             let mut values = vec![0.0; size * size * 3];
-            frame(&image, &preprocessing, size).unwrap().copy_to(&mut values);
+            frame(&image, &preprocessing, size).copy_to(&mut values);
             let expected = [10.0, 120.0, 250.0].iter().cycle();
             prop_assert!(values.iter().zip(expected).all(|(value, expected)| (value - expected).abs() <= 1.0));
         }

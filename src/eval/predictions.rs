@@ -80,7 +80,8 @@ mod tests {
     #[test]
     fn a_dead_network_scores_chance() {
         let tally = each_label([0.0; 10]);
-        assert_eq!((tally.accuracies(), tally.loss), ([10.0, 50.0], Some(10f64.ln())));
+        assert_eq!(tally.accuracies(), [10.0, 50.0]);
+        assert!((tally.loss.unwrap() - 10f64.ln()).abs() < 1e-12);
         assert_eq!(tally.per_class.top5_correct, [1, 1, 1, 1, 1, 0, 0, 0, 0, 0]);
     }
 

@@ -160,7 +160,7 @@ impl Validation {
     fn framed(&self, index: usize, size: usize) -> Result<Arc<Framed>> {
         self.cache.1.get_or_load(index, || match self.images_at(size).read(index, self.preprocessing.upright) {
             Ok(example) => {
-                let pixels = frame(&example.image, &self.preprocessing, size)?;
+                let pixels = frame(&example.image, &self.preprocessing, size);
                 let bytes = pixels.memory();
                 Ok((Some((pixels, example.label)), bytes))
             }

@@ -131,7 +131,11 @@ impl ResultsFile {
         }
         let (mut hash, len) = (Xxh3::new(), wanted.len() as u64);
         hash.update(wanted);
-        self.written = Some(Written { version: version_if_sized(storage, &self.name, len)?, len, hash });
+        // Read back after the version is taken: a sorted table saved just now has the same size.
+        let version = storage.stat(&self.name)?.map(|entry| entry.version);
+        let is_ours = storage.read_range(&self.name, 0, len + 1)?.unwrap_or_default() == wanted;
+        self.written =
+            Some(Written { version: if is_ours { version } else { Some(!version.unwrap_or(0)) }, len, hash });
         Ok(())
     }
 

@@ -19,7 +19,7 @@ pub const EVALUATE: &str = "evaluator --model_dir run --device cpu --settle_secs
 /// Longer than any test waits.
 pub const ENDLESS: &str = "--train_epochs 100000 --save_checkpoints_steps 100000";
 /// Only reached by a test that fails.
-const PATIENCE: Duration = Duration::from_secs(600);
+const PATIENCE: Duration = Duration::from_secs(if cfg!(feature = "wgpu") { 1200 } else { 240 });
 
 pub struct Scratch(TempDir);
 
