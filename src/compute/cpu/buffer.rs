@@ -27,6 +27,22 @@ pub fn release_spare() {
     spare().clear();
 }
 
+/// Asks for huge pages, which save page faults and address translations.
+fn allocate(len: usize) -> Vec<f32> {
+    let storage = vec![0.0; len];
+    #[cfg(target_os = "linux")]
+    {
+        const HUGE_PAGE: usize = 2 << 20;
+        let skipped = storage.as_ptr().addr().wrapping_neg() % HUGE_PAGE;
+        if let Some(bytes @ HUGE_PAGE..) = size_of_val(&storage[..]).checked_sub(skipped) {
+            let start = storage.as_ptr().wrapping_byte_add(skipped).cast_mut();
+            // SAFETY: the range lies inside `storage`, and the advice changes no content.
+            unsafe { libc::madvise(start.cast(), bytes - bytes % HUGE_PAGE, libc::MADV_HUGEPAGE) };
+        }
+    }
+    storage
+}
+
 /// Floats from the start of `storage` to its first cache line.
 fn misalignment(storage: &[f32]) -> usize {
     storage.as_ptr().addr().wrapping_neg() / size_of::<f32>() % LINE
@@ -42,7 +58,7 @@ pub fn staggered(len: usize) -> usize {
 pub fn with_scratch<T>(len: usize, work: impl FnOnce(&mut [f32]) -> T) -> T {
     SCRATCH.with_borrow_mut(|storage| {
         if storage.len() < len + LINE {
-            *storage = vec![0.0; len + LINE];
+            *storage = allocate(len + LINE);
         }
         let start = misalignment(storage);
         work(&mut storage[start..start + len])
@@ -59,7 +75,7 @@ impl Buffer {
     /// A buffer holding arbitrary values.
     pub fn new(len: usize) -> Self {
         let needed = len + LINE;
-        let storage = Self::recycled(needed).unwrap_or_else(|| vec![0.0; needed]);
+        let storage = Self::recycled(needed).unwrap_or_else(|| allocate(needed));
         Self { start: misalignment(&storage), storage, len }
     }
 

@@ -7,8 +7,10 @@ use super::simd::{self, load, prefetch, store};
 
 /// Row counts that are a multiple of this leave no register tile partly empty.
 pub const ROW_MULTIPLE: usize = 24;
-/// Steps of the sum taken before moving on, so that the right-hand panel stays in cache.
+/// Steps of the sum taken before moving on, so that a tile's left-hand rows stay in the first-level cache.
 const DEPTH_BLOCK: usize = 256;
+/// Floats of the right-hand matrix that all rows go through before moving on: a part of the second-level cache.
+const RIGHT_BLOCK: usize = 16 * 1024;
 
 /// Vectors in a row of the widest register tile.
 fn widest_tile() -> usize {
@@ -111,40 +113,48 @@ impl Product {
 
     #[inline(always)]
     unsafe fn tiles<S: Simd, const ROWS: usize, const VECTORS: usize>(&self, simd: S, finish: &Finish) {
-        let plain = *finish == Finish::NOTHING;
-        for panel in 0..self.panels.count() {
-            let column = panel * self.panels.width;
+        let (plain, width) = (*finish == Finish::NOTHING, VECTORS * S::F32_LANES);
+        let (panels, group) =
+            (self.panels.columns / width, (RIGHT_BLOCK / (self.depth.min(DEPTH_BLOCK) * width)).max(1));
+        // The row tiles share the fetching of the next block evenly.
+        let fetch_stride = width.div_ceil(self.rows.div_ceil(ROWS)).min(16);
+        for first_panel in (0..panels).step_by(group) {
             for first in (0..self.depth).step_by(DEPTH_BLOCK) {
                 let depth = DEPTH_BLOCK.min(self.depth - first);
-                let finishing = !plain && first + depth == self.depth;
-                let right = self.right.wrapping_add(panel * self.right_panel_stride + first * self.right_depth_stride);
-                let mut upcoming = right.wrapping_add(depth * self.right_depth_stride);
-                let upcoming_end = upcoming.wrapping_add(depth * self.right_depth_stride);
+                let is_last = first + depth == self.depth;
+                let start = self.right.wrapping_add(first * self.right_depth_stride);
+                let mut upcoming = match is_last {
+                    true => self.right.wrapping_add(group.min(panels - first_panel) * self.right_panel_stride),
+                    false => start.wrapping_add(depth * self.right_depth_stride),
+                };
                 for row in (0..self.rows).step_by(ROWS) {
-                    let offset = row * self.output_stride + column;
-                    let tile = Tile {
-                        rows: ROWS.min(self.rows - row),
-                        depth,
-                        left: self.left.wrapping_add(row * self.left_row_stride + first * self.left_depth_stride),
-                        right,
-                        upcoming: if upcoming < upcoming_end { upcoming } else { right },
-                        output: self.output.wrapping_add(offset),
-                        accumulate: self.accumulate || first > 0,
-                    };
-                    upcoming = upcoming.wrapping_add(depth * 16);
-                    // SAFETY: the tile lies inside the matrices that `run` was promised.
-                    unsafe {
-                        if finishing {
-                            let finish = finish.at(offset, column);
-                            self.prefetch_tile::<S, ROWS, VECTORS>(finish.residual);
-                            self.prefetch_tile::<S, ROWS, VECTORS>(tile.output);
-                            let sums = self.multiply::<S, ROWS, VECTORS>(simd, &tile);
-                            self.finish(simd, &tile, &sums, finish);
-                        } else {
-                            let sums = self.multiply::<S, ROWS, VECTORS>(simd, &tile);
-                            self.store::<S, ROWS, VECTORS>(&tile, &sums);
+                    let left = self.left.wrapping_add(row * self.left_row_stride + first * self.left_depth_stride);
+                    for panel in first_panel..panels.min(first_panel + group) {
+                        let offset = row * self.output_stride + panel * width;
+                        let tile = Tile {
+                            rows: ROWS.min(self.rows - row),
+                            depth,
+                            left,
+                            right: start.wrapping_add(panel * self.right_panel_stride),
+                            upcoming: (upcoming.wrapping_add(panel * self.right_panel_stride), fetch_stride),
+                            output: self.output.wrapping_add(offset),
+                            accumulate: self.accumulate || first > 0,
+                        };
+                        // SAFETY: the tile lies inside the matrices that `run` was promised.
+                        unsafe {
+                            if is_last && !plain {
+                                let finish = finish.at(offset, panel * width);
+                                self.prefetch_tile::<S, ROWS, VECTORS>(finish.residual);
+                                self.prefetch_tile::<S, ROWS, VECTORS>(tile.output);
+                                let sums = self.multiply::<S, ROWS, VECTORS>(simd, &tile);
+                                self.finish(simd, &tile, &sums, finish);
+                            } else {
+                                let sums = self.multiply::<S, ROWS, VECTORS>(simd, &tile);
+                                self.store::<S, ROWS, VECTORS>(&tile, &sums);
+                            }
                         }
                     }
+                    upcoming = upcoming.wrapping_add(depth * fetch_stride);
                 }
             }
         }
@@ -182,7 +192,7 @@ impl Product {
                     }
                 }
             }
-            let (mut right, mut upcoming, mut along) = (tile.right, tile.upcoming, 0);
+            let (mut right, mut upcoming, mut along) = (tile.right, tile.upcoming.0, 0);
             for _ in 0..tile.depth {
                 let mut weights = [zero; VECTORS];
                 for vector in 0..VECTORS {
@@ -191,7 +201,7 @@ impl Product {
                 if VECTORS * S::F32_LANES >= 16 && VECTORS > 1 {
                     // Large weights come from main memory: fetch the next block meanwhile.
                     prefetch(upcoming);
-                    upcoming = upcoming.wrapping_add(16);
+                    upcoming = upcoming.wrapping_add(tile.upcoming.1);
                 }
                 for row in 0..ROWS {
                     let value = simd.splat_f32s(*left[row].add(along));
@@ -251,7 +261,8 @@ struct Tile {
     depth: usize,
     left: *const f32,
     right: *const f32,
-    upcoming: *const f32,
+    /// What to prefetch, and how far to move on with each step of the sum.
+    upcoming: (*const f32, usize),
     output: *mut f32,
     accumulate: bool,
 }

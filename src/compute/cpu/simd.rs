@@ -117,3 +117,25 @@ pub fn prefetch(address: *const f32) {
     #[cfg(not(target_arch = "x86_64"))]
     let _ = address;
 }
+
+/// Memory that will be needed soon, fetched a share at a time so that fetching overlaps arithmetic.
+pub struct Upcoming {
+    next: *const f32,
+    lines_per_share: usize,
+}
+
+impl Upcoming {
+    /// A null `start` fetches nothing.
+    pub fn new(start: *const f32, floats: std::ops::Range<usize>, shares: usize) -> Self {
+        let lines_per_share = if start.is_null() { 0 } else { floats.len().div_ceil(16 * shares) };
+        Self { next: start.wrapping_add(floats.start), lines_per_share }
+    }
+
+    #[inline(always)]
+    pub fn fetch_share(&mut self) {
+        for _ in 0..self.lines_per_share {
+            prefetch(self.next);
+            self.next = self.next.wrapping_add(16);
+        }
+    }
+}

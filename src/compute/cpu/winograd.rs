@@ -12,7 +12,7 @@ use super::conv::{Forward, batch_parts, sum_parts};
 use super::finish::{Finish, Writer};
 use super::gemm::{Panels, Product, ROW_MULTIPLE};
 use super::parallel::{self, Disjoint, block, blocks, even_block};
-use super::simd::{self, load, store};
+use super::simd::{self, Upcoming, load, store};
 use super::transforms::{Input, Output, OutputGradient, Tile, Transform, Weights, WeightsGradient, zeros};
 use crate::compute::shape::{ConvShape, Window};
 
@@ -60,6 +60,15 @@ impl<const M: usize> Grid<M> {
         } else {
             [image + 1, 0, 0]
         }
+    }
+
+    /// About the floats that `tiles` cover, `lead` rows further down; none if they would crowd the cache.
+    fn upcoming(&self, start: *const f32, channels: usize, tiles: &Range<usize>, lead: usize) -> Upcoming {
+        let [first, end] = [tiles.start, tiles.end].map(|tile| {
+            let [image, y, _] = self.locate(tile.next_multiple_of(self.across));
+            (image * self.height + y + lead) * self.width * channels
+        });
+        Upcoming::new(start, first..if channels <= 64 { end } else { first }, positions(M))
     }
 
     /// Transforms some channels of some tiles into `target`, as `[position, tile, channel]`.
@@ -248,7 +257,13 @@ pub fn forward<const M: usize>(pass: &Forward) -> (Buffer, Vec<f64>) {
             for tiles in blocks(block(task, task_size, grid.count), size) {
                 let part = (tiles.clone(), 0..inputs);
                 grid.spread::<Input<M>>((pass.input, inputs), part, (spread, input_plane));
+                let mut upcoming = [
+                    grid.upcoming(pass.input.as_ptr(), inputs, &(tiles.end..tiles.end + size), 1),
+                    grid.upcoming(output, outputs, &tiles, 0),
+                    grid.upcoming(finish.residual, outputs, &tiles, 0),
+                ];
                 for position in 0..positions(M) {
+                    upcoming.iter_mut().for_each(Upcoming::fetch_share);
                     let left = (&spread[position * input_plane..], inputs);
                     let right = &pass.packed[position * staggered(inputs * outputs)..];
                     let target = (products[position * output_plane..].as_mut_ptr(), outputs);
@@ -289,7 +304,13 @@ pub fn weight_gradient<const M: usize>(shape: &ConvShape, input: &[f32], gradien
                 let (of_input, of_output) = ((tiles.clone(), rows.clone()), (tiles.clone(), columns.clone()));
                 grid.spread::<Input<M>>((input, inputs), of_input, (left, planes[0]));
                 grid.spread::<OutputGradient<M>>((gradient, outputs), of_output, (right, planes[1]));
+                let next = tiles.end..tiles.end + size;
+                let mut upcoming = [
+                    grid.upcoming(input.as_ptr(), inputs, &next, 1),
+                    grid.upcoming(gradient.as_ptr(), outputs, &next, 0),
+                ];
                 for position in 0..positions(M) {
+                    upcoming.iter_mut().for_each(Upcoming::fetch_share);
                     let product = Product {
                         rows: rows.len(),
                         depth: tiles.len(),
