@@ -96,11 +96,10 @@ def test_sgd_steps_match(tmp_path, model, size, nesterov, smoothing):
         optimizer.step()
 
     ours = load_file(tmp_path / "model.ckpt-5.safetensors")
-    errors = {name: (ours[name] - tensor).double().norm() for name, tensor in network.state_dict().items()}
-    moves = {name: (first[name] - tensor).double().norm() for name, tensor in network.state_dict().items()}
-    shares = {name: float(errors[name] / moves[name]) for name in errors}
-    print("largest error as a share of the tensor's movement:", max(shares.values()))
-    assert max(shares.values()) < 0.02, max(shares, key=shares.get)
+    for name, expected in network.state_dict().items():
+        error, movement = ((tensor - expected).double().norm() for tensor in (ours[name], first[name]))
+        # The reference is in f64, and can move by less than f32 can hold.
+        assert error <= 0.01 * movement + torch.finfo(torch.float32).eps * expected.double().norm(), name
 
 
 @pytest.mark.parametrize("schedule", ["cosine", "onecycle"])
