@@ -1,6 +1,40 @@
 //! Checkpoint formats, each giving named tensors and metadata.
 
+pub mod foreign;
+mod formats;
+pub mod hub;
+mod location;
+mod naming;
 pub mod native;
+pub mod sidecar;
+
+pub use formats::FormatError;
+pub use location::{Location, WEIGHTS_IN_A_FOLDER};
+
+use crate::config::Preprocessing;
 
 /// The largest checkpoint that is read.
 pub const MAX_BYTES: u64 = 8 << 30;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    TensorFlow,
+    Onnx,
+    /// safetensors, or a file from `torch.save`.
+    Tensors,
+}
+
+impl Kind {
+    pub fn of(name: &str) -> Self {
+        match name.rsplit('.').next().map(str::to_lowercase).as_deref() {
+            Some("index") => Self::TensorFlow,
+            Some("onnx") => Self::Onnx,
+            _ => Self::Tensors,
+        }
+    }
+
+    /// What its framework does when nothing says otherwise.
+    pub fn usual_preprocessing(self) -> Preprocessing {
+        if self == Self::TensorFlow { Preprocessing::TPU } else { Preprocessing::TORCHVISION }
+    }
+}

@@ -1,6 +1,6 @@
 //! The trainer's own files: safetensors with a checksum over tensors and metadata alike.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::str::FromStr;
 
 use safetensors::tensor::TensorView;
@@ -8,10 +8,13 @@ use safetensors::{Dtype, SafeTensorError, SafeTensors};
 use serde::de::DeserializeOwned;
 use xxhash_rust::xxh3::Xxh3;
 
-use crate::config::{ModelName, Preprocessing};
+use crate::config::{Layout, ModelSpec, Preprocessing};
 use crate::model::{Architecture, HostTensor, NamedTensors};
+use crate::storage::{Entry, Storage};
 
 const FORMAT_VERSION: u32 = 1;
+/// The format's own limit.
+const MAX_HEADER_BYTES: u64 = 100_000_000;
 
 /// Enough to score a checkpoint that has been parted from its run.
 #[derive(Clone, Debug, PartialEq)]
@@ -23,14 +26,14 @@ pub struct Metadata {
     /// Unix seconds.
     pub saved_at: f64,
     pub train_seconds: f64,
-    pub model: ModelName,
+    pub model: ModelSpec,
     pub classes: Vec<String>,
     pub preprocessing: Preprocessing,
 }
 
 impl Metadata {
     pub fn architecture(&self) -> Architecture {
-        Architecture::named(self.model, self.classes.len())
+        Architecture::of(&self.model, self.classes.len())
     }
 }
 
@@ -77,13 +80,47 @@ pub fn encode(tensors: NamedTensors, metadata: &Metadata) -> anyhow::Result<Vec<
         ("image_size", metadata.image_size.to_string()),
         ("saved_at", metadata.saved_at.to_string()),
         ("train_seconds", metadata.train_seconds.to_string()),
-        ("model", metadata.model.to_string()),
+        (
+            "model",
+            match &metadata.model {
+                ModelSpec::Named(name) => name.to_string(),
+                ModelSpec::Described(layout) => serde_json::to_string(layout)?,
+            },
+        ),
         ("classes", serde_json::to_string(&metadata.classes)?),
         ("preprocessing", serde_json::to_string(&metadata.preprocessing)?),
     ];
     let mut fields = BTreeMap::from(fields.map(|(key, value)| (key.to_owned(), value)));
     fields.insert("checksum".to_owned(), checksum(&fields, &views));
     Ok(safetensors::serialize(views, Some(fields.into_iter().collect()))?)
+}
+
+/// Whether a safetensors file claims to be ours.
+pub fn is_native(bytes: &[u8]) -> bool {
+    let has_our_fields = |fields: &HashMap<String, String>| {
+        ["run_id", "checksum", "format_version"].iter().all(|key| fields.contains_key(*key))
+    };
+    SafeTensors::read_metadata(bytes).is_ok_and(|(_, header)| header.metadata().as_ref().is_some_and(has_our_fields))
+}
+
+/// Whether a file is ours, or so fresh and short that it cannot be told yet.
+pub fn may_be_ours(storage: &dyn Storage, file: &Entry) -> anyhow::Result<bool> {
+    if file.is_folder || !file.name.ends_with(".safetensors") {
+        return Ok(false);
+    }
+    let length =
+        storage.read_range(&file.name, 0, 8)?.and_then(|bytes| Some(u64::from_le_bytes(*bytes.first_chunk()?)));
+    let header = storage.read_range(&file.name, 8, length.unwrap_or(0).min(MAX_HEADER_BYTES))?.unwrap_or_default();
+    let is_fresh = std::time::UNIX_EPOCH.elapsed().is_ok_and(|now| now.as_secs_f64() - file.modified < 2.0);
+    Ok(memchr::memmem::find(&header, br#""checksum":"xxh3:"#).is_some()
+        || (is_fresh && length != Some(header.len() as u64)))
+}
+
+/// `None` unless the file is ours and intact.
+pub fn metadata(storage: &dyn Storage, name: &str) -> anyhow::Result<Option<Metadata>> {
+    let is_ours = storage.stat(name)?.map_or(Ok(false), |file| may_be_ours(storage, &file))?;
+    let bytes = if is_ours { storage.read(name, super::MAX_BYTES)? } else { None };
+    Ok(bytes.and_then(|bytes| Some(decode(&bytes).ok()?.1)))
 }
 
 pub fn decode(bytes: &[u8]) -> Result<(NamedTensors, Metadata), NativeError> {
@@ -112,7 +149,10 @@ pub fn decode(bytes: &[u8]) -> Result<(NamedTensors, Metadata), NativeError> {
         image_size: field(&fields, "image_size")?,
         saved_at: field(&fields, "saved_at")?,
         train_seconds: field(&fields, "train_seconds")?,
-        model: field(&fields, "model")?,
+        model: match field(&fields, "model") {
+            Ok(name) => ModelSpec::Named(name),
+            Err(error) => ModelSpec::Described(json(&fields, "model").ok().filter(Layout::is_sound).ok_or(error)?),
+        },
         classes: json(&fields, "classes")?,
         preprocessing: json(&fields, "preprocessing")?,
     };
@@ -138,7 +178,7 @@ mod tests {
             image_size: 16,
             saved_at: 1_800_000_000.123_456,
             train_seconds: 3.25,
-            model: ModelName::RESNET20,
+            model: ModelSpec::Described(Layout::tpu(18)),
             classes: vec!["cat".into(), "dog".into()],
             preprocessing: Preprocessing::TORCHVISION,
         };

@@ -6,7 +6,8 @@ use std::path::Path;
 use anyhow::Result;
 use clap::{Arg, Command, CommandFactory, FromArgMatches, ValueEnum};
 
-use super::flags::{Flags, Mode, RIVALS};
+use super::flags::{Flags, Mode, OTHER_TRAINERS, RIVALS, SCHEDULE, TPU_SCRIPT};
+use super::foreign_flags::FOR_ANY_RUN;
 use super::values::switch;
 use super::{Usage, config_file, terminal};
 
@@ -125,20 +126,42 @@ pub fn parse(program: &'static str, default_mode: Mode, words: impl Iterator<Ite
     shown = shown.mut_args(|flag| if mode.uses(flag.get_help_heading()) { flag } else { flag.hide(true) });
     let flags = Flags::from_arg_matches(&shown.try_get_matches_from(others.into_iter().chain(spelled))?)?;
 
-    let is_unused = |name: &str| find(&command, name).is_some_and(|flag| !mode.uses(flag.get_help_heading()));
-    let unused: Vec<_> =
-        settings.iter().filter(|given| is_unused(&given.name)).map(|given| format!("--{}", given.name)).collect();
-    // A file is often shared between the trainer and the evaluator.
-    if !unused.is_empty() && flags.run.config.is_none() && !flags.watching.supervised {
-        log::warn!("this mode does not use {}", unused.join(", "));
-    }
-    Ok(Invocation { mode, flags, settings })
+    let invocation = Invocation { mode, flags, settings };
+    invocation.note_unused_flags();
+    Ok(invocation)
 }
 
 impl Invocation {
+    /// The flags given under the headings that `is_wanted`.
+    fn given_under(&self, is_wanted: impl Fn(Option<&str>) -> bool) -> Vec<String> {
+        let command = Flags::command();
+        let flags = self.settings.iter().filter_map(|given| find(&command, &given.name));
+        flags.filter(|flag| is_wanted(flag.get_help_heading())).map(|flag| format!("--{}", flag.get_id())).collect()
+    }
+
+    fn note_unused_flags(&self) {
+        // A file is often shared between the trainer and the evaluator.
+        let is_shared = self.flags.run.config.is_some();
+        let unused = self.given_under(|heading| heading == Some(TPU_SCRIPT) || !(self.mode.uses(heading) || is_shared));
+        if unused.is_empty() || self.flags.watching.supervised {
+        } else if self.given_under(|heading| heading == Some(TPU_SCRIPT)).is_empty() {
+            log::warn!("this mode does not use {}", unused.join(", "));
+        } else {
+            log::info!("ignoring flags that concern only TPUs, TensorFlow or another mode: {}", unused.join(", "));
+        }
+    }
+
+    /// The flags given that a `run.json` would make needless.
+    pub fn descriptive_flags(&self) -> Vec<String> {
+        let is_on_purpose = self.flags.run.config.is_none() && !self.flags.watching.supervised;
+        let mut flags = self.given_under(|heading| is_on_purpose && matches!(heading, Some(SCHEDULE | OTHER_TRAINERS)));
+        flags.retain(|flag| !FOR_ANY_RUN.contains(&&flag[2..]));
+        flags
+    }
+
     /// The arguments of the evaluator that `train_and_eval` starts.
     pub fn for_companion(&self, model_dir: &Path) -> Vec<OsString> {
-        let mut dropped = vec!["mode", "model_dir", "config", "once"];
+        let mut dropped = vec!["mode", "model_dir", "config", "once", "weights", "checkpoint", "checkpoint_pattern"];
         if self.flags.schedule.phases.is_none() {
             // It is then the size trained at, and a later plain evaluator must find its own rows.
             dropped.push("image_size");

@@ -28,7 +28,7 @@ fn train(model_dir: &SharedStorage, steps: u64) -> Result<()> {
 }
 
 fn evaluate(model_dir: &SharedStorage) -> Result<Outcome> {
-    let settings = &settings::for_evaluation(&flags(1))?;
+    let settings = &settings::for_evaluation(&flags(1), Vec::new())?;
     eval::run(eval::Job { settings, model_dir, output_dir: model_dir, on_row: &drop, report: &drop })
 }
 

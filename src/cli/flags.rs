@@ -4,23 +4,26 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, ValueEnum};
 
+use super::foreign_flags::{Foreign, TpuScript};
 use super::values::{above_zero, count, fraction, share};
 use crate::config::{
-    Augmentation, DeviceChoice, Kernels, MAX_CLASSES, ModelName, PhaseList, RateSchedule, RecipeName, parse_image_size,
-    parse_non_negative,
+    Augmentation, DeviceChoice, Kernels, MAX_CLASSES, ModelName, PhaseBoundary, PhaseList, RateSchedule, RecipeName,
+    WeightSet, parse_image_size, parse_non_negative,
 };
 use crate::data::download::PublicData;
 use crate::run::clock::Clock;
 use crate::run::names::Evaluation;
 
-const SCHEDULE: &str = "Schedule";
+pub const SCHEDULE: &str = "Schedule";
+pub const OTHER_TRAINERS: &str = "Other trainers' checkpoints";
+pub const TPU_SCRIPT: &str = "Accepted from tensorflow/tpu's script";
 const TRAINING: &str = "Training";
 const CHECKPOINTS: &str = "Checkpoints";
 const EVALUATION: &str = "Evaluation";
 const WATCHING: &str = "Watching";
 
 const MAX_BATCH: usize = 1 << 20;
-const MAX_STEPS: usize = 1 << 40;
+pub const MAX_STEPS: usize = 1 << 40;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 #[value(rename_all = "snake_case")]
@@ -34,8 +37,10 @@ pub enum Mode {
 impl Mode {
     pub fn uses(self, heading: Option<&str>) -> bool {
         match heading {
-            Some(SCHEDULE | TRAINING | CHECKPOINTS) => self != Self::Eval,
+            Some(TRAINING | CHECKPOINTS) => self != Self::Eval,
             Some(EVALUATION | WATCHING) => self != Self::Train,
+            Some(OTHER_TRAINERS) => self == Self::Eval,
+            Some(TPU_SCRIPT) => false,
             _ => true,
         }
     }
@@ -58,7 +63,8 @@ impl Mode {
 }
 
 /// Flags that say one thing in two ways. On the command line, one displaces the others from `--config`.
-pub const RIVALS: [&[&str]; 5] = [
+pub const RIVALS: [&[&str]; 6] = [
+    &["model_dir", "checkpoint"],
     &["data_dir", "dataset"],
     &["recipe", "use_fast_lr"],
     &["train_epochs", "train_steps"],
@@ -84,7 +90,11 @@ pub struct Flags {
     #[command(flatten)]
     pub watching: Watching,
     #[command(flatten)]
+    pub foreign: Foreign,
+    #[command(flatten)]
     pub machine: Machine,
+    #[command(flatten)]
+    _tpu_script: TpuScript,
 }
 
 #[derive(Args)]
@@ -99,6 +109,9 @@ pub struct Run {
     /// A TOML file of `flag = value` lines; flags override it
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
+    /// Which weights to take from a checkpoint that has a moving average too [default: raw]
+    #[arg(long, ignore_case = true)]
+    pub weights: Option<WeightSet>,
 }
 
 #[derive(Args)]
@@ -154,11 +167,17 @@ pub struct Schedule {
     /// Images in a training step
     #[arg(long, value_name = "N", visible_alias = "batch_size", value_parser = count(2..=MAX_BATCH))]
     pub train_batch_size: Option<usize>,
+    /// For another trainer's run: an epoch is this many images div --train_batch_size steps
+    #[arg(long, value_name = "N", value_parser = count(1..=MAX_STEPS))]
+    pub num_train_images: Option<usize>,
 }
 
 #[derive(Args)]
 #[command(rename_all = "snake_case", next_help_heading = TRAINING)]
 pub struct Training {
+    /// Fine-tune from these weights: a file, a model's folder, or hf:OWNER/MODEL
+    #[arg(long, value_name = "FILE")]
+    pub init_checkpoint: Option<PathBuf>,
     /// The peak rate at the recipe's reference batch (128; 256 for ImageNet); it scales with the batch
     #[arg(long, value_name = "RATE", value_parser = parse_non_negative)]
     pub base_learning_rate: Option<f64>,
@@ -192,7 +211,7 @@ pub struct Training {
     #[arg(long, value_name = "N", default_value = "0")]
     pub seed: u64,
     /// Steps between lines of train/journal.jsonl
-    #[arg(long, value_name = "N", default_value = "100", value_parser = count(1..=MAX_STEPS))]
+    #[arg(long, value_name = "N", alias = "log_step_count_steps", default_value = "100", value_parser = count(1..=MAX_STEPS))]
     pub log_steps: usize,
 }
 
@@ -228,6 +247,9 @@ pub struct Scoring {
     /// Count hours from START (wall), or only while a trainer ran (train)
     #[arg(long, default_value = "wall", ignore_case = true)]
     pub clock: Clock,
+    /// Score a checkpoint from a phase's end at its own phase's size, or the next one's as tensorflow/tpu does
+    #[arg(long, default_value = "own", ignore_case = true)]
+    pub phase_boundary: PhaseBoundary,
     /// The most images scored at a time
     #[arg(long, value_name = "N", default_value = "128", value_parser = count(1..=MAX_BATCH))]
     pub eval_batch_size: usize,

@@ -6,6 +6,7 @@ mod config_file;
 #[cfg(test)]
 mod failing_storage_tests;
 mod flags;
+mod foreign_flags;
 mod settings;
 mod signals;
 mod terminal;
@@ -47,7 +48,10 @@ pub fn main(program: &'static str, default_mode: Mode) -> ExitCode {
         signals::survive_file_size_limit()?;
         match invocation.mode {
             Mode::Train => train(&invocation.flags),
-            Mode::Eval => evaluate(&invocation.flags),
+            Mode::Eval => match &invocation.flags.foreign.checkpoint {
+                Some(checkpoint) => score_one(&invocation, checkpoint),
+                None => evaluate(&invocation),
+            },
             Mode::TrainAndEval => train_and_evaluate(&invocation),
         }
     });
@@ -77,10 +81,28 @@ fn train(flags: &Flags) -> Result<u8> {
     })
 }
 
-fn evaluate(flags: &Flags) -> Result<u8> {
-    let missing = || Usage("--model_dir is missing; give the directory that the trainer writes to".into());
+fn score_one(Invocation { flags, .. }: &Invocation, checkpoint: &Path) -> Result<u8> {
+    let (settings, location) = (settings::for_evaluation(flags, Vec::new())?, settings::locate(checkpoint)?);
+    let eval::single::Scored { image_size, tally, predictions } =
+        eval::single::score(&location, &settings, &terminal::show_progress)?;
+    let ([top1, top5], loss) = (tally.accuracies(), tally.loss.map(|loss| format!("{loss:.4}")).unwrap_or_default());
+    terminal::print(&format!(
+        "image_size\timages\ttop1Accuracy\ttop5Accuracy\tloss\n{image_size}\t{}\t{top1:.2}\t{top5:.2}\t{loss}\n",
+        tally.images
+    ));
+    if let Some(table) = predictions {
+        let outputs = storage(flags.evaluation.output_dir.as_deref().unwrap_or(Path::new(".")));
+        outputs.publish("predictions.tsv", &table)?;
+        log::info!("the predictions are in {}", outputs.locate("predictions.tsv"));
+    }
+    Ok(SUCCESS)
+}
+
+fn evaluate(invocation @ Invocation { flags, .. }: &Invocation) -> Result<u8> {
+    let missing =
+        || Usage("--model_dir is missing; give the directory that the trainer writes to, or one --checkpoint".into());
     let model_dir = flags.run.model_dir.as_deref().ok_or_else(missing)?;
-    let settings = settings::for_evaluation(flags)?;
+    let settings = settings::for_evaluation(flags, invocation.descriptive_flags())?;
     if settings.supervised {
         companion::end_with_parent();
     }

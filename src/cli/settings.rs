@@ -1,9 +1,12 @@
 //! From flags to what the trainer and the evaluator are told.
 
+use std::path::Path;
+
 use anyhow::{Result, bail};
 
 use super::flags::{Flags, Watch};
 use super::{Usage, terminal};
+use crate::checkpoint::{Location, hub};
 use crate::config::{DataSource, Hardware, Overrides, PhaseList, RecipeName};
 use crate::data::ClassList;
 use crate::run::backlog::Policy;
@@ -56,6 +59,14 @@ impl Flags {
     }
 }
 
+/// Downloads `hf:` models if need be.
+pub fn locate(checkpoint: &Path) -> Result<Location> {
+    match checkpoint.to_str().and_then(|text| text.strip_prefix("hf:")) {
+        Some(reference) => Location::find(&hub::fetch(reference, &terminal::show_download)?),
+        None => Location::find(checkpoint),
+    }
+}
+
 pub fn for_training(flags: &Flags) -> Result<train::Settings> {
     let classes = flags.classes()?;
     let (source, recipe) = match (flags.source()?, flags.recipe()) {
@@ -75,6 +86,14 @@ pub fn for_training(flags: &Flags) -> Result<train::Settings> {
         val_split: flags.training.val_split,
         recipe,
         overrides: flags.overrides(),
+        init: flags
+            .training
+            .init_checkpoint
+            .as_deref()
+            .map(locate)
+            .transpose()?
+            .map(|location| (location, flags.run.weights)),
+        train_images: flags.schedule.num_train_images,
         hardware: flags.hardware(),
         cache_bytes: flags.data.cache_mb << 20,
         log_steps: flags.training.log_steps as u64,
@@ -90,13 +109,33 @@ pub fn for_training(flags: &Flags) -> Result<train::Settings> {
     })
 }
 
-pub fn for_evaluation(flags: &Flags) -> Result<eval::Settings> {
-    let Flags { evaluation, watching, .. } = flags;
+pub fn for_evaluation(flags: &Flags, descriptive_flags: Vec<String>) -> Result<eval::Settings> {
+    let Flags { evaluation, watching, foreign, .. } = flags;
+    let told = eval::Told {
+        flags: descriptive_flags,
+        pattern: foreign.checkpoint_pattern.clone(),
+        weight_set: flags.run.weights,
+        recipe: flags.recipe(),
+        schedule: flags.overrides(),
+        steps_per_epoch: foreign.steps_per_epoch.map(|steps| steps as u64),
+        train_images: flags.schedule.num_train_images.map(|images| images as u64),
+        class_count: flags.data.num_label_classes,
+        start_time: foreign.start_time,
+        interpolation: foreign.interpolation,
+        crop_pct: foreign.crop_pct,
+        mean: foreign.mean,
+        std: foreign.std,
+        ignore_saved_preprocessing: foreign.ignore_saved_preprocessing,
+    };
     Ok(eval::Settings {
         classes: flags.classes()?,
         source: flags.source()?,
         small_copies: flags.data.data_dir_small.clone(),
         image_size: flags.data.image_size,
+        boundary: evaluation.phase_boundary,
+        told,
+        command: foreign.eval_command.clone(),
+        command_timeout_secs: foreign.eval_command_timeout,
         skip_bad_images: evaluation.skip_bad_images,
         batch_size: evaluation.eval_batch_size,
         batches: evaluation.eval_steps,

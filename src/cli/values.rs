@@ -2,6 +2,8 @@
 
 use std::ops::RangeInclusive;
 
+use chrono::{DateTime, Local, NaiveDateTime};
+
 pub fn count(range: RangeInclusive<usize>) -> impl Fn(&str) -> Result<usize, String> + Clone {
     move |text| {
         let number = text.trim().parse().ok().filter(|number| range.contains(number));
@@ -27,6 +29,34 @@ pub fn share(text: &str) -> Result<f64, String> {
         Some(percent) => Ok(number(percent, |number| (0.0..100.0).contains(&number), "from 0% to below 100%")? / 100.0),
         None => fraction(text),
     }
+}
+
+pub fn crop_share(text: &str) -> Result<f64, String> {
+    number(text, |number| (0.1..=1.0).contains(&number), "from 0.1 to 1")
+}
+
+/// Three numbers, or one for all three.
+pub fn channels(text: &str) -> Result<[f32; 3], String> {
+    let words = text.split([',', ' ', '[', ']', '(', ')']).filter(|word| !word.is_empty());
+    let numbers = words
+        .map(|word| Ok(number(word, |number| (0.0..=1.0).contains(&number), "from 0 to 1 for each channel")? as f32));
+    match numbers.collect::<Result<Vec<_>, String>>()?[..] {
+        [same] => Ok([same; 3]),
+        [red, green, blue] => Ok([red, green, blue]),
+        _ => Err("give three numbers, as in 0.485,0.456,0.406, or one for all channels".into()),
+    }
+}
+
+/// Unix seconds, or a date and time, which is local unless it has an offset.
+pub fn time(text: &str) -> Result<f64, String> {
+    let local =
+        || text.trim().replacen(' ', "T", 1).parse::<NaiveDateTime>().ok()?.and_local_timezone(Local).earliest();
+    let dated =
+        text.trim().parse::<DateTime<Local>>().ok().or_else(local).map(|time| time.timestamp_micros() as f64 / 1e6);
+    dated.map_or_else(
+        || number(text, |number| (0.0..1e11).contains(&number), "of Unix seconds, or a time like 2026-01-31T09:30:00Z"),
+        Ok,
+    )
 }
 
 /// Abseil's spellings of a switch's value.

@@ -1,6 +1,7 @@
 //! Recipes, phases, steps and epochs: plain types.
 
 mod hardware;
+mod layout;
 mod model_name;
 mod phases;
 mod preprocessing;
@@ -8,14 +9,17 @@ mod rate;
 mod recipe;
 mod run_config;
 pub mod text;
+mod weight_set;
 
 pub use hardware::{DeviceChoice, Hardware, Kernels};
+pub use layout::{BlockLayout, ConvLayout, Layout, MAX_BLOCKS, MAX_STAGES, ModelSpec, Place, stride_of};
 pub use model_name::{Family, ModelName};
-pub use phases::{PhaseList, Phases, parse_image_size};
+pub use phases::{PhaseBoundary, PhaseList, Phases, parse_image_size};
 pub use preprocessing::{Augmentation, Framing, Interpolation, Normalization, Preprocessing};
 pub use rate::{LearningRate, RateSchedule};
 pub use recipe::{Recipe, RecipeName};
 pub use run_config::{DataRecord, DataSource, Overrides, RunConfig};
+pub use weight_set::WeightSet;
 
 /// The most classes a model may have.
 pub const MAX_CLASSES: usize = 100_000;

@@ -26,6 +26,10 @@ impl ModelName {
     pub const RESNET50: Self = Self { depth: 50 };
     pub const RESNET56: Self = Self { depth: 56 };
 
+    pub fn imagenet_family() -> impl Iterator<Item = Self> {
+        IMAGENET_DEPTHS.into_iter().map(|depth| Self { depth })
+    }
+
     pub fn depth(self) -> usize {
         self.depth
     }

@@ -14,6 +14,19 @@ pub fn parse_image_size(text: &str) -> Result<usize, String> {
     size.ok_or_else(|| format!("`{text}` is not an image size from {} to {}", SIZES.start(), SIZES.end()))
 }
 
+/// Which phase a checkpoint saved exactly at a phase's end is scored in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum PhaseBoundary {
+    Own,
+    Next,
+}
+
+impl PhaseBoundary {
+    pub fn remark(self) -> &'static str {
+        if self == Self::Next { " (at a phase's end, the next one's size)" } else { "" }
+    }
+}
+
 /// Phases as people write them: first epoch and size.
 #[derive(Clone, Debug, PartialEq)]
 pub struct PhaseList(pub Vec<(f64, usize)>);
@@ -84,6 +97,10 @@ impl Phases {
     /// The size that a checkpoint's last step was trained at.
     pub fn size_of_checkpoint(&self, step: u64) -> usize {
         self.size_after(step.saturating_sub(1))
+    }
+
+    pub fn size_at(&self, step: u64, boundary: PhaseBoundary) -> usize {
+        if boundary == PhaseBoundary::Next { self.size_after(step) } else { self.size_of_checkpoint(step) }
     }
 
     pub fn one_ends_at(&self, step: u64) -> bool {

@@ -11,6 +11,10 @@ pub enum Framing {
     /// torchvision's and timm's: the shorter side is resized to size / `crop_pct`, and the
     /// centre cut out.
     Centre { crop_pct: f64 },
+    /// Hugging Face's: the same, but a crop that cannot be centred lies up and to the left.
+    CentreRoundedDown { crop_pct: f64 },
+    /// Both sides are resized to size / `crop_pct`, whatever their ratio, and the centre cut out.
+    Squash { crop_pct: f64 },
     /// tensorflow/tpu's: a centre square of size / (size + 32) of the shorter side is resized.
     Tpu,
 }
@@ -37,7 +41,15 @@ pub enum Normalization {
 }
 
 impl Normalization {
-    pub const IMAGENET: Self = Self::Fixed { mean: [0.485, 0.456, 0.406], std: [0.229, 0.224, 0.225] };
+    pub const IMAGENET_MOMENTS: [[f32; 3]; 2] = [[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]];
+    pub const IMAGENET: Self = Self::Fixed { mean: Self::IMAGENET_MOMENTS[0], std: Self::IMAGENET_MOMENTS[1] };
+
+    pub fn checked(mean: [f32; 3], std: [f32; 3]) -> Result<Self, String> {
+        let fits =
+            mean.iter().all(|mean| (0.0..=1.0).contains(mean)) && std.iter().all(|std| (1e-4..=1.0).contains(std));
+        let refusal = || format!("the mean {mean:?} and std {std:?} must be on a scale of 0 to 1, with std above 0");
+        fits.then_some(Self::Fixed { mean, std }).ok_or_else(refusal)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -69,6 +81,10 @@ impl fmt::Display for Preprocessing {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self.framing {
             Framing::Centre { crop_pct } => write!(f, "centre crop of {crop_pct}")?,
+            Framing::CentreRoundedDown { crop_pct } => {
+                write!(f, "centre crop of {crop_pct} rounded as Hugging Face does")?
+            }
+            Framing::Squash { crop_pct } => write!(f, "squashed square, centre crop of {crop_pct}")?,
             Framing::Tpu => write!(f, "centre crop of size/(size+32)")?,
         }
         let filter = match self.interpolation {

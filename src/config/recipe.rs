@@ -2,7 +2,7 @@
 
 use clap::ValueEnum;
 
-use super::{Augmentation, ModelName, PhaseList, Preprocessing, RateSchedule};
+use super::{Augmentation, ModelName, ModelSpec, PhaseList, Preprocessing, RateSchedule};
 
 /// The longest side of images that get the `small` recipe.
 const SMALL_IMAGE: usize = 64;
@@ -19,8 +19,13 @@ pub enum RecipeName {
 
 impl RecipeName {
     /// The recipe for images of this typical width and height.
-    pub fn for_images(dimensions: [usize; 2]) -> Self {
-        if dimensions.iter().all(|&side| side <= SMALL_IMAGE) { Self::Small } else { Self::Photos }
+    pub fn for_images(dimensions: [usize; 2], in_records: bool) -> Self {
+        match dimensions.iter().all(|&side| side <= SMALL_IMAGE) {
+            true => Self::Small,
+            // As tensorflow/tpu's script would, whose format they are in.
+            false if in_records => Self::ImagenetResnet50,
+            false => Self::Photos,
+        }
     }
 }
 
@@ -31,11 +36,17 @@ impl std::fmt::Display for RecipeName {
 }
 
 /// When sizes and rates change.
+#[derive(Clone, Copy)]
 enum Timing {
     /// Spread over however many epochs the run has, ending at the images' own size.
     Scaled {
         largest: usize,
         multiple: usize,
+    },
+    /// Rates as for `Scaled`, at the images' own size within these limits.
+    OneSize {
+        smallest: usize,
+        largest: usize,
     },
     Fixed {
         phases: &'static [(f64, usize)],
@@ -43,9 +54,12 @@ enum Timing {
     },
 }
 
+#[derive(Clone)]
 pub struct Recipe {
     pub name: RecipeName,
-    pub model: ModelName,
+    pub model: ModelSpec,
+    /// What identifies the weights to start from, if not random ones.
+    pub init: Option<String>,
     pub epochs: f64,
     /// Whether `--train_steps` can only shorten the run.
     pub steps_only_cap: bool,
@@ -67,7 +81,8 @@ impl Recipe {
     pub fn named(name: RecipeName) -> Self {
         let cifar = Self {
             name,
-            model: ModelName::RESNET56,
+            model: ModelSpec::Named(ModelName::RESNET56),
+            init: None,
             epochs: 182.0,
             steps_only_cap: false,
             batch_size: 128,
@@ -84,14 +99,14 @@ impl Recipe {
             timing: Timing::Fixed { phases: &[(0.0, 32)], levels: &[(1.0, 0.0), (0.1, 91.0), (0.01, 136.0)] },
         };
         let small = Self {
-            model: ModelName::RESNET20,
+            model: ModelSpec::Named(ModelName::RESNET20),
             epochs: 30.0,
             batch_norm_decay: 0.9,
             timing: Timing::Scaled { largest: SMALL_IMAGE, multiple: 4 },
-            ..cifar
+            ..cifar.clone()
         };
         let imagenet = Self {
-            model: ModelName::RESNET50,
+            model: ModelSpec::Named(ModelName::RESNET50),
             epochs: 90.0,
             batch_size: 1024,
             reference_batch: 256,
@@ -103,14 +118,14 @@ impl Recipe {
                 phases: &[(0.0, 224)],
                 levels: &[(1.0, 5.0), (0.1, 30.0), (0.01, 60.0), (0.001, 80.0)],
             },
-            ..small
+            ..small.clone()
         };
         match name {
             RecipeName::Cifar10Resnet56 => cifar,
             RecipeName::Small => small,
             RecipeName::Demo => Self { epochs: 6.0, batch_size: 64, ..small },
             RecipeName::Photos => Self {
-                model: ModelName::RESNET18,
+                model: ModelSpec::Named(ModelName::RESNET18),
                 batch_size: 64,
                 augmentation: Augmentation::MildCropFlip,
                 preprocessing: Preprocessing { upright: true, ..Preprocessing::TORCHVISION },
@@ -130,10 +145,41 @@ impl Recipe {
         }
     }
 
+    /// The same from trained weights: their network and pixel values, one size, and a gentler rate.
+    pub fn for_fine_tuning(
+        self,
+        model: ModelSpec,
+        init: String,
+        theirs: &Preprocessing,
+        their_size: Option<usize>,
+    ) -> Self {
+        let largest = their_size.unwrap_or(224);
+        let timing = match self.timing {
+            Timing::Scaled { .. } => Timing::OneSize { smallest: SMALL_IMAGE.min(largest), largest },
+            fixed => fixed,
+        };
+        let Preprocessing { interpolation, normalization, .. } = *theirs;
+        let preprocessing = Preprocessing { interpolation, normalization, ..self.preprocessing };
+        Self {
+            model,
+            init: Some(init),
+            base_learning_rate: self.base_learning_rate / 10.0,
+            preprocessing,
+            timing,
+            ..self
+        }
+    }
+
+    /// `None` if they depend on the data.
+    pub fn fixed_phases(&self) -> Option<PhaseList> {
+        if let Timing::Fixed { phases, .. } = self.timing { Some(PhaseList(phases.to_vec())) } else { None }
+    }
+
     /// The phases of a run of `epochs` on images whose shorter side is `image_size`.
     pub fn phases(&self, epochs: f64, image_size: usize) -> PhaseList {
         match self.timing {
             Timing::Fixed { phases, .. } => PhaseList(phases.to_vec()),
+            Timing::OneSize { smallest, largest } => PhaseList(vec![(0.0, image_size.clamp(smallest, largest))]),
             Timing::Scaled { largest, multiple } => {
                 let full = image_size.clamp(8, largest);
                 let size = |quarters: usize| (full * quarters / 4).next_multiple_of(multiple).max(8).min(full);
@@ -152,7 +198,7 @@ impl Recipe {
     pub fn rate_schedule(&self, epochs: f64) -> RateSchedule {
         RateSchedule::Stepped(match self.timing {
             Timing::Fixed { levels, .. } => levels.to_vec(),
-            Timing::Scaled { .. } => {
+            Timing::Scaled { .. } | Timing::OneSize { .. } => {
                 vec![(1.0, (epochs / 6.0).min(5.0)), (0.1, epochs * 0.8), (0.01, epochs * 0.95)]
             }
         })

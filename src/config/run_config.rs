@@ -7,8 +7,8 @@ use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Augmentation, LearningRate, ModelName, PhaseList, Phases, Preprocessing, RateSchedule, Recipe, format_epoch,
-    step_at,
+    Augmentation, LearningRate, ModelName, ModelSpec, PhaseList, Phases, Preprocessing, RateSchedule, Recipe,
+    format_epoch, step_at,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,7 +56,9 @@ pub struct Overrides {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RunConfig {
     pub recipe: String,
-    pub model: ModelName,
+    pub model: ModelSpec,
+    /// What identifies `--init_checkpoint`.
+    pub init: Option<String>,
     pub data: DataRecord,
     pub seed: u64,
     pub batch_size: usize,
@@ -112,7 +114,8 @@ impl RunConfig {
         let schedule = flags.rate_schedule.clone().unwrap_or_else(|| recipe.rate_schedule(planned_epochs));
         Ok(Self {
             recipe: recipe.name.to_string(),
-            model: flags.model.unwrap_or(recipe.model),
+            model: flags.model.filter(|_| recipe.init.is_none()).map_or_else(|| recipe.model.clone(), ModelSpec::Named),
+            init: recipe.init.clone(),
             data,
             seed: flags.seed,
             batch_size,
@@ -152,10 +155,11 @@ impl RunConfig {
         differences
     }
 
-    fn settings(&self, steps_taken: u64) -> [(&'static str, String); 15] {
+    fn settings(&self, steps_taken: u64) -> [(&'static str, String); 16] {
         let DataRecord { train_images, fingerprint, val_split, classes, .. } = &self.data;
         [
             ("--model", self.model.to_string()),
+            ("--init_checkpoint", self.init.clone().unwrap_or("not given".into())),
             ("the training data (--data_dir)", format!("{train_images} images with fingerprint {fingerprint}")),
             ("the number of classes", classes.to_string()),
             ("--data_dir_small", if self.data.small_copies.is_some() { "given" } else { "not given" }.into()),

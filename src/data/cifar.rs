@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::classes::{self, ClassList};
 use super::in_memory::InMemory;
 use super::layout::{Parts, lower_name};
-use super::{DataSet, Purpose, Request, SharedImages};
+use super::{DataSet, Format, Purpose, Request, SharedImages};
 
 const IMAGE_BYTES: usize = 3 * 32 * 32;
 const MAX_FILE_BYTES: u64 = 4 << 30;
@@ -96,6 +96,7 @@ pub fn open(Files { classes, parts }: &Files, request: &Request) -> Result<DataS
         log::warn!("{} has only {} of CIFAR-10's five training files", parts.root.display(), parts.train.len());
     }
     Ok(DataSet {
+        format: Format::Cifar,
         description: format!("CIFAR-{classes} in {}", parts.root.display()),
         classes: classes::for_numbered(request, names, *classes, true)?,
         train: if training { load(&parts.train, *classes)? } else { None },

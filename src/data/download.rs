@@ -115,30 +115,35 @@ pub fn receive(
     Ok(file.sync_all()?)
 }
 
-impl Download<'_> {
-    fn fetch(&self, cache: &Path, mirror: Option<&str>, progress: Progress) -> Result<PathBuf> {
-        let folder = cache.join(self.folder);
-        if folder.is_dir() {
-            return Ok(folder);
-        }
+/// Makes `folder` with what `fill` puts in it, unless it is there. It gets its name only when
+/// whole, so an interrupted download is never used.
+pub fn fill_once(folder: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+    if let Some(cache) = folder.parent().filter(|_| !folder.is_dir()) {
         let unwritable = || format!("cannot write to {}; set DAWNWATCH_CACHE to another folder", cache.display());
         fs::create_dir_all(cache).with_context(unwritable)?;
-        // The folder gets its name only when whole, so an interrupted download is never used.
         let partial = tempfile::Builder::new().prefix(".partial-").tempdir_in(cache).with_context(unwritable)?;
-        let whole = partial.path().join(self.folder);
+        let whole = partial.path().join("whole");
         fs::create_dir(&whole).with_context(unwritable)?;
-        for (name, sums) in self.files {
-            let url = format!("{}/{name}", mirror.unwrap_or(self.home).trim_end_matches('/'));
-            log::info!("downloading {url}");
-            fetch_file(&url, (name, sums), &whole, progress).with_context(|| {
-                format!("cannot download {url} (try again, use --dataset_mirror URL, or give --data_dir a copy)")
-            })?;
-        }
+        fill(&whole)?;
         // If another process got there first, its copy is as good.
-        fs::rename(&whole, &folder)
+        fs::rename(&whole, folder)
             .or_else(|error| if folder.is_dir() { Ok(()) } else { Err(error) })
             .with_context(unwritable)?;
-        Ok(folder)
+    }
+    Ok(folder.to_owned())
+}
+
+impl Download<'_> {
+    fn fetch(&self, cache: &Path, mirror: Option<&str>, progress: Progress) -> Result<PathBuf> {
+        fill_once(&cache.join(self.folder), |folder| {
+            self.files.iter().try_for_each(|(name, sums)| {
+                let url = format!("{}/{name}", mirror.unwrap_or(self.home).trim_end_matches('/'));
+                log::info!("downloading {url}");
+                fetch_file(&url, (name, sums), folder, progress).with_context(|| {
+                    format!("cannot download {url} (try again, use --dataset_mirror URL, or give --data_dir a copy)")
+                })
+            })
+        })
     }
 }
 

@@ -12,7 +12,7 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_64_with_seed};
 use super::classes::{ClassList, canonical};
 use super::decode::{MAX_FILE_BYTES, decode};
 use super::layout::{Contents, Folders, is_image};
-use super::{DEFAULT_VAL_SPLIT, DataSet, Example, Images, Purpose, ReadError, Request, SharedImages, spread};
+use super::{DEFAULT_VAL_SPLIT, DataSet, Example, Format, Images, Purpose, ReadError, Request, SharedImages, spread};
 
 /// Folders within a class's folder; also what ends a loop of links.
 const MAX_NESTING: usize = 8;
@@ -212,6 +212,7 @@ pub fn open(folders: &Folders, request: &Request) -> Result<DataSet> {
     }
     let shared = |part: ImageFolder| Arc::new(part) as SharedImages;
     Ok(DataSet {
+        format: Format::Folders,
         description: format!("the image folder {}", root.display()),
         classes: classes.names,
         train: train.map(shared),

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::in_memory::InMemory;
 use super::layout::{Parts, lower_name, peek, unpacked};
-use super::{DataSet, Purpose, Request, SharedImages, classes};
+use super::{DataSet, Format, Purpose, Request, SharedImages, classes};
 
 const MAX_BYTES: u64 = 4 << 30;
 
@@ -100,6 +100,7 @@ pub fn open(files: &Files, request: &Request) -> Result<DataSet> {
     let needed = highest.map_or(0, |&label| usize::from(label) + 1);
     let shared = |part: InMemory| Arc::new(part) as SharedImages;
     Ok(DataSet {
+        format: Format::Idx,
         description: format!("the IDX data set in {}", files.root.display()),
         classes: classes::for_numbered(request, None, needed, train.is_some())?,
         train: train.map(shared),

@@ -123,7 +123,17 @@ pub struct Request<'a> {
     pub seed: u64,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Synthetic,
+    Cifar,
+    Idx,
+    Records,
+    Folders,
+}
+
 pub struct DataSet {
+    pub format: Format,
     /// What it is and where, for the log.
     pub description: String,
     /// Names in label order; numbers where the data has no names.

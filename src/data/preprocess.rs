@@ -76,13 +76,17 @@ pub(super) fn normalize(normalization: Normalization, values: &mut [f32]) {
 pub(super) fn scored_region(image: &RgbImage, framing: Framing, size: usize) -> Region {
     let extents = [image.width(), image.height()].map(f64::from);
     let (shorter, size) = (extents[0].min(extents[1]), size as f64);
+    // Resizing this region gives the pixels that resizing all and then cropping would.
+    let centre = |extent: f64, resized: f64, round: fn(f64) -> f64| {
+        let (start, scale) = (round((resized - size) / 2.0), extent / resized);
+        (start * scale, (size * scale).min(extent - start * scale))
+    };
+    let in_ratio = |extent: f64, resized_shorter: f64| (resized_shorter.floor() * extent / shorter).floor();
     let [(left, width), (top, height)] = extents.map(|extent| match framing {
-        // Resizing this region gives the pixels that resizing all and then cropping would.
-        Framing::Centre { crop_pct } => {
-            let resized = ((size / crop_pct).floor() * extent / shorter).floor();
-            let (start, scale) = (((resized - size) / 2.0).round_ties_even(), extent / resized);
-            (start * scale, (size * scale).min(extent - start * scale))
-        }
+        Framing::Centre { crop_pct } => centre(extent, in_ratio(extent, size / crop_pct), f64::round_ties_even),
+        // Here the share may be a quotient of two sizes, and must give the larger one back.
+        Framing::CentreRoundedDown { crop_pct } => centre(extent, in_ratio(extent, size / crop_pct + 1e-9), f64::floor),
+        Framing::Squash { crop_pct } => centre(extent, (size / crop_pct + 1e-9).floor(), f64::round_ties_even),
         Framing::Tpu => {
             let side = f64::from((size / (size + 32.0)) as f32 * shorter as f32).trunc().max(1.0);
             (((extent - side + 1.0) / 2.0).floor(), side)

@@ -8,7 +8,7 @@ use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 use xxhash_rust::xxh3::Xxh3;
 
-use super::{DataSet, Example, Images, ReadError};
+use super::{DataSet, Example, Format, Images, ReadError};
 
 const SIDE: u32 = 32;
 const TRAIN_IMAGES: usize = 4096;
@@ -69,6 +69,7 @@ impl Images for Shapes {
 
 pub fn open() -> DataSet {
     DataSet {
+        format: Format::Synthetic,
         description: "the built-in synthetic shapes".to_owned(),
         classes: SHAPES.iter().map(|(name, _)| (*name).to_owned()).collect(),
         train: Some(Arc::new(Shapes(0..TRAIN_IMAGES))),

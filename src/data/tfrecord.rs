@@ -12,7 +12,7 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::decode::decode;
 use super::layout::{Parts, lower_name, peek, unpacked};
-use super::{DataSet, Example, Images, Purpose, ReadError, Request, SharedImages, classes, spread};
+use super::{DataSet, Example, Format, Images, Purpose, ReadError, Request, SharedImages, classes, spread};
 use crate::config::MAX_CLASSES;
 use crate::tf_format::example::labelled_image;
 use crate::tf_format::record::{self, HEADER_LEN, RecordError};
@@ -184,6 +184,7 @@ pub fn open(parts: &Parts<Vec<PathBuf>>, request: &Request) -> Result<DataSet> {
     let limit = if request.purpose == Purpose::Training { classes.len() } else { MAX_CLASSES };
     let shared = |part: Records| Arc::new(Records { classes: limit, ..part }) as SharedImages;
     Ok(DataSet {
+        format: Format::Records,
         description: format!("the TFRecords in {}", parts.root.display()),
         train: train.map(shared),
         validation: validation.map(shared),

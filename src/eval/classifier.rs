@@ -1,13 +1,17 @@
 //! From a checkpoint's content to something that gives logits.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
+use super::onnx::Onnx;
 use crate::compute::{Compute, on_this_thread, read_back};
 use crate::config::Kernels;
 use crate::model::{FrozenNetwork, Weights};
 
 pub enum Model {
     Network(Weights),
+    Onnx(Box<Onnx>),
+    /// Left to `--eval_command`.
+    Unread,
 }
 
 /// How the images are dealt out.
@@ -31,6 +35,8 @@ impl Model {
     pub fn prepare(self, compute: &Compute, size: usize, largest_batch: usize) -> Result<Box<dyn Classifier>> {
         match self {
             Self::Network(weights) => Ok(Box::new(Network::new(weights, compute, size, largest_batch))),
+            Self::Onnx(onnx) => Ok(Box::new(onnx.prepare(size, largest_batch)?)),
+            Self::Unread => bail!("only --eval_command can score it"),
         }
     }
 }

@@ -29,7 +29,7 @@ impl<'a> Ledger<'a> {
         storage: SharedStorage,
         settings: &'a Settings,
         conditions: &Conditions,
-        images: usize,
+        images: Option<usize>,
     ) -> Result<(Self, BTreeMap<u64, Record>)> {
         let evaluation = &settings.evaluation;
         let _lock = match storage.lock(&evaluation.lock())? {
@@ -40,7 +40,7 @@ impl<'a> Ledger<'a> {
             ),
         };
         let (results, partial_results) = tables(evaluation);
-        let images = images as u64;
+        let images = images.unwrap_or(0) as u64;
         let mut ledger = Self {
             storage,
             settings,

@@ -1,10 +1,16 @@
 //! Watching a model directory, and scoring each checkpoint in it once.
 
 mod classifier;
+mod command;
+mod examiner;
+mod foreign;
 mod ledger;
+mod onnx;
 mod own_run;
 mod predictions;
+mod reading;
 mod session;
+pub mod single;
 mod source;
 mod validation;
 mod waiting;
@@ -14,8 +20,11 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 
+pub use command::ScorerCommand;
+pub use foreign::{Pattern, Told};
+
 use crate::compute::Compute;
-use crate::config::{DataSource, Hardware};
+use crate::config::{DataSource, Hardware, PhaseBoundary};
 use crate::data::ClassList;
 use crate::progress::Report;
 use crate::run::backlog::Policy;
@@ -35,6 +44,10 @@ pub struct Settings {
     pub classes: Option<ClassList>,
     /// `None` scores each checkpoint at the size it was trained at.
     pub image_size: Option<usize>,
+    pub boundary: PhaseBoundary,
+    pub told: Told,
+    pub command: Option<ScorerCommand>,
+    pub command_timeout_secs: f64,
     pub skip_bad_images: bool,
     pub batch_size: usize,
     /// The most batches to score each checkpoint on.

@@ -1,17 +1,16 @@
 //! A directory that our trainer writes, which says all that is needed to score it.
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use xxhash_rust::xxh3::xxh3_64;
 
 use super::Settings;
 use super::classifier::Model;
+use super::examiner::Examiner;
+use super::reading::Read;
 use super::source::{LoadError, Loaded, Look, Source, Subject, TrainerState};
 use super::validation::{SmallCopies, Validation};
-use crate::checkpoint;
-use crate::checkpoint::native::{self, NativeError};
-use crate::config::DataSource;
+use crate::checkpoint::{self, foreign};
+use crate::config::{DataSource, PhaseBoundary};
 use crate::data::{ClassList, DataSet, Purpose, Request};
-use crate::model::Weights;
 use crate::run::journal::{self, Event};
 use crate::run::run_file::RunFile;
 use crate::run::score::Conditions;
@@ -25,38 +24,49 @@ struct OwnRun {
     journal: journal::Reader,
     /// Read from the journal, but not yet passed on with a listing.
     saved: Vec<u64>,
-    fixed_size: Option<usize>,
+    settings: Settings,
 }
 
 pub fn open(storage: SharedStorage, run: RunFile, settings: &Settings) -> Result<Subject> {
     clock::read_start(&*storage)?;
-    let (data, preprocessing) = (&run.config.data, run.config.preprocessing);
+    if !settings.told.flags.is_empty() {
+        log::warn!("run.json describes this run, so these are unused: {}", settings.told.flags.join(", "));
+    }
+    let examiner = examiner(&run, settings)?;
+    let own_sizes = || format!("the size trained at{}", settings.boundary.remark());
+    let sizes = settings.image_size.map_or_else(own_sizes, |size| format!("{size} pixels"));
+    let conditions = Conditions {
+        run_id: run.run_id.clone(),
+        data: examiner.fingerprint()?,
+        preprocessing: format!("{sizes}, {}", examiner.method()),
+    };
+    let (journal, settings) = (journal::Reader::default(), settings.clone());
+    let source = Box::new(OwnRun { storage, run, run_version: None, journal, saved: Vec::new(), settings });
+    Ok(Subject { source, examiner, conditions })
+}
+
+pub fn examiner(run: &RunFile, settings: &Settings) -> Result<Examiner> {
+    if let Some(command) = &settings.command {
+        return Ok(Examiner::Command(command.clone()));
+    }
+    let (data, phases) = (&run.config.data, &run.config.phases);
     let full = match &settings.source {
-        Some(source) => validation_data(source, &run, settings, true)?,
-        None => validation_data(&data.source, &run, settings, false)
+        Some(source) => validation_data(source, run, settings, true)?,
+        None => validation_data(&data.source, run, settings, false)
             .context("cannot use the data that run.json names (if it has moved, give --data_dir)")?,
     };
     // The run's small copies are copies of the run's images, not of any others.
     let recorded =
         data.small_copies.as_ref().filter(|_| settings.source.as_ref().is_none_or(|given| *given == data.source));
-    let small = match settings.small_copies.as_ref().or(recorded).filter(|_| settings.image_size.is_none()) {
+    let are_of_use = settings.image_size.is_none() && phases.takes_small_copies(phases.size_after(0));
+    let small = match settings.small_copies.as_ref().or(recorded).filter(|_| are_of_use) {
         Some(path) => {
-            let data =
-                DataSet::open(&request(&DataSource::Path(path.clone()), &run, &classes_of(&run), full.val_split));
-            SmallCopies::of(data.context("--data_dir_small")?, &run.config.phases)
+            let data = DataSet::open(&request(&DataSource::Path(path.clone()), run, &classes_of(run), full.val_split));
+            SmallCopies::of(data.context("--data_dir_small")?, phases.size_after(0))
         }
         None => None,
     };
-    let validation = Validation::new(full, small, preprocessing, settings)?;
-    let sizes = settings.image_size.map_or("the size trained at".to_owned(), |size| format!("{size} pixels"));
-    let conditions = Conditions {
-        run_id: run.run_id.clone(),
-        data: validation.fingerprint()?,
-        preprocessing: format!("{sizes}, {preprocessing}"),
-    };
-    let (journal, fixed_size) = (journal::Reader::default(), settings.image_size);
-    let source = Box::new(OwnRun { storage, run, run_version: None, journal, saved: Vec::new(), fixed_size });
-    Ok(Subject { source, validation, conditions })
+    Ok(Examiner::Images(Box::new(Validation::new(full, small, run.config.preprocessing, settings)?)))
 }
 
 fn classes_of(run: &RunFile) -> ClassList {
@@ -153,39 +163,39 @@ impl Source for OwnRun {
     }
 
     fn image_size(&self, step: u64) -> usize {
-        self.fixed_size.unwrap_or_else(|| self.run.config.phases.size_of_checkpoint(step))
+        self.settings.image_size.unwrap_or_else(|| self.run.config.phases.size_at(step, self.settings.boundary))
     }
 
     fn load(&mut self, step: u64, file: &Entry) -> Result<Loaded, LoadError> {
-        if file.is_folder || file.size > checkpoint::MAX_BYTES {
-            return Err(LoadError::Damaged("it is a folder, or larger than the limit of 8 GiB".into()));
-        }
-        let bytes = self.storage.read(&file.name, checkpoint::MAX_BYTES).map_err(LoadError::Unreadable)?;
-        let bytes = bytes.ok_or(LoadError::Gone)?;
-        let (tensors, saved) = native::decode(&bytes).map_err(|error| match error {
-            NativeError::Newer(_) => {
-                LoadError::Fatal(anyhow!("cannot use {}: {error}", self.storage.locate(&file.name)))
+        let opened = foreign::read_whole(&*self.storage, &file.name, checkpoint::MAX_BYTES)
+            .and_then(|bytes| foreign::open_native(&bytes, self.settings.told.weight_set));
+        let mut read = Read::from(opened.map_err(|error| match error.into() {
+            LoadError::Unsuitable(cause) => {
+                LoadError::Fatal(anyhow!("cannot use {}: {cause}", self.storage.locate(&file.name)))
             }
-            _ => LoadError::Damaged(error.to_string()),
-        })?;
-        let hash = format!("{:016x}", xxh3_64(&bytes));
-        drop(bytes);
+            other => other,
+        })?);
+        let saved = read.native.take().ok_or(LoadError::Damaged("it is another trainer's".into()))?;
         if saved.run_id != self.run.run_id {
             return Err(LoadError::Damaged("it belongs to another run".into()));
         }
         if saved.step != step {
             return Err(LoadError::Damaged(format!("it holds step {}, not the step in its name", saved.step)));
         }
-        let weights = Weights::from_named(saved.architecture(), tensors);
+        if self.settings.command.is_some() {
+            read.model = Model::Unread;
+        }
         let start = clock::read_start(&*self.storage).map_err(LoadError::Fatal)?.unwrap_or(self.run.started_at);
         let wall_hours = Some((saved.saved_at - start) / 3600.0).filter(|hours| *hours >= 0.0);
         if wall_hours.is_none() {
             log::warn!("{} was saved before the time in START, so its hours are left empty", file.name);
         }
+        let is_as_trained = self.settings.image_size.is_none() && self.settings.boundary == PhaseBoundary::Own;
         Ok(Loaded {
-            model: Model::Network(weights.map_err(|error| LoadError::Damaged(error.to_string()))?),
-            hash,
-            image_size: self.fixed_size.unwrap_or(saved.image_size),
+            read,
+            epoch: self.epoch(step),
+            image_size: if is_as_trained { saved.image_size } else { self.image_size(step) },
+            started_at: start,
             wall_hours,
             train_hours: Some(saved.train_seconds / 3600.0),
         })

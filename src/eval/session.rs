@@ -6,9 +6,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail};
 
+use super::examiner::Examiner;
 use super::ledger::Ledger;
 use super::source::{Look, Source, Subject, TrainerState};
-use super::validation::Validation;
 use super::waiting::Waiter;
 use super::{Job, Outcome};
 use crate::compute::Compute;
@@ -27,7 +27,7 @@ pub struct Session<'a, 'b> {
     compute: &'b Compute,
     waiter: &'b mut Waiter<'a>,
     source: Box<dyn Source>,
-    validation: Validation,
+    examiner: Examiner,
     conditions: Conditions,
     ledger: Ledger<'a>,
     backlog: Backlog,
@@ -51,16 +51,15 @@ enum Listing {
 
 impl<'a, 'b> Session<'a, 'b> {
     pub fn open(job: Job<'a>, subject: Subject, compute: &'b Compute, waiter: &'b mut Waiter<'a>) -> Result<Self> {
-        let Subject { source, validation, conditions } = subject;
-        let (ledger, records) = Ledger::open(job.output_dir.clone(), job.settings, &conditions, validation.len())?;
-        let images = counted(validation.len(), "image");
-        log::info!("scoring {} with {images} of {}, on {compute}", job.model_dir.locate(""), validation.description);
+        let Subject { source, examiner, conditions } = subject;
+        let (ledger, records) = Ledger::open(job.output_dir.clone(), job.settings, &conditions, examiner.images())?;
+        log::info!("scoring {} with {}", job.model_dir.locate(""), examiner.describe(compute));
         log::info!("preprocessing: {}", conditions.preprocessing);
-        if validation.is_partial() {
+        if examiner.is_partial() {
             let table = job.settings.evaluation.partial_results();
             log::warn!("--eval_steps leaves images out, so the scores are marked partial and their rows go to {table}");
         }
-        ledger.rows(validation.is_partial()).for_each(job.on_row);
+        ledger.rows(examiner.is_partial()).for_each(job.on_row);
         waiter.watch();
         waiter.note_work();
         Ok(Self {
@@ -68,7 +67,7 @@ impl<'a, 'b> Session<'a, 'b> {
             compute,
             waiter,
             source,
-            validation,
+            examiner,
             conditions,
             ledger,
             backlog: Backlog::new(job.settings.policy, records),
@@ -181,7 +180,7 @@ impl<'a, 'b> Session<'a, 'b> {
             bail!("the trainer ended before its last step; {summary}");
         }
         let evaluation = &self.job.settings.evaluation;
-        let table = if self.validation.is_partial() { evaluation.partial_results() } else { evaluation.results() };
+        let table = if self.examiner.is_partial() { evaluation.partial_results() } else { evaluation.results() };
         log::info!("{summary}; the results are in {}", self.job.output_dir.locate(&table));
         if self.trainer == TrainerState::Gone {
             log::warn!("the trainer is not running, and did not finish: it has died or been stopped");

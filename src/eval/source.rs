@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 
-use super::classifier::Model;
-use super::validation::Validation;
-use super::{Job, own_run};
-use crate::run::names;
+use super::examiner::Examiner;
+use super::reading::Read;
+use super::{Job, foreign, own_run};
 use crate::run::run_file::RunFile;
 use crate::run::score::Conditions;
 use crate::storage::Entry;
@@ -29,10 +28,11 @@ pub struct Look {
 }
 
 pub struct Loaded {
-    pub model: Model,
-    /// Tells these weights from any others.
-    pub hash: String,
+    pub read: Read,
+    pub epoch: f64,
     pub image_size: usize,
+    /// What `wall_hours` count from.
+    pub started_at: f64,
     pub wall_hours: Option<f64>,
     pub train_hours: Option<f64>,
 }
@@ -42,6 +42,12 @@ pub enum LoadError {
     Gone,
     /// Damaged, or not whole yet.
     Damaged(String),
+    /// Whole, but not something that can be scored.
+    Unsuitable(String),
+    /// The files that describe it are yet to come.
+    Early,
+    /// `--eval_command` gave no score.
+    Failed(String),
     /// The fault may lie outside the file, and pass.
     Unreadable(anyhow::Error),
     /// Only the user can put it right.
@@ -63,7 +69,7 @@ pub trait Source {
 /// A run, and what to score it on.
 pub struct Subject {
     pub source: Box<dyn Source>,
-    pub validation: Validation,
+    pub examiner: Examiner,
     pub conditions: Conditions,
 }
 
@@ -74,12 +80,10 @@ pub enum Arrival {
 }
 
 pub fn recognise(job: Job) -> Result<Arrival> {
-    let (storage, place) = (job.model_dir, job.model_dir.locate(""));
-    if let Some(run) = RunFile::read(&**storage)? {
-        return Ok(Arrival::Ready(Box::new(own_run::open(storage.clone(), run, job.settings)?)));
+    let storage = job.model_dir;
+    match RunFile::read_if_ours(&**storage)?.filter(|_| job.settings.told.pattern.is_none()) {
+        Some(run) => Ok(Arrival::Ready(Box::new(own_run::open(storage.clone(), run, job.settings)?))),
+        None if storage.stat("")?.is_none() => Ok(Arrival::Missing(format!("{} does not exist", storage.locate("")))),
+        None => foreign::open(job),
     }
-    Ok(Arrival::Missing(match storage.stat("")? {
-        None => format!("{place} does not exist"),
-        Some(_) => format!("{place} has no {}", names::RUN),
-    }))
 }

@@ -9,8 +9,8 @@ use rayon::prelude::*;
 use super::Settings;
 use super::classifier::{Batching, Classifier};
 use super::predictions::{self, Prediction};
-use crate::config::{Phases, Preprocessing};
-use crate::data::{Cache, DataSet, Pixels, ReadError, SharedImages, frame, spread};
+use crate::config::Preprocessing;
+use crate::data::{Cache, DataSet, Format, Pixels, ReadError, SharedImages, frame, spread};
 use crate::run::score::Tally;
 
 /// Copies of the images that stand in for them at small sizes.
@@ -20,9 +20,8 @@ pub struct SmallCopies {
 }
 
 impl SmallCopies {
-    pub fn of(data: DataSet, phases: &Phases) -> Option<Self> {
-        let up_to = phases.size_after(0);
-        data.validation.filter(|_| phases.takes_small_copies(up_to)).map(|images| Self { images, up_to })
+    pub fn of(data: DataSet, up_to: usize) -> Option<Self> {
+        data.validation.map(|images| Self { images, up_to })
     }
 }
 
@@ -33,7 +32,9 @@ pub struct Validation {
     pub description: String,
     images: SharedImages,
     small: Option<SmallCopies>,
-    preprocessing: Preprocessing,
+    pub preprocessing: Preprocessing,
+    /// How many classes the model must have, if anything tells, and what does.
+    classes: Option<(usize, String)>,
     /// The images that are scored.
     chosen: Vec<usize>,
     skip_bad_images: bool,
@@ -60,7 +61,19 @@ impl Validation {
         }
         // Spread out, because folders list their images class by class.
         let wanted = settings.batches.map_or(usize::MAX, |batches| batches.saturating_mul(settings.batch_size));
+        // Labels that are numbers need not reach the last class, but a folder too few shifts all later labels.
+        let shows_all = !matches!(data.format, Format::Idx | Format::Records) || settings.classes.is_some();
+        let classes = match settings.told.class_count.filter(|&count| !shows_all || count != data.classes.len()) {
+            Some(count) if shows_all => bail!(
+                "--num_label_classes is {count}, but {} has {} classes; name all {count} with --classes FILE",
+                data.description,
+                data.classes.len()
+            ),
+            Some(count) => Some((count, "--num_label_classes".to_owned())),
+            None => shows_all.then(|| (data.classes.len(), data.description.clone())),
+        };
         Ok(Self {
+            classes,
             description: data.description,
             chosen: spread(images.len(), wanted).collect(),
             images,
@@ -103,6 +116,13 @@ impl Validation {
         size: usize,
         on_progress: &(dyn Fn(usize) + Sync),
     ) -> Result<(Tally, Vec<Prediction>)> {
+        if let Some((count, origin)) = self.classes.as_ref().filter(|(count, _)| *count != classifier.classes()) {
+            bail!(
+                "it has {} classes, but {origin} has {count}. Check the data, or give --classes a file that names \
+                 all the model's classes in label order",
+                classifier.classes()
+            );
+        }
         if self.cache.0 != size {
             self.cache = (size, Cache::new(self.images.len(), self.cache_bytes));
         }

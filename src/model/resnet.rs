@@ -1,21 +1,22 @@
 //! The two ResNet families, under torchvision's tensor names.
 
 use super::architecture::{Architecture, Block, Initialization, Sliding, Unit};
-use crate::config::{Family, ModelName};
+use crate::config::{ConvLayout, Family, Layout, ModelSpec, stride_of};
 
 /// One block's convolutions: each one's window, outputs and groups.
-pub type MainPath = Vec<(Sliding, usize, usize)>;
+type MainPath = Vec<(Sliding, usize, usize)>;
 
 impl Architecture {
-    pub fn named(name: ModelName, classes: usize) -> Self {
-        match name.family() {
-            Family::Cifar => cifar((name.depth() - 2) / 6, classes),
-            Family::ImageNet => imagenet(name.depth(), classes),
+    pub fn of(model: &ModelSpec, classes: usize) -> Self {
+        match model {
+            ModelSpec::Named(name) if name.family() == Family::Cifar => cifar((name.depth() - 2) / 6, classes),
+            ModelSpec::Named(name) => imagenet(&Layout::torchvision(name.depth()), classes),
+            ModelSpec::Described(layout) => imagenet(layout, classes),
         }
     }
 
     /// A network that is only a stem so far.
-    pub fn with_stem(window: Sliding, outputs: usize, pool: Option<Sliding>, classes: usize) -> Self {
+    fn with_stem(window: Sliding, outputs: usize, pool: Option<Sliding>, classes: usize) -> Self {
         let (conv_name, norm_name) = ("conv1".to_owned(), "bn1".to_owned());
         Self {
             units: vec![Unit { conv_name, norm_name, inputs: 3, outputs, groups: 1, window, relu: true }],
@@ -28,7 +29,7 @@ impl Architecture {
     }
 
     /// Adds block `index` of `stage`, both counted from zero.
-    pub fn push_block(&mut self, (stage, index): (usize, usize), path: MainPath, projected: bool) {
+    fn push_block(&mut self, (stage, index): (usize, usize), path: MainPath, projected: bool) {
         let prefix = format!("layer{}.{index}", stage + 1);
         let (block_inputs, first) = (self.features(), self.units.len());
         let stride = path.iter().map(|(window, ..)| window.stride).product();
@@ -54,11 +55,6 @@ impl Architecture {
     }
 }
 
-/// Every stage but the first halves the image in its first block.
-pub fn stride_of(stage: usize, index: usize) -> usize {
-    if stage > 0 && index == 0 { 2 } else { 1 }
-}
-
 /// TensorFlow Model Garden's: `SAME` padding, and a projection at the start of every stage.
 fn cifar(blocks_per_stage: usize, classes: usize) -> Architecture {
     let mut network = Architecture::with_stem(Sliding::same(3, 1), 16, None, classes);
@@ -72,27 +68,13 @@ fn cifar(blocks_per_stage: usize, classes: usize) -> Architecture {
     network
 }
 
-/// torchvision's.
-fn imagenet(depth: usize, classes: usize) -> Architecture {
-    let stages = match depth {
-        18 => [2, 2, 2, 2],
-        34 | 50 => [3, 4, 6, 3],
-        101 => [3, 4, 23, 3],
-        152 => [3, 8, 36, 3],
-        _ => [3, 24, 36, 3],
-    };
-    let window = Sliding::centred;
-    let mut network = Architecture::with_stem(window(7, 2), 64, Some(window(3, 2)), classes);
-    for (stage, blocks) in stages.into_iter().enumerate() {
-        for index in 0..blocks {
-            let (width, stride) = (64 << stage, stride_of(stage, index));
-            let path = if depth < 50 {
-                vec![(window(3, stride), width, 1), (window(3, 1), width, 1)]
-            } else {
-                vec![(window(1, 1), width, 1), (window(3, stride), width, 1), (window(1, 1), 4 * width, 1)]
-            };
-            let projected = stride > 1 || path[path.len() - 1].1 != network.features();
-            network.push_block((stage, index), path, projected);
+fn imagenet(layout: &Layout, classes: usize) -> Architecture {
+    let pool = if layout.same_pooling { Sliding::same(3, 2) } else { Sliding::centred(3, 2) };
+    let mut network = Architecture::with_stem(Sliding::centred(7, 2), layout.stem_outputs, Some(pool), classes);
+    let unit = |conv: &ConvLayout| (Sliding::centred(conv.size, conv.stride), conv.outputs, conv.groups);
+    for (stage, blocks) in layout.stages.iter().enumerate() {
+        for (index, block) in blocks.iter().enumerate() {
+            network.push_block((stage, index), block.convolutions.iter().map(unit).collect(), block.projected);
         }
     }
     network
@@ -111,7 +93,11 @@ mod tests {
             ("resnet101", 44_549_160),
             ("resnet152", 60_192_808),
         ] {
-            assert_eq!(Architecture::named(name.parse().unwrap(), 1000).parameter_count(), published, "{name}");
+            assert_eq!(
+                Architecture::of(&ModelSpec::Named(name.parse().unwrap()), 1000).parameter_count(),
+                published,
+                "{name}"
+            );
         }
     }
 

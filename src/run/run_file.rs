@@ -3,9 +3,9 @@
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::names::RUN;
+use super::names::{RUN, TRAINER_LOCK};
 use super::{MAX_JSON_BYTES, parse_versioned, versioned};
-use crate::config::RunConfig;
+use crate::config::{RunConfig, text};
 use crate::storage::Storage;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -29,6 +29,15 @@ impl RunFile {
             })
         };
         storage.read(RUN, MAX_JSON_BYTES)?.map(parse).transpose()
+    }
+
+    /// Other trainers have files of this name too.
+    pub fn read_if_ours(storage: &dyn Storage) -> Result<Option<Self>> {
+        Self::read(storage).or_else(|error| {
+            let text = text::decode(&storage.read_range(RUN, 0, MAX_JSON_BYTES)?.unwrap_or_default());
+            let is_anothers = !text.contains("format_version") && storage.stat(TRAINER_LOCK)?.is_none();
+            if is_anothers { Ok(None) } else { Err(error) }
+        })
     }
 
     pub fn write(&self, storage: &dyn Storage) -> Result<()> {

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::names::Evaluation;
 use super::{JsonError, MAX_JSON_BYTES, parse_versioned, versioned};
+use crate::config::WeightSet;
 use crate::storage::Storage;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,6 +64,8 @@ pub struct Score {
     /// Why it was not scored.
     pub reason: Option<String>,
     pub image_size: usize,
+    /// What `wall_hours` count from, in Unix seconds.
+    pub started_at: Option<f64>,
     pub wall_hours: Option<f64>,
     pub train_hours: Option<f64>,
     /// When its evaluation began, in Unix seconds.
@@ -70,6 +73,7 @@ pub struct Score {
     pub eval_seconds: f64,
     /// A hash of the checkpoint's bytes.
     pub weights: Option<String>,
+    pub weight_set: Option<WeightSet>,
     /// A hash of the checkpoint's directory entry; while that stands, it need not be read again.
     #[serde(with = "hexadecimal")]
     pub file_version: Option<u64>,

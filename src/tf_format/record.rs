@@ -1,6 +1,6 @@
 //! TFRecord framing: a length and its checksum, then a payload and its checksum.
 
-use super::masked_crc;
+use super::has_checksum;
 
 pub const HEADER_LEN: usize = 12;
 pub const FOOTER_LEN: usize = 4;
@@ -23,7 +23,7 @@ pub fn record_len(bytes: &[u8]) -> Result<usize, RecordError> {
     let (length, rest) = bytes.split_first_chunk::<8>().ok_or(RecordError::Truncated)?;
     let checksum = rest.first_chunk().ok_or(RecordError::Truncated)?;
     match u64::from_le_bytes(*length) {
-        _ if masked_crc(length) != u32::from_le_bytes(*checksum) => Err(RecordError::BadLength),
+        _ if !has_checksum(length, u32::from_le_bytes(*checksum)) => Err(RecordError::BadLength),
         len if len > MAX_PAYLOAD => Err(RecordError::TooLarge(len)),
         len => Ok(HEADER_LEN + len as usize + FOOTER_LEN),
     }
@@ -33,11 +33,13 @@ pub fn record_len(bytes: &[u8]) -> Result<usize, RecordError> {
 pub fn payload(bytes: &[u8]) -> Result<&[u8], RecordError> {
     let body = bytes.get(HEADER_LEN..record_len(bytes)?).ok_or(RecordError::Truncated)?;
     let (payload, checksum) = body.split_last_chunk().ok_or(RecordError::Truncated)?;
-    if masked_crc(payload) == u32::from_le_bytes(*checksum) { Ok(payload) } else { Err(RecordError::BadPayload) }
+    if has_checksum(payload, u32::from_le_bytes(*checksum)) { Ok(payload) } else { Err(RecordError::BadPayload) }
 }
 
 #[cfg(test)]
 pub fn frame(payload: &[u8]) -> Vec<u8> {
+    use super::masked_crc;
+
     let length = (payload.len() as u64).to_le_bytes();
     [&length[..], &masked_crc(&length).to_le_bytes(), payload, &masked_crc(payload).to_le_bytes()].concat()
 }
@@ -45,6 +47,7 @@ pub fn frame(payload: &[u8]) -> Vec<u8> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::tf_format::masked_crc;
 
     #[test]
     fn each_malformation_has_its_own_error() {

@@ -17,7 +17,7 @@ fn installed_bytes() -> Option<u64> {
 
 pub fn check(config: &RunConfig) -> Result<()> {
     let size = config.phases.within(config.total_steps).iter().map(|phase| phase.size).max().unwrap_or(1);
-    let per_image = Architecture::named(config.model, config.data.classes).training_bytes(1, size);
+    let per_image = Architecture::of(&config.model, config.data.classes).training_bytes(1, size);
     let needed = per_image.saturating_mul(config.batch_size as u64);
     if let Some(installed) = installed_bytes().filter(|&installed| needed > installed) {
         bail!(

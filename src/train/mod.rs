@@ -5,6 +5,7 @@ mod learner;
 mod memory;
 mod meter;
 mod plan;
+mod pretrained;
 mod retention;
 mod saver;
 
@@ -17,8 +18,9 @@ use anyhow::{Result, ensure};
 pub use plan::Plan;
 pub use retention::Retention;
 
+use crate::checkpoint::Location;
 use crate::checkpoint::native::Metadata;
-use crate::config::{DataSource, Hardware, Overrides, RecipeName, RunConfig, format_epoch};
+use crate::config::{DataSource, Hardware, Overrides, RecipeName, RunConfig, WeightSet, format_epoch};
 use crate::data::{ClassList, Loader};
 use crate::progress::{Report, duration};
 use crate::run::clock;
@@ -46,6 +48,10 @@ pub struct Settings {
     /// `None` lets the data choose.
     pub recipe: Option<RecipeName>,
     pub overrides: Overrides,
+    /// Weights to start from, and which of their sets.
+    pub init: Option<(Location, Option<WeightSet>)>,
+    /// `--num_train_images`, which is only checked.
+    pub train_images: Option<usize>,
     pub hardware: Hardware,
     pub cache_bytes: usize,
     pub log_steps: u64,
@@ -68,9 +74,10 @@ pub struct Trainer {
 
 impl Trainer {
     /// Locks the directory, and starts a run in it or finds where to continue.
-    pub fn begin(plan: Plan, storage: SharedStorage) -> Result<Self> {
+    pub fn begin(mut plan: Plan, storage: SharedStorage) -> Result<Self> {
         let (directory, resumed) = Directory::claim(storage, &plan)?;
         let state = resumed.unwrap_or_else(|| plan.initial_state());
+        plan.pretrained = None;
         let learner = Learner::new(state, &directory.run.config, &plan.compute);
         Ok(Self { plan, directory, learner })
     }
@@ -146,7 +153,7 @@ impl Trainer {
             image_size: run.config.phases.size_of_checkpoint(step),
             saved_at: clock::now(),
             train_seconds: self.train_seconds(),
-            model: run.config.model,
+            model: run.config.model.clone(),
             classes: run.classes.clone(),
             preprocessing: run.config.preprocessing,
         };

@@ -6,10 +6,11 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 
 use super::learner::State;
+use super::pretrained::Pretrained;
 use super::{Settings, memory};
 use crate::compute::Compute;
 use crate::config::{DataRecord, DataSource, Recipe, RecipeName, RunConfig, format_epoch};
-use crate::data::{ClassList, DataSet, Purpose, Request, SharedImages};
+use crate::data::{ClassList, DataSet, Format, Purpose, Request, SharedImages};
 use crate::model::{Architecture, Weights};
 use crate::run::clock;
 
@@ -24,6 +25,7 @@ pub struct Plan {
     pub(super) began: Instant,
     /// `began`, in Unix seconds.
     pub(super) began_at: f64,
+    pub(super) pretrained: Option<Pretrained>,
     recipe: Recipe,
     has_validation: bool,
 }
@@ -78,7 +80,14 @@ impl Plan {
         );
         let small = settings.small_copies.as_ref().map(|path| small_copies(path, &request, &data)).transpose()?;
         let [width, height] = train.typical_dimensions()?;
-        let recipe = Recipe::named(settings.recipe.unwrap_or(RecipeName::for_images([width, height])));
+        let mut recipe = Recipe::named(
+            settings.recipe.unwrap_or(RecipeName::for_images([width, height], data.format == Format::Records)),
+        );
+        let read = |(location, wanted): &(_, _)| Pretrained::read(location, *wanted, &settings.overrides);
+        let pretrained = settings.init.as_ref().map(read).transpose()?;
+        if let Some(pretrained) = &pretrained {
+            recipe = pretrained.adapt(recipe);
+        }
         let record = DataRecord {
             source: match &settings.source {
                 DataSource::Path(path) => DataSource::Path(absolute(path)?),
@@ -104,7 +113,18 @@ impl Plan {
             );
         }
         let (images, has_validation) = ((train, small), data.validation.is_some());
-        Ok(Self { settings, compute, images, classes: data.classes, config, began, began_at, recipe, has_validation })
+        Ok(Self {
+            settings,
+            compute,
+            images,
+            classes: data.classes,
+            config,
+            began,
+            began_at,
+            pretrained,
+            recipe,
+            has_validation,
+        })
     }
 
     pub fn recipe(&self) -> RecipeName {
@@ -121,9 +141,11 @@ impl Plan {
         RunConfig::resolve(&self.recipe, &self.settings.overrides, data, Some(earlier.planned_steps))
     }
 
-    pub(super) fn initial_state(&self) -> State {
-        let architecture = Architecture::named(self.config.model, self.classes.len());
-        State::at_rest(Weights::initial(architecture, self.config.seed))
+    pub(super) fn initial_state(&mut self) -> State {
+        State::at_rest(match self.pretrained.take() {
+            Some(pretrained) => pretrained.weights(&self.classes, self.config.seed),
+            None => Weights::initial(Architecture::of(&self.config.model, self.classes.len()), self.config.seed),
+        })
     }
 
     pub(super) fn log_config(&self, config: &RunConfig) {
@@ -131,7 +153,7 @@ impl Plan {
         log::info!(
             "{model} ({:.2} M parameters), recipe {recipe}: {} epochs of {steps_per_epoch} steps, batch {batch_size}, \
              phases {}, on {}",
-            Architecture::named(*model, self.classes.len()).parameter_count() as f64 / 1e6,
+            Architecture::of(model, self.classes.len()).parameter_count() as f64 / 1e6,
             format_epoch(config.epoch(*total_steps)),
             config.phases.describe(*total_steps, steps_per_epoch.get()),
             self.compute
@@ -149,6 +171,9 @@ fn log_data(data: &DataSet, settings: &Settings, train_images: usize) {
         data.description,
         data.classes.len()
     );
+    if let Some(stated) = settings.train_images.filter(|&stated| stated != train_images) {
+        log::warn!("--num_train_images {stated} is unused: an epoch is the {train_images} images that are there");
+    }
     match data.val_split {
         _ if validation_images == 0 => {
             log::warn!("with no validation images, the evaluator will need a --data_dir of its own")

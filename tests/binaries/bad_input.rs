@@ -54,15 +54,7 @@ fn help_shows_only_the_modes_flags() {
 
 #[test]
 fn a_download_with_the_wrong_checksum_is_refused() {
-    use std::io::{BufRead, BufReader, Write};
-
-    let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let mirror = format!("http://{}", server.local_addr().unwrap());
-    std::thread::spawn(move || {
-        let (mut stream, _) = server.accept().unwrap();
-        BufReader::new(&stream).lines().map_while(Result::ok).find(String::is_empty);
-        stream.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 3\r\n\r\nabc").unwrap();
-    });
+    let mirror = serve(vec![("/cifar-10-binary.tar.gz", b"abc".into())]);
     let scratch = Scratch::new();
     scratch.run(&format!("trainer --dataset cifar10 --dataset_mirror {mirror}")).ends(1).says("MD5");
     assert!(scratch.names("cache/datasets", "").is_empty() && !scratch.has("runs"));

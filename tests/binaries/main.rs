@@ -5,9 +5,11 @@
 mod bad_input;
 mod checkpoints;
 mod companion;
+mod eval_command;
 mod folders;
 mod gpu;
 mod kills;
+mod other_trainers;
 mod resuming;
 mod retention;
 mod scoring;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -225,4 +226,21 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
 
 pub fn checkpoint(step: u64) -> String {
     format!("run/model.ckpt-{step}.safetensors")
+}
+
+/// Serves these paths on the loopback interface, and returns its address.
+pub fn serve(files: Vec<(&'static str, Vec<u8>)>) -> String {
+    let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = format!("http://{}", server.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for mut stream in server.incoming().flatten() {
+            let request: Vec<_> =
+                BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+            let file = files.iter().find(|(path, _)| request[0].split(' ').nth(1) == Some(path));
+            let (status, body) = file.map_or(("404 Not Found", &[][..]), |(_, body)| ("200 OK", body));
+            write!(stream, "HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {}\r\n\r\n", body.len()).unwrap();
+            stream.write_all(body).unwrap();
+        }
+    });
+    address
 }

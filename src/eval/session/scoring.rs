@@ -3,10 +3,11 @@
 use anyhow::Result;
 
 use super::{ATTEMPTS, Session};
-use crate::config::format_epoch;
-use crate::eval::predictions;
+use crate::config::{WeightSet, format_epoch};
+use crate::eval::examiner::Turn;
+use crate::eval::reading::Read;
 use crate::eval::source::{LoadError, Loaded};
-use crate::progress::{Progress, counted};
+use crate::progress::counted;
 use crate::run::backlog::Record;
 use crate::run::clock;
 use crate::run::results::Row;
@@ -19,10 +20,12 @@ impl Session<'_, '_> {
     pub(super) fn score(&mut self, step: u64) -> Result<()> {
         let (started, file) = (self.waiter.now(), self.checkpoints[&step].clone());
         let blank = self.blank(step, Status::Scored);
-        let Loaded { model, hash, image_size, wall_hours, train_hours } = match self.source.load(step, &file) {
-            Ok(loaded) => loaded,
-            Err(error) => return self.postpone(step, &file, error),
-        };
+        let Loaded { read, epoch, image_size, started_at, wall_hours, train_hours } =
+            match self.source.load(step, &file) {
+                Ok(loaded) => loaded,
+                Err(error) => return self.postpone(step, &file, error),
+            };
+        let Read { model, hash, weight_set, .. } = read;
         let earlier = if self.backlog.record(step).is_some() { self.ledger.read(step)? } else { None };
         let same = earlier
             .as_ref()
@@ -32,19 +35,19 @@ impl Session<'_, '_> {
             return self.commit(&Score { file_version: blank.file_version, ..same.clone() }, f64::NEG_INFINITY);
         }
 
-        let (settings, report, total) = (self.job.settings, self.job.report, self.validation.len() as u64);
-        let classifier = model.prepare(self.compute, image_size, settings.batch_size)?;
-        let on_progress = |done: usize| {
-            report(Progress {
-                done: done as u64,
-                total,
-                note: format!("scoring step {step}: {done} of {total} images"),
-            });
+        let (settings, place) = (self.job.settings, self.job.model_dir.locate(&file.name));
+        let turn = Turn {
+            place: &place,
+            step: Some(step),
+            image_size,
+            settings,
+            compute: self.compute,
+            report: self.job.report,
         };
-        let (tally, predictions) = self.validation.score(&*classifier, image_size, &on_progress)?;
-        on_progress(self.validation.len());
-        let name_of = |index| self.validation.name(index, image_size);
-        let table = settings.save_predictions.then(|| predictions::table(&predictions, name_of)).transpose()?;
+        let (tally, table) = match self.examiner.examine(model, &turn) {
+            Ok(examined) => examined,
+            Err(error) => return self.postpone(step, &file, error),
+        };
         if table.is_some() || earlier.is_some() {
             self.ledger.replace_predictions(step, table)?;
         }
@@ -52,6 +55,9 @@ impl Session<'_, '_> {
         let (wall_hours, train_hours) =
             same.map_or((wall_hours, train_hours), |same| (same.wall_hours, same.train_hours));
         let score = Score {
+            epoch,
+            started_at: Some(started_at),
+            weight_set,
             image_size,
             wall_hours,
             train_hours,
@@ -67,12 +73,15 @@ impl Session<'_, '_> {
         Ok(())
     }
 
-    fn log_score(&self, Score { step, epoch, image_size, eval_seconds, tally, .. }: &Score) {
+    fn log_score(&self, Score { step, epoch, image_size, eval_seconds, tally, weight_set, .. }: &Score) {
         let [top1, top5] = tally.accuracies();
         let mut line = format!(
             "epoch {} (step {step}, {image_size} px): top-1 {top1:.2}%, top-5 {top5:.2}%, in {eval_seconds:.1} s",
             format_epoch(*epoch)
         );
+        if *weight_set == Some(WeightSet::Ema) {
+            line += ", with the EMA weights";
+        }
         if tally.bad_images > 0 {
             line += &format!(", without {}", counted(tally.bad_images as usize, "undecodable image"));
         }
@@ -88,6 +97,17 @@ impl Session<'_, '_> {
         *tries += 1;
         let error = match error {
             LoadError::Fatal(error) => return Err(error),
+            LoadError::Early => {
+                self.backlog.retry_at(step, now + 0.25);
+                return Ok(());
+            }
+            // The checkpoint may have been unfinished, which a change in it will show.
+            LoadError::Failed(cause) | LoadError::Unsuitable(cause) => {
+                log::warn!("{}: {cause}", file.name);
+                *reason = cause;
+                self.backlog.found_damaged(step, clock::now() - file.modified, now);
+                return Ok(());
+            }
             LoadError::Damaged(cause) => {
                 let age = clock::now() - file.modified;
                 if *tries == 1 && age < self.job.settings.policy.settle_secs {
@@ -154,11 +174,13 @@ impl Session<'_, '_> {
             status,
             reason: None,
             image_size: self.source.image_size(step),
+            started_at: None,
             wall_hours: None,
             train_hours: None,
             evaluated_at: clock::now(),
             eval_seconds: 0.0,
             weights: None,
+            weight_set: None,
             file_version: self.checkpoints.get(&step).map(|file| file.version),
             predictions_saved: false,
             conditions: self.conditions.clone(),

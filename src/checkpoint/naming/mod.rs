@@ -1,0 +1,45 @@
+//! Recognising a network from its tensors' names and shapes.
+
+pub mod pytorch;
+pub mod tensorflow;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::config::{Layout, WeightSet};
+
+pub type Shapes = BTreeMap<String, Vec<usize>>;
+
+const OTHER_NETWORKS: &str = "Export other networks to ONNX, or score them with --eval_command";
+
+/// A network, and what its checkpoint calls each tensor.
+pub struct Recognised {
+    pub layout: Layout,
+    pub classes: usize,
+    pub weight_set: WeightSet,
+    /// For each of [`Layout::places`]: kernel, gamma, beta, mean and variance.
+    pub units: Vec<[String; 5]>,
+    /// Weights and bias.
+    pub classifier: [String; 2],
+}
+
+impl Recognised {
+    /// Fails if any of `names` is not one of the network's.
+    fn covering<'a>(self, mut names: impl Iterator<Item = &'a String>) -> Result<Self, String> {
+        let known: BTreeSet<_> = self.units.iter().flatten().chain(&self.classifier).collect();
+        match names.find(|name| !known.contains(name)) {
+            Some(extra) => Err(format!("the tensor {extra} is not part of a ResNet. {OTHER_NETWORKS}")),
+            None => Ok(self),
+        }
+    }
+}
+
+pub fn missing(name: &str) -> String {
+    format!("the tensor {name} is missing")
+}
+
+pub fn no_such_weights(wanted: WeightSet) -> String {
+    match wanted {
+        WeightSet::Ema => "it has no EMA weights; leave out --weights ema".into(),
+        WeightSet::Raw => "it has only EMA weights; use --weights ema".into(),
+    }
+}

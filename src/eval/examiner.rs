@@ -1,0 +1,82 @@
+//! What turns a loaded checkpoint into counts: our own pass over the images, or the user's program.
+
+use anyhow::{Result, anyhow};
+
+use super::Settings;
+use super::classifier::Model;
+use super::command::ScorerCommand;
+use super::predictions;
+use super::source::LoadError;
+use super::validation::Validation;
+use crate::compute::Compute;
+use crate::progress::{Progress, Report, counted};
+use crate::run::score::Tally;
+
+pub enum Examiner {
+    Images(Box<Validation>),
+    Command(ScorerCommand),
+}
+
+/// One checkpoint's turn.
+pub struct Turn<'a> {
+    /// Its path, for messages.
+    pub place: &'a str,
+    pub step: Option<u64>,
+    pub image_size: usize,
+    pub settings: &'a Settings,
+    pub compute: &'a Compute,
+    pub report: Report<'a>,
+}
+
+impl Examiner {
+    /// How many images a score is to cover, if that is ours to say.
+    pub fn images(&self) -> Option<usize> {
+        if let Self::Images(validation) = self { Some(validation.len()) } else { None }
+    }
+
+    pub fn is_partial(&self) -> bool {
+        matches!(self, Self::Images(validation) if validation.is_partial())
+    }
+
+    pub fn fingerprint(&self) -> Result<String> {
+        if let Self::Images(validation) = self { validation.fingerprint() } else { Ok("the command's own".into()) }
+    }
+
+    pub fn method(&self) -> String {
+        match self {
+            Self::Images(validation) => validation.preprocessing.to_string(),
+            Self::Command(command) => format!("by the command `{command}`"),
+        }
+    }
+
+    pub fn describe(&self, compute: &Compute) -> String {
+        match self {
+            Self::Images(validation) => {
+                format!("{} of {}, on {compute}", counted(validation.len(), "image"), validation.description)
+            }
+            Self::Command(_) => "--eval_command".to_owned(),
+        }
+    }
+
+    /// The counts and, with `--save_predictions`, the table of predictions.
+    pub fn examine(&mut self, model: Model, turn: &Turn) -> Result<(Tally, Option<Vec<u8>>), LoadError> {
+        let &Turn { place, image_size, settings, report, .. } = turn;
+        let validation = match self {
+            Self::Images(validation) => validation,
+            Self::Command(command) => return Ok((command.score(turn)?, None)),
+        };
+        let fatal = |error: anyhow::Error| LoadError::Fatal(anyhow!("cannot score {place}: {error:#}"));
+        let classifier = model.prepare(turn.compute, image_size, settings.batch_size).map_err(fatal)?;
+        let (total, subject) =
+            (validation.len() as u64, turn.step.map_or(String::new(), |step| format!(" step {step}")));
+        let on_progress = |done: usize| {
+            report(Progress { done: done as u64, total, note: format!("scoring{subject}: {done} of {total} images") })
+        };
+        let (tally, predictions) = validation.score(&*classifier, image_size, &on_progress).map_err(fatal)?;
+        on_progress(validation.len());
+        let table = settings
+            .save_predictions
+            .then(|| predictions::table(&predictions, |index| validation.name(index, image_size)));
+        Ok((tally, table.transpose().map_err(fatal)?))
+    }
+}

@@ -1,0 +1,122 @@
+//! Any image classifier in ONNX, run by `rten`.
+
+use std::sync::{Arc, LazyLock};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use rten::{Dimension, LoadErrorKind, RunOptions, ThreadPool, Value};
+
+use super::classifier::{Batching, Classifier};
+use crate::checkpoint::FormatError;
+
+/// More would only spill the caches.
+const LARGEST_BATCH: usize = 8;
+const MAX_FIXED_BATCH: usize = 4096;
+
+static THREADS: LazyLock<Arc<ThreadPool>> =
+    LazyLock::new(|| Arc::new(ThreadPool::with_num_threads(rayon::current_num_threads())));
+
+pub struct Onnx {
+    model: rten::Model,
+    /// What the input fixes of batch, height and width.
+    fixed: [Option<usize>; 3],
+    channels_last: bool,
+}
+
+impl Onnx {
+    /// By path, so that weights in a file beside it are found.
+    pub fn read(path: &str) -> Result<Self, FormatError> {
+        let loaded = std::panic::catch_unwind(|| rten::Model::load_file(path));
+        let model = loaded.map_err(|_| FormatError::damaged("it is not a valid ONNX model"))?.map_err(|error| {
+            match error.kind() {
+                LoadErrorKind::OperatorInvalid => {
+                    FormatError::Unsuitable(format!("{error}; score it with --eval_command"))
+                }
+                _ => FormatError::Damaged(format!("it is cut short, or not an ONNX model ({error})")),
+            }
+        })?;
+        if model.output_ids().is_empty() {
+            return Err(FormatError::damaged("it is cut short, or has no output"));
+        }
+        let extent =
+            |dimension: &Dimension| if let Dimension::Fixed(extent @ 1..) = *dimension { Some(extent) } else { None };
+        let shape = model.input_shape(0).map_or(vec![None; 4], |shape| shape.iter().map(extent).collect());
+        let (fixed, channels_last) = match shape[..] {
+            _ if model.input_ids().len() != 1 => None,
+            [batch, height, width, Some(3)] => Some(([batch, height, width], true)),
+            [batch, Some(3) | None, height, width] => Some(([batch, height, width], false)),
+            _ => None,
+        }
+        .ok_or_else(|| {
+            FormatError::Unsuitable(
+                "it must have one input, a batch of RGB images; score it with --eval_command".into(),
+            )
+        })?;
+        Ok(Self { model, fixed, channels_last })
+    }
+
+    pub fn fixed_size(&self) -> Option<usize> {
+        self.fixed[1].filter(|size| crate::config::parse_image_size(&size.to_string()).is_ok())
+    }
+
+    pub fn prepare(self, size: usize, largest_batch: usize) -> Result<Prepared> {
+        let [batch, height, width] = self.fixed;
+        if [height, width].iter().flatten().any(|&side| side != size) {
+            bail!(
+                "its input is fixed at {}×{} pixels, but it is to be scored at {size}. Export it at that size or with a \
+                 dynamic height and width, or change --phases or --image_size",
+                height.unwrap_or(size),
+                width.unwrap_or(size)
+            );
+        }
+        ensure!(
+            batch <= Some(MAX_FIXED_BATCH),
+            "its batch is fixed above the limit of {MAX_FIXED_BATCH}; export it with a dynamic one"
+        );
+        let classes = self.run(vec![0.0; size * size * 3], [1, size, size, 3])?.len();
+        ensure!(classes > 0, "its first output is empty");
+        Ok(Prepared { images: batch.unwrap_or(largest_batch.min(LARGEST_BATCH)), classes, onnx: self })
+    }
+
+    fn run(&self, mut pixels: Vec<f32>, [images, height, width, _]: [usize; 4]) -> Result<Vec<f32>> {
+        let (batch, area) = (self.fixed[0].unwrap_or(images), height * width);
+        pixels.resize(batch * area * 3, 0.0);
+        let input = if self.channels_last {
+            Value::from_shape([batch, height, width, 3], pixels)
+        } else {
+            let planes =
+                pixels.chunks(3 * area).flat_map(|image| (0..3).flat_map(|channel| image[channel..].iter().step_by(3)));
+            Value::from_shape([batch, 3, height, width], planes.copied().collect())
+        };
+        let options = RunOptions::default().with_thread_pool(Some(THREADS.clone()));
+        let output = self.model.run_one(input?.into(), Some(options));
+        let output = output.map_err(|error| anyhow!("it fails on {batch} images of {height} pixels: {error}"))?;
+        let wanted = "its first output must be f32 logits, of shape [images, classes]";
+        let ([rows, classes], mut logits) = output.into_shape_vec::<f32, 2>().context(wanted)?;
+        ensure!(rows == batch, wanted);
+        logits.truncate(images * classes);
+        Ok(logits)
+    }
+}
+
+pub struct Prepared {
+    onnx: Onnx,
+    images: usize,
+    classes: usize,
+}
+
+impl Classifier for Prepared {
+    fn classes(&self) -> usize {
+        self.classes
+    }
+
+    /// One batch is prepared while the other is computed.
+    fn batching(&self) -> Batching {
+        Batching { images: self.images, workers: 2 }
+    }
+
+    fn logits(&self, pixels: Vec<f32>, dims: [usize; 4]) -> Result<Vec<f32>> {
+        let logits = self.onnx.run(pixels, dims)?;
+        ensure!(logits.len() == dims[0] * self.classes, "its number of classes changes with the batch");
+        Ok(logits)
+    }
+}

@@ -1,0 +1,66 @@
+//! The parts of TensorBoard's events that tell when a step was reached.
+
+use prost::Message;
+
+const CHECKPOINT_SAVED: i32 = 3;
+
+#[derive(Message)]
+pub struct Event {
+    /// Unix seconds.
+    #[prost(double, tag = "1")]
+    pub wall_time: f64,
+    #[prost(int64, tag = "2")]
+    step: i64,
+    #[prost(message, optional, tag = "5")]
+    summary: Option<Summary>,
+    #[prost(message, optional, tag = "7")]
+    session_log: Option<SessionLog>,
+}
+
+#[derive(Message)]
+struct Summary {}
+
+#[derive(Message)]
+struct SessionLog {
+    #[prost(int32, tag = "1")]
+    status: i32,
+}
+
+impl Event {
+    pub fn parse(payload: &[u8]) -> Option<Self> {
+        Self::decode(payload).ok().filter(|event| (1.0..1e11).contains(&event.wall_time))
+    }
+
+    /// The step, if the event marks training reaching it, and not a restart from it.
+    pub fn step_reached(&self) -> Option<u64> {
+        let is_progress =
+            self.summary.is_some() || self.session_log.as_ref().is_some_and(|log| log.status == CHECKPOINT_SAVED);
+        u64::try_from(self.step).ok().filter(|_| is_progress)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::{damaged, seeded};
+
+    const SUMMARY_AT_STEP_300: &[u8] = b"\x09\x00\x00\x00\x00\x65\xcd\xcd\x41\x10\xac\x02\x2a\x02\x0a\x00";
+
+    #[test]
+    fn a_summary_marks_its_step_and_a_header_does_not() {
+        let event = Event::parse(SUMMARY_AT_STEP_300).unwrap();
+        assert_eq!((event.wall_time, event.step_reached()), (1e9, Some(300)));
+        assert_eq!(Event::parse(&SUMMARY_AT_STEP_300[..9]).unwrap().step_reached(), None);
+    }
+
+    proptest! {
+        #![proptest_config(seeded(500))]
+
+        #[test]
+        fn a_damaged_event_is_refused_or_has_a_time(payload in damaged(SUMMARY_AT_STEP_300.into())) {
+            prop_assert!(Event::parse(&payload).is_none_or(|event| event.wall_time.is_finite()));
+        }
+    }
+}

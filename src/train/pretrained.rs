@@ -1,0 +1,66 @@
+//! `--init_checkpoint`: starting from weights that have learnt something else.
+
+use anyhow::{Context, Result, ensure};
+
+use crate::checkpoint::foreign::{self, Opened};
+use crate::checkpoint::sidecar::Sidecar;
+use crate::checkpoint::{Kind, Location};
+use crate::config::{ModelSpec, Overrides, Preprocessing, Recipe, WeightSet};
+use crate::model::{Architecture, Weights};
+
+pub struct Pretrained {
+    opened: Opened,
+    preprocessing: Preprocessing,
+    image_size: Option<usize>,
+    place: String,
+}
+
+impl Pretrained {
+    pub fn read(location: &Location, wanted: Option<WeightSet>, flags: &Overrides) -> Result<Self> {
+        let (storage, kind, place) = (&*location.storage, Kind::of(&location.name), location.path());
+        ensure!(
+            kind != Kind::Onnx,
+            "--init_checkpoint {place}: ONNX can be scored but not trained; give the weights it was exported from"
+        );
+        let sidecar = Sidecar::read(storage, "", false)?;
+        let opened = foreign::open(storage, &location.name, wanted, &sidecar);
+        let opened = opened.with_context(|| format!("cannot use --init_checkpoint {place}"))?;
+        ensure!(
+            opened.weights.are_finite(),
+            "--init_checkpoint {place} has weights that are not finite; choose an earlier one"
+        );
+        if let Some(name) = flags.model {
+            let is_alike = opened.model == ModelSpec::Named(name) || opened.model.depth() == name.depth();
+            ensure!(is_alike, "--model is {name}, but --init_checkpoint holds {}; leave --model out", opened.model);
+        }
+        let (preprocessing, image_size) = match &opened.native {
+            Some(saved) => (saved.preprocessing, Some(saved.image_size)),
+            None => (sidecar.preprocessing.map_or(kind.usual_preprocessing(), |(saved, _)| saved), sidecar.image_size),
+        };
+        Ok(Self { opened, preprocessing, image_size, place })
+    }
+
+    pub fn adapt(&self, recipe: Recipe) -> Recipe {
+        let Opened { model, hash, weight_set, .. } = &self.opened;
+        recipe.for_fine_tuning(
+            model.clone(),
+            format!("{weight_set} weights {hash}"),
+            &self.preprocessing,
+            self.image_size,
+        )
+    }
+
+    /// With a fresh last layer, unless the classes are the same as far as the checkpoint tells.
+    pub fn weights(self, classes: &[String], seed: u64) -> Weights {
+        let Opened { model, mut weights, native, .. } = self.opened;
+        if weights.architecture.classes == classes.len() && native.is_none_or(|saved| saved.classes == classes) {
+            log::info!("starting from {}, with its last layer", self.place);
+            return weights;
+        }
+        log::info!("starting from {}, with a new last layer for these {} classes", self.place, classes.len());
+        let mut fresh = Weights::initial(Architecture::of(&model, classes.len()), seed);
+        let kept = fresh.parameters.len() - 2;
+        fresh.parameters[..kept].swap_with_slice(&mut weights.parameters[..kept]);
+        Weights { statistics: weights.statistics, ..fresh }
+    }
+}
