@@ -132,7 +132,7 @@ fn from_timm(keys: &Value) -> Result<Preprocessing> {
         "squash" => Framing::Squash { crop_pct },
         other => bail!("the crop mode `{other}` is not supported"),
     };
-    let interpolation = keys["interpolation"].as_str().unwrap_or("bicubic");
+    let interpolation = keys["interpolation"].as_str().unwrap_or("bilinear");
     Ok(Preprocessing {
         framing,
         interpolation: (clap::ValueEnum::from_str(interpolation, true).ok())

@@ -7,7 +7,6 @@ use anyhow::Result;
 use clap::{Arg, Command, CommandFactory, FromArgMatches, ValueEnum};
 
 use super::flags::{Flags, Mode, OTHER_TRAINERS, RIVALS, SCHEDULE, TPU_SCRIPT};
-use super::foreign_flags::FOR_ANY_RUN;
 use super::values::switch;
 use super::{Usage, config_file, terminal};
 
@@ -154,9 +153,7 @@ impl Invocation {
     /// The flags given that a `run.json` would make needless.
     pub fn descriptive_flags(&self) -> Vec<String> {
         let is_on_purpose = self.flags.run.config.is_none() && !self.flags.watching.supervised;
-        let mut flags = self.given_under(|heading| is_on_purpose && matches!(heading, Some(SCHEDULE | OTHER_TRAINERS)));
-        flags.retain(|flag| !FOR_ANY_RUN.contains(&&flag[2..]));
-        flags
+        self.given_under(|heading| is_on_purpose && matches!(heading, Some(SCHEDULE | OTHER_TRAINERS)))
     }
 
     /// The arguments of the evaluator that `train_and_eval` starts.

@@ -18,7 +18,8 @@ pub fn read(path: &Path, command: &Command) -> Result<Vec<Setting>> {
 
 fn parse(text: &str, command: &Command) -> Result<Vec<Setting>> {
     ensure!(text.len() <= MAX_BYTES, "it is larger than the limit of 1 MiB; check the path");
-    let table: toml::Table = text.parse().map_err(|error: toml::de::Error| {
+    // Text pasted from a web page has no-break spaces.
+    let table: toml::Table = text.parse().or_else(|_| text.replace('\u{a0}', "  ").parse()).map_err(|error: toml::de::Error| {
         let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
         anyhow!(
             "line {}: {}. Write TOML, with one `flag = value` a line, text in straight quotes, and # before a comment",

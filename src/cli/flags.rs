@@ -19,7 +19,7 @@ pub const OTHER_TRAINERS: &str = "Other trainers' checkpoints";
 pub const TPU_SCRIPT: &str = "Accepted from tensorflow/tpu's script";
 const TRAINING: &str = "Training";
 const CHECKPOINTS: &str = "Checkpoints";
-const EVALUATION: &str = "Evaluation";
+pub const EVALUATION: &str = "Evaluation";
 const WATCHING: &str = "Watching";
 
 const MAX_BATCH: usize = 1 << 20;

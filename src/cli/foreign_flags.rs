@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 
-use super::flags::{MAX_STEPS, OTHER_TRAINERS, TPU_SCRIPT};
+use super::flags::{EVALUATION, MAX_STEPS, OTHER_TRAINERS, TPU_SCRIPT};
 use super::values::{above_zero, channels, count, crop_share, time};
 use crate::config::Interpolation;
 use crate::eval::{Pattern, ScorerCommand};
@@ -40,15 +40,12 @@ pub struct Foreign {
     #[arg(long)]
     pub ignore_saved_preprocessing: bool,
     /// A program that scores a checkpoint: it gets the path and the size, and prints one JSON object
-    #[arg(long, value_name = "COMMAND", conflicts_with_all = ["save_predictions", "eval_steps", "weights"])]
+    #[arg(long, value_name = "COMMAND", help_heading = EVALUATION, conflicts_with_all = ["save_predictions", "eval_steps", "weights"])]
     pub eval_command: Option<ScorerCommand>,
     /// How long --eval_command may take for one checkpoint
-    #[arg(long, value_name = "SECS", default_value = "3600", value_parser = above_zero)]
+    #[arg(long, value_name = "SECS", help_heading = EVALUATION, default_value = "3600", value_parser = above_zero)]
     pub eval_command_timeout: f64,
 }
-
-/// Those of the flags above that mean something for our own runs too.
-pub const FOR_ANY_RUN: [&str; 3] = ["checkpoint", "eval_command", "eval_command_timeout"];
 
 const SCRIPT_SWITCHES: [&str; 5] =
     ["use_tpu", "transpose_input", "skip_host_call", "use_cache", "use_async_checkpointing"];

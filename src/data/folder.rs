@@ -212,7 +212,7 @@ pub fn open(folders: &Folders, request: &Request) -> Result<DataSet> {
     }
     let shared = |part: ImageFolder| Arc::new(part) as SharedImages;
     Ok(DataSet {
-        format: Format::Folders,
+        format: if matches!(folders, Folders::Bare(_)) { Format::BareFolder } else { Format::Folders },
         description: format!("the image folder {}", root.display()),
         classes: classes.names,
         train: train.map(shared),

@@ -130,6 +130,8 @@ pub enum Format {
     Idx,
     Records,
     Folders,
+    /// Classes with no validation set beside them.
+    BareFolder,
 }
 
 pub struct DataSet {

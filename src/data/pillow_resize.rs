@@ -1,5 +1,7 @@
 //! Pillow's antialiased resize, to the bit. The resizing crates take the passes in the other
 //! order and round more coarsely, which moves a trained network's logits.
+//!
+//! The horizontal pass always comes first, as in PyTorch and up to Pillow 12.
 
 use image::RgbImage;
 
@@ -51,24 +53,33 @@ impl Taps {
     fn new(filter: Filter, (start, extent): (f64, f64), inputs: usize, outputs: usize) -> Self {
         let (mut taps, mut exact) = (Self { spans: Vec::with_capacity(outputs), weights: Vec::new() }, Vec::new());
         let scale = extent / outputs as f64;
+        if let Filter::Nearest = filter {
+            return Self::nearest(start, scale, inputs, outputs);
+        }
         let (stretch, reach) = (scale.max(1.0), filter.support() * scale.max(1.0));
         for output in 0..outputs {
             let centre = start + (output as f64 + 0.5) * scale;
-            let mut first = ((centre - reach + 0.5) as usize).min(inputs - 1);
+            let first = ((centre - reach + 0.5) as usize).min(inputs - 1);
+            let end = ((centre + reach + 0.5) as usize).clamp(first + 1, inputs);
             exact.clear();
-            if let Filter::Nearest = filter {
-                first = (centre as usize).min(inputs - 1);
-                exact.push(1.0);
-            } else {
-                let end = ((centre + reach + 0.5) as usize).clamp(first + 1, inputs);
-                exact.extend((first..end).map(|input| filter.weight((input as f64 - centre + 0.5) / stretch)));
-            }
+            exact.extend((first..end).map(|input| filter.weight((input as f64 - centre + 0.5) / stretch)));
             let (total, begin) = (exact.iter().sum::<f64>(), taps.weights.len());
             let fixed = |weight: f64| (weight * f64::from(1 << PRECISION) + 0.5f64.copysign(weight)) as i32;
             taps.weights.extend(exact.iter().map(|weight| fixed(weight / total)));
             taps.spans.push((first, begin..taps.weights.len()));
         }
         taps
+    }
+
+    /// Pillow steps across the whole image by repeated addition, whose rounding decides ties.
+    fn nearest(start: f64, scale: f64, inputs: usize, outputs: usize) -> Self {
+        let (resized, skipped) = (inputs as f64 / scale, (start / scale).round());
+        let is_of_the_whole = (resized - resized.round()).abs() + (start / scale - skipped).abs() < 1e-6;
+        let (origin, step, skipped) =
+            if is_of_the_whole { (0.0, inputs as f64 / resized.round(), skipped as usize) } else { (start, scale, 0) };
+        let centres = std::iter::successors(Some(origin + step / 2.0), |centre| Some(centre + step));
+        let spans = centres.skip(skipped).take(outputs).map(|centre| ((centre as usize).min(inputs - 1), 0..1));
+        Self { spans: spans.collect(), weights: vec![1 << PRECISION] }
     }
 
     #[inline(always)]

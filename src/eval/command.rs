@@ -16,10 +16,15 @@ use crate::run::score::{PerClass, Tally};
 
 /// Only the end of the program's output is read.
 const MAX_OUTPUT: u64 = 4 << 20;
+const MAX_OBJECTS: usize = 100;
 
 /// A program and its arguments. No shell ever sees them.
 #[derive(Clone, Debug)]
-pub struct ScorerCommand(Vec<String>);
+pub struct ScorerCommand {
+    words: Vec<String>,
+    /// Empty if none is known.
+    pub data_dir: String,
+}
 
 impl FromStr for ScorerCommand {
     type Err = &'static str;
@@ -27,14 +32,14 @@ impl FromStr for ScorerCommand {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         shlex::split(text)
             .filter(|words| !words.is_empty())
-            .map(Self)
+            .map(|words| Self { words, data_dir: String::new() })
             .ok_or("give a program and its arguments, with all quotes closed")
     }
 }
 
 impl std::fmt::Display for ScorerCommand {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.write_str(&self.0.join(" "))
+        f.write_str(&self.words.join(" "))
     }
 }
 
@@ -48,13 +53,15 @@ struct Answer {
     per_class: PerClass,
 }
 
-/// The last object that begins a line, so that the program may log around it.
+/// The last answer that begins a line, so that the program may log around it.
 fn parse(output: &str) -> Result<Tally, String> {
     // Python writes these for a loss that is not finite, though JSON has no such numbers.
     let output = output.replace("-Infinity", "null").replace("Infinity", "null").replace("NaN", "null");
-    let start = output.rfind("\n{").map_or(0, |newline| newline + 1);
+    let output = output.trim_start_matches('\u{feff}');
+    let answer_at = |start: usize| Answer::deserialize(&mut serde_json::Deserializer::from_str(&output[start..]));
+    let starts = || output.rmatch_indices("\n{").map(|(newline, _)| newline).chain([0]).take(MAX_OBJECTS);
     let answer =
-        Answer::deserialize(&mut serde_json::Deserializer::from_str(output[start..].trim_start_matches('\u{feff}')));
+        starts().find_map(|start| answer_at(start).ok()).map_or_else(|| answer_at(starts().next().unwrap_or(0)), Ok);
     let Answer { images, top1_correct, top5_correct, loss, per_class } = answer.map_err(|error| {
         format!("printed no JSON object with the counts images, top1_correct and top5_correct ({error})")
     })?;
@@ -75,6 +82,14 @@ fn fill(word: &str, values: &[(&str, String)]) -> String {
 }
 
 impl ScorerCommand {
+    pub fn on(&self, data: Option<&DataSource>) -> Result<Self> {
+        let data_dir = match data {
+            Some(DataSource::Path(path)) => std::path::absolute(path)?.components().as_path().display().to_string(),
+            _ => String::new(),
+        };
+        Ok(Self { data_dir, ..self.clone() })
+    }
+
     pub fn score(&self, turn: &Turn) -> Result<Tally, LoadError> {
         let (status, output) = self.run(turn).map_err(LoadError::Fatal)?;
         let tally = match status {
@@ -89,27 +104,22 @@ impl ScorerCommand {
     fn run(&self, turn: &Turn) -> Result<(Option<ExitStatus>, String)> {
         // TensorFlow wants the name without `.index`. An absolute path cannot be taken for a flag.
         let checkpoint = std::path::absolute(turn.place.strip_suffix(".index").unwrap_or(turn.place))?;
-        let data_dir = if let Some(DataSource::Path(path)) = &turn.settings.source {
-            path.display().to_string()
-        } else {
-            String::new()
-        };
         let values = [
             ("checkpoint", checkpoint.display().to_string()),
             ("image_size", turn.image_size.to_string()),
             ("step", turn.step.map(|step| step.to_string()).unwrap_or_default()),
-            ("data_dir", data_dir),
+            ("data_dir", self.data_dir.clone()),
         ];
-        let mut command = Command::new(&self.0[0]);
-        command.args(self.0[1..].iter().map(|word| fill(word, &values)));
-        if !self.0.iter().any(|word| word.contains("{checkpoint}")) {
+        let mut command = Command::new(&self.words[0]);
+        command.args(self.words[1..].iter().map(|word| fill(word, &values)));
+        if !self.words.iter().any(|word| word.contains("{checkpoint}")) {
             command.args([&values[0].1, &values[1].1]);
         }
         command.envs(values.iter().map(|(name, value)| (format!("DAWNWATCH_{}", name.to_uppercase()), value)));
         // A file, because a pipe stays open for as long as any stray descendant lives.
         let mut output = tempfile::tempfile().context("cannot make a temporary file; set TMPDIR")?;
         let running = Running::start(command.stdin(Stdio::null()).stdout(output.try_clone()?));
-        let mut running = running.with_context(|| format!("cannot start `{}`; check --eval_command", self.0[0]))?;
+        let mut running = running.with_context(|| format!("cannot start `{}`; check --eval_command", self.words[0]))?;
         let status = running.wait(Duration::from_secs_f64(turn.settings.command_timeout_secs))?;
         drop(running);
         Ok((status, tail(&mut output)?))
@@ -195,7 +205,7 @@ mod tests {
     use crate::testing::{damaged, seeded};
 
     const OUTPUT: &str =
-        "{loading}\n{\n  \"images\": 8, \"top1_correct\": 1,\n  \"top5_correct\": 4, \"loss\": NaN\n}\ndone\n";
+        "{loading}\n{\n  \"images\": 8, \"top1_correct\": 1,\n  \"top5_correct\": 4, \"loss\": NaN\n}\n{'done': 1}\n";
 
     #[test]
     fn the_answer_is_found_among_logs() {

@@ -39,7 +39,10 @@ impl Examiner {
     }
 
     pub fn fingerprint(&self) -> Result<String> {
-        if let Self::Images(validation) = self { validation.fingerprint() } else { Ok("the command's own".into()) }
+        match self {
+            Self::Images(validation) => validation.fingerprint(),
+            Self::Command(command) => Ok(format!("the command's own, at `{}`", command.data_dir)),
+        }
     }
 
     pub fn method(&self) -> String {
@@ -66,7 +69,13 @@ impl Examiner {
             Self::Command(command) => return Ok((command.score(turn)?, None)),
         };
         let fatal = |error: anyhow::Error| LoadError::Fatal(anyhow!("cannot score {place}: {error:#}"));
-        let classifier = model.prepare(turn.compute, image_size, settings.batch_size).map_err(fatal)?;
+        if let Model::Onnx(onnx) = &model {
+            onnx.check_size(image_size).map_err(fatal)?;
+        }
+        let classifier = model
+            .prepare(turn.compute, image_size, settings.batch_size)
+            .and_then(|classifier| validation.check_classes(classifier.classes()).map(|()| classifier))
+            .map_err(|error| LoadError::Unsuitable(format!("{error:#}")))?;
         let (total, subject) =
             (validation.len() as u64, turn.step.map_or(String::new(), |step| format!(" step {step}")));
         let on_progress = |done: usize| {

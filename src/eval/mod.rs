@@ -104,9 +104,10 @@ pub fn run(job: Job) -> Result<Outcome> {
 
 /// `None` if the time runs out first.
 fn wait_for_run(job: Job, waiter: &mut Waiter) -> Result<Option<Subject>> {
+    let mut has_waited = false;
     loop {
         waiter.watch();
-        let missing = match source::recognise(job)? {
+        let missing = match source::recognise(job, std::mem::replace(&mut has_waited, true))? {
             Arrival::Ready(subject) => return Ok(Some(*subject)),
             Arrival::Missing(missing) => missing,
         };

@@ -58,8 +58,8 @@ impl Onnx {
         self.fixed[1].filter(|size| crate::config::parse_image_size(&size.to_string()).is_ok())
     }
 
-    pub fn prepare(self, size: usize, largest_batch: usize) -> Result<Prepared> {
-        let [batch, height, width] = self.fixed;
+    pub fn check_size(&self, size: usize) -> Result<()> {
+        let [_, height, width] = self.fixed;
         if [height, width].iter().flatten().any(|&side| side != size) {
             bail!(
                 "its input is fixed at {}×{} pixels, but it is to be scored at {size}. Export it at that size or with a \
@@ -68,6 +68,11 @@ impl Onnx {
                 width.unwrap_or(size)
             );
         }
+        Ok(())
+    }
+
+    pub fn prepare(self, size: usize, largest_batch: usize) -> Result<Prepared> {
+        let batch = self.fixed[0];
         ensure!(
             batch <= Some(MAX_FIXED_BATCH),
             "its batch is fixed above the limit of {MAX_FIXED_BATCH}; export it with a dynamic one"

@@ -1,5 +1,7 @@
 //! A directory that our trainer writes, which says all that is needed to score it.
 
+use std::collections::HashSet;
+
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::Settings;
@@ -47,7 +49,7 @@ pub fn open(storage: SharedStorage, run: RunFile, settings: &Settings) -> Result
 
 pub fn examiner(run: &RunFile, settings: &Settings) -> Result<Examiner> {
     if let Some(command) = &settings.command {
-        return Ok(Examiner::Command(command.clone()));
+        return Ok(Examiner::Command(command.on(settings.source.as_ref().or(Some(&run.config.data.source)))?));
     }
     let (data, phases) = (&run.config.data, &run.config.phases);
     let full = match &settings.source {
@@ -118,7 +120,19 @@ fn validation_data(source: &DataSource, run: &RunFile, settings: &Settings, give
         data.classes.len(),
         run.classes.len()
     );
+    check_order(&data.classes, &run.classes)?;
     Ok(data)
+}
+
+/// `--classes` may give a model's classes other names, but not each other's.
+pub fn check_order(listed: &[String], trained: &[String]) -> Result<()> {
+    let known: HashSet<_> = trained.iter().collect();
+    match listed.iter().zip(trained).find(|(listed, trained)| listed != trained && known.contains(listed)) {
+        Some((listed, trained)) => bail!(
+            "--classes has `{listed}` where the model was trained with `{trained}`; leave it out, or keep that order"
+        ),
+        None => Ok(()),
+    }
 }
 
 impl OwnRun {

@@ -169,6 +169,9 @@ impl<'a, 'b> Session<'a, 'b> {
         self.ledger.sync()?;
         let count = |status| self.backlog.count(status);
         let mut summary = format!("{} scored", counted(count(Status::Scored), "checkpoint"));
+        if let partial @ 1.. = self.ledger.rows(true).count() {
+            summary += &format!(" ({partial} of them only in part)");
+        }
         for (status, word) in
             [(Status::Skipped, "skipped"), (Status::Corrupt, "corrupt"), (Status::Vanished, "vanished")]
         {

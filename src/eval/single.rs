@@ -35,14 +35,19 @@ pub fn score(location: &Location, settings: &Settings, report: Report) -> Result
     let run =
         RunFile::read_if_ours(storage)?.filter(|run| saved.as_ref().is_some_and(|saved| saved.run_id == run.run_id));
     let mut examiner = match (&settings.command, run) {
-        (Some(command), _) => Examiner::Command(command.clone()),
-        (None, Some(run)) if !settings.told.ignore_saved_preprocessing => own_run::examiner(&run, settings)?,
+        (command, Some(run)) if command.is_some() || !settings.told.ignore_saved_preprocessing => {
+            own_run::examiner(&run, settings)?
+        }
+        (Some(command), _) => Examiner::Command(command.on(settings.source.as_ref())?),
         (None, _) => Examiner::Images(Box::new(treatment.validation(settings, None)?)),
     };
     let image_size = settings
         .image_size
         .or(saved.map(|saved| saved.image_size))
         .unwrap_or_else(|| read.own_size(&treatment.sidecar));
+    if settings.image_size.is_none() && (settings.told.schedule.phases.is_some() || settings.told.recipe.is_some()) {
+        log::warn!("phases are unused for one checkpoint; --image_size gives its size");
+    }
     let weights = read.weight_set.map(|set| format!(" ({set} weights)")).unwrap_or_default();
     log::info!("scoring {place}{weights} with {}", examiner.describe(&compute));
     log::info!("preprocessing: {image_size} pixels, {}", examiner.method());

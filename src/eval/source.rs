@@ -79,11 +79,11 @@ pub enum Arrival {
     Missing(String),
 }
 
-pub fn recognise(job: Job) -> Result<Arrival> {
+pub fn recognise(job: Job, has_waited: bool) -> Result<Arrival> {
     let storage = job.model_dir;
     match RunFile::read_if_ours(&**storage)?.filter(|_| job.settings.told.pattern.is_none()) {
         Some(run) => Ok(Arrival::Ready(Box::new(own_run::open(storage.clone(), run, job.settings)?))),
         None if storage.stat("")?.is_none() => Ok(Arrival::Missing(format!("{} does not exist", storage.locate("")))),
-        None => foreign::open(job),
+        None => foreign::open(job, has_waited),
     }
 }

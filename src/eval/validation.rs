@@ -109,6 +109,17 @@ impl Validation {
         self.images_at(size).name(index)
     }
 
+    pub fn check_classes(&self, classes: usize) -> Result<()> {
+        if let Some((count, origin)) = self.classes.as_ref().filter(|(count, _)| *count != classes) {
+            bail!(
+                "it has {} classes, but {origin} has {count}. Check the data, or give --classes a file that names \
+                 all the model's classes in label order",
+                classes
+            );
+        }
+        Ok(())
+    }
+
     /// `on_progress` is told how many images have been taken up.
     pub fn score(
         &mut self,
@@ -116,13 +127,6 @@ impl Validation {
         size: usize,
         on_progress: &(dyn Fn(usize) + Sync),
     ) -> Result<(Tally, Vec<Prediction>)> {
-        if let Some((count, origin)) = self.classes.as_ref().filter(|(count, _)| *count != classifier.classes()) {
-            bail!(
-                "it has {} classes, but {origin} has {count}. Check the data, or give --classes a file that names \
-                 all the model's classes in label order",
-                classifier.classes()
-            );
-        }
         if self.cache.0 != size {
             self.cache = (size, Cache::new(self.images.len(), self.cache_bytes));
         }

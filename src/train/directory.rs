@@ -8,7 +8,7 @@ use super::Plan;
 use super::learner::State;
 use crate::checkpoint;
 use crate::checkpoint::native::{self, Metadata, NativeError};
-use crate::config::{LearningRate, RunConfig, format_epoch};
+use crate::config::{DataSource, LearningRate, RunConfig, format_epoch};
 use crate::model::{NamedTensors, Weights};
 use crate::run::journal::{self, Event};
 use crate::run::run_file::RunFile;
@@ -55,6 +55,7 @@ impl Directory {
     /// Also returns the state to continue from, if there is one.
     pub fn claim(storage: SharedStorage, plan: &Plan) -> Result<(Self, Option<State>)> {
         let (disk, place) = (&*storage, storage.locate(""));
+        check_not_anothers(disk)?;
         let _lock = match disk.lock(names::TRAINER_LOCK)? {
             Claim::Granted(lock) => lock,
             Claim::Refused(holder) => {
@@ -63,12 +64,6 @@ impl Directory {
         };
         let entries = disk.list("")?.unwrap_or_default();
         let earlier = RunFile::read(disk)?;
-        if let (None, Some(entry)) = (&earlier, entries.iter().find(|entry| entry.name.starts_with("model.ckpt-"))) {
-            bail!(
-                "{place} holds {} but no run.json, so it is not a run that can be continued; choose another --model_dir",
-                entry.name
-            );
-        }
         let checkpoints: BTreeSet<u64> = names::checkpoints_among(entries).into_keys().collect();
         let history = History::read(disk)?;
         // A run stopped before its first save keeps its clock; one whose checkpoints were all
@@ -110,6 +105,23 @@ impl Directory {
     }
 }
 
+/// Before the lock, so that nothing is left in another trainer's directory.
+fn check_not_anothers(storage: &dyn Storage) -> Result<()> {
+    let (entries, was_ours) = (storage.list("")?.unwrap_or_default(), storage.stat(names::JOURNAL)?.is_some());
+    let is_of_a_run = |name: &str| {
+        ["model.ckpt-", "checkpoint-", "epoch="].iter().any(|start| name.starts_with(start))
+            || (name == names::START && !was_ours)
+    };
+    if let (None, Some(entry)) = (RunFile::read(storage)?, entries.iter().find(|entry| is_of_a_run(&entry.name))) {
+        bail!(
+            "{} holds {} but no run.json, so it is not a run that can be continued; choose another --model_dir",
+            storage.locate(""),
+            entry.name
+        );
+    }
+    Ok(())
+}
+
 /// What killed trainers left; a checkpoint saved by the clock never has its name used again.
 fn remove_unfinished_files(storage: &dyn Storage) -> Result<()> {
     for entry in storage.list("")?.unwrap_or_default() {
@@ -125,9 +137,9 @@ fn remove_unfinished_files(storage: &dyn Storage) -> Result<()> {
     Ok(())
 }
 
-/// `run.json` goes first and comes back before `START`, so no crash pairs it with another run's files.
+/// In this order no crash leaves `START` without its `run.json`, or `run.json` with another run's files.
 fn start_new_run(storage: &dyn Storage, plan: &Plan) -> Result<RunFile> {
-    for name in [names::RUN, names::DONE, names::START, names::JOURNAL] {
+    for name in [names::START, names::RUN, names::DONE, names::JOURNAL] {
         storage.delete(name)?;
     }
     let run = RunFile::new(plan.config.clone(), plan.classes.clone(), plan.began_at);
@@ -195,6 +207,9 @@ fn check_same_run(
     steps_taken: u64,
     place: &str,
 ) -> Result<()> {
+    if let (DataSource::Path(path), DataSource::Synthetic) = (&run.config.data.source, &config.data.source) {
+        bail!("{place} holds a run on {}; give that as --data_dir, with the run's other flags", path.display());
+    }
     let mut differences = run.config.differences(config, steps_taken);
     if let Some((old, new)) = run.classes.iter().zip(classes).find(|(old, new)| old != new) {
         differences.push(format!("the classes (--classes): `{old}` is now `{new}`"));

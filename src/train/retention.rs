@@ -29,7 +29,8 @@ impl Retention {
 #[derive(Clone, Copy)]
 struct Verdict {
     version: u64,
-    top1: Option<f64>,
+    /// Whether it covers every image, which outranks any partial score, and its top-1.
+    top1: Option<(bool, f64)>,
 }
 
 pub struct Pruner {
@@ -55,15 +56,17 @@ impl Pruner {
                 // A score that cannot be read protects its checkpoint, and must not stop training.
                 let score = Score::read(storage, &Evaluation::default(), step).ok().flatten();
                 let score = score.filter(|s| s.conditions.run_id == run_id && s.file_version == Some(file.version));
-                self.verdicts.extend(score.map(|score| {
-                    let top1 = (score.status == Status::Scored).then(|| score.tally.accuracies()[0]);
+                // A corrupt one may be sound, and only its `--eval_command` at fault.
+                self.verdicts.extend(score.filter(|score| score.status != Status::Corrupt).map(|score| {
+                    let top1 =
+                        (score.status == Status::Scored).then(|| (!score.tally.partial, score.tally.accuracies()[0]));
                     (step, Verdict { version: file.version, top1 })
                 }));
             }
         }
         // Of equals, the earliest is the best.
         let scored = self.verdicts.iter().rev().filter_map(|(&step, verdict)| Some((step, verdict.top1?)));
-        let best = scored.max_by(|a, b| a.1.total_cmp(&b.1)).map(|(step, _)| step);
+        let best = scored.max_by(|(_, a), (_, b)| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1))).map(|(step, _)| step);
         let resumable = names::optimizer_steps(storage)?;
 
         let mut held_back = 0;

@@ -30,6 +30,7 @@ fn path_and_size_go_in_and_counts_come_back() {
         let scratch = with_checkpoints(&[ANSWER, ANSWER]);
         scratch.run(&format!("{EVALUATE} --eval_command {command}")).ends(0);
         assert_eq!(scratch.accuracies("their $(run)/results.tsv"), [["1", "2"], ["8.00", "12.00"], ["51.00", "52.00"]]);
+        scratch.run(&format!("{EVALUATE} --eval_command {command} --data_dir data")).ends(1).says("--eval_name");
     }
 }
 

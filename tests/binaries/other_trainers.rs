@@ -67,6 +67,7 @@ fn each_naming_gives_its_epochs_and_an_old_run_ends_the_command() {
         (["epoch=3-step=1200.ckpt", "epoch=9-step=3000.ckpt"], "", ["4", "10"]),
         (["checkpoint-3.pth.tar", "checkpoint-10.pth.tar"], "", ["4", "11"]),
         (["e2/net", "e10/net"], r"--checkpoint_pattern 'e(?<epoch>\d+)/net'", ["2", "10"]),
+        (["a/b/kd_temp_1", "a/b/kd_temp_2"], r"--checkpoint_pattern '.*/kd_temp_(?<epoch0>\d+)'", ["2", "3"]),
     ] {
         let scratch = old_run(names);
         write_at(&scratch, "last.ckpt", plain(), 2700);
@@ -93,6 +94,9 @@ fn a_plain_copy_gets_no_hours_and_keeps_those_on_record() {
     scratch.run("cp -r theirs unscored").ends(0);
     scratch.run(&format!("{evaluate} --model_dir unscored")).ends(0).says("hours are left empty");
     assert_eq!(scratch.column("unscored/results.tsv", 1), ["", ""]);
+    scratch.remove("unscored/START");
+    scratch.run(&format!("touch unscored/{} unscored/{}", NUMBERED[0], NUMBERED[1])).ends(0);
+    scratch.run(&format!("{evaluate} --model_dir unscored")).ends(0).says("hours are left empty");
     scratch.run(&evaluate).ends(0);
     scratch.run("cp -r theirs scored").ends(0);
     scratch.run(&format!("{evaluate} --model_dir scored")).ends(0);
@@ -129,6 +133,33 @@ fn a_live_run_is_followed_to_the_last_step_that_the_flags_imply() {
         let size = |step| scratch.json(&format!("theirs/eval/scores/{step}.json"))["image_size"].as_u64();
         assert_eq!([10, 20].map(size), [Some(8), Some(12)]);
     }
+}
+
+#[test]
+fn old_files_that_are_still_arriving_do_not_look_finished() {
+    let scratch = old_run(NUMBERED);
+    scratch.rename("theirs", "archive");
+    let mut evaluator = scratch.start(&format!("{FOREIGN} --steps_per_epoch 10"));
+    evaluator.says("does not exist");
+    scratch.rename("archive", "theirs");
+    evaluator.says("waiting for the next checkpoint");
+}
+
+#[test]
+fn a_second_run_in_the_directory_is_neither_ended_nor_joined_by_the_first() {
+    let (scratch, evaluate) = (old_run(NUMBERED), format!("{FOREIGN} --steps_per_epoch 10 --train_epochs 2"));
+    write_at(&scratch, "DONE", "", 2700);
+    scratch.run(&evaluate).ends(0);
+    scratch.run(&format!("{TRAIN} --model_dir theirs")).ends(1).says("no run.json");
+    scratch.write("theirs/START", UNIX_EPOCH.elapsed().unwrap().as_secs_f64().to_string());
+    scratch.write(&format!("theirs/{}", NUMBERED[0]), plain());
+    scratch.run(&format!("{evaluate} --eval_timeout 0.2")).ends(4).says("left from an earlier run");
+    assert_eq!(scratch.column(TABLE, 0), ["0.5"]);
+}
+
+#[test]
+fn checkpoints_from_within_one_epoch_need_its_length() {
+    old_run(["epoch=0-step=50.ckpt", "epoch=0-step=100.ckpt"]).run(FOREIGN).ends(1).says("--steps_per_epoch");
 }
 
 #[test]
@@ -170,7 +201,8 @@ fn one_file_is_scored_with_the_preprocessing_beside_it() {
     assert!(told.starts_with("image_size\timages\ttop1Accuracy\ttop5Accuracy\tloss\n10\t21\t"), "{told}");
     let usual = score("--image_size 10");
     assert_ne!(usual, told);
-    let config = r#"{"pretrained_cfg": {"input_size": [3, 10, 10], "crop_pct": 0.9, "mean": [0.5, 0.5, 0.5], "std": [0.1, 0.2, 0.3]}}"#;
+    let config = r#"{"pretrained_cfg": {"input_size": [3, 10, 10], "crop_pct": 0.9, "interpolation": "bicubic",
+        "mean": [0.5, 0.5, 0.5], "std": [0.1, 0.2, 0.3]}}"#;
     scratch.write("net/config.json", format!("\u{feff}{config}\r\n"));
     assert_eq!([score(""), score("--image_size 10 --ignore_saved_preprocessing")], [told, usual]);
     assert_eq!(scratch.names("net", ""), ["config.json", "model.safetensors"]);
@@ -178,6 +210,8 @@ fn one_file_is_scored_with_the_preprocessing_beside_it() {
     scratch.remove("data/train");
     scratch.remove("data/val/ant");
     scratch.run("evaluator --checkpoint net --data_dir data").ends(1).says("it has 3 classes").says("--classes");
+    scratch.write("net/config.json", r#"{"id2label": {"0": "cat", "1": "wasp"}}"#);
+    scratch.run("evaluator --checkpoint net --data_dir data").ends(1).says("bee is not among the classes");
     scratch.write("net/config.json", r#"{"id2label": {"0": "cat", "1": "ant", "2": "bee"}}"#);
     score("--save_predictions --image_size 8");
     assert!(scratch.text("predictions.tsv").contains("\nbee/16.png\t2\t"));

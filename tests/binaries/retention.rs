@@ -10,6 +10,7 @@ fn only_scored_checkpoints_go_and_never_the_best() {
     scratch.run(&format!("{TRAIN} {KEEP_ONE}")).ends(0).says("not scored yet");
     assert_eq!(scratch.steps("run").len(), 8);
     scratch.run(&format!("{EVALUATE} --eval_name other")).ends(0);
+    scratch.run(&format!("{EVALUATE} --eval_command false")).ends(3);
     scratch.run(&format!("{TRAIN} {KEEP_ONE} --train_epochs 9")).ends(0);
     assert_eq!(scratch.steps("run").len(), 9);
 

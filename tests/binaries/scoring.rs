@@ -61,6 +61,8 @@ fn other_data_or_preprocessing_is_never_mixed_into_old_rows() {
     scratch.run(EVALUATE).ends(0);
     let table = scratch.text("run/results.tsv");
     scratch.run(&format!("{EVALUATE} --image_size 16")).ends(1).says("--eval_name");
+    scratch.write("reordered.txt", "bee\nant\ncat\n");
+    scratch.run(&format!("{EVALUATE} --classes reordered.txt --eval_name other")).ends(1).says("keep that order");
     scratch.remove("data/val/bee/20.png");
     scratch.run(EVALUATE).ends(1).says("other validation images");
     assert_eq!(scratch.text("run/results.tsv"), table);

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from measuring import binary
+from PIL import Image
 
 
 def run(name, *flags, status=0):
@@ -52,3 +53,30 @@ def fashion_mnist():
     if not path.exists():
         pytest.skip("Debian's dataset-fashion-mnist is not installed")
     return path
+
+
+@pytest.fixture(scope="session")
+def sample():
+    """The flags that name the 200 ImageNet photographs."""
+    return ["--data_dir", shared("imagenet-sample"), "--classes", shared("imagenet-sample/classes.txt")]
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    """Eight of them, in their own sizes and without JPEG's rounding, as val/CLASS/IMAGE in four classes."""
+    folder = tmp_path_factory.mktemp("photos")
+    for index, path in enumerate(sorted(shared("imagenet-sample/val").glob("*/*"))[:8]):
+        (folder / f"val/{index % 4}").mkdir(parents=True, exist_ok=True)
+        Image.open(path).convert("RGB").save(folder / f"val/{index % 4}/{index}.png", compress_level=0)
+    return folder
+
+
+def predict(tmp_path, checkpoint, *flags):
+    run("evaluator", "--checkpoint", checkpoint, "--save_predictions", "--output_dir", tmp_path, *flags)
+    return table(tmp_path / "predictions.tsv")
+
+
+def worst_difference(rows, logits):
+    """Between our top five and the same classes' expected logits."""
+    pairs = zip(map(top5, rows), np.asarray(logits), strict=True)
+    return max(np.abs(ours - expected[classes]).max() for (classes, ours), expected in pairs)

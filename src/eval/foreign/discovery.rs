@@ -23,6 +23,19 @@ const MAX_DEPTH: usize = 4;
 #[derive(Clone, Debug)]
 pub struct Pattern(Regex);
 
+impl Pattern {
+    /// How many folders deep it can match.
+    fn depth(&self) -> usize {
+        let text = self.0.as_str().replace("[^/]", "");
+        let slashes = text.matches('/').count();
+        if slashes > 0 && [".*", ".+", ")*", ")+", "){"].iter().any(|open| text.contains(open)) {
+            MAX_DEPTH
+        } else {
+            slashes.min(MAX_DEPTH)
+        }
+    }
+}
+
 impl FromStr for Pattern {
     type Err = String;
 
@@ -91,9 +104,7 @@ fn owner(name: &str) -> Option<String> {
 }
 
 fn is_unfinished(name: &str) -> bool {
-    name.starts_with('.')
-        || [".tmp", ".part", ".partial", ".meta"].iter().any(|end| name.ends_with(end))
-        || name.contains("_temp")
+    name.starts_with('.') || [".tmp", ".part", ".partial", ".meta"].iter().any(|end| name.ends_with(end))
 }
 
 fn preference(name: &str) -> usize {
@@ -111,7 +122,7 @@ impl Discovery {
         let (given, takes_folders) = (settings.told.pattern.as_ref(), settings.command.is_some());
         Self {
             patterns: given.map_or_else(|| usual_patterns(takes_folders), |pattern| vec![pattern.0.clone()]),
-            depth: given.map(|pattern| pattern.0.as_str().replace("[^/]", "").matches('/').count().min(MAX_DEPTH)),
+            depth: given.map(Pattern::depth),
             takes_folders,
             explained: HashSet::new(),
         }
@@ -214,7 +225,7 @@ impl Discovery {
         Ok(listing)
     }
 
-    fn explain(&mut self, mut names: Vec<String>, cause: &str) {
+    pub fn explain(&mut self, mut names: Vec<String>, cause: &str) {
         const SHOWN: usize = 3;
         names.retain(|name| self.explained.insert(name.clone()));
         let more = names.len().checked_sub(SHOWN + 1).map(|more| format!(" and {} more", more + 1)).unwrap_or_default();

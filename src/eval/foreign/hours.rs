@@ -9,10 +9,13 @@ use super::events::Events;
 use crate::eval::Job;
 use crate::run::score::Score;
 use crate::run::{clock, names};
-use crate::storage::Storage;
+use crate::storage::{Entry, Storage};
 
 /// How far `START`'s modification time may lie from its content in a directory that was not copied.
 const START_TOLERANCE_SECS: f64 = 2.0;
+
+/// Checkpoints that follow each other faster than this were copied, not trained.
+const SHORTEST_GAP_SECS: f64 = 0.5;
 
 pub struct Hours {
     /// What `START` holds.
@@ -22,6 +25,8 @@ pub struct Hours {
     /// Why modification times say nothing of the run.
     distrust: Option<&'static str>,
     has_explained: bool,
+    /// Whether the outputs show that the directory has held another run.
+    is_reused: bool,
     events: Events,
 }
 
@@ -29,6 +34,28 @@ pub struct Hours {
 fn read_start(storage: &dyn Storage) -> Result<Option<(f64, f64)>> {
     let Some(file) = storage.stat(names::START)?.filter(|file| file.size > 0) else { return Ok(None) };
     Ok(clock::read_start(storage)?.map(|start| (start, file.modified)))
+}
+
+/// What `START` holds, if modification times can be compared with it.
+pub fn trusted_start(storage: &dyn Storage) -> Result<Option<f64>> {
+    let agrees = |(start, modified): &(f64, f64)| (modified - start).abs() <= START_TOLERANCE_SECS;
+    Ok(read_start(storage)?.filter(agrees).map(|(start, _)| start))
+}
+
+pub fn is_before(file: &Entry, start: f64) -> bool {
+    file.modified < start - START_TOLERANCE_SECS
+}
+
+fn has_held_another_run(job: Job, start: Option<f64>) -> Result<bool> {
+    let (outputs, evaluation) = (&**job.output_dir, &job.settings.evaluation);
+    let kept = format!("{}.kept-", evaluation.folder());
+    let scores = outputs.list(&evaluation.scores_folder())?.unwrap_or_default();
+    let any_score = scores
+        .iter()
+        .find_map(|entry| names::score_step(&entry.name))
+        .map(|step| Score::read(outputs, evaluation, step));
+    Ok(any_score.transpose()?.flatten().is_some_and(|score| score.conditions.run_id != run_id(start))
+        || outputs.list("")?.unwrap_or_default().iter().any(|entry| entry.name.starts_with(&kept)))
 }
 
 /// The origin that earlier rows have, since what it was taken from may be gone.
@@ -53,16 +80,17 @@ impl Hours {
     pub fn new(job: Job, found: &BTreeMap<u64, Found>) -> Result<Self> {
         let (storage, given, mut events) = (&**job.model_dir, job.settings.told.start_time, Events::default());
         let times: Vec<f64> = found.values().map(|found| found.file.modified).collect();
-        let (start, distrust) = match read_start(storage)? {
-            Some((start, modified)) if (modified - start).abs() > START_TOLERANCE_SECS => {
-                (Some(start), Some("START was modified at another time than it holds, as after a plain copy"))
-            }
-            Some((start, _)) => (Some(start), None),
-            None => (
-                None,
-                (!times.is_sorted())
-                    .then_some("the checkpoints were not modified in step order, as after a plain copy"),
+        let start = read_start(storage)?.map(|(start, _)| start);
+        let are_back_to_back = times.len() > 1 && times.windows(2).all(|pair| pair[1] - pair[0] < SHORTEST_GAP_SECS);
+        let distrust = match start {
+            Some(_) if trusted_start(storage)?.is_none() => Some(
+                "START was modified at another time than it holds, as after a plain copy (if it was only written \
+                 late, run `touch -d @$(cat START) START`)",
             ),
+            None if !times.is_sorted() || (are_back_to_back && given.is_none()) => {
+                Some("the checkpoints were modified out of order or all at once, as after a plain copy")
+            }
+            _ => None,
         };
         let origin = match given.or(start) {
             Some(origin) => origin,
@@ -82,7 +110,21 @@ impl Hours {
                 origin
             }
         };
-        Ok(Self { start, origin, is_given: given.is_some(), distrust, has_explained: false, events })
+        let is_reused = has_held_another_run(job, start)?;
+        Ok(Self { is_reused, start, origin, is_given: given.is_some(), distrust, has_explained: false, events })
+    }
+
+    pub fn is_before_start(&self, file: &Entry) -> bool {
+        self.distrust.is_none() && self.start.is_some_and(|start| is_before(file, start))
+    }
+
+    /// Removes what an earlier run left. Being older than `START` is not enough, as that may have been added later.
+    pub fn take_leftovers(&self, found: &mut BTreeMap<u64, Found>) -> Vec<String> {
+        let first_new = found.iter().find(|(_, found)| !self.is_before_start(&found.file)).map(|(&step, _)| step);
+        let is_left = |step: &u64, found: &mut Found| {
+            self.is_before_start(&found.file) && (self.is_reused || first_new.is_some_and(|first| first < *step))
+        };
+        found.extract_if(.., is_left).map(|(_, found)| found.file.name).collect()
     }
 
     pub fn origin(&self) -> f64 {

@@ -23,7 +23,7 @@ use crate::progress::duration;
 use crate::run::run_file::RunFile;
 use crate::run::score::Conditions;
 use crate::run::{clock, names};
-use crate::storage::{Entry, SharedStorage};
+use crate::storage::{Entry, SharedStorage, Storage};
 use discovery::{Discovery, Found};
 use hours::Hours;
 use timeline::Timeline;
@@ -64,7 +64,8 @@ struct ForeignRun {
     timeline: Timeline,
     hours: Hours,
     treatment: Treatment,
-    has_loaded: bool,
+    /// When this evaluator last saw a checkpoint arrive, which may have come with an old time.
+    last_arrival: f64,
     looks_finished: bool,
 }
 
@@ -72,11 +73,20 @@ fn age(file: &Entry) -> f64 {
     (clock::now() - file.modified).abs()
 }
 
-pub fn open(job: Job) -> Result<Arrival> {
+/// Whether there is a `DONE` that is not left from before the latest `START`.
+fn is_done(storage: &dyn Storage) -> Result<bool> {
+    let Some(done) = storage.stat(names::DONE)? else { return Ok(false) };
+    Ok(hours::trusted_start(storage)?.is_none_or(|start| !hours::is_before(&done, start)))
+}
+
+pub fn open(job: Job, has_waited: bool) -> Result<Arrival> {
     let (storage, settings, place) = (job.model_dir, job.settings, job.model_dir.locate(""));
     let mut discovery = Discovery::new(settings);
     let found = discovery.list(&**storage)?.checkpoints;
     let Some(first) = found.values().next() else {
+        if !has_waited && is_done(&**storage)? {
+            bail!("{place} has DONE but no checkpoints; check --model_dir, or name them with --checkpoint_pattern");
+        }
         return Ok(Arrival::Missing(format!("{place} has no {} and no checkpoints", names::RUN)));
     };
     if settings.told.pattern.is_none() && native::may_be_ours(&**storage, &first.file)? {
@@ -91,15 +101,19 @@ pub fn open(job: Job) -> Result<Arrival> {
     let timeline = Timeline::new(settings, Kind::of(&first.file.name))?;
     let found = timeline.by_step(found);
     let hours = Hours::new(job, &found)?;
+    if settings.clock == clock::Clock::Train && !treatment.is_native {
+        log::warn!(
+            "hours are left empty: another trainer's checkpoints do not tell its downtime, which --clock train needs"
+        );
+    }
     let examiner = match &settings.command {
-        Some(command) => Examiner::Command(command.clone()),
+        Some(command) => Examiner::Command(command.on(settings.source.as_ref())?),
         None => Examiner::Images(Box::new(treatment.validation(settings, timeline.small_copies_up_to())?)),
     };
     let how = [timeline.describe(treatment.image_size), examiner.method(), hours.describe()];
     let ema = if settings.told.weight_set == Some(WeightSet::Ema) { ", EMA weights" } else { "" };
     let conditions =
         Conditions { run_id: hours.run_id(), data: examiner.fingerprint()?, preprocessing: how.join(", ") + ema };
-    let has_loaded = job.output_dir.stat(&settings.evaluation.scores_folder())?.is_some();
     let (storage, settings) = (storage.clone(), settings.clone());
     let run = ForeignRun {
         storage,
@@ -109,7 +123,8 @@ pub fn open(job: Job) -> Result<Arrival> {
         timeline,
         hours,
         treatment,
-        has_loaded,
+
+        last_arrival: if has_waited { clock::now() } else { 0.0 },
         looks_finished: false,
     };
     run.check_epochs_are_known()?;
@@ -149,7 +164,7 @@ impl ForeignRun {
     fn has_gone_quiet(&mut self, last_change: f64) -> bool {
         let times: Vec<f64> = self.found.values().map(|found| found.file.modified).collect();
         let longest_gap = times.windows(2).map(|pair| pair[1] - pair[0]).fold(0.0, f64::max);
-        let quiet = clock::now() - last_change;
+        let quiet = clock::now() - times.iter().fold(last_change.max(self.last_arrival), |a, &b| a.max(b));
         let is_quiet = quiet > QUIET_SECS.max(QUIET_GAPS * longest_gap);
         if is_quiet && !self.looks_finished {
             log::info!("the run looks finished: nothing has changed for {}", duration(quiet));
@@ -170,31 +185,28 @@ impl ForeignRun {
         });
         described.map_err(|error| match error {
             _ if age(&found.file) < self.settings.policy.settle_secs.max(SIDECAR_SECS) => LoadError::Early,
-            error => self.unsuitable(format!("{error:#}"), &found.file),
+            error => LoadError::Unsuitable(format!("{error:#}")),
         })
-    }
-
-    /// One odd checkpoint holds up no other; but if the first is unsuitable, all are likely to be.
-    fn unsuitable(&self, cause: String, file: &Entry) -> LoadError {
-        match self.has_loaded {
-            true => LoadError::Unsuitable(cause),
-            false => LoadError::Fatal(anyhow!("cannot use {}: {cause}", self.storage.locate(&file.name))),
-        }
     }
 }
 
 impl Source for ForeignRun {
     fn look(&mut self) -> Result<Option<Look>> {
-        let is_done = self.storage.stat(names::DONE)?.is_some();
+        let is_done = is_done(&*self.storage)?;
         let listing = self.discovery.list(&*self.storage)?;
         let is_ours_now = self.settings.told.pattern.is_none() && RunFile::read_if_ours(&*self.storage)?.is_some();
         if is_ours_now || !listing.exists || self.hours.start_has_changed(&*self.storage)? {
             return Ok(None);
         }
-        let listed = self.timeline.by_step(listing.checkpoints);
+        let mut listed = self.timeline.by_step(listing.checkpoints);
+        self.discovery
+            .explain(self.hours.take_leftovers(&mut listed), "older than START, and left from an earlier run");
         let checkpoints = listed.iter().map(|(&step, found)| (step, found.file.clone())).collect();
-        let has_last =
-            listed.values().next_back().is_some_and(|found| self.timeline.is_last(found, self.epoch_of(found)));
+        let newest = listed.values().next_back().filter(|found| !self.hours.is_before_start(&found.file));
+        let has_last = newest.is_some_and(|found| self.timeline.is_last(found, self.epoch_of(found)));
+        if listed.keys().any(|step| !self.found.contains_key(step)) {
+            self.last_arrival = clock::now();
+        }
         self.found.extend(listed);
         let is_over = is_done || has_last || self.has_gone_quiet(listing.last_change);
         let trainer = if is_over { TrainerState::Finished } else { TrainerState::Running };
@@ -212,13 +224,11 @@ impl Source for ForeignRun {
 
     fn load(&mut self, step: u64, file: &Entry) -> Result<Loaded, LoadError> {
         let found = self.found.get(&step).ok_or(LoadError::Gone)?;
+        if self.found.values().any(|other| self.timeline.confuses(found, other)) {
+            return Err(LoadError::Fatal(self.unknown_epoch(found)));
+        }
         let (sidecar, epoch) = self.describe(found)?;
-        let read =
-            Read::from_file(&*self.storage, &file.name, &sidecar, &self.settings).map_err(|error| match error {
-                LoadError::Unsuitable(cause) => self.unsuitable(cause, file),
-                other => other,
-            })?;
-        self.has_loaded = true;
+        let read = Read::from_file(&*self.storage, &file.name, &sidecar, &self.settings)?;
         let epoch = epoch
             .or(read.native.as_ref().map(|saved| saved.epoch))
             .ok_or_else(|| LoadError::Fatal(self.unknown_epoch(found)))?;

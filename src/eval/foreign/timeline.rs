@@ -75,6 +75,14 @@ impl Timeline {
         by_step.or(found.epochs.map(|epochs| epochs as f64))
     }
 
+    /// Whether both would get one epoch from their names, which shows that they were saved within it.
+    pub fn confuses(&self, first: &Found, second: &Found) -> bool {
+        self.steps_per_epoch.is_none()
+            && first.epochs.is_some()
+            && first.epochs == second.epochs
+            && first.step != second.step
+    }
+
     /// `None` if no flag gives one.
     pub fn image_size(&self, found: &Found, epoch: f64) -> Option<usize> {
         const FINE: f64 = 1e6;

@@ -1,5 +1,7 @@
 //! How another trainer's checkpoint wants its images, and which images those are.
 
+use std::collections::HashSet;
+
 use anyhow::{Context, Result, ensure};
 
 use crate::checkpoint::sidecar::Sidecar;
@@ -7,6 +9,7 @@ use crate::checkpoint::{Kind, native};
 use crate::config::{DataSource, Framing, Normalization, Preprocessing};
 use crate::data::{ClassList, DataSet, Format, Purpose, Request};
 use crate::eval::Settings;
+use crate::eval::own_run::check_order;
 use crate::eval::validation::{SmallCopies, Validation};
 use crate::storage::Storage;
 
@@ -110,12 +113,20 @@ impl Treatment {
                 seed: 0,
             })
         };
-        let own = self.classes.clone().map(|names| ClassList { names, origin: "the checkpoint".into() });
-        match own.as_ref().filter(|_| settings.classes.is_none()).map(|own| open(Some(own))) {
-            Some(Ok(data)) if data.format == Format::Folders => Ok(data),
-            Some(Err(error)) if self.is_native => Err(error),
-            _ => open(settings.classes.as_ref()),
+        let (Some(own), None) = (&self.classes, &settings.classes) else {
+            let data = open(settings.classes.as_ref())?;
+            self.classes.as_ref().filter(|_| self.is_native).map_or(Ok(()), |own| check_order(&data.classes, own))?;
+            return Ok(data);
+        };
+        let (list, data) = (ClassList { names: own.clone(), origin: "the checkpoint".into() }, open(None)?);
+        let names: HashSet<_> = own.iter().map(|name| name.to_lowercase()).collect();
+        let has_folders = matches!(data.format, Format::Folders | Format::BareFolder);
+        if has_folders && (self.is_native || data.classes.iter().any(|folder| names.contains(&folder.to_lowercase()))) {
+            log::info!("labels follow the checkpoint's class names");
+            return open(Some(&list));
         }
+        log::info!("labels follow the data's own order, as it does not bear the checkpoint's class names");
+        Ok(data)
     }
 
     pub fn validation(&self, settings: &Settings, small_up_to: Option<usize>) -> Result<Validation> {
@@ -129,6 +140,13 @@ impl Treatment {
             }
             None => None,
         };
-        Validation::new(self.data(source, settings)?, small, self.preprocessing, settings)
+        let data = self.data(source, settings)?;
+        if data.format == Format::BareFolder && self.is_native {
+            log::warn!(
+                "all of {} is scored: without its run.json, images that it was trained on cannot be left out",
+                data.description
+            );
+        }
+        Validation::new(data, small, self.preprocessing, settings)
     }
 }

@@ -1,6 +1,6 @@
 //! Dealing with one checkpoint: scoring it, or recording why not.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use super::{ATTEMPTS, Session};
 use crate::config::{WeightSet, format_epoch};
@@ -69,6 +69,11 @@ impl Session<'_, '_> {
         };
         self.commit(&score, started)?;
         self.log_score(&score);
+        if earlier.is_some_and(|earlier| earlier.status == Status::Scored && earlier.weights != score.weights) {
+            log::warn!(
+                "step {step} was written again, so its row is replaced; any later rows may be from before that rollback"
+            );
+        }
         (self.job.on_row)(Row::of(&score, settings.clock));
         Ok(())
     }
@@ -100,6 +105,10 @@ impl Session<'_, '_> {
             LoadError::Early => {
                 self.backlog.retry_at(step, now + 0.25);
                 return Ok(());
+            }
+            // One odd checkpoint holds up no other; but if the first is unsuitable, all are likely to be.
+            LoadError::Unsuitable(cause) if self.backlog.count(Status::Scored) == 0 => {
+                bail!("cannot use {}: {cause}", self.job.model_dir.locate(&file.name))
             }
             // The checkpoint may have been unfinished, which a change in it will show.
             LoadError::Failed(cause) | LoadError::Unsuitable(cause) => {
@@ -162,7 +171,9 @@ impl Session<'_, '_> {
         match status {
             Status::Skipped => log::info!("skipped {name}; a run without --latest_only and --throttle_secs scores it"),
             Status::Vanished => log::warn!("{name} has vanished: {reason}"),
-            _ => log::warn!("{name} is recorded as corrupt: {reason}. It is scored if it is replaced"),
+            _ => log::warn!(
+                "{name} is recorded as corrupt: {reason}. It is tried again if it changes, and at the next start"
+            ),
         }
         self.commit(&Score { reason: Some(reason), ..blank }, f64::NEG_INFINITY)
     }
