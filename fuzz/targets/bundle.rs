@@ -11,7 +11,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     assert!(recognise(&shapes, None).map_or(true, |network| network.layout.is_sound()));
     for (name, variable) in index.variables.iter().take(16) {
         let data = &bytes[..bytes.len().min(variable.size as usize)];
-        if let Ok(Ok(values)) = variable.tensor(name, data.into()).map(|tensor| tensor.permuted(&[3, 2, 0, 1]).values()) {
+        if let Ok(Ok(values)) = variable.tensor(name, data.into()).map(|tensor| tensor.permuted(&[3, 2, 0, 1]).values())
+        {
             assert!(values.len() <= data.len());
         }
     }

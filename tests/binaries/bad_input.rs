@@ -59,3 +59,11 @@ fn a_download_with_the_wrong_checksum_is_refused() {
     scratch.run(&format!("trainer --dataset cifar10 --dataset_mirror {mirror}")).ends(1).says("MD5");
     assert!(scratch.names("cache/datasets", "").is_empty() && !scratch.has("runs"));
 }
+
+#[test]
+fn each_binary_tells_its_version() {
+    for (name, path) in [("trainer", env!("CARGO_BIN_EXE_trainer")), ("evaluator", env!("CARGO_BIN_EXE_evaluator"))] {
+        let expected = format!("{name} {}\n", env!("CARGO_PKG_VERSION"));
+        assert_cmd::Command::new(path).arg("--version").assert().success().stdout(expected);
+    }
+}

@@ -23,7 +23,10 @@ fn a_machine_without_a_driver_is_told_what_to_install() {
 #[ignore = "needs a GPU, or Mesa's Vulkan drivers"]
 fn checkpoints_move_between_devices_and_give_the_same_numbers() {
     let scratch = Scratch::new();
-    let train = format!("{TRAIN} --phases 0:8 --lr_schedule 1:0 --train_batch_size 4 --save_checkpoints_steps 1");
+    // Each distinct layer costs a software driver many seconds of compiling and tuning.
+    scratch.write("tiny.safetensors", crate::other_trainers::plain());
+    let flags = "--phases 0:12 --lr_schedule 10:0 --train_batch_size 4 --save_checkpoints_steps 1";
+    let train = format!("{TRAIN} --init_checkpoint tiny.safetensors {flags}");
     scratch.run(&format!("{train} --train_steps 3 --model_dir cpu")).ends(0);
     for (steps, device) in [(1, "cpu"), (2, "wgpu"), (3, "cpu")] {
         scratch.run(&format!("{train} --train_steps {steps} --device {device}")).ends(0);
