@@ -90,7 +90,7 @@ pub fn show_progress(Progress { done, total, note }: Progress) {
     }
     let mut screen = screen();
     if stderr().is_terminal() {
-        let style = || ProgressStyle::with_template("{bar:12} {percent:>3}% {wide_msg}").expect("a valid template");
+        let style = || ProgressStyle::with_template("{bar:12} {percent:>3}% {msg}").expect("a valid template");
         let bar = screen.bar.get_or_insert_with(|| ProgressBar::new(total).with_style(style()));
         bar.set_length(total);
         bar.set_position(done);

@@ -151,7 +151,7 @@ impl Plan {
     pub(super) fn log_config(&self, config: &RunConfig) {
         let RunConfig { model, recipe, batch_size, total_steps, steps_per_epoch, .. } = config;
         log::info!(
-            "{model} ({:.2} M parameters), recipe {recipe}: {} epochs of {steps_per_epoch} steps, batch {batch_size}, \
+            "{model} ({:.2} M parameters), recipe {recipe}: to epoch {}, {steps_per_epoch} steps each, batch {batch_size}, \
              phases {}, on {}",
             Architecture::of(model, self.classes.len()).parameter_count() as f64 / 1e6,
             format_epoch(config.epoch(*total_steps)),
