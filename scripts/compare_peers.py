@@ -32,11 +32,11 @@ class Work:
 
 
 WORKS = {
-    "score-resnet50": Work("resnet50", 224, False, (1, 8), 400),
-    "score-resnet18": Work("resnet18", 224, False, (1, 8), 1000),
-    "score-resnet56": Work("resnet56", 32, False, (8, 32, 128), 10000),
-    "train-resnet56": Work("resnet56", 32, True, (128,), 24),
-    "train-resnet50": Work("resnet50", 224, True, (32,), 4),
+    "score-resnet50": Work("resnet50", 224, False, (1, 8), 200),
+    "score-resnet18": Work("resnet18", 224, False, (1, 8), 500),
+    "score-resnet56": Work("resnet56", 32, False, (8, 32, 128), 5000),
+    "train-resnet56": Work("resnet56", 32, True, (128,), 12),
+    "train-resnet50": Work("resnet50", 224, True, (16,), 4),
 }
 VARIANTS = {"PyTorch": ("channels_last", "contiguous"), "ONNX Runtime": ("",), "OpenVINO": ("streams", "latency")}
 # Images per second, and peak memory in MB.
