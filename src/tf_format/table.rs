@@ -130,7 +130,7 @@ mod tests {
         let mut file = write(&pairs(), true);
         assert_eq!(read(&file), Ok(pairs()));
         assert_eq!(read(&file[..file.len() - 1]), Err(TableError::Footer));
-        assert_eq!(read(&file[20..]), Err(TableError::Malformed));
+        assert_eq!(read(&file[file.len() - FOOTER_LEN..]), Err(TableError::Malformed));
         file[3] ^= 1;
         assert_eq!(read(&file), Err(TableError::Checksum));
     }
