@@ -45,8 +45,30 @@ class CifarResNet(nn.Module):
         return logits
 
 
+class ResNet9(nn.Module):
+    def __init__(self, classes: int) -> None:
+        super().__init__()
+        for number, (inputs, width) in enumerate([(3, 32), (32, 64), (64, 128), (128, 256)], 1):
+            self.add_module(f"conv{number}", nn.Conv2d(inputs, width, 3, 1, 1, bias=False))
+            self.add_module(f"bn{number}", nn.BatchNorm2d(width))
+        self.layer1, self.layer3 = (nn.Sequential(Block(width, width, 1, False, False)) for width in (64, 256))
+        self.fc = nn.Linear(256, classes)
+
+    def unit(self, number: int, values: Tensor) -> Tensor:
+        values = torch.relu(self.get_submodule(f"bn{number}")(self.get_submodule(f"conv{number}")(values)))
+        # The stem whitens, and never learns.
+        return values.detach() if number == 1 else nn.functional.max_pool2d(values, 2, ceil_mode=True)
+
+    def forward(self, images: Tensor) -> Tensor:
+        features = self.layer3(self.unit(4, self.unit(3, self.layer1(self.unit(2, self.unit(1, images))))))
+        logits: Tensor = self.fc(features.flatten(2).max(2).values)
+        return logits
+
+
 def build(name: str, classes: int, same_padding: bool = True) -> nn.Module:
     depth = int(name.removeprefix("resnet"))
+    if depth == 9:
+        return ResNet9(classes)
     if depth in (20, 32, 44, 56, 110):
         return CifarResNet(depth, classes, same_padding)
     network: nn.Module = torchvision.models.get_model(name, num_classes=classes)

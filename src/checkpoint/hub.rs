@@ -7,7 +7,8 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::sidecar::{CONFIG, PREPROCESSOR};
 use super::{MAX_BYTES, WEIGHTS_IN_A_FOLDER};
-use crate::data::download::{Progress, agent, cache_folder, fill_once, receive};
+use crate::config::cache_folder;
+use crate::data::download::{Progress, agent, fill_once, receive};
 
 /// The model's folder. `HF_ENDPOINT` and `HF_TOKEN` mean what they do to Hugging Face's own client.
 pub fn fetch(reference: &str, progress: Progress) -> Result<PathBuf> {

@@ -159,6 +159,11 @@ impl Invocation {
     /// The arguments of the evaluator that `train_and_eval` starts.
     pub fn for_companion(&self, model_dir: &Path) -> Vec<OsString> {
         let mut dropped = vec!["mode", "model_dir", "config", "once", "weights", "checkpoint", "checkpoint_pattern"];
+        // Mixed precision is for training: scores stay comparable in fp32.
+        dropped.push("dtype");
+        if self.flags.training.use_synthetic_data {
+            dropped.extend(["data_dir", "data_dir_small", "dataset", "dataset_mirror"]);
+        }
         if self.flags.schedule.phases.is_none() {
             // It is then the size trained at, and a later plain evaluator must find its own rows.
             dropped.push("image_size");

@@ -7,8 +7,8 @@ use clap::{Args, Parser, ValueEnum};
 use super::foreign_flags::{Foreign, TpuScript};
 use super::values::{above_zero, count, fraction, share};
 use crate::config::{
-    Augmentation, DeviceChoice, Kernels, MAX_CLASSES, ModelName, PhaseBoundary, PhaseList, RateSchedule, RecipeName,
-    WeightSet, parse_image_size, parse_non_negative,
+    Augmentation, DeviceChoice, FloatType, Kernels, MAX_CLASSES, ModelName, Optimizer, PhaseBoundary, PhaseList,
+    RateSchedule, RecipeName, Tta, WeightSet, parse_image_size, parse_non_negative,
 };
 use crate::data::download::PublicData;
 use crate::run::clock::Clock;
@@ -152,7 +152,7 @@ pub struct Schedule {
     /// The same as --recipe imagenet-resnet50-fast
     #[arg(long, conflicts_with = "recipe")]
     pub use_fast_lr: bool,
-    /// resnet20/32/44/56/110 for small images, resnet18/34/50/101/152/200 for large ones
+    /// resnet9/20/32/44/56/110 for small images, resnet18/34/50/101/152/200 for large ones
     #[arg(long, value_name = "NAME", visible_alias = "resnet_depth")]
     pub model: Option<ModelName>,
     /// Progressive resizing, as `first epoch:size` pairs: 0:16,2:24,4:32
@@ -178,13 +178,16 @@ pub struct Training {
     /// Fine-tune from these weights: a file, a model's folder, or hf:OWNER/MODEL
     #[arg(long, value_name = "FILE")]
     pub init_checkpoint: Option<PathBuf>,
-    /// The peak rate at the recipe's reference batch (128; 256 for ImageNet); it scales with the batch
+    /// The peak rate at the recipe's reference batch (128; 256 for ImageNet, 500 for cifar10-fast); it scales with the batch
     #[arg(long, value_name = "RATE", value_parser = parse_non_negative)]
     pub base_learning_rate: Option<f64>,
-    /// `multiplier:first epoch` pairs, the first ending the warm-up (1:5,0.1:30); or cosine[:WARMUP], onecycle
+    /// `multiplier:first epoch` pairs, the first ending the warm-up (1:5,0.1:30); or cosine[:WARMUP], linear[:WARMUP], onecycle
     #[arg(long, value_name = "LIST")]
     pub lr_schedule: Option<RateSchedule>,
-    /// SGD's momentum
+    /// muon makes each kernel's update orthogonal, which speeds up short runs
+    #[arg(long, value_name = "NAME", ignore_case = true)]
+    pub optimizer: Option<Optimizer>,
+    /// The optimiser's momentum
     #[arg(long, value_name = "X", value_parser = fraction)]
     pub momentum: Option<f64>,
     /// Nesterov momentum; --nonesterov turns it off
@@ -210,6 +213,9 @@ pub struct Training {
     /// Decides the first weights, the data's order, the augmentation and --val_split
     #[arg(long, value_name = "N", default_value = "0")]
     pub seed: u64,
+    /// Repeat one batch of noise in place of any data, to measure speed without the input pipeline
+    #[arg(long)]
+    pub use_synthetic_data: bool,
     /// Steps between lines of train/journal.jsonl
     #[arg(long, value_name = "N", alias = "log_step_count_steps", default_value = "100", value_parser = count(1..=MAX_STEPS))]
     pub log_steps: usize,
@@ -250,6 +256,12 @@ pub struct Scoring {
     /// Score a checkpoint from a phase's end at its own phase's size, or the next one's as tensorflow/tpu does
     #[arg(long, default_value = "own", ignore_case = true)]
     pub phase_boundary: PhaseBoundary,
+    /// flip averages each image's logits with its mirror image's, at twice the cost [default: none]
+    #[arg(long, value_name = "KIND", ignore_case = true)]
+    pub tta: Option<Tta>,
+    /// The evaluator's niceness, from 0 to 19: how far it yields to a trainer on the same cores [default: 10]
+    #[arg(long, value_name = "N", value_parser = count(0..=19))]
+    pub nice: Option<usize>,
     /// The most images scored at a time
     #[arg(long, value_name = "N", default_value = "128", value_parser = count(1..=MAX_BATCH))]
     pub eval_batch_size: usize,
@@ -311,4 +323,7 @@ pub struct Machine {
     /// stock uses only Burn's own operations on the CPU
     #[arg(long, default_value = "tuned", ignore_case = true)]
     pub kernels: Kernels,
+    /// What convolutions are computed in on a GPU; weights and batch norm stay in fp32
+    #[arg(long, default_value = "fp32", visible_alias = "precision", ignore_case = true)]
+    pub dtype: FloatType,
 }

@@ -40,7 +40,7 @@ pub struct Foreign {
     #[arg(long)]
     pub ignore_saved_preprocessing: bool,
     /// A program that scores a checkpoint: it gets the path and the size, and prints one JSON object
-    #[arg(long, value_name = "COMMAND", help_heading = EVALUATION, conflicts_with_all = ["save_predictions", "eval_steps", "weights"])]
+    #[arg(long, value_name = "COMMAND", help_heading = EVALUATION, conflicts_with_all = ["save_predictions", "eval_steps", "weights", "tta"])]
     pub eval_command: Option<ScorerCommand>,
     /// How long --eval_command may take for one checkpoint
     #[arg(long, value_name = "SECS", help_heading = EVALUATION, default_value = "3600", value_parser = above_zero)]
@@ -49,7 +49,7 @@ pub struct Foreign {
 
 const SCRIPT_SWITCHES: [&str; 5] =
     ["use_tpu", "transpose_input", "skip_host_call", "use_cache", "use_async_checkpointing"];
-const SCRIPT_VALUES: [&str; 13] = [
+const SCRIPT_VALUES: [&str; 12] = [
     "tpu",
     "tpu_name",
     "tpu_zone",
@@ -58,7 +58,6 @@ const SCRIPT_VALUES: [&str; 13] = [
     "num_cores",
     "data_format",
     "num_parallel_calls",
-    "precision",
     "num_eval_images",
     "steps_per_eval",
     "profile_every_n_steps",

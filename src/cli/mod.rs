@@ -7,6 +7,7 @@ mod config_file;
 mod failing_storage_tests;
 mod flags;
 mod foreign_flags;
+mod priority;
 mod settings;
 mod signals;
 mod terminal;
@@ -82,6 +83,7 @@ fn train(flags: &Flags) -> Result<u8> {
 }
 
 fn score_one(Invocation { flags, .. }: &Invocation, checkpoint: &Path) -> Result<u8> {
+    priority::set(flags.evaluation.nice, 0);
     let (settings, location) = (settings::for_evaluation(flags, Vec::new())?, settings::locate(checkpoint)?);
     let eval::single::Scored { image_size, tally, predictions } =
         eval::single::score(&location, &settings, &terminal::show_progress)?;
@@ -102,6 +104,7 @@ fn evaluate(invocation @ Invocation { flags, .. }: &Invocation) -> Result<u8> {
     let missing =
         || Usage("--model_dir is missing; give the directory that the trainer writes to, or one --checkpoint".into());
     let model_dir = flags.run.model_dir.as_deref().ok_or_else(missing)?;
+    priority::set(flags.evaluation.nice, priority::BESIDE_A_TRAINER);
     let settings = settings::for_evaluation(flags, invocation.descriptive_flags())?;
     if settings.supervised {
         companion::end_with_parent();

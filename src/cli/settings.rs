@@ -4,18 +4,32 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 
-use super::flags::{Flags, Watch};
+use super::flags::{Flags, Machine, Watch};
 use super::{Usage, terminal};
 use crate::checkpoint::{Location, hub};
-use crate::config::{DataSource, Hardware, Overrides, PhaseList, RecipeName};
+use crate::config::{DataSource, Family, Hardware, Noise, Overrides, PhaseList, RecipeName};
 use crate::data::ClassList;
 use crate::run::backlog::Policy;
 use crate::train::{Retention, SaveEvery};
 use crate::{eval, train};
 
+/// An epoch's order has to fit in memory.
+const MAX_NOISE_IMAGES: usize = 20_000_000;
+
 impl Flags {
     fn recipe(&self) -> Option<RecipeName> {
         self.schedule.recipe.or(self.schedule.use_fast_lr.then_some(RecipeName::ImagenetResnet50Fast))
+    }
+
+    /// The recipe's kind of data, unless flags say how many images or classes.
+    fn noise(&self, classes: Option<&ClassList>) -> DataSource {
+        let is_large = self.schedule.model.is_some_and(|model| model.family() == Family::ImageNet);
+        let usual = self.recipe().unwrap_or(if is_large { RecipeName::Photos } else { RecipeName::Small }).noise();
+        DataSource::Noise(Noise {
+            images: self.schedule.num_train_images.unwrap_or(usual.images).min(MAX_NOISE_IMAGES),
+            classes: self.data.num_label_classes.or(classes.map(|list| list.names.len())).unwrap_or(usual.classes),
+            ..usual
+        })
     }
 
     /// Downloads `--dataset` if need be.
@@ -35,7 +49,8 @@ impl Flags {
     }
 
     fn hardware(&self) -> Hardware {
-        Hardware { device: self.machine.device, kernels: self.machine.kernels, threads: self.machine.threads }
+        let Machine { device, threads, kernels, dtype } = self.machine;
+        Hardware { device, threads, kernels, dtype }
     }
 
     fn overrides(&self) -> Overrides {
@@ -49,6 +64,7 @@ impl Flags {
             seed: training.seed,
             base_learning_rate: training.base_learning_rate,
             rate_schedule: training.lr_schedule.clone(),
+            optimizer: training.optimizer,
             momentum: training.momentum,
             nesterov: (training.nesterov || training.nonesterov).then_some(training.nesterov),
             weight_decay: training.weight_decay,
@@ -69,18 +85,25 @@ pub fn locate(checkpoint: &Path) -> Result<Location> {
 
 pub fn for_training(flags: &Flags) -> Result<train::Settings> {
     let classes = flags.classes()?;
-    let (source, recipe) = match (flags.source()?, flags.recipe()) {
+    let is_noise = flags.training.use_synthetic_data;
+    if is_noise && (flags.data.data_dir.is_some() || flags.data.dataset.is_some()) {
+        log::warn!("--use_synthetic_data trains on noise, so the data that is named is not read");
+    }
+    let source = if is_noise { Some(flags.noise(classes.as_ref())) } else { flags.source()? };
+    let (source, recipe) = match (source, flags.recipe()) {
         (Some(source), recipe) => (source, recipe),
         (None, None | Some(RecipeName::Demo)) => {
             log::info!("there is no --data_dir, so this is the demo, on synthetic images");
             (DataSource::Synthetic, Some(RecipeName::Demo))
         }
-        (None, Some(recipe)) => bail!(Usage(format!("the recipe {recipe} needs images; give --data_dir or --dataset"))),
+        (None, Some(recipe)) => bail!(Usage(format!(
+            "the recipe {recipe} needs images; give --data_dir, --dataset or --use_synthetic_data"
+        ))),
     };
     let checkpoints = &flags.checkpoints;
     Ok(train::Settings {
         source,
-        small_copies: flags.data.data_dir_small.clone(),
+        small_copies: flags.data.data_dir_small.clone().filter(|_| !is_noise),
         classes,
         class_count: flags.data.num_label_classes,
         val_split: flags.training.val_split,
@@ -133,6 +156,7 @@ pub fn for_evaluation(flags: &Flags, descriptive_flags: Vec<String>) -> Result<e
         small_copies: flags.data.data_dir_small.clone(),
         image_size: flags.data.image_size,
         boundary: evaluation.phase_boundary,
+        tta: evaluation.tta.unwrap_or_default(),
         told,
         command: foreign.eval_command.clone(),
         command_timeout_secs: foreign.eval_command_timeout,

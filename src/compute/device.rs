@@ -1,18 +1,28 @@
 //! Choosing where to compute.
 
-use anyhow::{Context, Result, bail};
-use burn::tensor::{Device, Tensor, TensorData};
+use anyhow::{Context, Result};
+use burn::tensor::{Device, FloatDType, Tensor, TensorData};
 
-use super::cpu;
-use crate::config::{DeviceChoice, Hardware, Kernels};
+use super::{cpu, gpu};
+use crate::config::{FloatType, Hardware, Kernels};
 
 /// A device, and the kernels that run on it.
 #[derive(Clone, Debug)]
 pub struct Compute {
     pub device: Device,
     pub kernels: Kernels,
-    /// The GPU's name; `None` on the CPU.
+    /// What convolutions are computed in.
+    pub dtype: FloatType,
+    /// The GPU's name and backend; `None` on the CPU.
     gpu: Option<String>,
+}
+
+fn burn_type(dtype: FloatType) -> FloatDType {
+    match dtype {
+        FloatType::Fp32 => FloatDType::F32,
+        FloatType::Fp16 => FloatDType::F16,
+        FloatType::Bf16 => FloatDType::BF16,
+    }
 }
 
 impl Compute {
@@ -20,23 +30,28 @@ impl Compute {
     pub fn select(hardware: &Hardware) -> Result<Self> {
         let threads = hardware.threads.unwrap_or(0);
         let _already_sized = rayon::ThreadPoolBuilder::new().num_threads(threads).build_global();
-        let gpu = match hardware.device {
-            DeviceChoice::Cpu => None,
-            DeviceChoice::Auto => gpu::real(),
-            DeviceChoice::Wgpu => Some(gpu::any()?),
-            DeviceChoice::Cuda => bail!(
-                "--device cuda: this build has no CUDA backend. NVIDIA GPUs work through \
-                 --device wgpu, in a build made with `--features wgpu`"
-            ),
-        };
-        Ok(match gpu {
-            Some((device, name)) => Self { device, kernels: Kernels::Stock, gpu: Some(name) },
+        let compute = match gpu::find(hardware)? {
+            Some((device, name)) => Self { device, kernels: Kernels::Stock, dtype: FloatType::Fp32, gpu: Some(name) },
             None => Self::cpu(hardware.kernels),
-        })
+        };
+        let dtype = hardware.dtype;
+        if dtype == FloatType::Fp32
+            || (compute.kernels == Kernels::Stock && compute.device.supports_dtype(burn_type(dtype)))
+        {
+            return Ok(Self { dtype, ..compute });
+        }
+        // Not an error, because tensorflow/tpu's command lines say bfloat16 wherever they run.
+        let remedy = if compute.is_cpu() {
+            "It needs a GPU; --kernels stock emulates it, slowly"
+        } else {
+            "Another --dtype or --device may work"
+        };
+        log::warn!("--dtype {dtype} is not supported on {compute}, so everything is computed in fp32. {remedy}");
+        Ok(compute)
     }
 
     pub fn cpu(kernels: Kernels) -> Self {
-        Self { device: Device::flex(), kernels, gpu: None }
+        Self { device: Device::flex(), kernels, dtype: FloatType::Fp32, gpu: None }
     }
 
     pub fn is_cpu(&self) -> bool {
@@ -45,6 +60,18 @@ impl Compute {
 
     pub fn tensor<const D: usize>(&self, values: Vec<f32>, dims: [usize; D]) -> Tensor<D> {
         Tensor::from_data(TensorData::new(values, dims), &self.device)
+    }
+
+    /// As [`Self::tensor`], through pinned memory where that lets the copy run beside other work.
+    pub fn upload<const D: usize>(&self, values: Vec<f32>, dims: [usize; D]) -> Tensor<D> {
+        let mut data = TensorData::new(values, dims);
+        self.device.staging(std::iter::once(&mut data));
+        Tensor::from_data(data, &self.device)
+    }
+
+    /// In the type that convolutions are computed in.
+    pub fn narrowed<const D: usize>(&self, tensor: Tensor<D>) -> Tensor<D> {
+        tensor.cast(burn_type(self.dtype))
     }
 
     pub fn flat(&self, values: Vec<f32>) -> Tensor<1> {
@@ -57,6 +84,11 @@ impl Compute {
         cpu::buffer::release_spare();
         self.device.memory_cleanup();
     }
+
+    /// Frees only what the host's allocator has kept of large temporary copies.
+    pub fn release_copies(&self) {
+        cpu::buffer::release_freed();
+    }
 }
 
 impl std::fmt::Display for Compute {
@@ -64,12 +96,11 @@ impl std::fmt::Display for Compute {
         let threads = rayon::current_num_threads();
         let plural = if threads == 1 { "" } else { "s" };
         match (&self.gpu, self.kernels) {
-            (Some(name), _) => write!(f, "{name} (wgpu)"),
-            (None, Kernels::Stock) => write!(f, "the CPU ({threads} thread{plural}, stock kernels)"),
-            (None, Kernels::Tuned) => {
-                write!(f, "the CPU ({threads} thread{plural}, {})", cpu::instruction_set())
-            }
+            (Some(name), _) => write!(f, "{name}")?,
+            (None, Kernels::Stock) => write!(f, "the CPU ({threads} thread{plural}, stock kernels)")?,
+            (None, Kernels::Tuned) => write!(f, "the CPU ({threads} thread{plural}, {})", cpu::instruction_set())?,
         }
+        if self.dtype == FloatType::Fp32 { Ok(()) } else { write!(f, ", in {}", self.dtype) }
     }
 }
 
@@ -77,56 +108,4 @@ impl std::fmt::Display for Compute {
 pub fn read_back<const D: usize>(tensor: Tensor<D>) -> Result<Vec<f32>> {
     let data = tensor.try_into_data().context("cannot read a result back from the device")?;
     Ok(data.as_slice::<f32>().context("the device gave a result that is not f32")?.to_vec())
-}
-
-#[cfg(feature = "wgpu")]
-mod gpu {
-    use anyhow::{Result, bail};
-    use burn::tensor::{Device, DeviceType};
-
-    /// Drivers that draw on the CPU, far slower than the CPU kernels.
-    const SOFTWARE: [&str; 4] = ["llvmpipe", "lavapipe", "swiftshader", "microsoft basic render"];
-
-    fn is_software(name: &str) -> bool {
-        SOFTWARE.iter().any(|driver| name.to_lowercase().contains(driver))
-    }
-
-    fn adapters() -> impl Iterator<Item = (Device, String)> {
-        let devices = Device::enumerate(DeviceType::Wgpu).into_vec().into_iter();
-        devices.filter_map(|device| device.identity().map(|identity| (device, identity.name)))
-    }
-
-    pub fn real() -> Option<(Device, String)> {
-        adapters().find(|(_, name)| !is_software(name))
-    }
-
-    pub fn any() -> Result<(Device, String)> {
-        let Some((device, name)) = real().or_else(|| adapters().next()) else {
-            bail!(
-                "--device wgpu: no GPU was found. Install your GPU's Vulkan driver (Metal and \
-                 DirectX 12 need none), or use --device cpu"
-            );
-        };
-        if is_software(&name) {
-            log::warn!("no real GPU was found: {name} runs on the CPU, far slower than --device cpu");
-        }
-        Ok((device, name))
-    }
-}
-
-#[cfg(not(feature = "wgpu"))]
-mod gpu {
-    use anyhow::{Result, bail};
-    use burn::tensor::Device;
-
-    pub fn real() -> Option<(Device, String)> {
-        None
-    }
-
-    pub fn any() -> Result<(Device, String)> {
-        bail!(
-            "--device wgpu: this build has no GPU support. Rebuild with \
-             `cargo build --release --features wgpu`, or use --device cpu"
-        )
-    }
 }

@@ -2,6 +2,7 @@
 
 mod cpu;
 mod device;
+mod gpu;
 pub mod ops;
 mod shape;
 mod stock;
@@ -11,4 +12,4 @@ mod tuned;
 
 pub use cpu::parallel::on_this_thread;
 pub use device::{Compute, read_back};
-pub use shape::{Activation, ConvShape, SgdStep, Window};
+pub use shape::{ConvShape, SgdStep, Summary, UnitShape, Window};

@@ -1,67 +1,64 @@
 //! The fused operations that networks are made of, on `[batch, height, width, channels]` tensors.
 
-use burn::backend::Dispatch;
 use burn::tensor::Tensor;
 
 use super::cpu::conv::Algorithm;
-use super::cpu::pool::MaxPool;
-use super::shape::{Activation, ConvShape, SgdStep, Window};
-use super::stock;
-use super::tuned::{DifferentiableOps, PlainOps, Residual};
+use super::shape::{ConvShape, SgdStep, Summary, UnitShape};
+use super::{Compute, stock, tuned};
 use crate::config::Kernels;
 
-/// A convolution's weights, flat in the order of [`ConvShape`], and its batch norm's.
-pub struct UnitWeights {
-    pub kernel: Tensor<1>,
-    pub gamma: Tensor<1>,
-    pub beta: Tensor<1>,
+/// A unit's part in a training step.
+pub struct TrainingUnit {
+    pub shape: UnitShape,
+    /// The kernel, flat in the order of [`ConvShape`], gamma and beta.
+    pub parameters: [Tensor<1>; 3],
+    /// Units that do not learn must come first.
+    pub learns: bool,
 }
 
-pub struct UnitOutput {
-    pub output: Tensor<4>,
-    pub mean: Tensor<1>,
-    /// Biased, as the batch was normalised with it.
-    pub variance: Tensor<1>,
+/// Runs units by their index.
+pub trait Layers {
+    type Value: Clone;
+
+    fn unit(&mut self, index: usize, input: Self::Value, residual: Option<Self::Value>) -> Self::Value;
 }
 
-fn operand(residual: Option<Tensor<4>>) -> Residual<Dispatch> {
-    residual.map_or(Residual::Absent, |tensor| Residual::Added(tensor.into_dispatch()))
+/// How units are connected. Each is run once.
+pub trait Wiring {
+    fn run<L: Layers>(&self, layers: &mut L, images: L::Value) -> L::Value;
+
+    fn summary(&self) -> Summary;
 }
 
-/// Convolution, batch norm by the batch's own statistics, residual and ReLU.
-pub fn conv_norm(
-    kernels: Kernels,
-    input: Tensor<4>,
-    weights: UnitWeights,
-    residual: Option<Tensor<4>>,
-    shape: ConvShape,
-    activation: Activation,
-) -> UnitOutput {
-    if kernels == Kernels::Stock {
-        return stock::conv_norm(input, weights, residual, shape, activation);
+/// What a training step finds for one unit.
+#[derive(Default)]
+pub struct UnitResult {
+    /// The batch's mean and its biased variance.
+    pub moments: Vec<Tensor<1>>,
+    /// One for each parameter, if the unit learns.
+    pub gradients: Vec<Tensor<1>>,
+}
+
+/// A step's way forward and back. `head` is given the images' features, tracked and in f32, and
+/// returns what is to be minimised. Also returns the gradients, for `head`'s own parameters.
+pub fn differentiate(
+    compute: &Compute,
+    (wiring, units): (&impl Wiring, &[TrainingUnit]),
+    images: Tensor<4>,
+    head: impl FnOnce(Tensor<2>) -> Tensor<1>,
+) -> (Vec<UnitResult>, burn::tensor::Gradients) {
+    match compute.kernels {
+        Kernels::Tuned => tuned::differentiate((wiring, units), images, head),
+        Kernels::Stock => stock::differentiate((wiring, units), compute.narrowed(images), head),
     }
-    let (output, mean, variance) = <Dispatch as DifferentiableOps>::conv_norm(
-        input.into_dispatch(),
-        weights.kernel.into_dispatch(),
-        weights.gamma.into_dispatch(),
-        weights.beta.into_dispatch(),
-        operand(residual),
-        shape,
-        activation,
-    );
-    UnitOutput {
-        output: Tensor::from_dispatch(output),
-        mean: Tensor::from_dispatch(mean),
-        variance: Tensor::from_dispatch(variance),
-    }
 }
 
-pub fn max_pool(kernels: Kernels, input: Tensor<4>, window: Window) -> Tensor<4> {
-    if kernels == Kernels::Stock {
-        return stock::max_pool(input, window);
+/// `[batch, channels]`, in f32.
+pub fn summarise(kernels: Kernels, features: Tensor<4>, summary: Summary) -> Tensor<2> {
+    match kernels {
+        Kernels::Tuned => tuned::summarise(features, summary),
+        Kernels::Stock => stock::summarise(features, summary),
     }
-    let pool = MaxPool { input: input.dims(), window };
-    Tensor::from_dispatch(<Dispatch as DifferentiableOps>::max_pool(input.into_dispatch(), pool))
 }
 
 /// The new weights and the new velocity.
@@ -72,51 +69,38 @@ pub fn sgd_update(
     gradient: Tensor<1>,
     step: SgdStep,
 ) -> (Tensor<1>, Tensor<1>) {
-    if kernels == Kernels::Stock {
-        return stock::sgd_update(weights, velocity, gradient, step);
+    match kernels {
+        Kernels::Tuned => tuned::sgd_update(weights, velocity, gradient, step),
+        Kernels::Stock => stock::sgd_update(weights, velocity, gradient, step),
     }
-    let [weights, velocity, gradient] = [weights, velocity, gradient].map(Tensor::into_dispatch);
-    let (weights, velocity) = <Dispatch as PlainOps>::sgd_update(weights, velocity, gradient, step);
-    (Tensor::from_dispatch(weights), Tensor::from_dispatch(velocity))
 }
 
-/// A convolution with fixed weights and a bias, prepared once for many batches.
-pub struct FrozenConv {
+/// A unit whose batch norm is folded into fixed weights and a bias, prepared once for many batches.
+pub struct FrozenUnit {
     weights: Tensor<1>,
     bias: Tensor<1>,
-    shape: ConvShape,
-    relu: bool,
+    shape: UnitShape,
     /// What the weights are packed for; `None` for stock operations.
     algorithm: Option<Algorithm>,
 }
 
-impl FrozenConv {
-    /// `shape.batch` is the usual batch size; any other works too.
-    pub fn new(kernels: Kernels, weights: Tensor<1>, bias: Tensor<1>, shape: ConvShape, relu: bool) -> Self {
-        let algorithm = (kernels == Kernels::Tuned).then(|| Algorithm::for_scoring(&shape));
+impl FrozenUnit {
+    /// The batch in `shape` is the usual one; any other works too.
+    pub fn new(compute: &Compute, weights: Vec<f32>, bias: Vec<f32>, shape: UnitShape) -> Self {
+        let algorithm = (compute.kernels == Kernels::Tuned).then(|| Algorithm::for_scoring(&shape.conv));
         let weights = match algorithm {
-            Some(algorithm) => {
-                Tensor::from_dispatch(<Dispatch as PlainOps>::pack_weights(weights.into_dispatch(), shape, algorithm))
-            }
-            None => weights,
+            Some(algorithm) => tuned::flat(algorithm.pack(&shape.conv, &weights)),
+            None => compute.narrowed(compute.flat(weights)),
         };
-        Self { weights, bias, shape, relu, algorithm }
+        Self { weights, bias: compute.narrowed(compute.flat(bias)), shape, algorithm }
     }
 
     pub fn apply(&self, input: Tensor<4>, residual: Option<Tensor<4>>) -> Tensor<4> {
-        let shape = ConvShape { batch: input.dims()[0], ..self.shape };
-        let (weights, bias) = (self.weights.clone(), self.bias.clone());
-        let Some(algorithm) = self.algorithm else {
-            return stock::conv_bias(input, (weights, bias), residual, shape, self.relu);
-        };
-        Tensor::from_dispatch(<Dispatch as PlainOps>::packed_conv(
-            input.into_dispatch(),
-            weights.into_dispatch(),
-            bias.into_dispatch(),
-            operand(residual),
-            shape,
-            algorithm,
-            self.relu,
-        ))
+        let shape = UnitShape { conv: ConvShape { batch: input.dims()[0], ..self.shape.conv }, ..self.shape };
+        let parameters = [self.weights.clone(), self.bias.clone()];
+        match self.algorithm {
+            Some(algorithm) => tuned::frozen_unit(algorithm, input, parameters, residual, shape),
+            None => stock::frozen_unit(input, parameters, residual, shape),
+        }
     }
 }

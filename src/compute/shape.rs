@@ -70,11 +70,28 @@ impl ConvShape {
     }
 }
 
-/// What follows the convolution in a training unit.
+/// A convolution, its batch norm, perhaps a residual, perhaps a ReLU, and perhaps a max pool.
 #[derive(Clone, Copy, Debug)]
-pub struct Activation {
+pub struct UnitShape {
+    pub conv: ConvShape,
     pub epsilon: f32,
     pub relu: bool,
+    pub pool: Option<Window>,
+}
+
+impl UnitShape {
+    pub fn output_dims(&self) -> [usize; 4] {
+        let [batch, height, width, channels] = self.conv.output_dims();
+        let [height, width] = self.pool.map_or([height, width], |pool| pool.output([height, width]));
+        [batch, height, width, channels]
+    }
+}
+
+/// How the last map becomes one value for each channel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Summary {
+    Average,
+    Max,
 }
 
 /// One SGD update, as PyTorch defines it.

@@ -1,10 +1,10 @@
 //! The operations in Burn's own terms: what GPUs run, and what the CPU kernels are tested against.
 
 use burn::tensor::ops::{ConvOptions, MaxPoolOptions};
-use burn::tensor::{Tensor, activation, module};
+use burn::tensor::{FloatDType, Gradients, Tensor, activation, module};
 
-use super::ops::{UnitOutput, UnitWeights};
-use super::shape::{Activation, ConvShape, SgdStep, Window};
+use super::ops::{Layers, TrainingUnit, UnitResult, Wiring};
+use super::shape::{ConvShape, SgdStep, Summary, UnitShape, Window};
 
 fn channels_first(tensor: Tensor<4>) -> Tensor<4> {
     tensor.permute([0, 3, 1, 2])
@@ -21,41 +21,67 @@ fn convolve(input: Tensor<4>, weights: Tensor<1>, bias: Option<Tensor<1>>, shape
     module::conv2d(channels_first(input), weights, bias, options)
 }
 
-fn activate(values: Tensor<4>, residual: Option<Tensor<4>>, relu: bool) -> Tensor<4> {
+fn activate(values: Tensor<4>, residual: Option<Tensor<4>>, shape: &UnitShape) -> Tensor<4> {
     let values = match residual {
         Some(residual) => channels_last(values) + residual,
         None => channels_last(values),
     };
-    if relu { activation::relu(values) } else { values }
+    let values = if shape.relu { activation::relu(values) } else { values };
+    let Some(Window { size, stride, padding }) = shape.pool else { return values };
+    let options = MaxPoolOptions::new([size; 2]).with_stride([stride; 2]).with_padding_pairs(padding);
+    channels_last(module::max_pool2d(channels_first(values), options))
 }
 
-pub fn conv_norm(
+pub fn frozen_unit(
     input: Tensor<4>,
-    weights: UnitWeights,
+    [weights, bias]: [Tensor<1>; 2],
     residual: Option<Tensor<4>>,
-    shape: ConvShape,
-    Activation { epsilon, relu }: Activation,
-) -> UnitOutput {
-    let convolved = convolve(input, weights.kernel, None, &shape);
-    let normalized = module::batch_norm_train(convolved, weights.gamma, weights.beta, epsilon.into());
-    let output = activate(normalized.output, residual, relu);
-    UnitOutput { output, mean: normalized.mean, variance: normalized.variance }
-}
-
-pub fn conv_bias(
-    input: Tensor<4>,
-    (weights, bias): (Tensor<1>, Tensor<1>),
-    residual: Option<Tensor<4>>,
-    shape: ConvShape,
-    relu: bool,
+    shape: UnitShape,
 ) -> Tensor<4> {
-    activate(convolve(input, weights, Some(bias), &shape), residual, relu)
+    activate(convolve(input, weights, Some(bias), &shape.conv), residual, &shape)
 }
 
-pub fn max_pool(input: Tensor<4>, window: Window) -> Tensor<4> {
-    let options =
-        MaxPoolOptions::new([window.size; 2]).with_stride([window.stride; 2]).with_padding_pairs(window.padding);
-    channels_last(module::max_pool2d(channels_first(input), options))
+pub fn summarise(features: Tensor<4>, summary: Summary) -> Tensor<2> {
+    let [batch, height, width, channels] = features.dims();
+    let pixels = features.cast(FloatDType::F32).reshape([batch, height * width, channels]);
+    if summary == Summary::Max { pixels.max_dim(1) } else { pixels.mean_dim(1) }.reshape([batch, channels])
+}
+
+struct Tracking<'a> {
+    units: &'a [TrainingUnit],
+    parameters: Vec<[Tensor<1>; 3]>,
+    results: Vec<UnitResult>,
+}
+
+impl Layers for Tracking<'_> {
+    type Value = Tensor<4>;
+
+    /// In the input's type, but for batch norm, whose sums need f32.
+    fn unit(&mut self, index: usize, input: Tensor<4>, residual: Option<Tensor<4>>) -> Tensor<4> {
+        let ([kernel, gamma, beta], shape) = (self.parameters[index].clone(), &self.units[index].shape);
+        let dtype = input.dtype();
+        let convolved = convolve(input, kernel.cast(dtype), None, &shape.conv).cast(FloatDType::F32);
+        let normalized = module::batch_norm_train(convolved, gamma, beta, shape.epsilon.into());
+        self.results[index].moments = vec![normalized.mean.inner(), normalized.variance.inner()];
+        activate(normalized.output.cast(dtype), residual, shape)
+    }
+}
+
+pub fn differentiate(
+    (wiring, units): (&impl Wiring, &[TrainingUnit]),
+    images: Tensor<4>,
+    head: impl FnOnce(Tensor<2>) -> Tensor<1>,
+) -> (Vec<UnitResult>, Gradients) {
+    let tracked =
+        |unit: &TrainingUnit| unit.parameters.clone().map(|values| values.autodiff().set_require_grad(unit.learns));
+    let results = units.iter().map(|_| UnitResult::default()).collect();
+    let mut tracking = Tracking { units, parameters: units.iter().map(tracked).collect(), results };
+    let last = wiring.run(&mut tracking, images.autodiff());
+    let mut gradients = head(summarise(last, wiring.summary())).backward();
+    for (result, parameters) in tracking.results.iter_mut().zip(tracking.parameters) {
+        result.gradients = parameters.iter().filter_map(|values| values.grad_remove(&mut gradients)).collect();
+    }
+    (tracking.results, gradients)
 }
 
 pub fn sgd_update(

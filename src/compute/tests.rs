@@ -5,9 +5,10 @@ use proptest::prelude::*;
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 
+use super::cpu::buffer::Buffer;
 use super::cpu::conv::{Algorithm, Epilogue};
-use super::ops::{self, FrozenConv, UnitWeights};
-use super::{Activation, Compute, ConvShape, SgdStep, Window, read_back};
+use super::ops::{self, FrozenUnit, Layers, TrainingUnit, Wiring};
+use super::{Compute, ConvShape, SgdStep, Summary, UnitShape, Window, read_back};
 use crate::config::Kernels;
 use crate::testing::seeded;
 
@@ -24,10 +25,6 @@ impl Values {
 
     fn tensor<const D: usize>(&mut self, dims: [usize; D]) -> Tensor<D> {
         Compute::cpu(Kernels::Stock).tensor(self.take(dims.iter().product()), dims)
-    }
-
-    fn tracked<const D: usize>(&mut self, dims: [usize; D]) -> Tensor<D> {
-        self.tensor(dims).autodiff().require_grad()
     }
 }
 
@@ -75,65 +72,118 @@ fn winograd_shape() -> impl Strategy<Value = ConvShape> {
     })
 }
 
-/// A unit's three outputs and every gradient. Outputs where `open` is false pass none back.
-fn unit_results(
-    kernels: Kernels,
-    (shape, relu, residual): (ConvShape, bool, bool),
-    seed: u64,
-    open: Option<&[bool]>,
-) -> Vec<Vec<f32>> {
-    let mut random = Values::new(seed);
-    let input = random.tracked(shape.input_dims());
-    let [kernel, gamma, beta] = [shape.weight_len(), shape.outputs, shape.outputs].map(|len| random.tracked([len]));
-    let residual = residual.then(|| random.tracked(shape.output_dims()));
-    let weights = UnitWeights { kernel: kernel.clone(), gamma: gamma.clone(), beta: beta.clone() };
-    let activation = Activation { epsilon: 1e-5, relu };
-    let unit = ops::conv_norm(kernels, input.clone(), weights, residual.clone(), shape, activation);
-    let mut upstream = random.take(shape.output_len());
-    for (value, &open) in upstream.iter_mut().zip(open.unwrap_or(&[])) {
-        *value *= f32::from(open);
+fn any_pool() -> impl Strategy<Value = Window> {
+    let padding = || (0..2usize, 0..2usize);
+    (2..4usize, 1..3usize, padding(), padding()).prop_map(|(size, stride, down, across)| Window {
+        size,
+        stride,
+        padding: [down, across],
+    })
+}
+
+fn pointwise([batch, height, width, inputs]: [usize; 4], outputs: usize) -> UnitShape {
+    let window = Window { size: 1, stride: 1, padding: [(0, 0); 2] };
+    UnitShape {
+        conv: ConvShape { batch, height, width, inputs, outputs, groups: 1, window },
+        epsilon: 1e-5,
+        relu: false,
+        pool: None,
     }
-    let upstream = Compute::cpu(kernels).tensor(upstream, shape.output_dims()).autodiff();
-    let gradients = (unit.output.clone() * upstream).sum().backward();
-    let mut results = vec![values(unit.output), values(unit.mean), values(unit.variance)];
-    results.extend([kernel, gamma, beta].map(|t| values(t.grad(&gradients).unwrap())));
-    results.extend([Some(input), residual].iter().flatten().map(|t| values(t.grad(&gradients).unwrap())));
-    results
+}
+
+/// Unit 1 is under test. Unit 0 takes in its input's gradient, and unit 2, which shares that input,
+/// its residual's.
+#[derive(Clone, Copy, Debug)]
+struct Rig {
+    shape: UnitShape,
+    residual: bool,
+    summary: Summary,
+}
+
+impl Wiring for Rig {
+    fn run<L: Layers>(&self, layers: &mut L, images: L::Value) -> L::Value {
+        let input = layers.unit(0, images, None);
+        let residual = self.residual.then(|| layers.unit(2, input.clone(), None));
+        let output = layers.unit(1, input, residual);
+        layers.unit(if self.residual { 3 } else { 2 }, output, None)
+    }
+
+    fn summary(&self) -> Summary {
+        self.summary
+    }
+}
+
+impl Rig {
+    /// The features, and every unit's moments and gradients.
+    fn results(&self, kernels: Kernels, seed: u64) -> Vec<Vec<f32>> {
+        let (mut random, conv) = (Values::new(seed), self.shape.conv);
+        let mut shapes = vec![pointwise([conv.batch, conv.height, conv.width, 24], conv.inputs), self.shape];
+        shapes.extend(self.residual.then_some(UnitShape { relu: false, ..self.shape }));
+        // Without its ReLU, every pixel of an image would get one gradient.
+        shapes.push(UnitShape { relu: true, ..pointwise(self.shape.output_dims(), 5) });
+        let unit = |shape: UnitShape| {
+            let parameters =
+                [shape.conv.weight_len(), shape.conv.outputs, shape.conv.outputs].map(|len| random.tensor([len]));
+            TrainingUnit { shape, parameters, learns: true }
+        };
+        let (units, mut results): (Vec<_>, _) = (shapes.into_iter().map(unit).collect(), Vec::new());
+        let images = random.tensor(units[0].shape.conv.input_dims());
+        let (found, _) = ops::differentiate(&Compute::cpu(kernels), (self, &units), images, |features| {
+            results.push(values(features.clone().inner()));
+            (features * random.tensor([conv.batch, 5]).autodiff()).sum()
+        });
+        results.extend(found.into_iter().flat_map(|unit| unit.moments.into_iter().chain(unit.gradients)).map(values));
+        assert_eq!(results.len(), 1 + 5 * units.len());
+        results
+    }
+}
+
+/// Up to more threads than a small layer has blocks of pixels.
+fn on_threads<T: Send>(threads: usize, work: impl FnOnce() -> T + Send) -> T {
+    rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap().install(work)
+}
+
+fn any_threads() -> impl Strategy<Value = usize> {
+    proptest::sample::select(vec![1, 2, 3, 64])
 }
 
 proptest! {
     #![proptest_config(seeded(60))]
 
     #[test]
-    fn training_unit_matches_stock(
-        shape in prop_oneof![3 => any_shape(), 1 => winograd_shape()],
-        relu: bool,
-        residual: bool,
+    fn a_training_step_matches_stock(
+        conv in prop_oneof![3 => any_shape(), 1 => winograd_shape()],
+        pool in proptest::option::weighted(0.3, any_pool()),
+        (relu, residual, by_max) in any::<(bool, bool, bool)>(),
+        threads in any_threads(),
         seed: u64,
     ) {
-        prop_assume!(shape.output_pixels() >= 8);
-        // Rounding may put a value on either side of the ReLU's kink: those pass no gradient.
-        let before_relu = &unit_results(Kernels::Stock, (shape, false, residual), seed, None)[0];
-        let open: Vec<bool> = before_relu.iter().map(|value| value.abs() > 1e-3).collect();
-        let [tuned, stock] = [Kernels::Tuned, Kernels::Stock]
-            .map(|kernels| unit_results(kernels, (shape, relu, residual), seed, Some(&open)));
+        prop_assume!(conv.output_dims()[1..3].iter().all(|&side| side >= 3));
+        let shape = UnitShape { conv, epsilon: 1e-5, relu, pool };
+        prop_assume!(shape.output_dims()[..3].iter().product::<usize>() >= 8 && conv.batch > 1);
+        let rig = Rig { shape, residual: residual && pool.is_none(), summary: if by_max { Summary::Max } else { Summary::Average } };
+        let [tuned, stock] = [Kernels::Tuned, Kernels::Stock].map(|kernels| on_threads(threads, || rig.results(kernels, seed)));
         assert_close(&tuned, &stock);
     }
 
     #[test]
-    fn frozen_convolution_matches_stock(
-        shape in prop_oneof![any_shape(), winograd_shape()],
-        relu: bool,
-        residual: bool,
+    fn a_frozen_unit_matches_stock(
+        conv in prop_oneof![any_shape(), winograd_shape()],
+        pool in proptest::option::weighted(0.3, any_pool()),
+        (relu, residual) in any::<(bool, bool)>(),
+        threads in any_threads(),
         seed: u64,
     ) {
-        let [tuned, stock] = [Kernels::Tuned, Kernels::Stock].map(|kernels| {
+        let pool = pool.filter(|_| conv.output_dims()[1..3].iter().all(|&side| side >= 3));
+        let [tuned, stock] = [Kernels::Tuned, Kernels::Stock].map(|kernels| on_threads(threads, || {
             let mut random = Values::new(seed);
-            let (weights, bias) = (random.tensor([shape.weight_len()]), random.tensor([shape.outputs]));
-            let conv = FrozenConv::new(kernels, weights, bias, ConvShape { batch: 8, ..shape }, relu);
-            let residual = residual.then(|| random.tensor(shape.output_dims()));
-            [values(conv.apply(random.tensor(shape.input_dims()), residual))]
-        });
+            let shape = UnitShape { conv: ConvShape { batch: 8, ..conv }, epsilon: 0.0, relu, pool };
+            let unit = FrozenUnit::new(&Compute::cpu(kernels), random.take(conv.weight_len()), random.take(conv.outputs), shape);
+            let residual = residual.then(|| random.tensor(conv.output_dims()));
+            let output = unit.apply(random.tensor(conv.input_dims()), residual);
+            let [average, most] = [Summary::Average, Summary::Max].map(|summary| values(ops::summarise(kernels, output.clone(), summary)));
+            [values(output), average, most]
+        }));
         assert_close(&tuned, &stock);
     }
 
@@ -144,30 +194,14 @@ proptest! {
             [shape.input_len(), shape.weight_len(), shape.output_len()].map(|len| random.take(len));
         let passes = |algorithm: Algorithm| [
             algorithm.forward(&shape, &input, &algorithm.pack(&shape, &weights), Epilogue::default()),
-            algorithm.input_gradient(&shape, &gradient, &weights),
+            algorithm.input_gradient(&shape, &gradient, &weights, None),
+            algorithm.input_gradient(&shape, &gradient, &weights, Some(Buffer::copy_of(&input))),
             algorithm.weight_gradient(&shape, &input, &gradient),
         ].map(|buffer| buffer.to_vec());
         let direct = passes(Algorithm::Direct);
-        assert_close(&passes(Algorithm::Winograd2), &direct);
-        assert_close(&passes(Algorithm::Winograd4), &direct);
-    }
-
-    #[test]
-    fn max_pool_matches_stock(
-        dims in (1..4usize, 3..12usize, 3..12usize, 1..70usize),
-        size in 2..4usize,
-        stride in 1..3usize,
-        padding in [(0..2usize, 0..2usize), (0..2usize, 0..2usize)],
-        seed: u64,
-    ) {
-        let [tuned, stock] = [Kernels::Tuned, Kernels::Stock].map(|kernels| {
-            let mut random = Values::new(seed);
-            let input = random.tracked::<4>(dims.into());
-            let output = ops::max_pool(kernels, input.clone(), Window { size, stride, padding });
-            let gradients = (output.clone() * random.tensor(output.dims()).autodiff()).sum().backward();
-            [values(output), values(input.grad(&gradients).unwrap())]
-        });
-        assert_close(&tuned, &stock);
+        for algorithm in [Algorithm::Winograd2, Algorithm::Winograd3, Algorithm::Winograd4] {
+            assert_close(&passes(algorithm), &direct);
+        }
     }
 
     #[test]
@@ -187,20 +221,25 @@ fn gradients_repeat_bit_for_bit() {
     let window = Window { size: 3, stride: 1, padding: [(1, 1); 2] };
     let shape = ConvShape { batch: 32, height: 16, width: 16, inputs: 16, outputs: 32, groups: 1, window };
     for stride in [1, 2] {
-        let shape = ConvShape { window: Window { stride, ..window }, ..shape };
-        let run = || unit_results(Kernels::Tuned, (shape, true, true), 1, None);
-        let first = run();
-        assert!((0..5).all(|_| run() == first));
+        let conv = ConvShape { window: Window { stride, ..window }, ..shape };
+        let rig = Rig {
+            shape: UnitShape { conv, epsilon: 1e-5, relu: true, pool: None },
+            residual: true,
+            summary: Summary::Average,
+        };
+        for threads in [2, 64] {
+            let run = || on_threads(threads, || rig.results(Kernels::Tuned, 1));
+            let first = run();
+            assert!((0..3).all(|_| run() == first));
+        }
     }
 }
 
 #[test]
 fn relu_and_pooling_let_a_nan_through() {
-    let compute = Compute::cpu(Kernels::Tuned);
-    let window = Window { size: 1, stride: 1, padding: [(0, 0); 2] };
-    let shape = ConvShape { batch: 1, height: 2, width: 2, inputs: 1, outputs: 16, groups: 1, window };
-    let conv = FrozenConv::new(Kernels::Tuned, compute.flat(vec![1.0; 16]), compute.flat(vec![0.0; 16]), shape, true);
-    let output = conv.apply(compute.tensor(vec![1.0, f32::NAN, 2.0, -1.0], shape.input_dims()), None);
-    let pooled = ops::max_pool(Kernels::Tuned, output, Window { size: 2, ..window });
-    assert!(values(pooled).iter().all(|value| value.is_nan()));
+    let (compute, plain) = (Compute::cpu(Kernels::Tuned), pointwise([1, 2, 2, 1], 16));
+    let shape = UnitShape { relu: true, pool: Some(Window { size: 2, ..plain.conv.window }), ..plain };
+    let unit = FrozenUnit::new(&compute, vec![1.0; 16], vec![0.0; 16], shape);
+    let output = unit.apply(compute.tensor(vec![1.0, f32::NAN, 2.0, -1.0], shape.conv.input_dims()), None);
+    assert!(values(ops::summarise(Kernels::Tuned, output, Summary::Max)).iter().all(|value| value.is_nan()));
 }

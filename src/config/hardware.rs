@@ -16,8 +16,33 @@ pub enum Kernels {
     Stock,
 }
 
+impl std::fmt::Display for DeviceChoice {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        super::write_name(self, f)
+    }
+}
+
+// The aliases are TensorFlow's and PyTorch's spellings.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum FloatType {
+    #[default]
+    #[value(aliases = ["f32", "float32", "tf.float32", "float"])]
+    Fp32,
+    #[value(aliases = ["f16", "float16", "tf.float16", "mixed_float16", "half"])]
+    Fp16,
+    #[value(aliases = ["bfloat16", "tf.bfloat16", "mixed_bfloat16"])]
+    Bf16,
+}
+
+impl std::fmt::Display for FloatType {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        super::write_name(self, f)
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Hardware {
+    pub dtype: FloatType,
     pub device: DeviceChoice,
     pub kernels: Kernels,
     /// `None` takes every core.

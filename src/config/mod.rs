@@ -11,14 +11,16 @@ mod run_config;
 pub mod text;
 mod weight_set;
 
-pub use hardware::{DeviceChoice, Hardware, Kernels};
+use anyhow::Context;
+
+pub use hardware::{DeviceChoice, FloatType, Hardware, Kernels};
 pub use layout::{BlockLayout, ConvLayout, Layout, MAX_BLOCKS, MAX_STAGES, ModelSpec, Place, stride_of};
 pub use model_name::{Family, ModelName};
 pub use phases::{PhaseBoundary, PhaseList, Phases, parse_image_size};
-pub use preprocessing::{Augmentation, Framing, Interpolation, Normalization, Preprocessing};
+pub use preprocessing::{Augmentation, Framing, Interpolation, Normalization, Preprocessing, Tta};
 pub use rate::{LearningRate, RateSchedule};
-pub use recipe::{Recipe, RecipeName};
-pub use run_config::{DataRecord, DataSource, Overrides, RunConfig};
+pub use recipe::{Optimizer, Recipe, RecipeName};
+pub use run_config::{DataRecord, DataSource, Noise, Overrides, RunConfig};
 pub use weight_set::WeightSet;
 
 /// The most classes a model may have.
@@ -45,4 +47,16 @@ fn pairs(text: &str) -> Option<Vec<(&str, &str)>> {
 pub fn parse_non_negative(text: &str) -> Result<f64, String> {
     let number = text.trim().parse().ok().filter(|number| (0.0..=1e9).contains(number));
     number.ok_or_else(|| format!("`{text}` is not a number from 0 to 1e9"))
+}
+
+pub fn cache_folder() -> anyhow::Result<std::path::PathBuf> {
+    let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(std::path::PathBuf::from);
+    let general = || variable("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
+    let folder = variable("DAWNWATCH_CACHE").or_else(|| Some(general()?.join("dawnwatch")));
+    folder.context("there is no home folder to keep downloads in; set DAWNWATCH_CACHE")
+}
+
+/// Writes a choice as its flag spells it.
+fn write_name(choice: &impl clap::ValueEnum, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+    choice.to_possible_value().map_or(Ok(()), |value| f.write_str(value.get_name()))
 }

@@ -10,6 +10,7 @@ const IMAGENET_DEPTHS: [usize; 6] = [18, 34, 50, 101, 152, 200];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Family {
+    SpeedRun,
     Cifar,
     ImageNet,
 }
@@ -21,6 +22,7 @@ pub struct ModelName {
 }
 
 impl ModelName {
+    pub const RESNET9: Self = Self { depth: 9 };
     pub const RESNET18: Self = Self { depth: 18 };
     pub const RESNET20: Self = Self { depth: 20 };
     pub const RESNET50: Self = Self { depth: 50 };
@@ -35,7 +37,11 @@ impl ModelName {
     }
 
     pub fn family(self) -> Family {
-        if CIFAR_DEPTHS.contains(&self.depth) { Family::Cifar } else { Family::ImageNet }
+        match self.depth {
+            9 => Family::SpeedRun,
+            depth if CIFAR_DEPTHS.contains(&depth) => Family::Cifar,
+            _ => Family::ImageNet,
+        }
     }
 }
 
@@ -46,8 +52,10 @@ impl FromStr for ModelName {
         let lower = text.trim().to_lowercase();
         let digits = lower.trim_start_matches("resnet").trim_start_matches(['-', '_']);
         match digits.parse() {
-            Ok(depth) if CIFAR_DEPTHS.contains(&depth) || IMAGENET_DEPTHS.contains(&depth) => Ok(Self { depth }),
-            _ => Err("the models are resnet20, 32, 44, 56 and 110 for small images, and \
+            Ok(depth) if depth == 9 || CIFAR_DEPTHS.contains(&depth) || IMAGENET_DEPTHS.contains(&depth) => {
+                Ok(Self { depth })
+            }
+            _ => Err("the models are resnet9, and resnet20, 32, 44, 56 and 110 for small images, and \
                       resnet18, 34, 50, 101, 152 and 200 for large ones"
                 .into()),
         }

@@ -111,6 +111,16 @@ pub enum Augmentation {
     None,
     Shift,
     ShiftFlip,
+    NudgeAlternate,
     MildCropFlip,
     CropFlip,
+}
+
+/// Test-time augmentation: the views of each image whose logits are averaged.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum Tta {
+    #[default]
+    None,
+    Flip,
 }

@@ -16,6 +16,10 @@ pub enum RateSchedule {
         warmup_epochs: f64,
     },
     OneCycle,
+    /// Straight up, and straight down to zero.
+    Linear {
+        warmup_epochs: f64,
+    },
 }
 
 impl FromStr for RateSchedule {
@@ -24,18 +28,18 @@ impl FromStr for RateSchedule {
     fn from_str(text: &str) -> Result<Self, String> {
         let explain = |cause: String| {
             format!(
-                "{cause}; write `multiplier:first epoch` pairs, as in 1:5,0.1:30, or cosine, \
-                 cosine:WARMUP_EPOCHS or onecycle"
+                "{cause}; write `multiplier:first epoch` pairs, as in 1:5,0.1:30, or onecycle, \
+                 cosine, linear, cosine:WARMUP_EPOCHS or linear:WARMUP_EPOCHS"
             )
         };
         let text = text.trim().to_lowercase();
-        match text.as_str() {
-            "cosine" => return Ok(Self::Cosine { warmup_epochs: 0.0 }),
-            "onecycle" | "one-cycle" | "one_cycle" => return Ok(Self::OneCycle),
+        let (shape, warmup) = text.split_once(':').unwrap_or((&text, "0"));
+        let warmup = || parse_non_negative(warmup).map_err(explain);
+        match shape {
+            "cosine" => return Ok(Self::Cosine { warmup_epochs: warmup()? }),
+            "linear" => return Ok(Self::Linear { warmup_epochs: warmup()? }),
+            "onecycle" | "one-cycle" | "one_cycle" if shape == text => return Ok(Self::OneCycle),
             _ => {}
-        }
-        if let Some(epochs) = text.strip_prefix("cosine:") {
-            return Ok(Self::Cosine { warmup_epochs: parse_non_negative(epochs).map_err(explain)? });
         }
         let levels = pairs(&text)
             .ok_or_else(|| explain("not a schedule".into()))?
@@ -63,6 +67,9 @@ impl RateSchedule {
             Self::Cosine { warmup_epochs } => {
                 LearningRate::Cosine { peak, warmup_steps: step_at(*warmup_epochs, steps_per_epoch), steps }
             }
+            Self::Linear { warmup_epochs } => {
+                LearningRate::Linear { peak, warmup_steps: step_at(*warmup_epochs, steps_per_epoch), steps }
+            }
             Self::OneCycle => LearningRate::OneCycle { peak, steps },
         }
     }
@@ -81,6 +88,7 @@ pub enum LearningRate {
     Stepped { levels: Vec<Level> },
     Cosine { peak: f64, warmup_steps: u64, steps: u64 },
     OneCycle { peak: f64, steps: u64 },
+    Linear { peak: f64, warmup_steps: u64, steps: u64 },
 }
 
 fn anneal(from: f64, to: f64, progress: f64) -> f64 {
@@ -96,10 +104,13 @@ impl LearningRate {
                 Some(level) => level.rate,
                 None => levels.first().map_or(0.0, |first| warming(first.rate, first.first_step)),
             },
-            Self::Cosine { peak, warmup_steps, .. } if steps_taken < warmup_steps => warming(peak, warmup_steps),
-            Self::Cosine { peak, warmup_steps, steps } => {
+            Self::Cosine { peak, warmup_steps, steps } | Self::Linear { peak, warmup_steps, steps } => {
                 let span = steps.saturating_sub(warmup_steps).max(1);
-                anneal(peak, 0.0, (steps_taken - warmup_steps).min(span - 1) as f64 / span as f64)
+                match steps_taken.checked_sub(warmup_steps).map(|since| since.min(span - 1) as f64 / span as f64) {
+                    None => warming(peak, warmup_steps),
+                    Some(progress) if matches!(self, Self::Linear { .. }) => peak * (1.0 - progress),
+                    Some(progress) => anneal(peak, 0.0, progress),
+                }
             }
             // PyTorch's `OneCycleLR` with its defaults, without its cycling of momentum.
             Self::OneCycle { peak, steps } => {
@@ -133,6 +144,7 @@ mod tests {
     #[test]
     fn curves_hold_their_last_rate() {
         assert_eq!(rates("cosine:2", [10, 20, 60, 99, 500]), [0.2, 0.4, 0.2, 0.000154, 0.000154]);
+        assert_eq!(rates("linear:2", [10, 20, 60, 99, 500]), [0.2, 0.4, 0.2, 0.005, 0.005]);
         assert_eq!(rates("onecycle", [0, 29, 99, 500]), [0.016, 0.4, 0.000002, 0.000002]);
     }
 }

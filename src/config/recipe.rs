@@ -1,8 +1,9 @@
 //! Named sets of defaults.
 
 use clap::ValueEnum;
+use serde::{Deserialize, Serialize};
 
-use super::{Augmentation, ModelName, ModelSpec, PhaseList, Preprocessing, RateSchedule};
+use super::{Augmentation, ModelName, ModelSpec, Noise, Normalization, PhaseList, Preprocessing, RateSchedule};
 
 /// The longest side of images that get the `small` recipe.
 const SMALL_IMAGE: usize = 64;
@@ -12,12 +13,25 @@ pub enum RecipeName {
     Demo,
     Small,
     Photos,
+    Cifar10Fast,
     Cifar10Resnet56,
     ImagenetResnet50,
     ImagenetResnet50Fast,
 }
 
 impl RecipeName {
+    /// What stands in for its data under `--use_synthetic_data`.
+    pub fn noise(self) -> Noise {
+        match self {
+            Self::Demo | Self::Small | Self::Cifar10Fast | Self::Cifar10Resnet56 => {
+                Noise { images: 50_000, size: 32, classes: 10 }
+            }
+            Self::Photos | Self::ImagenetResnet50 | Self::ImagenetResnet50Fast => {
+                Noise { images: 1_281_167, size: 256, classes: 1000 }
+            }
+        }
+    }
+
     /// The recipe for images of this typical width and height.
     pub fn for_images(dimensions: [usize; 2], in_records: bool) -> Self {
         match dimensions.iter().all(|&side| side <= SMALL_IMAGE) {
@@ -31,8 +45,16 @@ impl RecipeName {
 
 impl std::fmt::Display for RecipeName {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        self.to_possible_value().map_or(Ok(()), |value| f.write_str(value.get_name()))
+        super::write_name(self, f)
     }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum Optimizer {
+    #[default]
+    Sgd,
+    Muon,
 }
 
 /// When sizes and rates change.
@@ -47,6 +69,11 @@ enum Timing {
     OneSize {
         smallest: usize,
         largest: usize,
+    },
+    /// Sizes by their first share of the run, and a rate that rises for `warmup` of it and then falls to zero.
+    Triangle {
+        phases: &'static [(f64, usize)],
+        warmup: f64,
     },
     Fixed {
         phases: &'static [(f64, usize)],
@@ -67,6 +94,7 @@ pub struct Recipe {
     /// The peak rate at `reference_batch`; it scales with the batch.
     pub base_learning_rate: f64,
     pub reference_batch: usize,
+    pub optimizer: Optimizer,
     pub momentum: f64,
     pub nesterov: bool,
     pub weight_decay: f64,
@@ -88,6 +116,7 @@ impl Recipe {
             batch_size: 128,
             base_learning_rate: 0.1,
             reference_batch: 128,
+            optimizer: Optimizer::Sgd,
             momentum: 0.9,
             nesterov: false,
             // The gradient of a penalty of 2e-4 · Σw².
@@ -122,6 +151,23 @@ impl Recipe {
         };
         match name {
             RecipeName::Cifar10Resnet56 => cifar,
+            RecipeName::Cifar10Fast => Self {
+                model: ModelSpec::Named(ModelName::RESNET9),
+                epochs: 16.0,
+                batch_size: 500,
+                base_learning_rate: 0.05,
+                reference_batch: 500,
+                optimizer: Optimizer::Muon,
+                momentum: 0.8,
+                nesterov: true,
+                weight_decay: 0.0,
+                label_smoothing: 0.2,
+                batch_norm_decay: 0.8,
+                augmentation: Augmentation::NudgeAlternate,
+                preprocessing: Preprocessing { normalization: Normalization::IMAGENET, ..Preprocessing::SMALL_IMAGES },
+                timing: Timing::Triangle { phases: &[(0.0, 16), (0.25, 24), (0.625, 32)], warmup: 0.05 },
+                ..cifar
+            },
             RecipeName::Small => small,
             RecipeName::Demo => Self { epochs: 6.0, batch_size: 64, ..small },
             RecipeName::Photos => Self {
@@ -179,6 +225,9 @@ impl Recipe {
     pub fn phases(&self, epochs: f64, image_size: usize) -> PhaseList {
         match self.timing {
             Timing::Fixed { phases, .. } => PhaseList(phases.to_vec()),
+            Timing::Triangle { phases, .. } => {
+                PhaseList(phases.iter().map(|&(share, size)| (share * epochs, size)).collect())
+            }
             Timing::OneSize { smallest, largest } => PhaseList(vec![(0.0, image_size.clamp(smallest, largest))]),
             Timing::Scaled { largest, multiple } => {
                 let full = image_size.clamp(8, largest);
@@ -197,6 +246,7 @@ impl Recipe {
 
     pub fn rate_schedule(&self, epochs: f64) -> RateSchedule {
         RateSchedule::Stepped(match self.timing {
+            Timing::Triangle { warmup, .. } => return RateSchedule::Linear { warmup_epochs: warmup * epochs },
             Timing::Fixed { levels, .. } => levels.to_vec(),
             Timing::Scaled { .. } | Timing::OneSize { .. } => {
                 vec![(1.0, (epochs / 6.0).min(5.0)), (0.1, epochs * 0.8), (0.01, epochs * 0.95)]

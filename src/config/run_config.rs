@@ -7,8 +7,8 @@ use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Augmentation, LearningRate, ModelName, ModelSpec, PhaseList, Phases, Preprocessing, RateSchedule, Recipe,
-    format_epoch, step_at,
+    Augmentation, LearningRate, ModelName, ModelSpec, Optimizer, PhaseList, Phases, Preprocessing, RateSchedule,
+    Recipe, format_epoch, step_at,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -16,7 +16,16 @@ use super::{
 pub enum DataSource {
     /// The built-in generated shapes.
     Synthetic,
+    Noise(Noise),
     Path(PathBuf),
+}
+
+/// Random pixels in the place of a data set.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Noise {
+    pub images: usize,
+    pub size: usize,
+    pub classes: usize,
 }
 
 /// What a run was trained on.
@@ -45,6 +54,7 @@ pub struct Overrides {
     pub seed: u64,
     pub base_learning_rate: Option<f64>,
     pub rate_schedule: Option<RateSchedule>,
+    pub optimizer: Option<Optimizer>,
     pub momentum: Option<f64>,
     pub nesterov: Option<bool>,
     pub weight_decay: Option<f64>,
@@ -68,6 +78,8 @@ pub struct RunConfig {
     pub total_steps: u64,
     pub phases: Phases,
     pub learning_rate: LearningRate,
+    #[serde(default)]
+    pub optimizer: Optimizer,
     pub momentum: f64,
     pub nesterov: bool,
     pub weight_decay: f64,
@@ -124,6 +136,7 @@ impl RunConfig {
             total_steps,
             phases,
             learning_rate: schedule.in_steps(peak, per_epoch, planned_steps),
+            optimizer: flags.optimizer.unwrap_or(recipe.optimizer),
             momentum: flags.momentum.unwrap_or(recipe.momentum),
             nesterov: flags.nesterov.unwrap_or(recipe.nesterov),
             weight_decay: flags.weight_decay.unwrap_or(recipe.weight_decay),
@@ -155,7 +168,7 @@ impl RunConfig {
         differences
     }
 
-    fn settings(&self, steps_taken: u64) -> [(&'static str, String); 16] {
+    fn settings(&self, steps_taken: u64) -> [(&'static str, String); 17] {
         let DataRecord { train_images, fingerprint, val_split, classes, .. } = &self.data;
         [
             ("--model", self.model.to_string()),
@@ -167,6 +180,7 @@ impl RunConfig {
             ("--seed", self.seed.to_string()),
             ("--train_batch_size", self.batch_size.to_string()),
             ("--phases so far", self.phases.describe(steps_taken, self.steps_per_epoch.get())),
+            ("--optimizer", format!("{:?}", self.optimizer).to_lowercase()),
             ("--momentum", self.momentum.to_string()),
             ("--nesterov", self.nesterov.to_string()),
             ("--weight_decay", self.weight_decay.to_string()),

@@ -4,7 +4,7 @@ use image::RgbImage;
 use rand::RngExt;
 use rand_pcg::Pcg64Mcg;
 
-use super::preprocess::{Region, normalize, resize, scored_region};
+use super::preprocess::{Region, mirror, normalize, resize, scored_region};
 use crate::config::{Augmentation, Preprocessing};
 
 /// A region of at least `least_area` of the image with an aspect from 3:4 to 4:3, if ten
@@ -41,14 +41,34 @@ fn shift(values: &mut [f32], size: usize, random: &mut Pcg64Mcg) {
     values.chunks_mut(3 * size).for_each(|row| slide(row, 3 * right));
 }
 
+/// Moves the picture by up to a sixteenth of its size each way, bringing in its reflection.
+fn nudge(values: &mut [f32], size: usize, random: &mut Pcg64Mcg) {
+    let (reach, last) = ((size as i32 + 8) / 16, size as i32 - 1);
+    let [down, right] = [(); 2].map(|()| random.random_range(-reach..=reach));
+    let source = |at: usize, by: i32| (last - (last - (at as i32 - by).abs()).abs()) as usize;
+    let original = values.as_chunks::<3>().0.to_vec();
+    for (y, row) in values.as_chunks_mut::<3>().0.chunks_mut(size).enumerate() {
+        let from = &original[source(y, down) * size..];
+        row.iter_mut().enumerate().for_each(|(x, pixel)| *pixel = from[source(x, right)]);
+    }
+}
+
+/// What decides one view.
+pub struct Chance {
+    pub random: Pcg64Mcg,
+    /// True in every other epoch.
+    pub is_mirrored_turn: bool,
+}
+
 /// Fills `output` with one training view of `image`, normalised.
 pub fn training_view(
     image: &RgbImage,
     (augmentation, preprocessing): (Augmentation, &Preprocessing),
     size: usize,
-    random: &mut Pcg64Mcg,
+    Chance { mut random, is_mirrored_turn }: Chance,
     output: &mut [f32],
 ) {
+    let random = &mut random;
     let region = match augmentation {
         Augmentation::CropFlip => random_region(image, 0.08, random),
         Augmentation::MildCropFlip => random_region(image, 0.35, random),
@@ -56,11 +76,18 @@ pub fn training_view(
     };
     let region = region.unwrap_or_else(|| scored_region(image, preprocessing.framing, size));
     resize(image, region, preprocessing.interpolation, size).copy_to(output);
-    if matches!(augmentation, Augmentation::Shift | Augmentation::ShiftFlip) {
-        shift(output, size, random);
+    match augmentation {
+        Augmentation::Shift | Augmentation::ShiftFlip => shift(output, size, random),
+        Augmentation::NudgeAlternate => nudge(output, size, random),
+        _ => {}
     }
-    if !matches!(augmentation, Augmentation::None | Augmentation::Shift) && random.random_bool(0.5) {
-        output.as_chunks_mut::<3>().0.chunks_mut(size).for_each(<[_]>::reverse);
+    let is_mirrored = match augmentation {
+        Augmentation::None | Augmentation::Shift => false,
+        Augmentation::NudgeAlternate => is_mirrored_turn,
+        _ => random.random_bool(0.5),
+    };
+    if is_mirrored {
+        mirror(output, size);
     }
     normalize(preprocessing.normalization, output);
 }
@@ -74,19 +101,35 @@ mod tests {
     use super::*;
     use crate::config::Normalization;
 
-    #[test]
-    fn shift_and_flip_reach_every_position_within_four_pixels() {
+    /// Every offset that a red pixel at `x`, `y` is seen at.
+    fn positions(augmentation: Augmentation, (x, y): (u32, u32), is_mirrored_turn: bool) -> BTreeSet<(usize, usize)> {
         let mut image = RgbImage::new(32, 32);
-        image[(8, 20)] = [255, 0, 0].into();
+        image[(x, y)] = [255, 0, 0].into();
         let normalization = Normalization::Fixed { mean: [0.0; 3], std: [1.0; 3] };
         let preprocessing = Preprocessing { normalization, ..Preprocessing::SMALL_IMAGES };
-        let (mut random, mut output) = (Pcg64Mcg::seed_from_u64(0), vec![0.0; 3072]);
-        let mut view = |_| {
-            training_view(&image, (Augmentation::ShiftFlip, &preprocessing), 32, &mut random, &mut output);
-            output.iter().position(|&value| value > 0.99).unwrap()
+        let view = |seed| {
+            let (chance, mut output) =
+                (Chance { random: Pcg64Mcg::seed_from_u64(seed), is_mirrored_turn }, vec![0.0; 3072]);
+            training_view(&image, (augmentation, &preprocessing), 32, chance, &mut output);
+            (0..1024).filter(move |pixel| output[3 * pixel] > 0.99).map(|pixel| (pixel % 32, pixel / 32))
         };
-        let seen: BTreeSet<usize> = (0..3000).map(&mut view).collect();
-        let expected = (16..=24).flat_map(|y| (4..=12).chain(19..=27).map(move |x| 3 * (32 * y + x)));
-        assert_eq!(seen, expected.collect());
+        (0..3000).flat_map(view).collect()
+    }
+
+    fn grid(xs: impl Iterator<Item = usize>, ys: std::ops::RangeInclusive<usize>) -> BTreeSet<(usize, usize)> {
+        xs.flat_map(|x| ys.clone().map(move |y| (x, y))).collect()
+    }
+
+    #[test]
+    fn shift_and_flip_reach_every_position_within_four_pixels() {
+        assert_eq!(positions(Augmentation::ShiftFlip, (8, 20), false), grid((4..=12).chain(19..=27), 16..=24));
+    }
+
+    #[test]
+    fn a_nudge_reaches_two_pixels_reflects_and_mirrors_in_its_turn() {
+        assert_eq!(positions(Augmentation::NudgeAlternate, (8, 20), false), grid(6..=10, 18..=22));
+        assert_eq!(positions(Augmentation::NudgeAlternate, (8, 20), true), grid(21..=25, 18..=22));
+        // Column 0 is only reached by the reflection of column 2, or by moving it there.
+        assert_eq!(positions(Augmentation::NudgeAlternate, (2, 20), false), grid(0..=4, 18..=22));
     }
 }

@@ -1,13 +1,15 @@
 //! The binary versions of CIFAR-10 and CIFAR-100.
 
+use std::fs::File;
+use std::io::{BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 
 use super::classes::{self, ClassList};
-use super::in_memory::InMemory;
 use super::layout::{Parts, lower_name};
+use super::packed::{Packed, Store};
 use super::{DataSet, Format, Purpose, Request, SharedImages};
 
 const IMAGE_BYTES: usize = 3 * 32 * 32;
@@ -43,47 +45,46 @@ pub fn recognise(root: &Path, files: &[PathBuf]) -> Result<Option<Files>> {
     Ok(None)
 }
 
-#[derive(Debug, PartialEq, thiserror::Error)]
+#[derive(Debug, thiserror::Error)]
 enum CifarError {
     #[error("it is not a whole number of {0}-byte records")]
     Truncated(usize),
     #[error("it has the label {0}")]
     Label(u8),
+    #[error("{0}")]
+    Io(#[from] std::io::Error),
 }
 
-fn parse(bytes: &[u8], classes: usize, into: &mut InMemory) -> Result<(), CifarError> {
+fn parse(mut reader: impl Read, len: u64, classes: usize, into: &mut Packed) -> Result<(), CifarError> {
     // CIFAR-100 has a coarse label before the fine one.
     let label_bytes = if classes == 100 { 2 } else { 1 };
-    let record_len = label_bytes + IMAGE_BYTES;
-    if bytes.is_empty() || !bytes.len().is_multiple_of(record_len) {
-        return Err(CifarError::Truncated(record_len));
+    let mut record = vec![0; label_bytes + IMAGE_BYTES];
+    if len == 0 || !len.is_multiple_of(record.len() as u64) {
+        return Err(CifarError::Truncated(record.len()));
     }
-    into.pixels.reserve_exact(bytes.len());
-    for record in bytes.chunks(record_len) {
+    for _ in 0..len / record.len() as u64 {
+        reader.read_exact(&mut record)?;
         let label = record[label_bytes - 1];
         if usize::from(label) >= classes {
             return Err(CifarError::Label(label));
         }
         into.labels.push(label);
-        into.pixels.extend(&record[label_bytes..]);
+        into.pixels.write_all(&record[label_bytes..])?;
     }
     Ok(())
 }
 
-fn empty() -> InMemory {
-    InMemory { width: 32, height: 32, planes: 3, pixels: Vec::new(), labels: Vec::new() }
+fn empty(memory_bytes: usize) -> Packed {
+    Packed { width: 32, height: 32, planes: 3, pixels: Store::new(memory_bytes), labels: Vec::new() }
 }
 
-fn load(files: &[PathBuf], classes: usize) -> Result<Option<SharedImages>> {
-    let mut images = empty();
-    for file in files {
-        let explain = || format!("cannot use {} as CIFAR-{classes} (download it again)", file.display());
-        ensure!(
-            file.metadata().with_context(explain)?.len() <= MAX_FILE_BYTES,
-            "{}: it is over the limit of 4 GiB",
-            explain()
-        );
-        parse(&std::fs::read(file).with_context(explain)?, classes, &mut images).with_context(explain)?;
+fn load(files: &[PathBuf], classes: usize, memory_bytes: usize) -> Result<Option<SharedImages>> {
+    let mut images = empty(memory_bytes);
+    for path in files {
+        let explain = || format!("cannot use {} as CIFAR-{classes} (download it again)", path.display());
+        let (len, file) = (path.metadata().with_context(explain)?.len(), File::open(path).with_context(explain)?);
+        ensure!(len <= MAX_FILE_BYTES, "{}: it is over the limit of 4 GiB", explain());
+        parse(BufReader::new(file), len, classes, &mut images).with_context(explain)?;
     }
     Ok((!files.is_empty()).then(|| Arc::new(images) as SharedImages))
 }
@@ -99,8 +100,8 @@ pub fn open(Files { classes, parts }: &Files, request: &Request) -> Result<DataS
         format: Format::Cifar,
         description: format!("CIFAR-{classes} in {}", parts.root.display()),
         classes: classes::for_numbered(request, names, *classes, true)?,
-        train: if training { load(&parts.train, *classes)? } else { None },
-        validation: load(&parts.validation, *classes)?,
+        train: if training { load(&parts.train, *classes, request.memory_bytes)? } else { None },
+        validation: load(&parts.validation, *classes, request.memory_bytes)?,
         val_split: None,
     })
 }
@@ -119,12 +120,14 @@ mod tests {
 
     #[test]
     fn planes_are_interleaved_and_the_fine_label_is_used() {
-        let mut images = empty();
-        parse(&record(&[3, 77]), 100, &mut images).unwrap();
-        let example = images.read(0, false).unwrap();
-        assert_eq!((example.label, example.image[(31, 31)].0), (77, [10, 20, 30]));
-        assert_eq!(parse(&record(&[10]), 10, &mut images), Err(CifarError::Label(10)));
-        assert_eq!(parse(&record(&[]), 10, &mut images), Err(CifarError::Truncated(3073)));
+        for memory_bytes in [0, 1 << 20] {
+            let mut images = empty(memory_bytes);
+            parse(&[record(&[0, 1]), record(&[3, 77])].concat()[..], 2 * 3074, 100, &mut images).unwrap();
+            let example = images.read(1, false).unwrap();
+            assert_eq!((example.label, example.image[(31, 31)].0), (77, [10, 20, 30]));
+            assert!(matches!(parse(&record(&[10])[..], 3073, 10, &mut images), Err(CifarError::Label(10))));
+            assert!(matches!(parse(&record(&[])[..], 3072, 10, &mut images), Err(CifarError::Truncated(3073))));
+        }
     }
 
     proptest! {
@@ -132,8 +135,8 @@ mod tests {
 
         #[test]
         fn a_damaged_file_is_refused_or_readable(bytes in damaged(record(&[7]).repeat(2))) {
-            let mut images = empty();
-            if parse(&bytes, 10, &mut images).is_ok() {
+            let mut images = empty(1 << 20);
+            if parse(&bytes[..], bytes.len() as u64, 10, &mut images).is_ok() {
                 prop_assert!((0..images.len()).all(|index| images.read(index, false).unwrap().label < 10));
             }
         }

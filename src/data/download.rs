@@ -69,19 +69,12 @@ impl PublicData {
 
     /// The data set's folder, downloaded first if the cache lacks it.
     pub fn fetch(self, mirror: Option<&str>, progress: Progress) -> Result<PathBuf> {
-        self.download().fetch(&cache_folder()?.join("datasets"), mirror, progress)
+        self.download().fetch(&crate::config::cache_folder()?.join("datasets"), mirror, progress)
     }
 }
 
 /// Told a file's name, the bytes received, and the bytes in all if they are known.
 pub type Progress<'a> = &'a dyn Fn(&str, u64, Option<u64>);
-
-pub fn cache_folder() -> Result<PathBuf> {
-    let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    let general = || variable("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
-    let folder = variable("DAWNWATCH_CACHE").or_else(|| Some(general()?.join("dawnwatch")));
-    folder.context("there is no home folder to keep downloads in; set DAWNWATCH_CACHE")
-}
 
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but needs no more than a C compiler to build")]
 pub fn agent() -> ureq::Agent {

@@ -31,10 +31,14 @@ impl ImageFolder {
     fn list(root: &Path, classes: &ClassList) -> Result<Self> {
         let folders = Contents::of(root)?.folders;
         let labels = classes.labels(&names_of(&folders), root)?;
-        let found: Vec<_> = folders.par_iter().map(|folder| files_below(folder)).collect::<Result<_>>()?;
+        let below_root = |path: PathBuf| Box::<Path>::from(path.strip_prefix(root).unwrap_or(&path));
+        let list = |folder| {
+            files_below(folder).map(|(images, others)| (Vec::from_iter(images.into_iter().map(below_root)), others))
+        };
+        let found: Vec<_> = folders.par_iter().map(|folder| list(folder)).collect::<Result<_>>()?;
         let (mut images, mut others) = (Vec::new(), Vec::new());
         for ((class_images, class_others), label) in found.into_iter().zip(labels) {
-            images.extend(class_images.iter().map(|path| (path.strip_prefix(root).unwrap_or(path).into(), label)));
+            images.extend(class_images.into_iter().map(|path| (path, label)));
             others.extend(class_others);
         }
         if let Some(first) = others.first() {

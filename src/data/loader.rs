@@ -6,20 +6,21 @@ use std::sync::mpsc::{Receiver, sync_channel};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result, bail, ensure};
-use rand::SeedableRng;
 use rand::seq::SliceRandom;
+use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 use rayon::prelude::*;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::augment::training_view;
+use super::augment::{Chance, training_view};
 use super::{Cache, Example, ReadError, SharedImages};
-use crate::config::RunConfig;
+use crate::config::{DataSource, RunConfig};
 
 const BATCHES_AHEAD: usize = 1;
 /// One training image in this many may be undecodable; a smaller data set may have one.
 const BAD_IMAGE_RATIO: usize = 100;
 
+#[derive(Clone)]
 pub struct Batch {
     pub size: usize,
     /// `[images, size, size, 3]`.
@@ -27,17 +28,19 @@ pub struct Batch {
     pub labels: Vec<usize>,
 }
 
-pub struct Loader {
-    batches: Receiver<Result<Batch>>,
+pub struct Loader<T> {
+    batches: Receiver<Result<T>>,
 }
 
-impl Loader {
+impl<T: Send + 'static> Loader<T> {
     /// Starts on the batch that follows `steps_taken`. The threads end when the loader is dropped.
+    /// `deliver` runs on one of them too, so that a copy to a device overlaps the step before.
     pub fn start(
         config: RunConfig,
         (images, small_copies): (SharedImages, Option<SharedImages>),
         cache_bytes: usize,
         steps_taken: u64,
+        deliver: impl Fn(Batch, &RunConfig) -> T + Send + 'static,
     ) -> Result<Self> {
         let (sender, batches) = sync_channel(BATCHES_AHEAD);
         // A pool of its own: in the kernels' pool a long decode would hold up a training step.
@@ -50,7 +53,8 @@ impl Loader {
                 let wanted = small.unwrap_or(&images);
                 current.take_if(|source| !Arc::ptr_eq(&source.images, wanted));
                 let source = current.get_or_insert_with(|| Source::new(wanted.clone(), cache_bytes));
-                if sender.send(pool.install(|| source.batch(&config, step))).is_err() {
+                let batch = pool.install(|| source.batch(&config, step));
+                if sender.send(batch.map(|batch| deliver(batch, &config))).is_err() {
                     return;
                 }
             }
@@ -58,7 +62,7 @@ impl Loader {
         Ok(Self { batches })
     }
 
-    pub fn next(&self) -> Result<Batch> {
+    pub fn next(&self) -> Result<T> {
         self.batches.recv().context("the image loader stopped")?
     }
 }
@@ -73,32 +77,52 @@ struct Source {
     bad: Mutex<BTreeSet<usize>>,
     /// An epoch, and its order of the images.
     order: (Option<u64>, Vec<usize>),
+    /// Of noise, the one batch that a size has.
+    repeated: Option<Batch>,
 }
 
 impl Source {
     fn new(images: SharedImages, cache_bytes: usize) -> Self {
-        let cache_bytes = if images.is_in_memory() { 0 } else { cache_bytes };
+        let cache_bytes = if images.is_decoded() { 0 } else { cache_bytes };
         Self {
             decoded: Cache::new(images.len(), cache_bytes),
             images,
             bad: Mutex::default(),
             order: (None, Vec::new()),
+            repeated: None,
         }
     }
 
     fn batch(&mut self, config: &RunConfig, step: u64) -> Result<Batch> {
+        let size = config.phases.size_after(step);
+        if !matches!(config.data.source, DataSource::Noise(_)) {
+            return self.assemble(config, step, size);
+        }
+        let batch = match self.repeated.take().filter(|batch| batch.size == size) {
+            Some(batch) => batch,
+            None => self.assemble(config, 0, size)?,
+        };
+        Ok(self.repeated.insert(batch).clone())
+    }
+
+    fn assemble(&mut self, config: &RunConfig, step: u64, size: usize) -> Result<Batch> {
         let (epoch, first) =
             (step / config.steps_per_epoch, (step % config.steps_per_epoch) as usize * config.batch_size);
         if self.order.0 != Some(epoch) {
             self.order = (Some(epoch), (0..self.images.len()).collect());
             self.order.1.shuffle(&mut generator(config.seed, epoch, u64::MAX));
         }
-        let size = config.phases.size_after(step);
         let mut pixels = vec![0.0; config.batch_size * size * size * 3];
         let labels = pixels.par_chunks_mut(size * size * 3).enumerate().map(|(offset, output)| {
             let example = self.example_at(first + offset, config.preprocessing.upright)?;
-            let mut random = generator(config.seed, epoch, (first + offset) as u64);
-            training_view(&example.image, (config.augmentation, &config.preprocessing), size, &mut random, output);
+            let chance = Chance {
+                random: generator(config.seed, epoch, (first + offset) as u64),
+                // Each image keeps its own phase, so that half of a batch is mirrored.
+                is_mirrored_turn: generator(config.seed, u64::MAX, self.order.1[first + offset] as u64)
+                    .random::<bool>()
+                    == (epoch % 2 == 0),
+            };
+            training_view(&example.image, (config.augmentation, &config.preprocessing), size, chance, output);
             Ok(example.label)
         });
         let labels = labels.collect::<Result<_>>()?;

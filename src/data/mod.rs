@@ -8,9 +8,10 @@ mod decode;
 pub mod download;
 mod folder;
 mod idx;
-mod in_memory;
 mod layout;
 mod loader;
+mod noise;
+mod packed;
 mod pillow_resize;
 mod preprocess;
 mod synthetic;
@@ -26,9 +27,9 @@ use xxhash_rust::xxh3::Xxh3;
 pub use cache::Cache;
 pub use classes::ClassList;
 pub use loader::{Batch, Loader};
-pub use preprocess::{Pixels, frame};
+pub use preprocess::{Pixels, frame, mirror};
 
-use crate::config::{DataSource, MAX_CLASSES};
+use crate::config::{DataSource, MAX_CLASSES, Preprocessing};
 use layout::Layout;
 
 /// The share of each class held out where the data has no validation set.
@@ -59,7 +60,7 @@ pub trait Images: Send + Sync {
     }
 
     /// Whether reading is so cheap that a cache would only double the memory.
-    fn is_in_memory(&self) -> bool {
+    fn is_decoded(&self) -> bool {
         false
     }
 
@@ -76,6 +77,23 @@ impl dyn Images {
         let mut hash = Xxh3::new();
         self.identify(&mut hash, thorough)?;
         Ok(format!("{:016x}", hash.digest()))
+    }
+
+    /// Up to `count` images from all over the set, as they would be scored.
+    pub fn sample(&self, count: usize, preprocessing: &Preprocessing, size: usize) -> Result<Vec<Vec<f32>>> {
+        let mut sample = Vec::new();
+        for index in spread(self.len(), count) {
+            match self.read(index, preprocessing.upright) {
+                Ok(Example { image, .. }) => {
+                    let mut values = vec![0.0; size * size * 3];
+                    frame(&image, preprocessing, size).normalize_into(preprocessing.normalization, &mut values);
+                    sample.push(values);
+                }
+                Err(ReadError::Failed(error)) => return Err(error),
+                Err(ReadError::BadImage { .. }) => {}
+            }
+        }
+        Ok(sample)
     }
 
     /// The median width and height of a sample, which also shows that the images can be read.
@@ -121,6 +139,8 @@ pub struct Request<'a> {
     pub class_count: Option<usize>,
     pub val_split: Option<f64>,
     pub seed: u64,
+    /// `--cache_mb`, for the formats that are read whole.
+    pub memory_bytes: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -150,6 +170,7 @@ impl DataSet {
     pub fn open(request: &Request) -> Result<Self> {
         let data = match request.source {
             DataSource::Synthetic => synthetic::open(),
+            DataSource::Noise(noise) => noise::open(*noise, request),
             DataSource::Path(path) => match layout::recognise(path)? {
                 Layout::Cifar(files) => cifar::open(&files, request)?,
                 Layout::Idx(files) => idx::open(&files, request)?,

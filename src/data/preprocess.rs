@@ -44,6 +44,11 @@ impl Pixels {
     }
 }
 
+/// Turns rows of `size` pixels from left to right.
+pub fn mirror(values: &mut [f32], size: usize) {
+    values.as_chunks_mut::<3>().0.chunks_mut(size).for_each(<[_]>::reverse);
+}
+
 pub(super) fn normalize(normalization: Normalization, values: &mut [f32]) {
     // Whole pixels and whole vectors at once.
     const RUN: usize = 24;

@@ -50,17 +50,15 @@ struct Network {
 
 impl Network {
     fn new(weights: Weights, compute: &Compute, size: usize, largest_batch: usize) -> Self {
-        let batching = match compute.kernels {
-            // Each core takes a few images through the whole network, which keeps them in its cache.
-            Kernels::Tuned => Batching {
-                images: weights.architecture.cache_friendly_batch(size).min(largest_batch),
-                workers: rayon::current_num_threads(),
-            },
-            // One batch is prepared while the other is computed.
-            Kernels::Stock => Batching { images: largest_batch, workers: 2 },
-        };
         let classes = weights.architecture.classes;
-        let network = FrozenNetwork::new(weights, compute, batching.images, size);
+        let network = FrozenNetwork::new(weights, compute, largest_batch, size);
+        let workers = match compute.kernels {
+            // Each core takes a few images through the whole network, which keeps them in its cache.
+            Kernels::Tuned => rayon::current_num_threads(),
+            // One batch is prepared while the other is computed.
+            Kernels::Stock => 2,
+        };
+        let batching = Batching { images: network.best_batch(), workers };
         Self { network, compute: compute.clone(), classes, batching }
     }
 }
@@ -75,6 +73,6 @@ impl Classifier for Network {
     }
 
     fn logits(&self, pixels: Vec<f32>, dims: [usize; 4]) -> Result<Vec<f32>> {
-        on_this_thread(|| read_back(self.network.logits(self.compute.tensor(pixels, dims))))
+        on_this_thread(|| read_back(self.network.logits(self.compute.upload(pixels, dims))))
     }
 }

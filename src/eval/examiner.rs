@@ -9,6 +9,7 @@ use super::predictions;
 use super::source::LoadError;
 use super::validation::Validation;
 use crate::compute::Compute;
+use crate::config::{FloatType, Tta};
 use crate::progress::{Progress, Report, counted};
 use crate::run::score::Tally;
 
@@ -45,9 +46,18 @@ impl Examiner {
         }
     }
 
-    pub fn method(&self) -> String {
+    pub fn method(&self, compute: &Compute) -> String {
         match self {
-            Self::Images(validation) => validation.preprocessing.to_string(),
+            Self::Images(validation) => {
+                let mut method = validation.preprocessing.to_string();
+                if validation.tta == Tta::Flip {
+                    method += ", averaged with the mirror image (--tta flip)";
+                }
+                if compute.dtype != FloatType::Fp32 {
+                    method += &format!(", computed in {}", compute.dtype);
+                }
+                method
+            }
             Self::Command(command) => format!("by the command `{command}`"),
         }
     }

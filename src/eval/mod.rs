@@ -24,7 +24,7 @@ pub use command::ScorerCommand;
 pub use foreign::{Pattern, Told};
 
 use crate::compute::Compute;
-use crate::config::{DataSource, Hardware, PhaseBoundary};
+use crate::config::{DataSource, Hardware, PhaseBoundary, Tta};
 use crate::data::ClassList;
 use crate::progress::Report;
 use crate::run::backlog::Policy;
@@ -45,6 +45,7 @@ pub struct Settings {
     /// `None` scores each checkpoint at the size it was trained at.
     pub image_size: Option<usize>,
     pub boundary: PhaseBoundary,
+    pub tta: Tta,
     pub told: Told,
     pub command: Option<ScorerCommand>,
     pub command_timeout_secs: f64,
@@ -95,7 +96,7 @@ pub fn run(job: Job) -> Result<Outcome> {
     }
     let mut waiter = Waiter::new(job.settings);
     loop {
-        let Some(subject) = wait_for_run(job, &mut waiter)? else { return Ok(Outcome::TimedOut) };
+        let Some(subject) = wait_for_run(job, &compute, &mut waiter)? else { return Ok(Outcome::TimedOut) };
         if let Some(outcome) = Session::open(job, subject, &compute, &mut waiter)?.run()? {
             return Ok(outcome);
         }
@@ -103,11 +104,11 @@ pub fn run(job: Job) -> Result<Outcome> {
 }
 
 /// `None` if the time runs out first.
-fn wait_for_run(job: Job, waiter: &mut Waiter) -> Result<Option<Subject>> {
+fn wait_for_run(job: Job, compute: &Compute, waiter: &mut Waiter) -> Result<Option<Subject>> {
     let mut has_waited = false;
     loop {
         waiter.watch();
-        let missing = match source::recognise(job, std::mem::replace(&mut has_waited, true))? {
+        let missing = match source::recognise(job, compute, std::mem::replace(&mut has_waited, true))? {
             Arrival::Ready(subject) => return Ok(Some(*subject)),
             Arrival::Missing(missing) => missing,
         };

@@ -11,6 +11,7 @@ use super::reading::Read;
 use super::source::{LoadError, Loaded, Look, Source, Subject, TrainerState};
 use super::validation::{SmallCopies, Validation};
 use crate::checkpoint::{self, foreign};
+use crate::compute::Compute;
 use crate::config::{DataSource, PhaseBoundary};
 use crate::data::{ClassList, DataSet, Purpose, Request};
 use crate::run::journal::{self, Event};
@@ -29,7 +30,7 @@ struct OwnRun {
     settings: Settings,
 }
 
-pub fn open(storage: SharedStorage, run: RunFile, settings: &Settings) -> Result<Subject> {
+pub fn open(storage: SharedStorage, run: RunFile, settings: &Settings, compute: &Compute) -> Result<Subject> {
     clock::read_start(&*storage)?;
     if !settings.told.flags.is_empty() {
         log::warn!("run.json describes this run, so these are unused: {}", settings.told.flags.join(", "));
@@ -40,7 +41,7 @@ pub fn open(storage: SharedStorage, run: RunFile, settings: &Settings) -> Result
     let conditions = Conditions {
         run_id: run.run_id.clone(),
         data: examiner.fingerprint()?,
-        preprocessing: format!("{sizes}, {}", examiner.method()),
+        preprocessing: format!("{sizes}, {}", examiner.method(compute)),
     };
     let (journal, settings) = (journal::Reader::default(), settings.clone());
     let source = Box::new(OwnRun { storage, run, run_version: None, journal, saved: Vec::new(), settings });
@@ -63,7 +64,13 @@ pub fn examiner(run: &RunFile, settings: &Settings) -> Result<Examiner> {
     let are_of_use = settings.image_size.is_none() && phases.takes_small_copies(phases.size_after(0));
     let small = match settings.small_copies.as_ref().or(recorded).filter(|_| are_of_use) {
         Some(path) => {
-            let data = DataSet::open(&request(&DataSource::Path(path.clone()), run, &classes_of(run), full.val_split));
+            let data = DataSet::open(&request(
+                &DataSource::Path(path.clone()),
+                run,
+                &classes_of(run),
+                full.val_split,
+                settings,
+            ));
             SmallCopies::of(data.context("--data_dir_small")?, phases.size_after(0))
         }
         None => None,
@@ -75,7 +82,13 @@ fn classes_of(run: &RunFile) -> ClassList {
     ClassList { names: run.classes.clone(), origin: "the run".to_owned() }
 }
 
-fn request<'a>(source: &'a DataSource, run: &RunFile, classes: &'a ClassList, val_split: Option<f64>) -> Request<'a> {
+fn request<'a>(
+    source: &'a DataSource,
+    run: &RunFile,
+    classes: &'a ClassList,
+    val_split: Option<f64>,
+    settings: &Settings,
+) -> Request<'a> {
     Request {
         source,
         purpose: Purpose::Scoring,
@@ -83,6 +96,7 @@ fn request<'a>(source: &'a DataSource, run: &RunFile, classes: &'a ClassList, va
         class_count: None,
         val_split,
         seed: run.config.seed,
+        memory_bytes: settings.cache_bytes,
     }
 }
 
@@ -90,7 +104,7 @@ fn request<'a>(source: &'a DataSource, run: &RunFile, classes: &'a ClassList, va
 /// otherwise a validation set of its own.
 fn validation_data(source: &DataSource, run: &RunFile, settings: &Settings, given: bool) -> Result<DataSet> {
     let classes = settings.classes.clone().unwrap_or_else(|| classes_of(run));
-    let open = |val_split| DataSet::open(&request(source, run, &classes, val_split));
+    let open = |val_split| DataSet::open(&request(source, run, &classes, val_split, settings));
     let trained_on = &run.config.data;
     let is_same_place = match (source, &trained_on.source) {
         (DataSource::Path(a), DataSource::Path(b)) => a.canonicalize().ok() == b.canonicalize().ok(),

@@ -7,7 +7,7 @@ use super::foreign::treatment::Treatment;
 use super::reading::Read;
 use super::source::LoadError;
 use super::{Settings, own_run};
-use crate::checkpoint::{Location, native};
+use crate::checkpoint::Location;
 use crate::compute::Compute;
 use crate::progress::Report;
 use crate::run::run_file::RunFile;
@@ -30,10 +30,9 @@ pub fn score(location: &Location, settings: &Settings, report: Report) -> Result
     };
     let (compute, treatment) = (Compute::select(&settings.hardware)?, Treatment::of(storage, name, settings)?);
     let read = Read::from_file(storage, name, &treatment.sidecar, settings).map_err(explain)?;
-    let saved = if treatment.is_native { native::metadata(storage, name)? } else { None };
+    let saved = treatment.native.as_ref();
     // Its run knows the data, and which of it was held out.
-    let run =
-        RunFile::read_if_ours(storage)?.filter(|run| saved.as_ref().is_some_and(|saved| saved.run_id == run.run_id));
+    let run = RunFile::read_if_ours(storage)?.filter(|run| saved.is_some_and(|saved| saved.run_id == run.run_id));
     let mut examiner = match (&settings.command, run) {
         (command, Some(run)) if command.is_some() || !settings.told.ignore_saved_preprocessing => {
             own_run::examiner(&run, settings)?
@@ -50,7 +49,7 @@ pub fn score(location: &Location, settings: &Settings, report: Report) -> Result
     }
     let weights = read.weight_set.map(|set| format!(" ({set} weights)")).unwrap_or_default();
     log::info!("scoring {place}{weights} with {}", examiner.describe(&compute));
-    log::info!("preprocessing: {image_size} pixels, {}", examiner.method());
+    log::info!("preprocessing: {image_size} pixels, {}", examiner.method(&compute));
     let turn = Turn { place: &place, step: None, image_size, settings, compute: &compute, report };
     let (tally, predictions) = examiner.examine(read.model, &turn).map_err(explain)?;
     Ok(Scored { image_size, tally, predictions })

@@ -7,6 +7,7 @@ use anyhow::Result;
 use super::examiner::Examiner;
 use super::reading::Read;
 use super::{Job, foreign, own_run};
+use crate::compute::Compute;
 use crate::run::run_file::RunFile;
 use crate::run::score::Conditions;
 use crate::storage::Entry;
@@ -79,11 +80,11 @@ pub enum Arrival {
     Missing(String),
 }
 
-pub fn recognise(job: Job, has_waited: bool) -> Result<Arrival> {
+pub fn recognise(job: Job, compute: &Compute, has_waited: bool) -> Result<Arrival> {
     let storage = job.model_dir;
     match RunFile::read_if_ours(&**storage)?.filter(|_| job.settings.told.pattern.is_none()) {
-        Some(run) => Ok(Arrival::Ready(Box::new(own_run::open(storage.clone(), run, job.settings)?))),
+        Some(run) => Ok(Arrival::Ready(Box::new(own_run::open(storage.clone(), run, job.settings, compute)?))),
         None if storage.stat("")?.is_none() => Ok(Arrival::Missing(format!("{} does not exist", storage.locate("")))),
-        None => foreign::open(job, has_waited),
+        None => foreign::open(job, compute, has_waited),
     }
 }

@@ -9,8 +9,8 @@ use rayon::prelude::*;
 use super::Settings;
 use super::classifier::{Batching, Classifier};
 use super::predictions::{self, Prediction};
-use crate::config::Preprocessing;
-use crate::data::{Cache, DataSet, Format, Pixels, ReadError, SharedImages, frame, spread};
+use crate::config::{Preprocessing, Tta};
+use crate::data::{Cache, DataSet, Format, Pixels, ReadError, SharedImages, frame, mirror, spread};
 use crate::run::score::Tally;
 
 /// Copies of the images that stand in for them at small sizes.
@@ -33,6 +33,7 @@ pub struct Validation {
     images: SharedImages,
     small: Option<SmallCopies>,
     pub preprocessing: Preprocessing,
+    pub tta: Tta,
     /// How many classes the model must have, if anything tells, and what does.
     classes: Option<(usize, String)>,
     /// The images that are scored.
@@ -79,6 +80,7 @@ impl Validation {
             images,
             small,
             preprocessing,
+            tta: settings.tta,
             skip_bad_images: settings.skip_bad_images,
             cache_bytes: settings.cache_bytes,
             cache: (0, Cache::new(0, 0)),
@@ -176,7 +178,15 @@ impl Validation {
             );
             pixels.normalize_into(self.preprocessing.normalization, output);
         }
-        let logits = classifier.logits(values, [sound.len(), size, size, 3])?;
+        let (dims, mirrored) = ([sound.len(), size, size, 3], (self.tta == Tta::Flip).then(|| values.clone()));
+        let mut logits = classifier.logits(values, dims)?;
+        if let Some(mut values) = mirrored {
+            mirror(&mut values, size);
+            logits
+                .iter_mut()
+                .zip(classifier.logits(values, dims)?)
+                .for_each(|(logit, other)| *logit = (*logit + other) / 2.0);
+        }
         let rows = sound.iter().zip(logits.chunks(classes));
         Ok(rows.map(|((index, (_, label)), logits)| Prediction::new(*index, *label, logits)).collect())
     }

@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use crate::compute::{ConvShape, Window};
+use crate::compute::ops::{Layers, Wiring};
+use crate::compute::{ConvShape, Summary, UnitShape, Window};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Padding {
@@ -43,7 +44,7 @@ impl Sliding {
     }
 }
 
-/// A convolution and its batch norm, then perhaps a residual, then perhaps a ReLU.
+/// A convolution and its batch norm, then perhaps a residual, a ReLU and a max pool.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Unit {
     pub conv_name: String,
@@ -53,21 +54,22 @@ pub struct Unit {
     pub groups: usize,
     pub window: Sliding,
     pub relu: bool,
+    pub pool: Option<Sliding>,
 }
 
-impl Unit {
-    pub fn over(&self, input: [usize; 4]) -> ConvShape {
-        let [batch, height, width, _] = input;
-        let Self { inputs, outputs, groups, .. } = *self;
-        ConvShape { batch, height, width, inputs, outputs, groups, window: self.window.over(input) }
-    }
+/// What is added in the last unit of a block's main path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shortcut {
+    Absent,
+    Identity,
+    Projection(usize),
 }
 
-/// Indices into [`Architecture::units`]. The shortcut joins in the last unit of the main path.
+/// Indices into [`Architecture::units`].
 #[derive(Clone, Debug, PartialEq)]
 pub struct Block {
     pub main: Range<usize>,
-    pub projection: Option<usize>,
+    pub shortcut: Shortcut,
 }
 
 /// How training starts.
@@ -77,86 +79,88 @@ pub enum Initialization {
     FanIn,
     /// He-normal by fan-out, with each block's last gamma at zero.
     FanOutZeroGamma,
+    /// A stem that whitens the data's patches and never learns; the other kernels start near the identity.
+    Whitened,
 }
 
-/// A stem (the first unit), perhaps a max pool, blocks, an average pool and a linear classifier.
+/// Blocks, of which the first is the stem; a pool over the whole map; and a linear classifier.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Architecture {
     pub units: Vec<Unit>,
-    pub pool: Option<Sliding>,
     pub blocks: Vec<Block>,
+    pub summary: Summary,
     pub classes: usize,
     pub epsilon: f32,
     pub initialization: Initialization,
 }
 
-/// One way of running the layers.
-pub trait Layers {
-    type Value: Clone;
+impl Block {
+    pub fn run<L: Layers>(&self, layers: &mut L, mut value: L::Value) -> L::Value {
+        let mut shortcut = match self.shortcut {
+            Shortcut::Absent => None,
+            Shortcut::Identity => Some(value.clone()),
+            Shortcut::Projection(index) => Some(layers.unit(index, value.clone(), None)),
+        };
+        for index in self.main.clone() {
+            value = layers.unit(index, value, shortcut.take_if(|_| index + 1 == self.main.end));
+        }
+        value
+    }
+}
 
-    fn unit(&mut self, index: usize, unit: &Unit, input: Self::Value, residual: Option<Self::Value>) -> Self::Value;
+impl Wiring for Architecture {
+    fn run<L: Layers>(&self, layers: &mut L, images: L::Value) -> L::Value {
+        self.blocks.iter().fold(images, |value, block| block.run(layers, value))
+    }
 
-    fn pool(&mut self, window: Sliding, input: Self::Value) -> Self::Value;
+    fn summary(&self) -> Summary {
+        self.summary
+    }
 }
 
 impl Architecture {
     /// The channels that reach the classifier.
     pub fn features(&self) -> usize {
-        self.units[self.blocks.last().map_or(0, |block| block.main.end - 1)].outputs
+        self.blocks.last().map_or(3, |block| self.units[block.main.end - 1].outputs)
     }
 
-    /// Runs everything before the average pool.
-    pub fn run<L: Layers>(&self, layers: &mut L, images: L::Value) -> L::Value {
-        let mut value = layers.unit(0, &self.units[0], images, None);
-        if let Some(window) = self.pool {
-            value = layers.pool(window, value);
-        }
-        for Block { main, projection } in &self.blocks {
-            let mut shortcut = Some(match *projection {
-                Some(index) => layers.unit(index, &self.units[index], value.clone(), None),
-                None => value.clone(),
-            });
-            for index in main.clone() {
-                let residual = shortcut.take_if(|_| index + 1 == main.end);
-                value = layers.unit(index, &self.units[index], value, residual);
-            }
-        }
-        value
+    pub fn learns(&self, unit: usize) -> bool {
+        unit > 0 || self.initialization != Initialization::Whitened
     }
 
-    /// Each unit's convolution for a batch of square images, in the order of `units`.
-    pub fn shapes(&self, batch: usize, size: usize) -> Vec<ConvShape> {
-        struct Shapes(Vec<(usize, ConvShape)>);
+    /// Each unit's shape for a batch of square images, in the order of `units`.
+    pub fn shapes(&self, batch: usize, size: usize) -> Vec<UnitShape> {
+        struct Shapes<'a>(&'a Architecture, Vec<(usize, UnitShape)>);
 
-        impl Layers for Shapes {
+        impl Layers for Shapes<'_> {
             type Value = [usize; 4];
 
-            fn unit(&mut self, index: usize, unit: &Unit, input: [usize; 4], _: Option<[usize; 4]>) -> [usize; 4] {
-                self.0.push((index, unit.over(input)));
-                unit.over(input).output_dims()
-            }
-
-            fn pool(&mut self, window: Sliding, input: [usize; 4]) -> [usize; 4] {
-                let [height, width] = window.over(input).output([input[1], input[2]]);
-                [input[0], height, width, input[3]]
+            fn unit(
+                &mut self,
+                index: usize,
+                input @ [batch, height, width, _]: [usize; 4],
+                _: Option<[usize; 4]>,
+            ) -> [usize; 4] {
+                let Unit { inputs, outputs, groups, window, relu, pool, .. } = self.0.units[index];
+                let conv = ConvShape { batch, height, width, inputs, outputs, groups, window: window.over(input) };
+                let pool = pool.map(|pool| pool.over(conv.output_dims()));
+                let shape = UnitShape { conv, epsilon: self.0.epsilon, relu, pool };
+                self.1.push((index, shape));
+                shape.output_dims()
             }
         }
 
-        let mut shapes = Shapes(Vec::new());
+        let mut shapes = Shapes(self, Vec::new());
         self.run(&mut shapes, [batch, size, size, 3]);
-        shapes.0.sort_by_key(|(index, _)| *index);
-        shapes.0.into_iter().map(|(_, shape)| shape).collect()
-    }
-
-    /// The fewest images that give the last layers enough pixels to be worth reading their weights.
-    pub fn cache_friendly_batch(&self, size: usize) -> usize {
-        const PIXELS: usize = 192;
-        PIXELS.div_ceil(self.shapes(1, size).iter().map(ConvShape::output_pixels).min().unwrap_or(1))
+        shapes.1.sort_by_key(|(index, _)| *index);
+        shapes.1.into_iter().map(|(_, shape)| shape).collect()
     }
 
     /// Bytes of activations that one training step keeps for its backward pass.
     pub fn training_bytes(&self, batch: usize, size: usize) -> u64 {
-        let floats: usize = self.shapes(batch, size).iter().map(ConvShape::output_len).sum();
-        (2 * floats * size_of::<f32>()) as u64
+        let lens: Vec<_> = self.shapes(batch, size).iter().map(|shape| shape.conv.output_len()).collect();
+        let joined = self.blocks.iter().filter(|block| block.shortcut != Shortcut::Absent);
+        let floats = lens.iter().sum::<usize>() + joined.map(|block| lens[block.main.end - 1]).sum::<usize>();
+        (floats * size_of::<f32>()) as u64
     }
 }

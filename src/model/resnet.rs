@@ -1,6 +1,7 @@
-//! The two ResNet families, under torchvision's tensor names.
+//! The ResNet families, under torchvision's tensor names.
 
-use super::architecture::{Architecture, Block, Initialization, Sliding, Unit};
+use super::architecture::{Architecture, Block, Initialization, Shortcut, Sliding, Unit};
+use crate::compute::Summary;
 use crate::config::{ConvLayout, Family, Layout, ModelSpec, stride_of};
 
 /// One block's convolutions: each one's window, outputs and groups.
@@ -10,6 +11,7 @@ impl Architecture {
     pub fn of(model: &ModelSpec, classes: usize) -> Self {
         match model {
             ModelSpec::Named(name) if name.family() == Family::Cifar => cifar((name.depth() - 2) / 6, classes),
+            ModelSpec::Named(name) if name.family() == Family::SpeedRun => speed_run(classes),
             ModelSpec::Named(name) => imagenet(&Layout::torchvision(name.depth()), classes),
             ModelSpec::Described(layout) => imagenet(layout, classes),
         }
@@ -17,15 +19,23 @@ impl Architecture {
 
     /// A network that is only a stem so far.
     fn with_stem(window: Sliding, outputs: usize, pool: Option<Sliding>, classes: usize) -> Self {
-        let (conv_name, norm_name) = ("conv1".to_owned(), "bn1".to_owned());
-        Self {
-            units: vec![Unit { conv_name, norm_name, inputs: 3, outputs, groups: 1, window, relu: true }],
-            pool,
+        let mut network = Self {
+            units: Vec::new(),
             blocks: Vec::new(),
+            summary: Summary::Average,
             classes,
             epsilon: 1e-5,
             initialization: Initialization::FanOutZeroGamma,
-        }
+        };
+        network.push_plain(1, window, outputs, pool);
+        network
+    }
+
+    /// Adds a block of one unit.
+    fn push_plain(&mut self, number: usize, window: Sliding, outputs: usize, pool: Option<Sliding>) {
+        let (conv_name, norm_name, inputs) = (format!("conv{number}"), format!("bn{number}"), self.features());
+        self.units.push(Unit { conv_name, norm_name, inputs, outputs, groups: 1, window, relu: true, pool });
+        self.blocks.push(Block { main: self.units.len() - 1..self.units.len(), shortcut: Shortcut::Absent });
     }
 
     /// Adds block `index` of `stage`, both counted from zero.
@@ -36,7 +46,7 @@ impl Architecture {
         let mut inputs = block_inputs;
         for (number, (window, outputs, groups)) in (1..).zip(path) {
             let (conv_name, norm_name) = (format!("{prefix}.conv{number}"), format!("{prefix}.bn{number}"));
-            self.units.push(Unit { conv_name, norm_name, inputs, outputs, groups, window, relu: true });
+            self.units.push(Unit { conv_name, norm_name, inputs, outputs, groups, window, relu: true, pool: None });
             inputs = outputs;
         }
         let main = first..self.units.len();
@@ -49,9 +59,11 @@ impl Architecture {
                 groups: 1,
                 window: Sliding::centred(1, stride),
                 relu: false,
+                pool: None,
             });
         }
-        self.blocks.push(Block { projection: projected.then_some(main.end), main });
+        let shortcut = if projected { Shortcut::Projection(main.end) } else { Shortcut::Identity };
+        self.blocks.push(Block { main, shortcut });
     }
 }
 
@@ -66,6 +78,19 @@ fn cifar(blocks_per_stage: usize, classes: usize) -> Architecture {
         }
     }
     network
+}
+
+/// David Page's nine layers at half the width, with a whitening stem.
+fn speed_run(classes: usize) -> Architecture {
+    let window = Sliding::centred(3, 1);
+    let mut network = Architecture::with_stem(window, 32, None, classes);
+    for (stage, width) in [64, 128, 256].into_iter().enumerate() {
+        network.push_plain(stage + 2, window, width, Some(Sliding::same(2, 2)));
+        if stage != 1 {
+            network.push_block((stage, 0), vec![(window, width, 1); 2], false);
+        }
+    }
+    Architecture { summary: Summary::Max, initialization: Initialization::Whitened, ..network }
 }
 
 fn imagenet(layout: &Layout, classes: usize) -> Architecture {

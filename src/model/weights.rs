@@ -8,7 +8,7 @@ use rand_distr::StandardNormal;
 use rand_pcg::Pcg64Mcg;
 use rayon::prelude::*;
 
-use super::architecture::{Architecture, Initialization};
+use super::architecture::{Architecture, Initialization, Shortcut, Unit};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct HostTensor {
@@ -123,6 +123,16 @@ fn take(slots: &[Slot], tensors: &mut NamedTensors) -> Result<Vec<Vec<f32>>> {
     Ok(found.into_par_iter().map(|(slot, tensor)| slot.rearranged(&tensor.values, false)).collect())
 }
 
+/// Makes the first outputs of a random kernel copy its inputs, and gives the rest less weight.
+fn pass_inputs_on(kernel: &mut [f32], Unit { inputs, outputs, window, .. }: &Unit) {
+    let centre = window.size.pow(2) / 2 * inputs;
+    for (row, weights) in kernel.chunks_mut(*outputs).enumerate() {
+        for (output, weight) in weights.iter_mut().enumerate() {
+            *weight = if output < *inputs { f32::from(row == centre + output) } else { *weight / 6f32.sqrt() };
+        }
+    }
+}
+
 /// In the order of [`Architecture::parameters`] and [`Architecture::statistics`].
 #[derive(Clone, Debug, PartialEq)]
 pub struct Weights {
@@ -148,8 +158,13 @@ impl Weights {
         let mut parameters: Vec<_> = architecture.parameters().iter().map(&mut draw).collect();
         let statistics = architecture.statistics().iter().map(draw).collect();
         if by_fan_out {
-            for block in &architecture.blocks {
+            for block in architecture.blocks.iter().filter(|block| block.shortcut != Shortcut::Absent) {
                 parameters[3 * (block.main.end - 1) + 1].fill(0.0);
+            }
+        }
+        if architecture.initialization == Initialization::Whitened {
+            for (index, unit) in architecture.units.iter().enumerate().skip(1) {
+                pass_inputs_on(&mut parameters[3 * index], unit);
             }
         }
         Self { architecture, parameters, statistics }

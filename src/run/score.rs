@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::names::Evaluation;
 use super::{JsonError, MAX_JSON_BYTES, parse_versioned, versioned};
-use crate::config::WeightSet;
+use crate::config::{Tta, WeightSet};
 use crate::storage::Storage;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -74,6 +74,8 @@ pub struct Score {
     /// A hash of the checkpoint's bytes.
     pub weights: Option<String>,
     pub weight_set: Option<WeightSet>,
+    #[serde(default)]
+    pub tta: Tta,
     /// A hash of the checkpoint's directory entry; while that stands, it need not be read again.
     #[serde(with = "hexadecimal")]
     pub file_version: Option<u64>,

@@ -207,7 +207,9 @@ fn check_same_run(
     steps_taken: u64,
     place: &str,
 ) -> Result<()> {
-    if let (DataSource::Path(path), DataSource::Synthetic) = (&run.config.data.source, &config.data.source) {
+    if let (DataSource::Path(path), DataSource::Synthetic | DataSource::Noise(_)) =
+        (&run.config.data.source, &config.data.source)
+    {
         bail!("{place} holds a run on {}; give that as --data_dir, with the run's other flags", path.display());
     }
     let mut differences = run.config.differences(config, steps_taken);

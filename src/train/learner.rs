@@ -3,10 +3,12 @@
 use anyhow::Result;
 use burn::tensor::{Tensor, activation};
 
-use crate::compute::{Compute, SgdStep, ops, read_back};
-use crate::config::RunConfig;
+use super::loss_scale::LossScale;
+use super::optimizer::Rule;
+use crate::compute::{Compute, read_back};
+use crate::config::{FloatType, RunConfig};
 use crate::data::Batch;
-use crate::model::{Network, Update, Weights};
+use crate::model::{Network, Slot, Weights};
 
 /// All that a step depends on besides its number.
 pub struct State {
@@ -22,64 +24,80 @@ impl State {
     }
 }
 
-pub struct Learner {
-    network: Network,
+/// A [`State`] that is still on the device. Taking one copies nothing.
+#[derive(Clone)]
+pub struct DeviceState {
+    pub network: Network,
     velocities: Vec<Tensor<1>>,
+}
+
+impl DeviceState {
+    pub fn take_velocities(&mut self) -> Result<Vec<Vec<f32>>> {
+        self.velocities.drain(..).map(read_back).collect()
+    }
+}
+
+/// A batch on the device.
+pub struct Lesson {
+    images: Tensor<4>,
+    targets: Tensor<2>,
+}
+
+impl Lesson {
+    pub fn upload(Batch { size, pixels, labels }: Batch, config: &RunConfig, compute: &Compute) -> Self {
+        let (classes, smoothing) = (config.data.classes, config.label_smoothing as f32);
+        let mut targets = vec![smoothing / classes as f32; labels.len() * classes];
+        for (row, &label) in targets.chunks_mut(classes).zip(&labels) {
+            row[label] += 1.0 - smoothing;
+        }
+        Self {
+            images: compute.upload(pixels, [labels.len(), size, size, 3]),
+            targets: compute.upload(targets, [labels.len(), classes]),
+        }
+    }
+}
+
+pub struct Learner {
+    pub state: DeviceState,
+    slots: Vec<Slot>,
+    scale: Option<LossScale>,
     compute: Compute,
-    classes: usize,
-    label_smoothing: f32,
-    batch_norm_decay: f32,
-    sgd: SgdStep,
 }
 
 impl Learner {
-    pub fn new(State { weights, velocities }: State, config: &RunConfig, compute: &Compute) -> Self {
+    pub fn new(State { weights, velocities }: State, compute: &Compute) -> Self {
+        let velocities = velocities.into_iter().map(|values| compute.flat(values)).collect();
         Self {
-            classes: weights.architecture.classes,
-            network: Network::new(weights, compute),
-            velocities: velocities.into_iter().map(|values| compute.flat(values)).collect(),
+            slots: weights.architecture.parameters(),
+            state: DeviceState { network: Network::new(weights, compute), velocities },
+            scale: (compute.dtype == FloatType::Fp16).then(|| LossScale::new(compute)),
             compute: compute.clone(),
-            label_smoothing: config.label_smoothing as f32,
-            batch_norm_decay: config.batch_norm_decay as f32,
-            sgd: SgdStep {
-                rate: 0.0,
-                momentum: config.momentum as f32,
-                nesterov: config.nesterov,
-                weight_decay: config.weight_decay as f32,
-            },
         }
     }
 
-    /// Returns the batch's mean cross-entropy, still on the device.
-    pub fn step(&mut self, Batch { size, pixels, labels }: Batch, rate: f64) -> Tensor<1> {
-        let images = self.compute.tensor(pixels, [labels.len(), size, size, 3]);
-        let logits = self.network.forward(images, self.batch_norm_decay);
-        let loss = (activation::log_softmax(logits, 1) * self.targets(&labels)).sum() / -(labels.len() as f32);
-        let gradients = loss.backward();
-
-        let (kernels, sgd) = (self.compute.kernels, SgdStep { rate: rate as f32, ..self.sgd });
-        // Taken out, so that the update finds each velocity unshared and changes it in place.
-        let mut before = std::mem::take(&mut self.velocities).into_iter();
-        self.network.update(gradients, |Update { values, gradient, decays }| {
-            let velocity = before.next().expect("one velocity for each parameter");
-            let sgd = if decays { sgd } else { SgdStep { weight_decay: 0.0, ..sgd } };
-            let (values, velocity) = ops::sgd_update(kernels, values, velocity, gradient, sgd);
-            self.velocities.push(velocity);
-            values
+    /// Takes the step after `steps_taken`. Returns the batch's mean cross-entropy, still on the device.
+    pub fn step(&mut self, Lesson { images, targets }: Lesson, config: &RunConfig, steps_taken: u64) -> Tensor<1> {
+        let (DeviceState { network, velocities }, mut loss) = (&mut self.state, None);
+        let mut gradients = network.gradients(images, config.batch_norm_decay as f32, |logits| {
+            let images = logits.dims()[0] as f32;
+            let mean = (activation::log_softmax(logits, 1) * targets.autodiff()).sum() / -images;
+            loss = Some(mean.clone().inner());
+            self.scale.iter().fold(mean, |loss, scale| scale.apply(loss))
         });
-        loss.inner()
-    }
+        let overflow = self.scale.as_mut().map(|scale| scale.remove(&mut gradients));
 
-    fn targets(&self, labels: &[usize]) -> Tensor<2> {
-        let mut targets = vec![self.label_smoothing / self.classes as f32; labels.len() * self.classes];
-        for (row, &label) in targets.chunks_mut(self.classes).zip(labels) {
-            row[label] += 1.0 - self.label_smoothing;
-        }
-        self.compute.tensor(targets, [labels.len(), self.classes]).autodiff()
-    }
-
-    pub fn state(&self) -> Result<State> {
-        let velocities = self.velocities.iter().cloned().map(read_back).collect::<Result<_>>()?;
-        Ok(State { weights: self.network.weights()?, velocities })
+        let rule = Rule::new(config, self.compute.kernels, config.learning_rate.after(steps_taken));
+        // Taken out, so that the update finds each tensor unshared and changes it in place.
+        let before = std::mem::take(&mut network.parameters).into_iter().zip(std::mem::take(velocities));
+        let after = before.zip(gradients).zip(&self.slots).map(|((old, gradient), slot)| match (gradient, &overflow) {
+            (None, _) => old,
+            (Some(gradient), None) => rule.apply(slot, old, gradient),
+            (Some(gradient), Some(overflow)) => {
+                let new = rule.apply(slot, old.clone(), gradient);
+                (overflow.choose(old.0, new.0), overflow.choose(old.1, new.1))
+            }
+        });
+        (network.parameters, *velocities) = after.unzip();
+        loss.expect("the gradients are those of the loss")
     }
 }

@@ -2,8 +2,10 @@
 
 mod directory;
 mod learner;
+mod loss_scale;
 mod memory;
 mod meter;
+mod optimizer;
 mod plan;
 mod pretrained;
 mod retention;
@@ -13,7 +15,7 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 pub use plan::Plan;
 pub use retention::Retention;
@@ -26,7 +28,7 @@ use crate::progress::{Report, duration};
 use crate::run::clock;
 use crate::storage::SharedStorage;
 use directory::Directory;
-use learner::Learner;
+use learner::{Learner, Lesson};
 use meter::Meter;
 use saver::{Saver, Snapshot};
 
@@ -76,9 +78,9 @@ impl Trainer {
     /// Locks the directory, and starts a run in it or finds where to continue.
     pub fn begin(mut plan: Plan, storage: SharedStorage) -> Result<Self> {
         let (directory, resumed) = Directory::claim(storage, &plan)?;
-        let state = resumed.unwrap_or_else(|| plan.initial_state());
+        let state = resumed.map_or_else(|| plan.initial_state(), Ok)?;
         plan.pretrained = None;
-        let learner = Learner::new(state, &directory.run.config, &plan.compute);
+        let learner = Learner::new(state, &plan.compute);
         Ok(Self { plan, directory, learner })
     }
 
@@ -112,23 +114,26 @@ impl Trainer {
     fn take_steps(&mut self, saver: &mut Saver, stop: &AtomicBool, report: Report) -> Result<u64> {
         let (config, first) = (self.directory.run.config.clone(), self.directory.steps_taken);
         let Settings { cache_bytes, log_steps, save_every, .. } = self.plan.settings;
-        let loader = Loader::start(config.clone(), self.plan.images.clone(), cache_bytes, first)?;
+        let compute = self.plan.compute.clone();
+        let upload = move |batch, config: &RunConfig| Lesson::upload(batch, config, &compute);
+        let loader = Loader::start(config.clone(), self.plan.images.clone(), cache_bytes, first, upload)?;
         let mut meter = Meter::new(&config, log_steps, self.plan.compute.is_cpu(), report);
         let mut last_save = Instant::now();
         for step in first + 1..=config.total_steps {
-            let batch = loader.next()?;
+            let lesson = loader.next()?;
             if step == first + 1 || config.phases.one_ends_at(step - 1) {
                 self.plan.compute.release_memory();
-                log::info!("training at {} pixels from epoch {}", batch.size, format_epoch(config.epoch(step - 1)));
+                let size = config.phases.size_after(step - 1);
+                log::info!("training at {size} pixels from epoch {}", format_epoch(config.epoch(step - 1)));
             }
-            let loss = self.learner.step(batch, config.learning_rate.after(step - 1));
+            let loss = self.learner.step(lesson, &config, step - 1);
             let stopping = stop.load(Ordering::Relaxed);
             let saving = stopping || save_every.is_due(&config, step, last_save);
             if let Some(event) = meter.add(step, loss, saving, self.train_seconds())? {
                 self.directory.log(&event)?;
             }
             if saving {
-                saver.save(self.snapshot(step)?)?;
+                saver.save(self.snapshot(step))?;
                 last_save = Instant::now();
             }
             saver.check()?;
@@ -143,9 +148,8 @@ impl Trainer {
         self.directory.earlier_seconds + self.plan.began.elapsed().as_secs_f64()
     }
 
-    fn snapshot(&self, step: u64) -> Result<Snapshot> {
-        let (run, state) = (&self.directory.run, self.learner.state()?);
-        ensure!(state.weights.are_finite(), meter::diverged("the weights are", step));
+    fn snapshot(&self, step: u64) -> Snapshot {
+        let run = &self.directory.run;
         let metadata = Metadata {
             run_id: run.run_id.clone(),
             step,
@@ -157,7 +161,7 @@ impl Trainer {
             classes: run.classes.clone(),
             preprocessing: run.config.preprocessing,
         };
-        Ok(Snapshot { state, metadata })
+        Snapshot { state: self.learner.state.clone(), metadata }
     }
 }
 

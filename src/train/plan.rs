@@ -69,6 +69,7 @@ impl Plan {
             class_count: settings.class_count,
             val_split: settings.val_split,
             seed: settings.overrides.seed,
+            memory_bytes: settings.cache_bytes,
         };
         let data = DataSet::open(&request)?;
         let train = training_images(&data)?;
@@ -141,11 +142,21 @@ impl Plan {
         RunConfig::resolve(&self.recipe, &self.settings.overrides, data, Some(earlier.planned_steps))
     }
 
-    pub(super) fn initial_state(&mut self) -> State {
-        State::at_rest(match self.pretrained.take() {
-            Some(pretrained) => pretrained.weights(&self.classes, self.config.seed),
-            None => Weights::initial(Architecture::of(&self.config.model, self.classes.len()), self.config.seed),
-        })
+    pub(super) fn initial_state(&mut self) -> Result<State> {
+        const WHITENING_PIXELS: usize = 1 << 19;
+        let RunConfig { model, seed, phases, total_steps, preprocessing, .. } = &self.config;
+        if let Some(pretrained) = self.pretrained.take() {
+            return Ok(State::at_rest(pretrained.weights(&self.classes, *seed)));
+        }
+        let mut weights = Weights::initial(Architecture::of(model, self.classes.len()), *seed);
+        if weights.needs_whitening() {
+            let size = phases.size_of_checkpoint(*total_steps);
+            weights.whiten(
+                &self.images.0.sample(WHITENING_PIXELS.div_ceil(size * size).max(32), preprocessing, size)?,
+                size,
+            );
+        }
+        Ok(State::at_rest(weights))
     }
 
     pub(super) fn log_config(&self, config: &RunConfig) {

@@ -3,9 +3,10 @@
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::thread::JoinHandle;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 
-use super::learner::State;
+use super::learner::DeviceState;
+use super::meter::diverged;
 use super::retention::{Pruner, Retention};
 use crate::checkpoint::native::{self, Metadata};
 use crate::config::format_epoch;
@@ -14,7 +15,7 @@ use crate::run::names;
 use crate::storage::{SharedStorage, Storage};
 
 pub struct Snapshot {
-    pub state: State,
+    pub state: DeviceState,
     pub metadata: Metadata,
 }
 
@@ -62,11 +63,14 @@ fn join(thread: Option<JoinHandle<Result<()>>>) -> Result<()> {
 }
 
 /// The optimiser's state goes first, so that any checkpoint in sight can be resumed from.
-fn write(storage: &dyn Storage, State { weights, velocities }: State, metadata: &Metadata) -> Result<()> {
+fn write(storage: &dyn Storage, mut state: DeviceState, metadata: &Metadata) -> Result<()> {
     let step = metadata.step;
-    let named = weights.architecture.name_parameters(velocities);
+    ensure!(state.network.is_finite()?, diverged("the weights are", step));
+    let velocities = state.take_velocities()?;
+    let named = state.network.architecture.name_parameters(velocities);
     storage.publish(&names::optimizer_state(step), &native::encode(named, metadata)?)?;
-    storage.publish(&names::checkpoint(step), &native::encode(weights.into_named(), metadata)?)?;
+    storage
+        .publish(&names::checkpoint(step), &native::encode(state.network.into_weights()?.into_named(), metadata)?)?;
     journal::append(storage, &Event::Saved { step })?;
     log::info!("saved {} (epoch {})", names::checkpoint(step), format_epoch(metadata.epoch));
     Ok(())

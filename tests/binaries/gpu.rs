@@ -1,4 +1,4 @@
-//! `--device wgpu`.
+//! `--device wgpu` and `--device cuda`.
 
 use crate::support::*;
 
@@ -6,6 +6,12 @@ use crate::support::*;
 #[test]
 fn a_build_without_the_feature_says_how_to_get_it() {
     Scratch::new().run(&format!("{TRAIN} --device wgpu")).ends(1).says("--features wgpu");
+}
+
+#[cfg(not(feature = "cuda"))]
+#[test]
+fn a_build_without_cuda_says_how_to_get_it() {
+    Scratch::new().run(&format!("{TRAIN} --device cuda")).ends(1).says("--features cuda");
 }
 
 #[cfg(all(feature = "wgpu", target_os = "linux"))]
@@ -42,4 +48,5 @@ fn checkpoints_move_between_devices_and_give_the_same_numbers() {
     let [cpu, gpu] = [scratch.score(3), scratch.json("run/eval_gpu/scores/3.json")];
     assert!((cpu["loss"].as_f64().unwrap() - gpu["loss"].as_f64().unwrap()).abs() < 1e-4);
     assert_eq!(cpu["per_class"], gpu["per_class"]);
+    assert!(!scratch.names("cache/gpu", ".db").is_empty(), "the tuning results should be kept");
 }

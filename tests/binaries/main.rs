@@ -13,6 +13,7 @@ mod other_trainers;
 mod resuming;
 mod retention;
 mod scoring;
+mod speed_options;
 mod spreadsheets;
 mod support;
 mod training;

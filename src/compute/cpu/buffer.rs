@@ -1,51 +1,48 @@
-//! Recycled, cache-line-aligned memory. Fresh allocations would spend a fifth of a training step
-//! in page faults.
+//! Cache-line-aligned memory, recycled through an arena for each thread.
 
 use std::cell::RefCell;
 use std::mem::MaybeUninit;
 use std::ops::{Deref, DerefMut};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use burn_std::{AccessError, AccessPolicy, AllocationController, AllocationProperty, Bytes};
 
-const LINE: usize = 16;
+use super::arena::{Arena, LINE, allocate, misalignment};
+
 /// Below this many floats the system allocator recycles well enough.
 const SMALLEST_KEPT: usize = 8192;
+/// Keeps equal buffers from lying whole pages apart, where a load from one waits for a store to the other.
+const GAP: usize = 9 * LINE;
 
-static SPARE: Mutex<Vec<Vec<f32>>> = Mutex::new(Vec::new());
+static ARENAS: Mutex<Vec<Weak<Mutex<Arena>>>> = Mutex::new(Vec::new());
 
 thread_local! {
     static SCRATCH: RefCell<Vec<f32>> = const { RefCell::new(Vec::new()) };
+    static ARENA: Arc<Mutex<Arena>> = {
+        let (arena, mut all) = (Arc::default(), locked(&ARENAS));
+        all.retain(|other| other.strong_count() > 0);
+        all.push(Arc::downgrade(&arena));
+        arena
+    };
 }
 
-fn spare() -> MutexGuard<'static, Vec<Vec<f32>>> {
-    SPARE.lock().unwrap_or_else(PoisonError::into_inner)
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Returns recycled memory to the system; for when the shapes in use change.
+/// Returns unused memory to the system; for when the shapes in use change.
 pub fn release_spare() {
-    spare().clear();
+    locked(&ARENAS).iter().filter_map(Weak::upgrade).for_each(|arena| locked(&arena).shrink());
+    release_freed();
 }
 
-/// Asks for huge pages, which save page faults and address translations.
-fn allocate(len: usize) -> Vec<f32> {
-    let storage = vec![0.0; len];
-    #[cfg(target_os = "linux")]
-    {
-        const HUGE_PAGE: usize = 2 << 20;
-        let skipped = storage.as_ptr().addr().wrapping_neg() % HUGE_PAGE;
-        if let Some(bytes @ HUGE_PAGE..) = size_of_val(&storage[..]).checked_sub(skipped) {
-            let start = storage.as_ptr().wrapping_byte_add(skipped).cast_mut();
-            // SAFETY: the range lies inside `storage`, and the advice changes no content.
-            unsafe { libc::madvise(start.cast(), bytes - bytes % HUGE_PAGE, libc::MADV_HUGEPAGE) };
-        }
+/// Makes the system allocator give up what has been freed, which glibc would keep for good.
+pub fn release_freed() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: it touches only memory that nobody has.
+    unsafe {
+        libc::malloc_trim(0);
     }
-    storage
-}
-
-/// Floats from the start of `storage` to its first cache line.
-fn misalignment(storage: &[f32]) -> usize {
-    storage.as_ptr().addr().wrapping_neg() / size_of::<f32>() % LINE
 }
 
 /// A stride of at least `len` floats that is an odd number of cache lines, so that what lies at
@@ -65,35 +62,44 @@ pub fn with_scratch<T>(len: usize, work: impl FnOnce(&mut [f32]) -> T) -> T {
     })
 }
 
+enum Owner {
+    Itself { _storage: Vec<f32> },
+    Arena(Arc<Mutex<Arena>>),
+}
+
 pub struct Buffer {
-    storage: Vec<f32>,
-    start: usize,
+    start: *mut f32,
     len: usize,
+    owner: Owner,
+}
+
+// SAFETY: a buffer alone has its floats, as a `Vec` does.
+unsafe impl Send for Buffer {}
+// SAFETY: likewise.
+unsafe impl Sync for Buffer {}
+
+fn reserved(len: usize) -> usize {
+    len.next_multiple_of(LINE) + GAP
 }
 
 impl Buffer {
     /// A buffer holding arbitrary values.
     pub fn new(len: usize) -> Self {
-        let needed = len + LINE;
-        let storage = Self::recycled(needed).unwrap_or_else(|| allocate(needed));
-        Self { start: misalignment(&storage), storage, len }
+        if len < SMALLEST_KEPT {
+            let mut storage = vec![0.0; len + LINE];
+            let skipped = misalignment(&storage);
+            let start = storage.as_mut_ptr().wrapping_add(skipped);
+            return Self { start, len, owner: Owner::Itself { _storage: storage } };
+        }
+        let arena = ARENA.with(Arc::clone);
+        let start = locked(&arena).take(reserved(len));
+        Self { start, len, owner: Owner::Arena(arena) }
     }
 
     pub fn copy_of(values: &[f32]) -> Self {
         let mut buffer = Self::new(values.len());
         buffer.copy_from_slice(values);
         buffer
-    }
-
-    /// The closest fit; among equals the one released last, which is likeliest to be in cache.
-    fn recycled(needed: usize) -> Option<Vec<f32>> {
-        if needed < SMALLEST_KEPT {
-            return None;
-        }
-        let mut spare = spare();
-        let fitting = (0..spare.len()).rev().filter(|&index| (needed..needed * 2).contains(&spare[index].len()));
-        let best = fitting.min_by_key(|&index| spare[index].len())?;
-        Some(spare.remove(best))
     }
 
     /// Hands the memory to Burn, which gives it back by dropping it.
@@ -106,8 +112,8 @@ impl Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        if self.storage.len() >= SMALLEST_KEPT {
-            spare().push(std::mem::take(&mut self.storage));
+        if let Owner::Arena(arena) = &self.owner {
+            locked(arena).put(self.start, reserved(self.len));
         }
     }
 }
@@ -116,13 +122,15 @@ impl Deref for Buffer {
     type Target = [f32];
 
     fn deref(&self) -> &[f32] {
-        &self.storage[self.start..self.start + self.len]
+        // SAFETY: the owner keeps these initialised floats for this buffer alone.
+        unsafe { std::slice::from_raw_parts(self.start, self.len) }
     }
 }
 
 impl DerefMut for Buffer {
     fn deref_mut(&mut self) -> &mut [f32] {
-        &mut self.storage[self.start..self.start + self.len]
+        // SAFETY: as for `deref`.
+        unsafe { std::slice::from_raw_parts_mut(self.start, self.len) }
     }
 }
 

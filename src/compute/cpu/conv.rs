@@ -13,6 +13,8 @@ pub enum Algorithm {
     Direct,
     /// Winograd's F(2×2, 3×3): 16 multiplications instead of 36.
     Winograd2,
+    /// Winograd's F(3×3, 3×3): 25 multiplications instead of 81.
+    Winograd3,
     /// Winograd's F(4×4, 3×3): 36 multiplications instead of 144.
     Winograd4,
 }
@@ -37,7 +39,12 @@ impl Algorithm {
             let tiles = shape.batch * shape.height.div_ceil(tile) * shape.width.div_ceil(tile);
             products * (tiles + weight_cost)
         };
-        let costs = [(cost(1, 9), Self::Direct), (cost(2, 16), Self::Winograd2), (cost(4, 36), Self::Winograd4)];
+        let costs = [
+            (cost(1, 9), Self::Direct),
+            (cost(2, 16), Self::Winograd2),
+            (cost(3, 25), Self::Winograd3),
+            (cost(4, 36), Self::Winograd4),
+        ];
         costs.into_iter().min_by_key(|(cost, _)| *cost).map_or(Self::Direct, |(_, best)| best)
     }
 
@@ -47,40 +54,60 @@ impl Algorithm {
         match self {
             Self::Direct => direct::pack(shape, weights),
             Self::Winograd2 => winograd::pack::<2>(shape, weights),
+            Self::Winograd3 => winograd::pack::<3>(shape, weights),
             Self::Winograd4 => winograd::pack::<4>(shape, weights),
         }
     }
 
     pub fn forward(self, shape: &ConvShape, input: &[f32], packed: &[f32], epilogue: Epilogue) -> Buffer {
-        self.run(Forward { shape, input, packed, epilogue, wants_moments: false }).0
+        let mut output = Buffer::new(shape.output_len());
+        self.run(Forward { shape, input, packed, epilogue, wants_moments: false }, &mut output);
+        output
     }
 
     /// The convolution, and its channels' sums followed by their sums of squares.
     pub fn forward_with_moments(self, shape: &ConvShape, input: &[f32], packed: &[f32]) -> (Buffer, Vec<f64>) {
-        let epilogue = Epilogue::default();
-        self.run(Forward { shape, input, packed, epilogue, wants_moments: true })
+        let (mut output, epilogue) = (Buffer::new(shape.output_len()), Epilogue::default());
+        let moments = self.run(Forward { shape, input, packed, epilogue, wants_moments: true }, &mut output);
+        (output, moments)
     }
 
-    fn run(self, pass: Forward) -> (Buffer, Vec<f64>) {
+    fn run(self, pass: Forward, output: &mut [f32]) -> Vec<f64> {
         let Forward { shape, epilogue, .. } = pass;
-        assert_eq!(pass.input.len(), shape.input_len());
+        assert_eq!((pass.input.len(), output.len()), (shape.input_len(), shape.output_len()));
         assert!(epilogue.bias.is_none_or(|bias| bias.len() == shape.outputs));
         assert!(epilogue.residual.is_none_or(|residual| residual.len() == shape.output_len()));
         match self {
-            Self::Direct => direct::forward(&pass),
-            Self::Winograd2 => winograd::forward::<2>(&pass),
-            Self::Winograd4 => winograd::forward::<4>(&pass),
+            Self::Direct => direct::forward(&pass, output),
+            Self::Winograd2 => winograd::forward::<2>(&pass, output),
+            Self::Winograd3 => winograd::forward::<3>(&pass, output),
+            Self::Winograd4 => winograd::forward::<4>(&pass, output),
         }
     }
 
-    pub fn input_gradient(self, shape: &ConvShape, gradient: &[f32], weights: &[f32]) -> Buffer {
-        assert_eq!((gradient.len(), weights.len()), (shape.output_len(), shape.weight_len()));
+    /// Added to `earlier`, if the input has a gradient from elsewhere.
+    pub fn input_gradient(
+        self,
+        shape: &ConvShape,
+        gradient: &[f32],
+        weights: &[f32],
+        earlier: Option<Buffer>,
+    ) -> Buffer {
+        let accumulate = earlier.is_some();
+        let mut result = earlier.unwrap_or_else(|| Buffer::new(shape.input_len()));
+        assert_eq!(
+            [gradient.len(), weights.len(), result.len()],
+            [shape.output_len(), shape.weight_len(), shape.input_len()]
+        );
         if self == Self::Direct {
-            return direct::input_gradient(shape, gradient, weights);
+            direct::input_gradient(shape, gradient, weights, (&mut result, accumulate));
+            return result;
         }
-        let reversed = ConvShape { inputs: shape.outputs, outputs: shape.inputs, ..*shape };
-        let packed = self.pack(&reversed, &mirrored(shape, weights));
-        self.forward(&reversed, gradient, &packed, Epilogue::default())
+        let shape = &ConvShape { inputs: shape.outputs, outputs: shape.inputs, ..*shape };
+        let (packed, epilogue) =
+            (&self.pack(shape, &mirrored(shape, weights)), Epilogue { accumulate, ..Epilogue::default() });
+        self.run(Forward { shape, input: gradient, packed, epilogue, wants_moments: false }, &mut result);
+        result
     }
 
     pub fn weight_gradient(self, shape: &ConvShape, input: &[f32], gradient: &[f32]) -> Buffer {
@@ -88,15 +115,16 @@ impl Algorithm {
         match self {
             Self::Direct => direct::weight_gradient(shape, input, gradient),
             Self::Winograd2 => winograd::weight_gradient::<2>(shape, input, gradient),
+            Self::Winograd3 => winograd::weight_gradient::<3>(shape, input, gradient),
             Self::Winograd4 => winograd::weight_gradient::<4>(shape, input, gradient),
         }
     }
 }
 
-/// The weights of the convolution that carries gradients back: turned by 180°, with inputs and
-/// outputs exchanged.
-fn mirrored(shape: &ConvShape, weights: &[f32]) -> Buffer {
-    let (inputs, outputs) = (shape.inputs, shape.outputs);
+/// The weights of `reversed`, the convolution that carries gradients back: turned by 180°, with
+/// inputs and outputs exchanged.
+fn mirrored(reversed: &ConvShape, weights: &[f32]) -> Buffer {
+    let (inputs, outputs) = (reversed.outputs, reversed.inputs);
     let mut result = Buffer::new(weights.len());
     parallel::for_each_chunk(&mut result, inputs * outputs, |tap, target| {
         let source = &weights[weights.len() - (tap + 1) * target.len()..];
@@ -134,18 +162,22 @@ pub(super) struct Forward<'a> {
 
 impl Forward<'_> {
     /// Runs tasks that each write their own part of the output, and totals their moments.
-    pub fn run_tasks(&self, tasks: usize, task: &(dyn Fn(usize, *mut f32, Finish) + Sync)) -> (Buffer, Vec<f64>) {
-        let mut output = Buffer::new(self.shape.output_len());
+    pub fn run_tasks(
+        &self,
+        output: &mut [f32],
+        tasks: usize,
+        task: &(dyn Fn(usize, *mut f32, Finish) + Sync),
+    ) -> Vec<f64> {
         let width = if self.wants_moments { 2 * self.shape.outputs } else { 0 };
         // Padded so that neighbouring tasks share no cache line.
         let stride = width.next_multiple_of(32);
         let mut partial = Buffer::new(tasks * stride);
-        let (shared_output, shared_partial) = (Disjoint::new(&mut output), Disjoint::new(&mut partial));
+        let (shared_output, shared_partial) = (Disjoint::new(output), Disjoint::new(&mut partial));
         parallel::for_each(tasks, &|index| {
             // SAFETY: each task has its own row of moments.
             let moments = unsafe { shared_partial.slice(index * stride..index * stride + width) };
             moments.fill(0.0);
-            task(index, shared_output.start(), Finish::new(&self.epilogue, moments));
+            task(index, shared_output.start(), Finish::new(&self.epilogue, shared_output.start(), moments));
         });
         let mut moments = vec![0.0; width];
         for row in partial.chunks(stride.max(1)) {
@@ -153,7 +185,7 @@ impl Forward<'_> {
                 *total += f64::from(value);
             }
         }
-        (output, moments)
+        moments
     }
 }
 

@@ -55,27 +55,32 @@ impl<'a> Patches<'a> {
         let (mut image, mut y, mut x) = (line / out_height, line % out_height, rows.start % out_width);
         let span = window.size * self.channels;
         let tap_rows = columns.start / span..columns.end.div_ceil(span);
+        let is_whole = self.shape.groups == 1 && columns.len() == self.depth;
         for row in 0..rows.len() {
             let unbroken = self.shape.groups == 1
                 && window.source(1, x, 0, width).is_some()
                 && window.source(1, x, window.size - 1, width).is_some();
-            let (pieces, len) = if unbroken { (1, span) } else { (window.size, self.channels) };
-            for tap_y in tap_rows.clone() {
-                let source_y = window.source(0, y, tap_y, height);
-                for tap_x in 0..pieces {
-                    let first = tap_y * span + tap_x * len;
-                    let (start, end) = (first.max(columns.start), (first + len).min(columns.end));
-                    if start >= end {
-                        continue;
-                    }
-                    let source = match (source_y, window.source(1, x, tap_x, width)) {
-                        (Some(y), Some(x)) => {
-                            let pixel = (image * height + y) * width + x;
-                            Some(pixel * inputs + group * self.channels + start - first)
+            if unbroken && is_whole {
+                let column = x * window.stride - window.padding[1].0;
+                for tap_y in 0..window.size {
+                    let source =
+                        window.source(0, y, tap_y, height).map(|y| ((image * height + y) * width + column) * inputs);
+                    visit(row * stride + tap_y * span, source, span);
+                }
+            } else {
+                let (pieces, len) = if unbroken { (1, span) } else { (window.size, self.channels) };
+                for tap_y in tap_rows.clone() {
+                    let source_y = window.source(0, y, tap_y, height);
+                    for tap_x in 0..pieces {
+                        let first = tap_y * span + tap_x * len;
+                        let (start, end) = (first.max(columns.start), (first + len).min(columns.end));
+                        if start < end {
+                            let source = source_y.zip(window.source(1, x, tap_x, width)).map(|(y, x)| {
+                                ((image * height + y) * width + x) * inputs + group * self.channels + start - first
+                            });
+                            visit(row * stride + start - columns.start, source, end - start);
                         }
-                        _ => None,
-                    };
-                    visit(row * stride + start - columns.start, source, end - start);
+                    }
                 }
             }
             x += 1;
@@ -151,16 +156,16 @@ fn pack_transposed(shape: &ConvShape, weights: &[f32]) -> Buffer {
     packed
 }
 
-pub fn forward(pass: &Forward) -> (Buffer, Vec<f64>) {
+pub fn forward(pass: &Forward, output: &mut [f32]) -> Vec<f64> {
     let shape = pass.shape;
     let patches = Patches::new(shape);
     let (depth, outputs, pixels) = (patches.depth, shape.outputs / shape.groups, shape.output_pixels());
     let panels = Panels::new(outputs);
     let block_rows = even_block(pixels, patches.block_rows(), ROW_MULTIPLE);
-    let stride = staggered(depth);
-    pass.run_tasks(pixels.div_ceil(block_rows), &|task, output, finish| {
-        let rows = block(task, block_rows, pixels);
-        with_scratch(block_rows * (stride + panels.columns), |scratch| {
+    let (stride, parts) = (staggered(depth), panels.parts(pixels.div_ceil(block_rows)));
+    pass.run_tasks(output, pixels.div_ceil(block_rows) * parts.len(), &|task, output, finish| {
+        let (rows, columns) = (block(task / parts.len(), block_rows, pixels), &parts[task % parts.len()]);
+        with_scratch(block_rows * (stride + columns.len()), |scratch| {
             let (gathered, wide) = scratch.split_at_mut(block_rows * stride);
             for group in 0..shape.groups {
                 let left = if patches.is_the_input() {
@@ -170,18 +175,19 @@ pub fn forward(pass: &Forward) -> (Buffer, Vec<f64>) {
                     (&*gathered, stride)
                 };
                 let right = &pass.packed[group * depth * panels.columns..];
-                let offset = rows.start * shape.outputs + group * outputs;
-                let (output, finish) = (output.wrapping_add(offset), finish.at(offset, group * outputs));
-                let product = |target| Product::packed(rows.len(), depth, panels, left, right, target);
-                // SAFETY: this task alone writes these rows, and only the group's channels of
-                // them; `wide` holds whole vectors for each row.
+                let channel = group * outputs + columns.start;
+                let offset = rows.start * shape.outputs + channel;
+                let (output, finish) = (output.wrapping_add(offset), finish.at(offset, channel));
+                let product = |target| Product::packed(rows.len(), depth, panels, left, right, target).only(columns);
+                // SAFETY: this task alone writes these channels of these rows; `wide` holds whole
+                // vectors for each row.
                 unsafe {
-                    if panels.columns == outputs {
+                    if columns.end <= outputs {
                         product((output, shape.outputs)).run(&finish);
                     } else {
-                        product((wide.as_mut_ptr(), panels.columns)).run(&Finish::NOTHING);
-                        let wide = &wide[..rows.len() * panels.columns];
-                        finish_narrow((wide, panels.columns), outputs, (output, shape.outputs), finish);
+                        product((wide.as_mut_ptr(), columns.len())).run(&Finish::NOTHING);
+                        let wide = (&wide[..rows.len() * columns.len()], columns.len());
+                        finish_narrow(wide, outputs - columns.start, (output, shape.outputs), finish);
                     }
                 }
             }
@@ -210,7 +216,7 @@ unsafe fn finish_narrow(
     }
 }
 
-pub fn input_gradient(shape: &ConvShape, gradient: &[f32], weights: &[f32]) -> Buffer {
+pub fn input_gradient(shape: &ConvShape, gradient: &[f32], weights: &[f32], (result, accumulate): (&mut [f32], bool)) {
     let patches = Patches::new(shape);
     let (depth, outputs, pixels) = (patches.depth, shape.outputs / shape.groups, shape.output_pixels());
     let panels = Panels::new(depth);
@@ -220,23 +226,25 @@ pub fn input_gradient(shape: &ConvShape, gradient: &[f32], weights: &[f32]) -> B
         let right = &packed[group * outputs * panels.columns..];
         Product::packed(rows.len(), outputs, panels, left, right, target)
     };
-    let mut result = Buffer::new(shape.input_len());
     if patches.is_the_input() && panels.columns == shape.inputs && shape.groups == 1 {
         let wanted = (PATCH_BUDGET / outputs).clamp(2 * ROW_MULTIPLE, 8 * ROW_MULTIPLE);
         let block_rows = even_block(pixels, wanted, ROW_MULTIPLE);
-        parallel::for_each_chunk(&mut result, block_rows * depth, |task, target| {
-            let rows = block(task, block_rows, pixels);
-            // SAFETY: `target` is exactly these rows.
-            unsafe { product(0, &rows, (target.as_mut_ptr(), depth)).run(&Finish::NOTHING) }
+        let (parts, result) = (panels.parts(pixels.div_ceil(block_rows)), Disjoint::new(result));
+        return parallel::for_each(pixels.div_ceil(block_rows) * parts.len(), &|task| {
+            let (rows, columns) = (block(task / parts.len(), block_rows, pixels), &parts[task % parts.len()]);
+            let target = (result.start().wrapping_add(rows.start * depth + columns.start), depth);
+            // SAFETY: this task alone has these columns of these rows.
+            unsafe { Product { accumulate, ..product(0, &rows, target).only(columns) }.run(&Finish::NOTHING) }
         });
-        return result;
     }
     // Patches overlap within an image, so each task takes whole images.
     let (image_pixels, image_len) = (pixels / shape.batch, shape.input_len() / shape.batch);
     let images = even_block(shape.batch, patches.block_rows().div_ceil(image_pixels), 1);
     let stride = staggered(panels.columns);
-    parallel::for_each_chunk(&mut result, images * image_len, |task, target| {
-        target.fill(0.0);
+    parallel::for_each_chunk(result, images * image_len, |task, target| {
+        if !accumulate {
+            target.fill(0.0);
+        }
         let task_rows = block(task, images * image_pixels, pixels);
         let block_rows = task_rows.len().div_ceil(task_rows.len().div_ceil(patches.block_rows()));
         let block_rows = block_rows.next_multiple_of(ROW_MULTIPLE);
@@ -251,7 +259,6 @@ pub fn input_gradient(shape: &ConvShape, gradient: &[f32], weights: &[f32]) -> B
             }
         });
     });
-    result
 }
 
 pub fn weight_gradient(shape: &ConvShape, input: &[f32], gradient: &[f32]) -> Buffer {
@@ -296,7 +303,7 @@ pub fn weight_gradient(shape: &ConvShape, input: &[f32], gradient: &[f32]) -> Bu
                     output_stride: panels.columns,
                     accumulate: index > 0,
                 };
-                // SAFETY: the three parts of the scratch space were cut to these sizes.
+                // SAFETY: the three parts of the scratch space were cut to these sizes, and the second is the first's slack.
                 unsafe { product.run(&Finish::NOTHING) }
             }
             for (row, sums) in rows.clone().zip(sums.chunks(panels.columns)) {

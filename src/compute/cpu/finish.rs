@@ -11,7 +11,15 @@ use super::simd::{load, store};
 pub struct Epilogue<'a> {
     pub bias: Option<&'a [f32]>,
     pub residual: Option<&'a [f32]>,
+    /// Takes the output's old values as the residual. Only for Winograd's algorithm, which writes each once.
+    pub(super) accumulate: bool,
     pub relu: bool,
+}
+
+impl<'a> Epilogue<'a> {
+    pub fn new(bias: &'a [f32], residual: Option<&'a [f32]>, relu: bool) -> Self {
+        Self { bias: Some(bias), residual, accumulate: false, relu }
+    }
 }
 
 /// An [`Epilogue`] for one task, as pointers; a null one leaves its part out.
@@ -29,10 +37,11 @@ impl Finish {
         Self { bias: ptr::null(), residual: ptr::null(), relu: false, sums: ptr::null_mut(), squares: ptr::null_mut() };
 
     /// `moments` is empty, or gathers each channel's sum and then each channel's sum of squares.
-    pub fn new(epilogue: &Epilogue, moments: &mut [f32]) -> Self {
+    pub fn new(epilogue: &Epilogue, output: *const f32, moments: &mut [f32]) -> Self {
         let mut finish = Self { relu: epilogue.relu, ..Self::NOTHING };
         finish.bias = epilogue.bias.map_or(ptr::null(), <[f32]>::as_ptr);
-        finish.residual = epilogue.residual.map_or(ptr::null(), <[f32]>::as_ptr);
+        finish.residual =
+            if epilogue.accumulate { output } else { epilogue.residual.map_or(ptr::null(), <[f32]>::as_ptr) };
         if !moments.is_empty() {
             let (sums, squares) = moments.split_at_mut(moments.len() / 2);
             (finish.sums, finish.squares) = (sums.as_mut_ptr(), squares.as_mut_ptr());

@@ -1,8 +1,11 @@
 //! The matrix product that every convolution comes down to.
 
+use std::ops::Range;
+
 use pulp::Simd;
 
 use super::finish::{Finish, Writer};
+use super::parallel;
 use super::simd::{self, load, prefetch, store};
 
 /// Row counts that are a multiple of this leave no register tile partly empty.
@@ -11,6 +14,10 @@ pub const ROW_MULTIPLE: usize = 24;
 const DEPTH_BLOCK: usize = 256;
 /// Floats of the right-hand matrix that all rows go through before moving on: a part of the second-level cache.
 const RIGHT_BLOCK: usize = 16 * 1024;
+/// A right-hand matrix of up to this many floats is taken to be in cache.
+const SMALL_RIGHT: usize = 1024;
+/// Steps of the sum in one turn of the innermost loop.
+const UNROLL: usize = 4;
 
 /// Vectors in a row of the widest register tile.
 fn widest_tile() -> usize {
@@ -35,6 +42,12 @@ impl Panels {
 
     pub fn count(&self) -> usize {
         self.columns / self.width
+    }
+
+    /// The columns in as many parts as it takes to give every thread one of `tasks` times a part.
+    pub fn parts(&self, tasks: usize) -> Vec<Range<usize>> {
+        let panels = self.count().div_ceil(parallel::threads().div_ceil(tasks));
+        parallel::blocks(0..self.columns, panels * self.width).collect()
     }
 
     /// Rows in a register tile of this width.
@@ -89,50 +102,90 @@ impl Product {
         }
     }
 
-    /// # Safety
-    /// Every pointer, `finish`'s too, must reach all that the sizes and strides describe, and no
-    /// other thread may use the output.
-    pub unsafe fn run(&self, finish: &Finish) {
-        // SAFETY: the caller's promise.
-        unsafe { vectorized!(|simd| self.choose_tile(simd, finish)) }
+    /// The same for only some columns, which are whole panels. They go to the start of the output.
+    pub fn only(self, columns: &Range<usize>) -> Self {
+        let width = self.panels.width;
+        assert!(
+            columns.start.is_multiple_of(width)
+                && columns.end.is_multiple_of(width)
+                && columns.end <= self.panels.columns
+        );
+        let right = self.right.wrapping_add(columns.start / width * self.right_panel_stride);
+        Self { panels: Panels { columns: columns.len(), width }, right, ..self }
     }
 
-    #[inline(always)]
-    unsafe fn choose_tile<S: Simd>(&self, simd: S, finish: &Finish) {
-        let roomy = S::REGISTER_COUNT >= 32;
-        // SAFETY: as for `run`; each tile is as wide as a panel.
+    /// # Safety
+    /// Every pointer, `finish`'s too, must reach all that the sizes and strides describe, and no
+    /// other thread may use the output. A left matrix that lies by columns must be readable for
+    /// eight floats more.
+    pub unsafe fn run(&self, finish: &Finish) {
+        let is_packed = self.left_depth_stride == 1 && self.right_depth_stride == self.panels.width;
+        let is_plain = *finish == Finish::NOTHING;
+        // SAFETY: the caller's promise. One function for each case keeps its values in registers.
         unsafe {
-            match self.panels.width / S::F32_LANES {
-                4 if roomy => self.tiles::<S, 6, 4>(simd, finish),
-                2 if roomy => self.tiles::<S, 8, 2>(simd, finish),
-                2 => self.tiles::<S, 6, 2>(simd, finish),
-                _ => self.tiles::<S, 8, 1>(simd, finish),
+            match (is_packed, is_plain) {
+                (true, true) => vectorized!(|simd| self.choose_tile::<_, true>(simd, None)),
+                (true, false) => vectorized!(|simd| self.choose_tile::<_, true>(simd, Some(finish))),
+                (false, _) => {
+                    assert!(is_plain && self.left_row_stride == 1);
+                    vectorized!(|simd| self.choose_tile::<_, false>(simd, None))
+                }
             }
         }
     }
 
     #[inline(always)]
-    unsafe fn tiles<S: Simd, const ROWS: usize, const VECTORS: usize>(&self, simd: S, finish: &Finish) {
-        let (plain, width) = (*finish == Finish::NOTHING, VECTORS * S::F32_LANES);
-        let (panels, group) =
-            (self.panels.columns / width, (RIGHT_BLOCK / (self.depth.min(DEPTH_BLOCK) * width)).max(1));
-        // The row tiles share the fetching of the next block evenly.
-        let fetch_stride = width.div_ceil(self.rows.div_ceil(ROWS)).min(16);
-        for first_panel in (0..panels).step_by(group) {
+    unsafe fn choose_tile<S: Simd, const PACKED: bool>(&self, simd: S, finish: Option<&Finish>) {
+        let roomy = S::REGISTER_COUNT >= 32;
+        // SAFETY: as for `run`; each tile is as wide as a panel.
+        unsafe {
+            match self.panels.width / S::F32_LANES {
+                4 if roomy => self.blocks::<S, 6, 4, PACKED>(simd, finish),
+                2 if roomy => self.blocks::<S, 8, 2, PACKED>(simd, finish),
+                2 => self.blocks::<S, 6, 2, PACKED>(simd, finish),
+                _ => self.blocks::<S, 8, 1, PACKED>(simd, finish),
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn blocks<S: Simd, const ROWS: usize, const VECTORS: usize, const PACKED: bool>(
+        &self,
+        simd: S,
+        finish: Option<&Finish>,
+    ) {
+        let width = VECTORS * S::F32_LANES;
+        let panels = self.panels.columns / width;
+        // Small products are many, and their divisions would show.
+        let (group, fetch_stride) = match self.depth * self.panels.columns {
+            ..=SMALL_RIGHT => (panels, 0),
+            // The row tiles share the fetching of the next block evenly.
+            _ => (
+                (RIGHT_BLOCK / (self.depth.min(DEPTH_BLOCK) * width)).max(1),
+                (UNROLL * width).div_ceil(self.rows.div_ceil(ROWS)),
+            ),
+        };
+        let mut first_panel = 0;
+        while first_panel < panels {
+            let end_panel = panels.min(first_panel + group);
             for first in (0..self.depth).step_by(DEPTH_BLOCK) {
                 let depth = DEPTH_BLOCK.min(self.depth - first);
                 let is_last = first + depth == self.depth;
                 let start = self.right.wrapping_add(first * self.right_depth_stride);
                 let mut upcoming = match is_last {
-                    true => self.right.wrapping_add(group.min(panels - first_panel) * self.right_panel_stride),
+                    true => self.right.wrapping_add((end_panel - first_panel) * self.right_panel_stride),
                     false => start.wrapping_add(depth * self.right_depth_stride),
                 };
-                for row in (0..self.rows).step_by(ROWS) {
+                let mut row = 0;
+                while row < self.rows {
                     let left = self.left.wrapping_add(row * self.left_row_stride + first * self.left_depth_stride);
-                    for panel in first_panel..panels.min(first_panel + group) {
+                    // Powers of two end in one or two tiles of four rows.
+                    let is_short = ROWS == 6 && matches!(self.rows - row, 1..=4 | 7 | 8);
+                    let rows = (self.rows - row).min(if is_short { 4 } else { ROWS });
+                    for panel in first_panel..end_panel {
                         let offset = row * self.output_stride + panel * width;
                         let tile = Tile {
-                            rows: ROWS.min(self.rows - row),
+                            rows,
                             depth,
                             left,
                             right: start.wrapping_add(panel * self.right_panel_stride),
@@ -140,22 +193,38 @@ impl Product {
                             output: self.output.wrapping_add(offset),
                             accumulate: self.accumulate || first > 0,
                         };
+                        let finish = finish.filter(|_| is_last).map(|finish| finish.at(offset, panel * width));
                         // SAFETY: the tile lies inside the matrices that `run` was promised.
                         unsafe {
-                            if is_last && !plain {
-                                let finish = finish.at(offset, panel * width);
-                                self.prefetch_tile::<S, ROWS, VECTORS>(finish.residual);
-                                self.prefetch_tile::<S, ROWS, VECTORS>(tile.output);
-                                let sums = self.multiply::<S, ROWS, VECTORS>(simd, &tile);
-                                self.finish(simd, &tile, &sums, finish);
-                            } else {
-                                let sums = self.multiply::<S, ROWS, VECTORS>(simd, &tile);
-                                self.store::<S, ROWS, VECTORS>(&tile, &sums);
+                            match is_short {
+                                true => self.tile::<S, 4, VECTORS, PACKED>(simd, &tile, finish),
+                                false => self.tile::<S, ROWS, VECTORS, PACKED>(simd, &tile, finish),
                             }
                         }
                     }
-                    upcoming = upcoming.wrapping_add(depth * fetch_stride);
+                    upcoming = upcoming.wrapping_add(depth / UNROLL * fetch_stride);
+                    row += rows;
                 }
+            }
+            first_panel = end_panel;
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn tile<S: Simd, const ROWS: usize, const VECTORS: usize, const PACKED: bool>(
+        &self,
+        simd: S,
+        tile: &Tile,
+        finish: Option<Finish>,
+    ) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if let Some(finish) = finish {
+                self.prefetch_tile::<S, ROWS, VECTORS>(finish.residual);
+                self.prefetch_tile::<S, ROWS, VECTORS>(tile.output);
+                self.finish(simd, tile, &self.multiply::<S, ROWS, VECTORS, PACKED>(simd, tile), finish);
+            } else {
+                self.store::<S, ROWS, VECTORS>(tile, &self.multiply::<S, ROWS, VECTORS, PACKED>(simd, tile));
             }
         }
     }
@@ -172,7 +241,7 @@ impl Product {
     }
 
     #[inline(always)]
-    unsafe fn multiply<S: Simd, const ROWS: usize, const VECTORS: usize>(
+    unsafe fn multiply<S: Simd, const ROWS: usize, const VECTORS: usize, const PACKED: bool>(
         &self,
         simd: S,
         tile: &Tile,
@@ -180,11 +249,11 @@ impl Product {
         let zero = simd.splat_f32s(0.0);
         let mut sums = [[zero; VECTORS]; ROWS];
         let mut left = [tile.left; ROWS];
-        // SAFETY: rows past the tile's last repeat that row, so nothing outside it is read.
+        // SAFETY: rows past the tile's last repeat that row, or lie in the slack that `run` was promised.
         unsafe {
             for row in 0..ROWS {
                 let existing = row.min(tile.rows - 1);
-                left[row] = tile.left.add(existing * self.left_row_stride);
+                left[row] = tile.left.add(if PACKED { existing * self.left_row_stride } else { row });
                 if tile.accumulate {
                     let output = tile.output.add(existing * self.output_stride);
                     for vector in 0..VECTORS {
@@ -192,25 +261,25 @@ impl Product {
                     }
                 }
             }
+            let (left_step, right_step) =
+                if PACKED { (1, VECTORS * S::F32_LANES) } else { (self.left_depth_stride, self.right_depth_stride) };
             let (mut right, mut upcoming, mut along) = (tile.right, tile.upcoming.0, 0);
-            for _ in 0..tile.depth {
-                let mut weights = [zero; VECTORS];
-                for vector in 0..VECTORS {
-                    weights[vector] = load::<S>(right.add(vector * S::F32_LANES));
-                }
-                if VECTORS * S::F32_LANES >= 16 && VECTORS > 1 {
+            for _ in 0..tile.depth / UNROLL {
+                if PACKED {
                     // Large weights come from main memory: fetch the next block meanwhile.
-                    prefetch(upcoming);
+                    for line in 0..(VECTORS * S::F32_LANES / 16).max(1) {
+                        prefetch(upcoming.wrapping_add(16 * line));
+                    }
                     upcoming = upcoming.wrapping_add(tile.upcoming.1);
                 }
-                for row in 0..ROWS {
-                    let value = simd.splat_f32s(*left[row].add(along));
-                    for vector in 0..VECTORS {
-                        sums[row][vector] = simd.mul_add_e_f32s(value, weights[vector], sums[row][vector]);
-                    }
+                for _ in 0..UNROLL {
+                    add_products(simd, &mut sums, (&left, along), right);
+                    (right, along) = (right.wrapping_add(right_step), along + left_step);
                 }
-                right = right.wrapping_add(self.right_depth_stride);
-                along += self.left_depth_stride;
+            }
+            for _ in 0..tile.depth % UNROLL {
+                add_products(simd, &mut sums, (&left, along), right);
+                (right, along) = (right.wrapping_add(right_step), along + left_step);
             }
         }
         sums
@@ -255,13 +324,39 @@ impl Product {
     }
 }
 
+/// One step of a tile's sums.
+///
+/// # Safety
+/// Each row must be readable at `along`, and `right` for the tile's width.
+#[inline(always)]
+unsafe fn add_products<S: Simd, const ROWS: usize, const VECTORS: usize>(
+    simd: S,
+    sums: &mut [[S::f32s; VECTORS]; ROWS],
+    (left, along): (&[*const f32; ROWS], usize),
+    right: *const f32,
+) {
+    let mut weights = [simd.splat_f32s(0.0); VECTORS];
+    // SAFETY: the caller's promise.
+    unsafe {
+        for vector in 0..VECTORS {
+            weights[vector] = load::<S>(right.add(vector * S::F32_LANES));
+        }
+        for row in 0..ROWS {
+            let value = simd.splat_f32s(*left[row].add(along));
+            for vector in 0..VECTORS {
+                sums[row][vector] = simd.mul_add_e_f32s(value, weights[vector], sums[row][vector]);
+            }
+        }
+    }
+}
+
 /// The part of a product whose sums fit in registers.
 struct Tile {
     rows: usize,
     depth: usize,
     left: *const f32,
     right: *const f32,
-    /// What to prefetch, and how far to move on with each step of the sum.
+    /// What to prefetch, and how far to move on with each turn of the innermost loop.
     upcoming: (*const f32, usize),
     output: *mut f32,
     accumulate: bool,

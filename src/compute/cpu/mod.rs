@@ -10,15 +10,18 @@
 #[macro_use]
 mod simd;
 
+mod arena;
 pub mod buffer;
 pub mod conv;
 mod direct;
 mod finish;
 mod gemm;
-pub mod norm;
+mod norm;
 pub mod parallel;
 pub mod pool;
 pub mod sgd;
+pub mod tape;
+mod tiles;
 mod transforms;
 mod winograd;
 

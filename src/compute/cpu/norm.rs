@@ -10,7 +10,7 @@ pub struct Normalization {
     /// Biased, as the batch is normalised with it.
     pub variance: Vec<f32>,
     inverse_deviation: Vec<f32>,
-    scale: Vec<f32>,
+    pub scale: Vec<f32>,
     shift: Vec<f32>,
     pixels: usize,
 }
@@ -20,9 +20,15 @@ pub struct Normalization {
 pub enum Gate<'a> {
     /// There was no ReLU.
     Open,
-    /// Nothing was added before it, so the convolution's own values tell, and one read is saved.
+    /// Nothing was added before it, so the normalised values tell, and the output need not be kept.
     Recomputed,
     Output(&'a [f32]),
+}
+
+/// What a batch's gradient comes to, channel by channel.
+pub struct Totals {
+    pub of_gamma: Vec<f32>,
+    pub of_beta: Vec<f32>,
 }
 
 impl Normalization {
@@ -63,9 +69,8 @@ impl Normalization {
         output
     }
 
-    /// Turns `gradient` into the residual's gradient and `values` into their own, in place.
-    /// Returns the gradients of gamma and beta.
-    pub fn backward(&self, values: &mut [f32], gradient: &mut [f32], gate: Gate) -> [Vec<f32>; 2] {
+    /// The first half of the backward pass. [`Gate::Output`] also turns `gradient` into the residual's.
+    pub fn totals(&self, values: &[f32], gradient: &mut [f32], gate: Gate) -> Totals {
         let line = self.line();
         let (width, task_len) = (line.len(), line.task_len());
         let mut partial = Buffer::new(values.len().div_ceil(task_len) * 2 * width);
@@ -77,33 +82,43 @@ impl Normalization {
             let (weighted, plain) = sums.split_at_mut(width);
             vectorized!(|_| for (index, gradient) in gradient.chunks_mut(width).enumerate() {
                 let start = task * task_len + index * width;
-                match gate {
-                    Gate::Open => {}
-                    Gate::Recomputed => line.gate_by_value(gradient, &values[start..]),
-                    Gate::Output(output) => gate_by_output(gradient, &output[start..]),
+                if let Gate::Output(output) = gate {
+                    gate_by_output(gradient, &output[start..]);
                 }
-                line.add_sums(weighted, plain, gradient, &values[start..]);
+                match gate {
+                    Gate::Recomputed => line.add_sums::<true>(weighted, plain, gradient, &values[start..]),
+                    _ => line.add_sums::<false>(weighted, plain, gradient, &values[start..]),
+                }
             })
         });
-        let [weighted, plain] = self.totals(&partial, width);
+        let [weighted, of_beta] = self.folded(&partial, width);
+        Totals { of_gamma: weighted.iter().zip(&self.inverse_deviation).map(|(a, b)| a * b).collect(), of_beta }
+    }
 
-        let channels = 0..self.mean.len();
-        let of_gamma: Vec<f32> = channels.clone().map(|c| weighted[c] * self.inverse_deviation[c]).collect();
-        let share = |c: usize| -self.scale[c] / self.pixels as f32;
-        let slope: Vec<f32> = channels.clone().map(|c| share(c) * of_gamma[c] * self.inverse_deviation[c]).collect();
-        let offset: Vec<f32> = channels.map(|c| share(c) * plain[c]).collect();
+    /// The second half, which turns `values` into their gradient. That is the sum of what comes
+    /// through the batch's mean and variance (`totals`) and what comes to each value itself (`own`).
+    pub fn differentiate(&self, values: &mut [f32], totals: Option<&Totals>, own: Option<(&[f32], Gate)>) {
+        let (line, channels) = (self.line(), 0..self.mean.len());
+        let share = |c: usize, total: fn(&Totals) -> &Vec<f32>| {
+            totals.map_or(0.0, |totals| -self.scale[c] / self.pixels as f32 * total(totals)[c])
+        };
+        let slope: Vec<f32> = channels.clone().map(|c| share(c, |t| &t.of_gamma) * self.inverse_deviation[c]).collect();
+        let offset: Vec<f32> = channels.map(|c| share(c, |t| &t.of_beta)).collect();
         let (slope, offset) = (self.widened(&slope), self.widened(&offset));
-        parallel::for_each_chunk(values, task_len, |task, values| {
-            let gradient = gradient[task * task_len..].chunks(width);
-            vectorized!(|_| for (values, gradient) in values.chunks_mut(width).zip(gradient) {
-                line.differentiate(values, gradient, &slope, &offset);
+        parallel::for_each_chunk(values, line.task_len(), |task, values| {
+            vectorized!(|_| for (index, values) in values.chunks_mut(line.len()).enumerate() {
+                let start = task * line.task_len() + index * line.len();
+                match own {
+                    Some((own, Gate::Recomputed)) => line.differentiate::<true>(values, &own[start..], &slope, &offset),
+                    Some((own, _)) => line.differentiate::<false>(values, &own[start..], &slope, &offset),
+                    None => line.differentiate_shared(values, &slope, &offset),
+                }
             })
         });
-        [of_gamma, plain]
     }
 
     /// Folds the tasks' two rows of `width` sums each into two sums for each channel.
-    fn totals(&self, partial: &[f32], width: usize) -> [Vec<f32>; 2] {
+    fn folded(&self, partial: &[f32], width: usize) -> [Vec<f32>; 2] {
         let mut wide = vec![0.0f64; 2 * width];
         vectorized!(|_| for row in partial.chunks(2 * width) {
             for (total, &value) in wide.iter_mut().zip(row) {
@@ -156,33 +171,36 @@ impl Line {
     }
 
     #[inline(always)]
-    fn gate_by_value(&self, gradient: &mut [f32], values: &[f32]) {
-        let len = gradient.len();
-        let ((mean, scale, shift), values) = (self.cut(len), &values[..len]);
-        for i in 0..len {
-            let open = (values[i] - mean[i]) * scale[i] + shift[i] > 0.0;
-            gradient[i] = if open { gradient[i] } else { 0.0 };
-        }
-    }
-
-    #[inline(always)]
-    fn add_sums(&self, weighted: &mut [f32], plain: &mut [f32], gradient: &[f32], values: &[f32]) {
+    fn add_sums<const GATED: bool>(&self, weighted: &mut [f32], plain: &mut [f32], gradient: &[f32], values: &[f32]) {
         let len = gradient.len();
         let (weighted, plain) = (&mut weighted[..len], &mut plain[..len]);
-        let (mean, values) = (&self.mean[..len], &values[..len]);
+        let ((mean, scale, shift), values) = (self.cut(len), &values[..len]);
         for i in 0..len {
-            weighted[i] += gradient[i] * (values[i] - mean[i]);
-            plain[i] += gradient[i];
+            let (centred, gradient) = (values[i] - mean[i], gradient[i]);
+            let gradient = if !GATED || centred * scale[i] + shift[i] > 0.0 { gradient } else { 0.0 };
+            weighted[i] += gradient * centred;
+            plain[i] += gradient;
         }
     }
 
     #[inline(always)]
-    fn differentiate(&self, values: &mut [f32], gradient: &[f32], slope: &[f32], offset: &[f32]) {
+    fn differentiate<const GATED: bool>(&self, values: &mut [f32], gradient: &[f32], slope: &[f32], offset: &[f32]) {
         let len = values.len();
-        let (mean, scale, _) = self.cut(len);
+        let (mean, scale, shift) = self.cut(len);
         let (gradient, slope, offset) = (&gradient[..len], &slope[..len], &offset[..len]);
         for i in 0..len {
-            values[i] = gradient[i] * scale[i] + (values[i] - mean[i]) * slope[i] + offset[i];
+            let (centred, gradient) = (values[i] - mean[i], gradient[i]);
+            let gradient = if !GATED || centred * scale[i] + shift[i] > 0.0 { gradient } else { 0.0 };
+            values[i] = gradient * scale[i] + centred * slope[i] + offset[i];
+        }
+    }
+
+    #[inline(always)]
+    fn differentiate_shared(&self, values: &mut [f32], slope: &[f32], offset: &[f32]) {
+        let len = values.len();
+        let (mean, slope, offset) = (&self.mean[..len], &slope[..len], &offset[..len]);
+        for i in 0..len {
+            values[i] = (values[i] - mean[i]) * slope[i] + offset[i];
         }
     }
 }

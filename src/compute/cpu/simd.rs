@@ -30,13 +30,22 @@ macro_rules! vectorized {
         let token = $token;
         pulp::Simd::vectorize(
             token,
-            #[inline(always)]
-            || {
-                let $simd = token;
-                $body
-            },
+            $crate::compute::cpu::simd::once(
+                #[inline(always)]
+                || {
+                    let $simd = token;
+                    $body
+                },
+            ),
         )
     }};
+}
+
+/// Makes a closure `FnOnce` only. Any other is called through a shim that does not have its
+/// `#[inline(always)]`, and a large one then loses its vector instructions.
+#[inline(always)]
+pub fn once<T, F: FnOnce() -> T>(closure: F) -> F {
+    closure
 }
 
 pub fn instruction_set() -> &'static str {
@@ -82,15 +91,33 @@ pub unsafe fn store<S: Simd>(to: *mut f32, value: S::f32s) {
 /// `copy_from_slice` without a call, which would cost more than a short copy.
 #[inline(always)]
 pub fn copy<S: Simd>(simd: S, to: &mut [f32], from: &[f32]) {
-    let (to_vectors, to_rest) = S::as_mut_simd_f32s(to);
-    let (from_vectors, from_rest) = S::as_simd_f32s(from);
-    for (to, from) in to_vectors.iter_mut().zip(from_vectors) {
-        // The addition keeps the compiler from turning the loop back into a call.
-        *to = simd.add_f32s(*from, simd.splat_f32s(0.0));
+    let (len, from) = (to.len(), &from[..to.len()]);
+    if len < S::F32_LANES {
+        return simd.partial_store_f32s(to, simd.partial_load_f32s(from));
     }
-    if !to_rest.is_empty() {
-        simd.partial_store_f32s(to_rest, simd.partial_load_f32s(from_rest));
+    let (mut at, last) = (0, len - S::F32_LANES);
+    // SAFETY: both slices have a whole vector at every offset up to `last`.
+    unsafe {
+        while at < last {
+            store::<S>(opaque(to.as_mut_ptr().add(at)), load::<S>(from.as_ptr().add(at)));
+            at += S::F32_LANES;
+        }
+        // Overlapping is cheaper than a partial store.
+        store::<S>(to.as_mut_ptr().add(last), load::<S>(from.as_ptr().add(last)));
     }
+}
+
+/// Hides a pointer's origin from the compiler, which would otherwise turn a short loop into a
+/// call, or keep tables of addresses on the stack.
+#[inline(always)]
+pub fn opaque(pointer: *mut f32) -> *mut f32 {
+    let mut address = pointer.addr();
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    // SAFETY: there is no instruction in it.
+    unsafe {
+        std::arch::asm!("/* {0} */", inout(reg) address, options(pure, nomem, nostack, preserves_flags));
+    }
+    pointer.with_addr(address)
 }
 
 #[inline(always)]

@@ -1,43 +1,65 @@
 //! Winograd's transforms for 3×3 kernels (Lavin and Gray, 2015), on vectors of channels.
 //!
-//! `M` is the side of an output tile, 2 or 4; an input tile's side is `M + 2`. Lines and tiles
-//! always have room for six values a side, and smaller ones leave the rest unused.
+//! `M` is the side of an output tile, from 2 to 4; an input tile's side is `M + 2`. Lines
+//! always have room for six values, and smaller ones leave the rest unused.
 
 use pulp::Simd;
 
 pub type Line<S> = [<S as Simd>::f32s; 6];
-pub type Tile<S> = [Line<S>; 6];
+
+/// F(4×4) evaluates at 0, infinity and these, with both signs. They round several times less than
+/// the textbook's 1 and 2.
+const NEAR: f32 = 0.625;
+const FAR: f32 = 1.5;
+const NEAR2: f32 = NEAR * NEAR;
+const FAR2: f32 = FAR * FAR;
+/// Lagrange's weights at those points.
+const AT_ZERO: f32 = 1.0 / (NEAR2 * FAR2);
+const AT_NEAR: f32 = 0.5 / (NEAR2 * (NEAR2 - FAR2));
+const AT_FAR: f32 = 0.5 / (FAR2 * (FAR2 - NEAR2));
 
 pub trait Transform {
     const FROM: usize;
     const TO: usize;
 
     fn line<S: Simd>(simd: S, values: Line<S>) -> Line<S>;
-
-    /// The transform along both axes.
-    #[inline(always)]
-    fn tile<S: Simd>(simd: S, tile: &Tile<S>) -> Tile<S> {
-        let mut across = zeros(simd);
-        for row in 0..Self::FROM {
-            let line = Self::line(simd, tile[row]);
-            for column in 0..Self::TO {
-                across[column][row] = line[column];
-            }
-        }
-        let mut result = zeros(simd);
-        for column in 0..Self::TO {
-            let line = Self::line(simd, across[column]);
-            for row in 0..Self::TO {
-                result[row][column] = line[row];
-            }
-        }
-        result
-    }
 }
 
+/// Where a tile comes from, a column at a time.
+pub trait Columns<S: Simd> {
+    /// `None` if it is all padding.
+    fn column(&self, x: usize, len: usize) -> Option<Line<S>>;
+}
+
+/// Where a tile goes, a row at a time.
+pub trait Rows<S: Simd> {
+    fn take_row(&mut self, y: usize, row: &[S::f32s]);
+}
+
+/// The transform along both axes.
 #[inline(always)]
-pub fn zeros<S: Simd>(simd: S) -> Tile<S> {
-    [[simd.splat_f32s(0.0); 6]; 6]
+pub fn transform_tile<S: Simd, T: Transform>(simd: S, from: &impl Columns<S>, to: &mut impl Rows<S>) {
+    // Spelt out, because loops of this size are not unrolled and would go through memory.
+    macro_rules! each {
+        ($index:ident below $len:expr, $body:expr) => {
+            each!(@ $index, $len, $body, 0 1 2 3 4 5)
+        };
+        (@ $index:ident, $len:expr, $body:expr, $($value:literal)*) => {
+            [$({ let $index = $value; if $index < $len { Some($body) } else { None } }),*]
+        };
+    }
+    let zeros = [simd.splat_f32s(0.0); 6];
+    let columns = each!(x below T::FROM, match from.column(x, T::FROM) {
+        Some(column) => T::line(simd, column),
+        None => zeros,
+    });
+    each!(y below T::TO, {
+        let mut row = zeros;
+        for x in 0..T::FROM {
+            row[x] = columns[x].unwrap_or(zeros)[y];
+        }
+        to.take_row(y, &T::line(simd, row)[..T::TO]);
+    });
 }
 
 /// `factor · value + addend`.
@@ -56,6 +78,12 @@ fn sum_and_difference<S: Simd>(simd: S, a: S::f32s, b: S::f32s) -> (S::f32s, S::
     (simd.add_f32s(a, b), simd.sub_f32s(a, b))
 }
 
+/// `even ± point · odd`.
+#[inline(always)]
+fn at_both_signs<S: Simd>(simd: S, point: f32, even: S::f32s, odd: S::f32s) -> (S::f32s, S::f32s) {
+    (scaled(simd, point, odd, even), simd.negate_mul_add_e_f32s(simd.splat_f32s(point), odd, even))
+}
+
 /// Bᵀ: input pixels to the Winograd domain.
 pub struct Input<const M: usize>;
 
@@ -69,16 +97,22 @@ impl<const M: usize> Transform for Input<M> {
             let (sum, difference) = sum_and_difference(s, d[2], d[1]);
             return [s.sub_f32s(d[0], d[2]), sum, difference, s.sub_f32s(d[1], d[3]), d[4], d[5]];
         }
-        let (one, two) = sum_and_difference(s, scaled(s, -4.0, d[2], d[4]), scaled(s, -4.0, d[1], d[3]));
-        let (even, odd) = (s.sub_f32s(d[4], d[2]), s.sub_f32s(d[3], d[1]));
-        [
-            scaled(s, 4.0, d[0], scaled(s, -5.0, d[2], d[4])),
-            one,
-            two,
-            scaled(s, 2.0, odd, even),
-            scaled(s, -2.0, odd, even),
-            scaled(s, 4.0, d[1], scaled(s, -5.0, d[3], d[5])),
-        ]
+        if M == 3 {
+            let (odd, upper) = (s.sub_f32s(d[3], d[1]), s.sub_f32s(d[3], d[2]));
+            return [
+                scaled(s, 2.0, s.sub_f32s(d[0], d[2]), odd),
+                scaled(s, -2.0, d[1], upper),
+                scaled(s, 2.0, s.sub_f32s(d[1], d[2]), upper),
+                odd,
+                scaled(s, -2.0, odd, s.sub_f32s(d[4], d[2])),
+                d[5],
+            ];
+        }
+        let near = at_both_signs(s, NEAR, scaled(s, -FAR2, d[2], d[4]), scaled(s, -FAR2, d[1], d[3]));
+        let far = at_both_signs(s, FAR, scaled(s, -NEAR2, d[2], d[4]), scaled(s, -NEAR2, d[1], d[3]));
+        let first = scaled(s, NEAR2 * FAR2, d[0], scaled(s, -NEAR2 - FAR2, d[2], d[4]));
+        let last = scaled(s, NEAR2 * FAR2, d[1], scaled(s, -NEAR2 - FAR2, d[3], d[5]));
+        [first, near.0, near.1, far.0, far.1, last]
     }
 }
 
@@ -95,15 +129,13 @@ impl<const M: usize> Transform for Weights<M> {
         if M == 2 {
             return [g[0], times(s, 0.5, sum), times(s, 0.5, difference), g[2], g[4], g[5]];
         }
-        let even = scaled(s, 1.0 / 24.0, g[0], times(s, 1.0 / 6.0, g[2]));
-        [
-            times(s, 0.25, g[0]),
-            times(s, -1.0 / 6.0, sum),
-            times(s, -1.0 / 6.0, difference),
-            scaled(s, 1.0 / 12.0, g[1], even),
-            scaled(s, -1.0 / 12.0, g[1], even),
-            g[2],
-        ]
+        if M == 3 {
+            let far = scaled(s, 1.0 / 6.0, g[0], scaled(s, 1.0 / 3.0, g[1], times(s, 2.0 / 3.0, g[2])));
+            return [times(s, 0.5, g[0]), times(s, -0.5, sum), times(s, -1.0 / 6.0, difference), far, g[2], g[5]];
+        }
+        let near = at_both_signs(s, NEAR * AT_NEAR, times(s, AT_NEAR, scaled(s, NEAR2, g[2], g[0])), g[1]);
+        let far = at_both_signs(s, FAR * AT_FAR, times(s, AT_FAR, scaled(s, FAR2, g[2], g[0])), g[1]);
+        [times(s, AT_ZERO, g[0]), near.0, near.1, far.0, far.1, g[2]]
     }
 }
 
@@ -120,12 +152,16 @@ impl<const M: usize> Transform for Output<M> {
         if M == 2 {
             return [s.add_f32s(m[0], sum), s.sub_f32s(difference, m[3]), m[2], m[3], m[4], m[5]];
         }
+        if M == 3 {
+            let (first, last) = (s.add_f32s(s.add_f32s(m[0], sum), m[3]), s.add_f32s(scaled(s, 4.0, m[3], sum), m[4]));
+            return [first, scaled(s, 2.0, m[3], difference), last, m[3], m[4], m[5]];
+        }
         let (far_sum, far_difference) = sum_and_difference(s, m[3], m[4]);
         [
             s.add_f32s(s.add_f32s(m[0], sum), far_sum),
-            scaled(s, 2.0, far_difference, difference),
-            scaled(s, 4.0, far_sum, sum),
-            s.add_f32s(scaled(s, 8.0, far_difference, difference), m[5]),
+            scaled(s, FAR, far_difference, times(s, NEAR, difference)),
+            scaled(s, FAR2, far_sum, times(s, NEAR2, sum)),
+            scaled(s, FAR * FAR2, far_difference, scaled(s, NEAR * NEAR2, difference, m[5])),
             m[4],
             m[5],
         ]
@@ -145,9 +181,13 @@ impl<const M: usize> Transform for OutputGradient<M> {
             let (sum, difference) = sum_and_difference(s, y[0], y[1]);
             return [y[0], sum, difference, times(s, -1.0, y[1]), y[4], y[5]];
         }
-        let (one, two) = sum_and_difference(s, s.add_f32s(y[0], y[2]), s.add_f32s(y[1], y[3]));
-        let (even, odd) = (scaled(s, 4.0, y[2], y[0]), scaled(s, 4.0, y[3], y[1]));
-        [y[0], one, two, scaled(s, 2.0, odd, even), scaled(s, -2.0, odd, even), y[3]]
+        if M == 3 {
+            let (sum, difference) = sum_and_difference(s, s.add_f32s(y[0], y[2]), y[1]);
+            return [y[0], sum, difference, scaled(s, 4.0, y[2], scaled(s, 2.0, y[1], y[0])), y[2], y[5]];
+        }
+        let near = at_both_signs(s, NEAR, scaled(s, NEAR2, y[2], y[0]), scaled(s, NEAR2, y[3], y[1]));
+        let far = at_both_signs(s, FAR, scaled(s, FAR2, y[2], y[0]), scaled(s, FAR2, y[3], y[1]));
+        [y[0], near.0, near.1, far.0, far.1, y[3]]
     }
 }
 
@@ -165,11 +205,17 @@ impl<const M: usize> Transform for WeightsGradient<M> {
             let middle = times(s, 0.5, difference);
             return [scaled(s, 0.5, sum, u[0]), middle, scaled(s, 0.5, sum, u[3]), u[3], u[4], u[5]];
         }
+        if M == 3 {
+            let (even, odd) = sum_and_difference(s, times(s, -0.5, u[1]), times(s, -1.0 / 6.0, u[2]));
+            let first = scaled(s, 0.5, u[0], scaled(s, 1.0 / 6.0, u[3], even));
+            let last = s.add_f32s(scaled(s, 2.0 / 3.0, u[3], even), u[4]);
+            return [first, scaled(s, 1.0 / 3.0, u[3], odd), last, u[3], u[4], u[5]];
+        }
         let (far_sum, far_difference) = sum_and_difference(s, u[3], u[4]);
         [
-            scaled(s, 0.25, u[0], scaled(s, -1.0 / 6.0, sum, times(s, 1.0 / 24.0, far_sum))),
-            scaled(s, -1.0 / 6.0, difference, times(s, 1.0 / 12.0, far_difference)),
-            scaled(s, 1.0 / 6.0, s.sub_f32s(far_sum, sum), u[5]),
+            scaled(s, AT_ZERO, u[0], scaled(s, AT_NEAR, sum, times(s, AT_FAR, far_sum))),
+            scaled(s, NEAR * AT_NEAR, difference, times(s, FAR * AT_FAR, far_difference)),
+            scaled(s, NEAR2 * AT_NEAR, sum, scaled(s, FAR2 * AT_FAR, far_sum, u[5])),
             u[3],
             u[4],
             u[5],

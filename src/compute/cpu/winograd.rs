@@ -3,216 +3,22 @@
 //! A block of tiles is transformed into one matrix for each of a tile's `(M + 2)²` positions,
 //! multiplied, and transformed back before it leaves the cache.
 
-use std::ops::Range;
-
-use pulp::Simd;
-
 use super::buffer::{Buffer, staggered, with_scratch};
 use super::conv::{Forward, batch_parts, sum_parts};
-use super::finish::{Finish, Writer};
+use super::finish::Finish;
 use super::gemm::{Panels, Product, ROW_MULTIPLE};
 use super::parallel::{self, Disjoint, block, blocks, even_block};
-use super::simd::{self, Upcoming, load, store};
-use super::transforms::{Input, Output, OutputGradient, Tile, Transform, Weights, WeightsGradient, zeros};
+use super::simd::Upcoming;
+use super::tiles::{Grid, MAX_CHANNELS, positions, transform_run};
+use super::transforms::{Input, OutputGradient, Weights, WeightsGradient};
 use crate::compute::shape::{ConvShape, Window};
 
 pub fn applies(shape: &ConvShape) -> bool {
     shape.window == Window { size: 3, stride: 1, padding: [(1, 1); 2] }
         && shape.groups == 1
+        && shape.inputs.max(shape.outputs) <= MAX_CHANNELS
         && shape.inputs.is_multiple_of(16)
         && shape.outputs.is_multiple_of(16)
-}
-
-const fn positions(m: usize) -> usize {
-    (m + 2) * (m + 2)
-}
-
-/// The tiles that cover a batch of images, numbered row by row.
-#[derive(Clone, Copy)]
-struct Grid<const M: usize> {
-    height: usize,
-    width: usize,
-    down: usize,
-    across: usize,
-    count: usize,
-}
-
-impl<const M: usize> Grid<M> {
-    fn new(shape: &ConvShape) -> Self {
-        let (down, across) = (shape.height.div_ceil(M), shape.width.div_ceil(M));
-        let count = shape.batch * down * across;
-        Self { height: shape.height, width: shape.width, down, across, count }
-    }
-
-    /// A tile's image, and the row and column of its first output pixel.
-    #[inline(always)]
-    fn locate(&self, tile: usize) -> [usize; 3] {
-        let line = tile / self.across;
-        [line / self.down, line % self.down * M, tile % self.across * M]
-    }
-
-    #[inline(always)]
-    fn advance(&self, [image, y, x]: [usize; 3]) -> [usize; 3] {
-        if x + M < self.width {
-            [image, y, x + M]
-        } else if y + M < self.height {
-            [image, y + M, 0]
-        } else {
-            [image + 1, 0, 0]
-        }
-    }
-
-    /// About the floats that `tiles` cover, `lead` rows further down; none if they would crowd the cache.
-    fn upcoming(&self, start: *const f32, channels: usize, tiles: &Range<usize>, lead: usize) -> Upcoming {
-        let [first, end] = [tiles.start, tiles.end].map(|tile| {
-            let [image, y, _] = self.locate(tile.next_multiple_of(self.across));
-            (image * self.height + y + lead) * self.width * channels
-        });
-        Upcoming::new(start, first..if channels <= 64 { end } else { first }, positions(M))
-    }
-
-    /// Transforms some channels of some tiles into `target`, as `[position, tile, channel]`.
-    fn spread<T: Transform>(
-        &self,
-        (source, stride): (&[f32], usize),
-        (tiles, channels): (Range<usize>, Range<usize>),
-        (target, plane): (&mut [f32], usize),
-    ) {
-        let pixels = self.count / (self.down * self.across) * self.height * self.width;
-        assert!(tiles.end <= self.count && channels.end <= stride && source.len() == pixels * stride);
-        assert!(channels.len().is_multiple_of(simd::lanes()));
-        assert!(tiles.len() * channels.len() <= plane && T::TO * T::TO * plane <= target.len());
-        let (source, target) = (source[channels.start..].as_ptr(), target.as_mut_ptr());
-        // SAFETY: by the assertions.
-        unsafe {
-            vectorized!(|simd| self.spread_with::<_, T>(
-                simd,
-                (source, stride),
-                (tiles, channels.len()),
-                (target, plane)
-            ))
-        }
-    }
-
-    #[inline(always)]
-    unsafe fn spread_with<S: Simd, T: Transform>(
-        &self,
-        simd: S,
-        (source, stride): (*const f32, usize),
-        (tiles, channels): (Range<usize>, usize),
-        (target, plane): (*mut f32, usize),
-    ) {
-        let border = (T::FROM - M) / 2;
-        let mut at = self.locate(tiles.start);
-        for index in 0..tiles.len() {
-            let (top, left) = (at[1].wrapping_sub(border), at[2].wrapping_sub(border));
-            let corner = (at[0] * self.height).wrapping_add(top).wrapping_mul(self.width);
-            let corner = source.wrapping_add(corner.wrapping_add(left).wrapping_mul(stride));
-            for channel in (0..channels).step_by(S::F32_LANES) {
-                let mut tile = zeros(simd);
-                for y in 0..T::FROM {
-                    if top.wrapping_add(y) < self.height {
-                        for x in 0..T::FROM {
-                            if left.wrapping_add(x) < self.width {
-                                let offset = (y * self.width + x) * stride + channel;
-                                // SAFETY: the pixel is inside its image.
-                                tile[y][x] = unsafe { load::<S>(corner.wrapping_add(offset)) };
-                            }
-                        }
-                    }
-                }
-                let target = target.wrapping_add(index * channels + channel);
-                // SAFETY: `spread` checked the planes' size.
-                unsafe { store_tile::<S>(T::TO, &T::tile(simd, &tile), target, plane) }
-            }
-            at = self.advance(at);
-        }
-    }
-
-    /// The reverse of `spread`: turns products into finished output pixels.
-    ///
-    /// # Safety
-    /// `products` holds every position of these tiles; `output` and `finish` cover the batch, and
-    /// no other thread has these tiles.
-    #[inline(always)]
-    unsafe fn collect<S: Simd>(
-        &self,
-        simd: S,
-        (products, plane): (*const f32, usize),
-        (tiles, channels): (Range<usize>, usize),
-        (output, finish): (*mut f32, Finish),
-    ) {
-        let mut at = self.locate(tiles.start);
-        for index in 0..tiles.len() {
-            let [image, top, left] = at;
-            let corner = ((image * self.height + top) * self.width + left) * channels;
-            for channel in (0..channels).step_by(S::F32_LANES) {
-                // SAFETY: the caller's promise; only pixels inside the image are written.
-                let (tile, mut writer) = unsafe {
-                    let offset = corner + channel;
-                    (
-                        load_tile(simd, M + 2, products.add(index * channels + channel), plane),
-                        Writer::new(simd, finish.at(offset, channel), output.add(offset)),
-                    )
-                };
-                let pixels = Output::<M>::tile(simd, &tile);
-                for y in 0..M {
-                    for x in 0..M {
-                        if top + y < self.height && left + x < self.width {
-                            writer.write((y * self.width + x) * channels, pixels[y][x]);
-                        }
-                    }
-                }
-                writer.close();
-            }
-            at = self.advance(at);
-        }
-    }
-}
-
-/// # Safety
-/// `side²` vectors, `plane` floats apart, must be readable at `from`.
-#[inline(always)]
-unsafe fn load_tile<S: Simd>(simd: S, side: usize, from: *const f32, plane: usize) -> Tile<S> {
-    let mut tile = zeros(simd);
-    for y in 0..side {
-        for x in 0..side {
-            // SAFETY: the caller's promise.
-            tile[y][x] = unsafe { load::<S>(from.add((y * side + x) * plane)) };
-        }
-    }
-    tile
-}
-
-/// # Safety
-/// `side²` vectors, `plane` floats apart, must be writable at `to` by this thread alone.
-#[inline(always)]
-unsafe fn store_tile<S: Simd>(side: usize, tile: &Tile<S>, to: *mut f32, plane: usize) {
-    for x in 0..side {
-        for y in 0..side {
-            // SAFETY: the caller's promise.
-            unsafe { store::<S>(to.add((y * side + x) * plane), tile[y][x]) }
-        }
-    }
-}
-
-/// Transforms `len` consecutive channels between two sets of planes.
-///
-/// # Safety
-/// As for [`load_tile`] and [`store_tile`], for each vector of the channels.
-unsafe fn transform_run<T: Transform>(len: usize, from: (*const f32, usize), to: (*mut f32, usize)) {
-    #[inline(always)]
-    unsafe fn with<S: Simd, T: Transform>(simd: S, len: usize, from: (*const f32, usize), to: (*mut f32, usize)) {
-        for channel in (0..len).step_by(S::F32_LANES) {
-            // SAFETY: the caller's promise.
-            unsafe {
-                let tile = load_tile(simd, T::FROM, from.0.add(channel), from.1);
-                store_tile::<S>(T::TO, &T::tile(simd, &tile), to.0.add(channel), to.1);
-            }
-        }
-    }
-    // SAFETY: the caller's promise.
-    unsafe { vectorized!(|simd| with::<_, T>(simd, len, from, to)) }
 }
 
 /// Weights as `[position, panel, input, width]`.
@@ -242,7 +48,7 @@ fn block_tiles(inputs: usize, outputs: usize) -> usize {
     if inputs * outputs <= 64 * 64 { ROW_MULTIPLE } else { 3 * ROW_MULTIPLE }
 }
 
-pub fn forward<const M: usize>(pass: &Forward) -> (Buffer, Vec<f64>) {
+pub fn forward<const M: usize>(pass: &Forward, output: &mut [f32]) -> Vec<f64> {
     let ConvShape { inputs, outputs, .. } = *pass.shape;
     assert!(applies(pass.shape));
     let (grid, panels) = (Grid::<M>::new(pass.shape), Panels::new(outputs));
@@ -250,11 +56,13 @@ pub fn forward<const M: usize>(pass: &Forward) -> (Buffer, Vec<f64>) {
     let size = even_block(grid.count, block_tiles(inputs, outputs), row_multiple);
     // Several blocks to a task where one would be too little work to hand to a thread.
     let task_size = size * (2048 / (inputs * outputs)).max(1);
-    let (input_plane, output_plane) = (staggered(size * inputs), staggered(size * outputs));
-    pass.run_tasks(grid.count.div_ceil(task_size), &|task, output, finish| {
+    let parts = panels.parts(grid.count.div_ceil(task_size));
+    pass.run_tasks(output, grid.count.div_ceil(task_size) * parts.len(), &|task, output, finish| {
+        let columns = &parts[task % parts.len()];
+        let (input_plane, output_plane) = (staggered(size * inputs), staggered(size * columns.len()));
         with_scratch(positions(M) * (input_plane + output_plane), |scratch| {
             let (spread, products) = scratch.split_at_mut(positions(M) * input_plane);
-            for tiles in blocks(block(task, task_size, grid.count), size) {
+            for tiles in blocks(block(task / parts.len(), task_size, grid.count), size) {
                 let part = (tiles.clone(), 0..inputs);
                 grid.spread::<Input<M>>((pass.input, inputs), part, (spread, input_plane));
                 let mut upcoming = [
@@ -266,14 +74,15 @@ pub fn forward<const M: usize>(pass: &Forward) -> (Buffer, Vec<f64>) {
                     upcoming.iter_mut().for_each(Upcoming::fetch_share);
                     let left = (&spread[position * input_plane..], inputs);
                     let right = &pass.packed[position * staggered(inputs * outputs)..];
-                    let target = (products[position * output_plane..].as_mut_ptr(), outputs);
-                    let product = Product::packed(tiles.len(), inputs, panels, left, right, target);
+                    let target = (products[position * output_plane..].as_mut_ptr(), columns.len());
+                    let product = Product::packed(tiles.len(), inputs, panels, left, right, target).only(columns);
                     // SAFETY: a plane holds a whole block of tiles.
                     unsafe { product.run(&Finish::NOTHING) }
                 }
-                let products = (products.as_ptr(), output_plane);
-                // SAFETY: every position was just computed, and tasks have different tiles.
-                unsafe { vectorized!(|simd| grid.collect(simd, products, (tiles, outputs), (output, finish))) }
+                let (products, part) = ((products.as_ptr(), output_plane), (tiles, columns.len()));
+                let target = (output.wrapping_add(columns.start), outputs, finish.at(columns.start, columns.start));
+                // SAFETY: every position was just computed, and tasks have different tiles or channels.
+                unsafe { grid.collect(products, part, target) }
             }
         });
     })
@@ -325,7 +134,7 @@ pub fn weight_gradient<const M: usize>(shape: &ConvShape, input: &[f32], gradien
                         output_stride: columns.len(),
                         accumulate: index > 0,
                     };
-                    // SAFETY: the planes were cut to these sizes.
+                    // SAFETY: the planes were cut to these sizes, and `right` is the slack of `left`.
                     unsafe { product.run(&Finish::NOTHING) }
                 }
             }

@@ -18,6 +18,7 @@ use super::source::{Arrival, LoadError, Loaded, Look, Source, Subject, TrainerSt
 use super::{Job, Settings};
 use crate::checkpoint::sidecar::{self, Sidecar};
 use crate::checkpoint::{Kind, native};
+use crate::compute::Compute;
 use crate::config::{Interpolation, Overrides, RecipeName, WeightSet};
 use crate::progress::duration;
 use crate::run::run_file::RunFile;
@@ -79,7 +80,7 @@ fn is_done(storage: &dyn Storage) -> Result<bool> {
     Ok(hours::trusted_start(storage)?.is_none_or(|start| !hours::is_before(&done, start)))
 }
 
-pub fn open(job: Job, has_waited: bool) -> Result<Arrival> {
+pub fn open(job: Job, compute: &Compute, has_waited: bool) -> Result<Arrival> {
     let (storage, settings, place) = (job.model_dir, job.settings, job.model_dir.locate(""));
     let mut discovery = Discovery::new(settings);
     let found = discovery.list(&**storage)?.checkpoints;
@@ -101,7 +102,7 @@ pub fn open(job: Job, has_waited: bool) -> Result<Arrival> {
     let timeline = Timeline::new(settings, Kind::of(&first.file.name))?;
     let found = timeline.by_step(found);
     let hours = Hours::new(job, &found)?;
-    if settings.clock == clock::Clock::Train && !treatment.is_native {
+    if settings.clock == clock::Clock::Train && treatment.native.is_none() {
         log::warn!(
             "hours are left empty: another trainer's checkpoints do not tell its downtime, which --clock train needs"
         );
@@ -110,7 +111,7 @@ pub fn open(job: Job, has_waited: bool) -> Result<Arrival> {
         Some(command) => Examiner::Command(command.on(settings.source.as_ref())?),
         None => Examiner::Images(Box::new(treatment.validation(settings, timeline.small_copies_up_to())?)),
     };
-    let how = [timeline.describe(treatment.image_size), examiner.method(), hours.describe()];
+    let how = [timeline.describe(treatment.image_size), examiner.method(compute), hours.describe()];
     let ema = if settings.told.weight_set == Some(WeightSet::Ema) { ", EMA weights" } else { "" };
     let conditions =
         Conditions { run_id: hours.run_id(), data: examiner.fingerprint()?, preprocessing: how.join(", ") + ema };
@@ -123,7 +124,6 @@ pub fn open(job: Job, has_waited: bool) -> Result<Arrival> {
         timeline,
         hours,
         treatment,
-
         last_arrival: if has_waited { clock::now() } else { 0.0 },
         looks_finished: false,
     };
@@ -154,7 +154,7 @@ impl ForeignRun {
     /// Before anything is written.
     fn check_epochs_are_known(&self) -> Result<()> {
         match self.found.values().next() {
-            Some(first) if !self.treatment.is_native && self.known_epoch(first)?.is_none() => {
+            Some(first) if self.treatment.native.is_none() && self.known_epoch(first)?.is_none() => {
                 bail!(self.unknown_epoch(first))
             }
             _ => Ok(()),
@@ -177,7 +177,7 @@ impl ForeignRun {
     fn describe(&self, found: &Found) -> Result<(Sidecar, Option<f64>), LoadError> {
         let described = self.treatment.sidecar_alike(&*self.storage, &found.file.name).and_then(|sidecar| {
             let epoch = self.known_epoch(found)?;
-            if epoch.is_none() && !self.treatment.is_native {
+            if epoch.is_none() && self.treatment.native.is_none() {
                 Err(self.unknown_epoch(found))
             } else {
                 Ok((sidecar, epoch))

@@ -4,8 +4,9 @@ use std::collections::HashSet;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::checkpoint::Kind;
+use crate::checkpoint::native::{self, Metadata};
 use crate::checkpoint::sidecar::Sidecar;
-use crate::checkpoint::{Kind, native};
 use crate::config::{DataSource, Framing, Normalization, Preprocessing};
 use crate::data::{ClassList, DataSet, Format, Purpose, Request};
 use crate::eval::Settings;
@@ -19,7 +20,8 @@ pub const USUAL_SIZE: usize = 224;
 pub struct Treatment {
     pub sidecar: Sidecar,
     pub image_size: Option<usize>,
-    pub is_native: bool,
+    /// If our trainer wrote it.
+    pub native: Option<Metadata>,
     preprocessing: Preprocessing,
     classes: Option<Vec<String>>,
     reads_sidecars: bool,
@@ -76,8 +78,8 @@ impl Treatment {
         };
         Ok(Self {
             image_size: sidecar.image_size,
-            is_native: native.is_some(),
-            classes: native.map(|saved| saved.classes).or(sidecar.classes.clone()),
+            classes: native.as_ref().map(|saved| saved.classes.clone()).or(sidecar.classes.clone()),
+            native,
             sidecar,
             preprocessing,
             reads_sidecars,
@@ -111,17 +113,23 @@ impl Treatment {
                 class_count: None,
                 val_split: None,
                 seed: 0,
+                memory_bytes: settings.cache_bytes,
             })
         };
         let (Some(own), None) = (&self.classes, &settings.classes) else {
             let data = open(settings.classes.as_ref())?;
-            self.classes.as_ref().filter(|_| self.is_native).map_or(Ok(()), |own| check_order(&data.classes, own))?;
+            self.classes
+                .as_ref()
+                .filter(|_| self.native.is_some())
+                .map_or(Ok(()), |own| check_order(&data.classes, own))?;
             return Ok(data);
         };
         let (list, data) = (ClassList { names: own.clone(), origin: "the checkpoint".into() }, open(None)?);
         let names: HashSet<_> = own.iter().map(|name| name.to_lowercase()).collect();
         let has_folders = matches!(data.format, Format::Folders | Format::BareFolder);
-        if has_folders && (self.is_native || data.classes.iter().any(|folder| names.contains(&folder.to_lowercase()))) {
+        if has_folders
+            && (self.native.is_some() || data.classes.iter().any(|folder| names.contains(&folder.to_lowercase())))
+        {
             log::info!("labels follow the checkpoint's class names");
             return open(Some(&list));
         }
@@ -141,7 +149,7 @@ impl Treatment {
             None => None,
         };
         let data = self.data(source, settings)?;
-        if data.format == Format::BareFolder && self.is_native {
+        if data.format == Format::BareFolder && self.native.is_some() {
             log::warn!(
                 "all of {} is scored: without its run.json, images that it was trained on cannot be left out",
                 data.description

@@ -20,6 +20,10 @@ impl Session<'_, '_> {
     pub(super) fn score(&mut self, step: u64) -> Result<()> {
         let (started, file) = (self.waiter.now(), self.checkpoints[&step].clone());
         let blank = self.blank(step, Status::Scored);
+        // The last checkpoint's packed weights and this one's file need not be in memory together.
+        if self.compute.is_cpu() {
+            self.compute.release_memory();
+        }
         let Loaded { read, epoch, image_size, started_at, wall_hours, train_hours } =
             match self.source.load(step, &file) {
                 Ok(loaded) => loaded,
@@ -192,6 +196,7 @@ impl Session<'_, '_> {
             eval_seconds: 0.0,
             weights: None,
             weight_set: None,
+            tta: self.job.settings.tta,
             file_version: self.checkpoints.get(&step).map(|file| file.version),
             predictions_saved: false,
             conditions: self.conditions.clone(),
