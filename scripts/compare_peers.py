@@ -1,4 +1,4 @@
-"""Measures dawnwatch beside PyTorch, ONNX Runtime and OpenVINO: f32, the same threads, interleaved.
+"""Measures dawnwatch beside PyTorch, ONNX Runtime and OpenVINO: f32, the same threads, taking turns.
 
 Each peer first tries its batch sizes and layouts, and then runs with its best. The peers compute on one batch
 that is already in memory. dawnwatch is timed as it is used: training includes its input pipeline, and scoring
@@ -8,16 +8,17 @@ includes reading and preparing each checkpoint.
 import argparse
 import json
 import os
-import shutil
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
 
-from measuring import ROOT, binary, run, write_noise
+from measuring import ROOT, Background, Training, binary, hold_back, run, write_noise
+from turns import Contestant, race
 
 
 @dataclass(frozen=True)
@@ -32,63 +33,123 @@ class Work:
 
 
 WORKS = {
-    "score-resnet50": Work("resnet50", 224, False, (1, 8), 200),
-    "score-resnet18": Work("resnet18", 224, False, (1, 8), 500),
-    "score-resnet56": Work("resnet56", 32, False, (8, 32, 128), 5000),
-    "train-resnet56": Work("resnet56", 32, True, (128,), 12),
-    "train-resnet50": Work("resnet50", 224, True, (16,), 4),
+    "score-resnet50": Work("resnet50", 224, False, (1, 8), 160),
+    "score-resnet18": Work("resnet18", 224, False, (1, 8), 480),
+    "score-resnet56": Work("resnet56", 32, False, (8, 32, 128), 4000),
+    "train-resnet56": Work("resnet56", 32, True, (128,), 10),
+    "train-resnet50": Work("resnet50", 224, True, (16,), 2),
 }
 VARIANTS = {"PyTorch": ("channels_last", "contiguous"), "ONNX Runtime": ("",), "OpenVINO": ("streams", "latency")}
-# Images per second, and peak memory in MB.
-Sample = tuple[float, float]
 
 
-class Comparison:
-    def __init__(self, work: Work, folder: Path, options: argparse.Namespace) -> None:
-        self.work, self.folder, self.options = work, folder, options
-        self.hardware = ["--threads", options.threads, "--device", options.device, "--model_dir", folder / "run"]
-        batch, images = (work.batches[0], 10) if work.training else (2, work.amount)
-        data = write_noise(folder / "data", work.size, 10 * batch, images)
-        self.train = [binary("trainer"), *self.hardware, "--data_dir", data, "--model", work.model]
-        self.train += ["--image_size", work.size, "--train_batch_size", batch, "--base_learning_rate", 0.001]
-        self.flops = self.peer({"peer": "export", "batch": 2}, 0)[0] * (3 if work.training else 1)
+class Peer:
+    def __init__(self, job: dict[str, Any], choices: list[dict[str, Any]]) -> None:
+        speeds = json.loads(run(worker(job | {"choices": choices})).output.splitlines()[-1])
+        self.best_speed, choice = max(zip(speeds, choices, strict=True), key=lambda pair: pair[0])
+        print(f"  {job['peer']} is fastest with {choice}", file=sys.stderr)
+        self.worker = Background(worker(job | choice))
+        self.worker.hear()
 
-    def peer(self, choice: dict[str, Any], seconds: float) -> Sample:
-        job = asdict(self.work) | choice | {"seconds": seconds, "onnx": str(self.folder / "model.onnx")}
-        job |= {"threads": self.options.threads, "device": self.options.device}
-        finished = run([sys.executable, ROOT / "scripts/peer_worker.py", json.dumps(job)])
-        return float(finished.output.split()[-1]), finished.peak_mb
+    def start(self, seconds: float) -> Contestant:
+        self.worker.tell(seconds * self.best_speed)
+        return Contestant([self.worker.process], self.worker.has_spoken)
 
-    def best_choice(self, peer: str) -> dict[str, Any]:
-        choices = [{"peer": peer, "batch": b, "variant": v} for b in self.work.batches for v in VARIANTS[peer]]
-        return max(choices, key=lambda choice: self.peer(choice, 1)[0])
+    def speed(self, contestant: Contestant) -> float:
+        began, ended, images = map(float, self.worker.hear().split())
+        return images / contestant.seconds(began, ended)
 
-    def ours(self) -> Sample:
-        run_dir = self.folder / "run"
-        shutil.rmtree(run_dir, ignore_errors=True)
-        if self.work.training:
-            steps = ["--train_steps", self.work.amount + 1, "--save_checkpoints_steps", 10**6, "--log_steps", 1]
-            finished = run([*self.train, *steps])
-            lines = map(json.loads, (run_dir / "train/journal.jsonl").read_text().splitlines())
-            # As for the peers, the first step is a warm-up.
-            speeds = [line["images_per_second"] for line in lines if line["event"] == "progress"][1:]
-            return len(speeds) / sum(1 / speed for speed in speeds), finished.peak_mb
-        run([*self.train, "--train_steps", 2, "--save_checkpoints_steps", 1])
-        finished = run([binary("evaluator"), *self.hardware])
-        # The first checkpoint fills the image cache.
-        score = json.loads((run_dir / "eval/scores/2.json").read_text())
-        return score["images"] / score["eval_seconds"], finished.peak_mb
+    def peak_mb(self) -> float:
+        self.worker.finish()
+        return self.worker.peak_mb
 
-    def samples(self) -> dict[str, list[Sample]]:
-        peers = ["PyTorch"] if self.work.training or self.options.device != "cpu" else list(VARIANTS)
-        choices = {peer: self.best_choice(peer) for peer in peers}
-        print(f"  the peers' best settings: {list(choices.values())}", file=sys.stderr)
-        samples: dict[str, list[Sample]] = {name: [] for name in ["dawnwatch", *peers]}
-        for _ in range(self.options.rounds):
-            samples["dawnwatch"].append(self.ours())
-            for peer, choice in choices.items():
-                samples[peer].append(self.peer(choice, self.options.seconds))
-        return samples
+
+class OurTraining:
+    def __init__(self, work: Work, folder: Path, flags: list[object]) -> None:
+        self.batch = work.batches[0]
+        flags = [*flags, "--data_dir", write_noise(folder / "data", work.size, 20 * self.batch, 10)]
+        self.training = Training(folder / "run", [*flags, "--batch_size", self.batch, "--train_steps", work.amount + 1])
+        self.peaks: list[float] = []
+
+    def start(self) -> Contestant:
+        return self.training.start()
+
+    def speed(self, contestant: Contestant) -> float:
+        speed = self.batch * self.training.steps_per_second(contestant)
+        self.peaks.append(self.training.trainer.peak_mb)
+        return speed
+
+    def peak_mb(self) -> float:
+        """A run that saves after every step, so that writing a checkpoint overlaps the step's own peak."""
+        self.training.flags = [*self.training.flags, "--save_checkpoints_steps", 1, "--train_steps", 3]
+        self.speed(race({"saving": self.start})["saving"])
+        return max(self.peaks)
+
+
+class OurScoring:
+    """One evaluator, which is handed a checkpoint for each round."""
+
+    def __init__(self, work: Work, folder: Path, flags: list[object], rounds: int) -> None:
+        self.model_dir, self.step = folder / "run", 1
+        common = ["--model_dir", self.model_dir, "--data_dir", write_noise(folder / "data", work.size, 20, work.amount)]
+        steps = ["--batch_size", 2, "--train_steps", rounds + 2, "--save_checkpoints_steps", 1]
+        run([binary("trainer"), *flags, *common, *steps])
+        self.held = hold_back(self.model_dir, range(2, rounds + 3))
+        self.evaluator = Background([binary("evaluator"), *flags, *common, "--nice", 0])
+        # The header, and the first checkpoint, which fills the image cache.
+        self.evaluator.hear()
+        self.evaluator.hear()
+
+    def start(self) -> Contestant:
+        path, self.step = self.held.pop(0), self.step + 1
+        path.rename(self.model_dir / path.name)
+        return Contestant([self.evaluator.process], self.evaluator.has_spoken)
+
+    def speed(self, contestant: Contestant) -> float:
+        self.evaluator.hear()
+        score = json.loads((self.model_dir / f"eval/scores/{self.step}.json").read_text())
+        return int(score["images"]) / contestant.seconds(
+            score["evaluated_at"], score["evaluated_at"] + score["eval_seconds"]
+        )
+
+    def peak_mb(self) -> float:
+        self.evaluator.finish(kill=True)
+        return self.evaluator.peak_mb
+
+
+def worker(job: dict[str, Any]) -> list[object]:
+    return [sys.executable, ROOT / "scripts/peer_worker.py", json.dumps(job)]
+
+
+def compare(name: str, folder: Path, options: argparse.Namespace, peak_gflops: float) -> str:
+    work = WORKS[name]
+    job = asdict(work) | {"onnx": str(folder / "model.onnx"), "threads": options.threads, "device": options.device}
+    flags = ["--threads", options.threads, "--device", options.device, "--model", work.model]
+    flags += ["--image_size", work.size, "--base_learning_rate", 0.001]
+    ours = OurTraining(work, folder, flags) if work.training else OurScoring(work, folder, flags, options.rounds)
+    flops = float(run(worker(job | {"peer": "export", "batch": 2})).output.split()[-1]) * (3 if work.training else 1)
+    peers = {
+        peer: Peer(job | {"peer": peer}, [{"batch": batch, "variant": v} for batch in work.batches for v in variants])
+        for peer, variants in VARIANTS.items()
+        if peer == "PyTorch" or not (work.training or options.device != "cpu")
+    }
+    speeds: dict[str, list[float]] = {who: [] for who in ["dawnwatch", *peers]}
+    for _ in range(options.rounds):
+        finished = race(
+            {"dawnwatch": ours.start, **{who: partial(peer.start, options.seconds) for who, peer in peers.items()}}
+        )
+        for who, contestant in finished.items():
+            speeds[who].append((peers.get(who) or ours).speed(contestant))
+
+    typical = {who: median(values) for who, values in speeds.items()}
+    ratios = [
+        speeds["dawnwatch"][index] / max(speeds[peer][index] for peer in peers) for index in range(options.rounds)
+    ]
+    memory = {who: peer.peak_mb() for who, peer in peers.items()}
+    cells = [name, *(f"{typical[who]:.1f}" if who in typical else "" for who in ["dawnwatch", *VARIANTS])]
+    cells.append(f"{median(ratios):.2f}× ({min(ratios):.2f}–{max(ratios):.2f})")
+    cells.append(f"{typical['dawnwatch'] * flops / peak_gflops / 1e9:.0%}" if options.device == "cpu" else "")
+    cells.append(f"{ours.peak_mb():.0f} / {memory['PyTorch']:.0f}")
+    return f"| {' | '.join(cells)} |"
 
 
 def fma_peak(threads: int, folder: Path) -> float:
@@ -99,23 +160,12 @@ def fma_peak(threads: int, folder: Path) -> float:
         return max(sum(pool.map(lambda _: float(run([program]).output), range(threads))) for _ in range(3))
 
 
-def row(name: str, samples: dict[str, list[Sample]], share_per_image: float | None) -> str:
-    speed = {who: median(speed for speed, _ in runs) for who, runs in samples.items()}
-    fastest = max((peer for peer in speed if peer != "dawnwatch"), key=lambda peer: speed[peer])
-    ratios = [ours[0] / theirs[0] for ours, theirs in zip(samples["dawnwatch"], samples[fastest], strict=True)]
-    memory = [f"{median(peak for _, peak in samples[who]):.0f}" for who in ("dawnwatch", "PyTorch")]
-    cells = [name, *(f"{speed[who]:.1f}" if who in speed else "" for who in ["dawnwatch", *VARIANTS])]
-    cells.append(f"{median(ratios):.2f}× ({min(ratios):.2f}–{max(ratios):.2f})")
-    cells += [f"{speed['dawnwatch'] * share_per_image:.0%}" if share_per_image else "", " / ".join(memory)]
-    return f"| {' | '.join(cells)} |"
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--work", nargs="+", choices=WORKS, default=list(WORKS))
     parser.add_argument("--threads", type=int, default=os.cpu_count())
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=3, help="the least time of one peer's timing")
+    parser.add_argument("--seconds", type=float, default=4, help="about how long a peer runs in a round")
     parser.add_argument("--device", choices=["cpu", "wgpu", "cuda"], default="cpu", help="PyTorch's GPU is CUDA")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
@@ -124,9 +174,7 @@ def main() -> None:
         print(f"| Work | dawnwatch | {' | '.join(VARIANTS)} | To the fastest | Of FMA peak | Peak MB, ours / PyTorch |")
         print("|---" * 8 + "|")
         for name in options.work:
-            comparison = Comparison(WORKS[name], Path(scratch) / name, options)
-            share = comparison.flops / peak / 1e9 if options.device == "cpu" else None
-            print(row(name, comparison.samples(), share), flush=True)
+            print(compare(name, Path(scratch) / name, options, peak), flush=True)
 
 
 if __name__ == "__main__":

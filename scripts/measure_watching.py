@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 from statistics import median
 
-from measuring import binary, run, write_noise
+from measuring import binary, hold_back, run, write_noise
 
 
 def train(folder: Path, checkpoints: int) -> Path:
@@ -36,14 +36,6 @@ def cpu_seconds(process: int) -> float:
 
 def peak_mb(process: int) -> float:
     return int(Path(f"/proc/{process}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
-
-
-def hold_back(model_dir: Path, steps: range) -> list[Path]:
-    """Makes the run look unfinished, with these checkpoints moved beside it."""
-    (model_dir / "DONE").unlink()
-    (model_dir / "train/journal.jsonl").unlink()
-    names = [f"model.ckpt-{step}.safetensors" for step in steps]
-    return [(model_dir / name).rename(model_dir.parent / name) for name in names]
 
 
 def measure(folder: Path, count: int, arrivals: int = 20) -> str:

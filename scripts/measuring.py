@@ -1,6 +1,11 @@
 """What the benchmark scripts share."""
 
+import atexit
+import json
 import os
+import select
+import shutil
+import signal
 import struct
 import subprocess
 import sys
@@ -8,7 +13,10 @@ import tempfile
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import cycle, islice
 from pathlib import Path
+
+from turns import Contestant
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -27,19 +35,95 @@ def binary(name: str) -> Path:
     return path
 
 
+class Background:
+    """A process that takes lines and gives lines. It does not outlive the script, and a failure ends the script."""
+
+    def __init__(self, command: Sequence[object]) -> None:
+        self.name, self.log, self.peak_mb = command[0], tempfile.TemporaryFile("w+"), 0.0  # noqa: SIM115
+        words, pipe = [str(word) for word in command], subprocess.PIPE
+        self.process = subprocess.Popen(words, stdin=pipe, stdout=pipe, stderr=self.log, text=True)
+        atexit.register(self.process.kill)
+
+    def tell(self, line: object) -> None:
+        print(line, file=self.process.stdin, flush=True)
+
+    def has_spoken(self) -> bool:
+        """Also true once it has ended."""
+        return bool(select.select([self.process.stdout], [], [], 0)[0])
+
+    def hear(self) -> str:
+        assert self.process.stdout
+        line: str = self.process.stdout.readline()
+        if not line:
+            self.finish()
+        return line
+
+    def finish(self, kill: bool = False) -> str:
+        """Waits for its end, and returns the rest of its output."""
+        assert self.process.stdin and self.process.stdout
+        os.kill(self.process.pid, signal.SIGKILL if kill else signal.SIGCONT)
+        self.process.stdin.close()
+        output: str = self.process.stdout.read()
+        _, status, usage = os.wait4(self.process.pid, 0)
+        self.process.returncode = os.waitstatus_to_exitcode(status)
+        self.peak_mb = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+        if self.process.returncode != 0 and not kill:
+            self.log.seek(0)
+            sys.exit(f"{self.name} failed:\n{self.log.read()}")
+        return output
+
+
 def run(command: Sequence[object]) -> Finished:
-    """Runs a command to its end; a failure ends the script with the command's log."""
-    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as log:
-        began = time.perf_counter()
-        process = subprocess.Popen([str(word) for word in command], stdout=output, stderr=log)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - began
-        process.returncode = os.waitstatus_to_exitcode(status)
-        output.seek(0)
-        log.seek(0)
-        if process.returncode != 0:
-            sys.exit(f"{command[0]} failed:\n{log.read()}")
-        return Finished(output.read(), seconds, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
+    began, program = time.perf_counter(), Background(command)
+    return Finished(program.finish(), time.perf_counter() - began, program.peak_mb)
+
+
+class Training:
+    """A run of the trainer, timed from the end of its first step to the end of its last."""
+
+    def __init__(self, model_dir: Path, flags: Sequence[object], evaluator_flags: Sequence[object] = ()) -> None:
+        self.model_dir, self.flags, self.evaluator_flags = model_dir, flags, evaluator_flags
+
+    def start(self) -> Contestant:
+        shutil.rmtree(self.model_dir, ignore_errors=True)
+        common = ["--model_dir", self.model_dir]
+        self.trainer = Background([binary("trainer"), *common, "--log_steps", 1, *self.flags])
+        self.evaluators = (
+            [Background([binary("evaluator"), *common, *self.evaluator_flags])] if self.evaluator_flags else []
+        )
+        return Contestant([program.process for program in [self.trainer, *self.evaluators]], self.trainer.has_spoken)
+
+    def steps_per_second(self, contestant: Contestant) -> float:
+        """Also ends the processes."""
+        self.trainer.finish()
+        for evaluator in self.evaluators:
+            evaluator.finish(kill=True)
+        began = float((self.model_dir / "START").read_text())
+        lines = map(json.loads, (self.model_dir / "train/journal.jsonl").read_text().splitlines())
+        ends = [began + line["train_seconds"] for line in lines if line["event"] == "progress"]
+        return (len(ends) - 1) / contestant.seconds(ends[0], ends[-1])
+
+
+def hold_back(model_dir: Path, steps: range) -> list[Path]:
+    """Makes a run look unfinished, with these checkpoints moved beside it."""
+    (model_dir / "DONE").unlink()
+    (model_dir / "train/journal.jsonl").unlink()
+    names = [f"model.ckpt-{step}.safetensors" for step in steps]
+    return [(model_dir / name).rename(model_dir.parent / name) for name in names]
+
+
+def link_images(source: Path, folder: Path, count: int) -> Path:
+    """Ten classes of `count` files in all, which repeat the JPEG files under `source`."""
+    # Only a few, because a child's peak memory starts from this process's.
+    found = (Path(root, name) for root, _, names in os.walk(source.resolve()) for name in sorted(names))
+    files = list(islice((path for path in found if path.suffix.lower() in (".jpg", ".jpeg")), 2000))
+    if not files:
+        sys.exit(f"{source} holds no JPEG files")
+    for label in range(10):
+        (folder / str(label)).mkdir(parents=True)
+    for index, path in enumerate(islice(cycle(files), count)):
+        (folder / f"{index % 10}/{index}.jpg").symlink_to(path)
+    return folder
 
 
 def write_noise(folder: Path, size: int, train_images: int, validation_images: int) -> Path:

@@ -1,4 +1,8 @@
-"""One timing of one peer, in a process of its own. Takes a JSON job; prints images per second."""
+"""One peer, in a process of its own. It takes a JSON job.
+
+With `choices`, it prints each one's images per second. Otherwise it reads numbers of images, and prints for each when
+it began and ended, and how many it really took.
+"""
 
 import json
 import os
@@ -10,23 +14,39 @@ from typing import Any
 import numpy as np
 
 Job = dict[str, Any]
+# Some work, and how many images it covers.
+Step = tuple[Callable[[], object], int]
 CLASSES = 10
 
 
-def images_per_second(step: Callable[[], object], images: int, seconds: float) -> float:
+def images_per_second(work: Step) -> float:
+    step, images = work
     step()
-    began, steps = time.perf_counter(), 0
-    while steps < 2 or time.perf_counter() - began < seconds:
+    times: list[float] = []
+    while len(times) < 2 or sum(times) < 1:
+        began = time.perf_counter()
         step()
-        steps += 1
-    return steps * images / (time.perf_counter() - began)
+        times.append(time.perf_counter() - began)
+    # The best time is the one that noise has touched least.
+    return images / min(times)
+
+
+def serve(work: Step) -> None:
+    step, images = work
+    step()
+    print("ready", flush=True)
+    for line in sys.stdin:
+        began, steps = time.time(), max(2, round(float(line) / images))
+        for _ in range(steps):
+            step()
+        print(began, time.time(), steps * images, flush=True)
 
 
 def batch_of(job: Job) -> Any:
     return np.random.default_rng(0).standard_normal((job["batch"], 3, job["size"], job["size"]), dtype=np.float32)
 
 
-def pytorch(job: Job) -> float:
+def pytorch(job: Job) -> Step:
     import networks
     import torch
 
@@ -40,7 +60,7 @@ def pytorch(job: Job) -> float:
     if not job["training"]:
         with torch.inference_mode():
             network.eval()
-            return images_per_second(lambda: network(images.to(device)).cpu(), job["batch"], job["seconds"])
+            return lambda: network(images.to(device)).cpu(), job["batch"]
     optimizer = torch.optim.SGD(network.parameters(), lr=1e-3, momentum=0.9, weight_decay=1e-4)
     labels = torch.arange(job["batch"], device=device) % CLASSES
 
@@ -51,10 +71,10 @@ def pytorch(job: Job) -> float:
         optimizer.step()
         return loss.item()
 
-    return images_per_second(step, job["batch"], job["seconds"])
+    return step, job["batch"]
 
 
-def onnx_runtime(job: Job) -> float:
+def onnx_runtime(job: Job) -> Step:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
@@ -63,10 +83,10 @@ def onnx_runtime(job: Job) -> float:
     options.intra_op_num_threads = job["threads"]
     provider = "CPUExecutionProvider" if job["device"] == "cpu" else "CUDAExecutionProvider"
     session, feed = onnxruntime.InferenceSession(job["onnx"], options, [provider]), {"images": batch_of(job)}
-    return images_per_second(lambda: session.run(None, feed), job["batch"], job["seconds"])
+    return lambda: session.run(None, feed), job["batch"]
 
 
-def open_vino(job: Job) -> float:
+def open_vino(job: Job) -> Step:
     # Without its telemetry package OpenVINO reports to no one.
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     import openvino
@@ -85,7 +105,7 @@ def open_vino(job: Job) -> float:
             queue.start_async({0: images})
         queue.wait_all()
 
-    return images_per_second(step, 4 * streams * job["batch"], job["seconds"])
+    return step, 4 * streams * job["batch"]
 
 
 def export(job: Job) -> float:
@@ -96,20 +116,25 @@ def export(job: Job) -> float:
 
     network, images = networks.build(job["model"], CLASSES, same_padding=False), torch.from_numpy(batch_of(job))
     with torch.no_grad():
-        for _ in range(20):
+        for _ in range(0 if job["training"] else 20):
             network(images)
     network.eval()
-    shapes = ({0: torch.export.Dim("batch")},)
-    torch.onnx.export(network, (images,), job["onnx"], input_names=["images"], dynamic_shapes=shapes, verbose=False)
+    if not job["training"]:
+        shapes = ({0: torch.export.Dim("batch")},)
+        torch.onnx.export(network, (images,), job["onnx"], input_names=["images"], dynamic_shapes=shapes, verbose=False)
     with FlopCounterMode(display=False) as counter:
         network(images[:1])
     return float(counter.get_total_flops())
 
 
+def main(job: Job) -> None:
+    if job["peer"] == "export":
+        return print(export(job))
+    prepare = {"PyTorch": pytorch, "ONNX Runtime": onnx_runtime, "OpenVINO": open_vino}[job["peer"]]
+    if "choices" in job:
+        return print(json.dumps([images_per_second(prepare(job | choice)) for choice in job["choices"]]))
+    return serve(prepare(job))
+
+
 if __name__ == "__main__":
-    given = json.loads(sys.argv[1])
-    print(
-        {"PyTorch": pytorch, "ONNX Runtime": onnx_runtime, "OpenVINO": open_vino, "export": export}[given["peer"]](
-            given
-        )
-    )
+    main(json.loads(sys.argv[1]))
