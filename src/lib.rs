@@ -11,13 +11,17 @@ mod compute;
 mod config;
 mod data;
 mod eval;
+mod export;
 mod model;
 mod progress;
+mod report;
 mod run;
 mod storage;
+mod table;
 #[cfg(test)]
 mod testing;
 mod tf_format;
+mod tflite;
 mod train;
 
 use std::process::ExitCode;

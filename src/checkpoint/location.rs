@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use crate::storage::{LocalDisk, SharedStorage};
 
 /// What Hugging Face calls the weights in a model's folder, in order of preference.
-pub const WEIGHTS_IN_A_FOLDER: [&str; 3] = ["model.safetensors", "pytorch_model.bin", "model.onnx"];
+pub const WEIGHTS_IN_A_FOLDER: [&str; 4] = ["model.safetensors", "pytorch_model.bin", "model.onnx", "model.tflite"];
 
 #[derive(Clone)]
 pub struct Location {
@@ -32,6 +32,11 @@ impl Location {
         let name = name.with_context(|| format!("the name of {} is not valid Unicode; rename it", file.display()))?;
         let folder = file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
         Ok(Self { storage: Arc::new(LocalDisk::new(folder)), name: name.to_owned() })
+    }
+
+    /// The folders that may hold its run: its own, and the one that `export/best` lies in.
+    pub fn homes(&self) -> [SharedStorage; 2] {
+        [self.storage.clone(), Arc::new(LocalDisk::new(self.storage.locate("../..")))]
     }
 
     pub fn path(&self) -> String {

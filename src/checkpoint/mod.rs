@@ -1,5 +1,6 @@
 //! Checkpoint formats, each giving named tensors and metadata.
 
+pub mod embedded;
 pub mod foreign;
 mod formats;
 pub mod hub;
@@ -20,6 +21,7 @@ pub const MAX_BYTES: u64 = 8 << 30;
 pub enum Kind {
     TensorFlow,
     Onnx,
+    Tflite,
     /// safetensors, or a file from `torch.save`.
     Tensors,
 }
@@ -29,8 +31,14 @@ impl Kind {
         match name.rsplit('.').next().map(str::to_lowercase).as_deref() {
             Some("index") => Self::TensorFlow,
             Some("onnx") => Self::Onnx,
+            Some("tflite") => Self::Tflite,
             _ => Self::Tensors,
         }
+    }
+
+    /// Whether it holds a graph to run, and no weights to train or export.
+    pub fn is_graph(self) -> bool {
+        matches!(self, Self::Onnx | Self::Tflite)
     }
 
     /// What its framework does when nothing says otherwise.

@@ -18,6 +18,8 @@ pub struct Sidecar {
     pub preprocessing: Option<(Preprocessing, &'static str)>,
     pub image_size: Option<usize>,
     pub classes: Option<Vec<String>>,
+    /// If we exported it.
+    pub run_id: Option<String>,
     pub strides: Strides,
     /// A way in which the network differs from a ResNet of the same tensors.
     pub peculiarity: Option<String>,
@@ -51,7 +53,28 @@ impl Sidecar {
         parsed.with_context(|| format!("cannot follow the JSON configuration in {}", storage.locate(folder)))
     }
 
+    /// What a checkpoint carries inside, or else what lies beside it.
+    pub fn of(storage: &dyn Storage, name: &str, network_only: bool) -> Result<Self> {
+        let Some(text) = super::embedded::config(storage, name)? else {
+            return Self::read(storage, &name[..name.rfind('/').map_or(0, |slash| slash + 1)], network_only);
+        };
+        let parsed = serde_json::from_str(&text)
+            .map_err(anyhow::Error::from)
+            .and_then(|config| Self::parse(&config, &Value::Null));
+        let mut sidecar =
+            parsed.with_context(|| format!("cannot follow the configuration in {}", storage.locate(name)))?;
+        sidecar.preprocessing = sidecar.preprocessing.map(|(preprocessing, _)| (preprocessing, "the model file"));
+        Ok(sidecar)
+    }
+
     fn parse(config: &Value, preprocessor: &Value) -> Result<Self> {
+        if is_ours(config) {
+            ensure!(config["format_version"] == 1, "it has a later format version; upgrade dawnwatch");
+            let exact = serde_json::from_value(config["preprocessing"].clone()).ok().filter(Preprocessing::is_sound);
+            let preprocessing =
+                Some((exact.context("its `preprocessing` is not valid; export the model again")?, CONFIG));
+            return Ok(Self { preprocessing, image_size: side(&config["image_size"])?, ..Self::of_network(config) });
+        }
         let timm =
             [&preprocessor["data_config"], &config["pretrained_cfg"], config].into_iter().find(|keys| is_timms(keys));
         let (preprocessing, image_size) = match timm {
@@ -90,6 +113,7 @@ impl Sidecar {
             preprocessing: None,
             image_size: None,
             classes: labels.and_then(|labels| labels.iter().map(|label| Some(label.as_str()?.to_owned())).collect()),
+            run_id: config["run_id"].as_str().filter(|_| is_ours(config)).map(String::from),
             strides: Strides {
                 in_first_stage: config["downsample_in_first_stage"] == true,
                 before_bottleneck: config["downsample_in_bottleneck"] == true,
@@ -97,6 +121,10 @@ impl Sidecar {
             peculiarity,
         }
     }
+}
+
+fn is_ours(config: &Value) -> bool {
+    ["format_version", "run_id", "preprocessing"].iter().all(|key| !config[key].is_null())
 }
 
 fn is_timms(keys: &Value) -> bool {

@@ -3,7 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::{Arg, Command, CommandFactory, FromArgMatches, ValueEnum};
 
 use super::flags::{Flags, Mode, OTHER_TRAINERS, RIVALS, SCHEDULE, TPU_SCRIPT};
@@ -117,13 +117,22 @@ pub fn parse(program: &'static str, default_mode: Mode, words: impl Iterator<Ite
     }
     let named = text_of(&settings, "mode").and_then(|text| Mode::from_str(text.to_str()?, true).ok());
     let mode = named.unwrap_or(default_mode);
-    terminal::speak_as(if mode == Mode::Eval { "evaluator" } else { "trainer" });
+    terminal::speak_as(if mode.trains() { "trainer" } else { "evaluator" });
 
     let spelled: Vec<_> = settings.iter().filter_map(|setting| setting.spelled(&command)).collect();
     let mut shown = command.clone().about(mode.about()).after_help(format!("Example:\n  {}", mode.example()));
-    shown = shown.override_usage(format!("{program} [FLAGS]"));
-    shown = shown.mut_args(|flag| if mode.uses(flag.get_help_heading()) { flag } else { flag.hide(true) });
-    let flags = Flags::from_arg_matches(&shown.try_get_matches_from(others.into_iter().chain(spelled))?)?;
+    shown = shown.override_usage(format!(
+        "{program} {}[FLAGS]",
+        if mode == Mode::Report { "--mode report PATH... " } else { "" }
+    ));
+    shown = shown.mut_args(|flag| if mode.uses(&flag) { flag } else { flag.hide(true) });
+    let flags = Flags::from_arg_matches(&shown.try_get_matches_from(spelled.into_iter().chain(others))?)?;
+    if let Some(word) = flags.output.paths.first().filter(|_| mode != Mode::Report) {
+        bail!(Usage(format!(
+            "unexpected argument '{}': only --mode report takes paths; did you mean --model_dir?",
+            word.display()
+        )));
+    }
 
     let invocation = Invocation { mode, flags, settings };
     invocation.note_unused_flags();
@@ -131,19 +140,20 @@ pub fn parse(program: &'static str, default_mode: Mode, words: impl Iterator<Ite
 }
 
 impl Invocation {
-    /// The flags given under the headings that `is_wanted`.
-    fn given_under(&self, is_wanted: impl Fn(Option<&str>) -> bool) -> Vec<String> {
+    /// The flags given that `is_wanted`.
+    fn given(&self, is_wanted: impl Fn(&Arg) -> bool) -> Vec<String> {
         let command = Flags::command();
         let flags = self.settings.iter().filter_map(|given| find(&command, &given.name));
-        flags.filter(|flag| is_wanted(flag.get_help_heading())).map(|flag| format!("--{}", flag.get_id())).collect()
+        flags.filter(|flag| is_wanted(flag)).map(|flag| format!("--{}", flag.get_id())).collect()
     }
 
     fn note_unused_flags(&self) {
         // A file is often shared between the trainer and the evaluator.
-        let is_shared = self.flags.run.config.is_some();
-        let unused = self.given_under(|heading| heading == Some(TPU_SCRIPT) || !(self.mode.uses(heading) || is_shared));
+        let (is_shared, is_for_tpus) =
+            (self.flags.run.config.is_some(), |flag: &Arg| flag.get_help_heading() == Some(TPU_SCRIPT));
+        let unused = self.given(|flag| is_for_tpus(flag) || !(self.mode.uses(flag) || is_shared));
         if unused.is_empty() || self.flags.watching.supervised {
-        } else if self.given_under(|heading| heading == Some(TPU_SCRIPT)).is_empty() {
+        } else if self.given(is_for_tpus).is_empty() {
             log::warn!("this mode does not use {}", unused.join(", "));
         } else {
             log::info!("ignoring flags that concern only TPUs, TensorFlow or another mode: {}", unused.join(", "));
@@ -153,7 +163,7 @@ impl Invocation {
     /// The flags given that a `run.json` would make needless.
     pub fn descriptive_flags(&self) -> Vec<String> {
         let is_on_purpose = self.flags.run.config.is_none() && !self.flags.watching.supervised;
-        self.given_under(|heading| is_on_purpose && matches!(heading, Some(SCHEDULE | OTHER_TRAINERS)))
+        self.given(|flag| is_on_purpose && matches!(flag.get_help_heading(), Some(SCHEDULE | OTHER_TRAINERS)))
     }
 
     /// The arguments of the evaluator that `train_and_eval` starts.

@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 
 use super::signals::Stop;
-use super::{FAILURE, INCOMPLETE, SUCCESS, TIMED_OUT, terminal};
+use super::{FAILURE, INCOMPLETE, MISSED, SUCCESS, TIMED_OUT, terminal};
 
 /// Killed when dropped.
 pub struct Companion {
@@ -50,7 +50,7 @@ impl Companion {
     /// An evaluator that ended early is run once more.
     pub fn finish(mut self, stop: &Stop) -> Result<Option<u8>> {
         let Some(mut status) = self.wait(stop)? else { return Ok(None) };
-        if !status.code().is_some_and(|code| [SUCCESS, INCOMPLETE].map(i32::from).contains(&code)) {
+        if !status.code().is_some_and(|code| [SUCCESS, INCOMPLETE, MISSED].map(i32::from).contains(&code)) {
             let mut arguments = std::mem::take(&mut self.arguments);
             arguments.push("--start_delay_secs=0".into());
             drop(self);
@@ -59,7 +59,7 @@ impl Companion {
             status = second;
         }
         match status.code().and_then(|code| u8::try_from(code).ok()) {
-            Some(code @ (SUCCESS | FAILURE | INCOMPLETE | TIMED_OUT)) => Ok(Some(code)),
+            Some(code @ (SUCCESS | FAILURE | INCOMPLETE | TIMED_OUT | MISSED)) => Ok(Some(code)),
             _ => bail!("the evaluator crashed ({status}); the checkpoints are intact, and `evaluator` can score them"),
         }
     }

@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
-use clap::{Args, Parser, ValueEnum};
+use clap::{Arg, Args, Parser, ValueEnum};
 
 use super::foreign_flags::{Foreign, TpuScript};
+use super::output_flags::{Goal, Output, Submission};
 use super::values::{above_zero, count, fraction, share};
 use crate::config::{
     Augmentation, DeviceChoice, FloatType, Kernels, MAX_CLASSES, ModelName, Optimizer, PhaseBoundary, PhaseList,
@@ -21,6 +22,11 @@ const TRAINING: &str = "Training";
 const CHECKPOINTS: &str = "Checkpoints";
 pub const EVALUATION: &str = "Evaluation";
 const WATCHING: &str = "Watching";
+pub const GOAL: &str = "Target";
+pub const REPORT: &str = "Runs";
+pub const OUTPUT: &str = "Output";
+pub const EXPORT: &str = "Export";
+pub const SUBMISSION: &str = "With --format dawnbench";
 
 const MAX_BATCH: usize = 1 << 20;
 pub const MAX_STEPS: usize = 1 << 40;
@@ -32,17 +38,52 @@ pub enum Mode {
     Eval,
     #[value(alias = "train-and-eval")]
     TrainAndEval,
+    Report,
+    Export,
 }
 
+/// What reports and exports take from the other modes' groups.
+const ALSO_IN_REPORT: [&str; 5] = ["mode", "model_dir", "config", "eval_name", "clock"];
+const ALSO_IN_EXPORT: [&str; 19] = [
+    "mode",
+    "model_dir",
+    "config",
+    "weights",
+    "checkpoint",
+    "eval_name",
+    "best_metric",
+    "output_dir",
+    "data_dir",
+    "dataset",
+    "dataset_mirror",
+    "classes",
+    "image_size",
+    "interpolation",
+    "crop_pct",
+    "mean",
+    "std",
+    "ignore_saved_preprocessing",
+    "threads",
+];
+
 impl Mode {
-    pub fn uses(self, heading: Option<&str>) -> bool {
-        match heading {
-            Some(TRAINING | CHECKPOINTS) => self != Self::Eval,
-            Some(EVALUATION | WATCHING) => self != Self::Train,
-            Some(OTHER_TRAINERS) => self == Self::Eval,
-            Some(TPU_SCRIPT) => false,
+    pub fn uses(self, flag: &Arg) -> bool {
+        let (name, heading) = (flag.get_id().as_str(), flag.get_help_heading());
+        match (self, heading) {
+            (Self::Report, _) => {
+                matches!(heading, Some(GOAL | REPORT | OUTPUT | SUBMISSION)) || ALSO_IN_REPORT.contains(&name)
+            }
+            (Self::Export, _) => matches!(heading, Some(OUTPUT | EXPORT)) || ALSO_IN_EXPORT.contains(&name),
+            (_, Some(TRAINING | CHECKPOINTS)) => self != Self::Eval,
+            (_, Some(EVALUATION | WATCHING | GOAL)) => self != Self::Train,
+            (_, Some(OTHER_TRAINERS)) => self == Self::Eval,
+            (_, Some(TPU_SCRIPT | REPORT | OUTPUT | EXPORT | SUBMISSION)) => false,
             _ => true,
         }
+    }
+
+    pub fn trains(self) -> bool {
+        matches!(self, Self::Train | Self::TrainAndEval)
     }
 
     pub fn about(self) -> &'static str {
@@ -50,6 +91,8 @@ impl Mode {
             Self::Train => "Trains an image classifier, or resumes it, and saves checkpoints for the evaluator.",
             Self::Eval => "Scores every checkpoint in a model directory, oldest first, until the run ends.",
             Self::TrainAndEval => "Trains and scores side by side, as two processes, and prints the results.",
+            Self::Report => "Says when runs reached their target and which did best, as text, a page or a workbook.",
+            Self::Export => "Writes a checkpoint as a model for PyTorch, ONNX Runtime or LiteRT.",
         }
     }
 
@@ -58,6 +101,8 @@ impl Mode {
             Self::Train => "trainer --data_dir photos --model_dir runs/first --train_epochs 30",
             Self::Eval => "evaluator --model_dir runs/first",
             Self::TrainAndEval => "trainer --mode train_and_eval --dataset fashion-mnist --train_epochs 6",
+            Self::Report => "evaluator --mode report runs/first runs/second --target top1=94",
+            Self::Export => "evaluator --mode export --model_dir runs/first --output model.onnx",
         }
     }
 }
@@ -89,6 +134,12 @@ pub struct Flags {
     pub evaluation: Scoring,
     #[command(flatten)]
     pub watching: Watching,
+    #[command(flatten)]
+    pub goal: Goal,
+    #[command(flatten)]
+    pub output: Output,
+    #[command(flatten)]
+    pub submission: Submission,
     #[command(flatten)]
     pub foreign: Foreign,
     #[command(flatten)]
@@ -250,6 +301,15 @@ pub struct Scoring {
     /// Write each image's top five classes to eval/predictions-N.tsv
     #[arg(long)]
     pub save_predictions: bool,
+    /// A table of `image` and attribute columns, for accuracy by group
+    #[arg(long, value_name = "FILE")]
+    pub slices: Option<PathBuf>,
+    /// Have the trainer save and end once --target is reached
+    #[arg(long, requires = "target")]
+    pub stop_at_target: bool,
+    /// Keep no export/best and export/final
+    #[arg(long)]
+    pub skip_export: bool,
     /// Count hours from START (wall), or only while a trainer ran (train)
     #[arg(long, default_value = "wall", ignore_case = true)]
     pub clock: Clock,

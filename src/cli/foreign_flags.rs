@@ -12,7 +12,7 @@ use crate::eval::{Pattern, ScorerCommand};
 #[derive(Args)]
 #[command(rename_all = "snake_case", next_help_heading = OTHER_TRAINERS)]
 pub struct Foreign {
-    /// Score only this, and print the result: a file, a model's folder, or hf:OWNER/MODEL
+    /// One checkpoint in place of --model_dir: a file, a model's folder, or hf:OWNER/MODEL
     #[arg(long, value_name = "FILE", conflicts_with = "model_dir")]
     pub checkpoint: Option<PathBuf>,
     /// Checkpoints' paths in the model directory, with a group named step, epoch, or epoch0 (counted from zero)
@@ -40,7 +40,7 @@ pub struct Foreign {
     #[arg(long)]
     pub ignore_saved_preprocessing: bool,
     /// A program that scores a checkpoint: it gets the path and the size, and prints one JSON object
-    #[arg(long, value_name = "COMMAND", help_heading = EVALUATION, conflicts_with_all = ["save_predictions", "eval_steps", "weights", "tta"])]
+    #[arg(long, value_name = "COMMAND", help_heading = EVALUATION, conflicts_with_all = ["save_predictions", "eval_steps", "weights", "tta", "slices"])]
     pub eval_command: Option<ScorerCommand>,
     /// How long --eval_command may take for one checkpoint
     #[arg(long, value_name = "SECS", help_heading = EVALUATION, default_value = "3600", value_parser = above_zero)]
@@ -49,7 +49,7 @@ pub struct Foreign {
 
 const SCRIPT_SWITCHES: [&str; 5] =
     ["use_tpu", "transpose_input", "skip_host_call", "use_cache", "use_async_checkpointing"];
-const SCRIPT_VALUES: [&str; 12] = [
+const SCRIPT_VALUES: [&str; 11] = [
     "tpu",
     "tpu_name",
     "tpu_zone",
@@ -58,7 +58,6 @@ const SCRIPT_VALUES: [&str; 12] = [
     "num_cores",
     "data_format",
     "num_parallel_calls",
-    "num_eval_images",
     "steps_per_eval",
     "profile_every_n_steps",
     "export_dir",

@@ -3,11 +3,14 @@
 mod arguments;
 mod companion;
 mod config_file;
+mod export;
 #[cfg(test)]
 mod failing_storage_tests;
 mod flags;
 mod foreign_flags;
+mod output_flags;
 mod priority;
+mod report;
 mod settings;
 mod signals;
 mod terminal;
@@ -23,7 +26,9 @@ use anyhow::{Context, Result, ensure};
 pub use flags::Mode;
 
 use crate::config::RecipeName;
+use crate::report::Point;
 use crate::run::results::{HEADER, Row};
+use crate::run::score::Slice;
 use crate::storage::{LocalDisk, SharedStorage};
 use crate::train::{Plan, Trainer};
 use crate::{eval, train};
@@ -37,6 +42,7 @@ const FAILURE: u8 = 1;
 const BAD_USAGE: u8 = 2;
 const INCOMPLETE: u8 = 3;
 const TIMED_OUT: u8 = 4;
+const MISSED: u8 = 5;
 
 /// Flags that cannot work together, whatever the files hold.
 #[derive(Debug, thiserror::Error)]
@@ -54,6 +60,8 @@ pub fn main(program: &'static str, default_mode: Mode) -> ExitCode {
                 None => evaluate(&invocation),
             },
             Mode::TrainAndEval => train_and_evaluate(&invocation),
+            Mode::Report => report::run(&invocation.flags),
+            Mode::Export => export::run(&invocation.flags),
         }
     });
     terminal::clear_progress();
@@ -71,6 +79,17 @@ pub fn main(program: &'static str, default_mode: Mode) -> ExitCode {
 
 fn storage(path: &Path) -> SharedStorage {
     Arc::new(LocalDisk::new(path))
+}
+
+/// Replaces `--output` whole.
+fn write_file(path: &Path, bytes: &[u8]) -> Result<()> {
+    let name = path.file_name().and_then(|name| name.to_str()).filter(|_| !path.is_dir());
+    let name = name.with_context(|| format!("--output {} is not the name of a file", path.display()))?;
+    if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
+        // A link or a device such as /dev/stdout must not be replaced.
+        return std::fs::write(path, bytes).with_context(|| format!("cannot write {}; check --output", path.display()));
+    }
+    storage(path.parent().unwrap_or(Path::new(""))).publish(name, bytes)
 }
 
 fn train(flags: &Flags) -> Result<u8> {
@@ -97,7 +116,14 @@ fn score_one(Invocation { flags, .. }: &Invocation, checkpoint: &Path) -> Result
         outputs.publish("predictions.tsv", &table)?;
         log::info!("the predictions are in {}", outputs.locate("predictions.tsv"));
     }
-    Ok(SUCCESS)
+    for Slice { attribute, value, images, top1_correct, top5_correct } in
+        tally.slices.iter().filter(|slice| slice.images > 0)
+    {
+        let [top1, top5] = [top1_correct, top5_correct].map(|&correct| 100.0 * correct as f64 / *images as f64);
+        log::info!("{attribute} = {value}: top-1 {top1:.2}%, top-5 {top5:.2}%, of {images}");
+    }
+    let point = Point { top1, top5: Some(top5), step: Some(0), ..Point::default() };
+    Ok(if flags.goal.target.is_some_and(|target| !point.meets(target)) { MISSED } else { SUCCESS })
 }
 
 fn evaluate(invocation @ Invocation { flags, .. }: &Invocation) -> Result<u8> {
@@ -121,6 +147,7 @@ fn evaluate(invocation @ Invocation { flags, .. }: &Invocation) -> Result<u8> {
         eval::Outcome::Finished => SUCCESS,
         eval::Outcome::Incomplete => INCOMPLETE,
         eval::Outcome::TimedOut => TIMED_OUT,
+        eval::Outcome::Missed => MISSED,
     })
 }
 

@@ -5,10 +5,12 @@ use std::path::Path;
 use anyhow::{Result, bail};
 
 use super::flags::{Flags, Machine, Watch};
+use super::output_flags::Goal;
 use super::{Usage, terminal};
 use crate::checkpoint::{Location, hub};
 use crate::config::{DataSource, Family, Hardware, Noise, Overrides, PhaseList, RecipeName};
 use crate::data::ClassList;
+use crate::report::Question;
 use crate::run::backlog::Policy;
 use crate::train::{Retention, SaveEvery};
 use crate::{eval, train};
@@ -42,6 +44,11 @@ impl Flags {
             )
         };
         Ok(self.data.dataset.map(fetch).transpose()?.or_else(|| self.data.data_dir.clone()).map(DataSource::Path))
+    }
+
+    pub(super) fn question(&self) -> Question {
+        let Goal { target, best_metric, cost_per_hour } = self.goal;
+        Question { target, best_metric, cost_per_hour }
     }
 
     fn classes(&self) -> Result<Option<ClassList>> {
@@ -168,6 +175,10 @@ pub fn for_evaluation(flags: &Flags, descriptive_flags: Vec<String>) -> Result<e
         evaluation: evaluation.eval_name.clone().unwrap_or_default(),
         clock: evaluation.clock,
         save_predictions: evaluation.save_predictions,
+        slices: evaluation.slices.clone(),
+        question: flags.question(),
+        stop_at_target: evaluation.stop_at_target,
+        keeps_exports: !evaluation.skip_export,
         policy: Policy {
             settle_secs: watching.settle_secs,
             latest_only: watching.latest_only || watching.throttle_secs > 0.0,

@@ -26,10 +26,13 @@ fn burn_type(dtype: FloatType) -> FloatDType {
 }
 
 impl Compute {
-    /// Also sizes the process's thread pool, unless that has been used already.
+    /// Has no effect once the process's pool has been used.
+    pub fn size_thread_pool(threads: Option<usize>) {
+        let _already_sized = rayon::ThreadPoolBuilder::new().num_threads(threads.unwrap_or(0)).build_global();
+    }
+
     pub fn select(hardware: &Hardware) -> Result<Self> {
-        let threads = hardware.threads.unwrap_or(0);
-        let _already_sized = rayon::ThreadPoolBuilder::new().num_threads(threads).build_global();
+        Self::size_thread_pool(hardware.threads);
         let compute = match gpu::find(hardware)? {
             Some((device, name)) => Self { device, kernels: Kernels::Stock, dtype: FloatType::Fp32, gpu: Some(name) },
             None => Self::cpu(hardware.kernels),

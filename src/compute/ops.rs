@@ -3,7 +3,7 @@
 use burn::tensor::Tensor;
 
 use super::cpu::conv::Algorithm;
-use super::shape::{ConvShape, SgdStep, Summary, UnitShape};
+use super::shape::{ConvShape, SgdStep, Summary, UnitShape, Window};
 use super::{Compute, stock, tuned};
 use crate::config::Kernels;
 
@@ -59,6 +59,11 @@ pub fn summarise(kernels: Kernels, features: Tensor<4>, summary: Summary) -> Ten
         Kernels::Tuned => tuned::summarise(features, summary),
         Kernels::Stock => stock::summarise(features, summary),
     }
+}
+
+/// On the CPU.
+pub fn max_pool(input: Tensor<4>, window: Window) -> Tensor<4> {
+    tuned::max_pool(input, window)
 }
 
 /// The new weights and the new velocity.

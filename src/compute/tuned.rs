@@ -11,7 +11,7 @@ use super::cpu::pool::{self, MaxPool};
 use super::cpu::sgd;
 use super::cpu::tape::{Tape, Value};
 use super::ops::{Layers, TrainingUnit, UnitResult, Wiring};
-use super::shape::{SgdStep, Summary, UnitShape};
+use super::shape::{SgdStep, Summary, UnitShape, Window};
 
 type Primitive = FloatTensor<Flex>;
 
@@ -64,6 +64,11 @@ pub fn frozen_unit(
         output = MaxPool { input: shape.conv.output_dims(), window }.forward(&output);
     }
     tensor(output, shape.output_dims())
+}
+
+pub fn max_pool(input: Tensor<4>, window: Window) -> Tensor<4> {
+    let pool = MaxPool { input: input.dims(), window };
+    tensor(pool.forward(Dense::new(input).values()), pool.output_dims())
 }
 
 pub fn summarise(features: Tensor<4>, summary: Summary) -> Tensor<2> {

@@ -1,5 +1,6 @@
 //! Recipes, phases, steps and epochs: plain types.
 
+mod goal;
 mod hardware;
 mod layout;
 mod model_name;
@@ -13,6 +14,7 @@ mod weight_set;
 
 use anyhow::Context;
 
+pub use goal::{Metric, Target};
 pub use hardware::{DeviceChoice, FloatType, Hardware, Kernels};
 pub use layout::{BlockLayout, ConvLayout, Layout, MAX_BLOCKS, MAX_STAGES, ModelSpec, Place, stride_of};
 pub use model_name::{Family, ModelName};

@@ -61,7 +61,26 @@ pub struct Preprocessing {
     pub upright: bool,
 }
 
+impl Framing {
+    /// The share of the shorter side that is kept at `size`.
+    pub fn crop_pct(self, size: usize) -> f64 {
+        match self {
+            Self::Centre { crop_pct } | Self::CentreRoundedDown { crop_pct } | Self::Squash { crop_pct } => crop_pct,
+            Self::Tpu => size as f64 / (size + 32) as f64,
+        }
+    }
+}
+
 impl Preprocessing {
+    /// For one that was read from a file that people edit.
+    pub fn is_sound(&self) -> bool {
+        let is_usable = match self.normalization {
+            Normalization::Fixed { mean, std } => Normalization::checked(mean, std).is_ok(),
+            Normalization::PerImage => true,
+        };
+        is_usable && (0.1..=1.0).contains(&self.framing.crop_pct(32))
+    }
+
     pub const SMALL_IMAGES: Self = Self {
         framing: Framing::Centre { crop_pct: 1.0 },
         interpolation: Interpolation::Bilinear,

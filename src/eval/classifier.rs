@@ -6,10 +6,12 @@ use super::onnx::Onnx;
 use crate::compute::{Compute, on_this_thread, read_back};
 use crate::config::Kernels;
 use crate::model::{FrozenNetwork, Weights};
+use crate::tflite::Interpreter;
 
 pub enum Model {
     Network(Weights),
     Onnx(Box<Onnx>),
+    Tflite(Box<Interpreter>),
     /// Left to `--eval_command`.
     Unread,
 }
@@ -36,6 +38,11 @@ impl Model {
         match self {
             Self::Network(weights) => Ok(Box::new(Network::new(weights, compute, size, largest_batch))),
             Self::Onnx(onnx) => Ok(Box::new(onnx.prepare(size, largest_batch)?)),
+            Self::Tflite(interpreter) if interpreter.size() == size => Ok(interpreter),
+            Self::Tflite(interpreter) => bail!(
+                "its input is fixed at {} pixels, but it is to be scored at {size}; export it with that --image_size",
+                interpreter.size()
+            ),
             Self::Unread => bail!("only --eval_command can score it"),
         }
     }
@@ -74,5 +81,19 @@ impl Classifier for Network {
 
     fn logits(&self, pixels: Vec<f32>, dims: [usize; 4]) -> Result<Vec<f32>> {
         on_this_thread(|| read_back(self.network.logits(self.compute.upload(pixels, dims))))
+    }
+}
+
+impl Classifier for Interpreter {
+    fn classes(&self) -> usize {
+        self.classes()
+    }
+
+    fn batching(&self) -> Batching {
+        Batching { images: 4, workers: rayon::current_num_threads() }
+    }
+
+    fn logits(&self, pixels: Vec<f32>, _: [usize; 4]) -> Result<Vec<f32>> {
+        on_this_thread(|| self.run(pixels, &mut |_, _| {}))
     }
 }

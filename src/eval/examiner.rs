@@ -5,7 +5,7 @@ use anyhow::{Result, anyhow};
 use super::Settings;
 use super::classifier::Model;
 use super::command::ScorerCommand;
-use super::predictions;
+use super::predictions::{self, Prediction};
 use super::source::LoadError;
 use super::validation::Validation;
 use crate::compute::Compute;
@@ -29,10 +29,17 @@ pub struct Turn<'a> {
     pub report: Report<'a>,
 }
 
+pub struct Examined {
+    pub tally: Tally,
+    pub predictions: Vec<Prediction>,
+    /// The same as a file, with `--save_predictions`.
+    pub table: Option<Vec<u8>>,
+}
+
 impl Examiner {
-    /// How many images a score is to cover, if that is ours to say.
-    pub fn images(&self) -> Option<usize> {
-        if let Self::Images(validation) = self { Some(validation.len()) } else { None }
+    /// `None` if the images are the command's affair.
+    pub fn validation(&self) -> Option<&Validation> {
+        if let Self::Images(validation) = self { Some(validation) } else { None }
     }
 
     pub fn is_partial(&self) -> bool {
@@ -71,12 +78,13 @@ impl Examiner {
         }
     }
 
-    /// The counts and, with `--save_predictions`, the table of predictions.
-    pub fn examine(&mut self, model: Model, turn: &Turn) -> Result<(Tally, Option<Vec<u8>>), LoadError> {
+    pub fn examine(&mut self, model: Model, turn: &Turn) -> Result<Examined, LoadError> {
         let &Turn { place, image_size, settings, report, .. } = turn;
         let validation = match self {
             Self::Images(validation) => validation,
-            Self::Command(command) => return Ok((command.score(turn)?, None)),
+            Self::Command(command) => {
+                return Ok(Examined { tally: command.score(turn)?, predictions: Vec::new(), table: None });
+            }
         };
         let fatal = |error: anyhow::Error| LoadError::Fatal(anyhow!("cannot score {place}: {error:#}"));
         if let Model::Onnx(onnx) = &model {
@@ -96,6 +104,6 @@ impl Examiner {
         let table = settings
             .save_predictions
             .then(|| predictions::table(&predictions, |index| validation.name(index, image_size)));
-        Ok((tally, table.transpose().map_err(fatal)?))
+        Ok(Examined { table: table.transpose().map_err(fatal)?, tally, predictions })
     }
 }

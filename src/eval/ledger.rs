@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use anyhow::{Result, bail};
 
 use super::Settings;
+use super::validation::Validation;
+use crate::report::Point;
 use crate::run::backlog::Record;
 use crate::run::names::{self, Evaluation};
 use crate::run::results::{ResultsFile, Row};
@@ -16,6 +18,10 @@ pub struct Ledger<'a> {
     settings: &'a Settings,
     /// How many images a score is to cover.
     images: u64,
+    /// The fingerprint of `--slices`.
+    sliced_by: Option<String>,
+    /// The whole scores, by step.
+    pub points: BTreeMap<u64, Point>,
     results: ResultsFile,
     partial_results: ResultsFile,
     has_scores: bool,
@@ -29,7 +35,7 @@ impl<'a> Ledger<'a> {
         storage: SharedStorage,
         settings: &'a Settings,
         conditions: &Conditions,
-        images: Option<usize>,
+        validation: Option<&Validation>,
     ) -> Result<(Self, BTreeMap<u64, Record>)> {
         let evaluation = &settings.evaluation;
         let _lock = match storage.lock(&evaluation.lock())? {
@@ -40,11 +46,13 @@ impl<'a> Ledger<'a> {
             ),
         };
         let (results, partial_results) = tables(evaluation);
-        let images = images.unwrap_or(0) as u64;
+        let images = validation.map_or(0, Validation::len) as u64;
         let mut ledger = Self {
             storage,
             settings,
             images,
+            sliced_by: validation.and_then(|validation| Some(validation.slices.as_ref()?.fingerprint.clone())),
+            points: BTreeMap::new(),
             results,
             partial_results,
             has_scores: false,
@@ -57,8 +65,7 @@ impl<'a> Ledger<'a> {
 
     fn read_scores(&mut self, conditions: &Conditions) -> Result<BTreeMap<u64, Record>> {
         let (evaluation, mut records) = (&self.settings.evaluation, BTreeMap::new());
-        let entries = self.storage.list(&evaluation.scores_folder())?.unwrap_or_default();
-        for step in entries.iter().filter_map(|entry| names::score_step(&entry.name)) {
+        for step in Score::steps(&*self.storage, evaluation)? {
             let Some(score) = self.read(step)? else { continue };
             if score.conditions.run_id != conditions.run_id {
                 // The old table is then not this evaluation's, and is kept in its turn.
@@ -68,6 +75,7 @@ impl<'a> Ledger<'a> {
                     self.storage.locate(&kept)
                 );
                 (self.results, self.partial_results) = tables(evaluation);
+                self.points.clear();
                 return Ok(BTreeMap::new());
             }
             if score.status == Status::Scored {
@@ -100,7 +108,8 @@ impl<'a> Ledger<'a> {
 
     /// Whether a score has all that is asked for now.
     pub fn suffices(&self, Score { status, tally, predictions_saved, step, .. }: &Score) -> bool {
-        let covers = !tally.partial || tally.images + tally.bad_images == self.images;
+        let covers = (!tally.partial || tally.images + tally.bad_images == self.images)
+            && (self.sliced_by.is_none() || self.sliced_by == tally.sliced_by);
         let is_there = || matches!(self.storage.stat(&self.settings.evaluation.predictions(*step)), Ok(Some(_)));
         *status != Status::Scored || (covers && (!self.settings.save_predictions || (*predictions_saved && is_there())))
     }
@@ -128,6 +137,10 @@ impl<'a> Ledger<'a> {
         let row = (score.status == Status::Scored).then(|| Row::of(score, self.settings.clock));
         self.results.set(score.step, row.filter(|_| !score.tally.partial));
         self.partial_results.set(score.step, row.filter(|_| score.tally.partial));
+        match score.is_whole() {
+            true => self.points.insert(score.step, Point::of(score, self.settings.clock)),
+            false => self.points.remove(&score.step),
+        };
     }
 
     pub fn rows(&self, partial: bool) -> impl Iterator<Item = Row> {

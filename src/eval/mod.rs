@@ -7,10 +7,12 @@ mod foreign;
 mod ledger;
 mod onnx;
 mod own_run;
+mod pictures;
 mod predictions;
 mod reading;
 mod session;
 pub mod single;
+mod slices;
 mod source;
 mod validation;
 mod waiting;
@@ -27,6 +29,7 @@ use crate::compute::Compute;
 use crate::config::{DataSource, Hardware, PhaseBoundary, Tta};
 use crate::data::ClassList;
 use crate::progress::Report;
+use crate::report::Question;
 use crate::run::backlog::Policy;
 use crate::run::clock::Clock;
 use crate::run::names::Evaluation;
@@ -58,6 +61,10 @@ pub struct Settings {
     pub evaluation: Evaluation,
     pub clock: Clock,
     pub save_predictions: bool,
+    pub slices: Option<PathBuf>,
+    pub question: Question,
+    pub stop_at_target: bool,
+    pub keeps_exports: bool,
     pub policy: Policy,
     pub once: bool,
     /// Whether the trainer started this evaluator, and so will not be back if it goes.
@@ -75,6 +82,8 @@ pub enum Outcome {
     /// Finished, but some checkpoint was corrupt or vanished.
     Incomplete,
     TimedOut,
+    /// Finished without a row at `--target`.
+    Missed,
 }
 
 /// An evaluation's settings, and its ties to the world.

@@ -43,9 +43,10 @@ pub fn open(storage: SharedStorage, run: RunFile, settings: &Settings, compute: 
         data: examiner.fingerprint()?,
         preprocessing: format!("{sizes}, {}", examiner.method(compute)),
     };
+    let steps_per_epoch = Some(run.config.steps_per_epoch.get());
     let (journal, settings) = (journal::Reader::default(), settings.clone());
     let source = Box::new(OwnRun { storage, run, run_version: None, journal, saved: Vec::new(), settings });
-    Ok(Subject { source, examiner, conditions })
+    Ok(Subject { source, examiner, conditions, steps_per_epoch })
 }
 
 pub fn examiner(run: &RunFile, settings: &Settings) -> Result<Examiner> {
@@ -203,7 +204,7 @@ impl Source for OwnRun {
             }
             other => other,
         })?);
-        let saved = read.native.take().ok_or(LoadError::Damaged("it is another trainer's".into()))?;
+        let saved = read.native.clone().ok_or(LoadError::Damaged("it is another trainer's".into()))?;
         if saved.run_id != self.run.run_id {
             return Err(LoadError::Damaged("it belongs to another run".into()));
         }

@@ -1,10 +1,14 @@
 //! What a network said of each image, and the counts that follow.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 
-use crate::run::score::{PerClass, Tally};
+use crate::run::score::{Confusion, PerClass, Tally};
 
 const TOP: usize = 5;
+const CONFUSIONS: usize = 12;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Prediction {
@@ -13,13 +17,15 @@ pub struct Prediction {
     /// Classes and logits, best first; empty if any logit is not finite.
     top: Vec<(usize, f32)>,
     loss: f64,
+    /// The probability of the first of `top`.
+    pub confidence: f64,
 }
 
 impl Prediction {
     /// Equal logits rank by class, so a dead network scores chance.
     pub fn new(index: usize, label: usize, logits: &[f32]) -> Self {
         if !logits.iter().all(|logit| logit.is_finite()) {
-            return Self { index, label, top: Vec::new(), loss: f64::NAN };
+            return Self { index, label, top: Vec::new(), loss: f64::NAN, confidence: 0.0 };
         }
         let mut top: Vec<(usize, f32)> = Vec::with_capacity(TOP + 1);
         for (class, &logit) in logits.iter().enumerate() {
@@ -28,18 +34,45 @@ impl Prediction {
         }
         let highest = top[0].1;
         let total: f64 = logits.iter().map(|logit| f64::from((logit - highest).exp())).sum();
-        Self { index, label, top, loss: total.ln() + f64::from(highest) - f64::from(logits[label]) }
+        Self {
+            index,
+            label,
+            top,
+            loss: total.ln() + f64::from(highest) - f64::from(logits[label]),
+            confidence: 1.0 / total,
+        }
     }
+
+    pub fn predicted(&self) -> Option<usize> {
+        self.top.first().map(|&(class, _)| class)
+    }
+
+    /// Whether the label is first, and among the first five.
+    pub fn hits(&self) -> [u64; 2] {
+        let rank = self.top.iter().position(|&(class, _)| class == self.label);
+        [rank == Some(0), rank.is_some()].map(u64::from)
+    }
+}
+
+fn confusions(predictions: &[Prediction]) -> Vec<Confusion> {
+    let mut counts = BTreeMap::new();
+    for pair in predictions.iter().filter_map(|found| Some((found.label, found.predicted()?))).filter(|(a, b)| a != b) {
+        *counts.entry(pair).or_insert(0) += 1;
+    }
+    let mut pairs: Vec<_> =
+        counts.into_iter().map(|((label, predicted), images)| Confusion { label, predicted, images }).collect();
+    pairs.sort_by_key(|pair| Reverse(pair.images));
+    pairs.into_iter().take(CONFUSIONS).collect()
 }
 
 pub fn tally(predictions: &[Prediction], classes: usize) -> Tally {
     let mut per_class =
         PerClass { images: vec![0; classes], top1_correct: vec![0; classes], top5_correct: vec![0; classes] };
-    for &Prediction { label, ref top, .. } in predictions {
-        let rank = top.iter().position(|&(class, _)| class == label);
+    for prediction @ &Prediction { label, .. } in predictions {
+        let [top1, top5] = prediction.hits();
         per_class.images[label] += 1;
-        per_class.top1_correct[label] += u64::from(rank == Some(0));
-        per_class.top5_correct[label] += u64::from(rank.is_some());
+        per_class.top1_correct[label] += top1;
+        per_class.top5_correct[label] += top5;
     }
     let loss = predictions.iter().map(|prediction| prediction.loss).sum::<f64>() / predictions.len() as f64;
     Tally {
@@ -48,6 +81,7 @@ pub fn tally(predictions: &[Prediction], classes: usize) -> Tally {
         top5_correct: per_class.top5_correct.iter().sum(),
         loss: Some(loss).filter(|loss| loss.is_finite()),
         per_class,
+        confusions: confusions(predictions),
         ..Tally::default()
     }
 }

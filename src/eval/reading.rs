@@ -11,9 +11,10 @@ use super::source::LoadError;
 use crate::checkpoint::foreign::{self, OpenError, Opened};
 use crate::checkpoint::native::Metadata;
 use crate::checkpoint::sidecar::Sidecar;
-use crate::checkpoint::{FormatError, Kind};
-use crate::config::WeightSet;
+use crate::checkpoint::{FormatError, Kind, MAX_BYTES};
+use crate::config::{ModelSpec, WeightSet, parse_image_size};
 use crate::storage::Storage;
+use crate::tflite::{Graph, Interpreter};
 
 const CHUNK: u64 = 8 << 20;
 const MAX_FOLDER_DEPTH: usize = 8;
@@ -25,6 +26,8 @@ pub struct Read {
     /// `None` where the file does not tell.
     pub weight_set: Option<WeightSet>,
     pub native: Option<Metadata>,
+    /// Of a [`Model::Network`].
+    pub spec: Option<ModelSpec>,
 }
 
 impl From<OpenError> for LoadError {
@@ -39,8 +42,8 @@ impl From<OpenError> for LoadError {
 }
 
 impl From<Opened> for Read {
-    fn from(Opened { weights, hash, weight_set, native, .. }: Opened) -> Self {
-        Self { model: Model::Network(weights), hash, weight_set: Some(weight_set), native }
+    fn from(Opened { model, weights, hash, weight_set, native }: Opened) -> Self {
+        Self { model: Model::Network(weights), hash, weight_set: Some(weight_set), native, spec: Some(model) }
     }
 }
 
@@ -52,7 +55,7 @@ impl Read {
         settings: &Settings,
     ) -> Result<Self, LoadError> {
         let wanted = settings.told.weight_set;
-        if settings.command.is_none() && Kind::of(name) != Kind::Onnx {
+        if settings.command.is_none() && !Kind::of(name).is_graph() {
             return Ok(foreign::open(storage, name, wanted, sidecar)?.into());
         }
         storage.stat(name).map_err(LoadError::Unreadable)?.ok_or(LoadError::Gone)?;
@@ -63,16 +66,26 @@ impl Read {
         let model = match settings.command {
             Some(_) => Model::Unread,
             None if wanted == Some(WeightSet::Ema) => {
-                return Err(LoadError::Unsuitable("ONNX has one set of weights; leave out --weights".into()));
+                return Err(LoadError::Unsuitable("it has one set of weights; leave out --weights".into()));
+            }
+            None if Kind::of(name) == Kind::Tflite => {
+                let graph = Graph::read(&foreign::read_whole(storage, name, MAX_BYTES)?);
+                Model::Tflite(Box::new(
+                    graph.and_then(Interpreter::new).map_err(|error| LoadError::Damaged(format!("{error:#}")))?,
+                ))
             }
             None => Model::Onnx(Box::new(Onnx::read(&storage.locate(name)).map_err(OpenError::from)?)),
         };
-        Ok(Self { model, hash: format!("{:016x}", hash.digest()), weight_set: None, native: None })
+        Ok(Self { model, hash: format!("{:016x}", hash.digest()), weight_set: None, native: None, spec: None })
     }
 
     /// The size to score at when no flag gives one.
     pub fn own_size(&self, sidecar: &Sidecar) -> usize {
-        let fixed = if let Model::Onnx(onnx) = &self.model { onnx.fixed_size() } else { None };
+        let fixed = match &self.model {
+            Model::Onnx(onnx) => onnx.fixed_size(),
+            Model::Tflite(interpreter) => parse_image_size(&interpreter.size().to_string()).ok(),
+            _ => None,
+        };
         self.native.as_ref().map(|saved| saved.image_size).or(fixed).or(sidecar.image_size).unwrap_or(USUAL_SIZE)
     }
 }

@@ -1,10 +1,15 @@
 //! The evaluator's main loop, for as long as a directory holds one run.
 
+mod exporting;
+mod reporting;
 mod scoring;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail};
+
+use exporting::Exports;
+use reporting::Reporting;
 
 use super::examiner::Examiner;
 use super::ledger::Ledger;
@@ -41,6 +46,8 @@ pub struct Session<'a, 'b> {
     only: Option<BTreeSet<u64>>,
     /// For checkpoints that could not be loaded: the last reason, and the number of tries.
     troubles: BTreeMap<u64, (String, u32)>,
+    reporting: Reporting,
+    exports: Exports,
 }
 
 enum Listing {
@@ -51,8 +58,8 @@ enum Listing {
 
 impl<'a, 'b> Session<'a, 'b> {
     pub fn open(job: Job<'a>, subject: Subject, compute: &'b Compute, waiter: &'b mut Waiter<'a>) -> Result<Self> {
-        let Subject { source, examiner, conditions } = subject;
-        let (ledger, records) = Ledger::open(job.output_dir.clone(), job.settings, &conditions, examiner.images())?;
+        let Subject { source, examiner, conditions, steps_per_epoch } = subject;
+        let (ledger, records) = Ledger::open(job.output_dir.clone(), job.settings, &conditions, examiner.validation())?;
         log::info!("scoring {} with {}", job.model_dir.locate(""), examiner.describe(compute));
         log::info!("preprocessing: {}", conditions.preprocessing);
         if examiner.is_partial() {
@@ -78,12 +85,17 @@ impl<'a, 'b> Session<'a, 'b> {
             failed_listings: 0,
             only: None,
             troubles: BTreeMap::new(),
+            reporting: Reporting::new(job.settings, steps_per_epoch),
+            exports: Exports::default(),
         })
     }
 
     /// `None` if the directory has to be opened afresh.
     pub fn run(mut self) -> Result<Option<Outcome>> {
         let mut has_waited = true;
+        if let Some(point) = self.crossing() {
+            self.announce_target(point);
+        }
         loop {
             let is_due = has_waited || self.waiter.now() - self.listed_at > BUSY_LISTING_RATIO * self.listing_secs;
             let action = match if is_due { self.list()? } else { Listing::Taken } {
@@ -96,14 +108,15 @@ impl<'a, 'b> Session<'a, 'b> {
                 Action::Score(step) => self.score(step).map(|()| None)?,
                 Action::Record(step, status) => self.give_up(step, status).map(|()| None)?,
                 Action::Idle if self.may_end() => return self.finish().map(Some),
-                Action::Idle => Some(self.announce_idle()),
+                Action::Idle => Some(self.idle()),
                 Action::WaitUntil(time) => Some(time),
             };
+            let report_due = self.refresh_report_when_due();
             if until.is_none() || (self.backlog.waiting() > 0 && self.failed_listings == 0) {
                 self.waiter.note_work();
             }
-            if until.is_some_and(|until| !self.waiter.wait(until, self.listing_secs)) {
-                return self.ledger.sync().map(|()| Some(Outcome::TimedOut));
+            if until.is_some_and(|until| !self.waiter.wait(until.min(report_due), self.listing_secs)) {
+                return self.ledger.sync().and_then(|()| self.refresh_report()).map(|()| Some(Outcome::TimedOut));
             }
         }
     }
@@ -151,7 +164,8 @@ impl<'a, 'b> Session<'a, 'b> {
     }
 
     /// Returns the time to wait until: indefinitely.
-    fn announce_idle(&mut self) -> f64 {
+    fn idle(&mut self) -> f64 {
+        self.try_keeping_best();
         self.compute.release_memory();
         match self.trainer {
             TrainerState::Gone => self.waiter.announce(
@@ -167,6 +181,11 @@ impl<'a, 'b> Session<'a, 'b> {
 
     fn finish(mut self) -> Result<Outcome> {
         self.ledger.sync()?;
+        self.refresh_report()?;
+        self.keep_best()?;
+        if self.trainer == TrainerState::Finished {
+            self.keep_final()?;
+        }
         let count = |status| self.backlog.count(status);
         let mut summary = format!("{} scored", counted(count(Status::Scored), "checkpoint"));
         if let partial @ 1.. = self.ledger.rows(true).count() {
@@ -187,6 +206,10 @@ impl<'a, 'b> Session<'a, 'b> {
         log::info!("{summary}; the results are in {}", self.job.output_dir.locate(&table));
         if self.trainer == TrainerState::Gone {
             log::warn!("the trainer is not running, and did not finish: it has died or been stopped");
+        }
+        if let Some(target) = self.job.settings.question.target.filter(|_| self.crossing().is_none()) {
+            log::warn!("the target, {target}, was missed");
+            return Ok(Outcome::Missed);
         }
         Ok(if count(Status::Corrupt) + count(Status::Vanished) > 0 { Outcome::Incomplete } else { Outcome::Finished })
     }

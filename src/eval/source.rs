@@ -72,6 +72,8 @@ pub struct Subject {
     pub source: Box<dyn Source>,
     pub examiner: Examiner,
     pub conditions: Conditions,
+    /// If the run is ours, and so has a journal.
+    pub steps_per_epoch: Option<u64>,
 }
 
 pub enum Arrival {

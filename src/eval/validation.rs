@@ -9,6 +9,7 @@ use rayon::prelude::*;
 use super::Settings;
 use super::classifier::{Batching, Classifier};
 use super::predictions::{self, Prediction};
+use super::slices::Slices;
 use crate::config::{Preprocessing, Tta};
 use crate::data::{Cache, DataSet, Format, Pixels, ReadError, SharedImages, frame, mirror, spread};
 use crate::run::score::Tally;
@@ -30,10 +31,13 @@ type Framed = Option<(Pixels, usize)>;
 
 pub struct Validation {
     pub description: String,
-    images: SharedImages,
+    pub images: SharedImages,
     small: Option<SmallCopies>,
     pub preprocessing: Preprocessing,
     pub tta: Tta,
+    pub slices: Option<Slices>,
+    /// As far as the data names them.
+    pub class_names: Vec<String>,
     /// How many classes the model must have, if anything tells, and what does.
     classes: Option<(usize, String)>,
     /// The images that are scored.
@@ -73,7 +77,10 @@ impl Validation {
             Some(count) => Some((count, "--num_label_classes".to_owned())),
             None => shows_all.then(|| (data.classes.len(), data.description.clone())),
         };
+        let names = || Vec::from_iter((0..images.len()).map(|index| images.name(index)));
         Ok(Self {
+            slices: settings.slices.as_deref().map(|path| Slices::read(path, &names())).transpose()?,
+            class_names: data.classes,
             classes,
             description: data.description,
             chosen: spread(images.len(), wanted).collect(),
@@ -156,7 +163,12 @@ impl Validation {
         predictions.sort_unstable_by_key(|prediction| prediction.index);
         ensure!(!predictions.is_empty(), "no image of {} can be decoded; check --data_dir", self.description);
         let (bad_images, partial) = ((self.len() - predictions.len()) as u64, self.is_partial());
-        Ok((Tally { bad_images, partial, ..predictions::tally(&predictions, classifier.classes()) }, predictions))
+        let slices = self.slices.as_ref().map(|slices| slices.count(&predictions)).unwrap_or_default();
+        let sliced_by = self.slices.as_ref().map(|slices| slices.fingerprint.clone());
+        Ok((
+            Tally { bad_images, partial, slices, sliced_by, ..predictions::tally(&predictions, classifier.classes()) },
+            predictions,
+        ))
     }
 
     fn classify(&self, classifier: &dyn Classifier, batch: &[usize], size: usize) -> Result<Vec<Prediction>> {

@@ -25,10 +25,11 @@ pub struct Waiter<'a> {
     wake: (SyncSender<()>, Receiver<()>),
 }
 
-/// Reads, temporary files and writes in progress bring nothing new to score.
+/// Reads, temporary files, event files and writes in progress bring nothing new to score.
 fn matters(event: &Event) -> bool {
+    let is_idle = |name: &str| unfinished_target(name).is_some() || name.contains("tfevents");
     let is_unfinished =
-        |path: &std::path::PathBuf| path.file_name().and_then(|name| unfinished_target(name.to_str()?)).is_some();
+        |path: &std::path::PathBuf| path.file_name().and_then(|name| name.to_str()).is_some_and(is_idle);
     let kind_matters = match event.kind {
         EventKind::Access(access) => access == AccessKind::Close(AccessMode::Write),
         // Only Linux says when a writer closes its file.

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use super::architecture::{Architecture, Block};
 use super::network::classify;
-use super::weights::Weights;
+use super::weights::{Folded, Weights};
 use crate::compute::ops::{self, FrozenUnit, Layers};
 use crate::compute::{Compute, ConvShape, UnitShape};
 use crate::config::Kernels;
@@ -47,23 +47,14 @@ pub struct FrozenNetwork {
 impl FrozenNetwork {
     /// For images of exactly `size`.
     pub fn new(weights: Weights, compute: &Compute, largest_batch: usize, size: usize) -> Self {
-        let Weights { architecture, mut parameters, statistics } = weights;
-        let (head, stages) = (parameters.len() - 2, stages(&architecture, compute.kernels, size, largest_batch));
-        let classifier = [head, head + 1].map(|index| compute.flat(std::mem::take(&mut parameters[index])));
+        let Folded { architecture, units, classifier } = weights.folded();
+        let (classifier, stages) = (
+            classifier.map(|values| compute.flat(values)),
+            stages(&architecture, compute.kernels, size, largest_batch),
+        );
         let first_unit = |stage: &Stage| architecture.blocks[stage.blocks.start].main.start;
-        let units = (parameters[..head].par_chunks_mut(3).zip(statistics.par_chunks(2)))
-            .zip(architecture.shapes(1, size))
-            .enumerate()
-            .map(|(index, ((parameters, statistics), shape))| {
-                let mut kernel = std::mem::take(&mut parameters[0]);
-                let (gamma, beta, mean, variance) = (&parameters[1], &parameters[2], &statistics[0], &statistics[1]);
-                let channels = 0..gamma.len();
-                let scale: Vec<f32> =
-                    channels.clone().map(|c| gamma[c] / (variance[c] + shape.epsilon).sqrt()).collect();
-                for row in kernel.chunks_mut(scale.len()) {
-                    row.iter_mut().zip(&scale).for_each(|(weight, scale)| *weight *= scale);
-                }
-                let bias = channels.map(|c| beta[c] - mean[c] * scale[c]).collect();
+        let units = (units.into_par_iter().zip(architecture.shapes(1, size)).enumerate())
+            .map(|(index, ([kernel, bias], shape))| {
                 let batch = stages[stages.partition_point(|stage| first_unit(stage) <= index) - 1].images;
                 FrozenUnit::new(compute, kernel, bias, UnitShape { conv: ConvShape { batch, ..shape.conv }, ..shape })
             })

@@ -7,7 +7,7 @@ mod resnet;
 mod weights;
 mod whitening;
 
-pub use architecture::Architecture;
+pub use architecture::{Architecture, Padding, Sliding};
 pub use frozen::FrozenNetwork;
 pub use network::Network;
-pub use weights::{HostTensor, NamedTensors, Role, Slot, Weights};
+pub use weights::{Folded, HostTensor, NamedTensors, Role, Slot, Weights};

@@ -42,7 +42,7 @@ impl Slot {
     }
 
     /// Moves values between PyTorch's `[outputs, inputs, taps]` and our `[taps, inputs, outputs]`.
-    fn rearranged(&self, values: &[f32], to_pytorch: bool) -> Vec<f32> {
+    pub fn rearranged(&self, values: &[f32], to_pytorch: bool) -> Vec<f32> {
         let [outputs, inputs, ..] = self.shape[..] else { return values.to_vec() };
         let taps = self.len() / (outputs * inputs);
         let mut result = vec![0.0; values.len()];
@@ -141,7 +141,39 @@ pub struct Weights {
     pub statistics: Vec<Vec<f32>>,
 }
 
+/// [`Weights`] with each batch norm folded into its convolution.
+pub struct Folded {
+    pub architecture: Architecture,
+    /// Each unit's kernel and bias.
+    pub units: Vec<[Vec<f32>; 2]>,
+    /// `[features, classes]`, and the bias.
+    pub classifier: [Vec<f32>; 2],
+}
+
 impl Weights {
+    pub fn folded(self) -> Folded {
+        let Self { architecture, mut parameters, statistics } = self;
+        let (of_units, of_head) = parameters.as_chunks_mut::<3>();
+        let units = of_units.par_iter_mut().zip(statistics.as_chunks::<2>().0).map(
+            |([kernel, gamma, beta], [mean, variance])| {
+                let scale: Vec<f32> = gamma
+                    .iter()
+                    .zip(variance)
+                    .map(|(gamma, variance)| gamma / (variance + architecture.epsilon).sqrt())
+                    .collect();
+                for row in kernel.chunks_mut(scale.len()) {
+                    row.iter_mut().zip(&scale).for_each(|(weight, scale)| *weight *= scale);
+                }
+                [std::mem::take(kernel), (0..scale.len()).map(|c| beta[c] - mean[c] * scale[c]).collect()]
+            },
+        );
+        Folded {
+            units: units.collect(),
+            classifier: [0, 1].map(|part| std::mem::take(&mut of_head[part])),
+            architecture,
+        }
+    }
+
     /// Drawn on the host, so that a seed gives the same start on every device.
     pub fn initial(architecture: Architecture, seed: u64) -> Self {
         let mut random = Pcg64Mcg::seed_from_u64(seed);

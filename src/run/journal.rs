@@ -24,7 +24,7 @@ pub fn append(storage: &dyn Storage, event: &Event) -> Result<()> {
 }
 
 /// Reads each line once, however long the journal grows.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Reader {
     offset: u64,
 }

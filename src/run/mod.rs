@@ -2,6 +2,8 @@
 
 pub mod backlog;
 pub mod clock;
+pub mod events;
+pub mod gallery;
 pub mod journal;
 pub mod names;
 pub mod results;
@@ -11,7 +13,7 @@ pub mod score;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-/// The version of `run.json`, the journal and the scores.
+/// The version of every JSON file in it.
 const FORMAT_VERSION: u32 = 1;
 const MAX_JSON_BYTES: u64 = 64 << 20;
 
@@ -38,7 +40,7 @@ fn parse_versioned<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, JsonError> {
 }
 
 /// `value`'s fields after a `format_version`.
-fn versioned<T: serde::Serialize>(value: &T) -> impl serde::Serialize {
+pub fn versioned<T: serde::Serialize>(value: &T) -> impl serde::Serialize {
     #[derive(serde::Serialize)]
     struct Versioned<'a, T> {
         format_version: u32,

@@ -9,6 +9,8 @@ use crate::storage::{Entry, Storage};
 
 pub const START: &str = "START";
 pub const DONE: &str = "DONE";
+/// Asks the trainer to save and end.
+pub const STOP: &str = "STOP";
 pub const RUN: &str = "run.json";
 pub const TRAINER_LOCK: &str = ".trainer.lock";
 /// What only a trainer needs, and its journal.
@@ -94,6 +96,22 @@ impl Evaluation {
         format!("results{}.partial.tsv", self.suffix)
     }
 
+    pub fn gallery(&self) -> String {
+        format!("{}/mistakes.json", self.folder())
+    }
+
+    pub fn page(&self) -> String {
+        format!("report{}.html", self.suffix)
+    }
+
+    pub fn workbook(&self) -> String {
+        format!("results{}.xlsx", self.suffix)
+    }
+
+    pub fn exports(&self) -> String {
+        format!("export{}", self.suffix)
+    }
+
     pub fn lock(&self) -> String {
         format!(".{}.lock", self.folder())
     }
@@ -101,7 +119,10 @@ impl Evaluation {
 
 /// Renames `name` to one that says it was kept and when, and returns that.
 pub fn set_aside(storage: &dyn Storage, name: &str) -> Result<String> {
-    let (stem, extension) = name.strip_suffix(".tsv").map_or((name, ""), |stem| (stem, ".tsv"));
+    let (stem, extension) = [".tsv", ".xlsx", ".html"]
+        .into_iter()
+        .find_map(|end| Some((name.strip_suffix(end)?, end)))
+        .unwrap_or((name, ""));
     let time = chrono::Local::now().format("%Y%m%d-%H%M%S");
     let mut kept = format!("{stem}.kept-{time}{extension}");
     let mut attempt = 1;

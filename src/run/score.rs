@@ -1,9 +1,11 @@
 //! `eval/scores/N.json`: the record of what became of one checkpoint.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
-use super::names::Evaluation;
+use super::names::{Evaluation, score_step};
 use super::{JsonError, MAX_JSON_BYTES, parse_versioned, versioned};
 use crate::config::{Tta, WeightSet};
 use crate::storage::Storage;
@@ -25,6 +27,24 @@ pub struct PerClass {
     pub top5_correct: Vec<u64>,
 }
 
+/// The images that have one value of one attribute.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Slice {
+    pub attribute: String,
+    pub value: String,
+    pub images: u64,
+    pub top1_correct: u64,
+    pub top5_correct: u64,
+}
+
+/// Images of one class that were taken for another.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Confusion {
+    pub label: usize,
+    pub predicted: usize,
+    pub images: u64,
+}
+
 /// All zero unless the checkpoint was scored.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Tally {
@@ -38,6 +58,14 @@ pub struct Tally {
     /// Whether only some of the validation images were tried.
     pub partial: bool,
     pub per_class: PerClass,
+    /// The commonest, most first.
+    #[serde(default)]
+    pub confusions: Vec<Confusion>,
+    #[serde(default)]
+    pub slices: Vec<Slice>,
+    /// A fingerprint of the `--slices` table.
+    #[serde(default)]
+    pub sliced_by: Option<String>,
 }
 
 impl Tally {
@@ -101,6 +129,17 @@ mod hexadecimal {
 }
 
 impl Score {
+    /// Whether it has a row in `results.tsv`.
+    pub fn is_whole(&self) -> bool {
+        self.status == Status::Scored && !self.tally.partial
+    }
+
+    /// The steps that have a file, in order.
+    pub fn steps(storage: &dyn Storage, evaluation: &Evaluation) -> Result<BTreeSet<u64>> {
+        let entries = storage.list(&evaluation.scores_folder())?.unwrap_or_default();
+        Ok(entries.iter().filter_map(|entry| score_step(&entry.name)).collect())
+    }
+
     /// A damaged score counts as none, since its checkpoint can be scored again.
     pub fn read(storage: &dyn Storage, evaluation: &Evaluation, step: u64) -> Result<Option<Self>> {
         let name = evaluation.score(step);

@@ -67,6 +67,10 @@ impl Storage for Faulty {
         self.write().and_then(|()| self.disk.rename(from, to))
     }
 
+    fn replace_folder(&self, from: &str, to: &str) -> Result<()> {
+        self.write().and_then(|()| self.disk.replace_folder(from, to))
+    }
+
     fn delete(&self, name: &str) -> Result<()> {
         self.write().and_then(|()| self.disk.delete(name))
     }

@@ -104,6 +104,27 @@ fn publish(path: &Path, bytes: &[u8]) -> io::Result<()> {
     written.and_then(|()| sync_folder(folder))
 }
 
+fn replace_folder(from: &Path, to: &Path) -> io::Result<()> {
+    #[cfg(any(target_os = "linux", target_vendor = "apple"))]
+    {
+        use rustix::fs::{CWD, RenameFlags, renameat_with};
+        if renameat_with(CWD, from, CWD, to, RenameFlags::EXCHANGE).is_ok() {
+            sync_folder(folder_of(to))?;
+            return fs::remove_dir_all(from);
+        }
+    }
+    // Where folders cannot be exchanged, as on NFS, the name is missing for an instant.
+    let old = from.with_extension("old");
+    let unless_absent = |result: io::Result<()>| {
+        result.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
+    };
+    unless_absent(fs::remove_dir_all(&old))?;
+    unless_absent(fs::rename(to, &old))?;
+    fs::rename(from, to)?;
+    sync_folder(folder_of(to))?;
+    unless_absent(fs::remove_dir_all(&old))
+}
+
 fn append(path: &Path, bytes: &[u8]) -> io::Result<()> {
     create_folder(folder_of(path))?;
     let mut file = OpenOptions::new().append(true).create(true).open(path)?;
@@ -201,6 +222,10 @@ impl Storage for LocalDisk {
         fs::rename(self.path(from), &target)
             .and_then(|()| sync_folder(folder_of(&target)))
             .map_err(|error| self.explain("rename", from, error))
+    }
+
+    fn replace_folder(&self, from: &str, to: &str) -> Result<()> {
+        replace_folder(&self.path(from), &self.path(to)).map_err(|error| self.explain("replace", to, error))
     }
 
     fn delete(&self, name: &str) -> Result<()> {

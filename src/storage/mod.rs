@@ -54,6 +54,10 @@ pub trait Storage: Send + Sync {
     /// Renames a file or a folder.
     fn rename(&self, from: &str, to: &str) -> Result<()>;
 
+    /// Puts the folder `from` in the place of `to`, so that readers and crashes see one or the
+    /// other, and removes the old one.
+    fn replace_folder(&self, from: &str, to: &str) -> Result<()>;
+
     /// Succeeds if the file is gone already.
     fn delete(&self, name: &str) -> Result<()>;
 

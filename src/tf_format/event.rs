@@ -1,7 +1,8 @@
-//! The parts of TensorBoard's events that tell when a step was reached.
+//! The parts of TensorBoard's events that hold scalars, and tell when a step was reached.
 
 use prost::Message;
 
+const STARTED: i32 = 1;
 const CHECKPOINT_SAVED: i32 = 3;
 
 #[derive(Message)]
@@ -11,6 +12,8 @@ pub struct Event {
     pub wall_time: f64,
     #[prost(int64, tag = "2")]
     step: i64,
+    #[prost(string, optional, tag = "3")]
+    file_version: Option<String>,
     #[prost(message, optional, tag = "5")]
     summary: Option<Summary>,
     #[prost(message, optional, tag = "7")]
@@ -18,7 +21,18 @@ pub struct Event {
 }
 
 #[derive(Message)]
-struct Summary {}
+struct Summary {
+    #[prost(message, repeated, tag = "1")]
+    values: Vec<Value>,
+}
+
+#[derive(Message)]
+struct Value {
+    #[prost(bytes, tag = "1")]
+    tag: Vec<u8>,
+    #[prost(float, optional, tag = "2")]
+    simple_value: Option<f32>,
+}
 
 #[derive(Message)]
 struct SessionLog {
@@ -27,6 +41,26 @@ struct SessionLog {
 }
 
 impl Event {
+    /// What a file begins with.
+    pub fn header(wall_time: f64) -> Self {
+        Self { wall_time, file_version: Some("brain.Event:2".into()), ..Self::default() }
+    }
+
+    /// Tells readers to forget what earlier files say of `step` and later.
+    pub fn restart(wall_time: f64, step: u64) -> Self {
+        Self { wall_time, step: step as i64, session_log: Some(SessionLog { status: STARTED }), ..Self::default() }
+    }
+
+    pub fn scalars(wall_time: f64, step: u64, scalars: &[(&str, f64)]) -> Self {
+        let values =
+            scalars.iter().map(|&(tag, value)| Value { tag: tag.into(), simple_value: Some(value as f32) }).collect();
+        Self { wall_time, step: step as i64, summary: Some(Summary { values }), ..Self::default() }
+    }
+
+    pub fn to_record(&self) -> Vec<u8> {
+        super::record::frame(&self.encode_to_vec())
+    }
+
     pub fn parse(payload: &[u8]) -> Option<Self> {
         Self::decode(payload).ok().filter(|event| (1.0..1e11).contains(&event.wall_time))
     }

@@ -1,6 +1,6 @@
 //! TFRecord framing: a length and its checksum, then a payload and its checksum.
 
-use super::has_checksum;
+use super::{has_checksum, masked_crc};
 
 pub const HEADER_LEN: usize = 12;
 pub const FOOTER_LEN: usize = 4;
@@ -36,10 +36,7 @@ pub fn payload(bytes: &[u8]) -> Result<&[u8], RecordError> {
     if has_checksum(payload, u32::from_le_bytes(*checksum)) { Ok(payload) } else { Err(RecordError::BadPayload) }
 }
 
-#[cfg(test)]
 pub fn frame(payload: &[u8]) -> Vec<u8> {
-    use super::masked_crc;
-
     let length = (payload.len() as u64).to_le_bytes();
     [&length[..], &masked_crc(&length).to_le_bytes(), payload, &masked_crc(payload).to_le_bytes()].concat()
 }
@@ -47,7 +44,6 @@ pub fn frame(payload: &[u8]) -> Vec<u8> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::tf_format::masked_crc;
 
     #[test]
     fn each_malformation_has_its_own_error() {

@@ -71,6 +71,8 @@ impl Directory {
         let continued =
             earlier.filter(|run| !checkpoints.is_empty() || (history.saved.is_empty() && run.config == plan.config));
         remove_unfinished_files(disk)?;
+        // It was meant for an earlier trainer.
+        disk.delete(names::STOP)?;
         let Some(mut run) = continued else {
             let run = start_new_run(disk, plan)?;
             plan.log_config(&run.config);
@@ -98,10 +100,6 @@ impl Directory {
             Self { storage, run, steps_taken, earlier_seconds: history.train_seconds.max(saved_seconds), _lock },
             state,
         ))
-    }
-
-    pub fn log(&self, event: &Event) -> Result<()> {
-        journal::append(&*self.storage, event)
     }
 }
 

@@ -13,7 +13,7 @@ mod saver;
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
@@ -25,12 +25,17 @@ use crate::checkpoint::native::Metadata;
 use crate::config::{DataSource, Hardware, Overrides, RecipeName, RunConfig, WeightSet, format_epoch};
 use crate::data::{ClassList, Loader};
 use crate::progress::{Report, duration};
-use crate::run::clock;
+use crate::run::events::EventFile;
+use crate::run::journal::{self, Event};
+use crate::run::{clock, names};
 use crate::storage::SharedStorage;
 use directory::Directory;
 use learner::{Learner, Lesson};
 use meter::Meter;
 use saver::{Saver, Snapshot};
+
+/// How often to look for a request to stop.
+const STOP_INTERVAL: Duration = Duration::from_millis(250);
 
 /// When to save, besides each phase's end and the last step.
 #[derive(Clone, Copy, Debug)]
@@ -96,29 +101,35 @@ impl Trainer {
         // From inside the pool a kernel starts at once, instead of waking a thread and sleeping.
         let reached = rayon::scope(|_| self.take_steps(&mut saver, stop, report));
         let saved = saver.finish();
-        let reached = reached.and_then(|step| saved.map(|()| step))?;
-        if reached < total_steps {
+        let (reached, outcome) = reached.and_then(|reached| saved.map(|()| reached))?;
+        if outcome == Outcome::Interrupted {
             log::info!("stopped after saving step {reached} of {total_steps}");
-            return Ok(Outcome::Interrupted);
+            return Ok(outcome);
         }
-        if clock::read_done(&*storage)? != Some(Some(total_steps)) {
-            clock::write_done(&*storage, total_steps)?;
+        if clock::read_done(&*storage)? != Some(Some(reached)) {
+            clock::write_done(&*storage, reached)?;
         }
-        if steps_taken < total_steps {
+        if reached < total_steps {
+            log::info!(
+                "{} asks for it, so the run ends at step {reached} of {total_steps}",
+                storage.locate(names::STOP)
+            );
+        } else if steps_taken < total_steps {
             log::info!("finished {total_steps} steps in {}", duration(self.train_seconds()));
         }
         Ok(Outcome::Finished)
     }
 
     /// Returns the last step taken.
-    fn take_steps(&mut self, saver: &mut Saver, stop: &AtomicBool, report: Report) -> Result<u64> {
+    fn take_steps(&mut self, saver: &mut Saver, stop: &AtomicBool, report: Report) -> Result<(u64, Outcome)> {
         let (config, first) = (self.directory.run.config.clone(), self.directory.steps_taken);
         let Settings { cache_bytes, log_steps, save_every, .. } = self.plan.settings;
         let compute = self.plan.compute.clone();
         let upload = move |batch, config: &RunConfig| Lesson::upload(batch, config, &compute);
         let loader = Loader::start(config.clone(), self.plan.images.clone(), cache_bytes, first, upload)?;
         let mut meter = Meter::new(&config, log_steps, self.plan.compute.is_cpu(), report);
-        let mut last_save = Instant::now();
+        let (mut last_save, mut last_look) = (Instant::now(), Instant::now());
+        let mut events = EventFile::new("").restarting_at(first + 1);
         for step in first + 1..=config.total_steps {
             let lesson = loader.next()?;
             if step == first + 1 || config.phases.one_ends_at(step - 1) {
@@ -127,21 +138,41 @@ impl Trainer {
                 log::info!("training at {size} pixels from epoch {}", format_epoch(config.epoch(step - 1)));
             }
             let loss = self.learner.step(lesson, &config, step - 1);
-            let stopping = stop.load(Ordering::Relaxed);
-            let saving = stopping || save_every.is_due(&config, step, last_save);
+            let mut ending = stop.load(Ordering::Relaxed).then_some(Outcome::Interrupted);
+            if last_look.elapsed() >= STOP_INTERVAL {
+                last_look = Instant::now();
+                ending = ending
+                    .or(matches!(self.directory.storage.stat(names::STOP), Ok(Some(_))).then_some(Outcome::Finished));
+            }
+            let saving = ending.is_some() || save_every.is_due(&config, step, last_save);
             if let Some(event) = meter.add(step, loss, saving, self.train_seconds())? {
-                self.directory.log(&event)?;
+                self.log(&event, &mut events)?;
             }
             if saving {
                 saver.save(self.snapshot(step))?;
                 last_save = Instant::now();
             }
             saver.check()?;
-            if stopping {
-                return Ok(step);
+            if let Some(outcome) = ending.filter(|_| step < config.total_steps) {
+                return Ok((step, outcome));
             }
         }
-        Ok(config.total_steps)
+        Ok((config.total_steps, Outcome::Finished))
+    }
+
+    fn log(&self, event: &Event, events: &mut EventFile) -> Result<()> {
+        let Directory { storage, run, .. } = &self.directory;
+        if let &Event::Progress { step, loss, learning_rate, image_size, images_per_second, .. } = event {
+            let scalars = [
+                ("loss", loss),
+                ("learning_rate", learning_rate),
+                ("current_epoch", run.config.epoch(step)),
+                ("image_size", image_size as f64),
+                ("images_per_second", images_per_second),
+            ];
+            events.add(&**storage, (clock::now(), step), &scalars)?;
+        }
+        journal::append(&**storage, event)
     }
 
     fn train_seconds(&self) -> f64 {

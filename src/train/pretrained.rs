@@ -19,8 +19,8 @@ impl Pretrained {
     pub fn read(location: &Location, wanted: Option<WeightSet>, flags: &Overrides) -> Result<Self> {
         let (storage, kind, place) = (&*location.storage, Kind::of(&location.name), location.path());
         ensure!(
-            kind != Kind::Onnx,
-            "--init_checkpoint {place}: ONNX can be scored but not trained; give the weights it was exported from"
+            !kind.is_graph(),
+            "--init_checkpoint {place}: ONNX and TFLite can be scored but not trained; give the weights it was exported from"
         );
         let sidecar = Sidecar::read(storage, "", false)?;
         let opened = foreign::open(storage, &location.name, wanted, &sidecar);

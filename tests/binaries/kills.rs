@@ -43,6 +43,14 @@ fn kills_change_no_weight_and_cost_no_row() {
         assert!(scratch.weights("run", LAST_STEP) == scratch.weights("straight", LAST_STEP));
         assert_eq!(scratch.accuracies("run/results.tsv"), scratch.accuracies("straight/results.tsv"));
         assert_eq!(scratch.names("run", "kept"), [""; 0]);
+        for kept in ["best", "final"] {
+            let [ours, straight] =
+                ["run", "straight"].map(|run| scratch.json(&format!("{run}/export/{kept}/metrics.json")));
+            assert_eq!([&ours["step"], &ours["loss"]], [&straight["step"], &straight["loss"]]);
+            let [ours, straight] =
+                ["run", "straight"].map(|run| scratch.tensors(&format!("{run}/export/{kept}/model.safetensors")));
+            assert!(ours == straight);
+        }
         scratch.remove("run");
         if kills >= wanted {
             break;

@@ -127,7 +127,11 @@ impl Scratch {
 
     /// Each tensor's bytes.
     pub fn weights(&self, run: &str, step: u64) -> BTreeMap<String, Vec<u8>> {
-        let bytes = self.bytes(&format!("{run}/model.ckpt-{step}.safetensors"));
+        self.tensors(&format!("{run}/model.ckpt-{step}.safetensors"))
+    }
+
+    pub fn tensors(&self, name: &str) -> BTreeMap<String, Vec<u8>> {
+        let bytes = self.bytes(name);
         let tensors = safetensors::SafeTensors::deserialize(&bytes).unwrap().tensors();
         tensors.into_iter().map(|(name, view)| (name, view.data().to_vec())).collect()
     }

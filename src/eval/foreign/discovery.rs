@@ -107,6 +107,11 @@ fn is_unfinished(name: &str) -> bool {
     name.starts_with('.') || [".tmp", ".part", ".partial", ".meta"].iter().any(|end| name.ends_with(end))
 }
 
+/// Our own events and exports say nothing of the trainer.
+fn is_an_evaluators(name: &str) -> bool {
+    name.split_once('/').is_some_and(|(folder, _)| matches!(folder.split(['_', '.']).next(), Some("eval" | "export")))
+}
+
 fn preference(name: &str) -> usize {
     let lower = name.to_lowercase();
     EXTENSIONS.iter().position(|extension| lower.ends_with(extension)).unwrap_or(EXTENSIONS.len())
@@ -190,7 +195,9 @@ impl Discovery {
         let (mut unnamed, mut doubled) = (Vec::new(), Vec::new());
         for entry in entries.into_values().filter(|entry| !is_unfinished(&entry.name)) {
             let found = self.recognise(&entry);
-            if found.is_some() || entry.name == START || entry.name.contains("tfevents") {
+            if found.is_none() && is_an_evaluators(&entry.name) {
+                continue;
+            } else if found.is_some() || entry.name == START || entry.name.contains("tfevents") {
                 listing.last_change = listing.last_change.max(entry.modified);
             }
             let Some(mut found) = found else {

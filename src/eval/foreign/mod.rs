@@ -128,7 +128,7 @@ pub fn open(job: Job, compute: &Compute, has_waited: bool) -> Result<Arrival> {
         looks_finished: false,
     };
     run.check_epochs_are_known()?;
-    Ok(Arrival::Ready(Box::new(Subject { source: Box::new(run), examiner, conditions })))
+    Ok(Arrival::Ready(Box::new(Subject { source: Box::new(run), examiner, conditions, steps_per_epoch: None })))
 }
 
 impl ForeignRun {

@@ -22,8 +22,8 @@ pub struct Treatment {
     pub image_size: Option<usize>,
     /// If our trainer wrote it.
     pub native: Option<Metadata>,
-    preprocessing: Preprocessing,
-    classes: Option<Vec<String>>,
+    pub preprocessing: Preprocessing,
+    pub classes: Option<Vec<String>>,
     reads_sidecars: bool,
     ignores_saved: bool,
 }
@@ -48,7 +48,7 @@ impl Treatment {
     pub fn of(storage: &dyn Storage, name: &str, settings: &Settings) -> Result<Self> {
         let (told, kind, reads_sidecars) = (&settings.told, Kind::of(name), settings.command.is_none());
         let sidecar = if reads_sidecars {
-            Sidecar::read(storage, folder_of(name), told.ignore_saved_preprocessing)?
+            Sidecar::of(storage, name, told.ignore_saved_preprocessing)?
         } else {
             Sidecar::default()
         };
@@ -87,12 +87,17 @@ impl Treatment {
         })
     }
 
+    /// If we wrote it.
+    pub fn run_id(&self) -> Option<&str> {
+        self.native.as_ref().map(|saved| &*saved.run_id).or(self.sidecar.run_id.as_deref())
+    }
+
     /// Another checkpoint's configuration, which must not ask for other images.
     pub fn sidecar_alike(&self, storage: &dyn Storage, name: &str) -> Result<Sidecar> {
         if !self.reads_sidecars {
             return Ok(Sidecar::default());
         }
-        let sidecar = Sidecar::read(storage, folder_of(name), self.ignores_saved)?;
+        let sidecar = Sidecar::of(storage, name, self.ignores_saved)?;
         let wishes = |sidecar: &Sidecar| {
             (sidecar.preprocessing.map(|(wish, _)| wish), sidecar.image_size, sidecar.classes.clone())
         };
@@ -127,9 +132,10 @@ impl Treatment {
         let (list, data) = (ClassList { names: own.clone(), origin: "the checkpoint".into() }, open(None)?);
         let names: HashSet<_> = own.iter().map(|name| name.to_lowercase()).collect();
         let has_folders = matches!(data.format, Format::Folders | Format::BareFolder);
-        if has_folders
-            && (self.native.is_some() || data.classes.iter().any(|folder| names.contains(&folder.to_lowercase())))
-        {
+        // An export of another trainer's model has only numbers for names.
+        let is_named =
+            self.run_id().is_some() && own.iter().enumerate().any(|(label, name)| *name != label.to_string());
+        if has_folders && (is_named || data.classes.iter().any(|folder| names.contains(&folder.to_lowercase()))) {
             log::info!("labels follow the checkpoint's class names");
             return open(Some(&list));
         }
@@ -149,7 +155,7 @@ impl Treatment {
             None => None,
         };
         let data = self.data(source, settings)?;
-        if data.format == Format::BareFolder && self.native.is_some() {
+        if data.format == Format::BareFolder && self.run_id().is_some() {
             log::warn!(
                 "all of {} is scored: without its run.json, images that it was trained on cannot be left out",
                 data.description

@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 
 use super::{ATTEMPTS, Session};
 use crate::config::{WeightSet, format_epoch};
-use crate::eval::examiner::Turn;
+use crate::eval::examiner::{Examined, Turn};
 use crate::eval::reading::Read;
 use crate::eval::source::{LoadError, Loaded};
 use crate::progress::counted;
@@ -48,7 +48,7 @@ impl Session<'_, '_> {
             compute: self.compute,
             report: self.job.report,
         };
-        let (tally, table) = match self.examiner.examine(model, &turn) {
+        let Examined { tally, predictions, table } = match self.examiner.examine(model, &turn) {
             Ok(examined) => examined,
             Err(error) => return self.postpone(step, &file, error),
         };
@@ -71,8 +71,12 @@ impl Session<'_, '_> {
             tally,
             ..blank
         };
+        // Before the score, which is what lets the trainer delete the checkpoint.
+        self.honour_if_best(&score, &predictions)?;
+        self.write_events(&score)?;
         self.commit(&score, started)?;
         self.log_score(&score);
+        self.answer_target(&score)?;
         if earlier.is_some_and(|earlier| earlier.status == Status::Scored && earlier.weights != score.weights) {
             log::warn!(
                 "step {step} was written again, so its row is replaced; any later rows may be from before that rollback"
@@ -207,6 +211,7 @@ impl Session<'_, '_> {
     /// `started` is what `--throttle_secs` counts from.
     fn commit(&mut self, score: &Score, started: f64) -> Result<()> {
         self.ledger.write(score)?;
+        self.reporting.is_stale = true;
         self.troubles.remove(&score.step);
         self.backlog.recorded(score.step, Record { status: score.status, version: score.file_version }, started);
         Ok(())

@@ -1,0 +1,37 @@
+//! The `config.json` that our ONNX and TFLite exports carry inside.
+
+use anyhow::Result;
+use prost::Message;
+
+use super::{Kind, MAX_BYTES};
+use crate::storage::Storage;
+use crate::tflite::Graph;
+
+pub const ONNX_KEY: &str = "dawnwatch";
+
+#[derive(Message)]
+pub struct OnnxProperty {
+    #[prost(string, tag = "1")]
+    pub key: String,
+    #[prost(string, tag = "2")]
+    pub value: String,
+}
+
+#[derive(Message)]
+struct OnnxProperties {
+    #[prost(message, repeated, tag = "14")]
+    all: Vec<OnnxProperty>,
+}
+
+/// `None` for any other file, damaged ones too: reading the model says what is wrong with those.
+pub fn config(storage: &dyn Storage, name: &str) -> Result<Option<String>> {
+    let bytes = || storage.read_range(name, 0, MAX_BYTES).map(Option::unwrap_or_default);
+    Ok(match Kind::of(name) {
+        Kind::Onnx => {
+            let properties = OnnxProperties::decode(&bytes()?[..]).unwrap_or_default();
+            properties.all.into_iter().find(|property| property.key == ONNX_KEY).map(|property| property.value)
+        }
+        Kind::Tflite => Graph::read(&bytes()?).ok().and_then(|graph| graph.config),
+        Kind::TensorFlow | Kind::Tensors => None,
+    })
+}

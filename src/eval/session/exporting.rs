@@ -1,0 +1,147 @@
+//! Keeping `export/best` and `export/final` in step with the scores, whatever was interrupted.
+
+use anyhow::Result;
+
+use super::Session;
+use crate::checkpoint::native::Metadata;
+use crate::eval::classifier::Model;
+use crate::eval::pictures;
+use crate::eval::predictions::Prediction;
+use crate::eval::reading::Read;
+use crate::eval::source::Loaded;
+use crate::export::kept::{Found, Identity, Kept};
+use crate::report::{Point, best};
+use crate::run::gallery::Gallery;
+use crate::run::score::Score;
+
+#[derive(Default)]
+pub struct Exports {
+    /// Whether `export/best` has been looked at since the last score.
+    is_checked: bool,
+    /// Set once the checkpoints turn out to hold no weights of ours to export.
+    is_impossible: bool,
+    warned: Vec<String>,
+}
+
+impl Exports {
+    fn warn(&mut self, message: String) {
+        if !self.warned.contains(&message) {
+            log::warn!("{message}");
+            self.warned.push(message);
+        }
+    }
+}
+
+impl Session<'_, '_> {
+    /// Gives a score that is about to become the best its pictures and its export.
+    pub(super) fn honour_if_best(&mut self, score: &Score, predictions: &[Prediction]) -> Result<()> {
+        let (settings, point, points) =
+            (self.job.settings, Point::of(score, self.job.settings.clock), &self.ledger.points);
+        self.exports.is_checked = false;
+        let [earlier, later] =
+            [points.range(..score.step), points.range(score.step + 1..)].map(|range| range.map(|(_, point)| point));
+        let is_best = score.is_whole()
+            && best(earlier.chain([&point]).chain(later), settings.question.best_metric) == Some(&point);
+        let Some(validation) = self.examiner.validation().filter(|_| is_best) else { return Ok(()) };
+        let pictures = pictures::of(&*validation.images, predictions, &score.tally.confusions);
+        let gallery = Gallery {
+            step: score.step,
+            weights: score.weights.clone(),
+            classes: validation.class_names.clone(),
+            pictures,
+        };
+        gallery.write(&**self.job.output_dir, &settings.evaluation)?;
+        if let Err(error) = self.export(Kept::Best, score) {
+            self.exports.warn(format!("{error:#}. Scoring goes on, and the export is made when it can be"));
+        }
+        Ok(())
+    }
+
+    /// Whether the export now holds the score's weights, or is not ours to make.
+    fn export(&mut self, kept: Kept, score: &Score) -> Result<bool> {
+        let (outputs, evaluation) = (&**self.job.output_dir, &self.job.settings.evaluation);
+        let Some(validation) =
+            self.examiner.validation().filter(|_| self.job.settings.keeps_exports && !self.exports.is_impossible)
+        else {
+            return Ok(true);
+        };
+        match kept.find(outputs, evaluation)? {
+            Found::Ours(identity) if identity == Some(Identity::of(score)) => return Ok(true),
+            Found::Anothers => {
+                let folder = outputs.locate(&kept.folder(evaluation));
+                self.exports.warn(format!(
+                    "{folder} is not ours, and is left alone; --output_dir gives the exports another place"
+                ));
+                return Ok(true);
+            }
+            Found::Nothing | Found::Ours(_) => {}
+        }
+        self.compute.release_memory();
+        let loaded = self.checkpoints.get(&score.step).and_then(|file| self.source.load(score.step, file).ok());
+        let Some(Loaded { read, .. }) = loaded.filter(|loaded| Some(&loaded.read.hash) == score.weights.as_ref())
+        else {
+            return Ok(false);
+        };
+        let Read { model: Model::Network(weights), spec: Some(model), native, .. } = read else {
+            self.exports.is_impossible = true;
+            return Ok(true);
+        };
+        let name = |label: usize| validation.class_names.get(label).cloned().unwrap_or_else(|| label.to_string());
+        let metadata = Metadata {
+            run_id: score.conditions.run_id.clone(),
+            step: score.step,
+            epoch: score.epoch,
+            image_size: score.image_size,
+            saved_at: native.as_ref().map_or(score.evaluated_at, |saved| saved.saved_at),
+            train_seconds: native.as_ref().map_or(0.0, |saved| saved.train_seconds),
+            model,
+            classes: (0..weights.architecture.classes).map(name).collect(),
+            preprocessing: validation.preprocessing,
+        };
+        kept.replace(outputs, evaluation, (weights, &metadata), score).map(|()| true)
+    }
+
+    /// Of the checkpoints that are still there, or exported already.
+    pub(super) fn keep_best(&mut self) -> Result<()> {
+        let (settings, mut passed_over) = (self.job.settings, Vec::new());
+        let exported = match Kept::Best.find(&**self.job.output_dir, &settings.evaluation)? {
+            Found::Ours(Some(identity)) => Some(identity.step),
+            _ => None,
+        };
+        let overall = best(self.ledger.points.values(), settings.question.best_metric).and_then(|point| point.step);
+        loop {
+            let is_at_hand = |step: &u64| {
+                (self.checkpoints.contains_key(step) || Some(*step) == exported) && !passed_over.contains(step)
+            };
+            let at_hand = self.ledger.points.iter().filter(|(step, _)| is_at_hand(step)).map(|(_, point)| point);
+            let Some(step) = best(at_hand, settings.question.best_metric).and_then(|point| point.step) else {
+                return Ok(());
+            };
+            if self.ledger.read(step)?.map_or(Ok(false), |score| self.export(Kept::Best, &score))? {
+                if let Some(overall) = overall.filter(|&overall| {
+                    overall != step && settings.keeps_exports && self.examiner.validation().is_some()
+                }) {
+                    self.exports.warn(format!(
+                        "the best checkpoint, of step {overall}, is gone, so the export is of step {step}"
+                    ));
+                }
+                return Ok(());
+            }
+            passed_over.push(step);
+        }
+    }
+
+    pub(super) fn try_keeping_best(&mut self) {
+        if !std::mem::replace(&mut self.exports.is_checked, true)
+            && let Err(error) = self.keep_best()
+        {
+            self.exports.warn(format!("{error:#}. Scoring goes on, and the export is made when it can be"));
+        }
+    }
+
+    /// Only if the run's last checkpoint has a whole score.
+    pub(super) fn keep_final(&mut self) -> Result<()> {
+        let last = self.checkpoints.keys().next_back().map_or(Ok(None), |&step| self.ledger.read(step))?;
+        last.filter(Score::is_whole).map_or(Ok(()), |score| self.export(Kept::Final, &score).map(drop))
+    }
+}

@@ -1,0 +1,91 @@
+//! The trainer's loss and speed, in bounded memory however long the journal grows.
+
+use anyhow::Result;
+
+use crate::run::journal::{self, Event};
+use crate::storage::Storage;
+
+const MOST_SAMPLES: usize = 600;
+
+/// Means over some lines of the journal.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Sample {
+    /// Of the last line.
+    step: u64,
+    pub epoch: f64,
+    pub loss: f64,
+    pub images_per_second: f64,
+    lines: usize,
+}
+
+impl Sample {
+    fn joined(self, later: Self) -> Self {
+        let lines = self.lines + later.lines;
+        let mean = |a: f64, b: f64| (a * self.lines as f64 + b * later.lines as f64) / lines as f64;
+        Self {
+            loss: mean(self.loss, later.loss),
+            images_per_second: mean(self.images_per_second, later.images_per_second),
+            lines,
+            ..later
+        }
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Curve {
+    pub samples: Vec<Sample>,
+    /// How often samples have been joined in pairs.
+    halvings: u32,
+    reader: journal::Reader,
+}
+
+impl Curve {
+    /// Takes in what the journal has gained.
+    pub fn update(&mut self, storage: &dyn Storage, steps_per_epoch: u64) -> Result<()> {
+        let mut reader = self.reader.clone();
+        let outcome = reader.read_new(storage, |event| {
+            if let Event::Progress { step, loss, images_per_second, .. } = event {
+                self.add(Sample {
+                    step,
+                    epoch: step as f64 / steps_per_epoch as f64,
+                    loss,
+                    images_per_second,
+                    lines: 1,
+                });
+            }
+        });
+        self.reader = reader;
+        outcome.map(drop)
+    }
+
+    fn add(&mut self, sample: Sample) {
+        // A resumed trainer takes some steps again.
+        self.samples.truncate(self.samples.partition_point(|earlier| earlier.step < sample.step));
+        match self.samples.last_mut() {
+            Some(last) if last.lines < 1 << self.halvings => *last = last.joined(sample),
+            _ => self.samples.push(sample),
+        }
+        if self.samples.len() > MOST_SAMPLES {
+            self.samples =
+                self.samples.chunks(2).filter_map(|pair| pair.iter().copied().reduce(Sample::joined)).collect();
+            self.halvings += 1;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_journal_keeps_its_mean_and_a_resume_replaces_its_steps() {
+        let mut curve = Curve::default();
+        for (step, loss) in (1..=50).map(|step| (step, 1e9)).chain((1..=100_000).map(|step| (step, step as f64))) {
+            curve.add(Sample { step, epoch: 0.0, loss, images_per_second: 1.0, lines: 1 });
+        }
+        assert!((MOST_SAMPLES / 2..=MOST_SAMPLES).contains(&curve.samples.len()));
+        let all = curve.samples.into_iter().reduce(Sample::joined).unwrap();
+        assert_eq!((all.step, all.lines), (100_000, 100_000));
+        assert!((all.loss - 50_000.5).abs() < 1e-6);
+    }
+}

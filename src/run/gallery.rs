@@ -1,0 +1,39 @@
+//! `eval/mistakes.json`: what the report shows of the best checkpoint, kept so that it needs no data.
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::names::Evaluation;
+use super::{MAX_JSON_BYTES, parse_versioned, versioned};
+use crate::storage::Storage;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Picture {
+    pub image: String,
+    pub label: usize,
+    pub predicted: usize,
+    /// The probability given to `predicted`.
+    pub confidence: f64,
+    /// A JPEG file, in base 64.
+    pub thumbnail: String,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Gallery {
+    pub step: u64,
+    /// As in the score.
+    pub weights: Option<String>,
+    pub classes: Vec<String>,
+    pub pictures: Vec<Picture>,
+}
+
+impl Gallery {
+    /// One that cannot be understood only costs the report its pictures.
+    pub fn read(storage: &dyn Storage, evaluation: &Evaluation) -> Result<Option<Self>> {
+        Ok(storage.read(&evaluation.gallery(), MAX_JSON_BYTES)?.and_then(|bytes| parse_versioned(&bytes).ok()))
+    }
+
+    pub fn write(&self, storage: &dyn Storage, evaluation: &Evaluation) -> Result<()> {
+        storage.publish(&evaluation.gallery(), (serde_json::to_string(&versioned(self))? + "\n").as_bytes())
+    }
+}
