@@ -49,6 +49,7 @@ class Background:
 
     def has_spoken(self) -> bool:
         """Also true once it has ended."""
+        assert self.process.stdout
         return bool(select.select([self.process.stdout], [], [], 0)[0])
 
     def hear(self) -> str:

@@ -55,26 +55,43 @@ impl Table {
             let Some((_, header)) = records(line, separator).next() else { continue };
             if is_header(&Vec::from_iter(header.iter().map(|title| key(title)))) {
                 let body = text.get(start + line.len() + 1..).unwrap_or_default();
-                return Self::read(header, records(body, separator).map(|(line, cells)| (index + 2 + line, cells)))
-                    .map(Some);
+                return Self::read(
+                    header,
+                    separator,
+                    records(body, separator).map(|(line, cells)| (index + 2 + line, cells)),
+                )
+                .map(Some);
             }
         }
         Ok(None)
     }
 
-    fn read(mut header: Vec<String>, records: impl Iterator<Item = (usize, Vec<String>)>) -> Result<Self> {
+    fn read(
+        mut header: Vec<String>,
+        separator: u8,
+        records: impl Iterator<Item = (usize, Vec<String>)>,
+    ) -> Result<Self> {
         let used = |cells: &[String]| cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1);
         header.truncate(used(&header));
         ensure!(header.len() <= MAX_COLUMNS, "it has more than the limit of {MAX_COLUMNS} columns");
         let mut rows = Vec::new();
         for (line, mut cells) in records {
+            ensure!(
+                !cells.iter().any(|cell| cell.contains('\n')),
+                "line {line} opens a quotation that runs on into the next; remove the \" or the line break"
+            );
             let is_rule = cells.iter().all(|cell| cell.chars().all(|c| "-=:".contains(c)));
-            if is_rule || cells[0].starts_with('#') || cells.starts_with(&header) {
+            // A spreadsheet's #N/A, or a colour, is a cell.
+            let is_comment =
+                |first: &str| first == "#" || first.starts_with("# ") || (first.starts_with('#') && used(&cells) == 1);
+            if is_rule || is_comment(&cells[0]) || cells.starts_with(&header) {
                 continue;
             }
             ensure!(
-                !cells.iter().any(|cell| cell.contains('\n')) || cells.len() >= header.len(),
-                "line {line} opens a quotation that does not close; remove the \""
+                separator != b' ' || cells.len() == header.len(),
+                "line {line} has {} words under a header of {}, and spaces do not show which is missing; separate its cells with tabs",
+                cells.len(),
+                header.len()
             );
             ensure!(
                 used(&cells) <= header.len(),

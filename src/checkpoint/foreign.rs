@@ -122,7 +122,7 @@ fn assemble<'a>(
     let model = ModelSpec::of(layout);
     let architecture = Architecture::of(&model, classes);
     let (parameters, statistics) = (units.iter().flat_map(|unit| &unit[..3]), units.iter().flat_map(|unit| &unit[3..]));
-    let slots = architecture.parameters().into_iter().chain(architecture.statistics());
+    let slots = architecture.slots().into_iter();
     let mut stored = Vec::new();
     for (slot, name) in slots.zip(parameters.chain(&classifier).chain(statistics)) {
         let tensor = fetch(name)?.ok_or_else(|| unsuitable(missing(name)))?;

@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, HashMap};
 use std::str::FromStr;
 
+use anyhow::Context;
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensorError, SafeTensors};
 use serde::de::DeserializeOwned;
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::config::{Layout, ModelSpec, Preprocessing};
-use crate::model::{Architecture, HostTensor, NamedTensors};
+use crate::model::{Architecture, HostTensor, NamedTensors, Slot};
 use crate::storage::{Entry, Storage};
 
 const FORMAT_VERSION: u32 = 1;
@@ -62,11 +63,20 @@ fn checksum(fields: &BTreeMap<String, String>, views: &BTreeMap<String, TensorVi
     format!("xxh3:{:016x}", hash.digest())
 }
 
-pub fn encode(tensors: NamedTensors, metadata: &Metadata) -> anyhow::Result<Vec<u8>> {
-    let steps = metadata.step.to_le_bytes();
+/// `values` gives each slot's values in the kernels' layout. They go straight into the file's
+/// bytes, so that saving takes no more memory than the file.
+pub fn encode(
+    slots: &[Slot],
+    values: impl Fn(usize) -> anyhow::Result<Vec<f32>>,
+    metadata: &Metadata,
+) -> anyhow::Result<Vec<u8>> {
+    const BLANK: &str = "xxh3:0000000000000000";
+    let (steps, zeros) =
+        (metadata.step.to_le_bytes(), vec![0; slots.iter().map(Slot::len).max().unwrap_or(0) * size_of::<f32>()]);
     let mut views = BTreeMap::new();
-    for (name, HostTensor { shape, values }) in &tensors {
-        views.insert(name.clone(), TensorView::new(Dtype::F32, shape.clone(), bytemuck::cast_slice(values))?);
+    for slot @ Slot { name, shape, .. } in slots {
+        views
+            .insert(name.clone(), TensorView::new(Dtype::F32, shape.clone(), &zeros[..slot.len() * size_of::<f32>()])?);
         if let Some(norm) = name.strip_suffix(".running_var") {
             views.insert(format!("{norm}.num_batches_tracked"), TensorView::new(Dtype::I64, vec![], &steps)?);
         }
@@ -90,9 +100,22 @@ pub fn encode(tensors: NamedTensors, metadata: &Metadata) -> anyhow::Result<Vec<
         ("classes", serde_json::to_string(&metadata.classes)?),
         ("preprocessing", serde_json::to_string(&metadata.preprocessing)?),
     ];
-    let mut fields = BTreeMap::from(fields.map(|(key, value)| (key.to_owned(), value)));
-    fields.insert("checksum".to_owned(), checksum(&fields, &views));
-    Ok(safetensors::serialize(views, Some(fields.into_iter().collect()))?)
+    let fields = BTreeMap::from(fields.map(|(key, value)| (key.to_owned(), value)));
+    let with_blank = fields.clone().into_iter().chain([("checksum".to_owned(), BLANK.to_owned())]);
+    let mut bytes = safetensors::serialize(views, Some(with_blank.collect()))?;
+
+    let (header_len, header) = SafeTensors::read_metadata(&bytes)?;
+    for (index, slot) in slots.iter().enumerate() {
+        let (start, end) = header.info(&slot.name).context("a tensor has no place in the file")?.data_offsets;
+        bytes[8 + header_len..][start..end]
+            .copy_from_slice(bytemuck::cast_slice(&slot.rearranged(&values(index)?, true)));
+    }
+    let checksum = checksum(&fields, &SafeTensors::deserialize(&bytes)?.tensors().into_iter().collect());
+    let field = format!(r#""checksum":"{BLANK}"#);
+    let end =
+        memchr::memmem::find(&bytes, field.as_bytes()).context("the checksum has no place in the file")? + field.len();
+    bytes[end - BLANK.len()..end].copy_from_slice(checksum.as_bytes());
+    Ok(bytes)
 }
 
 /// Whether a safetensors file claims to be ours.
@@ -167,6 +190,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::model::Role;
     use crate::testing::{damaged, seeded};
 
     fn sample() -> (NamedTensors, Metadata) {
@@ -186,7 +210,8 @@ mod tests {
     }
 
     fn encoded() -> Vec<u8> {
-        encode(sample().0, &sample().1).unwrap()
+        let slot = Slot { name: "bn1.running_var".into(), shape: vec![2, 2], role: Role::Variance };
+        encode(&[slot], |_| Ok(vec![1.0, 0.0, -2.5, 1e-30]), &sample().1).unwrap()
     }
 
     #[test]

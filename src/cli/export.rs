@@ -7,12 +7,13 @@ use anyhow::{Context, Result, bail, ensure};
 use super::flags::Flags;
 use super::output_flags::Format;
 use super::{SUCCESS, Usage, settings, storage, terminal, write_file};
-use crate::checkpoint::Location;
 use crate::checkpoint::native::Metadata;
 use crate::checkpoint::sidecar::{CONFIG, Sidecar};
+use crate::checkpoint::{Location, WEIGHTS_IN_A_FOLDER};
 use crate::compute::Compute;
 use crate::config::Normalization;
 use crate::data::{DataSet, Purpose, Request};
+use crate::export::kept::{Kept, METRICS};
 use crate::report::{Question, Reading, Run, best};
 use crate::run::names;
 use crate::run::run_file::RunFile;
@@ -31,6 +32,14 @@ fn choose(flags: &Flags, model_dir: &Path) -> Result<Location> {
         images: None,
     };
     let (metric, points) = (flags.goal.best_metric, Run::read(model_dir, &reading, &Question::default())?.points);
+    let overall = best(&points, metric).and_then(|point| point.step).filter(|_| flags.output.step.is_none());
+    if let Some(step) = overall.filter(|step| !present.contains_key(step)) {
+        if Kept::Best.step(&*storage, &reading.evaluation)? == Some(step) {
+            log::info!("exporting step {step}, the best by {metric}");
+            return Location::find(&model_dir.join(Kept::Best.folder(&reading.evaluation)));
+        }
+        log::warn!("the best checkpoint, of step {step}, is gone, so the choice is among the others");
+    }
     let at_hand = points.iter().filter(|point| point.step.is_some_and(|step| present.contains_key(&step)));
     let (step, reason) = match (flags.output.step, best(at_hand, metric).and_then(|point| point.step)) {
         (Some(step), _) => (step, "as asked".to_owned()),
@@ -75,6 +84,21 @@ fn calibration(
     Ok(sample)
 }
 
+/// A folder's `config.json` must go on describing every model in it.
+fn check_folder(folder: &Path, format: export::Format, metadata: &Metadata) -> Result<()> {
+    let place = folder.display();
+    ensure!(!folder.join(METRICS).exists(), "{place} is the evaluator's; choose another --output");
+    let Ok(found) = std::fs::read(folder.join(CONFIG)) else { return Ok(()) };
+    let is_ours = Sidecar::read(&*storage(folder), "", true).is_ok_and(|sidecar| sidecar.run_id.is_some());
+    ensure!(is_ours, "{place} has a {CONFIG} that is not ours; choose another --output");
+    let mut others =
+        WEIGHTS_IN_A_FOLDER.into_iter().filter(|&name| name != format.file_name() && folder.join(name).exists());
+    if let Some(other) = others.next().filter(|_| found != export::config(metadata).as_bytes()) {
+        bail!("{place} has the {other} of another model; remove that, or choose another --output");
+    }
+    Ok(())
+}
+
 pub fn run(flags: &Flags) -> Result<u8> {
     let is_quantized = flags.output.quantize.is_some();
     let format = match flags.output.format() {
@@ -109,9 +133,8 @@ pub fn run(flags: &Flags) -> Result<u8> {
         .canonicalize()
         .is_ok_and(|file| Path::new(&location.path()).canonicalize().is_ok_and(|source| source == file));
     ensure!(!is_the_source, "{} is the checkpoint itself; choose another --output", file.display());
-    if named.is_none() && output.join(CONFIG).exists() {
-        let is_ours = Sidecar::read(&*storage(&output), "", true).is_ok_and(|sidecar| sidecar.run_id.is_some());
-        ensure!(is_ours, "{} has a {CONFIG} that is not ours; choose another --output", output.display());
+    if named.is_none() {
+        check_folder(&output, format, &metadata)?;
     }
 
     let images = is_quantized

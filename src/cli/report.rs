@@ -10,28 +10,35 @@ use super::{FAILURE, MISSED, SUCCESS, Usage, storage, terminal, write_file};
 use crate::config::Metric;
 use crate::report::dawnbench::{self, Entry, Task};
 use crate::report::{Question, Reading, Run, json, page, text, workbook};
+use crate::run::names::Evaluation;
+
+/// Whether `file` is `path`, or its table.
+fn is_read(file: &Path, path: &Path, evaluation: &Evaluation) -> bool {
+    let is_it = |file: &Path| {
+        [path, &path.join(evaluation.results())].iter().any(|read| read.canonicalize().is_ok_and(|read| read == file))
+    };
+    file.canonicalize().is_ok_and(|file| file.is_file() && is_it(&file))
+}
 
 pub fn run(flags: &Flags) -> Result<u8> {
     let (output, format) = (flags.output.output.as_deref(), flags.output.format().unwrap_or(Format::Text));
     let paths: Vec<_> = flags.run.model_dir.iter().chain(&flags.output.paths).collect();
     ensure!(!paths.is_empty(), Usage("there is nothing to report on; name model directories or results files".into()));
+    let evaluation = flags.evaluation.eval_name.clone().unwrap_or_default();
     let refusal = match format {
         Format::Safetensors | Format::Onnx | Format::Tflite => {
             "that --format is for --mode export; a report is text, json, html, xlsx or dawnbench"
         }
         Format::Xlsx if output.is_none() => "--format xlsx needs --output FILE",
         Format::Dawnbench if paths.len() > 1 => "--format dawnbench takes one run",
-        _ if output.and_then(|output| output.canonicalize().ok()).is_some_and(|output| {
-            output.is_file() && paths.iter().any(|path| path.canonicalize().is_ok_and(|path| path == output))
-        }) =>
-        {
+        _ if output.is_some_and(|output| paths.iter().any(|path| is_read(output, path, &evaluation))) => {
             "--output is one of the files to be read; choose another"
         }
         _ => "",
     };
     ensure!(refusal.is_empty(), Usage(refusal.into()));
 
-    let (question, evaluation) = (&flags.question(), flags.evaluation.eval_name.clone().unwrap_or_default());
+    let question = &flags.question();
     let reading = Reading {
         evaluation,
         clock: flags.evaluation.clock,
@@ -96,6 +103,8 @@ fn submit(run: &Run, flags: &Flags, question: &Question) -> Result<u8> {
     let entry = Entry { task, author, author_email, model, hardware, framework, code_url, cost_per_hour };
     let folder = storage(flags.output.output.as_deref().unwrap_or(Path::new(".")));
     for (name, content) in dawnbench::render(run, &entry)? {
+        let is_the_source = is_read(Path::new(&folder.locate(&name)), Path::new(&run.path), &Evaluation::default());
+        ensure!(!is_the_source, Usage(format!("the submission would replace {}; choose another --output", run.path)));
         folder.publish(&name, content.as_bytes())?;
         terminal::print(&format!("{}\n", folder.locate(&name)));
     }

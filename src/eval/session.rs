@@ -116,7 +116,8 @@ impl<'a, 'b> Session<'a, 'b> {
                 self.waiter.note_work();
             }
             if until.is_some_and(|until| !self.waiter.wait(until.min(report_due), self.listing_secs)) {
-                return self.ledger.sync().and_then(|()| self.refresh_report()).map(|()| Some(Outcome::TimedOut));
+                self.refresh_report().unwrap_or_else(|error| log::warn!("{error:#}"));
+                return self.ledger.sync().map(|()| Some(Outcome::TimedOut));
             }
         }
     }
@@ -157,7 +158,11 @@ impl<'a, 'b> Session<'a, 'b> {
             checkpoints.retain(|step, _| only.contains(step));
         }
         self.backlog.observe(checkpoints.iter().map(|(&step, file)| (step, file.version)).collect(), began);
+        let is_first = self.listed_at == f64::NEG_INFINITY;
         (self.checkpoints, self.trainer, self.failed_listings) = (checkpoints, trainer, 0);
+        if is_first {
+            self.ask_to_stop()?;
+        }
         (self.listed_at, self.listing_secs) = (began, self.waiter.now() - began);
         self.ledger.try_sync();
         Ok(Listing::Taken)
@@ -181,11 +186,11 @@ impl<'a, 'b> Session<'a, 'b> {
 
     fn finish(mut self) -> Result<Outcome> {
         self.ledger.sync()?;
-        self.refresh_report()?;
         self.keep_best()?;
         if self.trainer == TrainerState::Finished {
             self.keep_final()?;
         }
+        self.refresh_report()?;
         let count = |status| self.backlog.count(status);
         let mut summary = format!("{} scored", counted(count(Status::Scored), "checkpoint"));
         if let partial @ 1.. = self.ledger.rows(true).count() {

@@ -33,6 +33,10 @@ impl Format {
     }
 }
 
+fn safetensors(weights: &Weights, metadata: &Metadata) -> Result<Vec<u8>> {
+    native::encode(&weights.architecture.slots(), |index| Ok(weights.slot(index).to_vec()), metadata)
+}
+
 /// Every format carries what is needed to score it. With `calibration` images, TFLite is in int8.
 pub fn encode(
     format: Format,
@@ -47,7 +51,7 @@ pub fn encode(
         format.extension()
     );
     match format {
-        Format::Safetensors => native::encode(weights.into_named(), metadata),
+        Format::Safetensors => safetensors(&weights, metadata),
         Format::Onnx => Ok(onnx::encode(weights.folded(), config(metadata))),
         Format::Tflite => {
             let graph = tflite::graph(weights.folded(), metadata.image_size, config(metadata));

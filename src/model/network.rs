@@ -29,13 +29,9 @@ impl Network {
         }
     }
 
-    pub fn into_weights(self) -> Result<Weights> {
-        let on_host = |tensors: Vec<Tensor<1>>| tensors.into_iter().map(read_back).collect::<Result<_>>();
-        Ok(Weights {
-            architecture: self.architecture,
-            parameters: on_host(self.parameters)?,
-            statistics: on_host(self.statistics)?,
-        })
+    /// By its index in [`Architecture::slots`].
+    pub fn slot(&self, index: usize) -> Result<Vec<f32>> {
+        read_back(self.parameters.get(index).unwrap_or_else(|| &self.statistics[index - self.parameters.len()]).clone())
     }
 
     pub fn is_finite(&self) -> Result<bool> {

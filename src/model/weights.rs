@@ -37,7 +37,7 @@ pub struct Slot {
 }
 
 impl Slot {
-    fn len(&self) -> usize {
+    pub fn len(&self) -> usize {
         self.shape.iter().product()
     }
 
@@ -93,23 +93,15 @@ impl Architecture {
         self.parameters().iter().map(Slot::len).sum()
     }
 
-    /// Names values that come one to a parameter, such as the optimiser's velocities.
-    pub fn name_parameters(&self, values: Vec<Vec<f32>>) -> NamedTensors {
-        name(self.parameters(), values)
+    /// All that a checkpoint holds.
+    pub fn slots(&self) -> Vec<Slot> {
+        self.parameters().into_iter().chain(self.statistics()).collect()
     }
 
-    /// The reverse of [`Self::name_parameters`].
+    /// Takes values that come one to a parameter, such as the optimiser's velocities.
     pub fn take_parameters(&self, tensors: &mut NamedTensors) -> Result<Vec<Vec<f32>>> {
         take(&self.parameters(), tensors)
     }
-}
-
-fn name(slots: Vec<Slot>, values: Vec<Vec<f32>>) -> NamedTensors {
-    let named = slots.into_iter().zip(values).map(|(slot, values)| {
-        let values = slot.rearranged(&values, true);
-        (slot.name, HostTensor { shape: slot.shape, values })
-    });
-    named.collect()
 }
 
 fn take(slots: &[Slot], tensors: &mut NamedTensors) -> Result<Vec<Vec<f32>>> {
@@ -212,10 +204,9 @@ impl Weights {
         Ok(Self { architecture, parameters, statistics })
     }
 
-    pub fn into_named(self) -> NamedTensors {
-        let mut tensors = self.architecture.name_parameters(self.parameters);
-        tensors.extend(name(self.architecture.statistics(), self.statistics));
-        tensors
+    /// By its index in [`Architecture::slots`].
+    pub fn slot(&self, index: usize) -> &[f32] {
+        self.parameters.get(index).unwrap_or_else(|| &self.statistics[index - self.parameters.len()])
     }
 
     pub fn are_finite(&self) -> bool {

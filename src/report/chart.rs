@@ -6,7 +6,7 @@ use super::page::escaped;
 
 /// Small enough that its text can be read at a phone's width.
 const SIZE: [f64; 2] = [400.0, 260.0];
-const PLOT: [Range<f64>; 2] = [46.0..388.0, 222.0..18.0];
+const PLOT: [Range<f64>; 2] = [46.0..380.0, 222.0..18.0];
 const MOST_POINTS: usize = 600;
 const MOST_MARKERS: usize = 60;
 /// The style sheet has this many colours; after them the lines are dashed.

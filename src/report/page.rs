@@ -131,7 +131,7 @@ fn groups(title: &str, column: &str, mut groups: Vec<Group>) -> String {
             format!("<tr><td class='name'>{name}</td><td class='bar' style='--share:{top1:.1}%'>{top1:.1}</td><td>{top5:.1}</td><td>{images}</td></tr>")
         }));
         format!(
-            "<table><tr><th class='name'>{}</th><th>top-1</th><th>top-5</th><th>images</th></tr>{rows}</table>",
+            "<table><tr><th class='name'>{}</th><th class='bar'>top-1</th><th>top-5</th><th>images</th></tr>{rows}</table>",
             escaped(column)
         )
     };

@@ -41,7 +41,7 @@ impl Numbers {
         let number = digits.replace(',', ".").parse().ok().filter(|number| (0.0..=most).contains(number));
         let number = number.with_context(|| {
             format!(
-                "line {line}: `{cell}` under {name} is not a number from 0 to {most}. Correct it, or begin the line with #; a \
+                "line {line}: `{cell}` under {name} is not a number from 0 to {most}. Correct it, or begin the line with `# `; a \
                  spreadsheet may have taken a decimal mark for a date or for thousands"
             )
         })?;
@@ -74,7 +74,7 @@ fn parse(text: &str) -> Result<Vec<Point>> {
     for row in &table.rows {
         let mut read = |index: usize| numbers.read(row, columns[index], if index < 2 { 1e9 } else { 100.0 });
         let (epoch, hours, top1, top5) = (read(0)?, read(1)?, read(2)?, read(3)?);
-        let lacks = |name| format!("line {} has no {name}; complete it, or begin it with #", row.line);
+        let lacks = |name| format!("line {} has no {name}; complete it, or begin it with `# `", row.line);
         let (epoch, top1) = (epoch.with_context(|| lacks("epoch"))?, top1.with_context(|| lacks("top1Accuracy"))?);
         points.push(Point { epoch, hours, top1, top5, ..Point::default() });
     }
@@ -127,6 +127,9 @@ mod tests {
             (PLAIN.replace("\t94\t100", ""), "line 3 has no top1Accuracy"),
             (PLAIN.replace("top5Accuracy", "top1"), "two top1Accuracy columns"),
             (PLAIN.replace("hours", "minutes"), "header"),
+            (PLAIN.replace("\t1.234", "").replace('\t', " "), "line 3 has 3 words"),
+            (PLAIN.replace("29.85", "\"29.85"), "line 2 opens a quotation"),
+            (PLAIN.replace("\n2.5", "\n#REF!"), "line 3: `#REF!`"),
             ("PK\u{3}\u{4}".into(), "workbook"),
         ] {
             let message = parse(&text).unwrap_err().to_string();

@@ -32,8 +32,8 @@ pub struct DeviceState {
 }
 
 impl DeviceState {
-    pub fn take_velocities(&mut self) -> Result<Vec<Vec<f32>>> {
-        self.velocities.drain(..).map(read_back).collect()
+    pub fn velocity(&self, index: usize) -> Result<Vec<f32>> {
+        read_back(self.velocities[index].clone())
     }
 }
 

@@ -63,14 +63,18 @@ fn join(thread: Option<JoinHandle<Result<()>>>) -> Result<()> {
 }
 
 /// The optimiser's state goes first, so that any checkpoint in sight can be resumed from.
-fn write(storage: &dyn Storage, mut state: DeviceState, metadata: &Metadata) -> Result<()> {
+fn write(storage: &dyn Storage, state: DeviceState, metadata: &Metadata) -> Result<()> {
     let step = metadata.step;
     ensure!(state.network.is_finite()?, diverged("the weights are", step));
-    let velocities = state.take_velocities()?;
-    let named = state.network.architecture.name_parameters(velocities);
-    storage.publish(&names::optimizer_state(step), &native::encode(named, metadata)?)?;
-    storage
-        .publish(&names::checkpoint(step), &native::encode(state.network.into_weights()?.into_named(), metadata)?)?;
+    let architecture = &state.network.architecture;
+    storage.publish(
+        &names::optimizer_state(step),
+        &native::encode(&architecture.parameters(), |index| state.velocity(index), metadata)?,
+    )?;
+    storage.publish(
+        &names::checkpoint(step),
+        &native::encode(&architecture.slots(), |index| state.network.slot(index), metadata)?,
+    )?;
     journal::append(storage, &Event::Saved { step })?;
     log::info!("saved {} (epoch {})", names::checkpoint(step), format_epoch(metadata.epoch));
     Ok(())

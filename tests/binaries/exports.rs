@@ -41,6 +41,28 @@ fn the_best_follows_its_metric_and_survives_a_restart() {
 }
 
 #[test]
+fn the_only_copy_of_the_best_is_exported_from_and_never_lost() {
+    let scratch = Scratch::trained();
+    let (by_top5, first) = (format!("{EVALUATE} --best_metric top5"), scratch.weights("run", 6));
+    scratch.run(&by_top5).ends(0);
+    scratch.remove(&checkpoint(6));
+    scratch.remove("run/export/best/model.onnx");
+    scratch.run(&by_top5).ends(0);
+    scratch.run(&format!("{EXPORT} --model_dir run --best_metric top5 --output m.safetensors")).ends(0);
+    assert!(scratch.tensors("m.safetensors") == first);
+
+    let mut metrics = scratch.json("run/export/best/metrics.json");
+    // With three classes no real top-5 is higher than another.
+    metrics["top5"] = 101.into();
+    scratch.write("run/export/best/metrics.json", metrics.to_string());
+    scratch.remove("run/eval");
+    scratch.run(&by_top5).ends(0).says("is all that is left of step 6");
+    assert!(
+        scratch.tensors(&format!("run/export/{}/model.safetensors", scratch.names("run/export", "kept")[0])) == first
+    );
+}
+
+#[test]
 fn a_new_run_in_the_directory_keeps_the_old_ones_exports() {
     let scratch = Scratch::trained();
     scratch.run(EVALUATE).ends(0);
@@ -106,6 +128,7 @@ fn bad_requests_are_named() {
     let scratch = Scratch::trained();
     scratch.write("taken/config.json", "{}");
     scratch.run(&format!("{EXPORT} --model_dir run --output m.tflite")).ends(0).says("the last");
+    scratch.run(&format!("{EXPORT} --model_dir run --format onnx --output mixed")).ends(0);
     for (flags, status, words) in [
         ("", 2, "--model_dir or --checkpoint"),
         ("--model_dir data", 1, "no checkpoints"),
@@ -115,6 +138,7 @@ fn bad_requests_are_named() {
         ("--model_dir run --format onnx --output m.tflite", 2, "extension"),
         ("--model_dir run --output taken", 1, "not ours"),
         ("--model_dir run --output run/model.ckpt-18.safetensors", 1, "the checkpoint itself"),
+        ("--model_dir run --step 6 --output mixed", 1, "model.onnx of another model"),
         ("--checkpoint m.tflite", 1, "an export already"),
     ] {
         scratch.run(&format!("{EXPORT} {flags}")).ends(status).says(words);

@@ -94,7 +94,7 @@ def test_timm_loads_an_exported_resnet18_with_its_preprocessing(tmp_path):
 
 
 def test_an_int8_resnet20_loses_under_a_point(tmp_path, cifar):
-    flags = ["--phases=0:16,1.1:32", "--train_epochs=1.4", "--lr_schedule=linear:0.2", "--save_checkpoints_steps=9999"]
+    flags = ["--phases=0:16,1.6:32", "--train_epochs=2", "--lr_schedule=linear:0.2", "--save_checkpoints_steps=9999"]
     run("trainer", "--data_dir", cifar, "--model_dir", tmp_path, *flags)
     small = export(tmp_path / "int8.tflite", "--model_dir", tmp_path, "--quantize=int8")
     files = datasets.ImageFolder(cifar / "test").samples
@@ -102,7 +102,7 @@ def test_an_int8_resnet20_loses_under_a_point(tmp_path, cifar):
     labels, theirs = np.array([label for _, label in files]), in_litert(small, images, 50).argmax(1)
     exact, ours = (
         np.array([top5(row)[0][0] for row in predict(tmp_path, path)])
-        for path in (tmp_path / "model.ckpt-546.safetensors", small)
+        for path in (tmp_path / "model.ckpt-780.safetensors", small)
     )
     f32, in_theirs, in_ours = (100 * (found == labels).mean() for found in (exact, theirs, ours))
     print(

@@ -224,7 +224,8 @@ impl Source for ForeignRun {
 
     fn load(&mut self, step: u64, file: &Entry) -> Result<Loaded, LoadError> {
         let found = self.found.get(&step).ok_or(LoadError::Gone)?;
-        if self.found.values().any(|other| self.timeline.confuses(found, other)) {
+        let neighbours = [self.found.range(..step).next_back(), self.found.range(step + 1..).next()];
+        if neighbours.into_iter().flatten().any(|(_, other)| self.timeline.confuses(found, other)) {
             return Err(LoadError::Fatal(self.unknown_epoch(found)));
         }
         let (sidecar, epoch) = self.describe(found)?;

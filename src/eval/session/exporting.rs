@@ -9,7 +9,7 @@ use crate::eval::pictures;
 use crate::eval::predictions::Prediction;
 use crate::eval::reading::Read;
 use crate::eval::source::Loaded;
-use crate::export::kept::{Found, Identity, Kept};
+use crate::export::kept::{Candidate, Found, Identity, Kept};
 use crate::report::{Point, best};
 use crate::run::gallery::Gallery;
 use crate::run::score::Score;
@@ -65,8 +65,11 @@ impl Session<'_, '_> {
         else {
             return Ok(true);
         };
-        match kept.find(outputs, evaluation)? {
-            Found::Ours(identity) if identity == Some(Identity::of(score)) => return Ok(true),
+        let has_its_weights = match kept.find(outputs, evaluation)? {
+            Found::Ours { metrics, is_whole } => match metrics.score.identity == Identity::of(score) {
+                true if is_whole => return Ok(true),
+                is_same => is_same,
+            },
             Found::Anothers => {
                 let folder = outputs.locate(&kept.folder(evaluation));
                 self.exports.warn(format!(
@@ -74,13 +77,13 @@ impl Session<'_, '_> {
                 ));
                 return Ok(true);
             }
-            Found::Nothing | Found::Ours(_) => {}
-        }
+            Found::Nothing => false,
+        };
         self.compute.release_memory();
         let loaded = self.checkpoints.get(&score.step).and_then(|file| self.source.load(score.step, file).ok());
         let Some(Loaded { read, .. }) = loaded.filter(|loaded| Some(&loaded.read.hash) == score.weights.as_ref())
         else {
-            return Ok(false);
+            return Ok(has_its_weights);
         };
         let Read { model: Model::Network(weights), spec: Some(model), native, .. } = read else {
             self.exports.is_impossible = true;
@@ -98,16 +101,16 @@ impl Session<'_, '_> {
             classes: (0..weights.architecture.classes).map(name).collect(),
             preprocessing: validation.preprocessing,
         };
-        kept.replace(outputs, evaluation, (weights, &metadata), score).map(|()| true)
+        let (best_metric, is_at_hand) =
+            (self.job.settings.question.best_metric, &|step| self.checkpoints.contains_key(&step));
+        kept.replace(outputs, evaluation, Candidate { weights, metadata: &metadata, score, best_metric, is_at_hand })
+            .map(|()| true)
     }
 
     /// Of the checkpoints that are still there, or exported already.
     pub(super) fn keep_best(&mut self) -> Result<()> {
         let (settings, mut passed_over) = (self.job.settings, Vec::new());
-        let exported = match Kept::Best.find(&**self.job.output_dir, &settings.evaluation)? {
-            Found::Ours(Some(identity)) => Some(identity.step),
-            _ => None,
-        };
+        let exported = Kept::Best.step(&**self.job.output_dir, &settings.evaluation)?;
         let overall = best(self.ledger.points.values(), settings.question.best_metric).and_then(|point| point.step);
         loop {
             let is_at_hand = |step: &u64| {
@@ -142,6 +145,12 @@ impl Session<'_, '_> {
     /// Only if the run's last checkpoint has a whole score.
     pub(super) fn keep_final(&mut self) -> Result<()> {
         let last = self.checkpoints.keys().next_back().map_or(Ok(None), |&step| self.ledger.read(step))?;
-        last.filter(Score::is_whole).map_or(Ok(()), |score| self.export(Kept::Final, &score).map(drop))
+        let is_kept = last.filter(Score::is_whole).map_or(Ok(false), |score| self.export(Kept::Final, &score))?;
+        if let (false, Some(step)) = (is_kept, Kept::Final.step(&**self.job.output_dir, &self.job.settings.evaluation)?)
+        {
+            self.exports
+                .warn(format!("the last checkpoint has no whole score, so the final export is still of step {step}"));
+        }
+        Ok(())
     }
 }

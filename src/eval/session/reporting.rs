@@ -57,16 +57,18 @@ impl Session<'_, '_> {
     }
 
     pub(super) fn answer_target(&mut self, score: &Score) -> Result<()> {
-        let Settings { question, stop_at_target, .. } = self.job.settings;
-        let Some(target) = question.target else { return Ok(()) };
-        if let Some(&point) = self.ledger.points.get(&score.step).filter(|point| point.meets(target)) {
+        let is_met = |point: &&Point| self.job.settings.question.target.is_some_and(|target| point.meets(target));
+        if let Some(&point) = self.ledger.points.get(&score.step).filter(is_met) {
             self.announce_target(point);
         }
-        // Each time, since a trainer that starts removes it.
-        if *stop_at_target && self.reporting.has_announced && self.trainer == TrainerState::Running {
-            self.job.model_dir.publish(names::STOP, format!("{target} is reached\n").as_bytes())?;
-        }
-        Ok(())
+        // Each time, since a trainer that starts removes the request.
+        self.ask_to_stop()
+    }
+
+    pub(super) fn ask_to_stop(&self) -> Result<()> {
+        let is_due =
+            self.job.settings.stop_at_target && self.reporting.has_announced && self.trainer == TrainerState::Running;
+        if is_due { self.job.model_dir.publish(names::STOP, b"the target is reached\n") } else { Ok(()) }
     }
 
     pub(super) fn write_events(&mut self, score: &Score) -> Result<()> {
