@@ -145,7 +145,7 @@ pub struct Flags {
     #[command(flatten)]
     pub machine: Machine,
     #[command(flatten)]
-    _tpu_script: TpuScript,
+    pub tpu_script: TpuScript,
 }
 
 #[derive(Args)]

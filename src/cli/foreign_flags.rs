@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 
 use super::flags::{EVALUATION, MAX_STEPS, OTHER_TRAINERS, TPU_SCRIPT};
@@ -64,7 +65,9 @@ const SCRIPT_VALUES: [&str; 11] = [
 ];
 
 /// Flags that are read and dropped, so that the script's command line works unchanged.
-pub struct TpuScript;
+pub struct TpuScript {
+    pub is_used: bool,
+}
 
 impl Args for TpuScript {
     fn augment_args(command: Command) -> Command {
@@ -78,8 +81,9 @@ impl Args for TpuScript {
 }
 
 impl FromArgMatches for TpuScript {
-    fn from_arg_matches(_: &ArgMatches) -> Result<Self, clap::Error> {
-        Ok(Self)
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let is_given = |name: &&str| matches.value_source(name) == Some(ValueSource::CommandLine);
+        Ok(Self { is_used: SCRIPT_SWITCHES.iter().chain(&SCRIPT_VALUES).any(is_given) })
     }
 
     fn update_from_arg_matches(&mut self, _: &ArgMatches) -> Result<(), clap::Error> {

@@ -57,7 +57,7 @@ impl Flags {
 
     fn hardware(&self) -> Hardware {
         let Machine { device, threads, kernels, dtype } = self.machine;
-        Hardware { device, threads, kernels, dtype }
+        Hardware { device, threads, kernels, dtype, is_meant_for_tpus: self.tpu_script.is_used }
     }
 
     fn overrides(&self) -> Overrides {

@@ -49,7 +49,8 @@ impl Compute {
         } else {
             "Another --dtype or --device may work"
         };
-        log::warn!("--dtype {dtype} is not supported on {compute}, so everything is computed in fp32. {remedy}");
+        let level = if hardware.is_meant_for_tpus { log::Level::Info } else { log::Level::Warn };
+        log::log!(level, "--dtype {dtype} is not supported on {compute}, so everything is computed in fp32. {remedy}");
         Ok(compute)
     }
 

@@ -43,6 +43,8 @@ impl std::fmt::Display for FloatType {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Hardware {
     pub dtype: FloatType,
+    /// Whether the flags are tensorflow/tpu's, so that a type that is lacking here is no surprise.
+    pub is_meant_for_tpus: bool,
     pub device: DeviceChoice,
     pub kernels: Kernels,
     /// `None` takes every core.

@@ -56,7 +56,7 @@ fn the_only_copy_of_the_best_is_exported_from_and_never_lost() {
     metrics["top5"] = 101.into();
     scratch.write("run/export/best/metrics.json", metrics.to_string());
     scratch.remove("run/eval");
-    scratch.run(&by_top5).ends(0).says("is all that is left of step 6");
+    scratch.run(&by_top5).ends(3).says("is all that is left of step 6");
     assert!(
         scratch.tensors(&format!("run/export/{}/model.safetensors", scratch.names("run/export", "kept")[0])) == first
     );
