@@ -160,7 +160,7 @@ impl Architecture {
     pub fn training_bytes(&self, batch: usize, size: usize) -> u64 {
         let lens: Vec<_> = self.shapes(batch, size).iter().map(|shape| shape.conv.output_len()).collect();
         let joined = self.blocks.iter().filter(|block| block.shortcut != Shortcut::Absent);
-        let floats = lens.iter().sum::<usize>() + joined.map(|block| lens[block.main.end - 1]).sum::<usize>();
+        let floats = lens.iter().sum::<usize>() + joined.map(|block| lens[block.main.end - 1]).sum::<usize>() / 2;
         (floats * size_of::<f32>()) as u64
     }
 }

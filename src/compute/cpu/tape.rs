@@ -11,6 +11,9 @@ use super::norm::{Gate, Normalization};
 use super::pool::{self, MaxPool};
 use crate::compute::shape::{Summary, UnitShape};
 
+/// Of outputs with more floats than this, only every other one is kept. Tests' tensors are small.
+const LARGE_OUTPUT: usize = if cfg!(test) { 2000 } else { 1 << 22 };
+
 /// The images, or a unit's output.
 #[derive(Clone)]
 pub struct Value {
@@ -44,7 +47,7 @@ struct Record<'a> {
     convolved: Buffer,
     pooled: Option<Pooled>,
     normalization: Normalization,
-    /// Kept only after a residual.
+    /// Kept only after a residual, and not always then.
     output: Option<Rc<Buffer>>,
     gradient: Option<Buffer>,
 }
@@ -119,16 +122,33 @@ impl<'a> Tape<'a> {
             gradient: None,
         };
         let values = record.normalized(residual.as_ref().map(|residual| &residual.values[..]));
-        record.output = residual.map(|_| values.clone());
+        let is_cheap = |source: Option<usize>| {
+            source
+                .map(|index| &self.records[index])
+                .is_none_or(|source| source.residual.is_none() || source.output.is_some())
+        };
+        record.output =
+            record.residual.filter(|&source| values.len() <= LARGE_OUTPUT || !is_cheap(source)).map(|_| values.clone());
+        drop(residual);
         let index = self.records.len();
         self.records.push(record);
         let Normalization { mean, variance, .. } = &self.records[index].normalization;
         (Value { source: Some(index), values, dims: shape.output_dims() }, [mean, variance])
     }
 
-    fn output(&self, source: Option<usize>) -> Rc<Buffer> {
-        let Some(record) = source.map(|index| &self.records[index]) else { return self.images.clone() };
-        record.output.clone().unwrap_or_else(|| record.normalized(None))
+    /// One that follows a residual is then kept, since its own unit's ReLU needs it next.
+    fn output(&mut self, source: Option<usize>) -> Rc<Buffer> {
+        let Some(index) = source else { return self.images.clone() };
+        match (&self.records[index].output, self.records[index].residual) {
+            (Some(output), _) => output.clone(),
+            (None, None) => self.records[index].normalized(None),
+            (None, Some(residual)) => {
+                let residual = self.output(residual);
+                let record = &mut self.records[index];
+                let output = record.normalized(Some(&residual));
+                record.output.insert(output).clone()
+            }
+        }
     }
 
     /// Where a unit's gradient gathers, if it needs one.
@@ -153,6 +173,9 @@ impl<'a> Tape<'a> {
     }
 
     fn reverse(&mut self, mut record: Record) -> Option<Parameters<Buffer>> {
+        if let (None, Some(residual)) = (&record.output, record.residual) {
+            record.output = Some(record.normalized(Some(&self.output(residual))));
+        }
         let mut gradient = record.gradient.take()?;
         let [of_gamma, of_beta] = record.reverse_activation(&mut gradient);
         match record.residual.and_then(|source| self.gradient_of(source)) {
