@@ -5,6 +5,7 @@
 
 #![deny(unsafe_code)]
 
+mod benchmark;
 mod checkpoint;
 mod cli;
 mod compute;

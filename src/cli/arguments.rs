@@ -6,9 +6,9 @@ use std::path::Path;
 use anyhow::{Result, bail};
 use clap::{Arg, Command, CommandFactory, FromArgMatches, ValueEnum};
 
-use super::flags::{Flags, Mode, OTHER_TRAINERS, RIVALS, SCHEDULE, TPU_SCRIPT};
+use super::flags::{Flags, OTHER_TRAINERS, RIVALS, SCHEDULE, TPU_SCRIPT};
 use super::values::switch;
-use super::{Usage, config_file, terminal};
+use super::{Mode, Usage, config_file, terminal};
 
 /// A flag under its own name.
 #[derive(Clone, Debug, PartialEq)]
@@ -24,7 +24,7 @@ pub enum Value {
 }
 
 impl Setting {
-    fn text(name: &str, value: impl Into<OsString>) -> Self {
+    pub fn text(name: &str, value: impl Into<OsString>) -> Self {
         Self { name: name.to_owned(), value: Value::Text(value.into()) }
     }
 
@@ -46,7 +46,9 @@ pub struct Invocation {
     pub mode: Mode,
     pub flags: Flags,
     /// From the file and the command line together.
-    settings: Vec<Setting>,
+    pub settings: Vec<Setting>,
+    /// How many of the first are the file's.
+    pub from_file: usize,
 }
 
 /// The flag called `name`, however its words are joined.
@@ -58,6 +60,10 @@ pub fn find<'a>(command: &'a Command, name: &str) -> Option<&'a Arg> {
 
 pub fn is_switch(flag: &Arg) -> bool {
     matches!(flag.get_action(), clap::ArgAction::SetTrue)
+}
+
+pub fn repeats(flag: &Arg) -> bool {
+    matches!(flag.get_action(), clap::ArgAction::Append)
 }
 
 /// The known flags, and all else for clap to explain.
@@ -88,13 +94,13 @@ fn split(command: &Command, words: impl Iterator<Item = OsString>) -> Result<(Ve
                 continue;
             }
         };
-        settings.retain(|earlier: &Setting| flag.get_id() != earlier.name.as_str());
+        settings.retain(|earlier: &Setting| flag.get_id() != earlier.name.as_str() || repeats(flag));
         settings.push(Setting { name: flag.get_id().to_string(), value });
     }
     Ok((settings, others))
 }
 
-fn text_of<'a>(settings: &'a [Setting], name: &str) -> Option<&'a OsStr> {
+pub fn text_of<'a>(settings: &'a [Setting], name: &str) -> Option<&'a OsStr> {
     settings.iter().find_map(|setting| match &setting.value {
         Value::Text(text) if setting.name == name => Some(&**text),
         _ => None,
@@ -106,18 +112,24 @@ fn displaces(given: &Setting, from_file: &Setting) -> bool {
     given.name == from_file.name || (given.value != Value::Switch(false) && RIVALS.iter().any(are_rivals))
 }
 
+/// `upper`, after what it leaves of `lower`.
+pub fn overlaid(mut lower: Vec<Setting>, upper: &[Setting]) -> Vec<Setting> {
+    lower.retain(|setting| !upper.iter().any(|given| displaces(given, setting)));
+    lower.extend_from_slice(upper);
+    lower
+}
+
 pub fn parse(program: &'static str, default_mode: Mode, words: impl Iterator<Item = OsString>) -> Result<Invocation> {
     let command = Flags::command().name(program).no_binary_name(true);
     let (mut settings, others) = split(&command, words)?;
+    let given = settings.len();
     if let Some(path) = text_of(&settings, "config").filter(|path| !path.is_empty()) {
-        let mut from_file =
-            config_file::read(Path::new(path), &command).map_err(|error| Usage(format!("{error:#}")))?;
-        from_file.retain(|setting| !settings.iter().any(|given| displaces(given, setting)));
-        settings.splice(0..0, from_file);
+        let lower = config_file::read(Path::new(path), &command).map_err(|error| Usage(format!("{error:#}")))?;
+        settings = overlaid(lower, &settings);
     }
     let named = text_of(&settings, "mode").and_then(|text| Mode::from_str(text.to_str()?, true).ok());
     let mode = named.unwrap_or(default_mode);
-    terminal::speak_as(if mode.trains() { "trainer" } else { "evaluator" });
+    terminal::speak_as(mode.speaker());
 
     let spelled: Vec<_> = settings.iter().filter_map(|setting| setting.spelled(&command)).collect();
     let mut shown = command.clone().about(mode.about()).after_help(format!("Example:\n  {}", mode.example()));
@@ -134,7 +146,7 @@ pub fn parse(program: &'static str, default_mode: Mode, words: impl Iterator<Ite
         )));
     }
 
-    let invocation = Invocation { mode, flags, settings };
+    let invocation = Invocation { mode, flags, from_file: settings.len() - given, settings };
     invocation.note_unused_flags();
     Ok(invocation)
 }
@@ -152,7 +164,7 @@ impl Invocation {
         let (is_shared, is_for_tpus) =
             (self.flags.run.config.is_some(), |flag: &Arg| flag.get_help_heading() == Some(TPU_SCRIPT));
         let unused = self.given(|flag| is_for_tpus(flag) || !(self.mode.uses(flag) || is_shared));
-        if unused.is_empty() || self.flags.watching.supervised {
+        if unused.is_empty() || self.flags.watching.supervised || self.flags.benchmark.for_benchmark.is_some() {
         } else if self.given(is_for_tpus).is_empty() {
             log::warn!("this mode does not use {}", unused.join(", "));
         } else {
@@ -170,7 +182,7 @@ impl Invocation {
     pub fn for_companion(&self, model_dir: &Path) -> Vec<OsString> {
         let mut dropped = vec!["mode", "model_dir", "config", "once", "weights", "checkpoint", "checkpoint_pattern"];
         // Mixed precision is for training: scores stay comparable in fp32.
-        dropped.push("dtype");
+        dropped.extend(["dtype", "for_benchmark"]);
         if self.flags.training.use_synthetic_data {
             dropped.extend(["data_dir", "data_dir_small", "dataset", "dataset_mirror"]);
         }

@@ -87,7 +87,7 @@ impl Drop for Companion {
     }
 }
 
-/// In the evaluator: exit once the trainer's end of standard input closes.
+/// In the child: exit once the parent's end of standard input closes.
 pub fn end_with_parent() {
     std::thread::spawn(|| {
         let _closed_either_way = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::error::ErrorKind;
 use clap::{Arg, Command};
 
-use super::arguments::{Setting, Value, find, is_switch};
+use super::arguments::{Setting, Value, find, is_switch, repeats};
 use super::values::switch;
 use crate::config::text;
 
@@ -17,27 +17,36 @@ pub fn read(path: &Path, command: &Command) -> Result<Vec<Setting>> {
 }
 
 fn parse(text: &str, command: &Command) -> Result<Vec<Setting>> {
+    settings(&table(text)?, command)
+}
+
+pub fn table(text: &str) -> Result<toml::Table> {
     ensure!(text.len() <= MAX_BYTES, "it is larger than the limit of 1 MiB; check the path");
     // Text pasted from a web page has no-break spaces.
-    let table: toml::Table = text.parse().or_else(|_| text.replace('\u{a0}', "  ").parse()).map_err(|error: toml::de::Error| {
+    text.parse().or_else(|_| text.replace('\u{a0}', "  ").parse()).map_err(|error: toml::de::Error| {
         let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
         anyhow!(
             "line {}: {}. Write TOML, with one `flag = value` a line, text in straight quotes, and # before a comment",
             before.matches('\n').count() + 1,
             error.message()
         )
-    })?;
+    })
+}
+
+pub fn settings(table: &toml::Table, command: &Command) -> Result<Vec<Setting>> {
     let mut settings: Vec<Setting> = Vec::new();
     for (key, value) in table {
         ensure!(!value.is_table(), "it has the section [{key}]; remove that line, since all keys stand at the top");
-        let flag = find(command, key.to_lowercase().trim_start_matches('-')).ok_or_else(|| unknown(&key, command))?;
+        let flag = find(command, key.to_lowercase().trim_start_matches('-')).ok_or_else(|| unknown(key, command))?;
         ensure!(flag.get_id() != "config", "one file cannot name another; remove `{key}`");
         ensure!(
             settings.iter().all(|earlier| flag.get_id() != earlier.name.as_str()),
             "it sets {} twice",
             flag.get_id()
         );
-        settings.push(checked(flag, &value, command).with_context(|| format!("`{key}`"))?);
+        for value in value.as_array().filter(|_| repeats(flag)).map_or(std::slice::from_ref(value), |values| values) {
+            settings.push(checked(flag, value, command).with_context(|| format!("`{key}`"))?);
+        }
     }
     Ok(settings)
 }

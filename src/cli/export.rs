@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::flags::Flags;
 use super::output_flags::Format;
-use super::{SUCCESS, Usage, settings, storage, terminal, write_file};
+use super::{SUCCESS, Usage, settings, terminal, write_file};
 use crate::checkpoint::native::Metadata;
 use crate::checkpoint::sidecar::{CONFIG, Sidecar};
 use crate::checkpoint::{Location, WEIGHTS_IN_A_FOLDER};
@@ -17,11 +17,11 @@ use crate::export::kept::{Kept, METRICS};
 use crate::report::{Question, Reading, Run, best};
 use crate::run::names;
 use crate::run::run_file::RunFile;
-use crate::{eval, export};
+use crate::{eval, export, storage};
 
 /// The checkpoint of `--step`, or the best that is still there, or the last.
 fn choose(flags: &Flags, model_dir: &Path) -> Result<Location> {
-    let (storage, place) = (storage(model_dir), model_dir.display());
+    let (storage, place) = (storage::open(model_dir)?, model_dir.display());
     let present = names::checkpoints_among(storage.list("")?.unwrap_or_default());
     let (Some((&last, _)), Some(_)) = (present.last_key_value(), RunFile::read_if_ours(&*storage)?) else {
         bail!("{place} has no checkpoints from our trainer; check --model_dir, or name a file with --checkpoint");
@@ -89,7 +89,7 @@ fn check_folder(folder: &Path, format: export::Format, metadata: &Metadata) -> R
     let place = folder.display();
     ensure!(!folder.join(METRICS).exists(), "{place} is the evaluator's; choose another --output");
     let Ok(found) = std::fs::read(folder.join(CONFIG)) else { return Ok(()) };
-    let is_ours = Sidecar::read(&*storage(folder), "", true).is_ok_and(|sidecar| sidecar.run_id.is_some());
+    let is_ours = Sidecar::read(&*storage::open(folder)?, "", true).is_ok_and(|sidecar| sidecar.run_id.is_some());
     ensure!(is_ours, "{place} has a {CONFIG} that is not ours; choose another --output");
     let mut others =
         WEIGHTS_IN_A_FOLDER.into_iter().filter(|&name| name != format.file_name() && folder.join(name).exists());

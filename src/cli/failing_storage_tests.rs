@@ -6,13 +6,19 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::Result;
 
-use super::{Flags, Mode, arguments, settings, storage};
+use super::flags::Flags;
+use super::{Mode, arguments, settings};
 use crate::checkpoint::native;
 use crate::eval::{self, Outcome};
 use crate::model::NamedTensors;
 use crate::storage::SharedStorage;
 use crate::storage::faulty::Faulty;
+use crate::train::ranks::Ranks;
 use crate::train::{Plan, Trainer};
+
+fn storage(path: &Path) -> SharedStorage {
+    crate::storage::open(path).unwrap()
+}
 
 fn flags(steps: u64) -> Flags {
     let line = format!(
@@ -23,7 +29,7 @@ fn flags(steps: u64) -> Flags {
 }
 
 fn train(model_dir: &SharedStorage, steps: u64) -> Result<()> {
-    let plan = Plan::new(settings::for_training(&flags(steps))?)?;
+    let plan = Plan::new(settings::for_training(&flags(steps), Ranks::ALONE)?)?;
     Trainer::begin(plan, model_dir.clone())?.run(&false.into(), &drop).map(drop)
 }
 

@@ -2,14 +2,16 @@
 
 use std::path::PathBuf;
 
-use clap::{Arg, Args, Parser, ValueEnum};
+use clap::{Args, Parser, ValueEnum};
 
+use super::benchmark_flags::Benchmark;
 use super::foreign_flags::{Foreign, TpuScript};
+use super::mode::Mode;
 use super::output_flags::{Goal, Output, Submission};
 use super::values::{above_zero, count, fraction, share};
 use crate::config::{
     Augmentation, DeviceChoice, FloatType, Kernels, MAX_CLASSES, ModelName, Optimizer, PhaseBoundary, PhaseList,
-    RateSchedule, RecipeName, Tta, WeightSet, parse_image_size, parse_non_negative,
+    RateSchedule, RecipeName, Strategy, Tta, WeightSet, parse_image_size, parse_non_negative,
 };
 use crate::data::download::PublicData;
 use crate::run::clock::Clock;
@@ -18,103 +20,30 @@ use crate::run::names::Evaluation;
 pub const SCHEDULE: &str = "Schedule";
 pub const OTHER_TRAINERS: &str = "Other trainers' checkpoints";
 pub const TPU_SCRIPT: &str = "Accepted from tensorflow/tpu's script";
-const TRAINING: &str = "Training";
-const CHECKPOINTS: &str = "Checkpoints";
+pub const TRAINING: &str = "Training";
+pub const CHECKPOINTS: &str = "Checkpoints";
 pub const EVALUATION: &str = "Evaluation";
-const WATCHING: &str = "Watching";
+pub const WATCHING: &str = "Watching";
 pub const GOAL: &str = "Target";
 pub const REPORT: &str = "Runs";
 pub const OUTPUT: &str = "Output";
 pub const EXPORT: &str = "Export";
+pub const BENCHMARK: &str = "Benchmarks";
 pub const SUBMISSION: &str = "With --format dawnbench";
 
 const MAX_BATCH: usize = 1 << 20;
 pub const MAX_STEPS: usize = 1 << 40;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-#[value(rename_all = "snake_case")]
-pub enum Mode {
-    Train,
-    Eval,
-    #[value(alias = "train-and-eval")]
-    TrainAndEval,
-    Report,
-    Export,
-}
-
-/// What reports and exports take from the other modes' groups.
-const ALSO_IN_REPORT: [&str; 5] = ["mode", "model_dir", "config", "eval_name", "clock"];
-const ALSO_IN_EXPORT: [&str; 19] = [
-    "mode",
-    "model_dir",
-    "config",
-    "weights",
-    "checkpoint",
-    "eval_name",
-    "best_metric",
-    "output_dir",
-    "data_dir",
-    "dataset",
-    "dataset_mirror",
-    "classes",
-    "image_size",
-    "interpolation",
-    "crop_pct",
-    "mean",
-    "std",
-    "ignore_saved_preprocessing",
-    "threads",
-];
-
-impl Mode {
-    pub fn uses(self, flag: &Arg) -> bool {
-        let (name, heading) = (flag.get_id().as_str(), flag.get_help_heading());
-        match (self, heading) {
-            (Self::Report, _) => {
-                matches!(heading, Some(GOAL | REPORT | OUTPUT | SUBMISSION)) || ALSO_IN_REPORT.contains(&name)
-            }
-            (Self::Export, _) => matches!(heading, Some(OUTPUT | EXPORT)) || ALSO_IN_EXPORT.contains(&name),
-            (_, Some(TRAINING | CHECKPOINTS)) => self != Self::Eval,
-            (_, Some(EVALUATION | WATCHING | GOAL)) => self != Self::Train,
-            (_, Some(OTHER_TRAINERS)) => self == Self::Eval,
-            (_, Some(TPU_SCRIPT | REPORT | OUTPUT | EXPORT | SUBMISSION)) => false,
-            _ => true,
-        }
-    }
-
-    pub fn trains(self) -> bool {
-        matches!(self, Self::Train | Self::TrainAndEval)
-    }
-
-    pub fn about(self) -> &'static str {
-        match self {
-            Self::Train => "Trains an image classifier, or resumes it, and saves checkpoints for the evaluator.",
-            Self::Eval => "Scores every checkpoint in a model directory, oldest first, until the run ends.",
-            Self::TrainAndEval => "Trains and scores side by side, as two processes, and prints the results.",
-            Self::Report => "Says when runs reached their target and which did best, as text, a page or a workbook.",
-            Self::Export => "Writes a checkpoint as a model for PyTorch, ONNX Runtime or LiteRT.",
-        }
-    }
-
-    pub fn example(self) -> &'static str {
-        match self {
-            Self::Train => "trainer --data_dir photos --model_dir runs/first --train_epochs 30",
-            Self::Eval => "evaluator --model_dir runs/first",
-            Self::TrainAndEval => "trainer --mode train_and_eval --dataset fashion-mnist --train_epochs 6",
-            Self::Report => "evaluator --mode report runs/first runs/second --target top1=94",
-            Self::Export => "evaluator --mode export --model_dir runs/first --output model.onnx",
-        }
-    }
-}
-
 /// Flags that say one thing in two ways. On the command line, one displaces the others from `--config`.
-pub const RIVALS: [&[&str]; 6] = [
+pub const RIVALS: [&[&str]; 8] = [
     &["model_dir", "checkpoint"],
     &["data_dir", "dataset"],
     &["recipe", "use_fast_lr"],
     &["train_epochs", "train_steps"],
     &["save_checkpoints_steps", "save_checkpoints_secs"],
     &["nesterov", "nonesterov"],
+    &["skip_eval", "noskip_eval"],
+    &["benchmark_methods", "benchmark_name"],
 ];
 
 #[derive(Parser)]
@@ -122,6 +51,8 @@ pub const RIVALS: [&[&str]; 6] = [
 pub struct Flags {
     #[command(flatten)]
     pub run: Run,
+    #[command(flatten)]
+    pub benchmark: Benchmark,
     #[command(flatten)]
     pub data: Data,
     #[command(flatten)]
@@ -295,7 +226,7 @@ pub struct Scoring {
     /// Name a second evaluation: results_NAME.tsv and eval_NAME/
     #[arg(long, value_name = "NAME")]
     pub eval_name: Option<Evaluation>,
-    /// Write scores and results here, and nothing to the model directory
+    /// Write scores and results here, and nothing to the model directory; for benchmarks, their folders
     #[arg(long, value_name = "DIR")]
     pub output_dir: Option<PathBuf>,
     /// Write each image's top five classes to eval/predictions-N.tsv
@@ -377,6 +308,15 @@ pub struct Machine {
     /// auto takes a real GPU if the build supports one, else the CPU
     #[arg(long, default_value = "auto", ignore_case = true)]
     pub device: DeviceChoice,
+    /// How many GPUs divide each training batch; 0 is the CPU. The evaluator takes one [default: all real GPUs]
+    #[arg(long, value_name = "N", value_parser = count(0..=1024))]
+    pub num_gpus: Option<usize>,
+    /// Divide each batch and the threads among this many replicas on the CPU
+    #[arg(long, value_name = "N", help_heading = TRAINING, value_parser = count(1..=1024))]
+    pub cpu_replicas: Option<usize>,
+    /// off trains on one device, and alone even under mpirun or srun
+    #[arg(long, value_name = "NAME", help_heading = TRAINING, default_value = "mirrored", ignore_case = true)]
+    pub distribution_strategy: Strategy,
     /// CPU threads [default: every core]
     #[arg(long, value_name = "N", value_parser = count(1..=1024))]
     pub threads: Option<usize>,

@@ -6,11 +6,12 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::flags::Flags;
 use super::output_flags::Format;
-use super::{FAILURE, MISSED, SUCCESS, Usage, storage, terminal, write_file};
+use super::{FAILURE, MISSED, SUCCESS, Usage, terminal, write_file};
 use crate::config::Metric;
 use crate::report::dawnbench::{self, Entry, Task};
 use crate::report::{Question, Reading, Run, json, page, text, workbook};
 use crate::run::names::Evaluation;
+use crate::storage;
 
 /// Whether `file` is `path`, or its table.
 fn is_read(file: &Path, path: &Path, evaluation: &Evaluation) -> bool {
@@ -101,7 +102,7 @@ fn submit(run: &Run, flags: &Flags, question: &Question) -> Result<u8> {
     };
     let (code_url, cost_per_hour) = (given.code_url.as_deref(), question.cost_per_hour);
     let entry = Entry { task, author, author_email, model, hardware, framework, code_url, cost_per_hour };
-    let folder = storage(flags.output.output.as_deref().unwrap_or(Path::new(".")));
+    let folder = storage::open(flags.output.output.as_deref().unwrap_or(Path::new(".")))?;
     for (name, content) in dawnbench::render(run, &entry)? {
         let is_the_source = is_read(Path::new(&folder.locate(&name)), Path::new(&run.path), &Evaluation::default());
         ensure!(!is_the_source, Usage(format!("the submission would replace {}; choose another --output", run.path)));

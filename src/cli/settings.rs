@@ -2,24 +2,32 @@
 
 use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 
 use super::flags::{Flags, Machine, Watch};
 use super::output_flags::Goal;
 use super::{Usage, terminal};
 use crate::checkpoint::{Location, hub};
-use crate::config::{DataSource, Family, Hardware, Noise, Overrides, PhaseList, RecipeName};
+use crate::config::{
+    DataSource, DeviceChoice, Family, Hardware, Lacks, Noise, Overrides, PhaseList, RecipeName, Strategy,
+};
 use crate::data::ClassList;
 use crate::report::Question;
 use crate::run::backlog::Policy;
+use crate::train::ranks::Ranks;
 use crate::train::{Retention, SaveEvery};
 use crate::{eval, train};
 
 /// An epoch's order has to fit in memory.
 const MAX_NOISE_IMAGES: usize = 20_000_000;
 
+/// A benchmark whose download fails is skipped, not failed.
+fn unavailable(error: anyhow::Error) -> Lacks {
+    Lacks(format!("{error:#}"))
+}
+
 impl Flags {
-    fn recipe(&self) -> Option<RecipeName> {
+    pub(super) fn recipe(&self) -> Option<RecipeName> {
         self.schedule.recipe.or(self.schedule.use_fast_lr.then_some(RecipeName::ImagenetResnet50Fast))
     }
 
@@ -43,7 +51,14 @@ impl Flags {
                 &terminal::show_download,
             )
         };
-        Ok(self.data.dataset.map(fetch).transpose()?.or_else(|| self.data.data_dir.clone()).map(DataSource::Path))
+        Ok(self
+            .data
+            .dataset
+            .map(fetch)
+            .transpose()
+            .map_err(unavailable)?
+            .or_else(|| self.data.data_dir.clone())
+            .map(DataSource::Path))
     }
 
     pub(super) fn question(&self) -> Question {
@@ -55,9 +70,23 @@ impl Flags {
         self.data.classes.as_deref().map(ClassList::read).transpose()
     }
 
-    fn hardware(&self) -> Hardware {
-        let Machine { device, threads, kernels, dtype } = self.machine;
-        Hardware { device, threads, kernels, dtype, is_meant_for_tpus: self.tpu_script.is_used }
+    pub(super) fn hardware(&self) -> Result<Hardware> {
+        let Machine { device, num_gpus: gpus, cpu_replicas, distribution_strategy: strategy, threads, kernels, dtype } =
+            self.machine;
+        let is_on_a_gpu = gpus > Some(0) || matches!(device, DeviceChoice::Wgpu | DeviceChoice::Cuda);
+        let is_on_the_cpu = gpus == Some(0) || device == DeviceChoice::Cpu || cpu_replicas.is_some();
+        ensure!(
+            !(is_on_a_gpu && is_on_the_cpu),
+            Usage("--device, --num_gpus and --cpu_replicas ask for both the CPU and a GPU; leave one out".into())
+        );
+        ensure!(
+            strategy != Strategy::Off || gpus.max(cpu_replicas) <= Some(1),
+            Usage(
+                "--distribution_strategy off is one device; leave it out, or lower --num_gpus or --cpu_replicas".into()
+            )
+        );
+        let (is_meant_for_tpus, is_exact) = (self.tpu_script.is_used, self.benchmark.for_benchmark.is_some());
+        Ok(Hardware { device, threads, kernels, dtype, is_meant_for_tpus, gpus, cpu_replicas, strategy, is_exact })
     }
 
     fn overrides(&self) -> Overrides {
@@ -78,6 +107,7 @@ impl Flags {
             label_smoothing: training.label_smoothing,
             batch_norm_decay: training.batch_norm_decay,
             augmentation: training.augmentation,
+            is_sample: self.benchmark.for_benchmark.is_some() && schedule.train_steps.is_some(),
         }
     }
 }
@@ -85,12 +115,12 @@ impl Flags {
 /// Downloads `hf:` models if need be.
 pub fn locate(checkpoint: &Path) -> Result<Location> {
     match checkpoint.to_str().and_then(|text| text.strip_prefix("hf:")) {
-        Some(reference) => Location::find(&hub::fetch(reference, &terminal::show_download)?),
+        Some(reference) => Location::find(&hub::fetch(reference, &terminal::show_download).map_err(unavailable)?),
         None => Location::find(checkpoint),
     }
 }
 
-pub fn for_training(flags: &Flags) -> Result<train::Settings> {
+pub fn for_training(flags: &Flags, ranks: Ranks) -> Result<train::Settings> {
     let classes = flags.classes()?;
     let is_noise = flags.training.use_synthetic_data;
     if is_noise && (flags.data.data_dir.is_some() || flags.data.dataset.is_some()) {
@@ -124,7 +154,8 @@ pub fn for_training(flags: &Flags) -> Result<train::Settings> {
             .transpose()?
             .map(|location| (location, flags.run.weights)),
         train_images: flags.schedule.num_train_images,
-        hardware: flags.hardware(),
+        hardware: flags.hardware()?,
+        ranks,
         cache_bytes: flags.data.cache_mb << 20,
         log_steps: flags.training.log_steps as u64,
         save_every: match (checkpoints.save_checkpoints_steps, checkpoints.save_checkpoints_secs) {
@@ -171,7 +202,7 @@ pub fn for_evaluation(flags: &Flags, descriptive_flags: Vec<String>) -> Result<e
         batch_size: evaluation.eval_batch_size,
         batches: evaluation.eval_steps,
         cache_bytes: flags.data.cache_mb << 20,
-        hardware: flags.hardware(),
+        hardware: flags.hardware()?,
         evaluation: evaluation.eval_name.clone().unwrap_or_default(),
         clock: evaluation.clock,
         save_predictions: evaluation.save_predictions,

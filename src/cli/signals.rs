@@ -19,9 +19,12 @@ pub struct Stop {
 impl Stop {
     pub fn on_signals() -> Result<Self> {
         let stop = Self::default();
-        for signal in [SIGINT, SIGTERM] {
-            // Handlers run in this order, so the first sees only an earlier signal's request.
-            flag::register_conditional_shutdown(signal, SIGNALLED + signal, stop.requested.clone())?;
+        let seen = [(); 2].map(|()| Arc::new(AtomicBool::new(false)));
+        for (index, signal) in [SIGINT, SIGTERM].into_iter().enumerate() {
+            // Handlers run in this order. Of two signals on two threads at once, at least one then sees the other.
+            flag::register_conditional_shutdown(signal, SIGNALLED + signal, seen[index].clone())?;
+            flag::register(signal, seen[index].clone())?;
+            flag::register_conditional_shutdown(signal, SIGNALLED + signal, seen[1 - index].clone())?;
             flag::register_usize(signal, stop.status.clone(), (SIGNALLED + signal) as usize)?;
             flag::register(signal, stop.requested.clone())?;
         }
@@ -32,8 +35,12 @@ impl Stop {
         &self.requested
     }
 
+    /// That of SIGTERM if the signal went to another process of the job.
     pub fn exit_status(&self) -> u8 {
-        self.status.load(Ordering::SeqCst) as u8
+        match self.status.load(Ordering::SeqCst) {
+            0 => (SIGNALLED + SIGTERM) as u8,
+            status => status as u8,
+        }
     }
 }
 

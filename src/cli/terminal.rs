@@ -1,6 +1,7 @@
 //! Logs and progress on standard error, results on standard output.
 
 use std::io::{IsTerminal, Write, stderr, stdout};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -8,6 +9,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use log::{Level, LevelFilter, Log, Metadata, Record};
 
 use crate::progress::Progress;
+use crate::train::ranks::EVERY_RANK;
 
 /// Between progress lines, where there is no terminal to draw a bar on.
 const LINE_INTERVAL: Duration = Duration::from_secs(10);
@@ -20,6 +22,8 @@ struct Screen {
 }
 
 static SCREEN: Mutex<Screen> = Mutex::new(Screen { speaker: "", bar: None, quiet_since: None });
+
+static IS_FOLLOWER: AtomicBool = AtomicBool::new(false);
 
 fn screen() -> MutexGuard<'static, Screen> {
     SCREEN.lock().unwrap_or_else(PoisonError::into_inner)
@@ -46,7 +50,8 @@ struct Logger;
 
 impl Log for Logger {
     fn enabled(&self, metadata: &Metadata) -> bool {
-        metadata.target().starts_with(env!("CARGO_CRATE_NAME"))
+        let is_for_all = metadata.level() == Level::Error || metadata.target() == EVERY_RANK;
+        metadata.target().starts_with(env!("CARGO_CRATE_NAME")) && (is_for_all || !IS_FOLLOWER.load(Ordering::Relaxed))
     }
 
     fn log(&self, record: &Record) {
@@ -73,6 +78,12 @@ pub fn install(speaker: &'static str) {
 
 pub fn speak_as(speaker: &'static str) {
     screen().speaker = speaker;
+}
+
+/// Leaves it to rank 0 to say what all ranks would.
+pub fn speak_as_follower(rank: usize) {
+    speak_as(format!("trainer {rank}").leak());
+    IS_FOLLOWER.store(true, Ordering::Relaxed);
 }
 
 pub fn print(text: &str) {

@@ -31,6 +31,16 @@ pub fn share(text: &str) -> Result<f64, String> {
     }
 }
 
+/// A fraction up to one, or a percentage with its sign.
+pub fn accuracy(text: &str) -> Result<f64, String> {
+    let wanted = "from 0 to 1, or a percentage with its sign, as in 92.9%";
+    match text.trim().strip_suffix('%') {
+        // Rounded, so that 92.9% is exactly 0.929.
+        Some(percent) => Ok((number(percent, |number| (0.0..=100.0).contains(&number), wanted)? * 1e10).round() / 1e12),
+        None => number(text, |number| (0.0..=1.0).contains(&number), wanted),
+    }
+}
+
 pub fn crop_share(text: &str) -> Result<f64, String> {
     number(text, |number| (0.1..=1.0).contains(&number), "from 0.1 to 1")
 }

@@ -1,10 +1,10 @@
 //! Choosing where to compute.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use burn::tensor::{Device, FloatDType, Tensor, TensorData};
 
 use super::{cpu, gpu};
-use crate::config::{FloatType, Hardware, Kernels};
+use crate::config::{FloatType, Hardware, Kernels, Lacks, Share};
 
 /// A device, and the kernels that run on it.
 #[derive(Clone, Debug)]
@@ -25,33 +25,56 @@ fn burn_type(dtype: FloatType) -> FloatDType {
     }
 }
 
+/// A process's part of the cores, if its launcher has not bound it to some.
+fn threads_beside_others(host: Share) -> Option<usize> {
+    let allowed = std::thread::available_parallelism().ok().filter(|_| host.count > 1)?.get();
+    let cpus = sysinfo::RefreshKind::nothing().with_cpu(sysinfo::CpuRefreshKind::nothing());
+    Some((sysinfo::System::new_with_specifics(cpus).ok()?.cpus().len() / host.count).clamp(1, allowed))
+}
+
 impl Compute {
     /// Has no effect once the process's pool has been used.
     pub fn size_thread_pool(threads: Option<usize>) {
         let _already_sized = rayon::ThreadPoolBuilder::new().num_threads(threads.unwrap_or(0)).build_global();
     }
 
+    /// One device.
     pub fn select(hardware: &Hardware) -> Result<Self> {
-        Self::size_thread_pool(hardware.threads);
-        let compute = match gpu::find(hardware)? {
-            Some((device, name)) => Self { device, kernels: Kernels::Stock, dtype: FloatType::Fp32, gpu: Some(name) },
-            None => Self::cpu(hardware.kernels),
-        };
-        let dtype = hardware.dtype;
-        if dtype == FloatType::Fp32
-            || (compute.kernels == Kernels::Stock && compute.device.supports_dtype(burn_type(dtype)))
-        {
-            return Ok(Self { dtype, ..compute });
+        let one = Hardware { gpus: hardware.gpus.map(|gpus| gpus.min(1)), ..*hardware };
+        Ok(Self::for_replicas(&one, Share::WHOLE)?.swap_remove(0))
+    }
+
+    /// A device for each of this process's replicas, and at least one.
+    pub fn for_replicas(hardware: &Hardware, host: Share) -> Result<Vec<Self>> {
+        Self::size_thread_pool(hardware.threads.or_else(|| threads_beside_others(host)));
+        let on_gpu = |(device, name)| Self { device, kernels: Kernels::Stock, dtype: FloatType::Fp32, gpu: Some(name) };
+        let mut computes: Vec<_> = gpu::find(hardware, host)?.into_iter().map(on_gpu).collect();
+        if computes.is_empty() {
+            computes = vec![Self::cpu(hardware.kernels); hardware.cpu_replicas.unwrap_or(1)];
         }
-        // Not an error, because tensorflow/tpu's command lines say bfloat16 wherever they run.
-        let remedy = if compute.is_cpu() {
+        let dtype = hardware.dtype;
+        let Some(lacking) = computes.iter().find(|compute| !compute.supports(dtype)) else {
+            return Ok(computes.into_iter().map(|compute| Self { dtype, ..compute }).collect());
+        };
+        let remedy = if lacking.is_cpu() {
             "It needs a GPU; --kernels stock emulates it, slowly"
         } else {
             "Another --dtype or --device may work"
         };
+        ensure!(!hardware.is_exact, Lacks(format!("--dtype {dtype} is not supported on {lacking}. {remedy}")));
+        // Not an error, because tensorflow/tpu's command lines say bfloat16 wherever they run.
         let level = if hardware.is_meant_for_tpus { log::Level::Info } else { log::Level::Warn };
-        log::log!(level, "--dtype {dtype} is not supported on {compute}, so everything is computed in fp32. {remedy}");
-        Ok(compute)
+        log::log!(level, "--dtype {dtype} is not supported on {lacking}, so everything is computed in fp32. {remedy}");
+        Ok(computes)
+    }
+
+    fn supports(&self, dtype: FloatType) -> bool {
+        dtype == FloatType::Fp32 || (self.kernels == Kernels::Stock && self.device.supports_dtype(burn_type(dtype)))
+    }
+
+    /// The GPU's name and backend.
+    pub fn gpu(&self) -> Option<&str> {
+        self.gpu.as_deref()
     }
 
     pub fn cpu(kernels: Kernels) -> Self {

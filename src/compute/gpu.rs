@@ -1,9 +1,10 @@
-//! Finding a GPU, through whichever backends the build has.
+//! Finding GPUs, through whichever backends the build has.
 
 use anyhow::{Result, bail};
 use burn::tensor::Device;
 
-use crate::config::{DeviceChoice, Hardware};
+use crate::config::{DeviceChoice, Hardware, Lacks, Share, Strategy};
+use crate::progress::counted;
 
 /// Drivers that draw on the CPU, far slower than the CPU kernels.
 const SOFTWARE: [&str; 4] = ["llvmpipe", "lavapipe", "swiftshader", "microsoft basic render"];
@@ -45,28 +46,72 @@ fn devices(_: DeviceChoice) -> Option<Vec<Gpu>> {
     None
 }
 
-/// `None` for the CPU.
-pub fn find(hardware: &Hardware) -> Result<Option<Gpu>> {
-    let (backend, driver) = match hardware.device {
-        DeviceChoice::Cpu => return Ok(None),
+/// The real GPUs of one backend, since two backends may show the same one.
+fn all(choice: DeviceChoice) -> Result<Vec<Gpu>> {
+    let real = |found: &[Gpu]| Vec::from_iter(found.iter().filter(|gpu| !is_software(gpu)).cloned());
+    let driver = match choice {
+        DeviceChoice::Cpu => return Ok(Vec::new()),
         DeviceChoice::Auto => {
-            let all = [DeviceChoice::Cuda, DeviceChoice::Wgpu].into_iter().filter_map(devices);
-            return Ok(all.flatten().find(|gpu| !is_software(gpu)));
+            let backends = [DeviceChoice::Cuda, DeviceChoice::Wgpu].into_iter().filter_map(devices);
+            return Ok(backends.map(|found| real(&found)).find(|found| !found.is_empty()).unwrap_or_default());
         }
-        backend @ DeviceChoice::Wgpu => (backend, "your GPU's Vulkan driver (Metal and DirectX 12 need none)"),
-        backend @ DeviceChoice::Cuda => (backend, "NVIDIA's driver and the CUDA toolkit"),
+        DeviceChoice::Wgpu => "your GPU's Vulkan driver (Metal and DirectX 12 need none)",
+        DeviceChoice::Cuda => "NVIDIA's driver and the CUDA toolkit",
     };
-    let Some(found) = devices(backend) else {
-        bail!(
-            "--device {backend}: this build lacks that backend. Rebuild with \
-             `cargo build --release --features {backend}`, or use --device cpu"
-        );
+    let Some(found) = devices(choice) else {
+        bail!(Lacks(format!(
+            "--device {choice}: this build lacks that backend. Rebuild with \
+             `cargo build --release --features {choice}`, or use --device cpu"
+        )));
     };
-    let Some(gpu) = found.into_iter().min_by_key(is_software) else {
-        bail!("--device {backend}: no GPU was found. Install {driver}, or use --device cpu");
-    };
-    if is_software(&gpu) {
-        log::warn!("no real GPU was found: {} runs on the CPU, far slower than --device cpu", gpu.1);
+    match (real(&found), found.first()) {
+        (_, None) => {
+            bail!(Lacks(format!("--device {choice}: no GPU was found. Install {driver}, or use --device cpu")))
+        }
+        (real, Some(software)) if real.is_empty() => {
+            log::warn!("no real GPU was found: {} runs on the CPU, far slower than --device cpu", software.1);
+            Ok(vec![software.clone()])
+        }
+        (real, _) => Ok(real),
     }
-    Ok(Some(gpu))
+}
+
+/// The positions of a process's GPUs among the `found` of its host. With too few to go round, processes share.
+fn positions(wanted: Option<usize>, found: usize, host: Share) -> impl Iterator<Item = usize> {
+    let count = wanted.unwrap_or((found / host.count).max(1)).min(found);
+    (host.index * count..(host.index + 1) * count).map(move |position| position % found)
+}
+
+/// This process's GPUs; none for the CPU.
+pub fn find(hardware: &Hardware, host: Share) -> Result<Vec<Gpu>> {
+    if hardware.gpus == Some(0) || hardware.cpu_replicas.is_some() {
+        return Ok(Vec::new());
+    }
+    let found = all(hardware.device)?;
+    if let Some(wanted) = hardware.gpus.filter(|&wanted| wanted > found.len()) {
+        let cause = match cfg!(any(feature = "wgpu", feature = "cuda")) {
+            true => format!("this machine has {}; lower it", counted(found.len(), "usable GPU")),
+            false => "this build has no GPU support; rebuild with `--features wgpu` or `--features cuda`".to_owned(),
+        };
+        bail!(Lacks(format!("--num_gpus is {wanted}, but {cause}")));
+    }
+    let wanted = hardware.gpus.or((hardware.strategy == Strategy::Off).then_some(1));
+    Ok(positions(wanted, found.len(), host).map(|position| found[position].clone()).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn processes_on_a_host_divide_its_gpus() {
+        let dealt = |wanted, found, count| {
+            Vec::from_iter((0..count).map(|index| Vec::from_iter(positions(wanted, found, Share { index, count }))))
+        };
+        assert_eq!(dealt(None, 4, 1), [[0, 1, 2, 3]]);
+        assert_eq!(dealt(None, 4, 2), [[0, 1], [2, 3]]);
+        assert_eq!(dealt(Some(1), 4, 2), [[0], [1]]);
+        assert_eq!(dealt(None, 1, 2), [[0], [0]]);
+        assert_eq!(dealt(None, 0, 2), [[0; 0]; 2]);
+    }
 }

@@ -40,6 +40,37 @@ impl std::fmt::Display for FloatType {
     }
 }
 
+// The aliases are TensorFlow Model Garden's.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Strategy {
+    #[value(aliases = ["one_device", "none"])]
+    Off,
+    #[default]
+    #[value(aliases = ["default", "multi_worker_mirrored"])]
+    Mirrored,
+}
+
+/// This machine cannot do what is asked, though another could.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Lacks(pub String);
+
+/// One of several that divide something among them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Share {
+    pub index: usize,
+    pub count: usize,
+}
+
+impl Share {
+    pub const WHOLE: Self = Self { index: 0, count: 1 };
+
+    /// Its part of `len` things. Parts differ by one at most.
+    pub fn of(self, len: usize) -> std::ops::Range<usize> {
+        self.index * len / self.count..(self.index + 1) * len / self.count
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Hardware {
     pub dtype: FloatType,
@@ -49,4 +80,10 @@ pub struct Hardware {
     pub kernels: Kernels,
     /// `None` takes every core.
     pub threads: Option<usize>,
+    /// `None` takes every real GPU.
+    pub gpus: Option<usize>,
+    pub cpu_replicas: Option<usize>,
+    pub strategy: Strategy,
+    /// Whether a type that is lacking is an error, as it is when the type is what is measured.
+    pub is_exact: bool,
 }

@@ -15,7 +15,7 @@ mod weight_set;
 use anyhow::Context;
 
 pub use goal::{Metric, Target};
-pub use hardware::{DeviceChoice, FloatType, Hardware, Kernels};
+pub use hardware::{DeviceChoice, FloatType, Hardware, Kernels, Lacks, Share, Strategy};
 pub use layout::{BlockLayout, ConvLayout, Layout, MAX_BLOCKS, MAX_STAGES, ModelSpec, Place, stride_of};
 pub use model_name::{Family, ModelName};
 pub use phases::{PhaseBoundary, PhaseList, Phases, parse_image_size};
@@ -59,6 +59,6 @@ pub fn cache_folder() -> anyhow::Result<std::path::PathBuf> {
 }
 
 /// Writes a choice as its flag spells it.
-fn write_name(choice: &impl clap::ValueEnum, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+pub fn write_name(choice: &impl clap::ValueEnum, f: &mut std::fmt::Formatter) -> std::fmt::Result {
     choice.to_possible_value().map_or(Ok(()), |value| f.write_str(value.get_name()))
 }

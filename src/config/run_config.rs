@@ -61,6 +61,8 @@ pub struct Overrides {
     pub label_smoothing: Option<f64>,
     pub batch_norm_decay: Option<f64>,
     pub augmentation: Option<Augmentation>,
+    /// Whether the run is only the start of a longer one, whose later phases it need not reach.
+    pub is_sample: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -118,7 +120,7 @@ impl RunConfig {
         let planned_epochs = planned_steps as f64 / per_epoch;
 
         let phases = match &flags.phases {
-            Some(list) => checked_phases(list, per_epoch, total_steps)?,
+            Some(list) => checked_phases(list, per_epoch, if flags.is_sample { u64::MAX } else { total_steps })?,
             None => recipe.phases(planned_epochs, data.image_size).in_steps(per_epoch),
         };
         let base_rate = flags.base_learning_rate.unwrap_or(recipe.base_learning_rate);

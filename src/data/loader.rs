@@ -2,6 +2,7 @@
 //! so a resumed run sees the batches that an uninterrupted one would.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::mpsc::{Receiver, sync_channel};
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -28,6 +29,14 @@ pub struct Batch {
     pub labels: Vec<usize>,
 }
 
+impl Batch {
+    /// Takes the images from `at` on.
+    pub fn split_off(&mut self, at: usize) -> Self {
+        let size = self.size;
+        Self { size, pixels: self.pixels.split_off(at * size * size * 3), labels: self.labels.split_off(at) }
+    }
+}
+
 pub struct Loader<T> {
     batches: Receiver<Result<T>>,
 }
@@ -35,11 +44,12 @@ pub struct Loader<T> {
 impl<T: Send + 'static> Loader<T> {
     /// Starts on the batch that follows `steps_taken`. The threads end when the loader is dropped.
     /// `deliver` runs on one of them too, so that a copy to a device overlaps the step before.
+    /// Of each batch, only the images at `rows` are made.
     pub fn start(
         config: RunConfig,
         (images, small_copies): (SharedImages, Option<SharedImages>),
         cache_bytes: usize,
-        steps_taken: u64,
+        (steps_taken, rows): (u64, Range<usize>),
         deliver: impl Fn(Batch, &RunConfig) -> T + Send + 'static,
     ) -> Result<Self> {
         let (sender, batches) = sync_channel(BATCHES_AHEAD);
@@ -52,7 +62,7 @@ impl<T: Send + 'static> Loader<T> {
                     small_copies.as_ref().filter(|_| config.phases.takes_small_copies(config.phases.size_after(step)));
                 let wanted = small.unwrap_or(&images);
                 current.take_if(|source| !Arc::ptr_eq(&source.images, wanted));
-                let source = current.get_or_insert_with(|| Source::new(wanted.clone(), cache_bytes));
+                let source = current.get_or_insert_with(|| Source::new(wanted.clone(), cache_bytes, rows.clone()));
                 let batch = pool.install(|| source.batch(&config, step));
                 if sender.send(batch.map(|batch| deliver(batch, &config))).is_err() {
                     return;
@@ -73,6 +83,7 @@ fn generator(seed: u64, epoch: u64, position: u64) -> Pcg64Mcg {
 
 struct Source {
     images: SharedImages,
+    rows: Range<usize>,
     decoded: Cache<Example>,
     bad: Mutex<BTreeSet<usize>>,
     /// An epoch, and its order of the images.
@@ -82,11 +93,12 @@ struct Source {
 }
 
 impl Source {
-    fn new(images: SharedImages, cache_bytes: usize) -> Self {
+    fn new(images: SharedImages, cache_bytes: usize, rows: Range<usize>) -> Self {
         let cache_bytes = if images.is_decoded() { 0 } else { cache_bytes };
         Self {
             decoded: Cache::new(images.len(), cache_bytes),
             images,
+            rows,
             bad: Mutex::default(),
             order: (None, Vec::new()),
             repeated: None,
@@ -106,13 +118,15 @@ impl Source {
     }
 
     fn assemble(&mut self, config: &RunConfig, step: u64, size: usize) -> Result<Batch> {
-        let (epoch, first) =
-            (step / config.steps_per_epoch, (step % config.steps_per_epoch) as usize * config.batch_size);
+        let (epoch, first) = (
+            step / config.steps_per_epoch,
+            (step % config.steps_per_epoch) as usize * config.batch_size + self.rows.start,
+        );
         if self.order.0 != Some(epoch) {
             self.order = (Some(epoch), (0..self.images.len()).collect());
             self.order.1.shuffle(&mut generator(config.seed, epoch, u64::MAX));
         }
-        let mut pixels = vec![0.0; config.batch_size * size * size * 3];
+        let mut pixels = vec![0.0; self.rows.len() * size * size * 3];
         let labels = pixels.par_chunks_mut(size * size * 3).enumerate().map(|(offset, output)| {
             let example = self.example_at(first + offset, config.preprocessing.upright)?;
             let chance = Chance {

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 
 use super::onnx::Onnx;
-use crate::compute::{Compute, on_this_thread, read_back};
+use crate::compute::{Compute, read_back};
 use crate::config::Kernels;
 use crate::model::{FrozenNetwork, Weights};
 use crate::tflite::Interpreter;
@@ -80,7 +80,7 @@ impl Classifier for Network {
     }
 
     fn logits(&self, pixels: Vec<f32>, dims: [usize; 4]) -> Result<Vec<f32>> {
-        on_this_thread(|| read_back(self.network.logits(self.compute.upload(pixels, dims))))
+        read_back(self.network.logits(self.compute.upload(pixels, dims)))
     }
 }
 
@@ -94,6 +94,6 @@ impl Classifier for Interpreter {
     }
 
     fn logits(&self, pixels: Vec<f32>, _: [usize; 4]) -> Result<Vec<f32>> {
-        on_this_thread(|| self.run(pixels, &mut |_, _| {}))
+        self.run(pixels, &mut |_, _| {})
     }
 }

@@ -4,6 +4,7 @@ mod classifier;
 mod command;
 mod examiner;
 mod foreign;
+mod latency;
 mod ledger;
 mod onnx;
 mod own_run;

@@ -1,12 +1,14 @@
 //! `--checkpoint`: one file, scored without a record or read for export.
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::classifier::Model;
+use super::classifier::{Classifier, Model};
 use super::examiner::{Examined, Examiner, Turn};
 use super::foreign::treatment::Treatment;
+use super::latency::Timed;
 use super::reading::Read;
 use super::source::LoadError;
+use super::validation::Validation;
 use super::{Settings, own_run};
 use crate::checkpoint::Location;
 use crate::checkpoint::native::Metadata;
@@ -100,10 +102,10 @@ pub fn for_export(location: &Location, settings: &Settings) -> Result<(Weights, 
     Ok((weights, metadata, run))
 }
 
-pub fn score(location: &Location, settings: &Settings, report: Report) -> Result<Scored> {
-    let (compute, place) = (Compute::select(&settings.hardware)?, location.path());
-    let Single { treatment, read, run, image_size } = Single::open(location, settings)?;
-    let mut examiner = match (&settings.command, run) {
+/// A checkpoint, what to score it with, and at which size.
+fn for_scoring(location: &Location, settings: &Settings, compute: &Compute) -> Result<(Model, Examiner, usize)> {
+    let (Single { treatment, read, run, image_size }, place) = (Single::open(location, settings)?, location.path());
+    let examiner = match (&settings.command, run) {
         (command, Some(run)) if command.is_some() || !settings.told.ignore_saved_preprocessing => {
             own_run::examiner(&run, settings)?
         }
@@ -114,9 +116,45 @@ pub fn score(location: &Location, settings: &Settings, report: Report) -> Result
         log::warn!("phases are unused for one checkpoint; --image_size gives its size");
     }
     let weights = read.weight_set.map(|set| format!(" ({set} weights)")).unwrap_or_default();
-    log::info!("scoring {place}{weights} with {}", examiner.describe(&compute));
-    log::info!("preprocessing: {image_size} pixels, {}", examiner.method(&compute));
+    log::info!("scoring {place}{weights} with {}", examiner.describe(compute));
+    log::info!("preprocessing: {image_size} pixels, {}", examiner.method(compute));
+    Ok((read.model, examiner, image_size))
+}
+
+pub fn score(location: &Location, settings: &Settings, report: Report) -> Result<Scored> {
+    let (compute, place) = (Compute::select(&settings.hardware)?, location.path());
+    let (model, mut examiner, image_size) = for_scoring(location, settings, &compute)?;
     let turn = Turn { place: &place, step: None, image_size, settings, compute: &compute, report };
-    let Examined { tally, table, .. } = examiner.examine(read.model, &turn).map_err(|error| explain(&place, error))?;
+    let Examined { tally, table, .. } = examiner.examine(model, &turn).map_err(|error| explain(&place, error))?;
     Ok(Scored { image_size, tally, predictions: table })
+}
+
+fn with_images(location: &Location, settings: &Settings, compute: &Compute) -> Result<(Model, Validation, usize)> {
+    match for_scoring(location, settings, compute)? {
+        (model, Examiner::Images(validation), size) => Ok((model, *validation, size)),
+        _ => bail!("--eval_command reads the images itself; leave it out"),
+    }
+}
+
+/// Scores one image at a time. Also returns each one's seconds.
+pub fn time(location: &Location, settings: &Settings, compute: &Compute) -> Result<(Tally, Vec<f64>)> {
+    let (model, mut validation, size) = with_images(location, settings, compute)?;
+    let timed = Timed::warmed_up(model.prepare(compute, size, 1)?, size)?;
+    validation.check_classes(timed.classes()).with_context(|| format!("cannot use {}", location.path()))?;
+    Ok((validation.score(&timed, size, &drop)?.0, timed.seconds()))
+}
+
+/// Passes on each validation image as the checkpoint's network is given it, and its label.
+pub fn for_each_input(
+    location: &Location,
+    settings: &Settings,
+    visit: impl FnMut(&[f32], usize) -> Result<()>,
+) -> Result<()> {
+    let (model, mut validation, size) = with_images(location, settings, &Compute::cpu(settings.hardware.kernels))?;
+    if let Model::Network(weights) = model {
+        validation
+            .check_classes(weights.architecture.classes)
+            .with_context(|| format!("cannot use {}", location.path()))?;
+    }
+    validation.for_each_input(size, visit)
 }

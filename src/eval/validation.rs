@@ -10,6 +10,7 @@ use super::Settings;
 use super::classifier::{Batching, Classifier};
 use super::predictions::{self, Prediction};
 use super::slices::Slices;
+use crate::compute::on_this_thread;
 use crate::config::{Preprocessing, Tta};
 use crate::data::{Cache, DataSet, Format, Pixels, ReadError, SharedImages, frame, mirror, spread};
 use crate::run::score::Tally;
@@ -191,16 +192,31 @@ impl Validation {
             pixels.normalize_into(self.preprocessing.normalization, output);
         }
         let (dims, mirrored) = ([sound.len(), size, size, 3], (self.tta == Tta::Flip).then(|| values.clone()));
-        let mut logits = classifier.logits(values, dims)?;
+        // Several workers fill the cores by themselves.
+        let logits_of = |values| match classifier.batching().workers {
+            1 => classifier.logits(values, dims),
+            _ => on_this_thread(|| classifier.logits(values, dims)),
+        };
+        let mut logits = logits_of(values)?;
         if let Some(mut values) = mirrored {
             mirror(&mut values, size);
-            logits
-                .iter_mut()
-                .zip(classifier.logits(values, dims)?)
-                .for_each(|(logit, other)| *logit = (*logit + other) / 2.0);
+            logits.iter_mut().zip(logits_of(values)?).for_each(|(logit, other)| *logit = (*logit + other) / 2.0);
         }
         let rows = sound.iter().zip(logits.chunks(classes));
         Ok(rows.map(|((index, (_, label)), logits)| Prediction::new(*index, *label, logits)).collect())
+    }
+
+    /// Passes on each image as a network is given it, and its label.
+    pub fn for_each_input(&mut self, size: usize, mut visit: impl FnMut(&[f32], usize) -> Result<()>) -> Result<()> {
+        self.cache = (size, Cache::new(self.images.len(), 0));
+        let mut values = vec![0.0; size * size * 3];
+        for &index in &self.chosen {
+            if let Some((pixels, label)) = &*self.framed(index, size)? {
+                pixels.normalize_into(self.preprocessing.normalization, &mut values);
+                visit(&values, *label)?;
+            }
+        }
+        Ok(())
     }
 
     fn framed(&self, index: usize, size: usize) -> Result<Arc<Framed>> {

@@ -14,7 +14,7 @@ use crate::compute::{Compute, read_back};
 pub struct Network {
     pub architecture: Architecture,
     pub parameters: Vec<Tensor<1>>,
-    statistics: Vec<Tensor<1>>,
+    pub statistics: Vec<Tensor<1>>,
     compute: Compute,
 }
 

@@ -14,7 +14,17 @@ const CHUNK: u64 = 1 << 20;
 #[serde(tag = "event", rename_all = "snake_case")]
 pub enum Event {
     /// Means over the steps since the last such line.
-    Progress { step: u64, loss: f64, learning_rate: f64, image_size: usize, images_per_second: f64, train_seconds: f64 },
+    Progress {
+        step: u64,
+        loss: f64,
+        /// The share of the training images, as augmented, that were classified correctly.
+        #[serde(default)]
+        top1: Option<f64>,
+        learning_rate: f64,
+        image_size: usize,
+        images_per_second: f64,
+        train_seconds: f64,
+    },
     /// Written once the checkpoint is in place.
     Saved { step: u64 },
 }

@@ -18,7 +18,7 @@ const FORMAT_VERSION: u32 = 1;
 const MAX_JSON_BYTES: u64 = 64 << 20;
 
 #[derive(Debug, thiserror::Error)]
-enum JsonError {
+pub enum JsonError {
     #[error("it is damaged ({0})")]
     Damaged(#[from] serde_json::Error),
     #[error("it has format version {0}, and this release reads up to {FORMAT_VERSION}; upgrade dawnwatch")]
@@ -26,7 +26,7 @@ enum JsonError {
 }
 
 /// Looks at the version first, so that a later format is not mistaken for damage.
-fn parse_versioned<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, JsonError> {
+pub fn parse_versioned<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, JsonError> {
     #[derive(Deserialize)]
     struct Versioned {
         format_version: u32,

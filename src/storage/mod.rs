@@ -4,6 +4,7 @@
 pub mod faulty;
 mod local;
 
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -51,6 +52,11 @@ pub trait Storage: Send + Sync {
     /// Adds to the end of a file, creating it if need be. A crash may leave only a part.
     fn append(&self, name: &str, bytes: &[u8]) -> Result<()>;
 
+    /// Returns once all that was appended is stored.
+    fn flush(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Renames a file or a folder.
     fn rename(&self, from: &str, to: &str) -> Result<()>;
 
@@ -76,6 +82,10 @@ pub trait Storage: Send + Sync {
         );
         self.read_range(name, 0, limit)
     }
+}
+
+pub fn open(path: &Path) -> Result<SharedStorage> {
+    Ok(Arc::new(LocalDisk::new(path)))
 }
 
 /// The name that an unfinished [`Storage::publish`] was for, if `name` is the remains of one.

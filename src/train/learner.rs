@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use burn::tensor::{Tensor, activation};
+use xxhash_rust::xxh3::Xxh3;
 
 use super::loss_scale::LossScale;
 use super::optimizer::Rule;
@@ -11,6 +12,7 @@ use crate::data::Batch;
 use crate::model::{Network, Slot, Weights};
 
 /// All that a step depends on besides its number.
+#[derive(Clone)]
 pub struct State {
     pub weights: Weights,
     /// One for each parameter.
@@ -21,6 +23,10 @@ impl State {
     pub fn at_rest(weights: Weights) -> Self {
         let velocities = weights.parameters.iter().map(|values| vec![0.0; values.len()]).collect();
         Self { weights, velocities }
+    }
+
+    pub fn tensors_mut(&mut self) -> impl Iterator<Item = &mut Vec<f32>> {
+        self.weights.parameters.iter_mut().chain(&mut self.weights.statistics).chain(&mut self.velocities)
     }
 }
 
@@ -35,9 +41,26 @@ impl DeviceState {
     pub fn velocity(&self, index: usize) -> Result<Vec<f32>> {
         read_back(self.velocities[index].clone())
     }
+
+    pub fn to_host(&self) -> Result<State> {
+        let all = |tensors: &[Tensor<1>]| tensors.iter().cloned().map(read_back).collect::<Result<_>>();
+        let Network { architecture, parameters, statistics, .. } = &self.network;
+        let weights =
+            Weights { architecture: architecture.clone(), parameters: all(parameters)?, statistics: all(statistics)? };
+        Ok(State { weights, velocities: all(&self.velocities)? })
+    }
+
+    /// Of the weights and the running statistics.
+    pub fn checksum(&self) -> Result<u64> {
+        let mut hash = Xxh3::new();
+        for tensor in self.network.parameters.iter().chain(&self.network.statistics) {
+            hash.update(bytemuck::cast_slice(&read_back(tensor.clone())?));
+        }
+        Ok(hash.digest())
+    }
 }
 
-/// A batch on the device.
+/// A batch, or one replica's part of it, on the device.
 pub struct Lesson {
     images: Tensor<4>,
     targets: Tensor<2>,
@@ -55,6 +78,14 @@ impl Lesson {
             targets: compute.upload(targets, [labels.len(), classes]),
         }
     }
+}
+
+/// What some images add to a step. A batch's is the sum of its parts'.
+pub struct Pass {
+    /// One for each parameter that learns.
+    pub gradients: Vec<Option<Tensor<1>>>,
+    /// The cross-entropy and the top-1 accuracy.
+    pub figures: Tensor<1>,
 }
 
 pub struct Learner {
@@ -75,15 +106,21 @@ impl Learner {
         }
     }
 
-    /// Takes the step after `steps_taken`. Returns the batch's mean cross-entropy, still on the device.
-    pub fn step(&mut self, Lesson { images, targets }: Lesson, config: &RunConfig, steps_taken: u64) -> Tensor<1> {
-        let (DeviceState { network, velocities }, mut loss) = (&mut self.state, None);
-        let mut gradients = network.gradients(images, config.batch_norm_decay as f32, |logits| {
-            let images = logits.dims()[0] as f32;
-            let mean = (activation::log_softmax(logits, 1) * targets.autodiff()).sum() / -images;
-            loss = Some(mean.clone().inner());
-            self.scale.iter().fold(mean, |loss, scale| scale.apply(loss))
+    /// Also updates the running statistics.
+    pub fn pass(&mut self, Lesson { images, targets }: Lesson, config: &RunConfig) -> Pass {
+        let (batch, mut figures) = (config.batch_size as f32, None);
+        let gradients = self.state.network.gradients(images, config.batch_norm_decay as f32, |logits| {
+            let hits = logits.clone().inner().argmax(1).equal(targets.clone().argmax(1)).float().sum();
+            let loss = (activation::log_softmax(logits, 1) * targets.autodiff()).sum() / -batch;
+            figures = Some(Tensor::cat(vec![loss.clone().inner(), hits / batch], 0));
+            self.scale.iter().fold(loss, |loss, scale| scale.apply(loss))
         });
+        Pass { gradients, figures: figures.expect("the gradients are those of the loss") }
+    }
+
+    /// Takes the step after `steps_taken`.
+    pub fn update(&mut self, mut gradients: Vec<Option<Tensor<1>>>, config: &RunConfig, steps_taken: u64) {
+        let DeviceState { network, velocities } = &mut self.state;
         let overflow = self.scale.as_mut().map(|scale| scale.remove(&mut gradients));
 
         let rule = Rule::new(config, self.compute.kernels, config.learning_rate.after(steps_taken));
@@ -98,6 +135,5 @@ impl Learner {
             }
         });
         (network.parameters, *velocities) = after.unzip();
-        loss.expect("the gradients are those of the loss")
     }
 }

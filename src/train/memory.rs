@@ -4,7 +4,8 @@ use std::fs::read_to_string;
 
 use anyhow::{Result, bail};
 
-use crate::config::RunConfig;
+use super::ranks::Ranks;
+use crate::config::{Lacks, RunConfig};
 use crate::model::Architecture;
 
 /// The machine's memory or the container's, where the system says.
@@ -15,12 +16,13 @@ fn installed_bytes() -> Option<u64> {
     Some(container.unwrap_or(u64::MAX).min(kibibytes << 10))
 }
 
-pub fn check(config: &RunConfig) -> Result<()> {
+pub fn check(config: &RunConfig, ranks: Ranks) -> Result<()> {
     let size = config.phases.within(config.total_steps).iter().map(|phase| phase.size).max().unwrap_or(1);
     let per_image = Architecture::of(&config.model, config.data.classes).training_bytes(1, size);
+    let per_image = (per_image * ranks.host.count as u64).div_ceil(ranks.job.count as u64);
     let needed = per_image.saturating_mul(config.batch_size as u64);
     if let Some(installed) = installed_bytes().filter(|&installed| needed > installed) {
-        bail!(
+        bail!(Lacks(format!(
             "a batch of {} at {size} pixels needs about {:.0} GB for {}, and there are {:.0} GB; use \
              --train_batch_size {} or smaller --phases",
             config.batch_size,
@@ -28,7 +30,7 @@ pub fn check(config: &RunConfig) -> Result<()> {
             config.model,
             installed as f64 / 1e9,
             1u64 << (installed / 2 / per_image).max(2).ilog2()
-        );
+        )));
     }
     Ok(())
 }

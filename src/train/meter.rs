@@ -27,6 +27,7 @@ pub fn diverged(subject: &str, step: u64) -> String {
 struct Totals {
     steps: f64,
     loss: f64,
+    top1: f64,
     seconds: f64,
 }
 
@@ -35,6 +36,7 @@ impl Totals {
         Self {
             steps: self.steps * keep + other.steps,
             loss: self.loss * keep + other.loss,
+            top1: self.top1 * keep + other.top1,
             seconds: self.seconds * keep + other.seconds,
         }
     }
@@ -45,7 +47,7 @@ pub struct Meter<'a> {
     log_steps: u64,
     read_interval: Duration,
     report: Report<'a>,
-    /// The sum of the losses not yet read back, and their number.
+    /// The sum of the figures not yet read back, and their number.
     unread: Option<(Tensor<1>, u64)>,
     last_read: Instant,
     unlogged: Totals,
@@ -59,21 +61,28 @@ impl<'a> Meter<'a> {
         Self { config, log_steps, read_interval, report, unread: None, last_read: Instant::now(), unlogged, recent }
     }
 
-    /// Returns a line for the journal every `log_steps`, and before each save.
-    pub fn add(&mut self, step: u64, loss: Tensor<1>, saving: bool, train_seconds: f64) -> Result<Option<Event>> {
+    /// Takes a step's loss and accuracy. Returns a line for the journal every `log_steps`, and before each save.
+    pub fn add(
+        &mut self,
+        step: u64,
+        figures: Tensor<1>,
+        saving: bool,
+        train_seconds: impl Fn() -> f64,
+    ) -> Result<Option<Event>> {
         let (sum, steps) = match self.unread.take() {
-            Some((sum, steps)) => (sum + loss, steps + 1),
-            None => (loss, 1),
+            Some((sum, steps)) => (sum + figures, steps + 1),
+            None => (figures, 1),
         };
         let logging = saving || step.is_multiple_of(self.log_steps);
         if !logging && self.last_read.elapsed() < self.read_interval {
             self.unread = Some((sum, steps));
             return Ok(None);
         }
-        let loss = f64::from(read_back(sum)?[0]);
+        let sums = read_back(sum)?;
+        let [loss, top1] = [sums[0], sums[1]].map(f64::from);
         ensure!(loss.is_finite(), diverged("the loss is", step));
         let seconds = std::mem::replace(&mut self.last_read, Instant::now()).elapsed().as_secs_f64();
-        let new = Totals { steps: steps as f64, loss, seconds };
+        let new = Totals { steps: steps as f64, loss, top1, seconds };
         self.unlogged = self.unlogged.plus(new, 1.0);
         self.recent = self.recent.plus(new, (-seconds / SMOOTHING_SECS).exp());
         self.show(step);
@@ -81,21 +90,22 @@ impl<'a> Meter<'a> {
             self.recent = Totals::default();
         }
         Ok(logging.then(|| {
-            let Totals { steps, loss, seconds } = std::mem::take(&mut self.unlogged);
+            let Totals { steps, loss, top1, seconds } = std::mem::take(&mut self.unlogged);
             Event::Progress {
                 step,
                 loss: loss / steps,
+                top1: Some(top1 / steps),
                 learning_rate: self.config.learning_rate.after(step - 1),
                 image_size: self.config.phases.size_of_checkpoint(step),
                 images_per_second: steps * self.config.batch_size as f64 / seconds,
-                train_seconds,
+                train_seconds: train_seconds(),
             }
         }))
     }
 
     fn show(&self, step: u64) {
         let RunConfig { phases, total_steps, batch_size, .. } = self.config;
-        let Totals { steps, loss, seconds } = self.recent;
+        let Totals { steps, loss, seconds, .. } = self.recent;
         let size = phases.size_of_checkpoint(step);
         // A step's time goes by its pixels, so the phases to come are slower.
         let steps_left = (phases.pixels_until(*total_steps) - phases.pixels_until(step)) / (size * size) as f64;

@@ -1,6 +1,8 @@
 //! Training: check a [`Plan`], take over a model directory, and run the steps.
 
+mod all_reduce;
 mod directory;
+mod follower;
 mod learner;
 mod loss_scale;
 mod memory;
@@ -8,34 +10,38 @@ mod meter;
 mod optimizer;
 mod plan;
 mod pretrained;
+pub mod ranks;
+mod replicas;
 mod retention;
 mod saver;
+mod stop_request;
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::Result;
 
+pub use follower::follow;
 pub use plan::Plan;
 pub use retention::Retention;
 
 use crate::checkpoint::Location;
 use crate::checkpoint::native::Metadata;
 use crate::config::{DataSource, Hardware, Overrides, RecipeName, RunConfig, WeightSet, format_epoch};
-use crate::data::{ClassList, Loader};
+use crate::data::ClassList;
 use crate::progress::{Report, duration};
 use crate::run::events::EventFile;
 use crate::run::journal::{self, Event};
 use crate::run::{clock, names};
 use crate::storage::SharedStorage;
 use directory::Directory;
-use learner::{Learner, Lesson};
+use follower::Decision;
 use meter::Meter;
+use ranks::Ranks;
+use replicas::Replicas;
 use saver::{Saver, Snapshot};
-
-/// How often to look for a request to stop.
-const STOP_INTERVAL: Duration = Duration::from_millis(250);
+use stop_request::StopRequest;
 
 /// When to save, besides each phase's end and the last step.
 #[derive(Clone, Copy, Debug)]
@@ -60,6 +66,7 @@ pub struct Settings {
     /// `--num_train_images`, which is only checked.
     pub train_images: Option<usize>,
     pub hardware: Hardware,
+    pub ranks: Ranks,
     pub cache_bytes: usize,
     pub log_steps: u64,
     pub save_every: SaveEvery,
@@ -76,17 +83,18 @@ pub enum Outcome {
 pub struct Trainer {
     plan: Plan,
     directory: Directory,
-    learner: Learner,
+    replicas: Replicas,
 }
 
 impl Trainer {
     /// Locks the directory, and starts a run in it or finds where to continue.
     pub fn begin(mut plan: Plan, storage: SharedStorage) -> Result<Self> {
         let (directory, resumed) = Directory::claim(storage, &plan)?;
-        let state = resumed.map_or_else(|| plan.initial_state(), Ok)?;
+        let mut state = resumed.map_or_else(|| plan.initial_state(), Ok)?;
         plan.pretrained = None;
-        let learner = Learner::new(state, &plan.compute);
-        Ok(Self { plan, directory, learner })
+        follower::brief(&plan, &directory.run.config, directory.steps_taken, &mut state)?;
+        let replicas = Replicas::new(state, &plan)?;
+        Ok(Self { plan, directory, replicas })
     }
 
     pub fn run_id(&self) -> &str {
@@ -123,32 +131,28 @@ impl Trainer {
     /// Returns the last step taken.
     fn take_steps(&mut self, saver: &mut Saver, stop: &AtomicBool, report: Report) -> Result<(u64, Outcome)> {
         let (config, first) = (self.directory.run.config.clone(), self.directory.steps_taken);
-        let Settings { cache_bytes, log_steps, save_every, .. } = self.plan.settings;
-        let compute = self.plan.compute.clone();
-        let upload = move |batch, config: &RunConfig| Lesson::upload(batch, config, &compute);
-        let loader = Loader::start(config.clone(), self.plan.images.clone(), cache_bytes, first, upload)?;
-        let mut meter = Meter::new(&config, log_steps, self.plan.compute.is_cpu(), report);
-        let (mut last_save, mut last_look) = (Instant::now(), Instant::now());
+        let Settings { log_steps, save_every, ranks, .. } = self.plan.settings;
+        let loader = self.replicas.loader(&self.plan, &config, first)?;
+        let mut meter = Meter::new(&config, log_steps, self.plan.computes[0].is_cpu(), report);
+        let (mut last_save, request) = (Instant::now(), StopRequest::watch(self.directory.storage.clone()));
         let mut events = EventFile::new("").restarting_at(first + 1);
         for step in first + 1..=config.total_steps {
-            let lesson = loader.next()?;
+            let lessons = loader.next()?;
             if step == first + 1 || config.phases.one_ends_at(step - 1) {
-                self.plan.compute.release_memory();
+                self.replicas.release_memory();
                 let size = config.phases.size_after(step - 1);
                 log::info!("training at {size} pixels from epoch {}", format_epoch(config.epoch(step - 1)));
             }
-            let loss = self.learner.step(lesson, &config, step - 1);
-            let mut ending = stop.load(Ordering::Relaxed).then_some(Outcome::Interrupted);
-            if last_look.elapsed() >= STOP_INTERVAL {
-                last_look = Instant::now();
-                ending = ending
-                    .or(matches!(self.directory.storage.stat(names::STOP), Ok(Some(_))).then_some(Outcome::Finished));
-            }
-            let saving = ending.is_some() || save_every.is_due(&config, step, last_save);
-            if let Some(event) = meter.add(step, loss, saving, self.train_seconds())? {
+            let figures = self.replicas.step(lessons, &config, step - 1)?;
+            let ending = stop.load(Ordering::Relaxed).then_some(Outcome::Interrupted);
+            let ending = ending.or(request.is_made().then_some(Outcome::Finished));
+            let Decision { ending, saving } =
+                Decision { ending, saving: save_every.is_due(&config, step, last_save) }.agreed(ranks)?;
+            if let Some(event) = meter.add(step, figures, saving, || self.train_seconds())? {
                 self.log(&event, &mut events)?;
             }
             if saving {
+                self.replicas.equalise(step == config.total_steps)?;
                 saver.save(self.snapshot(step))?;
                 last_save = Instant::now();
             }
@@ -192,7 +196,7 @@ impl Trainer {
             classes: run.classes.clone(),
             preprocessing: run.config.preprocessing,
         };
-        Snapshot { state: self.learner.state.clone(), metadata }
+        Snapshot { state: self.replicas.state().clone(), metadata }
     }
 }
 

@@ -7,16 +7,18 @@ use anyhow::{Context, Result, ensure};
 
 use super::learner::State;
 use super::pretrained::Pretrained;
-use super::{Settings, memory};
+use super::{Retention, Settings, memory};
 use crate::compute::Compute;
 use crate::config::{DataRecord, DataSource, Recipe, RecipeName, RunConfig, format_epoch};
 use crate::data::{ClassList, DataSet, Format, Purpose, Request, SharedImages};
 use crate::model::{Architecture, Weights};
+use crate::progress::counted;
 use crate::run::clock;
 
 pub struct Plan {
     pub(super) settings: Settings,
-    pub(super) compute: Compute,
+    /// One for each replica in this process.
+    pub(super) computes: Vec<Compute>,
     /// The training images, and their small copies.
     pub(super) images: (SharedImages, Option<SharedImages>),
     pub(super) classes: Vec<String>,
@@ -57,11 +59,27 @@ fn small_copies(path: &Path, request: &Request, full: &DataSet) -> Result<Shared
     Ok(small)
 }
 
+/// Batch norm needs two images. Devices that nobody asked for by number are left idle if need be.
+fn fit_replicas(computes: &mut Vec<Compute>, settings: &Settings, batch_size: usize) -> Result<()> {
+    let ranks = settings.ranks.job.count;
+    if settings.hardware.gpus.or(settings.hardware.cpu_replicas).is_none() {
+        computes.truncate((batch_size / 2 / ranks).max(1));
+    }
+    let replicas = ranks * computes.len();
+    ensure!(
+        batch_size >= 2 * replicas,
+        "a batch of {batch_size} cannot give each of {replicas} replicas two images; raise --train_batch_size to {}, or \
+         use fewer ranks or devices",
+        2 * replicas
+    );
+    Ok(())
+}
+
 impl Plan {
     /// Starts the run's clock, since loading counts.
     pub fn new(settings: Settings) -> Result<Self> {
         let (began, began_at) = (Instant::now(), clock::now());
-        let compute = Compute::select(&settings.hardware)?;
+        let mut computes = Compute::for_replicas(&settings.hardware, settings.ranks.host)?;
         let request = Request {
             source: &settings.source,
             purpose: Purpose::Training,
@@ -102,8 +120,9 @@ impl Plan {
             fingerprint: train.fingerprint(false)?,
         };
         let config = RunConfig::resolve(&recipe, &settings.overrides, record, None)?;
-        if compute.is_cpu() {
-            memory::check(&config)?;
+        fit_replicas(&mut computes, &settings, config.batch_size)?;
+        if computes[0].is_cpu() {
+            memory::check(&config, settings.ranks)?;
         }
 
         log_data(&data, &settings, train.len());
@@ -116,7 +135,7 @@ impl Plan {
         let (images, has_validation) = ((train, small), data.validation.is_some());
         Ok(Self {
             settings,
-            compute,
+            computes,
             images,
             classes: data.classes,
             config,
@@ -130,6 +149,14 @@ impl Plan {
 
     pub fn recipe(&self) -> RecipeName {
         self.recipe.name
+    }
+
+    pub fn retention(&self) -> Retention {
+        self.settings.retention
+    }
+
+    pub fn computes(&self) -> &[Compute] {
+        &self.computes
     }
 
     pub fn has_validation(&self) -> bool {
@@ -167,8 +194,12 @@ impl Plan {
             Architecture::of(model, self.classes.len()).parameter_count() as f64 / 1e6,
             format_epoch(config.epoch(*total_steps)),
             config.phases.describe(*total_steps, steps_per_epoch.get()),
-            self.compute
+            self.computes[0]
         );
+        let (ranks, here) = (self.settings.ranks.job.count, self.computes.len());
+        if ranks * here > 1 {
+            log::info!("{} replicas in {} divide each batch", ranks * here, counted(ranks, "rank"));
+        }
         if self.settings.overrides.batch_size.is_none() && *batch_size < self.recipe.batch_size {
             log::info!("the batch is reduced from {} to fit the data", self.recipe.batch_size);
         }

@@ -3,6 +3,7 @@
 #![cfg(unix)]
 
 mod bad_input;
+mod benchmarks;
 mod checkpoints;
 mod companion;
 mod eval_command;
@@ -11,6 +12,7 @@ mod folders;
 mod gpu;
 mod kills;
 mod other_trainers;
+mod replicas;
 mod reports;
 mod resuming;
 mod retention;

@@ -1,0 +1,149 @@
+//! `--baseline`: comparing with earlier summaries.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use super::summary::{self, EXP_PER_SECOND, LATENCIES, PEAK_MEMORY, Summary, TIME_TO_ACCURACY, TOP_1, TOP_5};
+use super::{Case, Finished, Verdict};
+use crate::config::text;
+use crate::run::parse_versioned;
+use crate::storage::Storage;
+
+const MAX_BYTES: u64 = 4 << 20;
+/// What can regress, and whether more of it is better. The other metrics are too noisy to fail on.
+const GATED: [(&str, bool); 6] = [
+    (EXP_PER_SECOND, true),
+    (TOP_1, true),
+    (TOP_5, true),
+    (TIME_TO_ACCURACY, false),
+    (LATENCIES[0], false),
+    (PEAK_MEMORY, false),
+];
+
+pub struct Baseline {
+    /// Those that succeeded, by benchmark.
+    earlier: BTreeMap<String, Vec<Summary>>,
+    /// A share of the baseline's value.
+    max_regression: f64,
+}
+
+fn parse(bytes: &[u8]) -> Result<Summary> {
+    let value: Value = serde_json::from_str(&text::decode(bytes))?;
+    Ok(if value.get("format_version").is_some() { parse_versioned(bytes)? } else { serde_json::from_value(value)? })
+}
+
+fn median<'a>(summaries: impl IntoIterator<Item = &'a Summary>, metric: &str) -> Option<f64> {
+    let mut values: Vec<f64> = summaries.into_iter().filter_map(|summary| summary.metric(metric)).collect();
+    values.sort_by(f64::total_cmp);
+    Some((values.get(values.len() / 2)? + values[(values.len() - 1) / 2]) / 2.0)
+}
+
+impl Baseline {
+    /// From an earlier `--output_dir`, or one benchmark's folder in it.
+    pub fn read(storage: &dyn Storage, max_regression: f64, cases: &[Case]) -> Result<Self> {
+        let place = storage.locate("");
+        let entries = storage.list("")?.with_context(|| format!("{place} does not exist; check --baseline"))?;
+        let folders = entries.iter().filter(|entry| entry.is_folder).map(|entry| format!("{}/", entry.name));
+        let mut earlier = BTreeMap::<_, Vec<_>>::new();
+        for name in folders.chain([String::new()]).map(|folder| folder + summary::FILE) {
+            let Some(bytes) = storage.read(&name, MAX_BYTES)? else { continue };
+            let summary = parse(&bytes)
+                .with_context(|| format!("cannot use {} (remove it from --baseline)", storage.locate(&name)))?;
+            if summary.benchmark_result.succeeded {
+                earlier.entry(summary.benchmark_result.name.clone()).or_default().push(summary);
+            }
+        }
+        ensure!(
+            cases.iter().any(|case| earlier.contains_key(&case.name)),
+            "{place} has no {} of a passed run of these benchmarks; give --baseline the --output_dir of one",
+            summary::FILE
+        );
+        for case in cases {
+            match earlier.get(&case.name) {
+                Some(summaries) => warn_of_other_flags(case, summaries),
+                None => log::warn!("{place} has no passed run of {}, so it is not compared", case.name),
+            }
+        }
+        Ok(Self { earlier, max_regression })
+    }
+
+    /// Compares the medians of one benchmark's trials and of its earlier runs.
+    pub fn judge(&self, trials: &mut [Finished]) {
+        let Some(earlier) = self.earlier.get(&trials[0].summary.benchmark_result.name) else { return };
+        let (mut changes, mut regressions) = (Vec::new(), Vec::new());
+        for (metric, more_is_better) in GATED {
+            let now = median(trials.iter().map(|trial| &trial.summary), metric);
+            let Some((old, new)) = median(earlier, metric).filter(|&old| old > 0.0).zip(now) else { continue };
+            let change = format!("{metric} {:+.1}% from {old:.4}", 100.0 * (new / old - 1.0));
+            if if more_is_better { old - new } else { new - old } > self.max_regression * old {
+                regressions.push(change.clone());
+            }
+            changes.push(change);
+        }
+        for Finished { summary, verdict } in trials {
+            summary.note("baseline", changes.join("; "));
+            let miss = match &*verdict {
+                Verdict::Passed if !regressions.is_empty() => format!("regressed: {}", regressions.join("; ")),
+                // As when a driver update loses the GPU.
+                Verdict::Skipped(reason) => format!("it ran in the baseline, and now cannot: {reason}"),
+                _ => continue,
+            };
+            summary.note("missed", &miss);
+            (summary.benchmark_result.succeeded, *verdict) = (false, Verdict::Missed(miss));
+        }
+    }
+}
+
+fn warn_of_other_flags(case: &Case, earlier: &[Summary]) {
+    let mut differing = BTreeSet::new();
+    for old in earlier.iter().map(|summary| &summary.benchmark_info.flags) {
+        let differs =
+            |flag: &&String| old.get(*flag).and_then(Value::as_str) != case.flags.get(*flag).map(String::as_str);
+        differing.extend(old.keys().chain(case.flags.keys()).filter(differs).map(|flag| format!("--{flag}")));
+    }
+    if !differing.is_empty() {
+        log::warn!("the baseline of {} differs in {}", case.name, Vec::from_iter(differing).join(", "));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::{damaged, seeded};
+
+    fn text(speed: f64, memory: f64) -> String {
+        format!(
+            r#"{{"benchmark_result": {{"name": "b", "wall_time": 1, "succeeded": true, "metrics": [
+            {{"name": "exp_per_second", "value": {speed}}}, {{"name": "peak_memory_mb", "value": {memory}}}]}}}}"#
+        )
+    }
+
+    fn regresses(trials: &[(f64, f64)]) -> bool {
+        let summary = |&(speed, memory): &(f64, f64)| parse(text(speed, memory).as_bytes()).unwrap();
+        let earlier = [("b".to_owned(), [(10.0, 50.0), (100.0, 50.0), (101.0, 50.0)].iter().map(summary).collect())];
+        let mut trials: Vec<_> =
+            trials.iter().map(|trial| Finished { summary: summary(trial), verdict: Verdict::Passed }).collect();
+        Baseline { earlier: earlier.into(), max_regression: 0.05 }.judge(&mut trials);
+        trials[0].verdict != Verdict::Passed
+    }
+
+    #[test]
+    fn medians_may_worsen_by_the_limit_and_no_more() {
+        assert!(!regresses(&[(95.0, 52.5)]) && !regresses(&[(500.0, 1.0)]));
+        assert!(regresses(&[(94.9, 50.0)]) && regresses(&[(100.0, 52.6)]));
+        assert!(!regresses(&[(1.0, 50.0), (96.0, 50.0), (97.0, 50.0)]) && regresses(&[(100.0, 50.0), (89.0, 50.0)]));
+    }
+
+    proptest! {
+        #![proptest_config(seeded(500))]
+
+        #[test]
+        fn a_damaged_summary_is_refused_or_has_finite_metrics(bytes in damaged(text(9.5, 3.0).into())) {
+            prop_assert!(parse(&bytes).unwrap_or_default().benchmark_result.metrics.iter().all(|metric| metric.value.is_finite()));
+        }
+    }
+}

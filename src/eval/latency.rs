@@ -1,0 +1,47 @@
+//! Classifying one image at a time, with every core, against the clock.
+
+use std::sync::{Mutex, PoisonError};
+use std::time::Instant;
+
+use anyhow::Result;
+
+use super::classifier::{Batching, Classifier};
+
+/// Untimed images, which leave a GPU its time to compile and tune.
+const WARM_UP: usize = 10;
+
+pub struct Timed {
+    classifier: Box<dyn Classifier>,
+    seconds: Mutex<Vec<f64>>,
+}
+
+impl Timed {
+    pub fn warmed_up(classifier: Box<dyn Classifier>, size: usize) -> Result<Self> {
+        let timed = Self { classifier, seconds: Mutex::default() };
+        (0..WARM_UP).try_for_each(|_| timed.logits(vec![0.0; size * size * 3], [1, size, size, 3]).map(drop))?;
+        Ok(Self { seconds: Mutex::default(), ..timed })
+    }
+
+    /// For each image, from its pixels in memory to its logits in memory.
+    pub fn seconds(self) -> Vec<f64> {
+        self.seconds.into_inner().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Classifier for Timed {
+    fn classes(&self) -> usize {
+        self.classifier.classes()
+    }
+
+    fn batching(&self) -> Batching {
+        Batching { images: 1, workers: 1 }
+    }
+
+    fn logits(&self, pixels: Vec<f32>, dims: [usize; 4]) -> Result<Vec<f32>> {
+        let began = Instant::now();
+        // From inside the pool a kernel starts at once, instead of waking a thread and sleeping.
+        let logits = rayon::scope(|_| self.classifier.logits(pixels, dims));
+        self.seconds.lock().unwrap_or_else(PoisonError::into_inner).push(began.elapsed().as_secs_f64());
+        logits
+    }
+}

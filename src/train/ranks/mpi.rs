@@ -1,0 +1,79 @@
+//! The few MPI calls that training needs.
+
+use std::mem::ManuallyDrop;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::{Context, Result, ensure};
+use mpi::Threading;
+use mpi::collective::SystemOperation;
+use mpi::environment::Universe;
+use mpi::request::WaitGuard;
+use mpi::topology::SimpleCommunicator;
+use mpi::traits::{Communicator, CommunicatorCollectives, Root};
+
+use super::Ranks;
+use crate::config::Share;
+
+static IS_JOINED: AtomicBool = AtomicBool::new(false);
+
+/// Dropping a `Universe` waits for all ranks, which after an error would be for ever.
+pub struct World(ManuallyDrop<Universe>);
+
+fn share(communicator: &SimpleCommunicator) -> Share {
+    Share { index: communicator.rank() as usize, count: communicator.size() as usize }
+}
+
+impl World {
+    pub fn join(launched: usize) -> Result<(Self, Ranks)> {
+        // The steps are taken on a thread of the kernels' pool.
+        let (universe, threading) =
+            mpi::initialize_with_threading(Threading::Serialized).context("MPI has been started already")?;
+        let (universe, world) = (ManuallyDrop::new(universe), SimpleCommunicator::world());
+        IS_JOINED.store(true, Ordering::SeqCst);
+        ensure!(threading >= Threading::Serialized, "this MPI library lacks MPI_THREAD_SERIALIZED; use another build");
+        ensure!(
+            share(&world).count == launched,
+            "{launched} processes were started, but MPI joins {}. Use the mpirun of the MPI that this was built with, \
+             or `srun --mpi=pmix`",
+            world.size()
+        );
+        Ok((Self(universe), Ranks { job: share(&world), host: share(&world.split_shared(world.rank())) }))
+    }
+
+    pub fn leave(self) {
+        IS_JOINED.store(false, Ordering::SeqCst);
+        drop(ManuallyDrop::into_inner(self.0));
+    }
+}
+
+/// Ends all ranks, if this is one: the others would wait for it.
+pub fn abort(status: u8) {
+    if IS_JOINED.load(Ordering::SeqCst) {
+        SimpleCommunicator::world().abort(status.into());
+    }
+}
+
+pub fn broadcast(bytes: &mut [u8]) {
+    SimpleCommunicator::world().process_at_rank(0).broadcast_into(bytes);
+}
+
+pub fn sum(lens: &[usize], mut next: impl FnMut(usize) -> Result<Vec<f32>>) -> Result<Vec<Vec<f32>>> {
+    let (world, mut sums) = (SimpleCommunicator::world(), Vec::from_iter(lens.iter().map(|&len| vec![0.0; len])));
+    let own: Vec<OnceLock<Vec<f32>>> = lens.iter().map(|_| OnceLock::new()).collect();
+    mpi::request::scope(|scope| {
+        let mut under_way = Vec::new();
+        for (index, (own, sum)) in own.iter().zip(&mut sums).enumerate() {
+            let values = next(index)?;
+            let own = &own.get_or_init(|| values)[..];
+            under_way.push(WaitGuard::from(world.immediate_all_reduce_into(
+                scope,
+                own,
+                &mut sum[..],
+                SystemOperation::sum(),
+            )));
+        }
+        anyhow::Ok(())
+    })?;
+    Ok(sums)
+}
