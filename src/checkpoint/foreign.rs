@@ -44,7 +44,7 @@ pub fn read_whole(storage: &dyn Storage, name: &str, limit: u64) -> Result<Vec<u
     storage.read_range(name, 0, limit)?.ok_or(OpenError::Gone)
 }
 
-fn hash(bytes: &[u8]) -> String {
+pub fn hash(bytes: &[u8]) -> String {
     format!("{:016x}", xxh3_64(bytes))
 }
 

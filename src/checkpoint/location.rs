@@ -1,11 +1,10 @@
 //! From what a person types for one checkpoint to its file.
 
-use std::path::Path;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Result, bail};
 
-use crate::storage::{LocalDisk, SharedStorage};
+use crate::storage::{self, SharedStorage};
 
 /// What Hugging Face calls the weights in a model's folder, in order of preference.
 pub const WEIGHTS_IN_A_FOLDER: [&str; 4] = ["model.safetensors", "pytorch_model.bin", "model.onnx", "model.tflite"];
@@ -22,21 +21,30 @@ impl Location {
     pub fn find(path: &Path) -> Result<Self> {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let index = path.with_file_name(format!("{}.index", name.split(".data-").next().unwrap_or_default()));
-        let mut candidates =
-            [index, path.to_owned()].into_iter().chain(WEIGHTS_IN_A_FOLDER.map(|name| path.join(name)));
-        let file = candidates.find(|candidate| candidate.is_file()).with_context(|| match path.is_dir() {
-            true => format!("{} is a folder without a {}; name a file in it", path.display(), WEIGHTS_IN_A_FOLDER[0]),
-            false => format!("{} does not exist; check the path, or write hf:OWNER/MODEL", path.display()),
-        })?;
-        let name = file.file_name().and_then(|name| name.to_str());
-        let name = name.with_context(|| format!("the name of {} is not valid Unicode; rename it", file.display()))?;
-        let folder = file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        Ok(Self { storage: Arc::new(LocalDisk::new(folder)), name: name.to_owned() })
+        for candidate in [index, path.to_owned()].into_iter().chain(WEIGHTS_IN_A_FOLDER.map(|name| path.join(name))) {
+            // A bucket's name alone has no file beside it.
+            if storage::is_url(&candidate) == storage::is_url(path) && storage::is_folder(&candidate)? == Some(false) {
+                return storage::open_parent(&candidate).map(|(storage, name)| Self { storage, name });
+            }
+        }
+        match storage::is_folder(path)? {
+            Some(_) => bail!("{} is a folder without a {}; name a file in it", path.display(), WEIGHTS_IN_A_FOLDER[0]),
+            None => bail!("{} does not exist; check the path, or write hf:OWNER/MODEL", path.display()),
+        }
     }
 
     /// The folders that may hold its run: its own, and the one that `export/best` lies in.
     pub fn homes(&self) -> [SharedStorage; 2] {
-        [self.storage.clone(), Arc::new(LocalDisk::new(self.storage.locate("../..")))]
+        let own = PathBuf::from(self.storage.locate(""));
+        let above = if self.storage.is_bucket() {
+            own.ancestors().nth(2).filter(|above| storage::is_url(above)).map(Path::to_owned)
+        } else {
+            Some(own.join("../.."))
+        };
+        [
+            self.storage.clone(),
+            above.and_then(|above| storage::open(&above).ok()).unwrap_or_else(|| self.storage.clone()),
+        ]
     }
 
     pub fn path(&self) -> String {

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::flags::Flags;
 use super::output_flags::Format;
-use super::{SUCCESS, Usage, settings, terminal, write_file};
+use super::{SUCCESS, Usage, is_same_file, settings, terminal, write_file};
 use crate::checkpoint::native::Metadata;
 use crate::checkpoint::sidecar::{CONFIG, Sidecar};
 use crate::checkpoint::{Location, WEIGHTS_IN_A_FOLDER};
@@ -86,13 +86,13 @@ fn calibration(
 
 /// A folder's `config.json` must go on describing every model in it.
 fn check_folder(folder: &Path, format: export::Format, metadata: &Metadata) -> Result<()> {
-    let place = folder.display();
-    ensure!(!folder.join(METRICS).exists(), "{place} is the evaluator's; choose another --output");
-    let Ok(found) = std::fs::read(folder.join(CONFIG)) else { return Ok(()) };
-    let is_ours = Sidecar::read(&*storage::open(folder)?, "", true).is_ok_and(|sidecar| sidecar.run_id.is_some());
+    let (place, folder) = (folder.display(), storage::open(folder)?);
+    let has = |name: &str| matches!(folder.stat(name), Ok(Some(_)));
+    ensure!(!has(METRICS), "{place} is the evaluator's; choose another --output");
+    let Ok(Some(found)) = folder.read(CONFIG, u64::MAX) else { return Ok(()) };
+    let is_ours = Sidecar::read(&*folder, "", true).is_ok_and(|sidecar| sidecar.run_id.is_some());
     ensure!(is_ours, "{place} has a {CONFIG} that is not ours; choose another --output");
-    let mut others =
-        WEIGHTS_IN_A_FOLDER.into_iter().filter(|&name| name != format.file_name() && folder.join(name).exists());
+    let mut others = WEIGHTS_IN_A_FOLDER.into_iter().filter(|&name| name != format.file_name() && has(name));
     if let Some(other) = others.next().filter(|_| found != export::config(metadata).as_bytes()) {
         bail!("{place} has the {other} of another model; remove that, or choose another --output");
     }
@@ -129,9 +129,7 @@ pub fn run(flags: &Flags) -> Result<u8> {
     };
     let output = flags.output.output.clone().or(flags.evaluation.output_dir.clone()).unwrap_or_else(usual);
     let file = if named.is_some() { output.clone() } else { output.join(format.file_name()) };
-    let is_the_source = file
-        .canonicalize()
-        .is_ok_and(|file| Path::new(&location.path()).canonicalize().is_ok_and(|source| source == file));
+    let is_the_source = is_same_file(&file, Path::new(&location.path()));
     ensure!(!is_the_source, "{} is the checkpoint itself; choose another --output", file.display());
     if named.is_none() {
         check_folder(&output, format, &metadata)?;

@@ -8,7 +8,7 @@ use super::benchmark_flags::Benchmark;
 use super::foreign_flags::{Foreign, TpuScript};
 use super::mode::Mode;
 use super::output_flags::{Goal, Output, Submission};
-use super::values::{above_zero, count, fraction, share};
+use super::values::{above_zero, count, fraction, lease_term, share};
 use crate::config::{
     Augmentation, DeviceChoice, FloatType, Kernels, MAX_CLASSES, ModelName, Optimizer, PhaseBoundary, PhaseList,
     RateSchedule, RecipeName, Strategy, Tta, WeightSet, parse_image_size, parse_non_negative,
@@ -276,6 +276,12 @@ pub struct Watching {
     /// Score what is there, and exit
     #[arg(long)]
     pub once: bool,
+    /// Divide the checkpoints with other evaluators that have this flag, on this host or others
+    #[arg(long)]
+    pub shared: bool,
+    /// How long a dead or paused evaluator keeps its checkpoint from the others
+    #[arg(long, value_name = "SECS", default_value = "30", requires = "shared", value_parser = lease_term)]
+    pub claim_secs: f64,
     /// Exit with status 4 after this long with nothing to do
     #[arg(long, value_name = "SECS", value_parser = parse_non_negative)]
     pub eval_timeout: Option<f64>,

@@ -94,6 +94,10 @@ fn dispatch(invocation @ Invocation { mode, flags, .. }: &Invocation) -> Result<
     }
 }
 
+fn is_same_file(a: &Path, b: &Path) -> bool {
+    (storage::is_url(a) && a == b) || a.canonicalize().is_ok_and(|a| b.canonicalize().is_ok_and(|b| a == b))
+}
+
 /// Replaces `--output` whole.
 fn write_file(path: &Path, bytes: &[u8]) -> Result<()> {
     let name = path.file_name().and_then(|name| name.to_str()).filter(|_| !path.is_dir());

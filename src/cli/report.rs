@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::flags::Flags;
 use super::output_flags::Format;
-use super::{FAILURE, MISSED, SUCCESS, Usage, terminal, write_file};
+use super::{FAILURE, MISSED, SUCCESS, Usage, is_same_file, terminal, write_file};
 use crate::config::Metric;
 use crate::report::dawnbench::{self, Entry, Task};
 use crate::report::{Question, Reading, Run, json, page, text, workbook};
@@ -15,10 +15,7 @@ use crate::storage;
 
 /// Whether `file` is `path`, or its table.
 fn is_read(file: &Path, path: &Path, evaluation: &Evaluation) -> bool {
-    let is_it = |file: &Path| {
-        [path, &path.join(evaluation.results())].iter().any(|read| read.canonicalize().is_ok_and(|read| read == file))
-    };
-    file.canonicalize().is_ok_and(|file| file.is_file() && is_it(&file))
+    !file.is_dir() && [path, &path.join(evaluation.results())].iter().any(|read| is_same_file(file, read))
 }
 
 pub fn run(flags: &Flags) -> Result<u8> {

@@ -11,9 +11,10 @@ use crate::checkpoint::{Location, hub};
 use crate::config::{
     DataSource, DeviceChoice, Family, Hardware, Lacks, Noise, Overrides, PhaseList, RecipeName, Strategy,
 };
-use crate::data::ClassList;
+use crate::data::{ClassList, remote};
 use crate::report::Question;
 use crate::run::backlog::Policy;
+use crate::storage::is_url;
 use crate::train::ranks::Ranks;
 use crate::train::{Retention, SaveEvery};
 use crate::{eval, train};
@@ -137,10 +138,18 @@ pub fn for_training(flags: &Flags, ranks: Ranks) -> Result<train::Settings> {
             "the recipe {recipe} needs images; give --data_dir, --dataset or --use_synthetic_data"
         ))),
     };
+    let small_copies = flags.data.data_dir_small.clone().filter(|_| !is_noise);
+    // Now, because the run's clock leaves downloads out.
+    for path in [if let DataSource::Path(path) = &source { Some(path) } else { None }, small_copies.as_ref()]
+        .into_iter()
+        .flatten()
+    {
+        remote::local(path, true, &terminal::show_progress)?;
+    }
     let checkpoints = &flags.checkpoints;
     Ok(train::Settings {
         source,
-        small_copies: flags.data.data_dir_small.clone().filter(|_| !is_noise),
+        small_copies,
         classes,
         class_count: flags.data.num_label_classes,
         val_split: flags.training.val_split,
@@ -216,10 +225,11 @@ pub fn for_evaluation(flags: &Flags, descriptive_flags: Vec<String>) -> Result<e
             throttle_secs: watching.throttle_secs,
         },
         once: watching.once,
+        shared: watching.shared.then_some(watching.claim_secs),
         supervised: watching.supervised,
         start_delay_secs: watching.start_delay_secs,
         timeout_secs: watching.eval_timeout,
         poll_secs: watching.poll_interval,
-        notify_path: flags.run.model_dir.clone().filter(|_| watching.watch == Watch::Notify),
+        notify_path: flags.run.model_dir.clone().filter(|path| watching.watch == Watch::Notify && !is_url(path)),
     })
 }

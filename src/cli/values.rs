@@ -19,6 +19,10 @@ pub fn above_zero(text: &str) -> Result<f64, String> {
     number(text, |number| number > 0.0 && number <= 1e9, "above 0, up to 1e9")
 }
 
+pub fn lease_term(text: &str) -> Result<f64, String> {
+    number(text, |number| (0.1..=86_400.0).contains(&number), "from 0.1 to 86400")
+}
+
 pub fn fraction(text: &str) -> Result<f64, String> {
     number(text, |number| (0.0..1.0).contains(&number), "from 0 to below 1")
 }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 
 /// The largest class list or configuration file that is read.
-const MAX_BYTES: u64 = 16 << 20;
+pub const MAX_BYTES: u64 = 16 << 20;
 
 /// Decodes UTF-8 or UTF-16, with a byte-order mark or without, or else Windows-1252.
 /// Lines end in `\n`, however they did.

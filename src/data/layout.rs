@@ -12,7 +12,7 @@ const IMAGE_EXTENSIONS: [&str; 16] = [
     "jpg", "jpeg", "jpe", "jfif", "png", "webp", "bmp", "gif", "tif", "tiff", "ppm", "pgm", "pbm", "heic", "heif",
     "avif",
 ];
-const VALIDATION_FOLDERS: [&str; 4] = ["val", "valid", "validation", "test"];
+pub const VALIDATION_FOLDERS: [&str; 4] = ["val", "valid", "validation", "test"];
 /// How far below `--data_dir` a data set is looked for, as in `root/FashionMNIST/raw`.
 const SEARCH_DEPTH: usize = 2;
 const EXPECTED: &str = "Give a folder with train/CLASS/IMAGE and val/CLASS/IMAGE, a folder of CLASS/IMAGE, \
@@ -103,7 +103,7 @@ pub fn unpacked(path: &Path) -> std::io::Result<(Box<dyn Read>, bool)> {
     })
 }
 
-fn has_image_extension(path: &Path) -> bool {
+pub fn has_image_extension(path: &Path) -> bool {
     path.extension().is_some_and(|found| IMAGE_EXTENSIONS.iter().any(|known| found.eq_ignore_ascii_case(known)))
 }
 

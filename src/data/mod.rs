@@ -14,13 +14,15 @@ mod noise;
 mod packed;
 mod pillow_resize;
 mod preprocess;
+pub mod remote;
 mod synthetic;
 mod tf_resize;
 mod tfrecord;
 
+use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use image::RgbImage;
 use xxhash_rust::xxh3::Xxh3;
 
@@ -171,12 +173,7 @@ impl DataSet {
         let data = match request.source {
             DataSource::Synthetic => synthetic::open(),
             DataSource::Noise(noise) => noise::open(*noise, request),
-            DataSource::Path(path) => match layout::recognise(path)? {
-                Layout::Cifar(files) => cifar::open(&files, request)?,
-                Layout::Idx(files) => idx::open(&files, request)?,
-                Layout::Records(shards) => tfrecord::open(&shards, request)?,
-                Layout::Folders(folders) => folder::open(&folders, request)?,
-            },
+            DataSource::Path(path) => Self::open_path(path, request)?,
         };
         let (description, found) = (&data.description, data.classes.len());
         ensure!(found <= MAX_CLASSES, "{description} has {found} classes; the limit is {MAX_CLASSES}");
@@ -187,5 +184,22 @@ impl DataSet {
             );
         }
         Ok(data)
+    }
+
+    fn open_path(path: &Path, request: &Request) -> Result<Self> {
+        let local = remote::local(path, request.purpose == Purpose::Training, &drop)?;
+        let opened = layout::recognise(&local).and_then(|layout| match layout {
+            Layout::Cifar(files) => cifar::open(&files, request),
+            Layout::Idx(files) => idx::open(&files, request),
+            Layout::Records(shards) => tfrecord::open(&shards, request),
+            Layout::Folders(folders) => folder::open(&folders, request),
+        });
+        if local == path {
+            return opened;
+        }
+        let as_given =
+            |text: String| text.replace(&*local.to_string_lossy(), path.to_string_lossy().trim_end_matches('/'));
+        let data = opened.map_err(|error| anyhow!(as_given(format!("{error:#}"))))?;
+        Ok(Self { description: as_given(data.description), ..data })
     }
 }

@@ -2,17 +2,21 @@
 
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
+use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::str::FromStr;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use serde::Deserialize;
+use tempfile::TempDir;
 
 use super::examiner::Turn;
 use super::source::LoadError;
 use crate::config::DataSource;
+use crate::data::remote;
 use crate::run::score::{PerClass, Tally};
+use crate::storage;
 
 /// Only the end of the program's output is read.
 const MAX_OUTPUT: u64 = 4 << 20;
@@ -84,6 +88,7 @@ fn fill(word: &str, values: &[(&str, String)]) -> String {
 impl ScorerCommand {
     pub fn on(&self, data: Option<&DataSource>) -> Result<Self> {
         let data_dir = match data {
+            Some(DataSource::Path(path)) if storage::is_url(path) => path.display().to_string(),
             Some(DataSource::Path(path)) => std::path::absolute(path)?.components().as_path().display().to_string(),
             _ => String::new(),
         };
@@ -91,7 +96,9 @@ impl ScorerCommand {
     }
 
     pub fn score(&self, turn: &Turn) -> Result<Tally, LoadError> {
-        let (status, output) = self.run(turn).map_err(LoadError::Fatal)?;
+        let copy = local_copy(turn.place).map_err(LoadError::Unreadable)?;
+        let place = copy.as_ref().map_or(turn.place, |(_, path)| path);
+        let (status, output) = self.run(&Turn { place, ..*turn }).map_err(LoadError::Fatal)?;
         let tally = match status {
             None => Err(format!("was stopped after {} s (--eval_command_timeout)", turn.settings.command_timeout_secs)),
             Some(status) if !status.success() => Err(format!("failed ({status})")),
@@ -108,7 +115,7 @@ impl ScorerCommand {
             ("checkpoint", checkpoint.display().to_string()),
             ("image_size", turn.image_size.to_string()),
             ("step", turn.step.map(|step| step.to_string()).unwrap_or_default()),
-            ("data_dir", self.data_dir.clone()),
+            ("data_dir", remote::local(Path::new(&self.data_dir), true, turn.report)?.display().to_string()),
         ];
         let mut command = Command::new(&self.words[0]);
         command.args(self.words[1..].iter().map(|word| fill(word, &values)));
@@ -124,6 +131,24 @@ impl ScorerCommand {
         drop(running);
         Ok((status, tail(&mut output)?))
     }
+}
+
+/// Of a checkpoint in a bucket, with the files that belong with it. The program need know nothing of buckets.
+fn local_copy(place: &str) -> Result<Option<(TempDir, String)>> {
+    if !storage::is_url(Path::new(place)) {
+        return Ok(None);
+    }
+    let (home, name) = storage::open_parent(Path::new(place))?;
+    let folder = tempfile::tempdir().context("cannot make a temporary folder; set TMPDIR")?;
+    let parts = name.strip_suffix("index");
+    let belongs = |other: &str| {
+        other == name || other.ends_with("config.json") || parts.is_some_and(|stem| other.starts_with(stem))
+    };
+    for entry in home.list("")?.unwrap_or_default().iter().filter(|entry| !entry.is_folder && belongs(&entry.name)) {
+        storage::bucket::mirror::download(&*home, entry, folder.path())?;
+    }
+    let path = folder.path().join(&name).display().to_string();
+    Ok(Some((folder, path)))
 }
 
 fn tail(file: &mut File) -> Result<String> {

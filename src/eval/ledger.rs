@@ -1,5 +1,7 @@
 //! An evaluation's outputs: the scores, and the tables derived from them.
 
+mod others;
+
 use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
@@ -11,10 +13,16 @@ use crate::run::backlog::Record;
 use crate::run::names::{self, Evaluation};
 use crate::run::results::{ResultsFile, Row};
 use crate::run::score::{Conditions, Score, Status};
-use crate::storage::{Claim, Lock, SharedStorage};
+use crate::storage::{Claim, Lock, SharedStorage, Sharing, Storage};
+
+use others::Others;
 
 pub struct Ledger<'a> {
     storage: SharedStorage,
+    /// With `--shared`, the storage as the claim on the step in hand guards it.
+    pub claim: Option<SharedStorage>,
+    /// With `--shared`.
+    others: Option<Others>,
     settings: &'a Settings,
     /// How many images a score is to cover.
     images: u64,
@@ -30,25 +38,31 @@ pub struct Ledger<'a> {
 }
 
 impl<'a> Ledger<'a> {
-    /// Locks the outputs, and returns what they hold of this run.
+    pub fn lock(storage: &SharedStorage, Settings { evaluation, shared, .. }: &Settings) -> Result<Lock> {
+        match storage.lock(&evaluation.lock(), if shared.is_some() { Sharing::Shared } else { Sharing::Alone })? {
+            Claim::Granted(lock) => Ok(lock),
+            Claim::Refused(holder) => bail!(
+                "another evaluator ({holder}) is writing {}; stop it, give both --shared, or give this one an --eval_name \
+                 or --output_dir",
+                storage.locate(&evaluation.results())
+            ),
+        }
+    }
+
+    /// Also returns what the outputs hold of this run. An earlier run's are set aside through `writer`.
     pub fn open(
-        storage: SharedStorage,
+        (storage, writer, _lock): (SharedStorage, &dyn Storage, Lock),
         settings: &'a Settings,
         conditions: &Conditions,
         validation: Option<&Validation>,
     ) -> Result<(Self, BTreeMap<u64, Record>)> {
         let evaluation = &settings.evaluation;
-        let _lock = match storage.lock(&evaluation.lock())? {
-            Claim::Granted(lock) => lock,
-            Claim::Refused(holder) => bail!(
-                "another evaluator ({holder}) is writing {}; stop it, or give this one an --eval_name or --output_dir",
-                storage.locate(&evaluation.results())
-            ),
-        };
         let (results, partial_results) = tables(evaluation);
         let images = validation.map_or(0, Validation::len) as u64;
         let mut ledger = Self {
             storage,
+            claim: None,
+            others: settings.shared.map(|_| Others::new(evaluation)),
             settings,
             images,
             sliced_by: validation.and_then(|validation| Some(validation.slices.as_ref()?.fingerprint.clone())),
@@ -59,22 +73,23 @@ impl<'a> Ledger<'a> {
             tables_are_failing: false,
             _lock,
         };
-        let records = ledger.read_scores(conditions)?;
+        let records = ledger.read_scores(conditions, writer)?;
         Ok((ledger, records))
     }
 
-    fn read_scores(&mut self, conditions: &Conditions) -> Result<BTreeMap<u64, Record>> {
+    fn read_scores(&mut self, conditions: &Conditions, writer: &dyn Storage) -> Result<BTreeMap<u64, Record>> {
         let (evaluation, mut records) = (&self.settings.evaluation, BTreeMap::new());
         for step in Score::steps(&*self.storage, evaluation)? {
             let Some(score) = self.read(step)? else { continue };
             if score.conditions.run_id != conditions.run_id {
                 // The old table is then not this evaluation's, and is kept in its turn.
-                let kept = names::set_aside(&*self.storage, &evaluation.folder())?;
+                let kept = names::set_aside(writer, &evaluation.folder())?;
                 log::warn!(
                     "the directory holds a new run; the earlier run's scores are kept in {}",
                     self.storage.locate(&kept)
                 );
                 (self.results, self.partial_results) = tables(evaluation);
+                self.others = self.settings.shared.map(|_| Others::new(evaluation));
                 self.points.clear();
                 return Ok(BTreeMap::new());
             }
@@ -121,12 +136,16 @@ impl<'a> Ledger<'a> {
     /// Predictions from other weights of the same step must not outlive their score.
     pub fn replace_predictions(&self, step: u64, table: Option<Vec<u8>>) -> Result<()> {
         let name = self.settings.evaluation.predictions(step);
-        table.map_or_else(|| self.storage.delete(&name), |table| self.storage.publish(&name, &table))
+        table.map_or_else(|| self.writer().delete(&name), |table| self.writer().publish(&name, &table))
+    }
+
+    fn writer(&self) -> &dyn Storage {
+        &**self.claim.as_ref().unwrap_or(&self.storage)
     }
 
     /// The score reaches the disk before its row does.
     pub fn write(&mut self, score: &Score) -> Result<()> {
-        score.write(&*self.storage, &self.settings.evaluation)?;
+        score.write(self.writer(), &self.settings.evaluation)?;
         self.has_scores = true;
         self.enter(score);
         self.try_sync();
@@ -135,6 +154,9 @@ impl<'a> Ledger<'a> {
 
     fn enter(&mut self, score: &Score) {
         let row = (score.status == Status::Scored).then(|| Row::of(score, self.settings.clock));
+        if let Some(others) = &mut self.others {
+            others.enter(score);
+        }
         self.results.set(score.step, row.filter(|_| !score.tally.partial));
         self.partial_results.set(score.step, row.filter(|_| score.tally.partial));
         match score.is_whole() {
@@ -143,22 +165,32 @@ impl<'a> Ledger<'a> {
         };
     }
 
-    pub fn rows(&self, partial: bool) -> impl Iterator<Item = Row> {
+    pub fn rows(&self, partial: bool) -> &BTreeMap<u64, Row> {
         if partial { self.partial_results.rows() } else { self.results.rows() }
     }
 
+    /// Does nothing with `--shared`, where only a fresh listing shows what the tables may hold.
     pub fn sync(&mut self) -> Result<()> {
+        if self.others.is_some() {
+            return Ok(());
+        }
         self.results.sync(&*self.storage)?;
         self.partial_results.sync(&*self.storage)
     }
 
     /// A spreadsheet may hold a table locked; the scores are safe, and the table can catch up.
     pub fn try_sync(&mut self) {
-        let outcome = self.sync();
-        if let (Err(error), false) = (&outcome, self.tables_are_failing) {
+        if self.others.is_none() {
+            let outcome = self.sync();
+            self.note_outcome(outcome.as_ref().err());
+        }
+    }
+
+    pub fn note_outcome(&mut self, failure: Option<&anyhow::Error>) {
+        if let (Some(error), false) = (failure, self.tables_are_failing) {
             log::warn!("{error:#}. Scoring goes on, and the table is written when it can be");
         }
-        self.tables_are_failing = outcome.is_err();
+        self.tables_are_failing = failure.is_some();
     }
 
     /// Whether someone has removed the scores, which is how one asks for them afresh.

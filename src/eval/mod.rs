@@ -1,5 +1,6 @@
 //! Watching a model directory, and scoring each checkpoint in it once.
 
+mod claims;
 mod classifier;
 mod command;
 mod examiner;
@@ -68,6 +69,8 @@ pub struct Settings {
     pub keeps_exports: bool,
     pub policy: Policy,
     pub once: bool,
+    /// With `--shared`, the seconds that a claim lasts unless it is renewed.
+    pub shared: Option<f64>,
     /// Whether the trainer started this evaluator, and so will not be back if it goes.
     pub supervised: bool,
     pub start_delay_secs: f64,
@@ -126,7 +129,7 @@ fn wait_for_run(job: Job, compute: &Compute, waiter: &mut Waiter) -> Result<Opti
             bail!("there is nothing to score: {missing}. Check --model_dir, or leave out --once to wait");
         }
         waiter.announce(format!("waiting for a trainer: {missing}"));
-        if !waiter.wait_briefly() {
+        if !waiter.wait_briefly(job.model_dir.is_bucket()) {
             return Ok(None);
         }
     }

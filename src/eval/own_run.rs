@@ -108,7 +108,9 @@ fn validation_data(source: &DataSource, run: &RunFile, settings: &Settings, give
     let open = |val_split| DataSet::open(&request(source, run, &classes, val_split, settings));
     let trained_on = &run.config.data;
     let is_same_place = match (source, &trained_on.source) {
-        (DataSource::Path(a), DataSource::Path(b)) => a.canonicalize().ok() == b.canonicalize().ok(),
+        (DataSource::Path(a), DataSource::Path(b)) => {
+            a == b || a.canonicalize().is_ok_and(|a| b.canonicalize().is_ok_and(|b| a == b))
+        }
         _ => !given,
     };
     let mut data = match open(trained_on.val_split) {

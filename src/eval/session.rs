@@ -3,6 +3,7 @@
 mod exporting;
 mod reporting;
 mod scoring;
+mod sharing;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,7 +11,9 @@ use anyhow::{Result, bail};
 
 use exporting::Exports;
 use reporting::Reporting;
+use sharing::Team;
 
+use super::claims::{Claims, OUTPUTS};
 use super::examiner::Examiner;
 use super::ledger::Ledger;
 use super::source::{Look, Source, Subject, TrainerState};
@@ -20,10 +23,13 @@ use crate::compute::Compute;
 use crate::progress::counted;
 use crate::run::backlog::{Action, Backlog};
 use crate::run::score::{Conditions, Status};
-use crate::storage::Entry;
+use crate::storage::lease::Lost;
+use crate::storage::{Entry, SharedStorage};
 
 /// While there is a backlog, at most one part in this many of the time goes on listing.
 const BUSY_LISTING_RATIO: f64 = 50.0;
+/// Listing a bucket is mostly waiting, which costs a trainer nothing.
+const BUCKET_WORK_SHARE: f64 = 0.05;
 /// How often something is tried before it ends an evaluator that would otherwise be done.
 const ATTEMPTS: u32 = 3;
 
@@ -40,7 +46,8 @@ pub struct Session<'a, 'b> {
     checkpoints: BTreeMap<u64, Entry>,
     trainer: TrainerState,
     listed_at: f64,
-    listing_secs: f64,
+    /// The work of the last two listings. The lesser counts, since one may have sat through an outage.
+    listing_secs: [f64; 2],
     failed_listings: u32,
     /// With `--once`, the steps of the first listing.
     only: Option<BTreeSet<u64>>,
@@ -48,10 +55,16 @@ pub struct Session<'a, 'b> {
     troubles: BTreeMap<u64, (String, u32)>,
     reporting: Reporting,
     exports: Exports,
+    /// Where the exports and the report are written.
+    outputs: SharedStorage,
+    /// With `--shared`.
+    team: Option<Team>,
 }
 
 enum Listing {
     Taken,
+    /// Taken, but another evaluator has written the table meanwhile, perhaps without some score.
+    Overtaken,
     Failed,
     OtherRun,
 }
@@ -59,14 +72,22 @@ enum Listing {
 impl<'a, 'b> Session<'a, 'b> {
     pub fn open(job: Job<'a>, subject: Subject, compute: &'b Compute, waiter: &'b mut Waiter<'a>) -> Result<Self> {
         let Subject { source, examiner, conditions, steps_per_epoch } = subject;
-        let (ledger, records) = Ledger::open(job.output_dir.clone(), job.settings, &conditions, examiner.validation())?;
+        let (outputs, lock) = (job.output_dir.clone(), Ledger::lock(job.output_dir, job.settings)?);
+        let mut claims =
+            job.settings.shared.map(|seconds| Claims::new(outputs.clone(), &job.settings.evaluation, seconds));
+        let writer = claims.as_mut().map_or(Ok(outputs.clone()), |claims| claims.take(OUTPUTS))?;
+        let (ledger, records) =
+            Ledger::open((outputs.clone(), &*writer, lock), job.settings, &conditions, examiner.validation())?;
+        drop(writer);
         log::info!("scoring {} with {}", job.model_dir.locate(""), examiner.describe(compute));
         log::info!("preprocessing: {}", conditions.preprocessing);
         if examiner.is_partial() {
             let table = job.settings.evaluation.partial_results();
             log::warn!("--eval_steps leaves images out, so the scores are marked partial and their rows go to {table}");
         }
-        ledger.rows(examiner.is_partial()).for_each(job.on_row);
+        if claims.is_none() {
+            ledger.rows(examiner.is_partial()).values().copied().for_each(job.on_row);
+        }
         waiter.watch();
         waiter.note_work();
         Ok(Self {
@@ -81,33 +102,46 @@ impl<'a, 'b> Session<'a, 'b> {
             checkpoints: BTreeMap::new(),
             trainer: TrainerState::Running,
             listed_at: f64::NEG_INFINITY,
-            listing_secs: 0.0,
+            listing_secs: [0.0; 2],
             failed_listings: 0,
             only: None,
             troubles: BTreeMap::new(),
             reporting: Reporting::new(job.settings, steps_per_epoch),
             exports: Exports::default(),
+            outputs,
+            team: claims.map(Team::new),
         })
     }
 
     /// `None` if the directory has to be opened afresh.
     pub fn run(mut self) -> Result<Option<Outcome>> {
         let mut has_waited = true;
-        if let Some(point) = self.crossing() {
+        if let Some(point) = self.crossing().filter(|_| self.team.is_none()) {
             self.announce_target(point);
         }
         loop {
-            let is_due = has_waited || self.waiter.now() - self.listed_at > BUSY_LISTING_RATIO * self.listing_secs;
+            let listing_secs = self.listing_secs[0].min(self.listing_secs[1]);
+            let is_due = has_waited || self.waiter.now() - self.listed_at > BUSY_LISTING_RATIO * listing_secs;
             let action = match if is_due { self.list()? } else { Listing::Taken } {
                 Listing::Taken => self.backlog.next(self.waiter.now(), self.listed_at, self.may_end()),
+                Listing::Overtaken => Action::WaitUntil(0.0),
                 Listing::Failed => Action::WaitUntil(f64::INFINITY),
                 Listing::OtherRun => return Ok(None),
             };
             has_waited = matches!(action, Action::WaitUntil(_) | Action::Idle);
+            // A shared table gets its rows only at a listing, so one comes before any rest.
+            if has_waited && !is_due && self.team.is_some() {
+                continue;
+            }
             let until = match action {
-                Action::Score(step) => self.score(step).map(|()| None)?,
-                Action::Record(step, status) => self.give_up(step, status).map(|()| None)?,
-                Action::Idle if self.may_end() => return self.finish().map(Some),
+                Action::Score(step) => self.claiming(step, |session| session.score(step)).map(|()| None)?,
+                Action::Record(step, status) => {
+                    self.claiming(step, |session| session.give_up(step, status)).map(|()| None)?
+                }
+                Action::Idle if self.may_end() => match self.finish() {
+                    Err(error) if error.is::<Lost>() && self.team.as_mut().is_some_and(Team::tries_again) => continue,
+                    outcome => return outcome.map(Some),
+                },
                 Action::Idle => Some(self.idle()),
                 Action::WaitUntil(time) => Some(time),
             };
@@ -115,8 +149,10 @@ impl<'a, 'b> Session<'a, 'b> {
             if until.is_none() || (self.backlog.waiting() > 0 && self.failed_listings == 0) {
                 self.waiter.note_work();
             }
-            if until.is_some_and(|until| !self.waiter.wait(until.min(report_due), self.listing_secs)) {
-                self.refresh_report().unwrap_or_else(|error| log::warn!("{error:#}"));
+            if until.is_some_and(|until| !self.waiter.wait(until.min(report_due), listing_secs)) {
+                if let Err(error) = self.with_outputs(false, Self::refresh_report) {
+                    log::warn!("{error:#}");
+                }
                 return self.ledger.sync().map(|()| Some(Outcome::TimedOut));
             }
         }
@@ -132,9 +168,12 @@ impl<'a, 'b> Session<'a, 'b> {
 
     fn list(&mut self) -> Result<Listing> {
         let began = self.waiter.now();
-        let look = self.ledger.was_cleared().and_then(|cleared| if cleared { Ok(None) } else { self.source.look() });
-        let Look { trainer, saved, mut checkpoints } = match look {
-            Ok(Some(look)) => look,
+        // The scores come before the checkpoints, so that none is known without all the checkpoints before it.
+        let look = self.ledger.list_scores().and_then(|scores| {
+            Ok(if self.ledger.was_cleared()? { None } else { self.source.look()?.map(|look| (scores, look)) })
+        });
+        let (scores, Look { trainer, saved, mut checkpoints }) = match look {
+            Ok(Some(found)) => found,
             Ok(None) => {
                 log::warn!("the run or its scores are no longer in {}; starting over", self.job.model_dir.locate(""));
                 self.waiter.unwatch();
@@ -150,11 +189,17 @@ impl<'a, 'b> Session<'a, 'b> {
                 return Ok(Listing::Failed);
             }
         };
+        for (step, record) in self.ledger.take_in_all(scores, &self.conditions)? {
+            self.adopt(step, record, checkpoints.get(&step));
+        }
         if self.only.is_none() {
             saved.into_iter().for_each(|step| self.backlog.expect(step));
             self.only = self.job.settings.once.then(|| checkpoints.keys().copied().collect());
         }
+        let mut unowed = None;
         if let Some(only) = &self.only {
+            unowed =
+                checkpoints.keys().copied().find(|step| !only.contains(step) && self.backlog.record(*step).is_none());
             checkpoints.retain(|step, _| only.contains(step));
         }
         self.backlog.observe(checkpoints.iter().map(|(&step, file)| (step, file.version)).collect(), began);
@@ -163,9 +208,10 @@ impl<'a, 'b> Session<'a, 'b> {
         if is_first {
             self.ask_to_stop()?;
         }
-        (self.listed_at, self.listing_secs) = (began, self.waiter.now() - began);
+        let share = if self.job.model_dir.is_bucket() { BUCKET_WORK_SHARE } else { 1.0 };
+        (self.listed_at, self.listing_secs) = (began, [share * (self.waiter.now() - began), self.listing_secs[0]]);
         self.ledger.try_sync();
-        Ok(Listing::Taken)
+        if self.team.is_some() { self.share_rows(unowed) } else { Ok(Listing::Taken) }
     }
 
     /// Returns the time to wait until: indefinitely.
@@ -184,16 +230,19 @@ impl<'a, 'b> Session<'a, 'b> {
         f64::INFINITY
     }
 
-    fn finish(mut self) -> Result<Outcome> {
+    fn finish(&mut self) -> Result<Outcome> {
         self.ledger.sync()?;
-        self.keep_best()?;
-        if self.trainer == TrainerState::Finished {
-            self.keep_final()?;
-        }
-        self.refresh_report()?;
+        self.leave_team()?;
+        self.with_outputs(true, |session| {
+            session.keep_best()?;
+            if session.trainer == TrainerState::Finished {
+                session.keep_final()?;
+            }
+            session.refresh_report()
+        })?;
         let count = |status| self.backlog.count(status);
         let mut summary = format!("{} scored", counted(count(Status::Scored), "checkpoint"));
-        if let partial @ 1.. = self.ledger.rows(true).count() {
+        if let partial @ 1.. = self.ledger.rows(true).len() {
             summary += &format!(" ({partial} of them only in part)");
         }
         for (status, word) in

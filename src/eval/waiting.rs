@@ -10,6 +10,7 @@ use super::Settings;
 use crate::storage::unfinished_target;
 
 const DEFAULT_POLL_SECS: f64 = 2.0;
+const LONGEST_POLL_SECS: f64 = 60.0;
 /// No notification comes from a directory that does not exist, but looking for it costs nothing.
 const ABSENT_POLL_SECS: f64 = 0.25;
 /// Unless told otherwise, an idle evaluator spends at most one part in this many on listing.
@@ -92,8 +93,8 @@ impl<'a> Waiter<'a> {
     }
 
     /// Waits for a run to appear; false if `--eval_timeout` has run out.
-    pub fn wait_briefly(&mut self) -> bool {
-        let pause = if self.watcher.is_some() { DEFAULT_POLL_SECS } else { ABSENT_POLL_SECS };
+    pub fn wait_briefly(&mut self, is_bucket: bool) -> bool {
+        let pause = if self.watcher.is_some() || is_bucket { DEFAULT_POLL_SECS } else { ABSENT_POLL_SECS };
         if !self.settings.notify_path.as_ref().is_some_and(|path| path.is_dir()) {
             self.unwatch();
         }
@@ -107,7 +108,10 @@ impl<'a> Waiter<'a> {
             log::warn!("nothing new for {timeout} s (--eval_timeout), so the evaluator ends");
             return false;
         }
-        let poll = self.settings.poll_secs.unwrap_or(DEFAULT_POLL_SECS.max(IDLE_LISTING_RATIO * listing_secs));
+        let poll = self
+            .settings
+            .poll_secs
+            .unwrap_or((IDLE_LISTING_RATIO * listing_secs).clamp(DEFAULT_POLL_SECS, LONGEST_POLL_SECS));
         let pause = (until.min(self.idle_since + timeout) - now).clamp(0.0, poll);
         let _woken_or_due = self.wake.1.recv_timeout(Duration::from_secs_f64(pause));
         true

@@ -2,24 +2,27 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Format, config, encode, safetensors};
 use crate::checkpoint;
+use crate::checkpoint::foreign::hash;
 use crate::checkpoint::native::Metadata;
-use crate::checkpoint::sidecar::CONFIG;
+use crate::checkpoint::sidecar::{CONFIG, Sidecar};
 use crate::config::Metric;
 use crate::model::Weights;
 use crate::run::names::{Evaluation, set_aside};
 use crate::run::score::Score;
-use crate::run::versioned;
+use crate::run::{JsonError, parse_versioned, versioned};
 use crate::storage::{Entry, Storage};
 
 pub const METRICS: &str = "metrics.json";
 const MAX_BYTES: u64 = 64 << 20;
 const FORMATS: [Format; 2] = [Format::Safetensors, Format::Onnx];
+
+/// By file name.
+type Hashes = BTreeMap<String, String>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kept {
@@ -59,7 +62,7 @@ pub struct Metrics<T> {
     top5: f64,
     best_metric: Metric,
     /// A hash of each other file, which shows whether someone has changed it.
-    files: BTreeMap<String, String>,
+    files: Hashes,
     #[serde(flatten)]
     pub score: T,
 }
@@ -77,6 +80,8 @@ pub enum Found {
         metrics: Box<Metrics<Recorded>>,
         is_whole: bool,
     },
+    /// Ours by its `config.json`, but without a sound `metrics.json`.
+    Unlabelled,
     /// TensorFlow's exporters use the same names.
     Anothers,
 }
@@ -91,8 +96,21 @@ pub struct Candidate<'a> {
     pub is_at_hand: &'a dyn Fn(u64) -> bool,
 }
 
-fn hash(bytes: &[u8]) -> String {
-    format!("{:016x}", xxh3_64(bytes))
+/// The first file of a folder that is someone's work, rather than one of these.
+fn changed_file(storage: &dyn Storage, folder: &str, known: [&Hashes; 2]) -> Result<Option<String>> {
+    for Entry { name, .. } in storage.list(folder)?.unwrap_or_default() {
+        let hashes: Vec<_> = known.iter().filter_map(|files| files.get(&name)).collect();
+        let is_known = match hashes[..] {
+            [] => name == METRICS || name == ".DS_Store" || name.starts_with(".nfs"),
+            _ => storage
+                .read(&format!("{folder}/{name}"), checkpoint::MAX_BYTES)?
+                .is_none_or(|bytes| hashes.contains(&&hash(&bytes))),
+        };
+        if !is_known {
+            return Ok(Some(name));
+        }
+    }
+    Ok(None)
 }
 
 fn is_ours(name: &str) -> bool {
@@ -113,47 +131,52 @@ impl Kept {
         let entries = storage.list(&folder)?.unwrap_or_default();
         let metrics = storage.read(&format!("{folder}/{METRICS}"), MAX_BYTES)?;
         let is_whole = entries.iter().filter(|entry| is_ours(&entry.name)).count() == FORMATS.len() + 2;
-        Ok(match metrics.and_then(|bytes| serde_json::from_slice(&bytes).ok()) {
-            Some(metrics) => Found::Ours { metrics, is_whole },
-            None if entries.is_empty() => Found::Nothing,
-            None => Found::Anothers,
+        let is_configured =
+            || Sidecar::read(storage, &format!("{folder}/"), true).is_ok_and(|sidecar| sidecar.run_id.is_some());
+        Ok(match metrics.map(|bytes| parse_versioned(&bytes)) {
+            Some(Ok(metrics)) => Found::Ours { metrics, is_whole },
+            Some(Err(error @ JsonError::Newer(_))) => {
+                bail!("cannot use {}/{METRICS}: {error}", storage.locate(&folder))
+            }
+            _ if entries.is_empty() => Found::Nothing,
+            _ if entries.iter().any(|entry| entry.name == CONFIG) && is_configured() => Found::Unlabelled,
+            _ => Found::Anothers,
         })
     }
 
-    /// Why the folder must not simply be replaced: it may be all that is left of its weights, or hold someone's work.
-    fn reason_to_keep(self, storage: &dyn Storage, evaluation: &Evaluation, new: &Candidate) -> Result<Option<String>> {
-        let Found::Ours { metrics: old, .. } = self.find(storage, evaluation)? else { return Ok(None) };
-        let (folder, Recorded { identity, loss }, [top1, top5]) =
-            (self.folder(evaluation), &old.score, new.score.tally.accuracies());
+    /// An `Err` says why the folder must not simply be replaced. Otherwise, the files that were written to it.
+    fn replaceable(
+        self,
+        storage: &dyn Storage,
+        evaluation: &Evaluation,
+        new: &Candidate,
+    ) -> Result<Result<Hashes, String>> {
+        let Found::Ours { metrics: old, .. } = self.find(storage, evaluation)? else { return Ok(Ok(Hashes::new())) };
+        let (Recorded { identity, loss }, [top1, top5]) = (&old.score, new.score.tally.accuracies());
         let is_beaten = match old.best_metric {
             _ if self == Self::Final => new.score.step >= identity.step,
             Metric::Top1 => top1 >= old.top1,
             Metric::Top5 => top5 >= old.top5,
             Metric::Loss => new.score.tally.loss.is_some_and(|new| loss.is_none_or(|old| new <= old)),
         };
-        if identity.run_id != new.score.conditions.run_id {
-            return Ok(Some("is of an earlier run".into()));
+        Ok(if identity.run_id != new.score.conditions.run_id {
+            Err("is of an earlier run".into())
         } else if !is_beaten && !(new.is_at_hand)(identity.step) {
-            return Ok(Some(format!("is all that is left of step {}", identity.step)));
-        }
-        let is_litter = |name: &str| name == ".DS_Store" || name.starts_with(".nfs");
-        for Entry { name, .. } in storage.list(&folder)?.unwrap_or_default() {
-            let is_as_written = match old.files.get(&name) {
-                Some(written) => storage
-                    .read(&format!("{folder}/{name}"), checkpoint::MAX_BYTES)?
-                    .is_none_or(|bytes| hash(&bytes) == *written),
-                None => name == METRICS || is_litter(&name),
-            };
-            if !is_as_written {
-                return Ok(Some(format!("has a {name} that is not as we wrote it")));
-            }
-        }
-        Ok(None)
+            Err(format!("is all that is left of step {}", identity.step))
+        } else {
+            Ok(old.files)
+        })
     }
 
     pub fn replace(self, storage: &dyn Storage, evaluation: &Evaluation, new: Candidate) -> Result<()> {
-        let (folder, staged) = (self.folder(evaluation), format!("{}/.{}.next", evaluation.exports(), self.word()));
-        let (reason, mut files) = (self.reason_to_keep(storage, evaluation, &new)?, BTreeMap::new());
+        // An earlier writer's, which must not be able to wake up and put it in place.
+        let (exports, staging) = (evaluation.exports(), format!(".{}.next", self.word()));
+        for entry in storage.list(&exports)?.unwrap_or_default().iter().filter(|entry| entry.name.starts_with(&staging))
+        {
+            storage.delete_folder(&format!("{exports}/{}", entry.name))?;
+        }
+        let (folder, staged) = (self.folder(evaluation), format!("{exports}/{staging}-{:08x}", rand::random::<u32>()));
+        let (written, mut files) = (self.replaceable(storage, evaluation, &new)?, Hashes::new());
         let Candidate { weights, metadata, score, best_metric, .. } = new;
         let mut publish = |name: &str, bytes: &[u8]| {
             files.insert(name.to_owned(), hash(bytes));
@@ -162,6 +185,12 @@ impl Kept {
         publish(&Format::Safetensors.file_name(), &safetensors(&weights, metadata)?)?;
         publish(&Format::Onnx.file_name(), &encode(Format::Onnx, weights, metadata, None)?)?;
         publish(CONFIG, config(metadata).as_bytes())?;
+        let reason = match written {
+            // In a bucket, an interrupted replacement leaves some of the new files.
+            Ok(old) => changed_file(storage, &folder, [&old, &files])?
+                .map(|name| format!("has a {name} that is not as we wrote it")),
+            Err(reason) => Some(reason),
+        };
         let [top1, top5] = score.tally.accuracies();
         let metrics =
             serde_json::to_string_pretty(&versioned(&Metrics { top1, top5, best_metric, files, score }))? + "\n";
@@ -170,7 +199,7 @@ impl Kept {
             let kept = set_aside(storage, &folder)?;
             log::warn!("{} {reason}, and is kept as {kept}", storage.locate(&folder));
         }
-        storage.replace_folder(&staged, &folder)
+        storage.replace_folder(&staged, &folder, METRICS)
     }
 
     /// The step that it holds, if it is ours.

@@ -13,7 +13,7 @@ pub mod workbook;
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 pub use curve::Curve;
 pub use directory::{Details, State, Trainer};
@@ -23,7 +23,7 @@ use crate::run::clock::Clock;
 use crate::run::names::Evaluation;
 use crate::run::results::Row;
 use crate::run::score::Score;
-use crate::storage::LocalDisk;
+use crate::storage;
 
 /// One row. A results file gives only its first four fields.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -133,20 +133,21 @@ pub struct Run {
 impl Run {
     /// A model directory, or a results file.
     pub fn read(path: &Path, reading: &Reading, question: &Question) -> Result<Self> {
-        let table = match path.is_dir() {
-            true => match directory::read(&LocalDisk::new(path), reading, question)? {
-                Some(run) => return run.checked(question),
-                None => Some(path.join(reading.evaluation.results())).filter(|table| table.is_file()).with_context(
-                    || {
-                        format!(
-                            "{} has no run and no {}; check the path and --eval_name",
-                            path.display(),
-                            reading.evaluation.results()
-                        )
-                    },
-                )?,
-            },
-            false => path.to_owned(),
+        let table = match storage::is_folder(path)? {
+            Some(true) => {
+                let (folder, name) = (storage::open(path)?, reading.evaluation.results());
+                if let Some(run) = directory::read(&*folder, reading, question)? {
+                    return run.checked(question);
+                }
+                let is_there = folder.stat(&name)?.is_some_and(|table| !table.is_folder);
+                anyhow::ensure!(
+                    is_there,
+                    "{} has no run and no {name}; check the path and --eval_name",
+                    path.display()
+                );
+                path.join(name)
+            }
+            _ => path.to_owned(),
         };
         let points =
             results_file::read(&table)?.into_iter().map(|point| Point { images: reading.images, ..point }).collect();

@@ -52,6 +52,10 @@ enum Delay {
     Missing {
         until: f64,
     },
+    /// Another evaluator is working on it.
+    Taken {
+        at: f64,
+    },
 }
 
 pub struct Backlog {
@@ -106,7 +110,9 @@ impl Backlog {
                 Some(delay @ Delay::Damaged { version: damaged, .. }) if damaged == version => {
                     self.delayed.insert(step, delay);
                 }
-                Some(delay @ Delay::Retry { at }) if now < at => drop(self.delayed.insert(step, delay)),
+                Some(delay @ (Delay::Retry { at } | Delay::Taken { at })) if now < at => {
+                    self.delayed.insert(step, delay);
+                }
                 _ => drop(self.ready.insert(step)),
             }
         }
@@ -128,7 +134,10 @@ impl Backlog {
             match *delay {
                 Delay::Damaged { until, .. } if until <= listed_at => return Action::Record(step, Status::Corrupt),
                 Delay::Missing { until } if until <= listed_at => return Action::Record(step, Status::Vanished),
-                Delay::Damaged { until: at, .. } | Delay::Missing { until: at } | Delay::Retry { at } => {
+                Delay::Damaged { until: at, .. }
+                | Delay::Missing { until: at }
+                | Delay::Retry { at }
+                | Delay::Taken { at } => {
                     wake = wake.min(at);
                 }
             }
@@ -173,6 +182,18 @@ impl Backlog {
     pub fn retry_at(&mut self, step: u64, at: f64) {
         self.ready.remove(&step);
         self.delayed.insert(step, Delay::Retry { at });
+    }
+
+    /// Another evaluator has the step; it is worth asking for again `at` this time.
+    pub fn taken(&mut self, step: u64, at: f64) {
+        self.ready.remove(&step);
+        self.delayed.insert(step, Delay::Taken { at });
+    }
+
+    /// The first step that later rows have to wait for. One that cannot be read holds up no other.
+    pub fn first_open(&self) -> Option<u64> {
+        let is_stuck = |step: &u64| matches!(self.delayed.get(step), Some(Delay::Damaged { .. } | Delay::Retry { .. }));
+        self.owed.iter().copied().find(|step| !is_stuck(step))
     }
 
     pub fn record(&self, step: u64) -> Option<Record> {

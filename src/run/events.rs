@@ -3,6 +3,7 @@
 use anyhow::Result;
 
 use super::clock;
+use super::score::Score;
 use crate::storage::Storage;
 use crate::tf_format::event::Event;
 
@@ -33,10 +34,33 @@ impl EventFile {
         self
     }
 
-    pub fn add(&mut self, storage: &dyn Storage, (wall_time, step): (f64, u64), scalars: &[(&str, f64)]) -> Result<()> {
-        storage
-            .append(&self.name, &[&self.opening[..], &Event::scalars(wall_time, step, scalars).to_record()].concat())?;
+    pub fn add(&mut self, storage: &dyn Storage, event: &Event) -> Result<()> {
+        storage.append(&self.name, &[&self.opening[..], &event.to_record()].concat())?;
         self.opening.clear();
         Ok(())
+    }
+}
+
+/// At the checkpoint's time, so that the evaluator's lag does not show.
+pub fn of_score(score: &Score) -> Event {
+    let [top1, top5] = score.tally.accuracies().map(|percent| percent / 100.0);
+    let mut scalars = vec![("top_1_accuracy", top1), ("top_5_accuracy", top5), ("current_epoch", score.epoch)];
+    scalars.extend(score.tally.loss.map(|loss| ("loss", loss)));
+    let saved_at =
+        score.started_at.zip(score.wall_hours).map_or(score.evaluated_at, |(start, hours)| start + 3600.0 * hours);
+    Event::scalars(saved_at, score.step, &scalars)
+}
+
+/// Makes a file hold these records. Where it can it appends, since a running TensorBoard keeps the file open.
+pub fn restore<'a>(storage: &dyn Storage, name: &str, records: impl Iterator<Item = &'a Vec<u8>>) -> Result<()> {
+    // Any fixed time serves, and lets every writer make the same file.
+    let mut wanted = Event::header(1.0).to_record();
+    records.for_each(|record| wanted.extend(record));
+    match storage.read_range(name, 0, wanted.len() as u64 + 1)? {
+        Some(found) if found == wanted => Ok(()),
+        Some(found) if wanted.starts_with(&found) && !storage.is_bucket() => {
+            storage.append(name, &wanted[found.len()..])
+        }
+        _ => storage.publish(name, &wanted),
     }
 }

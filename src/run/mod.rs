@@ -9,6 +9,7 @@ pub mod names;
 pub mod results;
 pub mod run_file;
 pub mod score;
+pub mod shared_table;
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;

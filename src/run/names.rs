@@ -112,6 +112,16 @@ impl Evaluation {
         format!("export{}", self.suffix)
     }
 
+    /// Where evaluators with `--shared` say what they are working on.
+    pub fn claims(&self) -> String {
+        format!(".{}.claims", self.folder())
+    }
+
+    /// The one event file of evaluators with `--shared`.
+    pub fn shared_events(&self) -> String {
+        format!("{}/events.out.tfevents.shared", self.folder())
+    }
+
     pub fn lock(&self) -> String {
         format!(".{}.lock", self.folder())
     }
@@ -119,6 +129,12 @@ impl Evaluation {
 
 /// Renames `name` to one that says it was kept and when, and returns that.
 pub fn set_aside(storage: &dyn Storage, name: &str) -> Result<String> {
+    let kept = kept_name(storage, name)?;
+    storage.rename(name, &kept).map(|()| kept)
+}
+
+/// One that is free.
+pub fn kept_name(storage: &dyn Storage, name: &str) -> Result<String> {
     let (stem, extension) = [".tsv", ".xlsx", ".html"]
         .into_iter()
         .find_map(|end| Some((name.strip_suffix(end)?, end)))
@@ -130,6 +146,5 @@ pub fn set_aside(storage: &dyn Storage, name: &str) -> Result<String> {
         attempt += 1;
         kept = format!("{stem}.kept-{time}-{attempt}{extension}");
     }
-    storage.rename(name, &kept)?;
     Ok(kept)
 }

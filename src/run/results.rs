@@ -58,8 +58,9 @@ impl ResultsFile {
         Self { name, rows: BTreeMap::new(), always_present, written: None, tail: None }
     }
 
-    pub fn rows(&self) -> impl Iterator<Item = Row> {
-        self.rows.values().copied()
+    /// By step.
+    pub fn rows(&self) -> &BTreeMap<u64, Row> {
+        &self.rows
     }
 
     /// Changes the table, which the next `sync` writes.
@@ -85,7 +86,7 @@ impl ResultsFile {
         let untouched = self.written.as_mut().filter(|written| written.version == version);
         match (untouched, self.tail.take()) {
             (Some(_), Some(tail)) if tail.is_empty() => {}
-            (Some(written), Some(tail)) => {
+            (Some(written), Some(tail)) if !storage.is_bucket() => {
                 storage.append(&self.name, tail.as_bytes())?;
                 written.hash.update(tail.as_bytes());
                 written.len += tail.len() as u64;
@@ -108,7 +109,9 @@ impl ResultsFile {
         let found = storage.read_range(&self.name, 0, limit)?;
         match found {
             Some(found) if wanted.starts_with(&found) && !wanted.is_empty() => {
-                if found.len() < wanted.len() {
+                if found.len() < wanted.len() && storage.is_bucket() {
+                    storage.publish(&self.name, wanted)?;
+                } else if found.len() < wanted.len() {
                     // In place keeps `tail -f` working; a read-only file can still be replaced.
                     storage
                         .append(&self.name, &wanted[found.len()..])

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use anyhow::{Result, ensure};
 
-use super::{Claim, Entry, LocalDisk, Storage};
+use super::{Claim, Entry, LocalDisk, Sharing, Storage};
 
 /// A local disk on which one write fails, and every later one: what a crash leaves behind.
 /// The failing append is torn in half.
@@ -56,6 +56,10 @@ impl Storage for Faulty {
         self.write().and_then(|()| self.disk.publish(name, bytes))
     }
 
+    fn swap(&self, name: &str, old: Option<&[u8]>, new: &[u8]) -> Result<bool> {
+        self.write().and_then(|()| self.disk.swap(name, old, new))
+    }
+
     fn append(&self, name: &str, bytes: &[u8]) -> Result<()> {
         if self.writes.load(SeqCst) == self.fail_at {
             self.disk.append(name, &bytes[..bytes.len() / 2])?;
@@ -67,16 +71,20 @@ impl Storage for Faulty {
         self.write().and_then(|()| self.disk.rename(from, to))
     }
 
-    fn replace_folder(&self, from: &str, to: &str) -> Result<()> {
-        self.write().and_then(|()| self.disk.replace_folder(from, to))
+    fn replace_folder(&self, from: &str, to: &str, last: &str) -> Result<()> {
+        self.write().and_then(|()| self.disk.replace_folder(from, to, last))
     }
 
     fn delete(&self, name: &str) -> Result<()> {
         self.write().and_then(|()| self.disk.delete(name))
     }
 
-    fn lock(&self, name: &str) -> Result<Claim> {
-        self.disk.lock(name)
+    fn delete_folder(&self, name: &str) -> Result<()> {
+        self.write().and_then(|()| self.disk.delete_folder(name))
+    }
+
+    fn lock(&self, name: &str, sharing: Sharing) -> Result<Claim> {
+        self.disk.lock(name, sharing)
     }
 
     fn is_locked(&self, name: &str) -> Result<bool> {

@@ -1,14 +1,17 @@
 //! A directory on a local or network file system.
 
+mod lock;
+mod swap;
+
 use std::fs::{self, File, Metadata, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::UNIX_EPOCH;
 
 use anyhow::{Result, anyhow};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Claim, Entry, Storage};
+use super::{Claim, Entry, Sharing, Storage};
 
 pub struct LocalDisk {
     root: PathBuf,
@@ -39,11 +42,7 @@ impl LocalDisk {
     }
 
     fn unless_absent<T>(&self, action: &str, name: &str, result: io::Result<T>) -> Result<Option<T>> {
-        match result {
-            Ok(value) => Ok(Some(value)),
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            Err(error) => Err(self.explain(action, name, error)),
-        }
+        unless_absent(result).map_err(|error| self.explain(action, name, error))
     }
 }
 
@@ -104,25 +103,30 @@ fn publish(path: &Path, bytes: &[u8]) -> io::Result<()> {
     written.and_then(|()| sync_folder(folder))
 }
 
+fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}
+
 fn replace_folder(from: &Path, to: &Path) -> io::Result<()> {
     #[cfg(any(target_os = "linux", target_vendor = "apple"))]
     {
         use rustix::fs::{CWD, RenameFlags, renameat_with};
         if renameat_with(CWD, from, CWD, to, RenameFlags::EXCHANGE).is_ok() {
             sync_folder(folder_of(to))?;
-            return fs::remove_dir_all(from);
+            return unless_absent(fs::remove_dir_all(from)).map(drop);
         }
     }
     // Where folders cannot be exchanged, as on NFS, the name is missing for an instant.
     let old = from.with_extension("old");
-    let unless_absent = |result: io::Result<()>| {
-        result.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
-    };
+    from.metadata()?;
     unless_absent(fs::remove_dir_all(&old))?;
     unless_absent(fs::rename(to, &old))?;
     fs::rename(from, to)?;
     sync_folder(folder_of(to))?;
-    unless_absent(fs::remove_dir_all(&old))
+    unless_absent(fs::remove_dir_all(&old)).map(drop)
 }
 
 fn append(path: &Path, bytes: &[u8]) -> io::Result<()> {
@@ -130,42 +134,6 @@ fn append(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let mut file = OpenOptions::new().append(true).create(true).open(path)?;
     let before = file.metadata()?.len();
     file.write_all(bytes).inspect_err(|_| drop(file.set_len(before)))
-}
-
-fn lock(path: &Path) -> io::Result<Claim> {
-    create_folder(folder_of(path))?;
-    let mut file = OpenOptions::new().read(true).write(true).create(true).truncate(false).open(path)?;
-    // `is_locked` in another process holds the lock for an instant.
-    for _ in 0..20 {
-        match file.try_lock() {
-            Ok(()) => {
-                let (id, host) = (std::process::id(), gethostname::gethostname());
-                let since = chrono::Local::now().format("%Y-%m-%d %H:%M:%S");
-                let holder = format!("process {id} on {}, since {since}\n", host.display());
-                file.set_len(0)?;
-                file.write_all(holder.as_bytes())?;
-                return Ok(Claim::Granted(Box::new(Held(file))));
-            }
-            Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(15)),
-            Err(TryLockError::Error(error)) if error.kind() == ErrorKind::Unsupported => {
-                log::warn!("{} cannot be locked here, so nothing stops a second writer", path.display());
-                return Ok(Claim::Granted(Box::new(())));
-            }
-            Err(TryLockError::Error(error)) => return Err(error),
-        }
-    }
-    let mut holder = String::new();
-    let known = file.take(256).read_to_string(&mut holder).is_ok_and(|len| len > 0);
-    Ok(Claim::Refused(if known { holder.trim().to_owned() } else { "another process".to_owned() }))
-}
-
-struct Held(File);
-
-impl Drop for Held {
-    /// Closing is not enough while a child being started still has a copy of the descriptor.
-    fn drop(&mut self) {
-        let _closing_follows = self.0.unlock();
-    }
 }
 
 impl Storage for LocalDisk {
@@ -213,6 +181,10 @@ impl Storage for LocalDisk {
         publish(&self.path(name), bytes).map_err(|error| self.explain("write", name, error))
     }
 
+    fn swap(&self, name: &str, old: Option<&[u8]>, new: &[u8]) -> Result<bool> {
+        swap::swap(&self.root, name, old, new).map_err(|error| self.explain("write", name, error))
+    }
+
     fn append(&self, name: &str, bytes: &[u8]) -> Result<()> {
         append(&self.path(name), bytes).map_err(|error| self.explain("write", name, error))
     }
@@ -224,7 +196,7 @@ impl Storage for LocalDisk {
             .map_err(|error| self.explain("rename", from, error))
     }
 
-    fn replace_folder(&self, from: &str, to: &str) -> Result<()> {
+    fn replace_folder(&self, from: &str, to: &str, _: &str) -> Result<()> {
         replace_folder(&self.path(from), &self.path(to)).map_err(|error| self.explain("replace", to, error))
     }
 
@@ -232,8 +204,12 @@ impl Storage for LocalDisk {
         self.unless_absent("delete", name, fs::remove_file(self.path(name))).map(drop)
     }
 
-    fn lock(&self, name: &str) -> Result<Claim> {
-        lock(&self.path(name)).map_err(|error| self.explain("write", name, error))
+    fn delete_folder(&self, name: &str) -> Result<()> {
+        self.unless_absent("delete", name, fs::remove_dir_all(self.path(name))).map(drop)
+    }
+
+    fn lock(&self, name: &str, sharing: Sharing) -> Result<Claim> {
+        lock::lock(&self.path(name), sharing).map_err(|error| self.explain("write", name, error))
     }
 
     fn is_locked(&self, name: &str) -> Result<bool> {

@@ -13,7 +13,7 @@ use crate::model::{NamedTensors, Weights};
 use crate::run::journal::{self, Event};
 use crate::run::run_file::RunFile;
 use crate::run::{clock, names};
-use crate::storage::{Claim, Lock, SharedStorage, Storage, unfinished_target};
+use crate::storage::{Claim, Lock, SharedStorage, Sharing, Storage, unfinished_target};
 
 pub struct Directory {
     pub storage: SharedStorage,
@@ -56,7 +56,7 @@ impl Directory {
     pub fn claim(storage: SharedStorage, plan: &Plan) -> Result<(Self, Option<State>)> {
         let (disk, place) = (&*storage, storage.locate(""));
         check_not_anothers(disk)?;
-        let _lock = match disk.lock(names::TRAINER_LOCK)? {
+        let _lock = match disk.lock(names::TRAINER_LOCK, Sharing::Alone)? {
             Claim::Granted(lock) => lock,
             Claim::Refused(holder) => {
                 bail!("another trainer ({holder}) is writing to {place}; stop it, or choose another --model_dir")

@@ -35,6 +35,7 @@ use crate::run::events::EventFile;
 use crate::run::journal::{self, Event};
 use crate::run::{clock, names};
 use crate::storage::SharedStorage;
+use crate::tf_format;
 use directory::Directory;
 use follower::Decision;
 use meter::Meter;
@@ -174,7 +175,7 @@ impl Trainer {
                 ("image_size", image_size as f64),
                 ("images_per_second", images_per_second),
             ];
-            events.add(&**storage, (clock::now(), step), &scalars)?;
+            events.add(&**storage, &tf_format::event::Event::scalars(clock::now(), step, &scalars))?;
         }
         journal::append(&**storage, event)
     }

@@ -14,6 +14,7 @@ use crate::data::{ClassList, DataSet, Format, Purpose, Request, SharedImages};
 use crate::model::{Architecture, Weights};
 use crate::progress::counted;
 use crate::run::clock;
+use crate::storage::is_url;
 
 pub struct Plan {
     pub(super) settings: Settings,
@@ -34,6 +35,9 @@ pub struct Plan {
 
 /// Recorded paths must work from the evaluator's directory too.
 fn absolute(path: &Path) -> Result<PathBuf> {
+    if is_url(path) {
+        return Ok(path.to_owned());
+    }
     let absolute = std::path::absolute(path).with_context(|| format!("cannot use the path {}", path.display()))?;
     ensure!(absolute.to_str().is_some(), "the path {} is not valid Unicode; rename it", absolute.display());
     Ok(absolute)

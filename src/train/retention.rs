@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::run::names::{self, Evaluation};
 use crate::run::score::{Score, Status};
-use crate::storage::{Claim, Storage};
+use crate::storage::{Claim, Sharing, Storage};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Retention {
@@ -18,7 +18,7 @@ pub struct Retention {
 impl Retention {
     /// Prunes once more, for scores that came after the last save.
     pub fn apply(self, storage: &dyn Storage, run_id: &str) -> Result<()> {
-        match storage.lock(names::TRAINER_LOCK)? {
+        match storage.lock(names::TRAINER_LOCK, Sharing::Alone)? {
             Claim::Granted(_lock) => Pruner::new(self).prune(storage, run_id),
             Claim::Refused(_) => Ok(()),
         }

@@ -76,6 +76,7 @@ fn write(storage: &dyn Storage, state: DeviceState, metadata: &Metadata) -> Resu
         &native::encode(&architecture.slots(), |index| state.network.slot(index), metadata)?,
     )?;
     journal::append(storage, &Event::Saved { step })?;
+    storage.flush()?;
     log::info!("saved {} (epoch {})", names::checkpoint(step), format_epoch(metadata.epoch));
     Ok(())
 }

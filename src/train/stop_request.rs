@@ -8,6 +8,8 @@ use crate::run::names;
 use crate::storage::SharedStorage;
 
 const INTERVAL: Duration = Duration::from_millis(250);
+/// Requests are paid for.
+const BUCKET_INTERVAL: Duration = Duration::from_secs(5);
 
 /// The thread ends when this is dropped.
 pub struct StopRequest(Arc<AtomicBool>);
@@ -18,9 +20,9 @@ impl StopRequest {
         let seen = Arc::downgrade(&request.0);
         std::thread::spawn(move || {
             while let Some(seen) = seen.upgrade() {
-                seen.fetch_or(matches!(storage.stat(names::STOP), Ok(Some(_))), Ordering::Relaxed);
+                seen.fetch_or(matches!(storage.read_range(names::STOP, 0, 1), Ok(Some(_))), Ordering::Relaxed);
                 drop(seen);
-                std::thread::sleep(INTERVAL);
+                std::thread::sleep(if storage.is_bucket() { BUCKET_INTERVAL } else { INTERVAL });
             }
         });
         request

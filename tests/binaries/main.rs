@@ -4,6 +4,7 @@
 
 mod bad_input;
 mod benchmarks;
+mod buckets;
 mod checkpoints;
 mod companion;
 mod eval_command;
@@ -16,7 +17,9 @@ mod replicas;
 mod reports;
 mod resuming;
 mod retention;
+mod s3_server;
 mod scoring;
+mod shared;
 mod speed_options;
 mod spreadsheets;
 mod support;

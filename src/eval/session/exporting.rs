@@ -13,17 +13,26 @@ use crate::export::kept::{Candidate, Found, Identity, Kept};
 use crate::report::{Point, best};
 use crate::run::gallery::Gallery;
 use crate::run::score::Score;
+use crate::storage::lease::Lost;
 
 #[derive(Default)]
 pub struct Exports {
     /// Whether `export/best` has been looked at since the last score.
-    is_checked: bool,
+    pub is_checked: bool,
     /// Set once the checkpoints turn out to hold no weights of ours to export.
     is_impossible: bool,
     warned: Vec<String>,
 }
 
 impl Exports {
+    fn postpone(&mut self, error: &anyhow::Error) {
+        if error.is::<Lost>() {
+            self.is_checked = false;
+        } else {
+            self.warn(format!("{error:#}. Scoring goes on, and the export is made when it can be"));
+        }
+    }
+
     fn warn(&mut self, message: String) {
         if !self.warned.contains(&message) {
             log::warn!("{message}");
@@ -33,16 +42,17 @@ impl Exports {
 }
 
 impl Session<'_, '_> {
-    /// Gives a score that is about to become the best its pictures and its export.
-    pub(super) fn honour_if_best(&mut self, score: &Score, predictions: &[Prediction]) -> Result<()> {
-        let (settings, point, points) =
-            (self.job.settings, Point::of(score, self.job.settings.clock), &self.ledger.points);
-        self.exports.is_checked = false;
+    pub(super) fn is_best(&self, score: &Score) -> bool {
+        let (settings, points) = (self.job.settings, &self.ledger.points);
         let [earlier, later] =
             [points.range(..score.step), points.range(score.step + 1..)].map(|range| range.map(|(_, point)| point));
-        let is_best = score.is_whole()
-            && best(earlier.chain([&point]).chain(later), settings.question.best_metric) == Some(&point);
-        let Some(validation) = self.examiner.validation().filter(|_| is_best) else { return Ok(()) };
+        let point = Point::of(score, settings.clock);
+        score.is_whole() && best(earlier.chain([&point]).chain(later), settings.question.best_metric) == Some(&point)
+    }
+
+    /// Gives a score that is about to become the best its pictures and its export.
+    pub(super) fn honour_if_best(&mut self, score: &Score, predictions: &[Prediction]) -> Result<()> {
+        let Some(validation) = self.examiner.validation().filter(|_| self.is_best(score)) else { return Ok(()) };
         let pictures = pictures::of(&*validation.images, predictions, &score.tally.confusions);
         let gallery = Gallery {
             step: score.step,
@@ -50,16 +60,16 @@ impl Session<'_, '_> {
             classes: validation.class_names.clone(),
             pictures,
         };
-        gallery.write(&**self.job.output_dir, &settings.evaluation)?;
+        gallery.write(&*self.outputs, &self.job.settings.evaluation)?;
         if let Err(error) = self.export(Kept::Best, score) {
-            self.exports.warn(format!("{error:#}. Scoring goes on, and the export is made when it can be"));
+            self.exports.postpone(&error);
         }
         Ok(())
     }
 
     /// Whether the export now holds the score's weights, or is not ours to make.
     fn export(&mut self, kept: Kept, score: &Score) -> Result<bool> {
-        let (outputs, evaluation) = (&**self.job.output_dir, &self.job.settings.evaluation);
+        let (outputs, evaluation) = (&*self.outputs, &self.job.settings.evaluation);
         let Some(validation) =
             self.examiner.validation().filter(|_| self.job.settings.keeps_exports && !self.exports.is_impossible)
         else {
@@ -77,7 +87,7 @@ impl Session<'_, '_> {
                 ));
                 return Ok(true);
             }
-            Found::Nothing => false,
+            Found::Nothing | Found::Unlabelled => false,
         };
         self.compute.release_memory();
         let loaded = self.checkpoints.get(&score.step).and_then(|file| self.source.load(score.step, file).ok());
@@ -136,9 +146,9 @@ impl Session<'_, '_> {
 
     pub(super) fn try_keeping_best(&mut self) {
         if !std::mem::replace(&mut self.exports.is_checked, true)
-            && let Err(error) = self.keep_best()
+            && let Err(error) = self.with_outputs(true, Self::keep_best)
         {
-            self.exports.warn(format!("{error:#}. Scoring goes on, and the export is made when it can be"));
+            self.exports.postpone(&error);
         }
     }
 

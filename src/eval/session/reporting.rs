@@ -6,13 +6,18 @@ use super::Session;
 use crate::eval::Settings;
 use crate::eval::source::TrainerState;
 use crate::report::{Curve, Details, Point, Run, State, Trainer, page, seal, text, workbook};
-use crate::run::events::EventFile;
+use crate::run::events::{self, EventFile};
 use crate::run::names;
 use crate::run::score::{Score, Status};
+use crate::storage::lease::Lost;
 
 /// At most one part in this many of the time goes on the page and the workbook.
 const REPORTING_RATIO: f64 = 50.0;
 const RETRY_SECS: f64 = 30.0;
+/// How soon to try again when another evaluator is writing them.
+const TURN_SECS: f64 = 1.0;
+/// Even if writing them has sat through an outage.
+const LONGEST_DELAY_SECS: f64 = 300.0;
 
 pub struct Reporting {
     events: EventFile,
@@ -56,9 +61,9 @@ impl Session<'_, '_> {
         }
     }
 
-    pub(super) fn answer_target(&mut self, score: &Score) -> Result<()> {
+    pub(super) fn answer_target(&mut self, step: u64) -> Result<()> {
         let is_met = |point: &&Point| self.job.settings.question.target.is_some_and(|target| point.meets(target));
-        if let Some(&point) = self.ledger.points.get(&score.step).filter(is_met) {
+        if let Some(&point) = self.ledger.points.get(&step).filter(is_met) {
             self.announce_target(point);
         }
         // Each time, since a trainer that starts removes the request.
@@ -68,20 +73,15 @@ impl Session<'_, '_> {
     pub(super) fn ask_to_stop(&self) -> Result<()> {
         let is_due =
             self.job.settings.stop_at_target && self.reporting.has_announced && self.trainer == TrainerState::Running;
-        if is_due { self.job.model_dir.publish(names::STOP, b"the target is reached\n") } else { Ok(()) }
+        if is_due { self.job.model_dir.swap(names::STOP, None, b"the target is reached\n").map(drop) } else { Ok(()) }
     }
 
     pub(super) fn write_events(&mut self, score: &Score) -> Result<()> {
-        if !score.is_whole() {
+        if !score.is_whole() || self.team.is_some() {
             return Ok(());
         }
-        let [top1, top5] = score.tally.accuracies().map(|percent| percent / 100.0);
-        let mut scalars = vec![("top_1_accuracy", top1), ("top_5_accuracy", top5), ("current_epoch", score.epoch)];
-        scalars.extend(score.tally.loss.map(|loss| ("loss", loss)));
-        // At the checkpoint's time, so that the evaluator's lag does not show.
-        let saved_at =
-            score.started_at.zip(score.wall_hours).map_or(score.evaluated_at, |(start, hours)| start + 3600.0 * hours);
-        self.reporting.events.add(&**self.job.output_dir, (saved_at, score.step), &scalars)
+        self.reporting.events.add(&*self.outputs, &events::of_score(score))?;
+        self.outputs.flush()
     }
 
     fn state(&self) -> State {
@@ -105,8 +105,8 @@ impl Session<'_, '_> {
         if self.ledger.points.is_empty() {
             return Ok(());
         }
-        let (Settings { evaluation, question, .. }, outputs, state) =
-            (self.job.settings, &**self.job.output_dir, self.state());
+        let (Settings { evaluation, question, .. }, outputs, state) = (self.job.settings, &*self.outputs, self.state());
+        self.ledger.write_shared_events(outputs)?;
         if let Some(steps) = self.reporting.steps_per_epoch {
             self.reporting.training.update(&**self.job.model_dir, steps)?;
         }
@@ -134,12 +134,23 @@ impl Session<'_, '_> {
         } else if began < self.reporting.next_due {
             return self.reporting.next_due;
         }
-        let outcome = self.refresh_report();
+        let outcome = match self.with_outputs(false, Self::refresh_report) {
+            Ok(Some(())) => Ok(()),
+            Err(error) if !error.is::<Lost>() => Err(error),
+            _ => {
+                self.reporting.next_due = began + TURN_SECS;
+                return self.reporting.next_due;
+            }
+        };
         if let (Err(error), false) = (&outcome, std::mem::replace(&mut self.reporting.is_failing, outcome.is_err())) {
             log::warn!("{error:#}. Scoring goes on, and the report is written when it can be");
         }
-        self.reporting.next_due =
-            began + if outcome.is_ok() { REPORTING_RATIO * (self.waiter.now() - began) } else { RETRY_SECS };
+        self.reporting.next_due = began
+            + if outcome.is_ok() {
+                (REPORTING_RATIO * (self.waiter.now() - began)).min(LONGEST_DELAY_SECS)
+            } else {
+                RETRY_SECS
+            };
         if outcome.is_ok() { f64::INFINITY } else { self.reporting.next_due }
     }
 }

@@ -71,18 +71,28 @@ impl Session<'_, '_> {
             tally,
             ..blank
         };
-        // Before the score, which is what lets the trainer delete the checkpoint.
-        self.honour_if_best(&score, &predictions)?;
-        self.write_events(&score)?;
-        self.commit(&score, started)?;
+        if self.is_best(&score) {
+            self.with_outputs(true, |session| {
+                // Before the score, which is what lets the trainer delete the checkpoint.
+                session.honour_if_best(&score, &predictions)?;
+                session.write_events(&score)?;
+                session.commit(&score, started)
+            })?;
+        } else {
+            self.write_events(&score)?;
+            self.commit(&score, started)?;
+        }
+        self.exports.is_checked = false;
         self.log_score(&score);
-        self.answer_target(&score)?;
         if earlier.is_some_and(|earlier| earlier.status == Status::Scored && earlier.weights != score.weights) {
             log::warn!(
                 "step {step} was written again, so its row is replaced; any later rows may be from before that rollback"
             );
         }
-        (self.job.on_row)(Row::of(&score, settings.clock));
+        if self.team.is_none() {
+            self.answer_target(step)?;
+            (self.job.on_row)(Row::of(&score, settings.clock));
+        }
         Ok(())
     }
 

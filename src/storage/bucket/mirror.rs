@@ -1,0 +1,106 @@
+//! Local copies of what is in a bucket, for readers that need files.
+
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use anyhow::{Context, Result, ensure};
+use rayon::prelude::*;
+use tempfile::NamedTempFile;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::Bucket;
+use crate::progress::{Progress, Report, counted};
+use crate::storage::{Entry, Storage};
+
+/// Small files cost a round trip each.
+const FILES_AT_ONCE: usize = 32;
+const PIECE: u64 = 8 << 20;
+
+fn modified(entry: &Entry) -> SystemTime {
+    UNIX_EPOCH + Duration::from_secs(entry.modified as u64)
+}
+
+/// Gets its name only when whole, and the object's time.
+pub fn download(storage: &dyn Storage, entry: &Entry, folder: &Path) -> Result<()> {
+    let (path, mut len) = (folder.join(&entry.name), 0);
+    let parent = path.parent().unwrap_or(folder);
+    let unwritable = || format!("cannot write {}; free some space, or set DAWNWATCH_CACHE and TMPDIR", path.display());
+    let mut file = fs::create_dir_all(parent).and_then(|()| NamedTempFile::new_in(parent)).with_context(unwritable)?;
+    for offset in (0..entry.size).step_by(PIECE as usize) {
+        let piece = storage.read_range(&entry.name, offset, PIECE)?.unwrap_or_default();
+        file.write_all(&piece).with_context(unwritable)?;
+        len += piece.len() as u64;
+    }
+    ensure!(len == entry.size, "{} changed while it was copied; try again", storage.locate(&entry.name));
+    file.as_file().set_modified(modified(entry)).with_context(unwritable)?;
+    file.persist(&path).map(drop).with_context(unwritable)
+}
+
+/// Removes the files that are not among `kept`, and the folders that this leaves empty.
+fn prune(folder: &Path, kept: &HashSet<PathBuf>) -> std::io::Result<()> {
+    for item in fs::read_dir(folder)? {
+        let item = item?;
+        if item.file_type()?.is_dir() {
+            prune(&item.path(), kept)?;
+            let _not_empty = fs::remove_dir(item.path());
+        } else if !kept.contains(&item.path()) {
+            fs::remove_file(item.path())?;
+        }
+    }
+    Ok(())
+}
+
+/// Brings a folder in `cache` up to date with the files at `url` that `choose` returns. A file counts as unchanged
+/// while its size and time are.
+pub fn mirror(url: &Path, cache: &Path, choose: impl Fn(Vec<Entry>) -> Vec<Entry>, report: Report) -> Result<PathBuf> {
+    let bucket = Bucket::open(url)?;
+    let place = bucket.locate("");
+    let folder = cache.join(format!("{:016x}", xxh3_64(place.as_bytes())));
+    let unwritable = || format!("cannot write to {}; set DAWNWATCH_CACHE to another folder", cache.display());
+    // The ranks and the evaluator of one host take turns.
+    let turn = fs::create_dir_all(&folder)
+        .and_then(|()| File::create(folder.with_extension("lock")))
+        .with_context(unwritable)?;
+    let _unless_locks_are_unsupported = turn.lock();
+
+    let mut entries = bucket.list_all("")?;
+    // Folders' markers, which some tools store.
+    entries.retain(|entry| entry.size > 0 || Path::new(&entry.name).extension().is_some());
+    ensure!(!entries.is_empty(), "{place} holds nothing; check --data_dir");
+    prune(&folder, &entries.iter().map(|entry| folder.join(&entry.name)).collect()).with_context(unwritable)?;
+    let is_current = |entry: &Entry| {
+        fs::metadata(folder.join(&entry.name))
+            .is_ok_and(|found| found.len() == entry.size && found.modified().ok() == Some(modified(entry)))
+    };
+    let missing: Vec<_> = choose(entries).into_iter().filter(|entry| !is_current(entry)).collect();
+    if missing.is_empty() {
+        return Ok(folder);
+    }
+    let (total, done) = (missing.iter().map(|entry| entry.size).sum::<u64>(), AtomicU64::new(0));
+    let megabytes = |bytes: u64| bytes as f64 / 1e6;
+    log::info!(
+        "copying {} ({:.1} MB) from {place} to {}",
+        counted(missing.len(), "file"),
+        megabytes(total),
+        folder.display()
+    );
+    let fetch = |entry: &Entry| {
+        download(&bucket, entry, &folder)?;
+        let done = done.fetch_add(entry.size, Ordering::Relaxed) + entry.size;
+        report(Progress {
+            done,
+            total,
+            note: format!("copying: {:.0} of {:.0} MB", megabytes(done), megabytes(total)),
+        });
+        anyhow::Ok(())
+    };
+    rayon::ThreadPoolBuilder::new()
+        .num_threads(FILES_AT_ONCE)
+        .build()?
+        .install(|| missing.par_iter().try_for_each(fetch))?;
+    Ok(folder)
+}

@@ -1,0 +1,244 @@
+//! A prefix in an S3 or Google Cloud Storage bucket. A folder exists for as long as it holds something.
+
+mod address;
+mod appends;
+mod client;
+mod connect;
+mod locks;
+pub mod mirror;
+mod objects;
+
+use std::path::Path;
+use std::sync::{Arc, Once};
+
+use anyhow::{Result, ensure};
+use futures_util::{StreamExt, TryStreamExt};
+use object_store::path::Path as Key;
+use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+pub use address::{holds_credentials, is_url};
+
+use super::{Claim, Entry, SharedStorage, Sharing, Storage, check_size};
+use address::Address;
+use appends::Appends;
+use client::Client;
+use locks::Locks;
+use objects::unless_absent;
+
+struct State {
+    appends: Appends,
+    flusher: Once,
+    locks: Locks,
+}
+
+#[derive(Clone)]
+pub struct Bucket {
+    client: Arc<Client>,
+    address: Address,
+    state: Arc<State>,
+}
+
+fn folder(name: &str) -> Entry {
+    Entry { name: name.to_owned(), is_folder: true, size: 0, modified: 0.0, version: 0 }
+}
+
+fn file(name: &str, meta: &ObjectMeta) -> Entry {
+    // Listings and single objects differ in the quotes, and in the time's precision.
+    let seconds = meta.last_modified.timestamp().to_string();
+    let stamp = meta.e_tag.as_deref().map_or(&*seconds, |tag| tag.trim_matches('"'));
+    Entry {
+        name: name.to_owned(),
+        is_folder: false,
+        size: meta.size,
+        modified: meta.last_modified.timestamp_millis() as f64 / 1e3,
+        version: xxh3_64_with_seed(stamp.as_bytes(), meta.size),
+    }
+}
+
+/// What follows `folder` in `key`; `None` for the marker that some tools store for the folder itself.
+fn below<'a>(folder: &Key, key: &'a Key) -> Option<&'a str> {
+    Some(key.as_ref().strip_prefix(folder.as_ref())?.trim_start_matches('/')).filter(|name| !name.is_empty())
+}
+
+impl Bucket {
+    pub fn open(url: &Path) -> Result<Self> {
+        let address = Address::parse(url)?;
+        Ok(Self::new(Client::of(&address)?, address))
+    }
+
+    fn new(client: Arc<Client>, address: Address) -> Self {
+        let state = State { appends: Appends::default(), flusher: Once::new(), locks: Locks::default() };
+        Self { client, address, state: Arc::new(state) }
+    }
+
+    /// A new, empty one in this process's memory.
+    #[cfg(test)]
+    pub fn in_memory() -> Self {
+        let address = Address::parse(Path::new("s3://memory/run")).unwrap();
+        Self::new(Arc::new(Client::new(Arc::new(object_store::memory::InMemory::new()), address.service)), address)
+    }
+
+    /// The same place, for writes that do not depend on this one's locks.
+    pub fn unlocked(&self) -> SharedStorage {
+        Arc::new(Self::new(self.client.clone(), self.address.clone()))
+    }
+
+    fn ask<T>(
+        &self,
+        action: &str,
+        name: &str,
+        attempt: impl AsyncFn(&dyn ObjectStore, &Key) -> object_store::Result<T>,
+    ) -> Result<T> {
+        let key = self.address.key(name)?;
+        self.client.request((action, &self.locate(name)), &|| Ok(()), async |store| attempt(store, &key).await)
+    }
+
+    fn change<T>(
+        &self,
+        action: &str,
+        name: &str,
+        attempt: impl AsyncFn(&dyn ObjectStore, &Key) -> object_store::Result<T>,
+    ) -> Result<T> {
+        let (key, permit) = (self.address.key(name)?, || self.state.locks.permit_write());
+        self.client.request((action, &self.locate(name)), &permit, async |store| attempt(store, &key).await)
+    }
+
+    fn put(&self, name: &str, bytes: &[u8]) -> Result<()> {
+        self.change("write", name, async |store, key| objects::write(store, key, bytes).await)
+    }
+
+    /// Every file at any depth, named from `folder` on.
+    fn list_all(&self, folder: &str) -> Result<Vec<Entry>> {
+        self.ask("list", folder, async |store, key| {
+            let entry = async |meta: ObjectMeta| Ok(below(key, &meta.location).map(|name| file(name, &meta)));
+            store.list(Some(key)).try_filter_map(entry).try_collect().await
+        })
+    }
+
+    fn copy(&self, from: &str, to: &str) -> Result<()> {
+        let source = self.address.key(from)?;
+        let copied = self.change("write", to, async |store, key| unless_absent(store.copy(&source, key).await))?;
+        ensure!(copied.is_some(), "cannot copy {}: it is no longer there", self.locate(from));
+        Ok(())
+    }
+
+    /// Returns the files' names.
+    fn copy_folder(&self, from: &str, to: &str, last: &str) -> Result<Vec<String>> {
+        let mut names: Vec<_> = self.list_all(from)?.into_iter().map(|entry| entry.name).collect();
+        ensure!(!names.is_empty(), "cannot copy {}: it is no longer there", self.locate(from));
+        names.sort_by_key(|name| (name == last, name.clone()));
+        names.iter().try_for_each(|name| self.copy(&format!("{from}/{name}"), &format!("{to}/{name}")))?;
+        Ok(names)
+    }
+
+    /// Sends what is appended now and then, for as long as anyone has this bucket.
+    fn start_flusher(&self) {
+        let (client, address, state) = (self.client.clone(), self.address.clone(), Arc::downgrade(&self.state));
+        std::thread::spawn(move || {
+            while let Some(interval) = state.upgrade().map(|state| state.appends.interval()) {
+                std::thread::sleep(interval);
+                let bucket =
+                    state.upgrade().map(|state| Self { client: client.clone(), address: address.clone(), state });
+                let _shows_at_the_next_flush = bucket.map(|bucket| bucket.flush());
+            }
+        });
+    }
+}
+
+impl Storage for Bucket {
+    fn locate(&self, name: &str) -> String {
+        self.address.locate(name)
+    }
+
+    fn is_bucket(&self) -> bool {
+        true
+    }
+
+    fn list(&self, name: &str) -> Result<Option<Vec<Entry>>> {
+        let entries = self.ask("list", name, async |store, key| {
+            let listing = store.list_with_delimiter(Some(key)).await?;
+            let folders = listing.common_prefixes.iter().filter_map(|prefix| below(key, prefix).map(folder));
+            let files = listing.objects.iter().filter_map(|meta| Some(file(below(key, &meta.location)?, meta)));
+            Ok(Vec::from_iter(folders.chain(files)))
+        })?;
+        Ok(Some(entries).filter(|entries| !entries.is_empty()))
+    }
+
+    fn stat(&self, name: &str) -> Result<Option<Entry>> {
+        self.ask("look at", name, async |store, key| {
+            let meta = if key.is_root() { None } else { unless_absent(store.head(key).await)? };
+            // Some stores show a folder as an empty object.
+            let may_be_folder = meta.as_ref().is_none_or(|meta| meta.size == 0);
+            let is_folder = may_be_folder && store.list(Some(key)).next().await.transpose()?.is_some();
+            Ok(if is_folder { Some(folder(name)) } else { meta.map(|meta| file(name, &meta)) })
+        })
+    }
+
+    fn read_range(&self, name: &str, offset: u64, len: u64) -> Result<Option<Vec<u8>>> {
+        Ok(self
+            .ask("read", name, async |store, key| objects::read(store, key, offset, len).await)?
+            .map(|(bytes, _)| bytes))
+    }
+
+    /// One request for a small file, where the usual way takes two.
+    fn read(&self, name: &str, limit: u64) -> Result<Option<Vec<u8>>> {
+        const SMALL: u64 = 1 << 20;
+        let start = self.ask("read", name, async |store, key| objects::read(store, key, 0, SMALL).await)?;
+        let Some((bytes, meta)) = start else { return Ok(None) };
+        check_size(&self.locate(name), meta.size, limit)?;
+        if meta.size <= SMALL { Ok(Some(bytes)) } else { self.read_range(name, 0, limit) }
+    }
+
+    fn publish(&self, name: &str, bytes: &[u8]) -> Result<()> {
+        self.state.appends.forget(name);
+        self.put(name, bytes)
+    }
+
+    fn swap(&self, name: &str, old: Option<&[u8]>, new: &[u8]) -> Result<bool> {
+        self.change("write", name, async |store, key| objects::swap(store, key, old, new).await)
+    }
+
+    fn append(&self, name: &str, bytes: &[u8]) -> Result<()> {
+        self.state.appends.add(name, bytes);
+        self.state.flusher.call_once(|| self.start_flusher());
+        Ok(())
+    }
+
+    fn flush(&self) -> Result<()> {
+        self.state.appends.flush(self, |name, bytes| self.put(name, bytes))
+    }
+
+    /// A copy and a deletion; a crash in between leaves both.
+    fn rename(&self, from: &str, to: &str) -> Result<()> {
+        if self.stat(from)?.is_some_and(|entry| entry.is_folder) {
+            self.copy_folder(from, to, "").and_then(|_| self.delete_folder(from))
+        } else {
+            self.copy(from, to).and_then(|()| self.delete(from))
+        }
+    }
+
+    fn replace_folder(&self, from: &str, to: &str, last: &str) -> Result<()> {
+        let new = self.copy_folder(from, to, last)?;
+        let mut old = self.list_all(to)?.into_iter().filter(|entry| !new.contains(&entry.name));
+        old.try_for_each(|entry| self.delete(&format!("{to}/{}", entry.name)))?;
+        self.delete_folder(from)
+    }
+
+    fn delete(&self, name: &str) -> Result<()> {
+        self.state.appends.forget(name);
+        self.change("delete", name, async |store, key| unless_absent(store.delete(key).await).map(drop))
+    }
+
+    fn delete_folder(&self, name: &str) -> Result<()> {
+        self.list_all(name)?.iter().try_for_each(|entry| self.delete(&format!("{name}/{}", entry.name)))
+    }
+
+    fn lock(&self, name: &str, sharing: Sharing) -> Result<Claim> {
+        self.state.locks.lock(self, name, sharing)
+    }
+
+    fn is_locked(&self, name: &str) -> Result<bool> {
+        self.state.locks.is_locked(self, name)
+    }
+}
