@@ -23,3 +23,6 @@ pub fn duration(seconds: f64) -> String {
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
+
+/// The log target of what every MPI rank says; otherwise all but the first report only their errors.
+pub const EVERY_RANK: &str = concat!(env!("CARGO_CRATE_NAME"), "::every_rank");

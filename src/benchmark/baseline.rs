@@ -7,11 +7,8 @@ use serde_json::Value;
 
 use super::summary::{self, EXP_PER_SECOND, LATENCIES, PEAK_MEMORY, Summary, TIME_TO_ACCURACY, TOP_1, TOP_5};
 use super::{Case, Finished, Verdict};
-use crate::config::text;
-use crate::run::parse_versioned;
 use crate::storage::Storage;
 
-const MAX_BYTES: u64 = 4 << 20;
 /// What can regress, and whether more of it is better. The other metrics are too noisy to fail on.
 const GATED: [(&str, bool); 6] = [
     (EXP_PER_SECOND, true),
@@ -29,11 +26,6 @@ pub struct Baseline {
     max_regression: f64,
 }
 
-fn parse(bytes: &[u8]) -> Result<Summary> {
-    let value: Value = serde_json::from_str(&text::decode(bytes))?;
-    Ok(if value.get("format_version").is_some() { parse_versioned(bytes)? } else { serde_json::from_value(value)? })
-}
-
 fn median<'a>(summaries: impl IntoIterator<Item = &'a Summary>, metric: &str) -> Option<f64> {
     let mut values: Vec<f64> = summaries.into_iter().filter_map(|summary| summary.metric(metric)).collect();
     values.sort_by(f64::total_cmp);
@@ -48,9 +40,7 @@ impl Baseline {
         let folders = entries.iter().filter(|entry| entry.is_folder).map(|entry| format!("{}/", entry.name));
         let mut earlier = BTreeMap::<_, Vec<_>>::new();
         for name in folders.chain([String::new()]).map(|folder| folder + summary::FILE) {
-            let Some(bytes) = storage.read(&name, MAX_BYTES)? else { continue };
-            let summary = parse(&bytes)
-                .with_context(|| format!("cannot use {} (remove it from --baseline)", storage.locate(&name)))?;
+            let Some(summary) = Summary::read(storage, &name)? else { continue };
             if summary.benchmark_result.succeeded {
                 earlier.entry(summary.benchmark_result.name.clone()).or_default().push(summary);
             }
@@ -61,8 +51,8 @@ impl Baseline {
             summary::FILE
         );
         for case in cases {
-            match earlier.get(&case.name) {
-                Some(summaries) => warn_of_other_flags(case, summaries),
+            match earlier.get_mut(&case.name) {
+                Some(summaries) => keep_comparable(case, summaries, &place)?,
                 None => log::warn!("{place} has no passed run of {}, so it is not compared", case.name),
             }
         }
@@ -96,16 +86,25 @@ impl Baseline {
     }
 }
 
-fn warn_of_other_flags(case: &Case, earlier: &[Summary]) {
-    let mut differing = BTreeSet::new();
-    for old in earlier.iter().map(|summary| &summary.benchmark_info.flags) {
+/// Those with the case's flags, if there are any. A median over unlike runs would hide a regression.
+fn keep_comparable(case: &Case, earlier: &mut Vec<Summary>, place: &str) -> Result<()> {
+    let differing = |summary: &Summary| {
+        let old = &summary.benchmark_info.flags;
         let differs =
             |flag: &&String| old.get(*flag).and_then(Value::as_str) != case.flags.get(*flag).map(String::as_str);
-        differing.extend(old.keys().chain(case.flags.keys()).filter(differs).map(|flag| format!("--{flag}")));
+        BTreeSet::from_iter(old.keys().chain(case.flags.keys()).filter(differs).map(|flag| format!("--{flag}")))
+    };
+    if earlier.iter().any(|summary| differing(summary).is_empty()) {
+        earlier.retain(|summary| differing(summary).is_empty());
+        return Ok(());
     }
-    if !differing.is_empty() {
-        log::warn!("the baseline of {} differs in {}", case.name, Vec::from_iter(differing).join(", "));
-    }
+    ensure!(
+        earlier.iter().all(|summary| summary.benchmark_info.flags == earlier[0].benchmark_info.flags),
+        "{place} has runs of {} with several sets of flags, and none with these; give --baseline one trial's folder",
+        case.name
+    );
+    log::warn!("the baseline of {} differs in {}", case.name, Vec::from_iter(differing(&earlier[0])).join(", "));
+    Ok(())
 }
 
 #[cfg(test)]
@@ -123,7 +122,7 @@ mod tests {
     }
 
     fn regresses(trials: &[(f64, f64)]) -> bool {
-        let summary = |&(speed, memory): &(f64, f64)| parse(text(speed, memory).as_bytes()).unwrap();
+        let summary = |&(speed, memory): &(f64, f64)| Summary::parse(text(speed, memory).as_bytes()).unwrap();
         let earlier = [("b".to_owned(), [(10.0, 50.0), (100.0, 50.0), (101.0, 50.0)].iter().map(summary).collect())];
         let mut trials: Vec<_> =
             trials.iter().map(|trial| Finished { summary: summary(trial), verdict: Verdict::Passed }).collect();
@@ -143,7 +142,7 @@ mod tests {
 
         #[test]
         fn a_damaged_summary_is_refused_or_has_finite_metrics(bytes in damaged(text(9.5, 3.0).into())) {
-            prop_assert!(parse(&bytes).unwrap_or_default().benchmark_result.metrics.iter().all(|metric| metric.value.is_finite()));
+            prop_assert!(Summary::parse(&bytes).unwrap_or_default().benchmark_result.metrics.iter().all(|metric| metric.value.is_finite()));
         }
     }
 }

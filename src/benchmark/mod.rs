@@ -2,6 +2,7 @@
 
 mod answer;
 mod baseline;
+mod bookmark;
 pub mod catalogue;
 mod machine;
 mod process;
@@ -22,6 +23,7 @@ pub use answer::{Answer, LACKING, Part};
 pub use baseline::Baseline;
 
 use crate::storage;
+use bookmark::Bookmark;
 use summary::Summary;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -123,6 +125,16 @@ impl Harness<'_> {
                 trials.iter().try_for_each(|trial| trial.summary.write(&*output))?;
             }
             all.extend(trials);
+        }
+        // The same command then measures anew.
+        if !self.stop.load(Ordering::SeqCst) {
+            for name in
+                cases.iter().flat_map(|case| (1..=self.trials).filter_map(|number| Bookmark::name(case, number)))
+            {
+                if Bookmark::read(&*output, &name)?.is_some_and(|bookmark| bookmark.is_finished) {
+                    output.delete(&name)?;
+                }
+            }
         }
         Ok(all)
     }

@@ -55,11 +55,11 @@ impl Sampler {
     }
 }
 
-/// Has it save and end.
+/// A trainer saves and ends; another command just ends.
 fn interrupt(child: &mut Child) {
     #[cfg(unix)]
     let _ended_already =
-        rustix::process::kill_process(rustix::process::Pid::from_child(child), rustix::process::Signal::TERM);
+        rustix::process::kill_process(rustix::process::Pid::from_child(child), rustix::process::Signal::USR1);
     #[cfg(not(unix))]
     let _ended_already = child.kill();
 }
@@ -104,7 +104,7 @@ pub fn run(
     let mut output = tempfile::tempfile().context("cannot make a temporary file; set TMPDIR")?;
     // It ends when the pipe to its input closes, however this process ends.
     command.args(arguments).stdin(Stdio::piped()).stdout(output.try_clone()?).stderr(Stdio::piped());
-    // A Ctrl-C that reached it directly too would be its second, which ends it unsaved.
+    // Ctrl-C is the harness's to answer.
     #[cfg(unix)]
     std::os::unix::process::CommandExt::process_group(&mut command, 0);
     let mut child = command.spawn().context("cannot start the benchmark's process")?;

@@ -2,15 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::machine::SystemInfo;
-use crate::run::versioned;
+use crate::config::text;
+use crate::run::{parse_versioned, versioned};
 use crate::storage::Storage;
 
 pub const FILE: &str = "perfzero_summary.json";
+const MAX_BYTES: u64 = 4 << 20;
 
 pub const EXP_PER_SECOND: &str = "exp_per_second";
 pub const TOP_1: &str = "accuracy_top_1";
@@ -107,6 +109,16 @@ pub struct Summary {
 }
 
 impl Summary {
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        let value: Value = serde_json::from_str(&text::decode(bytes))?;
+        Ok(if value.get("format_version").is_some() { parse_versioned(bytes)? } else { serde_json::from_value(value)? })
+    }
+
+    pub fn read(storage: &dyn Storage, name: &str) -> Result<Option<Self>> {
+        let summary = storage.read(name, MAX_BYTES)?.map(|bytes| Self::parse(&bytes)).transpose();
+        summary.with_context(|| format!("cannot use {} (move it away)", storage.locate(name)))
+    }
+
     pub fn metric(&self, name: &str) -> Option<f64> {
         self.benchmark_result.metrics.iter().find(|metric| metric.name == name).map(|metric| metric.value)
     }

@@ -5,31 +5,24 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
-use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::xxh3_64;
 
+use super::bookmark::Bookmark;
 use super::machine::SystemInfo;
 use super::process::{self, Interrupted};
-use super::summary::{EXP_PER_SECOND, LATENCIES, Metric, PEAK_MEMORY, Summary, TIME_TO_ACCURACY, TOP_1, TOP_5};
+use super::summary::{self, EXP_PER_SECOND, LATENCIES, Metric, PEAK_MEMORY, Summary, TIME_TO_ACCURACY, TOP_1, TOP_5};
 use super::tflite::LiteRt;
 use super::throughput::Throughput;
 use super::{Answer, Bounds, Case, ExecutionMode, Finished, Harness, Verdict};
 use crate::config::Lacks;
+use crate::run::clock;
 use crate::run::names::{self, Evaluation};
 use crate::run::run_file::RunFile;
 use crate::run::score::Score;
-use crate::run::{clock, parse_versioned, versioned};
 use crate::storage::{self, SharedStorage, Storage};
 
 const LOG: &str = "perfzero.log";
 const MODEL_DIR: &str = "model";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-
-/// Says which folder an interrupted trial is in.
-#[derive(Serialize, Deserialize)]
-struct Bookmark {
-    execution_id: String,
-}
 
 struct Trial<'a> {
     harness: &'a Harness<'a>,
@@ -49,40 +42,59 @@ fn fractions([images, top1, top5]: [u64; 3]) -> [f64; 2] {
     [top1, top5].map(|correct| correct as f64 / images as f64)
 }
 
-/// Only the same release, flags and trial continue a run.
-fn bookmark_name(case: &Case, number: usize) -> String {
-    let key = xxh3_64(format!("{VERSION} {} {:?}", case.mode, case.training).as_bytes());
-    format!(".unfinished/{}-{number}-{key:016x}.json", case.name)
+fn judged(summary: &Summary) -> Verdict {
+    let misses: Vec<_> = summary.benchmark_result.metrics.iter().filter_map(Metric::miss).collect();
+    if misses.is_empty() { Verdict::Passed } else { Verdict::Missed(misses.join("; ")) }
 }
 
 /// `None` if it is interrupted. An error is the harness's own: the benchmark's go into its summary.
 pub fn run(harness: &Harness, output: &SharedStorage, case: &Case, number: usize) -> Result<Option<Finished>> {
-    let is_long = case.mode != ExecutionMode::Performance && case.checkpoint.is_none() && case.lacks.is_none();
-    let (bookmark, began) = (is_long.then(|| bookmark_name(case, number)), Instant::now());
-    let mut execution_id = chrono::Local::now().format("%Y-%m-%d-%H-%M-%S-%6f").to_string();
-    if let Some(name) = &bookmark {
-        let found = output.read(name, 4096)?.and_then(|bytes| parse_versioned::<Bookmark>(&bytes).ok());
-        let is_plain = |id: &String| !id.is_empty() && id.chars().all(|c| c.is_ascii_digit() || c == '-');
-        execution_id = found.map(|found| found.execution_id).filter(is_plain).unwrap_or(execution_id);
-        output.publish(name, &serde_json::to_vec(&versioned(&Bookmark { execution_id: execution_id.clone() }))?)?;
+    let (bookmark, began) = (Bookmark::name(case, number), Instant::now());
+    let earlier = bookmark.as_ref().map(|name| Bookmark::read(&**output, name)).transpose()?.flatten();
+    if let Some(Bookmark { execution_id, is_finished: true }) = &earlier
+        && let Some(mut summary) = Summary::read(&**output, &format!("{execution_id}/{}", summary::FILE))?
+    {
+        log::info!(
+            "{}, trial {number}, was finished before the interruption, in {}",
+            case.name,
+            output.locate(execution_id)
+        );
+        let verdict = judged(&summary);
+        summary
+            .benchmark_result
+            .extras
+            .retain(|extra| extra.name != "baseline" && (extra.name != "missed" || verdict != Verdict::Passed));
+        summary.benchmark_result.succeeded = verdict == Verdict::Passed;
+        return summary.write(&**output).map(|()| Some(Finished { summary, verdict }));
     }
-    let mut trial = Trial { harness, output, case, summary: blank(case, execution_id, number), gpus: Vec::new() };
+    let new_id = || chrono::Local::now().format("%Y-%m-%d-%H-%M-%S-%6f").to_string();
+    let (is_resumed, execution_id) = (earlier.is_some(), earlier.map_or_else(new_id, |earlier| earlier.execution_id));
+    let mark = |is_finished| {
+        bookmark
+            .iter()
+            .try_for_each(|name| Bookmark { execution_id: execution_id.clone(), is_finished }.write(&**output, name))
+    };
+    mark(false)?;
+    let mut trial =
+        Trial { harness, output, case, summary: blank(case, execution_id.clone(), number), gpus: Vec::new() };
     log::info!("{}, trial {number} of {}, in {}", case.name, harness.trials, trial.folder().display());
     trial.keep_line(&format!("{}, trial {number}", case.name))?;
 
     let verdict = match trial.measure(case.seed.wrapping_add(number as u64 - 1)) {
         Err(error) if error.is::<Interrupted>() => return output.flush().map(|()| None),
         Err(error) if error.is::<Lacks>() => Verdict::Skipped(error.to_string()),
-        Err(error) => Verdict::Crashed(format!("{error:#}")),
-        Ok(()) => {
-            let misses: Vec<_> = trial.summary.benchmark_result.metrics.iter().filter_map(Metric::miss).collect();
-            if misses.is_empty() { Verdict::Passed } else { Verdict::Missed(misses.join("; ")) }
+        Err(error) if is_resumed => {
+            Verdict::Crashed(format!("{error:#}. To start afresh, delete {}", trial.folder().display()))
         }
+        Err(error) => Verdict::Crashed(format!("{error:#}")),
+        Ok(()) => judged(&trial.summary),
     };
     let finished = trial.conclude(verdict, began.elapsed().as_secs_f64())?;
-    // A crash may have been the disk's or the memory's, and days of training are then worth continuing.
-    if let Some(name) = bookmark.filter(|_| !matches!(finished.verdict, Verdict::Crashed(_))) {
-        output.delete(&name)?;
+    match finished.verdict {
+        Verdict::Passed | Verdict::Missed(_) => mark(true)?,
+        Verdict::Skipped(_) if !is_resumed => bookmark.iter().try_for_each(|name| output.delete(name))?,
+        // A full disk or a missing driver can be put right, and days of training are then worth continuing.
+        _ => {}
     }
     Ok(Some(finished))
 }
@@ -223,6 +235,9 @@ impl Trial<'_> {
     }
 
     fn time_inference(&mut self, checkpoint: &Path) -> Result<Option<[u64; 3]>> {
+        // Those of the training are not what this benchmark is about.
+        self.summary.benchmark_result.metrics.clear();
+        self.summary.process_info = Default::default();
         let own = [flag("mode", "eval"), flag("checkpoint", checkpoint), flag("for_benchmark", "latency")];
         let answer = self.command(&self.case.scoring, &own)?;
         self.note_device(&answer);

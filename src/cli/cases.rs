@@ -7,11 +7,11 @@ use clap::{Arg, Command, CommandFactory, FromArgMatches, ValueEnum};
 
 use super::arguments::{Invocation, Setting, Value, find, overlaid, text_of};
 use super::benchmark_flags::{Benchmark, OF_THE_HARNESS};
-use super::flags::{BENCHMARK, Flags, SCHEDULE};
+use super::flags::{BENCHMARK, Flags, Machine, SCHEDULE};
 use super::{Mode, Usage, config_file};
 use crate::benchmark::catalogue::{Catalogue, Entry};
 use crate::benchmark::{Bounds, Case, ExecutionMode};
-use crate::config::text;
+use crate::config::{DeviceChoice, text};
 use crate::storage;
 
 /// Model Garden's.
@@ -21,6 +21,7 @@ const PERFORMANCE_LOG_STEPS: usize = 10;
 const OF_A_WHOLE_RUN: [&str; 5] =
     ["train_steps", "train_epochs", "log_steps", "save_checkpoints_steps", "save_checkpoints_secs"];
 const DATA: [&str; 2] = ["data_dir", "dataset"];
+const HARDWARE: [&str; 2] = ["device", "num_gpus"];
 const BOUNDS: [&str; 3] = ["min_top_1", "max_top_1", "min_top_5"];
 
 fn has(settings: &[Setting], names: &[&str]) -> bool {
@@ -33,6 +34,11 @@ fn without(settings: &[Setting], names: &[&str]) -> Vec<Setting> {
 
 fn stated_mode(settings: &[Setting]) -> Option<ExecutionMode> {
     ExecutionMode::from_str(text_of(settings, "execution_mode")?.to_str()?, true).ok()
+}
+
+/// How many it asks for, if it says.
+fn gpus(machine: &Machine) -> Option<usize> {
+    if machine.device == DeviceChoice::Cpu { Some(0) } else { machine.num_gpus }
 }
 
 fn usage(error: anyhow::Error) -> Usage {
@@ -112,8 +118,8 @@ impl Builder<'_> {
         Ok(Flags::from_arg_matches(&matches)?)
     }
 
-    /// The entry's settings under `--config`'s, under the command line's.
-    fn merged(&self, entry: &Entry) -> Result<Vec<Setting>> {
+    /// The entry's settings under `--config`'s, under the command line's. `Some` says why it is not to run.
+    fn merged(&self, entry: &Entry) -> Result<(Vec<Setting>, Option<String>)> {
         let Invocation { settings: given, from_file, flags, .. } = self.invocation;
         let (mut own, (file, line)) = (self.own_settings(entry)?, given.split_at(*from_file));
         let mut file = file.to_vec();
@@ -126,15 +132,28 @@ impl Builder<'_> {
             }
         }
         // A bound that is given displaces the entry's other one, if that is then in its way.
-        let theirs = self.parse(&own)?.benchmark;
+        let Flags { benchmark: theirs, machine, .. } = self.parse(&own)?;
         let crosses = |min: Option<f64>, max: Option<f64>| min.zip(max).is_some_and(|(min, max)| min > max);
         if crosses(flags.benchmark.min_top_1, theirs.max_top_1) || crosses(theirs.min_top_1, flags.benchmark.max_top_1)
         {
             own = without(&own, &BOUNDS[..2]);
         }
+        let hardware: Vec<_> = own.iter().filter(|setting| HARDWARE.contains(&&*setting.name)).cloned().collect();
         let mut settings = without(&overlaid(overlaid(own, &file), line), &OF_THE_HARNESS);
         settings.retain(|setting| self.is_for(setting, |_| true));
-        Ok(settings)
+        // An entry's name tells its hardware, so flags may choose a GPU's backend, but nothing else.
+        let (its, asked) = (gpus(&machine), gpus(&flags.machine));
+        let wants_a_gpu = matches!(flags.machine.device, DeviceChoice::Wgpu | DeviceChoice::Cuda);
+        let is_contradicted =
+            its.is_some_and(|its| asked.is_some_and(|asked| asked != its) || (its == 0 && wants_a_gpu));
+        if is_contradicted || its == Some(0) {
+            settings = without(&settings, &HARDWARE);
+            settings.extend(hardware);
+        }
+        Ok((
+            settings,
+            is_contradicted.then(|| "--device or --num_gpus asks for other hardware than its own".to_owned()),
+        ))
     }
 
     /// Points the settings at the entry's data; `Some` says why there is none.
@@ -157,7 +176,7 @@ impl Builder<'_> {
     }
 
     fn case(&self, entry: &Entry) -> Result<Case> {
-        let mut settings = self.merged(entry)?;
+        let (mut settings, contradiction) = self.merged(entry)?;
         let flags = self.parse(&settings)?;
         let (mode, steps) = (flags.benchmark.execution_mode, flags.schedule.train_steps.unwrap_or(PERFORMANCE_STEPS));
         let mut supply = |rivals: &[&str], value: usize| {
@@ -196,6 +215,9 @@ impl Builder<'_> {
             Value::Text(text) => (name.clone(), text.to_string_lossy().into_owned()),
             Value::Switch(is_on) => (name.clone(), is_on.to_string()),
         };
+        // `--weights` is then for `--init_checkpoint`, and what is trained here has only one set.
+        let of_the_model =
+            if flags.foreign.checkpoint.is_some() { settings.clone() } else { without(&settings, &["weights"]) };
         Ok(Case {
             name: entry.name.clone(),
             mode,
@@ -203,11 +225,11 @@ impl Builder<'_> {
             evaluates,
             seed: flags.training.seed,
             log_steps: flags.training.log_steps as u64,
-            lacks,
+            lacks: contradiction.or(lacks),
             flags: settings.iter().map(shown).collect(),
             training,
-            scoring: self.arguments(&settings, |flag| is_plain(flag) && is_for_scoring(flag)),
-            exporting: self.arguments(&settings, |flag| is_plain(flag) && Mode::Export.uses(flag)),
+            scoring: self.arguments(&of_the_model, |flag| is_plain(flag) && is_for_scoring(flag)),
+            exporting: self.arguments(&of_the_model, |flag| is_plain(flag) && Mode::Export.uses(flag)),
             checkpoint: flags.foreign.checkpoint,
             python: flags.benchmark.python,
         })
@@ -225,6 +247,9 @@ fn check(flags: &Flags) -> Result<()> {
         }
         ExecutionMode::Performance | ExecutionMode::Accuracy if flags.foreign.checkpoint.is_some() => {
             "--checkpoint is for --execution_mode inference or tflite_accuracy"
+        }
+        _ if flags.foreign.checkpoint.is_some() && flags.training.use_synthetic_data => {
+            "--checkpoint needs real images for its accuracy; leave out --use_synthetic_data"
         }
         _ if flags.output.quantize.is_some() && mode != ExecutionMode::TfliteAccuracy => {
             "--quantize is for --execution_mode tflite_accuracy"

@@ -22,9 +22,16 @@ use crate::{eval, train};
 /// An epoch's order has to fit in memory.
 const MAX_NOISE_IMAGES: usize = 20_000_000;
 
-/// A benchmark whose download fails is skipped, not failed.
-fn unavailable(error: anyhow::Error) -> Lacks {
-    Lacks(format!("{error:#}"))
+/// A benchmark is skipped for want of a network, but not for a wrong name or a bad file.
+fn unavailable(error: anyhow::Error) -> anyhow::Error {
+    use ureq::Error::{ConnectProxyFailed, ConnectionFailed, HostNotFound, Io, Timeout};
+
+    match error.downcast_ref() {
+        Some(ConnectProxyFailed(_) | ConnectionFailed | HostNotFound | Io(_) | Timeout(_)) => {
+            Lacks(format!("{error:#}")).into()
+        }
+        _ => error,
+    }
 }
 
 impl Flags {

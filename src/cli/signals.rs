@@ -31,6 +31,13 @@ impl Stop {
         Ok(stop)
     }
 
+    /// For the benchmark harness. A scheduler's SIGTERM reaches this process too, and a second would end it unsaved.
+    pub fn also_on_request(&self) -> Result<()> {
+        #[cfg(unix)]
+        flag::register(signal_hook::consts::SIGUSR1, self.requested.clone())?;
+        Ok(())
+    }
+
     pub fn requested(&self) -> &AtomicBool {
         &self.requested
     }

@@ -8,8 +8,7 @@ use std::time::{Duration, Instant};
 use indicatif::{ProgressBar, ProgressStyle};
 use log::{Level, LevelFilter, Log, Metadata, Record};
 
-use crate::progress::Progress;
-use crate::train::ranks::EVERY_RANK;
+use crate::progress::{EVERY_RANK, Progress};
 
 /// Between progress lines, where there is no terminal to draw a bar on.
 const LINE_INTERVAL: Duration = Duration::from_secs(10);

@@ -23,6 +23,9 @@ pub fn run(invocation @ Invocation { flags, .. }: &Invocation) -> Result<u8> {
     }
     let plan = Plan::new(settings::for_training(flags, job.ranks)?)?;
     let (answer, stop) = (Answer::on(plan.computes()), Stop::on_signals()?);
+    if flags.benchmark.for_benchmark.is_some() {
+        stop.also_on_request()?;
+    }
     let status = if !job.ranks.is_leader() {
         let outcome = train::follow(plan, stop.requested())?;
         job.leave();

@@ -25,13 +25,6 @@ fn burn_type(dtype: FloatType) -> FloatDType {
     }
 }
 
-/// A process's part of the cores, if its launcher has not bound it to some.
-fn threads_beside_others(host: Share) -> Option<usize> {
-    let allowed = std::thread::available_parallelism().ok().filter(|_| host.count > 1)?.get();
-    let cpus = sysinfo::RefreshKind::nothing().with_cpu(sysinfo::CpuRefreshKind::nothing());
-    Some((sysinfo::System::new_with_specifics(cpus).ok()?.cpus().len() / host.count).clamp(1, allowed))
-}
-
 impl Compute {
     /// Has no effect once the process's pool has been used.
     pub fn size_thread_pool(threads: Option<usize>) {
@@ -46,8 +39,13 @@ impl Compute {
 
     /// A device for each of this process's replicas, and at least one.
     pub fn for_replicas(hardware: &Hardware, host: Share) -> Result<Vec<Self>> {
-        Self::size_thread_pool(hardware.threads.or_else(|| threads_beside_others(host)));
-        let on_gpu = |(device, name)| Self { device, kernels: Kernels::Stock, dtype: FloatType::Fp32, gpu: Some(name) };
+        Self::size_thread_pool(hardware.threads);
+        let on_gpu = |gpu: gpu::Gpu| Self {
+            gpu: Some(gpu.name()),
+            device: gpu.device,
+            kernels: Kernels::Stock,
+            dtype: FloatType::Fp32,
+        };
         let mut computes: Vec<_> = gpu::find(hardware, host)?.into_iter().map(on_gpu).collect();
         if computes.is_empty() {
             computes = vec![Self::cpu(hardware.kernels); hardware.cpu_replicas.unwrap_or(1)];

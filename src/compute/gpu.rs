@@ -9,11 +9,25 @@ use crate::progress::counted;
 /// Drivers that draw on the CPU, far slower than the CPU kernels.
 const SOFTWARE: [&str; 4] = ["llvmpipe", "lavapipe", "swiftshader", "microsoft basic render"];
 
-/// A device, and its name and backend.
-type Gpu = (Device, String);
+#[derive(Clone)]
+pub struct Gpu {
+    pub device: Device,
+    backend: DeviceChoice,
+}
 
-fn is_software((_, name): &Gpu) -> bool {
-    SOFTWARE.iter().any(|driver| name.to_lowercase().contains(driver))
+impl Gpu {
+    /// With its backend. This opens the device, which costs memory on it.
+    pub fn name(&self) -> String {
+        let name: Option<String> = cfg_select! {
+            feature = "gpu" => self.device.identity().map(|identity| identity.name),
+            _ => None,
+        };
+        format!("{} ({})", name.as_deref().unwrap_or("a GPU"), self.backend)
+    }
+
+    fn is_software(&self) -> bool {
+        self.backend == DeviceChoice::Wgpu && SOFTWARE.iter().any(|driver| self.name().to_lowercase().contains(driver))
+    }
 }
 
 /// `None` if the build lacks the backend.
@@ -37,8 +51,17 @@ fn devices(backend: DeviceChoice) -> Option<Vec<Gpu>> {
         DeviceChoice::Cuda => DeviceType::Cuda,
         _ => return None,
     };
-    let named = |device: Device| device.identity().map(|identity| (device, format!("{} ({backend})", identity.name)));
-    Some(Device::enumerate(kind).into_vec().into_iter().filter_map(named).collect())
+    #[allow(unused_mut)]
+    let mut found = Device::enumerate(kind).into_vec();
+    #[cfg(feature = "wgpu")]
+    if backend == DeviceChoice::Wgpu {
+        // An integrated GPU beside a card would set the pace of both.
+        let cards: Vec<_> =
+            (0..found.len()).map(|index| Device::wgpu(burn::tensor::DeviceKind::DiscreteGpu(index))).collect();
+        let has_card = found.iter().any(|device| cards.contains(device));
+        found.retain(|device| (!has_card || cards.contains(device)) && device.identity().is_some());
+    }
+    Some(found.into_iter().map(|device| Gpu { device, backend }).collect())
 }
 
 #[cfg(not(any(feature = "wgpu", feature = "cuda")))]
@@ -48,7 +71,7 @@ fn devices(_: DeviceChoice) -> Option<Vec<Gpu>> {
 
 /// The real GPUs of one backend, since two backends may show the same one.
 fn all(choice: DeviceChoice) -> Result<Vec<Gpu>> {
-    let real = |found: &[Gpu]| Vec::from_iter(found.iter().filter(|gpu| !is_software(gpu)).cloned());
+    let real = |found: &[Gpu]| Vec::from_iter(found.iter().filter(|gpu| !gpu.is_software()).cloned());
     let driver = match choice {
         DeviceChoice::Cpu => return Ok(Vec::new()),
         DeviceChoice::Auto => {
@@ -69,7 +92,7 @@ fn all(choice: DeviceChoice) -> Result<Vec<Gpu>> {
             bail!(Lacks(format!("--device {choice}: no GPU was found. Install {driver}, or use --device cpu")))
         }
         (real, Some(software)) if real.is_empty() => {
-            log::warn!("no real GPU was found: {} runs on the CPU, far slower than --device cpu", software.1);
+            log::warn!("no real GPU was found: {} runs on the CPU, far slower than --device cpu", software.name());
             Ok(vec![software.clone()])
         }
         (real, _) => Ok(real),
@@ -94,6 +117,13 @@ pub fn find(hardware: &Hardware, host: Share) -> Result<Vec<Gpu>> {
             false => "this build has no GPU support; rebuild with `--features wgpu` or `--features cuda`".to_owned(),
         };
         bail!(Lacks(format!("--num_gpus is {wanted}, but {cause}")));
+    }
+    if hardware.gpus.is_some_and(|each| each * host.count > found.len()) {
+        log::warn!(
+            "--num_gpus is for each rank, so the {} on this host share its {}",
+            host.count,
+            counted(found.len(), "GPU")
+        );
     }
     let wanted = hardware.gpus.or((hardware.strategy == Strategy::Off).then_some(1));
     Ok(positions(wanted, found.len(), host).map(|position| found[position].clone()).collect())

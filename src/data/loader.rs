@@ -16,6 +16,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::augment::{Chance, training_view};
 use super::{Cache, Example, ReadError, SharedImages};
 use crate::config::{DataSource, RunConfig};
+use crate::progress::EVERY_RANK;
 
 const BATCHES_AHEAD: usize = 1;
 /// One training image in this many may be undecodable; a smaller data set may have one.
@@ -166,7 +167,7 @@ impl Source {
         let mut bad = self.bad.lock().unwrap_or_else(PoisonError::into_inner);
         let allowed = (self.images.len() / BAD_IMAGE_RATIO).max(1);
         if bad.insert(index) {
-            log::warn!("skipping a training image: {error}");
+            log::warn!(target: EVERY_RANK, "skipping a training image: {error}");
         }
         ensure!(
             bad.len() <= allowed,

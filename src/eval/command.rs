@@ -111,11 +111,15 @@ impl ScorerCommand {
     fn run(&self, turn: &Turn) -> Result<(Option<ExitStatus>, String)> {
         // TensorFlow wants the name without `.index`. An absolute path cannot be taken for a flag.
         let checkpoint = std::path::absolute(turn.place.strip_suffix(".index").unwrap_or(turn.place))?;
+        let data_dir = match self.words.iter().any(|word| word.contains("{data_dir}")) {
+            true => remote::local(Path::new(&self.data_dir), true, turn.report)?.display().to_string(),
+            false => self.data_dir.clone(),
+        };
         let values = [
             ("checkpoint", checkpoint.display().to_string()),
             ("image_size", turn.image_size.to_string()),
             ("step", turn.step.map(|step| step.to_string()).unwrap_or_default()),
-            ("data_dir", remote::local(Path::new(&self.data_dir), true, turn.report)?.display().to_string()),
+            ("data_dir", data_dir),
         ];
         let mut command = Command::new(&self.words[0]);
         command.args(self.words[1..].iter().map(|word| fill(word, &values)));
@@ -140,12 +144,15 @@ fn local_copy(place: &str) -> Result<Option<(TempDir, String)>> {
     }
     let (home, name) = storage::open_parent(Path::new(place))?;
     let folder = tempfile::tempdir().context("cannot make a temporary folder; set TMPDIR")?;
-    let parts = name.strip_suffix("index");
-    let belongs = |other: &str| {
-        other == name || other.ends_with("config.json") || parts.is_some_and(|stem| other.starts_with(stem))
+    let stem = name.strip_suffix("index").unwrap_or(&name);
+    let is_part = |other: &str| {
+        other
+            .strip_prefix(stem)
+            .is_some_and(|rest| rest.trim_start_matches(['.', '_']).starts_with("data") || rest == "meta")
     };
-    for entry in home.list("")?.unwrap_or_default().iter().filter(|entry| !entry.is_folder && belongs(&entry.name)) {
-        storage::bucket::mirror::download(&*home, entry, folder.path())?;
+    let belongs = |other: &str| other == name || other.ends_with("config.json") || is_part(other);
+    for entry in home.list("")?.unwrap_or_default().iter().filter(|entry| belongs(&entry.name)) {
+        storage::bucket::mirror::download_all(&*home, entry, folder.path())?;
     }
     let path = folder.path().join(&name).display().to_string();
     Ok(Some((folder, path)))

@@ -12,12 +12,13 @@ const WARM_UP: usize = 10;
 
 pub struct Timed {
     classifier: Box<dyn Classifier>,
+    is_on_the_cpu: bool,
     seconds: Mutex<Vec<f64>>,
 }
 
 impl Timed {
-    pub fn warmed_up(classifier: Box<dyn Classifier>, size: usize) -> Result<Self> {
-        let timed = Self { classifier, seconds: Mutex::default() };
+    pub fn warmed_up(classifier: Box<dyn Classifier>, size: usize, is_on_the_cpu: bool) -> Result<Self> {
+        let timed = Self { classifier, is_on_the_cpu, seconds: Mutex::default() };
         (0..WARM_UP).try_for_each(|_| timed.logits(vec![0.0; size * size * 3], [1, size, size, 3]).map(drop))?;
         Ok(Self { seconds: Mutex::default(), ..timed })
     }
@@ -40,7 +41,8 @@ impl Classifier for Timed {
     fn logits(&self, pixels: Vec<f32>, dims: [usize; 4]) -> Result<Vec<f32>> {
         let began = Instant::now();
         // From inside the pool a kernel starts at once, instead of waking a thread and sleeping.
-        let logits = rayon::scope(|_| self.classifier.logits(pixels, dims));
+        let classify = || self.classifier.logits(pixels, dims);
+        let logits = if self.is_on_the_cpu { rayon::scope(|_| classify()) } else { classify() };
         self.seconds.lock().unwrap_or_else(PoisonError::into_inner).push(began.elapsed().as_secs_f64());
         logits
     }

@@ -10,7 +10,7 @@ use super::Settings;
 use super::validation::Validation;
 use crate::report::Point;
 use crate::run::backlog::Record;
-use crate::run::names::{self, Evaluation};
+use crate::run::names;
 use crate::run::results::{ResultsFile, Row};
 use crate::run::score::{Conditions, Score, Status};
 use crate::storage::{Claim, Lock, SharedStorage, Sharing, Storage};
@@ -57,7 +57,8 @@ impl<'a> Ledger<'a> {
         validation: Option<&Validation>,
     ) -> Result<(Self, BTreeMap<u64, Record>)> {
         let evaluation = &settings.evaluation;
-        let (results, partial_results) = tables(evaluation);
+        let results = ResultsFile::new(evaluation.results(), true);
+        let partial_results = ResultsFile::new(evaluation.partial_results(), false);
         let images = validation.map_or(0, Validation::len) as u64;
         let mut ledger = Self {
             storage,
@@ -78,20 +79,12 @@ impl<'a> Ledger<'a> {
     }
 
     fn read_scores(&mut self, conditions: &Conditions, writer: &dyn Storage) -> Result<BTreeMap<u64, Record>> {
-        let (evaluation, mut records) = (&self.settings.evaluation, BTreeMap::new());
+        let (evaluation, mut records, mut has_others) = (&self.settings.evaluation, BTreeMap::new(), false);
         for step in Score::steps(&*self.storage, evaluation)? {
             let Some(score) = self.read(step)? else { continue };
             if score.conditions.run_id != conditions.run_id {
-                // The old table is then not this evaluation's, and is kept in its turn.
-                let kept = names::set_aside(writer, &evaluation.folder())?;
-                log::warn!(
-                    "the directory holds a new run; the earlier run's scores are kept in {}",
-                    self.storage.locate(&kept)
-                );
-                (self.results, self.partial_results) = tables(evaluation);
-                self.others = self.settings.shared.map(|_| Others::new(evaluation));
-                self.points.clear();
-                return Ok(BTreeMap::new());
+                has_others = true;
+                continue;
             }
             if score.status == Status::Scored {
                 self.check_alike(&score.conditions, conditions)?;
@@ -99,6 +92,14 @@ impl<'a> Ledger<'a> {
             self.enter(&score);
             let version = score.file_version.filter(|_| score.status != Status::Corrupt && self.suffices(&score));
             records.insert(step, Record { status: score.status, version });
+        }
+        // Beside this run's scores, another's is only the late write of an evaluator that was paused.
+        if has_others && records.is_empty() {
+            let kept = names::set_aside(writer, &evaluation.folder())?;
+            log::warn!(
+                "the directory holds a new run; the earlier run's scores are kept in {}",
+                self.storage.locate(&kept)
+            );
         }
         self.has_scores = !records.is_empty();
         Ok(records)
@@ -193,12 +194,12 @@ impl<'a> Ledger<'a> {
         self.tables_are_failing = failure.is_some();
     }
 
-    /// Whether someone has removed the scores, which is how one asks for them afresh.
-    pub fn was_cleared(&self) -> Result<bool> {
-        Ok(self.has_scores && self.storage.stat(&self.settings.evaluation.scores_folder())?.is_none())
+    /// Whether someone has removed the scores, which is how one asks for them afresh. With `--shared`, any of them
+    /// counts, since a new evaluator would not know its row.
+    pub fn was_cleared(&self, listed: &BTreeMap<u64, u64>) -> Result<bool> {
+        Ok(match &self.others {
+            Some(others) => others.steps().any(|step| !listed.contains_key(step)),
+            None => self.has_scores && self.storage.stat(&self.settings.evaluation.scores_folder())?.is_none(),
+        })
     }
-}
-
-fn tables(evaluation: &Evaluation) -> (ResultsFile, ResultsFile) {
-    (ResultsFile::new(evaluation.results(), true), ResultsFile::new(evaluation.partial_results(), false))
 }

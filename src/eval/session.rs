@@ -44,6 +44,8 @@ pub struct Session<'a, 'b> {
     backlog: Backlog,
     /// From the last listing.
     checkpoints: BTreeMap<u64, Entry>,
+    /// Of all that were listed, even those that `--once` leaves out.
+    last_step: Option<u64>,
     trainer: TrainerState,
     listed_at: f64,
     /// The work of the last two listings. The lesser counts, since one may have sat through an outage.
@@ -100,6 +102,7 @@ impl<'a, 'b> Session<'a, 'b> {
             ledger,
             backlog: Backlog::new(job.settings.policy, records),
             checkpoints: BTreeMap::new(),
+            last_step: None,
             trainer: TrainerState::Running,
             listed_at: f64::NEG_INFINITY,
             listing_secs: [0.0; 2],
@@ -170,7 +173,7 @@ impl<'a, 'b> Session<'a, 'b> {
         let began = self.waiter.now();
         // The scores come before the checkpoints, so that none is known without all the checkpoints before it.
         let look = self.ledger.list_scores().and_then(|scores| {
-            Ok(if self.ledger.was_cleared()? { None } else { self.source.look()?.map(|look| (scores, look)) })
+            Ok(if self.ledger.was_cleared(&scores)? { None } else { self.source.look()?.map(|look| (scores, look)) })
         });
         let (scores, Look { trainer, saved, mut checkpoints }) = match look {
             Ok(Some(found)) => found,
@@ -196,6 +199,7 @@ impl<'a, 'b> Session<'a, 'b> {
             saved.into_iter().for_each(|step| self.backlog.expect(step));
             self.only = self.job.settings.once.then(|| checkpoints.keys().copied().collect());
         }
+        self.last_step = checkpoints.keys().next_back().copied();
         let mut unowed = None;
         if let Some(only) = &self.only {
             unowed =

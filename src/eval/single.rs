@@ -13,6 +13,7 @@ use super::{Settings, own_run};
 use crate::checkpoint::Location;
 use crate::checkpoint::native::Metadata;
 use crate::compute::Compute;
+use crate::config::{FloatType, Lacks};
 use crate::model::Weights;
 use crate::progress::Report;
 use crate::run::clock;
@@ -139,7 +140,11 @@ fn with_images(location: &Location, settings: &Settings, compute: &Compute) -> R
 /// Scores one image at a time. Also returns each one's seconds.
 pub fn time(location: &Location, settings: &Settings, compute: &Compute) -> Result<(Tally, Vec<f64>)> {
     let (model, mut validation, size) = with_images(location, settings, compute)?;
-    let timed = Timed::warmed_up(model.prepare(compute, size, 1)?, size)?;
+    ensure!(
+        matches!(model, Model::Network(_)) || (compute.is_cpu() && compute.dtype == FloatType::Fp32),
+        Lacks(format!("{} can only be run on the CPU, as it is; give --device cpu and no --dtype", location.path()))
+    );
+    let timed = Timed::warmed_up(model.prepare(compute, size, 1)?, size, compute.is_cpu())?;
     validation.check_classes(timed.classes()).with_context(|| format!("cannot use {}", location.path()))?;
     Ok((validation.score(&timed, size, &drop)?.0, timed.seconds()))
 }

@@ -126,11 +126,28 @@ impl Kept {
         format!("{}/{}", evaluation.exports(), self.word())
     }
 
+    /// What the folders in which it is put together begin with.
+    fn staging(self, evaluation: &Evaluation) -> String {
+        format!("{}/.{}.next", evaluation.exports(), self.word())
+    }
+
+    fn staged(self, storage: &dyn Storage, evaluation: &Evaluation) -> Result<Vec<String>> {
+        let entries = storage.list(&evaluation.exports())?.unwrap_or_default();
+        let names = entries.iter().map(|entry| format!("{}/{}", evaluation.exports(), entry.name));
+        Ok(names.filter(|name| name.starts_with(&self.staging(evaluation))).collect())
+    }
+
     pub fn find(self, storage: &dyn Storage, evaluation: &Evaluation) -> Result<Found> {
         let folder = self.folder(evaluation);
         let entries = storage.list(&folder)?.unwrap_or_default();
         let metrics = storage.read(&format!("{folder}/{METRICS}"), MAX_BYTES)?;
-        let is_whole = entries.iter().filter(|entry| is_ours(&entry.name)).count() == FORMATS.len() + 2;
+        // In a bucket, an interrupted replacement leaves the files of two exports.
+        let is_whole = entries.iter().filter(|entry| is_ours(&entry.name)).count() == FORMATS.len() + 2
+            && !(storage.is_bucket()
+                && self
+                    .staged(storage, evaluation)?
+                    .iter()
+                    .any(|staged| matches!(storage.stat(&format!("{staged}/{METRICS}")), Ok(Some(_)))));
         let is_configured =
             || Sidecar::read(storage, &format!("{folder}/"), true).is_ok_and(|sidecar| sidecar.run_id.is_some());
         Ok(match metrics.map(|bytes| parse_versioned(&bytes)) {
@@ -170,12 +187,9 @@ impl Kept {
 
     pub fn replace(self, storage: &dyn Storage, evaluation: &Evaluation, new: Candidate) -> Result<()> {
         // An earlier writer's, which must not be able to wake up and put it in place.
-        let (exports, staging) = (evaluation.exports(), format!(".{}.next", self.word()));
-        for entry in storage.list(&exports)?.unwrap_or_default().iter().filter(|entry| entry.name.starts_with(&staging))
-        {
-            storage.delete_folder(&format!("{exports}/{}", entry.name))?;
-        }
-        let (folder, staged) = (self.folder(evaluation), format!("{exports}/{staging}-{:08x}", rand::random::<u32>()));
+        self.staged(storage, evaluation)?.iter().try_for_each(|staged| storage.delete_folder(staged))?;
+        let (folder, staged) =
+            (self.folder(evaluation), format!("{}-{:08x}", self.staging(evaluation), rand::random::<u32>()));
         let (written, mut files) = (self.replaceable(storage, evaluation, &new)?, Hashes::new());
         let Candidate { weights, metadata, score, best_metric, .. } = new;
         let mut publish = |name: &str, bytes: &[u8]| {

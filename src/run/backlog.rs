@@ -187,7 +187,11 @@ impl Backlog {
     /// Another evaluator has the step; it is worth asking for again `at` this time.
     pub fn taken(&mut self, step: u64, at: f64) {
         self.ready.remove(&step);
-        self.delayed.insert(step, Delay::Taken { at });
+        match self.delayed.get_mut(&step) {
+            // What was found out still holds when the step is free again.
+            Some(Delay::Damaged { until, .. } | Delay::Missing { until }) => *until = at,
+            _ => drop(self.delayed.insert(step, Delay::Taken { at })),
+        }
     }
 
     /// The first step that later rows have to wait for. One that cannot be read holds up no other.

@@ -16,13 +16,15 @@ pub struct SharedTable {
     /// Whether the file exists, as a header, even without rows.
     always_present: bool,
     seen: Option<Vec<u8>>,
+    /// What this evaluator last made of it.
+    written: String,
     /// The step of every line that a score gives, or gave before it was replaced.
     known: HashMap<String, u64>,
 }
 
 impl SharedTable {
     pub fn new(name: String, always_present: bool) -> Self {
-        Self { name, always_present, seen: None, known: HashMap::new() }
+        Self { name, always_present, seen: None, written: String::new(), known: HashMap::new() }
     }
 
     pub fn recognise(&mut self, step: u64, row: Row) {
@@ -53,6 +55,13 @@ impl SharedTable {
         let end = steps.as_ref().and_then(|steps| steps.last()).map_or(open, |last| open.max(last.saturating_add(1)));
         let wanted: String =
             [HEADER.to_owned()].into_iter().chain(rows.range(..end).map(|(_, row)| row.to_string())).collect();
+        // The same rows by another `--clock` stay, or two evaluators would answer each other for ever.
+        if wanted == self.written
+            && self.seen.is_some()
+            && steps.as_ref().is_some_and(|steps| steps.iter().eq(rows.range(..end).map(|(step, _)| step)))
+        {
+            return Ok(Some(end));
+        }
         if let (None, Some(seen)) = (steps, &self.seen) {
             let kept = kept_name(storage, &self.name)?;
             if !storage.swap(&kept, None, seen)? {
@@ -68,6 +77,9 @@ impl SharedTable {
             Some(_) if wanted == HEADER && !self.always_present => storage.delete(&self.name).map(|()| true)?,
             seen => seen == Some(wanted.as_bytes()) || storage.swap(&self.name, seen, wanted.as_bytes())?,
         };
+        if is_written {
+            self.written = wanted;
+        }
         Ok(is_written.then_some(end))
     }
 }

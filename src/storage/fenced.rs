@@ -66,7 +66,19 @@ impl Storage for Fenced {
     }
 
     fn rename(&self, from: &str, to: &str) -> Result<()> {
-        self.guarded(|| self.storage.rename(from, to))
+        match self.is_bucket().then(|| self.list(from)).transpose()?.flatten() {
+            // A bucket moves a folder file by file, and the lease may be lost between any two.
+            Some(entries) => entries.iter().try_for_each(|Entry { name, is_folder, .. }| {
+                let from = format!("{from}/{name}");
+                // Some stores go on listing a folder that has been emptied.
+                if *is_folder && self.stat(&from)?.is_none() {
+                    Ok(())
+                } else {
+                    self.rename(&from, &format!("{to}/{name}"))
+                }
+            }),
+            None => self.guarded(|| self.storage.rename(from, to)),
+        }
     }
 
     fn replace_folder(&self, from: &str, to: &str, last: &str) -> Result<()> {

@@ -11,15 +11,25 @@ use super::replicas::Replicas;
 use super::{Outcome, Plan};
 use crate::config::RunConfig;
 use crate::model::{Architecture, Weights};
+use crate::progress::counted;
 
 /// What the leader has found in the model directory.
 #[derive(Serialize, Deserialize)]
 struct Briefing {
     /// What it made of the flags and the data, which each rank has to agree with.
     planned: RunConfig,
-    replicas: usize,
+    devices: String,
     config: RunConfig,
     steps_taken: u64,
+}
+
+/// What ranks must have in common for their gradients to add up, and for none to hold up the rest.
+fn devices(Plan { computes, .. }: &Plan) -> String {
+    format!(
+        "{} in {}",
+        counted(computes.len(), if computes[0].is_cpu() { "CPU replica" } else { "GPU" }),
+        computes[0].dtype
+    )
 }
 
 fn broadcast_bytes(ranks: Ranks, mut bytes: Vec<u8>) -> Vec<u8> {
@@ -32,8 +42,8 @@ fn broadcast_bytes(ranks: Ranks, mut bytes: Vec<u8>) -> Vec<u8> {
 
 /// The leader's side of the start of [`follow`].
 pub(super) fn brief(plan: &Plan, config: &RunConfig, steps_taken: u64, state: &mut State) -> Result<()> {
-    let (planned, replicas, ranks) = (plan.config.clone(), plan.computes.len(), plan.settings.ranks);
-    broadcast_bytes(ranks, serde_json::to_vec(&Briefing { planned, replicas, config: config.clone(), steps_taken })?);
+    let (planned, devices, ranks) = (plan.config.clone(), devices(plan), plan.settings.ranks);
+    broadcast_bytes(ranks, serde_json::to_vec(&Briefing { planned, devices, config: config.clone(), steps_taken })?);
     state.tensors_mut().for_each(|values| ranks.broadcast(values));
     Ok(())
 }
@@ -58,15 +68,15 @@ impl Decision {
 
 pub fn follow(plan: Plan, stop: &AtomicBool) -> Result<Outcome> {
     let ranks = plan.settings.ranks;
-    let Briefing { planned, replicas, config, steps_taken } =
+    let Briefing { planned, devices: leaders, config, steps_taken } =
         serde_json::from_slice(&broadcast_bytes(ranks, Vec::new()))?;
     let mut differences = planned.differences(&plan.config, planned.total_steps);
-    if replicas != plan.computes.len() {
-        differences.push(format!("the devices (--num_gpus): was {replicas}, now {}", plan.computes.len()));
+    if leaders != devices(&plan) {
+        differences.push(format!("the devices: was {leaders}, now {}", devices(&plan)));
     }
     ensure!(
         differences.is_empty(),
-        "rank {} differs from rank 0:\n  {}\nGive all ranks the same flags, data and number of devices",
+        "rank {} differs from rank 0:\n  {}\nGive all ranks the same flags, data and devices",
         ranks.job.index,
         differences.join("\n  ")
     );

@@ -9,7 +9,7 @@ use super::learner::State;
 use super::pretrained::Pretrained;
 use super::{Retention, Settings, memory};
 use crate::compute::Compute;
-use crate::config::{DataRecord, DataSource, Recipe, RecipeName, RunConfig, format_epoch};
+use crate::config::{DataRecord, DataSource, Hardware, Recipe, RecipeName, RunConfig, format_epoch};
 use crate::data::{ClassList, DataSet, Format, Purpose, Request, SharedImages};
 use crate::model::{Architecture, Weights};
 use crate::progress::counted;
@@ -83,7 +83,9 @@ impl Plan {
     /// Starts the run's clock, since loading counts.
     pub fn new(settings: Settings) -> Result<Self> {
         let (began, began_at) = (Instant::now(), clock::now());
-        let mut computes = Compute::for_replicas(&settings.hardware, settings.ranks.host)?;
+        let hardware =
+            Hardware { threads: settings.hardware.threads.or(settings.ranks.threads()), ..settings.hardware };
+        let mut computes = Compute::for_replicas(&hardware, settings.ranks.host)?;
         let request = Request {
             source: &settings.source,
             purpose: Purpose::Training,

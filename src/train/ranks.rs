@@ -19,9 +19,6 @@ use crate::config::Share;
 /// one process of a batch script has too.
 const SIZE_VARIABLES: [&str; 4] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"];
 
-/// The log target of what the followers say too; otherwise they report only their errors.
-pub const EVERY_RANK: &str = concat!(env!("CARGO_CRATE_NAME"), "::every_rank");
-
 /// How many processes a launcher has started, if several.
 pub fn launched() -> Option<usize> {
     SIZE_VARIABLES.iter().find_map(|name| std::env::var(name).ok()?.trim().parse().ok()).filter(|&count| count > 1)
@@ -32,6 +29,8 @@ pub struct Ranks {
     pub job: Share,
     /// Among the ranks on this host.
     pub host: Share,
+    /// How many of them, with this one, may run on just the same cores.
+    on_these_cores: usize,
 }
 
 /// Only to be left when all went well: leaving waits for the other ranks.
@@ -57,10 +56,16 @@ impl Membership {
 }
 
 impl Ranks {
-    pub const ALONE: Self = Self { job: Share::WHOLE, host: Share::WHOLE };
+    pub const ALONE: Self = Self { job: Share::WHOLE, host: Share::WHOLE, on_these_cores: 1 };
 
     pub fn are_several(self) -> bool {
         self.job.count > 1
+    }
+
+    /// This rank's part of the cores, if it has to share them.
+    pub fn threads(self) -> Option<usize> {
+        let cores = std::thread::available_parallelism().ok().filter(|_| self.on_these_cores > 1)?;
+        Some((cores.get() / self.on_these_cores).max(1))
     }
 
     /// The one rank that touches the model directory.

@@ -12,10 +12,11 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 use super::Plan;
 use super::all_reduce::all_reduce;
 use super::learner::{DeviceState, Learner, Lesson, Pass, State};
-use super::ranks::{EVERY_RANK, Ranks};
+use super::ranks::Ranks;
 use crate::compute::Compute;
 use crate::config::{RunConfig, Share};
 use crate::data::{Batch, Loader};
+use crate::progress::EVERY_RANK;
 
 pub struct Replicas {
     learners: Vec<Learner>,
@@ -56,7 +57,8 @@ impl Replicas {
     pub fn new(state: State, plan: &Plan) -> Result<Self> {
         let (computes, ranks) = (plan.computes.clone(), plan.settings.ranks);
         let here = computes.len();
-        let threads = (rayon::current_num_threads() / here).max(1);
+        // On a GPU each thread gets a stream of its own, with its own memory.
+        let threads = if computes[0].is_cpu() { (rayon::current_num_threads() / here).max(1) } else { 1 };
         let pools = (0..here).filter(|_| here > 1).map(|_| ThreadPoolBuilder::new().num_threads(threads).build());
         let share = |index| Share { index: ranks.job.index * here + index, count: ranks.job.count * here };
         Ok(Self {

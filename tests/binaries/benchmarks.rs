@@ -108,16 +108,24 @@ fn accuracy_is_a_normal_runs_and_a_missed_bound_is_status_5() {
 #[test]
 fn an_interrupted_accuracy_benchmark_resumes_and_a_finished_one_starts_afresh() {
     let scratch = Scratch::new();
-    let accuracy = format!("{BENCHMARK} {RUN} --train_epochs 60 --save_checkpoints_steps 60 --execution_mode accuracy");
-    let mut first = scratch.start(&accuracy);
-    first.says("saved model.ckpt-12").signal(Signal::INT);
+    let accuracy = format!("{BENCHMARK} {RUN} --train_epochs 30 --save_checkpoints_steps 60 --execution_mode accuracy");
+    let mut first = scratch.start(&format!("{accuracy} --trials 2"));
+    wait_until("the second trial has saved", || {
+        first.log().split("trial 2 of 2").nth(1).is_some_and(|log| log.contains("saved model"))
+    });
+    first.signal(Signal::INT);
     first.ends(130).says("stopped after saving");
-    scratch.run(&accuracy).ends(0).says("resuming from step");
-    scratch.run(&accuracy).ends(0).says("starting a run");
-    let [resumed, straight] = &summaries(&scratch, "out")[..] else { panic!() };
+    let mut second = scratch.run(&format!("{accuracy} --trials 2"));
+    assert_eq!(
+        second.ends(0).says("trial 1, was finished").says("resuming from step").output().matches("passed").count(),
+        2
+    );
+    scratch.run(&format!("{accuracy} --seed 1")).ends(0).says("starting a run");
+    assert_eq!(scratch.names("out/.unfinished", ""), [""; 0]);
+    let [_, resumed, straight] = &summaries(&scratch, "out")[..] else { panic!() };
     assert_eq!(named(resumed, "extras", "resumed")["value"], "true");
     let weights =
-        |summary: &Value| scratch.weights(&format!("out/{}/model", summary["execution_id"].as_str().unwrap()), 360);
+        |summary: &Value| scratch.weights(&format!("out/{}/model", summary["execution_id"].as_str().unwrap()), 180);
     assert!(weights(resumed) == weights(straight));
 }
 
@@ -153,6 +161,13 @@ fn a_crash_and_a_skip_are_reported_and_the_rest_go_on() {
     // Nothing of the benchmarks before it.
     assert!(all[5]["benchmark_info"]["flags"].get("dtype").is_none());
     scratch.run(&format!("{mine} half_cpu,tiny_cpu")).ends(0);
+    scratch.run(&format!("{mine} tiny_cpu --device wgpu")).ends(1).says("other hardware than its own");
+    // A mirror without the files is a fault, not a lack.
+    let mirror = format!(
+        "--benchmark_methods fashion_mnist_accuracy_cpu --dataset fashion-mnist --dataset_mirror {}",
+        serve(Vec::new())
+    );
+    scratch.run(&format!("{BENCHMARK} {mirror}")).ends(1).says("crashed: cannot download");
     if !cfg!(feature = "gpu") {
         assert!(
             scratch
@@ -175,13 +190,19 @@ fn a_regression_against_the_baseline_is_status_5() {
         let mut summary = summaries(&scratch, "out").remove(0);
         summary["benchmark_result"]["metrics"] = serde_json::json!([{"name": "exp_per_second", "value": speed}]);
         scratch.write("old/1/perfzero_summary.json", summary.to_string());
+        summary["benchmark_info"]["flags"]["threads"] = "1".into();
+        summary["benchmark_result"]["metrics"][0]["value"] = (1.0 / speed).into();
+        ["2", "3"]
+            .iter()
+            .for_each(|unlike| scratch.write(&format!("old/{unlike}/perfzero_summary.json"), summary.to_string()));
         let table = scratch.run(&format!("{tiny} --baseline old --max_regression 5%")).ends(status).output();
         assert_eq!(table.contains("regressed: exp_per_second -100.0%"), status == 5, "{table}");
         assert_eq!(summaries(&scratch, "out").pop().unwrap()["benchmark_result"]["succeeded"], status == 0);
     }
+    scratch.run(&format!("{tiny} --baseline old --dtype fp16")).ends(1).says("several sets of flags");
     assert!(
         scratch
-            .run(&format!("{tiny} --baseline old --dtype fp16"))
+            .run(&format!("{tiny} --baseline old/1 --dtype fp16"))
             .ends(5)
             .says("differs in --dtype")
             .output()

@@ -18,6 +18,14 @@ fn addresses_that_cannot_work_are_refused_unshown() {
     );
     scratch.run(&format!("{TRAIN} --model_dir az://runs/a")).ends(1).says("az:// addresses are not supported");
     scratch.run(&format!("{EVALUATE} --model_dir s3://")).ends(1).says("names no bucket");
+    let keys = "env AWS_ACCESS_KEY_ID=test AWS_SECRET_ACCESS_KEY=test";
+    scratch
+        .run(&format!("{keys} AWS_ENDPOINT_URL_S3=127.0.0.1:9 {EVALUATE} --model_dir s3://runs/a"))
+        .ends(1)
+        .says("http://HOST:PORT");
+    let misplaced =
+        format!(r#"env GOOGLE_APPLICATION_CREDENTIALS='{{"private_key": "hush"}}' {EVALUATE} --model_dir gs://runs/a"#);
+    assert!(!scratch.run(&misplaced).ends(1).says("takes a file's path").log().contains("hush"));
     assert_eq!(scratch.names("", ":"), [""; 0]);
 }
 
@@ -86,6 +94,8 @@ fn every_mode_takes_a_bucket_and_large_files_go_in_parts() {
     assert_eq!(server.text("small/results.tsv"), table);
     run(&format!("{EVALUATE} --model_dir s3://runs/small --output_dir copy")).ends(0);
     assert_eq!(scratch.text("copy/results.tsv"), table);
+    let google = format!("{} {EVALUATE} --model_dir gs://runs/small --output_dir google", server.google_env());
+    assert_eq!(scratch.run(&google).ends(0).output(), table);
     assert!(
         run("evaluator --mode report s3://runs/small s3://runs/small/results.tsv")
             .ends(0)
@@ -99,6 +109,10 @@ fn every_mode_takes_a_bucket_and_large_files_go_in_parts() {
 
     scratch.write("score.sh", r#"test -s "$1" && echo '{"images": 4, "top1_correct": 1, "top5_correct": 4}'"#);
     run(&format!("{EVALUATE} --model_dir s3://runs/small --eval_name own --eval_command 'sh score.sh'")).ends(0);
+    server.put("theirs/checkpoint-5/inner/weights", b"1");
+    scratch.write("folder.sh", scratch.text("score.sh").replace("$1", "$1/inner/weights"));
+    let theirs = "--model_dir s3://runs/theirs --steps_per_epoch 5 --image_size 8 --once --eval_command 'sh folder.sh'";
+    run(&format!("AWS_ACCESS_KEY_ID='{KEY_ID}\n' {EVALUATE} {theirs}")).ends(0).says("1 checkpoint scored");
     let benchmark = "trainer --mode benchmark --use_synthetic_data --device cpu --train_steps 4 --batch_size 2 --output_dir s3://runs/bench";
     run(benchmark).ends(0);
     run(&format!("{benchmark} --baseline s3://runs/bench --max_regression 99.9%"))
@@ -141,4 +155,10 @@ fn leases_keep_out_a_second_writer_and_let_evaluators_share() {
     paused.ends(0);
     assert_eq!(server.text("run/results.tsv"), scratch.text("one/results.tsv"));
     assert!(server.get("run/export/best/model.onnx").unwrap() == scratch.bytes("one/export/best/model.onnx"));
+
+    // A new run in the same place.
+    (1..=24).for_each(|step| server.delete(&checkpoint(step)));
+    start(&format!("{train} --train_steps 2")).ends(0).says("starting a run");
+    start(&shared).ends(0).says("the earlier run's scores are kept").says("2 checkpoints scored");
+    assert_eq!((server.text("run/results.tsv").lines().count(), server.get("run/eval/scores/24.json")), (3, None));
 }

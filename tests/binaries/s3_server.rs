@@ -36,7 +36,8 @@ impl S3Server {
     pub fn new() -> Self {
         let mut server = Self { home: Scratch::new(), port: free_ports(), process: None };
         let keys = serde_json::json!({"identities": [
-            {"name": "test", "credentials": [{"accessKey": KEY_ID, "secretKey": SECRET}], "actions": ["Admin"]}]});
+            {"name": "test", "credentials": [{"accessKey": KEY_ID, "secretKey": SECRET}], "actions": ["Admin"]},
+            {"name": "anonymous", "actions": ["Read", "List"]}]});
         server.home.write("s3.json", keys.to_string());
         server.start();
         wait_until("the server takes a file", || agent().put(server.url("first")).send("1").is_ok());
@@ -67,6 +68,15 @@ impl S3Server {
         )
     }
 
+    /// The same for reading through `gs://`, whose requests are S3's but for their signatures and conditions.
+    pub fn google_env(&self) -> String {
+        let key = r#"{"disable_oauth": true, "client_email": "", "private_key": "", "private_key_id": ""}"#;
+        format!(
+            "env GOOGLE_BASE_URL=http://127.0.0.1:{} GOOGLE_SERVICE_ACCOUNT_KEY='{key}' GOOGLE_SKIP_SIGNATURE=true NO_PROXY=127.0.0.1",
+            self.port + 3
+        )
+    }
+
     /// Through the filer's own interface, which shares no code with ours.
     fn url(&self, name: &str) -> String {
         format!("http://127.0.0.1:{}/buckets/runs/{name}", self.port + 2)
@@ -74,6 +84,10 @@ impl S3Server {
 
     pub fn put(&self, name: &str, bytes: &[u8]) {
         agent().put(self.url(name)).send(bytes).unwrap();
+    }
+
+    pub fn delete(&self, name: &str) {
+        agent().delete(self.url(name)).call().unwrap();
     }
 
     pub fn get(&self, name: &str) -> Option<Vec<u8>> {

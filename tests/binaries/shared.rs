@@ -118,3 +118,29 @@ fn shared_evaluators_follow_a_trainer_and_agree_on_what_is_lost() {
     assert_eq!(scratch.names("run", "kept"), [""; 0]);
     scratch.run(&format!("{EVALUATE} {SHARED} --image_size 10")).ends(1).says("in another way");
 }
+
+#[test]
+fn a_late_once_and_an_earlier_runs_score_undo_nothing() {
+    let scratch = Scratch::new();
+    scratch.run(&format!("{TRAIN} --train_steps 14")).ends(0);
+    scratch.remove("run/DONE");
+    // It has listed the directory, and waits for this checkpoint to settle.
+    scratch.write(&checkpoint(1), "damaged");
+    let mut late = scratch.start(&format!("{EVALUATE} --shared --claim_secs 0.6 --once --settle_secs 1000"));
+    late.says("(step 14,").signal(Signal::STOP);
+    scratch.remove(&checkpoint(1));
+    scratch.run(TRAIN).ends(0);
+    scratch.run(&format!("{EVALUATE} --shared")).ends(0);
+    late.signal(Signal::CONT);
+    late.ends(3);
+    assert_eq!(
+        (&scratch.json("run/export/final/metrics.json")["step"], scratch.names("run/export", "kept").len()),
+        (&18.into(), 0)
+    );
+
+    let (table, mut stray) = (scratch.text("run/results.tsv"), scratch.score(6));
+    (stray["step"], stray["run_id"]) = (100.into(), "earlier".into());
+    scratch.write("run/eval/scores/100.json", stray.to_string());
+    assert_eq!(scratch.run(&format!("{EVALUATE} --shared")).ends(3).output(), table);
+    assert_eq!(scratch.names("run", "kept"), [""; 0]);
+}

@@ -39,6 +39,10 @@ impl Others {
         Self { stamps: BTreeMap::new(), versions: BTreeMap::new(), tables, events: BTreeMap::new(), end: 0 }
     }
 
+    pub fn steps(&self) -> impl Iterator<Item = &u64> {
+        self.stamps.keys()
+    }
+
     pub fn enter(&mut self, score: &Score) {
         self.stamps.insert(score.step, stamp(score));
         self.events.remove(&score.step);
@@ -59,7 +63,6 @@ impl Ledger<'_> {
             self.check_alike(&score.conditions, conditions)?;
         }
         self.enter(&score);
-        self.has_scores = true;
         Ok(Some(Record { status: score.status, version: score.file_version.filter(|_| self.suffices(&score)) }))
     }
 

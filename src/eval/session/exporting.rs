@@ -154,7 +154,10 @@ impl Session<'_, '_> {
 
     /// Only if the run's last checkpoint has a whole score.
     pub(super) fn keep_final(&mut self) -> Result<()> {
-        let last = self.checkpoints.keys().next_back().map_or(Ok(None), |&step| self.ledger.read(step))?;
+        if self.last_step.is_some_and(|step| !self.checkpoints.contains_key(&step)) {
+            return Ok(());
+        }
+        let last = self.last_step.map_or(Ok(None), |step| self.ledger.read(step))?;
         let is_kept = last.filter(Score::is_whole).map_or(Ok(false), |score| self.export(Kept::Final, &score))?;
         if let (false, Some(step)) = (is_kept, Kept::Final.step(&**self.job.output_dir, &self.job.settings.evaluation)?)
         {

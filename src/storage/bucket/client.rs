@@ -41,7 +41,11 @@ fn trouble(error: &Error) -> Trouble {
     match (error, status(error)) {
         (Error::InvalidPath { .. } | Error::NotSupported { .. } | Error::NotImplemented { .. }, _) => Trouble::Final,
         (_, Some(408 | 429 | 500 | 502..)) => Trouble::Outage,
-        (Error::Generic { .. }, None) if !error.to_string().contains("redirect") => Trouble::Outage,
+        (Error::Generic { .. }, None)
+            if !["redirect", "non-partial"].iter().any(|word| error.to_string().contains(word)) =>
+        {
+            Trouble::Outage
+        }
         _ => Trouble::Refusal,
     }
 }

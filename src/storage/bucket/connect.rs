@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail, ensure};
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
 use object_store::{ClientConfigKey, ObjectStore, RetryConfig};
@@ -17,9 +17,32 @@ fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
-/// An endpoint that is given as `http://` is meant to be.
-fn is_plain(endpoint: Option<String>) -> bool {
-    endpoint.is_some_and(|endpoint| endpoint.starts_with("http://"))
+/// Whether an endpoint is given as `http://`, and so is meant to be.
+fn is_plain(endpoint: Option<String>) -> Result<bool> {
+    let Some(endpoint) = endpoint else { return Ok(false) };
+    let scheme = endpoint.parse::<ureq::http::Uri>().ok().and_then(|uri| uri.scheme_str().map(str::to_owned));
+    ensure!(
+        matches!(scheme.as_deref(), Some("http" | "https")),
+        "the endpoint is not of the form https://HOST or http://HOST:PORT"
+    );
+    Ok(scheme.as_deref() == Some("http"))
+}
+
+/// A value from a file or a Kubernetes secret often ends in a newline, at which `object_store` would panic.
+fn trimmed(mut builder: AmazonS3Builder) -> Result<AmazonS3Builder> {
+    use AmazonS3ConfigKey::{AccessKeyId, Endpoint, Region, S3Endpoint, SecretAccessKey, Token};
+
+    for key in [AccessKeyId, SecretAccessKey, Token, Region, Endpoint, S3Endpoint] {
+        if let Some(value) = builder.get_config_value(&key) {
+            ensure!(
+                value.trim().bytes().all(|byte| byte.is_ascii_graphic()),
+                "{} has a space or an odd character",
+                key.as_ref().to_uppercase()
+            );
+            builder = builder.with_config(key, value.trim());
+        }
+    }
+    Ok(builder)
 }
 
 pub fn store(service: Service, bucket: &str) -> Result<Arc<dyn ObjectStore>> {
@@ -29,19 +52,32 @@ pub fn store(service: Service, bucket: &str) -> Result<Arc<dyn ObjectStore>> {
     let retry = RetryConfig { max_retries: 2, retry_timeout: Duration::from_secs(5), ..RetryConfig::default() };
     Ok(match service {
         Service::S3 => {
-            let mut builder = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry);
-            if [AmazonS3ConfigKey::Endpoint, AmazonS3ConfigKey::S3Endpoint]
-                .iter()
-                .any(|key| is_plain(builder.get_config_value(key)))
-            {
+            let mut builder = trimmed(AmazonS3Builder::from_env())?.with_bucket_name(bucket).with_retry(retry);
+            // A bulk deletion hides its refusals in a success.
+            builder = builder.with_disable_bulk_delete(true);
+            let endpoint = |key| builder.get_config_value(&key);
+            if is_plain(endpoint(AmazonS3ConfigKey::S3Endpoint).or(endpoint(AmazonS3ConfigKey::Endpoint)))? {
                 builder = builder.with_allow_http(true);
             }
             let timeout = variable("AWS_TIMEOUT").unwrap_or(TIMEOUT.into());
             Arc::new(builder.with_config(AmazonS3ConfigKey::Client(ClientConfigKey::Timeout), timeout).build()?)
         }
         Service::Google => {
+            // The error for a missing file would show its name, key and all.
+            let paths = [
+                "GOOGLE_APPLICATION_CREDENTIALS",
+                "GOOGLE_SERVICE_ACCOUNT",
+                "GOOGLE_SERVICE_ACCOUNT_PATH",
+                "SERVICE_ACCOUNT",
+            ];
+            if let Some(name) = paths
+                .into_iter()
+                .find(|name| variable(name).is_some_and(|value| value.contains('{') || value.len() > 1000))
+            {
+                bail!("{name} takes a file's path; put the key itself in GOOGLE_SERVICE_ACCOUNT_KEY");
+            }
             let mut builder = GoogleCloudStorageBuilder::from_env().with_bucket_name(bucket).with_retry(retry);
-            if is_plain(builder.get_config_value(&GoogleConfigKey::BaseUrl)) {
+            if is_plain(builder.get_config_value(&GoogleConfigKey::BaseUrl))? {
                 builder = builder.with_config(GoogleConfigKey::Client(ClientConfigKey::AllowHttp), "true");
             }
             let timeout = variable("GOOGLE_TIMEOUT").unwrap_or(TIMEOUT.into());
@@ -70,7 +106,7 @@ pub fn secrets() -> Vec<String> {
     let variables =
         std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
     variables
-        .filter(|(name, value)| is_secret(name) && !name.ends_with("_FILE") && value.len() > 3)
-        .map(|(_, value)| value)
+        .filter(|(name, value)| is_secret(name) && !name.ends_with("_FILE") && value.trim().len() > 3)
+        .map(|(_, value)| value.trim().to_owned())
         .collect()
 }

@@ -25,7 +25,7 @@ fn modified(entry: &Entry) -> SystemTime {
 }
 
 /// Gets its name only when whole, and the object's time.
-pub fn download(storage: &dyn Storage, entry: &Entry, folder: &Path) -> Result<()> {
+fn download(storage: &dyn Storage, entry: &Entry, folder: &Path) -> Result<()> {
     let (path, mut len) = (folder.join(&entry.name), 0);
     let parent = path.parent().unwrap_or(folder);
     let unwritable = || format!("cannot write {}; free some space, or set DAWNWATCH_CACHE and TMPDIR", path.display());
@@ -38,6 +38,27 @@ pub fn download(storage: &dyn Storage, entry: &Entry, folder: &Path) -> Result<(
     ensure!(len == entry.size, "{} changed while it was copied; try again", storage.locate(&entry.name));
     file.as_file().set_modified(modified(entry)).with_context(unwritable)?;
     file.persist(&path).map(drop).with_context(unwritable)
+}
+
+/// A file, or a folder with all that is in it.
+pub fn download_all(storage: &dyn Storage, entry: &Entry, folder: &Path) -> Result<()> {
+    if !entry.is_folder {
+        return download(storage, entry, folder);
+    }
+    let within = |inner: Entry| Entry { name: format!("{}/{}", entry.name, inner.name), ..inner };
+    storage
+        .list(&entry.name)?
+        .unwrap_or_default()
+        .into_iter()
+        .try_for_each(|inner| download_all(storage, &within(inner), folder))
+}
+
+/// Some tools store an empty object for each folder.
+fn drop_folder_markers(entries: &mut Vec<Entry>) {
+    let folders: HashSet<&Path> = entries.iter().flat_map(|entry| Path::new(&entry.name).ancestors().skip(1)).collect();
+    let folders: HashSet<PathBuf> = folders.into_iter().map(Path::to_owned).collect();
+    let is_marker = |name: &Path| name.extension().is_none() || folders.contains(name);
+    entries.retain(|entry| entry.size > 0 || !is_marker(Path::new(&entry.name)));
 }
 
 /// Removes the files that are not among `kept`, and the folders that this leaves empty.
@@ -68,8 +89,7 @@ pub fn mirror(url: &Path, cache: &Path, choose: impl Fn(Vec<Entry>) -> Vec<Entry
     let _unless_locks_are_unsupported = turn.lock();
 
     let mut entries = bucket.list_all("")?;
-    // Folders' markers, which some tools store.
-    entries.retain(|entry| entry.size > 0 || Path::new(&entry.name).extension().is_some());
+    drop_folder_markers(&mut entries);
     ensure!(!entries.is_empty(), "{place} holds nothing; check --data_dir");
     prune(&folder, &entries.iter().map(|entry| folder.join(&entry.name)).collect()).with_context(unwritable)?;
     let is_current = |entry: &Entry| {
@@ -103,4 +123,19 @@ pub fn mirror(url: &Path, cache: &Path, choose: impl Fn(Vec<Entry>) -> Vec<Entry
         .build()?
         .install(|| missing.par_iter().try_for_each(fetch))?;
     Ok(folder)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn markers_go_and_an_empty_image_stays_to_be_reported() {
+        let entry =
+            |(name, size): (&str, u64)| Entry { name: name.into(), is_folder: false, size, modified: 0.0, version: 0 };
+        let mut entries =
+            Vec::from([("train", 0), ("train/001.Tern", 0), ("train/001.Tern/a.jpg", 0), ("labels", 9)].map(entry));
+        drop_folder_markers(&mut entries);
+        assert_eq!(entries, [("train/001.Tern/a.jpg", 0), ("labels", 9)].map(entry));
+    }
 }

@@ -14,7 +14,7 @@ use std::sync::{Arc, Once};
 use anyhow::{Result, ensure};
 use futures_util::{StreamExt, TryStreamExt};
 use object_store::path::Path as Key;
-use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
+use object_store::{Error, ObjectMeta, ObjectStore, ObjectStoreExt};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 pub use address::{holds_credentials, is_url};
@@ -167,10 +167,18 @@ impl Storage for Bucket {
 
     fn stat(&self, name: &str) -> Result<Option<Entry>> {
         self.ask("look at", name, async |store, key| {
-            let meta = if key.is_root() { None } else { unless_absent(store.head(key).await)? };
+            let has_content = async || Ok::<_, Error>(store.list(Some(key)).next().await.transpose()?.is_some());
+            // The prefix is usually a folder, and a policy for what is in it does not cover its own name.
+            if name.is_empty() && has_content().await? {
+                return Ok(Some(folder(name)));
+            }
+            let meta = match if key.is_root() { Ok(None) } else { unless_absent(store.head(key).await) } {
+                Err(Error::PermissionDenied { .. }) if name.is_empty() => None,
+                meta => meta?,
+            };
             // Some stores show a folder as an empty object.
-            let may_be_folder = meta.as_ref().is_none_or(|meta| meta.size == 0);
-            let is_folder = may_be_folder && store.list(Some(key)).next().await.transpose()?.is_some();
+            let is_folder =
+                !name.is_empty() && meta.as_ref().is_none_or(|meta| meta.size == 0) && has_content().await?;
             Ok(if is_folder { Some(folder(name)) } else { meta.map(|meta| file(name, &meta)) })
         })
     }

@@ -24,6 +24,14 @@ fn share(communicator: &SimpleCommunicator) -> Share {
     Share { index: communicator.rank() as usize, count: communicator.size() as usize }
 }
 
+/// A hash of the cores that the launcher has bound this process to.
+fn allowed_cores() -> u64 {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    xxhash_rust::xxh3::xxh3_64(
+        status.lines().find(|line| line.starts_with("Cpus_allowed:")).unwrap_or_default().as_bytes(),
+    )
+}
+
 impl World {
     pub fn join(launched: usize) -> Result<(Self, Ranks)> {
         // The steps are taken on a thread of the kernels' pool.
@@ -38,7 +46,11 @@ impl World {
              or `srun --mpi=pmix`",
             world.size()
         );
-        Ok((Self(universe), Ranks { job: share(&world), host: share(&world.split_shared(world.rank())) }))
+        let host = world.split_shared(world.rank());
+        let (own, mut all) = (allowed_cores(), vec![0; host.size() as usize]);
+        host.all_gather_into(&own, &mut all[..]);
+        let on_these_cores = all.iter().filter(|&&cores| cores == own).count();
+        Ok((Self(universe), Ranks { job: share(&world), host: share(&host), on_these_cores }))
     }
 
     pub fn leave(self) {

@@ -1,0 +1,92 @@
+"""Measures what a second evaluator, rank or replica gains, and what summing the gradients costs.
+
+Needs two idle cores, Open MPI, and a build with `--features mpi`. Each figure is the median of the rounds' own.
+"""
+
+import argparse
+import json
+import shutil
+import tempfile
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+from measuring import Background, binary, run
+from turns import Contestant, race
+
+MPIRUN = ["mpirun", "--allow-run-as-root", "--mca", "btl", "self,vader", "--mca", "oob_tcp_if_include", "lo", "-n"]
+
+
+def start_evaluators(folder: Path, count: int) -> Contestant:
+    output = folder / f"by{count}"
+    shutil.rmtree(output, ignore_errors=True)
+    flags = ["--model_dir", folder / "run", "--output_dir", output, "--threads", 1, *["--shared"][: count - 1]]
+    processes = [Background([binary("evaluator"), *flags]).process for _ in range(count)]
+    return Contestant(processes, lambda: all(process.poll() is not None for process in processes))
+
+
+def evaluators(folder: Path, options: argparse.Namespace) -> None:
+    flags = ["--data_dir", options.cifar, "--model_dir", folder / "run", "--image_size", 32, "--train_steps", 24]
+    run([binary("trainer"), *flags, "--save_checkpoints_steps", 3])
+    print("| Eight ResNet-20 checkpoints | One evaluator | Two | Ratio |\n|---|---|---|---|")
+    for number in range(1, options.rounds + 1):
+        finished = race({str(count): partial(start_evaluators, folder, count) for count in (1, 2)})
+        one, two = (contestant.seconds(0, float("inf")) for contestant in finished.values())
+        tables = {(folder / f"by{count}/results.tsv").read_text() for count in (1, 2)}
+        assert [table.count("\n") for table in tables] == [9], "the tables should be whole, and equal"
+        print(f"| Round {number} | {one:.1f} s | {two:.1f} s | {one / two:.2f} |", flush=True)
+
+
+def step_seconds(folder: Path, launcher: Sequence[object], flags: Sequence[object]) -> float:
+    """The mean, without the first two steps."""
+    shutil.rmtree(folder / "run", ignore_errors=True)
+    run([*launcher, binary("trainer"), "--model_dir", folder / "run", "--log_steps", 1, *flags])
+    lines = map(json.loads, (folder / "run/train/journal.jsonl").read_text().splitlines())
+    ends: list[float] = [line["train_seconds"] for line in lines if line["event"] == "progress"][1:]
+    return (ends[-1] - ends[0]) / (len(ends) - 1)
+
+
+def replicas(folder: Path, options: argparse.Namespace) -> None:
+    flags = ["--recipe", "cifar10-resnet56", "--data_dir", options.cifar, "--train_steps", 12]
+    ways: dict[str, tuple[list[object], list[object]]] = {
+        "One rank": ([*MPIRUN, 1], ["--threads", 1]),
+        "Two ranks": ([*MPIRUN, 2], ["--threads", 1]),
+        "Two CPU replicas": ([], ["--threads", 2, "--cpu_replicas", 2]),
+        "One replica, two threads": ([], ["--threads", 2]),
+    }
+    rounds = [
+        {name: step_seconds(folder, launcher, [*flags, *own]) for name, (launcher, own) in ways.items()}
+        for _ in range(options.rounds)
+    ]
+    print("| ResNet-56, batch 128 | Images/s | To one rank (range) |\n|---|---|---|")
+    for name in ways:
+        ratios, speed = [times["One rank"] / times[name] for times in rounds], median(128 / t[name] for t in rounds)
+        print(f"| {name} | {speed:.0f} | {median(ratios):.2f} ({min(ratios):.2f}–{max(ratios):.2f}) |", flush=True)
+
+
+def all_reduce(folder: Path, options: argparse.Namespace) -> None:
+    """Tiny images leave little of a step but the summing."""
+    flags = ["--recipe", "imagenet-resnet50", "--use_synthetic_data", "--image_size", 32, "--train_steps", 10]
+
+    def seconds(ranks: int) -> float:
+        return step_seconds(folder, [*MPIRUN, ranks], [*flags, "--threads", 1, "--batch_size", 2 * ranks])
+
+    extra = median(seconds(2) - seconds(1) for _ in range(options.rounds))
+    print(f"Summing ResNet-50's gradients between two ranks adds {extra * 1e3:.0f} ms to a step")
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (evaluators, replicas, all_reduce)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cifar", type=Path, help="CIFAR-10, in any format")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--only", choices=parts, nargs="+", default=list(parts))
+    options = parser.parse_args()
+    for name in options.only:
+        with tempfile.TemporaryDirectory() as folder:
+            parts[name](Path(folder), options)
+
+
+if __name__ == "__main__":
+    main()
