@@ -4,15 +4,13 @@ Needs two idle cores, Open MPI, and a build with `--features mpi`. Each figure i
 """
 
 import argparse
-import json
 import shutil
 import tempfile
-from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from statistics import median
 
-from measuring import Background, binary, run
+from measuring import Background, Training, binary, run, seconds_per_step
 from turns import Contestant, race
 
 MPIRUN = ["mpirun", "--allow-run-as-root", "--mca", "btl", "self,vader", "--mca", "oob_tcp_if_include", "lo", "-n"]
@@ -38,27 +36,15 @@ def evaluators(folder: Path, options: argparse.Namespace) -> None:
         print(f"| Round {number} | {one:.1f} s | {two:.1f} s | {one / two:.2f} |", flush=True)
 
 
-def step_seconds(folder: Path, launcher: Sequence[object], flags: Sequence[object]) -> float:
-    """The mean, without the first two steps."""
-    shutil.rmtree(folder / "run", ignore_errors=True)
-    run([*launcher, binary("trainer"), "--model_dir", folder / "run", "--log_steps", 1, *flags])
-    lines = map(json.loads, (folder / "run/train/journal.jsonl").read_text().splitlines())
-    ends: list[float] = [line["train_seconds"] for line in lines if line["event"] == "progress"][1:]
-    return (ends[-1] - ends[0]) / (len(ends) - 1)
-
-
 def replicas(folder: Path, options: argparse.Namespace) -> None:
     flags = ["--recipe", "cifar10-resnet56", "--data_dir", options.cifar, "--train_steps", 12]
-    ways: dict[str, tuple[list[object], list[object]]] = {
-        "One rank": ([*MPIRUN, 1], ["--threads", 1]),
-        "Two ranks": ([*MPIRUN, 2], ["--threads", 1]),
-        "Two CPU replicas": ([], ["--threads", 2, "--cpu_replicas", 2]),
-        "One replica, two threads": ([], ["--threads", 2]),
+    ways = {
+        "One rank": Training(folder / "one", [*flags, "--threads", 1], launcher=[*MPIRUN, 1]),
+        "Two ranks": Training(folder / "two", [*flags, "--threads", 1], launcher=[*MPIRUN, 2]),
+        "Two CPU replicas": Training(folder / "replicas", [*flags, "--threads", 2, "--cpu_replicas", 2]),
+        "One replica, two threads": Training(folder / "threads", [*flags, "--threads", 2]),
     }
-    rounds = [
-        {name: step_seconds(folder, launcher, [*flags, *own]) for name, (launcher, own) in ways.items()}
-        for _ in range(options.rounds)
-    ]
+    rounds = [seconds_per_step(ways) for _ in range(options.rounds)]
     print("| ResNet-56, batch 128 | Images/s | To one rank (range) |\n|---|---|---|")
     for name in ways:
         ratios, speed = [times["One rank"] / times[name] for times in rounds], median(128 / t[name] for t in rounds)
@@ -67,12 +53,14 @@ def replicas(folder: Path, options: argparse.Namespace) -> None:
 
 def all_reduce(folder: Path, options: argparse.Namespace) -> None:
     """Tiny images leave little of a step but the summing."""
-    flags = ["--recipe", "imagenet-resnet50", "--use_synthetic_data", "--image_size", 32, "--train_steps", 10]
-
-    def seconds(ranks: int) -> float:
-        return step_seconds(folder, [*MPIRUN, ranks], [*flags, "--threads", 1, "--batch_size", 2 * ranks])
-
-    extra = median(seconds(2) - seconds(1) for _ in range(options.rounds))
+    flags = ["--recipe", "imagenet-resnet50", "--use_synthetic_data", "--image_size", 32, "--train_steps", 20]
+    jobs = {
+        str(ranks): Training(
+            folder / str(ranks), [*flags, "--threads", 1, "--batch_size", 2 * ranks], launcher=[*MPIRUN, ranks]
+        )
+        for ranks in (1, 2)
+    }
+    extra = median(times["2"] - times["1"] for times in (seconds_per_step(jobs) for _ in range(options.rounds)))
     print(f"Summing ResNet-50's gradients between two ranks adds {extra * 1e3:.0f} ms to a step")
 
 

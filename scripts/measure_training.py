@@ -2,18 +2,12 @@
 
 import argparse
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 
-from measuring import Training, binary, link_images, run, write_noise
-from turns import race
+from measuring import Training, binary, link_images, run, seconds_per_step, write_noise
 
 NEVER = ["--save_checkpoints_steps", 10**6]
-
-
-def seconds_per_step(trainings: Mapping[str, Training]) -> dict[str, float]:
-    finished = race({name: training.start for name, training in trainings.items()})
-    return {name: 1 / training.steps_per_second(finished[name]) for name, training in trainings.items()}
 
 
 def input_cost(folder: Path, options: argparse.Namespace) -> None:

@@ -11,12 +11,12 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import cycle, islice
 from pathlib import Path
 
-from turns import Contestant
+from turns import Contestant, race
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -82,13 +82,19 @@ def run(command: Sequence[object]) -> Finished:
 class Training:
     """A run of the trainer, timed from the end of its first step to the end of its last."""
 
-    def __init__(self, model_dir: Path, flags: Sequence[object], evaluator_flags: Sequence[object] = ()) -> None:
-        self.model_dir, self.flags, self.evaluator_flags = model_dir, flags, evaluator_flags
+    def __init__(
+        self,
+        model_dir: Path,
+        flags: Sequence[object],
+        evaluator_flags: Sequence[object] = (),
+        launcher: Sequence[object] = (),
+    ) -> None:
+        self.model_dir, self.flags, self.evaluator_flags, self.launcher = model_dir, flags, evaluator_flags, launcher
 
     def start(self) -> Contestant:
         shutil.rmtree(self.model_dir, ignore_errors=True)
         common = ["--model_dir", self.model_dir]
-        self.trainer = Background([binary("trainer"), *common, "--log_steps", 1, *self.flags])
+        self.trainer = Background([*self.launcher, binary("trainer"), *common, "--log_steps", 1, *self.flags])
         self.evaluators = (
             [Background([binary("evaluator"), *common, *self.evaluator_flags])] if self.evaluator_flags else []
         )
@@ -103,6 +109,11 @@ class Training:
         lines = map(json.loads, (self.model_dir / "train/journal.jsonl").read_text().splitlines())
         ends = [began + line["train_seconds"] for line in lines if line["event"] == "progress"]
         return (len(ends) - 1) / contestant.seconds(ends[0], ends[-1])
+
+
+def seconds_per_step(trainings: Mapping[str, Training]) -> dict[str, float]:
+    finished = race({name: training.start for name, training in trainings.items()})
+    return {name: 1 / training.steps_per_second(finished[name]) for name, training in trainings.items()}
 
 
 def hold_back(model_dir: Path, steps: range) -> list[Path]:

@@ -7,8 +7,16 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
 TURN_SECONDS = 0.25
+
+
+def family(pid: int) -> list[int]:
+    """A process and, on Linux, its children: mpirun's ranks do not stop when it does."""
+    with suppress(OSError):
+        return [pid, *map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())]
+    return [pid]
 
 
 @dataclass
@@ -21,8 +29,9 @@ class Contestant:
     def send(self, number: signal.Signals) -> None:
         for process in self.processes:
             if process.returncode is None:
-                with suppress(ProcessLookupError):
-                    os.kill(process.pid, number)
+                for member in family(process.pid):
+                    with suppress(ProcessLookupError):
+                        os.kill(member, number)
 
     def seconds(self, began: float, ended: float) -> float:
         """How much of this span was its own."""

@@ -13,3 +13,4 @@ mod tuned;
 pub use cpu::parallel::on_this_thread;
 pub use device::{Compute, read_back};
 pub use shape::{ConvShape, SgdStep, Summary, UnitShape, Window};
+pub use tuned::{add_on_the_host, copy_on_the_host};

@@ -87,6 +87,16 @@ pub fn sgd_update(
     [weights, velocity].map(|dense| Tensor::from_primitive::<Flex>(dense.0)).into()
 }
 
+/// Adds a CPU tensor's values to `sums`.
+pub fn add_on_the_host(tensor: Tensor<1>, sums: &mut [f32]) {
+    sums.iter_mut().zip(Dense::new(tensor).values()).for_each(|(sum, value)| *sum += value);
+}
+
+/// A CPU tensor in recycled memory.
+pub fn copy_on_the_host(values: &[f32]) -> Tensor<1> {
+    flat(Buffer::copy_of(values))
+}
+
 struct Recording<'a> {
     tape: Tape<'a>,
     units: &'a [TrainingUnit],

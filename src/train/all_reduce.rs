@@ -6,10 +6,10 @@ use anyhow::Result;
 use burn::tensor::Tensor;
 
 use super::ranks::Ranks;
-use crate::compute::{Compute, read_back};
+use crate::compute::{Compute, add_on_the_host, copy_on_the_host, read_back};
 
-/// 16 MB: large enough to hide a message's latency, and small enough for several to be under way.
-const BUCKET_FLOATS: usize = 4 << 20;
+/// 4 MB: large enough to hide a message's latency, and small enough to stay in cache.
+const BUCKET_FLOATS: usize = 1 << 20;
 
 /// Runs of tensors that travel together.
 fn buckets(lens: &[usize], floats: usize) -> Vec<Range<usize>> {
@@ -24,30 +24,69 @@ fn buckets(lens: &[usize], floats: usize) -> Vec<Range<usize>> {
     buckets
 }
 
-/// Takes each replica's tensors, and returns each the same sums on its own device.
-pub fn all_reduce(parts: Vec<Vec<Tensor<1>>>, computes: &[Compute], ranks: Ranks) -> Result<Vec<Vec<Tensor<1>>>> {
-    let lens: Vec<usize> = parts[0].iter().map(|tensor| tensor.dims()[0]).collect();
-    let buckets = buckets(&lens, BUCKET_FLOATS);
-    let mut parts: Vec<_> = parts.into_iter().map(Vec::into_iter).collect();
-    // The devices take turns at summing, which spreads the traffic.
-    let home = |bucket: usize| &computes[bucket % computes.len()];
-    let mut sum_here = |bucket: usize| {
-        let packed = parts.iter_mut().map(|part| Tensor::cat(part.take(buckets[bucket].len()).collect(), 0));
-        let arrived = packed.map(|packed| packed.to_device(&home(bucket).device));
-        arrived.reduce(|sum, next| sum + next).expect("there is a replica")
-    };
-    let sums: Vec<_> = if ranks.are_several() {
-        let floats: Vec<usize> = buckets.iter().map(|bucket| lens[bucket.clone()].iter().sum()).collect();
-        let sums = ranks.sum(&floats, |bucket| read_back(sum_here(bucket)))?;
-        sums.into_iter().enumerate().map(|(bucket, values)| home(bucket).flat(values)).collect()
-    } else {
-        (0..buckets.len()).map(sum_here).collect()
-    };
-    let unpacked = |compute: &Compute| {
-        let copies = sums.iter().map(|sum| sum.clone().to_device(&compute.device));
-        copies.zip(&buckets).flat_map(|(sum, bucket)| sum.split_with_sizes(lens[bucket.clone()].to_vec(), 0)).collect()
-    };
-    Ok(computes.iter().map(unpacked).collect())
+/// Keeps its buffers from step to step: fresh memory costs more than the sums do.
+#[derive(Default)]
+pub struct AllReduce {
+    own: Vec<f32>,
+    total: Vec<f32>,
+}
+
+impl AllReduce {
+    /// Takes each replica's tensors, and returns each the same sums on its own device.
+    pub fn sum(
+        &mut self,
+        parts: Vec<Vec<Tensor<1>>>,
+        computes: &[Compute],
+        ranks: Ranks,
+    ) -> Result<Vec<Vec<Tensor<1>>>> {
+        let lens: Vec<usize> = parts[0].iter().map(|tensor| tensor.dims()[0]).collect();
+        let mut parts: Vec<_> = parts.into_iter().map(Vec::into_iter).collect();
+        let mut sums = vec![Vec::new(); computes.len()];
+        for (number, bucket) in buckets(&lens, BUCKET_FLOATS).into_iter().enumerate() {
+            let (lens, home) = (&lens[bucket], &computes[number % computes.len()]);
+            let parts = parts.iter_mut().map(|part| part.take(lens.len()).collect());
+            if home.is_cpu() {
+                let tensors = self.on_the_host(parts, lens, ranks);
+                sums.iter_mut().for_each(|sums| sums.extend(tensors.iter().cloned()));
+            } else {
+                // The devices take turns at summing, which spreads the traffic.
+                let sum = self.on_a_device(parts, home, ranks)?;
+                for (sums, compute) in sums.iter_mut().zip(computes) {
+                    sums.extend(sum.clone().to_device(&compute.device).split_with_sizes(lens.to_vec(), 0));
+                }
+            }
+        }
+        Ok(sums)
+    }
+
+    fn on_the_host(
+        &mut self,
+        parts: impl Iterator<Item = Vec<Tensor<1>>>,
+        lens: &[usize],
+        ranks: Ranks,
+    ) -> Vec<Tensor<1>> {
+        self.own.clear();
+        self.own.resize(lens.iter().sum(), 0.0);
+        for part in parts {
+            let mut rest = &mut self.own[..];
+            for (tensor, &len) in part.into_iter().zip(lens) {
+                add_on_the_host(tensor, rest.split_off_mut(..len).expect("the lengths add up"));
+            }
+        }
+        let mut rest = ranks.sum(&self.own, &mut self.total);
+        lens.iter().map(|&len| copy_on_the_host(rest.split_off(..len).expect("the lengths add up"))).collect()
+    }
+
+    fn on_a_device(
+        &mut self,
+        parts: impl Iterator<Item = Vec<Tensor<1>>>,
+        home: &Compute,
+        ranks: Ranks,
+    ) -> Result<Tensor<1>> {
+        let arrived = parts.map(|part| Tensor::cat(part, 0).to_device(&home.device));
+        let sum = arrived.reduce(|sum, next| sum + next).expect("there is a replica");
+        Ok(if ranks.are_several() { home.flat(ranks.sum(&read_back(sum)?, &mut self.total).to_vec()) } else { sum })
+    }
 }
 
 #[cfg(test)]
@@ -69,13 +108,22 @@ mod tests {
         }
     }
 
+    /// What GPUs do, on the one device that every machine has.
+    #[test]
+    fn a_device_sums_a_bucket_end_to_end() {
+        let cpu = Compute::cpu(Kernels::Stock);
+        let parts = [1.0, 10.0].map(|scale| vec![cpu.flat(vec![scale; 2]), cpu.flat(vec![3.0 * scale])]);
+        let sum = AllReduce::default().on_a_device(parts.into_iter(), &cpu, Ranks::ALONE).unwrap();
+        assert_eq!(read_back(sum).unwrap(), [11.0, 11.0, 33.0]);
+    }
+
     #[test]
     fn every_replica_gets_every_sum() {
         let (computes, lens) = (vec![Compute::cpu(Kernels::Tuned); 3], [3, BUCKET_FLOATS, 1, 5]);
         let part = |scale: f32| {
             (1u8..).zip(lens).map(|(number, len)| computes[0].flat(vec![scale * f32::from(number); len])).collect()
         };
-        for sums in all_reduce([1.0, 10.0, 100.0].map(part).into(), &computes, Ranks::ALONE).unwrap() {
+        for sums in AllReduce::default().sum([1.0, 10.0, 100.0].map(part).into(), &computes, Ranks::ALONE).unwrap() {
             let expected = [111.0, 222.0, 333.0, 444.0].into_iter().zip(lens).map(|(sum, len)| vec![sum; len]);
             assert!(sums.into_iter().map(|sum| read_back(sum).unwrap()).eq(expected));
         }

@@ -57,12 +57,12 @@ pub(super) struct Decision {
 
 impl Decision {
     /// Whatever any rank asks for. An ending saves.
-    pub fn agreed(self, ranks: Ranks) -> Result<Self> {
+    pub fn agreed(self, ranks: Ranks) -> Self {
         let ends = |outcome| self.ending == Some(outcome);
         let [interrupted, finished, saving] =
-            ranks.any([ends(Outcome::Interrupted), ends(Outcome::Finished), self.saving])?;
+            ranks.any([ends(Outcome::Interrupted), ends(Outcome::Finished), self.saving]);
         let ending = interrupted.then_some(Outcome::Interrupted).or(finished.then_some(Outcome::Finished));
-        Ok(Self { ending, saving: saving || ending.is_some() })
+        Self { ending, saving: saving || ending.is_some() }
     }
 }
 
@@ -91,7 +91,7 @@ pub fn follow(plan: Plan, stop: &AtomicBool) -> Result<Outcome> {
             }
             replicas.step(loader.next()?, &config, step - 1)?;
             let ending = stop.load(Ordering::Relaxed).then_some(Outcome::Interrupted);
-            let Decision { ending, saving } = Decision { ending, saving: false }.agreed(ranks)?;
+            let Decision { ending, saving } = Decision { ending, saving: false }.agreed(ranks);
             if saving {
                 replicas.equalise(step == config.total_steps)?;
             }

@@ -148,7 +148,7 @@ impl Trainer {
             let ending = stop.load(Ordering::Relaxed).then_some(Outcome::Interrupted);
             let ending = ending.or(request.is_made().then_some(Outcome::Finished));
             let Decision { ending, saving } =
-                Decision { ending, saving: save_every.is_due(&config, step, last_save) }.agreed(ranks)?;
+                Decision { ending, saving: save_every.is_due(&config, step, last_save) }.agreed(ranks);
             if let Some(event) = meter.add(step, figures, saving, || self.train_seconds())? {
                 self.log(&event, &mut events)?;
             }

@@ -80,14 +80,20 @@ impl Ranks {
         }
     }
 
-    /// Gives every rank the sums of all ranks' values. `next` makes a bucket while earlier ones are under way.
-    pub fn sum(self, lens: &[usize], next: impl FnMut(usize) -> Result<Vec<f32>>) -> Result<Vec<Vec<f32>>> {
-        if self.are_several() { mpi::sum(lens, next) } else { (0..lens.len()).map(next).collect() }
+    /// The sums of all ranks' values, for which `space` may be used.
+    pub fn sum<'a>(self, values: &'a [f32], space: &'a mut Vec<f32>) -> &'a [f32] {
+        if !self.are_several() {
+            return values;
+        }
+        space.resize(values.len(), 0.0);
+        mpi::sum(values, space);
+        space
     }
 
     /// For each question, whether any rank says yes.
-    pub fn any<const N: usize>(self, answers: [bool; N]) -> Result<[bool; N]> {
-        let sums = self.sum(&[N], |_| Ok(answers.map(f32::from).to_vec()))?;
-        Ok(std::array::from_fn(|index| sums[0][index] > 0.0))
+    pub fn any<const N: usize>(self, answers: [bool; N]) -> [bool; N] {
+        let (answers, mut space) = (answers.map(f32::from), Vec::new());
+        let sums = self.sum(&answers, &mut space);
+        std::array::from_fn(|index| sums[index] > 0.0)
     }
 }

@@ -10,7 +10,7 @@ use burn::tensor::Tensor;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::Plan;
-use super::all_reduce::all_reduce;
+use super::all_reduce::AllReduce;
 use super::learner::{DeviceState, Learner, Lesson, Pass, State};
 use super::ranks::Ranks;
 use crate::compute::Compute;
@@ -26,6 +26,7 @@ pub struct Replicas {
     /// Each one's images within a batch.
     rows: Vec<Range<usize>>,
     ranks: Ranks,
+    all_reduce: AllReduce,
     has_drifted: bool,
 }
 
@@ -67,6 +68,7 @@ impl Replicas {
             rows: (0..here).map(|index| share(index).of(plan.config.batch_size)).collect(),
             computes,
             ranks,
+            all_reduce: AllReduce::default(),
             has_drifted: false,
         })
     }
@@ -119,7 +121,7 @@ impl Replicas {
             let statistics = learner.state.network.statistics.drain(..).map(|running| running * weight);
             [pass.figures].into_iter().chain(pass.gradients.into_iter().flatten()).chain(statistics).collect()
         });
-        let sums = all_reduce(parts.collect(), &self.computes, self.ranks)?;
+        let sums = self.all_reduce.sum(parts.collect(), &self.computes, self.ranks)?;
         let passes = sums.into_iter().zip(&mut self.learners).map(|(sums, learner)| {
             let mut sums = sums.into_iter();
             let figures = sums.next().expect("the figures come first");
@@ -142,7 +144,7 @@ impl Replicas {
         }
         let mut leaders = [checksums[0]];
         self.ranks.broadcast(&mut leaders);
-        if let [true] = self.ranks.any([checksums.iter().any(|&checksum| checksum != leaders[0])])? {
+        if let [true] = self.ranks.any([checksums.iter().any(|&checksum| checksum != leaders[0])]) {
             if !std::mem::replace(&mut self.has_drifted, true) {
                 log::warn!(
                     "the replicas have drifted apart, so each checkpoint gives them all the first one's weights"

@@ -53,10 +53,6 @@ mod mpi {
 
     use super::*;
 
-    /// Over shared memory, so that no network is touched.
-    const MPIRUN: &str = "mpirun --allow-run-as-root --oversubscribe --bind-to none --mca btl self,vader \
-                          --mca oob_tcp_if_include lo --mca mpi_yield_when_idle 1";
-
     /// On three layers, which an unoptimised build can train too.
     fn tiny() -> (Scratch, String) {
         let scratch = Scratch::new();

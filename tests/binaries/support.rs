@@ -19,6 +19,10 @@ pub const TRAIN: &str = "trainer --data_dir data --model_dir run --train_batch_s
 pub const EVALUATE: &str = "evaluator --model_dir run --device cpu --settle_secs 0.3";
 /// Longer than any test waits.
 pub const ENDLESS: &str = "--train_epochs 100000 --save_checkpoints_steps 100000";
+/// Over shared memory, so that no network is touched.
+#[cfg(feature = "mpi")]
+pub const MPIRUN: &str = "mpirun --allow-run-as-root --oversubscribe --bind-to none --mca btl self,vader \
+                          --mca oob_tcp_if_include lo --mca mpi_yield_when_idle 1";
 /// Only reached by a test that fails.
 const PATIENCE: Duration = Duration::from_secs(if cfg!(feature = "wgpu") { 1200 } else { 240 });
 

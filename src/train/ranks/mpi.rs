@@ -1,14 +1,12 @@
 //! The few MPI calls that training needs.
 
 use std::mem::ManuallyDrop;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result, ensure};
 use mpi::Threading;
 use mpi::collective::SystemOperation;
 use mpi::environment::Universe;
-use mpi::request::WaitGuard;
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::{Communicator, CommunicatorCollectives, Root};
 
@@ -70,22 +68,6 @@ pub fn broadcast(bytes: &mut [u8]) {
     SimpleCommunicator::world().process_at_rank(0).broadcast_into(bytes);
 }
 
-pub fn sum(lens: &[usize], mut next: impl FnMut(usize) -> Result<Vec<f32>>) -> Result<Vec<Vec<f32>>> {
-    let (world, mut sums) = (SimpleCommunicator::world(), Vec::from_iter(lens.iter().map(|&len| vec![0.0; len])));
-    let own: Vec<OnceLock<Vec<f32>>> = lens.iter().map(|_| OnceLock::new()).collect();
-    mpi::request::scope(|scope| {
-        let mut under_way = Vec::new();
-        for (index, (own, sum)) in own.iter().zip(&mut sums).enumerate() {
-            let values = next(index)?;
-            let own = &own.get_or_init(|| values)[..];
-            under_way.push(WaitGuard::from(world.immediate_all_reduce_into(
-                scope,
-                own,
-                &mut sum[..],
-                SystemOperation::sum(),
-            )));
-        }
-        anyhow::Ok(())
-    })?;
-    Ok(sums)
+pub fn sum(values: &[f32], sums: &mut [f32]) {
+    SimpleCommunicator::world().all_reduce_into(values, sums, SystemOperation::sum());
 }

@@ -24,6 +24,6 @@ pub fn broadcast(_: &mut [u8]) {
     unreachable!("several ranks need a `World`")
 }
 
-pub fn sum(_: &[usize], _: impl FnMut(usize) -> Result<Vec<f32>>) -> Result<Vec<Vec<f32>>> {
+pub fn sum(_: &[f32], _: &mut [f32]) {
     unreachable!("several ranks need a `World`")
 }
