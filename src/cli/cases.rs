@@ -98,6 +98,11 @@ impl Builder<'_> {
             }
             settings = overlaid(settings, &layer);
         }
+        ensure!(
+            !has(&settings, &BOUNDS) || has(&settings, &["execution_mode", "noskip_eval"]),
+            "{}: nothing would check its bounds; add `execution_mode = \"accuracy\"`",
+            entry.name
+        );
         Ok(settings)
     }
 

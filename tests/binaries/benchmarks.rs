@@ -235,7 +235,9 @@ fn the_list_has_each_workload_on_each_kind_of_hardware() {
 fn bad_usage_is_refused_before_anything_runs() {
     let scratch = Scratch::new();
     scratch.write("typo.toml", "[benchmark.a]\nmomentun = 0.9");
+    scratch.write("unchecked.toml", "[benchmark.a]\nmin_top_1 = 0.9");
     for (flags, cause) in [
+        ("--list --catalogue unchecked.toml", "nothing would check its bounds"),
         ("--benchmark_methods fashion_mnist_acuracy_cpu", "did you mean `fashion_mnist_accuracy_cpu`"),
         ("--benchmark_methods filter:(", "not a regular expression"),
         ("--benchmark_methods filter:zzz", "no benchmark matches"),

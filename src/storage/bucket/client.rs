@@ -52,19 +52,27 @@ fn trouble(error: &Error) -> Trouble {
 
 /// A server's answer may quote the request, credentials and all, so only its code and message are kept.
 fn explain(error: &(dyn std::error::Error + 'static), secrets: &[String]) -> String {
-    static PATTERNS: LazyLock<[Regex; 3]> = LazyLock::new(|| {
-        [r"status code: (\d{3}[^:]*)|error response", r"<(?:Code|Message)>([^<]*)<", r"://[^/@\s]*@"]
-            .map(|text| Regex::new(text).expect("a valid pattern"))
+    static PATTERNS: LazyLock<[Regex; 4]> = LazyLock::new(|| {
+        [
+            r"status code: (\d{3}[^:]*)|error response",
+            r"<(?:Code|Message)>([^<]*)<",
+            r"://[^/@\s]*@",
+            r"Error performing (\w+ \S+) in .*? - ",
+        ]
+        .map(|text| Regex::new(text).expect("a valid pattern"))
     });
-    let ([answer, field, password], mut text) = (&*PATTERNS, error.to_string());
+    let ([answer, field, password, timing], mut text) = (&*PATTERNS, error.to_string());
     if let Some(found) = answer.captures(&text) {
         let fields = field.captures_iter(&text).filter_map(|found| found.get(1));
         text = Vec::from_iter(found.get(1).into_iter().chain(fields).map(|part| part.as_str())).join(": ");
-    } else if let Some(cause) =
-        std::iter::successors(error.source(), |error| error.source()).last().map(ToString::to_string)
-        && !text.contains(&cause)
-    {
-        text = format!("{text} ({cause})");
+    } else {
+        if let Some(found) = timing.captures(&text) {
+            text = format!("{}: {}", &found[1], &text[found.get_match().end()..]);
+        }
+        let cause = std::iter::successors(error.source(), |error| error.source()).last().map(ToString::to_string);
+        if let Some(cause) = cause.filter(|cause| !error.to_string().contains(cause)) {
+            text = format!("{text}: {cause}");
+        }
     }
     secrets
         .iter()
@@ -180,10 +188,8 @@ mod tests {
         let answer = "Error performing GET http://me:pw@host/b - Server returned non-2xx status code: 403 Forbidden: <Error>\
                       <Code>SignatureDoesNotMatch</Code><Message>No, AKIA1.</Message><Request>token:abc</Request></Error>";
         assert_eq!(explain(&generic(answer), &["AKIA1".into()]), "403 Forbidden: SignatureDoesNotMatch: No, [hidden].");
-        assert_eq!(
-            explain(&generic("GET http://me:pw@host/b - refused"), &[]),
-            "Generic S3 error: GET http://host/b - refused"
-        );
+        let silence = "Error performing GET http://me:pw@host/b in 3ms, after 2 retries - refused";
+        assert_eq!(explain(&generic(silence), &[]), "GET http://host/b: refused");
     }
 
     #[test]
