@@ -61,7 +61,8 @@ impl Baseline {
 
     /// Compares the medians of one benchmark's trials and of its earlier runs.
     pub fn judge(&self, trials: &mut [Finished]) {
-        let Some(earlier) = self.earlier.get(&trials[0].summary.benchmark_result.name) else { return };
+        let name = &trials[0].summary.benchmark_result.name;
+        let Some(earlier) = self.earlier.get(name) else { return };
         let (mut changes, mut regressions) = (Vec::new(), Vec::new());
         for (metric, more_is_better) in GATED {
             let now = median(trials.iter().map(|trial| &trial.summary), metric);
@@ -71,6 +72,11 @@ impl Baseline {
                 regressions.push(change.clone());
             }
             changes.push(change);
+        }
+        match (&regressions[..], &changes[..]) {
+            (_, []) => {}
+            ([], _) => log::info!("{name} is within the baseline's limit: {}", changes.join("; ")),
+            _ => log::warn!("{name} has regressed: {}", regressions.join("; ")),
         }
         for Finished { summary, verdict } in trials {
             summary.note("baseline", changes.join("; "));

@@ -9,7 +9,7 @@ use clap::{Arg, Command, CommandFactory, FromArgMatches, ValueEnum};
 use super::flags::{Flags, OTHER_TRAINERS, RIVALS, SCHEDULE, TPU_SCRIPT};
 use super::values::switch;
 use super::{Mode, Usage, config_file, terminal};
-use crate::storage::bucket::holds_credentials;
+use crate::storage::bucket::check_address;
 
 /// A flag under its own name.
 #[derive(Clone, Debug, PartialEq)]
@@ -129,12 +129,10 @@ pub fn parse(program: &'static str, default_mode: Mode, words: impl Iterator<Ite
         settings = overlaid(lower, &settings);
     }
     // Before anything can show it or write it down.
-    let is_secret =
-        |setting: &&Setting| matches!(&setting.value, Value::Text(text) if holds_credentials(Path::new(text)));
-    if let Some(Setting { name, .. }) = settings.iter().find(is_secret) {
-        bail!(Usage(format!(
-            "--{name}: a bucket's address takes no credentials, host or query; set them in the environment"
-        )));
+    for Setting { name, value } in &settings {
+        if let Value::Text(text) = value {
+            check_address(Path::new(text)).map_err(|error| Usage(format!("--{name}: {error}")))?;
+        }
     }
     let named = text_of(&settings, "mode").and_then(|text| Mode::from_str(text.to_str()?, true).ok());
     let mode = named.unwrap_or(default_mode);

@@ -59,6 +59,10 @@ pub fn chosen(invocation: &Invocation) -> Result<Vec<Case>> {
         let checked = added.and_then(|added| added.iter().try_for_each(|entry| builder.own_settings(entry).map(drop)));
         checked.with_context(|| format!("--catalogue {}", path.display())).map_err(usage)?;
     }
+    ensure!(
+        !has(&invocation.settings[invocation.from_file..], &["target"]),
+        Usage("a benchmark does not check --target; give --min_top_1 or --min_top_5".into())
+    );
     let described = Entry { name: described_name(&invocation.flags), ..Entry::default() };
     let entries = match &asked.benchmark_methods[..] {
         [] if asked.list => catalogue.entries.values().collect(),
@@ -136,8 +140,8 @@ impl Builder<'_> {
                 file = without(&file, &OF_A_WHOLE_RUN);
             }
         }
-        // A bound that is given displaces the entry's other one, if that is then in its way.
         let Flags { benchmark: theirs, machine, .. } = self.parse(&own)?;
+        // A bound that is given displaces the entry's other one, if that is then in its way.
         let crosses = |min: Option<f64>, max: Option<f64>| min.zip(max).is_some_and(|(min, max)| min > max);
         if crosses(flags.benchmark.min_top_1, theirs.max_top_1) || crosses(theirs.min_top_1, flags.benchmark.max_top_1)
         {
@@ -174,7 +178,10 @@ impl Builder<'_> {
         let folders = folders.with_context(|| format!("{} does not exist; check --root_data_dir", root.display()))?;
         let is_it = |name: &str| entry.data_folders.iter().any(|wanted| wanted.eq_ignore_ascii_case(name));
         let Some(found) = folders.into_iter().map(|folder| folder.name).filter(|name| is_it(name)).min() else {
-            return Ok(Some(format!("{} has no folder {usual}/ (--root_data_dir)", root.display())));
+            return Ok(Some(format!(
+                "{} has no folder {usual}/; --root_data_dir is the folder above the data sets",
+                root.display()
+            )));
         };
         *settings = overlaid(without(settings, &["dataset_mirror"]), &[Setting::text("data_dir", root.join(found))]);
         Ok(None)

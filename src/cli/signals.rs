@@ -1,7 +1,8 @@
 //! SIGINT and SIGTERM: the first asks for a save, the second ends the process.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use anyhow::Result;
 use signal_hook::consts::{SIGINT, SIGTERM};
@@ -16,6 +17,17 @@ pub struct Stop {
     status: Arc<AtomicUsize>,
 }
 
+/// A step, a lock or a bucket may keep the process for long after the signal.
+fn explain_delay(requested: &Weak<AtomicBool>) {
+    const PATIENCE: Duration = Duration::from_secs(1);
+    while let Some(is_requested) = requested.upgrade().map(|requested| requested.load(Ordering::SeqCst)) {
+        std::thread::sleep(PATIENCE);
+        if is_requested {
+            return log::info!("stopping once the work so far is saved; a second signal gives that up");
+        }
+    }
+}
+
 impl Stop {
     pub fn on_signals() -> Result<Self> {
         let stop = Self::default();
@@ -28,6 +40,8 @@ impl Stop {
             flag::register_usize(signal, stop.status.clone(), (SIGNALLED + signal) as usize)?;
             flag::register(signal, stop.requested.clone())?;
         }
+        let requested = Arc::downgrade(&stop.requested);
+        std::thread::spawn(move || explain_delay(&requested));
         Ok(stop)
     }
 

@@ -23,6 +23,8 @@ pub fn decode(bytes: &[u8]) -> String {
 }
 
 pub fn read(path: &Path) -> Result<String> {
+    let is_address = path.to_string_lossy().contains("://") && !path.exists();
+    ensure!(!is_address, "it must be a local file, not an address; download it first");
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))

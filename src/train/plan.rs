@@ -12,7 +12,6 @@ use crate::compute::Compute;
 use crate::config::{DataRecord, DataSource, Hardware, Recipe, RecipeName, RunConfig, format_epoch};
 use crate::data::{ClassList, DataSet, Format, Purpose, Request, SharedImages};
 use crate::model::{Architecture, Weights};
-use crate::progress::counted;
 use crate::run::clock;
 use crate::storage::is_url;
 
@@ -204,7 +203,8 @@ impl Plan {
         );
         let (ranks, here) = (self.settings.ranks.job.count, self.computes.len());
         if ranks * here > 1 {
-            log::info!("{} replicas in {} divide each batch", ranks * here, counted(ranks, "rank"));
+            let among = if ranks > 1 { format!(" in {ranks} ranks") } else { String::new() };
+            log::info!("{} replicas{among} divide each batch", ranks * here);
         }
         if self.settings.overrides.batch_size.is_none() && *batch_size < self.recipe.batch_size {
             log::info!("the batch is reduced from {} to fit the data", self.recipe.batch_size);

@@ -140,7 +140,7 @@ impl Replicas {
         let checksums = self.learners.iter().map(|learner| learner.state.checksum()).collect::<Result<Vec<_>>>()?;
         if is_last {
             let shown: Vec<_> = checksums.iter().map(|checksum| format!("{checksum:016x}")).collect();
-            log::info!(target: EVERY_RANK, "rank {} ends with the weights {}", self.ranks.job.index, shown.join(", "));
+            log::info!(target: EVERY_RANK, "the checksum of each replica's last weights: {}", shown.join(", "));
         }
         let mut leaders = [checksums[0]];
         self.ranks.broadcast(&mut leaders);

@@ -242,6 +242,7 @@ fn bad_usage_is_refused_before_anything_runs() {
         ("--benchmark_methods filter:(", "not a regular expression"),
         ("--benchmark_methods filter:zzz", "no benchmark matches"),
         ("--list --catalogue typo.toml", "did you mean `momentum`"),
+        ("--execution_mode accuracy --target top1=99", "give --min_top_1"),
         ("--min_top_1 92.9", "92.9%"),
         ("--min_top_1 0.9", "--execution_mode accuracy"),
         ("--execution_mode accuracy --min_top_1 0.9 --max_top_1 0.8", "is above"),

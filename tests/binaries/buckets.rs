@@ -18,6 +18,8 @@ fn addresses_that_cannot_work_are_refused_unshown() {
     );
     scratch.run(&format!("{TRAIN} --model_dir az://runs/a")).ends(1).says("az:// addresses are not supported");
     scratch.run(&format!("{EVALUATE} --model_dir s3://")).ends(1).says("names no bucket");
+    scratch.run(&format!("{TRAIN} --model_dir s3:/runs/a")).ends(2).says("two slashes");
+    scratch.run(&format!("{TRAIN} --classes s3://runs/classes.txt")).ends(1).says("a local file");
     let keys = "env AWS_ACCESS_KEY_ID=test AWS_SECRET_ACCESS_KEY=test";
     scratch
         .run(&format!("{keys} AWS_ENDPOINT_URL_S3=127.0.0.1:9 {EVALUATE} --model_dir s3://runs/a"))
@@ -128,6 +130,12 @@ fn every_mode_takes_a_bucket_and_large_files_go_in_parts() {
             .log();
         assert!(!["wrong-", KEY_ID, SECRET].iter().any(|secret| log.contains(secret)), "{log}");
     }
+    // Unsigned requests may only read.
+    let log = run(&format!("AWS_SKIP_SIGNATURE=true {EVALUATE} --model_dir s3://runs/small"))
+        .ends(1)
+        .says("--output_dir")
+        .log();
+    assert!(!log.contains("Trying again"), "{log}");
     run(&format!("{EVALUATE} --model_dir s3://absent/run")).ends(1).says("NoSuchBucket");
     run(&format!("{TRAIN} --data_dir s3://runs/absent")).ends(1).says("holds nothing");
 }

@@ -4,7 +4,7 @@ use crate::support::*;
 
 /// What each replica says that it ends with.
 fn checksums(log: &str) -> Vec<String> {
-    let lists = log.lines().filter_map(|line| line.split_once("ends with the weights "));
+    let lists = log.lines().filter_map(|line| line.split_once("last weights: "));
     lists.flat_map(|(_, list)| list.split(", ")).map(str::to_owned).collect()
 }
 

@@ -29,12 +29,22 @@ pub fn is_url(path: &Path) -> bool {
     split(path).is_some()
 }
 
-/// Whether it is a bucket's address with a key, a password or a signature in it, which must not be shown.
-pub fn holds_credentials(path: &Path) -> bool {
-    split(path).is_some_and(|(scheme, rest)| {
-        Service::of(scheme).is_some()
-            && (rest.split('/').next().is_some_and(|host| host.contains([':', '@'])) || rest.contains('?'))
-    })
+/// Refuses what is meant for a bucket's address but cannot serve as one, without showing it.
+pub fn check_address(path: &Path) -> Result<()> {
+    let Some((scheme, rest)) =
+        path.to_str().and_then(|text| text.split_once(":/")).filter(|(scheme, _)| Service::of(scheme).is_some())
+    else {
+        return Ok(());
+    };
+    // Python's `pathlib` does this to an address.
+    let rest = rest
+        .strip_prefix('/')
+        .with_context(|| format!("a bucket's address has two slashes; write {scheme}://BUCKET/PREFIX"))?;
+    ensure!(
+        !rest.split('/').next().is_some_and(|host| host.contains([':', '@'])) && !rest.contains('?'),
+        "a bucket's address takes no credentials, host or query; set them in the environment"
+    );
+    Ok(())
 }
 
 impl Service {
@@ -53,10 +63,7 @@ impl Address {
         let Some(service) = Service::of(scheme) else {
             bail!("{scheme}:// addresses are not supported; give a folder, s3://BUCKET/PREFIX or gs://BUCKET/PREFIX");
         };
-        ensure!(
-            !holds_credentials(path),
-            "a bucket's address takes no credentials, host or query; set them in the environment"
-        );
+        check_address(path)?;
         let mut parts = rest.split('/').filter(|part| !["", "."].contains(part));
         let bucket = parts.next().filter(|name| name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)));
         let bucket =

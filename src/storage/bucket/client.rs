@@ -64,7 +64,8 @@ fn explain(error: &(dyn std::error::Error + 'static), secrets: &[String]) -> Str
     let ([answer, field, password, timing], mut text) = (&*PATTERNS, error.to_string());
     if let Some(found) = answer.captures(&text) {
         let fields = field.captures_iter(&text).filter_map(|found| found.get(1));
-        text = Vec::from_iter(found.get(1).into_iter().chain(fields).map(|part| part.as_str())).join(": ");
+        text = Vec::from_iter(found.get(1).into_iter().chain(fields).map(|part| part.as_str().trim_end_matches('.')))
+            .join(": ");
     } else {
         if let Some(found) = timing.captures(&text) {
             text = format!("{}: {}", &found[1], &text[found.get_match().end()..]);
@@ -82,6 +83,7 @@ fn explain(error: &(dyn std::error::Error + 'static), secrets: &[String]) -> Str
 #[derive(Default)]
 struct Health {
     has_answered: bool,
+    has_taken_a_write: bool,
     /// When the outage began, and when it was last mentioned.
     outage: Option<(Instant, Instant)>,
     last_failure: Option<Instant>,
@@ -112,7 +114,7 @@ impl Client {
         })?;
         let client = Arc::new(Self::new(store, service));
         let probe = prefix.clone().join("train");
-        client.request(("use", &place), &|| Ok(()), async |store| store.list(Some(&probe)).next().await.transpose())?;
+        client.request(("use", &place), None, async |store| store.list(Some(&probe)).next().await.transpose())?;
         clients.insert((service, bucket.clone()), client.clone());
         Ok(client)
     }
@@ -126,17 +128,17 @@ impl Client {
             .is_some_and(|time| time.elapsed() < span)
     }
 
-    /// Tries until there is an answer, with `permit` asked before each attempt. `attempt` must bear repeating.
+    /// Tries until there is an answer, and for a write asks `permit` before each attempt. `attempt` must bear repeating.
     pub fn request<T>(
         &self,
         (action, place): (&str, &str),
-        permit: &dyn Fn() -> Result<()>,
+        permit: Option<&dyn Fn() -> Result<()>>,
         attempt: impl AsyncFn(&dyn ObjectStore) -> Result<T, Error>,
     ) -> Result<T> {
         let runtime = RUNTIME.as_ref().map_err(|error| anyhow!("cannot start the threads for {place}: {error}"))?;
         let (mut pause, mut doubted_since) = (FIRST_PAUSE, None);
         loop {
-            permit()?;
+            permit.map_or(Ok(()), |permit| permit())?;
             let outcome = runtime.block_on(attempt(&*self.store));
             let mut health = self.health.lock().unwrap_or_else(PoisonError::into_inner);
             let error = match outcome {
@@ -145,11 +147,17 @@ impl Client {
                         log::info!("the bucket answers again, after {}", duration(since.elapsed().as_secs_f64()));
                     }
                     health.has_answered = true;
+                    health.has_taken_a_write |= permit.is_some();
                     return Ok(value);
                 }
                 Err(error) => error,
             };
             let cause = explain(&error, &self.secrets);
+            if matches!(error, Error::PermissionDenied { .. }) && permit.is_some() && !health.has_taken_a_write {
+                bail!(
+                    "cannot {action} {place}: {cause}. Use credentials that may write there, or for the evaluator an --output_dir"
+                );
+            }
             let is_hopeless = match (trouble(&error), health.has_answered) {
                 (Trouble::Final, _) | (Trouble::Refusal, false) => true,
                 (Trouble::Outage, true) => {
@@ -187,7 +195,7 @@ mod tests {
     fn an_answer_is_shown_without_what_it_quotes() {
         let answer = "Error performing GET http://me:pw@host/b - Server returned non-2xx status code: 403 Forbidden: <Error>\
                       <Code>SignatureDoesNotMatch</Code><Message>No, AKIA1.</Message><Request>token:abc</Request></Error>";
-        assert_eq!(explain(&generic(answer), &["AKIA1".into()]), "403 Forbidden: SignatureDoesNotMatch: No, [hidden].");
+        assert_eq!(explain(&generic(answer), &["AKIA1".into()]), "403 Forbidden: SignatureDoesNotMatch: No, [hidden]");
         let silence = "Error performing GET http://me:pw@host/b in 3ms, after 2 retries - refused";
         assert_eq!(explain(&generic(silence), &[]), "GET http://host/b: refused");
     }

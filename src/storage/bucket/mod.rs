@@ -17,7 +17,7 @@ use object_store::path::Path as Key;
 use object_store::{Error, ObjectMeta, ObjectStore, ObjectStoreExt};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-pub use address::{holds_credentials, is_url};
+pub use address::{check_address, is_url};
 
 use super::{Claim, Entry, SharedStorage, Sharing, Storage, check_size};
 use address::Address;
@@ -91,7 +91,7 @@ impl Bucket {
         attempt: impl AsyncFn(&dyn ObjectStore, &Key) -> object_store::Result<T>,
     ) -> Result<T> {
         let key = self.address.key(name)?;
-        self.client.request((action, &self.locate(name)), &|| Ok(()), async |store| attempt(store, &key).await)
+        self.client.request((action, &self.locate(name)), None, async |store| attempt(store, &key).await)
     }
 
     fn change<T>(
@@ -101,7 +101,7 @@ impl Bucket {
         attempt: impl AsyncFn(&dyn ObjectStore, &Key) -> object_store::Result<T>,
     ) -> Result<T> {
         let (key, permit) = (self.address.key(name)?, || self.state.locks.permit_write());
-        self.client.request((action, &self.locate(name)), &permit, async |store| attempt(store, &key).await)
+        self.client.request((action, &self.locate(name)), Some(&permit), async |store| attempt(store, &key).await)
     }
 
     fn put(&self, name: &str, bytes: &[u8]) -> Result<()> {
