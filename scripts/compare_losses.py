@@ -33,7 +33,7 @@ def model_garden_network() -> nn.Module:
             nn.init.trunc_normal_(layer.weight, 0, deviation, -2 * deviation, 2 * deviation)
     nn.init.normal_(network.fc.weight, 0, 0.01)
     nn.init.zeros_(network.fc.bias)
-    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
+    return network.to(memory_format=torch.channels_last)
 
 
 def augmented(images: Tensor) -> Tensor:
