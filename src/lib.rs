@@ -3,8 +3,6 @@
 //! The product is the two commands and the files they write. This library is their shared body,
 //! and offers nothing but their entry points.
 
-#![deny(unsafe_code)]
-
 mod benchmark;
 mod checkpoint;
 mod cli;
@@ -13,15 +11,13 @@ mod config;
 mod data;
 mod eval;
 mod export;
+#[cfg(test)]
+mod faulty_storage;
 mod model;
 mod progress;
 mod report;
 mod run;
-mod storage;
 mod table;
-#[cfg(test)]
-mod testing;
-mod tf_format;
 mod tflite;
 mod train;
 

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, ensure};
+use dawnwatch_storage::Storage;
 use serde_json::Value;
 
 use super::summary::{self, EXP_PER_SECOND, LATENCIES, PEAK_MEMORY, Summary, TIME_TO_ACCURACY, TOP_1, TOP_5};
 use super::{Case, Finished, Verdict};
-use crate::storage::Storage;
 
 /// What can regress, and whether more of it is better. The other metrics are too noisy to fail on.
 const GATED: [(&str, bool); 6] = [
@@ -115,10 +115,10 @@ fn keep_comparable(case: &Case, earlier: &mut Vec<Summary>, place: &str) -> Resu
 
 #[cfg(test)]
 mod tests {
+    use dawnwatch_testing::{damaged, seeded};
     use proptest::prelude::*;
 
     use super::*;
-    use crate::testing::{damaged, seeded};
 
     fn text(speed: f64, memory: f64) -> String {
         format!(

@@ -3,12 +3,12 @@
 use std::sync::LazyLock;
 
 use anyhow::Result;
+use dawnwatch_storage::Storage;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::{Case, ExecutionMode};
 use crate::run::{parse_versioned, versioned};
-use crate::storage::Storage;
 
 /// Another build must not pass on this one's numbers, whatever its version says.
 static BUILD: LazyLock<u64> = LazyLock::new(|| {

@@ -144,10 +144,10 @@ impl Catalogue {
 
 #[cfg(test)]
 mod tests {
+    use dawnwatch_testing::{damaged, seeded};
     use proptest::prelude::*;
 
     use super::*;
-    use crate::testing::{damaged, seeded};
 
     const MINE: &str = "[variant.slow]\nthreads = 1\n[benchmark.mine]\nlike = 'fashion_mnist_tflite'\nvariants = ['slow', 'cpu']\nseed = 4\n";
 

@@ -22,8 +22,8 @@ use anyhow::Result;
 pub use answer::{Answer, LACKING, Part};
 pub use baseline::Baseline;
 
-use crate::storage;
 use bookmark::Bookmark;
+use dawnwatch_storage as storage;
 use summary::Summary;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]

@@ -1,10 +1,10 @@
 //! Model Garden's training metrics, from the trainer's journal.
 
 use anyhow::Result;
+use dawnwatch_storage::Storage;
 
 use super::summary::{EXP_PER_SECOND, Metric};
 use crate::run::journal::{self, Event};
-use crate::storage::Storage;
 
 /// The steps since the line before.
 #[derive(Clone, Copy)]

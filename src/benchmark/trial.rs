@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
+use dawnwatch_storage::{self as storage, SharedStorage, Storage};
 
 use super::bookmark::Bookmark;
 use super::machine::SystemInfo;
@@ -18,7 +19,6 @@ use crate::run::clock;
 use crate::run::names::{self, Evaluation};
 use crate::run::run_file::RunFile;
 use crate::run::score::Score;
-use crate::storage::{self, SharedStorage, Storage};
 
 const LOG: &str = "perfzero.log";
 const MODEL_DIR: &str = "model";

@@ -1,10 +1,10 @@
 //! The `config.json` that our ONNX and TFLite exports carry inside.
 
 use anyhow::Result;
+use dawnwatch_storage::Storage;
 use prost::Message;
 
 use super::{Kind, MAX_BYTES};
-use crate::storage::Storage;
 use crate::tflite::Graph;
 
 pub const ONNX_KEY: &str = "dawnwatch";

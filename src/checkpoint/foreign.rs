@@ -1,17 +1,17 @@
 //! Reading any supported checkpoint into a network's weights.
 
+use dawnwatch_formats::tensorflow::bundle::{self, Index};
+use dawnwatch_formats::{self as formats, FormatError, StoredTensor};
+use dawnwatch_storage::Storage;
 use rayon::prelude::*;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::formats::bundle::{self, Index};
-use super::formats::{self, FormatError, StoredTensor};
 use super::naming::{self, Recognised, missing};
 use super::native::{self, Metadata, NativeError};
 use super::sidecar::Sidecar;
 use super::{Kind, MAX_BYTES};
 use crate::config::{MAX_CLASSES, ModelSpec, WeightSet};
 use crate::model::{Architecture, HostTensor, NamedTensors, Weights};
-use crate::storage::Storage;
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {

@@ -3,8 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-
-use crate::storage::{self, SharedStorage};
+use dawnwatch_storage::{self as storage, SharedStorage};
 
 /// What Hugging Face calls the weights in a model's folder, in order of preference.
 pub const WEIGHTS_IN_A_FOLDER: [&str; 4] = ["model.safetensors", "pytorch_model.bin", "model.onnx", "model.tflite"];

@@ -2,14 +2,13 @@
 
 pub mod embedded;
 pub mod foreign;
-mod formats;
 pub mod hub;
 mod location;
 mod naming;
 pub mod native;
 pub mod sidecar;
 
-pub use formats::FormatError;
+pub use dawnwatch_formats::FormatError;
 pub use location::{Location, WEIGHTS_IN_A_FOLDER};
 
 use crate::config::Preprocessing;

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::str::FromStr;
 
 use anyhow::Context;
+use dawnwatch_storage::{Entry, Storage};
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensorError, SafeTensors};
 use serde::de::DeserializeOwned;
@@ -11,7 +12,6 @@ use xxhash_rust::xxh3::Xxh3;
 
 use crate::config::{Layout, ModelSpec, Preprocessing};
 use crate::model::{Architecture, HostTensor, NamedTensors, Slot};
-use crate::storage::{Entry, Storage};
 
 const FORMAT_VERSION: u32 = 1;
 /// The format's own limit.
@@ -187,11 +187,11 @@ pub fn decode(bytes: &[u8]) -> Result<(NamedTensors, Metadata), NativeError> {
 
 #[cfg(test)]
 mod tests {
+    use dawnwatch_testing::{damaged, seeded};
     use proptest::prelude::*;
 
     use super::*;
     use crate::model::Role;
-    use crate::testing::{damaged, seeded};
 
     fn sample() -> (NamedTensors, Metadata) {
         let tensor = HostTensor { shape: vec![2, 2], values: vec![1.0, -2.5, 0.0, 1e-30] };

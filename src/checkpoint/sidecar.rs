@@ -1,11 +1,11 @@
 //! What timm's and Hugging Face's JSON files beside a checkpoint say about it.
 
 use anyhow::{Context, Result, bail, ensure};
+use dawnwatch_storage::Storage;
 use serde_json::Value;
 
 use super::naming::pytorch::Strides;
 use crate::config::{Framing, Interpolation, Normalization, Preprocessing, parse_image_size, text};
-use crate::storage::Storage;
 
 pub const CONFIG: &str = "config.json";
 pub const PREPROCESSOR: &str = "preprocessor_config.json";
@@ -208,11 +208,11 @@ fn hugging_face(keys: &Value) -> Result<(Preprocessing, usize)> {
 
 #[cfg(test)]
 mod tests {
+    use dawnwatch_testing::{damaged, seeded};
     use proptest::prelude::*;
     use serde_json::json;
 
     use super::*;
-    use crate::testing::{damaged, seeded};
 
     const TIMM: &str =
         r#"{"pretrained_cfg":{"input_size":[3,160,160],"crop_pct":0.95,"std":[1,1,1]},"label_names":["a"]}"#;

@@ -5,11 +5,11 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 use clap::{Arg, Command, CommandFactory, FromArgMatches, ValueEnum};
+use dawnwatch_storage::bucket::check_address;
 
 use super::flags::{Flags, OTHER_TRAINERS, RIVALS, SCHEDULE, TPU_SCRIPT};
 use super::values::switch;
 use super::{Mode, Usage, config_file, terminal};
-use crate::storage::bucket::check_address;
 
 /// A flag under its own name.
 #[derive(Clone, Debug, PartialEq)]

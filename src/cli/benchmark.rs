@@ -4,6 +4,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use dawnwatch_storage as storage;
 
 use super::arguments::Invocation;
 use super::flags::Flags;
@@ -11,9 +12,9 @@ use super::signals::Stop;
 use super::{FAILURE, MISSED, SUCCESS, Usage, cases, settings, terminal};
 use crate::benchmark::{Answer, Baseline, Harness, Verdict, table};
 use crate::compute::Compute;
+use crate::eval;
 use crate::run::score::Tally;
 use crate::train::ranks;
-use crate::{eval, storage};
 
 const OUTPUT_VARIABLE: &str = "BENCHMARK_OUTPUT_DIR";
 

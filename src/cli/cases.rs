@@ -4,6 +4,7 @@ use std::ffi::OsString;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Arg, Command, CommandFactory, FromArgMatches, ValueEnum};
+use dawnwatch_storage as storage;
 
 use super::arguments::{Invocation, Setting, Value, find, overlaid, text_of};
 use super::benchmark_flags::{Benchmark, OF_THE_HARNESS};
@@ -12,7 +13,6 @@ use super::{Mode, Usage, config_file};
 use crate::benchmark::catalogue::{Catalogue, Entry};
 use crate::benchmark::{Bounds, Case, ExecutionMode};
 use crate::config::{DeviceChoice, text};
-use crate::storage;
 
 /// Model Garden's.
 const PERFORMANCE_STEPS: usize = 110;

@@ -94,11 +94,11 @@ fn checked(flag: &Arg, value: &toml::Value, command: &Command) -> Result<Setting
 #[cfg(test)]
 mod tests {
     use clap::CommandFactory;
+    use dawnwatch_testing::{damaged, seeded};
     use proptest::prelude::*;
 
     use super::*;
     use crate::cli::flags::Flags;
-    use crate::testing::{damaged, seeded};
 
     const FILE: &str = "Train-Epochs = 1.5\nnesterov = false\nphases = [[0, 16], [1, 24]]\n";
 

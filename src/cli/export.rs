@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use dawnwatch_storage as storage;
 
 use super::flags::Flags;
 use super::output_flags::Format;
@@ -17,7 +18,7 @@ use crate::export::kept::{Kept, METRICS};
 use crate::report::{Question, Reading, Run, best};
 use crate::run::names;
 use crate::run::run_file::RunFile;
-use crate::{eval, export, storage};
+use crate::{eval, export};
 
 /// The checkpoint of `--step`, or the best that is still there, or the last.
 fn choose(flags: &Flags, model_dir: &Path) -> Result<Location> {

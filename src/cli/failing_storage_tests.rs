@@ -5,19 +5,19 @@ use std::path::Path;
 use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::Result;
+use dawnwatch_storage::SharedStorage;
 
 use super::flags::Flags;
 use super::{Mode, arguments, settings};
 use crate::checkpoint::native;
 use crate::eval::{self, Outcome};
+use crate::faulty_storage::Faulty;
 use crate::model::NamedTensors;
-use crate::storage::SharedStorage;
-use crate::storage::faulty::Faulty;
 use crate::train::ranks::Ranks;
 use crate::train::{Plan, Trainer};
 
 fn storage(path: &Path) -> SharedStorage {
-    crate::storage::open(path).unwrap()
+    dawnwatch_storage::open(path).unwrap()
 }
 
 fn flags(steps: u64) -> Flags {

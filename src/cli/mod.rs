@@ -29,13 +29,15 @@ use anyhow::{Context, Result};
 
 pub use mode::Mode;
 
+use dawnwatch_storage as storage;
+
 use crate::benchmark::{Answer, LACKING, Part};
 use crate::config::Lacks;
+use crate::eval;
 use crate::report::Point;
 use crate::run::results::{HEADER, Row};
 use crate::run::score::Slice;
 use crate::train::ranks;
-use crate::{eval, storage};
 use arguments::Invocation;
 
 const SUCCESS: u8 = 0;

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use dawnwatch_storage as storage;
 
 use super::flags::Flags;
 use super::output_flags::Format;
@@ -11,7 +12,6 @@ use crate::config::Metric;
 use crate::report::dawnbench::{self, Entry, Task};
 use crate::report::{Question, Reading, Run, json, page, text, workbook};
 use crate::run::names::Evaluation;
-use crate::storage;
 
 /// Whether `file` is `path`, or its table.
 fn is_read(file: &Path, path: &Path, evaluation: &Evaluation) -> bool {

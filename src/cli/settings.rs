@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
+use dawnwatch_storage::is_url;
 
 use super::flags::{Flags, Machine, Watch};
 use super::output_flags::Goal;
@@ -14,7 +15,6 @@ use crate::config::{
 use crate::data::{ClassList, remote};
 use crate::report::Question;
 use crate::run::backlog::Policy;
-use crate::storage::is_url;
 use crate::train::ranks::Ranks;
 use crate::train::{Retention, SaveEvery};
 use crate::{eval, train};

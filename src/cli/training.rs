@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use dawnwatch_storage as storage;
 
 use super::arguments::Invocation;
 use super::companion::Companion;
@@ -11,7 +12,6 @@ use super::signals::Stop;
 use super::{FAILURE, Mode, SUCCESS, benchmark, settings, terminal};
 use crate::benchmark::Answer;
 use crate::config::{RecipeName, Strategy};
-use crate::storage;
 use crate::train::ranks::Membership;
 use crate::train::{self, Outcome, Plan, Trainer};
 

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use burn::tensor::{Device, FloatDType, Tensor, TensorData};
 
-use super::{cpu, gpu};
+use super::gpu;
 use crate::config::{FloatType, Hardware, Kernels, Lacks, Share};
 
 /// A device, and the kernels that run on it.
@@ -106,13 +106,13 @@ impl Compute {
 
     /// Frees memory kept for reuse; for when the image size changes or work pauses.
     pub fn release_memory(&self) {
-        cpu::buffer::release_spare();
+        dawnwatch_kernels::buffer::release_spare();
         self.device.memory_cleanup();
     }
 
     /// Frees only what the host's allocator has kept of large temporary copies.
     pub fn release_copies(&self) {
-        cpu::buffer::release_freed();
+        dawnwatch_kernels::buffer::release_freed();
     }
 }
 
@@ -123,7 +123,9 @@ impl std::fmt::Display for Compute {
         match (&self.gpu, self.kernels) {
             (Some(name), _) => write!(f, "{name}")?,
             (None, Kernels::Stock) => write!(f, "the CPU ({threads} thread{plural}, stock kernels)")?,
-            (None, Kernels::Tuned) => write!(f, "the CPU ({threads} thread{plural}, {})", cpu::instruction_set())?,
+            (None, Kernels::Tuned) => {
+                write!(f, "the CPU ({threads} thread{plural}, {})", dawnwatch_kernels::instruction_set())?
+            }
         }
         if self.dtype == FloatType::Fp32 { Ok(()) } else { write!(f, ", in {}", self.dtype) }
     }

@@ -1,9 +1,9 @@
 //! The fused operations that networks are made of, on `[batch, height, width, channels]` tensors.
 
 use burn::tensor::Tensor;
+use dawnwatch_kernels::conv::Algorithm;
+use dawnwatch_kernels::shape::{ConvShape, SgdStep, Summary, UnitShape, Window};
 
-use super::cpu::conv::Algorithm;
-use super::shape::{ConvShape, SgdStep, Summary, UnitShape, Window};
 use super::{Compute, stock, tuned};
 use crate::config::Kernels;
 

@@ -2,9 +2,9 @@
 
 use burn::tensor::ops::{ConvOptions, MaxPoolOptions};
 use burn::tensor::{FloatDType, Gradients, Tensor, activation, module};
+use dawnwatch_kernels::shape::{ConvShape, SgdStep, Summary, UnitShape, Window};
 
 use super::ops::{Layers, TrainingUnit, UnitResult, Wiring};
-use super::shape::{ConvShape, SgdStep, Summary, UnitShape, Window};
 
 fn channels_first(tensor: Tensor<4>) -> Tensor<4> {
     tensor.permute([0, 3, 1, 2])

@@ -1,16 +1,16 @@
 //! The CPU kernels against Burn's own operations, over awkward shapes.
 
 use burn::tensor::Tensor;
+use dawnwatch_kernels::buffer::Buffer;
+use dawnwatch_kernels::conv::{Algorithm, Epilogue};
+use dawnwatch_testing::seeded;
 use proptest::prelude::*;
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 
-use super::cpu::buffer::Buffer;
-use super::cpu::conv::{Algorithm, Epilogue};
 use super::ops::{self, FrozenUnit, Layers, TrainingUnit, Wiring};
 use super::{Compute, ConvShape, SgdStep, Summary, UnitShape, Window, read_back};
 use crate::config::Kernels;
-use crate::testing::seeded;
 
 struct Values(Pcg64Mcg);
 

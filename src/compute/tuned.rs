@@ -4,14 +4,14 @@ use burn::backend::flex::Layout;
 use burn::backend::tensor::FloatTensor;
 use burn::backend::{DType, Flex, Shape, TensorMetadata};
 use burn::tensor::{Gradients, Tensor};
+use dawnwatch_kernels::buffer::Buffer;
+use dawnwatch_kernels::conv::{Algorithm, Epilogue};
+use dawnwatch_kernels::pool::{self, MaxPool};
+use dawnwatch_kernels::sgd;
+use dawnwatch_kernels::shape::{SgdStep, Summary, UnitShape, Window};
+use dawnwatch_kernels::tape::{Tape, Value};
 
-use super::cpu::buffer::Buffer;
-use super::cpu::conv::{Algorithm, Epilogue};
-use super::cpu::pool::{self, MaxPool};
-use super::cpu::sgd;
-use super::cpu::tape::{Tape, Value};
 use super::ops::{Layers, TrainingUnit, UnitResult, Wiring};
-use super::shape::{SgdStep, Summary, UnitShape, Window};
 
 type Primitive = FloatTensor<Flex>;
 

@@ -38,6 +38,16 @@ pub fn read(path: &Path) -> Result<String> {
     Ok(decode(&bytes))
 }
 
+/// As [`read`], from a bucket too.
+pub fn read_from_disk_or_bucket(path: &Path) -> Result<String> {
+    if !dawnwatch_storage::is_url(path) {
+        return read(path);
+    }
+    let (folder, name) = dawnwatch_storage::open_parent(path)?;
+    let bytes = folder.read(&name, MAX_BYTES)?;
+    Ok(decode(&bytes.with_context(|| format!("{} does not exist; check the path", path.display()))?))
+}
+
 /// The cell of a one-column table: without spaces, quotes, or empty cells after it.
 pub fn only_cell(line: &str) -> &str {
     let cell = line.trim().trim_end_matches([',', ';', '\t', ' ']);

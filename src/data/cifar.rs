@@ -108,11 +108,11 @@ pub fn open(Files { classes, parts }: &Files, request: &Request) -> Result<DataS
 
 #[cfg(test)]
 mod tests {
+    use dawnwatch_testing::{damaged, seeded};
     use proptest::prelude::*;
 
     use super::*;
     use crate::data::Images;
-    use crate::testing::{damaged, seeded};
 
     fn record(labels: &[u8]) -> Vec<u8> {
         [labels, &[10; 1024], &[20; 1024], &[30; 1024]].concat()

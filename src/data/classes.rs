@@ -108,10 +108,10 @@ pub(super) fn for_numbered(
 
 #[cfg(test)]
 mod tests {
+    use dawnwatch_testing::{damaged, seeded};
     use proptest::prelude::*;
 
     use super::*;
-    use crate::testing::{damaged, seeded};
 
     fn labels(text: &str) -> Result<Vec<usize>> {
         let folders = ["café".to_owned(), "Dog".to_owned()];

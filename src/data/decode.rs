@@ -94,10 +94,10 @@ pub fn encoded(format: ImageFormat) -> Vec<u8> {
 
 #[cfg(test)]
 mod tests {
+    use dawnwatch_testing::{damaged, seeded};
     use proptest::prelude::*;
 
     use super::*;
-    use crate::testing::{damaged, seeded};
 
     #[test]
     fn each_refusal_names_its_cause() {

@@ -115,10 +115,10 @@ pub fn open(files: &Files, request: &Request) -> Result<DataSet> {
 
 #[cfg(test)]
 mod tests {
+    use dawnwatch_testing::{damaged, seeded};
     use proptest::prelude::*;
 
     use super::*;
-    use crate::testing::{damaged, seeded};
 
     const FILE: &[u8] = b"\0\0\x08\x03\0\0\0\x01\0\0\0\x02\0\0\0\x03abcdef";
 

@@ -96,7 +96,7 @@ pub fn unpacked(path: &Path) -> std::io::Result<(Box<dyn Read>, bool)> {
     let file = File::open(path)?;
     Ok(match start[..] {
         // A record's length may happen to begin like a compressed stream.
-        _ if crate::tf_format::record::record_len(&start).is_ok() => (Box::new(file), false),
+        _ if dawnwatch_formats::tensorflow::record::record_len(&start).is_ok() => (Box::new(file), false),
         [0x1f, 0x8b, ..] => (Box::new(flate2::read::MultiGzDecoder::new(file)), true),
         [0x78, 0x01 | 0x5e | 0x9c | 0xda, ..] => (Box::new(flate2::read::ZlibDecoder::new(file)), true),
         _ => (Box::new(file), false),

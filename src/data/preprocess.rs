@@ -118,10 +118,10 @@ pub fn frame(image: &RgbImage, preprocessing: &Preprocessing, size: usize) -> Pi
 
 #[cfg(test)]
 mod tests {
+    use dawnwatch_testing::seeded;
     use proptest::prelude::*;
 
     use super::*;
-    use crate::testing::seeded;
 
     #[test]
     fn a_flat_image_standardises_to_zeros() {

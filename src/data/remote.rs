@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
 use anyhow::Result;
+use dawnwatch_storage::bucket::mirror::mirror;
+use dawnwatch_storage::{Entry, is_url};
 
 use super::layout::{VALIDATION_FOLDERS, has_image_extension};
-use crate::progress::Report;
-use crate::storage::bucket::mirror::mirror;
-use crate::storage::{Entry, is_url};
+use crate::progress::{Progress, Report};
 
 /// Leaves out what is plainly training data beside a validation set, but for a file of each class, which names it.
 fn without_training(entries: Vec<Entry>) -> Vec<Entry> {
@@ -56,7 +56,11 @@ pub fn local(path: &Path, with_training: bool, report: Report) -> Result<PathBuf
         return Ok(copy.clone());
     }
     let choose = |entries| if with_training { entries } else { without_training(entries) };
-    let copy = mirror(path, &crate::config::cache_folder()?.join("buckets"), choose, report)?;
+    let on_progress = |done: u64, total: u64| {
+        let note = format!("copying: {:.0} of {:.0} MB", done as f64 / 1e6, total as f64 / 1e6);
+        report(Progress { done, total, note });
+    };
+    let copy = mirror(path, &crate::config::cache_folder()?.join("buckets"), choose, on_progress)?;
     copies.insert((path.to_owned(), with_training), copy.clone());
     Ok(copy)
 }

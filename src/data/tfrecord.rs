@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use dawnwatch_formats::tensorflow::example::labelled_image;
+use dawnwatch_formats::tensorflow::record::{self, HEADER_LEN, RecordError};
 use rayon::prelude::*;
 use tempfile::TempPath;
 use xxhash_rust::xxh3::Xxh3;
@@ -14,8 +16,6 @@ use super::decode::decode;
 use super::layout::{Parts, lower_name, peek, unpacked};
 use super::{DataSet, Example, Format, Images, Purpose, ReadError, Request, SharedImages, classes, spread};
 use crate::config::MAX_CLASSES;
-use crate::tf_format::example::labelled_image;
-use crate::tf_format::record::{self, HEADER_LEN, RecordError};
 
 /// Records whose labels are checked before a run; the rest are checked as they are read.
 const SAMPLED_LABELS: usize = 2000;
@@ -195,14 +195,14 @@ pub fn open(parts: &Parts<Vec<PathBuf>>, request: &Request) -> Result<DataSet> {
 
 #[cfg(test)]
 mod tests {
+    use dawnwatch_formats::tensorflow::example;
+    use dawnwatch_testing::{damaged, seeded};
     use flate2::Compression;
     use flate2::write::{GzEncoder, ZlibEncoder};
     use proptest::prelude::*;
 
     use super::*;
     use crate::data::decode::encoded;
-    use crate::testing::{damaged, seeded};
-    use crate::tf_format::example;
 
     fn shard() -> Vec<u8> {
         [3, 1].map(|label| record::frame(&example::encode(encoded(image::ImageFormat::Png), label))).concat()

@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use dawnwatch_storage::lease::{Ending, Lease, Onlooker, Standing, WORST_SKEW_SECS};
+use dawnwatch_storage::{Fenced, SharedStorage};
 
 use crate::run::names::Evaluation;
-use crate::storage::lease::{Ending, Lease, Onlooker, Standing, WORST_SKEW_SECS};
-use crate::storage::{Fenced, SharedStorage};
 
 /// The claim on all that is derived from the scores, except the tables.
 pub const OUTPUTS: &str = "outputs";

@@ -8,6 +8,7 @@ use std::str::FromStr;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use dawnwatch_storage as storage;
 use serde::Deserialize;
 use tempfile::TempDir;
 
@@ -16,7 +17,6 @@ use super::source::LoadError;
 use crate::config::DataSource;
 use crate::data::remote;
 use crate::run::score::{PerClass, Tally};
-use crate::storage;
 
 /// Only the end of the program's output is read.
 const MAX_OUTPUT: u64 = 4 << 20;
@@ -231,10 +231,10 @@ mod group {
 
 #[cfg(test)]
 mod tests {
+    use dawnwatch_testing::{damaged, seeded};
     use proptest::prelude::*;
 
     use super::*;
-    use crate::testing::{damaged, seeded};
 
     const OUTPUT: &str =
         "{loading}\n{\n  \"images\": 8, \"top1_correct\": 1,\n  \"top5_correct\": 4, \"loss\": NaN\n}\n{'done': 1}\n";

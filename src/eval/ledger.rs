@@ -5,6 +5,7 @@ mod others;
 use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
+use dawnwatch_storage::{Claim, Lock, SharedStorage, Sharing, Storage};
 
 use super::Settings;
 use super::validation::Validation;
@@ -13,7 +14,6 @@ use crate::run::backlog::Record;
 use crate::run::names;
 use crate::run::results::{ResultsFile, Row};
 use crate::run::score::{Conditions, Score, Status};
-use crate::storage::{Claim, Lock, SharedStorage, Sharing, Storage};
 
 use others::Others;
 

@@ -27,6 +27,8 @@ use anyhow::{Result, bail};
 pub use command::ScorerCommand;
 pub use foreign::{Pattern, Told};
 
+use dawnwatch_storage::SharedStorage;
+
 use crate::compute::Compute;
 use crate::config::{DataSource, Hardware, PhaseBoundary, Tta};
 use crate::data::ClassList;
@@ -36,7 +38,6 @@ use crate::run::backlog::Policy;
 use crate::run::clock::Clock;
 use crate::run::names::Evaluation;
 use crate::run::results::Row;
-use crate::storage::SharedStorage;
 use session::Session;
 use source::{Arrival, Subject};
 use waiting::Waiter;

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use dawnwatch_storage::{Entry, SharedStorage};
 
 use super::Settings;
 use super::classifier::Model;
@@ -18,7 +19,6 @@ use crate::run::journal::{self, Event};
 use crate::run::run_file::RunFile;
 use crate::run::score::Conditions;
 use crate::run::{clock, names};
-use crate::storage::{Entry, SharedStorage};
 
 struct OwnRun {
     storage: SharedStorage,

@@ -1,6 +1,7 @@
 //! From a checkpoint's file to a model, by whichever way suits it.
 
 use anyhow::Result;
+use dawnwatch_storage::Storage;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::Settings;
@@ -13,7 +14,6 @@ use crate::checkpoint::native::Metadata;
 use crate::checkpoint::sidecar::Sidecar;
 use crate::checkpoint::{FormatError, Kind, MAX_BYTES};
 use crate::config::{ModelSpec, WeightSet, parse_image_size};
-use crate::storage::Storage;
 use crate::tflite::{Graph, Interpreter};
 
 const CHUNK: u64 = 8 << 20;

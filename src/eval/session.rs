@@ -8,6 +8,8 @@ mod sharing;
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail};
+use dawnwatch_storage::lease::Lost;
+use dawnwatch_storage::{Entry, SharedStorage};
 
 use exporting::Exports;
 use reporting::Reporting;
@@ -23,8 +25,6 @@ use crate::compute::Compute;
 use crate::progress::counted;
 use crate::run::backlog::{Action, Backlog};
 use crate::run::score::{Conditions, Status};
-use crate::storage::lease::Lost;
-use crate::storage::{Entry, SharedStorage};
 
 /// While there is a backlog, at most one part in this many of the time goes on listing.
 const BUSY_LISTING_RATIO: f64 = 50.0;

@@ -184,10 +184,10 @@ impl Slices {
 
 #[cfg(test)]
 mod tests {
+    use dawnwatch_testing::{damaged, seeded};
     use proptest::prelude::*;
 
     use super::*;
-    use crate::testing::{damaged, seeded};
 
     const PLAIN: &str = "image,light,site\ncat/a.png,day,x\ncat/b.png,night,x\ndog/b.png,day,\n";
 

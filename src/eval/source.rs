@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use dawnwatch_storage::Entry;
 
 use super::examiner::Examiner;
 use super::reading::Read;
@@ -10,7 +11,6 @@ use super::{Job, foreign, own_run};
 use crate::compute::Compute;
 use crate::run::run_file::RunFile;
 use crate::run::score::Conditions;
-use crate::storage::Entry;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TrainerState {

@@ -3,11 +3,11 @@
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::time::{Duration, Instant};
 
+use dawnwatch_storage::unfinished_target;
 use notify::event::{AccessKind, AccessMode, ModifyKind};
 use notify::{Event, EventKind, RecommendedWatcher, RecursiveMode, Watcher};
 
 use super::Settings;
-use crate::storage::unfinished_target;
 
 const DEFAULT_POLL_SECS: f64 = 2.0;
 const LONGEST_POLL_SECS: f64 = 60.0;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
+use dawnwatch_storage::{Entry, Storage};
 use serde::{Deserialize, Serialize};
 
 use super::{Format, config, encode, safetensors};
@@ -15,7 +16,6 @@ use crate::model::Weights;
 use crate::run::names::{Evaluation, set_aside};
 use crate::run::score::Score;
 use crate::run::{JsonError, parse_versioned, versioned};
-use crate::storage::{Entry, Storage};
 
 pub const METRICS: &str = "metrics.json";
 const MAX_BYTES: u64 = 64 << 20;

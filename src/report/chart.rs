@@ -186,10 +186,10 @@ impl Chart {
 
 #[cfg(test)]
 mod tests {
+    use dawnwatch_testing::seeded;
     use proptest::prelude::*;
 
     use super::*;
-    use crate::testing::seeded;
 
     #[test]
     fn thinning_keeps_the_ends_and_a_spike() {

@@ -1,9 +1,9 @@
 //! The trainer's loss and speed, in bounded memory however long the journal grows.
 
 use anyhow::Result;
+use dawnwatch_storage::Storage;
 
 use crate::run::journal::{self, Event};
-use crate::storage::Storage;
 
 const MOST_SAMPLES: usize = 600;
 

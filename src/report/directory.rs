@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use anyhow::Result;
+use dawnwatch_storage::Storage;
 use serde::Serialize;
 
 use super::{Point, Question, Reading, Run, percent};
@@ -12,7 +13,6 @@ use crate::run::names::{self, Evaluation};
 use crate::run::results::HEADER;
 use crate::run::run_file::RunFile;
 use crate::run::score::{PerClass, Score, Status};
-use crate::storage::Storage;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]

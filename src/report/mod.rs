@@ -18,12 +18,13 @@ use anyhow::Result;
 pub use curve::Curve;
 pub use directory::{Details, State, Trainer};
 
+use dawnwatch_storage as storage;
+
 use crate::config::{Metric, Target};
 use crate::run::clock::Clock;
 use crate::run::names::Evaluation;
 use crate::run::results::Row;
 use crate::run::score::Score;
-use crate::storage;
 
 /// One row. A results file gives only its first four fields.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

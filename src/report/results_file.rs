@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::Point;
-use crate::storage;
+use crate::config::text;
 use crate::table::{Row, Table, key};
 
 const COLUMNS: [(&str, &[&str]); 4] = [
@@ -17,7 +17,8 @@ const COLUMNS: [(&str, &[&str]); 4] = [
 const EMPTY: [&str; 7] = ["", "-", "na", "n/a", "nan", "null", "none"];
 
 pub fn read(path: &Path) -> Result<Vec<Point>> {
-    let points = parse(&storage::read_text(path)?).with_context(|| format!("cannot use {}", path.display()))?;
+    let points =
+        parse(&text::read_from_disk_or_bucket(path)?).with_context(|| format!("cannot use {}", path.display()))?;
     if points.len() > 1 && points.iter().all(|point| point.top1.max(point.top5.unwrap_or(0.0)) <= 1.0) {
         log::warn!(
             "{} is read as percentages, and none is above 1; if they are fractions, multiply them by 100",
@@ -87,11 +88,10 @@ fn parse(text: &str) -> Result<Vec<Point>> {
 
 #[cfg(test)]
 mod tests {
+    use dawnwatch_testing::{damaged, seeded};
     use proptest::prelude::*;
 
     use super::*;
-    use crate::config::text;
-    use crate::testing::{damaged, seeded};
 
     const PLAIN: &str = "epoch\thours\ttop1Accuracy\ttop5Accuracy\n1\t0.081944\t12.40\t29.85\n2.5\t1.234\t94\t100\n";
 

@@ -1,10 +1,10 @@
 //! A checksum at the end of the page and the workbook, which tells ours from one that someone has saved.
 
 use anyhow::Result;
+use dawnwatch_storage::Storage;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::run::names::set_aside;
-use crate::storage::Storage;
 
 const MAX_BYTES: u64 = 256 << 20;
 

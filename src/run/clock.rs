@@ -3,10 +3,10 @@
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
+use dawnwatch_storage::Storage;
 
 use super::names::{DONE, START};
 use crate::config::text;
-use crate::storage::Storage;
 
 const MAX_BYTES: u64 = 4096;
 
@@ -66,10 +66,10 @@ pub fn read_done(storage: &dyn Storage) -> Result<Option<Option<u64>>> {
 
 #[cfg(test)]
 mod tests {
+    use dawnwatch_testing::{damaged, seeded};
     use proptest::prelude::*;
 
     use super::*;
-    use crate::testing::{damaged, seeded};
 
     #[test]
     fn start_is_read_as_people_save_it() {

@@ -1,11 +1,11 @@
 //! TensorBoard's event files. Each process has its own, so that a torn record costs no later one.
 
 use anyhow::Result;
+use dawnwatch_formats::tensorflow::event::Event;
+use dawnwatch_storage::Storage;
 
 use super::clock;
 use super::score::Score;
-use crate::storage::Storage;
-use crate::tf_format::event::Event;
 
 pub struct EventFile {
     name: String,

@@ -1,11 +1,11 @@
 //! `eval/mistakes.json`: what the report shows of the best checkpoint, kept so that it needs no data.
 
 use anyhow::Result;
+use dawnwatch_storage::Storage;
 use serde::{Deserialize, Serialize};
 
 use super::names::Evaluation;
 use super::{MAX_JSON_BYTES, parse_versioned, versioned};
-use crate::storage::Storage;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Picture {

@@ -2,11 +2,11 @@
 //! of a checkpoint that was deleted before it ever looked.
 
 use anyhow::Result;
+use dawnwatch_storage::Storage;
 use serde::{Deserialize, Serialize};
 
 use super::names::JOURNAL;
 use super::{parse_versioned, versioned};
-use crate::storage::Storage;
 
 const CHUNK: u64 = 1 << 20;
 
@@ -63,11 +63,11 @@ impl Reader {
 
 #[cfg(test)]
 mod tests {
+    use dawnwatch_storage::LocalDisk;
+    use dawnwatch_testing::{damaged, seeded};
     use proptest::prelude::*;
 
     use super::*;
-    use crate::storage::LocalDisk;
-    use crate::testing::{damaged, seeded};
 
     const LINE: &str = "{\"format_version\":1,\"event\":\"saved\",\"step\":3}\n";
 

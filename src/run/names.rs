@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
 
 use anyhow::Result;
-
-use crate::storage::{Entry, Storage};
+use dawnwatch_storage::{Entry, Storage};
 
 pub const START: &str = "START";
 pub const DONE: &str = "DONE";

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use anyhow::Result;
+use dawnwatch_storage::Storage;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::clock::Clock;
 use super::names::set_aside;
 use super::score::Score;
 use crate::config::format_epoch;
-use crate::storage::Storage;
 
 pub const HEADER: &str = "epoch\thours\ttop1Accuracy\ttop5Accuracy\n";
 
@@ -159,11 +159,11 @@ fn version_if_sized(storage: &dyn Storage, name: &str, len: u64) -> Result<Optio
 mod tests {
     use std::fs;
 
+    use dawnwatch_storage::LocalDisk;
+    use dawnwatch_testing::{damaged, seeded};
     use proptest::prelude::*;
 
     use super::*;
-    use crate::storage::LocalDisk;
-    use crate::testing::{damaged, seeded};
 
     const TABLE: &str = "epoch\thours\ttop1Accuracy\ttop5Accuracy\n1\t0.081944\t12.40\t29.85\n2.5\t\t12.40\t29.85\n";
 

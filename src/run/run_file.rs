@@ -1,12 +1,12 @@
 //! `run.json`: what makes a directory one particular run.
 
 use anyhow::{Context, Result};
+use dawnwatch_storage::Storage;
 use serde::{Deserialize, Serialize};
 
 use super::names::{RUN, TRAINER_LOCK};
 use super::{MAX_JSON_BYTES, parse_versioned, versioned};
 use crate::config::{RunConfig, text};
-use crate::storage::Storage;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RunFile {

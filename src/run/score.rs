@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, bail};
+use dawnwatch_storage::Storage;
 use serde::{Deserialize, Serialize};
 
 use super::names::{Evaluation, score_step};
 use super::{JsonError, MAX_JSON_BYTES, parse_versioned, versioned};
 use crate::config::{Tta, WeightSet};
-use crate::storage::Storage;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -161,10 +161,10 @@ impl Score {
 
 #[cfg(test)]
 mod tests {
+    use dawnwatch_testing::{damaged, seeded};
     use proptest::prelude::*;
 
     use super::*;
-    use crate::testing::{damaged, seeded};
 
     const SCORE: &str = r#"{"format_version":1,"step":5,"epoch":0.5,"status":"scored","reason":null,
         "image_size":16,"wall_hours":0.1,"train_hours":0.1,"evaluated_at":1.0,"eval_seconds":0.2,

@@ -4,10 +4,10 @@
 use std::collections::{BTreeMap, HashMap};
 
 use anyhow::Result;
+use dawnwatch_storage::Storage;
 
 use super::names::kept_name;
 use super::results::{HEADER, Row};
-use crate::storage::Storage;
 
 const MAX_BYTES: u64 = 256 << 20;
 
@@ -86,8 +86,9 @@ impl SharedTable {
 
 #[cfg(test)]
 mod tests {
+    use dawnwatch_storage::LocalDisk;
+
     use super::*;
-    use crate::storage::LocalDisk;
 
     fn row(step: u64) -> Row {
         Row { epoch: step as f64, hours: None, accuracies: [1.0, 2.0] }

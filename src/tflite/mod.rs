@@ -110,10 +110,10 @@ impl Graph {
 
 #[cfg(test)]
 mod tests {
+    use dawnwatch_testing::{damaged, seeded};
     use proptest::prelude::*;
 
     use super::*;
-    use crate::testing::{damaged, seeded};
 
     fn graph() -> Graph {
         let mut graph = Graph { config: Some("{}".into()), ..Graph::default() };

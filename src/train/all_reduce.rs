@@ -91,11 +91,11 @@ impl AllReduce {
 
 #[cfg(test)]
 mod tests {
+    use dawnwatch_testing::seeded;
     use proptest::prelude::*;
 
     use super::*;
     use crate::config::Kernels;
-    use crate::testing::seeded;
 
     proptest! {
         #![proptest_config(seeded(200))]

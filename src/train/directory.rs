@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail, ensure};
+use dawnwatch_storage::{Claim, Lock, SharedStorage, Sharing, Storage, unfinished_target};
 
 use super::Plan;
 use super::learner::State;
@@ -13,7 +14,6 @@ use crate::model::{NamedTensors, Weights};
 use crate::run::journal::{self, Event};
 use crate::run::run_file::RunFile;
 use crate::run::{clock, names};
-use crate::storage::{Claim, Lock, SharedStorage, Sharing, Storage, unfinished_target};
 
 pub struct Directory {
     pub storage: SharedStorage,

@@ -26,6 +26,9 @@ pub use follower::follow;
 pub use plan::Plan;
 pub use retention::Retention;
 
+use dawnwatch_formats::tensorflow;
+use dawnwatch_storage::SharedStorage;
+
 use crate::checkpoint::Location;
 use crate::checkpoint::native::Metadata;
 use crate::config::{DataSource, Hardware, Overrides, RecipeName, RunConfig, WeightSet, format_epoch};
@@ -34,8 +37,6 @@ use crate::progress::{Report, duration};
 use crate::run::events::EventFile;
 use crate::run::journal::{self, Event};
 use crate::run::{clock, names};
-use crate::storage::SharedStorage;
-use crate::tf_format;
 use directory::Directory;
 use follower::Decision;
 use meter::Meter;
@@ -175,7 +176,7 @@ impl Trainer {
                 ("image_size", image_size as f64),
                 ("images_per_second", images_per_second),
             ];
-            events.add(&**storage, &tf_format::event::Event::scalars(clock::now(), step, &scalars))?;
+            events.add(&**storage, &tensorflow::event::Event::scalars(clock::now(), step, &scalars))?;
         }
         journal::append(&**storage, event)
     }

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
+use dawnwatch_storage::is_url;
 
 use super::learner::State;
 use super::pretrained::Pretrained;
@@ -13,7 +14,6 @@ use crate::config::{DataRecord, DataSource, Hardware, Recipe, RecipeName, RunCon
 use crate::data::{ClassList, DataSet, Format, Purpose, Request, SharedImages};
 use crate::model::{Architecture, Weights};
 use crate::run::clock;
-use crate::storage::is_url;
 
 pub struct Plan {
     pub(super) settings: Settings,

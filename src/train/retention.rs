@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use dawnwatch_storage::{Claim, Sharing, Storage};
 
 use crate::run::names::{self, Evaluation};
 use crate::run::score::{Score, Status};
-use crate::storage::{Claim, Sharing, Storage};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Retention {

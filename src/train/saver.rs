@@ -4,6 +4,7 @@ use std::sync::mpsc::{SyncSender, sync_channel};
 use std::thread::JoinHandle;
 
 use anyhow::{Result, anyhow, ensure};
+use dawnwatch_storage::{SharedStorage, Storage};
 
 use super::learner::DeviceState;
 use super::meter::diverged;
@@ -12,7 +13,6 @@ use crate::checkpoint::native::{self, Metadata};
 use crate::config::format_epoch;
 use crate::run::journal::{self, Event};
 use crate::run::names;
-use crate::storage::{SharedStorage, Storage};
 
 pub struct Snapshot {
     pub state: DeviceState,

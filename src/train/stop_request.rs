@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use dawnwatch_storage::SharedStorage;
+
 use crate::run::names;
-use crate::storage::SharedStorage;
 
 const INTERVAL: Duration = Duration::from_millis(250);
 /// Requests are paid for.

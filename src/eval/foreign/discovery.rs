@@ -5,13 +5,13 @@ use std::str::FromStr;
 use std::sync::LazyLock;
 
 use anyhow::Result;
+use dawnwatch_storage::{Entry, Storage};
 use regex::{Regex, RegexBuilder};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::checkpoint::WEIGHTS_IN_A_FOLDER;
 use crate::eval::Settings;
 use crate::run::names::START;
-use crate::storage::{Entry, Storage};
 
 /// In order of preference, where a step is saved in several formats.
 const EXTENSIONS: [&str; 8] = [".safetensors", ".index", ".pt", ".pth", ".pth.tar", ".ckpt", ".bin", ".onnx"];

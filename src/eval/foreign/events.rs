@@ -3,10 +3,9 @@
 use std::collections::{BTreeMap, HashMap};
 
 use anyhow::Result;
-
-use crate::storage::Storage;
-use crate::tf_format::event::Event;
-use crate::tf_format::record::{self, RecordError};
+use dawnwatch_formats::tensorflow::event::Event;
+use dawnwatch_formats::tensorflow::record::{self, RecordError};
+use dawnwatch_storage::Storage;
 
 const CHUNK: u64 = 4 << 20;
 /// As far down as `runs/NAME/events…`.

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use dawnwatch_storage::{Entry, Storage};
 
 use super::discovery::Found;
 use super::events::Events;
 use crate::eval::Job;
 use crate::run::score::Score;
 use crate::run::{clock, names};
-use crate::storage::{Entry, Storage};
 
 /// How far `START`'s modification time may lie from its content in a directory that was not copied.
 const START_TOLERANCE_SECS: f64 = 2.0;

@@ -12,6 +12,8 @@ use anyhow::{Result, anyhow, bail};
 
 pub use discovery::Pattern;
 
+use dawnwatch_storage::{Entry, SharedStorage, Storage};
+
 use super::examiner::Examiner;
 use super::reading::Read;
 use super::source::{Arrival, LoadError, Loaded, Look, Source, Subject, TrainerState};
@@ -24,7 +26,6 @@ use crate::progress::duration;
 use crate::run::run_file::RunFile;
 use crate::run::score::Conditions;
 use crate::run::{clock, names};
-use crate::storage::{Entry, SharedStorage, Storage};
 use discovery::{Discovery, Found};
 use hours::Hours;
 use timeline::Timeline;

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use anyhow::{Context, Result, ensure};
+use dawnwatch_storage::Storage;
 
 use crate::checkpoint::Kind;
 use crate::checkpoint::native::{self, Metadata};
@@ -12,7 +13,6 @@ use crate::data::{ClassList, DataSet, Format, Purpose, Request};
 use crate::eval::Settings;
 use crate::eval::own_run::check_order;
 use crate::eval::validation::{SmallCopies, Validation};
-use crate::storage::Storage;
 
 /// torchvision's, and TensorFlow's.
 pub const USUAL_SIZE: usize = 224;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use dawnwatch_storage::Storage;
 
 use super::Ledger;
 use crate::run::backlog::Record;
@@ -12,7 +13,6 @@ use crate::run::names::{Evaluation, score_step};
 use crate::run::results::Row;
 use crate::run::score::{Conditions, Score, Status};
 use crate::run::shared_table::SharedTable;
-use crate::storage::Storage;
 
 /// What tells one score of a step from another.
 type Stamp = (u64, Option<u64>);

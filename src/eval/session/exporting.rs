@@ -1,6 +1,7 @@
 //! Keeping `export/best` and `export/final` in step with the scores, whatever was interrupted.
 
 use anyhow::Result;
+use dawnwatch_storage::lease::Lost;
 
 use super::Session;
 use crate::checkpoint::native::Metadata;
@@ -13,7 +14,6 @@ use crate::export::kept::{Candidate, Found, Identity, Kept};
 use crate::report::{Point, best};
 use crate::run::gallery::Gallery;
 use crate::run::score::Score;
-use crate::storage::lease::Lost;
 
 #[derive(Default)]
 pub struct Exports {

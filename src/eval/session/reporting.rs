@@ -1,6 +1,7 @@
 //! What follows from the rows: the target, TensorBoard's events, the page and the workbook.
 
 use anyhow::Result;
+use dawnwatch_storage::lease::Lost;
 
 use super::Session;
 use crate::eval::Settings;
@@ -9,7 +10,6 @@ use crate::report::{Curve, Details, Point, Run, State, Trainer, page, seal, text
 use crate::run::events::{self, EventFile};
 use crate::run::names;
 use crate::run::score::{Score, Status};
-use crate::storage::lease::Lost;
 
 /// At most one part in this many of the time goes on the page and the workbook.
 const REPORTING_RATIO: f64 = 50.0;

@@ -1,6 +1,7 @@
 //! Dealing with one checkpoint: scoring it, or recording why not.
 
 use anyhow::{Result, bail};
+use dawnwatch_storage::Entry;
 
 use super::{ATTEMPTS, Session};
 use crate::config::{WeightSet, format_epoch};
@@ -12,7 +13,6 @@ use crate::run::backlog::Record;
 use crate::run::clock;
 use crate::run::results::Row;
 use crate::run::score::{Score, Status, Tally};
-use crate::storage::Entry;
 
 const LONGEST_RETRY_SECS: f64 = 60.0;
 

@@ -6,14 +6,14 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
+use dawnwatch_storage::Entry;
+use dawnwatch_storage::lease::Lost;
 
 use super::{Listing, Session};
 use crate::eval::claims::{Claims, OUTPUTS};
 use crate::run::backlog::Record;
 use crate::run::results::Row;
 use crate::run::score::Status;
-use crate::storage::Entry;
-use crate::storage::lease::Lost;
 
 /// How often the last outputs may be taken over before that counts as an error.
 const ENDINGS: u32 = 10;

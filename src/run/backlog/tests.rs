@@ -1,9 +1,9 @@
 //! The evaluator's decisions in a simulated directory, without sleeping.
 
+use dawnwatch_testing::seeded;
 use proptest::prelude::*;
 
 use super::*;
-use crate::testing::seeded;
 
 const PLAIN: Policy = Policy { settle_secs: 10.0, latest_only: false, throttle_secs: 0.0 };
 

@@ -1,0 +1,168 @@
+//! Run-time choice of vector instructions, and the few primitives `pulp` lacks.
+
+use std::sync::LazyLock;
+
+use pulp::{Arch, Simd};
+
+/// The best instruction set present. `DAWNWATCH_SIMD` lowers it, so one machine can test them all.
+pub static ARCH: LazyLock<Arch> = LazyLock::new(|| match std::env::var("DAWNWATCH_SIMD").as_deref() {
+    Ok("scalar") => Arch::Scalar,
+    #[cfg(target_arch = "x86_64")]
+    Ok("avx2") => pulp::x86::V3::try_new().map_or(Arch::Scalar, Arch::V3),
+    _ => Arch::new(),
+});
+
+/// Evaluates `$body` with `$simd` bound to the instruction set, compiled once for each.
+/// Whatever it calls must be `#[inline(always)]`, or it is compiled without vector instructions.
+macro_rules! vectorized {
+    (|$simd:pat_param| $body:expr) => {
+        match *$crate::simd::ARCH {
+            #[cfg(target_arch = "x86_64")]
+            pulp::Arch::V4(token) => vectorized!(@with token, $simd, $body),
+            #[cfg(target_arch = "x86_64")]
+            pulp::Arch::V3(token) => vectorized!(@with token, $simd, $body),
+            #[cfg(target_arch = "aarch64")]
+            pulp::Arch::Neon(token) => vectorized!(@with token, $simd, $body),
+            _ => vectorized!(@with pulp::Scalar::new(), $simd, $body),
+        }
+    };
+    (@with $token:expr, $simd:pat_param, $body:expr) => {{
+        let token = $token;
+        pulp::Simd::vectorize(
+            token,
+            $crate::simd::once(
+                #[inline(always)]
+                || {
+                    let $simd = token;
+                    $body
+                },
+            ),
+        )
+    }};
+}
+
+/// Makes a closure `FnOnce` only. Any other is called through a shim that does not have its
+/// `#[inline(always)]`, and a large one then loses its vector instructions.
+#[inline(always)]
+pub fn once<T, F: FnOnce() -> T>(closure: F) -> F {
+    closure
+}
+
+pub fn instruction_set() -> &'static str {
+    match lanes() {
+        16 => "AVX-512",
+        8 => "AVX2",
+        4 => "NEON",
+        _ => "scalar",
+    }
+}
+
+/// Floats in one vector.
+pub fn lanes() -> usize {
+    fn of<S: Simd>(_: S) -> usize {
+        S::F32_LANES
+    }
+    vectorized!(|simd| of(simd))
+}
+
+pub fn has_32_registers() -> bool {
+    fn of<S: Simd>(_: S) -> bool {
+        S::REGISTER_COUNT >= 32
+    }
+    vectorized!(|simd| of(simd))
+}
+
+/// # Safety
+/// A whole vector at `from` must be readable.
+#[inline(always)]
+pub unsafe fn load<S: Simd>(from: *const f32) -> S::f32s {
+    // SAFETY: the caller's promise; any bits are valid floats.
+    unsafe { from.cast::<S::f32s>().read_unaligned() }
+}
+
+/// # Safety
+/// A whole vector at `to` must be writable, and no other thread may touch it.
+#[inline(always)]
+pub unsafe fn store<S: Simd>(to: *mut f32, value: S::f32s) {
+    // SAFETY: the caller's promise.
+    unsafe { to.cast::<S::f32s>().write_unaligned(value) }
+}
+
+/// `copy_from_slice` without a call, which would cost more than a short copy.
+#[inline(always)]
+pub fn copy<S: Simd>(simd: S, to: &mut [f32], from: &[f32]) {
+    let (len, from) = (to.len(), &from[..to.len()]);
+    if len < S::F32_LANES {
+        return simd.partial_store_f32s(to, simd.partial_load_f32s(from));
+    }
+    let (mut at, last) = (0, len - S::F32_LANES);
+    // SAFETY: both slices have a whole vector at every offset up to `last`.
+    unsafe {
+        while at < last {
+            store::<S>(opaque(to.as_mut_ptr().add(at)), load::<S>(from.as_ptr().add(at)));
+            at += S::F32_LANES;
+        }
+        // Overlapping is cheaper than a partial store.
+        store::<S>(to.as_mut_ptr().add(last), load::<S>(from.as_ptr().add(last)));
+    }
+}
+
+/// Hides a pointer's origin from the compiler, which would otherwise turn a short loop into a
+/// call, or keep tables of addresses on the stack.
+#[inline(always)]
+pub fn opaque(pointer: *mut f32) -> *mut f32 {
+    let mut address = pointer.addr();
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    // SAFETY: there is no instruction in it.
+    unsafe {
+        std::arch::asm!("/* {0} */", inout(reg) address, options(pure, nomem, nostack, preserves_flags));
+    }
+    pointer.with_addr(address)
+}
+
+#[inline(always)]
+pub fn add<S: Simd>(simd: S, to: &mut [f32], from: &[f32]) {
+    let (to_vectors, to_rest) = S::as_mut_simd_f32s(to);
+    let (from_vectors, from_rest) = S::as_simd_f32s(from);
+    for (to, from) in to_vectors.iter_mut().zip(from_vectors) {
+        *to = simd.add_f32s(*to, *from);
+    }
+    for (to, from) in to_rest.iter_mut().zip(from_rest) {
+        *to += from;
+    }
+}
+
+/// Asks for the cache line at `address` to be brought into the second-level cache.
+#[inline(always)]
+pub fn prefetch(address: *const f32) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults, whatever the address.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T1>(address.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
+
+/// Memory that will be needed soon, fetched a share at a time so that fetching overlaps arithmetic.
+pub struct Upcoming {
+    next: *const f32,
+    lines_per_share: usize,
+}
+
+impl Upcoming {
+    /// A null `start` fetches nothing.
+    pub fn new(start: *const f32, floats: std::ops::Range<usize>, shares: usize) -> Self {
+        let lines_per_share = if start.is_null() { 0 } else { floats.len().div_ceil(16 * shares) };
+        Self { next: start.wrapping_add(floats.start), lines_per_share }
+    }
+
+    #[inline(always)]
+    pub fn fetch_share(&mut self) {
+        for _ in 0..self.lines_per_share {
+            prefetch(self.next);
+            self.next = self.next.wrapping_add(16);
+        }
+    }
+}
