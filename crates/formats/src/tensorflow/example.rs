@@ -55,7 +55,6 @@ pub fn labelled_image(payload: &[u8]) -> Result<(Vec<u8>, i64), ExampleError> {
     Ok((image.ok_or(ExampleError::Missing(IMAGE))?, label.ok_or(ExampleError::Missing(LABEL))?))
 }
 
-#[cfg(test)]
 pub fn encode(image: Vec<u8>, label: i64) -> Vec<u8> {
     let image = Feature { bytes: Some(BytesList { value: vec![image] }), integers: None };
     let label = Feature { bytes: None, integers: Some(Int64List { value: vec![label] }) };
