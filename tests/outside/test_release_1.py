@@ -1,0 +1,350 @@
+"""The two promises to the users of release 1, tested on directories that release 1 wrote.
+
+1. A program written against a release (its flags, exit statuses and output files) keeps working.
+2. A model directory that a release wrote opens, whole, in every later release.
+
+Each test works on a copy of the archive, in which no file is edited. The archive's `run.json` files name their data by
+an absolute path, so a copy is given its own data with --data_dir, as a user would do after moving a run.
+"""
+
+import http.server
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import threading
+from pathlib import Path
+
+import pytest
+from conftest import table, unpacked
+from measuring import binary
+
+# The evaluations that `commands_that_change_no_row` opens, in its order: each one's scores and its table.
+EVALUATIONS = {
+    "finished": ("finished/eval/scores", "finished/results.tsv"),
+    "flip": ("finished/eval_flip/scores", "finished/results_flip.tsv"),
+    "pytorch": ("pytorch/eval/scores", "pytorch/results.tsv"),
+    "onnx": ("onnx/eval/scores", "onnx/results.tsv"),
+}
+# What the evaluator logs when it has scored a checkpoint.
+SCORING_LINE = re.compile(r"\(step (\d+), \d+ px\): top-1")
+# A copied checkpoint has another file version, and a migrated score may have another format version.
+FIELDS_THAT_MAY_CHANGE = {"file_version", "format_version"}
+# Files that the evaluator may write afresh whenever it starts. Scores are compared field by field.
+REWRITTEN = ["*.html", "*.xlsx", ".*.lock", "scores/*.json"]
+
+
+@pytest.fixture(scope="module")
+def archive(tmp_path_factory):
+    """Never written to."""
+    return unpacked("release-1", tmp_path_factory)
+
+
+@pytest.fixture(scope="module")
+def release(archive):
+    return json.loads((archive / "release.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def commands(release):
+    """The command that opens each of `EVALUATIONS`."""
+    lines = release["commands_that_change_no_row"]
+    return {name: [*shlex.split(line), "--data_dir", "data"] for name, line in zip(EVALUATIONS, lines, strict=True)}
+
+
+@pytest.fixture
+def copy(archive, tmp_path):
+    """Keeps the modification times, which give other trainers' checkpoints their hours."""
+    folder = shutil.copytree(archive, tmp_path / "release-1")
+    yield folder
+    shutil.rmtree(folder)
+
+
+def execute(command, folder):
+    program, *flags = command
+    environment = os.environ | {"DAWNWATCH_CACHE": str(folder / "cache"), "RUST_LOG": "info"}
+    return subprocess.run(
+        [binary(program).resolve(), *flags], cwd=folder, env=environment, capture_output=True, text=True, timeout=120
+    )
+
+
+def succeed(command, folder):
+    finished = execute(command, folder)
+    assert finished.returncode == 0, finished.stderr
+    return finished
+
+
+def steps_scored(finished):
+    return [int(step) for step in SCORING_LINE.findall(finished.stderr)]
+
+
+def assert_contains(new, old, place):
+    """`new` has everything that `old` has, and perhaps more keys."""
+    if isinstance(old, dict):
+        assert isinstance(new, dict), place
+        for key, value in old.items():
+            assert key in new, f"{place} has lost {key}"
+            assert_contains(new[key], value, f"{place}.{key}")
+    elif isinstance(old, list):
+        assert isinstance(new, list) and len(new) == len(old), place
+        for index, value in enumerate(old):
+            assert_contains(new[index], value, f"{place}[{index}]")
+    else:
+        assert new == old, place
+
+
+def assert_score_stays(archive, copy, name):
+    old = json.loads((archive / name).read_text())
+    for field in FIELDS_THAT_MAY_CHANGE:
+        del old[field]
+    assert_contains(json.loads((copy / name).read_text()), old, str(name))
+
+
+def assert_nothing_changed(archive, copy):
+    """Tables, predictions, exports and checkpoints stay byte for byte, and scores keep every field."""
+    for path in archive.rglob("*"):
+        name = path.relative_to(archive)
+        if name.match("scores/*.json"):
+            assert_score_stays(archive, copy, name)
+        if path.is_file() and not any(name.match(pattern) for pattern in REWRITTEN):
+            is_same = (copy / name).read_bytes() == path.read_bytes()
+            assert is_same, f"{name} has changed"
+    assert not list(copy.rglob("*.kept-*")), "a file of release 1 was set aside as someone else's"
+
+
+@pytest.mark.parametrize("evaluation", EVALUATIONS)
+def test_opening_a_directory_changes_no_row_and_scores_nothing(archive, copy, commands, evaluation):
+    _, results = EVALUATIONS[evaluation]
+    # The second start reads whatever the first has migrated.
+    for _ in range(2):
+        finished = succeed(commands[evaluation], copy)
+        assert steps_scored(finished) == []
+        assert finished.stdout == (archive / results).read_text()
+        assert_nothing_changed(archive, copy)
+
+
+def test_the_data_is_looked_for_where_run_json_says(archive, copy, release):
+    recorded = json.loads((copy / "finished/run.json").read_text())["config"]["data"]["source"]["path"]
+    finished = execute(shlex.split(release["commands_that_change_no_row"][0]), copy)
+    # The data is there only on a machine where someone has unpacked the archive in its first place.
+    assert finished.returncode == (0 if Path(recorded).exists() else 1), finished.stderr
+    assert recorded in finished.stderr
+    assert_nothing_changed(archive, copy)
+
+
+@pytest.mark.parametrize(
+    ("evaluation", "change"),
+    [
+        ("finished", "--image_size 20"),
+        ("finished", "--tta flip"),
+        ("finished", "--phase_boundary next"),
+        ("flip", "--image_size 16"),
+        ("flip", "--tta none"),
+        ("flip", "--data_dir other"),
+        ("pytorch", "--image_size 40"),
+        ("pytorch", "--crop_pct 0.8"),
+        ("pytorch", "--interpolation bilinear"),
+        ("pytorch", "--mean 0.5"),
+        ("pytorch", "--steps_per_epoch 3"),
+        ("pytorch", "--tta flip"),
+        ("pytorch", "--data_dir other"),
+        ("onnx", "--crop_pct 0.9"),
+        ("onnx", "--data_dir other"),
+    ],
+)
+def test_other_conditions_are_refused(archive, copy, commands, evaluation, change):
+    shutil.copytree(copy / "data", copy / "other")
+    (copy / "other/val/red/0.png").unlink()
+
+    def assert_refused():
+        finished = execute([*commands[evaluation], *change.split()], copy)
+        assert finished.returncode == 1, finished.stderr
+        assert "--eval_name" in finished.stderr
+
+    assert_refused()
+    # Also after a start that may have migrated the scores.
+    succeed(commands[evaluation], copy)
+    assert_refused()
+    assert_nothing_changed(archive, copy)
+
+
+@pytest.mark.parametrize("evaluation", EVALUATIONS)
+def test_a_removed_score_is_scored_again_into_the_same_table(archive, copy, commands, evaluation):
+    scores, results = EVALUATIONS[evaluation]
+    (copy / scores / "12.json").unlink()
+    assert steps_scored(succeed(commands[evaluation], copy)) == [12]
+    assert (copy / results).read_bytes() == (archive / results).read_bytes()
+    assert_score_stays(archive, copy, f"{scores}/6.json")
+
+    old = json.loads((archive / scores / "12.json").read_text())
+    new = json.loads((copy / scores / "12.json").read_text())
+    assert new.keys() >= old.keys()
+    for field in ("status", "run_id", "weights", "data", "image_size", "per_class", "confusions", "slices"):
+        assert_contains(new[field], old[field], field)
+    assert new["loss"] == pytest.approx(old["loss"], rel=1e-4)
+    # A table of old and new scores opens too.
+    assert steps_scored(succeed(commands[evaluation], copy)) == []
+
+
+def test_the_interrupted_run_resumes_and_keeps_its_row(archive, copy, release):
+    run = copy / "interrupted"
+    assert "resuming from step 6" in succeed(shlex.split(release["resume"]), copy).stderr
+    assert (run / "DONE").read_text().strip() == "240"
+    for name in ("START", "model.ckpt-6.safetensors"):
+        assert (run / name).read_bytes() == (archive / "interrupted" / name).read_bytes()
+
+    finished = succeed(["evaluator", "--model_dir", "interrupted", "--data_dir", "data"], copy)
+    assert steps_scored(finished) == [120, 240]
+    assert (run / "results.tsv").read_bytes().startswith((archive / "interrupted/results.tsv").read_bytes())
+    assert [row["epoch"] for row in table(run / "results.tsv")] == ["1", "20", "40"]
+    assert_score_stays(archive, copy, "interrupted/eval/scores/6.json")
+    assert not list(run.rglob("*.kept-*"))
+
+
+def test_the_json_report_has_everything_that_it_had(copy, release, commands):
+    paths = [run["path"] for run in release["report"]]
+    report = ["evaluator", "--mode", "report", *paths, "--format", "json"]
+    assert_contains(json.loads(succeed(report, copy).stdout), release["report"], "report")
+    # Also after starts that may have migrated the scores.
+    for command in commands.values():
+        succeed(command, copy)
+    assert_contains(json.loads(succeed(report, copy).stdout), release["report"], "report")
+
+
+# In each mode, a command that ends soon after its flags are parsed: on a file called `absent`, or with a listing.
+SHORT_COMMANDS = {
+    "train": "trainer --mode train --classes absent",
+    "train_and_eval": "trainer --mode train_and_eval --classes absent",
+    "eval": "evaluator --mode eval --classes absent --once --model_dir absent",
+    "report": "evaluator --mode report absent",
+    "export": "evaluator --mode export --model_dir absent",
+    "benchmark": "trainer --mode benchmark --list --benchmark_methods fashion_mnist_inference_cpu",
+}
+# Flags that release 1 accepted and that no --help listed: other spellings, and those of tensorflow/tpu's script.
+UNLISTED_FLAGS = """
+    --catalog --log_step_count_steps --nonesterov --num_trials --use_tpu --transpose_input --skip_host_call --use_cache
+    --use_async_checkpointing --tpu --tpu_name --tpu_zone --gcp_project --master --num_cores --data_format
+    --num_parallel_calls --steps_per_eval --profile_every_n_steps --export_dir
+"""
+SWITCHES = """
+    --ignore_saved_preprocessing --latest_only --list --nesterov --nonesterov --noskip_eval --once --save_predictions
+    --shared --skip_bad_images --skip_export --skip_host_call --transpose_input --use_async_checkpointing
+    --use_cache --use_fast_lr --use_synthetic_data --use_tpu
+"""
+PATH_FLAGS = """
+    --baseline --checkpoint --classes --data_dir --data_dir_small --eval_command --export_dir --init_checkpoint
+    --model_dir --output --output_dir --python --slices
+"""
+# What follows a flag: its value, and any flag that it requires. Any other flag takes the number 2.
+ARGUMENTS = {
+    **dict.fromkeys(SWITCHES.split(), ""),
+    **dict.fromkeys(PATH_FLAGS.split(), "absent"),
+    "--augmentation": "shift_flip",
+    "--batch_norm_decay": "0.9",
+    "--benchmark_methods": "fashion_mnist_inference_cpu",
+    "--benchmark_name": "mine",
+    "--best_metric": "loss",
+    "--catalog": "empty.toml",
+    "--catalogue": "empty.toml",
+    "--checkpoint_pattern": "net_(?<step>[0-9]+)",
+    "--claim_secs": "2 --shared",
+    "--clock": "train",
+    "--config": "empty.toml",
+    "--crop_pct": "0.9",
+    "--dataset": "cifar10 --dataset_mirror {mirror}",
+    "--dataset_mirror": "{mirror} --dataset cifar10",
+    "--device": "cpu",
+    "--distribution_strategy": "off",
+    "--dtype": "fp32",
+    "--eval_name": "other",
+    "--execution_mode": "accuracy",
+    "--format": "{format}",
+    "--image_size": "32",
+    "--interpolation": "bicubic",
+    "--kernels": "stock",
+    "--label_smoothing": "0.1",
+    "--lr_schedule": "cosine",
+    "--max_regression": "5% --baseline absent",
+    "--max_top_1": "0.99 --execution_mode accuracy",
+    "--mean": "0.5,0.5,0.5",
+    "--min_top_1": "0.1 --execution_mode accuracy",
+    "--min_top_5": "0.1 --execution_mode accuracy",
+    "--mode": "{mode}",
+    "--model": "resnet20",
+    "--momentum": "0.9",
+    "--num_gpus": "0",
+    "--optimizer": "muon",
+    "--phase_boundary": "next",
+    "--phases": "0:16,1:24",
+    "--precision": "fp32",
+    "--prune_unscored": "--keep_checkpoint_max 2",
+    "--quantize": "int8 --execution_mode tflite_accuracy",
+    "--recipe": "demo",
+    "--resnet_depth": "50",
+    "--root_data_dir": ".",
+    "--skip_eval": "--execution_mode performance",
+    "--start_delay_secs": "0",
+    "--std": "0.2,0.2,0.2",
+    "--stop_at_target": "--target top1=90",
+    "--target": "top1=90",
+    "--task": "cifar10",
+    "--tta": "flip",
+    "--val_split": "0.2",
+    "--watch": "poll",
+    "--weights": "ema",
+}
+
+
+@pytest.fixture(scope="module")
+def mirror():
+    """A server with no files, so that --dataset can reach no other."""
+    with http.server.HTTPServer(("127.0.0.1", 0), http.server.BaseHTTPRequestHandler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def refusal(mode, flag, folder, mirror):
+    """What the mode says against the flag, or None if it gets past parsing and on to its work."""
+    command = SHORT_COMMANDS[mode]
+    # These two flags cannot be given together with the command's last one.
+    if flag == "--checkpoint":
+        command = command.removesuffix(" --model_dir absent")
+    if flag == "--benchmark_name":
+        command = command.removesuffix(" --benchmark_methods fashion_mnist_inference_cpu")
+    output_format = "onnx" if mode == "export" else "json"
+    arguments = ARGUMENTS.get(flag, "2").format(mode=mode, mirror=mirror, format=output_format)
+    finished = execute([*command.split(), flag, *arguments.split()], folder)
+    if mode == "benchmark":
+        has_begun = finished.returncode == 0 and "fashion_mnist_inference_cpu" in finished.stdout
+    else:
+        has_begun = finished.returncode == 1 and "absent" in finished.stderr
+    return None if has_begun else f"status {finished.returncode}: {finished.stderr}"
+
+
+@pytest.mark.parametrize("mode", SHORT_COMMANDS)
+def test_every_released_flag_is_accepted_in_every_mode(release, tmp_path, mirror, mode):
+    assert release["flags"].keys() == SHORT_COMMANDS.keys()
+    (tmp_path / "empty.toml").touch()
+    flags = set(UNLISTED_FLAGS.split()).union(*release["flags"].values())
+    # These two end the command before the rest is parsed, and have the next test.
+    flags -= {"--help", "--version"}
+    refusals = {flag: refusal(mode, flag, tmp_path, mirror) for flag in sorted(flags)}
+    if mode == "benchmark":
+        # Release 1 refuses these on purpose, because to ignore a target would let a benchmark pass unchecked.
+        for flag in ("--target", "--stop_at_target"):
+            message = refusals.pop(flag)
+            assert message.startswith("status 2") and "--min_top_1" in message
+    refused = [f"{flag}: {message}" for flag, message in refusals.items() if message]
+    assert not refused, "".join(refused)
+    assert refusal(mode, "--invented_flag", tmp_path, mirror).startswith("status 2")
+
+
+@pytest.mark.parametrize("mode", SHORT_COMMANDS)
+def test_help_lists_the_released_flags(release, tmp_path, mode):
+    for program in ("trainer", "evaluator"):
+        listed = re.findall(r"--\w+", succeed([program, "--mode", mode, "--help"], tmp_path).stdout)
+        assert set(release["flags"][mode]) - set(listed) == set()
+        assert succeed([program, "--mode", mode, "--version"], tmp_path).stdout.startswith(f"{program} ")
