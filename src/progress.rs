@@ -1,4 +1,4 @@
-//! How long work says how far it has come.
+//! Progress reports from long work, and the wording of counts and times in them.
 
 pub struct Progress {
     pub done: u64,
@@ -21,7 +21,8 @@ pub fn duration(seconds: f64) -> String {
 
 /// `1 image`, `2 images`.
 pub fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+    let plural = if count == 1 { "" } else { "s" };
+    format!("{count} {noun}{plural}")
 }
 
 /// The log target of what every MPI rank says; otherwise all but the first report only their errors.

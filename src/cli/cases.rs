@@ -1,275 +1,319 @@
 //! From the catalogue and the flags to the benchmarks to run. Flags override an entry's.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use clap::{Arg, Command, CommandFactory, FromArgMatches, ValueEnum};
+use clap::{Args, ValueEnum};
 use dawnwatch_storage as storage;
 
-use super::arguments::{Invocation, Setting, Value, find, overlaid, text_of};
-use super::benchmark_flags::{Benchmark, OF_THE_HARNESS};
-use super::flags::{BENCHMARK, Flags, Machine, SCHEDULE};
-use super::{Mode, Usage, config_file};
+use super::benchmark::BenchmarkArgs;
+use super::command_line::CommandLine;
+use super::evaluate::EvalArgs;
+use super::export::ExportArgs;
+use super::flags::{
+    BoundFlags, CaseFlags, CheckpointFlag, DataFlags, DeviceFlags, JournalFlag, LengthFlags, MAX_STEPS,
+    SaveIntervalFlags, ScheduleFlags, SmallCopiesFlag, Top1BoundFlags, WeightsFlag,
+};
+use super::given::{GivenFlag, GivenFlags, Value};
+use super::status::Usage;
+use super::train::{TrainAndEvalArgs, TrainArgs};
+use super::{config_file, settings};
 use crate::benchmark::catalogue::{Catalogue, Entry};
 use crate::benchmark::{Bounds, Case, ExecutionMode};
-use crate::config::{DeviceChoice, text};
+use crate::config::text;
 
 /// Model Garden's.
 const PERFORMANCE_STEPS: usize = 110;
 const PERFORMANCE_LOG_STEPS: usize = 10;
+
 /// What describes a whole run, and so says nothing of a performance benchmark.
-const OF_A_WHOLE_RUN: [&str; 5] =
-    ["train_steps", "train_epochs", "log_steps", "save_checkpoints_steps", "save_checkpoints_secs"];
-const DATA: [&str; 2] = ["data_dir", "dataset"];
-const HARDWARE: [&str; 2] = ["device", "num_gpus"];
-const BOUNDS: [&str; 3] = ["min_top_1", "max_top_1", "min_top_5"];
-
-fn has(settings: &[Setting], names: &[&str]) -> bool {
-    settings.iter().any(|setting| names.contains(&&*setting.name))
+#[derive(Args)]
+struct WholeRunFlags {
+    #[command(flatten)]
+    length: LengthFlags,
+    #[command(flatten)]
+    journal: JournalFlag,
+    #[command(flatten)]
+    saving: SaveIntervalFlags,
 }
 
-fn without(settings: &[Setting], names: &[&str]) -> Vec<Setting> {
-    settings.iter().filter(|setting| !names.contains(&&*setting.name)).cloned().collect()
-}
-
-fn stated_mode(settings: &[Setting]) -> Option<ExecutionMode> {
-    ExecutionMode::from_str(text_of(settings, "execution_mode")?.to_str()?, true).ok()
-}
-
-/// How many it asks for, if it says.
-fn gpus(machine: &Machine) -> Option<usize> {
-    if machine.device == DeviceChoice::Cpu { Some(0) } else { machine.num_gpus }
-}
-
-fn usage(error: anyhow::Error) -> Usage {
-    Usage(format!("{error:#}"))
-}
-
-struct Builder<'a> {
-    invocation: &'a Invocation,
-    command: Command,
-}
-
-pub fn chosen(invocation: &Invocation) -> Result<Vec<Case>> {
-    let (asked, command) = (&invocation.flags.benchmark, Flags::command().no_binary_name(true));
-    let (builder, mut catalogue) = (Builder { invocation, command }, Catalogue::built_in());
-    for path in &asked.catalogue {
-        let table = text::read(path).and_then(|text| config_file::table(&text));
-        let added = table.and_then(|table| catalogue.add(table));
-        let checked = added.and_then(|added| added.iter().try_for_each(|entry| builder.own_settings(entry).map(drop)));
-        checked.with_context(|| format!("--catalogue {}", path.display())).map_err(usage)?;
+pub fn choose(args: &BenchmarkArgs, line: &CommandLine) -> Result<Vec<Case>> {
+    let harness = &args.harness;
+    let mut catalogue = Catalogue::built_in();
+    for path in &harness.catalogue {
+        add_file(&mut catalogue, path)
+            .with_context(|| format!("--catalogue {}", path.display()))
+            .map_err(Usage::from_error)?;
     }
     ensure!(
-        !has(&invocation.settings[invocation.from_file..], &["target"]),
+        !line.words.typed.has("target"),
         Usage("a benchmark does not check --target; give --min_top_1 or --min_top_5".into())
     );
-    let described = Entry { name: described_name(&invocation.flags), ..Entry::default() };
-    let entries = match &asked.benchmark_methods[..] {
-        [] if asked.list => catalogue.entries.values().collect(),
-        [] if asked.root_data_dir.is_some() || !asked.catalogue.is_empty() => {
-            bail!(Usage("--root_data_dir and --catalogue need --benchmark_methods; --list shows them".into()))
-        }
-        [] => vec![&described],
-        requests => catalogue.select(requests).context("--benchmark_methods").map_err(usage)?,
+
+    let described = Entry { name: described_name(args, line.config.as_deref()), ..Entry::default() };
+    let entries = if !harness.benchmark_methods.is_empty() {
+        catalogue.select(&harness.benchmark_methods).context("--benchmark_methods").map_err(Usage::from_error)?
+    } else if harness.list {
+        catalogue.entries.values().collect()
+    } else if harness.root_data_dir.is_some() || !harness.catalogue.is_empty() {
+        bail!(Usage("--root_data_dir and --catalogue need --benchmark_methods; --list shows them".into()));
+    } else {
+        vec![&described]
     };
-    let build = |entry: &Entry| builder.case(entry).with_context(|| format!("the benchmark {}", entry.name));
-    let cases: Vec<_> = entries.into_iter().map(build).collect::<Result<_>>()?;
+
+    let mut cases = Vec::new();
+    for entry in entries {
+        cases.push(build_case(entry, args, line).with_context(|| format!("the benchmark {}", entry.name))?);
+    }
     ensure!(
-        !has(&invocation.settings, &BOUNDS) || cases.iter().any(|case| case.evaluates),
+        !line.flags().has_any_of::<BoundFlags>() || cases.iter().any(|case| case.evaluates),
         Usage("a performance benchmark has no accuracy to bound; give --execution_mode accuracy".into())
     );
     Ok(cases)
 }
 
-fn described_name(flags: &Flags) -> String {
-    let stem =
-        flags.run.config.as_deref().and_then(|path| path.file_stem()).map(|stem| stem.to_string_lossy().into_owned());
-    let subject = stem.or(flags.recipe().map(|recipe| recipe.to_string())).unwrap_or("custom".into());
-    let subject: String = subject.chars().take(20).map(|c| if c.is_alphanumeric() { c } else { '_' }).collect();
-    let data = if flags.training.use_synthetic_data { "_synthetic" } else { "" };
-    flags.benchmark.benchmark_name.clone().unwrap_or(format!("{subject}_{}{data}", flags.benchmark.execution_mode))
+/// Checks all the file's entries, even those that are not to run.
+fn add_file(catalogue: &mut Catalogue, path: &Path) -> Result<()> {
+    let table = config_file::parse_table(&text::read(path)?)?;
+    for entry in catalogue.add(table)?.iter() {
+        flags_of_entry(entry)?;
+    }
+    Ok(())
 }
 
-impl Builder<'_> {
-    fn own_settings(&self, entry: &Entry) -> Result<Vec<Setting>> {
-        let mut settings = Vec::new();
-        for table in &entry.layers {
-            let layer = config_file::settings(table, &self.command).with_context(|| entry.name.clone())?;
-            let is_misplaced =
-                |setting: &&Setting| OF_THE_HARNESS.contains(&&*setting.name) || !self.is_for(setting, |_| true);
-            if let Some(setting) = layer.iter().find(is_misplaced) {
-                bail!("{}: a benchmark cannot set `{}`; remove it", entry.name, setting.name);
-            }
-            settings = overlaid(settings, &layer);
+/// The name of the benchmark that flags alone describe.
+fn described_name(args: &BenchmarkArgs, config: Option<&Path>) -> String {
+    if let Some(name) = &args.harness.benchmark_name {
+        return name.clone();
+    }
+    let file_stem = config.and_then(Path::file_stem).map(|stem| stem.to_string_lossy().into_owned());
+    let recipe = args.case.run.schedule.recipe().map(|recipe| recipe.to_string());
+    let subject = file_stem.or(recipe).unwrap_or("custom".into());
+    let subject: String = subject.chars().take(20).map(|c| if c.is_alphanumeric() { c } else { '_' }).collect();
+    let data = if args.case.training.use_synthetic_data { "_synthetic" } else { "" };
+    format!("{subject}_{}{data}", args.case.measurement.execution_mode)
+}
+
+fn flags_of_entry(entry: &Entry) -> Result<GivenFlags> {
+    let mut flags = GivenFlags::default();
+    for table in &entry.layers {
+        let layer = config_file::flags_of_table(table).with_context(|| entry.name.clone())?;
+        if let Some(misplaced) = layer.without::<CaseFlags>().iter().next() {
+            bail!("{}: a benchmark cannot set `{}`; remove it", entry.name, misplaced.name);
         }
-        ensure!(
-            !has(&settings, &BOUNDS) || has(&settings, &["execution_mode", "noskip_eval"]),
-            "{}: nothing would check its bounds; add `execution_mode = \"accuracy\"`",
-            entry.name
-        );
-        Ok(settings)
+        flags = flags.overlaid_with(&layer);
     }
+    ensure!(
+        !flags.has_any_of::<BoundFlags>() || flags.has("execution_mode") || flags.has("noskip_eval"),
+        "{}: nothing would check its bounds; add `execution_mode = \"accuracy\"`",
+        entry.name
+    );
+    Ok(flags)
+}
 
-    fn is_for(&self, setting: &Setting, is_wanted: impl Fn(&Arg) -> bool) -> bool {
-        find(&self.command, &setting.name).is_some_and(|flag| Mode::Benchmark.uses(flag) && is_wanted(flag))
+fn build_case(entry: &Entry, args: &BenchmarkArgs, line: &CommandLine) -> Result<Case> {
+    let mut draft = Draft::merge(entry, &args.case, line)?;
+    let merged: CaseFlags = draft.flags.parse()?;
+    draft.add_defaults(entry, &merged);
+    if merged.training.use_synthetic_data {
+        draft.flags = draft.flags.without::<DataFlags>().without::<SmallCopiesFlag>();
+    } else if !line.flags().has_any_of::<DataFlags>() {
+        draft.find_data(entry, args.harness.root_data_dir.as_deref())?;
     }
+    draft.into_case(entry)
+}
 
-    fn arguments(&self, settings: &[Setting], is_wanted: impl Fn(&Arg) -> bool) -> Vec<OsString> {
-        settings
-            .iter()
-            .filter(|setting| self.is_for(setting, &is_wanted))
-            .filter_map(|setting| setting.spelled(&self.command))
-            .collect()
-    }
+/// One benchmark while its flags are worked out.
+struct Draft {
+    flags: GivenFlags,
+    skip_reason: Option<String>,
+}
 
-    fn parse(&self, settings: &[Setting]) -> Result<Flags> {
-        let matches = self.command.clone().try_get_matches_from(self.arguments(settings, |_| true))?;
-        Ok(Flags::from_arg_matches(&matches)?)
-    }
-
-    /// The entry's settings under `--config`'s, under the command line's. `Some` says why it is not to run.
-    fn merged(&self, entry: &Entry) -> Result<(Vec<Setting>, Option<String>)> {
-        let Invocation { settings: given, from_file, flags, .. } = self.invocation;
-        let (mut own, (file, line)) = (self.own_settings(entry)?, given.split_at(*from_file));
-        let mut file = file.to_vec();
-        if stated_mode(given).or(stated_mode(&own)).unwrap_or_default() == ExecutionMode::Performance {
-            if stated_mode(&own).unwrap_or_default() != ExecutionMode::Performance {
-                own = without(&own, &OF_A_WHOLE_RUN);
+impl Draft {
+    /// The entry's flags, under those of `--config`, under the command line's. `asked` holds the last two.
+    fn merge(entry: &Entry, asked: &CaseFlags, line: &CommandLine) -> Result<Self> {
+        let mut of_entry = flags_of_entry(entry)?;
+        let mut of_file = line.words.from_file.clone();
+        let entry_mode = stated_mode(&of_entry).unwrap_or_default();
+        if stated_mode(&line.flags()).unwrap_or(entry_mode) == ExecutionMode::Performance {
+            if entry_mode != ExecutionMode::Performance {
+                of_entry = of_entry.without::<WholeRunFlags>();
             }
-            if stated_mode(&file).is_none() {
-                file = without(&file, &OF_A_WHOLE_RUN);
+            if stated_mode(&of_file).is_none() {
+                of_file = of_file.without::<WholeRunFlags>();
             }
         }
-        let Flags { benchmark: theirs, machine, .. } = self.parse(&own)?;
-        // A bound that is given displaces the entry's other one, if that is then in its way.
-        let crosses = |min: Option<f64>, max: Option<f64>| min.zip(max).is_some_and(|(min, max)| min > max);
-        if crosses(flags.benchmark.min_top_1, theirs.max_top_1) || crosses(theirs.min_top_1, flags.benchmark.max_top_1)
-        {
-            own = without(&own, &BOUNDS[..2]);
+
+        let own: CaseFlags = of_entry.parse()?;
+        let own_bounds = &own.measurement.bounds.top_1;
+        let asked_bounds = &asked.measurement.bounds.top_1;
+        // A bound that is given also removes the entry's other one, if no accuracy could meet both.
+        if bounds_cross(asked_bounds.min, own_bounds.max) || bounds_cross(own_bounds.min, asked_bounds.max) {
+            of_entry = of_entry.without::<Top1BoundFlags>();
         }
-        let hardware: Vec<_> = own.iter().filter(|setting| HARDWARE.contains(&&*setting.name)).cloned().collect();
-        let mut settings = without(&overlaid(overlaid(own, &file), line), &OF_THE_HARNESS);
-        settings.retain(|setting| self.is_for(setting, |_| true));
+
+        let flags = of_entry.overlaid_with(&of_file).overlaid_with(&line.words.typed).only::<CaseFlags>();
+        let mut draft = Self { flags, skip_reason: None };
+
         // An entry's name tells its hardware, so flags may choose a GPU's backend, but nothing else.
-        let (its, asked) = (gpus(&machine), gpus(&flags.machine));
-        let wants_a_gpu = matches!(flags.machine.device, DeviceChoice::Wgpu | DeviceChoice::Cuda);
-        let is_contradicted =
-            its.is_some_and(|its| asked.is_some_and(|asked| asked != its) || (its == 0 && wants_a_gpu));
-        if is_contradicted || its == Some(0) {
-            settings = without(&settings, &HARDWARE);
-            settings.extend(hardware);
+        let own_devices = &own.run.hardware.devices;
+        let is_contradicted = contradicts(&asked.run.hardware.devices, own_devices);
+        if is_contradicted {
+            draft.skip("--device or --num_gpus asks for other hardware than its own".into());
         }
-        Ok((
-            settings,
-            is_contradicted.then(|| "--device or --num_gpus asks for other hardware than its own".to_owned()),
-        ))
+        if is_contradicted || own_devices.gpu_count() == Some(0) {
+            draft.flags = draft.flags.without::<DeviceFlags>();
+            draft.flags.append(&of_entry.only::<DeviceFlags>());
+        }
+        Ok(draft)
     }
 
-    /// Points the settings at the entry's data; `Some` says why there is none.
-    fn find_data(&self, entry: &Entry, settings: &mut Vec<Setting>) -> Result<Option<String>> {
-        let Some(usual) = entry.data_folders.first().filter(|_| !has(&self.invocation.settings, &DATA)) else {
-            return Ok(None);
-        };
-        let Some(root) = &self.invocation.flags.benchmark.root_data_dir else {
-            return Ok((!has(settings, &DATA))
-                .then(|| format!("it needs data; give --root_data_dir a folder that holds {usual}/")));
-        };
-        let folders = storage::open(root)?.list("")?;
-        let folders = folders.with_context(|| format!("{} does not exist; check --root_data_dir", root.display()))?;
-        let is_it = |name: &str| entry.data_folders.iter().any(|wanted| wanted.eq_ignore_ascii_case(name));
-        let Some(found) = folders.into_iter().map(|folder| folder.name).filter(|name| is_it(name)).min() else {
-            return Ok(Some(format!(
-                "{} has no folder {usual}/; --root_data_dir is the folder above the data sets",
-                root.display()
-            )));
-        };
-        *settings = overlaid(without(settings, &["dataset_mirror"]), &[Setting::text("data_dir", root.join(found))]);
-        Ok(None)
+    /// The first reason is kept.
+    fn skip(&mut self, reason: String) {
+        self.skip_reason.get_or_insert(reason);
     }
 
-    fn case(&self, entry: &Entry) -> Result<Case> {
-        let (mut settings, contradiction) = self.merged(entry)?;
-        let flags = self.parse(&settings)?;
-        let (mode, steps) = (flags.benchmark.execution_mode, flags.schedule.train_steps.unwrap_or(PERFORMANCE_STEPS));
-        let mut supply = |rivals: &[&str], value: usize| {
-            if !has(&settings, rivals) {
-                settings.push(Setting::text(rivals[0], value.to_string()));
+    fn add_defaults(&mut self, entry: &Entry, merged: &CaseFlags) {
+        if let Some(images) = entry.batch_per_device
+            && !self.flags.has("train_batch_size")
+        {
+            let devices = merged.run.hardware.devices.num_gpus.unwrap_or(1).max(1);
+            self.flags.push(GivenFlag::text("train_batch_size", images.saturating_mul(devices).to_string()));
+        }
+        if merged.measurement.execution_mode != ExecutionMode::Performance {
+            return;
+        }
+        let steps = merged.run.schedule.length.train_steps.unwrap_or(PERFORMANCE_STEPS);
+        if !self.flags.has_any_of::<LengthFlags>() {
+            self.flags.push(GivenFlag::text("train_steps", steps.to_string()));
+        }
+        if !self.flags.has("log_steps") {
+            let log_steps = (steps / 2).clamp(1, PERFORMANCE_LOG_STEPS);
+            self.flags.push(GivenFlag::text("log_steps", log_steps.to_string()));
+        }
+    }
+
+    /// Points the flags at the entry's folder under `--root_data_dir`.
+    fn find_data(&mut self, entry: &Entry, root: Option<&Path>) -> Result<()> {
+        let Some(usual) = entry.data_folders.first() else { return Ok(()) };
+        let Some(root) = root else {
+            if !self.flags.has_any_of::<DataFlags>() {
+                self.skip(format!("it needs data; give --root_data_dir a folder that holds {usual}/"));
             }
+            return Ok(());
         };
-        if let Some(images) = entry.batch_per_device {
-            supply(&["train_batch_size"], images.saturating_mul(flags.machine.num_gpus.unwrap_or(1).max(1)));
+        let place = root.display();
+        let folders = storage::open(root)?.list("")?;
+        let folders = folders.with_context(|| format!("{place} does not exist; check --root_data_dir"))?;
+        let is_wanted = |name: &String| entry.data_folders.iter().any(|wanted| wanted.eq_ignore_ascii_case(name));
+        match folders.into_iter().map(|folder| folder.name).filter(is_wanted).min() {
+            Some(found) => {
+                self.flags = self.flags.without::<DataFlags>();
+                self.flags.push(GivenFlag::text("data_dir", root.join(found)));
+            }
+            None => {
+                self.skip(format!("{place} has no folder {usual}/; --root_data_dir is the folder above the data sets"))
+            }
         }
-        if mode == ExecutionMode::Performance {
-            supply(&["train_steps", "train_epochs"], steps);
-            supply(&["log_steps"], PERFORMANCE_LOG_STEPS.min(steps / 2).max(1));
-        }
-        let lacks = if flags.training.use_synthetic_data {
-            settings = without(&settings, &["data_dir", "data_dir_small", "dataset", "dataset_mirror"]);
-            None
-        } else {
-            self.find_data(entry, &mut settings)?
-        };
-        let flags = self.parse(&settings)?;
-        let Benchmark { min_top_1, max_top_1, min_top_5, noskip_eval, .. } = flags.benchmark;
-        let evaluates = mode != ExecutionMode::Performance || noskip_eval;
-        check(&flags)?;
+        Ok(())
+    }
 
-        let is_plain = |flag: &Arg| flag.get_help_heading() != Some(BENCHMARK) && flag.get_id() != "checkpoint";
-        let trainer = if evaluates { Mode::TrainAndEval } else { Mode::Train };
-        // The checkpoint describes the run, and a mirror image would be a second image to time.
-        let is_for_scoring =
-            |flag: &Arg| Mode::Eval.uses(flag) && flag.get_help_heading() != Some(SCHEDULE) && flag.get_id() != "tta";
-        let mut training = self.arguments(&settings, |flag| is_plain(flag) && trainer.uses(flag));
-        if !evaluates && !has(&settings, &OF_A_WHOLE_RUN[3..]) {
-            training.push(format!("--save_checkpoints_steps={}", super::flags::MAX_STEPS).into());
+    fn into_case(self, entry: &Entry) -> Result<Case> {
+        let parsed: CaseFlags = self.flags.parse()?;
+        check(&parsed)?;
+        let measurement = &parsed.measurement;
+        let bounds = &measurement.bounds;
+        let evaluates = measurement.execution_mode != ExecutionMode::Performance || measurement.noskip_eval;
+        let training =
+            if evaluates { self.flags.only::<TrainAndEvalArgs>() } else { flags_for_training_alone(&self.flags) };
+
+        // The harness names the checkpoint itself.
+        let mut of_model = self.flags.without::<CheckpointFlag>();
+        if parsed.checkpoint.path.is_none() {
+            // `--weights` is then for `--init_checkpoint`, and what is trained here has only one set.
+            of_model = of_model.without::<WeightsFlag>();
         }
-        let shown = |Setting { name, value }: &Setting| match value {
-            Value::Text(text) => (name.clone(), text.to_string_lossy().into_owned()),
-            Value::Switch(is_on) => (name.clone(), is_on.to_string()),
-        };
-        // `--weights` is then for `--init_checkpoint`, and what is trained here has only one set.
-        let of_the_model =
-            if flags.foreign.checkpoint.is_some() { settings.clone() } else { without(&settings, &["weights"]) };
         Ok(Case {
             name: entry.name.clone(),
-            mode,
-            bounds: Bounds { min_top_1, max_top_1, min_top_5 },
+            mode: measurement.execution_mode,
+            bounds: Bounds { min_top_1: bounds.top_1.min, max_top_1: bounds.top_1.max, min_top_5: bounds.min_top_5 },
             evaluates,
-            seed: flags.training.seed,
-            log_steps: flags.training.log_steps as u64,
-            lacks: contradiction.or(lacks),
-            flags: settings.iter().map(shown).collect(),
-            training,
-            scoring: self.arguments(&of_the_model, |flag| is_plain(flag) && is_for_scoring(flag)),
-            exporting: self.arguments(&of_the_model, |flag| is_plain(flag) && Mode::Export.uses(flag)),
-            checkpoint: flags.foreign.checkpoint,
-            python: flags.benchmark.python,
+            seed: parsed.training.seed,
+            log_steps: parsed.training.journal.log_steps as u64,
+            lacks: self.skip_reason,
+            flags: as_text(&self.flags),
+            training: training.to_arguments(),
+            scoring: scoring_arguments(&of_model),
+            exporting: of_model.only::<ExportArgs>().to_arguments(),
+            checkpoint: parsed.checkpoint.path.clone(),
+            python: measurement.python.clone(),
         })
     }
 }
 
-fn check(flags: &Flags) -> Result<()> {
-    flags.hardware()?;
-    let Benchmark { execution_mode: mode, min_top_1, max_top_1, skip_eval, .. } = flags.benchmark;
-    let is_too_short = flags.schedule.train_steps.is_some_and(|steps| steps < 2 * flags.training.log_steps);
-    let refusal = match mode {
-        _ if min_top_1.zip(max_top_1).is_some_and(|(min, max)| min > max) => "--min_top_1 is above --max_top_1",
-        ExecutionMode::Performance if is_too_short => {
-            "--train_steps must be at least twice --log_steps, since the first are not timed"
-        }
-        ExecutionMode::Performance | ExecutionMode::Accuracy if flags.foreign.checkpoint.is_some() => {
-            "--checkpoint is for --execution_mode inference or tflite_accuracy"
-        }
-        _ if flags.foreign.checkpoint.is_some() && flags.training.use_synthetic_data => {
-            "--checkpoint needs real images for its accuracy; leave out --use_synthetic_data"
-        }
-        _ if flags.output.quantize.is_some() && mode != ExecutionMode::TfliteAccuracy => {
-            "--quantize is for --execution_mode tflite_accuracy"
-        }
-        _ if skip_eval && mode != ExecutionMode::Performance => {
-            "--skip_eval leaves no accuracy to measure; it is for --execution_mode performance"
-        }
-        _ => return Ok(()),
+fn stated_mode(flags: &GivenFlags) -> Option<ExecutionMode> {
+    ExecutionMode::from_str(flags.text_of("execution_mode")?.to_str()?, true).ok()
+}
+
+fn bounds_cross(min: Option<f64>, max: Option<f64>) -> bool {
+    min.zip(max).is_some_and(|(min, max)| min > max)
+}
+
+fn contradicts(asked: &DeviceFlags, own: &DeviceFlags) -> bool {
+    let Some(own_count) = own.gpu_count() else { return false };
+    let is_another_count = asked.gpu_count().is_some_and(|count| count != own_count);
+    is_another_count || (own_count == 0 && asked.names_a_gpu_backend())
+}
+
+/// With no evaluator to read them, checkpoints are saved as seldom as possible.
+fn flags_for_training_alone(flags: &GivenFlags) -> GivenFlags {
+    let mut training = flags.only::<TrainArgs>();
+    if !training.has_any_of::<SaveIntervalFlags>() {
+        training.push(GivenFlag::text("save_checkpoints_steps", MAX_STEPS.to_string()));
+    }
+    training
+}
+
+fn scoring_arguments(flags: &GivenFlags) -> Vec<OsString> {
+    // The checkpoint describes the run.
+    let mut scoring = flags.only::<EvalArgs>().without::<ScheduleFlags>();
+    // A mirror image would be a second image to time.
+    scoring.remove("tta");
+    scoring.to_arguments()
+}
+
+fn as_text(flags: &GivenFlags) -> BTreeMap<String, String> {
+    let text = |value: &Value| match value {
+        Value::Text(text) => text.to_string_lossy().into_owned(),
+        Value::Switch(is_on) => is_on.to_string(),
+    };
+    flags.iter().map(|flag| (flag.name.clone(), text(&flag.value))).collect()
+}
+
+fn check(flags: &CaseFlags) -> Result<()> {
+    settings::hardware(&flags.model, &flags.run, &flags.training.replicas)?;
+    let mode = flags.measurement.execution_mode;
+    let top_1 = &flags.measurement.bounds.top_1;
+    let has_checkpoint = flags.checkpoint.path.is_some();
+    let log_steps = flags.training.journal.log_steps;
+    let is_too_short = flags.run.schedule.length.train_steps.is_some_and(|steps| steps < 2 * log_steps);
+
+    let refusal = if bounds_cross(top_1.min, top_1.max) {
+        "--min_top_1 is above --max_top_1"
+    } else if is_too_short && mode == ExecutionMode::Performance {
+        "--train_steps must be at least twice --log_steps, since the first are not timed"
+    } else if has_checkpoint && matches!(mode, ExecutionMode::Performance | ExecutionMode::Accuracy) {
+        "--checkpoint is for --execution_mode inference or tflite_accuracy"
+    } else if has_checkpoint && flags.training.use_synthetic_data {
+        "--checkpoint needs real images for its accuracy; leave out --use_synthetic_data"
+    } else if flags.quantization.quantize.is_some() && mode != ExecutionMode::TfliteAccuracy {
+        "--quantize is for --execution_mode tflite_accuracy"
+    } else if flags.measurement.skip_eval && mode != ExecutionMode::Performance {
+        "--skip_eval leaves no accuracy to measure; it is for --execution_mode performance"
+    } else {
+        return Ok(());
     };
     bail!(Usage(refusal.into()))
 }

@@ -2,23 +2,72 @@
 
 use std::ffi::OsString;
 use std::io::{BufRead, BufReader};
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::path::Path;
+use std::process::{Child, ChildStderr, Command, ExitStatus, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use clap::Args;
 
+use super::flags::{
+    CheckpointFlag, ChildFlags, CommandFlags, DataFlags, DtypeFlag, ImageSizeFlag, ModelDirFlag, OnceFlag, PatternFlag,
+    SmallCopiesFlag, WeightsFlag,
+};
+use super::given::{GivenFlag, GivenFlags};
 use super::signals::Stop;
-use super::{FAILURE, INCOMPLETE, MISSED, SUCCESS, TIMED_OUT, terminal};
+use super::status::{FAILURE, INCOMPLETE, MISSED, SUCCESS, TIMED_OUT};
+use super::terminal;
+use super::train::TrainArgs;
+
+/// What the evaluator never takes over from its trainer's command line.
+#[derive(Args)]
+struct NotPassedOn {
+    #[command(flatten)]
+    command: CommandFlags,
+    #[command(flatten)]
+    child: ChildFlags,
+    // It scores all of this run's checkpoints.
+    #[command(flatten)]
+    model_dir: ModelDirFlag,
+    #[command(flatten)]
+    checkpoint: CheckpointFlag,
+    #[command(flatten)]
+    pattern: PatternFlag,
+    #[command(flatten)]
+    once: OnceFlag,
+    // This is for `--init_checkpoint`.
+    #[command(flatten)]
+    weights: WeightsFlag,
+    // Mixed precision is for training: scores stay comparable in fp32.
+    #[command(flatten)]
+    dtype: DtypeFlag,
+}
+
+/// The evaluator's command line, from its trainer's.
+pub fn arguments(args: &TrainArgs, given: &GivenFlags, model_dir: &Path) -> Vec<OsString> {
+    let mut flags = given.without::<NotPassedOn>();
+    if args.training.use_synthetic_data {
+        flags = flags.without::<DataFlags>().without::<SmallCopiesFlag>();
+    }
+    if args.run.schedule.phases.is_none() {
+        // It is then the size trained at, and a later plain evaluator must find its own rows.
+        flags = flags.without::<ImageSizeFlag>();
+    }
+    flags.push(GivenFlag::text("mode", "eval"));
+    flags.push(GivenFlag::text("model_dir", model_dir));
+    flags.push(GivenFlag::switched_on("supervised"));
+    flags.to_arguments()
+}
 
 /// Killed when dropped.
 pub struct Companion {
     arguments: Vec<OsString>,
     process: Child,
     relay: Option<JoinHandle<()>>,
-    /// Whether the trainer has ended, and with it the need for an evaluator at its side.
+    /// Whether the trainer has ended, so that the evaluator's end is expected.
     may_end: Arc<AtomicBool>,
 }
 
@@ -32,16 +81,11 @@ impl Companion {
         std::os::unix::process::CommandExt::process_group(&mut command, 0);
         let mut process = command.spawn().context("cannot start the evaluator")?;
 
-        let log = BufReader::new(process.stderr.take().context("the evaluator has no log")?);
+        let log = process.stderr.take().context("the evaluator has no log")?;
         let may_end = Arc::new(AtomicBool::new(false));
-        let is_expected = may_end.clone();
-        let relay = std::thread::spawn(move || {
-            log.split(b'\n').map_while(Result::ok).for_each(|line| terminal::relay(&String::from_utf8_lossy(&line)));
-            // The trainer's lock goes a moment before `finish` is called.
-            std::thread::park_timeout(Duration::from_millis(500));
-            if !is_expected.load(Ordering::SeqCst) {
-                log::warn!("the evaluator has ended early. Training goes on, and the rest is scored after it");
-            }
+        let relay = std::thread::spawn({
+            let may_end = may_end.clone();
+            move || relay_log(log, &may_end)
         });
         Ok(Self { arguments, process, relay: Some(relay), may_end })
     }
@@ -50,7 +94,7 @@ impl Companion {
     /// An evaluator that ended early is run once more.
     pub fn finish(mut self, stop: &Stop) -> Result<Option<u8>> {
         let Some(mut status) = self.wait(stop)? else { return Ok(None) };
-        if !status.code().is_some_and(|code| [SUCCESS, INCOMPLETE, MISSED].map(i32::from).contains(&code)) {
+        if !matches!(exit_code(status), Some(SUCCESS | INCOMPLETE | MISSED)) {
             let mut arguments = std::mem::take(&mut self.arguments);
             arguments.push("--start_delay_secs=0".into());
             drop(self);
@@ -58,7 +102,7 @@ impl Companion {
             let Some(second) = Self::start(arguments)?.wait(stop)? else { return Ok(None) };
             status = second;
         }
-        match status.code().and_then(|code| u8::try_from(code).ok()) {
+        match exit_code(status) {
             Some(code @ (SUCCESS | FAILURE | INCOMPLETE | TIMED_OUT | MISSED)) => Ok(Some(code)),
             _ => bail!("the evaluator crashed ({status}); the checkpoints are intact, and `evaluator` can score them"),
         }
@@ -66,7 +110,7 @@ impl Companion {
 
     fn wait(&mut self, stop: &Stop) -> Result<Option<ExitStatus>> {
         self.may_end.store(true, Ordering::SeqCst);
-        while !stop.requested().load(Ordering::SeqCst) {
+        while !stop.is_requested() {
             if let Some(status) = self.process.try_wait()? {
                 return Ok(Some(status));
             }
@@ -79,12 +123,30 @@ impl Companion {
 impl Drop for Companion {
     fn drop(&mut self) {
         self.may_end.store(true, Ordering::SeqCst);
-        let _ended_already = self.process.kill().and_then(|()| self.process.wait());
+        if self.process.kill().is_ok() {
+            let _status = self.process.wait();
+        }
         if let Some(relay) = self.relay.take() {
             relay.thread().unpark();
             let _only_prints = relay.join();
         }
     }
+}
+
+fn relay_log(log: ChildStderr, may_end: &AtomicBool) {
+    for line in BufReader::new(log).split(b'\n').map_while(Result::ok) {
+        terminal::relay(&String::from_utf8_lossy(&line));
+    }
+    // The trainer releases its lock, which ends the evaluator, a moment before it calls `finish`.
+    std::thread::park_timeout(Duration::from_millis(500));
+    if !may_end.load(Ordering::SeqCst) {
+        log::warn!("the evaluator has ended early. Training goes on, and the rest is scored after it");
+    }
+}
+
+/// `None` if a signal ended the process.
+fn exit_code(status: ExitStatus) -> Option<u8> {
+    u8::try_from(status.code()?).ok()
 }
 
 /// In the child: exit once the parent's end of standard input closes.

@@ -3,27 +3,32 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use clap::Arg;
 use clap::error::ErrorKind;
-use clap::{Arg, Command};
 
-use super::arguments::{Setting, Value, find, is_switch, repeats};
-use super::values::switch;
+use super::flags::values;
+use super::given::{GivenFlag, GivenFlags, Value};
+use super::parser;
 use crate::config::text;
 
 const MAX_BYTES: usize = 1 << 20;
+/// How like a flag an unknown key must be for that flag to be suggested.
+const MIN_SIMILARITY: f64 = 0.7;
 
-pub fn read(path: &Path, command: &Command) -> Result<Vec<Setting>> {
-    parse(&text::read(path).context("--config")?, command).with_context(|| format!("--config {}", path.display()))
+pub fn read(path: &Path) -> Result<GivenFlags> {
+    let text = text::read(path).context("--config")?;
+    parse(&text).with_context(|| format!("--config {}", path.display()))
 }
 
-fn parse(text: &str, command: &Command) -> Result<Vec<Setting>> {
-    settings(&table(text)?, command)
+fn parse(text: &str) -> Result<GivenFlags> {
+    flags_of_table(&parse_table(text)?)
 }
 
-pub fn table(text: &str) -> Result<toml::Table> {
+pub fn parse_table(text: &str) -> Result<toml::Table> {
     ensure!(text.len() <= MAX_BYTES, "it is larger than the limit of 1 MiB; check the path");
-    // Text pasted from a web page has no-break spaces.
-    text.parse().or_else(|_| text.replace('\u{a0}', "  ").parse()).map_err(|error: toml::de::Error| {
+    // Text pasted from a web page has no-break spaces. Two spaces take as many bytes as one of those.
+    let parsed = text.parse().or_else(|_| text.replace('\u{a0}', "  ").parse());
+    parsed.map_err(|error: toml::de::Error| {
         let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
         anyhow!(
             "line {}: {}. Write TOML, with one `flag = value` a line, text in straight quotes, and # before a comment",
@@ -33,79 +38,82 @@ pub fn table(text: &str) -> Result<toml::Table> {
     })
 }
 
-pub fn settings(table: &toml::Table, command: &Command) -> Result<Vec<Setting>> {
-    let mut settings: Vec<Setting> = Vec::new();
+pub fn flags_of_table(table: &toml::Table) -> Result<GivenFlags> {
+    let mut flags = GivenFlags::default();
     for (key, value) in table {
         ensure!(!value.is_table(), "it has the section [{key}]; remove that line, since all keys stand at the top");
-        let flag = find(command, key.to_lowercase().trim_start_matches('-')).ok_or_else(|| unknown(key, command))?;
-        ensure!(flag.get_id() != "config", "one file cannot name another; remove `{key}`");
-        ensure!(
-            settings.iter().all(|earlier| flag.get_id() != earlier.name.as_str()),
-            "it sets {} twice",
-            flag.get_id()
-        );
-        for value in value.as_array().filter(|_| repeats(flag)).map_or(std::slice::from_ref(value), |values| values) {
-            settings.push(checked(flag, value, command).with_context(|| format!("`{key}`"))?);
+        let flag = parser::find(key.to_lowercase().trim_start_matches('-')).ok_or_else(|| unknown_key(key))?;
+        let name = flag.get_id().as_str();
+        ensure!(name != "config", "one file cannot name another; remove `{key}`");
+        ensure!(!flags.has(name), "it sets {name} twice");
+        let values = match value {
+            toml::Value::Array(values) if parser::may_repeat(flag) => values.as_slice(),
+            one => std::slice::from_ref(one),
+        };
+        for value in values {
+            flags.push(checked_flag(flag, value).with_context(|| format!("`{key}`"))?);
         }
     }
-    Ok(settings)
+    Ok(flags)
 }
 
-fn unknown(key: &str, command: &Command) -> anyhow::Error {
+fn unknown_key(key: &str) -> anyhow::Error {
     let lower = key.to_lowercase();
-    let closeness = |name: &str| strsim::jaro(&lower, name) + f64::from(lower.len() > 3 && name.contains(&lower));
-    let names = command.get_arguments().filter(|flag| !flag.is_hide_set()).filter_map(Arg::get_long);
-    match names.map(|name| (closeness(name), name)).max_by(|a, b| a.0.total_cmp(&b.0)) {
-        Some((0.7.., name)) => anyhow!("unknown key `{key}`; did you mean `{name}`?"),
+    let similarity = |name: &str| {
+        let is_part_of_it = lower.len() > 3 && name.contains(&lower);
+        strsim::jaro(&lower, name) + f64::from(is_part_of_it)
+    };
+    let names = parser::flags().filter(|flag| !flag.is_hide_set()).filter_map(Arg::get_long);
+    match names.max_by(|a, b| similarity(a).total_cmp(&similarity(b))) {
+        Some(name) if similarity(name) >= MIN_SIMILARITY => anyhow!("unknown key `{key}`; did you mean `{name}`?"),
         _ => anyhow!("unknown key `{key}`; the keys are the flags that --help lists"),
     }
 }
 
-/// Lists are joined as the flags write them: `[[0, 16], [2, 24]]` is `0:16,2:24`.
-fn spelled(value: &toml::Value, separators: &[&str]) -> Result<String> {
-    Ok(match (value, separators) {
-        (toml::Value::String(text), _) => text.clone(),
+/// Lists are joined as the flags write them, with one separator for each depth: `[[0, 16], [2, 24]]` is `0:16,2:24`.
+fn as_text(value: &toml::Value, separators: &[&str]) -> Result<String> {
+    match (value, separators) {
+        (toml::Value::String(text), _) => Ok(text.clone()),
         (toml::Value::Array(items), [separator, inner @ ..]) => {
-            items.iter().map(|item| spelled(item, inner)).collect::<Result<Vec<_>>>()?.join(separator)
+            let items = items.iter().map(|item| as_text(item, inner)).collect::<Result<Vec<_>>>()?;
+            Ok(items.join(separator))
         }
         (toml::Value::Array(_) | toml::Value::Table(_), _) => bail!("give a number, text, or a list of pairs"),
-        (other, _) => other.to_string(),
-    })
+        (other, _) => Ok(other.to_string()),
+    }
 }
 
-/// Tried alone, so that a bad value is blamed on the file.
-fn checked(flag: &Arg, value: &toml::Value, command: &Command) -> Result<Setting> {
-    let text = spelled(value, &[",", ":"])?;
-    let value = match is_switch(flag) {
-        true => Value::Switch(switch(&text).context("give true or false")?),
-        false => Value::Text(text.into()),
+/// The flag is parsed alone, so that a bad value is blamed on the file.
+fn checked_flag(flag: &Arg, value: &toml::Value) -> Result<GivenFlag> {
+    let text = as_text(value, &[",", ":"])?;
+    let value = if parser::is_switch(flag) {
+        Value::Switch(values::switch(&text).context("give true or false")?)
+    } else {
+        Value::Text(text.into())
     };
-    let setting = Setting { name: flag.get_id().to_string(), value };
-    match command.clone().try_get_matches_from(setting.spelled(command)) {
-        Err(error) if error.kind() != ErrorKind::MissingRequiredArgument => {
-            let message = error.to_string();
-            let cause = message.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
-            bail!("{}", cause.replace("\n ", ""))
-        }
-        _ => Ok(setting),
+    let given = GivenFlag::new(flag, value);
+    if let Err(error) = parser::command().try_get_matches_from(given.to_argument())
+        && error.kind() != ErrorKind::MissingRequiredArgument
+    {
+        let message = error.to_string();
+        let first_paragraph = message.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
+        bail!("{}", first_paragraph.replace("\n ", ""));
     }
+    Ok(given)
 }
 
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
     use dawnwatch_testing::{damaged, seeded};
     use proptest::prelude::*;
 
     use super::*;
-    use crate::cli::flags::Flags;
 
     const FILE: &str = "Train-Epochs = 1.5\nnesterov = false\nphases = [[0, 16], [1, 24]]\n";
 
     fn words(text: &str) -> Result<Vec<String>> {
-        let command = Flags::command().no_binary_name(true);
-        let settings = parse(text, &command)?;
-        Ok(settings.iter().filter_map(|setting| setting.spelled(&command)?.into_string().ok()).collect())
+        let arguments = parse(text)?.to_arguments();
+        Ok(arguments.into_iter().filter_map(|argument| argument.into_string().ok()).collect())
     }
 
     #[test]

@@ -3,11 +3,19 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use clap::Args;
 use dawnwatch_storage as storage;
 
-use super::flags::Flags;
-use super::output_flags::Format;
-use super::{SUCCESS, Usage, is_same_file, settings, terminal, write_file};
+use super::evaluate::EvalArgs;
+use super::files::{is_same_file, write_file};
+use super::flags::{
+    BestMetricFlag, CheckpointFlag, ChildFlags, EvalCommandFlags, EvalNameFlag, Format, ModelDirFlag, ModelFlags,
+    OutputDirFlag, OutputFlags, PreprocessingFlags, QuantizationFlags, ReplicaFlags, RunFlags, StepFlag, Unlisted,
+};
+use super::given::GivenFlags;
+use super::status::{SUCCESS, Usage};
+use super::{harness_child, settings, terminal};
+use crate::benchmark::Answer;
 use crate::checkpoint::native::Metadata;
 use crate::checkpoint::sidecar::{CONFIG, Sidecar};
 use crate::checkpoint::{Location, WEIGHTS_IN_A_FOLDER};
@@ -20,29 +28,136 @@ use crate::run::names;
 use crate::run::run_file::RunFile;
 use crate::{eval, export};
 
+/// The most pixel values that calibration holds in memory.
+const MAX_CALIBRATION_FLOATS: usize = 1 << 29;
+
+#[derive(Args)]
+pub struct ExportArgs {
+    #[command(flatten)]
+    model_dir: ModelDirFlag,
+    #[command(flatten)]
+    checkpoint: CheckpointFlag,
+    #[command(flatten)]
+    step: StepFlag,
+    #[command(flatten)]
+    eval_name: EvalNameFlag,
+    #[command(flatten)]
+    best: BestMetricFlag,
+    #[command(flatten)]
+    model: ModelFlags,
+    #[command(flatten)]
+    preprocessing: PreprocessingFlags,
+    #[command(flatten)]
+    quantization: QuantizationFlags,
+    #[command(flatten)]
+    output: OutputFlags,
+    #[command(flatten)]
+    output_dir: OutputDirFlag,
+    // The checkpoint is opened as an evaluator would open it, so these three groups are read too.
+    #[command(flatten)]
+    run: Unlisted<RunFlags>,
+    #[command(flatten)]
+    replicas: Unlisted<ReplicaFlags>,
+    #[command(flatten)]
+    command: Unlisted<EvalCommandFlags>,
+    #[command(flatten)]
+    child: Unlisted<ChildFlags>,
+}
+
+pub fn run(args: &ExportArgs) -> Result<u8> {
+    let format = choose_format(args)?;
+    let location = match (&args.checkpoint.path, &args.model_dir.path) {
+        (Some(checkpoint), _) => settings::locate(checkpoint)?,
+        (None, Some(model_dir)) => choose_checkpoint(args, model_dir)?,
+        (None, None) => bail!(Usage("there is nothing to export; give --model_dir or --checkpoint".into())),
+    };
+    let settings = settings::for_evaluation(&evaluator_args(args)?, Vec::new())?;
+    Compute::size_thread_pool(settings.hardware.threads);
+    let (weights, metadata, run) = eval::single::for_export(&location, &settings)?;
+
+    let Destination { file, folder } = choose_destination(args, format, &metadata);
+    let is_the_source = is_same_file(&file, Path::new(&location.path()));
+    ensure!(!is_the_source, "{} is the checkpoint itself; choose another --output", file.display());
+    if let Some(folder) = &folder {
+        check_folder(folder, format, &metadata)?;
+    }
+
+    let images = match args.quantization.quantize {
+        Some(_) => Some(calibration_images(&settings, run.as_ref(), &metadata, args.quantization.calibration_images)?),
+        None => None,
+    };
+    write_file(&file, &export::encode(format, weights, &metadata, images.as_deref())?)?;
+    if let Some(folder) = &folder {
+        write_file(&folder.join(CONFIG), export::config(&metadata).as_bytes())?;
+    }
+    log::info!("its input: {} pixels, {}", metadata.image_size, metadata.preprocessing);
+    if metadata.preprocessing.normalization == Normalization::PerImage && format == export::Format::Safetensors {
+        log::info!("timm's transforms cannot standardise each image, so do that yourself");
+    }
+    terminal::print(&format!("{}\n", file.display()));
+    harness_child::answer(&args.child, Answer::default(), None);
+    Ok(SUCCESS)
+}
+
+/// An evaluator's default arguments, with what this command says of how to open a checkpoint.
+fn evaluator_args(args: &ExportArgs) -> Result<EvalArgs> {
+    let mut evaluator: EvalArgs = GivenFlags::default().parse()?;
+    evaluator.model = args.model.clone();
+    evaluator.preprocessing = args.preprocessing.clone();
+    evaluator.run = RunFlags::clone(&args.run);
+    evaluator.replicas = args.replicas.clone();
+    evaluator.evaluation.command = EvalCommandFlags::clone(&args.command);
+    Ok(evaluator)
+}
+
+/// The format in the extension of `--output`, if that names a file rather than a folder.
+fn format_of_output_file(flags: &OutputFlags) -> Option<Format> {
+    flags.path.as_deref().filter(|path| !path.is_dir()).and_then(Format::of)
+}
+
+fn choose_format(args: &ExportArgs) -> Result<export::Format> {
+    let asked = args.output.format();
+    let is_quantized = args.quantization.quantize.is_some();
+    let format = match asked {
+        Some(Format::Tflite) => export::Format::Tflite,
+        None if is_quantized => export::Format::Tflite,
+        _ if is_quantized => bail!(Usage("--quantize is for --format tflite".into())),
+        Some(Format::Safetensors) | None => export::Format::Safetensors,
+        Some(Format::Onnx) => export::Format::Onnx,
+        Some(_) => bail!(Usage("that --format is for --mode report; an export is safetensors, onnx or tflite".into())),
+    };
+    let of_file = format_of_output_file(&args.output);
+    ensure!(of_file.is_none() || of_file == asked, Usage("--output has the extension of another --format".into()));
+    Ok(format)
+}
+
 /// The checkpoint of `--step`, or the best that is still there, or the last.
-fn choose(flags: &Flags, model_dir: &Path) -> Result<Location> {
-    let (storage, place) = (storage::open(model_dir)?, model_dir.display());
+fn choose_checkpoint(args: &ExportArgs, model_dir: &Path) -> Result<Location> {
+    let storage = storage::open(model_dir)?;
+    let place = model_dir.display();
     let present = names::checkpoints_among(storage.list("")?.unwrap_or_default());
-    let (Some((&last, _)), Some(_)) = (present.last_key_value(), RunFile::read_if_ours(&*storage)?) else {
-        bail!("{place} has no checkpoints from our trainer; check --model_dir, or name a file with --checkpoint");
+    let is_our_run = RunFile::read_if_ours(&*storage)?.is_some();
+    let last = match present.last_key_value() {
+        Some((&last, _)) if is_our_run => last,
+        _ => bail!("{place} has no checkpoints from our trainer; check --model_dir, or name a file with --checkpoint"),
     };
-    let reading = Reading {
-        evaluation: flags.evaluation.eval_name.clone().unwrap_or_default(),
-        clock: Default::default(),
-        images: None,
-    };
-    let (metric, points) = (flags.goal.best_metric, Run::read(model_dir, &reading, &Question::default())?.points);
-    let overall = best(&points, metric).and_then(|point| point.step).filter(|_| flags.output.step.is_none());
-    if let Some(step) = overall.filter(|step| !present.contains_key(step)) {
+    let reading = Reading { evaluation: args.eval_name.evaluation(), clock: Default::default(), images: None };
+    let metric = args.best.metric;
+    let points = Run::read(model_dir, &reading, &Question::default())?.points;
+
+    if args.step.number.is_none()
+        && let Some(step) = best(&points, metric).and_then(|point| point.step)
+        && !present.contains_key(&step)
+    {
         if Kept::Best.step(&*storage, &reading.evaluation)? == Some(step) {
             log::info!("exporting step {step}, the best by {metric}");
             return Location::find(&model_dir.join(Kept::Best.folder(&reading.evaluation)));
         }
         log::warn!("the best checkpoint, of step {step}, is gone, so the choice is among the others");
     }
-    let at_hand = points.iter().filter(|point| point.step.is_some_and(|step| present.contains_key(&step)));
-    let (step, reason) = match (flags.output.step, best(at_hand, metric).and_then(|point| point.step)) {
+    let still_there = points.iter().filter(|point| point.step.is_some_and(|step| present.contains_key(&step)));
+    let best_step = best(still_there, metric).and_then(|point| point.step);
+    let (step, reason) = match (args.step.number, best_step) {
         (Some(step), _) => (step, "as asked".to_owned()),
         (None, Some(step)) => (step, format!("the best by {metric}")),
         (None, None) => (last, "the last, since none is scored".to_owned()),
@@ -52,24 +167,58 @@ fn choose(flags: &Flags, model_dir: &Path) -> Result<Location> {
     Ok(Location { storage, name: names::checkpoint(step) })
 }
 
-fn calibration(
+struct Destination {
+    file: PathBuf,
+    /// The folder that also gets a `config.json`, unless `--output` names the file.
+    folder: Option<PathBuf>,
+}
+
+fn choose_destination(args: &ExportArgs, format: export::Format, metadata: &Metadata) -> Destination {
+    let usual = match &args.model_dir.path {
+        Some(model_dir) => model_dir.join(format!("export/step-{}", metadata.step)),
+        None => PathBuf::from("export"),
+    };
+    let output = args.output.path.clone().or(args.output_dir.path.clone()).unwrap_or(usual);
+    if format_of_output_file(&args.output).is_some() {
+        Destination { file: output, folder: None }
+    } else {
+        Destination { file: output.join(format.file_name()), folder: Some(output) }
+    }
+}
+
+/// A folder's `config.json` must go on describing every model in it.
+fn check_folder(path: &Path, format: export::Format, metadata: &Metadata) -> Result<()> {
+    let place = path.display();
+    let folder = storage::open(path)?;
+    let has = |name: &str| matches!(folder.stat(name), Ok(Some(_)));
+    ensure!(!has(METRICS), "{place} is the evaluator's; choose another --output");
+    let Ok(Some(config)) = folder.read(CONFIG, u64::MAX) else { return Ok(()) };
+    let is_ours = Sidecar::read(&*folder, "", true).is_ok_and(|sidecar| sidecar.run_id.is_some());
+    ensure!(is_ours, "{place} has a {CONFIG} that is not ours; choose another --output");
+    if let Some(other) = WEIGHTS_IN_A_FOLDER.into_iter().find(|&name| name != format.file_name() && has(name))
+        && config != export::config(metadata).as_bytes()
+    {
+        bail!("{place} has the {other} of another model; remove that, or choose another --output");
+    }
+    Ok(())
+}
+
+fn calibration_images(
     settings: &eval::Settings,
     run: Option<&RunFile>,
     metadata: &Metadata,
     count: usize,
 ) -> Result<Vec<Vec<f32>>> {
-    const MAX_FLOATS: usize = 1 << 29;
     let config = run.map(|run| &run.config);
     let source = settings.source.as_ref().or(config.map(|config| &config.data.source));
     let source = source.with_context(|| Usage("--quantize calibrates on training images; give --data_dir".into()))?;
-    let (val_split, seed) = (config.and_then(|config| config.data.val_split), config.map_or(0, |config| config.seed));
     let request = Request {
         source,
         purpose: Purpose::Training,
         classes: None,
         class_count: None,
-        val_split,
-        seed,
+        val_split: config.and_then(|config| config.data.val_split),
+        seed: config.map_or(0, |config| config.seed),
         memory_bytes: settings.cache_bytes,
     };
     let DataSet { train, validation, description, .. } =
@@ -79,74 +228,10 @@ fn calibration(
             "{description} has no training images, so it calibrates on validation images, and flatters their score a little"
         );
     }
-    let (images, size) = (train.or(validation).context("there are no images; check --data_dir")?, metadata.image_size);
-    let sample = images.sample(count.min(MAX_FLOATS / (3 * size * size)), &metadata.preprocessing, size)?;
+    let images = train.or(validation).context("there are no images; check --data_dir")?;
+    let size = metadata.image_size;
+    let count = count.min(MAX_CALIBRATION_FLOATS / (3 * size * size));
+    let sample = images.sample(count, &metadata.preprocessing, size)?;
     log::info!("calibrating on {} images of {description}", sample.len());
     Ok(sample)
-}
-
-/// A folder's `config.json` must go on describing every model in it.
-fn check_folder(folder: &Path, format: export::Format, metadata: &Metadata) -> Result<()> {
-    let (place, folder) = (folder.display(), storage::open(folder)?);
-    let has = |name: &str| matches!(folder.stat(name), Ok(Some(_)));
-    ensure!(!has(METRICS), "{place} is the evaluator's; choose another --output");
-    let Ok(Some(found)) = folder.read(CONFIG, u64::MAX) else { return Ok(()) };
-    let is_ours = Sidecar::read(&*folder, "", true).is_ok_and(|sidecar| sidecar.run_id.is_some());
-    ensure!(is_ours, "{place} has a {CONFIG} that is not ours; choose another --output");
-    let mut others = WEIGHTS_IN_A_FOLDER.into_iter().filter(|&name| name != format.file_name() && has(name));
-    if let Some(other) = others.next().filter(|_| found != export::config(metadata).as_bytes()) {
-        bail!("{place} has the {other} of another model; remove that, or choose another --output");
-    }
-    Ok(())
-}
-
-pub fn run(flags: &Flags) -> Result<u8> {
-    let is_quantized = flags.output.quantize.is_some();
-    let format = match flags.output.format() {
-        Some(Format::Tflite) => export::Format::Tflite,
-        None if is_quantized => export::Format::Tflite,
-        _ if is_quantized => bail!(Usage("--quantize is for --format tflite".into())),
-        Some(Format::Safetensors) | None => export::Format::Safetensors,
-        Some(Format::Onnx) => export::Format::Onnx,
-        Some(_) => bail!(Usage("that --format is for --mode report; an export is safetensors, onnx or tflite".into())),
-    };
-    let named = flags.output.output.as_deref().filter(|path| !path.is_dir()).and_then(Format::of);
-    ensure!(
-        named.is_none() || named == flags.output.format(),
-        Usage("--output has the extension of another --format".into())
-    );
-    let location = match (&flags.foreign.checkpoint, &flags.run.model_dir) {
-        (Some(checkpoint), _) => settings::locate(checkpoint)?,
-        (None, Some(model_dir)) => choose(flags, model_dir)?,
-        (None, None) => bail!(Usage("there is nothing to export; give --model_dir or --checkpoint".into())),
-    };
-    let settings = settings::for_evaluation(flags, Vec::new())?;
-    Compute::size_thread_pool(settings.hardware.threads);
-    let (weights, metadata, run) = eval::single::for_export(&location, &settings)?;
-
-    let usual = || match &flags.run.model_dir {
-        Some(model_dir) => model_dir.join(format!("export/step-{}", metadata.step)),
-        None => PathBuf::from("export"),
-    };
-    let output = flags.output.output.clone().or(flags.evaluation.output_dir.clone()).unwrap_or_else(usual);
-    let file = if named.is_some() { output.clone() } else { output.join(format.file_name()) };
-    let is_the_source = is_same_file(&file, Path::new(&location.path()));
-    ensure!(!is_the_source, "{} is the checkpoint itself; choose another --output", file.display());
-    if named.is_none() {
-        check_folder(&output, format, &metadata)?;
-    }
-
-    let images = is_quantized
-        .then(|| calibration(&settings, run.as_ref(), &metadata, flags.output.calibration_images))
-        .transpose()?;
-    write_file(&file, &export::encode(format, weights, &metadata, images.as_deref())?)?;
-    if named.is_none() {
-        write_file(&output.join(CONFIG), export::config(&metadata).as_bytes())?;
-    }
-    log::info!("its input: {} pixels, {}", metadata.image_size, metadata.preprocessing);
-    if metadata.preprocessing.normalization == Normalization::PerImage && format == export::Format::Safetensors {
-        log::info!("timm's transforms cannot standardise each image, so do that yourself");
-    }
-    terminal::print(&format!("{}\n", file.display()));
-    Ok(SUCCESS)
 }

@@ -5,10 +5,11 @@ use std::path::Path;
 use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::Result;
+use clap::FromArgMatches;
 use dawnwatch_storage::SharedStorage;
 
-use super::flags::Flags;
-use super::{Mode, arguments, settings};
+use super::settings;
+use super::words::Words;
 use crate::checkpoint::native;
 use crate::eval::{self, Outcome};
 use crate::faulty_storage::Faulty;
@@ -20,34 +21,44 @@ fn storage(path: &Path) -> SharedStorage {
     dawnwatch_storage::open(path).unwrap()
 }
 
-fn flags(steps: u64) -> Flags {
+fn args<ModeArgs: FromArgMatches>(steps: u64) -> ModeArgs {
     let line = format!(
         "--train_steps {steps} --train_batch_size 4 --phases 0:8 --lr_schedule 1:0 --save_checkpoints_steps 1 \
          --keep_checkpoint_max 1 --once --eval_batch_size 20 --eval_steps 1 --settle_secs 0 --poll_interval 0.01 --device cpu"
     );
-    arguments::parse("trainer", Mode::TrainAndEval, line.split(' ').map(OsString::from)).unwrap().flags
+    Words::read(line.split(' ').map(OsString::from)).unwrap().flags().parse().unwrap()
 }
 
 fn train(model_dir: &SharedStorage, steps: u64) -> Result<()> {
-    let plan = Plan::new(settings::for_training(&flags(steps), Ranks::ALONE)?)?;
-    Trainer::begin(plan, model_dir.clone())?.run(&false.into(), &drop).map(drop)
+    let plan = Plan::new(settings::for_training(&args(steps), Ranks::ALONE)?)?;
+    Trainer::begin(plan, model_dir.clone())?.run(&false.into(), &drop)?;
+    Ok(())
 }
 
 fn evaluate(model_dir: &SharedStorage) -> Result<Outcome> {
-    let settings = &settings::for_evaluation(&flags(1), Vec::new())?;
+    let settings = &settings::for_evaluation(&args(1), Vec::new())?;
     eval::run(eval::Job { settings, model_dir, output_dir: model_dir, on_row: &drop, report: &drop })
 }
 
-/// A run, its scores, an extension that prunes, and its scores; from stage `first` on.
+/// A run, its scores, an extension that prunes, and its scores.
+fn run_stage(model_dir: &SharedStorage, stage: usize) -> Result<()> {
+    match stage {
+        0 => train(model_dir, 3)?,
+        2 => train(model_dir, 5)?,
+        _ => assert_eq!(evaluate(model_dir)?, Outcome::Finished),
+    }
+    Ok(())
+}
+
+/// Runs the stages from `first` on. The error is the stage that failed.
 fn run_stages(model_dir: SharedStorage, first: usize) -> Result<(), usize> {
-    (first..4).try_for_each(|stage| {
-        let outcome = match stage {
-            0 => train(&model_dir, 3),
-            2 => train(&model_dir, 5),
-            _ => evaluate(&model_dir).map(|outcome| assert_eq!(outcome, Outcome::Finished)),
-        };
-        outcome.inspect_err(|error| assert!(format!("{error:#}").contains("injected"), "{error:#}")).or(Err(stage))
-    })
+    for stage in first..4 {
+        if let Err(error) = run_stage(&model_dir, stage) {
+            assert!(format!("{error:#}").contains("injected"), "{error:#}");
+            return Err(stage);
+        }
+    }
+    Ok(())
 }
 
 /// The last weights, and the table without its hours.
@@ -68,7 +79,8 @@ fn a_failure_at_any_write_changes_no_weight_and_costs_no_row() {
         let folder = tempfile::tempdir().unwrap();
         let faulty = Faulty::new(folder.path(), write);
         let Err(stage) = run_stages(faulty.clone(), 0) else {
-            return assert!(write > 30 && !faulty.has_failed(), "write {write} failed unnoticed");
+            assert!(write > 30 && !faulty.has_failed(), "write {write} failed unnoticed");
+            return;
         };
         run_stages(storage(folder.path()), stage).unwrap();
         assert!(outcome(folder.path()) == expected, "write {write}");

@@ -1,113 +1,165 @@
 //! `--mode report`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use clap::Args;
 use dawnwatch_storage as storage;
 
-use super::flags::Flags;
-use super::output_flags::Format;
-use super::{FAILURE, MISSED, SUCCESS, Usage, is_same_file, terminal, write_file};
+use super::files::{is_same_file, write_file};
+use super::flags::{
+    ClockFlag, EvalNameFlag, Format, GoalFlags, ModelDirFlag, OutputFlags, ReportedRunFlags, SubmissionFlags,
+};
+use super::status::{FAILURE, MISSED, SUCCESS, Usage};
+use super::terminal;
 use crate::config::Metric;
 use crate::report::dawnbench::{self, Entry, Task};
 use crate::report::{Question, Reading, Run, json, page, text, workbook};
 use crate::run::names::Evaluation;
 
-/// Whether `file` is `path`, or its table.
-fn is_read(file: &Path, path: &Path, evaluation: &Evaluation) -> bool {
-    !file.is_dir() && [path, &path.join(evaluation.results())].iter().any(|read| is_same_file(file, read))
+#[derive(Args)]
+pub struct ReportArgs {
+    #[command(flatten)]
+    model_dir: ModelDirFlag,
+    #[command(flatten)]
+    runs: ReportedRunFlags,
+    #[command(flatten)]
+    eval_name: EvalNameFlag,
+    #[command(flatten)]
+    clock: ClockFlag,
+    #[command(flatten)]
+    goal: GoalFlags,
+    #[command(flatten)]
+    output: OutputFlags,
+    #[command(flatten)]
+    submission: SubmissionFlags,
 }
 
-pub fn run(flags: &Flags) -> Result<u8> {
-    let (output, format) = (flags.output.output.as_deref(), flags.output.format().unwrap_or(Format::Text));
-    let paths: Vec<_> = flags.run.model_dir.iter().chain(&flags.output.paths).collect();
-    ensure!(!paths.is_empty(), Usage("there is nothing to report on; name model directories or results files".into()));
-    let evaluation = flags.evaluation.eval_name.clone().unwrap_or_default();
-    let refusal = match format {
-        Format::Safetensors | Format::Onnx | Format::Tflite => {
-            "that --format is for --mode export; a report is text, json, html, xlsx or dawnbench"
-        }
-        Format::Xlsx if output.is_none() => "--format xlsx needs --output FILE",
-        Format::Dawnbench if paths.len() > 1 => "--format dawnbench takes one run",
-        _ if output.is_some_and(|output| paths.iter().any(|path| is_read(output, path, &evaluation))) => {
-            "--output is one of the files to be read; choose another"
-        }
-        _ => "",
-    };
-    ensure!(refusal.is_empty(), Usage(refusal.into()));
+pub fn run(args: &ReportArgs) -> Result<u8> {
+    let format = args.output.format().unwrap_or(Format::Text);
+    let paths: Vec<&PathBuf> = args.model_dir.path.iter().chain(&args.runs.paths).collect();
+    check(args, format, &paths)?;
 
-    let question = &flags.question();
-    let reading = Reading {
-        evaluation,
-        clock: flags.evaluation.clock,
-        images: flags.output.num_eval_images.map(|images| images as u64),
-    };
-    // One bad path does not cost the others their report.
-    let read = |path: &&std::path::PathBuf| {
-        Run::read(path, &reading, question).inspect_err(|error| log::error!("{error:#}")).ok()
-    };
-    let runs: Vec<_> = paths.iter().filter_map(read).collect();
+    let question = &args.goal.question();
+    let runs = read_runs(args, &paths, question);
     if runs.is_empty() {
         return Ok(FAILURE);
     }
-    let data: Vec<_> = runs.iter().filter_map(|run| Some(&run.details.as_ref()?.score.conditions.data)).collect();
-    if data.windows(2).any(|pair| pair[0] != pair[1]) {
-        log::warn!("these runs were scored on different validation images, so their accuracies may not be comparable");
-    }
+    warn_if_data_differs(&runs);
     let bytes = match format {
-        Format::Dawnbench => return submit(&runs[0], flags, question),
+        Format::Dawnbench => return submit(&runs[0], args, question),
         Format::Json => json::render(&runs, question).into_bytes(),
         Format::Html => page::render(&runs, question),
         Format::Xlsx => workbook::render(&runs, question)?,
         _ => text::render(&runs, question).into_bytes(),
     };
-    match output {
+    match &args.output.path {
         Some(path) => write_file(path, &bytes)?,
         None => terminal::print(&String::from_utf8_lossy(&bytes)),
     }
+
+    if runs.len() < paths.len() {
+        return Ok(FAILURE);
+    }
     let is_missed = question.target.is_some() && runs.iter().any(|run| run.crossing(question).is_none());
-    Ok(if runs.len() < paths.len() {
-        FAILURE
-    } else if is_missed {
-        MISSED
-    } else {
-        SUCCESS
-    })
+    Ok(if is_missed { MISSED } else { SUCCESS })
 }
 
-fn submit(run: &Run, flags: &Flags, question: &Question) -> Result<u8> {
-    let given = &flags.submission;
-    let by_target =
+fn check(args: &ReportArgs, format: Format, paths: &[&PathBuf]) -> Result<()> {
+    let output = args.output.path.as_deref();
+    let evaluation = args.eval_name.evaluation();
+    let refusal = if paths.is_empty() {
+        "there is nothing to report on; name model directories or results files"
+    } else if matches!(format, Format::Safetensors | Format::Onnx | Format::Tflite) {
+        "that --format is for --mode export; a report is text, json, html, xlsx or dawnbench"
+    } else if format == Format::Xlsx && output.is_none() {
+        "--format xlsx needs --output FILE"
+    } else if format == Format::Dawnbench && paths.len() > 1 {
+        "--format dawnbench takes one run"
+    } else if output.is_some_and(|output| paths.iter().any(|path| is_input(output, path, &evaluation))) {
+        "--output is one of the files to be read; choose another"
+    } else {
+        return Ok(());
+    };
+    bail!(Usage(refusal.into()))
+}
+
+/// Whether `file` is what a report on `run` reads: that path itself, or the table in it.
+fn is_input(file: &Path, run: &Path, evaluation: &Evaluation) -> bool {
+    !file.is_dir() && (is_same_file(file, run) || is_same_file(file, &run.join(evaluation.results())))
+}
+
+/// One bad path does not cost the others their report.
+fn read_runs(args: &ReportArgs, paths: &[&PathBuf], question: &Question) -> Vec<Run> {
+    let reading = Reading {
+        evaluation: args.eval_name.evaluation(),
+        clock: args.clock.kind,
+        images: args.runs.num_eval_images.map(|images| images as u64),
+    };
+    let mut runs = Vec::new();
+    for path in paths {
+        match Run::read(path, &reading, question) {
+            Ok(run) => runs.push(run),
+            Err(error) => log::error!("{error:#}"),
+        }
+    }
+    runs
+}
+
+fn warn_if_data_differs(runs: &[Run]) {
+    let details = runs.iter().filter_map(|run| run.details.as_ref());
+    let data: Vec<_> = details.map(|details| &details.score.conditions.data).collect();
+    if data.windows(2).any(|pair| pair[0] != pair[1]) {
+        log::warn!("these runs were scored on different validation images, so their accuracies may not be comparable");
+    }
+}
+
+/// Writes the files of a DAWNBench submission.
+fn submit(run: &Run, args: &ReportArgs, question: &Question) -> Result<u8> {
+    let entry = submission_entry(run, &args.submission, question)?;
+    let folder = storage::open(args.output.path.as_deref().unwrap_or(Path::new(".")))?;
+    for (name, content) in dawnbench::render(run, &entry)? {
+        let file = folder.locate(&name);
+        ensure!(
+            !is_input(Path::new(&file), Path::new(&run.path), &Evaluation::default()),
+            Usage(format!("the submission would replace {}; choose another --output", run.path))
+        );
+        folder.publish(&name, content.as_bytes())?;
+        terminal::print(&format!("{file}\n"));
+    }
+    let of_dawnbench = Question { target: Some(entry.task.target()), ..question.clone() };
+    log::info!("DAWNBench's target: {}", text::verdict(run, &of_dawnbench).unwrap_or_default());
+    let deciding = if question.target.is_some() { question } else { &of_dawnbench };
+    Ok(if run.crossing(deciding).is_some() { SUCCESS } else { MISSED })
+}
+
+fn submission_entry<'a>(run: &'a Run, flags: &'a SubmissionFlags, question: &Question) -> Result<Entry<'a>> {
+    let task_of_target =
         question.target.map(|target| if target.metric == Metric::Top1 { Task::Cifar10 } else { Task::Imagenet });
-    let task = given.task.or(Task::of(run)).or(by_target);
+    let task = flags.task.or(Task::of(run)).or(task_of_target);
     let task =
         task.with_context(|| Usage(format!("{} does not show its task; give --task cifar10 or imagenet", run.path)))?;
-    let ours = run.model.as_ref().map(|_| concat!("dawnwatch ", env!("CARGO_PKG_VERSION")));
-    let fields = [
-        ("--author", given.author.as_deref()),
-        ("--author_email", given.author_email.as_deref()),
-        ("--hardware", given.hardware.as_deref()),
-        ("--model_name", given.model_name.as_deref().or(run.model.as_deref())),
-        ("--framework", given.framework.as_deref().or(ours)),
-    ]
-    .map(|(flag, value)| (flag, value.filter(|value| !value.trim().is_empty())));
-    let [Some(author), Some(author_email), Some(hardware), Some(model), Some(framework)] =
-        fields.map(|(_, value)| value)
-    else {
-        let missing: Vec<_> = fields.iter().filter(|(_, value)| value.is_none()).map(|(flag, _)| *flag).collect();
-        bail!(Usage(format!("a DAWNBench submission also needs {}", missing.join(", "))));
+    let is_our_run = run.model.is_some();
+    let our_framework = is_our_run.then_some(concat!("dawnwatch ", env!("CARGO_PKG_VERSION")));
+
+    let mut missing = Vec::new();
+    let mut require = |flag: &'static str, value: Option<&'a str>| {
+        let value = value.unwrap_or_default();
+        if value.trim().is_empty() {
+            missing.push(flag);
+        }
+        value
     };
-    let (code_url, cost_per_hour) = (given.code_url.as_deref(), question.cost_per_hour);
-    let entry = Entry { task, author, author_email, model, hardware, framework, code_url, cost_per_hour };
-    let folder = storage::open(flags.output.output.as_deref().unwrap_or(Path::new(".")))?;
-    for (name, content) in dawnbench::render(run, &entry)? {
-        let is_the_source = is_read(Path::new(&folder.locate(&name)), Path::new(&run.path), &Evaluation::default());
-        ensure!(!is_the_source, Usage(format!("the submission would replace {}; choose another --output", run.path)));
-        folder.publish(&name, content.as_bytes())?;
-        terminal::print(&format!("{}\n", folder.locate(&name)));
-    }
-    let asked = Question { target: Some(task.target()), ..question.clone() };
-    log::info!("DAWNBench's target: {}", text::verdict(run, &asked).unwrap_or_default());
-    let judged = if question.target.is_some() { question } else { &asked };
-    Ok(if run.crossing(judged).is_some() { SUCCESS } else { MISSED })
+    let entry = Entry {
+        task,
+        author: require("--author", flags.author.as_deref()),
+        author_email: require("--author_email", flags.author_email.as_deref()),
+        hardware: require("--hardware", flags.hardware.as_deref()),
+        model: require("--model_name", flags.model_name.as_deref().or(run.model.as_deref())),
+        framework: require("--framework", flags.framework.as_deref().or(our_framework)),
+        code_url: flags.code_url.as_deref(),
+        cost_per_hour: question.cost_per_hour,
+    };
+    ensure!(missing.is_empty(), Usage(format!("a DAWNBench submission also needs {}", missing.join(", "))));
+    Ok(entry)
 }

@@ -1,19 +1,18 @@
-//! From flags to what the trainer and the evaluator are told.
+//! From a mode's arguments to the trainer's and the evaluator's settings.
 
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 use dawnwatch_storage::is_url;
 
-use super::flags::{Flags, Machine, Watch};
-use super::output_flags::Goal;
-use super::{Usage, terminal};
+use super::evaluate::EvalArgs;
+use super::flags::{ClassesFlag, DataFlags, ModelFlags, ReplicaFlags, RunFlags, SaveIntervalFlags, Watch};
+use super::status::Usage;
+use super::terminal;
+use super::train::TrainArgs;
 use crate::checkpoint::{Location, hub};
-use crate::config::{
-    DataSource, DeviceChoice, Family, Hardware, Lacks, Noise, Overrides, PhaseList, RecipeName, Strategy,
-};
+use crate::config::{DataSource, Family, Hardware, Lacks, Noise, Overrides, PhaseList, RecipeName, Strategy};
 use crate::data::{ClassList, remote};
-use crate::report::Question;
 use crate::run::backlog::Policy;
 use crate::train::ranks::Ranks;
 use crate::train::{Retention, SaveEvery};
@@ -22,8 +21,153 @@ use crate::{eval, train};
 /// An epoch's order has to fit in memory.
 const MAX_NOISE_IMAGES: usize = 20_000_000;
 
-/// A benchmark is skipped for want of a network, but not for a wrong name or a bad file.
-fn unavailable(error: anyhow::Error) -> anyhow::Error {
+pub fn for_training(args: &TrainArgs, ranks: Ranks) -> Result<train::Settings> {
+    let TrainArgs { model, run, training, .. } = args;
+    let classes = read_classes(&model.classes)?;
+    let source = training_source(args, classes.as_ref())?;
+    let recipe = if source == DataSource::Synthetic { Some(RecipeName::Demo) } else { run.schedule.recipe() };
+    let small_copies = if training.use_synthetic_data { None } else { run.small_copies.path.clone() };
+
+    // Data in a bucket is copied before the run starts, because the run's clock leaves downloads out.
+    if let DataSource::Path(path) = &source {
+        remote::local(path, true, &terminal::show_progress)?;
+    }
+    if let Some(path) = &small_copies {
+        remote::local(path, true, &terminal::show_progress)?;
+    }
+    let init = match &training.init_checkpoint {
+        Some(checkpoint) => Some((locate(checkpoint)?, model.weights.set)),
+        None => None,
+    };
+    Ok(train::Settings {
+        source,
+        small_copies,
+        classes,
+        class_count: run.loading.num_label_classes,
+        val_split: training.val_split,
+        recipe,
+        overrides: training_overrides(args),
+        init,
+        train_images: run.schedule.num_train_images,
+        hardware: hardware(model, run, &training.replicas)?,
+        ranks,
+        cache_bytes: run.loading.cache_bytes(),
+        log_steps: training.journal.log_steps as u64,
+        save_every: save_every(&training.saving),
+        retention: Retention {
+            keep: training.retention.keep_checkpoint_max.filter(|&keep| keep > 0),
+            prune_unscored: training.retention.prune_unscored,
+        },
+    })
+}
+
+pub fn for_evaluation(args: &EvalArgs, descriptive_flags: Vec<String>) -> Result<eval::Settings> {
+    let EvalArgs { model, run, evaluation, foreign, preprocessing, .. } = args;
+    let watching = &evaluation.watching;
+    let told = eval::Told {
+        flags: descriptive_flags,
+        pattern: foreign.names.pattern.clone(),
+        weight_set: model.weights.set,
+        recipe: run.schedule.recipe(),
+        schedule: schedule_overrides(model, run),
+        steps_per_epoch: foreign.steps_per_epoch.map(|steps| steps as u64),
+        train_images: run.schedule.num_train_images.map(|images| images as u64),
+        class_count: run.loading.num_label_classes,
+        start_time: foreign.start_time,
+        interpolation: preprocessing.interpolation,
+        crop_pct: preprocessing.crop_pct,
+        mean: preprocessing.mean,
+        std: preprocessing.std,
+        ignore_saved_preprocessing: preprocessing.ignore_saved_preprocessing,
+    };
+    let notify_path = match watching.watch {
+        Watch::Notify => args.model_dir.path.clone().filter(|path| !is_url(path)),
+        Watch::Poll => None,
+    };
+    Ok(eval::Settings {
+        classes: read_classes(&model.classes)?,
+        source: fetch_data(&model.data)?,
+        small_copies: run.small_copies.path.clone(),
+        image_size: model.image_size.pixels,
+        boundary: evaluation.phase_boundary,
+        tta: evaluation.scoring.tta.unwrap_or_default(),
+        told,
+        command: evaluation.command.eval_command.clone(),
+        command_timeout_secs: evaluation.command.eval_command_timeout,
+        skip_bad_images: evaluation.scoring.skip_bad_images,
+        batch_size: evaluation.scoring.eval_batch_size,
+        batches: evaluation.eval_steps,
+        cache_bytes: run.loading.cache_bytes(),
+        hardware: hardware(model, run, &args.replicas)?,
+        evaluation: evaluation.name.evaluation(),
+        clock: evaluation.clock.kind,
+        save_predictions: evaluation.save_predictions,
+        slices: evaluation.slices.clone(),
+        question: evaluation.goal.question(),
+        stop_at_target: evaluation.stop_at_target,
+        keeps_exports: !evaluation.scoring.skip_export,
+        policy: Policy {
+            settle_secs: watching.settle_secs,
+            latest_only: watching.latest_only || watching.throttle_secs > 0.0,
+            throttle_secs: watching.throttle_secs,
+        },
+        once: watching.once.is_on,
+        shared: watching.shared.then_some(watching.claim_secs),
+        supervised: args.child.supervised,
+        start_delay_secs: watching.start_delay_secs,
+        timeout_secs: watching.eval_timeout,
+        poll_secs: watching.poll_interval,
+        notify_path,
+    })
+}
+
+pub fn hardware(model: &ModelFlags, run: &RunFlags, replicas: &ReplicaFlags) -> Result<Hardware> {
+    let flags = &run.hardware;
+    let gpus = flags.devices.num_gpus;
+    let cpu_replicas = replicas.cpu_replicas;
+    let strategy = replicas.distribution_strategy;
+
+    let asks_for_a_gpu = gpus > Some(0) || flags.devices.names_a_gpu_backend();
+    let asks_for_the_cpu = flags.devices.gpu_count() == Some(0) || cpu_replicas.is_some();
+    ensure!(
+        !(asks_for_a_gpu && asks_for_the_cpu),
+        Usage("--device, --num_gpus and --cpu_replicas ask for both the CPU and a GPU; leave one out".into())
+    );
+    ensure!(
+        strategy != Strategy::Off || gpus.max(cpu_replicas) <= Some(1),
+        Usage("--distribution_strategy off is one device; leave it out, or lower --num_gpus or --cpu_replicas".into())
+    );
+    Ok(Hardware {
+        device: flags.devices.device,
+        threads: model.threads.count,
+        kernels: flags.kernels,
+        dtype: flags.dtype.float_type,
+        is_meant_for_tpus: flags.tpu_script.is_any_given,
+        gpus,
+        cpu_replicas,
+        strategy,
+        is_exact: flags.child.is_in_a_benchmark(),
+    })
+}
+
+/// Downloads `hf:` models if need be.
+pub fn locate(checkpoint: &Path) -> Result<Location> {
+    let Some(reference) = checkpoint.to_str().and_then(|text| text.strip_prefix("hf:")) else {
+        return Location::find(checkpoint);
+    };
+    let folder = hub::fetch(reference, &terminal::show_download).map_err(mark_if_offline)?;
+    Location::find(&folder)
+}
+
+/// Downloads `--dataset` if need be.
+fn fetch_data(flags: &DataFlags) -> Result<Option<DataSource>> {
+    let Some(dataset) = flags.dataset else { return Ok(flags.data_dir.clone().map(DataSource::Path)) };
+    let folder = dataset.fetch(flags.dataset_mirror.as_deref(), &terminal::show_download).map_err(mark_if_offline)?;
+    Ok(Some(DataSource::Path(folder)))
+}
+
+/// A benchmark is skipped if there is no network, but not for a wrong name or a bad file.
+fn mark_if_offline(error: anyhow::Error) -> anyhow::Error {
     use ureq::Error::{ConnectProxyFailed, ConnectionFailed, HostNotFound, Io, Timeout};
 
     match error.downcast_ref() {
@@ -34,209 +178,77 @@ fn unavailable(error: anyhow::Error) -> anyhow::Error {
     }
 }
 
-impl Flags {
-    pub(super) fn recipe(&self) -> Option<RecipeName> {
-        self.schedule.recipe.or(self.schedule.use_fast_lr.then_some(RecipeName::ImagenetResnet50Fast))
-    }
+fn read_classes(flag: &ClassesFlag) -> Result<Option<ClassList>> {
+    flag.path.as_deref().map(ClassList::read).transpose()
+}
 
-    /// The recipe's kind of data, unless flags say how many images or classes.
-    fn noise(&self, classes: Option<&ClassList>) -> DataSource {
-        let is_large = self.schedule.model.is_some_and(|model| model.family() == Family::ImageNet);
-        let usual = self.recipe().unwrap_or(if is_large { RecipeName::Photos } else { RecipeName::Small }).noise();
-        DataSource::Noise(Noise {
-            images: self.schedule.num_train_images.unwrap_or(usual.images).min(MAX_NOISE_IMAGES),
-            classes: self.data.num_label_classes.or(classes.map(|list| list.names.len())).unwrap_or(usual.classes),
-            ..usual
-        })
-    }
-
-    /// Downloads `--dataset` if need be.
-    fn source(&self) -> Result<Option<DataSource>> {
-        let fetch = |data| {
-            crate::data::download::PublicData::fetch(
-                data,
-                self.data.dataset_mirror.as_deref(),
-                &terminal::show_download,
-            )
-        };
-        Ok(self
-            .data
-            .dataset
-            .map(fetch)
-            .transpose()
-            .map_err(unavailable)?
-            .or_else(|| self.data.data_dir.clone())
-            .map(DataSource::Path))
-    }
-
-    pub(super) fn question(&self) -> Question {
-        let Goal { target, best_metric, cost_per_hour } = self.goal;
-        Question { target, best_metric, cost_per_hour }
-    }
-
-    fn classes(&self) -> Result<Option<ClassList>> {
-        self.data.classes.as_deref().map(ClassList::read).transpose()
-    }
-
-    pub(super) fn hardware(&self) -> Result<Hardware> {
-        let Machine { device, num_gpus: gpus, cpu_replicas, distribution_strategy: strategy, threads, kernels, dtype } =
-            self.machine;
-        let is_on_a_gpu = gpus > Some(0) || matches!(device, DeviceChoice::Wgpu | DeviceChoice::Cuda);
-        let is_on_the_cpu = gpus == Some(0) || device == DeviceChoice::Cpu || cpu_replicas.is_some();
-        ensure!(
-            !(is_on_a_gpu && is_on_the_cpu),
-            Usage("--device, --num_gpus and --cpu_replicas ask for both the CPU and a GPU; leave one out".into())
-        );
-        ensure!(
-            strategy != Strategy::Off || gpus.max(cpu_replicas) <= Some(1),
-            Usage(
-                "--distribution_strategy off is one device; leave it out, or lower --num_gpus or --cpu_replicas".into()
-            )
-        );
-        let (is_meant_for_tpus, is_exact) = (self.tpu_script.is_used, self.benchmark.for_benchmark.is_some());
-        Ok(Hardware { device, threads, kernels, dtype, is_meant_for_tpus, gpus, cpu_replicas, strategy, is_exact })
-    }
-
-    fn overrides(&self) -> Overrides {
-        let Self { schedule, training, .. } = self;
-        Overrides {
-            model: schedule.model,
-            phases: schedule.phases.clone().or(self.data.image_size.map(|size| PhaseList(vec![(0.0, size)]))),
-            epochs: schedule.train_epochs,
-            steps: schedule.train_steps.map(|steps| steps as u64),
-            batch_size: schedule.train_batch_size,
-            seed: training.seed,
-            base_learning_rate: training.base_learning_rate,
-            rate_schedule: training.lr_schedule.clone(),
-            optimizer: training.optimizer,
-            momentum: training.momentum,
-            nesterov: (training.nesterov || training.nonesterov).then_some(training.nesterov),
-            weight_decay: training.weight_decay,
-            label_smoothing: training.label_smoothing,
-            batch_norm_decay: training.batch_norm_decay,
-            augmentation: training.augmentation,
-            is_sample: self.benchmark.for_benchmark.is_some() && schedule.train_steps.is_some(),
+/// Noise, the data that is named, or else the demo's.
+fn training_source(args: &TrainArgs, classes: Option<&ClassList>) -> Result<DataSource> {
+    let data = &args.model.data;
+    if args.training.use_synthetic_data {
+        if data.data_dir.is_some() || data.dataset.is_some() {
+            log::warn!("--use_synthetic_data trains on noise, so the data that is named is not read");
         }
+        return Ok(DataSource::Noise(noise(&args.run, classes)));
+    }
+    if let Some(source) = fetch_data(data)? {
+        return Ok(source);
+    }
+    if let Some(recipe) = args.run.schedule.recipe().filter(|&recipe| recipe != RecipeName::Demo) {
+        bail!(Usage(format!("the recipe {recipe} needs images; give --data_dir, --dataset or --use_synthetic_data")));
+    }
+    log::info!("there is no --data_dir, so this is the demo, on synthetic images");
+    Ok(DataSource::Synthetic)
+}
+
+/// The recipe's kind of data, unless flags say how many images or classes.
+fn noise(run: &RunFlags, classes: Option<&ClassList>) -> Noise {
+    let is_for_large_images = run.schedule.model.is_some_and(|model| model.family() == Family::ImageNet);
+    let recipe_of_model = if is_for_large_images { RecipeName::Photos } else { RecipeName::Small };
+    let usual = run.schedule.recipe().unwrap_or(recipe_of_model).noise();
+    let listed_classes = classes.map(|list| list.names.len());
+    Noise {
+        images: run.schedule.num_train_images.unwrap_or(usual.images).min(MAX_NOISE_IMAGES),
+        classes: run.loading.num_label_classes.or(listed_classes).unwrap_or(usual.classes),
+        ..usual
     }
 }
 
-/// Downloads `hf:` models if need be.
-pub fn locate(checkpoint: &Path) -> Result<Location> {
-    match checkpoint.to_str().and_then(|text| text.strip_prefix("hf:")) {
-        Some(reference) => Location::find(&hub::fetch(reference, &terminal::show_download).map_err(unavailable)?),
-        None => Location::find(checkpoint),
+fn schedule_overrides(model: &ModelFlags, run: &RunFlags) -> Overrides {
+    let schedule = &run.schedule;
+    let one_phase = model.image_size.pixels.map(|size| PhaseList(vec![(0.0, size)]));
+    Overrides {
+        model: schedule.model,
+        phases: schedule.phases.clone().or(one_phase),
+        epochs: schedule.length.train_epochs,
+        steps: schedule.length.train_steps.map(|steps| steps as u64),
+        batch_size: schedule.train_batch_size,
+        ..Overrides::default()
     }
 }
 
-pub fn for_training(flags: &Flags, ranks: Ranks) -> Result<train::Settings> {
-    let classes = flags.classes()?;
-    let is_noise = flags.training.use_synthetic_data;
-    if is_noise && (flags.data.data_dir.is_some() || flags.data.dataset.is_some()) {
-        log::warn!("--use_synthetic_data trains on noise, so the data that is named is not read");
+fn training_overrides(args: &TrainArgs) -> Overrides {
+    let training = &args.training;
+    Overrides {
+        seed: training.seed,
+        base_learning_rate: training.base_learning_rate,
+        rate_schedule: training.lr_schedule.clone(),
+        optimizer: training.optimizer,
+        momentum: training.momentum,
+        nesterov: training.nesterov(),
+        weight_decay: training.weight_decay,
+        label_smoothing: training.label_smoothing,
+        batch_norm_decay: training.batch_norm_decay,
+        augmentation: training.augmentation,
+        is_sample: args.child.is_in_a_benchmark() && args.run.schedule.length.train_steps.is_some(),
+        ..schedule_overrides(&args.model, &args.run)
     }
-    let source = if is_noise { Some(flags.noise(classes.as_ref())) } else { flags.source()? };
-    let (source, recipe) = match (source, flags.recipe()) {
-        (Some(source), recipe) => (source, recipe),
-        (None, None | Some(RecipeName::Demo)) => {
-            log::info!("there is no --data_dir, so this is the demo, on synthetic images");
-            (DataSource::Synthetic, Some(RecipeName::Demo))
-        }
-        (None, Some(recipe)) => bail!(Usage(format!(
-            "the recipe {recipe} needs images; give --data_dir, --dataset or --use_synthetic_data"
-        ))),
-    };
-    let small_copies = flags.data.data_dir_small.clone().filter(|_| !is_noise);
-    // Now, because the run's clock leaves downloads out.
-    for path in [if let DataSource::Path(path) = &source { Some(path) } else { None }, small_copies.as_ref()]
-        .into_iter()
-        .flatten()
-    {
-        remote::local(path, true, &terminal::show_progress)?;
-    }
-    let checkpoints = &flags.checkpoints;
-    Ok(train::Settings {
-        source,
-        small_copies,
-        classes,
-        class_count: flags.data.num_label_classes,
-        val_split: flags.training.val_split,
-        recipe,
-        overrides: flags.overrides(),
-        init: flags
-            .training
-            .init_checkpoint
-            .as_deref()
-            .map(locate)
-            .transpose()?
-            .map(|location| (location, flags.run.weights)),
-        train_images: flags.schedule.num_train_images,
-        hardware: flags.hardware()?,
-        ranks,
-        cache_bytes: flags.data.cache_mb << 20,
-        log_steps: flags.training.log_steps as u64,
-        save_every: match (checkpoints.save_checkpoints_steps, checkpoints.save_checkpoints_secs) {
-            (Some(steps), _) => SaveEvery::Steps(steps as u64),
-            (_, Some(seconds)) => SaveEvery::Seconds(seconds),
-            _ => SaveEvery::Epoch,
-        },
-        retention: Retention {
-            keep: checkpoints.keep_checkpoint_max.filter(|&keep| keep > 0),
-            prune_unscored: checkpoints.prune_unscored,
-        },
-    })
 }
 
-pub fn for_evaluation(flags: &Flags, descriptive_flags: Vec<String>) -> Result<eval::Settings> {
-    let Flags { evaluation, watching, foreign, .. } = flags;
-    let told = eval::Told {
-        flags: descriptive_flags,
-        pattern: foreign.checkpoint_pattern.clone(),
-        weight_set: flags.run.weights,
-        recipe: flags.recipe(),
-        schedule: flags.overrides(),
-        steps_per_epoch: foreign.steps_per_epoch.map(|steps| steps as u64),
-        train_images: flags.schedule.num_train_images.map(|images| images as u64),
-        class_count: flags.data.num_label_classes,
-        start_time: foreign.start_time,
-        interpolation: foreign.interpolation,
-        crop_pct: foreign.crop_pct,
-        mean: foreign.mean,
-        std: foreign.std,
-        ignore_saved_preprocessing: foreign.ignore_saved_preprocessing,
-    };
-    Ok(eval::Settings {
-        classes: flags.classes()?,
-        source: flags.source()?,
-        small_copies: flags.data.data_dir_small.clone(),
-        image_size: flags.data.image_size,
-        boundary: evaluation.phase_boundary,
-        tta: evaluation.tta.unwrap_or_default(),
-        told,
-        command: foreign.eval_command.clone(),
-        command_timeout_secs: foreign.eval_command_timeout,
-        skip_bad_images: evaluation.skip_bad_images,
-        batch_size: evaluation.eval_batch_size,
-        batches: evaluation.eval_steps,
-        cache_bytes: flags.data.cache_mb << 20,
-        hardware: flags.hardware()?,
-        evaluation: evaluation.eval_name.clone().unwrap_or_default(),
-        clock: evaluation.clock,
-        save_predictions: evaluation.save_predictions,
-        slices: evaluation.slices.clone(),
-        question: flags.question(),
-        stop_at_target: evaluation.stop_at_target,
-        keeps_exports: !evaluation.skip_export,
-        policy: Policy {
-            settle_secs: watching.settle_secs,
-            latest_only: watching.latest_only || watching.throttle_secs > 0.0,
-            throttle_secs: watching.throttle_secs,
-        },
-        once: watching.once,
-        shared: watching.shared.then_some(watching.claim_secs),
-        supervised: watching.supervised,
-        start_delay_secs: watching.start_delay_secs,
-        timeout_secs: watching.eval_timeout,
-        poll_secs: watching.poll_interval,
-        notify_path: flags.run.model_dir.clone().filter(|path| watching.watch == Watch::Notify && !is_url(path)),
-    })
+fn save_every(flags: &SaveIntervalFlags) -> SaveEvery {
+    match (flags.save_checkpoints_steps, flags.save_checkpoints_secs) {
+        (Some(steps), _) => SaveEvery::Steps(steps as u64),
+        (None, Some(seconds)) => SaveEvery::Seconds(seconds),
+        (None, None) => SaveEvery::Epoch,
+    }
 }

@@ -10,6 +10,8 @@ use signal_hook::flag;
 
 /// Shells report a process that a signal ended as this plus the signal's number.
 const SIGNALLED: i32 = 128;
+/// How long stopping may take before the delay is explained.
+const QUIET_DELAY: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Stop {
@@ -19,11 +21,11 @@ pub struct Stop {
 
 /// A step, a lock or a bucket may keep the process for long after the signal.
 fn explain_delay(requested: &Weak<AtomicBool>) {
-    const PATIENCE: Duration = Duration::from_secs(1);
     while let Some(is_requested) = requested.upgrade().map(|requested| requested.load(Ordering::SeqCst)) {
-        std::thread::sleep(PATIENCE);
+        std::thread::sleep(QUIET_DELAY);
         if is_requested {
-            return log::info!("stopping once the work so far is saved; a second signal gives that up");
+            log::info!("stopping once the work so far is saved; a second signal gives that up");
+            return;
         }
     }
 }
@@ -31,18 +33,24 @@ fn explain_delay(requested: &Weak<AtomicBool>) {
 impl Stop {
     pub fn on_signals() -> Result<Self> {
         let stop = Self::default();
-        let seen = [(); 2].map(|()| Arc::new(AtomicBool::new(false)));
-        for (index, signal) in [SIGINT, SIGTERM].into_iter().enumerate() {
-            // Handlers run in this order. Of two signals on two threads at once, at least one then sees the other.
-            flag::register_conditional_shutdown(signal, SIGNALLED + signal, seen[index].clone())?;
-            flag::register(signal, seen[index].clone())?;
-            flag::register_conditional_shutdown(signal, SIGNALLED + signal, seen[1 - index].clone())?;
-            flag::register_usize(signal, stop.status.clone(), (SIGNALLED + signal) as usize)?;
-            flag::register(signal, stop.requested.clone())?;
-        }
+        let seen_interrupt = Arc::new(AtomicBool::new(false));
+        let seen_terminate = Arc::new(AtomicBool::new(false));
+        stop.register(SIGINT, &seen_interrupt, &seen_terminate)?;
+        stop.register(SIGTERM, &seen_terminate, &seen_interrupt)?;
         let requested = Arc::downgrade(&stop.requested);
         std::thread::spawn(move || explain_delay(&requested));
         Ok(stop)
+    }
+
+    fn register(&self, signal: i32, seen: &Arc<AtomicBool>, seen_other: &Arc<AtomicBool>) -> Result<()> {
+        let status = SIGNALLED + signal;
+        // Handlers run in this order. Of two signals on two threads at once, at least one then sees the other.
+        flag::register_conditional_shutdown(signal, status, seen.clone())?;
+        flag::register(signal, seen.clone())?;
+        flag::register_conditional_shutdown(signal, status, seen_other.clone())?;
+        flag::register_usize(signal, self.status.clone(), status as usize)?;
+        flag::register(signal, self.requested.clone())?;
+        Ok(())
     }
 
     /// For the benchmark harness. A scheduler's SIGTERM reaches this process too, and a second would end it unsaved.
@@ -54,6 +62,10 @@ impl Stop {
 
     pub fn requested(&self) -> &AtomicBool {
         &self.requested
+    }
+
+    pub fn is_requested(&self) -> bool {
+        self.requested.load(Ordering::SeqCst)
     }
 
     /// That of SIGTERM if the signal went to another process of the job.

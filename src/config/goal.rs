@@ -3,18 +3,37 @@
 use std::fmt;
 use std::str::FromStr;
 
-use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
+use super::Choice;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Metric {
     #[default]
-    #[value(aliases = ["top-1", "top_1", "top1Accuracy", "top_1_accuracy"])]
     Top1,
-    #[value(aliases = ["top-5", "top_5", "top5Accuracy", "top_5_accuracy"])]
     Top5,
     Loss,
+}
+
+impl Choice for Metric {
+    const ALL: &[Self] = &[Self::Top1, Self::Top5, Self::Loss];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Top1 => "top1",
+            Self::Top5 => "top5",
+            Self::Loss => "loss",
+        }
+    }
+
+    fn aliases(self) -> &'static [&'static str] {
+        match self {
+            Self::Top1 => &["top-1", "top_1", "top1Accuracy", "top_1_accuracy"],
+            Self::Top5 => &["top-5", "top_5", "top5Accuracy", "top_5_accuracy"],
+            Self::Loss => &[],
+        }
+    }
 }
 
 impl fmt::Display for Metric {
@@ -39,17 +58,18 @@ impl FromStr for Target {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let (name, number) = text.split_once(['=', ':']).unwrap_or(("top1", text));
-        let metric =
-            Metric::from_str(name.trim_end_matches('>').trim(), true).ok().filter(|&metric| metric != Metric::Loss);
-        let percent = number.trim().trim_end_matches('%').trim().replace(',', ".").parse::<f64>().ok();
-        match metric.zip(percent.filter(|percent| (0.0..=100.0).contains(percent))) {
-            Some((_, percent)) if percent > 0.0 && percent < 1.0 && !number.contains('%') => Err(format!(
-                "targets are percentages: write {}, or {percent}% if that is meant",
-                (percent * 1e6).round() / 1e4
-            )),
-            Some((metric, percent)) => Ok(Self { metric, percent }),
-            None => Err("write top1=PERCENT or top5=PERCENT, from 0 to 100, as in top1=94".into()),
+        let metric = Metric::from_name(name.trim_end_matches('>').trim());
+        let digits = number.trim().trim_end_matches('%').trim().replace(',', ".");
+        let (Some(metric @ (Metric::Top1 | Metric::Top5)), Ok(percent @ 0.0..=100.0)) = (metric, digits.parse::<f64>())
+        else {
+            return Err("write top1=PERCENT or top5=PERCENT, from 0 to 100, as in top1=94".into());
+        };
+        let looks_like_a_fraction = percent > 0.0 && percent < 1.0 && !number.contains('%');
+        if looks_like_a_fraction {
+            let meant = (percent * 1e6).round() / 1e4;
+            return Err(format!("targets are percentages: write {meant}, or {percent}% if that is meant"));
         }
+        Ok(Self { metric, percent })
     }
 }
 

@@ -1,6 +1,10 @@
 //! Where to compute. None of this changes which run it is.
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+use std::fmt;
+
+use super::{Choice, write_name};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum DeviceChoice {
     #[default]
     Auto,
@@ -9,45 +13,102 @@ pub enum DeviceChoice {
     Cuda,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+impl Choice for DeviceChoice {
+    const ALL: &[Self] = &[Self::Auto, Self::Cpu, Self::Wgpu, Self::Cuda];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Auto => "auto",
+            Self::Cpu => "cpu",
+            Self::Wgpu => "wgpu",
+            Self::Cuda => "cuda",
+        }
+    }
+}
+
+impl fmt::Display for DeviceChoice {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write_name(self, f)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Kernels {
     #[default]
     Tuned,
     Stock,
 }
 
-impl std::fmt::Display for DeviceChoice {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        super::write_name(self, f)
+impl Choice for Kernels {
+    const ALL: &[Self] = &[Self::Tuned, Self::Stock];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Tuned => "tuned",
+            Self::Stock => "stock",
+        }
     }
 }
 
-// The aliases are TensorFlow's and PyTorch's spellings.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum FloatType {
     #[default]
-    #[value(aliases = ["f32", "float32", "tf.float32", "float"])]
     Fp32,
-    #[value(aliases = ["f16", "float16", "tf.float16", "mixed_float16", "half"])]
     Fp16,
-    #[value(aliases = ["bfloat16", "tf.bfloat16", "mixed_bfloat16"])]
     Bf16,
 }
 
-impl std::fmt::Display for FloatType {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        super::write_name(self, f)
+impl Choice for FloatType {
+    const ALL: &[Self] = &[Self::Fp32, Self::Fp16, Self::Bf16];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Fp32 => "fp32",
+            Self::Fp16 => "fp16",
+            Self::Bf16 => "bf16",
+        }
+    }
+
+    /// TensorFlow's and PyTorch's spellings.
+    fn aliases(self) -> &'static [&'static str] {
+        match self {
+            Self::Fp32 => &["f32", "float32", "tf.float32", "float"],
+            Self::Fp16 => &["f16", "float16", "tf.float16", "mixed_float16", "half"],
+            Self::Bf16 => &["bfloat16", "tf.bfloat16", "mixed_bfloat16"],
+        }
     }
 }
 
-// The aliases are TensorFlow Model Garden's.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+impl fmt::Display for FloatType {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write_name(self, f)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Strategy {
-    #[value(aliases = ["one_device", "none"])]
     Off,
     #[default]
-    #[value(aliases = ["default", "multi_worker_mirrored"])]
     Mirrored,
+}
+
+impl Choice for Strategy {
+    const ALL: &[Self] = &[Self::Off, Self::Mirrored];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Off => "off",
+            Self::Mirrored => "mirrored",
+        }
+    }
+
+    /// TensorFlow Model Garden's spellings.
+    fn aliases(self) -> &'static [&'static str] {
+        match self {
+            Self::Off => &["one_device", "none"],
+            Self::Mirrored => &["default", "multi_worker_mirrored"],
+        }
+    }
 }
 
 /// This machine cannot do what is asked, though another could.
@@ -55,7 +116,7 @@ pub enum Strategy {
 #[error("{0}")]
 pub struct Lacks(pub String);
 
-/// One of several that divide something among them.
+/// One worker's place among `count` that divide some work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Share {
     pub index: usize,
@@ -74,7 +135,7 @@ impl Share {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Hardware {
     pub dtype: FloatType,
-    /// Whether the flags are tensorflow/tpu's, so that a type that is lacking here is no surprise.
+    /// Whether the flags are tensorflow/tpu's, in which case a `dtype` that the device lacks is expected.
     pub is_meant_for_tpus: bool,
     pub device: DeviceChoice,
     pub kernels: Kernels,
@@ -84,6 +145,6 @@ pub struct Hardware {
     pub gpus: Option<usize>,
     pub cpu_replicas: Option<usize>,
     pub strategy: Strategy,
-    /// Whether a type that is lacking is an error, as it is when the type is what is measured.
+    /// Whether a `dtype` that the device lacks is an error, as it is in a benchmark of that type.
     pub is_exact: bool,
 }

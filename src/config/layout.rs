@@ -1,12 +1,13 @@
 //! An ImageNet-style ResNet of any depth, width and grouping, as other trainers' checkpoints show it.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
 use super::ModelName;
 
-const MAX_CHANNELS: usize = 16_384;
+const WIDTHS: RangeInclusive<usize> = 1..=16_384;
 pub const MAX_STAGES: usize = 8;
 pub const MAX_BLOCKS: usize = 256;
 
@@ -18,6 +19,13 @@ pub struct ConvLayout {
     pub groups: usize,
 }
 
+impl ConvLayout {
+    fn is_sound(&self, inputs: usize) -> bool {
+        let groups_divide = inputs.is_multiple_of(self.groups) && self.outputs.is_multiple_of(self.groups);
+        groups_divide && WIDTHS.contains(&self.outputs) && [1, 3].contains(&self.size) && [1, 2].contains(&self.stride)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BlockLayout {
     pub convolutions: Vec<ConvLayout>,
@@ -27,9 +35,13 @@ pub struct BlockLayout {
 impl BlockLayout {
     /// With a projection if the shortcut would not fit otherwise.
     pub fn new(inputs: usize, convolutions: Vec<ConvLayout>) -> Self {
-        let keeps_width = convolutions.last().is_some_and(|last| last.outputs == inputs);
-        Self { projected: !keeps_width || convolutions.iter().any(|conv| conv.stride > 1), convolutions }
+        Self { projected: needs_projection(inputs, &convolutions), convolutions }
     }
+}
+
+fn needs_projection(inputs: usize, convolutions: &[ConvLayout]) -> bool {
+    let keeps_width = convolutions.last().is_some_and(|last| last.outputs == inputs);
+    !keeps_width || convolutions.iter().any(|conv| conv.stride > 1)
 }
 
 /// A 7×7 stem and a max pool, each of stride 2, and then stages of blocks.
@@ -41,7 +53,7 @@ pub struct Layout {
     pub stages: Vec<Vec<BlockLayout>>,
 }
 
-/// Where a convolution and its batch norm stand. Everything counts from zero.
+/// The position of a convolution and its batch norm. Everything counts from zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Place {
     Stem,
@@ -67,17 +79,20 @@ impl Layout {
             152 => [3, 8, 36, 3],
             _ => [3, 24, 36, 3],
         };
-        let (mut stages, mut inputs) = (vec![Vec::new(); 4], 64);
+        let mut stages = vec![Vec::new(); 4];
+        let mut inputs = 64;
         for (stage, count) in counts.into_iter().enumerate() {
             for block in 0..count {
-                let (width, stride) = (64 << stage, stride_of(stage, block));
+                let width = 64 << stage;
+                let stride = stride_of(stage, block);
                 let conv = |size, stride, outputs| ConvLayout { size, stride, outputs, groups: 1 };
                 let path = match depth {
                     ..50 => vec![conv(3, stride, width), conv(3, 1, width)],
                     _ => vec![conv(1, 1, width), conv(3, stride, width), conv(1, 1, 4 * width)],
                 };
-                let block_inputs = std::mem::replace(&mut inputs, path[path.len() - 1].outputs);
-                stages[stage].push(BlockLayout::new(block_inputs, path));
+                let outputs = path[path.len() - 1].outputs;
+                stages[stage].push(BlockLayout::new(inputs, path));
+                inputs = outputs;
             }
         }
         Self { stem_outputs: 64, same_pooling: false, stages }
@@ -95,8 +110,12 @@ impl Layout {
         let mut places = vec![Place::Stem];
         for (stage, blocks) in self.stages.iter().enumerate() {
             for (block, layout) in blocks.iter().enumerate() {
-                let convs = (0..layout.convolutions.len()).map(Some).chain(layout.projected.then_some(None));
-                places.extend(convs.map(|conv| Place::Block { stage, block, conv }));
+                for conv in 0..layout.convolutions.len() {
+                    places.push(Place::Block { stage, block, conv: Some(conv) });
+                }
+                if layout.projected {
+                    places.push(Place::Block { stage, block, conv: None });
+                }
             }
         }
         places
@@ -104,21 +123,26 @@ impl Layout {
 
     /// Whether a network can be built from it.
     pub fn is_sound(&self) -> bool {
-        let (mut inputs, widths) = (self.stem_outputs, 1..=MAX_CHANNELS);
-        let mut block_is_sound = |block: &BlockLayout| {
-            let needs_projection = BlockLayout::new(inputs, block.convolutions.clone()).projected;
-            let conv_is_sound = |&ConvLayout { size, stride, outputs, groups }: &ConvLayout| {
-                let divides =
-                    std::mem::replace(&mut inputs, outputs).is_multiple_of(groups) && outputs.is_multiple_of(groups);
-                divides && widths.contains(&outputs) && [1, 3].contains(&size) && [1, 2].contains(&stride)
-            };
-            (2..=3).contains(&block.convolutions.len())
-                && (block.projected || !needs_projection)
-                && block.convolutions.iter().all(conv_is_sound)
-        };
-        widths.contains(&self.stem_outputs)
+        let has_sound_outline = WIDTHS.contains(&self.stem_outputs)
             && (1..=MAX_STAGES).contains(&self.stages.len())
-            && self.stages.iter().all(|blocks| blocks.len() <= MAX_BLOCKS && blocks.iter().all(&mut block_is_sound))
+            && self.stages.iter().all(|blocks| blocks.len() <= MAX_BLOCKS);
+        if !has_sound_outline {
+            return false;
+        }
+        let mut channels = self.stem_outputs;
+        for block in self.stages.iter().flatten() {
+            let lacks_projection = !block.projected && needs_projection(channels, &block.convolutions);
+            if lacks_projection || !(2..=3).contains(&block.convolutions.len()) {
+                return false;
+            }
+            for conv in &block.convolutions {
+                if !conv.is_sound(channels) {
+                    return false;
+                }
+                channels = conv.outputs;
+            }
+        }
+        true
     }
 }
 

@@ -1,5 +1,6 @@
 //! Recipes, phases, steps and epochs: plain types.
 
+mod choice;
 mod goal;
 mod hardware;
 mod layout;
@@ -12,8 +13,11 @@ mod run_config;
 pub mod text;
 mod weight_set;
 
+use std::path::PathBuf;
+
 use anyhow::Context;
 
+pub use choice::{Choice, write_name};
 pub use goal::{Metric, Target};
 pub use hardware::{DeviceChoice, FloatType, Hardware, Kernels, Lacks, Share, Strategy};
 pub use layout::{BlockLayout, ConvLayout, Layout, MAX_BLOCKS, MAX_STAGES, ModelSpec, Place, stride_of};
@@ -30,7 +34,7 @@ pub const MAX_CLASSES: usize = 100_000;
 
 /// The step in which an epoch, perhaps fractional, begins.
 pub fn step_at(epoch: f64, steps_per_epoch: f64) -> u64 {
-    // 0.29 × 100 is a hair under 29 in binary.
+    // 0.29 × 100 is just under 29 in binary.
     (epoch * steps_per_epoch + 1e-7).floor() as u64
 }
 
@@ -41,9 +45,12 @@ pub fn format_epoch(epoch: f64) -> String {
 
 /// Splits `a:b,c:d` into its pairs; `None` if it has another form.
 fn pairs(text: &str) -> Option<Vec<(&str, &str)>> {
-    let items = text.split(',').map(str::trim).filter(|item| !item.is_empty());
-    let pairs: Option<Vec<_>> = items.map(|item| item.split_once(':').map(|(a, b)| (a.trim(), b.trim()))).collect();
-    pairs.filter(|pairs| !pairs.is_empty())
+    let mut pairs = Vec::new();
+    for item in text.split(',').map(str::trim).filter(|item| !item.is_empty()) {
+        let (left, right) = item.split_once(':')?;
+        pairs.push((left.trim(), right.trim()));
+    }
+    if pairs.is_empty() { None } else { Some(pairs) }
 }
 
 pub fn parse_non_negative(text: &str) -> Result<f64, String> {
@@ -51,14 +58,13 @@ pub fn parse_non_negative(text: &str) -> Result<f64, String> {
     number.ok_or_else(|| format!("`{text}` is not a number from 0 to 1e9"))
 }
 
-pub fn cache_folder() -> anyhow::Result<std::path::PathBuf> {
-    let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(std::path::PathBuf::from);
-    let general = || variable("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
-    let folder = variable("DAWNWATCH_CACHE").or_else(|| Some(general()?.join("dawnwatch")));
-    folder.context("there is no home folder to keep downloads in; set DAWNWATCH_CACHE")
-}
-
-/// Writes a choice as its flag spells it.
-pub fn write_name(choice: &impl clap::ValueEnum, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-    choice.to_possible_value().map_or(Ok(()), |value| f.write_str(value.get_name()))
+/// Where downloads are kept.
+pub fn cache_folder() -> anyhow::Result<PathBuf> {
+    let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    if let Some(folder) = variable("DAWNWATCH_CACHE") {
+        return Ok(folder);
+    }
+    let in_home = std::env::home_dir().map(|home| home.join(".cache"));
+    let caches = variable("XDG_CACHE_HOME").or(in_home);
+    Ok(caches.context("there is no home folder to keep downloads in; set DAWNWATCH_CACHE")?.join("dawnwatch"))
 }

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{format_epoch, pairs, parse_non_negative, step_at};
+use super::{Choice, format_epoch, pairs, parse_non_negative, step_at};
 
 const SIZES: RangeInclusive<usize> = 4..=2048;
 
@@ -15,10 +15,21 @@ pub fn parse_image_size(text: &str) -> Result<usize, String> {
 }
 
 /// Which phase a checkpoint saved exactly at a phase's end is scored in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PhaseBoundary {
     Own,
     Next,
+}
+
+impl Choice for PhaseBoundary {
+    const ALL: &[Self] = &[Self::Own, Self::Next];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Own => "own",
+            Self::Next => "next",
+        }
+    }
 }
 
 impl PhaseBoundary {
@@ -36,12 +47,13 @@ impl FromStr for PhaseList {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let explain = |cause: String| format!("{cause}; write `first epoch:size` pairs, as in 0:16,2:24,4:32");
-        let phases = pairs(text)
-            .ok_or_else(|| explain("a phase lacks its colon".into()))?
-            .into_iter()
-            .map(|(epoch, size)| Ok((parse_non_negative(epoch)?, parse_image_size(size)?)))
-            .collect::<Result<Vec<_>, String>>()
-            .map_err(explain)?;
+        let pairs = pairs(text).ok_or_else(|| explain("a phase lacks its colon".into()))?;
+        let mut phases = Vec::new();
+        for (epoch, size) in pairs {
+            let epoch = parse_non_negative(epoch).map_err(explain)?;
+            let size = parse_image_size(size).map_err(explain)?;
+            phases.push((epoch, size));
+        }
         if phases[0].0 != 0.0 {
             return Err(explain("the first phase must begin at epoch 0".into()));
         }
@@ -53,7 +65,7 @@ impl FromStr for PhaseList {
 }
 
 impl PhaseList {
-    /// Of phases that round to one step, the last stands.
+    /// Of phases that round to one step, the last is kept.
     pub fn in_steps(&self, steps_per_epoch: f64) -> Phases {
         let mut phases: Vec<Phase> = Vec::new();
         for &(epoch, size) in &self.0 {
@@ -91,7 +103,8 @@ impl TryFrom<Vec<Phase>> for Phases {
 impl Phases {
     /// The size of the step that follows `steps_taken`.
     pub fn size_after(&self, steps_taken: u64) -> usize {
-        self.0[self.0.partition_point(|phase| phase.first_step <= steps_taken) - 1].size
+        let begun = self.0.partition_point(|phase| phase.first_step <= steps_taken);
+        self.0[begun - 1].size
     }
 
     /// The size that a checkpoint's last step was trained at.
@@ -100,7 +113,10 @@ impl Phases {
     }
 
     pub fn size_at(&self, step: u64, boundary: PhaseBoundary) -> usize {
-        if boundary == PhaseBoundary::Next { self.size_after(step) } else { self.size_of_checkpoint(step) }
+        match boundary {
+            PhaseBoundary::Own => self.size_of_checkpoint(step),
+            PhaseBoundary::Next => self.size_after(step),
+        }
     }
 
     pub fn one_ends_at(&self, step: u64) -> bool {
@@ -119,7 +135,7 @@ impl Phases {
         phases.iter().zip(ends).map(|(phase, end)| (end - phase.first_step) as f64 * phase.size.pow(2) as f64).sum()
     }
 
-    /// Whether `size` is served by the small copies of the images: the first of several phases is.
+    /// Whether images of `size` come from the small copies, as those of the first of several phases do.
     pub fn takes_small_copies(&self, size: usize) -> bool {
         self.0.len() > 1 && size <= self.0[0].size
     }

@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::Choice;
+
 /// Which part of an image is scored.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
@@ -19,16 +21,29 @@ pub enum Framing {
     Tpu,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[value(rename_all = "snake_case")]
 pub enum Interpolation {
     Nearest,
     Bilinear,
     Bicubic,
     Lanczos,
-    // TensorFlow 1's, which does not antialias; the others are Pillow's.
+    /// TensorFlow 1's, which does not antialias; the others are Pillow's.
     TfBicubic,
+}
+
+impl Choice for Interpolation {
+    const ALL: &[Self] = &[Self::Nearest, Self::Bilinear, Self::Bicubic, Self::Lanczos, Self::TfBicubic];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Nearest => "nearest",
+            Self::Bilinear => "bilinear",
+            Self::Bicubic => "bicubic",
+            Self::Lanczos => "lanczos",
+            Self::TfBicubic => "tf_bicubic",
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -45,10 +60,12 @@ impl Normalization {
     pub const IMAGENET: Self = Self::Fixed { mean: Self::IMAGENET_MOMENTS[0], std: Self::IMAGENET_MOMENTS[1] };
 
     pub fn checked(mean: [f32; 3], std: [f32; 3]) -> Result<Self, String> {
-        let fits =
-            mean.iter().all(|mean| (0.0..=1.0).contains(mean)) && std.iter().all(|std| (1e-4..=1.0).contains(std));
-        let refusal = || format!("the mean {mean:?} and std {std:?} must be on a scale of 0 to 1, with std above 0");
-        fits.then_some(Self::Fixed { mean, std }).ok_or_else(refusal)
+        let mean_fits = mean.iter().all(|mean| (0.0..=1.0).contains(mean));
+        let std_fits = std.iter().all(|std| (1e-4..=1.0).contains(std));
+        if !(mean_fits && std_fits) {
+            return Err(format!("the mean {mean:?} and std {std:?} must be on a scale of 0 to 1, with std above 0"));
+        }
+        Ok(Self::Fixed { mean, std })
     }
 }
 
@@ -72,7 +89,7 @@ impl Framing {
 }
 
 impl Preprocessing {
-    /// For one that was read from a file that people edit.
+    /// Whether its numbers are in range. People edit the files that it is read from.
     pub fn is_sound(&self) -> bool {
         let is_usable = match self.normalization {
             Normalization::Fixed { mean, std } => Normalization::checked(mean, std).is_ok(),
@@ -123,9 +140,8 @@ impl fmt::Display for Preprocessing {
 }
 
 /// The random changes made to training images.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[value(rename_all = "snake_case")]
 pub enum Augmentation {
     None,
     Shift,
@@ -135,11 +151,38 @@ pub enum Augmentation {
     CropFlip,
 }
 
+impl Choice for Augmentation {
+    const ALL: &[Self] =
+        &[Self::None, Self::Shift, Self::ShiftFlip, Self::NudgeAlternate, Self::MildCropFlip, Self::CropFlip];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::None => "none",
+            Self::Shift => "shift",
+            Self::ShiftFlip => "shift_flip",
+            Self::NudgeAlternate => "nudge_alternate",
+            Self::MildCropFlip => "mild_crop_flip",
+            Self::CropFlip => "crop_flip",
+        }
+    }
+}
+
 /// Test-time augmentation: the views of each image whose logits are averaged.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Tta {
     #[default]
     None,
     Flip,
+}
+
+impl Choice for Tta {
+    const ALL: &[Self] = &[Self::None, Self::Flip];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::None => "none",
+            Self::Flip => "flip",
+        }
+    }
 }

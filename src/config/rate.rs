@@ -16,7 +16,7 @@ pub enum RateSchedule {
         warmup_epochs: f64,
     },
     OneCycle,
-    /// Straight up, and straight down to zero.
+    /// A linear rise, and then a linear fall to zero.
     Linear {
         warmup_epochs: f64,
     },
@@ -41,12 +41,13 @@ impl FromStr for RateSchedule {
             "onecycle" | "one-cycle" | "one_cycle" if shape == text => return Ok(Self::OneCycle),
             _ => {}
         }
-        let levels = pairs(&text)
-            .ok_or_else(|| explain("not a schedule".into()))?
-            .into_iter()
-            .map(|(multiplier, epoch)| Ok((parse_non_negative(multiplier)?, parse_non_negative(epoch)?)))
-            .collect::<Result<Vec<_>, String>>()
-            .map_err(explain)?;
+        let pairs = pairs(&text).ok_or_else(|| explain("not a schedule".into()))?;
+        let mut levels = Vec::new();
+        for (multiplier, epoch) in pairs {
+            let multiplier = parse_non_negative(multiplier).map_err(explain)?;
+            let epoch = parse_non_negative(epoch).map_err(explain)?;
+            levels.push((multiplier, epoch));
+        }
         if !levels.is_sorted_by(|a, b| a.1 < b.1) {
             return Err(explain("the epochs must increase".into()));
         }
@@ -81,7 +82,7 @@ pub struct Level {
     rate: f64,
 }
 
-/// A schedule frozen in steps. Past its end it holds its last rate.
+/// A schedule in steps. Past its end it holds its last rate.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "schedule", rename_all = "snake_case")]
 pub enum LearningRate {
@@ -91,6 +92,7 @@ pub enum LearningRate {
     Linear { peak: f64, warmup_steps: u64, steps: u64 },
 }
 
+/// Half a cosine wave from `from` to `to`, as `progress` goes from 0 to 1.
 fn anneal(from: f64, to: f64, progress: f64) -> f64 {
     to + (from - to) * (1.0 + (PI * progress).cos()) / 2.0
 }
@@ -100,22 +102,23 @@ impl LearningRate {
     pub fn after(&self, steps_taken: u64) -> f64 {
         let warming = |rate: f64, until: u64| rate * steps_taken as f64 / until as f64;
         match *self {
-            Self::Stepped { ref levels } => match levels.iter().rfind(|l| l.first_step <= steps_taken) {
+            Self::Stepped { ref levels } => match levels.iter().rfind(|level| level.first_step <= steps_taken) {
                 Some(level) => level.rate,
                 None => levels.first().map_or(0.0, |first| warming(first.rate, first.first_step)),
             },
             Self::Cosine { peak, warmup_steps, steps } | Self::Linear { peak, warmup_steps, steps } => {
-                let span = steps.saturating_sub(warmup_steps).max(1);
-                match steps_taken.checked_sub(warmup_steps).map(|since| since.min(span - 1) as f64 / span as f64) {
-                    None => warming(peak, warmup_steps),
-                    Some(progress) if matches!(self, Self::Linear { .. }) => peak * (1.0 - progress),
-                    Some(progress) => anneal(peak, 0.0, progress),
+                if steps_taken < warmup_steps {
+                    return warming(peak, warmup_steps);
                 }
+                let span = steps.saturating_sub(warmup_steps).max(1);
+                let progress = (steps_taken - warmup_steps).min(span - 1) as f64 / span as f64;
+                if matches!(self, Self::Linear { .. }) { peak * (1.0 - progress) } else { anneal(peak, 0.0, progress) }
             }
             // PyTorch's `OneCycleLR` with its defaults, without its cycling of momentum.
             Self::OneCycle { peak, steps } => {
                 let last = steps.saturating_sub(1) as f64;
-                let (step, top) = ((steps_taken as f64).min(last), 0.3 * steps as f64 - 1.0);
+                let step = (steps_taken as f64).min(last);
+                let top = 0.3 * steps as f64 - 1.0;
                 if step < top {
                     anneal(peak / 25.0, peak, step / top)
                 } else {

@@ -1,14 +1,13 @@
 //! Named sets of defaults.
 
-use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
-use super::{Augmentation, ModelName, ModelSpec, Noise, Normalization, PhaseList, Preprocessing, RateSchedule};
+use super::{Augmentation, Choice, ModelName, ModelSpec, Noise, Normalization, PhaseList, Preprocessing, RateSchedule};
 
 /// The longest side of images that get the `small` recipe.
 const SMALL_IMAGE: usize = 64;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RecipeName {
     Demo,
     Small,
@@ -17,6 +16,30 @@ pub enum RecipeName {
     Cifar10Resnet56,
     ImagenetResnet50,
     ImagenetResnet50Fast,
+}
+
+impl Choice for RecipeName {
+    const ALL: &[Self] = &[
+        Self::Demo,
+        Self::Small,
+        Self::Photos,
+        Self::Cifar10Fast,
+        Self::Cifar10Resnet56,
+        Self::ImagenetResnet50,
+        Self::ImagenetResnet50Fast,
+    ];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Demo => "demo",
+            Self::Small => "small",
+            Self::Photos => "photos",
+            Self::Cifar10Fast => "cifar10-fast",
+            Self::Cifar10Resnet56 => "cifar10-resnet56",
+            Self::ImagenetResnet50 => "imagenet-resnet50",
+            Self::ImagenetResnet50Fast => "imagenet-resnet50-fast",
+        }
+    }
 }
 
 impl RecipeName {
@@ -34,11 +57,13 @@ impl RecipeName {
 
     /// The recipe for images of this typical width and height.
     pub fn for_images(dimensions: [usize; 2], in_records: bool) -> Self {
-        match dimensions.iter().all(|&side| side <= SMALL_IMAGE) {
-            true => Self::Small,
+        if dimensions.iter().all(|&side| side <= SMALL_IMAGE) {
+            Self::Small
+        } else if in_records {
             // As tensorflow/tpu's script would, whose format they are in.
-            false if in_records => Self::ImagenetResnet50,
-            false => Self::Photos,
+            Self::ImagenetResnet50
+        } else {
+            Self::Photos
         }
     }
 }
@@ -49,12 +74,23 @@ impl std::fmt::Display for RecipeName {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Optimizer {
     #[default]
     Sgd,
     Muon,
+}
+
+impl Choice for Optimizer {
+    const ALL: &[Self] = &[Self::Sgd, Self::Muon];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Sgd => "sgd",
+            Self::Muon => "muon",
+        }
+    }
 }
 
 /// When sizes and rates change.
@@ -107,8 +143,21 @@ pub struct Recipe {
 
 impl Recipe {
     pub fn named(name: RecipeName) -> Self {
-        let cifar = Self {
-            name,
+        let recipe = match name {
+            RecipeName::Demo => Self { epochs: 6.0, batch_size: 64, ..Self::small() },
+            RecipeName::Small => Self::small(),
+            RecipeName::Photos => Self::photos(),
+            RecipeName::Cifar10Fast => Self::cifar10_fast(),
+            RecipeName::Cifar10Resnet56 => Self::cifar10_resnet56(),
+            RecipeName::ImagenetResnet50 => Self::imagenet_resnet50(),
+            RecipeName::ImagenetResnet50Fast => Self::imagenet_resnet50_fast(),
+        };
+        Self { name, ..recipe }
+    }
+
+    fn cifar10_resnet56() -> Self {
+        Self {
+            name: RecipeName::Cifar10Resnet56,
             model: ModelSpec::Named(ModelName::RESNET56),
             init: None,
             epochs: 182.0,
@@ -126,15 +175,52 @@ impl Recipe {
             augmentation: Augmentation::ShiftFlip,
             preprocessing: Preprocessing::SMALL_IMAGES,
             timing: Timing::Fixed { phases: &[(0.0, 32)], levels: &[(1.0, 0.0), (0.1, 91.0), (0.01, 136.0)] },
-        };
-        let small = Self {
+        }
+    }
+
+    fn cifar10_fast() -> Self {
+        Self {
+            model: ModelSpec::Named(ModelName::RESNET9),
+            epochs: 16.0,
+            batch_size: 500,
+            base_learning_rate: 0.05,
+            reference_batch: 500,
+            optimizer: Optimizer::Muon,
+            momentum: 0.8,
+            nesterov: true,
+            weight_decay: 0.0,
+            label_smoothing: 0.2,
+            batch_norm_decay: 0.8,
+            augmentation: Augmentation::NudgeAlternate,
+            preprocessing: Preprocessing { normalization: Normalization::IMAGENET, ..Preprocessing::SMALL_IMAGES },
+            timing: Timing::Triangle { phases: &[(0.0, 16), (0.25, 24), (0.625, 32)], warmup: 0.05 },
+            ..Self::cifar10_resnet56()
+        }
+    }
+
+    fn small() -> Self {
+        Self {
             model: ModelSpec::Named(ModelName::RESNET20),
             epochs: 30.0,
             batch_norm_decay: 0.9,
             timing: Timing::Scaled { largest: SMALL_IMAGE, multiple: 4 },
-            ..cifar.clone()
-        };
-        let imagenet = Self {
+            ..Self::cifar10_resnet56()
+        }
+    }
+
+    fn photos() -> Self {
+        Self {
+            model: ModelSpec::Named(ModelName::RESNET18),
+            batch_size: 64,
+            augmentation: Augmentation::MildCropFlip,
+            preprocessing: Preprocessing { upright: true, ..Preprocessing::TORCHVISION },
+            timing: Timing::Scaled { largest: 224, multiple: 16 },
+            ..Self::small()
+        }
+    }
+
+    fn imagenet_resnet50() -> Self {
+        Self {
             model: ModelSpec::Named(ModelName::RESNET50),
             epochs: 90.0,
             batch_size: 1024,
@@ -147,64 +233,36 @@ impl Recipe {
                 phases: &[(0.0, 224)],
                 levels: &[(1.0, 5.0), (0.1, 30.0), (0.01, 60.0), (0.001, 80.0)],
             },
-            ..small.clone()
-        };
-        match name {
-            RecipeName::Cifar10Resnet56 => cifar,
-            RecipeName::Cifar10Fast => Self {
-                model: ModelSpec::Named(ModelName::RESNET9),
-                epochs: 16.0,
-                batch_size: 500,
-                base_learning_rate: 0.05,
-                reference_batch: 500,
-                optimizer: Optimizer::Muon,
-                momentum: 0.8,
-                nesterov: true,
-                weight_decay: 0.0,
-                label_smoothing: 0.2,
-                batch_norm_decay: 0.8,
-                augmentation: Augmentation::NudgeAlternate,
-                preprocessing: Preprocessing { normalization: Normalization::IMAGENET, ..Preprocessing::SMALL_IMAGES },
-                timing: Timing::Triangle { phases: &[(0.0, 16), (0.25, 24), (0.625, 32)], warmup: 0.05 },
-                ..cifar
-            },
-            RecipeName::Small => small,
-            RecipeName::Demo => Self { epochs: 6.0, batch_size: 64, ..small },
-            RecipeName::Photos => Self {
-                model: ModelSpec::Named(ModelName::RESNET18),
-                batch_size: 64,
-                augmentation: Augmentation::MildCropFlip,
-                preprocessing: Preprocessing { upright: true, ..Preprocessing::TORCHVISION },
-                timing: Timing::Scaled { largest: 224, multiple: 16 },
-                ..small
-            },
-            RecipeName::ImagenetResnet50 => imagenet,
-            RecipeName::ImagenetResnet50Fast => Self {
-                epochs: 50.0,
-                steps_only_cap: true,
-                timing: Timing::Fixed {
-                    phases: &[(0.0, 128), (18.0, 224), (41.0, 288)],
-                    levels: &[(1.0, 4.0), (0.1, 21.0), (0.01, 35.0), (0.001, 43.0)],
-                },
-                ..imagenet
-            },
+            ..Self::small()
         }
     }
 
-    /// The same from trained weights: their network and pixel values, one size, and a gentler rate.
+    fn imagenet_resnet50_fast() -> Self {
+        Self {
+            epochs: 50.0,
+            steps_only_cap: true,
+            timing: Timing::Fixed {
+                phases: &[(0.0, 128), (18.0, 224), (41.0, 288)],
+                levels: &[(1.0, 4.0), (0.1, 21.0), (0.01, 35.0), (0.001, 43.0)],
+            },
+            ..Self::imagenet_resnet50()
+        }
+    }
+
+    /// This recipe for starting from trained weights: their network and pixel values, one size, and a tenth of the rate.
     pub fn for_fine_tuning(
         self,
         model: ModelSpec,
         init: String,
-        theirs: &Preprocessing,
-        their_size: Option<usize>,
+        trained_with: &Preprocessing,
+        trained_size: Option<usize>,
     ) -> Self {
-        let largest = their_size.unwrap_or(224);
+        let largest = trained_size.unwrap_or(224);
         let timing = match self.timing {
             Timing::Scaled { .. } => Timing::OneSize { smallest: SMALL_IMAGE.min(largest), largest },
             fixed => fixed,
         };
-        let Preprocessing { interpolation, normalization, .. } = *theirs;
+        let Preprocessing { interpolation, normalization, .. } = *trained_with;
         let preprocessing = Preprocessing { interpolation, normalization, ..self.preprocessing };
         Self {
             model,
@@ -233,9 +291,9 @@ impl Recipe {
                 let full = image_size.clamp(8, largest);
                 let size = |quarters: usize| (full * quarters / 4).next_multiple_of(multiple).max(8).min(full);
                 // Whole epochs where there are enough, so that phases add no rows to the results.
-                let start = |thirds: f64| match epochs * thirds / 3.0 {
-                    epoch if epochs >= 3.0 => epoch.floor(),
-                    epoch => epoch,
+                let start = |thirds: f64| {
+                    let epoch = epochs * thirds / 3.0;
+                    if epochs >= 3.0 { epoch.floor() } else { epoch }
                 };
                 let mut phases = vec![(0.0, size(2)), (start(1.0), size(3)), (start(2.0), full)];
                 phases.dedup_by_key(|phase| phase.1);
@@ -245,13 +303,14 @@ impl Recipe {
     }
 
     pub fn rate_schedule(&self, epochs: f64) -> RateSchedule {
-        RateSchedule::Stepped(match self.timing {
-            Timing::Triangle { warmup, .. } => return RateSchedule::Linear { warmup_epochs: warmup * epochs },
-            Timing::Fixed { levels, .. } => levels.to_vec(),
+        match self.timing {
+            Timing::Triangle { warmup, .. } => RateSchedule::Linear { warmup_epochs: warmup * epochs },
+            Timing::Fixed { levels, .. } => RateSchedule::Stepped(levels.to_vec()),
             Timing::Scaled { .. } | Timing::OneSize { .. } => {
-                vec![(1.0, (epochs / 6.0).min(5.0)), (0.1, epochs * 0.8), (0.01, epochs * 0.95)]
+                let warmup_epochs = (epochs / 6.0).min(5.0);
+                RateSchedule::Stepped(vec![(1.0, warmup_epochs), (0.1, epochs * 0.8), (0.01, epochs * 0.95)])
             }
-        })
+        }
     }
 }
 

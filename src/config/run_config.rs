@@ -7,8 +7,8 @@ use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Augmentation, LearningRate, ModelName, ModelSpec, Optimizer, PhaseList, Phases, Preprocessing, RateSchedule,
-    Recipe, format_epoch, step_at,
+    Augmentation, Choice, LearningRate, ModelName, ModelSpec, Optimizer, PhaseList, Phases, Preprocessing,
+    RateSchedule, Recipe, format_epoch, step_at,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,7 +39,7 @@ pub struct DataRecord {
     pub train_images: usize,
     /// The shorter side of a typical image.
     pub image_size: usize,
-    /// Of the training images; it does not depend on where they lie.
+    /// Of the training images; it does not depend on where they are stored.
     pub fingerprint: String,
 }
 
@@ -119,16 +119,22 @@ impl RunConfig {
         let planned_steps = planned_steps.unwrap_or(total_steps);
         let planned_epochs = planned_steps as f64 / per_epoch;
 
+        let phases_must_begin_by = if flags.is_sample { u64::MAX } else { total_steps };
         let phases = match &flags.phases {
-            Some(list) => checked_phases(list, per_epoch, if flags.is_sample { u64::MAX } else { total_steps })?,
+            Some(list) => checked_phases(list, per_epoch, phases_must_begin_by)?,
             None => recipe.phases(planned_epochs, data.image_size).in_steps(per_epoch),
         };
         let base_rate = flags.base_learning_rate.unwrap_or(recipe.base_learning_rate);
         let peak = base_rate * batch_size as f64 / recipe.reference_batch as f64;
         let schedule = flags.rate_schedule.clone().unwrap_or_else(|| recipe.rate_schedule(planned_epochs));
+        let model = match flags.model {
+            // Weights to start from bring their own network.
+            Some(name) if recipe.init.is_none() => ModelSpec::Named(name),
+            _ => recipe.model.clone(),
+        };
         Ok(Self {
             recipe: recipe.name.to_string(),
-            model: flags.model.filter(|_| recipe.init.is_none()).map_or_else(|| recipe.model.clone(), ModelSpec::Named),
+            model,
             init: recipe.init.clone(),
             data,
             seed: flags.seed,
@@ -155,14 +161,17 @@ impl RunConfig {
 
     /// What keeps `new` from continuing this run after `steps_taken`, one difference a line.
     pub fn differences(&self, new: &Self, steps_taken: u64) -> Vec<String> {
-        let settings = self.settings(steps_taken).into_iter().zip(new.settings(steps_taken));
-        let mut differences: Vec<String> = settings
-            .filter(|(old, new)| old != new)
-            .map(|((name, old), (_, new))| format!("{name}: was {old}, now {new}"))
-            .collect();
-        let rates = |step| [self, new].map(|config| config.learning_rate.after(step));
-        if let Some(step) = (0..steps_taken).find(|&step| rates(step)[0] != rates(step)[1]) {
-            let [old, new] = rates(step).map(|rate| rate as f32);
+        let mut differences = Vec::new();
+        for ((name, old), (_, new)) in self.settings(steps_taken).into_iter().zip(new.settings(steps_taken)) {
+            if old != new {
+                differences.push(format!("{name}: was {old}, now {new}"));
+            }
+        }
+        if let Some(step) =
+            (0..steps_taken).find(|&step| self.learning_rate.after(step) != new.learning_rate.after(step))
+        {
+            let old = self.learning_rate.after(step) as f32;
+            let new = new.learning_rate.after(step) as f32;
             differences.push(format!(
                 "the learning rate at step {step} (--base_learning_rate, --lr_schedule): was {old}, now {new}"
             ));
@@ -170,6 +179,7 @@ impl RunConfig {
         differences
     }
 
+    /// What must stay the same when a run continues, by name and value.
     fn settings(&self, steps_taken: u64) -> [(&'static str, String); 17] {
         let DataRecord { train_images, fingerprint, val_split, classes, .. } = &self.data;
         [
@@ -182,7 +192,7 @@ impl RunConfig {
             ("--seed", self.seed.to_string()),
             ("--train_batch_size", self.batch_size.to_string()),
             ("--phases so far", self.phases.describe(steps_taken, self.steps_per_epoch.get())),
-            ("--optimizer", format!("{:?}", self.optimizer).to_lowercase()),
+            ("--optimizer", self.optimizer.name().to_owned()),
             ("--momentum", self.momentum.to_string()),
             ("--nesterov", self.nesterov.to_string()),
             ("--weight_decay", self.weight_decay.to_string()),

@@ -11,7 +11,7 @@ use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 pub const MAX_BYTES: u64 = 16 << 20;
 
 /// Decodes UTF-8 or UTF-16, with a byte-order mark or without, or else Windows-1252.
-/// Lines end in `\n`, however they did.
+/// Every line ending becomes `\n`.
 pub fn decode(bytes: &[u8]) -> String {
     let guess: &Encoding = match bytes {
         [1..=255, 0, ..] => UTF_16LE,
@@ -19,7 +19,8 @@ pub fn decode(bytes: &[u8]) -> String {
         _ if std::str::from_utf8(bytes).is_ok() => UTF_8,
         _ => WINDOWS_1252,
     };
-    guess.decode(bytes).0.replace("\r\n", "\n").replace('\r', "\n")
+    let (text, _, _) = guess.decode(bytes);
+    text.replace("\r\n", "\n").replace('\r', "\n")
 }
 
 pub fn read(path: &Path) -> Result<String> {

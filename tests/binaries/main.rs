@@ -6,6 +6,7 @@ mod bad_input;
 mod benchmarks;
 mod buckets;
 mod checkpoints;
+mod command_line;
 mod companion;
 mod eval_command;
 mod exports;

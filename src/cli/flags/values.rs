@@ -12,7 +12,10 @@ pub fn count(range: RangeInclusive<usize>) -> impl Fn(&str) -> Result<usize, Str
 }
 
 fn number(text: &str, fits: fn(f64) -> bool, wanted: &str) -> Result<f64, String> {
-    text.trim().parse().ok().filter(|&number| fits(number)).ok_or_else(|| format!("give a number {wanted}"))
+    match text.trim().parse() {
+        Ok(number) if fits(number) => Ok(number),
+        _ => Err(format!("give a number {wanted}")),
+    }
 }
 
 pub fn above_zero(text: &str) -> Result<f64, String> {
@@ -29,20 +32,20 @@ pub fn fraction(text: &str) -> Result<f64, String> {
 
 /// A fraction, or a percentage with its sign.
 pub fn share(text: &str) -> Result<f64, String> {
-    match text.trim().strip_suffix('%') {
-        Some(percent) => Ok(number(percent, |number| (0.0..100.0).contains(&number), "from 0% to below 100%")? / 100.0),
-        None => fraction(text),
-    }
+    let Some(percent) = text.trim().strip_suffix('%') else { return fraction(text) };
+    let percent = number(percent, |number| (0.0..100.0).contains(&number), "from 0% to below 100%")?;
+    Ok(percent / 100.0)
 }
 
 /// A fraction up to one, or a percentage with its sign.
 pub fn accuracy(text: &str) -> Result<f64, String> {
     let wanted = "from 0 to 1, or a percentage with its sign, as in 92.9%";
-    match text.trim().strip_suffix('%') {
-        // Rounded, so that 92.9% is exactly 0.929.
-        Some(percent) => Ok((number(percent, |number| (0.0..=100.0).contains(&number), wanted)? * 1e10).round() / 1e12),
-        None => number(text, |number| (0.0..=1.0).contains(&number), wanted),
-    }
+    let Some(percent) = text.trim().strip_suffix('%') else {
+        return number(text, |number| (0.0..=1.0).contains(&number), wanted);
+    };
+    let percent = number(percent, |number| (0.0..=100.0).contains(&number), wanted)?;
+    // Rounded, so that 92.9% is exactly 0.929.
+    Ok((percent * 1e10).round() / 1e12)
 }
 
 pub fn crop_share(text: &str) -> Result<f64, String> {
@@ -52,9 +55,11 @@ pub fn crop_share(text: &str) -> Result<f64, String> {
 /// Three numbers, or one for all three.
 pub fn channels(text: &str) -> Result<[f32; 3], String> {
     let words = text.split([',', ' ', '[', ']', '(', ')']).filter(|word| !word.is_empty());
-    let numbers = words
-        .map(|word| Ok(number(word, |number| (0.0..=1.0).contains(&number), "from 0 to 1 for each channel")? as f32));
-    match numbers.collect::<Result<Vec<_>, String>>()?[..] {
+    let mut numbers = Vec::new();
+    for word in words {
+        numbers.push(number(word, |number| (0.0..=1.0).contains(&number), "from 0 to 1 for each channel")? as f32);
+    }
+    match numbers[..] {
         [same] => Ok([same; 3]),
         [red, green, blue] => Ok([red, green, blue]),
         _ => Err("give three numbers, as in 0.485,0.456,0.406, or one for all channels".into()),
@@ -63,14 +68,18 @@ pub fn channels(text: &str) -> Result<[f32; 3], String> {
 
 /// Unix seconds, or a date and time, which is local unless it has an offset.
 pub fn time(text: &str) -> Result<f64, String> {
-    let local =
-        || text.trim().replacen(' ', "T", 1).parse::<NaiveDateTime>().ok()?.and_local_timezone(Local).earliest();
-    let dated =
-        text.trim().parse::<DateTime<Local>>().ok().or_else(local).map(|time| time.timestamp_micros() as f64 / 1e6);
-    dated.map_or_else(
-        || number(text, |number| (0.0..1e11).contains(&number), "of Unix seconds, or a time like 2026-01-31T09:30:00Z"),
-        Ok,
-    )
+    if let Some(time) = date_and_time(text.trim()) {
+        return Ok(time.timestamp_micros() as f64 / 1e6);
+    }
+    number(text, |number| (0.0..1e11).contains(&number), "of Unix seconds, or a time like 2026-01-31T09:30:00Z")
+}
+
+fn date_and_time(text: &str) -> Option<DateTime<Local>> {
+    if let Ok(with_offset) = text.parse() {
+        return Some(with_offset);
+    }
+    let local: NaiveDateTime = text.replacen(' ', "T", 1).parse().ok()?;
+    local.and_local_timezone(Local).earliest()
 }
 
 /// Abseil's spellings of a switch's value.

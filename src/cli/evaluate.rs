@@ -1,0 +1,138 @@
+//! `--mode eval`.
+
+use std::cell::Cell;
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use clap::Args;
+use dawnwatch_storage as storage;
+
+use super::command_line::CommandLine;
+use super::flags::{
+    CheckpointFlag, ChildFlags, EvaluationFlags, ForeignRunFlags, ModelDirFlag, ModelFlags, PreprocessingFlags,
+    ReplicaFlags, RunFlags, ScheduleFlags, Unlisted,
+};
+use super::status::{INCOMPLETE, MISSED, SUCCESS, TIMED_OUT, Usage};
+use super::{companion, harness_child, priority, settings, terminal};
+use crate::benchmark::{Answer, Part};
+use crate::eval;
+use crate::report::Point;
+use crate::run::results::{HEADER, Row};
+use crate::run::score::Tally;
+
+#[derive(Args)]
+pub struct EvalArgs {
+    #[command(flatten)]
+    pub model_dir: ModelDirFlag,
+    #[command(flatten)]
+    pub checkpoint: CheckpointFlag,
+    #[command(flatten)]
+    pub model: ModelFlags,
+    #[command(flatten)]
+    pub run: RunFlags,
+    #[command(flatten)]
+    pub evaluation: EvaluationFlags,
+    #[command(flatten)]
+    pub foreign: ForeignRunFlags,
+    #[command(flatten)]
+    pub preprocessing: PreprocessingFlags,
+    // A trainer's `--cpu_replicas` puts its evaluator on the CPU too.
+    #[command(flatten)]
+    pub replicas: Unlisted<ReplicaFlags>,
+    #[command(flatten)]
+    pub child: Unlisted<ChildFlags>,
+}
+
+/// The flags that a `run.json` makes needless.
+#[derive(Args)]
+struct RunDescription {
+    #[command(flatten)]
+    schedule: ScheduleFlags,
+    #[command(flatten)]
+    foreign: ForeignRunFlags,
+    #[command(flatten)]
+    preprocessing: PreprocessingFlags,
+}
+
+pub fn run(args: &EvalArgs, line: &CommandLine) -> Result<u8> {
+    let Some(checkpoint) = &args.checkpoint.path else { return watch_model_dir(args, line) };
+    match args.child.for_benchmark {
+        Some(Part::Latency) => harness_child::time_inference(args, checkpoint),
+        Some(Part::Inputs) => harness_child::print_inputs(args, checkpoint),
+        Some(Part::Usual) | None => score_checkpoint(args, checkpoint),
+    }
+}
+
+fn watch_model_dir(args: &EvalArgs, line: &CommandLine) -> Result<u8> {
+    let Some(model_dir) = args.model_dir.path.as_deref() else {
+        bail!(Usage(
+            "--model_dir is missing; give the directory that the trainer writes to, or one --checkpoint".into()
+        ));
+    };
+    priority::set(args.evaluation.scoring.nice, Some(priority::BESIDE_A_TRAINER));
+    let settings = settings::for_evaluation(args, descriptive_flags(line))?;
+    if args.child.supervised {
+        companion::end_with_parent();
+    }
+    // Taking it leaves an empty string, so only the first row gets it.
+    let header = Cell::new(HEADER);
+    let outcome = eval::run(eval::Job {
+        settings: &settings,
+        model_dir: &storage::open(model_dir)?,
+        output_dir: &storage::open(args.evaluation.output_dir.path.as_deref().unwrap_or(model_dir))?,
+        on_row: &|row: Row| terminal::print(&format!("{}{row}", header.take())),
+        report: if args.child.supervised { &drop } else { &terminal::show_progress },
+    })?;
+    Ok(match outcome {
+        eval::Outcome::Finished => SUCCESS,
+        eval::Outcome::Incomplete => INCOMPLETE,
+        eval::Outcome::TimedOut => TIMED_OUT,
+        eval::Outcome::Missed => MISSED,
+    })
+}
+
+/// The flags to warn of if the run describes itself. A shared file's and a trainer's are there for the trainer.
+fn descriptive_flags(line: &CommandLine) -> Vec<String> {
+    if line.config.is_some() || line.child.supervised {
+        return Vec::new();
+    }
+    line.flags().only::<RunDescription>().names()
+}
+
+fn score_checkpoint(args: &EvalArgs, checkpoint: &Path) -> Result<u8> {
+    priority::set(args.evaluation.scoring.nice, None);
+    let settings = settings::for_evaluation(args, Vec::new())?;
+    let location = settings::locate(checkpoint)?;
+    let scored = eval::single::score(&location, &settings, &terminal::show_progress)?;
+    print_score(scored.image_size, &scored.tally);
+    if let Some(table) = &scored.predictions {
+        let outputs = storage::open(args.evaluation.output_dir.path.as_deref().unwrap_or(Path::new(".")))?;
+        outputs.publish("predictions.tsv", table)?;
+        log::info!("the predictions are in {}", outputs.locate("predictions.tsv"));
+    }
+    log_slices(&scored.tally);
+    harness_child::answer(&args.child, Answer::default(), Some(&scored.tally));
+
+    let [top1, top5] = scored.tally.accuracies();
+    let point = Point { top1, top5: Some(top5), step: Some(0), ..Point::default() };
+    let is_missed = args.evaluation.goal.target.is_some_and(|target| !point.meets(target));
+    Ok(if is_missed { MISSED } else { SUCCESS })
+}
+
+fn print_score(image_size: usize, tally: &Tally) {
+    let images = tally.images;
+    let [top1, top5] = tally.accuracies();
+    let loss = tally.loss.map(|loss| format!("{loss:.4}")).unwrap_or_default();
+    terminal::print(&format!(
+        "image_size\timages\ttop1Accuracy\ttop5Accuracy\tloss\n{image_size}\t{images}\t{top1:.2}\t{top5:.2}\t{loss}\n"
+    ));
+}
+
+fn log_slices(tally: &Tally) {
+    for slice in tally.slices.iter().filter(|slice| slice.images > 0) {
+        let percent = |correct: u64| 100.0 * correct as f64 / slice.images as f64;
+        let top1 = percent(slice.top1_correct);
+        let top5 = percent(slice.top5_correct);
+        log::info!("{} = {}: top-1 {top1:.2}%, top-5 {top5:.2}%, of {}", slice.attribute, slice.value, slice.images);
+    }
+}

@@ -1,0 +1,105 @@
+//! Which benchmarks to run, and what each measures.
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::values::{accuracy, count, share};
+use super::{
+    CheckpointFlag, ModelFlags, OutputDirFlag, PreprocessingFlags, QuantizationFlags, RunFlags, ScoringFlags,
+    TrainingFlags, heading,
+};
+use crate::benchmark::ExecutionMode;
+use crate::benchmark::catalogue::check_name;
+
+/// What concerns the whole command. A catalogue's entry cannot set these.
+#[derive(Args, Clone)]
+#[command(rename_all = "snake_case", next_help_heading = heading::BENCHMARKS)]
+pub struct HarnessFlags {
+    /// Show the catalogue, and run nothing
+    #[arg(long)]
+    pub list: bool,
+    /// A benchmark of the catalogue, or filter:REGEX; it may repeat. Without it, the other flags describe one
+    #[arg(long, value_name = "NAME")]
+    pub benchmark_methods: Vec<String>,
+    /// A TOML file of your own benchmarks; it may repeat
+    #[arg(long, value_name = "FILE", alias = "catalog")]
+    pub catalogue: Vec<PathBuf>,
+    /// The folder that holds the catalogue's data sets [default: download the public ones]
+    #[arg(long, value_name = "DIR")]
+    pub root_data_dir: Option<PathBuf>,
+    /// The name of a benchmark that flags describe [default: from its recipe and mode]
+    #[arg(long, value_name = "NAME", conflicts_with = "benchmark_methods", value_parser = check_name)]
+    pub benchmark_name: Option<String>,
+    /// How often to run each benchmark; each trial takes the next seed
+    #[arg(long, value_name = "N", alias = "num_trials", default_value = "1", value_parser = count(1..=1000))]
+    pub trials: usize,
+    /// An earlier --output_dir to compare with
+    #[arg(long, value_name = "DIR")]
+    pub baseline: Option<PathBuf>,
+    /// How much worse than the baseline a metric may be
+    #[arg(long, value_name = "SHARE", default_value = "5%", requires = "baseline", value_parser = share)]
+    pub max_regression: f64,
+    #[command(flatten)]
+    pub output_dir: OutputDirFlag,
+}
+
+/// What describes one benchmark, in a catalogue's entry or on the command line.
+#[derive(Args, Clone)]
+pub struct CaseFlags {
+    #[command(flatten)]
+    pub measurement: MeasurementFlags,
+    #[command(flatten)]
+    pub checkpoint: CheckpointFlag,
+    #[command(flatten)]
+    pub model: ModelFlags,
+    #[command(flatten)]
+    pub run: RunFlags,
+    #[command(flatten)]
+    pub training: TrainingFlags,
+    #[command(flatten)]
+    pub scoring: ScoringFlags,
+    #[command(flatten)]
+    pub preprocessing: PreprocessingFlags,
+    #[command(flatten)]
+    pub quantization: QuantizationFlags,
+}
+
+#[derive(Args, Clone)]
+#[command(rename_all = "snake_case", next_help_heading = heading::BENCHMARKS)]
+pub struct MeasurementFlags {
+    /// What to measure
+    #[arg(long, value_name = "MODE", default_value = "performance", ignore_case = true)]
+    pub execution_mode: ExecutionMode,
+    /// Run no evaluator, which is the default for performance; --noskip_eval runs one
+    #[arg(long, overrides_with = "noskip_eval")]
+    pub skip_eval: bool,
+    #[arg(long, hide = true)]
+    pub noskip_eval: bool,
+    #[command(flatten)]
+    pub bounds: BoundFlags,
+    /// The Python that has LiteRT, for tflite_accuracy
+    #[arg(long, value_name = "PROGRAM", default_value = "python3")]
+    pub python: PathBuf,
+}
+
+#[derive(Args, Clone)]
+#[command(rename_all = "snake_case", next_help_heading = heading::BENCHMARKS)]
+pub struct BoundFlags {
+    #[command(flatten)]
+    pub top_1: Top1BoundFlags,
+    /// The least final top-5 accuracy
+    #[arg(long, value_name = "SHARE", value_parser = accuracy)]
+    pub min_top_5: Option<f64>,
+}
+
+#[derive(Args, Clone)]
+#[command(rename_all = "snake_case", next_help_heading = heading::BENCHMARKS)]
+pub struct Top1BoundFlags {
+    /// The least final top-1 accuracy, as 0.929 or 92.9%. Missing a bound is exit status 5
+    #[arg(id = "min_top_1", long = "min_top_1", value_name = "SHARE", value_parser = accuracy)]
+    pub min: Option<f64>,
+    /// The most final top-1 accuracy
+    #[arg(id = "max_top_1", long = "max_top_1", value_name = "SHARE", value_parser = accuracy)]
+    pub max: Option<f64>,
+}

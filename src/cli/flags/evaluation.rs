@@ -1,0 +1,185 @@
+//! How checkpoints are found, scored and judged.
+
+use std::path::PathBuf;
+
+use clap::{Args, ValueEnum};
+
+use super::values::{above_zero, count, lease_term};
+use super::{MAX_BATCH, MAX_STEPS, heading};
+use crate::config::{Metric, PhaseBoundary, Target, Tta, parse_non_negative};
+use crate::eval::ScorerCommand;
+use crate::report::Question;
+use crate::run::clock::Clock;
+use crate::run::names::Evaluation;
+
+/// What an evaluator takes, whether it runs alone or beside its trainer.
+#[derive(Args, Clone)]
+#[command(rename_all = "snake_case", next_help_heading = heading::EVALUATION)]
+pub struct EvaluationFlags {
+    #[command(flatten)]
+    pub name: EvalNameFlag,
+    #[command(flatten)]
+    pub output_dir: OutputDirFlag,
+    /// Write each image's top five classes to eval/predictions-N.tsv
+    #[arg(long)]
+    pub save_predictions: bool,
+    /// A table of `image` and attribute columns, for accuracy by group
+    #[arg(long, value_name = "FILE")]
+    pub slices: Option<PathBuf>,
+    /// Have the trainer save and end once --target is reached
+    #[arg(long, requires = "target")]
+    pub stop_at_target: bool,
+    #[command(flatten)]
+    pub clock: ClockFlag,
+    /// Score a checkpoint from a phase's end at its own phase's size, or the next one's as tensorflow/tpu does
+    #[arg(long, default_value = "own", ignore_case = true)]
+    pub phase_boundary: PhaseBoundary,
+    /// Score only this many batches; such rows go to results.partial.tsv
+    #[arg(long, value_name = "N", value_parser = count(1..=MAX_STEPS))]
+    pub eval_steps: Option<usize>,
+    #[command(flatten)]
+    pub scoring: ScoringFlags,
+    #[command(flatten)]
+    pub command: EvalCommandFlags,
+    #[command(flatten)]
+    pub watching: WatchingFlags,
+    #[command(flatten)]
+    pub goal: GoalFlags,
+}
+
+#[derive(Args, Clone)]
+#[command(rename_all = "snake_case", next_help_heading = heading::EVALUATION)]
+pub struct EvalNameFlag {
+    /// Name a second evaluation: results_NAME.tsv and eval_NAME/
+    #[arg(id = "eval_name", long = "eval_name", value_name = "NAME")]
+    pub name: Option<Evaluation>,
+}
+
+impl EvalNameFlag {
+    pub fn evaluation(&self) -> Evaluation {
+        self.name.clone().unwrap_or_default()
+    }
+}
+
+#[derive(Args, Clone)]
+#[command(rename_all = "snake_case", next_help_heading = heading::EVALUATION)]
+pub struct OutputDirFlag {
+    /// Write scores and results here, and nothing to the model directory; for benchmarks, their folders
+    #[arg(id = "output_dir", long = "output_dir", value_name = "DIR")]
+    pub path: Option<PathBuf>,
+}
+
+#[derive(Args, Clone)]
+#[command(rename_all = "snake_case", next_help_heading = heading::EVALUATION)]
+pub struct ClockFlag {
+    /// Count hours from START (wall), or only while a trainer ran (train)
+    #[arg(id = "clock", long = "clock", value_name = "CLOCK", default_value = "wall", ignore_case = true)]
+    pub kind: Clock,
+}
+
+/// The evaluator's flags that a benchmark takes too.
+#[derive(Args, Clone)]
+#[command(rename_all = "snake_case", next_help_heading = heading::EVALUATION)]
+pub struct ScoringFlags {
+    /// Keep no export/best and export/final
+    #[arg(long)]
+    pub skip_export: bool,
+    /// flip averages each image's logits with its mirror image's, at twice the cost [default: none]
+    #[arg(long, value_name = "KIND", ignore_case = true)]
+    pub tta: Option<Tta>,
+    /// The evaluator's niceness, from 0 to 19: how far it yields to a trainer on the same cores [default: 10]
+    #[arg(long, value_name = "N", value_parser = count(0..=19))]
+    pub nice: Option<usize>,
+    /// The most images scored at a time
+    #[arg(long, value_name = "N", default_value = "128", value_parser = count(1..=MAX_BATCH))]
+    pub eval_batch_size: usize,
+    /// Leave out validation images that cannot be decoded, and record how many
+    #[arg(long)]
+    pub skip_bad_images: bool,
+}
+
+#[derive(Args, Clone)]
+#[command(rename_all = "snake_case", next_help_heading = heading::EVALUATION)]
+pub struct EvalCommandFlags {
+    /// A program that scores a checkpoint: it gets the path and the size, and prints one JSON object
+    #[arg(long, value_name = "COMMAND", conflicts_with_all = ["save_predictions", "eval_steps", "weights", "tta", "slices"])]
+    pub eval_command: Option<ScorerCommand>,
+    /// How long --eval_command may take for one checkpoint
+    #[arg(long, value_name = "SECS", default_value = "3600", value_parser = above_zero)]
+    pub eval_command_timeout: f64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Watch {
+    Notify,
+    Poll,
+}
+
+#[derive(Args, Clone)]
+#[command(rename_all = "snake_case", next_help_heading = heading::WATCHING)]
+pub struct WatchingFlags {
+    #[command(flatten)]
+    pub once: OnceFlag,
+    /// Divide the checkpoints with other evaluators that have this flag, on this host or others
+    #[arg(long)]
+    pub shared: bool,
+    /// How long a dead or paused evaluator keeps its checkpoint from the others
+    #[arg(long, value_name = "SECS", default_value = "30", requires = "shared", value_parser = lease_term)]
+    pub claim_secs: f64,
+    /// Exit with status 4 after this long with nothing to do
+    #[arg(long, value_name = "SECS", value_parser = parse_non_negative)]
+    pub eval_timeout: Option<f64>,
+    /// Whether change notifications wake the evaluator between listings
+    #[arg(long, default_value = "notify", ignore_case = true)]
+    pub watch: Watch,
+    /// Seconds between listings [default: 2, more for a very large directory]
+    #[arg(long, value_name = "SECS", value_parser = above_zero)]
+    pub poll_interval: Option<f64>,
+    /// How long an unreadable checkpoint must stay unchanged to be recorded as corrupt
+    #[arg(long, value_name = "SECS", default_value = "10", value_parser = parse_non_negative)]
+    pub settle_secs: f64,
+    /// Of the waiting checkpoints score the newest, and record the others as skipped
+    #[arg(long)]
+    pub latest_only: bool,
+    /// As --latest_only, with at least this long between evaluations
+    #[arg(long, value_name = "SECS", default_value = "0", value_parser = parse_non_negative)]
+    pub throttle_secs: f64,
+    /// Wait this long before starting
+    #[arg(long, value_name = "SECS", default_value = "0", value_parser = parse_non_negative)]
+    pub start_delay_secs: f64,
+}
+
+#[derive(Args, Clone)]
+#[command(rename_all = "snake_case", next_help_heading = heading::WATCHING)]
+pub struct OnceFlag {
+    /// Score what is there, and exit
+    #[arg(id = "once", long = "once")]
+    pub is_on: bool,
+}
+
+#[derive(Args, Clone)]
+#[command(rename_all = "snake_case", next_help_heading = heading::GOAL)]
+pub struct GoalFlags {
+    /// The accuracy to reach, in percent: top1=94 or top5=93. Missing it is exit status 5
+    #[arg(long, value_name = "METRIC=PERCENT")]
+    pub target: Option<Target>,
+    #[command(flatten)]
+    pub best: BestMetricFlag,
+    /// The machine's price, which gives each time its cost
+    #[arg(long, value_name = "PRICE", value_parser = parse_non_negative)]
+    pub cost_per_hour: Option<f64>,
+}
+
+impl GoalFlags {
+    pub fn question(&self) -> Question {
+        Question { target: self.target, best_metric: self.best.metric, cost_per_hour: self.cost_per_hour }
+    }
+}
+
+#[derive(Args, Clone)]
+#[command(rename_all = "snake_case", next_help_heading = heading::GOAL)]
+pub struct BestMetricFlag {
+    /// What makes a checkpoint the best
+    #[arg(id = "best_metric", long = "best_metric", value_name = "METRIC", default_value = "top1", ignore_case = true)]
+    pub metric: Metric,
+}

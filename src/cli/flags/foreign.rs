@@ -1,0 +1,60 @@
+//! What other trainers' checkpoints may not say of themselves.
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::values::{channels, count, crop_share, time};
+use super::{MAX_STEPS, heading};
+use crate::config::Interpolation;
+use crate::eval::Pattern;
+
+#[derive(Args, Clone)]
+#[command(rename_all = "snake_case", next_help_heading = heading::OTHER_TRAINERS)]
+pub struct CheckpointFlag {
+    /// One checkpoint in place of --model_dir: a file, a model's folder, or hf:OWNER/MODEL
+    #[arg(id = "checkpoint", long = "checkpoint", value_name = "FILE", conflicts_with = "model_dir")]
+    pub path: Option<PathBuf>,
+}
+
+/// How to read another trainer's model directory.
+#[derive(Args, Clone)]
+#[command(rename_all = "snake_case", next_help_heading = heading::OTHER_TRAINERS)]
+pub struct ForeignRunFlags {
+    #[command(flatten)]
+    pub names: PatternFlag,
+    /// The steps in an epoch
+    #[arg(long, value_name = "N", value_parser = count(1..=MAX_STEPS))]
+    pub steps_per_epoch: Option<usize>,
+    /// What hours count from, in place of START: Unix seconds, or 2026-01-31T09:30:00Z
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    pub start_time: Option<f64>,
+}
+
+#[derive(Args, Clone)]
+#[command(rename_all = "snake_case", next_help_heading = heading::OTHER_TRAINERS)]
+pub struct PatternFlag {
+    /// Checkpoints' paths in the model directory, with a group named step, epoch, or epoch0 (counted from zero)
+    #[arg(id = "checkpoint_pattern", long = "checkpoint_pattern", value_name = "REGEX")]
+    pub pattern: Option<Pattern>,
+}
+
+#[derive(Args, Clone)]
+#[command(rename_all = "snake_case", next_help_heading = heading::OTHER_TRAINERS)]
+pub struct PreprocessingFlags {
+    /// How images are resized [default: bilinear]
+    #[arg(long, value_name = "FILTER", ignore_case = true)]
+    pub interpolation: Option<Interpolation>,
+    /// The share of the shorter side that is scored [default: 0.875]
+    #[arg(long, value_name = "SHARE", value_parser = crop_share)]
+    pub crop_pct: Option<f64>,
+    /// Each channel's mean, from 0 to 1 [default: 0.485,0.456,0.406]
+    #[arg(long, value_name = "R,G,B", value_parser = channels)]
+    pub mean: Option<[f32; 3]>,
+    /// Each channel's deviation [default: 0.229,0.224,0.225]
+    #[arg(long, value_name = "R,G,B", value_parser = channels)]
+    pub std: Option<[f32; 3]>,
+    /// Use the four flags above even where config.json or preprocessor_config.json gives the preprocessing
+    #[arg(long)]
+    pub ignore_saved_preprocessing: bool,
+}

@@ -1,0 +1,80 @@
+//! Where to compute.
+
+use clap::Args;
+
+use super::values::count;
+use super::{ChildFlags, TpuScriptFlags, Unlisted, heading};
+use crate::config::{DeviceChoice, FloatType, Kernels, Strategy};
+
+#[derive(Args, Clone)]
+#[command(rename_all = "snake_case", next_help_heading = heading::HARDWARE)]
+pub struct HardwareFlags {
+    #[command(flatten)]
+    pub devices: DeviceFlags,
+    /// stock uses only Burn's own operations on the CPU
+    #[arg(long, default_value = "tuned", ignore_case = true)]
+    pub kernels: Kernels,
+    #[command(flatten)]
+    pub dtype: DtypeFlag,
+    // These two decide what happens if the device lacks `--dtype`.
+    #[command(flatten)]
+    pub tpu_script: Unlisted<TpuScriptFlags>,
+    #[command(flatten)]
+    pub child: Unlisted<ChildFlags>,
+}
+
+#[derive(Args, Clone)]
+#[command(rename_all = "snake_case", next_help_heading = heading::HARDWARE)]
+pub struct DeviceFlags {
+    /// auto takes a real GPU if the build supports one, else the CPU
+    #[arg(long, default_value = "auto", ignore_case = true)]
+    pub device: DeviceChoice,
+    /// How many GPUs divide each training batch; 0 is the CPU. The evaluator takes one [default: all real GPUs]
+    #[arg(long, value_name = "N", value_parser = count(0..=1024))]
+    pub num_gpus: Option<usize>,
+}
+
+impl DeviceFlags {
+    /// How many GPUs are asked for, if the flags say.
+    pub fn gpu_count(&self) -> Option<usize> {
+        if self.device == DeviceChoice::Cpu { Some(0) } else { self.num_gpus }
+    }
+
+    pub fn names_a_gpu_backend(&self) -> bool {
+        matches!(self.device, DeviceChoice::Wgpu | DeviceChoice::Cuda)
+    }
+}
+
+#[derive(Args, Clone)]
+#[command(rename_all = "snake_case", next_help_heading = heading::HARDWARE)]
+pub struct DtypeFlag {
+    /// What convolutions are computed in on a GPU; weights and batch norm stay in fp32
+    #[arg(
+        id = "dtype",
+        long = "dtype",
+        value_name = "DTYPE",
+        default_value = "fp32",
+        visible_alias = "precision",
+        ignore_case = true
+    )]
+    pub float_type: FloatType,
+}
+
+#[derive(Args, Clone)]
+#[command(rename_all = "snake_case", next_help_heading = heading::HARDWARE)]
+pub struct ThreadsFlag {
+    /// CPU threads [default: every core]
+    #[arg(id = "threads", long = "threads", value_name = "N", value_parser = count(1..=1024))]
+    pub count: Option<usize>,
+}
+
+#[derive(Args, Clone)]
+#[command(rename_all = "snake_case", next_help_heading = heading::TRAINING)]
+pub struct ReplicaFlags {
+    /// Divide each batch and the threads among this many replicas on the CPU
+    #[arg(long, value_name = "N", value_parser = count(1..=1024))]
+    pub cpu_replicas: Option<usize>,
+    /// off trains on one device, and alone even under mpirun or srun
+    #[arg(long, value_name = "NAME", default_value = "mirrored", ignore_case = true)]
+    pub distribution_strategy: Strategy,
+}

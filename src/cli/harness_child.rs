@@ -1,0 +1,46 @@
+//! What a command does for the benchmark harness that has started it.
+
+use std::io::Write;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use super::evaluate::EvalArgs;
+use super::flags::ChildFlags;
+use super::status::SUCCESS;
+use super::{settings, terminal};
+use crate::benchmark::Answer;
+use crate::compute::Compute;
+use crate::eval;
+use crate::run::score::Tally;
+
+/// Prints nothing unless the harness has started this command.
+pub fn answer(child: &ChildFlags, answer: Answer, tally: Option<&Tally>) {
+    if child.is_in_a_benchmark() {
+        let counts = tally.map(|tally| [tally.images, tally.top1_correct, tally.top5_correct]);
+        terminal::print(&Answer { counts, ..answer }.into_line());
+    }
+}
+
+pub fn time_inference(args: &EvalArgs, checkpoint: &Path) -> Result<u8> {
+    let settings = settings::for_evaluation(args, Vec::new())?;
+    let compute = Compute::select(&settings.hardware)?;
+    let location = settings::locate(checkpoint)?;
+    let (tally, seconds) = eval::single::time(&location, &settings, &compute)?;
+    answer(&args.child, Answer::on(&[compute]).with_latencies(seconds), Some(&tally));
+    Ok(SUCCESS)
+}
+
+/// Writes each validation image's label and pixels, in the form that `scripts/litert_scorer.py` reads.
+pub fn print_inputs(args: &EvalArgs, checkpoint: &Path) -> Result<u8> {
+    let settings = settings::for_evaluation(args, Vec::new())?;
+    let location = settings::locate(checkpoint)?;
+    let mut output = std::io::stdout().lock();
+    eval::single::for_each_input(&location, &settings, |pixels, label| {
+        let mut words = vec![(label as i32).to_le_bytes()];
+        words.extend(pixels.iter().map(|value| value.to_le_bytes()));
+        output.write_all(words.as_flattened()).context("the scorer has stopped reading")
+    })?;
+    output.flush()?;
+    Ok(SUCCESS)
+}

@@ -1,0 +1,168 @@
+//! `--mode train` and `--mode train_and_eval`.
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use dawnwatch_storage as storage;
+
+use super::command_line::CommandLine;
+use super::companion::{self, Companion};
+use super::flags::{ChildFlags, EvaluationFlags, ModelDirFlag, ModelFlags, RunFlags, TrainingFlags, Unlisted};
+use super::signals::Stop;
+use super::status::{FAILURE, SUCCESS};
+use super::{harness_child, logging, settings, terminal};
+use crate::benchmark::Answer;
+use crate::config::{RecipeName, Strategy};
+use crate::train::ranks::Membership;
+use crate::train::{self, Outcome, Plan, Trainer};
+
+#[derive(Args)]
+pub struct TrainArgs {
+    #[command(flatten)]
+    pub model_dir: ModelDirFlag,
+    #[command(flatten)]
+    pub model: ModelFlags,
+    #[command(flatten)]
+    pub run: RunFlags,
+    #[command(flatten)]
+    pub training: TrainingFlags,
+    #[command(flatten)]
+    pub child: Unlisted<ChildFlags>,
+}
+
+#[derive(Args)]
+pub struct TrainAndEvalArgs {
+    #[command(flatten)]
+    pub train: TrainArgs,
+    #[command(flatten)]
+    pub evaluation: EvaluationFlags,
+}
+
+pub fn run(args: &TrainArgs) -> Result<u8> {
+    run_rank(args, |plan, job, stop| lead(args, plan, job, stop))
+}
+
+pub fn run_with_evaluator(args: &TrainAndEvalArgs, line: &CommandLine) -> Result<u8> {
+    run_rank(&args.train, |plan, job, stop| lead_with_evaluator(args, line, plan, job, stop))
+}
+
+/// Joins the job, and then leads it if this process is rank 0 or alone, or else follows.
+fn run_rank(args: &TrainArgs, lead: impl FnOnce(Plan, Membership, &Stop) -> Result<u8>) -> Result<u8> {
+    let is_alone = args.training.replicas.distribution_strategy == Strategy::Off;
+    let job = if is_alone { Membership::ALONE } else { Membership::join()? };
+    if !job.ranks.is_leader() {
+        logging::become_follower(job.ranks.job.index);
+    }
+    let plan = Plan::new(settings::for_training(args, job.ranks)?)?;
+    let answer = Answer::on(plan.computes());
+    let stop = Stop::on_signals()?;
+    if args.child.is_in_a_benchmark() {
+        stop.also_on_request()?;
+    }
+    let status = if job.ranks.is_leader() { lead(plan, job, &stop)? } else { follow(plan, job, &stop)? };
+    harness_child::answer(&args.child, answer, None);
+    Ok(status)
+}
+
+fn follow(plan: Plan, job: Membership, stop: &Stop) -> Result<u8> {
+    let outcome = train::follow(plan, stop.requested())?;
+    job.leave();
+    Ok(if outcome == Outcome::Finished { SUCCESS } else { stop.exit_status() })
+}
+
+fn lead(args: &TrainArgs, plan: Plan, job: Membership, stop: &Stop) -> Result<u8> {
+    let model_dir = choose_model_dir(args, plan.recipe())?;
+    let trainer = Trainer::begin(plan, storage::open(&model_dir)?)?;
+    let outcome = trainer.run(stop.requested(), &terminal::show_progress)?;
+    job.leave();
+    if outcome == Outcome::Interrupted {
+        say_how_to_continue(args, &model_dir);
+        return Ok(stop.exit_status());
+    }
+    Ok(SUCCESS)
+}
+
+fn lead_with_evaluator(
+    args: &TrainAndEvalArgs,
+    line: &CommandLine,
+    plan: Plan,
+    job: Membership,
+    stop: &Stop,
+) -> Result<u8> {
+    ensure!(plan.has_validation(), "there are no validation images to score; add some, or use --mode train");
+    let model_dir = choose_model_dir(&args.train, plan.recipe())?;
+    let retention = plan.retention();
+    let storage = storage::open(&model_dir)?;
+    let trainer = Trainer::begin(plan, storage.clone())?;
+    let run_id = trainer.run_id().to_owned();
+
+    let evaluator = Companion::start(companion::arguments(&args.train, &line.flags(), &model_dir))?;
+    let outcome = match trainer.run(stop.requested(), &terminal::show_progress) {
+        Ok(outcome) => outcome,
+        Err(error) => {
+            // What was saved before the failure still gets its rows.
+            let _reported_by_itself = evaluator.finish(stop);
+            return Err(error);
+        }
+    };
+    job.leave();
+    let status = match outcome {
+        Outcome::Finished => evaluator.finish(stop)?,
+        Outcome::Interrupted => None,
+    };
+    let Some(status) = status else {
+        say_how_to_continue(&args.train, &model_dir);
+        return Ok(stop.exit_status());
+    };
+    retention.apply(&*storage, &run_id)?;
+    if status != FAILURE {
+        print_table(&args.evaluation, &model_dir)?;
+    }
+    Ok(status)
+}
+
+fn print_table(flags: &EvaluationFlags, model_dir: &Path) -> Result<()> {
+    let outputs = storage::open(flags.output_dir.path.as_deref().unwrap_or(model_dir))?;
+    let evaluation = flags.name.evaluation();
+    let mut table = None;
+    if flags.eval_steps.is_some() {
+        table = outputs.read(&evaluation.partial_results(), u64::MAX)?;
+    }
+    if table.is_none() {
+        table = outputs.read(&evaluation.results(), u64::MAX)?;
+    }
+    if let Some(table) = table {
+        terminal::print(&String::from_utf8_lossy(&table));
+    }
+    Ok(())
+}
+
+fn say_how_to_continue(args: &TrainArgs, model_dir: &Path) {
+    if args.model_dir.path.is_some() {
+        log::info!("the same command continues the run");
+    } else {
+        log::info!("to continue the run, add --model_dir {}", model_dir.display());
+    }
+}
+
+/// `--model_dir`, or else a new folder under `runs`.
+fn choose_model_dir(args: &TrainArgs, recipe: RecipeName) -> Result<PathBuf> {
+    if let Some(given) = &args.model_dir.path {
+        return Ok(given.clone());
+    }
+    let cannot_create = |path: &Path| format!("cannot create {}; give --model_dir", path.display());
+    let stem = format!("{recipe}-{}", chrono::Local::now().format("%Y%m%d-%H%M%S"));
+    let mut path = Path::new("runs").join(&stem);
+    std::fs::create_dir_all("runs").with_context(|| cannot_create(&path))?;
+    let mut attempt = 1;
+    while let Err(error) = std::fs::create_dir(&path) {
+        if error.kind() != ErrorKind::AlreadyExists {
+            return Err(error).context(cannot_create(&path));
+        }
+        attempt += 1;
+        path.set_file_name(format!("{stem}-{attempt}"));
+    }
+    Ok(path)
+}
