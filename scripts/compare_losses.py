@@ -20,7 +20,10 @@ from networks import CifarResNet
 from torch import Tensor, nn
 from torchvision import datasets
 
-BATCH, RATE, MOMENTUM, PENALTY = 128, 0.1, 0.9, 2e-4
+BATCH = 128
+RATE = 0.1
+MOMENTUM = 0.9
+L2_PENALTY = 2e-4
 # Keras widens a normal distribution by this, to make up for cutting it at two deviations.
 TRUNCATED_DEVIATION = 0.87962566
 
@@ -48,17 +51,21 @@ def augmented(images: Tensor) -> Tensor:
 
 def pytorch_epochs(data_dir: Path, seed: int) -> Iterator[float]:
     folder = datasets.ImageFolder(data_dir / "train")
-    images, labels = torch.from_numpy(np.stack([image for image, _ in folder])), torch.tensor(folder.targets)
+    images = torch.from_numpy(np.stack([image for image, _ in folder]))
+    labels = torch.tensor(folder.targets)
     torch.manual_seed(seed)
     network = model_garden_network()
     penalised = [tensor for name, tensor in network.named_parameters() if tensor.ndim > 1 or name == "fc.bias"]
     optimizer = torch.optim.SGD(network.parameters(), RATE, MOMENTUM)
     while True:
         losses = []
-        for batch in torch.randperm(len(images))[: len(images) // BATCH * BATCH].split(BATCH):
+        order = torch.randperm(len(images))
+        in_whole_batches = len(images) // BATCH * BATCH
+        for batch in order[:in_whole_batches].split(BATCH):
             optimizer.zero_grad()
             loss = nn.functional.cross_entropy(network(augmented(images[batch])), labels[batch])
-            (loss + PENALTY * torch.stack([tensor.square().sum() for tensor in penalised]).sum()).backward()
+            penalty = L2_PENALTY * torch.stack([tensor.square().sum() for tensor in penalised]).sum()
+            (loss + penalty).backward()
             optimizer.step()
             losses.append(loss.item())
         yield mean(losses)
@@ -68,7 +75,8 @@ def pytorch_losses(options: argparse.Namespace, seed: int) -> list[float]:
     record = options.work_dir / f"pytorch-{seed}.json"
     losses: list[float] = json.loads(record.read_text()) if record.exists() else []
     if len(losses) < options.epochs:
-        losses, epochs = [], pytorch_epochs(options.data_dir, seed)
+        losses = []
+        epochs = pytorch_epochs(options.data_dir, seed)
         while len(losses) < options.epochs:
             losses.append(next(epochs))
             record.write_text(json.dumps(losses))
@@ -103,11 +111,14 @@ def main() -> None:
     print("epoch\tdawnwatch\tPyTorch\tdifference\tspread")
     agrees = True
     for epoch in range(options.epochs):
-        sides = [[run[epoch] for run in runs] for runs in (ours, theirs)]
-        difference, spread = abs(mean(sides[0]) - mean(sides[1])), max(max(side) - min(side) for side in sides)
+        our_epoch = [run[epoch] for run in ours]
+        their_epoch = [run[epoch] for run in theirs]
+        sides = [our_epoch, their_epoch]
+        difference = abs(mean(our_epoch) - mean(their_epoch))
+        spread = max(max(side) - min(side) for side in sides)
         shown = [" ".join(f"{loss:.3f}" for loss in side) for side in sides]
         print(epoch + 1, *shown, f"{difference:.3f}", f"{spread:.3f}", sep="\t")
-        agrees &= difference <= spread
+        agrees = agrees and difference <= spread
     sys.exit(0 if agrees else 1)
 
 

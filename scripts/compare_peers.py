@@ -17,8 +17,8 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from measuring import ROOT, Background, Training, binary, hold_back, run, write_noise
-from turns import Contestant, race
+from measuring import ROOT, Background, Training, binary, hold_back_checkpoints, run, write_noise
+from turns import Contestant, run_in_turns
 
 
 @dataclass(frozen=True)
@@ -33,11 +33,11 @@ class Work:
 
 
 WORKS = {
-    "score-resnet50": Work("resnet50", 224, False, (1, 8), 160),
-    "score-resnet18": Work("resnet18", 224, False, (1, 8), 480),
-    "score-resnet56": Work("resnet56", 32, False, (8, 32, 128), 4000),
-    "train-resnet56": Work("resnet56", 32, True, (128,), 10),
-    "train-resnet50": Work("resnet50", 224, True, (16,), 2),
+    "score-resnet50": Work("resnet50", size=224, training=False, batches=(1, 8), amount=160),
+    "score-resnet18": Work("resnet18", size=224, training=False, batches=(1, 8), amount=480),
+    "score-resnet56": Work("resnet56", size=32, training=False, batches=(8, 32, 128), amount=4000),
+    "train-resnet56": Work("resnet56", size=32, training=True, batches=(128,), amount=10),
+    "train-resnet50": Work("resnet50", size=224, training=True, batches=(16,), amount=2),
 }
 VARIANTS = {"PyTorch": ("channels_last", "contiguous"), "ONNX Runtime": ("",), "OpenVINO": ("streams", "latency")}
 
@@ -48,15 +48,16 @@ class Peer:
         self.best_speed, choice = max(zip(speeds, choices, strict=True), key=lambda pair: pair[0])
         print(f"  {job['peer']} is fastest with {choice}", file=sys.stderr)
         self.worker = Background(worker(job | choice))
-        self.worker.hear()
+        # It prints a line when it is ready.
+        self.worker.read_line()
 
     def start(self, seconds: float) -> Contestant:
-        self.worker.tell(seconds * self.best_speed)
-        return Contestant([self.worker.process], self.worker.has_spoken)
+        self.worker.write_line(seconds * self.best_speed)
+        return Contestant([self.worker.process], self.worker.has_output)
 
     def speed(self, contestant: Contestant) -> float:
-        began, ended, images = map(float, self.worker.hear().split())
-        return images / contestant.seconds(began, ended)
+        began, ended, images = map(float, self.worker.read_line().split())
+        return images / contestant.seconds_running(began, ended)
 
     def peak_mb(self) -> float:
         self.worker.finish()
@@ -81,7 +82,7 @@ class OurTraining:
     def peak_mb(self) -> float:
         """A run that saves after every step, so that writing a checkpoint overlaps the step's own peak."""
         self.training.flags = [*self.training.flags, "--save_checkpoints_steps", 1, "--train_steps", 3]
-        self.speed(race({"saving": self.start})["saving"])
+        self.speed(run_in_turns({"saving": self.start})["saving"])
         return max(self.peaks)
 
 
@@ -89,27 +90,28 @@ class OurScoring:
     """One evaluator, which is handed a checkpoint for each round."""
 
     def __init__(self, work: Work, folder: Path, flags: list[object], rounds: int) -> None:
-        self.model_dir, self.step = folder / "run", 1
+        self.model_dir = folder / "run"
+        self.step = 1
         common = ["--model_dir", self.model_dir, "--data_dir", write_noise(folder / "data", work.size, 20, work.amount)]
         steps = ["--batch_size", 2, "--train_steps", rounds + 2, "--save_checkpoints_steps", 1]
         run([binary("trainer"), *flags, *common, *steps])
-        self.held = hold_back(self.model_dir, range(2, rounds + 3))
+        self.held = hold_back_checkpoints(self.model_dir, range(2, rounds + 3))
         self.evaluator = Background([binary("evaluator"), *flags, *common, "--nice", 0])
         # The header, and the first checkpoint, which fills the image cache.
-        self.evaluator.hear()
-        self.evaluator.hear()
+        self.evaluator.read_line()
+        self.evaluator.read_line()
 
     def start(self) -> Contestant:
-        path, self.step = self.held.pop(0), self.step + 1
+        path = self.held.pop(0)
+        self.step += 1
         path.rename(self.model_dir / path.name)
-        return Contestant([self.evaluator.process], self.evaluator.has_spoken)
+        return Contestant([self.evaluator.process], self.evaluator.has_output)
 
     def speed(self, contestant: Contestant) -> float:
-        self.evaluator.hear()
+        self.evaluator.read_line()
         score = json.loads((self.model_dir / f"eval/scores/{self.step}.json").read_text())
-        return int(score["images"]) / contestant.seconds(
-            score["evaluated_at"], score["evaluated_at"] + score["eval_seconds"]
-        )
+        began = score["evaluated_at"]
+        return int(score["images"]) / contestant.seconds_running(began, began + score["eval_seconds"])
 
     def peak_mb(self) -> float:
         self.evaluator.finish(kill=True)
@@ -120,25 +122,38 @@ def worker(job: dict[str, Any]) -> list[object]:
     return [sys.executable, ROOT / "scripts/peer_worker.py", json.dumps(job)]
 
 
+def flops_per_image(work: Work, job: dict[str, Any]) -> float:
+    """Also writes the ONNX file that the peers load."""
+    forward = float(run(worker(job | {"peer": "export", "batch": 2})).output.split()[-1])
+    # A backward pass costs twice as much as a forward one.
+    return 3 * forward if work.training else forward
+
+
+def start_peers(work: Work, job: dict[str, Any], device: str) -> dict[str, Peer]:
+    """Only PyTorch takes part in training, or on a GPU."""
+    names = ["PyTorch"] if work.training or device != "cpu" else list(VARIANTS)
+    peers = {}
+    for name in names:
+        choices = [{"batch": batch, "variant": variant} for batch in work.batches for variant in VARIANTS[name]]
+        peers[name] = Peer(job | {"peer": name}, choices)
+    return peers
+
+
 def compare(name: str, folder: Path, options: argparse.Namespace, peak_gflops: float) -> str:
     work = WORKS[name]
     job = asdict(work) | {"onnx": str(folder / "model.onnx"), "threads": options.threads, "device": options.device}
     flags = ["--threads", options.threads, "--device", options.device, "--model", work.model]
     flags += ["--image_size", work.size, "--base_learning_rate", 0.001]
     ours = OurTraining(work, folder, flags) if work.training else OurScoring(work, folder, flags, options.rounds)
-    flops = float(run(worker(job | {"peer": "export", "batch": 2})).output.split()[-1]) * (3 if work.training else 1)
-    peers = {
-        peer: Peer(job | {"peer": peer}, [{"batch": batch, "variant": v} for batch in work.batches for v in variants])
-        for peer, variants in VARIANTS.items()
-        if peer == "PyTorch" or not (work.training or options.device != "cpu")
-    }
+    flops = flops_per_image(work, job)
+    peers = start_peers(work, job, options.device)
+    peer_starts = {who: partial(peer.start, options.seconds) for who, peer in peers.items()}
     speeds: dict[str, list[float]] = {who: [] for who in ["dawnwatch", *peers]}
     for _ in range(options.rounds):
-        finished = race(
-            {"dawnwatch": ours.start, **{who: partial(peer.start, options.seconds) for who, peer in peers.items()}}
-        )
-        for who, contestant in finished.items():
-            speeds[who].append((peers.get(who) or ours).speed(contestant))
+        finished = run_in_turns({"dawnwatch": ours.start, **peer_starts})
+        speeds["dawnwatch"].append(ours.speed(finished["dawnwatch"]))
+        for who, peer in peers.items():
+            speeds[who].append(peer.speed(finished[who]))
 
     typical = {who: median(values) for who, values in speeds.items()}
     ratios = [
@@ -156,8 +171,12 @@ def fma_peak(threads: int, folder: Path) -> float:
     """GFLOP/s of `threads` cores at once."""
     program = folder / "fma_peak"
     run(["cc", "-O3", "-march=native", "-ffp-contract=fast", ROOT / "scripts/fma_peak.c", "-o", program])
+    totals = []
     with ThreadPoolExecutor(threads) as pool:
-        return max(sum(pool.map(lambda _: float(run([program]).output), range(threads))) for _ in range(3))
+        for _ in range(3):
+            copies = pool.map(run, [[program]] * threads)
+            totals.append(sum(float(copy.output) for copy in copies))
+    return max(totals)
 
 
 def main() -> None:

@@ -5,18 +5,27 @@ import os
 import sys
 import tempfile
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
 from measuring import ROOT, Background, binary, link_images, run
 
 
-def timed(command: list[object], lines: int) -> tuple[list[str], float, float]:
-    """The first lines of output, the seconds until the last of them, and the peak memory."""
-    began, program = time.perf_counter(), Background(command)
-    rows = [program.hear() for _ in range(lines)]
+@dataclass(frozen=True)
+class Timing:
+    rows: list[str]
+    seconds: float
+    peak_mb: float
+
+
+def timed(command: list[object], lines: int) -> Timing:
+    """Times a command until it has printed this many lines."""
+    began = time.perf_counter()
+    program = Background(command)
+    rows = [program.read_line() for _ in range(lines)]
     seconds = time.perf_counter() - began
     program.finish()
-    return rows, seconds, program.peak_mb
+    return Timing(rows, seconds, program.peak_mb)
 
 
 def main() -> None:
@@ -32,12 +41,16 @@ def main() -> None:
         steps = ["--image_size", 224, "--batch_size", 4, "--train_steps", 10, "--save_checkpoints_steps", 1]
         run([binary("trainer"), *common, "--data_dir", folder / "data", "--recipe", "photos", *steps])
 
-        rows, ours, our_memory = timed([binary("evaluator"), *common], 11)
+        # A header, and ten rows.
+        ours = timed([binary("evaluator"), *common], lines=11)
         loop = [sys.executable, ROOT / "scripts/timm_loop.py", folder / "run", images, options.threads]
-        accuracies, theirs, their_memory = timed(loop, 10)
-    worst = max(abs(float(row.split()[2]) - float(top1)) for row, top1 in zip(rows[1:], accuracies, strict=True))
-    print(f"dawnwatch {ours:.0f} s and {our_memory:.0f} MB; timm {theirs:.0f} s and {their_memory:.0f} MB")
-    print(f"{theirs / ours:.2f} times as fast; top-1 differs by at most {worst:.2f} points")
+        theirs = timed(loop, lines=10)
+    our_top1 = [float(row.split()[2]) for row in ours.rows[1:]]
+    their_top1 = [float(row) for row in theirs.rows]
+    worst = max(abs(our - their) for our, their in zip(our_top1, their_top1, strict=True))
+    print(f"dawnwatch {ours.seconds:.0f} s and {ours.peak_mb:.0f} MB; ", end="")
+    print(f"timm {theirs.seconds:.0f} s and {theirs.peak_mb:.0f} MB")
+    print(f"{theirs.seconds / ours.seconds:.2f} times as fast; top-1 differs by at most {worst:.2f} points")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
-"""In PyTorch, what this does: trainer --init_checkpoint hf:MODEL --data_dir DATA --image_size SIZE --train_epochs 1
+"""Fine-tunes in PyTorch as this command does, and prints the top-1 accuracy.
 
-For a folder of small images with train/ and test/. Prints the top-1 accuracy.
+trainer --init_checkpoint hf:MODEL --data_dir DATA --image_size SIZE --train_epochs 1
+
+DATA is a folder of small images, with train/ and test/.
 """
 
 import argparse
@@ -10,13 +12,19 @@ import timm
 import torch
 from torchvision import datasets, transforms
 
-BATCH, PEAK_RATE = 128, 0.01
+BATCH = 128
+PEAK_RATE = 0.01
 
 
 def rate(step: int, steps: int) -> float:
-    if step < steps // 6:
-        return PEAK_RATE * step / (steps // 6)
-    return PEAK_RATE * (1 if step < int(0.8 * steps) else 0.1 if step < int(0.95 * steps) else 0.01)
+    warm_up_steps = steps // 6
+    if step < warm_up_steps:
+        return PEAK_RATE * step / warm_up_steps
+    if step < int(0.8 * steps):
+        return PEAK_RATE
+    if step < int(0.95 * steps):
+        return PEAK_RATE * 0.1
+    return PEAK_RATE * 0.01
 
 
 def main() -> None:

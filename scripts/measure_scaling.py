@@ -1,6 +1,6 @@
 """Measures what a second evaluator, rank or replica gains, and what summing the gradients costs.
 
-Needs two idle cores, Open MPI, and a build with `--features mpi`. Each figure is the median of the rounds' own.
+Needs two idle cores, Open MPI, and a build with `--features mpi`. Each figure is a median over the rounds.
 """
 
 import argparse
@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import median
 
 from measuring import Background, Training, binary, run, seconds_per_step
-from turns import Contestant, race
+from turns import Contestant, run_in_turns
 
 MPIRUN = ["mpirun", "--allow-run-as-root", "--mca", "btl", "self,vader", "--mca", "oob_tcp_if_include", "lo", "-n"]
 
@@ -19,7 +19,9 @@ MPIRUN = ["mpirun", "--allow-run-as-root", "--mca", "btl", "self,vader", "--mca"
 def start_evaluators(folder: Path, count: int) -> Contestant:
     output = folder / f"by{count}"
     shutil.rmtree(output, ignore_errors=True)
-    flags = ["--model_dir", folder / "run", "--output_dir", output, "--threads", 1, *["--shared"][: count - 1]]
+    flags = ["--model_dir", folder / "run", "--output_dir", output, "--threads", 1]
+    if count > 1:
+        flags.append("--shared")
     processes = [Background([binary("evaluator"), *flags]).process for _ in range(count)]
     return Contestant(processes, lambda: all(process.poll() is not None for process in processes))
 
@@ -29,8 +31,8 @@ def evaluators(folder: Path, options: argparse.Namespace) -> None:
     run([binary("trainer"), *flags, "--save_checkpoints_steps", 3])
     print("| Eight ResNet-20 checkpoints | One evaluator | Two | Ratio |\n|---|---|---|---|")
     for number in range(1, options.rounds + 1):
-        finished = race({str(count): partial(start_evaluators, folder, count) for count in (1, 2)})
-        one, two = (contestant.seconds(0, float("inf")) for contestant in finished.values())
+        finished = run_in_turns({str(count): partial(start_evaluators, folder, count) for count in (1, 2)})
+        one, two = (contestant.seconds_running(0, float("inf")) for contestant in finished.values())
         tables = {(folder / f"by{count}/results.tsv").read_text() for count in (1, 2)}
         assert [table.count("\n") for table in tables] == [9], "the tables should be whole, and equal"
         print(f"| Round {number} | {one:.1f} s | {two:.1f} s | {one / two:.2f} |", flush=True)
@@ -47,12 +49,13 @@ def replicas(folder: Path, options: argparse.Namespace) -> None:
     rounds = [seconds_per_step(ways) for _ in range(options.rounds)]
     print("| ResNet-56, batch 128 | Images/s | To one rank (range) |\n|---|---|---|")
     for name in ways:
-        ratios, speed = [times["One rank"] / times[name] for times in rounds], median(128 / t[name] for t in rounds)
+        ratios = [times["One rank"] / times[name] for times in rounds]
+        speed = median(128 / times[name] for times in rounds)
         print(f"| {name} | {speed:.0f} | {median(ratios):.2f} ({min(ratios):.2f}–{max(ratios):.2f}) |", flush=True)
 
 
 def all_reduce(folder: Path, options: argparse.Namespace) -> None:
-    """Tiny images leave little of a step but the summing."""
+    """With tiny images, most of a step is spent summing the gradients."""
     flags = ["--recipe", "imagenet-resnet50", "--use_synthetic_data", "--image_size", 32, "--train_steps", 20]
     jobs = {
         str(ranks): Training(
@@ -60,7 +63,8 @@ def all_reduce(folder: Path, options: argparse.Namespace) -> None:
         )
         for ranks in (1, 2)
     }
-    extra = median(times["2"] - times["1"] for times in (seconds_per_step(jobs) for _ in range(options.rounds)))
+    rounds = [seconds_per_step(jobs) for _ in range(options.rounds)]
+    extra = median(times["2"] - times["1"] for times in rounds)
     print(f"Summing ResNet-50's gradients between two ranks adds {extra * 1e3:.0f} ms to a step")
 
 

@@ -1,4 +1,4 @@
-"""Measures what training pays for input, checkpoints and an evaluator, and how its memory bears more data."""
+"""Measures what training pays for input, checkpoints and an evaluator, and how its memory grows with the data."""
 
 import argparse
 import tempfile
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from measuring import Training, binary, link_images, run, seconds_per_step, write_noise
 
-NEVER = ["--save_checkpoints_steps", 10**6]
+NO_CHECKPOINTS = ["--save_checkpoints_steps", 10**6]
 
 
 def input_cost(folder: Path, options: argparse.Namespace) -> None:
@@ -38,13 +38,13 @@ def checkpoint_cost(folder: Path, _: argparse.Namespace) -> None:
     ]:
         flags = [*flags, "--use_synthetic_data"]
         saving = Training(folder / "saving", [*flags, "--save_checkpoints_steps", 1])
-        times = seconds_per_step({"saving": saving, "plain": Training(folder / "plain", [*flags, *NEVER])})
+        times = seconds_per_step({"saving": saving, "plain": Training(folder / "plain", [*flags, *NO_CHECKPOINTS])})
         lost = times["saving"] - times["plain"]
         print(f"| {name} | {lost * 1e3:.0f} ms | {lost / (epoch_steps * times['plain']):.2%} |", flush=True)
 
 
 def evaluator_cost(folder: Path, options: argparse.Namespace) -> None:
-    """A sixth of the scale: 8,000 images are trained on for each 1,600 scored, as CIFAR's 50,000 for 10,000."""
+    """Trains on 8,000 images for each 1,600 scored, which is the proportion of CIFAR's 50,000 and 10,000."""
     flags = ["--data_dir", options.cifar, "--recipe", "cifar10-fast", "--image_size", 16]
     flags += ["--train_steps", 112, "--save_checkpoints_steps", 16]
     scoring = ["--eval_batch_size", 100, "--eval_steps", 16]
@@ -63,7 +63,8 @@ def memory_growth(folder: Path, options: argparse.Namespace) -> None:
 
     def files(count: int) -> Path:
         link_images(options.cifar, folder / f"files{count}/train", count)
-        return link_images(options.cifar, folder / f"files{count}/val", count // 5).parent
+        link_images(options.cifar, folder / f"files{count}/val", count // 5)
+        return folder / f"files{count}"
 
     def idx(count: int) -> Path:
         return write_noise(folder / f"idx{count}", 32, count, count // 5)
@@ -71,13 +72,16 @@ def memory_growth(folder: Path, options: argparse.Namespace) -> None:
     print("| Peak MB | Trainer, 50,000 → 500,000 images | Evaluator, 10,000 → 100,000 |\n|---|---|---|")
     makers: dict[str, Callable[[int], Path]] = {"JPEG files": files, "IDX": idx}
     for name, make in makers.items():
-        trainer, evaluator = [], []
+        trainer_peaks = []
+        evaluator_peaks = []
         for count in (50_000, 500_000):
             common = ["--model_dir", folder / f"run-{name}-{count}", "--cache_mb", 8]
             flags = ["--data_dir", make(count), "--image_size", 16, "--train_steps", 40]
-            trainer.append(f"{run([binary('trainer'), *common, *flags]).peak_mb:.0f}")
-            evaluator.append(f"{run([binary('evaluator'), *common]).peak_mb:.0f}")
-        print(f"| {name} | {' → '.join(trainer)} | {' → '.join(evaluator)} |", flush=True)
+            trainer = run([binary("trainer"), *common, *flags])
+            evaluator = run([binary("evaluator"), *common])
+            trainer_peaks.append(f"{trainer.peak_mb:.0f}")
+            evaluator_peaks.append(f"{evaluator.peak_mb:.0f}")
+        print(f"| {name} | {' → '.join(trainer_peaks)} | {' → '.join(evaluator_peaks)} |", flush=True)
 
 
 PARTS = {"input": input_cost, "checkpoints": checkpoint_cost, "evaluator": evaluator_cost, "memory": memory_growth}

@@ -1,4 +1,4 @@
-"""Measures the evaluator's own costs: how soon it starts, what idling takes, and how it bears many checkpoints.
+"""Measures the evaluator's own costs: how soon it starts, what idling takes, and what many checkpoints add.
 
 Linux only. 10,000 checkpoints need 11 GB in the temporary directory.
 """
@@ -12,12 +12,13 @@ import time
 from pathlib import Path
 from statistics import median
 
-from measuring import binary, hold_back, run, write_noise
+from measuring import binary, hold_back_checkpoints, run, write_noise
 
 
 def train(folder: Path, checkpoints: int) -> Path:
     """A finished run of tiny steps, each one saved."""
-    data, model_dir = write_noise(folder / "data", 8, 20, 100), folder / "run"
+    data = write_noise(folder / "data", size=8, train_images=20, validation_images=100)
+    model_dir = folder / "run"
     flags = ["--train_batch_size", 2, "--train_steps", checkpoints, "--save_checkpoints_steps", 1]
     run([binary("trainer"), "--data_dir", data, "--model_dir", model_dir, "--base_learning_rate", 0.001, *flags])
     return model_dir
@@ -41,12 +42,13 @@ def peak_mb(process: int) -> float:
 def measure(folder: Path, count: int, arrivals: int = 20) -> str:
     """A backlog of `count` checkpoints, a pause, and then checkpoints that arrive one by one."""
     model_dir = train(folder, count + arrivals + 1)
-    held = hold_back(model_dir, range(count + 1, count + arrivals + 2))
+    held = hold_back_checkpoints(model_dir, range(count + 1, count + arrivals + 2))
     evaluator = start_evaluator(model_dir)
     try:
         assert evaluator.stdout
         evaluator.stdout.readline()
-        times, memory = [], []
+        times = []
+        memory = []
         for number in range(1, count + 1):
             evaluator.stdout.readline()
             times.append(time.perf_counter())

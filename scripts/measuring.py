@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from itertools import cycle, islice
 from pathlib import Path
 
-from turns import Contestant, race
+from turns import Contestant, run_in_turns
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -36,23 +36,27 @@ def binary(name: str) -> Path:
 
 
 class Background:
-    """A process that takes lines and gives lines. It does not outlive the script, and a failure ends the script."""
+    """A child process, read and written by lines. It ends with the script, and its failure ends the script."""
 
     def __init__(self, command: Sequence[object]) -> None:
-        self.name, self.log, self.peak_mb = command[0], tempfile.TemporaryFile("w+"), 0.0  # noqa: SIM115
-        words, pipe = [str(word) for word in command], subprocess.PIPE
-        self.process = subprocess.Popen(words, stdin=pipe, stdout=pipe, stderr=self.log, text=True)
+        self.name = command[0]
+        self.log = tempfile.TemporaryFile("w+")  # noqa: SIM115
+        self.peak_mb = 0.0
+        words = [str(word) for word in command]
+        self.process = subprocess.Popen(
+            words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self.log, text=True
+        )
         atexit.register(self.process.kill)
 
-    def tell(self, line: object) -> None:
+    def write_line(self, line: object) -> None:
         print(line, file=self.process.stdin, flush=True)
 
-    def has_spoken(self) -> bool:
+    def has_output(self) -> bool:
         """Also true once it has ended."""
         assert self.process.stdout
         return bool(select.select([self.process.stdout], [], [], 0)[0])
 
-    def hear(self) -> str:
+    def read_line(self) -> str:
         assert self.process.stdout
         line: str = self.process.stdout.readline()
         if not line:
@@ -75,8 +79,10 @@ class Background:
 
 
 def run(command: Sequence[object]) -> Finished:
-    began, program = time.perf_counter(), Background(command)
-    return Finished(program.finish(), time.perf_counter() - began, program.peak_mb)
+    began = time.perf_counter()
+    program = Background(command)
+    output = program.finish()
+    return Finished(output, time.perf_counter() - began, program.peak_mb)
 
 
 class Training:
@@ -89,16 +95,19 @@ class Training:
         evaluator_flags: Sequence[object] = (),
         launcher: Sequence[object] = (),
     ) -> None:
-        self.model_dir, self.flags, self.evaluator_flags, self.launcher = model_dir, flags, evaluator_flags, launcher
+        self.model_dir = model_dir
+        self.flags = flags
+        self.evaluator_flags = evaluator_flags
+        self.launcher = launcher
 
     def start(self) -> Contestant:
         shutil.rmtree(self.model_dir, ignore_errors=True)
         common = ["--model_dir", self.model_dir]
         self.trainer = Background([*self.launcher, binary("trainer"), *common, "--log_steps", 1, *self.flags])
-        self.evaluators = (
-            [Background([binary("evaluator"), *common, *self.evaluator_flags])] if self.evaluator_flags else []
-        )
-        return Contestant([program.process for program in [self.trainer, *self.evaluators]], self.trainer.has_spoken)
+        self.evaluators: list[Background] = []
+        if self.evaluator_flags:
+            self.evaluators.append(Background([binary("evaluator"), *common, *self.evaluator_flags]))
+        return Contestant([program.process for program in [self.trainer, *self.evaluators]], self.trainer.has_output)
 
     def steps_per_second(self, contestant: Contestant) -> float:
         """Also ends the processes."""
@@ -108,25 +117,29 @@ class Training:
         began = float((self.model_dir / "START").read_text())
         lines = map(json.loads, (self.model_dir / "train/journal.jsonl").read_text().splitlines())
         ends = [began + line["train_seconds"] for line in lines if line["event"] == "progress"]
-        return (len(ends) - 1) / contestant.seconds(ends[0], ends[-1])
+        return (len(ends) - 1) / contestant.seconds_running(ends[0], ends[-1])
 
 
 def seconds_per_step(trainings: Mapping[str, Training]) -> dict[str, float]:
-    finished = race({name: training.start for name, training in trainings.items()})
+    finished = run_in_turns({name: training.start for name, training in trainings.items()})
     return {name: 1 / training.steps_per_second(finished[name]) for name, training in trainings.items()}
 
 
-def hold_back(model_dir: Path, steps: range) -> list[Path]:
+def hold_back_checkpoints(model_dir: Path, steps: range) -> list[Path]:
     """Makes a run look unfinished, with these checkpoints moved beside it."""
     (model_dir / "DONE").unlink()
     (model_dir / "train/journal.jsonl").unlink()
-    names = [f"model.ckpt-{step}.safetensors" for step in steps]
-    return [(model_dir / name).rename(model_dir.parent / name) for name in names]
+    moved = []
+    for step in steps:
+        name = f"model.ckpt-{step}.safetensors"
+        (model_dir / name).rename(model_dir.parent / name)
+        moved.append(model_dir.parent / name)
+    return moved
 
 
 def link_images(source: Path, folder: Path, count: int) -> Path:
     """Ten classes of `count` files in all, which repeat the JPEG files under `source`."""
-    # Only a few, because a child's peak memory starts from this process's.
+    # The list is kept short, because a child's peak memory includes what this process held when it started the child.
     found = (Path(root, name) for root, _, names in os.walk(source.resolve()) for name in sorted(names))
     files = list(islice((path for path in found if path.suffix.lower() in (".jpg", ".jpeg")), 2000))
     if not files:

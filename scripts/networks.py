@@ -20,7 +20,8 @@ class Block(nn.Module):
         padded = images
         if self.pads_itself:
             padded = nn.functional.pad(images, (images.shape[3] % 2, 1, images.shape[2] % 2, 1))
-        main = self.bn2(self.conv2(self.bn1(self.conv1(padded)).relu_()))
+        main = self.bn1(self.conv1(padded)).relu_()
+        main = self.bn2(self.conv2(main))
         return torch.relu_(main + self.downsample(images))
 
 
@@ -32,15 +33,23 @@ class CifarResNet(nn.Module):
         self.conv1 = nn.Conv2d(3, 16, 3, 1, 1, bias=False)
         self.bn1 = nn.BatchNorm2d(16)
 
-        def stage(inputs: int, width: int) -> nn.Sequential:
-            rest = [Block(width, width, 1, False, same_padding) for _ in range((depth - 2) // 6 - 1)]
-            return nn.Sequential(Block(inputs, width, width // inputs, True, same_padding), *rest)
+        blocks = (depth - 2) // 6
 
-        self.layer1, self.layer2, self.layer3 = stage(16, 16), stage(16, 32), stage(32, 64)
+        def stage(inputs: int, width: int) -> nn.Sequential:
+            rest = [
+                Block(width, width, stride=1, projected=False, same_padding=same_padding) for _ in range(blocks - 1)
+            ]
+            first = Block(inputs, width, stride=width // inputs, projected=True, same_padding=same_padding)
+            return nn.Sequential(first, *rest)
+
+        self.layer1 = stage(16, 16)
+        self.layer2 = stage(16, 32)
+        self.layer3 = stage(32, 64)
         self.fc = nn.Linear(64, classes)
 
     def forward(self, images: Tensor) -> Tensor:
-        features = self.layer3(self.layer2(self.layer1(self.bn1(self.conv1(images)).relu_())))
+        features = self.bn1(self.conv1(images)).relu_()
+        features = self.layer3(self.layer2(self.layer1(features)))
         logits: Tensor = self.fc(features.mean((2, 3)))
         return logits
 
@@ -51,16 +60,22 @@ class ResNet9(nn.Module):
         for number, (inputs, width) in enumerate([(3, 32), (32, 64), (64, 128), (128, 256)], 1):
             self.add_module(f"conv{number}", nn.Conv2d(inputs, width, 3, 1, 1, bias=False))
             self.add_module(f"bn{number}", nn.BatchNorm2d(width))
-        self.layer1, self.layer3 = (nn.Sequential(Block(width, width, 1, False, False)) for width in (64, 256))
+        self.layer1 = nn.Sequential(Block(64, 64, stride=1, projected=False, same_padding=False))
+        self.layer3 = nn.Sequential(Block(256, 256, stride=1, projected=False, same_padding=False))
         self.fc = nn.Linear(256, classes)
 
     def unit(self, number: int, values: Tensor) -> Tensor:
-        values = torch.relu(self.get_submodule(f"bn{number}")(self.get_submodule(f"conv{number}")(values)))
+        convolution = self.get_submodule(f"conv{number}")
+        batch_norm = self.get_submodule(f"bn{number}")
+        values = torch.relu(batch_norm(convolution(values)))
         # The stem whitens, and never learns.
         return values.detach() if number == 1 else nn.functional.max_pool2d(values, 2, ceil_mode=True)
 
     def forward(self, images: Tensor) -> Tensor:
-        features = self.layer3(self.unit(4, self.unit(3, self.layer1(self.unit(2, self.unit(1, images))))))
+        features = self.unit(1, images)
+        features = self.layer1(self.unit(2, features))
+        features = self.unit(3, features)
+        features = self.layer3(self.unit(4, features))
         logits: Tensor = self.fc(features.flatten(2).max(2).values)
         return logits
 

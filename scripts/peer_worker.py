@@ -9,37 +9,43 @@ import os
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 Job = dict[str, Any]
-# Some work, and how many images it covers.
-Step = tuple[Callable[[], object], int]
 CLASSES = 10
 
 
-def images_per_second(work: Step) -> float:
-    step, images = work
-    step()
+@dataclass(frozen=True)
+class Step:
+    """Some work to repeat, and how many images it covers."""
+
+    run: Callable[[], object]
+    images: int
+
+
+def images_per_second(step: Step) -> float:
+    step.run()
     times: list[float] = []
     while len(times) < 2 or sum(times) < 1:
         began = time.perf_counter()
-        step()
+        step.run()
         times.append(time.perf_counter() - began)
     # The best time is the one that noise has touched least.
-    return images / min(times)
+    return step.images / min(times)
 
 
-def serve(work: Step) -> None:
-    step, images = work
-    step()
+def serve(step: Step) -> None:
+    step.run()
     print("ready", flush=True)
     for line in sys.stdin:
-        began, steps = time.time(), max(2, round(float(line) / images))
+        began = time.time()
+        steps = max(2, round(float(line) / step.images))
         for _ in range(steps):
-            step()
-        print(began, time.time(), steps * images, flush=True)
+            step.run()
+        print(began, time.time(), steps * step.images, flush=True)
 
 
 def batch_of(job: Job) -> Any:
@@ -60,7 +66,7 @@ def pytorch(job: Job) -> Step:
     if not job["training"]:
         with torch.inference_mode():
             network.eval()
-            return lambda: network(images.to(device)).cpu(), job["batch"]
+            return Step(lambda: network(images.to(device)).cpu(), job["batch"])
     optimizer = torch.optim.SGD(network.parameters(), lr=1e-3, momentum=0.9, weight_decay=1e-4)
     labels = torch.arange(job["batch"], device=device) % CLASSES
 
@@ -71,7 +77,7 @@ def pytorch(job: Job) -> Step:
         optimizer.step()
         return loss.item()
 
-    return step, job["batch"]
+    return Step(step, job["batch"])
 
 
 def onnx_runtime(job: Job) -> Step:
@@ -82,8 +88,9 @@ def onnx_runtime(job: Job) -> Step:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = job["threads"]
     provider = "CPUExecutionProvider" if job["device"] == "cpu" else "CUDAExecutionProvider"
-    session, feed = onnxruntime.InferenceSession(job["onnx"], options, [provider]), {"images": batch_of(job)}
-    return lambda: session.run(None, feed), job["batch"]
+    session = onnxruntime.InferenceSession(job["onnx"], options, [provider])
+    feed = {"images": batch_of(job)}
+    return Step(lambda: session.run(None, feed), job["batch"])
 
 
 def open_vino(job: Job) -> Step:
@@ -91,7 +98,8 @@ def open_vino(job: Job) -> Step:
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     import openvino
 
-    core, images = openvino.Core(), batch_of(job)
+    core = openvino.Core()
+    images = batch_of(job)
     model = core.read_model(job["onnx"])
     model.reshape(list(images.shape))
     streams = job["threads"] if job["variant"] == "streams" else 1
@@ -105,7 +113,7 @@ def open_vino(job: Job) -> Step:
             queue.start_async({0: images})
         queue.wait_all()
 
-    return step, 4 * streams * job["batch"]
+    return Step(step, 4 * streams * job["batch"])
 
 
 def export(job: Job) -> float:
@@ -114,10 +122,13 @@ def export(job: Job) -> float:
     import torch
     from torch.utils.flop_counter import FlopCounterMode
 
-    network, images = networks.build(job["model"], CLASSES, same_padding=False), torch.from_numpy(batch_of(job))
-    with torch.no_grad():
-        for _ in range(0 if job["training"] else 20):
-            network(images)
+    network = networks.build(job["model"], CLASSES, same_padding=False)
+    images = torch.from_numpy(batch_of(job))
+    if not job["training"]:
+        # These passes give batch norm realistic running statistics.
+        with torch.no_grad():
+            for _ in range(20):
+                network(images)
     network.eval()
     if not job["training"]:
         shapes = ({0: torch.export.Dim("batch")},)
@@ -129,11 +140,13 @@ def export(job: Job) -> float:
 
 def main(job: Job) -> None:
     if job["peer"] == "export":
-        return print(export(job))
+        print(export(job))
+        return
     prepare = {"PyTorch": pytorch, "ONNX Runtime": onnx_runtime, "OpenVINO": open_vino}[job["peer"]]
     if "choices" in job:
-        return print(json.dumps([images_per_second(prepare(job | choice)) for choice in job["choices"]]))
-    return serve(prepare(job))
+        print(json.dumps([images_per_second(prepare(job | choice)) for choice in job["choices"]]))
+    else:
+        serve(prepare(job))
 
 
 if __name__ == "__main__":

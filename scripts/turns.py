@@ -12,8 +12,8 @@ from pathlib import Path
 TURN_SECONDS = 0.25
 
 
-def family(pid: int) -> list[int]:
-    """A process and, on Linux, its children: mpirun's ranks do not stop when it does."""
+def with_children(pid: int) -> list[int]:
+    """A process and, on Linux, its children. They need their own signals: mpirun's ranks do not pause when it does."""
     with suppress(OSError):
         return [pid, *map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())]
     return [pid]
@@ -23,22 +23,23 @@ def family(pid: int) -> list[int]:
 class Contestant:
     processes: Sequence[subprocess.Popen[str]]
     is_done: Callable[[], bool]
-    # In Unix seconds.
+    # When each of its turns began and ended, in Unix seconds.
     turns: list[tuple[float, float]] = field(default_factory=list)
 
-    def send(self, number: signal.Signals) -> None:
+    def send_signal(self, number: signal.Signals) -> None:
         for process in self.processes:
-            if process.returncode is None:
-                for member in family(process.pid):
-                    with suppress(ProcessLookupError):
-                        os.kill(member, number)
+            if process.returncode is not None:
+                continue
+            for pid in with_children(process.pid):
+                with suppress(ProcessLookupError):
+                    os.kill(pid, number)
 
-    def seconds(self, began: float, ended: float) -> float:
-        """How much of this span was its own."""
+    def seconds_running(self, began: float, ended: float) -> float:
+        """How long it ran between these two Unix times, without the time that it was paused."""
         return sum(max(0.0, min(ended, end) - max(began, start)) for start, end in self.turns)
 
 
-def race(starts: Mapping[str, Callable[[], Contestant]]) -> dict[str, Contestant]:
+def run_in_turns(starts: Mapping[str, Callable[[], Contestant]]) -> dict[str, Contestant]:
     """Starts each contestant in its first turn, and leaves it stopped after its last."""
     contestants: dict[str, Contestant] = {}
     running = list(starts)
@@ -48,10 +49,10 @@ def race(starts: Mapping[str, Callable[[], Contestant]]) -> dict[str, Contestant
             if name not in contestants:
                 contestants[name] = starts[name]()
             contestant = contestants[name]
-            contestant.send(signal.SIGCONT)
+            contestant.send_signal(signal.SIGCONT)
             time.sleep(TURN_SECONDS)
             if contestant.is_done():
                 running.remove(name)
-            contestant.send(signal.SIGSTOP)
+            contestant.send_signal(signal.SIGSTOP)
             contestant.turns.append((began, time.time()))
     return contestants
