@@ -18,18 +18,21 @@ fn installed_bytes() -> Option<u64> {
 
 pub fn check(config: &RunConfig, ranks: Ranks) -> Result<()> {
     let size = config.phases.within(config.total_steps).iter().map(|phase| phase.size).max().unwrap_or(1);
-    let per_image = Architecture::of(&config.model, config.data.classes).training_bytes(1, size);
-    let per_image = (per_image * ranks.host.count as u64).div_ceil(ranks.job.count as u64);
+    let image_bytes = Architecture::of(&config.model, config.data.classes).training_bytes(1, size);
+    // This host's ranks hold only their share of the batch.
+    let per_image = (image_bytes * ranks.host.count as u64).div_ceil(ranks.job.count as u64);
     let needed = per_image.saturating_mul(config.batch_size as u64);
-    if let Some(installed) = installed_bytes().filter(|&installed| needed > installed) {
+    let Some(installed) = installed_bytes() else { return Ok(()) };
+    if needed > installed {
+        // The largest power of two that fills at most half the memory.
+        let suggested_batch = 1u64 << (installed / 2 / per_image).max(2).ilog2();
         bail!(Lacks(format!(
             "a batch of {} at {size} pixels needs about {:.0} GB for {}, and there are {:.0} GB; use \
-             --train_batch_size {} or smaller --phases",
+             --train_batch_size {suggested_batch} or smaller --phases",
             config.batch_size,
             needed as f64 / 1e9,
             config.model,
             installed as f64 / 1e9,
-            1u64 << (installed / 2 / per_image).max(2).ilog2()
         )));
     }
     Ok(())

@@ -5,15 +5,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use burn::tensor::Tensor;
 
-use crate::compute::read_back;
+use crate::compute::{Compute, read_back};
 use crate::config::RunConfig;
 use crate::progress::{Progress, Report, duration};
-use crate::run::journal::Event;
 
 /// Reading a loss back stalls a GPU until all its queued work is done.
 const GPU_READ_INTERVAL: Duration = Duration::from_secs(1);
-/// The displayed figures follow about this many of the last seconds.
-const SMOOTHING_SECS: f64 = 3.0;
+/// The displayed figures are means over about this long.
+const SMOOTHING: Duration = Duration::from_secs(3);
 
 pub fn diverged(subject: &str, step: u64) -> String {
     format!(
@@ -23,6 +22,7 @@ pub fn diverged(subject: &str, step: u64) -> String {
     )
 }
 
+/// Sums over some steps. They are fractional once they have decayed.
 #[derive(Clone, Copy, Default)]
 struct Totals {
     steps: f64,
@@ -32,89 +32,115 @@ struct Totals {
 }
 
 impl Totals {
-    fn plus(self, other: Self, keep: f64) -> Self {
-        Self {
-            steps: self.steps * keep + other.steps,
-            loss: self.loss * keep + other.loss,
-            top1: self.top1 * keep + other.top1,
-            seconds: self.seconds * keep + other.seconds,
+    fn add(&mut self, other: Self) {
+        self.steps += other.steps;
+        self.loss += other.loss;
+        self.top1 += other.top1;
+        self.seconds += other.seconds;
+    }
+
+    fn decay(&mut self, factor: f64) {
+        self.steps *= factor;
+        self.loss *= factor;
+        self.top1 *= factor;
+        self.seconds *= factor;
+    }
+
+    fn means(self, batch_size: usize) -> Means {
+        Means {
+            loss: self.loss / self.steps,
+            top1: self.top1 / self.steps,
+            images_per_second: self.steps * batch_size as f64 / self.seconds,
         }
     }
+}
+
+pub struct Means {
+    pub loss: f64,
+    pub top1: f64,
+    pub images_per_second: f64,
+}
+
+/// Metrics that are still on the device.
+struct Unread {
+    sum: Tensor<1>,
+    steps: u64,
 }
 
 pub struct Meter<'a> {
     config: &'a RunConfig,
-    log_steps: u64,
     read_interval: Duration,
     report: Report<'a>,
-    /// The sum of the figures not yet read back, and their number.
-    unread: Option<(Tensor<1>, u64)>,
+    unread: Option<Unread>,
     last_read: Instant,
+    /// Since the journal's last line.
     unlogged: Totals,
+    /// For the terminal.
     recent: Totals,
 }
 
 impl<'a> Meter<'a> {
-    pub fn new(config: &'a RunConfig, log_steps: u64, on_cpu: bool, report: Report<'a>) -> Self {
-        let read_interval = if on_cpu { Duration::ZERO } else { GPU_READ_INTERVAL };
-        let (unlogged, recent) = Default::default();
-        Self { config, log_steps, read_interval, report, unread: None, last_read: Instant::now(), unlogged, recent }
+    pub fn new(config: &'a RunConfig, compute: &Compute, report: Report<'a>) -> Self {
+        Self {
+            config,
+            read_interval: if compute.is_cpu() { Duration::ZERO } else { GPU_READ_INTERVAL },
+            report,
+            unread: None,
+            last_read: Instant::now(),
+            unlogged: Totals::default(),
+            recent: Totals::default(),
+        }
     }
 
-    /// Takes a step's loss and accuracy. Returns a line for the journal every `log_steps`, and before each save.
-    pub fn add(
-        &mut self,
-        step: u64,
-        figures: Tensor<1>,
-        saving: bool,
-        train_seconds: impl Fn() -> f64,
-    ) -> Result<Option<Event>> {
-        let (sum, steps) = match self.unread.take() {
-            Some((sum, steps)) => (sum + figures, steps + 1),
-            None => (figures, 1),
-        };
-        let logging = saving || step.is_multiple_of(self.log_steps);
-        if !logging && self.last_read.elapsed() < self.read_interval {
-            self.unread = Some((sum, steps));
-            return Ok(None);
-        }
-        let sums = read_back(sum)?;
-        let [loss, top1] = [sums[0], sums[1]].map(f64::from);
+    /// Takes a step's loss and accuracy, without waiting for the device.
+    pub fn add(&mut self, metrics: Tensor<1>) {
+        self.unread = Some(match self.unread.take() {
+            Some(Unread { sum, steps }) => Unread { sum: sum + metrics, steps: steps + 1 },
+            None => Unread { sum: metrics, steps: 1 },
+        });
+    }
+
+    pub fn is_read_due(&self) -> bool {
+        self.last_read.elapsed() >= self.read_interval
+    }
+
+    /// Reads back what was added up to `step`, and shows it. Fails if the loss is not finite.
+    pub fn read(&mut self, step: u64) -> Result<()> {
+        let Some(unread) = self.unread.take() else { return Ok(()) };
+        let sums = read_back(unread.sum)?;
+        let loss = f64::from(sums[0]);
+        let top1 = f64::from(sums[1]);
         ensure!(loss.is_finite(), diverged("the loss is", step));
-        let seconds = std::mem::replace(&mut self.last_read, Instant::now()).elapsed().as_secs_f64();
-        let new = Totals { steps: steps as f64, loss, top1, seconds };
-        self.unlogged = self.unlogged.plus(new, 1.0);
-        self.recent = self.recent.plus(new, (-seconds / SMOOTHING_SECS).exp());
+        let now = Instant::now();
+        let elapsed = now - self.last_read;
+        self.last_read = now;
+
+        let new = Totals { steps: unread.steps as f64, loss, top1, seconds: elapsed.as_secs_f64() };
+        self.unlogged.add(new);
+        self.recent.decay((-elapsed.div_duration_f64(SMOOTHING)).exp());
+        self.recent.add(new);
         self.show(step);
         if self.config.phases.one_ends_at(step) {
             self.recent = Totals::default();
         }
-        Ok(logging.then(|| {
-            let Totals { steps, loss, top1, seconds } = std::mem::take(&mut self.unlogged);
-            Event::Progress {
-                step,
-                loss: loss / steps,
-                top1: Some(top1 / steps),
-                learning_rate: self.config.learning_rate.after(step - 1),
-                image_size: self.config.phases.size_of_checkpoint(step),
-                images_per_second: steps * self.config.batch_size as f64 / seconds,
-                train_seconds: train_seconds(),
-            }
-        }))
+        Ok(())
+    }
+
+    /// The means of what has been read since the last call.
+    pub fn take_means(&mut self) -> Means {
+        std::mem::take(&mut self.unlogged).means(self.config.batch_size)
     }
 
     fn show(&self, step: u64) {
         let RunConfig { phases, total_steps, batch_size, .. } = self.config;
-        let Totals { steps, loss, seconds, .. } = self.recent;
+        let Means { loss, images_per_second, .. } = self.recent.means(*batch_size);
         let size = phases.size_of_checkpoint(step);
-        // A step's time goes by its pixels, so the phases to come are slower.
+        // A step's time is proportional to its pixels, so count what is left in steps of this size.
         let steps_left = (phases.pixels_until(*total_steps) - phases.pixels_until(step)) / (size * size) as f64;
         let note = format!(
-            "epoch {:.2}, loss {:.3}, {size} px, {:.0} images/s, {} left",
+            "epoch {:.2}, loss {loss:.3}, {size} px, {images_per_second:.0} images/s, {} left",
             self.config.epoch(step),
-            loss / steps,
-            steps * *batch_size as f64 / seconds,
-            duration(steps_left * seconds / steps)
+            duration(steps_left * self.recent.seconds / self.recent.steps)
         );
         (self.report)(Progress { done: step, total: *total_steps, note });
     }

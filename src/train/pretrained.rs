@@ -17,14 +17,16 @@ pub struct Pretrained {
 
 impl Pretrained {
     pub fn read(location: &Location, wanted: Option<WeightSet>, flags: &Overrides) -> Result<Self> {
-        let (storage, kind, place) = (&*location.storage, Kind::of(&location.name), location.path());
+        let storage = &*location.storage;
+        let kind = Kind::of(&location.name);
+        let place = location.path();
         ensure!(
             !kind.is_graph(),
             "--init_checkpoint {place}: ONNX and TFLite can be scored but not trained; give the weights it was exported from"
         );
         let sidecar = Sidecar::read(storage, "", false)?;
-        let opened = foreign::open(storage, &location.name, wanted, &sidecar);
-        let opened = opened.with_context(|| format!("cannot use --init_checkpoint {place}"))?;
+        let opened = foreign::open(storage, &location.name, wanted, &sidecar)
+            .with_context(|| format!("cannot use --init_checkpoint {place}"))?;
         ensure!(
             opened.weights.are_finite(),
             "--init_checkpoint {place} has weights that are not finite; choose an earlier one"
@@ -33,10 +35,11 @@ impl Pretrained {
             let is_alike = opened.model == ModelSpec::Named(name) || opened.model.depth() == name.depth();
             ensure!(is_alike, "--model is {name}, but --init_checkpoint holds {}; leave --model out", opened.model);
         }
-        let (preprocessing, image_size) = match &opened.native {
-            Some(saved) => (saved.preprocessing, Some(saved.image_size)),
-            None => (sidecar.preprocessing.map_or(kind.usual_preprocessing(), |(saved, _)| saved), sidecar.image_size),
+        let preprocessing = match &opened.native {
+            Some(saved) => saved.preprocessing,
+            None => sidecar.preprocessing.map_or(kind.usual_preprocessing(), |(saved, _)| saved),
         };
+        let image_size = opened.native.as_ref().map(|saved| saved.image_size).or(sidecar.image_size);
         Ok(Self { opened, preprocessing, image_size, place })
     }
 
@@ -50,15 +53,18 @@ impl Pretrained {
         )
     }
 
-    /// With a fresh last layer, unless the classes are the same as far as the checkpoint tells.
+    /// With a fresh last layer, unless the checkpoint's classes appear to be the same.
     pub fn weights(self, classes: &[String], seed: u64) -> Weights {
         let Opened { model, mut weights, native, .. } = self.opened;
-        if weights.architecture.classes == classes.len() && native.is_none_or(|saved| saved.classes == classes) {
+        let has_same_count = weights.architecture.classes == classes.len();
+        let has_same_names = native.is_none_or(|saved| saved.classes == classes);
+        if has_same_count && has_same_names {
             log::info!("starting from {}, with its last layer", self.place);
             return weights;
         }
         log::info!("starting from {}, with a new last layer for these {} classes", self.place, classes.len());
         let mut fresh = Weights::initial(Architecture::of(&model, classes.len()), seed);
+        // The last two parameters are the last layer's weights and bias.
         let kept = fresh.parameters.len() - 2;
         fresh.parameters[..kept].swap_with_slice(&mut weights.parameters[..kept]);
         Weights { statistics: weights.statistics, ..fresh }

@@ -15,13 +15,14 @@ pub use mpi::abort;
 
 use crate::config::Share;
 
-/// Open MPI's; that of MPICH, Intel MPI and Slurm's PMI-2; MVAPICH's; and `srun`'s. Not `SLURM_NTASKS`, which the
-/// one process of a batch script has too.
+/// Set by Open MPI; by MPICH, Intel MPI and Slurm's PMI-2; by MVAPICH; and by `srun`. `SLURM_NTASKS` is left out,
+/// because the one process of a batch script has it too.
 const SIZE_VARIABLES: [&str; 4] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"];
 
 /// How many processes a launcher has started, if several.
 pub fn launched() -> Option<usize> {
-    SIZE_VARIABLES.iter().find_map(|name| std::env::var(name).ok()?.trim().parse().ok()).filter(|&count| count > 1)
+    let count: usize = SIZE_VARIABLES.iter().find_map(|name| std::env::var(name).ok()?.trim().parse().ok())?;
+    (count > 1).then_some(count)
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -29,11 +30,11 @@ pub struct Ranks {
     pub job: Share,
     /// Among the ranks on this host.
     pub host: Share,
-    /// How many of them, with this one, may run on just the same cores.
-    on_these_cores: usize,
+    /// How many ranks on this host, including this one, are bound to the same set of cores.
+    pub sharing_cores: usize,
 }
 
-/// Only to be left when all went well: leaving waits for the other ranks.
+/// This process's place in an MPI job. Leave it only after success, because leaving waits for the other ranks.
 pub struct Membership {
     pub ranks: Ranks,
     world: Option<mpi::World>,
@@ -56,7 +57,7 @@ impl Membership {
 }
 
 impl Ranks {
-    pub const ALONE: Self = Self { job: Share::WHOLE, host: Share::WHOLE, on_these_cores: 1 };
+    pub const ALONE: Self = Self { job: Share::WHOLE, host: Share::WHOLE, sharing_cores: 1 };
 
     pub fn are_several(self) -> bool {
         self.job.count > 1
@@ -64,8 +65,11 @@ impl Ranks {
 
     /// This rank's part of the cores, if it has to share them.
     pub fn threads(self) -> Option<usize> {
-        let cores = std::thread::available_parallelism().ok().filter(|_| self.on_these_cores > 1)?;
-        Some((cores.get() / self.on_these_cores).max(1))
+        if self.sharing_cores <= 1 {
+            return None;
+        }
+        let cores = std::thread::available_parallelism().ok()?;
+        Some((cores.get() / self.sharing_cores).max(1))
     }
 
     /// The one rank that touches the model directory.
@@ -80,20 +84,21 @@ impl Ranks {
         }
     }
 
-    /// The sums of all ranks' values, for which `space` may be used.
-    pub fn sum<'a>(self, values: &'a [f32], space: &'a mut Vec<f32>) -> &'a [f32] {
+    /// The sums of all ranks' values, which may be put in `buffer`.
+    pub fn sum<'a>(self, values: &'a [f32], buffer: &'a mut Vec<f32>) -> &'a [f32] {
         if !self.are_several() {
             return values;
         }
-        space.resize(values.len(), 0.0);
-        mpi::sum(values, space);
-        space
+        buffer.resize(values.len(), 0.0);
+        mpi::sum(values, buffer);
+        buffer
     }
 
-    /// For each question, whether any rank says yes.
-    pub fn any<const N: usize>(self, answers: [bool; N]) -> [bool; N] {
-        let (answers, mut space) = (answers.map(f32::from), Vec::new());
-        let sums = self.sum(&answers, &mut space);
+    /// For each flag, whether it is set on any rank.
+    pub fn any<const N: usize>(self, flags: [bool; N]) -> [bool; N] {
+        let counts = flags.map(f32::from);
+        let mut buffer = Vec::new();
+        let sums = self.sum(&counts, &mut buffer);
         std::array::from_fn(|index| sums[index] > 0.0)
     }
 }

@@ -3,163 +3,203 @@
 //! Batch norm sees only its own replica's images, as under PyTorch's `DistributedDataParallel`. The running
 //! statistics are averaged at every step.
 
+use std::iter::repeat_n;
 use std::ops::Range;
 
 use anyhow::Result;
 use burn::tensor::Tensor;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use super::Plan;
 use super::all_reduce::AllReduce;
-use super::learner::{DeviceState, Learner, Lesson, Pass, State};
+use super::plan::Plan;
 use super::ranks::Ranks;
+use super::replica::{DeviceBatch, PassOutput, Replica};
+use super::state::{DeviceState, TrainState};
 use crate::compute::Compute;
 use crate::config::{RunConfig, Share};
 use crate::data::{Batch, Loader};
 use crate::progress::EVERY_RANK;
 
+/// The replicas of this process.
 pub struct Replicas {
-    learners: Vec<Learner>,
+    replicas: Vec<Replica>,
     computes: Vec<Compute>,
-    /// One for each, unless there is only one.
+    /// One for each replica, or none if there is only one.
     pools: Vec<ThreadPool>,
-    /// Each one's images within a batch.
+    /// Each replica's images within a batch.
     rows: Vec<Range<usize>>,
     ranks: Ranks,
     all_reduce: AllReduce,
-    has_drifted: bool,
-}
-
-fn learners(state: State, computes: &[Compute]) -> Vec<Learner> {
-    std::iter::repeat_n(state, computes.len()).zip(computes).map(|(state, on)| Learner::new(state, on)).collect()
-}
-
-/// Gives each learner its input, all at once.
-fn side_by_side<I: Send, O: Send>(
-    (learners, pools): (&mut [Learner], &[ThreadPool]),
-    inputs: Vec<I>,
-    work: impl Fn(&mut Learner, I) -> O + Sync,
-) -> Vec<O> {
-    let (tasks, work) = (learners.iter_mut().zip(inputs), &work);
-    if pools.is_empty() {
-        return tasks.map(|(learner, input)| work(learner, input)).collect();
-    }
-    std::thread::scope(|scope| {
-        let start = |((learner, input), pool)| scope.spawn(move || ThreadPool::install(pool, || work(learner, input)));
-        let threads: Vec<_> = tasks.zip(pools).map(start).collect();
-        threads
-            .into_iter()
-            .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-            .collect()
-    })
+    has_warned_of_drift: bool,
 }
 
 impl Replicas {
-    pub fn new(state: State, plan: &Plan) -> Result<Self> {
-        let (computes, ranks) = (plan.computes.clone(), plan.settings.ranks);
-        let here = computes.len();
-        // On a GPU each thread gets a stream of its own, with its own memory.
-        let threads = if computes[0].is_cpu() { (rayon::current_num_threads() / here).max(1) } else { 1 };
-        let pools = (0..here).filter(|_| here > 1).map(|_| ThreadPoolBuilder::new().num_threads(threads).build());
-        let share = |index| Share { index: ranks.job.index * here + index, count: ranks.job.count * here };
+    pub fn new(state: TrainState, plan: &Plan) -> Result<Self> {
+        let computes = plan.computes.clone();
+        let ranks = plan.settings.ranks;
+        let count = computes.len();
+        let share = |index| Share { index: ranks.job.index * count + index, count: ranks.job.count * count };
+        let states = repeat_n(state, count);
         Ok(Self {
-            learners: learners(state, &computes),
-            pools: pools.collect::<Result<_, _>>()?,
-            rows: (0..here).map(|index| share(index).of(plan.config.batch_size)).collect(),
+            replicas: states.zip(&computes).map(|(state, compute)| Replica::new(state, compute)).collect(),
+            pools: thread_pools(&computes)?,
+            rows: (0..count).map(|index| share(index).of(plan.config.batch_size)).collect(),
             computes,
             ranks,
             all_reduce: AllReduce::default(),
-            has_drifted: false,
+            has_warned_of_drift: false,
         })
     }
 
     /// Whether the whole job has several.
     fn are_several(&self) -> bool {
-        self.learners.len() > 1 || self.ranks.are_several()
+        self.replicas.len() > 1 || self.ranks.are_several()
     }
 
     pub fn state(&self) -> &DeviceState {
-        &self.learners[0].state
+        &self.replicas[0].state
     }
 
-    /// The lessons of the steps after `steps_taken`.
-    pub fn loader(&self, plan: &Plan, config: &RunConfig, steps_taken: u64) -> Result<Loader<Vec<Lesson>>> {
-        let (computes, rows) = (self.computes.clone(), self.rows.clone());
-        let (first, end) = (rows[0].start, rows[rows.len() - 1].end);
-        let upload = move |mut batch: Batch, config: &RunConfig| {
-            let mut parts: Vec<_> = rows[1..].iter().rev().map(|rows| batch.split_off(rows.start - first)).collect();
-            parts.push(batch);
-            parts
-                .into_iter()
-                .rev()
-                .zip(&computes)
-                .map(|(part, compute)| Lesson::upload(part, config, compute))
-                .collect()
+    /// Gives each replica's part of the batch, for the steps after `steps_taken`.
+    pub fn loader(&self, plan: &Plan, config: &RunConfig, steps_taken: u64) -> Result<Loader<Vec<DeviceBatch>>> {
+        let computes = self.computes.clone();
+        let rows = self.rows.clone();
+        let own_rows = rows[0].start..rows[rows.len() - 1].end;
+        let upload = move |batch: Batch, config: &RunConfig| {
+            let mut uploaded = Vec::new();
+            for (part, compute) in split_batch(batch, &rows).into_iter().zip(&computes) {
+                uploaded.push(DeviceBatch::upload(part, config, compute));
+            }
+            uploaded
         };
-        Loader::start(config.clone(), plan.images.clone(), plan.settings.cache_bytes, (steps_taken, first..end), upload)
+        let images = (plan.images.clone(), plan.small_copies.clone());
+        Loader::start(config.clone(), images, plan.settings.cache_bytes, (steps_taken, own_rows), upload)
     }
 
     /// Takes the step after `steps_taken`. Returns the batch's loss and accuracy, still on a device.
-    pub fn step(&mut self, lessons: Vec<Lesson>, config: &RunConfig, steps_taken: u64) -> Result<Tensor<1>> {
-        let mut passes =
-            side_by_side((&mut self.learners, &self.pools), lessons, |learner, lesson| learner.pass(lesson, config));
+    pub fn step(&mut self, batches: Vec<DeviceBatch>, config: &RunConfig, steps_taken: u64) -> Result<Tensor<1>> {
+        let mut outputs = self.in_parallel(batches, |replica, batch| replica.forward_backward(batch, config));
         if self.are_several() {
-            passes = self.combined(passes, config.batch_size)?;
+            outputs = self.sum_outputs(outputs, config.batch_size)?;
         }
-        let update = |learner: &mut Learner, Pass { gradients, figures }| {
-            learner.update(gradients, config, steps_taken);
-            figures
-        };
-        Ok(side_by_side((&mut self.learners, &self.pools), passes, update).swap_remove(0))
+        let mut metrics = self.in_parallel(outputs, |replica, output| {
+            replica.update(output.gradients, config, steps_taken);
+            output.metrics
+        });
+        Ok(metrics.swap_remove(0))
     }
 
-    /// The whole batch's pass, for each replica.
-    fn combined(&mut self, passes: Vec<Pass>, batch_size: usize) -> Result<Vec<Pass>> {
-        let learns: Vec<bool> = passes[0].gradients.iter().map(Option::is_some).collect();
-        let parts = passes.into_iter().zip(&mut self.learners).zip(&self.rows).map(|((pass, learner), rows)| {
+    /// Runs `work` on every replica at once, each with its own input.
+    fn in_parallel<I: Send, O: Send>(&mut self, inputs: Vec<I>, work: impl Fn(&mut Replica, I) -> O + Sync) -> Vec<O> {
+        let work = &work;
+        let tasks = self.replicas.iter_mut().zip(inputs);
+        let mut outputs = Vec::new();
+        if self.pools.is_empty() {
+            for (replica, input) in tasks {
+                outputs.push(work(replica, input));
+            }
+            return outputs;
+        }
+        std::thread::scope(|scope| {
+            let mut threads = Vec::new();
+            for ((replica, input), pool) in tasks.zip(&self.pools) {
+                threads.push(scope.spawn(move || pool.install(|| work(replica, input))));
+            }
+            for thread in threads {
+                outputs.push(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+            }
+        });
+        outputs
+    }
+
+    /// Gives each replica the whole batch's gradients and metrics, and averages the running statistics.
+    fn sum_outputs(&mut self, outputs: Vec<PassOutput>, batch_size: usize) -> Result<Vec<PassOutput>> {
+        let has_gradient: Vec<bool> = outputs[0].gradients.iter().map(Option::is_some).collect();
+        // A replica sends its metrics, then its gradients, then its statistics.
+        let mut parts = Vec::new();
+        for ((output, replica), rows) in outputs.into_iter().zip(&mut self.replicas).zip(&self.rows) {
             let weight = rows.len() as f32 / batch_size as f32;
-            let statistics = learner.state.network.statistics.drain(..).map(|running| running * weight);
-            [pass.figures].into_iter().chain(pass.gradients.into_iter().flatten()).chain(statistics).collect()
-        });
-        let sums = self.all_reduce.sum(parts.collect(), &self.computes, self.ranks)?;
-        let passes = sums.into_iter().zip(&mut self.learners).map(|(sums, learner)| {
+            let mut tensors = vec![output.metrics];
+            tensors.extend(output.gradients.into_iter().flatten());
+            for running in replica.state.network.statistics.drain(..) {
+                tensors.push(running * weight);
+            }
+            parts.push(tensors);
+        }
+        let all_sums = self.all_reduce.sum(parts, &self.computes, self.ranks)?;
+
+        let mut totals = Vec::new();
+        for (sums, replica) in all_sums.into_iter().zip(&mut self.replicas) {
             let mut sums = sums.into_iter();
-            let figures = sums.next().expect("the figures come first");
-            let gradients = learns.iter().map(|&learns| learns.then(|| sums.next()).flatten()).collect();
-            learner.state.network.statistics.extend(sums);
-            Pass { gradients, figures }
-        });
-        Ok(passes.collect())
+            let metrics = sums.next().expect("the metrics come first");
+            let mut gradients = Vec::new();
+            for &is_sent in &has_gradient {
+                gradients.push(if is_sent { sums.next() } else { None });
+            }
+            replica.state.network.statistics.extend(sums);
+            totals.push(PassOutput { gradients, metrics });
+        }
+        Ok(totals)
     }
 
-    /// Puts right what unlike processors may have rounded differently.
-    pub fn equalise(&mut self, is_last: bool) -> Result<()> {
+    /// Gives every replica the first one's state if they differ, as they can when processors round differently.
+    pub fn synchronise(&mut self, config: &RunConfig, step: u64) -> Result<()> {
         if !self.are_several() {
             return Ok(());
         }
-        let checksums = self.learners.iter().map(|learner| learner.state.checksum()).collect::<Result<Vec<_>>>()?;
-        if is_last {
+        let checksums = self.replicas.iter().map(|replica| replica.state.checksum()).collect::<Result<Vec<_>>>()?;
+        if step == config.total_steps {
             let shown: Vec<_> = checksums.iter().map(|checksum| format!("{checksum:016x}")).collect();
             log::info!(target: EVERY_RANK, "the checksum of each replica's last weights: {}", shown.join(", "));
         }
-        let mut leaders = [checksums[0]];
-        self.ranks.broadcast(&mut leaders);
-        if let [true] = self.ranks.any([checksums.iter().any(|&checksum| checksum != leaders[0])]) {
-            if !std::mem::replace(&mut self.has_drifted, true) {
-                log::warn!(
-                    "the replicas have drifted apart, so each checkpoint gives them all the first one's weights"
-                );
-            }
-            let mut state = self.state().to_host()?;
-            state.tensors_mut().for_each(|values| self.ranks.broadcast(values));
-            for (learner, equal) in self.learners.iter_mut().zip(learners(state, &self.computes)) {
-                learner.state = equal.state;
-            }
+        let mut leader_checksum = [checksums[0]];
+        self.ranks.broadcast(&mut leader_checksum);
+        let differs_here = checksums.iter().any(|&checksum| checksum != leader_checksum[0]);
+        let [differs_anywhere] = self.ranks.any([differs_here]);
+        if !differs_anywhere {
+            return Ok(());
+        }
+        if !self.has_warned_of_drift {
+            self.has_warned_of_drift = true;
+            log::warn!("the replicas have drifted apart, so each checkpoint gives them all the first one's weights");
+        }
+        let mut state = self.state().to_host()?;
+        state.broadcast(self.ranks);
+        let states = repeat_n(state, self.computes.len());
+        for ((replica, compute), state) in self.replicas.iter_mut().zip(&self.computes).zip(states) {
+            replica.state = DeviceState::upload(state, compute);
         }
         Ok(())
     }
 
     pub fn release_memory(&self) {
-        self.computes.iter().for_each(Compute::release_memory);
+        for compute in &self.computes {
+            compute.release_memory();
+        }
     }
+}
+
+fn thread_pools(computes: &[Compute]) -> Result<Vec<ThreadPool>> {
+    if computes.len() == 1 {
+        return Ok(Vec::new());
+    }
+    // On a GPU each thread gets a stream of its own, with its own memory.
+    let threads = if computes[0].is_cpu() { (rayon::current_num_threads() / computes.len()).max(1) } else { 1 };
+    let mut pools = Vec::new();
+    for _ in computes {
+        pools.push(ThreadPoolBuilder::new().num_threads(threads).build()?);
+    }
+    Ok(pools)
+}
+
+/// Cuts this process's images into one part for each of `rows`.
+fn split_batch(mut batch: Batch, rows: &[Range<usize>]) -> Vec<Batch> {
+    let mut parts = Vec::new();
+    // From the end, so that each image is copied at most once.
+    for range in rows[1..].iter().rev() {
+        parts.push(batch.split_off(range.start - rows[0].start));
+    }
+    parts.push(batch);
+    parts.reverse();
+    parts
 }

@@ -1,4 +1,4 @@
-//! Deleting old checkpoints without costing a row.
+//! Deleting old checkpoints, but none that the evaluator has still to score.
 
 use std::collections::BTreeMap;
 
@@ -27,52 +27,73 @@ impl Retention {
 
 /// What the default evaluation made of one version of a checkpoint.
 #[derive(Clone, Copy)]
-struct Verdict {
-    version: u64,
-    /// Whether it covers every image, which outranks any partial score, and its top-1.
-    top1: Option<(bool, f64)>,
+struct CachedScore {
+    file_version: u64,
+    /// `None` if the evaluator dealt with the checkpoint without scoring it.
+    accuracy: Option<Accuracy>,
+}
+
+#[derive(Clone, Copy)]
+struct Accuracy {
+    covers_every_image: bool,
+    top1: f64,
+}
+
+impl Accuracy {
+    /// A score of every image beats any partial one.
+    fn beats(self, other: Self) -> bool {
+        let by_coverage = self.covers_every_image.cmp(&other.covers_every_image);
+        by_coverage.then(self.top1.total_cmp(&other.top1)).is_gt()
+    }
+}
+
+impl CachedScore {
+    /// `None` protects the checkpoint.
+    fn read(storage: &dyn Storage, run_id: &str, step: u64, file_version: u64) -> Option<Self> {
+        // A score that cannot be read must not stop training.
+        let score = Score::read(storage, &Evaluation::default(), step).ok().flatten()?;
+        if score.conditions.run_id != run_id || score.file_version != Some(file_version) {
+            return None;
+        }
+        let accuracy = match score.status {
+            // The checkpoint may be sound, and only its `--eval_command` at fault.
+            Status::Corrupt => return None,
+            Status::Scored => {
+                Some(Accuracy { covers_every_image: !score.tally.partial, top1: score.tally.accuracies()[0] })
+            }
+            Status::Skipped | Status::Vanished => None,
+        };
+        Some(Self { file_version, accuracy })
+    }
 }
 
 pub struct Pruner {
     retention: Retention,
-    verdicts: BTreeMap<u64, Verdict>,
+    scores: BTreeMap<u64, CachedScore>,
     /// The number of checkpoints held back that is next worth a warning.
     warn_at: usize,
 }
 
 impl Pruner {
     pub fn new(retention: Retention) -> Self {
-        Self { retention, verdicts: BTreeMap::new(), warn_at: 2 }
+        Self { retention, scores: BTreeMap::new(), warn_at: 2 }
     }
 
     pub fn prune(&mut self, storage: &dyn Storage, run_id: &str) -> Result<()> {
         let Some(keep) = self.retention.keep else { return Ok(()) };
         let files = names::checkpoints_among(storage.list("")?.unwrap_or_default());
-        self.verdicts.retain(|step, verdict| {
-            verdict.top1.is_some() && files.get(step).is_some_and(|file| file.version == verdict.version)
-        });
-        for (&step, file) in &files {
-            if !self.verdicts.contains_key(&step) {
-                // A score that cannot be read protects its checkpoint, and must not stop training.
-                let score = Score::read(storage, &Evaluation::default(), step).ok().flatten();
-                let score = score.filter(|s| s.conditions.run_id == run_id && s.file_version == Some(file.version));
-                // A corrupt one may be sound, and only its `--eval_command` at fault.
-                self.verdicts.extend(score.filter(|score| score.status != Status::Corrupt).map(|score| {
-                    let top1 =
-                        (score.status == Status::Scored).then(|| (!score.tally.partial, score.tally.accuracies()[0]));
-                    (step, Verdict { version: file.version, top1 })
-                }));
-            }
-        }
-        // Of equals, the earliest is the best.
-        let scored = self.verdicts.iter().rev().filter_map(|(&step, verdict)| Some((step, verdict.top1?)));
-        let best = scored.max_by(|(_, a), (_, b)| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1))).map(|(step, _)| step);
-        let resumable = names::optimizer_steps(storage)?;
+        let versions: BTreeMap<u64, u64> = files.iter().map(|(&step, file)| (step, file.version)).collect();
+        self.refresh_scores(storage, run_id, &versions);
+        let best_step = self.best_step();
+        let resumable_steps = names::optimizer_steps(storage)?;
 
         let mut held_back = 0;
-        for step in files.keys().rev().skip(keep).filter(|&&step| Some(step) != best && !resumable.contains(&step)) {
-            if self.retention.prune_unscored || self.verdicts.contains_key(step) {
-                storage.delete(&names::checkpoint(*step))?;
+        for &step in files.keys().rev().skip(keep) {
+            if Some(step) == best_step || resumable_steps.contains(&step) {
+                continue;
+            }
+            if self.retention.prune_unscored || self.scores.contains_key(&step) {
+                storage.delete(&names::checkpoint(step))?;
             } else {
                 held_back += 1;
             }
@@ -85,5 +106,31 @@ impl Pruner {
             );
         }
         Ok(())
+    }
+
+    /// `versions` has each checkpoint's file version, by step. Only an accuracy is final, so the rest is read again.
+    fn refresh_scores(&mut self, storage: &dyn Storage, run_id: &str, versions: &BTreeMap<u64, u64>) {
+        self.scores.retain(|step, score| score.accuracy.is_some() && versions.get(step) == Some(&score.file_version));
+        for (&step, &version) in versions {
+            if !self.scores.contains_key(&step)
+                && let Some(score) = CachedScore::read(storage, run_id, step, version)
+            {
+                self.scores.insert(step, score);
+            }
+        }
+    }
+
+    /// Of equals, the earliest is the best.
+    fn best_step(&self) -> Option<u64> {
+        let mut best_step = None;
+        let mut best_accuracy = None;
+        for (&step, score) in &self.scores {
+            let Some(accuracy) = score.accuracy else { continue };
+            if best_accuracy.is_none_or(|best| accuracy.beats(best)) {
+                best_step = Some(step);
+                best_accuracy = Some(accuracy);
+            }
+        }
+        best_step
     }
 }

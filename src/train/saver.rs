@@ -1,14 +1,14 @@
 //! Writing checkpoints on another thread, in an order that a crash cannot spoil.
 
-use std::sync::mpsc::{SyncSender, sync_channel};
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::thread::JoinHandle;
 
 use anyhow::{Result, anyhow, ensure};
 use dawnwatch_storage::{SharedStorage, Storage};
 
-use super::learner::DeviceState;
 use super::meter::diverged;
 use super::retention::{Pruner, Retention};
+use super::state::DeviceState;
 use crate::checkpoint::native::{self, Metadata};
 use crate::config::format_epoch;
 use crate::run::journal::{self, Event};
@@ -28,23 +28,17 @@ pub struct Saver {
 impl Saver {
     pub fn start(storage: SharedStorage, retention: Retention, resumed_step: u64) -> Self {
         // No queue: a slow disk holds training up instead of filling the memory.
-        let (snapshots, received) = sync_channel::<Snapshot>(0);
-        let thread = std::thread::spawn(move || {
-            let (mut previous, mut pruner) = (resumed_step, Pruner::new(retention));
-            for Snapshot { state, metadata } in received {
-                write(&*storage, state, &metadata)?;
-                let resumable = [previous, metadata.step];
-                drop_other_optimizer_states(&*storage, resumable)?;
-                pruner.prune(&*storage, &metadata.run_id)?;
-                previous = metadata.step;
-            }
-            Ok(())
-        });
+        let (snapshots, received) = sync_channel(0);
+        let thread = std::thread::spawn(move || write_snapshots(&*storage, received, retention, resumed_step));
         Self { snapshots, thread: Some(thread) }
     }
 
     pub fn save(&mut self, snapshot: Snapshot) -> Result<()> {
-        self.snapshots.send(snapshot).or_else(|_| join(self.thread.take()))
+        match self.snapshots.send(snapshot) {
+            Ok(()) => Ok(()),
+            // The thread has ended, and its result says why.
+            Err(_) => join(self.thread.take()),
+        }
     }
 
     /// Fails if an earlier save has.
@@ -59,10 +53,28 @@ impl Saver {
 }
 
 fn join(thread: Option<JoinHandle<Result<()>>>) -> Result<()> {
-    thread.map_or(Ok(()), |thread| thread.join().unwrap_or_else(|_| Err(anyhow!("the checkpoint writer crashed"))))
+    let Some(thread) = thread else { return Ok(()) };
+    thread.join().unwrap_or_else(|_| Err(anyhow!("the checkpoint writer crashed")))
 }
 
-/// The optimiser's state goes first, so that any checkpoint in sight can be resumed from.
+fn write_snapshots(
+    storage: &dyn Storage,
+    snapshots: Receiver<Snapshot>,
+    retention: Retention,
+    resumed_step: u64,
+) -> Result<()> {
+    let mut pruner = Pruner::new(retention);
+    let mut previous_step = resumed_step;
+    for Snapshot { state, metadata } in snapshots {
+        write(storage, state, &metadata)?;
+        delete_optimizer_states_except(storage, &[previous_step, metadata.step])?;
+        pruner.prune(storage, &metadata.run_id)?;
+        previous_step = metadata.step;
+    }
+    Ok(())
+}
+
+/// The optimiser's state goes first, so that any visible checkpoint can be resumed from.
 fn write(storage: &dyn Storage, state: DeviceState, metadata: &Metadata) -> Result<()> {
     let step = metadata.step;
     ensure!(state.network.is_finite()?, diverged("the weights are", step));
@@ -81,7 +93,11 @@ fn write(storage: &dyn Storage, state: DeviceState, metadata: &Metadata) -> Resu
     Ok(())
 }
 
-fn drop_other_optimizer_states(storage: &dyn Storage, keep: [u64; 2]) -> Result<()> {
-    let mut others = names::optimizer_steps(storage)?.into_iter().filter(|step| !keep.contains(step));
-    others.try_for_each(|step| storage.delete(&names::optimizer_state(step)))
+fn delete_optimizer_states_except(storage: &dyn Storage, kept_steps: &[u64]) -> Result<()> {
+    for step in names::optimizer_steps(storage)? {
+        if !kept_steps.contains(&step) {
+            storage.delete(&names::optimizer_state(step))?;
+        }
+    }
+    Ok(())
 }

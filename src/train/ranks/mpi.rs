@@ -25,9 +25,8 @@ fn share(communicator: &SimpleCommunicator) -> Share {
 /// A hash of the cores that the launcher has bound this process to.
 fn allowed_cores() -> u64 {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    xxhash_rust::xxh3::xxh3_64(
-        status.lines().find(|line| line.starts_with("Cpus_allowed:")).unwrap_or_default().as_bytes(),
-    )
+    let line = status.lines().find(|line| line.starts_with("Cpus_allowed:")).unwrap_or_default();
+    xxhash_rust::xxh3::xxh3_64(line.as_bytes())
 }
 
 impl World {
@@ -35,7 +34,8 @@ impl World {
         // The steps are taken on a thread of the kernels' pool.
         let (universe, threading) =
             mpi::initialize_with_threading(Threading::Serialized).context("MPI has been started already")?;
-        let (universe, world) = (ManuallyDrop::new(universe), SimpleCommunicator::world());
+        let universe = ManuallyDrop::new(universe);
+        let world = SimpleCommunicator::world();
         IS_JOINED.store(true, Ordering::SeqCst);
         ensure!(threading >= Threading::Serialized, "this MPI library lacks MPI_THREAD_SERIALIZED; use another build");
         ensure!(
@@ -45,10 +45,11 @@ impl World {
             world.size()
         );
         let host = world.split_shared(world.rank());
-        let (own, mut all) = (allowed_cores(), vec![0; host.size() as usize]);
+        let own = allowed_cores();
+        let mut all = vec![0; host.size() as usize];
         host.all_gather_into(&own, &mut all[..]);
-        let on_these_cores = all.iter().filter(|&&cores| cores == own).count();
-        Ok((Self(universe), Ranks { job: share(&world), host: share(&host), on_these_cores }))
+        let sharing_cores = all.iter().filter(|&&cores| cores == own).count();
+        Ok((Self(universe), Ranks { job: share(&world), host: share(&host), sharing_cores }))
     }
 
     pub fn leave(self) {
