@@ -1,211 +1,262 @@
-//! Line charts as inline SVG, coloured by the page's style sheet.
+//! Laying out a line chart. `templates/report/chart.html` draws the result as SVG.
 
+use std::fmt;
 use std::ops::Range;
 
-use super::page::escaped;
+use super::axis::{Axis, Tick, Unit};
+use super::human_time;
+use crate::config::format_epoch;
 
-/// Small enough that its text can be read at a phone's width.
-const SIZE: [f64; 2] = [400.0, 260.0];
-const PLOT: [Range<f64>; 2] = [46.0..380.0, 222.0..18.0];
-const MOST_POINTS: usize = 600;
-const MOST_MARKERS: usize = 60;
+/// Small enough that its text can be read at a phone's width. The right margin fits half a label such as `2m 30s`.
+const FRAME: Frame = Frame { width: 400.0, height: 260.0, left: 46.0, right: 374.0, top: 18.0, bottom: 222.0 };
+const MAX_VERTICES: usize = 600;
+/// A longer series has no markers.
+const MAX_MARKERS: usize = 60;
+/// A narrower band has no room for its label.
+const MIN_LABELLED_BAND: f64 = 30.0;
 /// The style sheet has this many colours; after them the lines are dashed.
 const COLOURS: usize = 8;
 
-pub struct Series {
-    /// Which run it is.
-    pub index: usize,
-    pub points: Vec<[f64; 2]>,
-    /// Where it first meets the target.
-    pub crossing: Option<[f64; 2]>,
-}
-
-/// A stretch of x trained at one image size.
-pub struct Band {
-    pub span: Range<f64>,
-    pub size: usize,
-}
-
-#[derive(Default)]
+/// What a chart shows, in the data's own units.
 pub struct Chart {
     pub title: String,
-    pub x_title: &'static str,
+    pub x_axis: XAxis,
     pub series: Vec<Series>,
     pub bands: Vec<Band>,
+    /// In percent.
     pub target: Option<f64>,
-    pub from_zero: bool,
+    pub y_from_zero: bool,
+}
+
+#[derive(Clone, Copy)]
+pub enum XAxis {
+    /// In seconds.
+    Time,
+    Epoch,
+    Rank,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct DataPoint {
+    pub x: f64,
+    pub y: f64,
+}
+
+pub struct Series {
+    pub run_index: usize,
+    pub points: Vec<DataPoint>,
+    /// Where it first meets the target.
+    pub crossing: Option<DataPoint>,
+}
+
+/// A range of x that was trained at one image size.
+pub struct Band {
+    pub span: Range<f64>,
+    pub image_size: usize,
+}
+
+/// A chart in pixels, ready for the template.
+pub struct Figure {
+    pub title: String,
+    pub frame: Frame,
+    pub x_title: &'static str,
+    pub x_ticks: Vec<Tick>,
+    pub y_ticks: Vec<Tick>,
+    pub bands: Vec<BandRect>,
+    pub target: Option<TargetLine>,
+    pub lines: Vec<Line>,
+}
+
+/// The size of the picture, and the edges of the plot in it.
+pub struct Frame {
+    pub width: f64,
+    pub height: f64,
+    pub left: f64,
+    pub right: f64,
+    pub top: f64,
+    pub bottom: f64,
+}
+
+pub struct BandRect {
+    pub left: Pixels,
+    pub width: Pixels,
+    pub opacity: f64,
+    pub image_size: usize,
+    pub label_x: Option<Pixels>,
+}
+
+pub struct TargetLine {
+    pub percent: f64,
+    pub y: Pixels,
+    pub label_y: Pixels,
+}
+
+pub struct Line {
+    pub css_class: String,
+    pub vertices: Vec<Vertex>,
+    pub markers: Vec<Marker>,
+    pub crossing: Option<Marker>,
+}
+
+pub struct Marker {
+    pub centre: Vertex,
+    pub tooltip: String,
+}
+
+pub struct Vertex {
+    pub x: Pixels,
+    pub y: Pixels,
+}
+
+/// Written with one decimal.
+pub struct Pixels(f64);
+
+impl fmt::Display for Pixels {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{:.1}", self.0)
+    }
 }
 
 /// The classes that give a run its colour and dash.
-pub fn look(index: usize) -> String {
-    format!("run{}{}", index % COLOURS, if index >= COLOURS { " dashed" } else { "" })
+pub fn css_class(run_index: usize) -> String {
+    let dash = if run_index >= COLOURS { " dashed" } else { "" };
+    format!("run{}{dash}", run_index % COLOURS)
 }
 
-struct Axis {
-    low: f64,
-    step: f64,
-    steps: usize,
-    pixels: Range<f64>,
-}
-
-impl Axis {
-    /// In round steps that cover `values`.
-    fn new(values: impl Iterator<Item = f64>, pixels: Range<f64>) -> Self {
-        let (low, high) = values.fold((f64::MAX, f64::MIN), |(low, high), value| (low.min(value), high.max(value)));
-        let span = if high - low > 1e-9 * high.abs().max(1e-9) { high - low } else { high.abs().max(1.0) / 10.0 };
-        let power = 10f64.powf((span / 6.0).log10().floor());
-        let step = [1.0, 2.0, 5.0]
-            .into_iter()
-            .map(|factor| factor * power)
-            .find(|step| span / step <= 6.0)
-            .unwrap_or(10.0 * power);
-        let low = (low / step).floor() * step;
-        Self { low, step, steps: (((high - low) / step - 1e-9).ceil() as usize).clamp(1, 12), pixels }
+impl XAxis {
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Time => "time",
+            Self::Epoch => "epoch",
+            Self::Rank => "rank",
+        }
     }
 
-    fn place(&self, value: f64) -> f64 {
-        self.pixels.start + (value - self.low) / (self.step * self.steps as f64) * (self.pixels.end - self.pixels.start)
+    fn unit(self) -> Unit {
+        match self {
+            Self::Time => Unit::Seconds,
+            Self::Epoch | Self::Rank => Unit::Number,
+        }
     }
 
-    fn ticks(&self) -> impl Iterator<Item = (f64, String)> {
-        let decimals = (-self.step.log10().floor()).max(0.0) as usize;
-        (0..=self.steps)
-            .map(|index| self.low + index as f64 * self.step)
-            .map(move |value| (self.place(value), format!("{value:.decimals$}")))
+    /// `12m 52s`, or `epoch 3`.
+    fn describe(self, x: f64) -> String {
+        match self {
+            Self::Time => human_time::rounded(x),
+            Self::Epoch | Self::Rank => format!("{} {}", self.title(), format_epoch(x)),
+        }
     }
-}
-
-/// Keeps both ends, and each stretch's lowest and highest point, so that no spike is lost.
-fn thinned(points: &[[f64; 2]]) -> Vec<[f64; 2]> {
-    let (len, mut kept) = ((2 * points.len()).div_ceil(MOST_POINTS).max(1), Vec::new());
-    for (first, stretch) in (0..).step_by(len).zip(points.chunks(len)) {
-        let by_height = |&a: &usize, &b: &usize| stretch[a][1].total_cmp(&stretch[b][1]);
-        let extremes = [(0..stretch.len()).min_by(by_height), (0..stretch.len()).max_by(by_height)];
-        kept.extend(extremes.into_iter().flatten().map(|at| first + at));
-    }
-    kept.extend([0, points.len() - 1]);
-    kept.sort_unstable();
-    kept.dedup();
-    kept.into_iter().map(|at| points[at]).collect()
 }
 
 impl Chart {
-    /// Empty if there is nothing to draw.
-    pub fn render(&self) -> String {
-        let points = || self.series.iter().flat_map(|series| &series.points);
-        if points().next().is_none() {
-            return String::new();
+    /// `None` if there is nothing to draw.
+    pub fn lay_out(mut self) -> Option<Figure> {
+        self.series.retain(|series| !series.points.is_empty());
+        if self.series.is_empty() {
+            return None;
         }
-        let [across, up] = PLOT;
-        let x = Axis::new(points().map(|point| point[0]).chain([0.0]), across.clone());
-        let y = Axis::new(
-            points().map(|point| point[1]).chain(self.target).chain(self.from_zero.then_some(0.0)),
-            up.clone(),
-        );
-        let (title, [width, height]) = (escaped(&self.title), SIZE);
-        let mut svg = format!(
-            "<figure><figcaption>{title}</figcaption><svg viewBox='0 0 {width} {height}' role='img' aria-label='{title}'>"
-        );
-        for (index, Band { span, size }) in self.bands.iter().enumerate() {
-            let (left, wide, shade) =
-                (x.place(span.start), x.place(span.end) - x.place(span.start), 0.04 + 0.06 * (index % 3) as f64);
-            svg += &format!(
-                "<rect class='band' x='{left:.1}' y='{}' width='{wide:.1}' height='{}' opacity='{shade:.2}'><title>{size} px</title></rect>",
-                up.end,
-                up.start - up.end
-            );
-            if wide > 30.0 {
-                svg += &format!(
-                    "<text x='{:.1}' y='{}' text-anchor='middle'>{size} px</text>",
-                    left + wide / 2.0,
-                    up.end - 6.0
-                );
-            }
-        }
-        for (at, label) in y.ticks() {
-            svg += &format!(
-                "<path class='grid' d='M{} {at:.1}H{}'/><text x='{}' y='{:.1}' text-anchor='end'>{label}</text>",
-                across.start,
-                across.end,
-                across.start - 6.0,
-                at + 4.0
-            );
-        }
-        for (at, label) in x.ticks() {
-            svg += &format!(
-                "<path class='grid' d='M{at:.1} {}v4'/><text x='{at:.1}' y='{}' text-anchor='middle'>{label}</text>",
-                up.start,
-                up.start + 17.0
-            );
-        }
-        svg += &format!(
-            "<text x='{}' y='{}' text-anchor='middle'>{}</text>",
-            (across.start + across.end) / 2.0,
-            height - 4.0,
-            self.x_title
-        );
-        if let Some(target) = self.target {
-            let at = y.place(target);
-            let label = if at < up.end + 16.0 { at + 14.0 } else { at - 5.0 };
-            svg += &format!(
-                "<path class='target' d='M{} {at:.1}H{}'/><text class='target' x='{}' y='{label:.1}'>target {target}%</text>",
-                across.start,
-                across.end,
-                across.start + 4.0
-            );
-        }
-        for series in self.series.iter().filter(|series| !series.points.is_empty()) {
-            let circle = |[at, value]: [f64; 2], radius: f64, class: &str| {
-                format!(
-                    "<circle{class} cx='{:.1}' cy='{:.1}' r='{radius}'><title>{value:.2} at {} {}</title></circle>",
-                    x.place(at),
-                    y.place(value),
-                    self.x_title,
-                    crate::config::format_epoch(at)
-                )
-            };
-            let line = String::from_iter(
-                thinned(&series.points)
-                    .iter()
-                    .map(|point| format!("{:.1},{:.1} ", x.place(point[0]), y.place(point[1]))),
-            );
-            svg += &format!("<g class='{}'><polyline points='{line}'/>", look(series.index));
-            svg.extend(
-                series
-                    .points
-                    .iter()
-                    .filter(|_| series.points.len() <= MOST_MARKERS)
-                    .map(|&point| circle(point, 2.2, "")),
-            );
-            svg.extend(series.crossing.map(|point| circle(point, 5.5, " class='crossing'")));
-            svg += "</g>";
-        }
-        svg + "</svg></figure>"
+        let plot = Plot::fitting(&self);
+        Some(Figure {
+            title: self.title,
+            frame: FRAME,
+            x_title: self.x_axis.title(),
+            x_ticks: plot.x.ticks(),
+            y_ticks: plot.y.ticks(),
+            bands: self.bands.iter().enumerate().map(|(index, band)| plot.band(index, band)).collect(),
+            target: self.target.map(|percent| plot.target(percent)),
+            lines: self.series.iter().map(|series| plot.line(series)).collect(),
+        })
     }
+}
+
+/// Turns data into pixels.
+struct Plot {
+    x_axis: XAxis,
+    x: Axis,
+    y: Axis,
+}
+
+impl Plot {
+    fn fitting(chart: &Chart) -> Self {
+        let mut x_values = vec![0.0];
+        let mut y_values = Vec::from_iter(chart.target);
+        if chart.y_from_zero {
+            y_values.push(0.0);
+        }
+        for point in chart.series.iter().flat_map(|series| &series.points) {
+            x_values.push(point.x);
+            y_values.push(point.y);
+        }
+        Self {
+            x_axis: chart.x_axis,
+            x: Axis::covering(&x_values, chart.x_axis.unit(), FRAME.left..FRAME.right),
+            y: Axis::covering(&y_values, Unit::Number, FRAME.bottom..FRAME.top),
+        }
+    }
+
+    fn band(&self, index: usize, band: &Band) -> BandRect {
+        const OPACITIES: [f64; 3] = [0.04, 0.1, 0.16];
+        let left = self.x.position(band.span.start);
+        let width = self.x.position(band.span.end) - left;
+        BandRect {
+            left: Pixels(left),
+            width: Pixels(width),
+            opacity: OPACITIES[index % OPACITIES.len()],
+            image_size: band.image_size,
+            label_x: (width > MIN_LABELLED_BAND).then_some(Pixels(left + width / 2.0)),
+        }
+    }
+
+    fn target(&self, percent: f64) -> TargetLine {
+        let y = self.y.position(percent);
+        let has_room_above = y >= FRAME.top + 16.0;
+        let label_y = if has_room_above { y - 5.0 } else { y + 14.0 };
+        TargetLine { percent, y: Pixels(y), label_y: Pixels(label_y) }
+    }
+
+    fn line(&self, series: &Series) -> Line {
+        let marked = if series.points.len() <= MAX_MARKERS { &series.points[..] } else { &[] };
+        Line {
+            css_class: css_class(series.run_index),
+            vertices: downsample(&series.points).into_iter().map(|point| self.vertex(point)).collect(),
+            markers: marked.iter().map(|&point| self.marker(point)).collect(),
+            crossing: series.crossing.map(|point| self.marker(point)),
+        }
+    }
+
+    fn marker(&self, point: DataPoint) -> Marker {
+        Marker { centre: self.vertex(point), tooltip: format!("{:.2} at {}", point.y, self.x_axis.describe(point.x)) }
+    }
+
+    fn vertex(&self, point: DataPoint) -> Vertex {
+        Vertex { x: Pixels(self.x.position(point.x)), y: Pixels(self.y.position(point.y)) }
+    }
+}
+
+/// Keeps both ends, and each chunk's lowest and highest point, so that no spike is lost. `points` is not empty.
+fn downsample(points: &[DataPoint]) -> Vec<DataPoint> {
+    let chunk_len = (2 * points.len()).div_ceil(MAX_VERTICES);
+    let by_height = |&a: &usize, &b: &usize| points[a].y.total_cmp(&points[b].y);
+    let mut kept = vec![0, points.len() - 1];
+    for start in (0..points.len()).step_by(chunk_len) {
+        let chunk = start..points.len().min(start + chunk_len);
+        kept.extend(chunk.clone().min_by(by_height));
+        kept.extend(chunk.max_by(by_height));
+    }
+    kept.sort_unstable();
+    kept.dedup();
+    kept.into_iter().map(|index| points[index]).collect()
 }
 
 #[cfg(test)]
 mod tests {
-    use dawnwatch_testing::seeded;
-    use proptest::prelude::*;
-
     use super::*;
 
     #[test]
-    fn thinning_keeps_the_ends_and_a_spike() {
-        let points: Vec<_> = (0..100_000).map(|at| [f64::from(at), f64::from(at == 777)]).collect();
-        let kept = thinned(&points);
-        assert!(kept.len() <= MOST_POINTS + 2 && [0, 777, 99_999].iter().all(|&at| kept.contains(&points[at])));
-    }
-
-    proptest! {
-        #![proptest_config(seeded(500))]
-
-        #[test]
-        fn an_axis_covers_its_values(values in proptest::collection::vec((0.0..10.0f64, -8..9i32), 1..4)) {
-            let values: Vec<f64> = values.into_iter().map(|(digits, power)| digits * 10f64.powi(power)).collect();
-            let axis = Axis::new(values.iter().copied(), 0.0..1.0);
-            prop_assert!(values.iter().all(|&value| (-1e-6..1.000_001).contains(&axis.place(value))));
-        }
+    fn downsampling_keeps_the_ends_and_a_spike() {
+        let points: Vec<_> = (0..100_000).map(|at| DataPoint { x: f64::from(at), y: f64::from(at == 777) }).collect();
+        let kept = downsample(&points);
+        assert!(kept.len() <= MAX_VERTICES + 2);
+        assert!([0, 777, 99_999].iter().all(|&at| kept.contains(&points[at])));
     }
 }

@@ -5,12 +5,12 @@ use dawnwatch_storage::Storage;
 
 use crate::run::journal::{self, Event};
 
-const MOST_SAMPLES: usize = 600;
+const MAX_SAMPLES: usize = 600;
 
 /// Means over some lines of the journal.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Sample {
-    /// Of the last line.
+    /// The step of the last line.
     step: u64,
     pub epoch: f64,
     pub loss: f64,
@@ -19,7 +19,7 @@ pub struct Sample {
 }
 
 impl Sample {
-    fn joined(self, later: Self) -> Self {
+    fn merged(self, later: Self) -> Self {
         let lines = self.lines + later.lines;
         let mean = |a: f64, b: f64| (a * self.lines as f64 + b * later.lines as f64) / lines as f64;
         Self {
@@ -34,7 +34,7 @@ impl Sample {
 #[derive(Clone, Default)]
 pub struct Curve {
     pub samples: Vec<Sample>,
-    /// How often samples have been joined in pairs.
+    /// How often samples have been merged in pairs.
     halvings: u32,
     reader: journal::Reader,
 }
@@ -42,32 +42,31 @@ pub struct Curve {
 impl Curve {
     /// Takes in what the journal has gained.
     pub fn update(&mut self, storage: &dyn Storage, steps_per_epoch: u64) -> Result<()> {
+        // A copy, because `add` needs the rest of `self`.
         let mut reader = self.reader.clone();
         let outcome = reader.read_new(storage, |event| {
             if let Event::Progress { step, loss, images_per_second, .. } = event {
-                self.add(Sample {
-                    step,
-                    epoch: step as f64 / steps_per_epoch as f64,
-                    loss,
-                    images_per_second,
-                    lines: 1,
-                });
+                let epoch = step as f64 / steps_per_epoch as f64;
+                self.add(Sample { step, epoch, loss, images_per_second, lines: 1 });
             }
         });
+        // Even after an error, so that no line is added twice.
         self.reader = reader;
-        outcome.map(drop)
+        outcome?;
+        Ok(())
     }
 
     fn add(&mut self, sample: Sample) {
         // A resumed trainer takes some steps again.
         self.samples.truncate(self.samples.partition_point(|earlier| earlier.step < sample.step));
+        let lines_per_sample = 1 << self.halvings;
         match self.samples.last_mut() {
-            Some(last) if last.lines < 1 << self.halvings => *last = last.joined(sample),
+            Some(last) if last.lines < lines_per_sample => *last = last.merged(sample),
             _ => self.samples.push(sample),
         }
-        if self.samples.len() > MOST_SAMPLES {
+        if self.samples.len() > MAX_SAMPLES {
             self.samples =
-                self.samples.chunks(2).filter_map(|pair| pair.iter().copied().reduce(Sample::joined)).collect();
+                self.samples.chunks(2).filter_map(|pair| pair.iter().copied().reduce(Sample::merged)).collect();
             self.halvings += 1;
         }
     }
@@ -83,8 +82,8 @@ mod tests {
         for (step, loss) in (1..=50).map(|step| (step, 1e9)).chain((1..=100_000).map(|step| (step, step as f64))) {
             curve.add(Sample { step, epoch: 0.0, loss, images_per_second: 1.0, lines: 1 });
         }
-        assert!((MOST_SAMPLES / 2..=MOST_SAMPLES).contains(&curve.samples.len()));
-        let all = curve.samples.into_iter().reduce(Sample::joined).unwrap();
+        assert!((MAX_SAMPLES / 2..=MAX_SAMPLES).contains(&curve.samples.len()));
+        let all = curve.samples.into_iter().reduce(Sample::merged).unwrap();
         assert_eq!((all.step, all.lines), (100_000, 100_000));
         assert!((all.loss - 50_000.5).abs() < 1e-6);
     }

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
-use super::Run;
+use super::{Point, Run};
 use crate::config::{Metric, Target, format_epoch};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -23,7 +23,8 @@ impl Task {
 
     /// By its number of classes, or for a results file by its columns.
     pub fn of(run: &Run) -> Option<Self> {
-        match run.details.as_ref().map(|details| details.score.tally.per_class.images.len()) {
+        let classes = run.details.as_ref().map(|details| details.score.tally.per_class.images.len());
+        match classes {
             Some(10) => Some(Self::Cifar10),
             Some(1000) => Some(Self::Imagenet),
             None if run.points.iter().all(|point| point.top5.is_none()) => Some(Self::Cifar10),
@@ -46,41 +47,54 @@ pub struct Entry<'a> {
 /// The two files' names and contents.
 pub fn render(run: &Run, entry: &Entry) -> Result<[(String, String); 2]> {
     ensure!(!run.points.is_empty(), "{} has no rows yet; run the evaluator first", run.path);
-    let has_top5 = entry.task == Task::Imagenet;
+    let stem = [entry.author, entry.model, entry.hardware, entry.framework].map(slug).join("_");
+    Ok([(format!("{stem}.tsv"), table(run, entry.task)?), (format!("{stem}.json"), description(entry))])
+}
+
+fn table(run: &Run, task: Task) -> Result<String> {
+    let has_top5 = task == Task::Imagenet;
     let mut table = format!("epoch\thours\ttop1Accuracy{}\n", if has_top5 { "\ttop5Accuracy" } else { "" });
     for point in &run.points {
         let epoch = format_epoch(point.epoch);
-        let lacks = |what| format!("{} has no {what} at epoch {epoch}, and DAWNBench needs it in every row", run.path);
-        // A file's digits are kept, since rounding could carry a row over the target.
-        let shown = |value: f64, decimals: usize| {
-            if point.step.is_some() { format!("{value:.decimals$}") } else { value.to_string() }
-        };
-        table +=
-            &format!("{epoch}\t{}\t{}", shown(point.hours.with_context(|| lacks("hours"))?, 6), shown(point.top1, 2));
+        let missing =
+            |what| format!("{} has no {what} at epoch {epoch}, and DAWNBench needs it in every row", run.path);
+        let hours = point.hours.with_context(|| missing("hours"))?;
+        table += &format!("{epoch}\t{}\t{}", cell(point, hours, 6), cell(point, point.top1, 2));
         if has_top5 {
-            table += &format!("\t{}", shown(point.top5.with_context(|| lacks("top-5"))?, 2));
+            let top5 = point.top5.with_context(|| missing("top-5"))?;
+            table += &format!("\t{}", cell(point, top5, 2));
         }
         table.push('\n');
     }
-    let Entry { author, author_email, model, hardware, framework, .. } = entry;
+    Ok(table)
+}
+
+/// A results file's digits are kept, since rounding could carry a row over the target.
+fn cell(point: &Point, value: f64, decimals: usize) -> String {
+    if point.is_from_results_file() { value.to_string() } else { format!("{value:.decimals$}") }
+}
+
+fn description(entry: &Entry) -> String {
     let mut description = json!({
         "version": "v1.0",
-        "author": author,
-        "authorEmail": author_email,
-        "framework": framework,
-        "model": model,
-        "hardware": hardware,
+        "author": entry.author,
+        "authorEmail": entry.author_email,
+        "framework": entry.framework,
+        "model": entry.model,
+        "hardware": entry.hardware,
         "timestamp": chrono::Local::now().format("%Y-%m-%d").to_string(),
     });
-    for (key, value) in [("codeURL", json!(entry.code_url)), ("costPerHour", json!(entry.cost_per_hour))] {
-        if !value.is_null() {
-            description[key] = value;
-        }
+    if let Some(url) = entry.code_url {
+        description["codeURL"] = json!(url);
     }
-    let word = |text: &str| {
-        let pieces: Vec<_> = text.split(|c: char| !c.is_alphanumeric()).filter(|piece| !piece.is_empty()).collect();
-        String::from_iter(pieces.join("-").to_lowercase().chars().take(40))
-    };
-    let stem = [author, model, hardware, framework].map(|text| word(text)).join("_");
-    Ok([(format!("{stem}.tsv"), table), (format!("{stem}.json"), format!("{description:#}\n"))])
+    if let Some(cost) = entry.cost_per_hour.filter(|cost| cost.is_finite()) {
+        description["costPerHour"] = json!(cost);
+    }
+    format!("{description:#}\n")
+}
+
+/// `A. Lab` as `a-lab`.
+fn slug(text: &str) -> String {
+    let words: Vec<_> = text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect();
+    words.join("-").to_lowercase().chars().take(40).collect()
 }

@@ -2,10 +2,11 @@
 
 use serde_json::{Value, json};
 
-use super::{Details, Point, Question, Run, ranking};
+use super::comparison::ranking;
+use super::{Details, Point, Question, Run};
 use crate::config::Metric;
 
-fn point(point: &Point, question: &Question) -> Value {
+fn point_json(point: &Point, question: &Question) -> Value {
     json!({
         "epoch": point.epoch,
         "hours": point.hours,
@@ -20,25 +21,28 @@ fn point(point: &Point, question: &Question) -> Value {
     })
 }
 
-/// In the order given.
+fn run_json(run: &Run, rank: usize, question: &Question) -> Value {
+    json!({
+        "format_version": 1,
+        "path": run.path,
+        "rank": rank,
+        "state": run.state.map(|state| state.trainer),
+        "checkpoints": run.state,
+        "rows": run.points.len(),
+        "best": run.best(question).map(|point| point_json(point, question)),
+        "last": run.points.last().map(|point| point_json(point, question)),
+        "target": run.crossing(question).map(|point| point_json(point, question)),
+        "classes": run.details.as_ref().map(Details::classes),
+        "slices": run.details.as_ref().map(Details::slices),
+    })
+}
+
+/// The runs keep the order in which they are given.
 pub fn render(runs: &[Run], question: &Question) -> String {
     let mut ranks = vec![0; runs.len()];
-    (1..).zip(ranking(runs, question)).for_each(|(rank, index)| ranks[index] = rank);
-    let shown = |found: Option<&Point>| found.map(|found| point(found, question));
-    let describe = |(run, rank): (&Run, usize)| {
-        json!({
-            "format_version": 1,
-            "path": run.path,
-            "rank": rank,
-            "state": run.state.map(|state| state.trainer),
-            "checkpoints": run.state,
-            "rows": run.points.len(),
-            "best": shown(run.best(question)),
-            "last": shown(run.points.last()),
-            "target": shown(run.crossing(question)),
-            "classes": run.details.as_ref().map(Details::classes),
-            "slices": run.details.as_ref().map(Details::slices),
-        })
-    };
-    format!("{:#}\n", Value::from_iter(runs.iter().zip(ranks).map(describe)))
+    for (rank, index) in (1..).zip(ranking(runs, question)) {
+        ranks[index] = rank;
+    }
+    let list: Value = runs.iter().zip(ranks).map(|(run, rank)| run_json(run, rank, question)).collect();
+    format!("{list:#}\n")
 }

@@ -1,5 +1,6 @@
 //! A DAWNBench-style results file, however it was saved.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -8,18 +9,24 @@ use super::Point;
 use crate::config::text;
 use crate::table::{Row, Table, key};
 
-const COLUMNS: [(&str, &[&str]); 4] = [
-    ("epoch", &["epoch", "epochs"]),
-    ("hours", &["hours", "hour", "hoursh", "timehours", "timeh"]),
-    ("top1Accuracy", &["top1accuracy", "top1", "top1acc"]),
-    ("top5Accuracy", &["top5accuracy", "top5", "top5acc"]),
-];
-const EMPTY: [&str; 7] = ["", "-", "na", "n/a", "nan", "null", "none"];
+struct Column {
+    name: &'static str,
+    /// The titles that mean this column, as [`key`] spells them.
+    keys: &'static [&'static str],
+    max: f64,
+}
+
+const EPOCH: Column = Column { name: "epoch", keys: &["epoch", "epochs"], max: 1e9 };
+const HOURS: Column = Column { name: "hours", keys: &["hours", "hour", "hoursh", "timehours", "timeh"], max: 1e9 };
+const TOP1: Column = Column { name: "top1Accuracy", keys: &["top1accuracy", "top1", "top1acc"], max: 100.0 };
+const TOP5: Column = Column { name: "top5Accuracy", keys: &["top5accuracy", "top5", "top5acc"], max: 100.0 };
+const EMPTY_CELLS: [&str; 7] = ["", "-", "na", "n/a", "nan", "null", "none"];
 
 pub fn read(path: &Path) -> Result<Vec<Point>> {
-    let points =
-        parse(&text::read_from_disk_or_bucket(path)?).with_context(|| format!("cannot use {}", path.display()))?;
-    if points.len() > 1 && points.iter().all(|point| point.top1.max(point.top5.unwrap_or(0.0)) <= 1.0) {
+    let text = text::read_from_disk_or_bucket(path)?;
+    let points = parse(&text).with_context(|| format!("cannot use {}", path.display()))?;
+    let looks_like_fractions = points.iter().all(|point| point.top1.max(point.top5.unwrap_or(0.0)) <= 1.0);
+    if points.len() > 1 && looks_like_fractions {
         log::warn!(
             "{} is read as percentages, and none is above 1; if they are fractions, multiply them by 100",
             path.display()
@@ -28,62 +35,95 @@ pub fn read(path: &Path) -> Result<Vec<Point>> {
     Ok(points)
 }
 
-/// Which decimal mark a file has shown, and where.
-#[derive(Default)]
-struct Numbers(Option<(char, usize)>);
-
-impl Numbers {
-    fn read(&mut self, row: &Row, (name, column): (&str, Option<usize>), most: f64) -> Result<Option<f64>> {
-        let (cell, line) = (column.map_or("", |column| row.cell(column)), row.line);
-        if EMPTY.contains(&&*cell.to_lowercase()) {
-            return Ok(None);
-        }
-        let digits = cell.trim_start_matches('\'').trim_end_matches('%').trim();
-        let number = digits.replace(',', ".").parse().ok().filter(|number| (0.0..=most).contains(number));
-        let number = number.with_context(|| {
-            format!(
-                "line {line}: `{cell}` under {name} is not a number from 0 to {most}. Correct it, or begin the line with `# `; a \
-                 spreadsheet may have taken a decimal mark for a date or for thousands"
-            )
-        })?;
-        if let Some(mark) = digits.chars().find(|c| ['.', ','].contains(c)) {
-            let (earlier, earlier_line) = *self.0.get_or_insert((mark, line));
-            ensure!(
-                mark == earlier,
-                "line {line}: `{cell}` has `{mark}` where line {earlier_line} has `{earlier}`, so one of them may mark \
-                 thousands; use one decimal mark, and no other"
-            );
-        }
-        Ok(Some(number))
-    }
-}
-
 fn parse(text: &str) -> Result<Vec<Point>> {
-    let names = |keys: &[String], index: usize| keys.iter().any(|key| COLUMNS[index].1.contains(&&**key));
-    let Some(table) = Table::find(text, |keys| (0..3).all(|index| names(keys, index)))? else {
+    let Some(table) = Table::find(text, is_header)? else {
         bail!(
             "no line near its top is a header with the columns epoch, hours and top1Accuracy; add one, or check the path"
         );
     };
-    let mut columns = COLUMNS.map(|(name, _)| (name, None));
-    for (at, title) in table.header.iter().enumerate() {
-        if let Some(index) = COLUMNS.iter().position(|(_, keys)| keys.contains(&&*key(title))) {
-            ensure!(columns[index].1.replace(at).is_none(), "it has two {} columns; remove one", COLUMNS[index].0);
-        }
-    }
-    let (mut numbers, mut points) = (Numbers::default(), Vec::new());
+    let mut parser = RowParser::new(&table)?;
+    let mut points = Vec::new();
     for row in &table.rows {
-        let mut read = |index: usize| numbers.read(row, columns[index], if index < 2 { 1e9 } else { 100.0 });
-        let (epoch, hours, top1, top5) = (read(0)?, read(1)?, read(2)?, read(3)?);
-        let lacks = |name| format!("line {} has no {name}; complete it, or begin it with `# `", row.line);
-        let (epoch, top1) = (epoch.with_context(|| lacks("epoch"))?, top1.with_context(|| lacks("top1Accuracy"))?);
-        points.push(Point { epoch, hours, top1, top5, ..Point::default() });
+        points.push(parser.point(row)?);
     }
     // A spreadsheet may have sorted them by accuracy.
-    let is_timed = points.iter().all(|point| point.hours.is_some());
-    let time = |point: &Point| point.hours.filter(|_| is_timed).unwrap_or(0.0);
+    let all_have_hours = points.iter().all(|point| point.hours.is_some());
+    let time = |point: &Point| if all_have_hours { point.hours.unwrap_or(0.0) } else { 0.0 };
     points.sort_by(|a, b| a.epoch.total_cmp(&b.epoch).then(time(a).total_cmp(&time(b))));
     Ok(points)
+}
+
+fn is_header(keys: &[String]) -> bool {
+    [EPOCH, HOURS, TOP1].iter().all(|column| keys.iter().any(|key| column.keys.contains(&key.as_str())))
+}
+
+struct RowParser {
+    /// Where each column is, by its name.
+    positions: BTreeMap<&'static str, usize>,
+    first_mark: Option<DecimalMark>,
+}
+
+#[derive(Clone, Copy)]
+struct DecimalMark {
+    mark: char,
+    line: usize,
+}
+
+impl RowParser {
+    fn new(table: &Table) -> Result<Self> {
+        let mut positions = BTreeMap::new();
+        for (position, title) in table.header.iter().enumerate() {
+            let key = key(title);
+            for column in [EPOCH, HOURS, TOP1, TOP5] {
+                if column.keys.contains(&key.as_str()) {
+                    ensure!(!positions.contains_key(column.name), "it has two {} columns; remove one", column.name);
+                    positions.insert(column.name, position);
+                }
+            }
+        }
+        Ok(Self { positions, first_mark: None })
+    }
+
+    fn point(&mut self, row: &Row) -> Result<Point> {
+        let epoch = self.number(row, &EPOCH)?;
+        let hours = self.number(row, &HOURS)?;
+        let top1 = self.number(row, &TOP1)?;
+        let top5 = self.number(row, &TOP5)?;
+        let missing = |name| format!("line {} has no {name}; complete it, or begin it with `# `", row.line);
+        let epoch = epoch.with_context(|| missing(EPOCH.name))?;
+        let top1 = top1.with_context(|| missing(TOP1.name))?;
+        Ok(Point { epoch, hours, top1, top5, ..Point::default() })
+    }
+
+    /// `None` if the cell is empty, or the file has no such column.
+    fn number(&mut self, row: &Row, column: &Column) -> Result<Option<f64>> {
+        let Column { name, max, .. } = *column;
+        let Some(&position) = self.positions.get(name) else { return Ok(None) };
+        let cell = row.cell(position);
+        let line = row.line;
+        if EMPTY_CELLS.contains(&cell.to_lowercase().as_str()) {
+            return Ok(None);
+        }
+        let digits = cell.trim_start_matches('\'').trim_end_matches('%').trim();
+        let parsed = digits.replace(',', ".").parse().ok();
+        let Some(number) = parsed.filter(|number| (0.0..=max).contains(number)) else {
+            bail!(
+                "line {line}: `{cell}` under {name} is not a number from 0 to {max}. Correct it, or begin the line \
+                 with `# `; a spreadsheet may have taken a decimal mark for a date or for thousands"
+            );
+        };
+        if let Some(mark) = digits.chars().find(|c| ['.', ','].contains(c)) {
+            let first = *self.first_mark.get_or_insert(DecimalMark { mark, line });
+            ensure!(
+                mark == first.mark,
+                "line {line}: `{cell}` has `{mark}` where line {} has `{}`, so one of them may mark thousands; use one \
+                 decimal mark, and no other",
+                first.line,
+                first.mark
+            );
+        }
+        Ok(Some(number))
+    }
 }
 
 #[cfg(test)]

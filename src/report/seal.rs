@@ -1,4 +1,4 @@
-//! A checksum at the end of the page and the workbook, which tells ours from one that someone has saved.
+//! A checksum at the end of the page and the workbook, which shows whether someone has saved over our file.
 
 use anyhow::Result;
 use dawnwatch_storage::Storage;
@@ -25,8 +25,8 @@ pub(super) fn sealed(mut content: Vec<u8>) -> Vec<u8> {
 /// Replaces a file, but keeps it under another name unless it is as we wrote it.
 pub fn publish(storage: &dyn Storage, name: &str, content: &[u8]) -> Result<()> {
     if let Some(found) = storage.read_range(name, 0, MAX_BYTES)? {
-        let (body, end) = found.split_at(found.len().saturating_sub(len()));
-        if end != seal(body).as_bytes() {
+        let (body, ending) = found.split_at(found.len().saturating_sub(len()));
+        if ending != seal(body).as_bytes() {
             let kept = set_aside(storage, name)?;
             log::warn!("{} was written by someone else; that is kept as {kept}", storage.locate(name));
         }

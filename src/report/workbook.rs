@@ -3,36 +3,67 @@
 use anyhow::{Context, Result};
 use rust_xlsxwriter::{Chart, ChartLegendPosition, ChartType, Format, Workbook, Worksheet, XlsxError};
 
-use super::directory::Group;
-use super::{Details, Question, Run, seal};
+use super::details::Group;
+use super::{Details, Point, Question, Run, seal};
 use crate::config::Metric;
 
-const RESULTS: &str = "Results";
+const RESULTS_SHEET: &str = "Results";
+const RESULTS_TITLES: [&str; 8] =
+    ["epoch", "hours", "top1Accuracy", "top5Accuracy", "imageSize", "loss", "step", "run"];
+const EPOCH_COLUMN: u16 = 0;
+const HOURS_COLUMN: u16 = 1;
+const TOP1_COLUMN: u16 = 2;
+const TOP5_COLUMN: u16 = 3;
+const RUN_COLUMN: u16 = 7;
+const CHART_COLUMN: u16 = 9;
 /// Excel's limits.
-const LONGEST_TEXT: usize = 32_000;
-const MOST_SERIES: usize = 255;
+const MAX_TEXT_CHARS: usize = 32_000;
+const MAX_SERIES: usize = 255;
 
-enum Cell<'a> {
+enum Cell {
     /// Never a formula or a number, whatever it says.
-    Text(&'a str),
+    Text(String),
     /// With its format.
     Number(Option<f64>, &'static str),
 }
 
-fn sheet<'a>(name: &str, titles: &[&str], rows: impl Iterator<Item = Vec<Cell<'a>>>) -> Result<Worksheet, XlsxError> {
+impl Cell {
+    fn text(text: &str) -> Self {
+        Self::Text(text.chars().take(MAX_TEXT_CHARS).collect())
+    }
+}
+
+pub fn render(runs: &[Run], question: &Question) -> Result<Vec<u8>> {
+    let mut bytes = build(runs, question).context("cannot make the workbook")?;
+    // An archive ends with the length of its comment, and the seal becomes that comment.
+    let comment_len = bytes.last_chunk_mut().context("the workbook is empty")?;
+    *comment_len = (seal::len() as u16).to_le_bytes();
+    Ok(seal::sealed(bytes))
+}
+
+fn build(runs: &[Run], question: &Question) -> Result<Vec<u8>, XlsxError> {
+    let mut workbook = Workbook::new();
+    workbook.push_worksheet(results_sheet(runs, question)?);
+    if let Some(sheet) = groups_sheet("Classes", &["class"], runs, Details::classes)? {
+        workbook.push_worksheet(sheet);
+    }
+    if let Some(sheet) = groups_sheet("Slices", &["attribute", "value"], runs, Details::slices)? {
+        workbook.push_worksheet(sheet);
+    }
+    workbook.save_to_buffer()
+}
+
+fn new_sheet(name: &str, titles: &[&str], rows: impl IntoIterator<Item = Vec<Cell>>) -> Result<Worksheet, XlsxError> {
     let mut sheet = Worksheet::new();
-    sheet.set_name(name)?.set_freeze_panes(1, 0)?.write_row_with_format(
-        0,
-        0,
-        titles.iter().copied(),
-        &Format::new().set_bold(),
-    )?;
+    sheet.set_name(name)?;
+    sheet.set_freeze_panes(1, 0)?;
+    sheet.write_row_with_format(0, 0, titles.iter().copied(), &Format::new().set_bold())?;
     sheet.set_column_range_width(0, titles.len() as u16 - 1, 14)?;
     for (row, cells) in (1..).zip(rows) {
         for (column, cell) in (0..).zip(cells) {
             match cell {
                 Cell::Text(text) => {
-                    sheet.write_string(row, column, String::from_iter(text.chars().take(LONGEST_TEXT)))?;
+                    sheet.write_string(row, column, text)?;
                 }
                 Cell::Number(Some(number), format) => {
                     sheet.write_number_with_format(row, column, number, &Format::new().set_num_format(format))?;
@@ -44,87 +75,79 @@ fn sheet<'a>(name: &str, titles: &[&str], rows: impl Iterator<Item = Vec<Cell<'a
     Ok(sheet)
 }
 
-fn results(runs: &[Run], question: &Question) -> Result<Worksheet, XlsxError> {
-    let rows = runs.iter().flat_map(|run| {
-        run.points.iter().map(|point| {
-            vec![
-                Cell::Number(Some(point.epoch), "General"),
-                Cell::Number(point.hours, "0.000000"),
-                Cell::Number(Some(point.top1), "0.00"),
-                Cell::Number(point.top5, "0.00"),
-                Cell::Number(point.image_size.map(|size| size as f64), "0"),
-                Cell::Number(point.loss, "0.0000"),
-                Cell::Number(point.step.map(|step| step as f64), "0"),
-                Cell::Text(&run.path),
-            ]
-        })
-    });
-    let mut sheet =
-        sheet(RESULTS, &["epoch", "hours", "top1Accuracy", "top5Accuracy", "imageSize", "loss", "step", "run"], rows)?;
-    sheet.set_column_width(7, 30)?;
-
-    let is_timed = runs.iter().flat_map(|run| &run.points).all(|point| point.hours.is_some());
-    let (x, y) = (u16::from(is_timed), if question.accuracy() == Metric::Top5 { 3 } else { 2 });
-    let (mut chart, mut first) = (Chart::new(ChartType::ScatterStraightWithMarkers), 1);
-    for run in runs.iter().filter(|run| !run.points.is_empty()).take(MOST_SERIES) {
-        let last = first + run.points.len() as u32 - 1;
-        // The name is a reference, since a literal one could pass for a formula.
-        chart
-            .add_series()
-            .set_name((RESULTS, first, 7))
-            .set_categories((RESULTS, first, x, last, x))
-            .set_values((RESULTS, first, y, last, y));
-        first = last + 1;
-    }
-    chart.title().set_name("Time to accuracy");
-    chart.x_axis().set_name(if is_timed { "hours" } else { "epoch" }).set_num_format("General");
-    chart.y_axis().set_name(&format!("{} (%)", question.accuracy())).set_num_format("General");
-    chart.legend().set_position(ChartLegendPosition::Bottom);
-    if first > 1 {
-        sheet.insert_chart(1, 9, chart.set_width(720).set_height(420))?;
+fn results_sheet(runs: &[Run], question: &Question) -> Result<Worksheet, XlsxError> {
+    let rows = runs.iter().flat_map(|run| run.points.iter().map(|point| results_row(run, point)));
+    let mut sheet = new_sheet(RESULTS_SHEET, &RESULTS_TITLES, rows)?;
+    sheet.set_column_width(RUN_COLUMN, 30)?;
+    if runs.iter().any(|run| !run.points.is_empty()) {
+        sheet.insert_chart(1, CHART_COLUMN, &accuracy_chart(runs, question))?;
     }
     Ok(sheet)
 }
 
-/// Of each run's best checkpoint; `None` if no run has any.
-fn groups(
-    name: &str,
-    titles: &[&str],
-    runs: &[Run],
-    of: fn(&Details) -> Vec<Group<'_>>,
-) -> Result<Option<Worksheet>, XlsxError> {
-    let known = runs.iter().filter_map(|run| Some((run, run.details.as_ref()?)));
-    let all: Vec<_> = known
-        .flat_map(|(run, details)| of(details).into_iter().map(move |group| (run, details.score.epoch, group)))
-        .collect();
-    let rows = all.iter().map(|(run, epoch, group)| {
-        let cells = [
-            Cell::Text(&group.name),
-            Cell::Number(Some(group.images as f64), "0"),
-            Cell::Number(group.top1, "0.00"),
-            Cell::Number(group.top5, "0.00"),
-            Cell::Number(Some(*epoch), "General"),
-            Cell::Text(&run.path),
-        ];
-        group.attribute.map(Cell::Text).into_iter().chain(cells).collect()
-    });
-    let titles = [titles, &["images", "top1Accuracy", "top5Accuracy", "epoch", "run"]].concat();
-    (!all.is_empty()).then(|| sheet(name, &titles, rows)).transpose()
+fn results_row(run: &Run, point: &Point) -> Vec<Cell> {
+    vec![
+        Cell::Number(Some(point.epoch), "General"),
+        Cell::Number(point.hours, "0.000000"),
+        Cell::Number(Some(point.top1), "0.00"),
+        Cell::Number(point.top5, "0.00"),
+        Cell::Number(point.image_size.map(|size| size as f64), "0"),
+        Cell::Number(point.loss, "0.0000"),
+        Cell::Number(point.step.map(|step| step as f64), "0"),
+        Cell::text(&run.path),
+    ]
 }
 
-pub fn render(runs: &[Run], question: &Question) -> Result<Vec<u8>> {
-    let build = || {
-        let mut workbook = Workbook::new();
-        workbook.push_worksheet(results(runs, question)?);
-        let others = [
-            groups("Classes", &["class"], runs, Details::classes)?,
-            groups("Slices", &["attribute", "value"], runs, Details::slices)?,
-        ];
-        others.into_iter().flatten().for_each(|sheet| workbook.push_worksheet(sheet));
-        workbook.save_to_buffer()
-    };
-    let mut bytes = build().context("cannot make the workbook")?;
-    // An archive ends with the length of its comment.
-    *bytes.last_chunk_mut().context("the workbook is empty")? = (seal::len() as u16).to_le_bytes();
-    Ok(seal::sealed(bytes))
+fn accuracy_chart(runs: &[Run], question: &Question) -> Chart {
+    let all_have_hours = runs.iter().flat_map(|run| &run.points).all(|point| point.hours.is_some());
+    let x_column = if all_have_hours { HOURS_COLUMN } else { EPOCH_COLUMN };
+    let y_column = if question.accuracy() == Metric::Top5 { TOP5_COLUMN } else { TOP1_COLUMN };
+    let mut chart = Chart::new(ChartType::ScatterStraightWithMarkers);
+    let mut first_row = 1;
+    for run in runs.iter().filter(|run| !run.points.is_empty()).take(MAX_SERIES) {
+        let last_row = first_row + run.points.len() as u32 - 1;
+        // The name is a reference, since a literal one could pass for a formula.
+        chart
+            .add_series()
+            .set_name((RESULTS_SHEET, first_row, RUN_COLUMN))
+            .set_categories((RESULTS_SHEET, first_row, x_column, last_row, x_column))
+            .set_values((RESULTS_SHEET, first_row, y_column, last_row, y_column));
+        first_row = last_row + 1;
+    }
+    chart.title().set_name("Time to accuracy");
+    chart.x_axis().set_name(RESULTS_TITLES[usize::from(x_column)]).set_num_format("General");
+    chart.y_axis().set_name(&format!("{} (%)", question.accuracy())).set_num_format("General");
+    chart.legend().set_position(ChartLegendPosition::Bottom);
+    chart.set_width(720).set_height(420);
+    chart
+}
+
+/// The classes or the slices of each run's best checkpoint; `None` if no run has any.
+fn groups_sheet(
+    name: &str,
+    first_titles: &[&str],
+    runs: &[Run],
+    groups_of: fn(&Details) -> Vec<Group<'_>>,
+) -> Result<Option<Worksheet>, XlsxError> {
+    let mut rows = Vec::new();
+    for run in runs {
+        let Some(details) = &run.details else { continue };
+        for group in groups_of(details) {
+            let mut cells = Vec::from_iter(group.attribute.map(Cell::text));
+            cells.extend([
+                Cell::text(&group.name),
+                Cell::Number(Some(group.images as f64), "0"),
+                Cell::Number(group.top1, "0.00"),
+                Cell::Number(group.top5, "0.00"),
+                Cell::Number(Some(details.score.epoch), "General"),
+                Cell::text(&run.path),
+            ]);
+            rows.push(cells);
+        }
+    }
+    if rows.is_empty() {
+        return Ok(None);
+    }
+    let titles = [first_titles, &["images", "top1Accuracy", "top5Accuracy", "epoch", "run"]].concat();
+    Ok(Some(new_sheet(name, &titles, rows)?))
 }

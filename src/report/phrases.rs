@@ -1,0 +1,73 @@
+//! Phrases that the terminal's report and the page share.
+
+use super::{Point, Question, Run, best, human_time};
+use crate::config::{Metric, format_epoch};
+use crate::progress::{counted, duration};
+
+#[derive(Clone, Copy)]
+pub enum TimeStyle {
+    /// `0.214395`, as in `results.tsv`.
+    Hours,
+    /// `12m 52s`.
+    Human,
+}
+
+/// The epoch and the time, with the cost if there is a price.
+pub fn moment(point: &Point, question: &Question, style: TimeStyle) -> String {
+    let time = match (point.hours, style) {
+        (Some(hours), TimeStyle::Hours) => format!("{hours:.6} hours ({})", duration(hours * human_time::HOUR)),
+        (Some(hours), TimeStyle::Human) => human_time::rounded(hours * human_time::HOUR),
+        (None, TimeStyle::Hours) => "hours unknown".to_owned(),
+        (None, TimeStyle::Human) => "time unknown".to_owned(),
+    };
+    let cost = question.cost(point).map(|cost| format!(", cost {}", money(cost))).unwrap_or_default();
+    format!("epoch {}, {time}{cost}", format_epoch(point.epoch))
+}
+
+pub fn money(cost: f64) -> String {
+    if cost < 0.1 { format!("{cost:.4}") } else { format!("{cost:.2}") }
+}
+
+/// `94.06% (93.58–94.51)`.
+pub fn accuracy(point: &Point, metric: Metric) -> Option<String> {
+    let percent = point.value(metric)?;
+    Some(match point.interval(metric) {
+        Some([low, high]) => format!("{percent:.2}% ({low:.2}–{high:.2})"),
+        None => format!("{percent:.2}%"),
+    })
+}
+
+/// `top-1 94.06% (93.58–94.51)`, and top-5 if it is known.
+pub fn accuracies(point: &Point) -> String {
+    let mut parts = Vec::new();
+    for metric in [Metric::Top1, Metric::Top5] {
+        if let Some(accuracy) = accuracy(point, metric) {
+            parts.push(format!("{metric} {accuracy}"));
+        }
+    }
+    parts.join(", ")
+}
+
+pub fn state(run: &Run) -> String {
+    match run.state {
+        Some(state) => state.to_string(),
+        None => format!("a results file with {}", counted(run.points.len(), "row")),
+    }
+}
+
+/// When the target was reached, or how near the run came. `None` without a target.
+pub fn verdict(run: &Run, question: &Question, style: TimeStyle) -> Option<String> {
+    let target = question.target?;
+    if let Some(point) = run.crossing(question) {
+        return Some(format!("{target} reached at {}", moment(point, question, style)));
+    }
+    Some(match best(&run.points, target.metric).and_then(|point| point.value(target.metric)) {
+        Some(highest) => format!("{target} missed; the highest is {highest:.2}%"),
+        None => format!("{target} missed; nothing is scored"),
+    })
+}
+
+/// Replaces control characters, which names and paths may hold.
+pub fn printable(text: &str) -> String {
+    text.replace(char::is_control, "\u{fffd}")
+}

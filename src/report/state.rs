@@ -1,0 +1,65 @@
+//! How far a run has come.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use crate::run::score::{Score, Status};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Trainer {
+    Running,
+    Finished,
+    /// Ended before its last step; it may resume.
+    Dead,
+    /// Another trainer, which has left no `DONE`.
+    #[default]
+    Unknown,
+}
+
+/// The trainer, and how many checkpoints are in each state.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct State {
+    #[serde(skip)]
+    pub trainer: Trainer,
+    pub scored: usize,
+    pub pending: usize,
+    pub corrupt: usize,
+    pub vanished: usize,
+    pub skipped: usize,
+    /// Scored on some of the images only, and so left out.
+    pub partial: usize,
+}
+
+impl State {
+    pub(super) fn count(&mut self, score: &Score) {
+        match score.status {
+            Status::Scored if score.tally.partial => self.partial += 1,
+            Status::Scored => self.scored += 1,
+            Status::Corrupt => self.corrupt += 1,
+            Status::Vanished => self.vanished += 1,
+            Status::Skipped => self.skipped += 1,
+        }
+    }
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let Self { trainer, scored, pending, corrupt, vanished, skipped, partial } = self;
+        match trainer {
+            Trainer::Running => write!(f, "running; {scored} scored, {pending} pending")?,
+            Trainer::Finished => write!(f, "finished; {scored} scored, {pending} pending")?,
+            Trainer::Dead => write!(f, "dead (not running, and not finished); {scored} scored, {pending} pending")?,
+            Trainer::Unknown => write!(f, "another trainer's, without DONE; {scored} scored")?,
+        }
+        write!(f, ", {corrupt} corrupt")?;
+        for (&count, words) in [(vanished, "vanished"), (skipped, "skipped"), (partial, "scored in part and left out")]
+        {
+            if count > 0 {
+                write!(f, ", {count} {words}")?;
+            }
+        }
+        Ok(())
+    }
+}
