@@ -2,9 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::summary::MemoryUse;
 use crate::compute::Compute;
 
-/// The exit status of a command that this machine cannot run; Automake's for a skipped test.
+/// The exit status of a command that this machine cannot run. Automake uses it for a skipped test.
 pub const LACKING: u8 = 77;
 
 /// What the harness wants of a command.
@@ -25,10 +26,30 @@ pub struct Answer {
     pub gpus: Vec<String>,
     /// The images, and those that were right by top-1 and by top-5.
     pub counts: Option<[u64; 3]>,
-    /// The mean, the median and the 99th percentile, in seconds.
-    pub latency: Option<[f64; 3]>,
-    /// Resident and virtual, in bytes, where the system records them: samples would miss a short peak.
-    pub peak_memory: [u64; 2],
+    pub latency: Option<Latency>,
+    /// The kernel's own record, or zero without one. Samples would miss a short peak.
+    pub peak_memory: MemoryUse,
+}
+
+/// In seconds.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Latency {
+    pub mean: f64,
+    pub p50: f64,
+    pub p99: f64,
+}
+
+impl Latency {
+    /// Percentiles are by nearest rank.
+    fn of(mut seconds: Vec<f64>) -> Option<Self> {
+        if seconds.is_empty() {
+            return None;
+        }
+        seconds.sort_by(f64::total_cmp);
+        let percentile = |percent: usize| seconds[(percent * seconds.len()).div_ceil(100) - 1];
+        let mean = seconds.iter().sum::<f64>() / seconds.len() as f64;
+        Some(Self { mean, p50: percentile(50), p99: percentile(99) })
+    }
 }
 
 impl Answer {
@@ -37,21 +58,23 @@ impl Answer {
         Self { device: computes.first().map(Compute::to_string), gpus, ..Self::default() }
     }
 
-    /// Percentiles are by nearest rank.
-    pub fn with_latencies(self, mut seconds: Vec<f64>) -> Self {
-        seconds.sort_by(f64::total_cmp);
-        let at = |percent: usize| seconds[(percent * seconds.len()).div_ceil(100) - 1];
-        let latency =
-            (!seconds.is_empty()).then(|| [seconds.iter().sum::<f64>() / seconds.len() as f64, at(50), at(99)]);
-        Self { latency, ..self }
+    pub fn with_latencies(self, seconds: Vec<f64>) -> Self {
+        Self { latency: Latency::of(seconds), ..self }
     }
 
     pub fn into_line(self) -> String {
-        let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-        let kibibytes = |field: &str| status.split_once(field)?.1.split_whitespace().next()?.parse::<u64>().ok();
-        let peak_memory = ["VmHWM:", "VmPeak:"].map(|field| kibibytes(field).unwrap_or(0) << 10);
-        serde_json::to_string(&Self { peak_memory, ..self }).expect("plain fields") + "\n"
+        serde_json::to_string(&Self { peak_memory: peak_memory(), ..self }).expect("plain fields") + "\n"
     }
+}
+
+fn peak_memory() -> MemoryUse {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let bytes = |field: &str| {
+        let (_, rest) = status.split_once(field)?;
+        let kibibytes: u64 = rest.split_whitespace().next()?.parse().ok()?;
+        Some(kibibytes << 10)
+    };
+    MemoryUse { resident_bytes: bytes("VmHWM:").unwrap_or(0), virtual_bytes: bytes("VmPeak:").unwrap_or(0) }
 }
 
 #[cfg(test)]
@@ -61,7 +84,7 @@ mod tests {
     #[test]
     fn latencies_give_their_mean_and_nearest_ranks() {
         let of = |seconds: Vec<f64>| Answer::default().with_latencies(seconds).latency;
-        assert_eq!(of((1..=200).rev().map(f64::from).collect()), Some([100.5, 100.0, 198.0]));
-        assert_eq!([of(vec![3.0]), of(Vec::new())], [Some([3.0; 3]), None]);
+        assert_eq!(of((1..=200).rev().map(f64::from).collect()), Some(Latency { mean: 100.5, p50: 100.0, p99: 198.0 }));
+        assert_eq!([of(vec![3.0]), of(Vec::new())], [Some(Latency { mean: 3.0, p50: 3.0, p99: 3.0 }), None]);
     }
 }

@@ -6,21 +6,36 @@ use anyhow::{Context, Result, ensure};
 use dawnwatch_storage::Storage;
 use serde_json::Value;
 
-use super::summary::{self, EXP_PER_SECOND, LATENCIES, PEAK_MEMORY, Summary, TIME_TO_ACCURACY, TOP_1, TOP_5};
-use super::{Case, Finished, Verdict};
+use super::summary::{self, EXP_PER_SECOND, LATENCY_MEAN, PEAK_MEMORY, Summary, TIME_TO_ACCURACY, TOP_1, TOP_5};
+use super::verdict::TrialResult;
+use super::{Case, Verdict};
 
-/// What can regress, and whether more of it is better. The other metrics are too noisy to fail on.
-const GATED: [(&str, bool); 6] = [
-    (EXP_PER_SECOND, true),
-    (TOP_1, true),
-    (TOP_5, true),
-    (TIME_TO_ACCURACY, false),
-    (LATENCIES[0], false),
-    (PEAK_MEMORY, false),
+#[derive(Clone, Copy)]
+enum Better {
+    Higher,
+    Lower,
+}
+
+/// The metrics that can regress. The others are too noisy to fail on.
+const GATED: [(&str, Better); 6] = [
+    (EXP_PER_SECOND, Better::Higher),
+    (TOP_1, Better::Higher),
+    (TOP_5, Better::Higher),
+    (TIME_TO_ACCURACY, Better::Lower),
+    (LATENCY_MEAN, Better::Lower),
+    (PEAK_MEMORY, Better::Lower),
 ];
 
+/// How the gated metrics have moved, in words.
+#[derive(Default)]
+struct Comparison {
+    changes: Vec<String>,
+    /// The changes that are past the limit.
+    regressions: Vec<String>,
+}
+
 pub struct Baseline {
-    /// Those that succeeded, by benchmark.
+    /// The summaries of runs that passed, by benchmark.
     earlier: BTreeMap<String, Vec<Summary>>,
     /// A share of the baseline's value.
     max_regression: f64,
@@ -28,8 +43,11 @@ pub struct Baseline {
 
 fn median<'a>(summaries: impl IntoIterator<Item = &'a Summary>, metric: &str) -> Option<f64> {
     let mut values: Vec<f64> = summaries.into_iter().filter_map(|summary| summary.metric(metric)).collect();
+    if values.is_empty() {
+        return None;
+    }
     values.sort_by(f64::total_cmp);
-    Some((values.get(values.len() / 2)? + values[(values.len() - 1) / 2]) / 2.0)
+    Some((values[values.len() / 2] + values[(values.len() - 1) / 2]) / 2.0)
 }
 
 impl Baseline {
@@ -60,48 +78,70 @@ impl Baseline {
     }
 
     /// Compares the medians of one benchmark's trials and of its earlier runs.
-    pub fn judge(&self, trials: &mut [Finished]) {
+    pub fn judge(&self, trials: &mut [TrialResult]) {
         let name = &trials[0].summary.benchmark_result.name;
         let Some(earlier) = self.earlier.get(name) else { return };
-        let (mut changes, mut regressions) = (Vec::new(), Vec::new());
-        for (metric, more_is_better) in GATED {
-            let now = median(trials.iter().map(|trial| &trial.summary), metric);
-            let Some((old, new)) = median(earlier, metric).filter(|&old| old > 0.0).zip(now) else { continue };
-            let change = format!("{metric} {:+.1}% from {old:.4}", 100.0 * (new / old - 1.0));
-            if if more_is_better { old - new } else { new - old } > self.max_regression * old {
-                regressions.push(change.clone());
-            }
-            changes.push(change);
+        let comparison = self.compare(earlier, trials);
+        let has_regressed = !comparison.regressions.is_empty();
+        let changes = comparison.changes.join("; ");
+        let regressions = comparison.regressions.join("; ");
+        if has_regressed {
+            log::warn!("{name} has regressed: {regressions}");
+        } else if !changes.is_empty() {
+            log::info!("{name} is within the baseline's limit: {changes}");
         }
-        match (&regressions[..], &changes[..]) {
-            (_, []) => {}
-            ([], _) => log::info!("{name} is within the baseline's limit: {}", changes.join("; ")),
-            _ => log::warn!("{name} has regressed: {}", regressions.join("; ")),
-        }
-        for Finished { summary, verdict } in trials {
-            summary.note("baseline", changes.join("; "));
-            let miss = match &*verdict {
-                Verdict::Passed if !regressions.is_empty() => format!("regressed: {}", regressions.join("; ")),
+        for trial in trials {
+            trial.summary.add_extra("baseline", &changes);
+            let miss = match &trial.verdict {
+                Verdict::Passed if has_regressed => format!("regressed: {regressions}"),
                 // As when a driver update loses the GPU.
                 Verdict::Skipped(reason) => format!("it ran in the baseline, and now cannot: {reason}"),
                 _ => continue,
             };
-            summary.note("missed", &miss);
-            (summary.benchmark_result.succeeded, *verdict) = (false, Verdict::Missed(miss));
+            trial.summary.add_extra("missed", &miss);
+            trial.summary.benchmark_result.succeeded = false;
+            trial.verdict = Verdict::Missed(miss);
         }
+    }
+
+    fn compare(&self, earlier: &[Summary], trials: &[TrialResult]) -> Comparison {
+        let mut comparison = Comparison::default();
+        for (metric, better) in GATED {
+            let Some(old) = median(earlier, metric).filter(|&old| old > 0.0) else { continue };
+            let Some(new) = median(trials.iter().map(|trial| &trial.summary), metric) else { continue };
+            let change = format!("{metric} {:+.1}% from {old:.4}", 100.0 * (new / old - 1.0));
+            let worsening = match better {
+                Better::Higher => old - new,
+                Better::Lower => new - old,
+            };
+            if worsening > self.max_regression * old {
+                comparison.regressions.push(change.clone());
+            }
+            comparison.changes.push(change);
+        }
+        comparison
     }
 }
 
-/// Those with the case's flags, if there are any. A median over unlike runs would hide a regression.
+/// The flags whose values differ between a case and an earlier run.
+fn differing_flags(case: &Case, summary: &Summary) -> BTreeSet<String> {
+    let old_flags = &summary.benchmark_info.flags;
+    let mut differing = BTreeSet::new();
+    for flag in old_flags.keys().chain(case.flags.keys()) {
+        let old = old_flags.get(flag).and_then(Value::as_str);
+        let new = case.flags.get(flag).map(String::as_str);
+        if old != new {
+            differing.insert(format!("--{flag}"));
+        }
+    }
+    differing
+}
+
+/// Keeps the runs with the case's flags, if there are any. A median over unlike runs would hide a regression.
 fn keep_comparable(case: &Case, earlier: &mut Vec<Summary>, place: &str) -> Result<()> {
-    let differing = |summary: &Summary| {
-        let old = &summary.benchmark_info.flags;
-        let differs =
-            |flag: &&String| old.get(*flag).and_then(Value::as_str) != case.flags.get(*flag).map(String::as_str);
-        BTreeSet::from_iter(old.keys().chain(case.flags.keys()).filter(differs).map(|flag| format!("--{flag}")))
-    };
-    if earlier.iter().any(|summary| differing(summary).is_empty()) {
-        earlier.retain(|summary| differing(summary).is_empty());
+    let has_same_flags = |summary: &Summary| differing_flags(case, summary).is_empty();
+    if earlier.iter().any(has_same_flags) {
+        earlier.retain(has_same_flags);
         return Ok(());
     }
     ensure!(
@@ -109,7 +149,8 @@ fn keep_comparable(case: &Case, earlier: &mut Vec<Summary>, place: &str) -> Resu
         "{place} has runs of {} with several sets of flags, and none with these; give --baseline one trial's folder",
         case.name
     );
-    log::warn!("the baseline of {} differs in {}", case.name, Vec::from_iter(differing(&earlier[0])).join(", "));
+    let flags = Vec::from_iter(differing_flags(case, &earlier[0])).join(", ");
+    log::warn!("the baseline of {} differs in {flags}", case.name);
     Ok(())
 }
 
@@ -131,7 +172,7 @@ mod tests {
         let summary = |&(speed, memory): &(f64, f64)| Summary::parse(text(speed, memory).as_bytes()).unwrap();
         let earlier = [("b".to_owned(), [(10.0, 50.0), (100.0, 50.0), (101.0, 50.0)].iter().map(summary).collect())];
         let mut trials: Vec<_> =
-            trials.iter().map(|trial| Finished { summary: summary(trial), verdict: Verdict::Passed }).collect();
+            trials.iter().map(|trial| TrialResult { summary: summary(trial), verdict: Verdict::Passed }).collect();
         Baseline { earlier: earlier.into(), max_regression: 0.05 }.judge(&mut trials);
         trials[0].verdict != Verdict::Passed
     }

@@ -1,6 +1,6 @@
 //! Named benchmarks, from TOML: the built-in file, and the user's.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
@@ -8,7 +8,8 @@ use toml::Table;
 
 const BUILT_IN: &str = include_str!("catalogue.toml");
 const FORMAT_VERSION: u32 = 1;
-const MAX_LIKENESS: usize = 16;
+/// How many sections a chain of `like` may lead through.
+const MAX_ANCESTORS: usize = 16;
 const MAX_ENTRIES: usize = 10_000;
 
 #[derive(Deserialize)]
@@ -50,7 +51,7 @@ pub struct Catalogue {
 
 pub fn check_name(name: &str) -> Result<String, String> {
     let is_plain = name.chars().all(|c| c.is_alphanumeric() || "_-.".contains(c)) && (1..=100).contains(&name.len());
-    is_plain.then(|| name.to_owned()).ok_or_else(|| "a name has up to 100 letters, digits, `_`, `-` and `.`".into())
+    if is_plain { Ok(name.to_owned()) } else { Err("a name has up to 100 letters, digits, `_`, `-` and `.`".into()) }
 }
 
 impl Catalogue {
@@ -60,7 +61,7 @@ impl Catalogue {
         catalogue
     }
 
-    /// Returns the new entries, which replace any of their names.
+    /// Returns the new entries, which replace older ones of the same names.
     pub fn add(&mut self, table: Table) -> Result<Vec<Entry>> {
         let file: File = table.try_into().context("write each benchmark's flags below a line [benchmark.NAME]")?;
         if let Some(version) = file.format_version.filter(|&version| version > FORMAT_VERSION) {
@@ -77,49 +78,73 @@ impl Catalogue {
         Ok(added)
     }
 
+    /// A section's entries: one for each of its variants, or one if it has none.
     fn expand(&self, name: &str) -> Result<Vec<Entry>> {
-        let mut line = vec![&self.sections[name]];
-        while let Some(other) = &line[line.len() - 1].like {
-            ensure!(line.len() <= MAX_LIKENESS, "`like` leads in a circle, or through more than {MAX_LIKENESS} others");
-            line.push(self.sections.get(other).with_context(|| format!("it is like `{other}`, which is no section"))?);
-        }
-        let plain = Entry {
+        let chain = self.with_ancestors(name)?;
+        let base = Entry {
             name: name.to_owned(),
-            data_folders: line.iter().find_map(|section| section.data_folders.clone()).unwrap_or_default(),
-            batch_per_device: line.iter().find_map(|section| section.batch_per_device),
-            layers: line.iter().rev().map(|section| section.flags.clone()).collect(),
+            data_folders: chain.iter().find_map(|section| section.data_folders.clone()).unwrap_or_default(),
+            batch_per_device: chain.iter().find_map(|section| section.batch_per_device),
+            layers: chain.iter().rev().map(|section| section.flags.clone()).collect(),
         };
-        let varied = |variant: &String| {
-            let known = || Vec::from_iter(self.variants.keys().cloned()).join(", ");
-            let flags = self
-                .variants
-                .get(variant)
-                .with_context(|| format!("the variant `{variant}` is not one of {}", known()))?;
-            let layers = plain.layers.iter().chain([flags]).cloned().collect();
-            Ok(Entry { name: format!("{name}_{variant}"), layers, ..plain.clone() })
-        };
-        let entries = match line.iter().find_map(|section| section.variants.as_deref()).unwrap_or_default() {
-            [] => vec![plain.clone()],
-            variants => variants.iter().take(MAX_ENTRIES + 1).map(varied).collect::<Result<_>>()?,
-        };
-        entries.iter().try_for_each(|entry| check_name(&entry.name).map(drop)).map_err(anyhow::Error::msg)?;
+        let variants = chain.iter().find_map(|section| section.variants.as_deref()).unwrap_or_default();
+        let mut entries = Vec::new();
+        // One over the limit is enough for `add` to refuse the file.
+        for variant in variants.iter().take(MAX_ENTRIES + 1) {
+            entries.push(self.with_variant(&base, variant)?);
+        }
+        if entries.is_empty() {
+            entries.push(base);
+        }
+        for entry in &entries {
+            check_name(&entry.name).map_err(anyhow::Error::msg)?;
+        }
         Ok(entries)
+    }
+
+    /// A section, then the one that it is `like`, and so on.
+    fn with_ancestors(&self, name: &str) -> Result<Vec<&Section>> {
+        let mut section = &self.sections[name];
+        let mut chain = vec![section];
+        while let Some(parent) = &section.like {
+            ensure!(
+                chain.len() <= MAX_ANCESTORS,
+                "`like` leads in a circle, or through more than {MAX_ANCESTORS} others"
+            );
+            section =
+                self.sections.get(parent).with_context(|| format!("it is like `{parent}`, which is no section"))?;
+            chain.push(section);
+        }
+        Ok(chain)
+    }
+
+    fn with_variant(&self, base: &Entry, variant: &str) -> Result<Entry> {
+        let Some(flags) = self.variants.get(variant) else {
+            let known = Vec::from_iter(self.variants.keys().cloned()).join(", ");
+            bail!("the variant `{variant}` is not one of {known}");
+        };
+        let mut entry = base.clone();
+        entry.name = format!("{}_{variant}", base.name);
+        entry.layers.push(flags.clone());
+        Ok(entry)
     }
 
     /// In the order asked for, each once. A request is names with commas between, or `filter:REGEX`.
     pub fn select(&self, requests: &[String]) -> Result<Vec<&Entry>> {
         let mut chosen = Vec::new();
+        let mut seen = BTreeSet::new();
         for request in requests {
-            match request.trim().strip_prefix("filter:") {
-                Some(pattern) => chosen.extend(self.matching(pattern)?),
-                None => {
-                    let names = request.split(',').map(|name| self.named(name.trim()));
-                    chosen.extend(names.collect::<Result<Vec<_>>>()?);
+            let entries = match request.trim().strip_prefix("filter:") {
+                Some(pattern) => self.matching(pattern)?,
+                None => request.split(',').map(|name| self.named(name.trim())).collect::<Result<_>>()?,
+            };
+            for entry in entries {
+                let is_new = seen.insert(&entry.name);
+                if is_new {
+                    chosen.push(entry);
                 }
             }
         }
-        let mut seen = std::collections::BTreeSet::new();
-        chosen.retain(|entry: &&Entry| seen.insert(entry.name.clone()));
         Ok(chosen)
     }
 
@@ -131,14 +156,12 @@ impl Catalogue {
     }
 
     fn named(&self, name: &str) -> Result<&Entry> {
-        self.entries.get(name).with_context(|| {
-            let closeness = |other: &&String| strsim::jaro(name, other);
-            let nearest = self.entries.keys().max_by(|a, b| closeness(a).total_cmp(&closeness(b)));
-            format!(
-                "there is no benchmark `{name}`; did you mean `{}`? --list shows them",
-                nearest.map_or("", |name| name)
-            )
-        })
+        if let Some(entry) = self.entries.get(name) {
+            return Ok(entry);
+        }
+        let nearest = self.entries.keys().max_by(|a, b| strsim::jaro(name, a).total_cmp(&strsim::jaro(name, b)));
+        let nearest = nearest.map_or("", String::as_str);
+        bail!("there is no benchmark `{name}`; did you mean `{nearest}`? --list shows them")
     }
 }
 

@@ -18,7 +18,9 @@ pub const EXP_PER_SECOND: &str = "exp_per_second";
 pub const TOP_1: &str = "accuracy_top_1";
 pub const TOP_5: &str = "accuracy_top_5";
 pub const TIME_TO_ACCURACY: &str = "time_to_accuracy";
-pub const LATENCIES: [&str; 3] = ["latency_mean_ms", "latency_p50_ms", "latency_p99_ms"];
+pub const LATENCY_MEAN: &str = "latency_mean_ms";
+pub const LATENCY_P50: &str = "latency_p50_ms";
+pub const LATENCY_P99: &str = "latency_p99_ms";
 pub const PEAK_MEMORY: &str = "peak_memory_mb";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -39,8 +41,11 @@ impl Metric {
     /// Which bound it misses, if one.
     pub fn miss(&self) -> Option<String> {
         let Self { name, value, min_value, max_value } = self;
-        let below = min_value.filter(|min| value < min).map(|min| format!("{name} {value:.4} is below {min}"));
-        below.or(max_value.filter(|max| value > max).map(|max| format!("{name} {value:.4} is above {max}")))
+        match (min_value, max_value) {
+            (Some(min), _) if value < min => Some(format!("{name} {value:.4} is below {min}")),
+            (_, Some(max)) if value > max => Some(format!("{name} {value:.4} is above {max}")),
+            _ => None,
+        }
     }
 }
 
@@ -71,7 +76,7 @@ pub struct BenchmarkInfo {
     pub flags: BTreeMap<String, Value>,
 }
 
-/// Of a command and its descendants together. Memory is in bytes, and a busy core is 100 percent.
+/// The peaks of a command and its descendants together. Memory is in bytes, and a busy core is 100 percent.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ProcessInfo {
@@ -80,10 +85,19 @@ pub struct ProcessInfo {
     pub max_cpu_percent: f32,
 }
 
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct MemoryUse {
+    pub resident_bytes: u64,
+    pub virtual_bytes: u64,
+}
+
 impl ProcessInfo {
-    pub fn include(&mut self, [rss, vms]: [u64; 2], cpu_percent: f32) {
-        self.max_rss = self.max_rss.max(rss);
-        self.max_vms = self.max_vms.max(vms);
+    pub fn add_memory_sample(&mut self, memory: MemoryUse) {
+        self.max_rss = self.max_rss.max(memory.resident_bytes);
+        self.max_vms = self.max_vms.max(memory.virtual_bytes);
+    }
+
+    pub fn add_cpu_sample(&mut self, cpu_percent: f32) {
         self.max_cpu_percent = self.max_cpu_percent.max(cpu_percent);
     }
 }
@@ -115,16 +129,22 @@ impl Summary {
     }
 
     pub fn read(storage: &dyn Storage, name: &str) -> Result<Option<Self>> {
-        let summary = storage.read(name, MAX_BYTES)?.map(|bytes| Self::parse(&bytes)).transpose();
-        summary.with_context(|| format!("cannot use {} (move it away)", storage.locate(name)))
+        let Some(bytes) = storage.read(name, MAX_BYTES)? else { return Ok(None) };
+        let summary =
+            Self::parse(&bytes).with_context(|| format!("cannot use {} (move it away)", storage.locate(name)))?;
+        Ok(Some(summary))
     }
 
     pub fn metric(&self, name: &str) -> Option<f64> {
         self.benchmark_result.metrics.iter().find(|metric| metric.name == name).map(|metric| metric.value)
     }
 
-    pub fn note(&mut self, name: &str, value: impl ToString) {
+    pub fn add_extra(&mut self, name: &str, value: impl ToString) {
         self.benchmark_result.extras.push(Extra { name: name.to_owned(), value: value.to_string().into() });
+    }
+
+    pub fn remove_extra(&mut self, name: &str) {
+        self.benchmark_result.extras.retain(|extra| extra.name != name);
     }
 
     pub fn write(&self, output: &dyn Storage) -> Result<()> {

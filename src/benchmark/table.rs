@@ -1,44 +1,43 @@
 //! What the harness prints.
 
-use super::summary::{EXP_PER_SECOND, LATENCIES, PEAK_MEMORY, TIME_TO_ACCURACY, TOP_1, TOP_5};
-use super::{Case, Finished};
+use super::Case;
+use super::summary::{
+    EXP_PER_SECOND, LATENCY_MEAN, LATENCY_P50, LATENCY_P99, PEAK_MEMORY, TIME_TO_ACCURACY, TOP_1, TOP_5,
+};
+use super::verdict::TrialResult;
 
-/// Each metric's title and decimals.
-const COLUMNS: [(&str, &str, usize); 8] = [
-    (EXP_PER_SECOND, "images/s", 1),
-    (TOP_1, "top-1", 4),
-    (TOP_5, "top-5", 4),
-    (TIME_TO_ACCURACY, "s to bound", 1),
-    (LATENCIES[0], "mean ms", 3),
-    (LATENCIES[1], "p50 ms", 3),
-    (LATENCIES[2], "p99 ms", 3),
-    (PEAK_MEMORY, "peak MB", 0),
-];
-
-/// Pads all but the last cell of each row.
-fn aligned(rows: &[Vec<String>]) -> String {
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-    let widths: Vec<_> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
-    let line = |row: &Vec<String>| {
-        let cells: String = row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
-        cells.trim_end().replace(char::is_control, " ") + "\n"
-    };
-    rows.iter().map(line).collect()
+struct Column {
+    metric: &'static str,
+    title: &'static str,
+    decimals: usize,
 }
 
+const COLUMNS: [Column; 8] = [
+    Column { metric: EXP_PER_SECOND, title: "images/s", decimals: 1 },
+    Column { metric: TOP_1, title: "top-1", decimals: 4 },
+    Column { metric: TOP_5, title: "top-5", decimals: 4 },
+    Column { metric: TIME_TO_ACCURACY, title: "s to bound", decimals: 1 },
+    Column { metric: LATENCY_MEAN, title: "mean ms", decimals: 3 },
+    Column { metric: LATENCY_P50, title: "p50 ms", decimals: 3 },
+    Column { metric: LATENCY_P99, title: "p99 ms", decimals: 3 },
+    Column { metric: PEAK_MEMORY, title: "peak MB", decimals: 0 },
+];
+
 /// A row for each trial, and a column for each metric that some trial has.
-pub fn results(trials: &[Finished]) -> String {
-    let is_known = |(name, ..): &(&str, &str, usize)| trials.iter().any(|trial| trial.summary.metric(name).is_some());
-    let columns: Vec<_> = COLUMNS.into_iter().filter(is_known).collect();
-    let titles = ["benchmark", "trial"].into_iter().chain(columns.iter().map(|column| column.1)).chain(["result"]);
-    let mut rows = vec![titles.map(str::to_owned).collect()];
-    for Finished { summary, verdict } in trials {
+pub fn results(trials: &[TrialResult]) -> String {
+    let is_used = |column: &Column| trials.iter().any(|trial| trial.summary.metric(column.metric).is_some());
+    let columns: Vec<_> = COLUMNS.into_iter().filter(is_used).collect();
+    let mut header = vec!["benchmark".to_owned(), "trial".to_owned()];
+    header.extend(columns.iter().map(|column| column.title.to_owned()));
+    header.push("result".to_owned());
+
+    let mut rows = vec![header];
+    for TrialResult { summary, verdict } in trials {
         let mut row = vec![summary.benchmark_result.name.clone(), summary.benchmark_result.trial_id.to_string()];
-        row.extend(columns.iter().map(|&(name, _, decimals)| {
-            summary.metric(name).map_or("-".into(), |value| format!("{value:.decimals$}"))
-        }));
-        let (word, reason) = verdict.in_words();
-        row.push(reason.map_or(word.to_owned(), |reason| format!("{word}: {reason}")));
+        for &Column { metric, decimals, .. } in &columns {
+            row.push(summary.metric(metric).map_or("-".to_owned(), |value| format!("{value:.decimals$}")));
+        }
+        row.push(verdict.to_string());
         rows.push(row);
     }
     aligned(&rows)
@@ -46,10 +45,24 @@ pub fn results(trials: &[Finished]) -> String {
 
 /// For `--list`.
 pub fn catalogue(cases: &[Case]) -> String {
-    let row = |case: &Case| {
+    let mut rows = Vec::new();
+    for case in cases {
         let flags = case.flags.iter().filter(|(name, _)| *name != "execution_mode");
         let flags: Vec<_> = flags.map(|(name, value)| format!("--{name}={value}")).collect();
-        vec![case.name.clone(), case.mode.to_string(), flags.join(" ")]
-    };
-    aligned(&cases.iter().map(row).collect::<Vec<_>>())
+        rows.push(vec![case.name.clone(), case.mode.to_string(), flags.join(" ")]);
+    }
+    aligned(&rows)
+}
+
+/// Pads all but the last cell of each row.
+fn aligned(rows: &[Vec<String>]) -> String {
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let widths: Vec<_> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
+    let mut text = String::new();
+    for row in rows {
+        let line: String = row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
+        text += &line.trim_end().replace(char::is_control, " ");
+        text.push('\n');
+    }
+    text
 }

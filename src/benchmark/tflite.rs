@@ -34,9 +34,9 @@ impl<'a> LiteRt<'a> {
         Ok(Self { python, script: script.into_temp_path() })
     }
 
-    /// The value of `--eval_command`. The scorer gets its images from this program, run with `feeding`.
-    pub fn command(&self, feeding: Vec<OsString>) -> Result<String> {
-        // Not as a script, whose folder would come first on Python's path, and is open to every user.
+    /// The value of `--eval_command`. The scorer gets its images from this program, run with `input_arguments`.
+    pub fn command(&self, input_arguments: &[OsString]) -> Result<String> {
+        // Run as a script, its folder would come first on Python's path, and every user can write to that folder.
         let run = "import runpy, sys; runpy.run_path(sys.argv.pop(1), run_name='__main__')";
         let start: [OsString; 6] = [
             self.python.into(),
@@ -46,7 +46,8 @@ impl<'a> LiteRt<'a> {
             "{checkpoint}".into(),
             std::env::current_exe()?.into(),
         ];
-        let words: Option<Vec<&str>> = start.iter().chain(&feeding).map(|word| word.to_str()).collect();
-        Ok(shlex::try_join(words.context("a path is not valid Unicode; rename it")?)?)
+        let words: Option<Vec<&str>> = start.iter().chain(input_arguments).map(|word| word.to_str()).collect();
+        let words = words.context("a path is not valid Unicode; rename it")?;
+        Ok(shlex::try_join(words)?)
     }
 }

@@ -1,19 +1,21 @@
 //! Model Garden's training metrics, from the trainer's journal.
 
+use std::ops::RangeInclusive;
+
 use anyhow::Result;
 use dawnwatch_storage::Storage;
 
 use super::summary::{EXP_PER_SECOND, Metric};
 use crate::run::journal::{self, Event};
 
-/// The steps since the line before.
+/// The steps between two lines of the journal.
 #[derive(Clone, Copy)]
 struct Span {
     last_step: u64,
     steps: f64,
     seconds: f64,
     top1: Option<f64>,
-    /// At its end.
+    /// The run's clock after the last step.
     train_seconds: f64,
 }
 
@@ -34,16 +36,38 @@ impl Throughput {
         let &Event::Progress { step, images_per_second, top1, train_seconds, .. } = event else { return };
         // A resumed trainer takes some steps again.
         self.spans.truncate(self.spans.partition_point(|span| span.last_step < step));
-        let steps = (step - self.spans.last().map_or(0, |span| span.last_step)) as f64;
+        let steps = (step - self.last_step()) as f64;
         let seconds = steps * self.batch_size / images_per_second;
         self.spans.push(Span { last_step: step, steps, seconds, top1, train_seconds });
     }
 
-    fn rate(&self, is_counted: impl Fn(u64) -> bool) -> Option<f64> {
-        let counted = self.spans.iter().filter(|span| is_counted(span.last_step));
-        let (steps, seconds) =
-            counted.fold((0.0, 0.0), |(steps, seconds), span| (steps + span.steps, seconds + span.seconds));
+    /// Images per second over the spans whose last step is in `range`.
+    fn rate(&self, range: RangeInclusive<u64>) -> Option<f64> {
+        let mut steps = 0.0;
+        let mut seconds = 0.0;
+        for span in self.spans.iter().filter(|span| range.contains(&span.last_step)) {
+            steps += span.steps;
+            seconds += span.seconds;
+        }
         (seconds > 0.0).then(|| self.batch_size * steps / seconds)
+    }
+
+    fn last_step(&self) -> u64 {
+        self.spans.last().map_or(0, |span| span.last_step)
+    }
+
+    fn last_epoch_accuracy(&self, steps_per_epoch: u64) -> Option<f64> {
+        let last_step = self.last_step();
+        if last_step == 0 {
+            return None;
+        }
+        let mut weighted_sum = 0.0;
+        let mut steps = 0.0;
+        for span in self.spans.iter().filter(|span| span.last_step + steps_per_epoch > last_step) {
+            weighted_sum += span.top1? * span.steps;
+            steps += span.steps;
+        }
+        Some(weighted_sum / steps)
     }
 
     /// When the first step began, on the run's own clock.
@@ -53,16 +77,11 @@ impl Throughput {
 
     /// `exp_per_second` runs from the first multiple of `log_steps` to the last, and so leaves out the warm-up.
     pub fn metrics(&self, log_steps: u64, steps_per_epoch: u64) -> Vec<Metric> {
-        let last = self.spans.last().map_or(0, |span| span.last_step);
-        let last_epoch = self.spans.iter().filter(|span| span.last_step + steps_per_epoch > last);
-        let hits: Option<f64> = last_epoch.clone().map(|span| Some(span.top1? * span.steps)).sum();
+        let last_multiple = self.last_step() / log_steps * log_steps;
         let values = [
-            (EXP_PER_SECOND, self.rate(|step| step > log_steps && step <= last / log_steps * log_steps)),
-            ("avg_exp_per_second", self.rate(|_| true)),
-            (
-                "top_1_train_accuracy",
-                hits.filter(|_| last > 0).map(|hits| hits / last_epoch.map(|span| span.steps).sum::<f64>()),
-            ),
+            (EXP_PER_SECOND, self.rate(log_steps.saturating_add(1)..=last_multiple)),
+            ("avg_exp_per_second", self.rate(0..=self.last_step())),
+            ("top_1_train_accuracy", self.last_epoch_accuracy(steps_per_epoch)),
         ];
         values.into_iter().filter_map(|(name, value)| Some(Metric::new(name, value?))).collect()
     }
@@ -85,8 +104,8 @@ mod tests {
         ];
         let mut throughput = Throughput { batch_size: 8.0, ..Throughput::default() };
         for (step, steps, seconds, train_seconds) in lines {
-            let (images_per_second, top1) =
-                (8.0 * f64::from(steps) / seconds, Some(if step == 34 { 1.0 } else { 0.1 }));
+            let images_per_second = 8.0 * f64::from(steps) / seconds;
+            let top1 = Some(if step == 34 { 1.0 } else { 0.1 });
             throughput.add(&Event::Progress {
                 step,
                 loss: 1.0,
