@@ -12,6 +12,7 @@ mod eval_command;
 mod exports;
 mod folders;
 mod gpu;
+mod hub;
 mod kills;
 mod other_trainers;
 mod replicas;

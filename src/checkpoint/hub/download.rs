@@ -1,0 +1,167 @@
+//! Bringing a model's files in the shared cache up to date, through `hf-hub`.
+//!
+//! That crate has no timeouts, and reports progress on threads of its own. So it runs on another thread,
+//! which the caller follows through a channel and can give up on.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::mpsc::{Sender, channel};
+use std::time::Duration;
+use std::{env, fs, thread};
+
+use anyhow::{Context, Error, Result, anyhow, bail};
+use hf_hub::progress::{DownloadEvent, ProgressEvent, ProgressHandler};
+use hf_hub::{HFClient, HFError, HFRepositorySync, RepoTypeModel};
+
+use super::model::{HubModel, is_plain_name};
+use crate::checkpoint::sidecar::{CONFIG, PREPROCESSOR};
+use crate::checkpoint::{MAX_BYTES, WEIGHTS_IN_A_FOLDER};
+use crate::data::download::Progress;
+
+enum Message {
+    Progress { file: &'static str, received: u64, total: u64 },
+    Finished(Result<PathBuf>),
+}
+
+/// The snapshot of the commit that the model's revision stands for. Fails if nothing arrives for `timeout`.
+pub fn download(model: &HubModel, timeout: Duration, progress: Progress) -> Result<PathBuf> {
+    let (sender, receiver) = channel();
+    let wanted = model.clone();
+    thread::spawn(move || {
+        let result = download_snapshot(&wanted, &sender);
+        let _caller_may_have_given_up = sender.send(Message::Finished(result));
+    });
+    let mut is_announced = false;
+    loop {
+        match receiver.recv_timeout(timeout) {
+            Ok(Message::Progress { file, received, total }) => {
+                if !is_announced {
+                    log::info!("downloading {model}");
+                    is_announced = true;
+                }
+                progress(file, received, (total > 0).then_some(total));
+            }
+            Ok(Message::Finished(result)) => return result,
+            Err(_) => bail!("the hub has sent nothing for {} s; check the network and HF_ENDPOINT", timeout.as_secs()),
+        }
+    }
+}
+
+fn download_snapshot(model: &HubModel, sender: &Sender<Message>) -> Result<PathBuf> {
+    let mut client = HFClient::builder().retry_max_attempts(2);
+    if env::var_os("HF_ENDPOINT").is_some_and(|endpoint| endpoint.is_empty()) {
+        client = client.endpoint("https://huggingface.co");
+    }
+    let repository = client.build_sync().map_err(explain)?.model(&model.owner, &model.name);
+    // The revision is resolved once, so that all the files come from one commit.
+    let info = repository.info().revision(&model.revision).send().map_err(explain)?;
+    let commit =
+        info.sha.filter(|commit| is_plain_name(commit)).context("the hub names no commit; check HF_ENDPOINT")?;
+
+    let files = CommitFiles { repository, commit: &commit, sender };
+    files.download_weights()?;
+    files.download_if_present(CONFIG)?;
+    files.download_if_present(PREPROCESSOR)?;
+    model.record_commit(&commit).with_context(unwritable_cache)?;
+    Ok(model.snapshot(&commit))
+}
+
+struct CommitFiles<'a> {
+    repository: HFRepositorySync<RepoTypeModel>,
+    commit: &'a str,
+    sender: &'a Sender<Message>,
+}
+
+impl CommitFiles<'_> {
+    fn download_weights(&self) -> Result<()> {
+        for file in WEIGHTS_IN_A_FOLDER {
+            if self.download_if_present(file)?.is_some() {
+                return Ok(());
+            }
+        }
+        bail!("it has no {}; check its name", WEIGHTS_IN_A_FOLDER.join(" or "))
+    }
+
+    /// The file's path in the cache, or `None` if the model has no such file.
+    fn download_if_present(&self, file: &'static str) -> Result<Option<PathBuf>> {
+        let monitor = Arc::new(FileMonitor { file, announced_len: AtomicU64::new(0), sender: self.sender.clone() });
+        let path = loop {
+            let request = self.repository.download_file().filename(file).revision(self.commit);
+            match request.progress(monitor.clone()).send() {
+                Ok(path) => break path,
+                Err(HFError::EntryNotFound { .. }) => return Ok(None),
+                // Another process, such as another rank, is downloading the same file.
+                Err(HFError::CacheLockTimeout { .. }) => continue,
+                Err(error) => return Err(explain(error)),
+            }
+        };
+        // `hf-hub` stores whatever body it is sent, even an error page, which must not stay in the cache.
+        let announced = monitor.announced_len.load(Ordering::Relaxed);
+        let stored = fs::metadata(&path)?.len();
+        if announced > 0 && stored != announced {
+            fs::remove_file(fs::canonicalize(&path)?)?;
+            bail!("the hub sent {stored} bytes for {file}, which has {announced}; try again");
+        }
+        Ok(Some(path))
+    }
+}
+
+/// Passes one file's progress to the caller, and enforces the size limit.
+struct FileMonitor {
+    file: &'static str,
+    /// Zero if the file was cached already, or the hub gives no length.
+    announced_len: AtomicU64,
+    sender: Sender<Message>,
+}
+
+impl ProgressHandler for FileMonitor {
+    fn on_progress(&self, event: &ProgressEvent) {
+        let ProgressEvent::Download(event) = event else { return };
+        let received = match event {
+            DownloadEvent::Start { total_bytes, .. } => {
+                self.announced_len.store(*total_bytes, Ordering::Relaxed);
+                0
+            }
+            DownloadEvent::Progress { files } => files.iter().map(|file| file.bytes_completed).sum(),
+            DownloadEvent::AggregateProgress { bytes_completed, .. } => *bytes_completed,
+            DownloadEvent::Complete => return,
+        };
+        let total = self.announced_len.load(Ordering::Relaxed);
+        if total.max(received) > MAX_BYTES {
+            let error = anyhow!("its {} is over the limit of {} GiB", self.file, MAX_BYTES >> 30);
+            let _caller_may_have_given_up = self.sender.send(Message::Finished(Err(error)));
+            cancel_download();
+        }
+        if self.sender.send(Message::Progress { file: self.file, received, total }).is_err() {
+            cancel_download();
+        }
+    }
+}
+
+/// A handler cannot return an error, so unwinding is the only way to stop a download. Unlike a panic, it prints nothing.
+fn cancel_download() -> ! {
+    std::panic::resume_unwind(Box::new(()))
+}
+
+/// Adds the remedy.
+fn explain(error: HFError) -> Error {
+    match error {
+        HFError::AuthRequired { .. } | HFError::Forbidden { .. } => {
+            anyhow!("it does not exist, or is private; check its name, or set HF_TOKEN")
+        }
+        HFError::RepoNotFound { .. } | HFError::RevisionNotFound { .. } => {
+            anyhow!("the hub has no such model or revision; check its name")
+        }
+        HFError::Io(error) => Error::new(error).context(unwritable_cache()),
+        // Its own message would repeat that of its source.
+        HFError::Request { source, .. } => Error::new(source).context(UNREACHABLE),
+        other => Error::new(other).context(UNREACHABLE),
+    }
+}
+
+const UNREACHABLE: &str = "the request failed (try again, or check the network and HF_ENDPOINT)";
+
+fn unwritable_cache() -> String {
+    format!("cannot write to {}; set HF_HUB_CACHE to another folder", hf_hub::resolve_cache_dir().display())
+}
