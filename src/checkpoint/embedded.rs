@@ -1,12 +1,13 @@
 //! The `config.json` that our ONNX and TFLite exports carry inside.
 
 use anyhow::Result;
+use dawnwatch_formats::tflite::Graph;
 use dawnwatch_storage::Storage;
 use prost::Message;
 
 use super::{Kind, MAX_BYTES};
-use crate::tflite::Graph;
 
+/// Our entry among an ONNX model's metadata.
 pub const ONNX_KEY: &str = "dawnwatch";
 
 #[derive(Message)]
@@ -17,6 +18,7 @@ pub struct OnnxProperty {
     pub value: String,
 }
 
+/// An ONNX model, of which only the metadata is decoded.
 #[derive(Message)]
 struct OnnxProperties {
     #[prost(message, repeated, tag = "14")]

@@ -10,65 +10,83 @@ use crate::config::{Augmentation, Preprocessing};
 /// A region of at least `least_area` of the image with an aspect from 3:4 to 4:3, if ten
 /// attempts find one.
 fn random_region(image: &RgbImage, least_area: f64, random: &mut Pcg64Mcg) -> Option<Region> {
-    let (full_width, full_height) = (f64::from(image.width()), f64::from(image.height()));
-    (0..10).find_map(|_| {
+    let full_width = f64::from(image.width());
+    let full_height = f64::from(image.height());
+    for _attempt in 0..10 {
         let area = full_width * full_height * random.random_range(least_area..=1.0);
         let aspect = (4.0f64 / 3.0).powf(random.random_range(-1.0..=1.0));
-        let (width, height) = ((area * aspect).sqrt().round(), (area / aspect).sqrt().round());
-        let fits = (1.0..=full_width).contains(&width) && (1.0..=full_height).contains(&height);
-        let mut offset = |room: f64| f64::from(random.random_range(0..=room as u32));
-        fits.then(|| Region { left: offset(full_width - width), top: offset(full_height - height), width, height })
-    })
+        let width = (area * aspect).sqrt().round();
+        let height = (area / aspect).sqrt().round();
+        if (1.0..=full_width).contains(&width) && (1.0..=full_height).contains(&height) {
+            let left = f64::from(random.random_range(0..=(full_width - width) as u32));
+            let top = f64::from(random.random_range(0..=(full_height - height) as u32));
+            return Some(Region { left, top, width, height });
+        }
+    }
+    None
 }
 
 /// Moves the picture by up to an eighth of its size each way, bringing in black: at 32 pixels,
 /// the usual padding by 4 and random crop.
-fn shift(values: &mut [f32], size: usize, random: &mut Pcg64Mcg) {
-    fn slide(values: &mut [f32], by: isize) {
-        let (len, distance) = (values.len(), by.unsigned_abs());
-        if by >= 0 {
-            values.copy_within(..len - distance, distance);
-            values[..distance].fill(0.0);
-        } else {
-            values.copy_within(distance.., 0);
-            values[len - distance..].fill(0.0);
-        }
-    }
-
+fn shift_with_black(values: &mut [f32], size: usize, random: &mut Pcg64Mcg) {
     let reach = (size as i32 + 4) / 8;
-    let [down, right] = [(); 2].map(|()| random.random_range(-reach..=reach) as isize);
+    let down = random.random_range(-reach..=reach) as isize;
+    let right = random.random_range(-reach..=reach) as isize;
     slide(values, down * 3 * size as isize);
-    values.chunks_mut(3 * size).for_each(|row| slide(row, 3 * right));
+    for row in values.chunks_mut(3 * size) {
+        slide(row, 3 * right);
+    }
+}
+
+/// Moves the values towards the end, or towards the start if `by` is negative, and fills the gap with zeros.
+fn slide(values: &mut [f32], by: isize) {
+    let len = values.len();
+    let distance = by.unsigned_abs();
+    if by >= 0 {
+        values.copy_within(..len - distance, distance);
+        values[..distance].fill(0.0);
+    } else {
+        values.copy_within(distance.., 0);
+        values[len - distance..].fill(0.0);
+    }
 }
 
 /// Moves the picture by up to a sixteenth of its size each way, bringing in its reflection.
-fn nudge(values: &mut [f32], size: usize, random: &mut Pcg64Mcg) {
-    let (reach, last) = ((size as i32 + 8) / 16, size as i32 - 1);
-    let [down, right] = [(); 2].map(|()| random.random_range(-reach..=reach));
-    let source = |at: usize, by: i32| (last - (last - (at as i32 - by).abs()).abs()) as usize;
+fn shift_with_reflection(values: &mut [f32], size: usize, random: &mut Pcg64Mcg) {
+    let reach = (size as i32 + 8) / 16;
+    let down = random.random_range(-reach..=reach);
+    let right = random.random_range(-reach..=reach);
+    let last = size as i32 - 1;
+    let source = |at: usize, by: i32| {
+        let reflected_at_start = (at as i32 - by).abs();
+        (last - (last - reflected_at_start).abs()) as usize
+    };
     let original = values.as_chunks::<3>().0.to_vec();
     for (y, row) in values.as_chunks_mut::<3>().0.chunks_mut(size).enumerate() {
-        let from = &original[source(y, down) * size..];
-        row.iter_mut().enumerate().for_each(|(x, pixel)| *pixel = from[source(x, right)]);
+        let source_row = &original[source(y, down) * size..];
+        for (x, pixel) in row.iter_mut().enumerate() {
+            *pixel = source_row[source(x, right)];
+        }
     }
 }
 
-/// What decides one view.
-pub struct Chance {
+/// The random choices of one view.
+pub struct Randomness {
     pub random: Pcg64Mcg,
-    /// True in every other epoch.
+    /// For augmentations that mirror an image in every other epoch: whether this is such an epoch.
     pub is_mirrored_turn: bool,
 }
 
 /// Fills `output` with one training view of `image`, normalised.
 pub fn training_view(
     image: &RgbImage,
-    (augmentation, preprocessing): (Augmentation, &Preprocessing),
+    augmentation: Augmentation,
+    preprocessing: &Preprocessing,
     size: usize,
-    Chance { mut random, is_mirrored_turn }: Chance,
+    mut randomness: Randomness,
     output: &mut [f32],
 ) {
-    let random = &mut random;
+    let random = &mut randomness.random;
     let region = match augmentation {
         Augmentation::CropFlip => random_region(image, 0.08, random),
         Augmentation::MildCropFlip => random_region(image, 0.35, random),
@@ -77,13 +95,13 @@ pub fn training_view(
     let region = region.unwrap_or_else(|| scored_region(image, preprocessing.framing, size));
     resize(image, region, preprocessing.interpolation, size).copy_to(output);
     match augmentation {
-        Augmentation::Shift | Augmentation::ShiftFlip => shift(output, size, random),
-        Augmentation::NudgeAlternate => nudge(output, size, random),
+        Augmentation::Shift | Augmentation::ShiftFlip => shift_with_black(output, size, random),
+        Augmentation::NudgeAlternate => shift_with_reflection(output, size, random),
         _ => {}
     }
     let is_mirrored = match augmentation {
         Augmentation::None | Augmentation::Shift => false,
-        Augmentation::NudgeAlternate => is_mirrored_turn,
+        Augmentation::NudgeAlternate => randomness.is_mirrored_turn,
         _ => random.random_bool(0.5),
     };
     if is_mirrored {
@@ -108,9 +126,9 @@ mod tests {
         let normalization = Normalization::Fixed { mean: [0.0; 3], std: [1.0; 3] };
         let preprocessing = Preprocessing { normalization, ..Preprocessing::SMALL_IMAGES };
         let view = |seed| {
-            let (chance, mut output) =
-                (Chance { random: Pcg64Mcg::seed_from_u64(seed), is_mirrored_turn }, vec![0.0; 3072]);
-            training_view(&image, (augmentation, &preprocessing), 32, chance, &mut output);
+            let randomness = Randomness { random: Pcg64Mcg::seed_from_u64(seed), is_mirrored_turn };
+            let mut output = vec![0.0; 3072];
+            training_view(&image, augmentation, &preprocessing, 32, randomness, &mut output);
             (0..1024).filter(move |pixel| output[3 * pixel] > 0.99).map(|pixel| (pixel % 32, pixel / 32))
         };
         (0..3000).flat_map(view).collect()

@@ -9,13 +9,13 @@ const OVERHEAD: usize = 96;
 
 pub struct Cache<T> {
     slots: Vec<OnceLock<Arc<T>>>,
-    room: AtomicUsize,
+    bytes_left: AtomicUsize,
 }
 
 impl<T> Cache<T> {
     pub fn new(items: usize, budget_bytes: usize) -> Self {
         let slots = if budget_bytes == 0 { 0 } else { items };
-        Self { slots: (0..slots).map(|_| OnceLock::new()).collect(), room: budget_bytes.into() }
+        Self { slots: (0..slots).map(|_| OnceLock::new()).collect(), bytes_left: budget_bytes.into() }
     }
 
     /// `load` gives the item and its size in bytes.
@@ -25,12 +25,19 @@ impl<T> Cache<T> {
             return Ok(item.clone());
         }
         let (item, bytes) = load()?;
-        let (item, take) = (Arc::new(item), |room: usize| room.checked_sub(bytes + OVERHEAD));
-        if let Some(slot) = slot.filter(|_| self.room.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take).is_ok())
-        {
-            slot.get_or_init(|| item.clone());
+        let item = Arc::new(item);
+        if let Some(slot) = slot {
+            self.keep_if_it_fits(slot, &item, bytes);
         }
         Ok(item)
+    }
+
+    fn keep_if_it_fits(&self, slot: &OnceLock<Arc<T>>, item: &Arc<T>, bytes: usize) {
+        let subtract = |left: usize| left.checked_sub(bytes + OVERHEAD);
+        let reserved = self.bytes_left.fetch_update(Ordering::Relaxed, Ordering::Relaxed, subtract);
+        if reserved.is_ok() {
+            slot.get_or_init(|| item.clone());
+        }
     }
 }
 
@@ -40,7 +47,8 @@ mod tests {
 
     #[test]
     fn what_exceeds_the_budget_is_loaded_each_time() {
-        let (cache, mut loaded) = (Cache::new(4, 2500), Vec::new());
+        let cache = Cache::new(4, 2500);
+        let mut loaded = Vec::new();
         for index in (0..4).chain(0..4) {
             let load = || {
                 loaded.push(index);

@@ -33,7 +33,7 @@ pub struct ClassList {
     pub origin: String,
 }
 
-/// macOS stores accents apart from their letters, and Linux as they were typed.
+/// A name in Unicode's composed form. macOS stores accents apart from their letters, and Linux as they were typed.
 pub fn canonical(name: &str) -> String {
     name.nfc().collect()
 }
@@ -43,7 +43,7 @@ impl ClassList {
         Self::parse(&text::read(path)?, format!("--classes {}", path.display()))
     }
 
-    pub(super) fn parse(text: &str, origin: String) -> Result<Self> {
+    fn parse(text: &str, origin: String) -> Result<Self> {
         let cells = text.lines().map(text::only_cell);
         let cells = cells.filter(|cell| !cell.is_empty() && !cell.starts_with('#') && *cell != "sep=");
         let names: Vec<String> = cells.take(MAX_CLASSES + 1).map(canonical).collect();
@@ -57,18 +57,20 @@ impl ClassList {
         let first = &self.names[0];
         let word = first.to_lowercase().replace(['_', ' ', '-', ':'], "");
         let is_title = TITLES.contains(&word.as_str()) && !folders.contains(first) && self.names.len() > 1;
-        Self { names: self.names[usize::from(is_title)..].to_vec(), origin: self.origin.clone() }
+        let names = if is_title { &self.names[1..] } else { &self.names[..] };
+        Self { names: names.to_vec(), origin: self.origin.clone() }
     }
 
     /// Each folder's label: by its exact name, or else by its name in another letter case.
     pub(super) fn labels(&self, folders: &[String], parent: &Path) -> Result<Vec<usize>> {
-        let (mut exact, mut folded) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
+        let mut by_name: HashMap<&str, Vec<usize>> = HashMap::new();
+        let mut by_lower_name: HashMap<String, Vec<usize>> = HashMap::new();
         for (label, name) in self.names.iter().enumerate() {
-            exact.entry(name.as_str()).or_default().push(label);
-            folded.entry(name.to_lowercase()).or_default().push(label);
+            by_name.entry(name).or_default().push(label);
+            by_lower_name.entry(name.to_lowercase()).or_default().push(label);
         }
         let label = |folder: &String| {
-            let found = exact.get(folder.as_str()).or_else(|| folded.get(&folder.trim().to_lowercase()));
+            let found = by_name.get(folder.as_str()).or_else(|| by_lower_name.get(&folder.trim().to_lowercase()));
             match found.map(Vec::as_slice) {
                 Some(&[label]) => Ok(label),
                 Some(_) => bail!("{} names the class `{folder}` more than once; name it once", self.origin),
@@ -85,21 +87,33 @@ impl ClassList {
     }
 }
 
-/// Names for data whose labels are numbers below `needed`. With `exact` the data has just that
-/// many classes; otherwise it may not show them all.
-pub(super) fn for_numbered(
-    request: &Request,
-    own: Option<ClassList>,
-    needed: usize,
-    exact: bool,
-) -> Result<Vec<String>> {
+/// What a data set's labels show about its number of classes.
+#[derive(Clone, Copy)]
+pub(super) enum ClassCount {
+    Exactly(usize),
+    /// The labels that were read may lack the last classes.
+    AtLeast(usize),
+}
+
+impl ClassCount {
+    fn allows(self, count: usize) -> bool {
+        match self {
+            Self::Exactly(needed) => count == needed,
+            Self::AtLeast(needed) => count >= needed,
+        }
+    }
+}
+
+/// Class names for data whose labels are numbers: those of the request, or else the data's own, or else the numbers.
+pub(super) fn for_numeric_labels(request: &Request, own: Option<ClassList>, count: ClassCount) -> Result<Vec<String>> {
+    let (ClassCount::Exactly(needed) | ClassCount::AtLeast(needed)) = count;
     let Some(list) = request.classes.cloned().or(own) else {
-        let count = request.class_count.filter(|&count| !exact && count > needed).unwrap_or(needed);
-        return Ok((0..count).map(|label| label.to_string()).collect());
+        let classes = request.class_count.filter(|&requested| count.allows(requested)).unwrap_or(needed);
+        return Ok((0..classes).map(|label| label.to_string()).collect());
     };
     let ClassList { names, origin } = if list.names.len() > needed { list.without_title(&[]) } else { list };
     ensure!(
-        names.len() == needed || (names.len() > needed && !exact),
+        count.allows(names.len()),
         "{origin} names {} classes, but the data has {needed}; write one name a line, without a title",
         names.len()
     );

@@ -1,4 +1,4 @@
-//! Image files to RGB pixels. The format is told by content.
+//! Image files to RGB pixels. The content decides the format, and not the name.
 
 use std::io::Cursor;
 
@@ -26,28 +26,33 @@ pub enum DecodeError {
 }
 
 fn format_of(bytes: &[u8]) -> Result<ImageFormat, DecodeError> {
+    if bytes.is_empty() {
+        return Err(DecodeError::Empty);
+    }
     match bytes.get(4..12) {
         Some(b"ftypheic" | b"ftypheix" | b"ftyphevc" | b"ftypmif1" | b"ftypmsf1") => {
             Err(DecodeError::Unsupported("HEIC"))
         }
         Some(b"ftypavif") => Err(DecodeError::Unsupported("AVIF")),
-        _ if bytes.is_empty() => Err(DecodeError::Empty),
         _ => image::guess_format(bytes).ok().filter(ImageFormat::reading_enabled).ok_or(DecodeError::Unknown),
     }
 }
 
-/// Whether a file that begins so is an image, be it one we can decode or not.
+/// Whether these first bytes are those of an image, even of one that cannot be decoded.
 pub fn looks_like_image(start: &[u8]) -> bool {
     matches!(format_of(start), Ok(_) | Err(DecodeError::Unsupported(_)))
 }
 
 /// Whether the end marker follows the first scan. The decoder would fill a missing part with grey.
 fn jpeg_is_whole(bytes: &[u8]) -> bool {
+    const START_OF_SCAN: u8 = 0xda;
+    const END_OF_IMAGE: [u8; 2] = [0xff, 0xd9];
     let mut at = 2;
-    while let Some(&[first, marker, high, low]) = bytes.get(at..at + 4) {
+    while let Some(&[first, marker, len_high, len_low]) = bytes.get(at..at + 4) {
         match (first, marker) {
-            (0xff, 0xda) => return memchr::memmem::rfind(&bytes[at..], &[0xff, 0xd9]).is_some(),
-            (0xff, 0xc0..=0xfe) => at += 2 + usize::from(u16::from_be_bytes([high, low])),
+            (0xff, START_OF_SCAN) => return memchr::memmem::rfind(&bytes[at..], &END_OF_IMAGE).is_some(),
+            // Segments are skipped whole, because one may hold a thumbnail with markers of its own.
+            (0xff, 0xc0..=0xfe) => at += 2 + usize::from(u16::from_be_bytes([len_high, len_low])),
             _ => at += 1,
         }
     }
@@ -66,12 +71,14 @@ pub fn decode(bytes: &[u8], upright: bool) -> Result<RgbImage, DecodeError> {
     reader.limits(limits);
     let mut decoder = reader.into_decoder()?;
     let (width, height) = decoder.dimensions();
-    match u64::from(width) * u64::from(height) {
-        0 => return Err(DecodeError::NoPixels),
-        pixels if pixels > MAX_PIXELS => return Err(DecodeError::TooLarge(width, height)),
-        _ => {}
+    let pixels = u64::from(width) * u64::from(height);
+    if pixels == 0 {
+        return Err(DecodeError::NoPixels);
     }
-    let orientation = upright.then(|| decoder.orientation().ok()).flatten();
+    if pixels > MAX_PIXELS {
+        return Err(DecodeError::TooLarge(width, height));
+    }
+    let orientation = if upright { decoder.orientation().ok() } else { None };
     let mut image = DynamicImage::from_decoder(decoder)?;
     if let Some(orientation) = orientation {
         image.apply_orientation(orientation);

@@ -21,10 +21,17 @@ pub enum PublicData {
 }
 
 struct Download<'a> {
+    /// Its name in the cache.
     folder: &'a str,
+    /// The URL of the folder in which it is published.
     home: &'a str,
-    /// Each file's name, and the MD5 sums that it may have.
-    files: &'a [(&'a str, &'a [&'a str])],
+    files: &'a [RemoteFile<'a>],
+}
+
+struct RemoteFile<'a> {
+    name: &'a str,
+    /// It must have one of these.
+    md5_sums: &'a [&'a str],
 }
 
 impl PublicData {
@@ -34,34 +41,40 @@ impl PublicData {
             Self::Cifar10 => Download {
                 folder: "cifar10",
                 home: TORONTO,
-                files: &[("cifar-10-binary.tar.gz", &["c32a1d4ab5d03f1284b67883e8d87530"])],
+                files: &[RemoteFile {
+                    name: "cifar-10-binary.tar.gz",
+                    md5_sums: &["c32a1d4ab5d03f1284b67883e8d87530"],
+                }],
             },
             Self::Cifar100 => Download {
                 folder: "cifar100",
                 home: TORONTO,
-                files: &[("cifar-100-binary.tar.gz", &["03b5dce01913d631647c71ecec9e9cb8"])],
+                files: &[RemoteFile {
+                    name: "cifar-100-binary.tar.gz",
+                    md5_sums: &["03b5dce01913d631647c71ecec9e9cb8"],
+                }],
             },
             // The published sum, then that of Debian's recompressed copy, which a mirror may serve.
             Self::FashionMnist => Download {
                 folder: "fashion-mnist",
                 home: "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com",
                 files: &[
-                    (
-                        "train-images-idx3-ubyte.gz",
-                        &["8d4fb7e6c68d591d4c3dfef9ec88bf0d", "cf8536b0aa1a6ac5fa3f23001093305c"],
-                    ),
-                    (
-                        "train-labels-idx1-ubyte.gz",
-                        &["25c81989df183df01b3e8a0aad5dffbe", "10bea18fdb374794d4bb42e356e600c9"],
-                    ),
-                    (
-                        "t10k-images-idx3-ubyte.gz",
-                        &["bef4ecab320f06d8554ea6380940ec79", "f78720b4224f21cce2f2ccf2d7a94c9a"],
-                    ),
-                    (
-                        "t10k-labels-idx1-ubyte.gz",
-                        &["bb300cfdad3c16e7a12a480ee83cd310", "0d30e22e447f3c33dab9ed536400ac01"],
-                    ),
+                    RemoteFile {
+                        name: "train-images-idx3-ubyte.gz",
+                        md5_sums: &["8d4fb7e6c68d591d4c3dfef9ec88bf0d", "cf8536b0aa1a6ac5fa3f23001093305c"],
+                    },
+                    RemoteFile {
+                        name: "train-labels-idx1-ubyte.gz",
+                        md5_sums: &["25c81989df183df01b3e8a0aad5dffbe", "10bea18fdb374794d4bb42e356e600c9"],
+                    },
+                    RemoteFile {
+                        name: "t10k-images-idx3-ubyte.gz",
+                        md5_sums: &["bef4ecab320f06d8554ea6380940ec79", "f78720b4224f21cce2f2ccf2d7a94c9a"],
+                    },
+                    RemoteFile {
+                        name: "t10k-labels-idx1-ubyte.gz",
+                        md5_sums: &["bb300cfdad3c16e7a12a480ee83cd310", "0d30e22e447f3c33dab9ed536400ac01"],
+                    },
                 ],
             },
         }
@@ -73,11 +86,78 @@ impl PublicData {
     }
 }
 
-/// Told a file's name, the bytes received, and the bytes in all if they are known.
+/// Is called with a file's name, the bytes received, and the bytes in all if they are known.
 pub type Progress<'a> = &'a dyn Fn(&str, u64, Option<u64>);
 
+impl Download<'_> {
+    /// The folder gets its name only when it is complete, so an interrupted download is never used.
+    fn fetch(&self, cache: &Path, mirror: Option<&str>, progress: Progress) -> Result<PathBuf> {
+        let folder = cache.join(self.folder);
+        if folder.is_dir() {
+            return Ok(folder);
+        }
+        let unwritable = || format!("cannot write to {}; set DAWNWATCH_CACHE to another folder", cache.display());
+        fs::create_dir_all(cache).with_context(unwritable)?;
+        let temporary = tempfile::Builder::new().prefix(".partial-").tempdir_in(cache).with_context(unwritable)?;
+        let staging = temporary.path().join("whole");
+        fs::create_dir(&staging).with_context(unwritable)?;
+        for file in self.files {
+            let url = format!("{}/{}", mirror.unwrap_or(self.home).trim_end_matches('/'), file.name);
+            log::info!("downloading {url}");
+            file.fetch(&url, &staging, progress).with_context(|| {
+                format!("cannot download {url} (try again, use --dataset_mirror URL, or give --data_dir a copy)")
+            })?;
+        }
+        let renamed = fs::rename(&staging, &folder);
+        // If another process got there first, its copy is as good.
+        if !folder.is_dir() {
+            renamed.with_context(unwritable)?;
+        }
+        Ok(folder)
+    }
+}
+
+impl RemoteFile<'_> {
+    /// Downloads the file into `folder` and checks it. An archive is replaced by its content.
+    fn fetch(&self, url: &str, folder: &Path, progress: Progress) -> Result<()> {
+        let path = folder.join(self.name);
+        let mut file = File::create_new(&path)?;
+        let sum = self.receive(url, &mut file, progress)?;
+        ensure!(self.md5_sums.contains(&sum.as_str()), "its MD5 checksum is {sum}, not {}", self.md5_sums[0]);
+        if self.name.ends_with(".tar.gz") {
+            file.rewind()?;
+            tar::Archive::new(flate2::read::GzDecoder::new(file)).unpack(folder)?;
+            fs::remove_file(path)?;
+        }
+        Ok(())
+    }
+
+    /// Copies what `url` gives into `file`, and returns its MD5 sum.
+    fn receive(&self, url: &str, file: &mut File, progress: Progress) -> Result<String> {
+        let mut response = agent().get(url).call()?;
+        let total = response.body().content_length();
+        let mut body = response.body_mut().with_config().limit(MAX_BYTES).reader();
+        let mut md5 = Md5::new();
+        let mut buffer = vec![0; 1 << 16];
+        let mut received = 0;
+        loop {
+            let len = body.read(&mut buffer)?;
+            if len == 0 {
+                break;
+            }
+            file.write_all(&buffer[..len])?;
+            md5.update(&buffer[..len]);
+            received += len as u64;
+            progress(self.name, received, total);
+        }
+        file.sync_all()?;
+        Ok(md5.finalize().iter().map(|byte| format!("{byte:02x}")).collect())
+    }
+}
+
+/// Trusts the system's certificates. The crypto provider is named, because rustls has two and will not choose.
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but needs no more than a C compiler to build")]
-pub fn agent() -> ureq::Agent {
+fn agent() -> ureq::Agent {
     let tls = TlsConfig::builder()
         .root_certs(RootCerts::PlatformVerifier)
         .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
@@ -86,72 +166,6 @@ pub fn agent() -> ureq::Agent {
         .timeout_connect(Some(Duration::from_secs(30)))
         .timeout_recv_response(Some(Duration::from_secs(60)));
     config.build().into()
-}
-
-/// Copies a response into `file`, passing each piece to `digest`.
-pub fn receive(
-    mut response: ureq::http::Response<ureq::Body>,
-    (name, limit): (&str, u64),
-    file: &mut File,
-    mut digest: impl FnMut(&[u8]),
-    progress: Progress,
-) -> Result<()> {
-    let total = response.body().content_length();
-    let mut body = response.body_mut().with_config().limit(limit).reader();
-    let (mut piece, mut received) = (vec![0; 1 << 16], 0);
-    while let len @ 1.. = body.read(&mut piece)? {
-        file.write_all(&piece[..len])?;
-        digest(&piece[..len]);
-        received += len as u64;
-        progress(name, received, total);
-    }
-    Ok(file.sync_all()?)
-}
-
-/// Makes `folder` with what `fill` puts in it, unless it is there. It gets its name only when
-/// whole, so an interrupted download is never used.
-pub fn fill_once(folder: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
-    if let Some(cache) = folder.parent().filter(|_| !folder.is_dir()) {
-        let unwritable = || format!("cannot write to {}; set DAWNWATCH_CACHE to another folder", cache.display());
-        fs::create_dir_all(cache).with_context(unwritable)?;
-        let partial = tempfile::Builder::new().prefix(".partial-").tempdir_in(cache).with_context(unwritable)?;
-        let whole = partial.path().join("whole");
-        fs::create_dir(&whole).with_context(unwritable)?;
-        fill(&whole)?;
-        // If another process got there first, its copy is as good.
-        fs::rename(&whole, folder)
-            .or_else(|error| if folder.is_dir() { Ok(()) } else { Err(error) })
-            .with_context(unwritable)?;
-    }
-    Ok(folder.to_owned())
-}
-
-impl Download<'_> {
-    fn fetch(&self, cache: &Path, mirror: Option<&str>, progress: Progress) -> Result<PathBuf> {
-        fill_once(&cache.join(self.folder), |folder| {
-            self.files.iter().try_for_each(|(name, sums)| {
-                let url = format!("{}/{name}", mirror.unwrap_or(self.home).trim_end_matches('/'));
-                log::info!("downloading {url}");
-                fetch_file(&url, (name, sums), folder, progress).with_context(|| {
-                    format!("cannot download {url} (try again, use --dataset_mirror URL, or give --data_dir a copy)")
-                })
-            })
-        })
-    }
-}
-
-fn fetch_file(url: &str, (name, sums): (&str, &[&str]), folder: &Path, progress: Progress) -> Result<()> {
-    let (path, mut md5) = (folder.join(name), Md5::new());
-    let mut file = File::create_new(&path)?;
-    receive(agent().get(url).call()?, (name, MAX_BYTES), &mut file, |piece| md5.update(piece), progress)?;
-    let sum: String = md5.finalize().iter().map(|byte| format!("{byte:02x}")).collect();
-    ensure!(sums.contains(&sum.as_str()), "its MD5 checksum is {sum}, not {}", sums[0]);
-    if name.ends_with(".tar.gz") {
-        file.rewind()?;
-        tar::Archive::new(flate2::read::GzDecoder::new(file)).unpack(folder)?;
-        fs::remove_file(path)?;
-    }
-    Ok(())
 }
 
 #[cfg(test)]
@@ -185,9 +199,11 @@ mod tests {
         let bytes = archive.into_inner().unwrap().finish().unwrap();
         let sum: String = Md5::digest(&bytes).iter().map(|byte| format!("{byte:02x}")).collect();
 
-        let (cache, received) = (tempfile::tempdir().unwrap(), Cell::new(0));
+        let cache = tempfile::tempdir().unwrap();
+        let received = Cell::new(0);
         let fetch = |home: &str| {
-            let download = Download { folder: "set", home, files: &[("set.tar.gz", &[&sum])] };
+            let download =
+                Download { folder: "set", home, files: &[RemoteFile { name: "set.tar.gz", md5_sums: &[&sum] }] };
             download.fetch(cache.path(), None, &|_, bytes, _| received.set(bytes))
         };
         let error = fetch(&serve_once(b"something else".into())).unwrap_err();

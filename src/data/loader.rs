@@ -13,7 +13,7 @@ use rand_pcg::Pcg64Mcg;
 use rayon::prelude::*;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::augment::{Chance, training_view};
+use super::augment::{Randomness, training_view};
 use super::{Cache, Example, ReadError, SharedImages};
 use crate::config::{DataSource, RunConfig};
 use crate::progress::EVERY_RANK;
@@ -24,6 +24,7 @@ const BAD_IMAGE_RATIO: usize = 100;
 
 #[derive(Clone)]
 pub struct Batch {
+    /// The side of each image, in pixels.
     pub size: usize,
     /// `[images, size, size, 3]`.
     pub pixels: Vec<f32>,
@@ -31,7 +32,7 @@ pub struct Batch {
 }
 
 impl Batch {
-    /// Takes the images from `at` on.
+    /// Removes and returns the images from `at` on.
     pub fn split_off(&mut self, at: usize) -> Self {
         let size = self.size;
         Self { size, pixels: self.pixels.split_off(at * size * size * 3), labels: self.labels.split_off(at) }
@@ -57,15 +58,21 @@ impl<T: Send + 'static> Loader<T> {
         // A pool of its own: in the kernels' pool a long decode would hold up a training step.
         let pool = rayon::ThreadPoolBuilder::new().num_threads(rayon::current_num_threads()).build()?;
         std::thread::spawn(move || {
-            let mut current: Option<Source> = None;
+            let mut maker = BatchMaker::new(images.clone(), cache_bytes, rows.clone());
             for step in steps_taken..config.total_steps {
-                let small =
-                    small_copies.as_ref().filter(|_| config.phases.takes_small_copies(config.phases.size_after(step)));
-                let wanted = small.unwrap_or(&images);
-                current.take_if(|source| !Arc::ptr_eq(&source.images, wanted));
-                let source = current.get_or_insert_with(|| Source::new(wanted.clone(), cache_bytes, rows.clone()));
-                let batch = pool.install(|| source.batch(&config, step));
-                if sender.send(batch.map(|batch| deliver(batch, &config))).is_err() {
+                let size = config.phases.size_after(step);
+                let wanted = match &small_copies {
+                    Some(small_copies) if config.phases.takes_small_copies(size) => small_copies,
+                    _ => &images,
+                };
+                if !Arc::ptr_eq(&maker.images, wanted) {
+                    maker = BatchMaker::new(wanted.clone(), cache_bytes, rows.clone());
+                }
+                let sent = match pool.install(|| maker.batch(&config, step)) {
+                    Ok(batch) => sender.send(Ok(deliver(batch, &config))),
+                    Err(error) => sender.send(Err(error)),
+                };
+                if sent.is_err() {
                     return;
                 }
             }
@@ -78,31 +85,41 @@ impl<T: Send + 'static> Loader<T> {
     }
 }
 
+/// In place of an epoch or a position, for random numbers that do not depend on it.
+const ANY: u64 = u64::MAX;
+
+/// Random numbers that depend on nothing but the arguments.
 fn generator(seed: u64, epoch: u64, position: u64) -> Pcg64Mcg {
-    Pcg64Mcg::seed_from_u64(xxh3_64_with_seed([epoch, position].map(u64::to_le_bytes).as_flattened(), seed))
+    let key = [epoch.to_le_bytes(), position.to_le_bytes()];
+    Pcg64Mcg::seed_from_u64(xxh3_64_with_seed(key.as_flattened(), seed))
 }
 
-struct Source {
+/// Makes the batches of one set of images.
+struct BatchMaker {
     images: SharedImages,
+    /// The part of each batch that this process trains on.
     rows: Range<usize>,
     decoded: Cache<Example>,
-    bad: Mutex<BTreeSet<usize>>,
-    /// An epoch, and its order of the images.
-    order: (Option<u64>, Vec<usize>),
-    /// Of noise, the one batch that a size has.
-    repeated: Option<Batch>,
+    bad_images: Mutex<BTreeSet<usize>>,
+    /// The epoch that `order` is for.
+    epoch: Option<u64>,
+    /// The images' indices, shuffled.
+    order: Vec<usize>,
+    /// With noise as data, one batch is repeated for as long as the size stays.
+    noise_batch: Option<Batch>,
 }
 
-impl Source {
+impl BatchMaker {
     fn new(images: SharedImages, cache_bytes: usize, rows: Range<usize>) -> Self {
         let cache_bytes = if images.is_decoded() { 0 } else { cache_bytes };
         Self {
             decoded: Cache::new(images.len(), cache_bytes),
             images,
             rows,
-            bad: Mutex::default(),
-            order: (None, Vec::new()),
-            repeated: None,
+            bad_images: Mutex::default(),
+            epoch: None,
+            order: Vec::new(),
+            noise_batch: None,
         }
     }
 
@@ -111,60 +128,69 @@ impl Source {
         if !matches!(config.data.source, DataSource::Noise(_)) {
             return self.assemble(config, step, size);
         }
-        let batch = match self.repeated.take().filter(|batch| batch.size == size) {
-            Some(batch) => batch,
-            None => self.assemble(config, 0, size)?,
-        };
-        Ok(self.repeated.insert(batch).clone())
+        if let Some(batch) = &self.noise_batch
+            && batch.size == size
+        {
+            return Ok(batch.clone());
+        }
+        let batch = self.assemble(config, 0, size)?;
+        self.noise_batch = Some(batch.clone());
+        Ok(batch)
     }
 
     fn assemble(&mut self, config: &RunConfig, step: u64, size: usize) -> Result<Batch> {
-        let (epoch, first) = (
-            step / config.steps_per_epoch,
-            (step % config.steps_per_epoch) as usize * config.batch_size + self.rows.start,
-        );
-        if self.order.0 != Some(epoch) {
-            self.order = (Some(epoch), (0..self.images.len()).collect());
-            self.order.1.shuffle(&mut generator(config.seed, epoch, u64::MAX));
+        let epoch = step / config.steps_per_epoch;
+        if self.epoch != Some(epoch) {
+            self.epoch = Some(epoch);
+            self.order = (0..self.images.len()).collect();
+            self.order.shuffle(&mut generator(config.seed, epoch, ANY));
         }
-        let mut pixels = vec![0.0; self.rows.len() * size * size * 3];
-        let labels = pixels.par_chunks_mut(size * size * 3).enumerate().map(|(offset, output)| {
-            let example = self.example_at(first + offset, config.preprocessing.upright)?;
-            let chance = Chance {
-                random: generator(config.seed, epoch, (first + offset) as u64),
-                // Each image keeps its own phase, so that half of a batch is mirrored.
-                is_mirrored_turn: generator(config.seed, u64::MAX, self.order.1[first + offset] as u64)
-                    .random::<bool>()
-                    == (epoch % 2 == 0),
-            };
-            training_view(&example.image, (config.augmentation, &config.preprocessing), size, chance, output);
-            Ok(example.label)
-        });
-        let labels = labels.collect::<Result<_>>()?;
+        let first_position = (step % config.steps_per_epoch) as usize * config.batch_size + self.rows.start;
+        let image_len = size * size * 3;
+        let mut pixels = vec![0.0; self.rows.len() * image_len];
+        let mut labels = vec![0; self.rows.len()];
+        let rows = pixels.par_chunks_mut(image_len).zip(&mut labels).enumerate();
+        rows.try_for_each(|(row, (output, label))| {
+            let position = first_position + row;
+            let example = self.example_at(position, config.preprocessing.upright)?;
+            let randomness = self.randomness(config.seed, epoch, position);
+            training_view(&example.image, config.augmentation, &config.preprocessing, size, randomness, output);
+            *label = example.label;
+            anyhow::Ok(())
+        })?;
         Ok(Batch { size, pixels, labels })
+    }
+
+    fn randomness(&self, seed: u64, epoch: u64, position: usize) -> Randomness {
+        // Each image is mirrored in either the even or the odd epochs, so that half of every batch is.
+        let mirrors_in_even_epochs: bool = generator(seed, ANY, self.order[position] as u64).random();
+        Randomness {
+            random: generator(seed, epoch, position as u64),
+            is_mirrored_turn: mirrors_in_even_epochs == epoch.is_multiple_of(2),
+        }
     }
 
     /// The image at `position` in this epoch's order or, if that is bad, the next sound one.
     fn example_at(&self, position: usize, upright: bool) -> Result<Arc<Example>> {
-        let (before, after) = self.order.1.split_at(position);
+        let (before, after) = self.order.split_at(position);
         for &index in after.iter().chain(before) {
             let load = || {
-                self.images.read(index, upright).map(|example| {
-                    let bytes = example.image.len();
-                    (example, bytes)
-                })
+                let example = self.images.read(index, upright)?;
+                let bytes = example.image.len();
+                Ok((example, bytes))
             };
             match self.decoded.get_or_load(index, load) {
                 Ok(example) => return Ok(example),
                 Err(ReadError::Failed(error)) => return Err(error),
-                Err(error) => self.note_bad(index, &error)?,
+                Err(bad_image) => self.note_bad_image(index, &bad_image)?,
             }
         }
         bail!("no training image can be decoded; check --data_dir")
     }
 
-    fn note_bad(&self, index: usize, error: &ReadError) -> Result<()> {
-        let mut bad = self.bad.lock().unwrap_or_else(PoisonError::into_inner);
+    /// Warns once for each image, and fails when there are too many.
+    fn note_bad_image(&self, index: usize, error: &ReadError) -> Result<()> {
+        let mut bad = self.bad_images.lock().unwrap_or_else(PoisonError::into_inner);
         let allowed = (self.images.len() / BAD_IMAGE_RATIO).max(1);
         if bad.insert(index) {
             log::warn!(target: EVERY_RANK, "skipping a training image: {error}");

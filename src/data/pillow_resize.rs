@@ -3,9 +3,11 @@
 //!
 //! The horizontal pass always comes first, as in PyTorch and up to Pillow 12.
 
+use std::ops::Range;
+
 use image::RgbImage;
 
-use super::preprocess::Region;
+use super::preprocess::{Region, Span};
 
 /// Weights are integers with this many bits after the point.
 const PRECISION: u32 = 22;
@@ -20,6 +22,7 @@ pub enum Filter {
 }
 
 impl Filter {
+    /// The distance beyond which the weight is zero.
     fn support(self) -> f64 {
         match self {
             Self::Nearest => 0.5,
@@ -32,8 +35,10 @@ impl Filter {
     fn weight(self, distance: f64) -> f64 {
         let x = distance.abs();
         let sinc = |x: f64| if x == 0.0 { 1.0 } else { (x * std::f64::consts::PI).sin() / (x * std::f64::consts::PI) };
+        if x >= self.support() {
+            return 0.0;
+        }
         match self {
-            _ if x >= self.support() => 0.0,
             Self::Nearest => 1.0,
             Self::Bilinear => 1.0 - x,
             Self::Bicubic if x < 1.0 => (1.5 * x - 2.5) * x * x + 1.0,
@@ -43,99 +48,134 @@ impl Filter {
     }
 }
 
-/// Along one axis: each output's first input, and the weights of the inputs from there on.
+/// The inputs that one output is blended from.
+struct Window {
+    first_input: usize,
+    /// Where their weights are in [`Taps::weights`].
+    weights: Range<usize>,
+}
+
+/// How one axis is resampled.
 struct Taps {
-    spans: Vec<(usize, std::ops::Range<usize>)>,
+    /// One for each output.
+    windows: Vec<Window>,
     weights: Vec<i32>,
 }
 
 impl Taps {
-    fn new(filter: Filter, (start, extent): (f64, f64), inputs: usize, outputs: usize) -> Self {
-        let (mut taps, mut exact) = (Self { spans: Vec::with_capacity(outputs), weights: Vec::new() }, Vec::new());
-        let scale = extent / outputs as f64;
+    fn new(filter: Filter, span: Span, inputs: usize, outputs: usize) -> Self {
+        let scale = span.len / outputs as f64;
         if let Filter::Nearest = filter {
-            return Self::nearest(start, scale, inputs, outputs);
+            return Self::nearest(span.start, scale, inputs, outputs);
         }
-        let (stretch, reach) = (scale.max(1.0), filter.support() * scale.max(1.0));
+        // Widening the filter when shrinking is what antialiases.
+        let stretch = scale.max(1.0);
+        let reach = filter.support() * stretch;
+        let mut taps = Self { windows: Vec::with_capacity(outputs), weights: Vec::new() };
+        let mut exact_weights = Vec::new();
         for output in 0..outputs {
-            let centre = start + (output as f64 + 0.5) * scale;
-            let first = ((centre - reach + 0.5) as usize).min(inputs - 1);
-            let end = ((centre + reach + 0.5) as usize).clamp(first + 1, inputs);
-            exact.clear();
-            exact.extend((first..end).map(|input| filter.weight((input as f64 - centre + 0.5) / stretch)));
-            let (total, begin) = (exact.iter().sum::<f64>(), taps.weights.len());
-            let fixed = |weight: f64| (weight * f64::from(1 << PRECISION) + 0.5f64.copysign(weight)) as i32;
-            taps.weights.extend(exact.iter().map(|weight| fixed(weight / total)));
-            taps.spans.push((first, begin..taps.weights.len()));
+            let centre = span.start + (output as f64 + 0.5) * scale;
+            let first_input = ((centre - reach + 0.5) as usize).min(inputs - 1);
+            let end = ((centre + reach + 0.5) as usize).clamp(first_input + 1, inputs);
+            exact_weights.clear();
+            exact_weights
+                .extend((first_input..end).map(|input| filter.weight((input as f64 - centre + 0.5) / stretch)));
+            let total: f64 = exact_weights.iter().sum();
+            let first_weight = taps.weights.len();
+            taps.weights.extend(exact_weights.iter().map(|weight| to_fixed_point(weight / total)));
+            taps.windows.push(Window { first_input, weights: first_weight..taps.weights.len() });
         }
         taps
     }
 
     /// Pillow steps across the whole image by repeated addition, whose rounding decides ties.
     fn nearest(start: f64, scale: f64, inputs: usize, outputs: usize) -> Self {
-        let (resized, skipped) = (inputs as f64 / scale, (start / scale).round());
-        let is_of_the_whole = (resized - resized.round()).abs() + (start / scale - skipped).abs() < 1e-6;
-        let (origin, step, skipped) =
-            if is_of_the_whole { (0.0, inputs as f64 / resized.round(), skipped as usize) } else { (start, scale, 0) };
+        let resized = inputs as f64 / scale;
+        let cropped_off = (start / scale).round();
+        let is_crop_of_resized = (resized - resized.round()).abs() + (start / scale - cropped_off).abs() < 1e-6;
+        let mut origin = start;
+        let mut step = scale;
+        let mut skipped = 0;
+        if is_crop_of_resized {
+            origin = 0.0;
+            step = inputs as f64 / resized.round();
+            skipped = cropped_off as usize;
+        }
         let centres = std::iter::successors(Some(origin + step / 2.0), |centre| Some(centre + step));
-        let spans = centres.skip(skipped).take(outputs).map(|centre| ((centre as usize).min(inputs - 1), 0..1));
-        Self { spans: spans.collect(), weights: vec![1 << PRECISION] }
+        let window = |centre: f64| Window { first_input: (centre as usize).min(inputs - 1), weights: 0..1 };
+        Self { windows: centres.skip(skipped).take(outputs).map(window).collect(), weights: vec![1 << PRECISION] }
     }
 
-    #[inline(always)]
-    fn iter(&self) -> impl DoubleEndedIterator<Item = (usize, &[i32])> {
-        self.spans.iter().map(|(first, weights)| (*first, &self.weights[weights.clone()]))
+    /// The inputs that any output needs.
+    fn used_inputs(&self) -> Range<usize> {
+        let first = self.windows[0].first_input;
+        let end = self.windows.iter().map(|window| window.first_input + window.weights.len()).max();
+        first..end.unwrap_or(first)
     }
 }
 
+fn to_fixed_point(weight: f64) -> i32 {
+    (weight * f64::from(1 << PRECISION) + 0.5f64.copysign(weight)) as i32
+}
+
 #[inline(always)]
-fn byte(sum: i32) -> u8 {
+fn to_byte(sum: i32) -> u8 {
     (sum >> PRECISION).clamp(0, 255) as u8
 }
 
-/// Sums each output line from the lines of `source`, which are `stride` apart and begin with `offset`.
+/// Blends each output line from the lines of `source`, which have `line_len` bytes and begin with input `first_line`.
 #[inline(always)]
-fn blend_lines(taps: &Taps, (source, stride, offset): (&[u8], usize, usize), len: usize) -> Vec<u8> {
-    let (mut output, mut sums) = (vec![0; taps.spans.len() * len], vec![0; len]);
-    for ((first, weights), line) in taps.iter().zip(output.chunks_mut(len)) {
+fn blend_lines(taps: &Taps, source: &[u8], first_line: usize, line_len: usize) -> Vec<u8> {
+    let mut output = vec![0; taps.windows.len() * line_len];
+    let mut sums = vec![0; line_len];
+    for (window, line) in taps.windows.iter().zip(output.chunks_mut(line_len)) {
         sums.fill(HALF);
-        for (index, &weight) in weights.iter().enumerate() {
-            let values = &source[(first + index - offset) * stride..][..len];
-            sums.iter_mut().zip(values).for_each(|(sum, &value)| *sum += weight * i32::from(value));
+        for (index, &weight) in taps.weights[window.weights.clone()].iter().enumerate() {
+            let values = &source[(window.first_input + index - first_line) * line_len..][..line_len];
+            for (sum, &value) in sums.iter_mut().zip(values) {
+                *sum += weight * i32::from(value);
+            }
         }
-        line.iter_mut().zip(&sums).for_each(|(value, &sum)| *value = byte(sum));
+        for (value, &sum) in line.iter_mut().zip(&sums) {
+            *value = to_byte(sum);
+        }
     }
     output
 }
 
+/// Swaps the rows and columns of RGB pixels. The rows of `source` are `stride` bytes apart.
 #[inline(always)]
 fn transposed(source: &[u8], stride: usize, rows: usize, columns: usize) -> Vec<u8> {
     let mut target = vec![[0; 3]; rows * columns];
     for row in 0..rows {
-        let pixels = source[row * stride..][..3 * columns].as_chunks::<3>().0;
-        target[row..].iter_mut().step_by(rows).zip(pixels).for_each(|(to, from)| *to = *from);
+        let (pixels, _) = source[row * stride..][..3 * columns].as_chunks::<3>();
+        for (to, from) in target[row..].iter_mut().step_by(rows).zip(pixels) {
+            *to = *from;
+        }
     }
     target.into_flattened()
 }
 
+/// Resizes `region` to a square of `size` RGB pixels a side.
 pub fn resize(image: &RgbImage, region: Region, filter: Filter, size: usize) -> Vec<u8> {
-    let (width, height) = (image.width() as usize, image.height() as usize);
+    let width = image.width() as usize;
+    let height = image.height() as usize;
     if [width, height] == [size; 2] && [region.width, region.height] == [size as f64; 2] {
         return image.as_raw().clone();
     }
-    let across = Taps::new(filter, (region.left, region.width), width, size);
-    let down = Taps::new(filter, (region.top, region.height), height, size);
-    let [(left, columns), (top, rows)] = [&across, &down].map(|taps| {
-        let (first, end) = (taps.spans[0].0, taps.iter().map(|(first, weights)| first + weights.len()).max());
-        (first, end.unwrap_or(first) - first)
-    });
+    let across = Taps::new(filter, region.across(), width, size);
+    let down = Taps::new(filter, region.down(), height, size);
+    let columns = across.used_inputs();
+    let rows = down.used_inputs();
+    let corner = &image.as_raw()[3 * (rows.start * width + columns.start)..];
     // The horizontal pass runs on the transposed image, where it vectorises like the vertical one.
     pulp::Arch::new().dispatch(
         #[inline(always)]
         || {
-            let turned = transposed(&image.as_raw()[3 * (top * width + left)..], 3 * width, rows, columns);
-            let narrowed = blend_lines(&across, (&turned, 3 * rows, left), 3 * rows);
-            blend_lines(&down, (&transposed(&narrowed, 3 * rows, size, rows), 3 * size, top), 3 * size)
+            let by_column = transposed(corner, 3 * width, rows.len(), columns.len());
+            let narrowed = blend_lines(&across, &by_column, columns.start, 3 * rows.len());
+            let by_row = transposed(&narrowed, 3 * rows.len(), size, rows.len());
+            blend_lines(&down, &by_row, rows.start, 3 * size)
         },
     )
 }

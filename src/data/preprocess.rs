@@ -15,6 +15,23 @@ pub struct Region {
     pub height: f64,
 }
 
+/// A part of one axis, in pixels.
+#[derive(Clone, Copy)]
+pub struct Span {
+    pub start: f64,
+    pub len: f64,
+}
+
+impl Region {
+    pub fn across(self) -> Span {
+        Span { start: self.left, len: self.width }
+    }
+
+    pub fn down(self) -> Span {
+        Span { start: self.top, len: self.height }
+    }
+}
+
 /// A square of RGB values from 0 to 255, not yet normalised.
 #[derive(Clone)]
 pub enum Pixels {
@@ -24,6 +41,7 @@ pub enum Pixels {
 }
 
 impl Pixels {
+    /// In bytes.
     pub fn memory(&self) -> usize {
         match self {
             Self::Bytes(values) => values.len(),
@@ -33,7 +51,11 @@ impl Pixels {
 
     pub(super) fn copy_to(&self, output: &mut [f32]) {
         match self {
-            Self::Bytes(values) => output.iter_mut().zip(values).for_each(|(to, &from)| *to = from.into()),
+            Self::Bytes(values) => {
+                for (to, &from) in output.iter_mut().zip(values) {
+                    *to = from.into();
+                }
+            }
             Self::Floats(values) => output.copy_from_slice(values),
         }
     }
@@ -44,32 +66,51 @@ impl Pixels {
     }
 }
 
-/// Turns rows of `size` pixels from left to right.
+/// Flips rows of `size` pixels from left to right.
 pub fn mirror(values: &mut [f32], size: usize) {
-    values.as_chunks_mut::<3>().0.chunks_mut(size).for_each(<[_]>::reverse);
+    let (pixels, _) = values.as_chunks_mut::<3>();
+    for row in pixels.chunks_mut(size) {
+        row.reverse();
+    }
+}
+
+/// Values are taken in runs of this length, which is a whole number both of pixels and of SIMD vectors.
+const RUN: usize = 24;
+
+/// For each channel, on a scale of 0 to 255.
+struct Moments {
+    mean: [f32; 3],
+    deviation: [f32; 3],
+}
+
+impl Moments {
+    /// Over all the channels together, as in TensorFlow's `per_image_standardization`.
+    fn of_image(values: &[f32]) -> Self {
+        let mut sums = [0.0f64; RUN];
+        let mut squares = [0.0f64; RUN];
+        for run in values.chunks(RUN) {
+            for ((sum, square), &value) in sums.iter_mut().zip(&mut squares).zip(run) {
+                *sum += f64::from(value);
+                *square += f64::from(value * value);
+            }
+        }
+        let count = values.len() as f64;
+        let mean = sums.iter().sum::<f64>() / count;
+        let mean_square = squares.iter().sum::<f64>() / count;
+        let deviation = (mean_square - mean * mean).max(1.0 / count).sqrt();
+        Self { mean: [mean as f32; 3], deviation: [deviation as f32; 3] }
+    }
 }
 
 pub(super) fn normalize(normalization: Normalization, values: &mut [f32]) {
-    // Whole pixels and whole vectors at once.
-    const RUN: usize = 24;
-    let (mean, deviation) = match normalization {
-        Normalization::Fixed { mean, std } => (mean.map(|m| 255.0 * m), std.map(|s| 255.0 * s)),
-        Normalization::PerImage => {
-            let (mut sums, mut squares) = ([0.0f64; RUN], [0.0f64; RUN]);
-            for run in values.chunks(RUN) {
-                for ((sum, square), &value) in sums.iter_mut().zip(&mut squares).zip(run) {
-                    *sum += f64::from(value);
-                    *square += f64::from(value * value);
-                }
-            }
-            let count = values.len() as f64;
-            let [mean, mean_square] = [sums, squares].map(|totals| totals.iter().sum::<f64>() / count);
-            let deviation = (mean_square - mean * mean).max(1.0 / count).sqrt();
-            ([mean as f32; 3], [deviation as f32; 3])
+    let moments = match normalization {
+        Normalization::Fixed { mean, std } => {
+            Moments { mean: mean.map(|mean| 255.0 * mean), deviation: std.map(|std| 255.0 * std) }
         }
+        Normalization::PerImage => Moments::of_image(values),
     };
-    let mean: [f32; RUN] = std::array::from_fn(|at| mean[at % 3]);
-    let scale: [f32; RUN] = std::array::from_fn(|at| 1.0 / deviation[at % 3]);
+    let mean: [f32; RUN] = std::array::from_fn(|at| moments.mean[at % 3]);
+    let scale: [f32; RUN] = std::array::from_fn(|at| 1.0 / moments.deviation[at % 3]);
     for run in values.chunks_mut(RUN) {
         for ((value, mean), scale) in run.iter_mut().zip(&mean).zip(&scale) {
             *value = (*value - mean) * scale;
@@ -79,25 +120,33 @@ pub(super) fn normalize(normalization: Normalization, values: &mut [f32]) {
 
 /// The part of an image that is scored at `size`.
 pub(super) fn scored_region(image: &RgbImage, framing: Framing, size: usize) -> Region {
-    let extents = [image.width(), image.height()].map(f64::from);
-    let (shorter, size) = (extents[0].min(extents[1]), size as f64);
-    // Resizing this region gives the pixels that resizing all and then cropping would.
-    let centre = |extent: f64, resized: f64, round: fn(f64) -> f64| {
-        let (start, scale) = (round((resized - size) / 2.0), extent / resized);
-        (start * scale, (size * scale).min(extent - start * scale))
+    let width = f64::from(image.width());
+    let height = f64::from(image.height());
+    let across = scored_span(width, width.min(height), framing, size as f64);
+    let down = scored_span(height, width.min(height), framing, size as f64);
+    Region { left: across.start, top: down.start, width: across.len, height: down.len }
+}
+
+/// The scored part of an axis of `extent` pixels, in an image whose shorter side has `shorter`.
+fn scored_span(extent: f64, shorter: f64, framing: Framing, size: f64) -> Span {
+    // `crop_pct` may be a quotient of two sizes, and dividing by it must give the larger one back.
+    const SLACK: f64 = 1e-9;
+    let keeping_aspect = |resized_shorter: f64| (resized_shorter.floor() * extent / shorter).floor();
+    // Resizing this span gives the pixels that resizing the axis to `resized` and then cropping would.
+    let centre_crop = |resized: f64, round: fn(f64) -> f64| {
+        let scale = extent / resized;
+        let start = round((resized - size) / 2.0) * scale;
+        Span { start, len: (size * scale).min(extent - start) }
     };
-    let in_ratio = |extent: f64, resized_shorter: f64| (resized_shorter.floor() * extent / shorter).floor();
-    let [(left, width), (top, height)] = extents.map(|extent| match framing {
-        Framing::Centre { crop_pct } => centre(extent, in_ratio(extent, size / crop_pct), f64::round_ties_even),
-        // Here the share may be a quotient of two sizes, and must give the larger one back.
-        Framing::CentreRoundedDown { crop_pct } => centre(extent, in_ratio(extent, size / crop_pct + 1e-9), f64::floor),
-        Framing::Squash { crop_pct } => centre(extent, (size / crop_pct + 1e-9).floor(), f64::round_ties_even),
+    match framing {
+        Framing::Centre { crop_pct } => centre_crop(keeping_aspect(size / crop_pct), f64::round_ties_even),
+        Framing::CentreRoundedDown { crop_pct } => centre_crop(keeping_aspect(size / crop_pct + SLACK), f64::floor),
+        Framing::Squash { crop_pct } => centre_crop((size / crop_pct + SLACK).floor(), f64::round_ties_even),
         Framing::Tpu => {
             let side = f64::from((size / (size + 32.0)) as f32 * shorter as f32).trunc().max(1.0);
-            (((extent - side + 1.0) / 2.0).floor(), side)
+            Span { start: ((extent - side + 1.0) / 2.0).floor(), len: side }
         }
-    });
-    Region { left, top, width, height }
+    }
 }
 
 pub(super) fn resize(image: &RgbImage, region: Region, interpolation: Interpolation, size: usize) -> Pixels {

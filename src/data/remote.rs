@@ -8,51 +8,26 @@ use anyhow::Result;
 use dawnwatch_storage::bucket::mirror::mirror;
 use dawnwatch_storage::{Entry, is_url};
 
-use super::layout::{VALIDATION_FOLDERS, has_image_extension};
+use super::files::{VALIDATION_FOLDERS, has_image_extension};
 use crate::progress::{Progress, Report};
 
-/// Leaves out what is plainly training data beside a validation set, but for a file of each class, which names it.
-fn without_training(entries: Vec<Entry>) -> Vec<Entry> {
-    let is_shard = |name: &str, starts: &[&str]| {
-        starts.iter().any(|start| name.starts_with(start)) && !has_image_extension(Path::new(name))
-    };
-    let (mut with_classes, mut with_shards) = (HashSet::new(), HashSet::new());
-    for name in entries.iter().map(|entry| entry.name.to_lowercase()) {
-        match name.split('/').collect::<Vec<_>>()[..] {
-            [ref root @ .., part, _, file]
-                if VALIDATION_FOLDERS.contains(&part) && has_image_extension(Path::new(file)) =>
-            {
-                with_classes.insert(root.join("/"));
-            }
-            [ref root @ .., file] if is_shard(file, &["val", "test", "t10k"]) => {
-                with_shards.insert(root.strip_suffix(&["validation"]).unwrap_or(root).join("/"));
-            }
-            _ => {}
-        }
-    }
-    let mut named = HashSet::new();
-    let is_needed = |entry: &Entry| match entry.name.to_lowercase().split('/').collect::<Vec<_>>()[..] {
-        [ref root @ .., "train", _, file]
-            if with_classes.contains(&root.join("/")) && has_image_extension(Path::new(file)) =>
-        {
-            file.starts_with('.') || named.insert(Path::new(&entry.name).parent().map(Path::to_owned))
-        }
-        [ref root @ .., file] if is_shard(file, &["train-", "data_batch_"]) => {
-            !with_shards.contains(&root.strip_suffix(&["train"]).unwrap_or(root).join("/"))
-        }
-        _ => true,
-    };
-    entries.into_iter().filter(is_needed).collect()
+/// A local copy of a folder in a bucket.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct CopyKey {
+    url: PathBuf,
+    with_training: bool,
 }
 
 /// `path` itself, unless it is in a bucket. One process brings a copy up to date only once.
 pub fn local(path: &Path, with_training: bool, report: Report) -> Result<PathBuf> {
-    static COPIES: Mutex<BTreeMap<(PathBuf, bool), PathBuf>> = Mutex::new(BTreeMap::new());
+    static COPIES: Mutex<BTreeMap<CopyKey, PathBuf>> = Mutex::new(BTreeMap::new());
     if !is_url(path) {
         return Ok(path.to_owned());
     }
     let mut copies = COPIES.lock().unwrap_or_else(PoisonError::into_inner);
-    if let Some(copy) = [true, with_training].iter().find_map(|&extent| copies.get(&(path.to_owned(), extent))) {
+    let complete = CopyKey { url: path.to_owned(), with_training: true };
+    let wanted = CopyKey { url: path.to_owned(), with_training };
+    if let Some(copy) = copies.get(&complete).or(copies.get(&wanted)) {
         return Ok(copy.clone());
     }
     let choose = |entries| if with_training { entries } else { without_training(entries) };
@@ -61,8 +36,81 @@ pub fn local(path: &Path, with_training: bool, report: Report) -> Result<PathBuf
         report(Progress { done, total, note });
     };
     let copy = mirror(path, &crate::config::cache_folder()?.join("buckets"), choose, on_progress)?;
-    copies.insert((path.to_owned(), with_training), copy.clone());
+    copies.insert(wanted, copy.clone());
     Ok(copy)
+}
+
+/// Leaves out what is plainly training data beside a validation set. One image of each class stays, because
+/// the training folders name the classes.
+fn without_training(entries: Vec<Entry>) -> Vec<Entry> {
+    let validation = ValidationSets::among(&entries);
+    let mut classes_kept = HashSet::new();
+    let mut kept = Vec::new();
+    for entry in entries {
+        let name = entry.name.to_lowercase();
+        let parts: Vec<&str> = name.split('/').collect();
+        let is_needed = match parts[..] {
+            [ref root @ .., "train", _class, file]
+                if validation.of_images.contains(&root.join("/")) && is_image(file) =>
+            {
+                if file.starts_with('.') {
+                    // A hidden file is not listed, so it cannot stand for its class.
+                    true
+                } else {
+                    let class_folder = Path::new(&entry.name).parent().map(Path::to_owned);
+                    classes_kept.insert(class_folder)
+                }
+            }
+            [ref folder @ .., file] if is_shard(file, &["train-", "data_batch_"]) => {
+                !validation.of_shards.contains(&root_of(folder, "train"))
+            }
+            _ => true,
+        };
+        if is_needed {
+            kept.push(entry);
+        }
+    }
+    kept
+}
+
+/// The roots of the data sets that have a validation part, in lower case.
+#[derive(Default)]
+struct ValidationSets {
+    of_images: HashSet<String>,
+    of_shards: HashSet<String>,
+}
+
+impl ValidationSets {
+    fn among(entries: &[Entry]) -> Self {
+        let mut sets = Self::default();
+        for entry in entries {
+            let name = entry.name.to_lowercase();
+            let parts: Vec<&str> = name.split('/').collect();
+            match parts[..] {
+                [ref root @ .., part, _class, file] if VALIDATION_FOLDERS.contains(&part) && is_image(file) => {
+                    sets.of_images.insert(root.join("/"));
+                }
+                [ref folder @ .., file] if is_shard(file, &["val", "test", "t10k"]) => {
+                    sets.of_shards.insert(root_of(folder, "validation"));
+                }
+                _ => {}
+            }
+        }
+        sets
+    }
+}
+
+/// Shards are in their data set's root, or in a subfolder named after their `part`.
+fn root_of(folder: &[&str], part: &str) -> String {
+    folder.strip_suffix(&[part]).unwrap_or(folder).join("/")
+}
+
+fn is_image(file: &str) -> bool {
+    has_image_extension(Path::new(file))
+}
+
+fn is_shard(file: &str, prefixes: &[&str]) -> bool {
+    prefixes.iter().any(|prefix| file.starts_with(prefix)) && !is_image(file)
 }
 
 #[cfg(test)]
@@ -71,8 +119,8 @@ mod tests {
 
     fn kept(names: &str) -> String {
         let entry = |name: &str| Entry { name: name.into(), is_folder: false, size: 1, modified: 0.0, version: 0 };
-        Vec::from_iter(without_training(names.split(' ').map(entry).collect()).into_iter().map(|entry| entry.name))
-            .join(" ")
+        let kept = without_training(names.split(' ').map(entry).collect());
+        kept.into_iter().map(|entry| entry.name).collect::<Vec<_>>().join(" ")
     }
 
     #[test]

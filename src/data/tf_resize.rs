@@ -3,40 +3,58 @@
 
 use image::RgbImage;
 
-use super::preprocess::Region;
+use super::preprocess::{Region, Span};
 
-/// For each output position, its four inputs and their weights.
-fn taps(start: f64, extent: f64, size: usize) -> Vec<[(usize, f32); 4]> {
+/// One of the inputs that an output is blended from.
+#[derive(Clone, Copy)]
+struct Tap {
+    input: usize,
+    weight: f32,
+}
+
+/// The four taps of each output along one axis.
+fn taps(span: Span, size: usize) -> Vec<[Tap; 4]> {
     const A: f32 = -0.75;
     let near = |x: f32| ((A + 2.0) * x - (A + 3.0)) * x * x + 1.0;
     let far = |x: f32| ((A * x - 5.0 * A) * x + 8.0 * A) * x - 4.0 * A;
-    let (first, last) = (start as usize, (extent as usize).max(1) - 1);
-    let scale = (last + 1) as f32 / size as f32;
-    let position = |output: usize| {
+    let start = span.start as usize;
+    let len = (span.len as usize).max(1);
+    let scale = len as f32 / size as f32;
+    let taps_of = |output: usize| {
         let source = output as f32 * scale;
         let fraction = (source.fract() * 1024.0).round_ties_even() / 1024.0;
         let weights = [far(fraction + 1.0), near(fraction), near(1.0 - fraction), far(2.0 - fraction)];
-        [0, 1, 2, 3].map(|tap| (first + (source as usize + tap).saturating_sub(1).min(last), weights[tap]))
+        std::array::from_fn(|tap| {
+            let within_span = (source as usize + tap).saturating_sub(1).min(len - 1);
+            Tap { input: start + within_span, weight: weights[tap] }
+        })
     };
-    (0..size).map(position).collect()
+    (0..size).map(taps_of).collect()
 }
 
+/// Resizes `region` to a square of `size` RGB pixels a side.
 pub fn bicubic(image: &RgbImage, region: Region, size: usize) -> Vec<f32> {
-    let (columns, rows) = (taps(region.left, region.width, size), taps(region.top, region.height, size));
-    let (line_len, first) = (3 * image.width() as usize, columns[0][0].0);
-    let mut blended = vec![0.0; 3 * (columns[size - 1][3].0 + 1 - first)];
+    let columns = taps(region.across(), size);
+    let rows = taps(region.down(), size);
+    let line_len = 3 * image.width() as usize;
+    let first_column = columns[0][0].input;
+    let last_column = columns[size - 1][3].input;
+    // One output row after the vertical pass.
+    let mut blended = vec![0.0; 3 * (last_column + 1 - first_column)];
     let mut output = Vec::with_capacity(3 * size * size);
     for row in rows {
         blended.fill(0.0);
-        for (y, weight) in row {
-            let line = &image.as_raw()[y * line_len + 3 * first..];
-            blended.iter_mut().zip(line).for_each(|(sum, &value)| *sum += weight * f32::from(value));
+        for tap in row {
+            let line = &image.as_raw()[tap.input * line_len + 3 * first_column..];
+            for (sum, &value) in blended.iter_mut().zip(line) {
+                *sum += tap.weight * f32::from(value);
+            }
         }
         for column in &columns {
-            let channel = |channel: usize| {
-                column.iter().map(|(x, weight)| weight * blended[3 * (x - first) + channel]).sum::<f32>()
+            let blend = |channel: usize| -> f32 {
+                column.iter().map(|tap| tap.weight * blended[3 * (tap.input - first_column) + channel]).sum()
             };
-            output.extend([0, 1, 2].map(channel));
+            output.extend([0, 1, 2].map(blend));
         }
     }
     output

@@ -1,21 +1,36 @@
-//! An export's `config.json`: exactly what we do, and the same in timm's terms as far as it has them.
+//! An export's `config.json`: our exact preprocessing, and the nearest that timm's keys can express.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::checkpoint::native::Metadata;
 use crate::config::{Framing, Interpolation, Normalization};
 
-/// As it was typed, without the digits that widening adds.
-fn decimal(value: f32) -> f64 {
-    value.to_string().parse().unwrap_or(value.into())
+pub fn config(metadata: &Metadata) -> String {
+    let mut preprocessing = json!(metadata.preprocessing);
+    set_mean_and_std(&mut preprocessing["normalization"], metadata.preprocessing.normalization);
+    let config = json!({
+        "format_version": 1,
+        "run_id": metadata.run_id,
+        "step": metadata.step,
+        "epoch": metadata.epoch,
+        "image_size": metadata.image_size,
+        "preprocessing": preprocessing,
+        "classes": metadata.classes,
+        "architecture": metadata.model.to_string(),
+        "num_classes": metadata.classes.len(),
+        "label_names": metadata.classes,
+        "pretrained_cfg": timm_config(metadata),
+    });
+    format!("{config:#}\n")
 }
 
-pub fn config(metadata @ Metadata { image_size, preprocessing, classes, .. }: &Metadata) -> String {
+fn timm_config(metadata: &Metadata) -> Value {
+    let Metadata { image_size, preprocessing, classes, .. } = metadata;
     let interpolation = match preprocessing.interpolation {
         Interpolation::TfBicubic => Interpolation::Bicubic,
         other => other,
     };
-    let mut for_timm = json!({
+    let mut config = json!({
         "input_size": [3, image_size, image_size],
         "interpolation": interpolation,
         "crop_pct": preprocessing.framing.crop_pct(*image_size),
@@ -24,25 +39,18 @@ pub fn config(metadata @ Metadata { image_size, preprocessing, classes, .. }: &M
         "first_conv": "conv1",
         "classifier": "fc",
     });
-    let mut exact = json!(preprocessing);
-    if let Normalization::Fixed { mean, std } = preprocessing.normalization {
-        for (key, values) in [("mean", mean), ("std", std)] {
-            for_timm[key] = json!(values.map(decimal));
-            exact["normalization"][key] = for_timm[key].clone();
-        }
+    set_mean_and_std(&mut config, preprocessing.normalization);
+    config
+}
+
+fn set_mean_and_std(object: &mut Value, normalization: Normalization) {
+    if let Normalization::Fixed { mean, std } = normalization {
+        object["mean"] = json!(mean.map(shortest_decimal));
+        object["std"] = json!(std.map(shortest_decimal));
     }
-    let config = json!({
-        "format_version": 1,
-        "run_id": metadata.run_id,
-        "step": metadata.step,
-        "epoch": metadata.epoch,
-        "image_size": image_size,
-        "preprocessing": exact,
-        "classes": classes,
-        "architecture": metadata.model.to_string(),
-        "num_classes": classes.len(),
-        "label_names": classes,
-        "pretrained_cfg": for_timm,
-    });
-    format!("{config:#}\n")
+}
+
+/// 0.485, and not the 0.48500001430511475 that a plain conversion gives.
+fn shortest_decimal(value: f32) -> f64 {
+    value.to_string().parse().unwrap_or(value.into())
 }

@@ -5,12 +5,15 @@ pub mod kept;
 mod onnx;
 mod tflite;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use crate::checkpoint::native::{self, Metadata};
 use crate::model::Weights;
 
 pub use config::config;
+
+/// ONNX and TFLite files end at 2 GiB, and need some room for what is not weights.
+const MAX_GRAPH_WEIGHT_BYTES: usize = (1 << 31) - (16 << 20);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -44,9 +47,9 @@ pub fn encode(
     metadata: &Metadata,
     calibration: Option<&[Vec<f32>]>,
 ) -> Result<Vec<u8>> {
-    const LARGEST: usize = (1 << 31) - (16 << 20);
-    anyhow::ensure!(
-        format == Format::Safetensors || size_of::<f32>() * weights.architecture.parameter_count() < LARGEST,
+    let weight_bytes = size_of::<f32>() * weights.architecture.parameter_count();
+    ensure!(
+        format == Format::Safetensors || weight_bytes < MAX_GRAPH_WEIGHT_BYTES,
         "the model is over {}'s limit of 2 GiB; use --format safetensors",
         format.extension()
     );
@@ -54,8 +57,11 @@ pub fn encode(
         Format::Safetensors => safetensors(&weights, metadata),
         Format::Onnx => Ok(onnx::encode(weights.folded(), config(metadata))),
         Format::Tflite => {
-            let graph = tflite::graph(weights.folded(), metadata.image_size, config(metadata));
-            Ok(calibration.into_iter().try_fold(graph, crate::tflite::quantize)?.to_bytes())
+            let mut graph = tflite::graph(weights.folded(), metadata.image_size, config(metadata));
+            if let Some(images) = calibration {
+                graph = crate::tflite::quantize(graph, images)?;
+            }
+            Ok(graph.to_bytes())
         }
     }
 }

@@ -1,10 +1,11 @@
-//! A float graph in eight-bit integers, by LiteRT's scheme: activations by their range, and
+//! Converting a float graph to int8 by LiteRT's scheme: activations by their range, and
 //! convolutions' weights symmetrically by channel.
 
 use anyhow::{Result, ensure};
+use dawnwatch_formats::tflite::{Graph, Operator, OperatorKind, Quantization, Tensor, Values};
 use rayon::prelude::*;
 
-use super::{Graph, Interpreter, Kind, Operator, Quantization, Tensor, Values};
+use super::Interpreter;
 use crate::compute::on_this_thread;
 
 /// A range is the mean of the extremes of groups of this many images, so that one outlier does not coarsen it.
@@ -14,91 +15,132 @@ const NARROWEST_RANGE: f32 = 0.1;
 const SMALLEST_SCALE: f32 = 1e-7;
 const LARGEST_BIAS: f32 = (1 << 30) as f32;
 
-/// Each tensor's low and high end, zero included.
-fn ranges(graph: &Graph, images: &[Vec<f32>]) -> Result<Vec<[f32; 2]>> {
-    let (interpreter, count) = (Interpreter::new(graph.clone())?, graph.tensors.len());
-    let of_group = |group: &[Vec<f32>]| {
-        let mut ranges = vec![[0.0f32; 2]; count];
+/// Its input and output stay floats. `images` are normalised, and of the graph's size.
+pub fn quantize(mut graph: Graph, images: &[Vec<f32>]) -> Result<Graph> {
+    ensure!(!images.is_empty(), "no training image can be read to calibrate on; check --data_dir");
+    let ranges = calibrate(&graph, images)?;
+    ensure!(
+        ranges.iter().all(|range| range.low.is_finite() && range.high.is_finite()),
+        "its activations are not finite; choose an earlier checkpoint"
+    );
+    let float_input = graph.tensors[graph.input].clone();
+    let float_output = graph.tensors[graph.output].clone();
+    for (tensor, range) in graph.tensors.iter_mut().zip(ranges) {
+        if !tensor.is_constant() {
+            tensor.values = Values::I8(Vec::new());
+            tensor.quantization = Some(range.quantization());
+        }
+    }
+    for operator in &graph.operators {
+        quantize_operator(operator, &mut graph.tensors)?;
+    }
+    add_float_ends(&mut graph, float_input, float_output);
+    Ok(graph)
+}
+
+/// The values that an activation takes. It always includes zero.
+#[derive(Clone, Copy, Default)]
+struct Range {
+    low: f32,
+    high: f32,
+}
+
+impl Range {
+    fn including(self, value: f32) -> Self {
+        Self { low: self.low.min(value), high: self.high.max(value) }
+    }
+
+    fn quantization(self) -> Quantization {
+        let scale = (self.high - self.low).max(NARROWEST_RANGE) / 255.0;
+        Quantization { scales: vec![scale], zero_point: (-128.0 - self.low / scale).round() as i8 }
+    }
+}
+
+/// Each tensor's range on these images.
+fn calibrate(graph: &Graph, images: &[Vec<f32>]) -> Result<Vec<Range>> {
+    let interpreter = Interpreter::new(graph.clone())?;
+    let tensor_count = graph.tensors.len();
+    let extremes_of = |group: &[Vec<f32>]| {
+        let mut ranges = vec![Range::default(); tensor_count];
+        let mut observe = |tensor: usize, values: &[f32]| {
+            ranges[tensor] = values.iter().copied().fold(ranges[tensor], Range::including);
+        };
         for image in group {
-            let mut observe = |index: usize, values: &[f32]| {
-                ranges[index] =
-                    values.iter().fold(ranges[index], |[low, high], &value| [low.min(value), high.max(value)]);
-            };
             on_this_thread(|| interpreter.run(image.clone(), &mut observe))?;
         }
         Ok(ranges)
     };
-    let groups: Vec<_> = images.par_chunks(GROUP).map(of_group).collect::<Result<_>>()?;
-    let mean = |index: usize| {
-        [0, 1].map(|end| groups.iter().map(|ranges| ranges[index][end]).sum::<f32>() / groups.len() as f32)
+    let groups: Vec<Vec<Range>> = images.par_chunks(GROUP).map(extremes_of).collect::<Result<_>>()?;
+    let mean_range = |tensor: usize| Range {
+        low: groups.iter().map(|ranges| ranges[tensor].low).sum::<f32>() / groups.len() as f32,
+        high: groups.iter().map(|ranges| ranges[tensor].high).sum::<f32>() / groups.len() as f32,
     };
-    Ok((0..count).map(mean).collect())
+    Ok((0..tensor_count).map(mean_range).collect())
 }
 
-fn grid([low, high]: [f32; 2]) -> Quantization {
-    let scale = (high - low).max(NARROWEST_RANGE) / 255.0;
-    Quantization { scales: vec![scale], zero: (-128.0 - low / scale).round() as i8 }
+fn quantize_operator(operator: &Operator, tensors: &mut [Tensor]) -> Result<()> {
+    let input_quantization = tensors[operator.inputs[0]].quantization.clone();
+    match operator.kind {
+        // These only move values, so they cannot change their scale.
+        OperatorKind::MaxPool { .. } | OperatorKind::Pad | OperatorKind::Max => {
+            tensors[operator.output].quantization = input_quantization;
+        }
+        OperatorKind::Conv { .. } | OperatorKind::Dense => {
+            let [weights, bias] = tensors.get_disjoint_mut([operator.inputs[1], operator.inputs[2]])?;
+            let input_scale = input_quantization.map_or(1.0, |quantization| quantization.scales[0]);
+            let scale_count = if operator.kind == OperatorKind::Dense { 1 } else { weights.shape[0] };
+            quantize_layer(weights, bias, input_scale, scale_count);
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+fn quantize_layer(weights: &mut Tensor, bias: &mut Tensor, input_scale: f32, scale_count: usize) {
+    let weight_parts = floats(weights).chunks(weights.values.len() / scale_count);
+    let bias_parts = floats(bias).chunks(bias.values.len() / scale_count);
+    let mut weight_scales = Vec::new();
+    for (weight_part, bias_part) in weight_parts.zip(bias_parts) {
+        let for_weights = largest_magnitude(weight_part) / 127.0;
+        // The bias's scale follows from this one, and must leave it within 32 bits.
+        let for_bias = largest_magnitude(bias_part) / input_scale / LARGEST_BIAS;
+        weight_scales.push(for_weights.max(for_bias).max(SMALLEST_SCALE));
+    }
+    let bias_scales: Vec<f32> = weight_scales.iter().map(|scale| scale * input_scale).collect();
+
+    let integer_weights = to_integers(floats(weights), &weight_scales);
+    weights.values = Values::I8(integer_weights.into_iter().map(|weight| weight as i8).collect());
+    weights.quantization = Some(Quantization { scales: weight_scales, zero_point: 0 });
+    bias.values = Values::I32(to_integers(floats(bias), &bias_scales));
+    bias.quantization = Some(Quantization { scales: bias_scales, zero_point: 0 });
 }
 
 fn floats(tensor: &Tensor) -> &[f32] {
     if let Values::F32(values) = &tensor.values { values } else { &[] }
 }
 
-/// `parts` is the number of scales.
-fn quantize_layer([weights, bias]: [&mut Tensor; 2], input_scale: f32, parts: usize) {
-    let largest = |values: &[f32]| values.iter().fold(0.0f32, |most, value| most.max(value.abs()));
-    let [by_weights, by_bias] = [&*weights, &*bias].map(|tensor| floats(tensor).chunks(tensor.values.len() / parts));
-    let scale = |(weights, bias)| {
-        (largest(weights) / 127.0).max(largest(bias) / input_scale / LARGEST_BIAS).max(SMALLEST_SCALE)
-    };
-    let scales: Vec<f32> = by_weights.clone().zip(by_bias.clone()).map(scale).collect();
-    let bias_scales: Vec<f32> = scales.iter().map(|scale| scale * input_scale).collect();
-    let steps = |parts: std::slice::Chunks<f32>, scales: &[f32]| {
-        Vec::from_iter(
-            parts
-                .zip(scales)
-                .flat_map(|(values, scale)| values.iter().map(move |value| (value / scale).round() as i32)),
-        )
-    };
-    let (of_weights, of_bias) = (steps(by_weights, &scales), steps(by_bias, &bias_scales));
-    (weights.values, weights.quantization) =
-        (Values::I8(of_weights.into_iter().map(|step| step as i8).collect()), Some(Quantization { scales, zero: 0 }));
-    (bias.values, bias.quantization) = (Values::I32(of_bias), Some(Quantization { scales: bias_scales, zero: 0 }));
+fn largest_magnitude(values: &[f32]) -> f32 {
+    values.iter().fold(0.0f32, |largest, value| largest.max(value.abs()))
 }
 
-/// Its input and output stay floats. `images` are normalised, and of the graph's size.
-pub fn quantize(mut graph: Graph, images: &[Vec<f32>]) -> Result<Graph> {
-    ensure!(!images.is_empty(), "no training image can be read to calibrate on; check --data_dir");
-    let ranges = ranges(&graph, images)?;
-    ensure!(
-        ranges.as_flattened().iter().all(|end| end.is_finite()),
-        "its activations are not finite; choose an earlier checkpoint"
-    );
-    let Graph { tensors, operators, input, output, .. } = &mut graph;
-    let ends = [*input, *output].map(|index| tensors[index].clone());
-    for (tensor, range) in tensors.iter_mut().zip(ranges).filter(|(tensor, _)| !tensor.is_constant()) {
-        (tensor.values, tensor.quantization) = (Values::I8(Vec::new()), Some(grid(range)));
-    }
-    for Operator { kind, inputs, output } in &*operators {
-        let from = tensors[inputs[0]].quantization.clone();
-        match kind {
-            // These only move values, so they cannot change their grid.
-            Kind::MaxPool { .. } | Kind::Pad | Kind::Max => tensors[*output].quantization = from,
-            Kind::Conv { .. } | Kind::Dense => {
-                let parts = if *kind == Kind::Dense { 1 } else { tensors[inputs[1]].shape[0] };
-                quantize_layer(
-                    tensors.get_disjoint_mut([inputs[1], inputs[2]])?,
-                    from.map_or(1.0, |grid| grid.scales[0]),
-                    parts,
-                );
-            }
-            _ => {}
-        }
-    }
-    let [first, last] = [tensors.len(), tensors.len() + 1];
-    operators.insert(0, Operator { kind: Kind::Quantize, inputs: vec![first], output: *input });
-    operators.push(Operator { kind: Kind::Dequantize, inputs: vec![*output], output: last });
-    [*input, *output].into_iter().for_each(|index| tensors[index].name += ".int8");
-    tensors.extend(ends);
-    Ok(Graph { input: first, output: last, ..graph })
+/// Each scale is for an equal part of the values.
+fn to_integers(values: &[f32], scales: &[f32]) -> Vec<i32> {
+    let parts = values.chunks(values.len() / scales.len()).zip(scales);
+    parts.flat_map(|(part, scale)| part.iter().map(move |value| (value / scale).round() as i32)).collect()
+}
+
+/// Puts a conversion from floats before the graph, and one to floats after it.
+fn add_float_ends(graph: &mut Graph, float_input: Tensor, float_output: Tensor) {
+    let int8_input = graph.input;
+    let int8_output = graph.output;
+    graph.tensors[int8_input].name += ".int8";
+    graph.tensors[int8_output].name += ".int8";
+
+    graph.input = graph.tensors.len();
+    graph.tensors.push(float_input);
+    graph.operators.insert(0, Operator { kind: OperatorKind::Quantize, inputs: vec![graph.input], output: int8_input });
+
+    graph.output = graph.tensors.len();
+    graph.tensors.push(float_output);
+    graph.operators.push(Operator { kind: OperatorKind::Dequantize, inputs: vec![int8_output], output: graph.output });
 }

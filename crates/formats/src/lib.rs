@@ -1,25 +1,44 @@
-//! Other trainers' file formats, as named tensors that still lie in the file's bytes.
+//! The file formats of other training frameworks: bytes in, plain types out.
 //!
-//! Nothing here imports more than `tf_format`, so that the fuzzers build without Burn.
+//! Nothing here opens a file, runs a network or executes anything that a file contains.
+//!
+//! | Module | Format | Gives |
+//! |---|---|---|
+//! | [`pytorch`] | what `torch.save` writes, zipped or in the older format | [`StoredTensors`] |
+//! | [`safetensors`] | any safetensors file | [`StoredTensors`] |
+//! | [`tensorflow::bundle`] | TensorFlow's checkpoints | an index, then a [`StoredTensor`] for each variable |
+//! | [`tensorflow::record`] | TFRecord framing, read and written | payloads |
+//! | [`tensorflow::example`] | `tf.train.Example` | an encoded image and its label |
+//! | [`tensorflow::event`] | TensorBoard's events, read and written | steps and times |
+//! | [`tflite`] | TFLite models, read and written | a [`tflite::Graph`] |
+//!
+//! [`read`] tells the first two apart. A [`StoredTensor`] borrows the file's bytes where it can, and
+//! [`StoredTensor::values`] converts them to `f32`.
+//!
+//! Files may be damaged or half written, so each reader checks every length and offset, limits how much
+//! memory a small file can claim, and returns an error where it could panic. A reader for a new format does
+//! the same, and gets a property test on damaged copies of a good file.
 
 mod pickle;
 pub mod pytorch;
 pub mod safetensors;
 mod tensor;
 pub mod tensorflow;
+pub mod tflite;
 
 use std::collections::BTreeMap;
 
-pub use tensor::{Element, StoredTensor};
+pub use tensor::{Element, StoredTensor, TensorError};
 
+/// A checkpoint's tensors, by name.
 pub type StoredTensors<'a> = BTreeMap<String, StoredTensor<'a>>;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum FormatError {
-    /// Perhaps only not whole yet.
+    /// The file is broken, or is still being written.
     #[error("{0}")]
     Damaged(String),
-    /// Whole, but not something that can be used.
+    /// The file is complete, but holds something that cannot be used.
     #[error("{0}")]
     Unsuitable(String),
 }
@@ -28,12 +47,17 @@ impl FormatError {
     pub fn damaged(cause: impl ToString) -> Self {
         Self::Damaged(cause.to_string())
     }
+
+    pub fn unsuitable(cause: impl ToString) -> Self {
+        Self::Unsuitable(cause.to_string())
+    }
 }
 
-/// A PyTorch or safetensors file, told apart by content.
+/// Reads a PyTorch or safetensors file, whichever the content shows it to be.
 pub fn read(bytes: &[u8]) -> Result<StoredTensors<'_>, FormatError> {
     if bytes.starts_with(b"version https://git-lfs") {
-        return Err(FormatError::Unsuitable("it is a Git LFS pointer, not the weights; run `git lfs pull`".into()));
+        return Err(FormatError::unsuitable("it is a Git LFS pointer, not the weights; run `git lfs pull`"));
     }
+    // A safetensors file begins with an eight-byte length and then a JSON object.
     if bytes.get(8) == Some(&b'{') { safetensors::read(bytes) } else { pytorch::read(bytes) }
 }

@@ -5,8 +5,65 @@ use std::collections::HashMap;
 
 const MAX_OPERATIONS: usize = 4_000_000;
 
-/// An index into [`Pickle::objects`]. Objects refer to each other so, because they may form cycles.
+/// An index into [`Pickle::objects`]. Objects refer to each other by index, because they may form cycles.
 pub type Id = usize;
+
+/// The opcodes, under their names in Python's `pickle` module.
+mod op {
+    pub const MARK: u8 = b'(';
+    pub const STOP: u8 = b'.';
+    pub const POP: u8 = b'0';
+    pub const POP_MARK: u8 = b'1';
+    pub const DUP: u8 = b'2';
+    pub const BININT: u8 = b'J';
+    pub const BININT1: u8 = b'K';
+    pub const BININT2: u8 = b'M';
+    pub const NONE: u8 = b'N';
+    pub const BINPERSID: u8 = b'Q';
+    pub const REDUCE: u8 = b'R';
+    pub const BINSTRING: u8 = b'T';
+    pub const SHORT_BINSTRING: u8 = b'U';
+    pub const BINUNICODE: u8 = b'X';
+    pub const APPEND: u8 = b'a';
+    pub const BUILD: u8 = b'b';
+    pub const GLOBAL: u8 = b'c';
+    pub const EMPTY_DICT: u8 = b'}';
+    pub const APPENDS: u8 = b'e';
+    pub const BINGET: u8 = b'h';
+    pub const LONG_BINGET: u8 = b'j';
+    pub const LIST: u8 = b'l';
+    pub const EMPTY_LIST: u8 = b']';
+    pub const OBJ: u8 = b'o';
+    pub const BINPUT: u8 = b'q';
+    pub const LONG_BINPUT: u8 = b'r';
+    pub const SETITEM: u8 = b's';
+    pub const TUPLE: u8 = b't';
+    pub const EMPTY_TUPLE: u8 = b')';
+    pub const SETITEMS: u8 = b'u';
+    pub const BINFLOAT: u8 = b'G';
+    pub const BINBYTES: u8 = b'B';
+    pub const SHORT_BINBYTES: u8 = b'C';
+    pub const PROTO: u8 = 0x80;
+    pub const NEWOBJ: u8 = 0x81;
+    pub const TUPLE1: u8 = 0x85;
+    pub const TUPLE2: u8 = 0x86;
+    pub const TUPLE3: u8 = 0x87;
+    pub const NEWTRUE: u8 = 0x88;
+    pub const NEWFALSE: u8 = 0x89;
+    pub const LONG1: u8 = 0x8a;
+    pub const LONG4: u8 = 0x8b;
+    pub const SHORT_BINUNICODE: u8 = 0x8c;
+    pub const BINUNICODE8: u8 = 0x8d;
+    pub const BINBYTES8: u8 = 0x8e;
+    pub const EMPTY_SET: u8 = 0x8f;
+    pub const ADDITEMS: u8 = 0x90;
+    pub const FROZENSET: u8 = 0x91;
+    pub const NEWOBJ_EX: u8 = 0x92;
+    pub const STACK_GLOBAL: u8 = 0x93;
+    pub const MEMOIZE: u8 = 0x94;
+    pub const FRAME: u8 = 0x95;
+    pub const BYTEARRAY8: u8 = 0x96;
+}
 
 #[derive(Debug, PartialEq)]
 pub enum Object<'a> {
@@ -18,6 +75,7 @@ pub enum Object<'a> {
     Sequence(Vec<Id>),
     /// A dictionary, or what a call would have made.
     Instance {
+        /// The callable and its arguments.
         call: Option<[Id; 2]>,
         keys_and_values: Vec<Id>,
         state: Option<Id>,
@@ -50,31 +108,44 @@ impl<'a> Pickle<'a> {
     pub fn parse(bytes: &mut &'a [u8]) -> Result<Self, PickleError> {
         let mut machine = Machine { rest: bytes, ..Machine::default() };
         for _ in 0..MAX_OPERATIONS {
-            match machine.take(1)?[0] {
-                b'.' => {
-                    *bytes = machine.rest;
-                    return Ok(Self { root: machine.pop()?, objects: machine.objects });
-                }
-                operation => machine.run(operation)?,
+            let opcode = machine.take(1)?[0];
+            if opcode == op::STOP {
+                *bytes = machine.rest;
+                return Ok(Self { root: machine.pop()?, objects: machine.objects });
             }
+            machine.run(opcode)?;
         }
         Err(PickleError::TooLarge)
     }
 
+    /// The items of a sequence. Any other object has none.
     pub fn items(&self, id: Id) -> &[Id] {
         if let Object::Sequence(items) = &self.objects[id] { items } else { &[] }
     }
 
-    pub fn count(&self, id: Id) -> Option<usize> {
+    /// The value of an integer that is not negative.
+    pub fn unsigned(&self, id: Id) -> Option<usize> {
         if let Object::Integer(number) = self.objects[id] { number.try_into().ok() } else { None }
     }
 
-    /// Of text, or of a global.
+    /// The content of a text, or the name of a global.
     pub fn name(&self, id: Id) -> Option<&'a [u8]> {
         if let Object::Text(name) | Object::Global(name) = self.objects[id] { Some(name) } else { None }
     }
 }
 
+/// A little-endian integer in two's complement.
+fn signed_integer(bytes: &[u8]) -> Object<'static> {
+    match bytes {
+        [.., last] if bytes.len() <= 8 => {
+            let sign = i64::from(*last as i8) >> 8;
+            Object::Integer(bytes.iter().rfold(sign, |number, &byte| number << 8 | i64::from(byte)))
+        }
+        _ => Object::Opaque,
+    }
+}
+
+/// The stack machine that a pickle is a program for.
 #[derive(Default)]
 struct Machine<'a> {
     rest: &'a [u8],
@@ -93,8 +164,8 @@ impl<'a> Machine<'a> {
         Ok(self.take(width)?.iter().rfold(0, |number, &byte| number << 8 | usize::from(byte)))
     }
 
-    /// Bytes that follow their count.
-    fn counted(&mut self, width: usize) -> Result<&'a [u8], PickleError> {
+    /// Bytes that follow their length, which is `width` bytes wide.
+    fn length_prefixed(&mut self, width: usize) -> Result<&'a [u8], PickleError> {
         let len = self.unsigned(width)?;
         self.take(len)
     }
@@ -109,7 +180,8 @@ impl<'a> Machine<'a> {
     }
 
     fn pop_last(&mut self, count: usize) -> Result<Vec<Id>, PickleError> {
-        Ok(self.stack.split_off(self.stack.len().checked_sub(count).ok_or(PickleError::Malformed)?))
+        let start = self.stack.len().checked_sub(count).ok_or(PickleError::Malformed)?;
+        Ok(self.stack.split_off(start))
     }
 
     fn pop_marked(&mut self) -> Result<Vec<Id>, PickleError> {
@@ -127,80 +199,90 @@ impl<'a> Machine<'a> {
         Ok(Object::Instance { call: Some([parts[0], parts[1]]), keys_and_values: Vec::new(), state: None })
     }
 
-    fn run(&mut self, operation: u8) -> Result<(), PickleError> {
-        let signed = |bytes: &[u8]| match bytes {
-            [.., last] if bytes.len() <= 8 => Object::Integer(
-                bytes.iter().rfold(i64::from(*last as i8) >> 8, |number, &byte| number << 8 | i64::from(byte)),
-            ),
-            _ => Object::Opaque,
-        };
-        let made = match operation {
-            b'N' | 0x88 | 0x89 => Object::Opaque,
-            b'G' => self.take(8).map(|_| Object::Opaque)?,
-            b'K' => Object::Integer(self.unsigned(1)? as i64),
-            b'M' => Object::Integer(self.unsigned(2)? as i64),
-            b'J' => signed(self.take(4)?),
-            0x8a => signed(self.counted(1)?),
-            0x8b => signed(self.counted(4)?),
-            b'U' | b'C' | 0x8c => Object::Text(self.counted(1)?),
-            b'T' | b'B' | b'X' => Object::Text(self.counted(4)?),
-            0x8d | 0x8e | 0x96 => Object::Text(self.counted(8)?),
-            b'c' => Object::Global(self.line().and_then(|_module| self.line())?),
-            0x93 => match self.pop_last(2).map(|names| &self.objects[names[1]])? {
-                Object::Text(name) => Object::Global(name),
-                _ => return Err(PickleError::Malformed),
-            },
-            b')' | b']' | 0x8f => Object::Sequence(Vec::new()),
-            0x85..=0x87 => Object::Sequence(self.pop_last(usize::from(operation - 0x84))?),
-            b't' | b'l' | 0x91 => Object::Sequence(self.pop_marked()?),
-            b'}' => Object::Instance { call: None, keys_and_values: Vec::new(), state: None },
-            b'R' | 0x81 => self.call(0)?,
-            0x92 => self.call(1)?,
-            b'o' => self.pop_marked().map(|_| Object::Opaque)?,
-            b'Q' => Object::Persistent(self.pop()?),
-            _ => return self.rearrange(operation),
+    fn run(&mut self, opcode: u8) -> Result<(), PickleError> {
+        let object = match opcode {
+            op::NONE | op::NEWTRUE | op::NEWFALSE => Object::Opaque,
+            op::BINFLOAT => {
+                self.take(8)?;
+                Object::Opaque
+            }
+            op::BININT1 => Object::Integer(self.unsigned(1)? as i64),
+            op::BININT2 => Object::Integer(self.unsigned(2)? as i64),
+            op::BININT => signed_integer(self.take(4)?),
+            op::LONG1 => signed_integer(self.length_prefixed(1)?),
+            op::LONG4 => signed_integer(self.length_prefixed(4)?),
+            op::SHORT_BINSTRING | op::SHORT_BINBYTES | op::SHORT_BINUNICODE => Object::Text(self.length_prefixed(1)?),
+            op::BINSTRING | op::BINBYTES | op::BINUNICODE => Object::Text(self.length_prefixed(4)?),
+            op::BINUNICODE8 | op::BINBYTES8 | op::BYTEARRAY8 => Object::Text(self.length_prefixed(8)?),
+            op::GLOBAL => {
+                let _module = self.line()?;
+                Object::Global(self.line()?)
+            }
+            op::STACK_GLOBAL => {
+                let module_and_name = self.pop_last(2)?;
+                let Object::Text(name) = self.objects[module_and_name[1]] else { return Err(PickleError::Malformed) };
+                Object::Global(name)
+            }
+            op::EMPTY_TUPLE | op::EMPTY_LIST | op::EMPTY_SET => Object::Sequence(Vec::new()),
+            op::TUPLE1 => Object::Sequence(self.pop_last(1)?),
+            op::TUPLE2 => Object::Sequence(self.pop_last(2)?),
+            op::TUPLE3 => Object::Sequence(self.pop_last(3)?),
+            op::TUPLE | op::LIST | op::FROZENSET => Object::Sequence(self.pop_marked()?),
+            op::EMPTY_DICT => Object::Instance { call: None, keys_and_values: Vec::new(), state: None },
+            op::REDUCE | op::NEWOBJ => self.call(0)?,
+            op::NEWOBJ_EX => self.call(1)?,
+            op::OBJ => {
+                self.pop_marked()?;
+                Object::Opaque
+            }
+            op::BINPERSID => Object::Persistent(self.pop()?),
+            _ => return self.run_without_new_object(opcode),
         };
         self.stack.push(self.objects.len());
-        self.objects.push(made);
+        self.objects.push(object);
         Ok(())
     }
 
-    /// The operations that make no object.
-    fn rearrange(&mut self, operation: u8) -> Result<(), PickleError> {
-        match operation {
-            0x80 => _ = self.take(1)?,
-            0x95 => _ = self.take(8)?,
-            b'(' => self.marks.push(self.stack.len()),
-            b'0' => _ = self.pop()?,
-            b'1' => _ = self.pop_marked()?,
-            b'2' => self.stack.push(self.top()?),
-            b'q' | b'r' | 0x94 => {
-                let key = if operation == 0x94 {
-                    self.memo.len()
-                } else {
-                    self.unsigned(if operation == b'q' { 1 } else { 4 })?
+    fn run_without_new_object(&mut self, opcode: u8) -> Result<(), PickleError> {
+        match opcode {
+            op::PROTO => _ = self.take(1)?,
+            op::FRAME => _ = self.take(8)?,
+            op::MARK => self.marks.push(self.stack.len()),
+            op::POP => _ = self.pop()?,
+            op::POP_MARK => _ = self.pop_marked()?,
+            op::DUP => self.stack.push(self.top()?),
+            op::BINPUT | op::LONG_BINPUT | op::MEMOIZE => {
+                let key = match opcode {
+                    op::BINPUT => self.unsigned(1)?,
+                    op::LONG_BINPUT => self.unsigned(4)?,
+                    _ => self.memo.len(),
                 };
                 self.memo.insert(key, self.top()?);
             }
-            b'h' | b'j' => {
-                let key = self.unsigned(if operation == b'h' { 1 } else { 4 })?;
-                self.stack.push(*self.memo.get(&key).ok_or(PickleError::Malformed)?);
+            op::BINGET | op::LONG_BINGET => {
+                let key = self.unsigned(if opcode == op::BINGET { 1 } else { 4 })?;
+                let id = self.memo.get(&key).ok_or(PickleError::Malformed)?;
+                self.stack.push(*id);
             }
-            b'a' | b's' | b'b' | b'e' | b'u' | 0x90 => {
-                let added = match operation {
-                    b'a' | b'b' => self.pop_last(1)?,
-                    b's' => self.pop_last(2)?,
-                    _ => self.pop_marked()?,
-                };
-                let target = self.top()?;
-                match (operation, &mut self.objects[target]) {
-                    (b'b', Object::Instance { state, .. }) => *state = Some(added[0]),
-                    (b's' | b'u', Object::Instance { keys_and_values, .. }) => keys_and_values.extend(added),
-                    (b'a' | b'e' | 0x90, Object::Sequence(items)) => items.extend(added),
-                    _ => {}
-                }
-            }
-            _ => return Err(PickleError::Operation(operation)),
+            op::APPEND | op::APPENDS | op::ADDITEMS | op::SETITEM | op::SETITEMS | op::BUILD => self.fill(opcode)?,
+            _ => return Err(PickleError::Operation(opcode)),
+        }
+        Ok(())
+    }
+
+    /// Moves items or a state from the stack into the object below them.
+    fn fill(&mut self, opcode: u8) -> Result<(), PickleError> {
+        let added = match opcode {
+            op::APPEND | op::BUILD => self.pop_last(1)?,
+            op::SETITEM => self.pop_last(2)?,
+            _ => self.pop_marked()?,
+        };
+        let target = self.top()?;
+        match (opcode, &mut self.objects[target]) {
+            (op::BUILD, Object::Instance { state, .. }) => *state = Some(added[0]),
+            (op::SETITEM | op::SETITEMS, Object::Instance { keys_and_values, .. }) => keys_and_values.extend(added),
+            (op::APPEND | op::APPENDS | op::ADDITEMS, Object::Sequence(items)) => items.extend(added),
+            _ => {}
         }
         Ok(())
     }

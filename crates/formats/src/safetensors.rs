@@ -2,7 +2,7 @@
 
 use safetensors::{Dtype, SafeTensors};
 
-use super::{Element, FormatError, StoredTensor, StoredTensors};
+use crate::{Element, FormatError, StoredTensor, StoredTensors};
 
 pub fn read(bytes: &[u8]) -> Result<StoredTensors<'_>, FormatError> {
     let file = SafeTensors::deserialize(bytes)

@@ -15,6 +15,7 @@ pub enum Element {
 }
 
 impl Element {
+    /// In bytes.
     pub fn size(self) -> Option<usize> {
         match self {
             Self::F64 => Some(8),
@@ -28,7 +29,7 @@ impl Element {
 #[derive(Clone, Debug, PartialEq)]
 pub struct StoredTensor<'a> {
     pub shape: Vec<usize>,
-    /// In elements, one for each axis; `None` if the elements lie in order.
+    /// In elements, one for each axis; `None` if the elements are in row-major order.
     pub strides: Option<Vec<usize>>,
     pub element: Element,
     /// Little-endian, from the first element on.
@@ -43,43 +44,57 @@ pub enum TensorError {
     Extent,
 }
 
-fn in_order(shape: &[usize]) -> Vec<usize> {
-    (1..=shape.len()).map(|axis| shape[axis..].iter().fold(1usize, |len, &extent| len.saturating_mul(extent))).collect()
+fn row_major_strides(shape: &[usize]) -> Vec<usize> {
+    let product = |extents: &[usize]| extents.iter().fold(1usize, |len, &extent| len.saturating_mul(extent));
+    (0..shape.len()).map(|axis| product(&shape[axis + 1..])).collect()
+}
+
+/// Where the last element is stored. `None` if that overflows.
+fn last_offset(shape: &[usize], strides: &[usize]) -> Option<usize> {
+    let mut offset = 0usize;
+    for (extent, &stride) in shape.iter().zip(strides) {
+        offset = offset.checked_add((extent - 1).checked_mul(stride)?)?;
+    }
+    Some(offset)
+}
+
+/// Where each element is stored, in row-major order.
+fn offsets(shape: &[usize], strides: &[usize]) -> Vec<usize> {
+    let mut offsets = vec![0];
+    for (&extent, &stride) in shape.iter().zip(strides) {
+        offsets = offsets.into_iter().flat_map(|start| (0..extent).map(move |index| start + index * stride)).collect();
+    }
+    offsets
 }
 
 impl StoredTensor<'_> {
-    /// The same elements with their axes in another order.
+    /// The same elements with their axes in another order. A tensor with another number of axes is left as it is.
     pub fn permuted(self, axes: &[usize]) -> Self {
         if axes.len() != self.shape.len() {
             return self;
         }
-        let strides = self.strides.clone().unwrap_or_else(|| in_order(&self.shape));
-        let pick = |values: &[usize]| axes.iter().map(|&axis| values[axis]).collect();
-        Self { shape: pick(&self.shape), strides: Some(pick(&strides)), ..self }
+        let strides = self.strides.clone().unwrap_or_else(|| row_major_strides(&self.shape));
+        let reorder = |values: &[usize]| axes.iter().map(|&axis| values[axis]).collect();
+        Self { shape: reorder(&self.shape), strides: Some(reorder(&strides)), ..self }
     }
 
     /// In row-major order. There are never more values than `bytes` holds.
     pub fn values(&self) -> Result<Vec<f32>, TensorError> {
-        let size = self.element.size().ok_or(TensorError::Type)?;
-        let available = self.bytes.len() / size;
+        let element_size = self.element.size().ok_or(TensorError::Type)?;
+        let available = self.bytes.len() / element_size;
         let len = self.shape.iter().try_fold(1usize, |len, &extent| len.checked_mul(extent));
         let len = len.filter(|&len| len <= available).ok_or(TensorError::Extent)?;
-        let Some(strides) = self.strides.as_ref().filter(|strides| len > 1 && **strides != in_order(&self.shape))
-        else {
-            return Ok(self.widened(len));
+        let strides = match &self.strides {
+            Some(strides) if len > 1 && *strides != row_major_strides(&self.shape) => strides,
+            _ => return Ok(self.stored_values(len)),
         };
-        let axes = || self.shape.iter().zip(strides);
-        let last =
-            axes().try_fold(0usize, |last, (extent, stride)| last.checked_add((extent - 1).checked_mul(*stride)?));
-        let stored = self.widened(last.filter(|&last| last < available).ok_or(TensorError::Extent)? + 1);
-        let offsets = axes().fold(vec![0], |outer: Vec<usize>, (&extent, &stride)| {
-            outer.into_iter().flat_map(|start| (0..extent).map(move |index| start + index * stride)).collect()
-        });
-        Ok(offsets.into_iter().map(|offset| stored[offset]).collect())
+        let last = last_offset(&self.shape, strides).filter(|&last| last < available).ok_or(TensorError::Extent)?;
+        let stored = self.stored_values(last + 1);
+        Ok(offsets(&self.shape, strides).into_iter().map(|offset| stored[offset]).collect())
     }
 
-    /// The first `count` elements as they lie.
-    fn widened(&self, count: usize) -> Vec<f32> {
+    /// The first `count` elements, in the order in which they are stored.
+    fn stored_values(&self, count: usize) -> Vec<f32> {
         fn each<const N: usize>(bytes: &[u8], count: usize, convert: impl Fn([u8; N]) -> f32) -> Vec<f32> {
             bytes.as_chunks().0[..count].iter().map(|&element| convert(element)).collect()
         }

@@ -18,7 +18,7 @@ struct Header {
     is_big_endian: bool,
 }
 
-/// Where one variable lies.
+/// One variable's type and shape, and where its bytes are.
 #[derive(Message)]
 pub struct Variable {
     #[prost(int32, tag = "1")]
@@ -57,23 +57,28 @@ pub struct Index {
 impl Index {
     pub fn parse(bytes: &[u8]) -> Result<Self, FormatError> {
         let mut pairs = table::read(bytes).map_err(FormatError::damaged)?.into_iter();
-        let header =
-            pairs.next().filter(|(key, _)| key.is_empty()).and_then(|(_, value)| Header::decode(&value[..]).ok());
+        let header = match pairs.next() {
+            Some((key, value)) if key.is_empty() => Header::decode(&value[..]).ok(),
+            _ => None,
+        };
         let header = header.ok_or_else(|| FormatError::damaged("its index has no header"))?;
         if header.is_big_endian {
-            return Err(FormatError::Unsuitable("it was written on a big-endian machine".into()));
+            return Err(FormatError::unsuitable("it was written on a big-endian machine"));
         }
-        // The slices of partitioned variables have keys that begin with a zero byte.
-        let variables = pairs.filter(|(key, _)| key.first() != Some(&0)).map(|(key, value)| {
-            let name = String::from_utf8_lossy(&key).into_owned();
-            match Variable::decode(&value[..]) {
-                Ok(variable) if variable.shard < header.shards && variable.shape().len() <= MAX_AXES => {
-                    Ok((name, variable))
-                }
-                _ => Err(FormatError::Damaged(format!("its index has a malformed entry for {name}"))),
+        let mut variables = BTreeMap::new();
+        for (key, value) in pairs {
+            // The slices of partitioned variables have keys that begin with a zero byte.
+            if key.first() == Some(&0) {
+                continue;
             }
-        });
-        Ok(Self { shards: header.shards, variables: variables.collect::<Result<_, _>>()? })
+            let name = String::from_utf8_lossy(&key).into_owned();
+            let variable = Variable::decode(&value[..])
+                .ok()
+                .filter(|variable| variable.shard < header.shards && variable.shape().len() <= MAX_AXES)
+                .ok_or_else(|| FormatError::Damaged(format!("its index has a malformed entry for {name}")))?;
+            variables.insert(name, variable);
+        }
+        Ok(Self { shards: header.shards, variables })
     }
 
     /// What follows `model.ckpt-N` in the name of a shard.
@@ -91,11 +96,14 @@ impl Variable {
     pub fn tensor(&self, name: &str, bytes: Vec<u8>) -> Result<StoredTensor<'static>, FormatError> {
         if self.slices.is_some() {
             return Err(FormatError::Unsuitable(format!("the variable {name} is partitioned, which is not supported")));
-        } else if (bytes.len() as u64) < self.size {
+        }
+        if (bytes.len() as u64) < self.size {
             return Err(FormatError::Damaged(format!("its data file ends before the variable {name} does")));
-        } else if !has_checksum(&bytes, self.checksum) {
+        }
+        if !has_checksum(&bytes, self.checksum) {
             return Err(FormatError::Damaged(format!("the variable {name} fails its checksum")));
         }
+        // The numbers of TensorFlow's `DataType`.
         let element = match self.dtype {
             1 => Element::F32,
             2 => Element::F64,
@@ -119,7 +127,7 @@ mod tests {
 
     fn index(entry: Vec<u8>) -> Result<Index, FormatError> {
         let header = Header { shards: 2, is_big_endian: false }.encode_to_vec();
-        Index::parse(&table::write(&[(Vec::new(), header), (b"bias".into(), entry)], false))
+        Index::parse(&table::write(&[(Vec::new(), header), (b"bias".into(), entry)], table::UNCOMPRESSED))
     }
 
     fn entry() -> Vec<u8> {

@@ -2,6 +2,7 @@
 
 use prost::Message;
 
+// The values of `SessionLog.status`.
 const STARTED: i32 = 1;
 const CHECKPOINT_SAVED: i32 = 3;
 
@@ -61,15 +62,15 @@ impl Event {
         super::record::frame(&self.encode_to_vec())
     }
 
+    /// `None` if the payload is not an event with a plausible time.
     pub fn parse(payload: &[u8]) -> Option<Self> {
         Self::decode(payload).ok().filter(|event| (1.0..1e11).contains(&event.wall_time))
     }
 
     /// The step, if the event marks training reaching it, and not a restart from it.
     pub fn step_reached(&self) -> Option<u64> {
-        let is_progress =
-            self.summary.is_some() || self.session_log.as_ref().is_some_and(|log| log.status == CHECKPOINT_SAVED);
-        u64::try_from(self.step).ok().filter(|_| is_progress)
+        let is_checkpoint = self.session_log.as_ref().is_some_and(|log| log.status == CHECKPOINT_SAVED);
+        if self.summary.is_some() || is_checkpoint { u64::try_from(self.step).ok() } else { None }
     }
 }
 

@@ -47,17 +47,44 @@ pub enum ExampleError {
     Missing(&'static str),
 }
 
-/// The encoded image, and the label as stored.
-pub fn labelled_image(payload: &[u8]) -> Result<(Vec<u8>, i64), ExampleError> {
+pub struct LabelledImage {
+    /// The content of an image file.
+    pub image: Vec<u8>,
+    /// As it is stored, which for ImageNet counts from 1.
+    pub label: i64,
+}
+
+pub fn labelled_image(payload: &[u8]) -> Result<LabelledImage, ExampleError> {
     let mut features = Example::decode(payload)?.features.unwrap_or_default().feature;
     let image = features.remove(IMAGE).and_then(|feature| feature.bytes?.value.into_iter().next());
     let label = features.remove(LABEL).and_then(|feature| feature.integers?.value.first().copied());
-    Ok((image.ok_or(ExampleError::Missing(IMAGE))?, label.ok_or(ExampleError::Missing(LABEL))?))
+    Ok(LabelledImage {
+        image: image.ok_or(ExampleError::Missing(IMAGE))?,
+        label: label.ok_or(ExampleError::Missing(LABEL))?,
+    })
 }
 
+/// The payload that [`labelled_image`] reads.
 pub fn encode(image: Vec<u8>, label: i64) -> Vec<u8> {
     let image = Feature { bytes: Some(BytesList { value: vec![image] }), integers: None };
     let label = Feature { bytes: None, integers: Some(Int64List { value: vec![label] }) };
     let feature = [(IMAGE.into(), image), (LABEL.into(), label)].into();
     Example { features: Some(Features { feature }) }.encode_to_vec()
+}
+
+#[cfg(test)]
+mod tests {
+    use dawnwatch_testing::{damaged, seeded};
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(seeded(400))]
+
+        #[test]
+        fn a_damaged_example_is_refused_or_no_larger(bytes in damaged(encode(vec![7; 20], 3))) {
+            prop_assert!(labelled_image(&bytes).map_or(true, |example| example.image.len() < bytes.len()));
+        }
+    }
 }

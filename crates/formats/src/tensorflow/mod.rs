@@ -1,12 +1,12 @@
-//! The checksums, records and messages that TensorFlow's files share.
+//! TensorFlow's checkpoints, records, examples and events, and the checksum that they share.
 
 pub mod bundle;
 pub mod event;
 pub mod example;
 pub mod record;
-pub mod table;
+mod table;
 
-/// CRC-32C, disguised as TensorFlow and LevelDB store it.
+/// CRC-32C, masked as TensorFlow and LevelDB store it.
 pub fn masked_crc(bytes: &[u8]) -> u32 {
     crc32c::crc32c(bytes).rotate_right(15).wrapping_add(0xa282_ead8)
 }

@@ -22,11 +22,14 @@ pub enum RecordError {
 pub fn record_len(bytes: &[u8]) -> Result<usize, RecordError> {
     let (length, rest) = bytes.split_first_chunk::<8>().ok_or(RecordError::Truncated)?;
     let checksum = rest.first_chunk().ok_or(RecordError::Truncated)?;
-    match u64::from_le_bytes(*length) {
-        _ if !has_checksum(length, u32::from_le_bytes(*checksum)) => Err(RecordError::BadLength),
-        len if len > MAX_PAYLOAD => Err(RecordError::TooLarge(len)),
-        len => Ok(HEADER_LEN + len as usize + FOOTER_LEN),
+    if !has_checksum(length, u32::from_le_bytes(*checksum)) {
+        return Err(RecordError::BadLength);
     }
+    let payload_len = u64::from_le_bytes(*length);
+    if payload_len > MAX_PAYLOAD {
+        return Err(RecordError::TooLarge(payload_len));
+    }
+    Ok(HEADER_LEN + payload_len as usize + FOOTER_LEN)
 }
 
 /// The checked payload of the record that `bytes` begins.
@@ -36,6 +39,7 @@ pub fn payload(bytes: &[u8]) -> Result<&[u8], RecordError> {
     if has_checksum(payload, u32::from_le_bytes(*checksum)) { Ok(payload) } else { Err(RecordError::BadPayload) }
 }
 
+/// The record that holds `payload`.
 pub fn frame(payload: &[u8]) -> Vec<u8> {
     let length = (payload.len() as u64).to_le_bytes();
     [&length[..], &masked_crc(&length).to_le_bytes(), payload, &masked_crc(payload).to_le_bytes()].concat()

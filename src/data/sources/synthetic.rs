@@ -1,5 +1,6 @@
 //! The demo's data: coloured shapes on noise, drawn from each image's index.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -8,7 +9,7 @@ use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 use xxhash_rust::xxh3::Xxh3;
 
-use super::{DataSet, Example, Format, Images, ReadError};
+use crate::data::{DataSet, Example, Format, Images, ReadError};
 
 const SIDE: u32 = 32;
 const TRAIN_IMAGES: usize = 4096;
@@ -38,8 +39,12 @@ const SHAPES: [(&str, Shape); 10] = [
     ("columns", |x, y| in_square(x, y, 1.0) && in_stripe(x)),
 ];
 
+fn random_colour(random: &mut Pcg64Mcg, range: Range<f32>) -> [f32; 3] {
+    std::array::from_fn(|_| random.random_range(range.clone()))
+}
+
 /// A range of one endless series of images.
-struct Shapes(std::ops::Range<usize>);
+struct Shapes(Range<usize>);
 
 impl Images for Shapes {
     fn len(&self) -> usize {
@@ -49,19 +54,25 @@ impl Images for Shapes {
     fn read(&self, index: usize, _: bool) -> Result<Example, ReadError> {
         let mut random = Pcg64Mcg::seed_from_u64((self.0.start + index) as u64);
         let label = index % SHAPES.len();
+        let (_, contains) = SHAPES[label];
         let radius: f32 = random.random_range(7.0..12.0);
-        let centre = [(); 2].map(|()| random.random_range(radius..SIDE as f32 - radius));
-        let dark = [(); 3].map(|()| random.random_range(30.0..130.0f32));
-        let light = [(); 3].map(|()| random.random_range(110.0..225.0f32));
-        let (ground, ink) = if random.random_bool(0.5) { (dark, light) } else { (light, dark) };
-        let image = RgbImage::from_fn(SIDE, SIDE, |x, y| {
-            let inside = SHAPES[label].1((x as f32 + 0.5 - centre[0]) / radius, (y as f32 + 0.5 - centre[1]) / radius);
-            (if inside { ink } else { ground }).map(|value| (value + random.random_range(-30.0..30.0)) as u8).into()
-        });
+        let centre_x = random.random_range(radius..SIDE as f32 - radius);
+        let centre_y = random.random_range(radius..SIDE as f32 - radius);
+        let dark = random_colour(&mut random, 30.0..130.0);
+        let light = random_colour(&mut random, 110.0..225.0);
+        let (background, foreground) = if random.random_bool(0.5) { (dark, light) } else { (light, dark) };
+        let mut image = RgbImage::new(SIDE, SIDE);
+        for (x, y, pixel) in image.enumerate_pixels_mut() {
+            let is_inside = contains((x as f32 + 0.5 - centre_x) / radius, (y as f32 + 0.5 - centre_y) / radius);
+            let colour = if is_inside { foreground } else { background };
+            for (channel, value) in pixel.0.iter_mut().zip(colour) {
+                *channel = (value + random.random_range(-30.0..30.0)) as u8;
+            }
+        }
         Ok(Example { image, label })
     }
 
-    fn identify(&self, hash: &mut Xxh3, _: bool) -> Result<()> {
+    fn hash_contents(&self, hash: &mut Xxh3, _: bool) -> Result<()> {
         hash.update(format!("shapes {:?}", self.0).as_bytes());
         Ok(())
     }

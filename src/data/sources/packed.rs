@@ -1,4 +1,4 @@
-//! Small decoded images of one size: in memory or, past the budget, in a temporary file.
+//! Small decoded images of one size, for sources that are read whole.
 
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::sync::{Mutex, PoisonError};
@@ -8,27 +8,32 @@ use image::RgbImage;
 use tempfile::SpooledTempFile;
 use xxhash_rust::xxh3::Xxh3;
 
-use super::{Example, Images, ReadError};
+use crate::data::{Example, Images, ReadError};
 
-const CHUNK: usize = 1 << 20;
+const HASH_CHUNK: usize = 1 << 20;
 
-pub struct Store(Mutex<SpooledTempFile>);
+/// Bytes in memory or, past the budget, in a temporary file.
+pub struct PixelStore(Mutex<SpooledTempFile>);
 
-impl Store {
+impl PixelStore {
     pub fn new(memory_bytes: usize) -> Self {
         Self(Mutex::new(SpooledTempFile::new(memory_bytes)))
     }
 
     fn read_at(&self, offset: usize, len: usize) -> Result<Vec<u8>> {
-        let (mut file, mut bytes) = (self.0.lock().unwrap_or_else(PoisonError::into_inner), vec![0; len]);
-        let read = file.seek(SeekFrom::Start(offset as u64)).and_then(|_| file.read_exact(&mut bytes));
-        read.map(|()| bytes).context("cannot read the temporary copy of the images")
+        const FAILURE: &str = "cannot read the temporary copy of the images";
+        let mut file = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut bytes = vec![0; len];
+        file.seek(SeekFrom::Start(offset as u64)).context(FAILURE)?;
+        file.read_exact(&mut bytes).context(FAILURE)?;
+        Ok(bytes)
     }
 }
 
-impl Write for Store {
+impl Write for PixelStore {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.get_mut().unwrap_or_else(PoisonError::into_inner).write(bytes).map_err(|error| {
+        let file = self.0.get_mut().unwrap_or_else(PoisonError::into_inner);
+        file.write(bytes).map_err(|error| {
             io::Error::other(format!(
                 "it is over --cache_mb, and its temporary copy failed ({error}); raise that, or set TMPDIR"
             ))
@@ -40,16 +45,16 @@ impl Write for Store {
     }
 }
 
-pub struct Packed {
+pub struct PackedImages {
     pub width: usize,
     pub height: usize,
     /// One plane of grey, or three of red, green and blue.
     pub planes: usize,
-    pub pixels: Store,
+    pub pixels: PixelStore,
     pub labels: Vec<u8>,
 }
 
-impl Images for Packed {
+impl Images for PackedImages {
     fn len(&self) -> usize {
         self.labels.len()
     }
@@ -67,11 +72,11 @@ impl Images for Packed {
         Ok(Example { image: image.context("an image has the wrong size")?, label: self.labels[index].into() })
     }
 
-    fn identify(&self, hash: &mut Xxh3, _: bool) -> Result<()> {
+    fn hash_contents(&self, hash: &mut Xxh3, _: bool) -> Result<()> {
         hash.update(&self.labels);
         let len = self.len() * self.planes * self.width * self.height;
-        for offset in (0..len).step_by(CHUNK) {
-            hash.update(&self.pixels.read_at(offset, CHUNK.min(len - offset))?);
+        for offset in (0..len).step_by(HASH_CHUNK) {
+            hash.update(&self.pixels.read_at(offset, HASH_CHUNK.min(len - offset))?);
         }
         Ok(())
     }

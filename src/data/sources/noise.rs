@@ -8,8 +8,8 @@ use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 use xxhash_rust::xxh3::Xxh3;
 
-use super::{DataSet, Example, Format, Images, ReadError, Request};
 use crate::config::Noise;
+use crate::data::{DataSet, Example, Format, Images, ReadError, Request};
 
 const VALIDATION_IMAGES: usize = 1000;
 
@@ -28,22 +28,21 @@ impl Images for Noise {
         Ok(Example { image, label: index % self.classes })
     }
 
-    fn identify(&self, hash: &mut Xxh3, _: bool) -> Result<()> {
+    fn hash_contents(&self, hash: &mut Xxh3, _: bool) -> Result<()> {
         hash.update(format!("noise {} {} {}", self.images, self.size, self.classes).as_bytes());
         Ok(())
     }
 }
 
 pub fn open(noise: Noise, request: &Request) -> DataSet {
-    let numbers = || (0..noise.classes).map(|label| label.to_string()).collect();
+    let classes = match request.classes {
+        Some(list) if list.names.len() == noise.classes => list.names.clone(),
+        _ => (0..noise.classes).map(|label| label.to_string()).collect(),
+    };
     DataSet {
         format: Format::Synthetic,
         description: "synthetic noise".to_owned(),
-        classes: request
-            .classes
-            .map(|list| list.names.clone())
-            .filter(|names| names.len() == noise.classes)
-            .unwrap_or_else(numbers),
+        classes,
         train: Some(Arc::new(noise)),
         validation: Some(Arc::new(Noise { images: VALIDATION_IMAGES, ..noise })),
         val_split: None,

@@ -3,14 +3,14 @@
 use std::fs::File;
 use std::io::{BufReader, Read, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::classes::{self, ClassList};
-use super::layout::{Parts, lower_name};
-use super::packed::{Packed, Store};
-use super::{DataSet, Format, Purpose, Request, SharedImages};
+use super::packed::{PackedImages, PixelStore};
+use crate::data::classes::{self, ClassCount, ClassList};
+use crate::data::files::{Parts, lower_name};
+use crate::data::images::shared;
+use crate::data::{DataSet, Format, Request, SharedImages};
 
 const IMAGE_BYTES: usize = 3 * 32 * 32;
 const MAX_FILE_BYTES: u64 = 4 << 30;
@@ -21,21 +21,27 @@ pub struct Files {
 }
 
 pub fn recognise(root: &Path, files: &[PathBuf]) -> Result<Option<Files>> {
-    let named =
-        |wanted: fn(&str) -> bool| files.iter().filter(|file| wanted(&lower_name(file))).cloned().collect::<Vec<_>>();
-    let ten = (
-        named(|name| name.starts_with("data_batch_") && name.ends_with(".bin")),
-        named(|name| name == "test_batch.bin"),
-    );
-    let hundred = (named(|name| name == "train.bin"), named(|name| name == "test.bin"));
-    for (classes, (train, validation)) in [(10, ten), (100, hundred)] {
-        if !train.is_empty() || !validation.is_empty() {
-            return Ok(Some(Files { classes, parts: Parts { root: root.to_owned(), train, validation } }));
+    let named = |is_wanted: fn(&str) -> bool| -> Vec<PathBuf> {
+        files.iter().filter(|file| is_wanted(&lower_name(file))).cloned().collect()
+    };
+    let cifar10 = Parts {
+        root: root.to_owned(),
+        train: named(|name| name.starts_with("data_batch_") && name.ends_with(".bin")),
+        validation: named(|name| name == "test_batch.bin"),
+    };
+    let cifar100 = Parts {
+        root: root.to_owned(),
+        train: named(|name| name == "train.bin"),
+        validation: named(|name| name == "test.bin"),
+    };
+    for (classes, parts) in [(10, cifar10), (100, cifar100)] {
+        if !parts.train.is_empty() || !parts.validation.is_empty() {
+            return Ok(Some(Files { classes, parts }));
         }
     }
-    if !named(|name| name == "data_batch_1").is_empty()
-        || named(|name| ["train", "test", "meta"].contains(&name)).len() == 3
-    {
+    let is_pickled_cifar10 = !named(|name| name == "data_batch_1").is_empty();
+    let is_pickled_cifar100 = named(|name| ["train", "test", "meta"].contains(&name)).len() == 3;
+    if is_pickled_cifar10 || is_pickled_cifar100 {
         bail!(
             "{} holds the Python version of CIFAR, which is pickled. Use its binary version, which \
              --dataset cifar10 or --dataset cifar100 downloads",
@@ -55,7 +61,7 @@ enum CifarError {
     Io(#[from] std::io::Error),
 }
 
-fn parse(mut reader: impl Read, len: u64, classes: usize, into: &mut Packed) -> Result<(), CifarError> {
+fn parse(mut reader: impl Read, len: u64, classes: usize, into: &mut PackedImages) -> Result<(), CifarError> {
     // CIFAR-100 has a coarse label before the fine one.
     let label_bytes = if classes == 100 { 2 } else { 1 };
     let mut record = vec![0; label_bytes + IMAGE_BYTES];
@@ -74,34 +80,39 @@ fn parse(mut reader: impl Read, len: u64, classes: usize, into: &mut Packed) -> 
     Ok(())
 }
 
-fn empty(memory_bytes: usize) -> Packed {
-    Packed { width: 32, height: 32, planes: 3, pixels: Store::new(memory_bytes), labels: Vec::new() }
+fn empty(memory_bytes: usize) -> PackedImages {
+    PackedImages { width: 32, height: 32, planes: 3, pixels: PixelStore::new(memory_bytes), labels: Vec::new() }
 }
 
 fn load(files: &[PathBuf], classes: usize, memory_bytes: usize) -> Result<Option<SharedImages>> {
+    if files.is_empty() {
+        return Ok(None);
+    }
     let mut images = empty(memory_bytes);
     for path in files {
         let explain = || format!("cannot use {} as CIFAR-{classes} (download it again)", path.display());
-        let (len, file) = (path.metadata().with_context(explain)?.len(), File::open(path).with_context(explain)?);
+        let len = path.metadata().with_context(explain)?.len();
+        let file = File::open(path).with_context(explain)?;
         ensure!(len <= MAX_FILE_BYTES, "{}: it is over the limit of 4 GiB", explain());
         parse(BufReader::new(file), len, classes, &mut images).with_context(explain)?;
     }
-    Ok((!files.is_empty()).then(|| Arc::new(images) as SharedImages))
+    Ok(Some(shared(images)))
 }
 
-pub fn open(Files { classes, parts }: &Files, request: &Request) -> Result<DataSet> {
-    let names = parts.root.join(if *classes == 10 { "batches.meta.txt" } else { "fine_label_names.txt" });
-    let names = ClassList::read(&names).ok().filter(|list| list.names.len() == *classes);
-    let training = request.purpose == Purpose::Training;
-    if training && *classes == 10 && (1..5).contains(&parts.train.len()) {
-        log::warn!("{} has only {} of CIFAR-10's five training files", parts.root.display(), parts.train.len());
+pub fn open(files: &Files, request: &Request) -> Result<DataSet> {
+    let Files { classes, ref parts } = *files;
+    let names_file = parts.root.join(if classes == 10 { "batches.meta.txt" } else { "fine_label_names.txt" });
+    let own_names = ClassList::read(&names_file).ok().filter(|list| list.names.len() == classes);
+    let train_files = if request.is_for_training() { &parts.train[..] } else { &[] };
+    if classes == 10 && (1..5).contains(&train_files.len()) {
+        log::warn!("{} has only {} of CIFAR-10's five training files", parts.root.display(), train_files.len());
     }
     Ok(DataSet {
         format: Format::Cifar,
         description: format!("CIFAR-{classes} in {}", parts.root.display()),
-        classes: classes::for_numbered(request, names, *classes, true)?,
-        train: if training { load(&parts.train, *classes, request.memory_bytes)? } else { None },
-        validation: load(&parts.validation, *classes, request.memory_bytes)?,
+        classes: classes::for_numeric_labels(request, own_names, ClassCount::Exactly(classes))?,
+        train: load(train_files, classes, request.memory_bytes)?,
+        validation: load(&parts.validation, classes, request.memory_bytes)?,
         val_split: None,
     })
 }

@@ -5,10 +5,12 @@ pub const VERSION: u32 = 3;
 /// Our entry among the model's metadata.
 pub const CONFIG: &str = "dawnwatch";
 
+// Tensors' types.
 pub const F32: u8 = 0;
 pub const I32: u8 = 2;
 pub const I8: u8 = 9;
 
+// Operators.
 pub const ADD: i32 = 0;
 pub const CONV_2D: i32 = 3;
 pub const DEQUANTIZE: i32 = 6;
@@ -24,6 +26,7 @@ pub const fn slot(index: u16) -> u16 {
     4 + 2 * index
 }
 
+/// Makes a module for each table, with a constant for each field's slot.
 macro_rules! fields {
     ($($table:ident { $($field:ident = $index:literal),* })*) => {
         $(pub mod $table { $(pub const $field: u16 = super::slot($index);)* })*
@@ -32,17 +35,18 @@ macro_rules! fields {
 
 fields! {
     model { VERSION = 0, CODES = 1, SUBGRAPHS = 2, DESCRIPTION = 3, BUFFERS = 4, METADATA = 6 }
-    code { SMALL = 0, VERSION = 2, BUILTIN = 3 }
+    code { DEPRECATED_BUILTIN = 0, VERSION = 2, BUILTIN = 3 }
     subgraph { TENSORS = 0, INPUTS = 1, OUTPUTS = 2, OPERATORS = 3 }
     tensor { SHAPE = 0, TYPE = 1, BUFFER = 2, NAME = 3, QUANTIZATION = 4, SPARSITY = 6, SIGNATURE = 7 }
-    quantization { SCALES = 2, ZEROS = 3, AXIS = 6 }
+    quantization { SCALES = 2, ZERO_POINTS = 3, AXIS = 6 }
     operator { CODE = 0, INPUTS = 1, OUTPUTS = 2, OPTIONS_TYPE = 3, OPTIONS = 4 }
     buffer { DATA = 0 }
     metadata { NAME = 0, BUFFER = 1 }
     window { IS_VALID = 0, STRIDE_ACROSS = 1, STRIDE_DOWN = 2 }
     conv { ACTIVATION = 3, DILATION_ACROSS = 4, DILATION_DOWN = 5 }
     pool { WIDTH = 3, HEIGHT = 4, ACTIVATION = 5 }
-    plain { ACTIVATION = 0 }
+    elementwise { ACTIVATION = 0 }
+    dense { ACTIVATION = 0 }
 }
 
 /// Members of the union of options.

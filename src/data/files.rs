@@ -1,0 +1,128 @@
+//! Listing a data folder, and telling what its files are.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use dawnwatch_formats::tensorflow::record;
+use flate2::read::{MultiGzDecoder, ZlibDecoder};
+
+use super::decode::looks_like_image;
+
+const IMAGE_EXTENSIONS: [&str; 16] = [
+    "jpg", "jpeg", "jpe", "jfif", "png", "webp", "bmp", "gif", "tif", "tiff", "ppm", "pgm", "pbm", "heic", "heif",
+    "avif",
+];
+/// What operating systems and tools leave in folders, besides hidden files.
+const IGNORED_NAMES: [&str; 6] = ["thumbs.db", "desktop.ini", "__macosx", "__pycache__", "@eadir", "lost+found"];
+pub const VALIDATION_FOLDERS: [&str; 4] = ["val", "valid", "validation", "test"];
+
+/// Where a data set's training part and its validation part are.
+pub struct Parts<T> {
+    pub root: PathBuf,
+    pub train: T,
+    pub validation: T,
+}
+
+/// A folder's files and subfolders in name order, without hidden and ignored ones.
+pub struct Listing {
+    pub files: Vec<PathBuf>,
+    pub folders: Vec<PathBuf>,
+}
+
+impl Listing {
+    pub fn of(folder: &Path) -> Result<Self> {
+        Self::read(folder).with_context(|| format!("cannot list {}", folder.display()))
+    }
+
+    fn read(folder: &Path) -> io::Result<Self> {
+        let mut files = Vec::new();
+        let mut folders = Vec::new();
+        for entry in fs::read_dir(folder)? {
+            let entry = entry?;
+            let path = entry.path();
+            let mut file_type = entry.file_type()?;
+            let name = lower_name(&path);
+            if name.starts_with('.') || IGNORED_NAMES.contains(&name.as_str()) {
+                continue;
+            }
+            if file_type.is_symlink()
+                && let Ok(target) = path.metadata()
+            {
+                file_type = target.file_type();
+            }
+            if file_type.is_dir() {
+                folders.push(path);
+            } else if file_type.is_file() || file_type.is_symlink() {
+                // A broken link counts as a file, so that it is reported rather than left out.
+                files.push(path);
+            }
+        }
+        files.sort_unstable_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
+        folders.sort_unstable_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
+        Ok(Self { files, folders })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.files.is_empty() && self.folders.is_empty()
+    }
+
+    /// `name` is in lower case, and matches any case.
+    pub fn folder_named(&self, name: &str) -> Option<&PathBuf> {
+        self.folders.iter().find(|folder| lower_name(folder) == name)
+    }
+}
+
+/// The last part of a path, in lower case.
+pub fn lower_name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().to_lowercase()
+}
+
+/// A file's content, decompressed if it is gzip or zlib.
+pub struct Decompressed {
+    pub reader: Box<dyn Read>,
+    pub was_compressed: bool,
+}
+
+impl Decompressed {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        let mut start = Vec::new();
+        File::open(path)?.take(record::HEADER_LEN as u64).read_to_end(&mut start)?;
+        let file = File::open(path)?;
+        // A TFRecord's length may happen to begin like a compressed stream.
+        let is_record = record::record_len(&start).is_ok();
+        Ok(match start[..] {
+            [0x1f, 0x8b, ..] if !is_record => {
+                Self { reader: Box::new(MultiGzDecoder::new(file)), was_compressed: true }
+            }
+            [0x78, 0x01 | 0x5e | 0x9c | 0xda, ..] if !is_record => {
+                Self { reader: Box::new(ZlibDecoder::new(file)), was_compressed: true }
+            }
+            _ => Self { reader: Box::new(file), was_compressed: false },
+        })
+    }
+}
+
+/// Up to `len` bytes from the start of a file's decompressed content; fewer if it cannot be read.
+pub fn peek(path: &Path, len: u64) -> Vec<u8> {
+    let mut start = Vec::new();
+    if let Ok(content) = Decompressed::open(path) {
+        let _short_is_fine = content.reader.take(len).read_to_end(&mut start);
+    }
+    start
+}
+
+pub fn has_image_extension(path: &Path) -> bool {
+    path.extension().is_some_and(|found| IMAGE_EXTENSIONS.iter().any(|known| found.eq_ignore_ascii_case(known)))
+}
+
+/// A file named like an image counts even if it is damaged, so that it is reported rather than left out.
+pub fn is_image(path: &Path) -> bool {
+    has_image_extension(path) || looks_like_image(&peek(path, 32))
+}
+
+/// Judged by the folder's first files.
+pub fn holds_images(folder: &Path) -> bool {
+    Listing::of(folder).is_ok_and(|listing| listing.files.iter().take(100).any(|file| is_image(file)))
+}

@@ -1,0 +1,94 @@
+//! ONNX, opset 13, with batch norm folded in and free batch, height and width.
+
+mod proto;
+
+use prost::Message;
+
+use crate::checkpoint::embedded::{ONNX_KEY, OnnxProperty};
+use crate::compute::Summary;
+use crate::compute::ops::{Layers, Wiring};
+use crate::model::{Architecture, Folded, Padding, Sliding};
+use proto::{Attribute, Axis, Graph, Model, Opset, ValueInfo};
+
+const INPUT: &str = "images";
+const OUTPUT: &str = "logits";
+
+pub fn encode(network: Folded, config: String) -> Vec<u8> {
+    let model = Model {
+        ir_version: 7,
+        producer: "dawnwatch".into(),
+        graph: graph(network),
+        opset: Opset { domain: String::new(), version: 13 },
+        config: OnnxProperty { key: ONNX_KEY.into(), value: config },
+    };
+    model.encode_to_vec()
+}
+
+fn graph(network: Folded) -> Graph {
+    let Folded { architecture, units, classifier: [weights, bias] } = network;
+    let input_axes = vec![Axis::named("batch"), Axis::with_extent(3), Axis::named("height"), Axis::named("width")];
+    let output_axes = vec![Axis::named("batch"), Axis::with_extent(architecture.classes)];
+    let mut graph =
+        Graph::new("dawnwatch", ValueInfo::floats(INPUT, input_axes), ValueInfo::floats(OUTPUT, output_axes));
+
+    // Each unit has three parameters, of which the kernel is the first.
+    let kernel_slots = architecture.parameters().into_iter().step_by(3);
+    let mut parameters = Vec::new();
+    for (([kernel, bias], slot), unit) in units.into_iter().zip(kernel_slots).zip(&architecture.units) {
+        let kernel = graph.add_constant(slot.name.clone(), &slot.shape, &slot.rearranged(&kernel, true));
+        let bias = graph.add_constant(format!("{}.bias", unit.conv_name), &[bias.len()], &bias);
+        parameters.push([kernel, bias]);
+    }
+    let mut builder = GraphBuilder { architecture: &architecture, parameters, graph };
+    let last_map = architecture.run(&mut builder, INPUT.into());
+    let mut graph = builder.graph;
+
+    let pool = if architecture.summary == Summary::Max { "GlobalMaxPool" } else { "GlobalAveragePool" };
+    let pooled = graph.add_node(pool, vec![last_map], Vec::new(), "pooled".into());
+    let features = graph.add_node("Flatten", vec![pooled], vec![Attribute::int("axis", 1)], "features".into());
+    let weights = graph.add_constant("fc.weight".into(), &[architecture.features(), bias.len()], &weights);
+    let bias = graph.add_constant("fc.bias".into(), &[bias.len()], &bias);
+    graph.add_node("Gemm", vec![features, weights, bias], Vec::new(), OUTPUT.into());
+    graph
+}
+
+struct GraphBuilder<'a> {
+    architecture: &'a Architecture,
+    /// The names of each unit's kernel and bias.
+    parameters: Vec<[String; 2]>,
+    graph: Graph,
+}
+
+impl Layers for GraphBuilder<'_> {
+    type Value = String;
+
+    fn unit(&mut self, index: usize, input: String, residual: Option<String>) -> String {
+        let unit = &self.architecture.units[index];
+        let named = |part: &str| format!("{}.{part}", unit.conv_name);
+        let [kernel, bias] = self.parameters[index].clone();
+        let mut attributes = window_attributes(unit.window);
+        attributes.push(Attribute::int("group", unit.groups));
+        let mut value = self.graph.add_node("Conv", vec![input, kernel, bias], attributes, named("output"));
+        if let Some(residual) = residual {
+            value = self.graph.add_node("Add", vec![value, residual], Vec::new(), named("joined"));
+        }
+        if unit.relu {
+            value = self.graph.add_node("Relu", vec![value], Vec::new(), named("relu"));
+        }
+        if let Some(pool) = unit.pool {
+            value = self.graph.add_node("MaxPool", vec![value], window_attributes(pool), named("pooled"));
+        }
+        value
+    }
+}
+
+fn window_attributes(window: Sliding) -> Vec<Attribute> {
+    let Sliding { size, stride, padding } = window;
+    let padding = match padding {
+        Padding::Explicit([(top, bottom), (left, right)]) => Attribute::ints("pads", &[top, left, bottom, right]),
+        // Without a stride, the padding does not depend on the image's size.
+        Padding::Same if stride == 1 => Attribute::ints("pads", &[(size - 1) / 2, (size - 1) / 2, size / 2, size / 2]),
+        Padding::Same => Attribute::string("auto_pad", "SAME_UPPER"),
+    };
+    vec![Attribute::ints("kernel_shape", &[size; 2]), Attribute::ints("strides", &[stride; 2]), padding]
+}
