@@ -2,10 +2,15 @@
 
 use anyhow::{Result, bail, ensure};
 
-/// A space stands for any run of blanks.
-const SEPARATORS: [u8; 5] = *b"\t;,| ";
 const MAX_TITLE_LINES: usize = 50;
 const MAX_COLUMNS: usize = 1000;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Separator {
+    Character(u8),
+    /// Any run of spaces and tabs.
+    Blanks,
+}
 
 pub struct Row {
     /// Counted from one.
@@ -23,84 +28,59 @@ pub fn key(title: &str) -> String {
     title.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 
-fn records(text: &str, separator: u8) -> Box<dyn Iterator<Item = (usize, Vec<String>)> + '_> {
-    if separator == b' ' {
-        return Box::new(text.lines().map(|line| line.split_whitespace().map(String::from).collect()).enumerate());
-    }
-    let reader =
-        csv::ReaderBuilder::new().delimiter(separator).has_headers(false).flexible(true).from_reader(text.as_bytes());
-    Box::new(reader.into_records().map_while(Result::ok).map(move |record| {
-        let (line, byte) = record.position().map_or((1, 0), |at| (at.line() as usize, at.byte() as usize));
-        // The position is that of any empty lines before the record.
-        let empty = text.as_bytes()[byte..].iter().take_while(|&&byte| byte == b'\n').count();
-        (line - 1 + empty, record.iter().map(|cell| cell.trim().trim_matches('"').to_owned()).collect())
-    }))
-}
-
 impl Table {
-    /// `None` if no line near the top is a header by `is_header`, which is given the titles' keys.
+    /// `None` if no line near the top is a header. `is_header` is given the [`key`] of each cell of a line.
     pub fn find(text: &str, is_header: impl Fn(&[String]) -> bool) -> Result<Option<Self>> {
         if text.starts_with("PK\u{3}\u{4}") || text.starts_with("ÐÏ\u{11}à") {
             bail!("it is a workbook or an archive; save the table as CSV or tab-separated text");
         }
-        let starts = || std::iter::once(0).chain(text.match_indices('\n').map(|(at, _)| at + 1)).take(MAX_TITLE_LINES);
+        let characters = b"\t;,|".map(Separator::Character);
         // Blanks only as a last resort: they would make a header of a title that names a column.
-        let candidates = [&SEPARATORS[..4], &SEPARATORS[4..]].into_iter().flat_map(|separators| {
-            starts()
-                .enumerate()
-                .flat_map(move |(index, start)| separators.iter().map(move |&separator| (index, start, separator)))
-        });
-        for (index, start, separator) in candidates {
-            let line = text[start..].lines().next().unwrap_or_default();
-            let Some((_, header)) = records(line, separator).next() else { continue };
-            if is_header(&Vec::from_iter(header.iter().map(|title| key(title)))) {
-                let body = text.get(start + line.len() + 1..).unwrap_or_default();
-                return Self::read(
-                    header,
-                    separator,
-                    records(body, separator).map(|(line, cells)| (index + 2 + line, cells)),
-                )
-                .map(Some);
+        for separators in [&characters[..], &[Separator::Blanks]] {
+            for (index, start) in line_starts(text).take(MAX_TITLE_LINES).enumerate() {
+                let line = text[start..].lines().next().unwrap_or_default();
+                for &separator in separators {
+                    let Some(header) = split_rows(line, separator, index + 1).next() else { continue };
+                    let keys: Vec<String> = header.cells.iter().map(|title| key(title)).collect();
+                    if is_header(&keys) {
+                        let body = text.get(start + line.len() + 1..).unwrap_or_default();
+                        return Self::read(header, body, separator).map(Some);
+                    }
+                }
             }
         }
         Ok(None)
     }
 
-    fn read(
-        mut header: Vec<String>,
-        separator: u8,
-        records: impl Iterator<Item = (usize, Vec<String>)>,
-    ) -> Result<Self> {
-        let used = |cells: &[String]| cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1);
-        header.truncate(used(&header));
-        ensure!(header.len() <= MAX_COLUMNS, "it has more than the limit of {MAX_COLUMNS} columns");
+    fn read(header_row: Row, body: &str, separator: Separator) -> Result<Self> {
+        let header = header_row.cells[..header_row.used_cells()].to_vec();
+        let columns = header.len();
+        ensure!(columns <= MAX_COLUMNS, "it has more than the limit of {MAX_COLUMNS} columns");
         let mut rows = Vec::new();
-        for (line, mut cells) in records {
+        for mut row in split_rows(body, separator, header_row.line + 1) {
+            let line = row.line;
             ensure!(
-                !cells.iter().any(|cell| cell.contains('\n')),
+                !row.cells.iter().any(|cell| cell.contains('\n')),
                 "line {line} opens a quotation that runs on into the next; remove the \" or the line break"
             );
-            let is_rule = cells.iter().all(|cell| cell.chars().all(|c| "-=:".contains(c)));
-            // A spreadsheet's #N/A, or a colour, is a cell.
-            let is_comment =
-                |first: &str| first == "#" || first.starts_with("# ") || (first.starts_with('#') && used(&cells) == 1);
-            if is_rule || is_comment(&cells[0]) || cells.starts_with(&header) {
+            let repeats_header = row.cells.starts_with(&header);
+            if row.is_blank_or_rule() || row.is_comment() || repeats_header {
                 continue;
             }
             ensure!(
-                separator != b' ' || cells.len() == header.len(),
-                "line {line} has {} words under a header of {}, and spaces do not show which is missing; separate its cells with tabs",
-                cells.len(),
-                header.len()
+                separator != Separator::Blanks || row.cells.len() == columns,
+                "line {line} has {} words under a header of {columns}, and spaces do not show which is missing; \
+                 separate its cells with tabs",
+                row.cells.len()
             );
             ensure!(
-                used(&cells) <= header.len(),
-                "line {line} has {} cells under a header of {}. If it has decimal commas, separate its cells with tabs or semicolons",
-                used(&cells),
-                header.len()
+                row.used_cells() <= columns,
+                "line {line} has {} cells under a header of {columns}. If it has decimal commas, separate its cells \
+                 with tabs or semicolons",
+                row.used_cells()
             );
-            cells.truncate(header.len());
-            rows.push(Row { line, cells });
+            row.cells.truncate(columns);
+            rows.push(row);
         }
         Ok(Self { header, rows })
     }
@@ -111,4 +91,44 @@ impl Row {
     pub fn cell(&self, column: usize) -> &str {
         self.cells.get(column).map_or("", String::as_str)
     }
+
+    /// The number of cells, without the empty ones at the end.
+    fn used_cells(&self) -> usize {
+        self.cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1)
+    }
+
+    /// A rule is a line such as Markdown's `|---|:-:|`.
+    fn is_blank_or_rule(&self) -> bool {
+        self.cells.iter().all(|cell| cell.chars().all(|c| "-=:".contains(c)))
+    }
+
+    /// A spreadsheet's #N/A, or a colour, is a cell and not a comment.
+    fn is_comment(&self) -> bool {
+        let first = self.cell(0);
+        first == "#" || first.starts_with("# ") || (first.starts_with('#') && self.used_cells() == 1)
+    }
+}
+
+fn line_starts(text: &str) -> impl Iterator<Item = usize> {
+    std::iter::once(0).chain(text.match_indices('\n').map(|(at, _)| at + 1))
+}
+
+/// `first_line` is the number that the first line of `text` has in its file.
+fn split_rows(text: &str, separator: Separator, first_line: usize) -> Box<dyn Iterator<Item = Row> + '_> {
+    let Separator::Character(delimiter) = separator else {
+        let words = |line: &str| line.split_whitespace().map(String::from).collect();
+        return Box::new(text.lines().zip(first_line..).map(move |(text, line)| Row { line, cells: words(text) }));
+    };
+    let reader =
+        csv::ReaderBuilder::new().delimiter(delimiter).has_headers(false).flexible(true).from_reader(text.as_bytes());
+    Box::new(reader.into_records().map_while(Result::ok).map(move |record| {
+        let position = record.position().cloned().unwrap_or_else(csv::Position::new);
+        // The position is that of any empty lines before the record.
+        let from_position = &text.as_bytes()[position.byte() as usize..];
+        let empty_lines = from_position.iter().take_while(|&&byte| byte == b'\n').count();
+        Row {
+            line: first_line + (position.line() as usize - 1) + empty_lines,
+            cells: record.iter().map(|cell| cell.trim().trim_matches('"').to_owned()).collect(),
+        }
+    }))
 }

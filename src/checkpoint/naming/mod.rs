@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::config::{Layout, WeightSet};
 
+/// Each tensor's shape, by its name.
 pub type Shapes = BTreeMap<String, Vec<usize>>;
 
 const OTHER_NETWORKS: &str = "Export other networks to ONNX, or score them with --eval_command";
@@ -24,19 +25,21 @@ pub struct Recognised {
 
 impl Recognised {
     /// Fails if any of `names` is not one of the network's.
-    fn covering<'a>(self, mut names: impl Iterator<Item = &'a String>) -> Result<Self, String> {
+    fn check_no_extras<'a>(&self, mut names: impl Iterator<Item = &'a String>) -> Result<(), String> {
         let known: BTreeSet<_> = self.units.iter().flatten().chain(&self.classifier).collect();
         match names.find(|name| !known.contains(name)) {
             Some(extra) => Err(format!("the tensor {extra} is not part of a ResNet. {OTHER_NETWORKS}")),
-            None => Ok(self),
+            None => Ok(()),
         }
     }
 }
 
+/// The cause to report for a tensor that the network needs.
 pub fn missing(name: &str) -> String {
     format!("the tensor {name} is missing")
 }
 
+/// The cause to report when a checkpoint lacks the weights that `--weights` asks for.
 pub fn no_such_weights(wanted: WeightSet) -> String {
     match wanted {
         WeightSet::Ema => "it has no EMA weights; leave out --weights ema".into(),

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use super::{OTHER_NETWORKS, Recognised, Shapes, WeightSet, missing, no_such_weights};
-use crate::config::{BlockLayout, ConvLayout, Layout, MAX_BLOCKS, MAX_STAGES, Place, stride_of};
+use super::{OTHER_NETWORKS, Recognised, Shapes, missing, no_such_weights};
+use crate::config::{BlockLayout, ConvLayout, Layout, MAX_BLOCKS, MAX_STAGES, Place, WeightSet, stride_of};
 
 /// The most networks looked at in one file.
-const MAX_COPIES: usize = 16;
+const MAX_NETWORKS: usize = 16;
 
-/// What tensors cannot show, and a Hugging Face configuration may change.
+/// Where the network has strides. Tensors cannot show this, and a Hugging Face configuration may change it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Strides {
     pub in_first_stage: bool,
@@ -16,32 +16,92 @@ pub struct Strides {
     pub before_bottleneck: bool,
 }
 
+/// If `wanted` is `None`, the raw weights are taken where there are any.
+pub fn recognise(shapes: &Shapes, wanted: Option<WeightSet>, strides: Strides) -> Result<Recognised, String> {
+    let networks = find_networks(shapes);
+    if networks.is_empty() {
+        let seen = match shapes.keys().next() {
+            Some(first) => format!("its first tensor is {first}"),
+            None => "it has no tensors".to_owned(),
+        };
+        return Err(format!(
+            "it holds no ResNet under torchvision's, timm's or Hugging Face's names ({seen}). {OTHER_NETWORKS}"
+        ));
+    }
+    let has_raw = networks.iter().any(|network| network.weight_set(&networks) == WeightSet::Raw);
+    let weight_set = wanted.unwrap_or(if has_raw { WeightSet::Raw } else { WeightSet::Ema });
+    let network = only_network_with(weight_set, &networks)?;
+
+    let layout = network.layout(shapes, strides)?;
+    let classifier = network.classifier(shapes);
+    let [weights, bias] = &classifier;
+    let classes = first_extent(shapes, bias).or(first_extent(shapes, weights)).ok_or_else(|| missing(weights))?;
+    let units = layout.places().into_iter().map(|place| network.tensor_names(place)).collect();
+    let recognised = Recognised { layout, classes, weight_set, units, classifier };
+
+    // One network may be nested in another's prefix, and then sorts after it.
+    let owner = |name: &str| networks.iter().rfind(|other| name.starts_with(other.prefix));
+    let is_counter = |name: &str| name.ends_with(".num_batches_tracked") || name.ends_with("n_averaged");
+    recognised.check_no_extras(shapes.keys().filter(|name| owner(name) == Some(&network) && !is_counter(name)))?;
+    Ok(recognised)
+}
+
+fn find_networks(shapes: &Shapes) -> BTreeSet<Network<'_>> {
+    let mut networks = BTreeSet::new();
+    for scheme in [NamingScheme::Torchvision, NamingScheme::HuggingFace] {
+        // By either of two tensors, so that the absence of one can be named.
+        for layer in scheme.layer_names(Place::Block { stage: 0, block: 0, conv: Some(0) }) {
+            let suffix = format!("{layer}.weight");
+            let prefixes = shapes.keys().filter_map(|name| name.strip_suffix(&suffix));
+            let prefixes = prefixes.filter(|prefix| prefix.is_empty() || prefix.ends_with('.'));
+            networks.extend(prefixes.take(MAX_NETWORKS).map(|prefix| Network { prefix, scheme }));
+        }
+    }
+    networks
+}
+
+fn only_network_with<'a>(weight_set: WeightSet, networks: &BTreeSet<Network<'a>>) -> Result<Network<'a>, String> {
+    let matching: Vec<_> = networks.iter().filter(|network| network.weight_set(networks) == weight_set).collect();
+    match matching[..] {
+        [] => Err(no_such_weights(weight_set)),
+        [network] => Ok(*network),
+        [first, second, ..] => Err(format!(
+            "it holds several networks, under `{}` and `{}`; save the one to score alone, or use --eval_command",
+            first.prefix, second.prefix
+        )),
+    }
+}
+
+fn first_extent(shapes: &Shapes, name: &str) -> Option<usize> {
+    shapes.get(name)?.first().copied()
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Dialect {
+enum NamingScheme {
     Torchvision,
     HuggingFace,
 }
 
-impl Dialect {
-    /// Of the convolution, and of its batch norm.
-    fn layers(self, place: Place) -> [String; 2] {
-        let Place::Block { stage, block, conv } = place else {
-            return match self {
-                Self::Torchvision => ["conv1", "bn1"].map(String::from),
-                Self::HuggingFace => {
-                    ["convolution", "normalization"].map(|layer| format!("resnet.embedder.embedder.{layer}"))
+impl NamingScheme {
+    /// The names of a convolution and of its batch norm.
+    fn layer_names(self, place: Place) -> [String; 2] {
+        let hugging_face = |parent: &str| [format!("{parent}.convolution"), format!("{parent}.normalization")];
+        match (self, place) {
+            (Self::Torchvision, Place::Stem) => ["conv1".into(), "bn1".into()],
+            (Self::Torchvision, Place::Block { stage, block, conv }) => {
+                let parent = format!("layer{}.{block}", stage + 1);
+                match conv {
+                    Some(conv) => [format!("{parent}.conv{}", conv + 1), format!("{parent}.bn{}", conv + 1)],
+                    None => [format!("{parent}.downsample.0"), format!("{parent}.downsample.1")],
                 }
-            };
-        };
-        match (self, conv) {
-            (Self::Torchvision, Some(conv)) => {
-                ["conv", "bn"].map(|layer| format!("layer{}.{block}.{layer}{}", stage + 1, conv + 1))
             }
-            (Self::Torchvision, None) => [0, 1].map(|layer| format!("layer{}.{block}.downsample.{layer}", stage + 1)),
-            (Self::HuggingFace, _) => {
-                let part = conv.map_or("shortcut".into(), |conv| format!("layer.{conv}"));
-                ["convolution", "normalization"]
-                    .map(|layer| format!("resnet.encoder.stages.{stage}.layers.{block}.{part}.{layer}"))
+            (Self::HuggingFace, Place::Stem) => hugging_face("resnet.embedder.embedder"),
+            (Self::HuggingFace, Place::Block { stage, block, conv }) => {
+                let parent = format!("resnet.encoder.stages.{stage}.layers.{block}");
+                match conv {
+                    Some(conv) => hugging_face(&format!("{parent}.layer.{conv}")),
+                    None => hugging_face(&format!("{parent}.shortcut")),
+                }
             }
         }
     }
@@ -51,132 +111,126 @@ impl Dialect {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Network<'a> {
     prefix: &'a str,
-    dialect: Dialect,
+    scheme: NamingScheme,
 }
 
-impl<'a> Network<'a> {
-    fn all(shapes: &'a Shapes) -> BTreeSet<Self> {
-        let mut found = BTreeSet::new();
-        for dialect in [Dialect::Torchvision, Dialect::HuggingFace] {
-            // By either of two tensors, so that the absence of one can be named.
-            for layer in dialect.layers(Place::Block { stage: 0, block: 0, conv: Some(0) }) {
-                let suffix = format!("{layer}.weight");
-                let prefixes = shapes.keys().filter_map(|name| name.strip_suffix(&suffix));
-                let whole = prefixes.filter(|prefix| prefix.is_empty() || prefix.ends_with('.'));
-                found.extend(whole.take(MAX_COPIES).map(|prefix| Self { prefix, dialect }));
-            }
-        }
-        found
-    }
-
+impl Network<'_> {
     fn weight_set(&self, all: &BTreeSet<Self>) -> WeightSet {
-        // With weight averaging, Lightning puts the average where the model would be.
-        let is_lightnings_raw = |network: &Self| network.prefix.starts_with("current_model_state.");
-        let is_average = |word: &str| word.eq_ignore_ascii_case("ema");
-        match all.iter().any(is_lightnings_raw) {
-            true if !is_lightnings_raw(self) => WeightSet::Ema,
-            false if self.prefix.split(['.', '_', '-']).any(is_average) => WeightSet::Ema,
-            _ => WeightSet::Raw,
+        // With weight averaging, Lightning puts the average where the model would be, and the model here.
+        let is_lightning_raw = |network: &Self| network.prefix.starts_with("current_model_state.");
+        let is_average = if all.iter().any(is_lightning_raw) {
+            !is_lightning_raw(self)
+        } else {
+            self.prefix.split(['.', '_', '-']).any(|word| word.eq_ignore_ascii_case("ema"))
+        };
+        if is_average { WeightSet::Ema } else { WeightSet::Raw }
+    }
+
+    /// In the order of [`Recognised::units`].
+    fn tensor_names(&self, place: Place) -> [String; 5] {
+        let prefix = self.prefix;
+        let [conv, norm] = self.scheme.layer_names(place);
+        [
+            format!("{prefix}{conv}.weight"),
+            format!("{prefix}{norm}.weight"),
+            format!("{prefix}{norm}.bias"),
+            format!("{prefix}{norm}.running_mean"),
+            format!("{prefix}{norm}.running_var"),
+        ]
+    }
+
+    fn kernel_name(&self, place: Place) -> String {
+        let [kernel, ..] = self.tensor_names(place);
+        kernel
+    }
+
+    /// A unit's output channels: the median over its tensors, so that a misshapen one is the one reported later.
+    fn outputs(&self, shapes: &Shapes, place: Place) -> Result<usize, String> {
+        let names = self.tensor_names(place);
+        let mut extents: Vec<usize> = names.iter().filter_map(|name| first_extent(shapes, name)).collect();
+        extents.sort_unstable();
+        extents.get(extents.len() / 2).copied().ok_or_else(|| missing(&names[0]))
+    }
+
+    fn has_convolution(&self, shapes: &Shapes, stage: usize, block: usize, conv: usize) -> bool {
+        self.outputs(shapes, Place::Block { stage, block, conv: Some(conv) }).is_ok()
+    }
+
+    fn check_stem(&self, shapes: &Shapes) -> Result<(), String> {
+        let stem = self.kernel_name(Place::Stem);
+        match shapes.get(&stem).map(Vec::as_slice) {
+            Some([_, 3, 7, 7]) => Ok(()),
+            Some(shape) => Err(format!(
+                "the tensor {stem} has shape {shape:?}, not that of a 7×7 stem for RGB, and tensors do not tell \
+                 another stem's stride and pooling. {OTHER_NETWORKS}"
+            )),
+            None => Err(format!("{}. {OTHER_NETWORKS}", missing(&stem))),
         }
-    }
-
-    fn names(&self, place: Place) -> [String; 5] {
-        let [conv, norm] = self.dialect.layers(place);
-        [(&conv, "weight"), (&norm, "weight"), (&norm, "bias"), (&norm, "running_mean"), (&norm, "running_var")]
-            .map(|(layer, part)| format!("{}{layer}.{part}", self.prefix))
-    }
-
-    /// The median of what a unit's tensors say, so that a misshapen one is outvoted and then named.
-    fn outputs(&self, shapes: &Shapes, place: Place) -> Option<usize> {
-        let mut votes: Vec<usize> =
-            self.names(place).iter().filter_map(|name| shapes.get(name)?.first().copied()).collect();
-        votes.sort_unstable();
-        votes.get(votes.len() / 2).copied()
     }
 
     fn layout(&self, shapes: &Shapes, strides: Strides) -> Result<Layout, String> {
-        let outputs = |place| self.outputs(shapes, place).ok_or_else(|| missing(&self.names(place)[0]));
-        let is_there =
-            |stage, block, conv| self.outputs(shapes, Place::Block { stage, block, conv: Some(conv) }).is_some();
-        let [stem, ..] = self.names(Place::Stem);
-        match shapes.get(&stem).map(Vec::as_slice) {
-            Some([_, 3, 7, 7]) => {}
-            None => return Err(format!("{}. {OTHER_NETWORKS}", missing(&stem))),
-            Some(shape) => {
-                return Err(format!(
-                    "the tensor {stem} has shape {shape:?}, not that of a 7×7 stem for RGB, and tensors do not tell \
-                     another stem's stride and pooling. {OTHER_NETWORKS}"
-                ));
-            }
-        }
-        let mut layout = Layout { stem_outputs: outputs(Place::Stem)?, same_pooling: false, stages: Vec::new() };
-        let (sizes, mut inputs) = (if is_there(0, 0, 2) { &[1, 3, 1][..] } else { &[3, 3] }, layout.stem_outputs);
-        let strided = usize::from(sizes.len() == 3 && !strides.before_bottleneck);
-        for stage in (0..MAX_STAGES).take_while(|&stage| is_there(stage, 0, 0)) {
+        self.check_stem(shapes)?;
+        let stem_outputs = self.outputs(shapes, Place::Stem)?;
+        let mut layout = Layout { stem_outputs, same_pooling: false, stages: Vec::new() };
+        let mut inputs = stem_outputs;
+        for stage in (0..MAX_STAGES).take_while(|&stage| self.has_convolution(shapes, stage, 0, 0)) {
             let mut blocks = Vec::new();
-            for block in (0..MAX_BLOCKS).take_while(|&block| is_there(stage, block, 0)) {
-                let (block_inputs, mut path) = (inputs, Vec::new());
-                for (conv, &size) in sizes.iter().enumerate() {
-                    let place = Place::Block { stage, block, conv: Some(conv) };
-                    let (outputs, per_group) =
-                        (outputs(place)?, shapes.get(&self.names(place)[0]).and_then(|shape| shape.get(1)));
-                    let groups = per_group
-                        .and_then(|&per_group| inputs.checked_div(per_group))
-                        .filter(|_| sizes.len() == 3 && size == 3);
-                    let groups =
-                        groups.filter(|&groups| inputs.is_multiple_of(groups) && outputs.is_multiple_of(groups));
-                    let stride =
-                        if conv == strided { stride_of(stage + usize::from(strides.in_first_stage), block) } else { 1 };
-                    path.push(ConvLayout { size, stride, outputs, groups: groups.unwrap_or(1) });
-                    inputs = outputs;
-                }
-                blocks.push(BlockLayout::new(block_inputs, path));
+            for block in (0..MAX_BLOCKS).take_while(|&block| self.has_convolution(shapes, stage, block, 0)) {
+                let convolutions = self.main_path(shapes, strides, stage, block, inputs)?;
+                let outputs = convolutions[convolutions.len() - 1].outputs;
+                blocks.push(BlockLayout::new(inputs, convolutions));
+                inputs = outputs;
             }
             layout.stages.push(blocks);
         }
-        if layout.is_sound() {
-            Ok(layout)
-        } else {
-            Err("a layer has no channels, or more than the limit of 16,384".into())
+        if !layout.is_sound() {
+            return Err("a layer has no channels, or more than the limit of 16,384".into());
         }
+        Ok(layout)
     }
 
-    /// Fine-tuning often puts a dropout before the last layer, which then has a number.
+    /// A block's convolutions, without its projection. `inputs` is the number of channels that enter the block.
+    fn main_path(
+        &self,
+        shapes: &Shapes,
+        strides: Strides,
+        stage: usize,
+        block: usize,
+        mut inputs: usize,
+    ) -> Result<Vec<ConvLayout>, String> {
+        let is_bottleneck = self.has_convolution(shapes, 0, 0, 2);
+        let sizes: &[usize] = if is_bottleneck { &[1, 3, 1] } else { &[3, 3] };
+        let strided_conv = if is_bottleneck && !strides.before_bottleneck { 1 } else { 0 };
+        let block_stride = stride_of(stage + usize::from(strides.in_first_stage), block);
+        let mut convolutions = Vec::new();
+        for (conv, &size) in sizes.iter().enumerate() {
+            let place = Place::Block { stage, block, conv: Some(conv) };
+            let outputs = self.outputs(shapes, place)?;
+            let stride = if conv == strided_conv { block_stride } else { 1 };
+            let may_be_grouped = is_bottleneck && size == 3;
+            let groups = if may_be_grouped { self.groups(shapes, place, inputs, outputs) } else { None };
+            convolutions.push(ConvLayout { size, stride, outputs, groups: groups.unwrap_or(1) });
+            inputs = outputs;
+        }
+        Ok(convolutions)
+    }
+
+    /// `None` if the kernel's shape does not divide the channels evenly.
+    fn groups(&self, shapes: &Shapes, place: Place, inputs: usize, outputs: usize) -> Option<usize> {
+        let inputs_per_group = *shapes.get(&self.kernel_name(place))?.get(1)?;
+        let groups = inputs.checked_div(inputs_per_group)?;
+        (inputs.is_multiple_of(groups) && outputs.is_multiple_of(groups)).then_some(groups)
+    }
+
+    /// The names of the last layer's weights and bias.
     fn classifier(&self, shapes: &Shapes) -> [String; 2] {
-        let layers = if self.dialect == Dialect::HuggingFace { &["classifier.1"][..] } else { &["fc", "fc.1"] };
-        let names = |layer: &&str| ["weight", "bias"].map(|part| format!("{}{layer}.{part}", self.prefix));
-        layers.iter().map(names).find(|[weights, _]| shapes.contains_key(weights)).unwrap_or_else(|| names(&layers[0]))
-    }
-}
-
-/// Without a wish, the raw weights are taken if there are any.
-pub fn recognise(shapes: &Shapes, wanted: Option<WeightSet>, strides: Strides) -> Result<Recognised, String> {
-    let all = Network::all(shapes);
-    let Some(any) = all.first() else {
-        let seen =
-            shapes.keys().next().map_or("it has no tensors".into(), |first| format!("its first tensor is {first}"));
-        return Err(format!(
-            "it holds no ResNet under torchvision's, timm's or Hugging Face's names ({seen}). {OTHER_NETWORKS}"
-        ));
-    };
-    let has_raw = all.iter().any(|network| network.weight_set(&all) == WeightSet::Raw);
-    let weight_set = wanted.unwrap_or(if has_raw { WeightSet::Raw } else { any.weight_set(&all) });
-    let network = match all.iter().filter(|network| network.weight_set(&all) == weight_set).collect::<Vec<_>>()[..] {
-        [] => return Err(no_such_weights(weight_set)),
-        [network] => network,
-        [a, b, ..] => {
-            return Err(format!(
-                "it holds several networks, under `{}` and `{}`; save the one to score alone, or use --eval_command",
-                a.prefix, b.prefix
-            ));
+        let names = |layer: &str| ["weight", "bias"].map(|part| format!("{}{layer}.{part}", self.prefix));
+        let exists = |layer: &str| shapes.contains_key(&names(layer)[0]);
+        match self.scheme {
+            NamingScheme::HuggingFace => names("classifier.1"),
+            // Fine-tuning often puts a dropout before the last layer, which then has a number.
+            NamingScheme::Torchvision if !exists("fc") && exists("fc.1") => names("fc.1"),
+            NamingScheme::Torchvision => names("fc"),
         }
-    };
-    let (layout, classifier) = (network.layout(shapes, strides)?, network.classifier(shapes));
-    let classes = classifier.iter().rev().find_map(|name| shapes.get(name)?.first().copied());
-    let classes = classes.ok_or_else(|| missing(&classifier[0]))?;
-    let units = layout.places().into_iter().map(|place| network.names(place)).collect();
-    let owner = |name: &str| all.iter().rfind(|other| name.starts_with(other.prefix));
-    let its_own = shapes.keys().filter(|name| owner(name) == Some(network) && !name.ends_with(".num_batches_tracked"));
-    Recognised { layout, classes, weight_set, units, classifier }
-        .covering(its_own.filter(|name| !name.ends_with("n_averaged")))
+    }
 }

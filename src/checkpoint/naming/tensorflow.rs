@@ -1,53 +1,78 @@
 //! The variables of tensorflow/tpu's ResNet, which are numbered in the order they were made.
 
-use super::{OTHER_NETWORKS, Recognised, Shapes, WeightSet, missing, no_such_weights};
-use crate::config::{Layout, ModelName, Place};
+use super::{OTHER_NETWORKS, Recognised, Shapes, missing, no_such_weights};
+use crate::config::{Layout, ModelName, WeightSet};
 
-const EMA: &str = "/ExponentialMovingAverage";
-const LAYERS: [&str; 2] = ["conv2d", "batch_normalization"];
+const EMA_SUFFIX: &str = "/ExponentialMovingAverage";
+
+pub fn recognise(shapes: &Shapes, wanted: Option<WeightSet>) -> Result<Recognised, String> {
+    let Some(scope) = shapes.keys().find_map(|name| scope_of(name)) else {
+        return Err(format!("it has no conv2d/kernel, so it is not tensorflow/tpu's ResNet. {OTHER_NETWORKS}"));
+    };
+    let weight_set = wanted.unwrap_or(WeightSet::Raw);
+    if weight_set == WeightSet::Ema && !shapes.keys().any(|name| name.ends_with(EMA_SUFFIX)) {
+        return Err(no_such_weights(weight_set));
+    }
+    // Optimisers' slots are one level deeper, and counters one higher.
+    let is_of_a_layer = |name: &&String| name.strip_prefix(scope).is_some_and(|rest| rest.matches('/').count() == 1);
+    let variables: Vec<&String> = shapes.keys().filter(is_of_a_layer).collect();
+    let is_kernel = |name: &str| name[scope.len()..].starts_with("conv2d") && name.ends_with("/kernel");
+    let convolutions = variables.iter().filter(|name| is_kernel(name)).count();
+    // The nearest depth, so that a missing or extra variable can be named.
+    let layouts = ModelName::imagenet_family().map(|name| Layout::tpu(name.depth()));
+    let layout =
+        layouts.min_by_key(|layout| layout.places().len().abs_diff(convolutions)).ok_or("no depths are known")?;
+
+    let classifier = ["kernel", "bias"].map(|part| format!("{scope}dense/{part}"));
+    let [_, bias] = &classifier;
+    let classes = *shapes.get(bias).and_then(|shape| shape.first()).ok_or_else(|| missing(bias))?;
+    let units = unit_names(&layout, scope);
+    let mut network = Recognised { layout, classes, weight_set, units, classifier };
+    network.check_no_extras(variables.into_iter())?;
+    if weight_set == WeightSet::Ema {
+        use_averages(&mut network, shapes);
+    }
+    Ok(network)
+}
+
+/// The prefix of the network's variables, if `name` is one of its first two kernels.
+fn scope_of(name: &str) -> Option<&str> {
+    name.strip_suffix("conv2d/kernel").or(name.strip_suffix("conv2d_1/kernel"))
+}
 
 fn numbered(layer: &str, number: usize) -> String {
     if number == 0 { layer.to_owned() } else { format!("{layer}_{number}") }
 }
 
-pub fn recognise(shapes: &Shapes, wanted: Option<WeightSet>) -> Result<Recognised, String> {
-    let scope =
-        shapes.keys().find_map(|name| name.strip_suffix("conv2d/kernel").or(name.strip_suffix("conv2d_1/kernel")));
-    let scope = scope
-        .ok_or_else(|| format!("it has no conv2d/kernel, so it is not tensorflow/tpu's ResNet. {OTHER_NETWORKS}"))?;
-    let weight_set = wanted.unwrap_or(WeightSet::Raw);
-    if weight_set == WeightSet::Ema && !shapes.keys().any(|name| name.ends_with(EMA)) {
-        return Err(no_such_weights(weight_set));
-    }
-    // Optimisers' slots lie one level deeper, and counters one higher.
-    let variables =
-        || shapes.keys().filter(|name| name.strip_prefix(scope).is_some_and(|rest| rest.matches('/').count() == 1));
-    let count =
-        variables().filter(|name| name[scope.len()..].starts_with(LAYERS[0]) && name.ends_with("/kernel")).count();
-    // The nearest depth, so that a variable too few or too many is named below.
-    let layouts = ModelName::imagenet_family().map(|name| Layout::tpu(name.depth()));
-    let layout = layouts.min_by_key(|layout| layout.places().len().abs_diff(count)).ok_or("no depths are known")?;
-
-    let (places, mut in_their_order) = (layout.places(), layout.places());
+fn unit_names(layout: &Layout, scope: &str) -> Vec<[String; 5]> {
     // A projection sorts before the rest of its block, which is how they are numbered.
-    in_their_order.sort_unstable();
-    let names_of = |place: &Place| {
-        let [conv, norm] = LAYERS.map(|layer| numbered(layer, in_their_order.partition_point(|other| other < place)));
-        [(&conv, "kernel"), (&norm, "gamma"), (&norm, "beta"), (&norm, "moving_mean"), (&norm, "moving_variance")]
-            .map(|(layer, part)| format!("{scope}{layer}/{part}"))
-    };
-    let classifier = ["kernel", "bias"].map(|part| format!("{scope}dense/{part}"));
-    let classes = *shapes.get(&classifier[1]).and_then(|shape| shape.first()).ok_or_else(|| missing(&classifier[1]))?;
-    let units = places.iter().map(names_of).collect();
-    let mut network = Recognised { layout, classes, weight_set, units, classifier }.covering(variables())?;
-    if weight_set == WeightSet::Ema {
-        let names = network.units.iter_mut().flatten().chain(&mut network.classifier);
-        // Batch norm's statistics are averages already, and need not have a second one.
-        names
-            .filter(|name| !name.contains("/moving_") || shapes.contains_key(&format!("{name}{EMA}")))
-            .for_each(|name| *name += EMA);
+    let mut in_creation_order = layout.places();
+    in_creation_order.sort_unstable();
+    let mut units = Vec::new();
+    for place in layout.places() {
+        let number = in_creation_order.partition_point(|&other| other < place);
+        let conv = numbered("conv2d", number);
+        let norm = numbered("batch_normalization", number);
+        units.push([
+            format!("{scope}{conv}/kernel"),
+            format!("{scope}{norm}/gamma"),
+            format!("{scope}{norm}/beta"),
+            format!("{scope}{norm}/moving_mean"),
+            format!("{scope}{norm}/moving_variance"),
+        ]);
     }
-    Ok(network)
+    units
+}
+
+/// Replaces each variable's name by that of its moving average.
+fn use_averages(network: &mut Recognised, shapes: &Shapes) {
+    for name in network.units.iter_mut().flatten().chain(&mut network.classifier) {
+        let average = format!("{name}{EMA_SUFFIX}");
+        // Batch norm's statistics are averages already, and need not have a second one.
+        if !name.contains("/moving_") || shapes.contains_key(&average) {
+            *name = average;
+        }
+    }
 }
 
 #[cfg(test)]

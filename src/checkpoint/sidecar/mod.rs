@@ -1,0 +1,194 @@
+//! What timm's and Hugging Face's JSON files beside a checkpoint say about it.
+
+mod preprocessing;
+
+use anyhow::{Context, Result, ensure};
+use dawnwatch_storage::Storage;
+use serde_json::Value;
+
+use super::naming::pytorch::Strides;
+use crate::config::{Preprocessing, text};
+use preprocessing::{has_timm_keys, hugging_face_preprocessing, image_size, timm_image_size, timm_preprocessing};
+
+pub const CONFIG: &str = "config.json";
+pub const PREPROCESSOR: &str = "preprocessor_config.json";
+const TRAINER_STATE: &str = "trainer_state.json";
+const MAX_BYTES: u64 = 64 << 20;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Sidecar {
+    /// The preprocessing, and the name of the file that gave it.
+    pub preprocessing: Option<(Preprocessing, &'static str)>,
+    pub image_size: Option<usize>,
+    pub classes: Option<Vec<String>>,
+    /// Only in our own exports.
+    pub run_id: Option<String>,
+    pub strides: Strides,
+    /// A way in which the network differs from a ResNet of the same tensors.
+    pub peculiarity: Option<String>,
+}
+
+/// `Null` if the file is not there.
+fn read_json(storage: &dyn Storage, name: &str) -> Result<Value> {
+    let Some(bytes) = storage.read(name, MAX_BYTES)? else { return Ok(Value::Null) };
+    // Python writes these two, which JSON does not have.
+    let json = text::decode(&bytes).replace("NaN", "null").replace("Infinity", "0");
+    serde_json::from_str(&json)
+        .with_context(|| format!("{} is not valid JSON (repair it, or move it away)", storage.locate(name)))
+}
+
+/// From `folder` if the file is there, or else from the top of `storage`.
+fn read_nearest_json(storage: &dyn Storage, folder: &str, name: &str) -> Result<Value> {
+    let json = read_json(storage, &format!("{folder}{name}"))?;
+    if json.is_null() && !folder.is_empty() { read_json(storage, name) } else { Ok(json) }
+}
+
+/// The epochs done at a checkpoint of Hugging Face's `Trainer`. `folder` is empty or ends in `/`.
+pub fn epoch(storage: &dyn Storage, folder: &str) -> Result<Option<f64>> {
+    let state = read_json(storage, &format!("{folder}{TRAINER_STATE}"))?;
+    Ok(state["epoch"].as_f64().filter(|epoch| *epoch >= 0.0))
+}
+
+impl Sidecar {
+    /// From `folder`, which is empty or ends in `/`, or else from the top of `storage`.
+    /// With `network_only`, the preprocessing and the image size are left unread.
+    pub fn read(storage: &dyn Storage, folder: &str, network_only: bool) -> Result<Self> {
+        let config = read_nearest_json(storage, folder, CONFIG)?;
+        if network_only {
+            return Ok(Self::of_network(&config));
+        }
+        let preprocessor = read_nearest_json(storage, folder, PREPROCESSOR)?;
+        Self::parse(&config, &preprocessor)
+            .with_context(|| format!("cannot follow the JSON configuration in {}", storage.locate(folder)))
+    }
+
+    /// The configuration inside the checkpoint `name`, or else the one beside it.
+    pub fn of(storage: &dyn Storage, name: &str, network_only: bool) -> Result<Self> {
+        let Some(json) = super::embedded::config(storage, name)? else {
+            let folder_len = name.rfind('/').map_or(0, |slash| slash + 1);
+            return Self::read(storage, &name[..folder_len], network_only);
+        };
+        Self::parse_embedded(&json)
+            .with_context(|| format!("cannot follow the configuration in {}", storage.locate(name)))
+    }
+
+    fn parse_embedded(json: &str) -> Result<Self> {
+        let mut sidecar = Self::parse(&serde_json::from_str(json)?, &Value::Null)?;
+        if let Some((_, origin)) = &mut sidecar.preprocessing {
+            *origin = "the model file";
+        }
+        Ok(sidecar)
+    }
+
+    fn parse(config: &Value, preprocessor: &Value) -> Result<Self> {
+        let mut sidecar = Self::of_network(config);
+        let data_config = &preprocessor["data_config"];
+        let timm_keys = [data_config, &config["pretrained_cfg"], config].into_iter().find(|keys| has_timm_keys(keys));
+        if is_our_export(config) {
+            sidecar.preprocessing = Some((our_preprocessing(config)?, CONFIG));
+            sidecar.image_size = image_size(&config["image_size"])?;
+        } else if preprocessor.is_object() && data_config.is_null() {
+            let (preprocessing, size) = hugging_face_preprocessing(preprocessor).context(PREPROCESSOR)?;
+            sidecar.preprocessing = Some((preprocessing, PREPROCESSOR));
+            sidecar.image_size = Some(size);
+        } else if let Some(keys) = timm_keys {
+            let file = if data_config.is_null() { CONFIG } else { PREPROCESSOR };
+            sidecar.image_size = timm_image_size(keys)?;
+            sidecar.preprocessing = Some((timm_preprocessing(keys).context(file)?, file));
+        }
+        Ok(sidecar)
+    }
+
+    fn of_network(config: &Value) -> Self {
+        Self {
+            preprocessing: None,
+            image_size: None,
+            classes: class_names(config),
+            run_id: if is_our_export(config) { config["run_id"].as_str().map(String::from) } else { None },
+            strides: Strides {
+                in_first_stage: config["downsample_in_first_stage"] == true,
+                before_bottleneck: config["downsample_in_bottleneck"] == true,
+            },
+            peculiarity: unsupported_feature(config),
+        }
+    }
+}
+
+fn is_our_export(config: &Value) -> bool {
+    ["format_version", "run_id", "preprocessing"].iter().all(|key| !config[key].is_null())
+}
+
+fn our_preprocessing(config: &Value) -> Result<Preprocessing> {
+    ensure!(config["format_version"] == 1, "it has a later format version; upgrade dawnwatch");
+    let preprocessing = serde_json::from_value(config["preprocessing"].clone()).ok().filter(Preprocessing::is_sound);
+    preprocessing.context("its `preprocessing` is not valid; export the model again")
+}
+
+/// Hugging Face's `id2label`, or else timm's `label_names`.
+fn class_names(config: &Value) -> Option<Vec<String>> {
+    let name = |label: &Value| label.as_str().map(String::from);
+    match config["id2label"].as_object() {
+        Some(by_id) => (0..by_id.len()).map(|id| name(by_id.get(&id.to_string())?)).collect(),
+        None => config["label_names"].as_array()?.iter().map(name).collect(),
+    }
+}
+
+fn unsupported_feature(config: &Value) -> Option<String> {
+    let activation = config["hidden_act"].as_str().or(config["model_args"]["act_layer"].as_str()).unwrap_or("relu");
+    let architecture = config["architecture"].as_str().unwrap_or_default();
+    let output_stride = config["model_args"]["output_stride"].as_u64().unwrap_or(32);
+    if activation != "relu" {
+        Some(format!("the activation {activation}"))
+    } else if architecture.starts_with("resnetblur") || architecture.starts_with("resnetaa") {
+        Some("antialiased strides".into())
+    } else if output_stride != 32 {
+        Some("dilation".into())
+    } else {
+        None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use dawnwatch_testing::{damaged, seeded};
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+    use crate::config::Framing;
+
+    const TIMM: &str =
+        r#"{"pretrained_cfg":{"input_size":[3,160,160],"crop_pct":0.95,"std":[1,1,1]},"label_names":["a"]}"#;
+
+    #[test]
+    fn each_processor_gets_its_own_framing() {
+        for (keys, framing, size) in [
+            (json!({"size": 224, "crop_pct": 0.875}), Framing::CentreRoundedDown { crop_pct: 0.875 }, 224),
+            (json!({"size": {"shortest_edge": 384}, "crop_pct": 0.875}), Framing::Squash { crop_pct: 1.0 }, 384),
+            (json!({"size": {"height": 64, "width": 64}}), Framing::Squash { crop_pct: 1.0 }, 64),
+            (
+                json!({"size": {"shortest_edge": 256}, "crop_size": 192}),
+                Framing::CentreRoundedDown { crop_pct: 0.75 },
+                192,
+            ),
+        ] {
+            let sidecar = Sidecar::parse(&Value::Null, &keys).unwrap();
+            assert_eq!((sidecar.preprocessing.unwrap().0.framing, sidecar.image_size), (framing, Some(size)));
+        }
+    }
+
+    #[test]
+    fn a_trainers_own_configuration_says_nothing() {
+        assert_eq!(Sidecar::parse(&json!({"lr": 0.1, "input_size": "big"}), &Value::Null).unwrap(), Sidecar::default());
+    }
+
+    proptest! {
+        #![proptest_config(seeded(1000))]
+
+        #[test]
+        fn a_damaged_configuration_is_refused_or_usable(bytes in damaged(TIMM.into())) {
+            let sidecar = serde_json::from_slice(&bytes).ok().and_then(|config| Sidecar::parse(&config, &Value::Null).ok());
+            prop_assert!(sidecar.and_then(|sidecar| sidecar.image_size).is_none_or(|size| size >= 4));
+        }
+    }
+}
