@@ -33,36 +33,33 @@ impl Compute {
 
     /// One device.
     pub fn select(hardware: &Hardware) -> Result<Self> {
-        let one = Hardware { gpus: hardware.gpus.map(|gpus| gpus.min(1)), ..*hardware };
-        Ok(Self::for_replicas(&one, Share::WHOLE)?.swap_remove(0))
+        let one_gpu = Hardware { gpus: hardware.gpus.map(|gpus| gpus.min(1)), ..*hardware };
+        Ok(Self::for_replicas(&one_gpu, Share::WHOLE)?.swap_remove(0))
     }
 
     /// A device for each of this process's replicas, and at least one.
     pub fn for_replicas(hardware: &Hardware, host: Share) -> Result<Vec<Self>> {
         Self::size_thread_pool(hardware.threads);
-        let on_gpu = |gpu: gpu::Gpu| Self {
-            gpu: Some(gpu.name()),
-            device: gpu.device,
-            kernels: Kernels::Stock,
-            dtype: FloatType::Fp32,
-        };
-        let mut computes: Vec<_> = gpu::find(hardware, host)?.into_iter().map(on_gpu).collect();
+        let mut computes: Vec<_> = gpu::find(hardware, host)?.into_iter().map(Self::on_gpu).collect();
         if computes.is_empty() {
             computes = vec![Self::cpu(hardware.kernels); hardware.cpu_replicas.unwrap_or(1)];
         }
         let dtype = hardware.dtype;
-        let Some(lacking) = computes.iter().find(|compute| !compute.supports(dtype)) else {
+        let Some(unsupported) = computes.iter().find(|compute| !compute.supports(dtype)) else {
             return Ok(computes.into_iter().map(|compute| Self { dtype, ..compute }).collect());
         };
-        let remedy = if lacking.is_cpu() {
+        let remedy = if unsupported.is_cpu() {
             "It needs a GPU; --kernels stock emulates it, slowly"
         } else {
             "Another --dtype or --device may work"
         };
-        ensure!(!hardware.is_exact, Lacks(format!("--dtype {dtype} is not supported on {lacking}. {remedy}")));
+        ensure!(!hardware.is_exact, Lacks(format!("--dtype {dtype} is not supported on {unsupported}. {remedy}")));
         // Not an error, because tensorflow/tpu's command lines say bfloat16 wherever they run.
         let level = if hardware.is_meant_for_tpus { log::Level::Info } else { log::Level::Warn };
-        log::log!(level, "--dtype {dtype} is not supported on {lacking}, so everything is computed in fp32. {remedy}");
+        log::log!(
+            level,
+            "--dtype {dtype} is not supported on {unsupported}, so everything is computed in fp32. {remedy}"
+        );
         Ok(computes)
     }
 
@@ -77,6 +74,10 @@ impl Compute {
 
     pub fn cpu(kernels: Kernels) -> Self {
         Self { device: Device::flex(), kernels, dtype: FloatType::Fp32, gpu: None }
+    }
+
+    fn on_gpu(gpu: gpu::Gpu) -> Self {
+        Self { gpu: Some(gpu.name()), device: gpu.device, kernels: Kernels::Stock, dtype: FloatType::Fp32 }
     }
 
     pub fn is_cpu(&self) -> bool {
@@ -99,6 +100,7 @@ impl Compute {
         tensor.cast(burn_type(self.dtype))
     }
 
+    /// A tensor with one axis.
     pub fn flat(&self, values: Vec<f32>) -> Tensor<1> {
         let len = values.len();
         self.tensor(values, [len])
@@ -106,13 +108,13 @@ impl Compute {
 
     /// Frees memory kept for reuse; for when the image size changes or work pauses.
     pub fn release_memory(&self) {
-        dawnwatch_kernels::buffer::release_spare();
+        dawnwatch_kernels::release_spare();
         self.device.memory_cleanup();
     }
 
     /// Frees only what the host's allocator has kept of large temporary copies.
     pub fn release_copies(&self) {
-        dawnwatch_kernels::buffer::release_freed();
+        dawnwatch_kernels::release_freed();
     }
 }
 
@@ -127,7 +129,10 @@ impl std::fmt::Display for Compute {
                 write!(f, "the CPU ({threads} thread{plural}, {})", dawnwatch_kernels::instruction_set())?
             }
         }
-        if self.dtype == FloatType::Fp32 { Ok(()) } else { write!(f, ", in {}", self.dtype) }
+        if self.dtype != FloatType::Fp32 {
+            write!(f, ", in {}", self.dtype)?;
+        }
+        Ok(())
     }
 }
 

@@ -7,7 +7,7 @@ use crate::config::{DeviceChoice, Hardware, Lacks, Share, Strategy};
 use crate::progress::counted;
 
 /// Drivers that draw on the CPU, far slower than the CPU kernels.
-const SOFTWARE: [&str; 4] = ["llvmpipe", "lavapipe", "swiftshader", "microsoft basic render"];
+const SOFTWARE_DRIVERS: [&str; 4] = ["llvmpipe", "lavapipe", "swiftshader", "microsoft basic render"];
 
 #[derive(Clone)]
 pub struct Gpu {
@@ -26,7 +26,8 @@ impl Gpu {
     }
 
     fn is_software(&self) -> bool {
-        self.backend == DeviceChoice::Wgpu && SOFTWARE.iter().any(|driver| self.name().to_lowercase().contains(driver))
+        self.backend == DeviceChoice::Wgpu
+            && SOFTWARE_DRIVERS.iter().any(|driver| self.name().to_lowercase().contains(driver))
     }
 }
 
@@ -37,7 +38,7 @@ fn devices(backend: DeviceChoice) -> Option<Vec<Gpu>> {
     use burn::cubecl::config::{CubeClRuntimeConfig, RuntimeConfig};
     use burn::tensor::DeviceType;
 
-    // Left alone, the tuning results would go wherever the working directory led.
+    // By default, the tuning results would go to a folder that depends on the working directory.
     let mut config = CubeClRuntimeConfig::default();
     config.environment.path =
         crate::config::cache_folder().map_or(CacheConfig::Global, |cache| CacheConfig::Directory(cache.join("gpu")));
@@ -55,7 +56,7 @@ fn devices(backend: DeviceChoice) -> Option<Vec<Gpu>> {
     let mut found = Device::enumerate(kind).into_vec();
     #[cfg(feature = "wgpu")]
     if backend == DeviceChoice::Wgpu {
-        // An integrated GPU beside a card would set the pace of both.
+        // An integrated GPU beside a card would slow both to its own speed.
         let cards: Vec<_> =
             (0..found.len()).map(|index| Device::wgpu(burn::tensor::DeviceKind::DiscreteGpu(index))).collect();
         let has_card = found.iter().any(|device| cards.contains(device));
@@ -69,15 +70,26 @@ fn devices(_: DeviceChoice) -> Option<Vec<Gpu>> {
     None
 }
 
-/// The real GPUs of one backend, since two backends may show the same one.
-fn all(choice: DeviceChoice) -> Result<Vec<Gpu>> {
-    let real = |found: &[Gpu]| Vec::from_iter(found.iter().filter(|gpu| !gpu.is_software()).cloned());
+fn without_software(found: &[Gpu]) -> Vec<Gpu> {
+    found.iter().filter(|gpu| !gpu.is_software()).cloned().collect()
+}
+
+/// The real GPUs of the first backend that has any. Two backends may show the same GPU.
+fn of_any_backend() -> Vec<Gpu> {
+    for backend in [DeviceChoice::Cuda, DeviceChoice::Wgpu] {
+        let real = without_software(&devices(backend).unwrap_or_default());
+        if !real.is_empty() {
+            return real;
+        }
+    }
+    Vec::new()
+}
+
+/// The host's GPUs for a `--device`. A software driver counts only where its backend was asked for and has no other.
+fn available(choice: DeviceChoice) -> Result<Vec<Gpu>> {
     let driver = match choice {
         DeviceChoice::Cpu => return Ok(Vec::new()),
-        DeviceChoice::Auto => {
-            let backends = [DeviceChoice::Cuda, DeviceChoice::Wgpu].into_iter().filter_map(devices);
-            return Ok(backends.map(|found| real(&found)).find(|found| !found.is_empty()).unwrap_or_default());
-        }
+        DeviceChoice::Auto => return Ok(of_any_backend()),
         DeviceChoice::Wgpu => "your GPU's Vulkan driver (Metal and DirectX 12 need none)",
         DeviceChoice::Cuda => "NVIDIA's driver and the CUDA toolkit",
     };
@@ -87,19 +99,18 @@ fn all(choice: DeviceChoice) -> Result<Vec<Gpu>> {
              `cargo build --release --features {choice}`, or use --device cpu"
         )));
     };
-    match (real(&found), found.first()) {
-        (_, None) => {
-            bail!(Lacks(format!("--device {choice}: no GPU was found. Install {driver}, or use --device cpu")))
-        }
-        (real, Some(software)) if real.is_empty() => {
-            log::warn!("no real GPU was found: {} runs on the CPU, far slower than --device cpu", software.name());
-            Ok(vec![software.clone()])
-        }
-        (real, _) => Ok(real),
+    let real = without_software(&found);
+    if !real.is_empty() {
+        return Ok(real);
     }
+    let Some(software) = found.first() else {
+        bail!(Lacks(format!("--device {choice}: no GPU was found. Install {driver}, or use --device cpu")));
+    };
+    log::warn!("no real GPU was found: {} runs on the CPU, far slower than --device cpu", software.name());
+    Ok(vec![software.clone()])
 }
 
-/// The positions of a process's GPUs among the `found` of its host. With too few to go round, processes share.
+/// The positions of a process's GPUs among the `found` of its host. If there are too few, processes share.
 fn positions(wanted: Option<usize>, found: usize, host: Share) -> impl Iterator<Item = usize> {
     let count = wanted.unwrap_or((found / host.count).max(1)).min(found);
     (host.index * count..(host.index + 1) * count).map(move |position| position % found)
@@ -110,11 +121,14 @@ pub fn find(hardware: &Hardware, host: Share) -> Result<Vec<Gpu>> {
     if hardware.gpus == Some(0) || hardware.cpu_replicas.is_some() {
         return Ok(Vec::new());
     }
-    let found = all(hardware.device)?;
-    if let Some(wanted) = hardware.gpus.filter(|&wanted| wanted > found.len()) {
-        let cause = match cfg!(any(feature = "wgpu", feature = "cuda")) {
-            true => format!("this machine has {}; lower it", counted(found.len(), "usable GPU")),
-            false => "this build has no GPU support; rebuild with `--features wgpu` or `--features cuda`".to_owned(),
+    let found = available(hardware.device)?;
+    if let Some(wanted) = hardware.gpus
+        && wanted > found.len()
+    {
+        let cause = if cfg!(any(feature = "wgpu", feature = "cuda")) {
+            format!("this machine has {}; lower it", counted(found.len(), "usable GPU"))
+        } else {
+            "this build has no GPU support; rebuild with `--features wgpu` or `--features cuda`".to_owned()
         };
         bail!(Lacks(format!("--num_gpus is {wanted}, but {cause}")));
     }
@@ -135,13 +149,13 @@ mod tests {
 
     #[test]
     fn processes_on_a_host_divide_its_gpus() {
-        let dealt = |wanted, found, count| {
+        let assigned = |wanted, found, count| {
             Vec::from_iter((0..count).map(|index| Vec::from_iter(positions(wanted, found, Share { index, count }))))
         };
-        assert_eq!(dealt(None, 4, 1), [[0, 1, 2, 3]]);
-        assert_eq!(dealt(None, 4, 2), [[0, 1], [2, 3]]);
-        assert_eq!(dealt(Some(1), 4, 2), [[0], [1]]);
-        assert_eq!(dealt(None, 1, 2), [[0], [0]]);
-        assert_eq!(dealt(None, 0, 2), [[0; 0]; 2]);
+        assert_eq!(assigned(None, 4, 1), [[0, 1, 2, 3]]);
+        assert_eq!(assigned(None, 4, 2), [[0, 1], [2, 3]]);
+        assert_eq!(assigned(Some(1), 4, 2), [[0], [1]]);
+        assert_eq!(assigned(None, 1, 2), [[0], [0]]);
+        assert_eq!(assigned(None, 0, 2), [[0; 0]; 2]);
     }
 }

@@ -1,8 +1,7 @@
 //! The fused operations that networks are made of, on `[batch, height, width, channels]` tensors.
 
-use burn::tensor::Tensor;
-use dawnwatch_kernels::conv::Algorithm;
-use dawnwatch_kernels::shape::{ConvShape, SgdStep, Summary, UnitShape, Window};
+use burn::tensor::{Gradients, Tensor};
+use dawnwatch_kernels::{Algorithm, Parameters, SgdStep, Summary, UnitShape, Window};
 
 use super::{Compute, stock, tuned};
 use crate::config::Kernels;
@@ -10,8 +9,8 @@ use crate::config::Kernels;
 /// A unit's part in a training step.
 pub struct TrainingUnit {
     pub shape: UnitShape,
-    /// The kernel, flat in the order of [`ConvShape`], gamma and beta.
-    pub parameters: [Tensor<1>; 3],
+    /// The kernel is flat, in the order of [`super::ConvShape`].
+    pub parameters: Parameters<Tensor<1>>,
     /// Units that do not learn must come first.
     pub learns: bool,
 }
@@ -31,25 +30,34 @@ pub trait Wiring {
 }
 
 /// What a training step finds for one unit.
-#[derive(Default)]
 pub struct UnitResult {
-    /// The batch's mean and its biased variance.
-    pub moments: Vec<Tensor<1>>,
-    /// One for each parameter, if the unit learns.
-    pub gradients: Vec<Tensor<1>>,
+    /// Of the convolution's output over the batch.
+    pub mean: Tensor<1>,
+    /// Biased.
+    pub variance: Tensor<1>,
+    /// `None` unless the unit learns.
+    pub gradients: Option<Parameters<Tensor<1>>>,
 }
 
-/// A step's way forward and back. `head` is given the images' features, tracked and in f32, and
-/// returns what is to be minimised. Also returns the gradients, for `head`'s own parameters.
+pub struct StepResult {
+    /// In the order of the units' indices.
+    pub units: Vec<UnitResult>,
+    /// For the head's own parameters.
+    pub head_gradients: Gradients,
+}
+
+/// A step's forward and backward passes. `head` is given the images' features, tracked and in f32,
+/// and returns the loss.
 pub fn differentiate(
     compute: &Compute,
-    (wiring, units): (&impl Wiring, &[TrainingUnit]),
+    wiring: &impl Wiring,
+    units: &[TrainingUnit],
     images: Tensor<4>,
     head: impl FnOnce(Tensor<2>) -> Tensor<1>,
-) -> (Vec<UnitResult>, burn::tensor::Gradients) {
+) -> StepResult {
     match compute.kernels {
-        Kernels::Tuned => tuned::differentiate((wiring, units), images, head),
-        Kernels::Stock => stock::differentiate((wiring, units), compute.narrowed(images), head),
+        Kernels::Tuned => tuned::differentiate(wiring, units, images, head),
+        Kernels::Stock => stock::differentiate(wiring, units, compute.narrowed(images), head),
     }
 }
 
@@ -101,11 +109,13 @@ impl FrozenUnit {
     }
 
     pub fn apply(&self, input: Tensor<4>, residual: Option<Tensor<4>>) -> Tensor<4> {
-        let shape = UnitShape { conv: ConvShape { batch: input.dims()[0], ..self.shape.conv }, ..self.shape };
-        let parameters = [self.weights.clone(), self.bias.clone()];
+        let mut shape = self.shape;
+        shape.conv.batch = input.dims()[0];
+        let weights = self.weights.clone();
+        let bias = self.bias.clone();
         match self.algorithm {
-            Some(algorithm) => tuned::frozen_unit(algorithm, input, parameters, residual, shape),
-            None => stock::frozen_unit(input, parameters, residual, shape),
+            Some(algorithm) => tuned::frozen_unit(algorithm, input, weights, bias, residual, shape),
+            None => stock::frozen_unit(input, weights, bias, residual, shape),
         }
     }
 }

@@ -1,10 +1,12 @@
 //! The operations in Burn's own terms: what GPUs run, and what the CPU kernels are tested against.
 
+use std::collections::BTreeMap;
+
 use burn::tensor::ops::{ConvOptions, MaxPoolOptions};
 use burn::tensor::{FloatDType, Gradients, Tensor, activation, module};
-use dawnwatch_kernels::shape::{ConvShape, SgdStep, Summary, UnitShape, Window};
+use dawnwatch_kernels::{ConvShape, Parameters, SgdStep, Summary, UnitShape, Window};
 
-use super::ops::{Layers, TrainingUnit, UnitResult, Wiring};
+use super::ops::{Layers, StepResult, TrainingUnit, UnitResult, Wiring};
 
 fn channels_first(tensor: Tensor<4>) -> Tensor<4> {
     tensor.permute([0, 3, 1, 2])
@@ -14,6 +16,7 @@ fn channels_last(tensor: Tensor<4>) -> Tensor<4> {
     tensor.permute([0, 2, 3, 1])
 }
 
+/// The input is channels-last, and the output channels-first.
 fn convolve(input: Tensor<4>, weights: Tensor<1>, bias: Option<Tensor<1>>, shape: &ConvShape) -> Tensor<4> {
     let Window { stride, padding, .. } = shape.window;
     let options = ConvOptions::new_with_padding([stride; 2], padding, [1; 2], shape.groups);
@@ -21,6 +24,7 @@ fn convolve(input: Tensor<4>, weights: Tensor<1>, bias: Option<Tensor<1>>, shape
     module::conv2d(channels_first(input), weights, bias, options)
 }
 
+/// The residual, the ReLU and the pool. `values` is channels-first, and the output channels-last.
 fn activate(values: Tensor<4>, residual: Option<Tensor<4>>, shape: &UnitShape) -> Tensor<4> {
     let values = match residual {
         Some(residual) => channels_last(values) + residual,
@@ -34,7 +38,8 @@ fn activate(values: Tensor<4>, residual: Option<Tensor<4>>, shape: &UnitShape) -
 
 pub fn frozen_unit(
     input: Tensor<4>,
-    [weights, bias]: [Tensor<1>; 2],
+    weights: Tensor<1>,
+    bias: Tensor<1>,
     residual: Option<Tensor<4>>,
     shape: UnitShape,
 ) -> Tensor<4> {
@@ -44,44 +49,61 @@ pub fn frozen_unit(
 pub fn summarise(features: Tensor<4>, summary: Summary) -> Tensor<2> {
     let [batch, height, width, channels] = features.dims();
     let pixels = features.cast(FloatDType::F32).reshape([batch, height * width, channels]);
-    if summary == Summary::Max { pixels.max_dim(1) } else { pixels.mean_dim(1) }.reshape([batch, channels])
+    let summarised = match summary {
+        Summary::Max => pixels.max_dim(1),
+        Summary::Average => pixels.mean_dim(1),
+    };
+    summarised.reshape([batch, channels])
 }
 
-struct Tracking<'a> {
+/// Runs units under Burn's autodiff.
+struct AutodiffLayers<'a> {
     units: &'a [TrainingUnit],
-    parameters: Vec<[Tensor<1>; 3]>,
-    results: Vec<UnitResult>,
+    parameters: Vec<Parameters<Tensor<1>>>,
+    results: BTreeMap<usize, UnitResult>,
 }
 
-impl Layers for Tracking<'_> {
+impl Layers for AutodiffLayers<'_> {
     type Value = Tensor<4>;
 
-    /// In the input's type, but for batch norm, whose sums need f32.
+    /// In the input's type, except for batch norm, whose sums need f32.
     fn unit(&mut self, index: usize, input: Tensor<4>, residual: Option<Tensor<4>>) -> Tensor<4> {
-        let ([kernel, gamma, beta], shape) = (self.parameters[index].clone(), &self.units[index].shape);
+        let Parameters { kernel, gamma, beta } = self.parameters[index].clone();
+        let shape = &self.units[index].shape;
         let dtype = input.dtype();
         let convolved = convolve(input, kernel.cast(dtype), None, &shape.conv).cast(FloatDType::F32);
         let normalized = module::batch_norm_train(convolved, gamma, beta, shape.epsilon.into());
-        self.results[index].moments = vec![normalized.mean.inner(), normalized.variance.inner()];
+        let result =
+            UnitResult { mean: normalized.mean.inner(), variance: normalized.variance.inner(), gradients: None };
+        self.results.insert(index, result);
         activate(normalized.output.cast(dtype), residual, shape)
     }
 }
 
 pub fn differentiate(
-    (wiring, units): (&impl Wiring, &[TrainingUnit]),
+    wiring: &impl Wiring,
+    units: &[TrainingUnit],
     images: Tensor<4>,
     head: impl FnOnce(Tensor<2>) -> Tensor<1>,
-) -> (Vec<UnitResult>, Gradients) {
+) -> StepResult {
     let tracked =
         |unit: &TrainingUnit| unit.parameters.clone().map(|values| values.autodiff().set_require_grad(unit.learns));
-    let results = units.iter().map(|_| UnitResult::default()).collect();
-    let mut tracking = Tracking { units, parameters: units.iter().map(tracked).collect(), results };
-    let last = wiring.run(&mut tracking, images.autodiff());
+    let mut layers =
+        AutodiffLayers { units, parameters: units.iter().map(tracked).collect(), results: BTreeMap::new() };
+    let last = wiring.run(&mut layers, images.autodiff());
     let mut gradients = head(summarise(last, wiring.summary())).backward();
-    for (result, parameters) in tracking.results.iter_mut().zip(tracking.parameters) {
-        result.gradients = parameters.iter().filter_map(|values| values.grad_remove(&mut gradients)).collect();
+    for (&index, result) in &mut layers.results {
+        result.gradients = take_gradients(&layers.parameters[index], &mut gradients);
     }
-    (tracking.results, gradients)
+    StepResult { units: layers.results.into_values().collect(), head_gradients: gradients }
+}
+
+fn take_gradients(parameters: &Parameters<Tensor<1>>, gradients: &mut Gradients) -> Option<Parameters<Tensor<1>>> {
+    Some(Parameters {
+        kernel: parameters.kernel.grad_remove(gradients)?,
+        gamma: parameters.gamma.grad_remove(gradients)?,
+        beta: parameters.beta.grad_remove(gradients)?,
+    })
 }
 
 pub fn sgd_update(

@@ -1,34 +1,33 @@
 //! The CPU kernels against Burn's own operations, over awkward shapes.
 
 use burn::tensor::Tensor;
-use dawnwatch_kernels::buffer::Buffer;
-use dawnwatch_kernels::conv::{Algorithm, Epilogue};
+use dawnwatch_kernels::{Algorithm, Buffer, Epilogue};
 use dawnwatch_testing::seeded;
 use proptest::prelude::*;
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 
 use super::ops::{self, FrozenUnit, Layers, TrainingUnit, Wiring};
-use super::{Compute, ConvShape, SgdStep, Summary, UnitShape, Window, read_back};
+use super::{Compute, ConvShape, Parameters, SgdStep, Summary, UnitShape, Window, read_back};
 use crate::config::Kernels;
 
-struct Values(Pcg64Mcg);
+struct Random(Pcg64Mcg);
 
-impl Values {
+impl Random {
     fn new(seed: u64) -> Self {
         Self(Pcg64Mcg::seed_from_u64(seed))
     }
 
-    fn take(&mut self, len: usize) -> Vec<f32> {
+    fn values(&mut self, len: usize) -> Vec<f32> {
         (0..len).map(|_| self.0.random_range(-1.0..1.0)).collect()
     }
 
     fn tensor<const D: usize>(&mut self, dims: [usize; D]) -> Tensor<D> {
-        Compute::cpu(Kernels::Stock).tensor(self.take(dims.iter().product()), dims)
+        Compute::cpu(Kernels::Stock).tensor(self.values(dims.iter().product()), dims)
     }
 }
 
-fn values<const D: usize>(tensor: Tensor<D>) -> Vec<f32> {
+fn read<const D: usize>(tensor: Tensor<D>) -> Vec<f32> {
     read_back(tensor).unwrap()
 }
 
@@ -81,7 +80,8 @@ fn any_pool() -> impl Strategy<Value = Window> {
     })
 }
 
-fn pointwise([batch, height, width, inputs]: [usize; 4], outputs: usize) -> UnitShape {
+fn pointwise(input: [usize; 4], outputs: usize) -> UnitShape {
+    let [batch, height, width, inputs] = input;
     let window = Window { size: 1, stride: 1, padding: [(0, 0); 2] };
     UnitShape {
         conv: ConvShape { batch, height, width, inputs, outputs, groups: 1, window },
@@ -94,13 +94,13 @@ fn pointwise([batch, height, width, inputs]: [usize; 4], outputs: usize) -> Unit
 /// Unit 1 is under test. Unit 0 takes in its input's gradient, and unit 2, which shares that input,
 /// its residual's.
 #[derive(Clone, Copy, Debug)]
-struct Rig {
+struct TestNetwork {
     shape: UnitShape,
     residual: bool,
     summary: Summary,
 }
 
-impl Wiring for Rig {
+impl Wiring for TestNetwork {
     fn run<L: Layers>(&self, layers: &mut L, images: L::Value) -> L::Value {
         let input = layers.unit(0, images, None);
         let residual = self.residual.then(|| layers.unit(2, input.clone(), None));
@@ -113,26 +113,41 @@ impl Wiring for Rig {
     }
 }
 
-impl Rig {
-    /// The features, and every unit's moments and gradients.
-    fn results(&self, kernels: Kernels, seed: u64) -> Vec<Vec<f32>> {
-        let (mut random, conv) = (Values::new(seed), self.shape.conv);
+impl TestNetwork {
+    fn units(&self, random: &mut Random) -> Vec<TrainingUnit> {
+        let conv = self.shape.conv;
         let mut shapes = vec![pointwise([conv.batch, conv.height, conv.width, 24], conv.inputs), self.shape];
-        shapes.extend(self.residual.then_some(UnitShape { relu: false, ..self.shape }));
+        if self.residual {
+            shapes.push(UnitShape { relu: false, ..self.shape });
+        }
         // Without its ReLU, every pixel of an image would get one gradient.
         shapes.push(UnitShape { relu: true, ..pointwise(self.shape.output_dims(), 5) });
-        let unit = |shape: UnitShape| {
-            let parameters =
-                [shape.conv.weight_len(), shape.conv.outputs, shape.conv.outputs].map(|len| random.tensor([len]));
-            TrainingUnit { shape, parameters, learns: true }
-        };
-        let (units, mut results): (Vec<_>, _) = (shapes.into_iter().map(unit).collect(), Vec::new());
+        let mut units = Vec::new();
+        for shape in shapes {
+            let parameters = Parameters {
+                kernel: random.tensor([shape.conv.weight_len()]),
+                gamma: random.tensor([shape.conv.outputs]),
+                beta: random.tensor([shape.conv.outputs]),
+            };
+            units.push(TrainingUnit { shape, parameters, learns: true });
+        }
+        units
+    }
+
+    /// The features, and every unit's mean, variance and gradients.
+    fn results(&self, kernels: Kernels, seed: u64) -> Vec<Vec<f32>> {
+        let mut random = Random::new(seed);
+        let units = self.units(&mut random);
         let images = random.tensor(units[0].shape.conv.input_dims());
-        let (found, _) = ops::differentiate(&Compute::cpu(kernels), (self, &units), images, |features| {
-            results.push(values(features.clone().inner()));
-            (features * random.tensor([conv.batch, 5]).autodiff()).sum()
+        let mut results = Vec::new();
+        let step = ops::differentiate(&Compute::cpu(kernels), self, &units, images, |features| {
+            results.push(read(features.clone().inner()));
+            (features * random.tensor([self.shape.conv.batch, 5]).autodiff()).sum()
         });
-        results.extend(found.into_iter().flat_map(|unit| unit.moments.into_iter().chain(unit.gradients)).map(values));
+        for unit in step.units {
+            results.extend([read(unit.mean), read(unit.variance)]);
+            results.extend(unit.gradients.unwrap().map(read).into_array());
+        }
         assert_eq!(results.len(), 1 + 5 * units.len());
         results
     }
@@ -161,9 +176,10 @@ proptest! {
         prop_assume!(conv.output_dims()[1..3].iter().all(|&side| side >= 3));
         let shape = UnitShape { conv, epsilon: 1e-5, relu, pool };
         prop_assume!(shape.output_dims()[..3].iter().product::<usize>() >= 8 && conv.batch > 1);
-        let rig = Rig { shape, residual: residual && pool.is_none(), summary: if by_max { Summary::Max } else { Summary::Average } };
-        let [tuned, stock] = [Kernels::Tuned, Kernels::Stock].map(|kernels| on_threads(threads, || rig.results(kernels, seed)));
-        assert_close(&tuned, &stock);
+        let summary = if by_max { Summary::Max } else { Summary::Average };
+        let network = TestNetwork { shape, residual: residual && pool.is_none(), summary };
+        let results = |kernels| on_threads(threads, || network.results(kernels, seed));
+        assert_close(&results(Kernels::Tuned), &results(Kernels::Stock));
     }
 
     #[test]
@@ -174,24 +190,29 @@ proptest! {
         threads in any_threads(),
         seed: u64,
     ) {
-        let pool = pool.filter(|_| conv.output_dims()[1..3].iter().all(|&side| side >= 3));
-        let [tuned, stock] = [Kernels::Tuned, Kernels::Stock].map(|kernels| on_threads(threads, || {
-            let mut random = Values::new(seed);
-            let shape = UnitShape { conv: ConvShape { batch: 8, ..conv }, epsilon: 0.0, relu, pool };
-            let unit = FrozenUnit::new(&Compute::cpu(kernels), random.take(conv.weight_len()), random.take(conv.outputs), shape);
+        let has_room_to_pool = conv.output_dims()[1..3].iter().all(|&side| side >= 3);
+        let pool = if has_room_to_pool { pool } else { None };
+        let shape = UnitShape { conv: ConvShape { batch: 8, ..conv }, epsilon: 0.0, relu, pool };
+        let results = |kernels| on_threads(threads, || {
+            let mut random = Random::new(seed);
+            let weights = random.values(conv.weight_len());
+            let bias = random.values(conv.outputs);
+            let unit = FrozenUnit::new(&Compute::cpu(kernels), weights, bias, shape);
             let residual = residual.then(|| random.tensor(conv.output_dims()));
             let output = unit.apply(random.tensor(conv.input_dims()), residual);
-            let [average, most] = [Summary::Average, Summary::Max].map(|summary| values(ops::summarise(kernels, output.clone(), summary)));
-            [values(output), average, most]
-        }));
-        assert_close(&tuned, &stock);
+            let average = ops::summarise(kernels, output.clone(), Summary::Average);
+            let largest = ops::summarise(kernels, output.clone(), Summary::Max);
+            [read(output), read(average), read(largest)]
+        });
+        assert_close(&results(Kernels::Tuned), &results(Kernels::Stock));
     }
 
     #[test]
     fn winograd_matches_direct_in_all_three_passes(shape in winograd_shape(), seed: u64) {
-        let mut random = Values::new(seed);
-        let [input, weights, gradient] =
-            [shape.input_len(), shape.weight_len(), shape.output_len()].map(|len| random.take(len));
+        let mut random = Random::new(seed);
+        let input = random.values(shape.input_len());
+        let weights = random.values(shape.weight_len());
+        let gradient = random.values(shape.output_len());
         let passes = |algorithm: Algorithm| [
             algorithm.forward(&shape, &input, &algorithm.pack(&shape, &weights), Epilogue::default()),
             algorithm.input_gradient(&shape, &gradient, &weights, None),
@@ -207,12 +228,15 @@ proptest! {
     #[test]
     fn sgd_matches_stock(len in 1..70_000usize, nesterov: bool, seed: u64) {
         let step = SgdStep { rate: 0.3, momentum: 0.9, nesterov, weight_decay: 0.05 };
-        let [tuned, stock] = [Kernels::Tuned, Kernels::Stock].map(|kernels| {
-            let mut random = Values::new(seed);
-            let [weights, velocity, gradient] = [len; 3].map(|len| random.tensor([len]));
-            <[_; 2]>::from(ops::sgd_update(kernels, weights, velocity, gradient, step)).map(values)
-        });
-        assert_close(&tuned, &stock);
+        let results = |kernels| {
+            let mut random = Random::new(seed);
+            let weights = random.tensor([len]);
+            let velocity = random.tensor([len]);
+            let gradient = random.tensor([len]);
+            let (weights, velocity) = ops::sgd_update(kernels, weights, velocity, gradient, step);
+            [read(weights), read(velocity)]
+        };
+        assert_close(&results(Kernels::Tuned), &results(Kernels::Stock));
     }
 }
 
@@ -222,13 +246,13 @@ fn gradients_repeat_bit_for_bit() {
     let shape = ConvShape { batch: 32, height: 16, width: 16, inputs: 16, outputs: 32, groups: 1, window };
     for stride in [1, 2] {
         let conv = ConvShape { window: Window { stride, ..window }, ..shape };
-        let rig = Rig {
+        let network = TestNetwork {
             shape: UnitShape { conv, epsilon: 1e-5, relu: true, pool: None },
             residual: true,
             summary: Summary::Average,
         };
         for threads in [2, 64] {
-            let run = || on_threads(threads, || rig.results(Kernels::Tuned, 1));
+            let run = || on_threads(threads, || network.results(Kernels::Tuned, 1));
             let first = run();
             assert!((0..3).all(|_| run() == first));
         }
@@ -237,9 +261,10 @@ fn gradients_repeat_bit_for_bit() {
 
 #[test]
 fn relu_and_pooling_let_a_nan_through() {
-    let (compute, plain) = (Compute::cpu(Kernels::Tuned), pointwise([1, 2, 2, 1], 16));
+    let compute = Compute::cpu(Kernels::Tuned);
+    let plain = pointwise([1, 2, 2, 1], 16);
     let shape = UnitShape { relu: true, pool: Some(Window { size: 2, ..plain.conv.window }), ..plain };
     let unit = FrozenUnit::new(&compute, vec![1.0; 16], vec![0.0; 16], shape);
     let output = unit.apply(compute.tensor(vec![1.0, f32::NAN, 2.0, -1.0], shape.conv.input_dims()), None);
-    assert!(values(ops::summarise(Kernels::Tuned, output, Summary::Max)).iter().all(|value| value.is_nan()));
+    assert!(read(ops::summarise(Kernels::Tuned, output, Summary::Max)).iter().all(|value| value.is_nan()));
 }

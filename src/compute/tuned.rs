@@ -1,17 +1,17 @@
 //! The CPU kernels on the tensors of Burn's Flex backend.
 
+use std::collections::BTreeMap;
+
 use burn::backend::flex::Layout;
 use burn::backend::tensor::FloatTensor;
 use burn::backend::{DType, Flex, Shape, TensorMetadata};
-use burn::tensor::{Gradients, Tensor};
-use dawnwatch_kernels::buffer::Buffer;
-use dawnwatch_kernels::conv::{Algorithm, Epilogue};
-use dawnwatch_kernels::pool::{self, MaxPool};
-use dawnwatch_kernels::sgd;
-use dawnwatch_kernels::shape::{SgdStep, Summary, UnitShape, Window};
-use dawnwatch_kernels::tape::{Tape, Value};
+use burn::tensor::Tensor;
+use dawnwatch_kernels::{
+    Activation, Algorithm, Buffer, Epilogue, LARGE_OUTPUT, MaxPool, Parameters, SgdStep, Summary, Tape, Unit,
+    UnitShape, Window,
+};
 
-use super::ops::{Layers, TrainingUnit, UnitResult, Wiring};
+use super::ops::{Layers, StepResult, TrainingUnit, UnitResult, Wiring};
 
 type Primitive = FloatTensor<Flex>;
 
@@ -29,9 +29,9 @@ pub fn flat(buffer: Buffer) -> Tensor<1> {
 }
 
 /// A tensor whose values lie in order.
-struct Dense(Primitive);
+struct Contiguous(Primitive);
 
-impl Dense {
+impl Contiguous {
     fn new<const D: usize>(tensor: Tensor<D>) -> Self {
         let tensor = tensor.try_into_primitive::<Flex>().expect("the tuned kernels are only chosen for the CPU");
         Self(if tensor.as_slice::<f32>().is_some() { tensor } else { tensor.to_contiguous() })
@@ -48,18 +48,26 @@ impl Dense {
         }
         self.0.storage_mut()
     }
+
+    fn into_flat(self) -> Tensor<1> {
+        Tensor::from_primitive::<Flex>(self.0)
+    }
 }
 
 pub fn frozen_unit(
     algorithm: Algorithm,
     input: Tensor<4>,
-    parameters: [Tensor<1>; 2],
+    packed_weights: Tensor<1>,
+    bias: Tensor<1>,
     residual: Option<Tensor<4>>,
     shape: UnitShape,
 ) -> Tensor<4> {
-    let ([packed, bias], residual) = (parameters.map(Dense::new), residual.map(Dense::new));
-    let epilogue = Epilogue::new(bias.values(), residual.as_ref().map(Dense::values), shape.relu);
-    let mut output = algorithm.forward(&shape.conv, Dense::new(input).values(), packed.values(), epilogue);
+    let packed_weights = Contiguous::new(packed_weights);
+    let bias = Contiguous::new(bias);
+    let residual = residual.map(Contiguous::new);
+    let epilogue =
+        Epilogue { bias: Some(bias.values()), residual: residual.as_ref().map(Contiguous::values), relu: shape.relu };
+    let mut output = algorithm.forward(&shape.conv, Contiguous::new(input).values(), packed_weights.values(), epilogue);
     if let Some(window) = shape.pool {
         output = MaxPool { input: shape.conv.output_dims(), window }.forward(&output);
     }
@@ -68,12 +76,12 @@ pub fn frozen_unit(
 
 pub fn max_pool(input: Tensor<4>, window: Window) -> Tensor<4> {
     let pool = MaxPool { input: input.dims(), window };
-    tensor(pool.forward(Dense::new(input).values()), pool.output_dims())
+    tensor(pool.forward(Contiguous::new(input).values()), pool.output_dims())
 }
 
 pub fn summarise(features: Tensor<4>, summary: Summary) -> Tensor<2> {
-    let dims = features.dims();
-    tensor(pool::summarise(summary, Dense::new(features).values(), dims), [dims[0], dims[3]])
+    let dims @ [batch, .., channels] = features.dims();
+    tensor(dawnwatch_kernels::summarise(summary, Contiguous::new(features).values(), dims), [batch, channels])
 }
 
 pub fn sgd_update(
@@ -82,14 +90,19 @@ pub fn sgd_update(
     gradient: Tensor<1>,
     step: SgdStep,
 ) -> (Tensor<1>, Tensor<1>) {
-    let [mut weights, mut velocity, gradient] = [weights, velocity, gradient].map(Dense::new);
-    sgd::update(weights.values_mut(), velocity.values_mut(), gradient.values(), step);
-    [weights, velocity].map(|dense| Tensor::from_primitive::<Flex>(dense.0)).into()
+    let mut weights = Contiguous::new(weights);
+    let mut velocity = Contiguous::new(velocity);
+    let gradient = Contiguous::new(gradient);
+    dawnwatch_kernels::sgd_update(weights.values_mut(), velocity.values_mut(), gradient.values(), step);
+    (weights.into_flat(), velocity.into_flat())
 }
 
 /// Adds a CPU tensor's values to `sums`.
 pub fn add_on_the_host(tensor: Tensor<1>, sums: &mut [f32]) {
-    sums.iter_mut().zip(Dense::new(tensor).values()).for_each(|(sum, value)| *sum += value);
+    let tensor = Contiguous::new(tensor);
+    for (sum, value) in sums.iter_mut().zip(tensor.values()) {
+        *sum += value;
+    }
 }
 
 /// A CPU tensor in recycled memory.
@@ -97,45 +110,51 @@ pub fn copy_on_the_host(values: &[f32]) -> Tensor<1> {
     flat(Buffer::copy_of(values))
 }
 
-struct Recording<'a> {
+/// Runs units on a tape.
+struct TapeLayers<'a> {
     tape: Tape<'a>,
     units: &'a [TrainingUnit],
-    parameters: &'a [[Dense; 3]],
-    results: Vec<UnitResult>,
-    order: Vec<usize>,
+    parameters: &'a [Parameters<Contiguous>],
+    /// Each unit's index and result, in the order that they ran.
+    results: Vec<(usize, UnitResult)>,
 }
 
-impl Layers for Recording<'_> {
-    type Value = Value;
+impl Layers for TapeLayers<'_> {
+    type Value = Activation;
 
-    fn unit(&mut self, index: usize, input: Value, residual: Option<Value>) -> Value {
-        let (TrainingUnit { shape, learns, .. }, parameters) = (&self.units[index], &self.parameters[index]);
-        let (output, moments) =
-            self.tape.unit((*shape, *learns), parameters.each_ref().map(Dense::values), input, residual);
-        self.results[index].moments = moments.map(|values| flat(Buffer::copy_of(values))).into();
-        self.order.push(index);
-        output
+    fn unit(&mut self, index: usize, input: Activation, residual: Option<Activation>) -> Activation {
+        let TrainingUnit { shape, learns, .. } = self.units[index];
+        let parameters = self.parameters[index].as_ref().map(Contiguous::values);
+        let output = self.tape.forward(Unit { shape, parameters, learns }, input, residual);
+        let mean = copy_on_the_host(output.mean);
+        let variance = copy_on_the_host(output.variance);
+        self.results.push((index, UnitResult { mean, variance, gradients: None }));
+        output.activation
     }
 }
 
 /// The tape differentiates the units, and Burn the head.
 pub fn differentiate(
-    (wiring, units): (&impl Wiring, &[TrainingUnit]),
+    wiring: &impl Wiring,
+    units: &[TrainingUnit],
     images: Tensor<4>,
     head: impl FnOnce(Tensor<2>) -> Tensor<1>,
-) -> (Vec<UnitResult>, Gradients) {
-    let parameters: Vec<_> = units.iter().map(|unit| unit.parameters.clone().map(Dense::new)).collect();
-    let (dims, results) = (images.dims(), units.iter().map(|_| UnitResult::default()).collect());
-    let (tape, images) = Tape::new(Dense::new(images).values(), dims);
-    let mut recording = Recording { tape, units, parameters: &parameters, results, order: Vec::new() };
-    let last = wiring.run(&mut recording, images);
-    let Recording { tape, mut results, order, .. } = recording;
+) -> StepResult {
+    let parameters: Vec<_> = units.iter().map(|unit| unit.parameters.clone().map(Contiguous::new)).collect();
+    let dims = images.dims();
+    let (tape, images) = Tape::new(Contiguous::new(images).values(), dims, LARGE_OUTPUT);
+    let mut layers = TapeLayers { tape, units, parameters: &parameters, results: Vec::new() };
+    let last = wiring.run(&mut layers, images);
 
-    let features = tensor(last.summary(wiring.summary()), [dims[0], last.dims[3]]).autodiff().require_grad();
-    let mut of_head = head(features.clone()).backward();
-    let of_features = Dense::new(features.grad_remove(&mut of_head).expect("the loss depends on the features"));
-    for (index, gradients) in order.into_iter().zip(tape.backward((last, wiring.summary()), of_features.values())) {
-        results[index].gradients = gradients.into_iter().flatten().map(flat).collect();
+    let [batch, .., channels] = last.dims();
+    let features = tensor(last.summarise(wiring.summary()), [batch, channels]).autodiff().require_grad();
+    let mut head_gradients = head(features.clone()).backward();
+    let feature_gradient = features.grad_remove(&mut head_gradients).expect("the loss depends on the features");
+    let unit_gradients = layers.tape.backward(last, wiring.summary(), Contiguous::new(feature_gradient).values());
+
+    let mut results = BTreeMap::new();
+    for ((index, result), gradients) in layers.results.into_iter().zip(unit_gradients) {
+        results.insert(index, UnitResult { gradients: gradients.map(|gradients| gradients.map(flat)), ..result });
     }
-    (results, of_head)
+    StepResult { units: results.into_values().collect(), head_gradients }
 }

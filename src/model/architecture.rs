@@ -1,5 +1,6 @@
 //! A residual network as a description, which training, scoring and checkpoints all read.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use crate::compute::ops::{Layers, Wiring};
@@ -31,7 +32,9 @@ impl Sliding {
         Self { size, stride, padding: Padding::Same }
     }
 
-    pub fn over(&self, [_, height, width, _]: [usize; 4]) -> Window {
+    /// The window on an input of `[batch, height, width, channels]`.
+    pub fn over(&self, input: [usize; 4]) -> Window {
+        let [_, height, width, _] = input;
         let Self { size, stride, .. } = *self;
         let padding = match self.padding {
             Padding::Explicit(padding) => padding,
@@ -62,6 +65,7 @@ pub struct Unit {
 pub enum Shortcut {
     Absent,
     Identity,
+    /// Through the unit with this index.
     Projection(usize),
 }
 
@@ -95,6 +99,11 @@ pub struct Architecture {
 }
 
 impl Block {
+    /// The unit that gives the block's output.
+    pub fn last_unit(&self) -> usize {
+        self.main.end - 1
+    }
+
     pub fn run<L: Layers>(&self, layers: &mut L, mut value: L::Value) -> L::Value {
         let mut shortcut = match self.shortcut {
             Shortcut::Absent => None,
@@ -102,7 +111,8 @@ impl Block {
             Shortcut::Projection(index) => Some(layers.unit(index, value.clone(), None)),
         };
         for index in self.main.clone() {
-            value = layers.unit(index, value, shortcut.take_if(|_| index + 1 == self.main.end));
+            let residual = if index == self.last_unit() { shortcut.take() } else { None };
+            value = layers.unit(index, value, residual);
         }
         value
     }
@@ -110,7 +120,11 @@ impl Block {
 
 impl Wiring for Architecture {
     fn run<L: Layers>(&self, layers: &mut L, images: L::Value) -> L::Value {
-        self.blocks.iter().fold(images, |value, block| block.run(layers, value))
+        let mut value = images;
+        for block in &self.blocks {
+            value = block.run(layers, value);
+        }
+        value
     }
 
     fn summary(&self) -> Summary {
@@ -121,7 +135,7 @@ impl Wiring for Architecture {
 impl Architecture {
     /// The channels that reach the classifier.
     pub fn features(&self) -> usize {
-        self.blocks.last().map_or(3, |block| self.units[block.main.end - 1].outputs)
+        self.blocks.last().map_or(3, |block| self.units[block.last_unit()].outputs)
     }
 
     pub fn learns(&self, unit: usize) -> bool {
@@ -130,37 +144,39 @@ impl Architecture {
 
     /// Each unit's shape for a batch of square images, in the order of `units`.
     pub fn shapes(&self, batch: usize, size: usize) -> Vec<UnitShape> {
-        struct Shapes<'a>(&'a Architecture, Vec<(usize, UnitShape)>);
-
-        impl Layers for Shapes<'_> {
-            type Value = [usize; 4];
-
-            fn unit(
-                &mut self,
-                index: usize,
-                input @ [batch, height, width, _]: [usize; 4],
-                _: Option<[usize; 4]>,
-            ) -> [usize; 4] {
-                let Unit { inputs, outputs, groups, window, relu, pool, .. } = self.0.units[index];
-                let conv = ConvShape { batch, height, width, inputs, outputs, groups, window: window.over(input) };
-                let pool = pool.map(|pool| pool.over(conv.output_dims()));
-                let shape = UnitShape { conv, epsilon: self.0.epsilon, relu, pool };
-                self.1.push((index, shape));
-                shape.output_dims()
-            }
-        }
-
-        let mut shapes = Shapes(self, Vec::new());
-        self.run(&mut shapes, [batch, size, size, 3]);
-        shapes.1.sort_by_key(|(index, _)| *index);
-        shapes.1.into_iter().map(|(_, shape)| shape).collect()
+        let mut tracer = ShapeTracer { architecture: self, shapes: BTreeMap::new() };
+        self.run(&mut tracer, [batch, size, size, 3]);
+        tracer.shapes.into_values().collect()
     }
 
     /// Bytes of activations that one training step keeps for its backward pass.
     pub fn training_bytes(&self, batch: usize, size: usize) -> u64 {
         let lens: Vec<_> = self.shapes(batch, size).iter().map(|shape| shape.conv.output_len()).collect();
-        let joined = self.blocks.iter().filter(|block| block.shortcut != Shortcut::Absent);
-        let floats = lens.iter().sum::<usize>() + joined.map(|block| lens[block.main.end - 1]).sum::<usize>() / 2;
+        let convolved: usize = lens.iter().sum();
+        let residual_blocks = self.blocks.iter().filter(|block| block.shortcut != Shortcut::Absent);
+        let block_outputs: usize = residual_blocks.map(|block| lens[block.last_unit()]).sum();
+        // Of large outputs, the tape keeps every other one.
+        let floats = convolved + block_outputs / 2;
         (floats * size_of::<f32>()) as u64
+    }
+}
+
+/// Runs a network on dimensions instead of tensors, and notes each unit's shape by its index.
+struct ShapeTracer<'a> {
+    architecture: &'a Architecture,
+    shapes: BTreeMap<usize, UnitShape>,
+}
+
+impl Layers for ShapeTracer<'_> {
+    type Value = [usize; 4];
+
+    fn unit(&mut self, index: usize, input: [usize; 4], _residual: Option<[usize; 4]>) -> [usize; 4] {
+        let [batch, height, width, _] = input;
+        let Unit { inputs, outputs, groups, window, relu, pool, .. } = self.architecture.units[index];
+        let conv = ConvShape { batch, height, width, inputs, outputs, groups, window: window.over(input) };
+        let pool = pool.map(|pool| pool.over(conv.output_dims()));
+        let shape = UnitShape { conv, epsilon: self.architecture.epsilon, relu, pool };
+        self.shapes.insert(index, shape);
+        shape.output_dims()
     }
 }

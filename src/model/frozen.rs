@@ -5,14 +5,14 @@ use std::ops::Range;
 use burn::tensor::Tensor;
 use rayon::prelude::*;
 
-use super::architecture::{Architecture, Block};
-use super::network::classify;
+use super::architecture::Architecture;
+use super::network::Classifier;
 use super::weights::{Folded, Weights};
+use crate::compute::Compute;
 use crate::compute::ops::{self, FrozenUnit, Layers};
-use crate::compute::{Compute, ConvShape, UnitShape};
 use crate::config::Kernels;
 
-/// Output pixels that repay reading a convolution's weights.
+/// Output pixels that make it worth reading a convolution's weights.
 const ENOUGH_PIXELS: usize = 384;
 
 /// Blocks that take the same number of images at a time.
@@ -23,10 +23,12 @@ struct Stage {
 
 /// The CPU kernels take few images through the large maps, which then stay in cache, and gather
 /// more for the small ones.
-fn stages(architecture: &Architecture, kernels: Kernels, size: usize, largest_batch: usize) -> Vec<Stage> {
-    let (shapes, mut stages) = (architecture.shapes(1, size), Vec::<Stage>::new());
+fn plan_stages(architecture: &Architecture, kernels: Kernels, size: usize, largest_batch: usize) -> Vec<Stage> {
+    let shapes = architecture.shapes(1, size);
+    let mut stages = Vec::<Stage>::new();
     for (index, block) in architecture.blocks.iter().enumerate() {
-        let enough = ENOUGH_PIXELS.div_ceil(shapes[block.main.end - 1].conv.output_pixels()).next_power_of_two();
+        let image_pixels = shapes[block.last_unit()].conv.output_pixels();
+        let enough = ENOUGH_PIXELS.div_ceil(image_pixels).next_power_of_two();
         let images = if kernels == Kernels::Tuned { enough.min(largest_batch) } else { largest_batch };
         match stages.last_mut() {
             Some(last) if last.images >= images => last.blocks.end += 1,
@@ -40,24 +42,26 @@ pub struct FrozenNetwork {
     architecture: Architecture,
     stages: Vec<Stage>,
     units: Vec<FrozenUnit>,
-    classifier: [Tensor<1>; 2],
+    classifier: Classifier,
     compute: Compute,
 }
 
 impl FrozenNetwork {
     /// For images of exactly `size`.
     pub fn new(weights: Weights, compute: &Compute, largest_batch: usize, size: usize) -> Self {
-        let Folded { architecture, units, classifier } = weights.folded();
-        let (classifier, stages) = (
-            classifier.map(|values| compute.flat(values)),
-            stages(&architecture, compute.kernels, size, largest_batch),
-        );
-        let first_unit = |stage: &Stage| architecture.blocks[stage.blocks.start].main.start;
-        let units = (units.into_par_iter().zip(architecture.shapes(1, size)).enumerate())
-            .map(|(index, ([kernel, bias], shape))| {
-                let batch = stages[stages.partition_point(|stage| first_unit(stage) <= index) - 1].images;
-                FrozenUnit::new(compute, kernel, bias, UnitShape { conv: ConvShape { batch, ..shape.conv }, ..shape })
-            })
+        let Folded { architecture, units, classifier: [weights, bias] } = weights.folded();
+        let classifier = Classifier { weights: compute.flat(weights), bias: compute.flat(bias) };
+        let stages = plan_stages(&architecture, compute.kernels, size, largest_batch);
+        let mut shapes = architecture.shapes(1, size);
+        for stage in &stages {
+            // Later stages overwrite their own units.
+            let first_unit = architecture.blocks[stage.blocks.start].main.start;
+            for shape in &mut shapes[first_unit..] {
+                shape.conv.batch = stage.images;
+            }
+        }
+        let units = (units.into_par_iter().zip(shapes))
+            .map(|([kernel, bias], shape)| FrozenUnit::new(compute, kernel, bias, shape))
             .collect();
         compute.release_copies();
         Self { architecture, stages, units, classifier, compute: compute.clone() }
@@ -70,27 +74,32 @@ impl FrozenNetwork {
 
     pub fn logits(&self, images: Tensor<4>) -> Tensor<2> {
         let features = self.run(&self.stages, self.compute.narrowed(images));
-        classify(ops::summarise(self.compute.kernels, features, self.architecture.summary), self.classifier.clone())
+        self.classifier.logits(ops::summarise(self.compute.kernels, features, self.architecture.summary))
     }
 
+    /// Runs the last of `stages` on all the images, after the earlier ones have taken them in smaller groups.
     fn run(&self, stages: &[Stage], images: Tensor<4>) -> Tensor<4> {
         let Some((stage, earlier)) = stages.split_last() else { return images };
-        let input = match earlier.last().filter(|before| before.images < images.dims()[0]) {
-            Some(before) => {
-                Tensor::cat(images.split(before.images, 0).into_iter().map(|part| self.run(earlier, part)).collect(), 0)
+        let mut value = match earlier.last() {
+            Some(previous) if previous.images < images.dims()[0] => {
+                let groups = images.split(previous.images, 0);
+                Tensor::cat(groups.into_iter().map(|group| self.run(earlier, group)).collect(), 0)
             }
-            None => self.run(earlier, images),
+            _ => self.run(earlier, images),
         };
-        self.architecture.blocks[stage.blocks.clone()]
-            .iter()
-            .fold(input, |value, block: &Block| block.run(&mut &*self, value))
+        for block in &self.architecture.blocks[stage.blocks.clone()] {
+            value = block.run(&mut FrozenLayers(&self.units), value);
+        }
+        value
     }
 }
 
-impl Layers for &FrozenNetwork {
+struct FrozenLayers<'a>(&'a [FrozenUnit]);
+
+impl Layers for FrozenLayers<'_> {
     type Value = Tensor<4>;
 
     fn unit(&mut self, index: usize, input: Tensor<4>, residual: Option<Tensor<4>>) -> Tensor<4> {
-        self.units[index].apply(input, residual)
+        self.0[index].apply(input, residual)
     }
 }

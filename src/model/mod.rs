@@ -2,6 +2,7 @@
 
 mod architecture;
 mod frozen;
+mod initial;
 mod network;
 mod resnet;
 mod weights;

@@ -5,8 +5,8 @@ use burn::tensor::Tensor;
 
 use super::architecture::Architecture;
 use super::weights::Weights;
-use crate::compute::ops::{self, TrainingUnit};
-use crate::compute::{Compute, read_back};
+use crate::compute::ops::{self, StepResult, TrainingUnit, UnitResult};
+use crate::compute::{Compute, Parameters, read_back};
 
 /// Every tensor is flat and in f32, in the order and layout of [`Weights`], so that optimisers and
 /// checkpoints treat them all alike. A clone shares their memory until either changes.
@@ -31,18 +31,21 @@ impl Network {
 
     /// By its index in [`Architecture::slots`].
     pub fn slot(&self, index: usize) -> Result<Vec<f32>> {
-        read_back(self.parameters.get(index).unwrap_or_else(|| &self.statistics[index - self.parameters.len()]).clone())
+        let tensor = self.parameters.get(index).unwrap_or_else(|| &self.statistics[index - self.parameters.len()]);
+        read_back(tensor.clone())
     }
 
     pub fn is_finite(&self) -> Result<bool> {
-        let mut tensors = self.parameters.iter().chain(&self.statistics);
-        tensors.try_fold(true, |so_far, tensor| {
-            Ok(so_far && read_back(tensor.clone())?.iter().all(|value| value.is_finite()))
-        })
+        for tensor in self.parameters.iter().chain(&self.statistics) {
+            if !read_back(tensor.clone())?.iter().all(|value| value.is_finite()) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
-    /// Each parameter's gradient of what `loss` makes of a batch's logits, if it learns. Running
-    /// statistics keep `decay` of their old value.
+    /// The gradient of a batch's loss for each parameter, or `None` for one that does not learn.
+    /// `loss` is given the logits. Running statistics keep `decay` of their old value.
     pub fn gradients(
         &mut self,
         images: Tensor<4>,
@@ -50,35 +53,56 @@ impl Network {
         loss: impl FnOnce(Tensor<2>) -> Tensor<1>,
     ) -> Vec<Option<Tensor<1>>> {
         let [batch, size, ..] = images.dims();
-        let (of_units, of_head) = self.parameters.as_chunks::<3>();
-        let units: Vec<_> = (self.architecture.shapes(batch, size).into_iter().zip(of_units).enumerate())
-            .map(|(index, (shape, parameters))| TrainingUnit {
-                shape,
-                parameters: parameters.clone(),
-                learns: self.architecture.learns(index),
-            })
-            .collect();
-        let classifier = [0, 1].map(|part| of_head[part].clone().autodiff().require_grad());
-        let head = |features| loss(classify(features, classifier.clone()));
-        let (results, mut of_head) = ops::differentiate(&self.compute, (&self.architecture, &units), images, head);
+        let units = self.training_units(batch, size);
+        let [weights, bias] = self.parameters.last_chunk().expect("the classifier's parameters come last").clone();
+        let classifier =
+            Classifier { weights: weights.autodiff().require_grad(), bias: bias.autodiff().require_grad() };
+        let head = |features| loss(classifier.logits(features));
+        let StepResult { units: results, mut head_gradients } =
+            ops::differentiate(&self.compute, &self.architecture, &units, images, head);
 
         let mut gradients = Vec::new();
-        for ((result, unit), running) in results.into_iter().zip(&units).zip(self.statistics.chunks_mut(2)) {
+        let (statistics, _) = self.statistics.as_chunks_mut();
+        for ((result, unit), [running_mean, running_variance]) in results.into_iter().zip(&units).zip(statistics) {
+            let UnitResult { mean, variance, gradients: unit_gradients } = result;
             // As in PyTorch, the running variance is the unbiased one.
             let pixels = unit.shape.conv.output_pixels() as f32;
-            for ((running, value), correction) in
-                running.iter_mut().zip(result.moments).zip([1.0, pixels / (pixels - 1.0)])
-            {
-                *running = running.clone() * decay + value * ((1.0 - decay) * correction);
+            let correction = pixels / (pixels - 1.0);
+            *running_mean = running_mean.clone() * decay + mean * (1.0 - decay);
+            *running_variance = running_variance.clone() * decay + variance * ((1.0 - decay) * correction);
+            match unit_gradients {
+                Some(unit_gradients) => gradients.extend(unit_gradients.into_array().map(Some)),
+                None => gradients.extend([None, None, None]),
             }
-            gradients.extend(result.gradients.into_iter().map(Some).chain(std::iter::repeat(None)).take(3));
         }
-        gradients.extend(classifier.map(|values| values.grad_remove(&mut of_head)));
+        gradients.push(classifier.weights.grad_remove(&mut head_gradients));
+        gradients.push(classifier.bias.grad_remove(&mut head_gradients));
         gradients
+    }
+
+    fn training_units(&self, batch: usize, size: usize) -> Vec<TrainingUnit> {
+        let (parameters, _classifier) = self.parameters.as_chunks::<3>();
+        let mut units = Vec::new();
+        for (index, shape) in self.architecture.shapes(batch, size).into_iter().enumerate() {
+            let [kernel, gamma, beta] = parameters[index].clone();
+            let learns = self.architecture.learns(index);
+            units.push(TrainingUnit { shape, parameters: Parameters { kernel, gamma, beta }, learns });
+        }
+        units
     }
 }
 
-pub(super) fn classify(features: Tensor<2>, [weights, bias]: [Tensor<1>; 2]) -> Tensor<2> {
-    let ([_, channels], [classes]) = (features.dims(), bias.dims());
-    features.matmul(weights.reshape([channels, classes])) + bias.reshape([1, classes])
+/// The linear layer at the end of a network.
+pub(super) struct Classifier {
+    /// Flat, in the order `[features, classes]`.
+    pub weights: Tensor<1>,
+    pub bias: Tensor<1>,
+}
+
+impl Classifier {
+    pub fn logits(&self, features: Tensor<2>) -> Tensor<2> {
+        let [_, channels] = features.dims();
+        let [classes] = self.bias.dims();
+        features.matmul(self.weights.clone().reshape([channels, classes])) + self.bias.clone().reshape([1, classes])
+    }
 }

@@ -4,8 +4,22 @@ use super::architecture::{Architecture, Block, Initialization, Shortcut, Sliding
 use crate::compute::Summary;
 use crate::config::{ConvLayout, Family, Layout, ModelSpec, stride_of};
 
-/// One block's convolutions: each one's window, outputs and groups.
-type MainPath = Vec<(Sliding, usize, usize)>;
+/// One convolution on a block's main path.
+#[derive(Clone, Copy)]
+struct Conv {
+    window: Sliding,
+    outputs: usize,
+    groups: usize,
+}
+
+/// A residual block, before it is given its units.
+struct BlockPlan {
+    /// The stage, and the block's place in it. Both count from zero.
+    stage: usize,
+    index: usize,
+    main: Vec<Conv>,
+    projected: bool,
+}
 
 impl Architecture {
     pub fn of(model: &ModelSpec, classes: usize) -> Self {
@@ -33,36 +47,53 @@ impl Architecture {
 
     /// Adds a block of one unit.
     fn push_plain(&mut self, number: usize, window: Sliding, outputs: usize, pool: Option<Sliding>) {
-        let (conv_name, norm_name, inputs) = (format!("conv{number}"), format!("bn{number}"), self.features());
-        self.units.push(Unit { conv_name, norm_name, inputs, outputs, groups: 1, window, relu: true, pool });
-        self.blocks.push(Block { main: self.units.len() - 1..self.units.len(), shortcut: Shortcut::Absent });
+        let index = self.units.len();
+        self.units.push(Unit {
+            conv_name: format!("conv{number}"),
+            norm_name: format!("bn{number}"),
+            inputs: self.features(),
+            outputs,
+            groups: 1,
+            window,
+            relu: true,
+            pool,
+        });
+        self.blocks.push(Block { main: index..index + 1, shortcut: Shortcut::Absent });
     }
 
-    /// Adds block `index` of `stage`, both counted from zero.
-    fn push_block(&mut self, (stage, index): (usize, usize), path: MainPath, projected: bool) {
-        let prefix = format!("layer{}.{index}", stage + 1);
-        let (block_inputs, first) = (self.features(), self.units.len());
-        let stride = path.iter().map(|(window, ..)| window.stride).product();
-        let mut inputs = block_inputs;
-        for (number, (window, outputs, groups)) in (1..).zip(path) {
-            let (conv_name, norm_name) = (format!("{prefix}.conv{number}"), format!("{prefix}.bn{number}"));
-            self.units.push(Unit { conv_name, norm_name, inputs, outputs, groups, window, relu: true, pool: None });
-            inputs = outputs;
+    fn push_residual(&mut self, plan: BlockPlan) {
+        let prefix = format!("layer{}.{}", plan.stage + 1, plan.index);
+        let block_inputs = self.features();
+        let first = self.units.len();
+        let mut channels = block_inputs;
+        for (number, conv) in (1..).zip(&plan.main) {
+            self.units.push(Unit {
+                conv_name: format!("{prefix}.conv{number}"),
+                norm_name: format!("{prefix}.bn{number}"),
+                inputs: channels,
+                outputs: conv.outputs,
+                groups: conv.groups,
+                window: conv.window,
+                relu: true,
+                pool: None,
+            });
+            channels = conv.outputs;
         }
         let main = first..self.units.len();
-        if projected {
+        if plan.projected {
+            let stride = plan.main.iter().map(|conv| conv.window.stride).product();
             self.units.push(Unit {
                 conv_name: format!("{prefix}.downsample.0"),
                 norm_name: format!("{prefix}.downsample.1"),
                 inputs: block_inputs,
-                outputs: inputs,
+                outputs: channels,
                 groups: 1,
                 window: Sliding::centred(1, stride),
                 relu: false,
                 pool: None,
             });
         }
-        let shortcut = if projected { Shortcut::Projection(main.end) } else { Shortcut::Identity };
+        let shortcut = if plan.projected { Shortcut::Projection(main.end) } else { Shortcut::Identity };
         self.blocks.push(Block { main, shortcut });
     }
 }
@@ -72,9 +103,10 @@ fn cifar(blocks_per_stage: usize, classes: usize) -> Architecture {
     let mut network = Architecture::with_stem(Sliding::same(3, 1), 16, None, classes);
     network.initialization = Initialization::FanIn;
     for stage in 0..3 {
+        let conv = |stride| Conv { window: Sliding::same(3, stride), outputs: 16 << stage, groups: 1 };
         for index in 0..blocks_per_stage {
-            let path = [stride_of(stage, index), 1].map(|stride| (Sliding::same(3, stride), 16 << stage, 1));
-            network.push_block((stage, index), path.into(), index == 0);
+            let main = vec![conv(stride_of(stage, index)), conv(1)];
+            network.push_residual(BlockPlan { stage, index, main, projected: index == 0 });
         }
     }
     network
@@ -84,10 +116,11 @@ fn cifar(blocks_per_stage: usize, classes: usize) -> Architecture {
 fn speed_run(classes: usize) -> Architecture {
     let window = Sliding::centred(3, 1);
     let mut network = Architecture::with_stem(window, 32, None, classes);
-    for (stage, width) in [64, 128, 256].into_iter().enumerate() {
-        network.push_plain(stage + 2, window, width, Some(Sliding::same(2, 2)));
+    for (stage, outputs) in [64, 128, 256].into_iter().enumerate() {
+        network.push_plain(stage + 2, window, outputs, Some(Sliding::same(2, 2)));
         if stage != 1 {
-            network.push_block((stage, 0), vec![(window, width, 1); 2], false);
+            let main = vec![Conv { window, outputs, groups: 1 }; 2];
+            network.push_residual(BlockPlan { stage, index: 0, main, projected: false });
         }
     }
     Architecture { summary: Summary::Max, initialization: Initialization::Whitened, ..network }
@@ -96,10 +129,15 @@ fn speed_run(classes: usize) -> Architecture {
 fn imagenet(layout: &Layout, classes: usize) -> Architecture {
     let pool = if layout.same_pooling { Sliding::same(3, 2) } else { Sliding::centred(3, 2) };
     let mut network = Architecture::with_stem(Sliding::centred(7, 2), layout.stem_outputs, Some(pool), classes);
-    let unit = |conv: &ConvLayout| (Sliding::centred(conv.size, conv.stride), conv.outputs, conv.groups);
+    let centred = |conv: &ConvLayout| Conv {
+        window: Sliding::centred(conv.size, conv.stride),
+        outputs: conv.outputs,
+        groups: conv.groups,
+    };
     for (stage, blocks) in layout.stages.iter().enumerate() {
         for (index, block) in blocks.iter().enumerate() {
-            network.push_block((stage, index), block.convolutions.iter().map(unit).collect(), block.projected);
+            let main = block.convolutions.iter().map(centred).collect();
+            network.push_residual(BlockPlan { stage, index, main, projected: block.projected });
         }
     }
     network

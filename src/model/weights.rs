@@ -3,12 +3,9 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
-use rand::{RngExt, SeedableRng};
-use rand_distr::StandardNormal;
-use rand_pcg::Pcg64Mcg;
 use rayon::prelude::*;
 
-use super::architecture::{Architecture, Initialization, Shortcut, Unit};
+use super::architecture::Architecture;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct HostTensor {
@@ -48,12 +45,17 @@ impl Slot {
         let mut result = vec![0.0; values.len()];
         // Sixteen outputs at a time keep both sides of the transposition in cache.
         for first in (0..outputs).step_by(16) {
-            for (input, tap) in (0..inputs).flat_map(|input| (0..taps).map(move |tap| (input, tap))) {
-                for output in first..outputs.min(first + 16) {
-                    let theirs = (output * inputs + input) * taps + tap;
-                    let ours = (tap * inputs + input) * outputs + output;
-                    let (to, from) = if to_pytorch { (theirs, ours) } else { (ours, theirs) };
-                    result[to] = values[from];
+            for input in 0..inputs {
+                for tap in 0..taps {
+                    for output in first..outputs.min(first + 16) {
+                        let theirs = (output * inputs + input) * taps + tap;
+                        let ours = (tap * inputs + input) * outputs + output;
+                        if to_pytorch {
+                            result[theirs] = values[ours];
+                        } else {
+                            result[ours] = values[theirs];
+                        }
+                    }
                 }
             }
         }
@@ -79,14 +81,13 @@ impl Architecture {
 
     /// Each unit's running mean and variance.
     pub fn statistics(&self) -> Vec<Slot> {
-        let slots = self.units.iter().flat_map(|unit| {
-            [("running_mean", Role::Mean), ("running_var", Role::Variance)].map(|(name, role)| Slot {
-                name: format!("{}.{name}", unit.norm_name),
-                shape: vec![unit.outputs],
-                role,
-            })
-        });
-        slots.collect()
+        let mut slots = Vec::new();
+        for unit in &self.units {
+            for (name, role) in [("running_mean", Role::Mean), ("running_var", Role::Variance)] {
+                slots.push(Slot { name: format!("{}.{name}", unit.norm_name), shape: vec![unit.outputs], role });
+            }
+        }
+        slots
     }
 
     pub fn parameter_count(&self) -> usize {
@@ -100,29 +101,19 @@ impl Architecture {
 
     /// Takes values that come one to a parameter, such as the optimiser's velocities.
     pub fn take_parameters(&self, tensors: &mut NamedTensors) -> Result<Vec<Vec<f32>>> {
-        take(&self.parameters(), tensors)
+        take_slots(&self.parameters(), tensors)
     }
 }
 
-fn take(slots: &[Slot], tensors: &mut NamedTensors) -> Result<Vec<Vec<f32>>> {
-    let found = slots.iter().map(|slot| {
-        let Slot { name, shape, .. } = slot;
+/// Removes each slot's tensor, and gives its values in our layout.
+fn take_slots(slots: &[Slot], tensors: &mut NamedTensors) -> Result<Vec<Vec<f32>>> {
+    let mut found = Vec::new();
+    for Slot { name, shape, .. } in slots {
         let tensor = tensors.remove(name).with_context(|| format!("the tensor {name} is missing"))?;
         ensure!(tensor.shape == *shape, "the tensor {name} has shape {:?}, not {shape:?}", tensor.shape);
-        Ok((slot, tensor))
-    });
-    let found: Vec<_> = found.collect::<Result<_>>()?;
-    Ok(found.into_par_iter().map(|(slot, tensor)| slot.rearranged(&tensor.values, false)).collect())
-}
-
-/// Makes the first outputs of a random kernel copy its inputs, and gives the rest less weight.
-fn pass_inputs_on(kernel: &mut [f32], Unit { inputs, outputs, window, .. }: &Unit) {
-    let centre = window.size.pow(2) / 2 * inputs;
-    for (row, weights) in kernel.chunks_mut(*outputs).enumerate() {
-        for (output, weight) in weights.iter_mut().enumerate() {
-            *weight = if output < *inputs { f32::from(row == centre + output) } else { *weight / 6f32.sqrt() };
-        }
+        found.push(tensor.values);
     }
+    Ok(slots.par_iter().zip(found).map(|(slot, values)| slot.rearranged(&values, false)).collect())
 }
 
 /// In the order of [`Architecture::parameters`] and [`Architecture::statistics`].
@@ -142,62 +133,39 @@ pub struct Folded {
     pub classifier: [Vec<f32>; 2],
 }
 
+/// One unit's kernel and bias, from its kernel, gamma and beta, and its running mean and variance.
+/// The kernel is moved out of `parameters`.
+fn fold_unit(parameters: &mut [Vec<f32>; 3], statistics: &[Vec<f32>; 2], epsilon: f32) -> [Vec<f32>; 2] {
+    let [kernel, gamma, beta] = parameters;
+    let [mean, variance] = statistics;
+    let scale: Vec<f32> =
+        gamma.iter().zip(variance).map(|(gamma, variance)| gamma / (variance + epsilon).sqrt()).collect();
+    for row in kernel.chunks_mut(scale.len()) {
+        for (weight, scale) in row.iter_mut().zip(&scale) {
+            *weight *= scale;
+        }
+    }
+    let bias = (0..scale.len()).map(|channel| beta[channel] - mean[channel] * scale[channel]).collect();
+    [std::mem::take(kernel), bias]
+}
+
 impl Weights {
     pub fn folded(self) -> Folded {
         let Self { architecture, mut parameters, statistics } = self;
-        let (of_units, of_head) = parameters.as_chunks_mut::<3>();
-        let units = of_units.par_iter_mut().zip(statistics.as_chunks::<2>().0).map(
-            |([kernel, gamma, beta], [mean, variance])| {
-                let scale: Vec<f32> = gamma
-                    .iter()
-                    .zip(variance)
-                    .map(|(gamma, variance)| gamma / (variance + architecture.epsilon).sqrt())
-                    .collect();
-                for row in kernel.chunks_mut(scale.len()) {
-                    row.iter_mut().zip(&scale).for_each(|(weight, scale)| *weight *= scale);
-                }
-                [std::mem::take(kernel), (0..scale.len()).map(|c| beta[c] - mean[c] * scale[c]).collect()]
-            },
-        );
-        Folded {
-            units: units.collect(),
-            classifier: [0, 1].map(|part| std::mem::take(&mut of_head[part])),
-            architecture,
-        }
-    }
-
-    /// Drawn on the host, so that a seed gives the same start on every device.
-    pub fn initial(architecture: Architecture, seed: u64) -> Self {
-        let mut random = Pcg64Mcg::seed_from_u64(seed);
-        let by_fan_out = architecture.initialization == Initialization::FanOutZeroGamma;
-        let mut draw = |slot: &Slot| {
-            let deviation = match slot.role {
-                Role::Gamma | Role::Variance => return vec![1.0; slot.len()],
-                Role::Beta | Role::Bias | Role::Mean => return vec![0.0; slot.len()],
-                Role::Kernel => (2.0 * slot.shape[usize::from(by_fan_out)] as f32 / slot.len() as f32).sqrt(),
-                Role::Classifier => 0.01,
-            };
-            (0..slot.len()).map(|_| deviation * random.sample::<f32, _>(StandardNormal)).collect()
-        };
-        let mut parameters: Vec<_> = architecture.parameters().iter().map(&mut draw).collect();
-        let statistics = architecture.statistics().iter().map(draw).collect();
-        if by_fan_out {
-            for block in architecture.blocks.iter().filter(|block| block.shortcut != Shortcut::Absent) {
-                parameters[3 * (block.main.end - 1) + 1].fill(0.0);
-            }
-        }
-        if architecture.initialization == Initialization::Whitened {
-            for (index, unit) in architecture.units.iter().enumerate().skip(1) {
-                pass_inputs_on(&mut parameters[3 * index], unit);
-            }
-        }
-        Self { architecture, parameters, statistics }
+        let bias = parameters.pop().expect("the classifier's bias comes last");
+        let weights = parameters.pop().expect("the classifier's weights come before its bias");
+        let (parameters, _) = parameters.as_chunks_mut();
+        let (statistics, _) = statistics.as_chunks();
+        let units = (parameters.par_iter_mut().zip(statistics))
+            .map(|(parameters, statistics)| fold_unit(parameters, statistics, architecture.epsilon))
+            .collect();
+        Folded { architecture, units, classifier: [weights, bias] }
     }
 
     /// A tensor that is missing, extra or misshapen is an error that names it.
     pub fn from_named(architecture: Architecture, mut tensors: NamedTensors) -> Result<Self> {
         let parameters = architecture.take_parameters(&mut tensors)?;
-        let statistics = take(&architecture.statistics(), &mut tensors)?;
+        let statistics = take_slots(&architecture.statistics(), &mut tensors)?;
         if let Some(extra) = tensors.keys().find(|name| !name.ends_with(".num_batches_tracked")) {
             bail!("the tensor {extra} is not part of the network");
         }

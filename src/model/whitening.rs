@@ -10,17 +10,34 @@ const VARIANCE_FLOOR: f64 = 5e-4;
 
 type Matrix = [[f64; LEN]; LEN];
 
+/// A direction among patches, and how much they vary along it.
+struct Component {
+    variance: f64,
+    direction: [f64; LEN],
+}
+
+/// The patch whose first pixel is at `y` and `x` of an image of `[size, size, 3]`.
+fn patch_at(image: &[f32], size: usize, y: usize, x: usize) -> [f64; LEN] {
+    // A row of the patch is nine consecutive values.
+    std::array::from_fn(|at| image[3 * ((y + at / 9) * size + x) + at % 9].into())
+}
+
 fn covariance(images: &[Vec<f32>], size: usize) -> Matrix {
-    let (mut products, mut sums, mut count) = ([[0.0; LEN]; LEN], [0.0; LEN], 0.0f64);
-    let corners = || (0..size - 2).flat_map(|y| (0..size - 2).map(move |x| 3 * (y * size + x)));
+    let mut products = [[0.0; LEN]; LEN];
+    let mut sums = [0.0; LEN];
+    let mut count = 0.0f64;
     for image in images {
-        for corner in corners() {
-            let patch: [f64; LEN] = std::array::from_fn(|at| image[corner + at / 9 * 3 * size + at % 9].into());
-            for ((row, sum), value) in products.iter_mut().zip(&mut sums).zip(patch) {
-                *sum += value;
-                row.iter_mut().zip(patch).for_each(|(product, other)| *product += value * other);
+        for y in 0..size - 2 {
+            for x in 0..size - 2 {
+                let patch = patch_at(image, size, y, x);
+                for ((row, sum), value) in products.iter_mut().zip(&mut sums).zip(patch) {
+                    *sum += value;
+                    for (product, other) in row.iter_mut().zip(patch) {
+                        *product += value * other;
+                    }
+                }
+                count += 1.0;
             }
-            count += 1.0;
         }
     }
     let count = count.max(1.0);
@@ -29,28 +46,52 @@ fn covariance(images: &[Vec<f32>], size: usize) -> Matrix {
     })
 }
 
-fn rotate(rows: &mut Matrix, (p, q): (usize, usize), (sin, cos): (f64, f64)) {
-    let (a, b) = (rows[p], rows[q]);
-    rows[p] = std::array::from_fn(|at| cos * a[at] - sin * b[at]);
-    rows[q] = std::array::from_fn(|at| sin * a[at] + cos * b[at]);
+/// A rotation in the plane of axes `p` and `q`.
+struct Rotation {
+    p: usize,
+    q: usize,
+    sin: f64,
+    cos: f64,
 }
 
-/// A symmetric matrix's eigenvalues and vectors, largest first, by Jacobi's rotations.
-fn eigenvectors(mut matrix: Matrix) -> Vec<(f64, [f64; LEN])> {
+impl Rotation {
+    /// The one that makes `matrix[p][q]` zero when it is applied to both rows and columns.
+    fn zeroing(matrix: &Matrix, p: usize, q: usize) -> Self {
+        let angle = 0.5 * (2.0 * matrix[p][q] / (matrix[q][q] - matrix[p][p])).atan();
+        let (sin, cos) = angle.sin_cos();
+        Self { p, q, sin, cos }
+    }
+
+    fn apply_to_rows(&self, matrix: &mut Matrix) {
+        let Self { p, q, sin, cos } = *self;
+        let row_p = matrix[p];
+        let row_q = matrix[q];
+        matrix[p] = std::array::from_fn(|at| cos * row_p[at] - sin * row_q[at]);
+        matrix[q] = std::array::from_fn(|at| sin * row_p[at] + cos * row_q[at]);
+    }
+}
+
+/// A covariance matrix's eigenvalues and eigenvectors, largest first, by Jacobi's rotations.
+fn principal_components(mut matrix: Matrix) -> Vec<Component> {
     const SWEEPS: usize = 12;
     let mut vectors: Matrix = std::array::from_fn(|row| std::array::from_fn(|column| f64::from(row == column)));
-    for (p, q) in (0..SWEEPS).flat_map(|_| (0..LEN).flat_map(|p| (p + 1..LEN).map(move |q| (p, q)))) {
-        if matrix[p][q] != 0.0 {
-            let turn = (0.5 * (2.0 * matrix[p][q] / (matrix[q][q] - matrix[p][p])).atan()).sin_cos();
-            rotate(&mut vectors, (p, q), turn);
-            rotate(&mut matrix, (p, q), turn);
-            matrix = std::array::from_fn(|row| std::array::from_fn(|column| matrix[column][row]));
-            rotate(&mut matrix, (p, q), turn);
+    for _ in 0..SWEEPS {
+        for p in 0..LEN {
+            for q in p + 1..LEN {
+                if matrix[p][q] != 0.0 {
+                    let rotation = Rotation::zeroing(&matrix, p, q);
+                    rotation.apply_to_rows(&mut vectors);
+                    rotation.apply_to_rows(&mut matrix);
+                    matrix = std::array::from_fn(|row| std::array::from_fn(|column| matrix[column][row]));
+                    rotation.apply_to_rows(&mut matrix);
+                }
+            }
         }
     }
-    let mut pairs: Vec<_> = vectors.into_iter().enumerate().map(|(at, vector)| (matrix[at][at], vector)).collect();
-    pairs.sort_by(|a, b| b.0.total_cmp(&a.0));
-    pairs
+    let mut components: Vec<_> =
+        (0..LEN).map(|at| Component { variance: matrix[at][at], direction: vectors[at] }).collect();
+    components.sort_by(|a, b| b.variance.total_cmp(&a.variance));
+    components
 }
 
 impl Weights {
@@ -61,9 +102,10 @@ impl Weights {
     /// Sets the stem to the strongest directions in `images`, each `[size, size, 3]`. Every
     /// direction comes with both signs, so that the ReLU loses nothing.
     pub fn whiten(&mut self, images: &[Vec<f32>], size: usize) {
-        let (directions, outputs) = (eigenvectors(covariance(images, size)), self.architecture.units[0].outputs);
+        let components = principal_components(covariance(images, size));
+        let outputs = self.architecture.units[0].outputs;
         for (at, row) in self.parameters[0].chunks_mut(outputs).enumerate() {
-            for (pair, (variance, direction)) in row.chunks_mut(2).zip(&directions) {
+            for (pair, Component { variance, direction }) in row.chunks_mut(2).zip(&components) {
                 let weight = (direction[at] / (variance.max(0.0) + VARIANCE_FLOOR).sqrt()) as f32;
                 pair.copy_from_slice(&[weight, -weight]);
             }

@@ -1,13 +1,14 @@
-//! Convolution: choosing an algorithm, and the passes that both share.
+//! Convolution: choosing an algorithm, and its three passes.
 
-use super::buffer::Buffer;
-use super::finish::Finish;
-use super::parallel::{self, Disjoint};
-use super::{direct, winograd};
+use crate::buffer::Buffer;
+use crate::epilogue::Epilogue;
+use crate::matrix::{Matrix, WriteMode};
 use crate::shape::ConvShape;
+use crate::tasks::ForwardPass;
+use crate::{direct, parallel, winograd};
 
-pub use super::finish::Epilogue;
-
+/// A way to compute a convolution. Each pass panics if a slice does not have the length that the
+/// shape gives it, or if the algorithm does not apply to the shape.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Algorithm {
     Direct,
@@ -21,7 +22,7 @@ pub enum Algorithm {
 
 impl Algorithm {
     /// The cheapest algorithm for a shape whose weights change with every call.
-    pub fn for_training(shape: &ConvShape) -> Self {
+    pub(crate) fn for_training(shape: &ConvShape) -> Self {
         Self::cheapest(shape, 40)
     }
 
@@ -48,9 +49,10 @@ impl Algorithm {
         costs.into_iter().min_by_key(|(cost, _)| *cost).map_or(Self::Direct, |(_, best)| best)
     }
 
-    /// Rearranges weights for [`Self::forward`].
+    /// Rearranges weights for [`Self::forward`]. The result serves for any batch and image size.
     pub fn pack(self, shape: &ConvShape, weights: &[f32]) -> Buffer {
-        assert_eq!(weights.len(), shape.weight_len());
+        shape.assert_valid();
+        assert_eq!(weights.len(), shape.weight_len(), "the weights have the wrong length");
         match self {
             Self::Direct => direct::pack(shape, weights),
             Self::Winograd2 => winograd::pack::<2>(shape, weights),
@@ -59,33 +61,37 @@ impl Algorithm {
         }
     }
 
-    pub fn forward(self, shape: &ConvShape, input: &[f32], packed: &[f32], epilogue: Epilogue) -> Buffer {
+    pub fn forward(self, shape: &ConvShape, input: &[f32], packed_weights: &[f32], epilogue: Epilogue) -> Buffer {
+        let pass = ForwardPass { epilogue, ..ForwardPass::new(shape, input, packed_weights) };
         let mut output = Buffer::new(shape.output_len());
-        self.run(Forward { shape, input, packed, epilogue, wants_moments: false }, &mut output);
+        self.run(&pass, &mut output);
         output
     }
 
     /// The convolution, and its channels' sums followed by their sums of squares.
-    pub fn forward_with_moments(self, shape: &ConvShape, input: &[f32], packed: &[f32]) -> (Buffer, Vec<f64>) {
-        let (mut output, epilogue) = (Buffer::new(shape.output_len()), Epilogue::default());
-        let moments = self.run(Forward { shape, input, packed, epilogue, wants_moments: true }, &mut output);
+    pub(crate) fn forward_with_moments(
+        self,
+        shape: &ConvShape,
+        input: &[f32],
+        packed_weights: &[f32],
+    ) -> (Buffer, Vec<f64>) {
+        let pass = ForwardPass { wants_moments: true, ..ForwardPass::new(shape, input, packed_weights) };
+        let mut output = Buffer::new(shape.output_len());
+        let moments = self.run(&pass, &mut output);
         (output, moments)
     }
 
-    fn run(self, pass: Forward, output: &mut [f32]) -> Vec<f64> {
-        let Forward { shape, epilogue, .. } = pass;
-        assert_eq!((pass.input.len(), output.len()), (shape.input_len(), shape.output_len()));
-        assert!(epilogue.bias.is_none_or(|bias| bias.len() == shape.outputs));
-        assert!(epilogue.residual.is_none_or(|residual| residual.len() == shape.output_len()));
+    fn run(self, pass: &ForwardPass, output: &mut [f32]) -> Vec<f64> {
         match self {
-            Self::Direct => direct::forward(&pass, output),
-            Self::Winograd2 => winograd::forward::<2>(&pass, output),
-            Self::Winograd3 => winograd::forward::<3>(&pass, output),
-            Self::Winograd4 => winograd::forward::<4>(&pass, output),
+            Self::Direct => direct::forward(pass, output),
+            Self::Winograd2 => winograd::forward::<2>(pass, output),
+            Self::Winograd3 => winograd::forward::<3>(pass, output),
+            Self::Winograd4 => winograd::forward::<4>(pass, output),
         }
     }
 
-    /// Added to `earlier`, if the input has a gradient from elsewhere.
+    /// The gradient of the input, from that of the output. It is added to `earlier`, if the input
+    /// already has a gradient from elsewhere.
     pub fn input_gradient(
         self,
         shape: &ConvShape,
@@ -93,25 +99,30 @@ impl Algorithm {
         weights: &[f32],
         earlier: Option<Buffer>,
     ) -> Buffer {
-        let accumulate = earlier.is_some();
+        shape.assert_valid();
+        assert_eq!(gradient.len(), shape.output_len(), "the gradient has the wrong length");
+        assert_eq!(weights.len(), shape.weight_len(), "the weights have the wrong length");
+        let mode = if earlier.is_some() { WriteMode::Add } else { WriteMode::Replace };
         let mut result = earlier.unwrap_or_else(|| Buffer::new(shape.input_len()));
-        assert_eq!(
-            [gradient.len(), weights.len(), result.len()],
-            [shape.output_len(), shape.weight_len(), shape.input_len()]
-        );
+        assert_eq!(result.len(), shape.input_len(), "the earlier gradient has the wrong length");
         if self == Self::Direct {
-            direct::input_gradient(shape, gradient, weights, (&mut result, accumulate));
+            direct::input_gradient(shape, gradient, weights, &mut result, mode);
             return result;
         }
-        let shape = &ConvShape { inputs: shape.outputs, outputs: shape.inputs, ..*shape };
-        let (packed, epilogue) =
-            (&self.pack(shape, &mirrored(shape, weights)), Epilogue { accumulate, ..Epilogue::default() });
-        self.run(Forward { shape, input: gradient, packed, epilogue, wants_moments: false }, &mut result);
+        winograd::assert_applies(shape);
+        // Winograd's shapes keep the image's size, so the gradient is itself such a convolution.
+        let reversed = ConvShape { inputs: shape.outputs, outputs: shape.inputs, ..*shape };
+        let packed_weights = self.pack(&reversed, &mirrored(shape, weights));
+        let pass = ForwardPass { mode, ..ForwardPass::new(&reversed, gradient, &packed_weights) };
+        self.run(&pass, &mut result);
         result
     }
 
+    /// The gradient of the weights, from that of the output.
     pub fn weight_gradient(self, shape: &ConvShape, input: &[f32], gradient: &[f32]) -> Buffer {
-        assert_eq!((input.len(), gradient.len()), (shape.input_len(), shape.output_len()));
+        shape.assert_valid();
+        assert_eq!(input.len(), shape.input_len(), "the input has the wrong length");
+        assert_eq!(gradient.len(), shape.output_len(), "the gradient has the wrong length");
         match self {
             Self::Direct => direct::weight_gradient(shape, input, gradient),
             Self::Winograd2 => winograd::weight_gradient::<2>(shape, input, gradient),
@@ -121,97 +132,13 @@ impl Algorithm {
     }
 }
 
-/// The weights of `reversed`, the convolution that carries gradients back: turned by 180°, with
-/// inputs and outputs exchanged.
-fn mirrored(reversed: &ConvShape, weights: &[f32]) -> Buffer {
-    let (inputs, outputs) = (reversed.outputs, reversed.inputs);
+/// The weights turned by 180°, with inputs and outputs exchanged.
+fn mirrored(shape: &ConvShape, weights: &[f32]) -> Buffer {
+    let tap_len = shape.inputs * shape.outputs;
     let mut result = Buffer::new(weights.len());
-    parallel::for_each_chunk(&mut result, inputs * outputs, |tap, target| {
-        let source = &weights[weights.len() - (tap + 1) * target.len()..];
-        transpose(inputs, outputs, (source, outputs), (target, inputs));
+    parallel::for_each_chunk(&mut result, tap_len, |tap, target| {
+        let opposite_tap = &weights[weights.len() - (tap + 1) * tap_len..];
+        Matrix::dense(opposite_tap, shape.inputs, shape.outputs).transpose_into(target, shape.inputs);
     });
     result
-}
-
-/// `target[column, row] = source[row, column]`; each matrix comes with its row stride.
-pub(super) fn transpose(
-    rows: usize,
-    columns: usize,
-    (source, source_stride): (&[f32], usize),
-    (target, target_stride): (&mut [f32], usize),
-) {
-    for rows in parallel::blocks(0..rows, 8) {
-        for column in 0..columns {
-            let line = &mut target[column * target_stride..][rows.clone()];
-            for (value, row) in line.iter_mut().zip(rows.clone()) {
-                *value = source[row * source_stride + column];
-            }
-        }
-    }
-}
-
-/// One forward pass, its lengths checked against its shape.
-#[derive(Clone, Copy)]
-pub(super) struct Forward<'a> {
-    pub shape: &'a ConvShape,
-    pub input: &'a [f32],
-    pub packed: &'a [f32],
-    epilogue: Epilogue<'a>,
-    wants_moments: bool,
-}
-
-impl Forward<'_> {
-    /// Runs tasks that each write their own part of the output, and totals their moments.
-    pub fn run_tasks(
-        &self,
-        output: &mut [f32],
-        tasks: usize,
-        task: &(dyn Fn(usize, *mut f32, Finish) + Sync),
-    ) -> Vec<f64> {
-        let width = if self.wants_moments { 2 * self.shape.outputs } else { 0 };
-        // Padded so that neighbouring tasks share no cache line.
-        let stride = width.next_multiple_of(32);
-        let mut partial = Buffer::new(tasks * stride);
-        let (shared_output, shared_partial) = (Disjoint::new(output), Disjoint::new(&mut partial));
-        parallel::for_each(tasks, &|index| {
-            // SAFETY: each task has its own row of moments.
-            let moments = unsafe { shared_partial.slice(index * stride..index * stride + width) };
-            moments.fill(0.0);
-            task(index, shared_output.start(), Finish::new(&self.epilogue, shared_output.start(), moments));
-        });
-        let mut moments = vec![0.0; width];
-        for row in partial.chunks(stride.max(1)) {
-            for (total, &value) in moments.iter_mut().zip(row) {
-                *total += f64::from(value);
-            }
-        }
-        moments
-    }
-}
-
-/// Into how many parts to cut the batch for a weight gradient that already makes `slices` tasks.
-pub(super) fn batch_parts(slices: usize, most: usize) -> usize {
-    match parallel::threads() {
-        1 => 1,
-        // Several tasks a thread, so that a thread that shares its core holds nobody up.
-        threads => (4 * threads).div_ceil(slices).min(most).max(1),
-    }
-}
-
-/// Adds up the consecutive `len`-float parts of `parts`, in order.
-pub(super) fn sum_parts(parts: Buffer, len: usize) -> Buffer {
-    const CHUNK: usize = 16384;
-    if parts.len() == len {
-        return parts;
-    }
-    let mut total = Buffer::new(len);
-    parallel::for_each_chunk(&mut total, CHUNK, |index, total| {
-        total.fill(0.0);
-        for part in parts.chunks(len) {
-            for (total, value) in total.iter_mut().zip(&part[index * CHUNK..]) {
-                *total += value;
-            }
-        }
-    });
-    total
 }

@@ -2,139 +2,66 @@
 
 use std::ops::Range;
 
-use pulp::Simd;
+use crate::buffer::Buffer;
+use crate::gemm::{self, ROW_MULTIPLE, TRANSPOSED_MULTIPLE};
+use crate::matrix::{Matrix, MatrixMut, SharedMatrix, WriteMode};
+use crate::panels::{PanelMatrix, Panels};
+use crate::parallel::{self, block, blocks, even_block};
+use crate::patches::{PatchBlock, Patches};
+use crate::scratch::{staggered, with_scratch};
+use crate::shape::{ConvShape, len_of};
+use crate::simd;
+use crate::tasks::{ForwardPass, WeightBlock, batch_parts, sum_parts};
 
-use super::buffer::{Buffer, staggered, with_scratch};
-use super::conv::{Forward, batch_parts, sum_parts, transpose};
-use super::finish::{Finish, Writer};
-use super::gemm::{Panels, Product, ROW_MULTIPLE};
-use super::parallel::{self, Disjoint, block, blocks, even_block};
-use super::simd;
-use crate::shape::ConvShape;
+/// Floats of a left-hand matrix taken at once: well inside a second-level cache.
+const LEFT_BUDGET: usize = 64 * 1024;
 
-/// Floats of patches gathered at once: well inside a second-level cache.
-const PATCH_BUDGET: usize = 64 * 1024;
-
-/// The patch matrix of one group: a row for each output pixel, a column for each weight.
-#[derive(Clone, Copy)]
-struct Patches<'a> {
-    shape: &'a ConvShape,
-    channels: usize,
-    depth: usize,
+/// How many rows of a left-hand matrix with `depth` columns to take at once.
+fn rows_in_budget(depth: usize) -> usize {
+    (LEFT_BUDGET / depth).clamp(2 * ROW_MULTIPLE, 8 * ROW_MULTIPLE)
 }
 
-impl<'a> Patches<'a> {
+/// A convolution as one product for each group: `[pixels, depth] · [depth, outputs]`.
+#[derive(Clone, Copy)]
+struct Products<'a> {
+    shape: &'a ConvShape,
+    patches: Patches<'a>,
+    pixels: usize,
+    depth: usize,
+    outputs: usize,
+}
+
+impl<'a> Products<'a> {
     fn new(shape: &'a ConvShape) -> Self {
-        let channels = shape.inputs / shape.groups;
-        Self { shape, channels, depth: shape.window.size.pow(2) * channels }
+        let patches = Patches::new(shape);
+        let outputs = shape.outputs / shape.groups;
+        Self { shape, patches, pixels: shape.output_pixels(), depth: patches.depth(), outputs }
     }
 
-    /// Whether the input, as it lies, is the patch matrix.
-    fn is_the_input(&self) -> bool {
-        let window = self.shape.window;
-        window.size == 1 && window.stride == 1 && window.padding == [(0, 0); 2]
+    /// Some of a group's outputs, counted among those of all groups.
+    fn channels(&self, group: usize, columns: Range<usize>) -> Range<usize> {
+        group * self.outputs + columns.start..group * self.outputs + columns.end
     }
 
-    fn block_rows(&self) -> usize {
-        (PATCH_BUDGET / self.depth).clamp(2 * ROW_MULTIPLE, 8 * ROW_MULTIPLE)
-    }
-
-    /// Visits a block of the matrix in runs that are consecutive in the input: the run's offset
-    /// in a copy of the block with rows `stride` apart, its offset in the input (`None` in the
-    /// padding), and its length.
-    #[inline(always)]
-    fn runs(
-        &self,
-        (group, rows, columns): (usize, Range<usize>, Range<usize>),
-        stride: usize,
-        mut visit: impl FnMut(usize, Option<usize>, usize),
-    ) {
-        let ConvShape { height, width, inputs, window, .. } = *self.shape;
-        let [out_height, out_width] = window.output([height, width]);
-        let line = rows.start / out_width;
-        let (mut image, mut y, mut x) = (line / out_height, line % out_height, rows.start % out_width);
-        let span = window.size * self.channels;
-        let tap_rows = columns.start / span..columns.end.div_ceil(span);
-        let is_whole = self.shape.groups == 1 && columns.len() == self.depth;
-        for row in 0..rows.len() {
-            let unbroken = self.shape.groups == 1
-                && window.source(1, x, 0, width).is_some()
-                && window.source(1, x, window.size - 1, width).is_some();
-            if unbroken && is_whole {
-                let column = x * window.stride - window.padding[1].0;
-                for tap_y in 0..window.size {
-                    let source =
-                        window.source(0, y, tap_y, height).map(|y| ((image * height + y) * width + column) * inputs);
-                    visit(row * stride + tap_y * span, source, span);
-                }
-            } else {
-                let (pieces, len) = if unbroken { (1, span) } else { (window.size, self.channels) };
-                for tap_y in tap_rows.clone() {
-                    let source_y = window.source(0, y, tap_y, height);
-                    for tap_x in 0..pieces {
-                        let first = tap_y * span + tap_x * len;
-                        let (start, end) = (first.max(columns.start), (first + len).min(columns.end));
-                        if start < end {
-                            let source = source_y.zip(window.source(1, x, tap_x, width)).map(|(y, x)| {
-                                ((image * height + y) * width + x) * inputs + group * self.channels + start - first
-                            });
-                            visit(row * stride + start - columns.start, source, end - start);
-                        }
-                    }
-                }
-            }
-            x += 1;
-            if x == out_width {
-                (x, y) = (0, y + 1);
-                if y == out_height {
-                    (y, image) = (0, image + 1);
-                }
-            }
-        }
-    }
-
-    fn gather(&self, part: (usize, Range<usize>, Range<usize>), input: &[f32], (target, stride): (&mut [f32], usize)) {
-        vectorized!(|simd| self.runs(
-            part,
-            stride,
-            #[inline(always)]
-            |offset, source, len| match source {
-                Some(at) => simd::copy(simd, &mut target[offset..][..len], &input[at..][..len]),
-                None => target[offset..][..len].fill(0.0),
-            }
-        ));
-    }
-
-    /// Adds a block of patches back where `gather` would take it from. `target` begins at
-    /// offset `base` of the whole input.
-    fn scatter(
-        &self,
-        part: (usize, Range<usize>, Range<usize>),
-        (patches, stride): (&[f32], usize),
-        (target, base): (&mut [f32], usize),
-    ) {
-        vectorized!(|simd| self.runs(
-            part,
-            stride,
-            #[inline(always)]
-            |offset, source, len| if let Some(at) = source {
-                simd::add(simd, &mut target[at - base..][..len], &patches[offset..][..len]);
-            }
-        ));
+    /// One group's part of some rows of an output or its gradient.
+    fn group_block<'b>(&self, values: &'b [f32], group: usize, rows: Range<usize>) -> Matrix<'b> {
+        Matrix::dense(values, self.pixels, self.shape.outputs).block(rows, self.channels(group, 0..self.outputs))
     }
 }
 
 /// Packs each group's `[depth, outputs]` matrix into panels, padded with zeros.
 pub fn pack(shape: &ConvShape, weights: &[f32]) -> Buffer {
-    let (depth, outputs) = (Patches::new(shape).depth, shape.outputs / shape.groups);
+    let products @ Products { depth, outputs, .. } = Products::new(shape);
     let panels = Panels::new(outputs);
-    let mut packed = Buffer::new(shape.groups * depth * panels.columns);
-    parallel::for_each_chunk(&mut packed, depth * panels.width, |index, panel| {
-        let columns = block(index % panels.count(), panels.width, outputs);
-        let first = index / panels.count() * outputs + columns.start;
-        for (line, source) in panel.chunks_mut(panels.width).zip(weights.chunks(shape.outputs)) {
-            line[..columns.len()].copy_from_slice(&source[first..first + columns.len()]);
-            line[columns.len()..].fill(0.0);
+    let mut packed = Buffer::new(len_of([shape.groups, depth, panels.columns()]));
+    parallel::for_each_chunk(&mut packed, depth * panels.width(), |index, panel| {
+        let columns = block(index % panels.count(), panels.width(), outputs);
+        let channels = products.channels(index / panels.count(), columns);
+        if channels.len() < panels.width() {
+            panel.fill(0.0);
+        }
+        for (line, source) in panel.chunks_mut(panels.width()).zip(weights.chunks(shape.outputs)) {
+            line[..channels.len()].copy_from_slice(&source[channels.clone()]);
         }
     });
     packed
@@ -142,190 +69,191 @@ pub fn pack(shape: &ConvShape, weights: &[f32]) -> Buffer {
 
 /// Packs each group's `[outputs, depth]` matrix likewise.
 fn pack_transposed(shape: &ConvShape, weights: &[f32]) -> Buffer {
-    let (depth, outputs) = (Patches::new(shape).depth, shape.outputs / shape.groups);
+    let products @ Products { depth, outputs, .. } = Products::new(shape);
+    let weights = Matrix::dense(weights, depth, shape.outputs);
     let panels = Panels::new(depth);
-    let mut packed = Buffer::new(shape.groups * outputs * panels.columns);
-    parallel::for_each_chunk(&mut packed, outputs * panels.width, |index, panel| {
-        let rows = block(index % panels.count(), panels.width, depth);
-        if rows.len() < panels.width {
+    let mut packed = Buffer::new(len_of([shape.groups, outputs, panels.columns()]));
+    parallel::for_each_chunk(&mut packed, outputs * panels.width(), |index, panel| {
+        let rows = block(index % panels.count(), panels.width(), depth);
+        if rows.len() < panels.width() {
             panel.fill(0.0);
         }
-        let source = &weights[rows.start * shape.outputs + index / panels.count() * outputs..];
-        transpose(rows.len(), outputs, (source, shape.outputs), (panel, panels.width));
+        let channels = products.channels(index / panels.count(), 0..outputs);
+        weights.block(rows, channels).transpose_into(panel, panels.width());
     });
     packed
 }
 
-pub fn forward(pass: &Forward, output: &mut [f32]) -> Vec<f64> {
-    let shape = pass.shape;
-    let patches = Patches::new(shape);
-    let (depth, outputs, pixels) = (patches.depth, shape.outputs / shape.groups, shape.output_pixels());
+pub fn forward(pass: &ForwardPass, output: &mut [f32]) -> Vec<f64> {
+    let products @ Products { shape, patches, pixels, depth, outputs } = Products::new(pass.shape);
     let panels = Panels::new(outputs);
-    let block_rows = even_block(pixels, patches.block_rows(), ROW_MULTIPLE);
-    let (stride, parts) = (staggered(depth), panels.parts(pixels.div_ceil(block_rows)));
-    pass.run_tasks(output, pixels.div_ceil(block_rows) * parts.len(), &|task, output, finish| {
-        let (rows, columns) = (block(task / parts.len(), block_rows, pixels), &parts[task % parts.len()]);
+    let packed_len = len_of([shape.groups, depth, panels.columns()]);
+    assert_eq!(pass.packed_weights.len(), packed_len, "the packed weights have the wrong length");
+    let block_rows = even_block(pixels, rows_in_budget(depth), ROW_MULTIPLE);
+    let row_blocks = pixels.div_ceil(block_rows);
+    let column_runs = panels.split_for_threads(row_blocks);
+    let stride = staggered(depth);
+    pass.run_tasks(output, row_blocks * column_runs.len(), &|task, mut output| {
+        let rows = block(task / column_runs.len(), block_rows, pixels);
+        let columns = &column_runs[task % column_runs.len()];
+        let own_panels = panels.only(columns);
         with_scratch(block_rows * (stride + columns.len()), |scratch| {
-            let (gathered, wide) = scratch.split_at_mut(block_rows * stride);
+            let (gathered, padded) = scratch.split_at_mut(block_rows * stride);
             for group in 0..shape.groups {
                 let left = if patches.is_the_input() {
-                    (&pass.input[rows.start * shape.inputs + group * depth..], shape.inputs)
+                    let start = rows.start * shape.inputs + group * depth;
+                    Matrix::new(&pass.input[start..], rows.len(), depth, shape.inputs)
                 } else {
-                    patches.gather((group, rows.clone(), 0..depth), pass.input, (gathered, stride));
-                    (&*gathered, stride)
+                    let block = PatchBlock { group, rows: rows.clone(), columns: 0..depth, stride };
+                    patches.gather(&block, pass.input, gathered);
+                    Matrix::new(gathered, rows.len(), depth, stride)
                 };
-                let right = &pass.packed[group * depth * panels.columns..];
-                let channel = group * outputs + columns.start;
-                let offset = rows.start * shape.outputs + channel;
-                let (output, finish) = (output.wrapping_add(offset), finish.at(offset, channel));
-                let product = |target| Product::packed(rows.len(), depth, panels, left, right, target).only(columns);
-                // SAFETY: this task alone writes these channels of these rows; `wide` holds whole
-                // vectors for each row.
-                unsafe {
-                    if columns.end <= outputs {
-                        product((output, shape.outputs)).run(&finish);
-                    } else {
-                        product((wide.as_mut_ptr(), columns.len())).run(&Finish::NOTHING);
-                        let wide = (&wide[..rows.len() * columns.len()], columns.len());
-                        finish_narrow(wide, outputs - columns.start, (output, shape.outputs), finish);
-                    }
+                let weights = &pass.packed_weights[(group * panels.columns() + columns.start) * depth..];
+                let right = PanelMatrix::packed(weights, depth, own_panels);
+                let channels = products.channels(group, columns.start..columns.end.min(outputs));
+                // SAFETY: two tasks have different rows, or different columns of each group.
+                let target = unsafe { output.block(rows.clone(), channels.clone()) };
+                if channels.len() == columns.len() {
+                    gemm::multiply_with_epilogue(left, right, target);
+                } else {
+                    // The last vector is partly padding, which the output has no room for.
+                    let sums = MatrixMut::dense(padded, rows.len(), columns.len());
+                    gemm::multiply(left, right, sums, WriteMode::Replace);
+                    target.write_scalars(Matrix::new(padded, rows.len(), channels.len(), columns.len()));
                 }
             }
         });
     })
 }
 
-/// Finishes, one float at a time, rows whose `channels` do not fill whole vectors.
-///
-/// # Safety
-/// As for [`Writer::new`], for each row of `wide` and each channel.
-unsafe fn finish_narrow(
-    (wide, wide_stride): (&[f32], usize),
-    channels: usize,
-    (output, output_stride): (*mut f32, usize),
-    finish: Finish,
-) {
-    let scalar = pulp::Scalar::new();
-    for channel in 0..channels {
-        // SAFETY: the caller's promise.
-        let mut writer = unsafe { Writer::new(scalar, finish.at(channel, channel), output.add(channel)) };
-        for (row, values) in wide.chunks(wide_stride).enumerate() {
-            writer.write(row * output_stride, scalar.splat_f32s(values[channel]));
-        }
-        writer.close();
+pub fn input_gradient(shape: &ConvShape, gradient: &[f32], weights: &[f32], result: &mut [f32], mode: WriteMode) {
+    let products = Products::new(shape);
+    let packed = pack_transposed(shape, weights);
+    let fills_vectors = Panels::new(products.depth).columns() == shape.inputs;
+    if products.patches.is_the_input() && shape.groups == 1 && fills_vectors {
+        pointwise_input_gradient(products, gradient, &packed, result, mode);
+    } else {
+        scattered_input_gradient(products, gradient, &packed, result, mode);
     }
 }
 
-pub fn input_gradient(shape: &ConvShape, gradient: &[f32], weights: &[f32], (result, accumulate): (&mut [f32], bool)) {
-    let patches = Patches::new(shape);
-    let (depth, outputs, pixels) = (patches.depth, shape.outputs / shape.groups, shape.output_pixels());
+/// The gradient of the patch matrix is the result, so the product is written in place.
+fn pointwise_input_gradient(products: Products, gradient: &[f32], packed: &[f32], result: &mut [f32], mode: WriteMode) {
+    let Products { pixels, depth, outputs, .. } = products;
     let panels = Panels::new(depth);
-    let packed = pack_transposed(shape, weights);
-    let product = |group: usize, rows: &Range<usize>, target: (*mut f32, usize)| {
-        let left = (&gradient[rows.start * shape.outputs + group * outputs..], shape.outputs);
-        let right = &packed[group * outputs * panels.columns..];
-        Product::packed(rows.len(), outputs, panels, left, right, target)
-    };
-    if patches.is_the_input() && panels.columns == shape.inputs && shape.groups == 1 {
-        let wanted = (PATCH_BUDGET / outputs).clamp(2 * ROW_MULTIPLE, 8 * ROW_MULTIPLE);
-        let block_rows = even_block(pixels, wanted, ROW_MULTIPLE);
-        let (parts, result) = (panels.parts(pixels.div_ceil(block_rows)), Disjoint::new(result));
-        return parallel::for_each(pixels.div_ceil(block_rows) * parts.len(), &|task| {
-            let (rows, columns) = (block(task / parts.len(), block_rows, pixels), &parts[task % parts.len()]);
-            let target = (result.start().wrapping_add(rows.start * depth + columns.start), depth);
-            // SAFETY: this task alone has these columns of these rows.
-            unsafe { Product { accumulate, ..product(0, &rows, target).only(columns) }.run(&Finish::NOTHING) }
-        });
-    }
+    let block_rows = even_block(pixels, rows_in_budget(outputs), ROW_MULTIPLE);
+    let row_blocks = pixels.div_ceil(block_rows);
+    let column_runs = panels.split_for_threads(row_blocks);
+    let result = SharedMatrix::new(result, depth);
+    parallel::for_each(row_blocks * column_runs.len(), &|task| {
+        let rows = block(task / column_runs.len(), block_rows, pixels);
+        let columns = &column_runs[task % column_runs.len()];
+        let left = products.group_block(gradient, 0, rows.clone());
+        let right = PanelMatrix::packed(&packed[columns.start * outputs..], outputs, panels.only(columns));
+        // SAFETY: two tasks have different rows or different columns.
+        let target = unsafe { result.block(rows, columns.clone()) };
+        gemm::multiply(left, right, target, mode);
+    });
+}
+
+/// Computes the gradient of the patch matrix a block at a time, and adds each patch to its pixels.
+fn scattered_input_gradient(products: Products, gradient: &[f32], packed: &[f32], result: &mut [f32], mode: WriteMode) {
+    let Products { shape, patches, pixels, depth, outputs } = products;
+    let panels = Panels::new(depth);
+    let stride = staggered(panels.columns());
     // Patches overlap within an image, so each task takes whole images.
-    let (image_pixels, image_len) = (pixels / shape.batch, shape.input_len() / shape.batch);
-    let images = even_block(shape.batch, patches.block_rows().div_ceil(image_pixels), 1);
-    let stride = staggered(panels.columns);
-    parallel::for_each_chunk(result, images * image_len, |task, target| {
-        if !accumulate {
+    let image_pixels = pixels / shape.batch;
+    let task_images = even_block(shape.batch, rows_in_budget(depth).div_ceil(image_pixels), 1);
+    let task_len = task_images * (shape.input_len() / shape.batch);
+    parallel::for_each_chunk(result, task_len, |task, target| {
+        if mode == WriteMode::Replace {
             target.fill(0.0);
         }
-        let task_rows = block(task, images * image_pixels, pixels);
-        let block_rows = task_rows.len().div_ceil(task_rows.len().div_ceil(patches.block_rows()));
-        let block_rows = block_rows.next_multiple_of(ROW_MULTIPLE);
-        with_scratch(block_rows * stride, |spread| {
+        let task_rows = block(task, task_images * image_pixels, pixels);
+        let row_blocks = task_rows.len().div_ceil(rows_in_budget(depth));
+        let block_rows = task_rows.len().div_ceil(row_blocks).next_multiple_of(ROW_MULTIPLE);
+        with_scratch(block_rows * stride, |scratch| {
             for rows in blocks(task_rows, block_rows) {
                 for group in 0..shape.groups {
-                    // SAFETY: `spread` holds `block_rows` rows of whole vectors.
-                    unsafe { product(group, &rows, (spread.as_mut_ptr(), stride)).run(&Finish::NOTHING) }
-                    let part = (group, rows.clone(), 0..depth);
-                    patches.scatter(part, (spread, stride), (target, task * images * image_len));
+                    let left = products.group_block(gradient, group, rows.clone());
+                    let right = PanelMatrix::packed(&packed[group * outputs * panels.columns()..], outputs, panels);
+                    let sums = MatrixMut::new(scratch, rows.len(), panels.columns(), stride);
+                    gemm::multiply(left, right, sums, WriteMode::Replace);
+                    let block = PatchBlock { group, rows: rows.clone(), columns: 0..depth, stride };
+                    patches.scatter(&block, scratch, target, task * task_len);
                 }
             }
         });
     });
 }
 
-pub fn weight_gradient(shape: &ConvShape, input: &[f32], gradient: &[f32]) -> Buffer {
-    // A task's slice of the weights, and the pixels it takes at once, fit its cache together.
-    const SLICE_DEPTH: usize = 288;
-    const SLICE_OUTPUTS: usize = 256;
-    const PIXELS: usize = 128;
+// A task's block of the weights, and the pixels that it takes at once, fit its cache together.
+const BLOCK_DEPTH: usize = 288;
+const BLOCK_OUTPUTS: usize = 256;
+const BLOCK_PIXELS: usize = 128;
 
-    let patches = Patches::new(shape);
-    let (depth, outputs, pixels) = (patches.depth, shape.outputs / shape.groups, shape.output_pixels());
-    let slice_depth = depth.div_ceil(depth.div_ceil(SLICE_DEPTH)).next_multiple_of(16);
-    let slices: Vec<_> = (0..shape.groups)
-        .flat_map(|group| blocks(0..depth, slice_depth).map(move |rows| (group, rows)))
-        .flat_map(|(group, rows)| blocks(0..outputs, SLICE_OUTPUTS).map(move |columns| (group, rows.clone(), columns)))
-        .collect();
-    let part_pixels = pixels.div_ceil(batch_parts(slices.len(), pixels.div_ceil(4 * PIXELS)));
+pub fn weight_gradient(shape: &ConvShape, input: &[f32], gradient: &[f32]) -> Buffer {
+    let products @ Products { pixels, depth, outputs, .. } = Products::new(shape);
+    let block_depth = depth.div_ceil(depth.div_ceil(BLOCK_DEPTH)).next_multiple_of(16);
+    let weight_blocks = WeightBlock::all(shape.groups, [depth, outputs], [block_depth, BLOCK_OUTPUTS]);
+    let part_pixels = pixels.div_ceil(batch_parts(weight_blocks.len(), pixels.div_ceil(4 * BLOCK_PIXELS)));
     let part_count = pixels.div_ceil(part_pixels);
-    let mut parts = Buffer::new(part_count * shape.weight_len());
-    let shared = Disjoint::new(&mut parts);
-    parallel::for_each(part_count * slices.len(), &|task| {
-        let (part, (group, rows, columns)) = (task / slices.len(), &slices[task % slices.len()]);
-        let (panels, stride) = (Panels::new(columns.len()), staggered(rows.len()));
-        let first_output = group * outputs + columns.start;
-        with_scratch(PIXELS * stride + (PIXELS + rows.len()) * panels.columns, |scratch| {
-            let (gathered, scratch) = scratch.split_at_mut(PIXELS * stride);
-            let (packed, sums) = scratch.split_at_mut(PIXELS * panels.columns);
-            for (index, span) in blocks(block(part, part_pixels, pixels), PIXELS).enumerate() {
-                patches.gather((*group, span.clone(), rows.clone()), input, (gathered, stride));
-                let source = &gradient[span.start * shape.outputs..span.end * shape.outputs];
-                pack_rows((source, shape.outputs), first_output..first_output + columns.len(), panels, packed);
-                let product = Product {
-                    rows: rows.len(),
-                    depth: span.len(),
-                    panels,
-                    left: gathered.as_ptr(),
-                    left_row_stride: 1,
-                    left_depth_stride: stride,
-                    right: packed.as_ptr(),
-                    right_depth_stride: panels.width,
-                    right_panel_stride: span.len() * panels.width,
-                    output: sums.as_mut_ptr(),
-                    output_stride: panels.columns,
-                    accumulate: index > 0,
-                };
-                // SAFETY: the three parts of the scratch space were cut to these sizes, and the second is the first's slack.
-                unsafe { product.run(&Finish::NOTHING) }
-            }
-            for (row, sums) in rows.clone().zip(sums.chunks(panels.columns)) {
-                let start = part * shape.weight_len() + row * shape.outputs + first_output;
-                // SAFETY: this task alone has this slice of this part.
-                let target = unsafe { shared.slice(start..start + columns.len()) };
-                target.copy_from_slice(&sums[..columns.len()]);
-            }
-        });
+    // Each part of the batch gets a whole gradient of its own.
+    let mut parts = Buffer::new(len_of([part_count, depth, shape.outputs]));
+    let shared = SharedMatrix::new(&mut parts, shape.outputs);
+    parallel::for_each(part_count * weight_blocks.len(), &|task| {
+        let part = task / weight_blocks.len();
+        let weights = &weight_blocks[task % weight_blocks.len()];
+        let rows = part * depth + weights.rows.start..part * depth + weights.rows.end;
+        // SAFETY: two tasks have different parts, or blocks of the weights that do not overlap.
+        let target = unsafe { shared.block(rows, products.channels(weights.group, weights.columns.clone())) };
+        weight_block_gradient(products, input, gradient, block(part, part_pixels, pixels), weights, target);
     });
     sum_parts(parts, shape.weight_len())
 }
 
-/// Packs some columns of a row-major matrix into panels, padded with zeros.
-fn pack_rows((source, stride): (&[f32], usize), columns: Range<usize>, panels: Panels, packed: &mut [f32]) {
-    let panel_len = source.len() / stride * panels.width;
-    if panels.columns != columns.len() {
+/// The gradient that some pixels give one block of the weights.
+fn weight_block_gradient(
+    products: Products,
+    input: &[f32],
+    gradient: &[f32],
+    pixels: Range<usize>,
+    weights: &WeightBlock,
+    mut target: MatrixMut,
+) {
+    let WeightBlock { group, rows, columns } = weights;
+    let gradient = Matrix::dense(gradient, products.pixels, products.shape.outputs);
+    let panels = Panels::new(columns.len());
+    let stride = staggered(rows.len());
+    with_scratch(BLOCK_PIXELS * stride + (BLOCK_PIXELS + rows.len()) * panels.columns(), |scratch| {
+        let (gathered, scratch) = scratch.split_at_mut(BLOCK_PIXELS * stride);
+        let (packed, sums) = scratch.split_at_mut(BLOCK_PIXELS * panels.columns());
+        let mut mode = WriteMode::Replace;
+        for pixels in blocks(pixels, BLOCK_PIXELS) {
+            let block = PatchBlock { group: *group, rows: pixels.clone(), columns: rows.clone(), stride };
+            products.patches.gather(&block, input, gathered);
+            pack_rows(gradient.block(pixels.clone(), products.channels(*group, columns.clone())), panels, packed);
+            let left = Matrix::new(gathered, pixels.len(), rows.len().next_multiple_of(TRANSPOSED_MULTIPLE), stride);
+            let right = PanelMatrix::packed(packed, pixels.len(), panels);
+            gemm::multiply_transposed(left, right, MatrixMut::dense(sums, rows.len(), panels.columns()), mode);
+            mode = WriteMode::Add;
+        }
+        for (row, sums) in sums.chunks(panels.columns()).enumerate() {
+            target.row_mut(row).copy_from_slice(&sums[..columns.len()]);
+        }
+    });
+}
+
+/// Packs a matrix into panels, padded with zeros.
+fn pack_rows(source: Matrix, panels: Panels, packed: &mut [f32]) {
+    let width = panels.width();
+    let panel_len = source.rows() * width;
+    if panels.columns() != source.columns() {
         packed.fill(0.0);
     }
-    vectorized!(|simd| for (row, line) in source.chunks(stride).enumerate() {
-        for (panel, values) in line[columns.clone()].chunks(panels.width).enumerate() {
-            let start = panel * panel_len + row * panels.width;
+    vectorized!(|simd| for row in 0..source.rows() {
+        for (panel, values) in source.row(row).chunks(width).enumerate() {
+            let start = panel * panel_len + row * width;
             simd::copy(simd, &mut packed[start..start + values.len()], values);
         }
     });

@@ -1,15 +1,16 @@
 //! The matrix product that every convolution comes down to.
 
-use std::ops::Range;
-
 use pulp::Simd;
 
-use super::finish::{Finish, Writer};
-use super::parallel;
-use super::simd::{self, load, prefetch, store};
+use crate::epilogue::{OutputBlock, RawEpilogue, Writer};
+use crate::matrix::{Matrix, MatrixMut, WriteMode};
+use crate::panels::PanelMatrix;
+use crate::simd::{load, prefetch, store};
 
 /// Row counts that are a multiple of this leave no register tile partly empty.
 pub const ROW_MULTIPLE: usize = 24;
+/// A transposed left matrix is padded to a multiple of this many columns.
+pub const TRANSPOSED_MULTIPLE: usize = 8;
 /// Steps of the sum taken before moving on, so that a tile's left-hand rows stay in the first-level cache.
 const DEPTH_BLOCK: usize = 256;
 /// Floats of the right-hand matrix that all rows go through before moving on: a part of the second-level cache.
@@ -19,162 +20,181 @@ const SMALL_RIGHT: usize = 1024;
 /// Steps of the sum in one turn of the innermost loop.
 const UNROLL: usize = 4;
 
-/// Vectors in a row of the widest register tile.
-fn widest_tile() -> usize {
-    if simd::has_32_registers() { 4 } else { 2 }
+/// `output = left · right`, where `right` is packed.
+#[inline(always)]
+pub fn multiply(left: Matrix, right: PanelMatrix, output: MatrixMut, mode: WriteMode) {
+    let product = Product::new(left, Layout::Packed, right, &output, mode);
+    // SAFETY: `new` checked the sizes, and all three matrices are still borrowed.
+    unsafe { product.run() }
 }
 
-/// How the right-hand matrix's columns are cut into panels, each a register tile wide.
-#[derive(Clone, Copy)]
-pub struct Panels {
-    /// Columns, rounded up to whole vectors.
-    pub columns: usize,
-    pub width: usize,
+/// `output = epilogue(left · right)`, where `right` is packed.
+#[inline(always)]
+pub fn multiply_with_epilogue(left: Matrix, right: PanelMatrix, output: OutputBlock) {
+    let product = Product::new(left, Layout::Packed, right, output.matrix(), WriteMode::Replace);
+    // SAFETY: `new` checked the sizes, all three matrices are still borrowed, and a block's epilogue covers it.
+    unsafe {
+        if *output.epilogue() == RawEpilogue::NOTHING {
+            product.run();
+        } else {
+            product.run_with_epilogue(output.epilogue());
+        }
+    }
 }
 
-impl Panels {
-    pub fn new(columns: usize) -> Self {
-        let lanes = simd::lanes();
-        let vectors = columns.div_ceil(lanes);
-        let per_panel = 1 << vectors.trailing_zeros().min(widest_tile().ilog2());
-        Self { columns: vectors * lanes, width: per_panel * lanes }
-    }
+/// `output = leftᵀ · right`. `left` has a column for each row of `output`, and then padding up to a
+/// multiple of [`TRANSPOSED_MULTIPLE`]. The padding is read, but its values do not matter.
+#[inline(always)]
+pub fn multiply_transposed(left: Matrix, right: PanelMatrix, output: MatrixMut, mode: WriteMode) {
+    let product = Product::new(left, Layout::Transposed, right, &output, mode);
+    // SAFETY: `new` checked the sizes, and all three matrices are still borrowed.
+    unsafe { product.run_transposed() }
+}
 
-    pub fn count(&self) -> usize {
-        self.columns / self.width
-    }
-
-    /// The columns in as many parts as it takes to give every thread one of `tasks` times a part.
-    pub fn parts(&self, tasks: usize) -> Vec<Range<usize>> {
-        let panels = self.count().div_ceil(parallel::threads().div_ceil(tasks));
-        parallel::blocks(0..self.columns, panels * self.width).collect()
-    }
-
-    /// Rows in a register tile of this width.
-    pub fn tile_rows(&self) -> usize {
-        if self.width == widest_tile() * simd::lanes() { 6 } else { 8 }
-    }
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Layout {
+    /// The left matrix is `[rows, depth]`, and the right one is packed.
+    Packed,
+    /// The left matrix is `[depth, rows]`, and the right one is packed or not.
+    Transposed,
 }
 
 /// `output[rows, columns] = left[rows, depth] · right[depth, columns]`. Strides are in floats.
-#[derive(Clone, Copy)]
-pub struct Product {
-    pub rows: usize,
-    pub depth: usize,
-    pub panels: Panels,
-    pub left: *const f32,
-    pub left_row_stride: usize,
-    pub left_depth_stride: usize,
-    pub right: *const f32,
-    pub right_depth_stride: usize,
-    pub right_panel_stride: usize,
-    pub output: *mut f32,
-    pub output_stride: usize,
-    /// Adds to the output instead of replacing it.
-    pub accumulate: bool,
+///
+/// `PACKED`, below, is true where the layout is [`Layout::Packed`].
+struct Product {
+    rows: usize,
+    depth: usize,
+    columns: usize,
+    panel_width: usize,
+    left: *const f32,
+    left_row_stride: usize,
+    left_depth_stride: usize,
+    right: *const f32,
+    right_depth_stride: usize,
+    right_panel_stride: usize,
+    output: *mut f32,
+    output_stride: usize,
+    accumulate: bool,
+}
+
+/// The part of a product whose sums fit in registers.
+struct Tile {
+    rows: usize,
+    depth: usize,
+    left: *const f32,
+    right: *const f32,
+    prefetch_start: *const f32,
+    /// How far the prefetching moves on with each turn of the innermost loop.
+    prefetch_stride: usize,
+    output: *mut f32,
+    accumulate: bool,
 }
 
 impl Product {
-    /// A row-major left matrix times a right one packed as `[panel, depth, width]`.
-    pub fn packed(
-        rows: usize,
-        depth: usize,
-        panels: Panels,
-        (left, left_row_stride): (&[f32], usize),
-        right: &[f32],
-        (output, output_stride): (*mut f32, usize),
-    ) -> Self {
-        assert!(left.len() >= (rows - 1) * left_row_stride + depth);
-        assert!(right.len() >= depth * panels.columns);
+    /// Panics unless the sizes agree.
+    #[inline(always)]
+    fn new(left: Matrix, layout: Layout, right: PanelMatrix, output: &MatrixMut, mode: WriteMode) -> Self {
+        let is_packed = layout == Layout::Packed;
+        if is_packed {
+            assert!(
+                left.rows() == output.rows() && left.columns() == right.depth(),
+                "the left matrix has the wrong size"
+            );
+            assert!(right.depth_stride() == right.panels().width(), "the right matrix is not packed");
+        } else {
+            let padded_rows = output.rows().next_multiple_of(TRANSPOSED_MULTIPLE);
+            assert!(
+                left.columns() == padded_rows && left.rows() == right.depth(),
+                "the left matrix has the wrong size"
+            );
+        }
+        assert!(right.panels().columns() == output.columns(), "the right matrix has the wrong size");
         Self {
-            rows,
-            depth,
-            panels,
-            left: left.as_ptr(),
-            left_row_stride,
-            left_depth_stride: 1,
-            right: right.as_ptr(),
-            right_depth_stride: panels.width,
-            right_panel_stride: depth * panels.width,
-            output,
-            output_stride,
-            accumulate: false,
+            rows: output.rows(),
+            depth: right.depth(),
+            columns: output.columns(),
+            panel_width: right.panels().width(),
+            left: left.start(),
+            left_row_stride: if is_packed { left.stride() } else { 1 },
+            left_depth_stride: if is_packed { 1 } else { left.stride() },
+            right: right.start(),
+            right_depth_stride: right.depth_stride(),
+            right_panel_stride: right.panel_stride(),
+            output: output.start(),
+            output_stride: output.stride(),
+            accumulate: mode == WriteMode::Add,
         }
     }
 
-    /// The same for only some columns, which are whole panels. They go to the start of the output.
-    pub fn only(self, columns: &Range<usize>) -> Self {
-        let width = self.panels.width;
-        assert!(
-            columns.start.is_multiple_of(width)
-                && columns.end.is_multiple_of(width)
-                && columns.end <= self.panels.columns
-        );
-        let right = self.right.wrapping_add(columns.start / width * self.right_panel_stride);
-        Self { panels: Panels { columns: columns.len(), width }, right, ..self }
+    // One function for each of the three cases keeps its values in registers.
+
+    /// # Safety
+    /// `new` made this with [`Layout::Packed`], from matrices that are still borrowed.
+    unsafe fn run(&self) {
+        // SAFETY: the caller's promise.
+        unsafe { vectorized!(|simd| self.choose_tile::<_, true>(simd, None)) }
     }
 
     /// # Safety
-    /// Every pointer, `finish`'s too, must reach all that the sizes and strides describe, and no
-    /// other thread may use the output. A left matrix that lies by columns must be readable for
-    /// eight floats more.
-    pub unsafe fn run(&self, finish: &Finish) {
-        let is_packed = self.left_depth_stride == 1 && self.right_depth_stride == self.panels.width;
-        let is_plain = *finish == Finish::NOTHING;
-        // SAFETY: the caller's promise. One function for each case keeps its values in registers.
+    /// As for `run`. The epilogue covers the output, and no other thread uses its moments.
+    unsafe fn run_with_epilogue(&self, epilogue: &RawEpilogue) {
+        // SAFETY: the caller's promise.
+        unsafe { vectorized!(|simd| self.choose_tile::<_, true>(simd, Some(epilogue))) }
+    }
+
+    /// # Safety
+    /// `new` made this with [`Layout::Transposed`], from matrices that are still borrowed.
+    unsafe fn run_transposed(&self) {
+        // SAFETY: the caller's promise.
+        unsafe { vectorized!(|simd| self.choose_tile::<_, false>(simd, None)) }
+    }
+
+    /// # Safety
+    /// As for the `run` function of this case, and `S` is the instruction set that `vectorized!` chooses.
+    #[inline(always)]
+    unsafe fn choose_tile<S: Simd, const PACKED: bool>(&self, simd: S, epilogue: Option<&RawEpilogue>) {
+        let has_32_registers = S::REGISTER_COUNT >= 32;
+        // SAFETY: the caller's promise. `Panels` has no width but these.
         unsafe {
-            match (is_packed, is_plain) {
-                (true, true) => vectorized!(|simd| self.choose_tile::<_, true>(simd, None)),
-                (true, false) => vectorized!(|simd| self.choose_tile::<_, true>(simd, Some(finish))),
-                (false, _) => {
-                    assert!(is_plain && self.left_row_stride == 1);
-                    vectorized!(|simd| self.choose_tile::<_, false>(simd, None))
-                }
+            match self.panel_width / S::F32_LANES {
+                4 if has_32_registers => self.all_tiles::<S, 6, 4, PACKED>(simd, epilogue),
+                2 if has_32_registers => self.all_tiles::<S, 8, 2, PACKED>(simd, epilogue),
+                2 => self.all_tiles::<S, 6, 2, PACKED>(simd, epilogue),
+                _ => self.all_tiles::<S, 8, 1, PACKED>(simd, epilogue),
             }
         }
     }
 
+    /// # Safety
+    /// As for `choose_tile`. A panel is `VECTORS` vectors wide, and `ROWS` is 6 or 8.
     #[inline(always)]
-    unsafe fn choose_tile<S: Simd, const PACKED: bool>(&self, simd: S, finish: Option<&Finish>) {
-        let roomy = S::REGISTER_COUNT >= 32;
-        // SAFETY: as for `run`; each tile is as wide as a panel.
-        unsafe {
-            match self.panels.width / S::F32_LANES {
-                4 if roomy => self.blocks::<S, 6, 4, PACKED>(simd, finish),
-                2 if roomy => self.blocks::<S, 8, 2, PACKED>(simd, finish),
-                2 => self.blocks::<S, 6, 2, PACKED>(simd, finish),
-                _ => self.blocks::<S, 8, 1, PACKED>(simd, finish),
-            }
-        }
-    }
-
-    #[inline(always)]
-    unsafe fn blocks<S: Simd, const ROWS: usize, const VECTORS: usize, const PACKED: bool>(
+    unsafe fn all_tiles<S: Simd, const ROWS: usize, const VECTORS: usize, const PACKED: bool>(
         &self,
         simd: S,
-        finish: Option<&Finish>,
+        epilogue: Option<&RawEpilogue>,
     ) {
         let width = VECTORS * S::F32_LANES;
-        let panels = self.panels.columns / width;
-        // Small products are many, and their divisions would show.
-        let (group, fetch_stride) = match self.depth * self.panels.columns {
-            ..=SMALL_RIGHT => (panels, 0),
+        let panels = self.columns / width;
+        let mut panels_at_once = panels;
+        let mut prefetch_stride = 0;
+        // Small products are many, and these divisions would slow them.
+        if self.depth * self.columns > SMALL_RIGHT {
+            panels_at_once = (RIGHT_BLOCK / (self.depth.min(DEPTH_BLOCK) * width)).max(1);
             // The row tiles share the fetching of the next block evenly.
-            _ => (
-                (RIGHT_BLOCK / (self.depth.min(DEPTH_BLOCK) * width)).max(1),
-                (UNROLL * width).div_ceil(self.rows.div_ceil(ROWS)),
-            ),
-        };
+            prefetch_stride = (UNROLL * width).div_ceil(self.rows.div_ceil(ROWS));
+        }
         let mut first_panel = 0;
         while first_panel < panels {
-            let end_panel = panels.min(first_panel + group);
+            let end_panel = panels.min(first_panel + panels_at_once);
             for first in (0..self.depth).step_by(DEPTH_BLOCK) {
                 let depth = DEPTH_BLOCK.min(self.depth - first);
                 let is_last = first + depth == self.depth;
                 let start = self.right.wrapping_add(first * self.right_depth_stride);
-                let mut upcoming = match is_last {
-                    true => self.right.wrapping_add((end_panel - first_panel) * self.right_panel_stride),
-                    false => start.wrapping_add(depth * self.right_depth_stride),
+                let mut upcoming = if is_last {
+                    self.right.wrapping_add((end_panel - first_panel) * self.right_panel_stride)
+                } else {
+                    start.wrapping_add(depth * self.right_depth_stride)
                 };
                 let mut row = 0;
                 while row < self.rows {
@@ -189,20 +209,27 @@ impl Product {
                             depth,
                             left,
                             right: start.wrapping_add(panel * self.right_panel_stride),
-                            upcoming: (upcoming.wrapping_add(panel * self.right_panel_stride), fetch_stride),
+                            prefetch_start: upcoming.wrapping_add(panel * self.right_panel_stride),
+                            prefetch_stride,
                             output: self.output.wrapping_add(offset),
                             accumulate: self.accumulate || first > 0,
                         };
-                        let finish = finish.filter(|_| is_last).map(|finish| finish.at(offset, panel * width));
-                        // SAFETY: the tile lies inside the matrices that `run` was promised.
+                        let epilogue = match epilogue {
+                            Some(epilogue) if is_last => Some(epilogue.advanced(offset, panel * width)),
+                            _ => None,
+                        };
+                        // SAFETY: the tile's own rows are inside the matrices. At its full height, a last tile ends
+                        // at a multiple of eight if `ROWS` is 8. Otherwise it ends at row 4 or at the first
+                        // even row that covers the matrix. Both are inside a transposed left matrix's padding.
                         unsafe {
-                            match is_short {
-                                true => self.tile::<S, 4, VECTORS, PACKED>(simd, &tile, finish),
-                                false => self.tile::<S, ROWS, VECTORS, PACKED>(simd, &tile, finish),
+                            if is_short {
+                                self.tile::<S, 4, VECTORS, PACKED>(simd, &tile, epilogue);
+                            } else {
+                                self.tile::<S, ROWS, VECTORS, PACKED>(simd, &tile, epilogue);
                             }
                         }
                     }
-                    upcoming = upcoming.wrapping_add(depth / UNROLL * fetch_stride);
+                    upcoming = upcoming.wrapping_add(depth / UNROLL * prefetch_stride);
                     row += rows;
                 }
             }
@@ -210,21 +237,26 @@ impl Product {
         }
     }
 
+    /// # Safety
+    /// The tile has from 1 to `ROWS` rows of `VECTORS` vectors, which are inside the matrices and the epilogue.
+    /// Unless `PACKED`, the left matrix has `ROWS` columns from the tile's first.
     #[inline(always)]
     unsafe fn tile<S: Simd, const ROWS: usize, const VECTORS: usize, const PACKED: bool>(
         &self,
         simd: S,
         tile: &Tile,
-        finish: Option<Finish>,
+        epilogue: Option<RawEpilogue>,
     ) {
         // SAFETY: the caller's promise.
         unsafe {
-            if let Some(finish) = finish {
-                self.prefetch_tile::<S, ROWS, VECTORS>(finish.residual);
+            if let Some(epilogue) = epilogue {
+                self.prefetch_tile::<S, ROWS, VECTORS>(epilogue.residual());
                 self.prefetch_tile::<S, ROWS, VECTORS>(tile.output);
-                self.finish(simd, tile, &self.multiply::<S, ROWS, VECTORS, PACKED>(simd, tile), finish);
+                let sums = self.sums::<S, ROWS, VECTORS, PACKED>(simd, tile);
+                self.store_with_epilogue(simd, tile, &sums, epilogue);
             } else {
-                self.store::<S, ROWS, VECTORS>(tile, &self.multiply::<S, ROWS, VECTORS, PACKED>(simd, tile));
+                let sums = self.sums::<S, ROWS, VECTORS, PACKED>(simd, tile);
+                self.store::<S, ROWS, VECTORS>(tile, &sums);
             }
         }
     }
@@ -240,8 +272,13 @@ impl Product {
         }
     }
 
+    /// Always computes `ROWS` rows. Those past the tile's last repeat that row if `PACKED`, and
+    /// come from the left matrix's padding if not. They are never stored.
+    ///
+    /// # Safety
+    /// As for `tile`.
     #[inline(always)]
-    unsafe fn multiply<S: Simd, const ROWS: usize, const VECTORS: usize, const PACKED: bool>(
+    unsafe fn sums<S: Simd, const ROWS: usize, const VECTORS: usize, const PACKED: bool>(
         &self,
         simd: S,
         tile: &Tile,
@@ -249,7 +286,8 @@ impl Product {
         let zero = simd.splat_f32s(0.0);
         let mut sums = [[zero; VECTORS]; ROWS];
         let mut left = [tile.left; ROWS];
-        // SAFETY: rows past the tile's last repeat that row, or lie in the slack that `run` was promised.
+        // SAFETY: `existing` is one of the tile's own rows, and the caller promises `ROWS` columns unless `PACKED`.
+        // The two loops take `tile.depth` steps between them.
         unsafe {
             for row in 0..ROWS {
                 let existing = row.min(tile.rows - 1);
@@ -261,30 +299,36 @@ impl Product {
                     }
                 }
             }
-            let (left_step, right_step) =
-                if PACKED { (1, VECTORS * S::F32_LANES) } else { (self.left_depth_stride, self.right_depth_stride) };
-            let (mut right, mut upcoming, mut along) = (tile.right, tile.upcoming.0, 0);
+            let left_step = if PACKED { 1 } else { self.left_depth_stride };
+            let right_step = if PACKED { VECTORS * S::F32_LANES } else { self.right_depth_stride };
+            let mut right = tile.right;
+            let mut upcoming = tile.prefetch_start;
+            let mut along = 0;
             for _ in 0..tile.depth / UNROLL {
                 if PACKED {
                     // Large weights come from main memory: fetch the next block meanwhile.
                     for line in 0..(VECTORS * S::F32_LANES / 16).max(1) {
                         prefetch(upcoming.wrapping_add(16 * line));
                     }
-                    upcoming = upcoming.wrapping_add(tile.upcoming.1);
+                    upcoming = upcoming.wrapping_add(tile.prefetch_stride);
                 }
                 for _ in 0..UNROLL {
-                    add_products(simd, &mut sums, (&left, along), right);
-                    (right, along) = (right.wrapping_add(right_step), along + left_step);
+                    add_products(simd, &mut sums, &left, along, right);
+                    right = right.wrapping_add(right_step);
+                    along += left_step;
                 }
             }
             for _ in 0..tile.depth % UNROLL {
-                add_products(simd, &mut sums, (&left, along), right);
-                (right, along) = (right.wrapping_add(right_step), along + left_step);
+                add_products(simd, &mut sums, &left, along, right);
+                right = right.wrapping_add(right_step);
+                along += left_step;
             }
         }
         sums
     }
 
+    /// # Safety
+    /// As for `tile`.
     #[inline(always)]
     unsafe fn store<S: Simd, const ROWS: usize, const VECTORS: usize>(
         &self,
@@ -295,28 +339,31 @@ impl Product {
             if row < tile.rows {
                 for vector in 0..VECTORS {
                     let offset = row * self.output_stride + vector * S::F32_LANES;
-                    // SAFETY: inside the tile.
+                    // SAFETY: the vector is in one of the tile's own rows.
                     unsafe { store::<S>(tile.output.add(offset), sums[row][vector]) }
                 }
             }
         }
     }
 
+    /// # Safety
+    /// As for `tile`.
     #[inline(always)]
-    unsafe fn finish<S: Simd, const ROWS: usize, const VECTORS: usize>(
+    unsafe fn store_with_epilogue<S: Simd, const ROWS: usize, const VECTORS: usize>(
         &self,
         simd: S,
         tile: &Tile,
         sums: &[[S::f32s; VECTORS]; ROWS],
-        finish: Finish,
+        epilogue: RawEpilogue,
     ) {
         for vector in 0..VECTORS {
             let column = vector * S::F32_LANES;
-            // SAFETY: only the tile's own rows are written.
-            let mut writer = unsafe { Writer::new(simd, finish.at(column, column), tile.output.add(column)) };
+            // SAFETY: the epilogue covers each of the tile's columns.
+            let mut writer = unsafe { Writer::new(simd, epilogue.advanced(column, column), tile.output.add(column)) };
             for row in 0..ROWS {
                 if row < tile.rows {
-                    writer.write(row * self.output_stride, sums[row][vector]);
+                    // SAFETY: the vector is in one of the tile's own rows.
+                    unsafe { writer.write(row * self.output_stride, sums[row][vector]) };
                 }
             }
             writer.close();
@@ -327,12 +374,13 @@ impl Product {
 /// One step of a tile's sums.
 ///
 /// # Safety
-/// Each row must be readable at `along`, and `right` for the tile's width.
+/// Each row of `left` is readable at `along`, and `right` for the tile's width.
 #[inline(always)]
 unsafe fn add_products<S: Simd, const ROWS: usize, const VECTORS: usize>(
     simd: S,
     sums: &mut [[S::f32s; VECTORS]; ROWS],
-    (left, along): (&[*const f32; ROWS], usize),
+    left: &[*const f32; ROWS],
+    along: usize,
     right: *const f32,
 ) {
     let mut weights = [simd.splat_f32s(0.0); VECTORS];
@@ -348,16 +396,4 @@ unsafe fn add_products<S: Simd, const ROWS: usize, const VECTORS: usize>(
             }
         }
     }
-}
-
-/// The part of a product whose sums fit in registers.
-struct Tile {
-    rows: usize,
-    depth: usize,
-    left: *const f32,
-    right: *const f32,
-    /// What to prefetch, and how far to move on with each turn of the innermost loop.
-    upcoming: (*const f32, usize),
-    output: *mut f32,
-    accumulate: bool,
 }

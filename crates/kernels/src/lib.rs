@@ -1,4 +1,7 @@
-//! Channels-last CPU kernels on plain slices: the only `unsafe` code in the crate.
+//! Channels-last CPU kernels on plain slices. This is the only crate in the workspace with `unsafe` code.
+//!
+//! Every safe function here, private ones too, is safe for any argument: a wrong length or shape
+//! panics. Sizes are checked once, when a view from `matrix` is made, so the inner loops check nothing.
 //!
 //! Every sum is taken in an order fixed by the shapes and the thread count, never by which
 //! thread ran first, so that a resumed run repeats an uninterrupted one bit for bit.
@@ -10,19 +13,36 @@
 mod simd;
 
 mod arena;
-pub mod buffer;
-pub mod conv;
+mod buffer;
+mod bytes;
+mod conv;
 mod direct;
-mod finish;
+mod epilogue;
 mod gemm;
+mod matrix;
 mod norm;
-pub mod parallel;
-pub mod pool;
-pub mod sgd;
-pub mod shape;
-pub mod tape;
+mod panels;
+mod parallel;
+mod patches;
+mod pool;
+mod scratch;
+mod sgd;
+mod shape;
+mod tape;
+mod tasks;
+#[cfg(test)]
+mod tests;
 mod tiles;
 mod transforms;
+mod valgrind;
 mod winograd;
 
+pub use buffer::{Buffer, release_freed, release_spare};
+pub use conv::Algorithm;
+pub use epilogue::Epilogue;
+pub use parallel::on_this_thread;
+pub use pool::{MaxPool, summarise};
+pub use sgd::{SgdStep, sgd_update};
+pub use shape::{ConvShape, Summary, UnitShape, Window};
 pub use simd::instruction_set;
+pub use tape::{Activation, LARGE_OUTPUT, Parameters, Tape, Unit, UnitOutput};

@@ -1,105 +1,122 @@
 //! Pooling, over windows and over whole images.
 
-use super::buffer::Buffer;
-use super::parallel::{self, Disjoint};
-use super::simd;
-use crate::shape::{Summary, Window};
+use crate::buffer::Buffer;
+use crate::shape::{Summary, Window, len_of};
+use crate::{parallel, simd};
 
+/// A max pool over an input of `[batch, height, width, channels]`.
 #[derive(Clone, Copy, Debug)]
 pub struct MaxPool {
     pub input: [usize; 4],
     pub window: Window,
 }
 
+/// One pixel of a window.
+#[derive(Clone, Copy)]
+struct Tap {
+    /// Counted row by row through the window.
+    number: u8,
+    /// Whether the taps before it are all padding.
+    is_first: bool,
+    /// Of its pixel, within the image.
+    offset: usize,
+}
+
+/// The values that a pool chose, and the number of the tap that gave each.
+pub(crate) struct Selection {
+    pub values: Buffer,
+    pub taps: Vec<u8>,
+}
+
 impl MaxPool {
     pub fn output_dims(&self) -> [usize; 4] {
-        let [batch, height, width, channels] = self.input;
-        let [height, width] = self.window.output([height, width]);
-        [batch, height, width, channels]
+        self.window.output_dims(self.input)
     }
 
-    /// Visits the taps of one output pixel that are not padding: each one's number, and the
-    /// offset of its pixel within an image.
-    #[inline(always)]
-    fn taps(&self, y: usize, x: usize, mut visit: impl FnMut(u8, usize)) {
-        let [_, height, width, channels] = self.input;
-        let size = self.window.size;
-        for tap_y in 0..size {
-            let Some(y) = self.window.source(0, y, tap_y, height) else { continue };
-            for tap_x in 0..size {
-                if let Some(x) = self.window.source(1, x, tap_x, width) {
-                    visit((tap_y * size + tap_x) as u8, (y * width + x) * channels);
-                }
-            }
-        }
-    }
-
-    /// Gives each row of the output its number and its image.
-    fn for_each_row(&self, input: &[f32], task: impl Fn(usize, &[f32], &mut [f32]) + Sync) -> Buffer {
-        let [batch, height, width, channels] = self.output_dims();
-        let mut output = Buffer::new(batch * height * width * channels);
+    /// Panics unless `input` has the pool's size.
+    pub fn forward(&self, input: &[f32]) -> Buffer {
+        let image_len = self.image_len(input);
+        let dims @ [_, height, width, channels] = self.output_dims();
+        let mut output = Buffer::new(len_of(dims));
         parallel::for_each_chunk(&mut output, width * channels, |row, output| {
-            task(row, &input[row / height * (input.len() / batch)..], output)
+            let image = &input[row / height * image_len..];
+            output.fill(f32::NEG_INFINITY);
+            vectorized!(|_| for (x, best) in output.chunks_mut(channels).enumerate() {
+                self.for_each_tap(
+                    row % height,
+                    x,
+                    #[inline(always)]
+                    |tap| keep_larger(best, &image[tap.offset..]),
+                );
+            })
         });
         output
     }
 
-    pub fn forward(&self, input: &[f32]) -> Buffer {
-        let [_, height, _, channels] = self.output_dims();
-        self.for_each_row(input, |row, image, output| {
-            output.fill(f32::NEG_INFINITY);
-            vectorized!(|_| for (x, best) in output.chunks_mut(channels).enumerate() {
-                self.taps(
+    /// Selects the values that will be largest once multiplied by their channel's `scale`, and the
+    /// first among equals. Pooling before the batch norm leaves less to normalise.
+    pub(crate) fn select(&self, input: &[f32], scale: &[f32]) -> Selection {
+        assert!(self.window.size <= 16, "a tap's number must fit a byte");
+        let image_len = self.image_len(input);
+        let dims @ [_, height, width, channels] = self.output_dims();
+        let mut values = Buffer::new(len_of(dims));
+        let mut taps = vec![0; values.len()];
+        let row_len = width * channels;
+        parallel::for_each_chunk_pair(&mut values, row_len, &mut taps, row_len, |row, values, taps| {
+            let image = &input[row / height * image_len..];
+            let pixels = values.chunks_mut(channels).zip(taps.chunks_mut(channels));
+            vectorized!(|_| for (x, (best, best_taps)) in pixels.enumerate() {
+                self.for_each_tap(
                     row % height,
                     x,
                     #[inline(always)]
-                    |_, offset| keep_larger(best, &image[offset..]),
-                );
-            })
-        })
-    }
-
-    /// The values that will be largest once multiplied by their channel's `scale`, and which tap
-    /// gave each: the first among equals. Pooling first leaves less to normalise.
-    pub fn choose(&self, input: &[f32], scale: &[f32]) -> (Buffer, Vec<u8>) {
-        let [batch, height, width, channels] = self.output_dims();
-        let mut winners = vec![0; batch * height * width * channels];
-        let shared = Disjoint::new(&mut winners);
-        let chosen = self.for_each_row(input, |row, image, output| {
-            // SAFETY: each task has its own row.
-            let winners = unsafe { shared.slice(row * output.len()..(row + 1) * output.len()) };
-            let pixels = output.chunks_mut(channels).zip(winners.chunks_mut(channels));
-            vectorized!(|_| for (x, (best, winners)) in pixels.enumerate() {
-                let mut is_first = true;
-                self.taps(
-                    row % height,
-                    x,
-                    #[inline(always)]
-                    |tap, offset| {
-                        challenge((best, winners), (tap, std::mem::take(&mut is_first)), &image[offset..], scale)
-                    },
+                    |tap| select_larger(best, best_taps, tap, &image[tap.offset..], scale),
                 );
             })
         });
-        (chosen, winners)
+        Selection { values, taps }
     }
 
-    /// Adds each value of `gradient` to `target` at its winner.
-    pub fn spread(&self, gradient: &[f32], winners: &[u8], target: &mut [f32]) {
-        let [batch, height, width, channels] = self.output_dims();
-        let image_len = target.len() / batch;
+    /// Adds each value of `gradient` to `target`, at the input that [`Self::select`] chose for it.
+    pub(crate) fn add_gradient(&self, gradient: &[f32], taps: &[u8], target: &mut [f32]) {
+        let image_len = self.image_len(target);
+        let [_, height, width, channels] = self.output_dims();
         parallel::for_each_chunk(target, image_len, |image, target| {
             vectorized!(|_| for pixel in 0..height * width {
                 let start = (image * height * width + pixel) * channels;
                 let gradient = &gradient[start..start + channels];
-                self.taps(
+                self.for_each_tap(
                     pixel / width,
                     pixel % width,
                     #[inline(always)]
-                    |tap, offset| add_to_winners(&mut target[offset..], tap, &winners[start..], gradient),
+                    |tap| add_where_selected(&mut target[tap.offset..], tap.number, &taps[start..], gradient),
                 );
             })
         });
+    }
+
+    /// Floats in one image of `input`, which must have the pool's size.
+    fn image_len(&self, input: &[f32]) -> usize {
+        assert_eq!(input.len(), len_of(self.input), "the input has the wrong length");
+        let [_, height, width, channels] = self.input;
+        len_of([height, width, channels])
+    }
+
+    /// Visits the taps of one output pixel that are not padding.
+    #[inline(always)]
+    fn for_each_tap(&self, y: usize, x: usize, mut visit: impl FnMut(Tap)) {
+        let [_, height, width, channels] = self.input;
+        let size = self.window.size;
+        let mut is_first = true;
+        for tap_y in 0..size {
+            let Some(y) = self.window.source(0, y, tap_y, height) else { continue };
+            for tap_x in 0..size {
+                if let Some(x) = self.window.source(1, x, tap_x, width) {
+                    visit(Tap { number: (tap_y * size + tap_x) as u8, is_first, offset: (y * width + x) * channels });
+                    is_first = false;
+                }
+            }
+        }
     }
 }
 
@@ -111,67 +128,91 @@ fn keep_larger(best: &mut [f32], values: &[f32]) {
 }
 
 #[inline(always)]
-fn challenge((best, winners): (&mut [f32], &mut [u8]), (tap, is_first): (u8, bool), values: &[f32], scale: &[f32]) {
+fn select_larger(best: &mut [f32], best_taps: &mut [u8], tap: Tap, values: &[f32], scale: &[f32]) {
     let len = best.len();
-    let (winners, values, scale) = (&mut winners[..len], &values[..len], &scale[..len]);
+    let best_taps = &mut best_taps[..len];
+    let values = &values[..len];
+    let scale = &scale[..len];
     for i in 0..len {
-        let wins = is_first | ((values[i] - best[i]) * scale[i] > 0.0);
+        let is_larger = tap.is_first | ((values[i] - best[i]) * scale[i] > 0.0);
         // Masks, because a choice would become a conditional store, which is slow.
-        let mask = u32::from(wins).wrapping_neg();
+        let mask = u32::from(is_larger).wrapping_neg();
         best[i] = f32::from_bits(values[i].to_bits() & mask | best[i].to_bits() & !mask);
-        winners[i] = winners[i].max(tap & mask as u8);
+        best_taps[i] = best_taps[i].max(tap.number & mask as u8);
     }
 }
 
 #[inline(always)]
-fn add_to_winners(target: &mut [f32], tap: u8, winners: &[u8], gradient: &[f32]) {
-    for ((target, &winner), &gradient) in target.iter_mut().zip(winners).zip(gradient) {
-        *target += if winner == tap { gradient } else { 0.0 };
+fn add_where_selected(target: &mut [f32], tap: u8, selected: &[u8], gradient: &[f32]) {
+    for ((target, &selected), &gradient) in target.iter_mut().zip(selected).zip(gradient) {
+        *target += if selected == tap { gradient } else { 0.0 };
     }
 }
 
-/// One value for each channel of each image.
-pub fn summarise(summary: Summary, input: &[f32], [batch, height, width, channels]: [usize; 4]) -> Buffer {
-    let (mut output, pixels) = (Buffer::new(batch * channels), height * width);
-    parallel::for_each_chunk(&mut output, channels, |image, output| {
-        let image = input[image * pixels * channels..].chunks(channels).take(pixels);
-        output.fill(if summary == Summary::Max { f32::NEG_INFINITY } else { 0.0 });
-        vectorized!(|simd| image.for_each(
-            #[inline(always)]
-            |pixel| if summary == Summary::Max { keep_larger(output, pixel) } else { simd::add(simd, output, pixel) }
-        ));
-        if summary == Summary::Average {
-            output.iter_mut().for_each(|sum| *sum /= pixels as f32);
+/// One value for each channel of each image. Panics unless `input` has the size `dims`.
+pub fn summarise(summary: Summary, input: &[f32], dims: [usize; 4]) -> Buffer {
+    assert_eq!(input.len(), len_of(dims), "the input has the wrong length");
+    let [batch, height, width, channels] = dims;
+    let pixels = len_of([height, width]);
+    let mut output = Buffer::new(len_of([batch, channels]));
+    parallel::for_each_chunk(&mut output, channels, |index, output| {
+        let image = &input[index * pixels * channels..][..pixels * channels];
+        match summary {
+            Summary::Max => {
+                output.fill(f32::NEG_INFINITY);
+                vectorized!(|_| for pixel in image.chunks(channels) {
+                    keep_larger(output, pixel);
+                });
+            }
+            Summary::Average => {
+                output.fill(0.0);
+                vectorized!(|simd| for pixel in image.chunks(channels) {
+                    simd::add(simd, output, pixel);
+                });
+                for sum in output {
+                    *sum /= pixels as f32;
+                }
+            }
         }
     });
     output
 }
 
-/// The gradient of [`summarise`]'s input.
-pub fn summary_gradient(
-    summary: Summary,
-    input: &[f32],
-    dims @ [.., channels]: [usize; 4],
-    gradient: &[f32],
-) -> Buffer {
-    let (mut result, pixels) = (Buffer::new(input.len()), dims[1] * dims[2]);
+/// The gradient of [`summarise`]'s input, from that of its output.
+pub fn summary_gradient(summary: Summary, input: &[f32], dims: [usize; 4], gradient: &[f32]) -> Buffer {
+    let [batch, height, width, channels] = dims;
+    assert_eq!(input.len(), len_of(dims), "the input has the wrong length");
+    assert_eq!(gradient.len(), len_of([batch, channels]), "the gradient has the wrong length");
+    let image_len = len_of([height, width, channels]);
+    let mut result = Buffer::new(input.len());
     let maxima = (summary == Summary::Max).then(|| summarise(summary, input, dims));
-    parallel::for_each_chunk(&mut result, pixels * channels, |image, result| {
-        let mut own = gradient[image * channels..][..channels].to_vec();
-        let Some(maxima) = &maxima else {
-            own.iter_mut().for_each(|value| *value /= pixels as f32);
-            return result.chunks_mut(channels).for_each(|pixel| pixel.copy_from_slice(&own));
-        };
-        let values = input[image * pixels * channels..].chunks(channels);
-        vectorized!(|_| for (result, values) in result.chunks_mut(channels).zip(values) {
-            // The first of equal maxima takes it all.
-            for (((result, own), value), most) in
-                result.iter_mut().zip(&mut own).zip(values).zip(&maxima[image * channels..])
-            {
-                *result = *own * f32::from(value == most);
-                *own -= *result;
-            }
-        })
+    parallel::for_each_chunk(&mut result, image_len, |index, result| {
+        let gradient = &gradient[index * channels..][..channels];
+        match &maxima {
+            Some(maxima) => max_gradient(&input[index * image_len..], &maxima[index * channels..], gradient, result),
+            None => average_gradient(gradient, result),
+        }
     });
     result
+}
+
+/// Every pixel of one image gets an equal share of each channel's gradient.
+fn average_gradient(gradient: &[f32], result: &mut [f32]) {
+    let pixels = result.len() / gradient.len();
+    let shares: Vec<f32> = gradient.iter().map(|value| value / pixels as f32).collect();
+    for pixel in result.chunks_mut(shares.len()) {
+        pixel.copy_from_slice(&shares);
+    }
+}
+
+/// The first of one image's equal maxima gets all of its channel's gradient.
+fn max_gradient(image: &[f32], maxima: &[f32], gradient: &[f32], result: &mut [f32]) {
+    let channels = gradient.len();
+    let mut remaining = gradient.to_vec();
+    vectorized!(|_| for (result, pixel) in result.chunks_mut(channels).zip(image.chunks(channels)) {
+        for (((result, remaining), value), maximum) in result.iter_mut().zip(&mut remaining).zip(pixel).zip(maxima) {
+            *result = *remaining * f32::from(value == maximum);
+            *remaining -= *result;
+        }
+    })
 }

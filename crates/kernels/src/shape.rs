@@ -1,5 +1,11 @@
 //! The sizes of a convolution or a pooling, resolved for one input.
 
+/// The floats in a tensor. A count that overflows is `usize::MAX`, which no slice or allocation can match.
+#[inline]
+pub fn len_of<const D: usize>(dims: [usize; D]) -> usize {
+    dims.into_iter().fold(1, usize::saturating_mul)
+}
+
 /// A square window sliding over a `[batch, height, width, channels]` tensor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Window {
@@ -10,17 +16,27 @@ pub struct Window {
 }
 
 impl Window {
-    /// Output height and width for an input of this height and width.
+    /// Output height and width for an input of this height and width. Panics unless the window fits.
     pub fn output(&self, input: [usize; 2]) -> [usize; 2] {
+        assert!(self.size > 0 && self.stride > 0, "the window has no size or no stride");
         [0, 1].map(|axis| {
             let (before, after) = self.padding[axis];
-            (input[axis] + before + after - self.size) / self.stride + 1
+            let padded = input[axis].checked_add(before).and_then(|extent| extent.checked_add(after));
+            let last_start = padded.and_then(|extent| extent.checked_sub(self.size));
+            last_start.expect("the window does not fit its padded input") / self.stride + 1
         })
+    }
+
+    /// The same for a whole tensor, whose batch and channels stay as they are.
+    pub(crate) fn output_dims(&self, input: [usize; 4]) -> [usize; 4] {
+        let [batch, height, width, channels] = input;
+        let [height, width] = self.output([height, width]);
+        [batch, height, width, channels]
     }
 
     /// The input coordinate under `tap` at output coordinate `at`, unless that is padding.
     #[inline(always)]
-    pub fn source(&self, axis: usize, at: usize, tap: usize, extent: usize) -> Option<usize> {
+    pub(crate) fn source(&self, axis: usize, at: usize, tap: usize, extent: usize) -> Option<usize> {
         let position = (at * self.stride + tap).wrapping_sub(self.padding[axis].0);
         (position < extent).then_some(position)
     }
@@ -54,19 +70,27 @@ impl ConvShape {
     }
 
     pub fn input_len(&self) -> usize {
-        self.input_dims().iter().product()
+        len_of(self.input_dims())
     }
 
     pub fn output_len(&self) -> usize {
-        self.output_dims().iter().product()
+        len_of(self.output_dims())
     }
 
     pub fn weight_len(&self) -> usize {
-        self.weight_dims().iter().product()
+        len_of(self.weight_dims())
     }
 
     pub fn output_pixels(&self) -> usize {
-        self.output_len() / self.outputs
+        let [batch, height, width, _] = self.output_dims();
+        len_of([batch, height, width])
+    }
+
+    /// Panics unless this is a convolution of tensors that are not empty.
+    pub(crate) fn assert_valid(&self) {
+        let divides = self.inputs.is_multiple_of(self.groups) && self.outputs.is_multiple_of(self.groups);
+        assert!(self.groups > 0 && divides, "the groups do not divide the channels: {self:?}");
+        assert!(self.input_len() > 0 && self.output_len() > 0, "a tensor is empty: {self:?}");
     }
 }
 
@@ -81,9 +105,10 @@ pub struct UnitShape {
 
 impl UnitShape {
     pub fn output_dims(&self) -> [usize; 4] {
-        let [batch, height, width, channels] = self.conv.output_dims();
-        let [height, width] = self.pool.map_or([height, width], |pool| pool.output([height, width]));
-        [batch, height, width, channels]
+        match self.pool {
+            Some(window) => window.output_dims(self.conv.output_dims()),
+            None => self.conv.output_dims(),
+        }
     }
 }
 
@@ -92,13 +117,4 @@ impl UnitShape {
 pub enum Summary {
     Average,
     Max,
-}
-
-/// One SGD update, as PyTorch defines it.
-#[derive(Clone, Copy, Debug)]
-pub struct SgdStep {
-    pub rate: f32,
-    pub momentum: f32,
-    pub nesterov: bool,
-    pub weight_decay: f32,
 }

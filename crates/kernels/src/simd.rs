@@ -48,6 +48,7 @@ pub fn once<T, F: FnOnce() -> T>(closure: F) -> F {
     closure
 }
 
+/// The name of the instruction set in use.
 pub fn instruction_set() -> &'static str {
     match lanes() {
         16 => "AVX-512",
@@ -91,35 +92,43 @@ pub unsafe fn store<S: Simd>(to: *mut f32, value: S::f32s) {
 /// `copy_from_slice` without a call, which would cost more than a short copy.
 #[inline(always)]
 pub fn copy<S: Simd>(simd: S, to: &mut [f32], from: &[f32]) {
-    let (len, from) = (to.len(), &from[..to.len()]);
+    let len = to.len();
+    let from = &from[..len];
     if len < S::F32_LANES {
         return simd.partial_store_f32s(to, simd.partial_load_f32s(from));
     }
-    let (mut at, last) = (0, len - S::F32_LANES);
+    let last = len - S::F32_LANES;
+    let mut at = 0;
     // SAFETY: both slices have a whole vector at every offset up to `last`.
     unsafe {
         while at < last {
-            store::<S>(opaque(to.as_mut_ptr().add(at)), load::<S>(from.as_ptr().add(at)));
-            at += S::F32_LANES;
+            store::<S>(to.as_mut_ptr().add(at), load::<S>(from.as_ptr().add(at)));
+            // Or the compiler would turn the loop back into a call.
+            at = opaque_number(at + S::F32_LANES);
         }
         // Overlapping is cheaper than a partial store.
         store::<S>(to.as_mut_ptr().add(last), load::<S>(from.as_ptr().add(last)));
     }
 }
 
-/// Hides a pointer's origin from the compiler, which would otherwise turn a short loop into a
-/// call, or keep tables of addresses on the stack.
+/// Hides a pointer's origin from the compiler, which would otherwise keep tables of addresses on the stack.
 #[inline(always)]
 pub fn opaque(pointer: *mut f32) -> *mut f32 {
-    let mut address = pointer.addr();
-    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-    // SAFETY: there is no instruction in it.
-    unsafe {
-        std::arch::asm!("/* {0} */", inout(reg) address, options(pure, nomem, nostack, preserves_flags));
-    }
-    pointer.with_addr(address)
+    pointer.with_addr(opaque_number(pointer.addr()))
 }
 
+/// Returns its argument, which the compiler cannot tell.
+#[inline(always)]
+fn opaque_number(mut number: usize) -> usize {
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    // SAFETY: the template is only a comment, so no instruction runs.
+    unsafe {
+        std::arch::asm!("/* {0} */", inout(reg) number, options(pure, nomem, nostack, preserves_flags));
+    }
+    number
+}
+
+/// Adds `from` to `to`, which is as long.
 #[inline(always)]
 pub fn add<S: Simd>(simd: S, to: &mut [f32], from: &[f32]) {
     let (to_vectors, to_rest) = S::as_mut_simd_f32s(to);
@@ -145,13 +154,14 @@ pub fn prefetch(address: *const f32) {
     let _ = address;
 }
 
-/// Memory that will be needed soon, fetched a share at a time so that fetching overlaps arithmetic.
-pub struct Upcoming {
+/// Fetches memory that will be needed soon, a share at a time, so that fetching overlaps arithmetic.
+/// Any address will do, since nothing is read.
+pub struct Prefetcher {
     next: *const f32,
     lines_per_share: usize,
 }
 
-impl Upcoming {
+impl Prefetcher {
     /// A null `start` fetches nothing.
     pub fn new(start: *const f32, floats: std::ops::Range<usize>, shares: usize) -> Self {
         let lines_per_share = if start.is_null() { 0 } else { floats.len().div_ceil(16 * shares) };

@@ -1,192 +1,299 @@
-//! A training step's units, recorded for the way back.
+//! A training step's units, recorded for the backward pass.
 //!
-//! Seeing all of them lets it add gradients where they are computed, and keep only the outputs
-//! that are not one cheap pass away from a convolution's.
+//! Because the tape sees all the units, it can add gradients where they are computed. It also
+//! drops each output that one cheap pass can recompute from the convolution's.
 
 use std::rc::Rc;
 
-use super::buffer::Buffer;
-use super::conv::Algorithm;
-use super::norm::{Gate, Normalization};
-use super::pool::{self, MaxPool};
-use crate::shape::{Summary, UnitShape};
+use crate::buffer::Buffer;
+use crate::conv::Algorithm;
+use crate::norm::{BatchNorm, NormGradients, OutputGradient, ReluMask};
+use crate::pool::{self, MaxPool, Selection};
+use crate::shape::{Summary, UnitShape, len_of};
 
-/// Of outputs with more floats than this, only every other one is kept. Tests' tensors are small.
-const LARGE_OUTPUT: usize = if cfg!(test) { 2000 } else { 1 << 22 };
+/// The `large_output` for [`Tape::new`] in training: 16 MiB of floats.
+pub const LARGE_OUTPUT: usize = 1 << 22;
+
+/// A unit's learnt tensors, or their gradients.
+#[derive(Clone, Copy, Debug)]
+pub struct Parameters<T> {
+    /// In the order that [`crate::ConvShape`] gives.
+    pub kernel: T,
+    pub gamma: T,
+    pub beta: T,
+}
+
+impl<T> Parameters<T> {
+    pub fn map<U>(self, mut convert: impl FnMut(T) -> U) -> Parameters<U> {
+        Parameters { kernel: convert(self.kernel), gamma: convert(self.gamma), beta: convert(self.beta) }
+    }
+
+    pub fn as_ref(&self) -> Parameters<&T> {
+        Parameters { kernel: &self.kernel, gamma: &self.gamma, beta: &self.beta }
+    }
+
+    pub fn into_array(self) -> [T; 3] {
+        [self.kernel, self.gamma, self.beta]
+    }
+}
+
+/// A unit in one training step.
+#[derive(Clone, Copy)]
+pub struct Unit<'a> {
+    pub shape: UnitShape,
+    pub parameters: Parameters<&'a [f32]>,
+    /// Units that do not learn must come first.
+    pub learns: bool,
+}
+
+pub struct UnitOutput<'a> {
+    pub activation: Activation,
+    /// Of the convolution's output over the batch.
+    pub mean: &'a [f32],
+    /// Biased.
+    pub variance: &'a [f32],
+}
+
+#[derive(Clone, Copy)]
+enum Source {
+    Images,
+    /// By its place on the tape.
+    Unit(usize),
+}
 
 /// The images, or a unit's output.
 #[derive(Clone)]
-pub struct Value {
-    /// The unit that gave it.
-    source: Option<usize>,
+pub struct Activation {
+    source: Source,
     values: Rc<Buffer>,
-    pub dims: [usize; 4],
+    dims: [usize; 4],
 }
 
-impl Value {
-    pub fn summary(&self, summary: Summary) -> Buffer {
+impl Activation {
+    pub fn dims(&self) -> [usize; 4] {
+        self.dims
+    }
+
+    pub fn summarise(&self, summary: Summary) -> Buffer {
         pool::summarise(summary, &self.values, self.dims)
     }
 }
 
-/// A unit's kernel, gamma and beta, or their gradients.
-pub type Parameters<T> = [T; 3];
-
 struct Pooled {
     pool: MaxPool,
-    chosen: Buffer,
-    winners: Vec<u8>,
+    selection: Selection,
 }
 
+/// What the backward pass needs of one unit.
 struct Record<'a> {
-    shape: UnitShape,
-    kernel: &'a [f32],
-    learns: bool,
-    input: Option<usize>,
-    residual: Option<Option<usize>>,
+    unit: Unit<'a>,
+    input: Source,
+    residual: Option<Source>,
     convolved: Buffer,
     pooled: Option<Pooled>,
-    normalization: Normalization,
+    norm: BatchNorm,
     /// Kept only after a residual, and not always then.
     output: Option<Rc<Buffer>>,
+    /// Of the output, from the later units that have been reversed so far.
     gradient: Option<Buffer>,
 }
 
 impl Record<'_> {
-    fn normalized(&self, residual: Option<&[f32]>) -> Rc<Buffer> {
-        let values = self.pooled.as_ref().map_or(&self.convolved, |pooled| &pooled.chosen);
-        Rc::new(self.normalization.apply(values, residual, self.shape.relu))
+    /// What the batch norm is applied to.
+    fn norm_input(&self) -> &[f32] {
+        match &self.pooled {
+            Some(pooled) => &pooled.selection.values,
+            None => &self.convolved,
+        }
     }
 
-    /// Turns `convolved` into its gradient, and `gradient` into the residual's. Returns those of gamma and beta.
-    fn reverse_activation(&mut self, gradient: &mut [f32]) -> [Buffer; 2] {
-        let (norm, output) = (&self.normalization, self.output.take());
-        let gate = match &output {
-            _ if !self.shape.relu => Gate::Open,
-            Some(output) => Gate::Output(output),
-            None => Gate::Recomputed,
+    fn compute_output(&self, residual: Option<&[f32]>) -> Rc<Buffer> {
+        Rc::new(self.norm.apply(self.norm_input(), residual, self.unit.shape.relu))
+    }
+
+    /// The backward pass through all that follows the convolution. It replaces `convolved` by its
+    /// gradient, and turns `gradient` from the output's into the residual's.
+    fn reverse_activation(&mut self, gradient: &mut [f32]) -> NormGradients {
+        let output = self.output.take();
+        let mask = match &output {
+            _ if !self.unit.shape.relu => ReluMask::NoRelu,
+            Some(output) => ReluMask::FromOutput(output),
+            None => ReluMask::Recomputed,
         };
-        let totals = norm.totals(self.pooled.as_ref().map_or(&self.convolved, |pooled| &pooled.chosen), gradient, gate);
-        match self.pooled.take() {
-            Some(Pooled { pool, mut chosen, winners }) => {
-                norm.differentiate(&mut chosen, None, Some((gradient, gate)));
-                norm.differentiate(&mut self.convolved, Some(&totals), None);
-                pool.spread(&chosen, &winners, &mut self.convolved);
-            }
-            None => norm.differentiate(&mut self.convolved, Some(&totals), Some((gradient, gate))),
+        let parameters = self.norm.parameter_gradients(self.norm_input(), gradient, mask);
+        let output_gradient = OutputGradient { values: gradient, mask };
+        if let Some(Pooled { pool, mut selection }) = self.pooled.take() {
+            // Every value counts in the mean and variance, but only the selected ones have an output.
+            self.norm.input_gradient(&mut selection.values, None, Some(output_gradient));
+            self.norm.input_gradient(&mut self.convolved, Some(&parameters), None);
+            pool.add_gradient(&selection.values, &selection.taps, &mut self.convolved);
+        } else {
+            self.norm.input_gradient(&mut self.convolved, Some(&parameters), Some(output_gradient));
         }
-        [totals.of_gamma, totals.of_beta].map(|values| Buffer::copy_of(&values))
+        parameters
     }
 }
 
+/// Each method panics if a slice or an activation does not have the size that its shape gives it.
 pub struct Tape<'a> {
     images: Rc<Buffer>,
     records: Vec<Record<'a>>,
+    large_output: usize,
 }
 
 impl<'a> Tape<'a> {
-    pub fn new(images: &[f32], dims: [usize; 4]) -> (Self, Value) {
+    /// An empty tape, and the images as the first unit's input.
+    ///
+    /// `large_output` trades memory for time, and changes no result. In a chain of residual outputs
+    /// with more floats than that, every other one is recomputed instead of kept.
+    pub fn new(images: &[f32], dims: [usize; 4], large_output: usize) -> (Self, Activation) {
+        assert_eq!(images.len(), len_of(dims), "the images have the wrong length");
         let images = Rc::new(Buffer::copy_of(images));
-        (Self { images: images.clone(), records: Vec::new() }, Value { source: None, values: images, dims })
+        let activation = Activation { source: Source::Images, values: images.clone(), dims };
+        (Self { images, records: Vec::new(), large_output }, activation)
     }
 
-    /// The unit's output, and the batch's mean and biased variance. Units that do not learn must come first.
-    pub fn unit(
-        &mut self,
-        (shape, learns): (UnitShape, bool),
-        [kernel, gamma, beta]: Parameters<&'a [f32]>,
-        input: Value,
-        residual: Option<Value>,
-    ) -> (Value, [&[f32]; 2]) {
-        assert!(shape.pool.is_none() || residual.is_none(), "a residual would have to be added before pooling");
-        let (conv, algorithm) = (&shape.conv, Algorithm::for_training(&shape.conv));
-        let (convolved, moments) = algorithm.forward_with_moments(conv, &input.values, &algorithm.pack(conv, kernel));
+    /// Runs a unit and records it.
+    pub fn forward(&mut self, unit: Unit<'a>, input: Activation, residual: Option<Activation>) -> UnitOutput<'_> {
+        let Unit { shape, parameters, .. } = unit;
+        let conv = &shape.conv;
+        assert_eq!(input.dims, conv.input_dims(), "the input has the wrong shape");
+        if let Some(residual) = &residual {
+            assert!(shape.pool.is_none(), "a residual would have to be added before pooling");
+            assert_eq!(residual.dims, conv.output_dims(), "the residual has the wrong shape");
+        }
+        let algorithm = Algorithm::for_training(conv);
+        let (convolved, moments) =
+            algorithm.forward_with_moments(conv, &input.values, &algorithm.pack(conv, parameters.kernel));
         // So that the output can take its place while that is in cache.
         drop(input.values);
-        let normalization = Normalization::new(&moments, conv.output_pixels(), gamma, beta, shape.epsilon);
+        let norm = BatchNorm::new(&moments, conv.output_pixels(), parameters.gamma, parameters.beta, shape.epsilon);
         let pooled = shape.pool.map(|window| {
             let pool = MaxPool { input: conv.output_dims(), window };
-            let (chosen, winners) = pool.choose(&convolved, &normalization.scale);
-            Pooled { pool, chosen, winners }
+            Pooled { pool, selection: pool.select(&convolved, &norm.scale) }
         });
         let mut record = Record {
-            shape,
-            kernel,
-            learns,
+            unit,
             input: input.source,
             residual: residual.as_ref().map(|residual| residual.source),
             convolved,
             pooled,
-            normalization,
+            norm,
             output: None,
             gradient: None,
         };
-        let values = record.normalized(residual.as_ref().map(|residual| &residual.values[..]));
-        let is_cheap = |source: Option<usize>| {
-            source
-                .map(|index| &self.records[index])
-                .is_none_or(|source| source.residual.is_none() || source.output.is_some())
-        };
-        record.output =
-            record.residual.filter(|&source| values.len() <= LARGE_OUTPUT || !is_cheap(source)).map(|_| values.clone());
-        drop(residual);
+        let values = record.compute_output(residual.as_ref().map(|residual| &residual.values[..]));
+        if let Some(residual) = residual
+            && (values.len() <= self.large_output || !self.is_cheap_to_get(residual.source))
+        {
+            record.output = Some(values.clone());
+        }
         let index = self.records.len();
         self.records.push(record);
-        let Normalization { mean, variance, .. } = &self.records[index].normalization;
-        (Value { source: Some(index), values, dims: shape.output_dims() }, [mean, variance])
+        let BatchNorm { mean, variance, .. } = &self.records[index].norm;
+        let activation = Activation { source: Source::Unit(index), values, dims: shape.output_dims() };
+        UnitOutput { activation, mean, variance }
     }
 
-    /// One that follows a residual is then kept, since its own unit's ReLU needs it next.
-    fn output(&mut self, source: Option<usize>) -> Rc<Buffer> {
-        let Some(index) = source else { return self.images.clone() };
-        match (&self.records[index].output, self.records[index].residual) {
-            (Some(output), _) => output.clone(),
-            (None, None) => self.records[index].normalized(None),
-            (None, Some(residual)) => {
-                let residual = self.output(residual);
-                let record = &mut self.records[index];
-                let output = record.normalized(Some(&residual));
-                record.output.insert(output).clone()
-            }
-        }
-    }
-
-    /// Where a unit's gradient gathers, if it needs one.
-    fn gradient_of(&mut self, source: Option<usize>) -> Option<&mut Option<Buffer>> {
-        Some(&mut self.records[source?]).filter(|record| record.learns).map(|record| &mut record.gradient)
-    }
-
-    /// From the gradient of the summary of `last`, those of the units that learn, in the order that they ran.
+    /// Each unit's gradients, in the order that the units ran, or `None` for one that does not learn.
+    /// `summary_gradient` is the gradient of `last.summarise(summary)`.
     pub fn backward(
         mut self,
-        (last, summary): (Value, Summary),
-        of_summary: &[f32],
+        last: Activation,
+        summary: Summary,
+        summary_gradient: &[f32],
     ) -> Vec<Option<Parameters<Buffer>>> {
-        if let Some(gradient) = self.gradient_of(last.source) {
-            *gradient = Some(pool::summary_gradient(summary, &last.values, last.dims, of_summary));
+        if let Some(record) = self.learning_record(last.source) {
+            record.gradient = Some(pool::summary_gradient(summary, &last.values, last.dims, summary_gradient));
         }
         drop(last);
-        let mut gradients: Vec<_> =
-            std::iter::from_fn(|| self.records.pop().map(|record| self.reverse(record))).collect();
+        let mut gradients = Vec::new();
+        while let Some(record) = self.records.pop() {
+            gradients.push(self.reverse(record));
+        }
         gradients.reverse();
         gradients
     }
 
+    /// The backward pass through one unit, which has left the tape.
     fn reverse(&mut self, mut record: Record) -> Option<Parameters<Buffer>> {
-        if let (None, Some(residual)) = (&record.output, record.residual) {
-            record.output = Some(record.normalized(Some(&self.output(residual))));
+        if let Some(residual) = record.residual
+            && record.output.is_none()
+        {
+            record.output = Some(record.compute_output(Some(&self.values_of(residual))));
         }
         let mut gradient = record.gradient.take()?;
-        let [of_gamma, of_beta] = record.reverse_activation(&mut gradient);
-        match record.residual.and_then(|source| self.gradient_of(source)) {
-            Some(earlier) => assert!(earlier.replace(gradient).is_none(), "a shortcut is its value's last use"),
-            None => drop(gradient),
+        let norm = record.reverse_activation(&mut gradient);
+        let gamma = Buffer::copy_of(&norm.gamma);
+        let beta = Buffer::copy_of(&norm.beta);
+        if let Some(shortcut) = record.residual.and_then(|source| self.learning_record(source)) {
+            assert!(shortcut.gradient.is_none(), "a shortcut is its value's last use");
+            shortcut.gradient = Some(gradient);
+        } else {
+            // So that the buffers below can take its place.
+            drop(gradient);
         }
-        let (conv, algorithm) = (&record.shape.conv, Algorithm::for_training(&record.shape.conv));
-        let of_kernel = algorithm.weight_gradient(conv, &self.output(record.input), &record.convolved);
-        if let Some(earlier) = self.gradient_of(record.input) {
-            *earlier = Some(algorithm.input_gradient(conv, &record.convolved, record.kernel, earlier.take()));
+        let conv = &record.unit.shape.conv;
+        let algorithm = Algorithm::for_training(conv);
+        let kernel = algorithm.weight_gradient(conv, &self.values_of(record.input), &record.convolved);
+        if let Some(input) = self.learning_record(record.input) {
+            let earlier = input.gradient.take();
+            input.gradient =
+                Some(algorithm.input_gradient(conv, &record.convolved, record.unit.parameters.kernel, earlier));
         }
-        Some([of_kernel, of_gamma, of_beta])
+        Some(Parameters { kernel, gamma, beta })
+    }
+
+    /// Whether `values_of` takes at most one pass.
+    fn is_cheap_to_get(&self, source: Source) -> bool {
+        match source {
+            Source::Images => true,
+            Source::Unit(index) => self.records[index].residual.is_none() || self.records[index].output.is_some(),
+        }
+    }
+
+    /// Recomputes an output that was not kept. One that follows a residual is then kept, since its
+    /// own unit's ReLU needs it next.
+    fn values_of(&mut self, source: Source) -> Rc<Buffer> {
+        let Source::Unit(index) = source else { return self.images.clone() };
+        if let Some(output) = &self.records[index].output {
+            return output.clone();
+        }
+        let Some(residual) = self.records[index].residual else { return self.records[index].compute_output(None) };
+        let residual = self.values_of(residual);
+        let output = self.records[index].compute_output(Some(&residual));
+        self.records[index].output = Some(output.clone());
+        output
+    }
+
+    /// The record of a unit that learns, and so needs the gradient of its output.
+    fn learning_record(&mut self, source: Source) -> Option<&mut Record<'a>> {
+        let Source::Unit(index) = source else { return None };
+        let record = &mut self.records[index];
+        record.unit.learns.then_some(record)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tests::{POINTWISE, conv_shape};
+
+    /// Which outputs are kept in a chain of four residual units, each with 32 floats of output.
+    fn kept_outputs(large_output: usize) -> Vec<bool> {
+        let dims = [2, 4, 4, 1];
+        let shape = UnitShape { conv: conv_shape(dims, 1, POINTWISE), epsilon: 1e-5, relu: true, pool: None };
+        let parameters = Parameters::<&[f32]> { kernel: &[1.0], gamma: &[1.0], beta: &[0.0] };
+        let (mut tape, mut last) = Tape::new(&[0.5; 32], dims, large_output);
+        for _ in 0..4 {
+            last = tape.forward(Unit { shape, parameters, learns: true }, last.clone(), Some(last)).activation;
+        }
+        tape.records.iter().map(|record| record.output.is_some()).collect()
+    }
+
+    #[test]
+    fn only_every_other_large_output_is_kept() {
+        assert_eq!(kept_outputs(32), [true; 4]);
+        assert_eq!(kept_outputs(31), [false, true, false, true]);
     }
 }

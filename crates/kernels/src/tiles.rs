@@ -4,15 +4,17 @@ use std::ops::Range;
 
 use pulp::Simd;
 
-use super::finish::{Finish, Writer};
-use super::simd::{self, Upcoming, load, opaque, store};
-use super::transforms::{Columns, Line, Output, Rows, Transform, transform_tile};
-use crate::shape::ConvShape;
+use crate::epilogue::{RawEpilogue, TaskOutput, Writer};
+use crate::matrix::{Matrix, MatrixMut};
+use crate::shape::{ConvShape, len_of};
+use crate::simd::{Prefetcher, load, opaque, store};
+use crate::transforms::{Columns, Line, Output, Rows, Transform, transform_tile};
 
 pub const MAX_CHANNELS: usize = 4096;
 /// Stands in for a tile's row of padding.
 static ZEROS: [f32; 6 * MAX_CHANNELS] = [0.0; _];
 
+/// Values in a transformed tile of `m`×`m` output pixels.
 pub const fn positions(m: usize) -> usize {
     (m + 2) * (m + 2)
 }
@@ -22,143 +24,243 @@ pub const fn positions(m: usize) -> usize {
 pub struct Grid<const M: usize> {
     height: usize,
     width: usize,
+    /// Tiles down and across an image.
     down: usize,
     across: usize,
-    pub count: usize,
+    /// In the whole batch. `usize::MAX` if there are too many, which no matrix has as its rows.
+    pixels: usize,
+    tiles: usize,
+}
+
+/// A tile's first output pixel.
+#[derive(Clone, Copy)]
+struct Corner {
+    image: usize,
+    y: usize,
+    x: usize,
 }
 
 impl<const M: usize> Grid<M> {
     pub fn new(shape: &ConvShape) -> Self {
-        let (down, across) = (shape.height.div_ceil(M), shape.width.div_ceil(M));
-        let count = shape.batch * down * across;
-        Self { height: shape.height, width: shape.width, down, across, count }
+        const { assert!(2 <= M && M <= 4) };
+        let ConvShape { batch, height, width, .. } = *shape;
+        let down = height.div_ceil(M);
+        let across = width.div_ceil(M);
+        Self {
+            height,
+            width,
+            down,
+            across,
+            pixels: len_of([batch, height, width]),
+            tiles: len_of([batch, down, across]),
+        }
     }
 
-    /// A tile's image, and the row and column of its first output pixel.
+    pub fn pixels(&self) -> usize {
+        self.pixels
+    }
+
+    pub fn tiles(&self) -> usize {
+        self.tiles
+    }
+
     #[inline(always)]
-    fn locate(&self, tile: usize) -> [usize; 3] {
+    fn corner(&self, tile: usize) -> Corner {
         let line = tile / self.across;
-        [line / self.down, line % self.down * M, tile % self.across * M]
+        Corner { image: line / self.down, y: line % self.down * M, x: tile % self.across * M }
     }
 
+    /// The corner of the next tile, without a division.
     #[inline(always)]
-    fn advance(&self, [image, y, x]: [usize; 3]) -> [usize; 3] {
+    fn next(&self, corner: Corner) -> Corner {
+        let Corner { image, y, x } = corner;
         if x + M < self.width {
-            [image, y, x + M]
+            Corner { image, y, x: x + M }
         } else if y + M < self.height {
-            [image, y + M, 0]
+            Corner { image, y: y + M, x: 0 }
         } else {
-            [image + 1, 0, 0]
+            Corner { image: image + 1, y: 0, x: 0 }
         }
     }
 
-    /// About the floats that `tiles` cover, `lead` rows further down; none if they would crowd the cache.
-    pub fn upcoming(&self, start: *const f32, channels: usize, tiles: &Range<usize>, lead: usize) -> Upcoming {
-        let [first, end] = [tiles.start, tiles.end].map(|tile| {
-            let [image, y, _] = self.locate(tile.next_multiple_of(self.across));
-            (image * self.height + y + lead) * self.width * channels
-        });
-        Upcoming::new(start, first..if channels <= 64 { end } else { first }, positions(M))
-    }
-
-    /// Transforms some channels of some tiles into `target`, as `[position, tile, channel]`.
-    pub fn spread<T: Transform>(
+    /// Fetches about the pixels of `tiles`, `rows_ahead` rows further down, in a share for each position.
+    /// It fetches nothing if the pixels have so many channels that they would crowd the cache.
+    pub fn prefetcher(
         &self,
-        (source, stride): (&[f32], usize),
-        (tiles, channels): (Range<usize>, Range<usize>),
-        (target, plane): (&mut [f32], usize),
-    ) {
-        let pixels = self.count / (self.down * self.across) * self.height * self.width;
-        assert!(tiles.end <= self.count && channels.end <= stride && source.len() == pixels * stride);
-        assert!(channels.len().is_multiple_of(simd::lanes()) && stride <= MAX_CHANNELS);
-        assert!(tiles.len() * channels.len() <= plane && T::TO * T::TO * plane <= target.len());
-        let (source, target) = (source[channels.start..].as_ptr(), target.as_mut_ptr());
-        // SAFETY: by the assertions.
-        unsafe {
-            vectorized!(|simd| self.spread_with::<_, T>(
-                simd,
-                (source, stride),
-                (tiles, channels.len()),
-                (target, plane)
-            ))
-        }
+        start: *const f32,
+        channels: usize,
+        tiles: &Range<usize>,
+        rows_ahead: usize,
+    ) -> Prefetcher {
+        let offset_of = |tile: usize| {
+            let Corner { image, y, .. } = self.corner(tile.next_multiple_of(self.across));
+            (image * self.height + y + rows_ahead) * self.width * channels
+        };
+        let first = offset_of(tiles.start);
+        let end = if channels <= 64 { offset_of(tiles.end) } else { first };
+        Prefetcher::new(start, first..end, positions(M))
     }
 
+    /// Transforms some tiles of the `[pixel, channel]` matrix `source`. `target` gets one
+    /// `[tile, channel]` plane for each position, `plane` floats apart.
+    pub fn transform<T: Transform>(&self, source: Matrix, tiles: Range<usize>, target: &mut [f32], plane: usize) {
+        assert!(source.rows() == self.pixels && tiles.end <= self.tiles, "the tiles are outside the images");
+        assert!(source.stride() <= MAX_CHANNELS, "there are too many channels");
+        let target = MatrixMut::new(target, len_of([T::TO, T::TO]), len_of([tiles.len(), source.columns()]), plane);
+        // SAFETY: by the assertions, and the size that `target` was made with.
+        unsafe { vectorized!(|simd| self.transform_with::<_, T>(simd, source, tiles, target)) }
+    }
+
+    /// # Safety
+    /// `tiles` are in the grid. `source` has a row for each pixel, and a stride of at most
+    /// [`MAX_CHANNELS`]. `target` has `T::TO²` rows, with room for the channels of each tile.
     #[inline(always)]
-    unsafe fn spread_with<S: Simd, T: Transform>(
+    unsafe fn transform_with<S: Simd, T: Transform>(
         &self,
         simd: S,
-        (source, stride): (*const f32, usize),
-        (tiles, channels): (Range<usize>, usize),
-        (target, plane): (*mut f32, usize),
+        source: Matrix,
+        tiles: Range<usize>,
+        target: MatrixMut,
     ) {
+        let channels = source.columns();
+        let stride = source.stride();
+        let vectors = whole_vectors::<S>(channels);
         let border = (T::FROM - M) / 2;
-        let mut at = self.locate(tiles.start);
+        let mut corner = self.corner(tiles.start);
         for index in 0..tiles.len() {
-            let (top, left) = (at[1].wrapping_sub(border), at[2].wrapping_sub(border));
-            let corner = (at[0] * self.height).wrapping_add(top).wrapping_mul(self.width);
-            let corner = source.wrapping_add(corner.wrapping_add(left).wrapping_mul(stride));
+            // These wrap around in the padding, and come back when an offset inside the image is added.
+            let top = corner.y.wrapping_sub(border);
+            let left = corner.x.wrapping_sub(border);
+            let first_pixel =
+                (corner.image * self.height).wrapping_add(top).wrapping_mul(self.width).wrapping_add(left);
+            let first = source.start().wrapping_add(first_pixel.wrapping_mul(stride));
             let mut rows = [ZEROS.as_ptr(); 6];
             for y in 0..T::FROM {
                 if top.wrapping_add(y) < self.height {
-                    rows[y] = corner.wrapping_add(y * self.width * stride);
+                    rows[y] = first.wrapping_add(y * self.width * stride);
                 }
             }
-            for vector in 0..channels / S::F32_LANES {
+            for vector in 0..vectors {
                 let channel = vector * S::F32_LANES;
                 let pixels = Pixels { simd, rows, channel, stride, left, width: self.width };
-                let start = target.wrapping_add(index * channels + channel);
-                transform_tile::<S, T>(simd, &pixels, &mut Planes { simd, start, plane });
+                let start = target.start().wrapping_add(index * channels + channel);
+                let mut planes = Planes { simd, start, plane: target.stride() };
+                // SAFETY: each of `rows` is in the image or is `ZEROS`, which has six pixels of any allowed
+                // stride. The vector is among the source's channels, and in each row of the target.
+                unsafe { transform_tile::<S, T>(simd, &pixels, &mut planes) };
             }
-            at = self.advance(at);
+            corner = self.next(corner);
         }
     }
 
-    /// The reverse of `spread`: turns products into finished output pixels.
+    /// Transforms products back into some channels of some tiles of the output, through its epilogue.
+    /// `products` has one `[tile, channel]` plane for each position, `plane` floats apart.
     ///
     /// # Safety
-    /// `products` holds every position of these tiles; `output` and `finish` cover the batch, and
-    /// no other thread has these tiles.
-    pub unsafe fn collect(
+    /// No other task uses these channels of these tiles.
+    pub unsafe fn write_output(
         &self,
-        products: (*const f32, usize),
-        part: (Range<usize>, usize),
-        target: (*mut f32, usize, Finish),
+        products: &[f32],
+        plane: usize,
+        tiles: Range<usize>,
+        channels: Range<usize>,
+        output: &mut TaskOutput,
     ) {
-        // SAFETY: the caller's promise.
-        unsafe { vectorized!(|simd| self.collect_with(simd, products, part, target)) }
+        let matrix = output.matrix();
+        assert!(matrix.rows() == self.pixels && tiles.end <= self.tiles, "the tiles are outside the images");
+        assert!(channels.end <= matrix.columns(), "the channels are outside the output");
+        let products = Matrix::new(products, positions(M), len_of([tiles.len(), channels.len()]), plane);
+        let target = OutputChannels {
+            start: matrix.start().wrapping_add(channels.start),
+            count: channels.len(),
+            stride: matrix.columns(),
+            epilogue: output.epilogue().advanced(channels.start, channels.start),
+        };
+        // SAFETY: by the assertions, the size that `products` was made with, and the caller's promise.
+        // A task's epilogue covers the whole output.
+        unsafe { vectorized!(|simd| self.write_output_with(simd, products, tiles, target)) }
     }
 
+    /// # Safety
+    /// `tiles` are in the grid, and `products` has a row for each position with the channels of each tile.
+    /// `target` is valid at every pixel of the grid, and no other thread uses it at these tiles.
     #[inline(always)]
-    unsafe fn collect_with<S: Simd>(
+    unsafe fn write_output_with<S: Simd>(
         &self,
         simd: S,
-        (products, plane): (*const f32, usize),
-        (tiles, channels): (Range<usize>, usize),
-        (output, stride, finish): (*mut f32, usize, Finish),
+        products: Matrix,
+        tiles: Range<usize>,
+        target: OutputChannels,
     ) {
-        let mut at = self.locate(tiles.start);
+        let OutputChannels { start: output, count: channels, stride, epilogue } = target;
+        let vectors = whole_vectors::<S>(channels);
+        let mut corner = self.corner(tiles.start);
         for index in 0..tiles.len() {
-            let [image, top, left] = at;
-            let corner = ((image * self.height + top) * self.width + left) * stride;
-            let (room, strides) = ([self.height - top, self.width - left], [self.width * stride, stride]);
-            for vector in 0..channels / S::F32_LANES {
+            let first = ((corner.image * self.height + corner.y) * self.width + corner.x) * stride;
+            let rows_left = self.height - corner.y;
+            let columns_left = self.width - corner.x;
+            let row_stride = self.width * stride;
+            for vector in 0..vectors {
                 let channel = vector * S::F32_LANES;
-                let planes =
-                    Planes { simd, start: products.wrapping_add(index * channels + channel).cast_mut(), plane };
-                // SAFETY: the caller's promise; only pixels inside the image are written.
-                let writer =
-                    unsafe { Writer::new(simd, finish.at(corner + channel, channel), output.add(corner + channel)) };
-                let mut outputs = Outputs { writer, room, strides };
-                transform_tile::<S, Output<M>>(simd, &planes, &mut outputs);
-                outputs.writer.close();
+                let start = products.start().wrapping_add(index * channels + channel).cast_mut();
+                let planes = Planes { simd, start, plane: products.stride() };
+                let offset = first + channel;
+                let mut tile = OutputTile {
+                    // SAFETY: a corner is in its image, and the vector is among the target's channels.
+                    writer: unsafe { Writer::new(simd, epilogue.advanced(offset, channel), output.add(offset)) },
+                    rows_left,
+                    columns_left,
+                    row_stride,
+                    pixel_stride: stride,
+                };
+                // SAFETY: the vector is in each row of the products, and the tile is cut at the image's edge.
+                unsafe { transform_tile::<S, Output<M>>(simd, &planes, &mut tile) };
+                tile.writer.close();
             }
-            at = self.advance(at);
+            corner = self.next(corner);
         }
     }
 }
 
-/// One vector of channels of a tile in its image. Made only where its rows are readable.
+/// Transforms each column of `from`, which holds a tile with one position in each row, into a column of `to`.
+#[inline(always)]
+pub fn transform_planes<T: Transform>(from: Matrix, to: MatrixMut) {
+    assert!(from.rows() == len_of([T::FROM; 2]) && to.rows() == len_of([T::TO; 2]), "the tiles have the wrong size");
+    assert!(from.columns() == to.columns(), "the numbers of tiles differ");
+    // SAFETY: by the assertions.
+    unsafe { vectorized!(|simd| transform_planes_with::<_, T>(simd, from, to)) }
+}
+
+/// # Safety
+/// `from` has `T::FROM²` rows and `to` has `T::TO²`. They have the same number of columns.
+#[inline(always)]
+unsafe fn transform_planes_with<S: Simd, T: Transform>(simd: S, from: Matrix, to: MatrixMut) {
+    for vector in 0..whole_vectors::<S>(from.columns()) {
+        let column = vector * S::F32_LANES;
+        let source = Planes { simd, start: from.start().wrapping_add(column).cast_mut(), plane: from.stride() };
+        let mut target = Planes { simd, start: to.start().wrapping_add(column), plane: to.stride() };
+        // SAFETY: the vector is in each row of both matrices.
+        unsafe { transform_tile::<S, T>(simd, &source, &mut target) };
+    }
+}
+
+#[inline(always)]
+fn whole_vectors<S: Simd>(channels: usize) -> usize {
+    assert!(channels.is_multiple_of(S::F32_LANES), "the channels do not fill whole vectors");
+    channels / S::F32_LANES
+}
+
+/// `count` channels of every pixel of an output, and their epilogue.
+struct OutputChannels {
+    start: *mut f32,
+    count: usize,
+    /// Floats from one pixel to the next.
+    stride: usize,
+    epilogue: RawEpilogue,
+}
+
+/// One vector of channels of a tile in its image. It is readable if each of the tile's `rows` has
+/// that vector at every column that is inside the image.
 struct Pixels<S> {
     simd: S,
     rows: [*const f32; 6],
@@ -171,21 +273,20 @@ struct Pixels<S> {
 
 impl<S: Simd> Columns<S> for Pixels<S> {
     #[inline(always)]
-    fn column(&self, x: usize, len: usize) -> Option<Line<S>> {
+    unsafe fn column(&self, x: usize, len: usize) -> Option<Line<S>> {
         if self.left.wrapping_add(x) >= self.width {
             return None;
         }
         let mut column = [self.simd.splat_f32s(0.0); 6];
         for y in 0..len {
-            // SAFETY: the pixel is inside its image, or among the zeros.
+            // SAFETY: the caller promises that the rows are readable, and the column is inside the image.
             column[y] = unsafe { load::<S>(self.rows[y].wrapping_add(x * self.stride + self.channel)) };
         }
         Some(column)
     }
 }
 
-/// One vector at each of a tile's positions, `plane` floats apart. Made only where all of them
-/// are this thread's to use.
+/// One vector at each of a tile's positions, `plane` floats apart. It is readable or writable if all of them are.
 struct Planes<S> {
     simd: S,
     start: *mut f32,
@@ -194,11 +295,11 @@ struct Planes<S> {
 
 impl<S: Simd> Columns<S> for Planes<S> {
     #[inline(always)]
-    fn column(&self, x: usize, len: usize) -> Option<Line<S>> {
+    unsafe fn column(&self, x: usize, len: usize) -> Option<Line<S>> {
         let mut column = [self.simd.splat_f32s(0.0); 6];
         let start = opaque(self.start.wrapping_add(x * self.plane));
         for y in 0..len {
-            // SAFETY: one of the positions.
+            // SAFETY: position `y * len + x` is one of the tile's, which the caller promises are readable.
             column[y] = unsafe { load::<S>(start.add(y * len * self.plane)) };
         }
         Some(column)
@@ -207,46 +308,36 @@ impl<S: Simd> Columns<S> for Planes<S> {
 
 impl<S: Simd> Rows<S> for Planes<S> {
     #[inline(always)]
-    fn take_row(&mut self, y: usize, row: &[S::f32s]) {
+    unsafe fn write_row(&mut self, y: usize, row: &[S::f32s]) {
         let start = opaque(self.start.wrapping_add(y * row.len() * self.plane));
         for x in 0..row.len() {
-            // SAFETY: one of the positions.
+            // SAFETY: position `y * row.len() + x` is one of the tile's, which the caller promises are writable.
             unsafe { store::<S>(start.add(x * self.plane), row[x]) }
         }
     }
 }
 
-/// A tile of the output, which the image's edge may cut to `room`.
-struct Outputs<S: Simd> {
+/// One vector of channels of an output tile. It is writable if the writer may write each of the
+/// tile's pixels that is inside the image.
+struct OutputTile<S: Simd> {
     writer: Writer<S>,
-    room: [usize; 2],
-    strides: [usize; 2],
+    /// From the tile's corner to the image's edges.
+    rows_left: usize,
+    columns_left: usize,
+    row_stride: usize,
+    pixel_stride: usize,
 }
 
-impl<S: Simd> Rows<S> for Outputs<S> {
+impl<S: Simd> Rows<S> for OutputTile<S> {
     #[inline(always)]
-    fn take_row(&mut self, y: usize, row: &[S::f32s]) {
-        if y < self.room[0] {
+    unsafe fn write_row(&mut self, y: usize, row: &[S::f32s]) {
+        if y < self.rows_left {
             for x in 0..row.len() {
-                if x < self.room[1] {
-                    self.writer.write(y * self.strides[0] + x * self.strides[1], row[x]);
+                if x < self.columns_left {
+                    // SAFETY: the caller promises that the tile is writable, and the pixel is inside the image.
+                    unsafe { self.writer.write(y * self.row_stride + x * self.pixel_stride, row[x]) };
                 }
             }
         }
     }
-}
-
-/// Transforms `len` consecutive channels between two sets of planes.
-///
-/// # Safety
-/// Both have those channels at each position, and no other thread uses those of `to`.
-pub unsafe fn transform_run<T: Transform>(len: usize, from: (*const f32, usize), to: (*mut f32, usize)) {
-    #[inline(always)]
-    fn with<S: Simd, T: Transform>(simd: S, len: usize, from: (*const f32, usize), to: (*mut f32, usize)) {
-        for channel in (0..len).step_by(S::F32_LANES) {
-            let from = Planes { simd, start: from.0.wrapping_add(channel).cast_mut(), plane: from.1 };
-            transform_tile::<S, T>(simd, &from, &mut Planes { simd, start: to.0.wrapping_add(channel), plane: to.1 });
-        }
-    }
-    vectorized!(|simd| with::<_, T>(simd, len, from, to))
 }

@@ -18,6 +18,7 @@ const AT_ZERO: f32 = 1.0 / (NEAR2 * FAR2);
 const AT_NEAR: f32 = 0.5 / (NEAR2 * (NEAR2 - FAR2));
 const AT_FAR: f32 = 0.5 / (FAR2 * (FAR2 - NEAR2));
 
+/// A linear map from a line of `FROM` values to one of `TO`.
 pub trait Transform {
     const FROM: usize;
     const TO: usize;
@@ -27,18 +28,26 @@ pub trait Transform {
 
 /// Where a tile comes from, a column at a time.
 pub trait Columns<S: Simd> {
-    /// `None` if it is all padding.
-    fn column(&self, x: usize, len: usize) -> Option<Line<S>>;
+    /// Column `x` of a tile whose side is `len`, or `None` if it is all padding.
+    ///
+    /// # Safety
+    /// `x < len`, and the source is readable for a tile of that side, as its type describes.
+    unsafe fn column(&self, x: usize, len: usize) -> Option<Line<S>>;
 }
 
 /// Where a tile goes, a row at a time.
 pub trait Rows<S: Simd> {
-    fn take_row(&mut self, y: usize, row: &[S::f32s]);
+    /// # Safety
+    /// `y < row.len()`, and the target is writable for a tile of that side, as its type describes.
+    unsafe fn write_row(&mut self, y: usize, row: &[S::f32s]);
 }
 
 /// The transform along both axes.
+///
+/// # Safety
+/// `from` is readable for a tile of side `T::FROM`, and `to` is writable for one of side `T::TO`.
 #[inline(always)]
-pub fn transform_tile<S: Simd, T: Transform>(simd: S, from: &impl Columns<S>, to: &mut impl Rows<S>) {
+pub unsafe fn transform_tile<S: Simd, T: Transform>(simd: S, from: &impl Columns<S>, to: &mut impl Rows<S>) {
     // Spelt out, because loops of this size are not unrolled and would go through memory.
     macro_rules! each {
         ($index:ident below $len:expr, $body:expr) => {
@@ -49,22 +58,27 @@ pub fn transform_tile<S: Simd, T: Transform>(simd: S, from: &impl Columns<S>, to
         };
     }
     let zeros = [simd.splat_f32s(0.0); 6];
-    let columns = each!(x below T::FROM, match from.column(x, T::FROM) {
-        Some(column) => T::line(simd, column),
-        None => zeros,
+    let columns = each!(x below T::FROM, {
+        // SAFETY: the caller's promise, and `x < T::FROM`.
+        match unsafe { from.column(x, T::FROM) } {
+            Some(column) => T::line(simd, column),
+            None => zeros,
+        }
     });
     each!(y below T::TO, {
         let mut row = zeros;
         for x in 0..T::FROM {
             row[x] = columns[x].unwrap_or(zeros)[y];
         }
-        to.take_row(y, &T::line(simd, row)[..T::TO]);
+        let row = T::line(simd, row);
+        // SAFETY: the caller's promise, and `y < T::TO`.
+        unsafe { to.write_row(y, &row[..T::TO]) };
     });
 }
 
 /// `factor · value + addend`.
 #[inline(always)]
-fn scaled<S: Simd>(simd: S, factor: f32, value: S::f32s, addend: S::f32s) -> S::f32s {
+fn mul_add<S: Simd>(simd: S, factor: f32, value: S::f32s, addend: S::f32s) -> S::f32s {
     simd.mul_add_e_f32s(simd.splat_f32s(factor), value, addend)
 }
 
@@ -81,7 +95,7 @@ fn sum_and_difference<S: Simd>(simd: S, a: S::f32s, b: S::f32s) -> (S::f32s, S::
 /// `even ± point · odd`.
 #[inline(always)]
 fn at_both_signs<S: Simd>(simd: S, point: f32, even: S::f32s, odd: S::f32s) -> (S::f32s, S::f32s) {
-    (scaled(simd, point, odd, even), simd.negate_mul_add_e_f32s(simd.splat_f32s(point), odd, even))
+    (mul_add(simd, point, odd, even), simd.negate_mul_add_e_f32s(simd.splat_f32s(point), odd, even))
 }
 
 /// Bᵀ: input pixels to the Winograd domain.
@@ -98,20 +112,21 @@ impl<const M: usize> Transform for Input<M> {
             return [s.sub_f32s(d[0], d[2]), sum, difference, s.sub_f32s(d[1], d[3]), d[4], d[5]];
         }
         if M == 3 {
-            let (odd, upper) = (s.sub_f32s(d[3], d[1]), s.sub_f32s(d[3], d[2]));
+            let odd = s.sub_f32s(d[3], d[1]);
+            let upper = s.sub_f32s(d[3], d[2]);
             return [
-                scaled(s, 2.0, s.sub_f32s(d[0], d[2]), odd),
-                scaled(s, -2.0, d[1], upper),
-                scaled(s, 2.0, s.sub_f32s(d[1], d[2]), upper),
+                mul_add(s, 2.0, s.sub_f32s(d[0], d[2]), odd),
+                mul_add(s, -2.0, d[1], upper),
+                mul_add(s, 2.0, s.sub_f32s(d[1], d[2]), upper),
                 odd,
-                scaled(s, -2.0, odd, s.sub_f32s(d[4], d[2])),
+                mul_add(s, -2.0, odd, s.sub_f32s(d[4], d[2])),
                 d[5],
             ];
         }
-        let near = at_both_signs(s, NEAR, scaled(s, -FAR2, d[2], d[4]), scaled(s, -FAR2, d[1], d[3]));
-        let far = at_both_signs(s, FAR, scaled(s, -NEAR2, d[2], d[4]), scaled(s, -NEAR2, d[1], d[3]));
-        let first = scaled(s, NEAR2 * FAR2, d[0], scaled(s, -NEAR2 - FAR2, d[2], d[4]));
-        let last = scaled(s, NEAR2 * FAR2, d[1], scaled(s, -NEAR2 - FAR2, d[3], d[5]));
+        let near = at_both_signs(s, NEAR, mul_add(s, -FAR2, d[2], d[4]), mul_add(s, -FAR2, d[1], d[3]));
+        let far = at_both_signs(s, FAR, mul_add(s, -NEAR2, d[2], d[4]), mul_add(s, -NEAR2, d[1], d[3]));
+        let first = mul_add(s, NEAR2 * FAR2, d[0], mul_add(s, -NEAR2 - FAR2, d[2], d[4]));
+        let last = mul_add(s, NEAR2 * FAR2, d[1], mul_add(s, -NEAR2 - FAR2, d[3], d[5]));
         [first, near.0, near.1, far.0, far.1, last]
     }
 }
@@ -130,11 +145,11 @@ impl<const M: usize> Transform for Weights<M> {
             return [g[0], times(s, 0.5, sum), times(s, 0.5, difference), g[2], g[4], g[5]];
         }
         if M == 3 {
-            let far = scaled(s, 1.0 / 6.0, g[0], scaled(s, 1.0 / 3.0, g[1], times(s, 2.0 / 3.0, g[2])));
+            let far = mul_add(s, 1.0 / 6.0, g[0], mul_add(s, 1.0 / 3.0, g[1], times(s, 2.0 / 3.0, g[2])));
             return [times(s, 0.5, g[0]), times(s, -0.5, sum), times(s, -1.0 / 6.0, difference), far, g[2], g[5]];
         }
-        let near = at_both_signs(s, NEAR * AT_NEAR, times(s, AT_NEAR, scaled(s, NEAR2, g[2], g[0])), g[1]);
-        let far = at_both_signs(s, FAR * AT_FAR, times(s, AT_FAR, scaled(s, FAR2, g[2], g[0])), g[1]);
+        let near = at_both_signs(s, NEAR * AT_NEAR, times(s, AT_NEAR, mul_add(s, NEAR2, g[2], g[0])), g[1]);
+        let far = at_both_signs(s, FAR * AT_FAR, times(s, AT_FAR, mul_add(s, FAR2, g[2], g[0])), g[1]);
         [times(s, AT_ZERO, g[0]), near.0, near.1, far.0, far.1, g[2]]
     }
 }
@@ -153,15 +168,16 @@ impl<const M: usize> Transform for Output<M> {
             return [s.add_f32s(m[0], sum), s.sub_f32s(difference, m[3]), m[2], m[3], m[4], m[5]];
         }
         if M == 3 {
-            let (first, last) = (s.add_f32s(s.add_f32s(m[0], sum), m[3]), s.add_f32s(scaled(s, 4.0, m[3], sum), m[4]));
-            return [first, scaled(s, 2.0, m[3], difference), last, m[3], m[4], m[5]];
+            let first = s.add_f32s(s.add_f32s(m[0], sum), m[3]);
+            let last = s.add_f32s(mul_add(s, 4.0, m[3], sum), m[4]);
+            return [first, mul_add(s, 2.0, m[3], difference), last, m[3], m[4], m[5]];
         }
         let (far_sum, far_difference) = sum_and_difference(s, m[3], m[4]);
         [
             s.add_f32s(s.add_f32s(m[0], sum), far_sum),
-            scaled(s, FAR, far_difference, times(s, NEAR, difference)),
-            scaled(s, FAR2, far_sum, times(s, NEAR2, sum)),
-            scaled(s, FAR * FAR2, far_difference, scaled(s, NEAR * NEAR2, difference, m[5])),
+            mul_add(s, FAR, far_difference, times(s, NEAR, difference)),
+            mul_add(s, FAR2, far_sum, times(s, NEAR2, sum)),
+            mul_add(s, FAR * FAR2, far_difference, mul_add(s, NEAR * NEAR2, difference, m[5])),
             m[4],
             m[5],
         ]
@@ -183,10 +199,10 @@ impl<const M: usize> Transform for OutputGradient<M> {
         }
         if M == 3 {
             let (sum, difference) = sum_and_difference(s, s.add_f32s(y[0], y[2]), y[1]);
-            return [y[0], sum, difference, scaled(s, 4.0, y[2], scaled(s, 2.0, y[1], y[0])), y[2], y[5]];
+            return [y[0], sum, difference, mul_add(s, 4.0, y[2], mul_add(s, 2.0, y[1], y[0])), y[2], y[5]];
         }
-        let near = at_both_signs(s, NEAR, scaled(s, NEAR2, y[2], y[0]), scaled(s, NEAR2, y[3], y[1]));
-        let far = at_both_signs(s, FAR, scaled(s, FAR2, y[2], y[0]), scaled(s, FAR2, y[3], y[1]));
+        let near = at_both_signs(s, NEAR, mul_add(s, NEAR2, y[2], y[0]), mul_add(s, NEAR2, y[3], y[1]));
+        let far = at_both_signs(s, FAR, mul_add(s, FAR2, y[2], y[0]), mul_add(s, FAR2, y[3], y[1]));
         [y[0], near.0, near.1, far.0, far.1, y[3]]
     }
 }
@@ -203,19 +219,19 @@ impl<const M: usize> Transform for WeightsGradient<M> {
         let (sum, difference) = sum_and_difference(s, u[1], u[2]);
         if M == 2 {
             let middle = times(s, 0.5, difference);
-            return [scaled(s, 0.5, sum, u[0]), middle, scaled(s, 0.5, sum, u[3]), u[3], u[4], u[5]];
+            return [mul_add(s, 0.5, sum, u[0]), middle, mul_add(s, 0.5, sum, u[3]), u[3], u[4], u[5]];
         }
         if M == 3 {
             let (even, odd) = sum_and_difference(s, times(s, -0.5, u[1]), times(s, -1.0 / 6.0, u[2]));
-            let first = scaled(s, 0.5, u[0], scaled(s, 1.0 / 6.0, u[3], even));
-            let last = s.add_f32s(scaled(s, 2.0 / 3.0, u[3], even), u[4]);
-            return [first, scaled(s, 1.0 / 3.0, u[3], odd), last, u[3], u[4], u[5]];
+            let first = mul_add(s, 0.5, u[0], mul_add(s, 1.0 / 6.0, u[3], even));
+            let last = s.add_f32s(mul_add(s, 2.0 / 3.0, u[3], even), u[4]);
+            return [first, mul_add(s, 1.0 / 3.0, u[3], odd), last, u[3], u[4], u[5]];
         }
         let (far_sum, far_difference) = sum_and_difference(s, u[3], u[4]);
         [
-            scaled(s, AT_ZERO, u[0], scaled(s, AT_NEAR, sum, times(s, AT_FAR, far_sum))),
-            scaled(s, NEAR * AT_NEAR, difference, times(s, FAR * AT_FAR, far_difference)),
-            scaled(s, NEAR2 * AT_NEAR, sum, scaled(s, FAR2 * AT_FAR, far_sum, u[5])),
+            mul_add(s, AT_ZERO, u[0], mul_add(s, AT_NEAR, sum, times(s, AT_FAR, far_sum))),
+            mul_add(s, NEAR * AT_NEAR, difference, times(s, FAR * AT_FAR, far_difference)),
+            mul_add(s, NEAR2 * AT_NEAR, sum, mul_add(s, FAR2 * AT_FAR, far_sum, u[5])),
             u[3],
             u[4],
             u[5],

@@ -1,0 +1,230 @@
+//! A wrong length or shape panics. Under `.ci/memcheck` these also show that nothing is touched first.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use super::{POINTWISE, THREE_BY_THREE, conv_shape};
+use crate::epilogue::TaskOutput;
+use crate::matrix::{Matrix, MatrixMut, SharedMatrix, WriteMode};
+use crate::panels::{PanelMatrix, Panels};
+use crate::tiles::{Grid, MAX_CHANNELS, transform_planes};
+use crate::transforms::{Input, Weights};
+use crate::{
+    Algorithm, Buffer, ConvShape, Epilogue, LARGE_OUTPUT, MaxPool, Parameters, SgdStep, Summary, Tape, Unit, UnitShape,
+    Window, gemm, scratch, sgd_update, summarise,
+};
+
+const ALGORITHMS: [Algorithm; 4] =
+    [Algorithm::Direct, Algorithm::Winograd2, Algorithm::Winograd3, Algorithm::Winograd4];
+/// Times an even number, this wraps around to zero.
+const HALF_RANGE: usize = usize::MAX / 2 + 1;
+
+#[track_caller]
+fn assert_panics<T>(expected: &str, work: impl FnOnce() -> T) {
+    let Err(payload) = catch_unwind(AssertUnwindSafe(work)) else { panic!("no panic about {expected:?}") };
+    let message = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied());
+    assert!(message.is_some_and(|message| message.contains(expected)), "{message:?} does not say {expected:?}");
+}
+
+/// `work` must take a slice of `len`, and refuse any other.
+#[track_caller]
+fn assert_needs_len<T>(len: usize, work: impl Fn(&[f32]) -> T) {
+    work(&zeros(len));
+    for wrong in [0, len - 1, len + 1] {
+        assert_panics("wrong length", || work(&zeros(wrong)));
+    }
+}
+
+fn zeros(len: usize) -> Vec<f32> {
+    vec![0.0; len]
+}
+
+fn small_shape() -> ConvShape {
+    conv_shape([2, 3, 2, 16], 16, THREE_BY_THREE)
+}
+
+#[test]
+fn a_convolution_refuses_wrong_lengths() {
+    let shape = &small_shape();
+    let input = &zeros(shape.input_len());
+    let weights = &zeros(shape.weight_len());
+    let gradient = &zeros(shape.output_len());
+    let plain = Epilogue::default();
+    for algorithm in ALGORITHMS {
+        let packed = &algorithm.pack(shape, weights);
+        let finish = |epilogue: Epilogue| algorithm.forward(shape, input, packed, epilogue);
+        assert_needs_len(weights.len(), |weights| algorithm.pack(shape, weights));
+        assert_needs_len(input.len(), |input| algorithm.forward(shape, input, packed, plain));
+        assert_needs_len(packed.len(), |packed| algorithm.forward(shape, input, packed, plain));
+        assert_needs_len(shape.outputs, |bias| finish(Epilogue { bias: Some(bias), ..plain }));
+        assert_needs_len(gradient.len(), |residual| finish(Epilogue { residual: Some(residual), ..plain }));
+        assert_needs_len(gradient.len(), |gradient| algorithm.input_gradient(shape, gradient, weights, None));
+        assert_needs_len(weights.len(), |weights| algorithm.input_gradient(shape, gradient, weights, None));
+        assert_needs_len(input.len(), |earlier| {
+            algorithm.input_gradient(shape, gradient, weights, Some(Buffer::copy_of(earlier)))
+        });
+        assert_needs_len(input.len(), |input| algorithm.weight_gradient(shape, input, gradient));
+        assert_needs_len(gradient.len(), |gradient| algorithm.weight_gradient(shape, input, gradient));
+    }
+}
+
+#[test]
+fn a_convolution_refuses_impossible_shapes() {
+    let good = small_shape();
+    let with_window = |window| ConvShape { window, ..good };
+    let cases = [
+        ("groups", ConvShape { groups: 0, ..good }),
+        ("groups", ConvShape { groups: 3, ..good }),
+        ("groups", ConvShape { groups: 2, outputs: 17, ..good }),
+        ("empty", ConvShape { batch: 0, ..good }),
+        ("empty", ConvShape { outputs: 0, ..good }),
+        ("no stride", with_window(Window { stride: 0, ..THREE_BY_THREE })),
+        ("no size", with_window(Window { size: 0, ..THREE_BY_THREE })),
+        ("does not fit", with_window(Window { size: 5, ..THREE_BY_THREE })),
+        ("does not fit", with_window(Window { padding: [(HALF_RANGE + 1, HALF_RANGE + 1); 2], ..THREE_BY_THREE })),
+        // Its lengths would wrap around to those of the good shape.
+        ("wrong length", ConvShape { batch: HALF_RANGE + good.batch, ..good }),
+    ];
+    let input = zeros(good.input_len());
+    let weights = zeros(good.weight_len());
+    let gradient = zeros(good.output_len());
+    for algorithm in ALGORITHMS {
+        let packed = algorithm.pack(&good, &weights);
+        for (message, shape) in &cases {
+            assert_panics(message, || algorithm.forward(shape, &input, &packed, Epilogue::default()));
+            assert_panics(message, || algorithm.input_gradient(shape, &gradient, &weights, None));
+            assert_panics(message, || algorithm.weight_gradient(shape, &input, &gradient));
+        }
+    }
+}
+
+#[test]
+fn an_output_too_large_to_count_is_refused() {
+    let window = Window { padding: [(0, u32::MAX as usize); 2], ..POINTWISE };
+    let shape = conv_shape([1, 1, 1, 1], 1, window);
+    let packed = Algorithm::Direct.pack(&shape, &[1.0]);
+    assert_panics("too large", || Algorithm::Direct.forward(&shape, &[1.0], &packed, Epilogue::default()));
+    assert_panics("too large", || MaxPool { input: [1; 4], window }.forward(&[1.0]));
+    assert_panics("overflow", || scratch::with_scratch(usize::MAX, |_| {}));
+}
+
+#[test]
+fn winograd_refuses_shapes_that_it_does_not_apply_to() {
+    let good = small_shape();
+    let shapes = [
+        ConvShape { inputs: 8, ..good },
+        ConvShape { outputs: 17, ..good },
+        ConvShape { groups: 2, ..good },
+        ConvShape { inputs: MAX_CHANNELS + 16, ..good },
+        ConvShape { window: Window { stride: 2, ..THREE_BY_THREE }, ..good },
+        ConvShape { window: POINTWISE, ..good },
+    ];
+    for shape in &shapes {
+        let input = zeros(shape.input_len());
+        let weights = zeros(shape.weight_len());
+        let gradient = zeros(shape.output_len());
+        for algorithm in &ALGORITHMS[1..] {
+            assert_panics("does not apply", || algorithm.pack(shape, &weights));
+            assert_panics("does not apply", || algorithm.forward(shape, &input, &weights, Epilogue::default()));
+            assert_panics("does not apply", || algorithm.input_gradient(shape, &gradient, &weights, None));
+            assert_panics("does not apply", || algorithm.weight_gradient(shape, &input, &gradient));
+        }
+    }
+}
+
+#[test]
+fn pooling_and_sgd_refuse_wrong_lengths() {
+    let dims = [2, 3, 3, 4];
+    assert_needs_len(72, |input| MaxPool { input: dims, window: THREE_BY_THREE }.forward(input));
+    assert_panics("does not fit", || {
+        MaxPool { input: dims, window: Window { size: 4, ..POINTWISE } }.forward(&zeros(72))
+    });
+    assert_needs_len(72, |input| summarise(Summary::Max, input, dims));
+    assert_panics("wrong length", || summarise(Summary::Average, &zeros(72), [HALF_RANGE + 2, 3, 3, 4]));
+    let step = SgdStep { rate: 0.1, momentum: 0.9, nesterov: false, weight_decay: 0.0 };
+    assert_needs_len(9, |velocity| sgd_update(&mut zeros(9), &mut velocity.to_vec(), &zeros(9), step));
+    assert_needs_len(9, |gradient| sgd_update(&mut zeros(9), &mut zeros(9), gradient, step));
+}
+
+#[test]
+fn the_tape_refuses_wrong_lengths_and_shapes() {
+    let dims = [2, 3, 1, 4];
+    let shape = UnitShape { conv: conv_shape(dims, 5, POINTWISE), epsilon: 1e-5, relu: true, pool: None };
+    let good = Parameters::<&[f32]> { kernel: &[0.0; 20], gamma: &[0.0; 5], beta: &[0.0; 5] };
+    let step = |images: &[f32], dims, parameters: Parameters<&[f32]>, gradient: &[f32]| {
+        let (mut tape, images) = Tape::new(images, dims, LARGE_OUTPUT);
+        let last = tape.forward(Unit { shape, parameters, learns: true }, images, None).activation;
+        tape.backward(last, Summary::Average, gradient)
+    };
+    let images = &zeros(24);
+    let gradient = &zeros(10);
+    assert_needs_len(24, |images| step(images, dims, good, gradient));
+    assert_needs_len(20, |kernel| step(images, dims, Parameters { kernel, ..good }, gradient));
+    assert_needs_len(5, |gamma| step(images, dims, Parameters { gamma, ..good }, gradient));
+    assert_needs_len(5, |beta| step(images, dims, Parameters { beta, ..good }, gradient));
+    assert_needs_len(10, |gradient| step(images, dims, good, gradient));
+    assert_panics("input has the wrong shape", || step(images, [2, 1, 3, 4], good, gradient));
+    assert_panics("residual has the wrong shape", || {
+        let (mut tape, images) = Tape::new(images, dims, LARGE_OUTPUT);
+        tape.forward(Unit { shape, parameters: good, learns: true }, images.clone(), Some(images));
+    });
+}
+
+#[test]
+fn views_stay_inside_their_slices() {
+    let values = zeros(10);
+    Matrix::new(&values, 3, 2, 4);
+    assert_panics("does not fit", || Matrix::new(&values, 3, 3, 4));
+    assert_panics("does not fit", || Matrix::new(&values, 3, 2, HALF_RANGE));
+    assert_panics("overlap", || Matrix::new(&values, 2, 3, 2));
+    assert_panics("empty", || Matrix::new(&values, 0, 2, 2));
+    assert_panics("outside", || Matrix::new(&values, 2, 2, 4).block(0..2, 1..3));
+    assert_panics("does not fit", || MatrixMut::dense(&mut zeros(10), 3, 4).rows());
+    assert_panics("outside", || MatrixMut::dense(&mut zeros(10), 2, 4).row_mut(2).len());
+    assert_panics("do not fit", || PanelMatrix::packed(&zeros(255), 2, Panels::new(128)).depth());
+    assert_panics("do not fit", || PanelMatrix::unpacked(&zeros(255), 2, Panels::new(128)).depth());
+    assert_panics("whole panels", || Panels::new(128).only(&(1..128)));
+
+    let mut output = zeros(10);
+    let shared = SharedMatrix::new(&mut output, 5);
+    // SAFETY: nothing else uses the matrix.
+    assert_panics("outside", || unsafe { shared.block(1..3, 0..5) });
+    // SAFETY: likewise.
+    assert_panics("outside", || unsafe { shared.block(0..2, 3..6) });
+    assert_panics("moments", || {
+        TaskOutput::new(&shared, Epilogue::default(), WriteMode::Replace, &mut zeros(9));
+    });
+}
+
+#[test]
+fn products_and_transforms_refuse_sizes_that_disagree() {
+    let values = zeros(4096);
+    let matrix = |rows, columns| Matrix::dense(&values, rows, columns);
+    let packed = PanelMatrix::packed(&values, 4, Panels::new(128));
+    let unpacked = PanelMatrix::unpacked(&values, 4, Panels::new(128));
+    let multiply = |left, right, columns| {
+        gemm::multiply(left, right, MatrixMut::dense(&mut zeros(4096), 3, columns), WriteMode::Replace)
+    };
+    multiply(matrix(3, 4), packed, 128);
+    assert_panics("left matrix", || multiply(matrix(2, 4), packed, 128));
+    assert_panics("left matrix", || multiply(matrix(3, 3), packed, 128));
+    assert_panics("right matrix", || multiply(matrix(3, 4), packed, 64));
+    assert_panics("not packed", || multiply(matrix(3, 4), unpacked, 128));
+    assert_panics("left matrix", || {
+        let without_padding = matrix(4, 3);
+        gemm::multiply_transposed(without_padding, packed, MatrixMut::dense(&mut zeros(384), 3, 128), WriteMode::Add)
+    });
+
+    // Twelve pixels in four tiles, each with sixteen positions.
+    let grid = Grid::<2>::new(&small_shape());
+    let transform = |source, tiles, len| grid.transform::<Input<2>>(source, tiles, &mut zeros(len), 64);
+    transform(matrix(12, 16), 0..4, 1024);
+    assert_panics("outside", || transform(matrix(11, 16), 0..4, 1024));
+    assert_panics("outside", || transform(matrix(12, 16), 1..5, 1024));
+    assert_panics("does not fit", || transform(matrix(12, 16), 0..4, 1023));
+    assert_panics("wrong size", || {
+        transform_planes::<Weights<2>>(matrix(8, 16), MatrixMut::dense(&mut zeros(256), 16, 16))
+    });
+    assert_panics("differ", || {
+        transform_planes::<Weights<2>>(matrix(9, 32), MatrixMut::dense(&mut zeros(256), 16, 16))
+    });
+}

@@ -1,0 +1,144 @@
+use dawnwatch_testing::seeded;
+use proptest::prelude::*;
+
+use super::{POINTWISE, Random, THREE_BY_THREE, any_threads, assert_close, conv_shape, on_threads, reference, widen};
+use crate::{Algorithm, Buffer, ConvShape, Epilogue, Window};
+
+const WINOGRAD: [Algorithm; 3] = [Algorithm::Winograd2, Algorithm::Winograd3, Algorithm::Winograd4];
+
+/// Which parts of an [`Epilogue`] a case has.
+#[derive(Clone, Copy, Debug)]
+struct EpilogueParts {
+    bias: bool,
+    residual: bool,
+    relu: bool,
+}
+
+fn any_epilogue() -> impl Strategy<Value = EpilogueParts> {
+    any::<[bool; 3]>().prop_map(|[bias, residual, relu]| EpilogueParts { bias, residual, relu })
+}
+
+/// Some cover only padding at the image's edge.
+fn any_window() -> impl Strategy<Value = Window> {
+    let size = prop_oneof![2 => Just(1), 2 => Just(2), 4 => Just(3), 1 => Just(7)];
+    let padding = proptest::array::uniform2((0..3usize, 0..3usize));
+    let general = (size, 1..4usize, padding).prop_map(|(size, stride, padding)| Window { size, stride, padding });
+    prop_oneof![3 => general, 1 => Just(POINTWISE)]
+}
+
+fn direct_shape() -> impl Strategy<Value = ConvShape> {
+    let few = || prop_oneof![2 => 1..12usize, 1 => Just(16)];
+    // The batch, the output's height and width, and a group's inputs and outputs.
+    let sizes = prop_oneof![
+        2 => (1..4usize, 1..7usize, 1..7usize, few(), few()),
+        1 => (2..5usize, 10..18usize, 10..18usize, 1..4usize, 1..10usize),
+        1 => (1..3usize, 1..4usize, 1..4usize, prop_oneof![Just(64), 30..80usize, 257..300usize], few()),
+        1 => (1..3usize, 1..4usize, 1..4usize, few(), prop_oneof![Just(64), 30..80usize, 257..300usize]),
+    ];
+    let groups = prop_oneof![2 => Just(1), 1 => 2..4usize];
+    (sizes, groups, any_window(), 0..3usize).prop_map(
+        |((batch, down, across, inputs, outputs), groups, window, spare)| {
+            // `spare` leaves the last pixels outside every window.
+            let extent = |outputs: usize, axis: usize| {
+                let covered = (outputs - 1) * window.stride + window.size + spare % window.stride;
+                covered.saturating_sub(window.padding[axis].0 + window.padding[axis].1).max(1)
+            };
+            let input = [batch, extent(down, 0), extent(across, 1), inputs * groups];
+            ConvShape { groups, ..conv_shape(input, outputs * groups, window) }
+        },
+    )
+}
+
+fn winograd_shape() -> impl Strategy<Value = ConvShape> {
+    let few = || prop_oneof![Just(16), Just(32)];
+    let many = || prop_oneof![Just(48), Just(64), Just(144), Just(272)];
+    let sizes = prop_oneof![
+        2 => (1..3usize, 1..8usize, 1..8usize, few(), few()),
+        1 => (2..5usize, 9..15usize, 9..15usize, Just(16), Just(16)),
+        1 => (1..3usize, 1..5usize, 1..5usize, many(), Just(16)),
+        1 => (1..3usize, 1..5usize, 1..5usize, Just(16), many()),
+    ];
+    sizes.prop_map(|(batch, height, width, inputs, outputs)| {
+        conv_shape([batch, height, width, inputs], outputs, THREE_BY_THREE)
+    })
+}
+
+fn check_forward(algorithms: &[Algorithm], shape: &ConvShape, parts: EpilogueParts, seed: u64) {
+    let mut random = Random::new(seed);
+    let input = random.values(shape.input_len());
+    let weights = random.values(shape.weight_len());
+    let bias = parts.bias.then(|| random.values(shape.outputs));
+    let residual = parts.residual.then(|| random.values(shape.output_len()));
+    let epilogue = Epilogue { bias: bias.as_deref(), residual: residual.as_deref(), relu: parts.relu };
+
+    let convolved = reference::convolve(shape, &widen(&input), &widen(&weights));
+    let mut finished = convolved.clone();
+    if let Some(bias) = &bias {
+        finished = reference::add(&finished, &widen(bias).repeat(shape.output_pixels()));
+    }
+    if let Some(residual) = &residual {
+        finished = reference::add(&finished, &widen(residual));
+    }
+    if parts.relu {
+        finished = reference::relu(&finished);
+    }
+
+    for algorithm in algorithms {
+        let packed = algorithm.pack(shape, &weights);
+        let output = algorithm.forward(shape, &input, &packed, epilogue);
+        assert_close(&format!("{algorithm:?}'s output after the epilogue"), &output, &finished);
+        let (output, moments) = algorithm.forward_with_moments(shape, &input, &packed);
+        assert_close(&format!("{algorithm:?}'s output"), &output, &convolved);
+        let moments: Vec<f32> = moments.iter().map(|&moment| moment as f32).collect();
+        assert_close(&format!("{algorithm:?}'s moments"), &moments, &reference::moments(&convolved, shape.outputs));
+    }
+}
+
+fn check_gradients(algorithms: &[Algorithm], shape: &ConvShape, seed: u64) {
+    let mut random = Random::new(seed);
+    let input = random.values(shape.input_len());
+    let weights = random.values(shape.weight_len());
+    let gradient = random.values(shape.output_len());
+    let earlier = random.values(shape.input_len());
+    let expected = reference::conv_gradients(shape, &widen(&input), &widen(&weights), &widen(&gradient));
+    let expected_total = reference::add(&expected.input, &widen(&earlier));
+    for algorithm in algorithms {
+        let found = algorithm.input_gradient(shape, &gradient, &weights, None);
+        assert_close(&format!("{algorithm:?}'s input gradient"), &found, &expected.input);
+        let found = algorithm.input_gradient(shape, &gradient, &weights, Some(Buffer::copy_of(&earlier)));
+        assert_close(&format!("{algorithm:?}'s added input gradient"), &found, &expected_total);
+        let found = algorithm.weight_gradient(shape, &input, &gradient);
+        assert_close(&format!("{algorithm:?}'s weight gradient"), &found, &expected.weights);
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(200))]
+
+    #[test]
+    fn direct_forward(shape in direct_shape(), parts in any_epilogue(), threads in any_threads(), seed: u64) {
+        on_threads(threads, || check_forward(&[Algorithm::Direct], &shape, parts, seed));
+    }
+
+    #[test]
+    fn direct_gradients(shape in direct_shape(), threads in any_threads(), seed: u64) {
+        on_threads(threads, || check_gradients(&[Algorithm::Direct], &shape, seed));
+    }
+
+    #[test]
+    fn winograd_forward(shape in winograd_shape(), parts in any_epilogue(), threads in any_threads(), seed: u64) {
+        on_threads(threads, || check_forward(&WINOGRAD, &shape, parts, seed));
+    }
+
+    #[test]
+    fn winograd_gradients(shape in winograd_shape(), threads in any_threads(), seed: u64) {
+        on_threads(threads, || check_gradients(&WINOGRAD, &shape, seed));
+    }
+}
+
+/// Rows of padding are read from a fixed array of zeros, which this fills to its end.
+#[test]
+fn winograd_at_its_most_channels() {
+    let shape = conv_shape([1, 1, 9, crate::tiles::MAX_CHANNELS], 16, THREE_BY_THREE);
+    check_forward(&[Algorithm::Winograd4], &shape, EpilogueParts { bias: false, residual: false, relu: false }, 1);
+}
