@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use anyhow::{Result, ensure};
-use dawnwatch_storage::{Claim, Entry, LocalDisk, Sharing, Storage};
+use dawnwatch_storage::{Entry, LocalDisk, LockAttempt, Sharing, Storage};
 
 /// A local disk on which one write fails, and every later one: what a crash leaves behind.
 /// The failing append is torn in half.
@@ -82,7 +82,7 @@ impl Storage for Faulty {
         self.write().and_then(|()| self.disk.delete_folder(name))
     }
 
-    fn lock(&self, name: &str, sharing: Sharing) -> Result<Claim> {
+    fn lock(&self, name: &str, sharing: Sharing) -> Result<LockAttempt> {
         self.disk.lock(name, sharing)
     }
 

@@ -20,6 +20,7 @@ mod run;
 mod table;
 mod tflite;
 mod train;
+mod units;
 
 use std::process::ExitCode;
 

@@ -8,7 +8,7 @@ pub struct Progress {
 }
 
 /// Called often; the receiver decides how much to show.
-pub type Report<'a> = &'a (dyn Fn(Progress) + Sync);
+pub type OnProgress<'a> = &'a (dyn Fn(Progress) + Sync);
 
 /// `75` as `1m 15s`.
 pub fn duration(seconds: f64) -> String {

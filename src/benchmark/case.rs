@@ -4,20 +4,37 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
-#[value(rename_all = "snake_case")]
+use crate::config::{Choice, write_name};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum ExecutionMode {
     #[default]
     Performance,
     Accuracy,
-    #[value(alias = "tflite-accuracy")]
     TfliteAccuracy,
     Inference,
 }
 
+impl Choice for ExecutionMode {
+    const ALL: &[Self] = &[Self::Performance, Self::Accuracy, Self::TfliteAccuracy, Self::Inference];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Performance => "performance",
+            Self::Accuracy => "accuracy",
+            Self::TfliteAccuracy => "tflite_accuracy",
+            Self::Inference => "inference",
+        }
+    }
+
+    fn aliases(self) -> &'static [&'static str] {
+        if self == Self::TfliteAccuracy { &["tflite-accuracy"] } else { &[] }
+    }
+}
+
 impl std::fmt::Display for ExecutionMode {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        crate::config::write_name(self, f)
+        write_name(self, f)
     }
 }
 
@@ -42,7 +59,7 @@ pub struct Case {
     pub checkpoint: Option<PathBuf>,
     pub python: PathBuf,
     /// Why it cannot run here, if that is known beforehand.
-    pub lacks: Option<String>,
+    pub skip_reason: Option<String>,
     /// As the summary records them.
     pub flags: BTreeMap<String, String>,
     /// The arguments of each command that it may run.

@@ -14,12 +14,12 @@ use super::summary::{
 use super::tflite::LiteRt;
 use super::throughput::Throughput;
 use super::trial_folder::TrialFolder;
-use super::{Answer, Bounds, Case, ExecutionMode};
-use crate::config::{Lacks, RunConfig};
-use crate::run::clock;
-use crate::run::names::{self, Evaluation};
+use super::{Bounds, Case, ChildReport, ExecutionMode};
+use crate::config::{RunConfig, Unsupported};
+use crate::run::names::{self, EvalNames};
 use crate::run::run_file::RunFile;
 use crate::run::score::{Score, Tally};
+use crate::units::{Step, WallTime};
 
 const MODEL_DIR: &str = "model";
 
@@ -40,8 +40,8 @@ impl Accuracy {
         Self::new(tally.images, tally.top1_correct, tally.top5_correct)
     }
 
-    fn of_answer(answer: &Answer) -> Option<Self> {
-        let [images, top1_correct, top5_correct] = answer.counts?;
+    fn of_child_report(child_report: &ChildReport) -> Option<Self> {
+        let [images, top1_correct, top5_correct] = child_report.counts?;
         Some(Self::new(images, top1_correct, top5_correct))
     }
 
@@ -72,8 +72,8 @@ impl<'a> Measurement<'a> {
 
     pub fn run(&mut self, seed: u64) -> Result<()> {
         let case = self.case;
-        if let Some(reason) = &case.lacks {
-            bail!(Lacks(reason.clone()));
+        if let Some(reason) = &case.skip_reason {
+            bail!(Unsupported(reason.clone()));
         }
         let accuracy = match case.mode {
             ExecutionMode::Performance | ExecutionMode::Accuracy => self.model(seed)?.accuracy,
@@ -113,11 +113,11 @@ impl<'a> Measurement<'a> {
         let path = self.folder.path.join(MODEL_DIR);
         let model_dir = storage::open(&path)?;
         let is_resumed = RunFile::read(&*model_dir)?.is_some();
-        let launched_at = clock::now();
+        let launched_at = WallTime::now();
         let mode = if case.evaluates { "train_and_eval" } else { "train" };
         let flags = [flag("mode", mode), flag("model_dir", &path), flag("seed", seed.to_string())];
-        let answer = self.run_command(&case.training, &flags)?;
-        self.record_device(&answer);
+        let child_report = self.run_command(&case.training, &flags)?;
+        self.record_device(&child_report);
 
         let RunFile { config, started_at, .. } = RunFile::read(&*model_dir)?.context("its trainer left no run")?;
         let throughput = Throughput::read(&*model_dir, config.batch_size)?;
@@ -125,7 +125,8 @@ impl<'a> Measurement<'a> {
             self.record(metric);
         }
         if !is_resumed && let Some(seconds) = throughput.first_step_seconds() {
-            self.record(Metric::new("startup_time", started_at + seconds - launched_at));
+            let first_step_at = started_at.unix_seconds() + seconds;
+            self.record(Metric::new("startup_time", first_step_at - launched_at.unix_seconds()));
         }
         self.record_config(&config);
         self.summary.add_extra("seed", seed);
@@ -151,7 +152,7 @@ impl<'a> Measurement<'a> {
         if bounds.min_top_1.is_none() && bounds.min_top_5.is_none() {
             return Ok(());
         }
-        for step in Score::steps(model_dir, &Evaluation::default())? {
+        for step in Score::steps(model_dir, &EvalNames::default())? {
             let Some(score) = whole_score(model_dir, step)? else { continue };
             // Not the wall's hours, which would count the time between an interruption and the resume.
             let Some(hours) = score.train_hours else { continue };
@@ -176,8 +177,8 @@ impl<'a> Measurement<'a> {
         let mut input_arguments = case.scoring.clone();
         input_arguments.extend([flag("mode", "eval"), checkpoint, flag("for_benchmark", "inputs")]);
         let scorer = [flag("eval_command", litert.command(&input_arguments)?), flag("eval_command_timeout", "1e9")];
-        let answer = self.run_command(&scorer, &[flag("mode", "eval"), flag("checkpoint", &file)])?;
-        Ok(Accuracy::of_answer(&answer))
+        let child_report = self.run_command(&scorer, &[flag("mode", "eval"), flag("checkpoint", &file)])?;
+        Ok(Accuracy::of_child_report(&child_report))
     }
 
     fn time_inference(&mut self, checkpoint: &Path) -> Result<Option<Accuracy>> {
@@ -185,16 +186,16 @@ impl<'a> Measurement<'a> {
         self.summary.benchmark_result.metrics.clear();
         self.summary.process_info = ProcessInfo::default();
         let flags = [flag("mode", "eval"), flag("checkpoint", checkpoint), flag("for_benchmark", "latency")];
-        let answer = self.run_command(&self.case.scoring, &flags)?;
-        self.record_device(&answer);
-        let latency = answer.latency.context("no image was timed")?;
+        let child_report = self.run_command(&self.case.scoring, &flags)?;
+        self.record_device(&child_report);
+        let latency = child_report.latency.context("no image was timed")?;
         self.record(Metric::new(LATENCY_MEAN, 1e3 * latency.mean));
         self.record(Metric::new(LATENCY_P50, 1e3 * latency.p50));
         self.record(Metric::new(LATENCY_P99, 1e3 * latency.p99));
-        Ok(Accuracy::of_answer(&answer))
+        Ok(Accuracy::of_child_report(&child_report))
     }
 
-    fn run_command(&mut self, arguments: &[OsString], overrides: &[OsString]) -> Result<Answer> {
+    fn run_command(&mut self, arguments: &[OsString], overrides: &[OsString]) -> Result<ChildReport> {
         // Of a flag given twice, the later one counts.
         let arguments = [&[flag("for_benchmark", "usual")], arguments, overrides].concat();
         let on_line = |line: &str| {
@@ -210,12 +211,12 @@ impl<'a> Measurement<'a> {
         self.summary.benchmark_result.metrics.push(metric);
     }
 
-    fn record_device(&mut self, answer: &Answer) {
+    fn record_device(&mut self, child_report: &ChildReport) {
         self.summary.remove_extra("device");
-        if let Some(device) = &answer.device {
+        if let Some(device) = &child_report.device {
             self.summary.add_extra("device", device);
         }
-        self.gpus.clone_from(&answer.gpus);
+        self.gpus.clone_from(&child_report.gpus);
     }
 
     fn record_config(&mut self, config: &RunConfig) {
@@ -233,8 +234,8 @@ fn flag(name: &str, value: impl AsRef<OsStr>) -> OsString {
 }
 
 /// The default evaluation's score, if it covers every image.
-fn whole_score(model_dir: &dyn Storage, step: u64) -> Result<Option<Score>> {
-    Ok(Score::read(model_dir, &Evaluation::default(), step)?.filter(Score::is_whole))
+fn whole_score(model_dir: &dyn Storage, step: Step) -> Result<Option<Score>> {
+    Ok(Score::read(model_dir, &EvalNames::default(), step)?.filter(Score::is_whole))
 }
 
 /// The weights of a few steps are of no use, and would fill the disk over many runs.

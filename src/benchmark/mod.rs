@@ -1,9 +1,9 @@
 //! The benchmark harness. It runs the ordinary commands as processes of their own, and reads what they write.
 
-mod answer;
 mod baseline;
 mod case;
 pub mod catalogue;
+mod child_report;
 mod harness;
 mod machine;
 mod measurement;
@@ -18,8 +18,8 @@ mod trial;
 mod trial_folder;
 mod verdict;
 
-pub use answer::{Answer, LACKING, Part};
 pub use baseline::Baseline;
 pub use case::{Bounds, Case, ExecutionMode};
+pub use child_report::{ChildReport, ChildTask, EXIT_UNSUPPORTED};
 pub use harness::Harness;
-pub use verdict::{TrialResult as Finished, Verdict};
+pub use verdict::{TrialResult, Verdict};

@@ -11,8 +11,8 @@ use anyhow::{Context, Result, anyhow, bail};
 
 use super::sampler::Sampler;
 use super::summary::ProcessInfo;
-use super::{Answer, LACKING};
-use crate::config::Lacks;
+use super::{ChildReport, EXIT_UNSUPPORTED};
+use crate::config::Unsupported;
 
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(250);
 const POLL_INTERVAL: Duration = Duration::from_millis(25);
@@ -29,8 +29,8 @@ pub struct Supervision<'a> {
     pub on_line: &'a (dyn Fn(&str) + Sync),
 }
 
-/// An error is [`Lacks`] if the machine cannot run it, and [`Interrupted`] once `stop` is set.
-pub fn run(arguments: &[OsString], supervision: Supervision, peaks: &mut ProcessInfo) -> Result<Answer> {
+/// An error is [`Unsupported`] if the machine cannot run it, and [`Interrupted`] once `stop` is set.
+pub fn run(arguments: &[OsString], supervision: Supervision, peaks: &mut ProcessInfo) -> Result<ChildReport> {
     let output = tempfile::tempfile().context("cannot make a temporary file; set TMPDIR")?;
     let mut child = spawn(arguments, &output)?;
     let log = child.stderr.take().context("the benchmark's process has no log")?;
@@ -47,9 +47,9 @@ pub fn run(arguments: &[OsString], supervision: Supervision, peaks: &mut Process
         }
         return Err(failure(status, cause));
     }
-    let answer = read_answer(output)?;
-    peaks.add_memory_sample(answer.peak_memory);
-    Ok(answer)
+    let child_report = read_child_report(output)?;
+    peaks.add_memory_sample(child_report.peak_memory);
+    Ok(child_report)
 }
 
 fn spawn(arguments: &[OsString], output: &File) -> Result<Child> {
@@ -108,14 +108,14 @@ fn relay_log(log: impl Read, on_line: &(dyn Fn(&str) + Sync)) -> String {
 
 fn failure(status: ExitStatus, cause: String) -> anyhow::Error {
     match status.code() {
-        Some(code) if code == i32::from(LACKING) => anyhow!(Lacks(cause)),
+        Some(code) if code == i32::from(EXIT_UNSUPPORTED) => anyhow!(Unsupported(cause)),
         // A failure or a usage error, which the command has explained itself.
         Some(1 | 2) => anyhow!("{cause}"),
         _ => anyhow!("its process ended with {status}, after: {cause}"),
     }
 }
 
-fn read_answer(mut output: File) -> Result<Answer> {
+fn read_child_report(mut output: File) -> Result<ChildReport> {
     output.rewind()?;
     let text = std::io::read_to_string(output)?;
     serde_json::from_str(text.lines().last().unwrap_or_default()).context("its process gave no answer")

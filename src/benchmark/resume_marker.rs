@@ -34,7 +34,8 @@ pub struct MarkerFile<'a> {
 
 impl<'a> MarkerFile<'a> {
     pub fn new(output: &'a dyn Storage, case: &Case, trial: usize) -> Self {
-        let is_long = case.mode != ExecutionMode::Performance && case.checkpoint.is_none() && case.lacks.is_none();
+        let is_long =
+            case.mode != ExecutionMode::Performance && case.checkpoint.is_none() && case.skip_reason.is_none();
         let name = is_long.then(|| format!(".unfinished/{}-{trial}-{:016x}.json", case.name, settings_hash(case)));
         Self { output, name }
     }

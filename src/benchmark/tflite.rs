@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use tempfile::TempPath;
 
-use crate::config::Lacks;
+use crate::config::Unsupported;
 
 const SCORER: &str = include_str!("../../scripts/litert_scorer.py");
 
@@ -26,7 +26,7 @@ impl<'a> LiteRt<'a> {
         probe.args(["-c", "import numpy, ai_edge_litert.interpreter"]).stdin(Stdio::null());
         ensure!(
             probe.output().is_ok_and(|output| output.status.success()),
-            Lacks(format!(
+            Unsupported(format!(
                 "LiteRT is missing: run `{} -m pip install ai-edge-litert`, or give --python one that has it",
                 python.display()
             ))

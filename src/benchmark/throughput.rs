@@ -7,6 +7,7 @@ use dawnwatch_storage::Storage;
 
 use super::summary::{EXP_PER_SECOND, Metric};
 use crate::run::journal::{self, Event};
+use crate::units::Step;
 
 /// The steps between two lines of the journal.
 #[derive(Clone, Copy)]
@@ -33,7 +34,7 @@ impl Throughput {
     }
 
     fn add(&mut self, event: &Event) {
-        let &Event::Progress { step, images_per_second, top1, train_seconds, .. } = event else { return };
+        let &Event::Progress { step: Step(step), images_per_second, top1, train_seconds, .. } = event else { return };
         // A resumed trainer takes some steps again.
         self.spans.truncate(self.spans.partition_point(|span| span.last_step < step));
         let steps = (step - self.last_step()) as f64;
@@ -107,7 +108,7 @@ mod tests {
             let images_per_second = 8.0 * f64::from(steps) / seconds;
             let top1 = Some(if step == 34 { 1.0 } else { 0.1 });
             throughput.add(&Event::Progress {
-                step,
+                step: Step(step),
                 loss: 1.0,
                 top1,
                 learning_rate: 0.1,

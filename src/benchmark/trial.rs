@@ -14,8 +14,8 @@ use super::summary::{self, Summary};
 use super::trial_folder::TrialFolder;
 use super::verdict::TrialResult;
 use super::{Case, Verdict};
-use crate::config::Lacks;
-use crate::run::clock;
+use crate::config::Unsupported;
+use crate::units::WallTime;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -55,7 +55,7 @@ impl Trial<'_> {
                 self.output.flush()?;
                 return Ok(None);
             }
-            Err(error) if error.is::<Lacks>() => Verdict::Skipped(error.to_string()),
+            Err(error) if error.is::<Unsupported>() => Verdict::Skipped(error.to_string()),
             Err(error) if is_resumed => {
                 Verdict::Crashed(format!("{error:#}. To start afresh, delete {}", folder.path.display()))
             }
@@ -93,8 +93,11 @@ impl Trial<'_> {
     }
 
     fn blank_summary(&self, execution_id: &str) -> Summary {
-        let mut summary =
-            Summary { execution_id: execution_id.to_owned(), execution_timestamp: clock::now(), ..Summary::default() };
+        let mut summary = Summary {
+            execution_id: execution_id.to_owned(),
+            execution_timestamp: WallTime::now().unix_seconds(),
+            ..Summary::default()
+        };
         summary.benchmark_result.name.clone_from(&self.case.name);
         summary.benchmark_result.trial_id = self.number;
         summary.benchmark_info.harness_name = "dawnwatch".into();

@@ -1,6 +1,6 @@
 //! From what a person types for one checkpoint to its file.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Result, bail};
 use dawnwatch_storage::{self as storage, SharedStorage};
@@ -21,29 +21,17 @@ impl Location {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let index = path.with_file_name(format!("{}.index", name.split(".data-").next().unwrap_or_default()));
         for candidate in [index, path.to_owned()].into_iter().chain(WEIGHTS_IN_A_FOLDER.map(|name| path.join(name))) {
-            // A bucket's name alone has no file beside it.
-            if storage::is_url(&candidate) == storage::is_url(path) && storage::is_folder(&candidate)? == Some(false) {
-                return storage::open_parent(&candidate).map(|(storage, name)| Self { storage, name });
+            // Beside a bucket's bare name there is no address for an `.index` file.
+            let is_same_kind = storage::is_url(&candidate) == storage::is_url(path);
+            if is_same_kind && storage::is_folder(&candidate)? == Some(false) {
+                let (storage, name) = storage::open_parent(&candidate)?;
+                return Ok(Self { storage, name });
             }
         }
         match storage::is_folder(path)? {
             Some(_) => bail!("{} is a folder without a {}; name a file in it", path.display(), WEIGHTS_IN_A_FOLDER[0]),
             None => bail!("{} does not exist; check the path, or write hf:OWNER/MODEL", path.display()),
         }
-    }
-
-    /// The folders that may hold its run: its own, and the one that `export/best` lies in.
-    pub fn homes(&self) -> [SharedStorage; 2] {
-        let own = PathBuf::from(self.storage.locate(""));
-        let above = if self.storage.is_bucket() {
-            own.ancestors().nth(2).filter(|above| storage::is_url(above)).map(Path::to_owned)
-        } else {
-            Some(own.join("../.."))
-        };
-        [
-            self.storage.clone(),
-            above.and_then(|above| storage::open(&above).ok()).unwrap_or_else(|| self.storage.clone()),
-        ]
     }
 
     pub fn path(&self) -> String {

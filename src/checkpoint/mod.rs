@@ -1,12 +1,14 @@
-//! Checkpoint formats, each giving named tensors and metadata.
+//! From a checkpoint's files to a network's weights and its configuration.
+//!
+//! `dawnwatch_formats` parses the bytes, `naming` recognises the network, and `weights` puts the two together.
 
 pub mod embedded;
-pub mod foreign;
 pub mod hub;
 mod location;
 mod naming;
 pub mod native;
 pub mod sidecar;
+pub mod weights;
 
 pub use dawnwatch_formats::FormatError;
 pub use location::{Location, WEIGHTS_IN_A_FOLDER};
@@ -35,7 +37,7 @@ impl Kind {
         }
     }
 
-    /// Whether it holds a graph to run, and no weights to train or export.
+    /// Whether it holds a graph, which can be run but not trained or exported.
     pub fn is_graph(self) -> bool {
         matches!(self, Self::Onnx | Self::Tflite)
     }

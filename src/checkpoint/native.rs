@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::str::FromStr;
+use std::time::Duration;
 
 use anyhow::Context;
 use dawnwatch_storage::{Entry, Storage};
@@ -11,21 +12,23 @@ use serde::de::DeserializeOwned;
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::config::{Layout, ModelSpec, Preprocessing};
-use crate::model::{Architecture, HostTensor, NamedTensors, Slot};
+use crate::model::{Architecture, HostTensor, NamedTensors, TensorSpec};
+use crate::units::{Step, WallTime};
 
 const FORMAT_VERSION: u32 = 1;
 /// The format's own limit.
 const MAX_HEADER_BYTES: u64 = 100_000_000;
+/// A file younger than this may not have its whole header yet.
+const HEADER_DELAY: Duration = Duration::from_secs(2);
 
-/// Enough to score a checkpoint that has been parted from its run.
+/// Enough to score a checkpoint without its run.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Metadata {
     pub run_id: String,
-    pub step: u64,
+    pub step: Step,
     pub epoch: f64,
     pub image_size: usize,
-    /// Unix seconds.
-    pub saved_at: f64,
+    pub saved_at: WallTime,
     pub train_seconds: f64,
     pub model: ModelSpec,
     pub classes: Vec<String>,
@@ -33,6 +36,10 @@ pub struct Metadata {
 }
 
 impl Metadata {
+    pub fn train_hours(&self) -> f64 {
+        self.train_seconds / 3600.0
+    }
+
     pub fn architecture(&self) -> Architecture {
         Architecture::of(&self.model, self.classes.len())
     }
@@ -63,24 +70,7 @@ fn checksum(fields: &BTreeMap<String, String>, views: &BTreeMap<String, TensorVi
     format!("xxh3:{:016x}", hash.digest())
 }
 
-/// `values` gives each slot's values in the kernels' layout. They go straight into the file's
-/// bytes, so that saving takes no more memory than the file.
-pub fn encode(
-    slots: &[Slot],
-    values: impl Fn(usize) -> anyhow::Result<Vec<f32>>,
-    metadata: &Metadata,
-) -> anyhow::Result<Vec<u8>> {
-    const BLANK: &str = "xxh3:0000000000000000";
-    let (steps, zeros) =
-        (metadata.step.to_le_bytes(), vec![0; slots.iter().map(Slot::len).max().unwrap_or(0) * size_of::<f32>()]);
-    let mut views = BTreeMap::new();
-    for slot @ Slot { name, shape, .. } in slots {
-        views
-            .insert(name.clone(), TensorView::new(Dtype::F32, shape.clone(), &zeros[..slot.len() * size_of::<f32>()])?);
-        if let Some(norm) = name.strip_suffix(".running_var") {
-            views.insert(format!("{norm}.num_batches_tracked"), TensorView::new(Dtype::I64, vec![], &steps)?);
-        }
-    }
+fn header_fields(metadata: &Metadata) -> anyhow::Result<BTreeMap<String, String>> {
     let fields = [
         ("format", "pt".to_owned()),
         ("format_version", FORMAT_VERSION.to_string()),
@@ -100,15 +90,36 @@ pub fn encode(
         ("classes", serde_json::to_string(&metadata.classes)?),
         ("preprocessing", serde_json::to_string(&metadata.preprocessing)?),
     ];
-    let fields = BTreeMap::from(fields.map(|(key, value)| (key.to_owned(), value)));
+    Ok(fields.into_iter().map(|(key, value)| (key.to_owned(), value)).collect())
+}
+
+/// `values` gives each slot's values in the kernels' layout. They go straight into the file's
+/// bytes, so that saving takes no more memory than the file.
+pub fn encode(
+    slots: &[TensorSpec],
+    values: impl Fn(usize) -> anyhow::Result<Vec<f32>>,
+    metadata: &Metadata,
+) -> anyhow::Result<Vec<u8>> {
+    const BLANK: &str = "xxh3:0000000000000000";
+    // The file is first laid out with zeros for the values and the checksum, which are then filled in.
+    let steps = metadata.step.0.to_le_bytes();
+    let zeros = vec![0; slots.iter().map(TensorSpec::len).max().unwrap_or(0) * size_of::<f32>()];
+    let mut views = BTreeMap::new();
+    for slot in slots {
+        let data = &zeros[..slot.len() * size_of::<f32>()];
+        views.insert(slot.name.clone(), TensorView::new(Dtype::F32, slot.shape.clone(), data)?);
+        if let Some(norm) = slot.name.strip_suffix(".running_var") {
+            views.insert(format!("{norm}.num_batches_tracked"), TensorView::new(Dtype::I64, vec![], &steps)?);
+        }
+    }
+    let fields = header_fields(metadata)?;
     let with_blank = fields.clone().into_iter().chain([("checksum".to_owned(), BLANK.to_owned())]);
     let mut bytes = safetensors::serialize(views, Some(with_blank.collect()))?;
 
     let (header_len, header) = SafeTensors::read_metadata(&bytes)?;
     for (index, slot) in slots.iter().enumerate() {
         let (start, end) = header.info(&slot.name).context("a tensor has no place in the file")?.data_offsets;
-        bytes[8 + header_len..][start..end]
-            .copy_from_slice(bytemuck::cast_slice(&slot.rearranged(&values(index)?, true)));
+        bytes[8 + header_len..][start..end].copy_from_slice(bytemuck::cast_slice(&slot.to_pytorch(&values(index)?)));
     }
     let checksum = checksum(&fields, &SafeTensors::deserialize(&bytes)?.tensors().into_iter().collect());
     let field = format!(r#""checksum":"{BLANK}"#);
@@ -134,16 +145,20 @@ pub fn may_be_ours(storage: &dyn Storage, file: &Entry) -> anyhow::Result<bool> 
     let length =
         storage.read_range(&file.name, 0, 8)?.and_then(|bytes| Some(u64::from_le_bytes(*bytes.first_chunk()?)));
     let header = storage.read_range(&file.name, 8, length.unwrap_or(0).min(MAX_HEADER_BYTES))?.unwrap_or_default();
-    let is_fresh = std::time::UNIX_EPOCH.elapsed().is_ok_and(|now| now.as_secs_f64() - file.modified < 2.0);
-    Ok(memchr::memmem::find(&header, br#""checksum":"xxh3:"#).is_some()
-        || (is_fresh && length != Some(header.len() as u64)))
+    let has_our_checksum = memchr::memmem::find(&header, br#""checksum":"xxh3:"#).is_some();
+    let is_being_written =
+        length != Some(header.len() as u64) && WallTime::from(file.modified).elapsed() < HEADER_DELAY;
+    Ok(has_our_checksum || is_being_written)
 }
 
 /// `None` unless the file is ours and intact.
 pub fn metadata(storage: &dyn Storage, name: &str) -> anyhow::Result<Option<Metadata>> {
-    let is_ours = storage.stat(name)?.map_or(Ok(false), |file| may_be_ours(storage, &file))?;
-    let bytes = if is_ours { storage.read(name, super::MAX_BYTES)? } else { None };
-    Ok(bytes.and_then(|bytes| Some(decode(&bytes).ok()?.1)))
+    let Some(file) = storage.stat(name)? else { return Ok(None) };
+    if !may_be_ours(storage, &file)? {
+        return Ok(None);
+    }
+    let Some(bytes) = storage.read(name, super::MAX_BYTES)? else { return Ok(None) };
+    Ok(decode(&bytes).ok().map(|(_, metadata)| metadata))
 }
 
 pub fn decode(bytes: &[u8]) -> Result<(NamedTensors, Metadata), NativeError> {
@@ -197,10 +212,10 @@ mod tests {
         let tensor = HostTensor { shape: vec![2, 2], values: vec![1.0, -2.5, 0.0, 1e-30] };
         let metadata = Metadata {
             run_id: "run".into(),
-            step: 7,
+            step: Step(7),
             epoch: 0.7,
             image_size: 16,
-            saved_at: 1_800_000_000.123_456,
+            saved_at: WallTime::from_unix_seconds(1_800_000_000.123_456),
             train_seconds: 3.25,
             model: ModelSpec::Described(Layout::tpu(18)),
             classes: vec!["cat".into(), "dog".into()],
@@ -210,7 +225,7 @@ mod tests {
     }
 
     fn encoded() -> Vec<u8> {
-        let slot = Slot { name: "bn1.running_var".into(), shape: vec![2, 2], role: Role::Variance };
+        let slot = TensorSpec { name: "bn1.running_var".into(), shape: vec![2, 2], role: Role::Variance };
         encode(&[slot], |_| Ok(vec![1.0, 0.0, -2.5, 1e-30]), &sample().1).unwrap()
     }
 

@@ -11,7 +11,7 @@ use super::flags::{CaseFlags, HarnessFlags};
 use super::signals::Stop;
 use super::status::{FAILURE, MISSED, SUCCESS, Usage};
 use super::{cases, terminal};
-use crate::benchmark::{Baseline, Case, Finished, Harness, Verdict, table};
+use crate::benchmark::{Baseline, Case, Harness, TrialResult, Verdict, table};
 use crate::train::ranks;
 
 const OUTPUT_VARIABLE: &str = "BENCHMARK_OUTPUT_DIR";
@@ -71,7 +71,7 @@ fn output_dir(flags: &HarnessFlags) -> PathBuf {
 }
 
 /// That of the worst verdict.
-fn exit_status(trials: &[Finished]) -> Result<u8> {
+fn exit_status(trials: &[TrialResult]) -> Result<u8> {
     if trials.iter().any(|trial| matches!(trial.verdict, Verdict::Crashed(_))) {
         Ok(FAILURE)
     } else if trials.iter().any(|trial| matches!(trial.verdict, Verdict::Missed(_))) {

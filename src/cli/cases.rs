@@ -242,7 +242,7 @@ impl Draft {
             evaluates,
             seed: parsed.training.seed,
             log_steps: parsed.training.journal.log_steps as u64,
-            lacks: self.skip_reason,
+            skip_reason: self.skip_reason,
             flags: as_text(&self.flags),
             training: training.to_arguments(),
             scoring: scoring_arguments(&of_model),

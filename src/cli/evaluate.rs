@@ -14,11 +14,14 @@ use super::flags::{
 };
 use super::status::{INCOMPLETE, MISSED, SUCCESS, TIMED_OUT, Usage};
 use super::{companion, harness_child, priority, settings, terminal};
-use crate::benchmark::{Answer, Part};
+use crate::benchmark::{ChildReport, ChildTask};
+use crate::compute::Compute;
 use crate::eval;
+use crate::eval::single::SingleCheckpoint;
 use crate::report::Point;
 use crate::run::results::{HEADER, Row};
 use crate::run::score::Tally;
+use crate::units::Step;
 
 #[derive(Args)]
 pub struct EvalArgs {
@@ -57,9 +60,9 @@ struct RunDescription {
 pub fn run(args: &EvalArgs, line: &CommandLine) -> Result<u8> {
     let Some(checkpoint) = &args.checkpoint.path else { return watch_model_dir(args, line) };
     match args.child.for_benchmark {
-        Some(Part::Latency) => harness_child::time_inference(args, checkpoint),
-        Some(Part::Inputs) => harness_child::print_inputs(args, checkpoint),
-        Some(Part::Usual) | None => score_checkpoint(args, checkpoint),
+        Some(ChildTask::Latency) => harness_child::time_inference(args, checkpoint),
+        Some(ChildTask::Inputs) => harness_child::print_inputs(args, checkpoint),
+        Some(ChildTask::Usual) | None => score_checkpoint(args, checkpoint),
     }
 }
 
@@ -76,14 +79,13 @@ fn watch_model_dir(args: &EvalArgs, line: &CommandLine) -> Result<u8> {
     }
     // Taking it leaves an empty string, so only the first row gets it.
     let header = Cell::new(HEADER);
-    let outcome = eval::run(eval::Job {
-        settings: &settings,
+    let job = eval::Job {
         model_dir: &storage::open(model_dir)?,
         output_dir: &storage::open(args.evaluation.output_dir.path.as_deref().unwrap_or(model_dir))?,
         on_row: &|row: Row| terminal::print(&format!("{}{row}", header.take())),
-        report: if args.child.supervised { &drop } else { &terminal::show_progress },
-    })?;
-    Ok(match outcome {
+        on_progress: if args.child.supervised { &drop } else { &terminal::show_progress },
+    };
+    Ok(match eval::run(job, &settings)? {
         eval::Outcome::Finished => SUCCESS,
         eval::Outcome::Incomplete => INCOMPLETE,
         eval::Outcome::TimedOut => TIMED_OUT,
@@ -103,18 +105,20 @@ fn score_checkpoint(args: &EvalArgs, checkpoint: &Path) -> Result<u8> {
     priority::set(args.evaluation.scoring.nice, None);
     let settings = settings::for_evaluation(args, Vec::new())?;
     let location = settings::locate(checkpoint)?;
-    let scored = eval::single::score(&location, &settings, &terminal::show_progress)?;
+    let compute = Compute::select(&settings.hardware)?;
+    let checkpoint = SingleCheckpoint::open(&location, &settings.run, &settings.scoring)?;
+    let scored = checkpoint.score(&compute, &terminal::show_progress)?;
     print_score(scored.image_size, &scored.tally);
-    if let Some(table) = &scored.predictions {
+    if let Some(table) = &scored.predictions_file {
         let outputs = storage::open(args.evaluation.output_dir.path.as_deref().unwrap_or(Path::new(".")))?;
         outputs.publish("predictions.tsv", table)?;
         log::info!("the predictions are in {}", outputs.locate("predictions.tsv"));
     }
     log_slices(&scored.tally);
-    harness_child::answer(&args.child, Answer::default(), Some(&scored.tally));
+    harness_child::print_report(&args.child, ChildReport::default(), Some(&scored.tally));
 
     let [top1, top5] = scored.tally.accuracies();
-    let point = Point { top1, top5: Some(top5), step: Some(0), ..Point::default() };
+    let point = Point { top1, top5: Some(top5), step: Some(Step(0)), ..Point::default() };
     let is_missed = args.evaluation.goal.target.is_some_and(|target| !point.meets(target));
     Ok(if is_missed { MISSED } else { SUCCESS })
 }

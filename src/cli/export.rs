@@ -7,7 +7,7 @@ use clap::Args;
 use dawnwatch_storage as storage;
 
 use super::evaluate::EvalArgs;
-use super::files::{is_same_file, write_file};
+use super::files::write_file;
 use super::flags::{
     BestMetricFlag, CheckpointFlag, ChildFlags, EvalCommandFlags, EvalNameFlag, Format, ModelDirFlag, ModelFlags,
     OutputDirFlag, OutputFlags, PreprocessingFlags, QuantizationFlags, ReplicaFlags, RunFlags, StepFlag, Unlisted,
@@ -15,15 +15,16 @@ use super::flags::{
 use super::given::GivenFlags;
 use super::status::{SUCCESS, Usage};
 use super::{harness_child, settings, terminal};
-use crate::benchmark::Answer;
+use crate::benchmark::ChildReport;
 use crate::checkpoint::native::Metadata;
-use crate::checkpoint::sidecar::{CONFIG, Sidecar};
+use crate::checkpoint::sidecar::CONFIG;
 use crate::checkpoint::{Location, WEIGHTS_IN_A_FOLDER};
 use crate::compute::Compute;
 use crate::config::Normalization;
 use crate::data::{DataSet, Purpose, Request};
-use crate::export::kept::{Kept, METRICS};
-use crate::report::{Question, Reading, Run, best};
+use crate::eval::single::{Exportable, SingleCheckpoint};
+use crate::export::kept::{KeptExport, METRICS, has_our_config};
+use crate::report::{Criteria, ReadOptions, Run, best};
 use crate::run::names;
 use crate::run::run_file::RunFile;
 use crate::{eval, export};
@@ -73,17 +74,23 @@ pub fn run(args: &ExportArgs) -> Result<u8> {
     };
     let settings = settings::for_evaluation(&evaluator_args(args)?, Vec::new())?;
     Compute::size_thread_pool(settings.hardware.threads);
-    let (weights, metadata, run) = eval::single::for_export(&location, &settings)?;
+    let Exportable { weights, metadata, run } =
+        SingleCheckpoint::open(&location, &settings.run, &settings.scoring)?.into_exportable()?;
 
     let Destination { file, folder } = choose_destination(args, format, &metadata);
-    let is_the_source = is_same_file(&file, Path::new(&location.path()));
+    let is_the_source = storage::is_same_file(&file, Path::new(&location.path()));
     ensure!(!is_the_source, "{} is the checkpoint itself; choose another --output", file.display());
     if let Some(folder) = &folder {
         check_folder(folder, format, &metadata)?;
     }
 
     let images = match args.quantization.quantize {
-        Some(_) => Some(calibration_images(&settings, run.as_ref(), &metadata, args.quantization.calibration_images)?),
+        Some(_) => Some(calibration_images(
+            &settings.scoring.data,
+            run.as_ref(),
+            &metadata,
+            args.quantization.calibration_images,
+        )?),
         None => None,
     };
     write_file(&file, &export::encode(format, weights, &metadata, images.as_deref())?)?;
@@ -95,7 +102,7 @@ pub fn run(args: &ExportArgs) -> Result<u8> {
         log::info!("timm's transforms cannot standardise each image, so do that yourself");
     }
     terminal::print(&format!("{}\n", file.display()));
-    harness_child::answer(&args.child, Answer::default(), None);
+    harness_child::print_report(&args.child, ChildReport::default(), None);
     Ok(SUCCESS)
 }
 
@@ -141,17 +148,17 @@ fn choose_checkpoint(args: &ExportArgs, model_dir: &Path) -> Result<Location> {
         Some((&last, _)) if is_our_run => last,
         _ => bail!("{place} has no checkpoints from our trainer; check --model_dir, or name a file with --checkpoint"),
     };
-    let reading = Reading { evaluation: args.eval_name.evaluation(), clock: Default::default(), images: None };
+    let options = ReadOptions { evaluation: args.eval_name.evaluation(), clock: Default::default(), images: None };
     let metric = args.best.metric;
-    let points = Run::read(model_dir, &reading, &Question::default())?.points;
+    let points = Run::read(model_dir, &options, &Criteria::default())?.points;
 
     if args.step.number.is_none()
         && let Some(step) = best(&points, metric).and_then(|point| point.step)
         && !present.contains_key(&step)
     {
-        if Kept::Best.step(&*storage, &reading.evaluation)? == Some(step) {
+        if KeptExport::Best.step(&*storage, &options.evaluation)? == Some(step) {
             log::info!("exporting step {step}, the best by {metric}");
-            return Location::find(&model_dir.join(Kept::Best.folder(&reading.evaluation)));
+            return Location::find(&model_dir.join(KeptExport::Best.folder(&options.evaluation)));
         }
         log::warn!("the best checkpoint, of step {step}, is gone, so the choice is among the others");
     }
@@ -193,8 +200,7 @@ fn check_folder(path: &Path, format: export::Format, metadata: &Metadata) -> Res
     let has = |name: &str| matches!(folder.stat(name), Ok(Some(_)));
     ensure!(!has(METRICS), "{place} is the evaluator's; choose another --output");
     let Ok(Some(config)) = folder.read(CONFIG, u64::MAX) else { return Ok(()) };
-    let is_ours = Sidecar::read(&*folder, "", true).is_ok_and(|sidecar| sidecar.run_id.is_some());
-    ensure!(is_ours, "{place} has a {CONFIG} that is not ours; choose another --output");
+    ensure!(has_our_config(&*folder, ""), "{place} has a {CONFIG} that is not ours; choose another --output");
     if let Some(other) = WEIGHTS_IN_A_FOLDER.into_iter().find(|&name| name != format.file_name() && has(name))
         && config != export::config(metadata).as_bytes()
     {
@@ -204,7 +210,7 @@ fn check_folder(path: &Path, format: export::Format, metadata: &Metadata) -> Res
 }
 
 fn calibration_images(
-    settings: &eval::Settings,
+    settings: &eval::DataSettings,
     run: Option<&RunFile>,
     metadata: &Metadata,
     count: usize,

@@ -31,13 +31,13 @@ fn args<ModeArgs: FromArgMatches>(steps: u64) -> ModeArgs {
 
 fn train(model_dir: &SharedStorage, steps: u64) -> Result<()> {
     let plan = Plan::new(settings::for_training(&args(steps), Ranks::ALONE)?)?;
-    Trainer::begin(plan, model_dir.clone())?.run(&false.into(), &drop)?;
+    Trainer::start(plan, model_dir.clone())?.run(&false.into(), &drop)?;
     Ok(())
 }
 
 fn evaluate(model_dir: &SharedStorage) -> Result<Outcome> {
     let settings = &settings::for_evaluation(&args(1), Vec::new())?;
-    eval::run(eval::Job { settings, model_dir, output_dir: model_dir, on_row: &drop, report: &drop })
+    eval::run(eval::Job { model_dir, output_dir: model_dir, on_row: &drop, on_progress: &drop }, settings)
 }
 
 /// A run, its scores, an extension that prunes, and its scores.

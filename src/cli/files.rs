@@ -5,13 +5,6 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use dawnwatch_storage as storage;
 
-pub fn is_same_file(a: &Path, b: &Path) -> bool {
-    if storage::is_url(a) && a == b {
-        return true;
-    }
-    matches!((a.canonicalize(), b.canonicalize()), (Ok(a), Ok(b)) if a == b)
-}
-
 /// Replaces the file whole.
 pub fn write_file(path: &Path, bytes: &[u8]) -> Result<()> {
     let name = match path.file_name().and_then(|name| name.to_str()) {

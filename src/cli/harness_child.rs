@@ -9,16 +9,16 @@ use super::evaluate::EvalArgs;
 use super::flags::ChildFlags;
 use super::status::SUCCESS;
 use super::{settings, terminal};
-use crate::benchmark::Answer;
+use crate::benchmark::ChildReport;
 use crate::compute::Compute;
-use crate::eval;
+use crate::eval::single::SingleCheckpoint;
 use crate::run::score::Tally;
 
 /// Prints nothing unless the harness has started this command.
-pub fn answer(child: &ChildFlags, answer: Answer, tally: Option<&Tally>) {
+pub fn print_report(child: &ChildFlags, report: ChildReport, tally: Option<&Tally>) {
     if child.is_in_a_benchmark() {
         let counts = tally.map(|tally| [tally.images, tally.top1_correct, tally.top5_correct]);
-        terminal::print(&Answer { counts, ..answer }.into_line());
+        terminal::print(&ChildReport { counts, ..report }.into_line());
     }
 }
 
@@ -26,8 +26,9 @@ pub fn time_inference(args: &EvalArgs, checkpoint: &Path) -> Result<u8> {
     let settings = settings::for_evaluation(args, Vec::new())?;
     let compute = Compute::select(&settings.hardware)?;
     let location = settings::locate(checkpoint)?;
-    let (tally, seconds) = eval::single::time(&location, &settings, &compute)?;
-    answer(&args.child, Answer::on(&[compute]).with_latencies(seconds), Some(&tally));
+    let checkpoint = SingleCheckpoint::open(&location, &settings.run, &settings.scoring)?;
+    let (tally, seconds) = checkpoint.measure_latency(&compute)?;
+    print_report(&args.child, ChildReport::on(&[compute]).with_latencies(seconds), Some(&tally));
     Ok(SUCCESS)
 }
 
@@ -36,7 +37,8 @@ pub fn print_inputs(args: &EvalArgs, checkpoint: &Path) -> Result<u8> {
     let settings = settings::for_evaluation(args, Vec::new())?;
     let location = settings::locate(checkpoint)?;
     let mut output = std::io::stdout().lock();
-    eval::single::for_each_input(&location, &settings, |pixels, label| {
+    let checkpoint = SingleCheckpoint::open(&location, &settings.run, &settings.scoring)?;
+    checkpoint.for_each_input(&Compute::cpu(settings.hardware.kernels), |pixels, label| {
         let mut words = vec![(label as i32).to_le_bytes()];
         words.extend(pixels.iter().map(|value| value.to_le_bytes()));
         output.write_all(words.as_flattened()).context("the scorer has stopped reading")

@@ -33,8 +33,8 @@ use anyhow::Result;
 
 pub use mode::Mode;
 
-use crate::benchmark::{LACKING, Part};
-use crate::config::Lacks;
+use crate::benchmark::{ChildTask, EXIT_UNSUPPORTED};
+use crate::config::Unsupported;
 use crate::train::ranks;
 use command_line::CommandLine;
 use status::{BAD_USAGE, FAILURE, SUCCESS, Usage};
@@ -61,7 +61,7 @@ fn read_command_line(program: &'static str, default_mode: Mode) -> Result<Comman
 fn run(line: &CommandLine) -> Result<u8> {
     line.warn_of_unused_flags();
     signals::survive_file_size_limit()?;
-    if matches!(line.child.for_benchmark, Some(Part::Usual | Part::Latency)) {
+    if matches!(line.child.for_benchmark, Some(ChildTask::Usual | ChildTask::Latency)) {
         companion::end_with_parent();
     }
     match line.mode {
@@ -85,8 +85,8 @@ fn report_error(error: &anyhow::Error, line: Option<&CommandLine>) -> u8 {
     let is_in_a_benchmark = line.is_some_and(|line| line.child.is_in_a_benchmark());
     let status = if error.is::<Usage>() {
         BAD_USAGE
-    } else if error.is::<Lacks>() && is_in_a_benchmark {
-        LACKING
+    } else if error.is::<Unsupported>() && is_in_a_benchmark {
+        EXIT_UNSUPPORTED
     } else {
         FAILURE
     };

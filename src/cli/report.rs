@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use dawnwatch_storage as storage;
 
-use super::files::{is_same_file, write_file};
+use super::files::write_file;
 use super::flags::{
     ClockFlag, EvalNameFlag, Format, GoalFlags, ModelDirFlag, OutputFlags, ReportedRunFlags, SubmissionFlags,
 };
@@ -14,8 +14,8 @@ use super::status::{FAILURE, MISSED, SUCCESS, Usage};
 use super::terminal;
 use crate::config::Metric;
 use crate::report::dawnbench::{self, Entry, Task};
-use crate::report::{Question, Reading, Run, json, page, text, workbook};
-use crate::run::names::Evaluation;
+use crate::report::{Criteria, ReadOptions, Run, json, page, text, workbook};
+use crate::run::names::EvalNames;
 
 #[derive(Args)]
 pub struct ReportArgs {
@@ -40,18 +40,18 @@ pub fn run(args: &ReportArgs) -> Result<u8> {
     let paths: Vec<&PathBuf> = args.model_dir.path.iter().chain(&args.runs.paths).collect();
     check(args, format, &paths)?;
 
-    let question = &args.goal.question();
-    let runs = read_runs(args, &paths, question);
+    let criteria = &args.goal.criteria();
+    let runs = read_runs(args, &paths, criteria);
     if runs.is_empty() {
         return Ok(FAILURE);
     }
     warn_if_data_differs(&runs);
     let bytes = match format {
-        Format::Dawnbench => return submit(&runs[0], args, question),
-        Format::Json => json::render(&runs, question).into_bytes(),
-        Format::Html => page::render(&runs, question),
-        Format::Xlsx => workbook::render(&runs, question)?,
-        _ => text::render(&runs, question).into_bytes(),
+        Format::Dawnbench => return submit(&runs[0], args, criteria),
+        Format::Json => json::render(&runs, criteria).into_bytes(),
+        Format::Html => page::render(&runs, criteria),
+        Format::Xlsx => workbook::render(&runs, criteria)?,
+        _ => text::render(&runs, criteria).into_bytes(),
     };
     match &args.output.path {
         Some(path) => write_file(path, &bytes)?,
@@ -61,7 +61,7 @@ pub fn run(args: &ReportArgs) -> Result<u8> {
     if runs.len() < paths.len() {
         return Ok(FAILURE);
     }
-    let is_missed = question.target.is_some() && runs.iter().any(|run| run.crossing(question).is_none());
+    let is_missed = criteria.target.is_some() && runs.iter().any(|run| run.first_at_target(criteria).is_none());
     Ok(if is_missed { MISSED } else { SUCCESS })
 }
 
@@ -85,20 +85,20 @@ fn check(args: &ReportArgs, format: Format, paths: &[&PathBuf]) -> Result<()> {
 }
 
 /// Whether `file` is what a report on `run` reads: that path itself, or the table in it.
-fn is_input(file: &Path, run: &Path, evaluation: &Evaluation) -> bool {
-    !file.is_dir() && (is_same_file(file, run) || is_same_file(file, &run.join(evaluation.results())))
+fn is_input(file: &Path, run: &Path, evaluation: &EvalNames) -> bool {
+    !file.is_dir() && (storage::is_same_file(file, run) || storage::is_same_file(file, &run.join(evaluation.results())))
 }
 
 /// One bad path does not cost the others their report.
-fn read_runs(args: &ReportArgs, paths: &[&PathBuf], question: &Question) -> Vec<Run> {
-    let reading = Reading {
+fn read_runs(args: &ReportArgs, paths: &[&PathBuf], criteria: &Criteria) -> Vec<Run> {
+    let options = ReadOptions {
         evaluation: args.eval_name.evaluation(),
         clock: args.clock.kind,
         images: args.runs.num_eval_images.map(|images| images as u64),
     };
     let mut runs = Vec::new();
     for path in paths {
-        match Run::read(path, &reading, question) {
+        match Run::read(path, &options, criteria) {
             Ok(run) => runs.push(run),
             Err(error) => log::error!("{error:#}"),
         }
@@ -115,27 +115,27 @@ fn warn_if_data_differs(runs: &[Run]) {
 }
 
 /// Writes the files of a DAWNBench submission.
-fn submit(run: &Run, args: &ReportArgs, question: &Question) -> Result<u8> {
-    let entry = submission_entry(run, &args.submission, question)?;
+fn submit(run: &Run, args: &ReportArgs, criteria: &Criteria) -> Result<u8> {
+    let entry = submission_entry(run, &args.submission, criteria)?;
     let folder = storage::open(args.output.path.as_deref().unwrap_or(Path::new(".")))?;
     for (name, content) in dawnbench::render(run, &entry)? {
         let file = folder.locate(&name);
         ensure!(
-            !is_input(Path::new(&file), Path::new(&run.path), &Evaluation::default()),
+            !is_input(Path::new(&file), Path::new(&run.path), &EvalNames::default()),
             Usage(format!("the submission would replace {}; choose another --output", run.path))
         );
         folder.publish(&name, content.as_bytes())?;
         terminal::print(&format!("{file}\n"));
     }
-    let of_dawnbench = Question { target: Some(entry.task.target()), ..question.clone() };
+    let of_dawnbench = Criteria { target: Some(entry.task.target()), ..criteria.clone() };
     log::info!("DAWNBench's target: {}", text::verdict(run, &of_dawnbench).unwrap_or_default());
-    let deciding = if question.target.is_some() { question } else { &of_dawnbench };
-    Ok(if run.crossing(deciding).is_some() { SUCCESS } else { MISSED })
+    let deciding = if criteria.target.is_some() { criteria } else { &of_dawnbench };
+    Ok(if run.first_at_target(deciding).is_some() { SUCCESS } else { MISSED })
 }
 
-fn submission_entry<'a>(run: &'a Run, flags: &'a SubmissionFlags, question: &Question) -> Result<Entry<'a>> {
+fn submission_entry<'a>(run: &'a Run, flags: &'a SubmissionFlags, criteria: &Criteria) -> Result<Entry<'a>> {
     let task_of_target =
-        question.target.map(|target| if target.metric == Metric::Top1 { Task::Cifar10 } else { Task::Imagenet });
+        criteria.target.map(|target| if target.metric == Metric::Top1 { Task::Cifar10 } else { Task::Imagenet });
     let task = flags.task.or(Task::of(run)).or(task_of_target);
     let task =
         task.with_context(|| Usage(format!("{} does not show its task; give --task cifar10 or imagenet", run.path)))?;
@@ -158,7 +158,7 @@ fn submission_entry<'a>(run: &'a Run, flags: &'a SubmissionFlags, question: &Que
         model: require("--model_name", flags.model_name.as_deref().or(run.model.as_deref())),
         framework: require("--framework", flags.framework.as_deref().or(our_framework)),
         code_url: flags.code_url.as_deref(),
-        cost_per_hour: question.cost_per_hour,
+        cost_per_hour: criteria.cost_per_hour,
     };
     ensure!(missing.is_empty(), Usage(format!("a DAWNBench submission also needs {}", missing.join(", "))));
     Ok(entry)

@@ -1,6 +1,7 @@
 //! From a mode's arguments to the trainer's and the evaluator's settings.
 
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use dawnwatch_storage::is_url;
@@ -11,11 +12,12 @@ use super::status::Usage;
 use super::terminal;
 use super::train::TrainArgs;
 use crate::checkpoint::{Location, hub};
-use crate::config::{DataSource, Family, Hardware, Lacks, Noise, Overrides, PhaseList, RecipeName, Strategy};
+use crate::config::{DataSource, Family, Hardware, Noise, Overrides, PhaseList, RecipeName, Strategy, Unsupported};
 use crate::data::{ClassList, remote};
 use crate::run::backlog::Policy;
 use crate::train::ranks::Ranks;
 use crate::train::{Retention, SaveEvery};
+use crate::units::{Step, WallTime};
 use crate::{eval, train};
 
 /// An epoch's order has to fit in memory.
@@ -29,16 +31,14 @@ pub fn for_training(args: &TrainArgs, ranks: Ranks) -> Result<train::Settings> {
     let small_copies = if training.use_synthetic_data { None } else { run.small_copies.path.clone() };
 
     // Data in a bucket is copied before the run starts, because the run's clock leaves downloads out.
+    let with_training = true;
     if let DataSource::Path(path) = &source {
-        remote::local(path, true, &terminal::show_progress)?;
+        remote::local(path, with_training, &terminal::show_progress)?;
     }
     if let Some(path) = &small_copies {
-        remote::local(path, true, &terminal::show_progress)?;
+        remote::local(path, with_training, &terminal::show_progress)?;
     }
-    let init = match &training.init_checkpoint {
-        Some(checkpoint) => Some((locate(checkpoint)?, model.weights.set)),
-        None => None,
-    };
+    let init = training.init_checkpoint.as_deref().map(locate).transpose()?;
     Ok(train::Settings {
         source,
         small_copies,
@@ -48,6 +48,7 @@ pub fn for_training(args: &TrainArgs, ranks: Ranks) -> Result<train::Settings> {
         recipe,
         overrides: training_overrides(args),
         init,
+        init_weight_set: model.weights.set,
         train_images: run.schedule.num_train_images,
         hardware: hardware(model, run, &training.replicas)?,
         ranks,
@@ -62,62 +63,86 @@ pub fn for_training(args: &TrainArgs, ranks: Ranks) -> Result<train::Settings> {
 }
 
 pub fn for_evaluation(args: &EvalArgs, descriptive_flags: Vec<String>) -> Result<eval::Settings> {
-    let EvalArgs { model, run, evaluation, foreign, preprocessing, .. } = args;
+    let evaluation = &args.evaluation;
     let watching = &evaluation.watching;
-    let told = eval::Told {
-        flags: descriptive_flags,
-        pattern: foreign.names.pattern.clone(),
-        weight_set: model.weights.set,
-        recipe: run.schedule.recipe(),
-        schedule: schedule_overrides(model, run),
-        steps_per_epoch: foreign.steps_per_epoch.map(|steps| steps as u64),
-        train_images: run.schedule.num_train_images.map(|images| images as u64),
-        class_count: run.loading.num_label_classes,
-        start_time: foreign.start_time,
-        interpolation: preprocessing.interpolation,
-        crop_pct: preprocessing.crop_pct,
-        mean: preprocessing.mean,
-        std: preprocessing.std,
-        ignore_saved_preprocessing: preprocessing.ignore_saved_preprocessing,
-    };
-    let notify_path = match watching.watch {
-        Watch::Notify => args.model_dir.path.clone().filter(|path| !is_url(path)),
-        Watch::Poll => None,
-    };
     Ok(eval::Settings {
-        classes: read_classes(&model.classes)?,
-        source: fetch_data(&model.data)?,
-        small_copies: run.small_copies.path.clone(),
+        run: run_settings(args, descriptive_flags),
+        scoring: scoring_settings(args)?,
+        hardware: hardware(&args.model, &args.run, &args.replicas)?,
+        outputs: eval::OutputSettings {
+            names: evaluation.name.evaluation(),
+            clock: evaluation.clock.kind,
+            goal: evaluation.goal.criteria(),
+            stop_at_target: evaluation.stop_at_target,
+            keep_exports: !evaluation.scoring.skip_export,
+        },
+        watch: eval::WatchSettings {
+            once: watching.once.is_on,
+            supervised: args.child.supervised,
+            start_delay: Duration::from_secs_f64(watching.start_delay_secs),
+            idle_timeout: watching.eval_timeout.map(Duration::from_secs_f64),
+            poll_interval: watching.poll_interval.map(Duration::from_secs_f64),
+            notify_path: match watching.watch {
+                Watch::Notify => args.model_dir.path.clone().filter(|path| !is_url(path)),
+                Watch::Poll => None,
+            },
+        },
+        backlog: Policy {
+            settle_time: Duration::from_secs_f64(watching.settle_secs),
+            latest_only: watching.latest_only || watching.throttle_secs > 0.0,
+            throttle: Duration::from_secs_f64(watching.throttle_secs),
+        },
+        claim_term: watching.shared.then(|| Duration::from_secs_f64(watching.claim_secs)),
+    })
+}
+
+fn run_settings(args: &EvalArgs, descriptive_flags: Vec<String>) -> eval::RunSettings {
+    let EvalArgs { model, run, evaluation, foreign, preprocessing, .. } = args;
+    let schedule = schedule_overrides(model, run);
+    eval::RunSettings {
+        weight_set: model.weights.set,
         image_size: model.image_size.pixels,
         boundary: evaluation.phase_boundary,
-        tta: evaluation.scoring.tta.unwrap_or_default(),
-        told,
-        command: evaluation.command.eval_command.clone(),
-        command_timeout_secs: evaluation.command.eval_command_timeout,
-        skip_bad_images: evaluation.scoring.skip_bad_images,
-        batch_size: evaluation.scoring.eval_batch_size,
-        batches: evaluation.eval_steps,
-        cache_bytes: run.loading.cache_bytes(),
-        hardware: hardware(model, run, &args.replicas)?,
-        evaluation: evaluation.name.evaluation(),
-        clock: evaluation.clock.kind,
-        save_predictions: evaluation.save_predictions,
-        slices: evaluation.slices.clone(),
-        question: evaluation.goal.question(),
-        stop_at_target: evaluation.stop_at_target,
-        keeps_exports: !evaluation.scoring.skip_export,
-        policy: Policy {
-            settle_secs: watching.settle_secs,
-            latest_only: watching.latest_only || watching.throttle_secs > 0.0,
-            throttle_secs: watching.throttle_secs,
+        pattern: foreign.names.pattern.clone(),
+        start_time: foreign.start_time.map(WallTime::from_unix_seconds),
+        schedule: eval::ScheduleFlags {
+            recipe: run.schedule.recipe(),
+            phases: schedule.phases,
+            epochs: schedule.epochs,
+            last_step: schedule.steps,
+            steps_per_epoch: foreign.steps_per_epoch.map(|steps| steps as u64),
+            train_images: run.schedule.num_train_images.map(|images| images as u64),
+            batch_size: schedule.batch_size.map(|images| images as u64),
         },
-        once: watching.once.is_on,
-        shared: watching.shared.then_some(watching.claim_secs),
-        supervised: args.child.supervised,
-        start_delay_secs: watching.start_delay_secs,
-        timeout_secs: watching.eval_timeout,
-        poll_secs: watching.poll_interval,
-        notify_path,
+        preprocessing: eval::PreprocessingFlags {
+            interpolation: preprocessing.interpolation,
+            crop_pct: preprocessing.crop_pct,
+            mean: preprocessing.mean,
+            std: preprocessing.std,
+            ignore_saved: preprocessing.ignore_saved_preprocessing,
+        },
+        descriptive_flags,
+    }
+}
+
+fn scoring_settings(args: &EvalArgs) -> Result<eval::ScoringSettings> {
+    let EvalArgs { model, run, evaluation, .. } = args;
+    Ok(eval::ScoringSettings {
+        data: eval::DataSettings {
+            classes: read_classes(&model.classes)?,
+            source: fetch_data(&model.data)?,
+            small_copies: run.small_copies.path.clone(),
+            class_count: run.loading.num_label_classes,
+            cache_bytes: run.loading.cache_bytes(),
+        },
+        command: evaluation.command.eval_command.clone(),
+        command_timeout: Duration::from_secs_f64(evaluation.command.eval_command_timeout),
+        tta: evaluation.scoring.tta.unwrap_or_default(),
+        batch_size: evaluation.scoring.eval_batch_size,
+        max_batches: evaluation.eval_steps,
+        skip_bad_images: evaluation.scoring.skip_bad_images,
+        slices: evaluation.slices.clone(),
+        save_predictions: evaluation.save_predictions,
     })
 }
 
@@ -146,7 +171,7 @@ pub fn hardware(model: &ModelFlags, run: &RunFlags, replicas: &ReplicaFlags) -> 
         gpus,
         cpu_replicas,
         strategy,
-        is_exact: flags.child.is_in_a_benchmark(),
+        requires_dtype: flags.child.is_in_a_benchmark(),
     })
 }
 
@@ -172,7 +197,7 @@ fn mark_if_offline(error: anyhow::Error) -> anyhow::Error {
 
     match error.downcast_ref() {
         Some(ConnectProxyFailed(_) | ConnectionFailed | HostNotFound | Io(_) | Timeout(_)) => {
-            Lacks(format!("{error:#}")).into()
+            Unsupported(format!("{error:#}")).into()
         }
         _ => error,
     }
@@ -221,7 +246,7 @@ fn schedule_overrides(model: &ModelFlags, run: &RunFlags) -> Overrides {
         model: schedule.model,
         phases: schedule.phases.clone().or(one_phase),
         epochs: schedule.length.train_epochs,
-        steps: schedule.length.train_steps.map(|steps| steps as u64),
+        steps: schedule.length.train_steps.map(|steps| Step(steps as u64)),
         batch_size: schedule.train_batch_size,
         ..Overrides::default()
     }
@@ -248,7 +273,7 @@ fn training_overrides(args: &TrainArgs) -> Overrides {
 fn save_every(flags: &SaveIntervalFlags) -> SaveEvery {
     match (flags.save_checkpoints_steps, flags.save_checkpoints_secs) {
         (Some(steps), _) => SaveEvery::Steps(steps as u64),
-        (None, Some(seconds)) => SaveEvery::Seconds(seconds),
+        (None, Some(seconds)) => SaveEvery::Interval(Duration::from_secs_f64(seconds)),
         (None, None) => SaveEvery::Epoch,
     }
 }

@@ -13,9 +13,9 @@ use super::flags::{ChildFlags, EvaluationFlags, ModelDirFlag, ModelFlags, RunFla
 use super::signals::Stop;
 use super::status::{FAILURE, SUCCESS};
 use super::{harness_child, logging, settings, terminal};
-use crate::benchmark::Answer;
+use crate::benchmark::ChildReport;
 use crate::config::{RecipeName, Strategy};
-use crate::train::ranks::Membership;
+use crate::train::ranks::MpiJob;
 use crate::train::{self, Outcome, Plan, Trainer};
 
 #[derive(Args)]
@@ -49,32 +49,32 @@ pub fn run_with_evaluator(args: &TrainAndEvalArgs, line: &CommandLine) -> Result
 }
 
 /// Joins the job, and then leads it if this process is rank 0 or alone, or else follows.
-fn run_rank(args: &TrainArgs, lead: impl FnOnce(Plan, Membership, &Stop) -> Result<u8>) -> Result<u8> {
+fn run_rank(args: &TrainArgs, lead: impl FnOnce(Plan, MpiJob, &Stop) -> Result<u8>) -> Result<u8> {
     let is_alone = args.training.replicas.distribution_strategy == Strategy::Off;
-    let job = if is_alone { Membership::ALONE } else { Membership::join()? };
+    let job = if is_alone { MpiJob::ALONE } else { MpiJob::join()? };
     if !job.ranks.is_leader() {
         logging::become_follower(job.ranks.job.index);
     }
     let plan = Plan::new(settings::for_training(args, job.ranks)?)?;
-    let answer = Answer::on(plan.computes());
+    let child_report = ChildReport::on(plan.computes());
     let stop = Stop::on_signals()?;
     if args.child.is_in_a_benchmark() {
         stop.also_on_request()?;
     }
     let status = if job.ranks.is_leader() { lead(plan, job, &stop)? } else { follow(plan, job, &stop)? };
-    harness_child::answer(&args.child, answer, None);
+    harness_child::print_report(&args.child, child_report, None);
     Ok(status)
 }
 
-fn follow(plan: Plan, job: Membership, stop: &Stop) -> Result<u8> {
+fn follow(plan: Plan, job: MpiJob, stop: &Stop) -> Result<u8> {
     let outcome = train::follow(plan, stop.requested())?;
     job.leave();
     Ok(if outcome == Outcome::Finished { SUCCESS } else { stop.exit_status() })
 }
 
-fn lead(args: &TrainArgs, plan: Plan, job: Membership, stop: &Stop) -> Result<u8> {
+fn lead(args: &TrainArgs, plan: Plan, job: MpiJob, stop: &Stop) -> Result<u8> {
     let model_dir = choose_model_dir(args, plan.recipe())?;
-    let trainer = Trainer::begin(plan, storage::open(&model_dir)?)?;
+    let trainer = Trainer::start(plan, storage::open(&model_dir)?)?;
     let outcome = trainer.run(stop.requested(), &terminal::show_progress)?;
     job.leave();
     if outcome == Outcome::Interrupted {
@@ -88,14 +88,14 @@ fn lead_with_evaluator(
     args: &TrainAndEvalArgs,
     line: &CommandLine,
     plan: Plan,
-    job: Membership,
+    job: MpiJob,
     stop: &Stop,
 ) -> Result<u8> {
     ensure!(plan.has_validation(), "there are no validation images to score; add some, or use --mode train");
     let model_dir = choose_model_dir(&args.train, plan.recipe())?;
     let retention = plan.retention();
     let storage = storage::open(&model_dir)?;
-    let trainer = Trainer::begin(plan, storage.clone())?;
+    let trainer = Trainer::start(plan, storage.clone())?;
     let run_id = trainer.run_id().to_owned();
 
     let evaluator = Companion::start(companion::arguments(&args.train, &line.flags(), &model_dir))?;

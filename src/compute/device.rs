@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use burn::tensor::{Device, FloatDType, Tensor, TensorData};
 
 use super::gpu;
-use crate::config::{FloatType, Hardware, Kernels, Lacks, Share};
+use crate::config::{FloatType, Hardware, Kernels, Share, Unsupported};
 
 /// A device, and the kernels that run on it.
 #[derive(Clone, Debug)]
@@ -53,7 +53,10 @@ impl Compute {
         } else {
             "Another --dtype or --device may work"
         };
-        ensure!(!hardware.is_exact, Lacks(format!("--dtype {dtype} is not supported on {unsupported}. {remedy}")));
+        ensure!(
+            !hardware.requires_dtype,
+            Unsupported(format!("--dtype {dtype} is not supported on {unsupported}. {remedy}"))
+        );
         // Not an error, because tensorflow/tpu's command lines say bfloat16 wherever they run.
         let level = if hardware.is_meant_for_tpus { log::Level::Info } else { log::Level::Warn };
         log::log!(

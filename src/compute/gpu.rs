@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use burn::tensor::Device;
 
-use crate::config::{DeviceChoice, Hardware, Lacks, Share, Strategy};
+use crate::config::{DeviceChoice, Hardware, Share, Strategy, Unsupported};
 use crate::progress::counted;
 
 /// Drivers that draw on the CPU, far slower than the CPU kernels.
@@ -94,7 +94,7 @@ fn available(choice: DeviceChoice) -> Result<Vec<Gpu>> {
         DeviceChoice::Cuda => "NVIDIA's driver and the CUDA toolkit",
     };
     let Some(found) = devices(choice) else {
-        bail!(Lacks(format!(
+        bail!(Unsupported(format!(
             "--device {choice}: this build lacks that backend. Rebuild with \
              `cargo build --release --features {choice}`, or use --device cpu"
         )));
@@ -104,7 +104,7 @@ fn available(choice: DeviceChoice) -> Result<Vec<Gpu>> {
         return Ok(real);
     }
     let Some(software) = found.first() else {
-        bail!(Lacks(format!("--device {choice}: no GPU was found. Install {driver}, or use --device cpu")));
+        bail!(Unsupported(format!("--device {choice}: no GPU was found. Install {driver}, or use --device cpu")));
     };
     log::warn!("no real GPU was found: {} runs on the CPU, far slower than --device cpu", software.name());
     Ok(vec![software.clone()])
@@ -130,7 +130,7 @@ pub fn find(hardware: &Hardware, host: Share) -> Result<Vec<Gpu>> {
         } else {
             "this build has no GPU support; rebuild with `--features wgpu` or `--features cuda`".to_owned()
         };
-        bail!(Lacks(format!("--num_gpus is {wanted}, but {cause}")));
+        bail!(Unsupported(format!("--num_gpus is {wanted}, but {cause}")));
     }
     if hardware.gpus.is_some_and(|each| each * host.count > found.len()) {
         log::warn!(

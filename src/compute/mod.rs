@@ -8,6 +8,6 @@ mod stock;
 mod tests;
 mod tuned;
 
-pub use dawnwatch_kernels::{ConvShape, Parameters, SgdStep, Summary, UnitShape, Window, on_this_thread};
+pub use dawnwatch_kernels::{ConvShape, GlobalPool, Parameters, SgdStep, UnitShape, Window, on_this_thread};
 pub use device::{Compute, read_back};
 pub use tuned::{add_on_the_host, copy_on_the_host};

@@ -1,7 +1,7 @@
 //! The fused operations that networks are made of, on `[batch, height, width, channels]` tensors.
 
 use burn::tensor::{Gradients, Tensor};
-use dawnwatch_kernels::{Algorithm, Parameters, SgdStep, Summary, UnitShape, Window};
+use dawnwatch_kernels::{Algorithm, GlobalPool, Parameters, SgdStep, UnitShape, Window};
 
 use super::{Compute, stock, tuned};
 use crate::config::Kernels;
@@ -26,7 +26,7 @@ pub trait Layers {
 pub trait Wiring {
     fn run<L: Layers>(&self, layers: &mut L, images: L::Value) -> L::Value;
 
-    fn summary(&self) -> Summary;
+    fn summary(&self) -> GlobalPool;
 }
 
 /// What a training step finds for one unit.
@@ -62,10 +62,10 @@ pub fn differentiate(
 }
 
 /// `[batch, channels]`, in f32.
-pub fn summarise(kernels: Kernels, features: Tensor<4>, summary: Summary) -> Tensor<2> {
+pub fn global_pool(kernels: Kernels, features: Tensor<4>, summary: GlobalPool) -> Tensor<2> {
     match kernels {
-        Kernels::Tuned => tuned::summarise(features, summary),
-        Kernels::Stock => stock::summarise(features, summary),
+        Kernels::Tuned => tuned::global_pool(features, summary),
+        Kernels::Stock => stock::global_pool(features, summary),
     }
 }
 

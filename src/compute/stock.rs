@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use burn::tensor::ops::{ConvOptions, MaxPoolOptions};
 use burn::tensor::{FloatDType, Gradients, Tensor, activation, module};
-use dawnwatch_kernels::{ConvShape, Parameters, SgdStep, Summary, UnitShape, Window};
+use dawnwatch_kernels::{ConvShape, GlobalPool, Parameters, SgdStep, UnitShape, Window};
 
 use super::ops::{Layers, StepResult, TrainingUnit, UnitResult, Wiring};
 
@@ -46,12 +46,12 @@ pub fn frozen_unit(
     activate(convolve(input, weights, Some(bias), &shape.conv), residual, &shape)
 }
 
-pub fn summarise(features: Tensor<4>, summary: Summary) -> Tensor<2> {
+pub fn global_pool(features: Tensor<4>, summary: GlobalPool) -> Tensor<2> {
     let [batch, height, width, channels] = features.dims();
     let pixels = features.cast(FloatDType::F32).reshape([batch, height * width, channels]);
     let summarised = match summary {
-        Summary::Max => pixels.max_dim(1),
-        Summary::Average => pixels.mean_dim(1),
+        GlobalPool::Max => pixels.max_dim(1),
+        GlobalPool::Average => pixels.mean_dim(1),
     };
     summarised.reshape([batch, channels])
 }
@@ -91,7 +91,7 @@ pub fn differentiate(
     let mut layers =
         AutodiffLayers { units, parameters: units.iter().map(tracked).collect(), results: BTreeMap::new() };
     let last = wiring.run(&mut layers, images.autodiff());
-    let mut gradients = head(summarise(last, wiring.summary())).backward();
+    let mut gradients = head(global_pool(last, wiring.summary())).backward();
     for (&index, result) in &mut layers.results {
         result.gradients = take_gradients(&layers.parameters[index], &mut gradients);
     }

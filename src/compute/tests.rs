@@ -8,7 +8,7 @@ use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 
 use super::ops::{self, FrozenUnit, Layers, TrainingUnit, Wiring};
-use super::{Compute, ConvShape, Parameters, SgdStep, Summary, UnitShape, Window, read_back};
+use super::{Compute, ConvShape, GlobalPool, Parameters, SgdStep, UnitShape, Window, read_back};
 use crate::config::Kernels;
 
 struct Random(Pcg64Mcg);
@@ -97,7 +97,7 @@ fn pointwise(input: [usize; 4], outputs: usize) -> UnitShape {
 struct TestNetwork {
     shape: UnitShape,
     residual: bool,
-    summary: Summary,
+    summary: GlobalPool,
 }
 
 impl Wiring for TestNetwork {
@@ -108,7 +108,7 @@ impl Wiring for TestNetwork {
         layers.unit(if self.residual { 3 } else { 2 }, output, None)
     }
 
-    fn summary(&self) -> Summary {
+    fn summary(&self) -> GlobalPool {
         self.summary
     }
 }
@@ -176,7 +176,7 @@ proptest! {
         prop_assume!(conv.output_dims()[1..3].iter().all(|&side| side >= 3));
         let shape = UnitShape { conv, epsilon: 1e-5, relu, pool };
         prop_assume!(shape.output_dims()[..3].iter().product::<usize>() >= 8 && conv.batch > 1);
-        let summary = if by_max { Summary::Max } else { Summary::Average };
+        let summary = if by_max { GlobalPool::Max } else { GlobalPool::Average };
         let network = TestNetwork { shape, residual: residual && pool.is_none(), summary };
         let results = |kernels| on_threads(threads, || network.results(kernels, seed));
         assert_close(&results(Kernels::Tuned), &results(Kernels::Stock));
@@ -200,8 +200,8 @@ proptest! {
             let unit = FrozenUnit::new(&Compute::cpu(kernels), weights, bias, shape);
             let residual = residual.then(|| random.tensor(conv.output_dims()));
             let output = unit.apply(random.tensor(conv.input_dims()), residual);
-            let average = ops::summarise(kernels, output.clone(), Summary::Average);
-            let largest = ops::summarise(kernels, output.clone(), Summary::Max);
+            let average = ops::global_pool(kernels, output.clone(), GlobalPool::Average);
+            let largest = ops::global_pool(kernels, output.clone(), GlobalPool::Max);
             [read(output), read(average), read(largest)]
         });
         assert_close(&results(Kernels::Tuned), &results(Kernels::Stock));
@@ -249,7 +249,7 @@ fn gradients_repeat_bit_for_bit() {
         let network = TestNetwork {
             shape: UnitShape { conv, epsilon: 1e-5, relu: true, pool: None },
             residual: true,
-            summary: Summary::Average,
+            summary: GlobalPool::Average,
         };
         for threads in [2, 64] {
             let run = || on_threads(threads, || network.results(Kernels::Tuned, 1));
@@ -266,5 +266,5 @@ fn relu_and_pooling_let_a_nan_through() {
     let shape = UnitShape { relu: true, pool: Some(Window { size: 2, ..plain.conv.window }), ..plain };
     let unit = FrozenUnit::new(&compute, vec![1.0; 16], vec![0.0; 16], shape);
     let output = unit.apply(compute.tensor(vec![1.0, f32::NAN, 2.0, -1.0], shape.conv.input_dims()), None);
-    assert!(read(ops::summarise(Kernels::Tuned, output, Summary::Max)).iter().all(|value| value.is_nan()));
+    assert!(read(ops::global_pool(Kernels::Tuned, output, GlobalPool::Max)).iter().all(|value| value.is_nan()));
 }

@@ -7,7 +7,7 @@ use burn::backend::tensor::FloatTensor;
 use burn::backend::{DType, Flex, Shape, TensorMetadata};
 use burn::tensor::Tensor;
 use dawnwatch_kernels::{
-    Activation, Algorithm, Buffer, Epilogue, LARGE_OUTPUT, MaxPool, Parameters, SgdStep, Summary, Tape, Unit,
+    Activation, Algorithm, Buffer, Epilogue, GlobalPool, LARGE_OUTPUT, MaxPool, Parameters, SgdStep, Tape, Unit,
     UnitShape, Window,
 };
 
@@ -79,9 +79,9 @@ pub fn max_pool(input: Tensor<4>, window: Window) -> Tensor<4> {
     tensor(pool.forward(Contiguous::new(input).values()), pool.output_dims())
 }
 
-pub fn summarise(features: Tensor<4>, summary: Summary) -> Tensor<2> {
+pub fn global_pool(features: Tensor<4>, summary: GlobalPool) -> Tensor<2> {
     let dims @ [batch, .., channels] = features.dims();
-    tensor(dawnwatch_kernels::summarise(summary, Contiguous::new(features).values(), dims), [batch, channels])
+    tensor(dawnwatch_kernels::global_pool(summary, Contiguous::new(features).values(), dims), [batch, channels])
 }
 
 pub fn sgd_update(
@@ -147,7 +147,7 @@ pub fn differentiate(
     let last = wiring.run(&mut layers, images);
 
     let [batch, .., channels] = last.dims();
-    let features = tensor(last.summarise(wiring.summary()), [batch, channels]).autodiff().require_grad();
+    let features = tensor(last.global_pool(wiring.summary()), [batch, channels]).autodiff().require_grad();
     let mut head_gradients = head(features.clone()).backward();
     let feature_gradient = features.grad_remove(&mut head_gradients).expect("the loss depends on the features");
     let unit_gradients = layers.tape.backward(last, wiring.summary(), Contiguous::new(feature_gradient).values());

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 use super::{Choice, write_name};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -50,7 +52,8 @@ impl Choice for Kernels {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum FloatType {
     #[default]
     Fp32,
@@ -114,7 +117,7 @@ impl Choice for Strategy {
 /// This machine cannot do what is asked, though another could.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct Lacks(pub String);
+pub struct Unsupported(pub String);
 
 /// One worker's place among `count` that divide some work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -146,5 +149,5 @@ pub struct Hardware {
     pub cpu_replicas: Option<usize>,
     pub strategy: Strategy,
     /// Whether a `dtype` that the device lacks is an error, as it is in a benchmark of that type.
-    pub is_exact: bool,
+    pub requires_dtype: bool,
 }

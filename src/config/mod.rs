@@ -19,7 +19,7 @@ use anyhow::Context;
 
 pub use choice::{Choice, write_name};
 pub use goal::{Metric, Target};
-pub use hardware::{DeviceChoice, FloatType, Hardware, Kernels, Lacks, Share, Strategy};
+pub use hardware::{DeviceChoice, FloatType, Hardware, Kernels, Share, Strategy, Unsupported};
 pub use layout::{BlockLayout, ConvLayout, Layout, MAX_BLOCKS, MAX_STAGES, ModelSpec, Place, stride_of};
 pub use model_name::{Family, ModelName};
 pub use phases::{PhaseBoundary, PhaseList, Phases, parse_image_size};
@@ -29,13 +29,15 @@ pub use recipe::{Optimizer, Recipe, RecipeName};
 pub use run_config::{DataRecord, DataSource, Noise, Overrides, RunConfig};
 pub use weight_set::WeightSet;
 
+use crate::units::Step;
+
 /// The most classes a model may have.
 pub const MAX_CLASSES: usize = 100_000;
 
 /// The step in which an epoch, perhaps fractional, begins.
-pub fn step_at(epoch: f64, steps_per_epoch: f64) -> u64 {
+pub fn step_at(epoch: f64, steps_per_epoch: f64) -> Step {
     // 0.29 × 100 is just under 29 in binary.
-    (epoch * steps_per_epoch + 1e-7).floor() as u64
+    Step((epoch * steps_per_epoch + 1e-7).floor() as u64)
 }
 
 /// A number to at most four decimals, without trailing zeros.

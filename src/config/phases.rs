@@ -6,6 +6,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use super::{Choice, format_epoch, pairs, parse_non_negative, step_at};
+use crate::units::Step;
 
 const SIZES: RangeInclusive<usize> = 4..=2048;
 
@@ -15,7 +16,8 @@ pub fn parse_image_size(text: &str) -> Result<usize, String> {
 }
 
 /// Which phase a checkpoint saved exactly at a phase's end is scored in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum PhaseBoundary {
     Own,
     Next,
@@ -29,12 +31,6 @@ impl Choice for PhaseBoundary {
             Self::Own => "own",
             Self::Next => "next",
         }
-    }
-}
-
-impl PhaseBoundary {
-    pub fn remark(self) -> &'static str {
-        if self == Self::Next { " (at a phase's end, the next one's size)" } else { "" }
     }
 }
 
@@ -80,7 +76,7 @@ impl PhaseList {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Phase {
     /// Steps already taken when the phase begins.
-    pub first_step: u64,
+    pub first_step: Step,
     pub size: usize,
 }
 
@@ -93,7 +89,7 @@ impl TryFrom<Vec<Phase>> for Phases {
     type Error = &'static str;
 
     fn try_from(phases: Vec<Phase>) -> Result<Self, Self::Error> {
-        let valid = phases.first().is_some_and(|first| first.first_step == 0)
+        let valid = phases.first().is_some_and(|first| first.first_step == Step(0))
             && phases.is_sorted_by(|a, b| a.first_step < b.first_step)
             && phases.iter().all(|phase| SIZES.contains(&phase.size));
         if valid { Ok(Self(phases)) } else { Err("the phases are out of order or out of range") }
@@ -102,37 +98,37 @@ impl TryFrom<Vec<Phase>> for Phases {
 
 impl Phases {
     /// The size of the step that follows `steps_taken`.
-    pub fn size_after(&self, steps_taken: u64) -> usize {
+    pub fn size_after(&self, steps_taken: Step) -> usize {
         let begun = self.0.partition_point(|phase| phase.first_step <= steps_taken);
         self.0[begun - 1].size
     }
 
     /// The size that a checkpoint's last step was trained at.
-    pub fn size_of_checkpoint(&self, step: u64) -> usize {
-        self.size_after(step.saturating_sub(1))
+    pub fn size_of_checkpoint(&self, step: Step) -> usize {
+        self.size_after(step.previous())
     }
 
-    pub fn size_at(&self, step: u64, boundary: PhaseBoundary) -> usize {
+    pub fn size_at(&self, step: Step, boundary: PhaseBoundary) -> usize {
         match boundary {
             PhaseBoundary::Own => self.size_of_checkpoint(step),
             PhaseBoundary::Next => self.size_after(step),
         }
     }
 
-    pub fn one_ends_at(&self, step: u64) -> bool {
+    pub fn one_ends_at(&self, step: Step) -> bool {
         self.0[1..].iter().any(|phase| phase.first_step == step)
     }
 
     /// The phases that begin within the first `steps` steps.
-    pub fn within(&self, steps: u64) -> &[Phase] {
+    pub fn within(&self, steps: Step) -> &[Phase] {
         &self.0[..self.0.partition_point(|phase| phase.first_step < steps)]
     }
 
     /// The pixels of one image from each of the first `steps` steps.
-    pub fn pixels_until(&self, steps: u64) -> f64 {
+    pub fn pixels_until(&self, steps: Step) -> f64 {
         let phases = self.within(steps);
         let ends = phases.iter().skip(1).map(|next| next.first_step).chain([steps]);
-        phases.iter().zip(ends).map(|(phase, end)| (end - phase.first_step) as f64 * phase.size.pow(2) as f64).sum()
+        phases.iter().zip(ends).map(|(phase, end)| (end.0 - phase.first_step.0) as f64 * phase.size.pow(2) as f64).sum()
     }
 
     /// Whether images of `size` come from the small copies, as those of the first of several phases do.
@@ -141,9 +137,9 @@ impl Phases {
     }
 
     /// As `--phases` would spell those within `steps`.
-    pub fn describe(&self, steps: u64, steps_per_epoch: u64) -> String {
+    pub fn describe(&self, steps: Step, steps_per_epoch: u64) -> String {
         let spell = |phase: &Phase| {
-            format!("{}:{}", format_epoch(phase.first_step as f64 / steps_per_epoch as f64), phase.size)
+            format!("{}:{}", format_epoch(phase.first_step.0 as f64 / steps_per_epoch as f64), phase.size)
         };
         self.within(steps).iter().map(spell).collect::<Vec<_>>().join(",")
     }
@@ -156,9 +152,9 @@ mod tests {
     #[test]
     fn a_checkpoint_at_a_phase_end_belongs_to_that_phase() {
         let phases = "0:16, 0.29:24, 2:32".parse::<PhaseList>().unwrap().in_steps(100.0);
-        let sizes = [0, 1, 29, 30, 200, 201].map(|step| phases.size_of_checkpoint(step));
+        let sizes = [0, 1, 29, 30, 200, 201].map(|step| phases.size_of_checkpoint(Step(step)));
         assert_eq!(sizes, [16, 16, 16, 24, 24, 32]);
-        assert!(phases.one_ends_at(29) && !phases.one_ends_at(0) && !phases.one_ends_at(30));
+        assert!(phases.one_ends_at(Step(29)) && !phases.one_ends_at(Step(0)) && !phases.one_ends_at(Step(30)));
     }
 
     #[test]

@@ -6,6 +6,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use super::{pairs, parse_non_negative, step_at};
+use crate::units::Step;
 
 /// A schedule as people write it, in epochs.
 #[derive(Clone, Debug, PartialEq)]
@@ -60,16 +61,16 @@ impl RateSchedule {
         match self {
             Self::Stepped(levels) => {
                 let level = |&(multiplier, epoch): &(f64, f64)| Level {
-                    first_step: step_at(epoch, steps_per_epoch),
+                    first_step: step_at(epoch, steps_per_epoch).0,
                     rate: peak * multiplier,
                 };
                 LearningRate::Stepped { levels: levels.iter().map(level).collect() }
             }
             Self::Cosine { warmup_epochs } => {
-                LearningRate::Cosine { peak, warmup_steps: step_at(*warmup_epochs, steps_per_epoch), steps }
+                LearningRate::Cosine { peak, warmup_steps: step_at(*warmup_epochs, steps_per_epoch).0, steps }
             }
             Self::Linear { warmup_epochs } => {
-                LearningRate::Linear { peak, warmup_steps: step_at(*warmup_epochs, steps_per_epoch), steps }
+                LearningRate::Linear { peak, warmup_steps: step_at(*warmup_epochs, steps_per_epoch).0, steps }
             }
             Self::OneCycle => LearningRate::OneCycle { peak, steps },
         }
@@ -99,7 +100,7 @@ fn anneal(from: f64, to: f64, progress: f64) -> f64 {
 
 impl LearningRate {
     /// The rate of the step that follows `steps_taken`.
-    pub fn after(&self, steps_taken: u64) -> f64 {
+    pub fn after(&self, Step(steps_taken): Step) -> f64 {
         let warming = |rate: f64, until: u64| rate * steps_taken as f64 / until as f64;
         match *self {
             Self::Stepped { ref levels } => match levels.iter().rfind(|level| level.first_step <= steps_taken) {
@@ -135,7 +136,7 @@ mod tests {
 
     fn rates<const N: usize>(text: &str, steps: [u64; N]) -> [f64; N] {
         let schedule = text.parse::<RateSchedule>().unwrap().in_steps(0.4, 10.0, 100);
-        steps.map(|step| (schedule.after(step) * 1e6).round() / 1e6)
+        steps.map(|step| (schedule.after(Step(step)) * 1e6).round() / 1e6)
     }
 
     #[test]

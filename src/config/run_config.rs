@@ -10,6 +10,7 @@ use super::{
     Augmentation, Choice, LearningRate, ModelName, ModelSpec, Optimizer, PhaseList, Phases, Preprocessing,
     RateSchedule, Recipe, format_epoch, step_at,
 };
+use crate::units::Step;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -49,7 +50,7 @@ pub struct Overrides {
     pub model: Option<ModelName>,
     pub phases: Option<PhaseList>,
     pub epochs: Option<f64>,
-    pub steps: Option<u64>,
+    pub steps: Option<Step>,
     pub batch_size: Option<usize>,
     pub seed: u64,
     pub base_learning_rate: Option<f64>,
@@ -76,8 +77,8 @@ pub struct RunConfig {
     pub batch_size: usize,
     pub steps_per_epoch: NonZeroU64,
     /// The length that phases and rates were laid out for; extending a run leaves it alone.
-    pub planned_steps: u64,
-    pub total_steps: u64,
+    pub planned_steps: Step,
+    pub total_steps: Step,
     pub phases: Phases,
     pub learning_rate: LearningRate,
     #[serde(default)]
@@ -105,7 +106,7 @@ fn batch_size(recipe: &Recipe, requested: Option<usize>, images: usize) -> Resul
 
 impl RunConfig {
     /// `planned_steps` is that of the run being continued, if any.
-    pub fn resolve(recipe: &Recipe, flags: &Overrides, data: DataRecord, planned_steps: Option<u64>) -> Result<Self> {
+    pub fn resolve(recipe: &Recipe, flags: &Overrides, data: DataRecord, planned_steps: Option<Step>) -> Result<Self> {
         let batch_size = batch_size(recipe, flags.batch_size, data.train_images)?;
         let steps_per_epoch = NonZeroU64::try_from((data.train_images / batch_size) as u64)?;
         let per_epoch = steps_per_epoch.get() as f64;
@@ -115,11 +116,14 @@ impl RunConfig {
             Some(steps) => steps,
             None => by_epochs,
         };
-        ensure!(total_steps > 0, "--train_epochs is less than one step ({steps_per_epoch} make an epoch); raise it");
+        ensure!(
+            total_steps > Step(0),
+            "--train_epochs is less than one step ({steps_per_epoch} make an epoch); raise it"
+        );
         let planned_steps = planned_steps.unwrap_or(total_steps);
-        let planned_epochs = planned_steps as f64 / per_epoch;
+        let planned_epochs = planned_steps.0 as f64 / per_epoch;
 
-        let phases_must_begin_by = if flags.is_sample { u64::MAX } else { total_steps };
+        let phases_must_begin_by = if flags.is_sample { Step::MAX } else { total_steps };
         let phases = match &flags.phases {
             Some(list) => checked_phases(list, per_epoch, phases_must_begin_by)?,
             None => recipe.phases(planned_epochs, data.image_size).in_steps(per_epoch),
@@ -143,7 +147,7 @@ impl RunConfig {
             planned_steps,
             total_steps,
             phases,
-            learning_rate: schedule.in_steps(peak, per_epoch, planned_steps),
+            learning_rate: schedule.in_steps(peak, per_epoch, planned_steps.0),
             optimizer: flags.optimizer.unwrap_or(recipe.optimizer),
             momentum: flags.momentum.unwrap_or(recipe.momentum),
             nesterov: flags.nesterov.unwrap_or(recipe.nesterov),
@@ -155,12 +159,12 @@ impl RunConfig {
         })
     }
 
-    pub fn epoch(&self, step: u64) -> f64 {
-        step as f64 / self.steps_per_epoch.get() as f64
+    pub fn epoch(&self, step: Step) -> f64 {
+        step.0 as f64 / self.steps_per_epoch.get() as f64
     }
 
     /// What keeps `new` from continuing this run after `steps_taken`, one difference a line.
-    pub fn differences(&self, new: &Self, steps_taken: u64) -> Vec<String> {
+    pub fn differences(&self, new: &Self, steps_taken: Step) -> Vec<String> {
         let mut differences = Vec::new();
         for ((name, old), (_, new)) in self.settings(steps_taken).into_iter().zip(new.settings(steps_taken)) {
             if old != new {
@@ -168,7 +172,7 @@ impl RunConfig {
             }
         }
         if let Some(step) =
-            (0..steps_taken).find(|&step| self.learning_rate.after(step) != new.learning_rate.after(step))
+            (0..steps_taken.0).map(Step).find(|&step| self.learning_rate.after(step) != new.learning_rate.after(step))
         {
             let old = self.learning_rate.after(step) as f32;
             let new = new.learning_rate.after(step) as f32;
@@ -180,7 +184,7 @@ impl RunConfig {
     }
 
     /// What must stay the same when a run continues, by name and value.
-    fn settings(&self, steps_taken: u64) -> [(&'static str, String); 17] {
+    fn settings(&self, steps_taken: Step) -> [(&'static str, String); 17] {
         let DataRecord { train_images, fingerprint, val_split, classes, .. } = &self.data;
         [
             ("--model", self.model.to_string()),
@@ -204,17 +208,17 @@ impl RunConfig {
     }
 }
 
-fn checked_phases(list: &PhaseList, steps_per_epoch: f64, total_steps: u64) -> Result<Phases> {
+fn checked_phases(list: &PhaseList, steps_per_epoch: f64, total_steps: Step) -> Result<Phases> {
     let phases = list.in_steps(steps_per_epoch);
     ensure!(
-        phases.within(u64::MAX).len() == list.0.len(),
+        phases.within(Step::MAX).len() == list.0.len(),
         "--phases: a phase is shorter than one step ({steps_per_epoch} make an epoch); move its epochs apart"
     );
     if let Some((epoch, size)) = list.0.get(phases.within(total_steps).len()) {
         bail!(
             "--phases: the phase {epoch}:{size} would never begin, because the run ends at epoch {}; \
              begin it earlier or raise --train_epochs",
-            format_epoch(total_steps as f64 / steps_per_epoch)
+            format_epoch(total_steps.0 as f64 / steps_per_epoch)
         );
     }
     Ok(phases)
@@ -225,7 +229,7 @@ mod tests {
     use super::*;
     use crate::config::RecipeName;
 
-    fn resolve(name: RecipeName, images: usize, flags: Overrides, planned: Option<u64>) -> RunConfig {
+    fn resolve(name: RecipeName, images: usize, flags: Overrides, planned: Option<Step>) -> RunConfig {
         let data = DataRecord {
             source: DataSource::Synthetic,
             small_copies: None,
@@ -241,13 +245,13 @@ mod tests {
     #[test]
     fn imagenet_recipes_have_the_published_lengths_and_rates() {
         let standard = resolve(RecipeName::ImagenetResnet50, 1_281_167, Overrides::default(), None);
-        assert_eq!((standard.steps_per_epoch.get(), standard.total_steps), (1251, 112_590));
-        let rates = [5, 29, 30, 60, 80].map(|epoch| standard.learning_rate.after(epoch * 1251) as f32);
+        assert_eq!((standard.steps_per_epoch.get(), standard.total_steps), (1251, Step(112_590)));
+        let rates = [5, 29, 30, 60, 80].map(|epoch| standard.learning_rate.after(Step(epoch * 1251)) as f32);
         assert_eq!(rates, [0.4, 0.4, 0.04, 0.004, 0.0004]);
 
-        let flags = Overrides { steps: Some(112_590), ..Overrides::default() };
+        let flags = Overrides { steps: Some(Step(112_590)), ..Overrides::default() };
         let fast = resolve(RecipeName::ImagenetResnet50Fast, 1_281_167, flags, None);
-        assert_eq!(fast.total_steps, 50 * 1251);
+        assert_eq!(fast.total_steps, Step(50 * 1251));
         assert_eq!(fast.phases.describe(fast.total_steps, 1251), "0:128,18:224,41:288");
     }
 
@@ -262,12 +266,12 @@ mod tests {
         let epochs = |epochs| Overrides { epochs: Some(epochs), ..Overrides::default() };
         let first = resolve(RecipeName::Small, 1280, epochs(6.0), None);
         let longer = resolve(RecipeName::Small, 1280, epochs(9.0), Some(first.planned_steps));
-        assert_eq!(first.differences(&longer, 60), Vec::<String>::new());
-        assert_eq!(longer.learning_rate.after(89), first.learning_rate.after(59));
+        assert_eq!(first.differences(&longer, Step(60)), Vec::<String>::new());
+        assert_eq!(longer.learning_rate.after(Step(89)), first.learning_rate.after(Step(59)));
 
         let flags = Overrides { phases: Some("0:16,2:24,4:28".parse().unwrap()), ..epochs(6.0) };
-        let other = resolve(RecipeName::Small, 1280, flags, Some(60));
-        assert!(first.differences(&other, 40).is_empty());
-        assert_eq!(first.differences(&other, 41), ["--phases so far: was 0:16,2:24,4:32, now 0:16,2:24,4:28"]);
+        let other = resolve(RecipeName::Small, 1280, flags, Some(Step(60)));
+        assert!(first.differences(&other, Step(40)).is_empty());
+        assert_eq!(first.differences(&other, Step(41)), ["--phases so far: was 0:16,2:24,4:32, now 0:16,2:24,4:28"]);
     }
 }

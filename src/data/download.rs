@@ -81,17 +81,17 @@ impl PublicData {
     }
 
     /// The data set's folder, downloaded first if the cache lacks it.
-    pub fn fetch(self, mirror: Option<&str>, progress: Progress) -> Result<PathBuf> {
+    pub fn fetch(self, mirror: Option<&str>, progress: OnDownload) -> Result<PathBuf> {
         self.download().fetch(&crate::config::cache_folder()?.join("datasets"), mirror, progress)
     }
 }
 
 /// Is called with a file's name, the bytes received, and the bytes in all if they are known.
-pub type Progress<'a> = &'a dyn Fn(&str, u64, Option<u64>);
+pub type OnDownload<'a> = &'a dyn Fn(&str, u64, Option<u64>);
 
 impl Download<'_> {
     /// The folder gets its name only when it is complete, so an interrupted download is never used.
-    fn fetch(&self, cache: &Path, mirror: Option<&str>, progress: Progress) -> Result<PathBuf> {
+    fn fetch(&self, cache: &Path, mirror: Option<&str>, progress: OnDownload) -> Result<PathBuf> {
         let folder = cache.join(self.folder);
         if folder.is_dir() {
             return Ok(folder);
@@ -119,7 +119,7 @@ impl Download<'_> {
 
 impl RemoteFile<'_> {
     /// Downloads the file into `folder` and checks it. An archive is replaced by its content.
-    fn fetch(&self, url: &str, folder: &Path, progress: Progress) -> Result<()> {
+    fn fetch(&self, url: &str, folder: &Path, progress: OnDownload) -> Result<()> {
         let path = folder.join(self.name);
         let mut file = File::create_new(&path)?;
         let sum = self.receive(url, &mut file, progress)?;
@@ -133,7 +133,7 @@ impl RemoteFile<'_> {
     }
 
     /// Copies what `url` gives into `file`, and returns its MD5 sum.
-    fn receive(&self, url: &str, file: &mut File, progress: Progress) -> Result<String> {
+    fn receive(&self, url: &str, file: &mut File, progress: OnDownload) -> Result<String> {
         let mut response = agent().get(url).call()?;
         let total = response.body().content_length();
         let mut body = response.body_mut().with_config().limit(MAX_BYTES).reader();

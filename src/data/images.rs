@@ -56,8 +56,16 @@ pub fn shared(images: impl Images + 'static) -> SharedImages {
 }
 
 impl dyn Images {
-    /// See [`Images::hash_contents`].
-    pub fn fingerprint(&self, thorough: bool) -> Result<String> {
+    /// Tells one data set from another, but may miss a single replaced image.
+    pub fn quick_fingerprint(&self) -> Result<String> {
+        self.fingerprint(false)
+    }
+
+    pub fn thorough_fingerprint(&self) -> Result<String> {
+        self.fingerprint(true)
+    }
+
+    fn fingerprint(&self, thorough: bool) -> Result<String> {
         let mut hash = Xxh3::new();
         self.hash_contents(&mut hash, thorough)?;
         Ok(format!("{:016x}", hash.digest()))

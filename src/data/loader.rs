@@ -17,6 +17,7 @@ use super::augment::{Randomness, training_view};
 use super::{Cache, Example, ReadError, SharedImages};
 use crate::config::{DataSource, RunConfig};
 use crate::progress::EVERY_RANK;
+use crate::units::Step;
 
 const BATCHES_AHEAD: usize = 1;
 /// One training image in this many may be undecodable; a smaller data set may have one.
@@ -43,23 +44,28 @@ pub struct Loader<T> {
     batches: Receiver<Result<T>>,
 }
 
+pub struct LoaderInput {
+    pub config: RunConfig,
+    pub images: SharedImages,
+    pub small_copies: Option<SharedImages>,
+    pub cache_bytes: usize,
+    /// The first batch is the one that follows this step.
+    pub steps_taken: Step,
+    /// Of each batch, only these images are made.
+    pub rows: Range<usize>,
+}
+
 impl<T: Send + 'static> Loader<T> {
-    /// Starts on the batch that follows `steps_taken`. The threads end when the loader is dropped.
-    /// `deliver` runs on one of them too, so that a copy to a device overlaps the step before.
-    /// Of each batch, only the images at `rows` are made.
-    pub fn start(
-        config: RunConfig,
-        (images, small_copies): (SharedImages, Option<SharedImages>),
-        cache_bytes: usize,
-        (steps_taken, rows): (u64, Range<usize>),
-        deliver: impl Fn(Batch, &RunConfig) -> T + Send + 'static,
-    ) -> Result<Self> {
+    /// The threads end when the loader is dropped. `deliver` runs on one of them too, so that a copy to a device
+    /// overlaps the step before.
+    pub fn start(input: LoaderInput, deliver: impl Fn(Batch, &RunConfig) -> T + Send + 'static) -> Result<Self> {
+        let LoaderInput { config, images, small_copies, cache_bytes, steps_taken, rows } = input;
         let (sender, batches) = sync_channel(BATCHES_AHEAD);
         // A pool of its own: in the kernels' pool a long decode would hold up a training step.
         let pool = rayon::ThreadPoolBuilder::new().num_threads(rayon::current_num_threads()).build()?;
         std::thread::spawn(move || {
             let mut maker = BatchMaker::new(images.clone(), cache_bytes, rows.clone());
-            for step in steps_taken..config.total_steps {
+            for step in (steps_taken.0..config.total_steps.0).map(Step) {
                 let size = config.phases.size_after(step);
                 let wanted = match &small_copies {
                     Some(small_copies) if config.phases.takes_small_copies(size) => small_copies,
@@ -123,7 +129,7 @@ impl BatchMaker {
         }
     }
 
-    fn batch(&mut self, config: &RunConfig, step: u64) -> Result<Batch> {
+    fn batch(&mut self, config: &RunConfig, step: Step) -> Result<Batch> {
         let size = config.phases.size_after(step);
         if !matches!(config.data.source, DataSource::Noise(_)) {
             return self.assemble(config, step, size);
@@ -133,19 +139,19 @@ impl BatchMaker {
         {
             return Ok(batch.clone());
         }
-        let batch = self.assemble(config, 0, size)?;
+        let batch = self.assemble(config, Step(0), size)?;
         self.noise_batch = Some(batch.clone());
         Ok(batch)
     }
 
-    fn assemble(&mut self, config: &RunConfig, step: u64, size: usize) -> Result<Batch> {
-        let epoch = step / config.steps_per_epoch;
+    fn assemble(&mut self, config: &RunConfig, step: Step, size: usize) -> Result<Batch> {
+        let epoch = step.0 / config.steps_per_epoch;
         if self.epoch != Some(epoch) {
             self.epoch = Some(epoch);
             self.order = (0..self.images.len()).collect();
             self.order.shuffle(&mut generator(config.seed, epoch, ANY));
         }
-        let first_position = (step % config.steps_per_epoch) as usize * config.batch_size + self.rows.start;
+        let first_position = (step.0 % config.steps_per_epoch) as usize * config.batch_size + self.rows.start;
         let image_len = size * size * 3;
         let mut pixels = vec![0.0; self.rows.len() * image_len];
         let mut labels = vec![0; self.rows.len()];

@@ -30,7 +30,7 @@ use anyhow::{Result, bail, ensure};
 pub use cache::Cache;
 pub use classes::ClassList;
 pub use images::{Example, Images, ReadError, SharedImages, spread};
-pub use loader::{Batch, Loader};
+pub use loader::{Batch, Loader, LoaderInput};
 pub use preprocess::{Pixels, frame, mirror};
 
 use crate::config::{DataSource, MAX_CLASSES};
@@ -69,8 +69,7 @@ pub enum Format {
     Synthetic,
     Cifar,
     Idx,
-    /// TFRecord shards.
-    Records,
+    TfRecords,
     /// A folder of classes for validation, and usually one for training.
     Folders,
     /// Classes with no validation set beside them.

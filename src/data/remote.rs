@@ -9,7 +9,7 @@ use dawnwatch_storage::bucket::mirror::mirror;
 use dawnwatch_storage::{Entry, is_url};
 
 use super::files::{VALIDATION_FOLDERS, has_image_extension};
-use crate::progress::{Progress, Report};
+use crate::progress::{OnProgress, Progress};
 
 /// A local copy of a folder in a bucket.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -19,7 +19,7 @@ struct CopyKey {
 }
 
 /// `path` itself, unless it is in a bucket. One process brings a copy up to date only once.
-pub fn local(path: &Path, with_training: bool, report: Report) -> Result<PathBuf> {
+pub fn local(path: &Path, with_training: bool, on_progress: OnProgress) -> Result<PathBuf> {
     static COPIES: Mutex<BTreeMap<CopyKey, PathBuf>> = Mutex::new(BTreeMap::new());
     if !is_url(path) {
         return Ok(path.to_owned());
@@ -31,11 +31,11 @@ pub fn local(path: &Path, with_training: bool, report: Report) -> Result<PathBuf
         return Ok(copy.clone());
     }
     let choose = |entries| if with_training { entries } else { without_training(entries) };
-    let on_progress = |done: u64, total: u64| {
+    let on_copied = |done: u64, total: u64| {
         let note = format!("copying: {:.0} of {:.0} MB", done as f64 / 1e6, total as f64 / 1e6);
-        report(Progress { done, total, note });
+        on_progress(Progress { done, total, note });
     };
-    let copy = mirror(path, &crate::config::cache_folder()?.join("buckets"), choose, on_progress)?;
+    let copy = mirror(path, &crate::config::cache_folder()?.join("buckets"), choose, on_copied)?;
     copies.insert(wanted, copy.clone());
     Ok(copy)
 }
@@ -118,7 +118,13 @@ mod tests {
     use super::*;
 
     fn kept(names: &str) -> String {
-        let entry = |name: &str| Entry { name: name.into(), is_folder: false, size: 1, modified: 0.0, version: 0 };
+        let entry = |name: &str| Entry {
+            name: name.into(),
+            is_folder: false,
+            size: 1,
+            modified: std::time::UNIX_EPOCH,
+            version: 0,
+        };
         let kept = without_training(names.split(' ').map(entry).collect());
         kept.into_iter().map(|entry| entry.name).collect::<Vec<_>>().join(" ")
     }

@@ -1,62 +1,67 @@
-//! How evaluators with `--shared` divide the work: a lease for each step, and one for the exports and the report.
+//! Claims: leases in `.eval.claims/` by which evaluators with `--shared` say what they are working on.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use dawnwatch_storage::lease::{Ending, Lease, Onlooker, Standing, WORST_SKEW_SECS};
+use dawnwatch_storage::lease::{Lease, LeaseState, LeaseWatcher, OnRelease, WORST_CLOCK_SKEW};
 use dawnwatch_storage::{Fenced, SharedStorage};
-
-use crate::run::names::Evaluation;
-
-/// The claim on all that is derived from the scores, except the tables.
-pub const OUTPUTS: &str = "outputs";
 
 pub struct Claims {
     storage: SharedStorage,
     folder: String,
-    seconds: f64,
-    onlooker: Onlooker,
+    term: Duration,
+    watcher: LeaseWatcher,
 }
 
 impl Claims {
-    pub fn new(storage: SharedStorage, evaluation: &Evaluation, seconds: f64) -> Self {
-        Self { storage, folder: evaluation.claims(), seconds, onlooker: Onlooker::default() }
+    pub fn new(storage: SharedStorage, folder: String, term: Duration) -> Self {
+        Self { storage, folder, term, watcher: LeaseWatcher::default() }
     }
 
-    /// How long to leave another's claim before looking at it again.
-    pub fn patience_secs(&self) -> f64 {
-        (self.seconds / 4.0).min(if self.storage.is_bucket() { 2.0 } else { 0.25 })
+    /// How long to leave another evaluator's claim before looking at it again.
+    pub fn retry_interval(&self) -> Duration {
+        (self.term / 4).min(self.storage.pacing().poll_interval)
     }
 
-    /// The storage, which can be written for as long as the claim holds; `None` if it is another's.
+    /// Returns storage that can be written for as long as the claim holds. Dropping it gives the claim up.
+    /// `None` if another evaluator has the claim.
     pub fn try_take(&mut self, subject: &str) -> Result<Option<SharedStorage>> {
-        let name = format!("{}/{subject}", self.folder);
-        let (standing, found) = self.onlooker.look(&self.storage, &name, WORST_SKEW_SECS)?;
-        if matches!(standing, Standing::Held { .. }) {
+        let name = self.file_name(subject);
+        let found = self.watcher.look(&self.storage, &name, WORST_CLOCK_SKEW)?;
+        if matches!(found.state, LeaseState::Held { .. }) {
             return Ok(None);
         }
-        self.onlooker.forget(&name);
-        let lease = Lease::take(&self.storage, &name, found.as_deref(), self.seconds, Ending::Deleted)?;
-        if let (Standing::Lapsed(holder), Some(_)) = (standing, &lease) {
+        self.watcher.forget(&name);
+        let lease = Lease::take(&self.storage, &name, found.content.as_deref(), self.term, OnRelease::Delete)?;
+        let Some(lease) = lease else { return Ok(None) };
+        if let LeaseState::Expired { holder } = found.state {
             log::info!("taking over the claim `{subject}` from {holder}");
         }
-        Ok(lease.map(|lease| Arc::new(Fenced { storage: self.storage.clone(), lease }) as SharedStorage))
+        Ok(Some(Arc::new(Fenced { storage: self.storage.clone(), lease })))
     }
 
+    /// As [`Self::try_take`], but it waits for the claim.
     pub fn take(&mut self, subject: &str) -> Result<SharedStorage> {
         loop {
             if let Some(claim) = self.try_take(subject)? {
                 return Ok(claim);
             }
-            std::thread::sleep(Duration::from_secs_f64(self.patience_secs() / 4.0));
+            std::thread::sleep(self.retry_interval() / 4);
         }
     }
 
-    /// Removes the claims that were left by evaluators killed just after their work was done.
-    pub fn sweep(&self, is_done: impl Fn(u64) -> bool) -> Result<()> {
-        let entries = self.storage.list(&self.folder)?.unwrap_or_default();
-        let mut left = entries.iter().filter(|entry| entry.name.parse().is_ok_and(&is_done));
-        left.try_for_each(|entry| self.storage.delete(&format!("{}/{}", self.folder, entry.name)))
+    /// Removes every claim whose subject `is_finished`, whoever holds it.
+    pub fn remove(&self, is_finished: impl Fn(&str) -> bool) -> Result<()> {
+        for claim in self.storage.list(&self.folder)?.unwrap_or_default() {
+            if is_finished(&claim.name) {
+                self.storage.delete(&self.file_name(&claim.name))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn file_name(&self, subject: &str) -> String {
+        format!("{}/{subject}", self.folder)
     }
 }

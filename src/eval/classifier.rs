@@ -1,22 +1,8 @@
-//! From a checkpoint's content to something that gives logits.
+//! What scoring needs of a model: logits for a batch of pixels. The implementations are in `engines`.
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 
-use super::onnx::Onnx;
-use crate::compute::{Compute, read_back};
-use crate::config::Kernels;
-use crate::model::{FrozenNetwork, Weights};
-use crate::tflite::Interpreter;
-
-pub enum Model {
-    Network(Weights),
-    Onnx(Box<Onnx>),
-    Tflite(Box<Interpreter>),
-    /// Left to `--eval_command`.
-    Unread,
-}
-
-/// How the images are dealt out.
+/// How a classifier wants the images divided.
 #[derive(Clone, Copy)]
 pub struct Batching {
     pub images: usize,
@@ -29,71 +15,6 @@ pub trait Classifier: Sync {
 
     fn batching(&self) -> Batching;
 
-    /// `[images, classes]` for `[images, size, size, 3]`.
+    /// Takes `[images, size, size, 3]`, and returns `[images, classes]`.
     fn logits(&self, pixels: Vec<f32>, dims: [usize; 4]) -> Result<Vec<f32>>;
-}
-
-impl Model {
-    pub fn prepare(self, compute: &Compute, size: usize, largest_batch: usize) -> Result<Box<dyn Classifier>> {
-        match self {
-            Self::Network(weights) => Ok(Box::new(Network::new(weights, compute, size, largest_batch))),
-            Self::Onnx(onnx) => Ok(Box::new(onnx.prepare(size, largest_batch)?)),
-            Self::Tflite(interpreter) if interpreter.size() == size => Ok(interpreter),
-            Self::Tflite(interpreter) => bail!(
-                "its input is fixed at {} pixels, but it is to be scored at {size}; export it with that --image_size",
-                interpreter.size()
-            ),
-            Self::Unread => bail!("only --eval_command can score it"),
-        }
-    }
-}
-
-struct Network {
-    network: FrozenNetwork,
-    compute: Compute,
-    classes: usize,
-    batching: Batching,
-}
-
-impl Network {
-    fn new(weights: Weights, compute: &Compute, size: usize, largest_batch: usize) -> Self {
-        let classes = weights.architecture.classes;
-        let network = FrozenNetwork::new(weights, compute, largest_batch, size);
-        let workers = match compute.kernels {
-            // Each core takes a few images through the whole network, which keeps them in its cache.
-            Kernels::Tuned => rayon::current_num_threads(),
-            // One batch is prepared while the other is computed.
-            Kernels::Stock => 2,
-        };
-        let batching = Batching { images: network.best_batch(), workers };
-        Self { network, compute: compute.clone(), classes, batching }
-    }
-}
-
-impl Classifier for Network {
-    fn classes(&self) -> usize {
-        self.classes
-    }
-
-    fn batching(&self) -> Batching {
-        self.batching
-    }
-
-    fn logits(&self, pixels: Vec<f32>, dims: [usize; 4]) -> Result<Vec<f32>> {
-        read_back(self.network.logits(self.compute.upload(pixels, dims)))
-    }
-}
-
-impl Classifier for Interpreter {
-    fn classes(&self) -> usize {
-        self.classes()
-    }
-
-    fn batching(&self) -> Batching {
-        Batching { images: 4, workers: rayon::current_num_threads() }
-    }
-
-    fn logits(&self, pixels: Vec<f32>, _: [usize; 4]) -> Result<Vec<f32>> {
-        self.run(pixels, &mut |_, _| {})
-    }
 }

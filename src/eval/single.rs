@@ -1,165 +1,180 @@
-//! `--checkpoint`: one file, scored without a record or read for export.
+//! `--checkpoint`: one file, scored or read for export without a model directory's records.
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::classifier::{Classifier, Model};
-use super::examiner::{Examined, Examiner, Turn};
-use super::foreign::treatment::Treatment;
-use super::latency::Timed;
-use super::reading::Read;
-use super::source::LoadError;
-use super::validation::Validation;
-use super::{Settings, own_run};
+use super::classifier::Classifier;
+use super::engines::{Model, TimedClassifier};
+use super::error::CheckpointError;
+use super::open::{Checkpoint, open};
+use super::scoring::{ScoreRequest, Scorer, Validation};
+use super::settings::{RunSettings, ScoringSettings};
+use super::source::{ModelConfig, check_class_order, scorer_for_own_run};
 use crate::checkpoint::Location;
 use crate::checkpoint::native::Metadata;
 use crate::compute::Compute;
-use crate::config::{FloatType, Lacks};
+use crate::config::{FloatType, Unsupported};
+use crate::data::ClassList;
 use crate::model::Weights;
-use crate::progress::Report;
-use crate::run::clock;
+use crate::progress::OnProgress;
 use crate::run::run_file::RunFile;
 use crate::run::score::Tally;
+use crate::units::{Step, WallTime};
 
-pub struct Scored {
-    pub image_size: usize,
-    pub tally: Tally,
-    pub predictions: Option<Vec<u8>>,
-}
-
-/// One file, read, with what is known of it.
-struct Single {
-    treatment: Treatment,
-    read: Read,
-    /// It knows the data, and which of it was held out.
+/// One opened checkpoint, with what is known of it.
+pub struct SingleCheckpoint<'a> {
+    settings: &'a RunSettings,
+    scoring: &'a ScoringSettings,
+    checkpoint: Checkpoint,
+    config: ModelConfig,
+    /// Its run, if that is at hand. It names the data, and which of that was held out.
     run: Option<RunFile>,
     image_size: usize,
 }
 
-fn explain(place: &str, error: LoadError) -> anyhow::Error {
+pub struct SingleScore {
+    pub image_size: usize,
+    pub tally: Tally,
+    /// With `--save_predictions`.
+    pub predictions_file: Option<Vec<u8>>,
+}
+
+pub struct Exportable {
+    pub weights: Weights,
+    pub metadata: Metadata,
+    pub run: Option<RunFile>,
+}
+
+/// There is no later attempt, so every reason is final.
+fn final_error(path: &str, error: CheckpointError) -> anyhow::Error {
     match error {
-        LoadError::Damaged(cause) | LoadError::Unsuitable(cause) | LoadError::Failed(cause) => {
-            anyhow!("cannot use {place}: {cause}")
+        CheckpointError::Damaged(cause)
+        | CheckpointError::Unsuitable(cause)
+        | CheckpointError::CommandFailed(cause) => {
+            anyhow!("cannot use {path}: {cause}")
         }
-        LoadError::Unreadable(error) | LoadError::Fatal(error) => error,
-        LoadError::Gone | LoadError::Early => anyhow!("{place} is no longer there"),
+        CheckpointError::Unreadable(error) | CheckpointError::Fatal(error) => error,
+        CheckpointError::Gone | CheckpointError::ConfigPending => anyhow!("{path} is no longer there"),
     }
 }
 
-impl Single {
-    fn open(location: &Location, settings: &Settings) -> Result<Self> {
-        let (storage, name) = (&*location.storage, &location.name);
-        let treatment = Treatment::of(storage, name, settings)?;
-        let read = Read::from_file(storage, name, &treatment.sidecar, settings)
-            .map_err(|error| explain(&location.path(), error))?;
-        let [beside, above] = location.homes();
-        let is_its_run = |run: &RunFile| treatment.run_id() == Some(&run.run_id);
-        let run = RunFile::read_if_ours(&*beside)?
-            .filter(is_its_run)
-            .or_else(|| RunFile::read(&*above).ok()?.filter(is_its_run));
-        let saved_size = treatment.native.as_ref().map(|saved| saved.image_size);
-        let image_size = settings.image_size.or(saved_size).unwrap_or_else(|| read.own_size(&treatment.sidecar));
-        Ok(Self { treatment, read, run, image_size })
+/// Looks beside the file, and then in the model directory that would hold it as `export/best`.
+fn find_run(location: &Location, run_id: Option<&str>) -> Result<Option<RunFile>> {
+    let is_its_run = |run: &RunFile| run_id == Some(&run.run_id);
+    if let Some(run) = RunFile::read_if_ours(&*location.storage)?.filter(is_its_run) {
+        return Ok(Some(run));
     }
+    let Some(above) = dawnwatch_storage::open_ancestor(&*location.storage, 2) else { return Ok(None) };
+    Ok(RunFile::read(&*above).ok().flatten().filter(is_its_run))
 }
 
-/// A checkpoint's weights, all that an export has to say of them, and their run if it is at hand.
-pub fn for_export(location: &Location, settings: &Settings) -> Result<(Weights, Metadata, Option<RunFile>)> {
-    let Single { treatment, read, run, image_size } = Single::open(location, settings)?;
-    let Read { model: Model::Network(weights), spec: Some(model), native, hash, .. } = read else {
-        bail!("{} is an export already; give the checkpoint that it was made from", location.path());
-    };
-    ensure!(weights.are_finite(), "{} has weights that are not finite; choose an earlier one", location.path());
-    let count = weights.architecture.classes;
-    let classes = match (&settings.classes, treatment.classes) {
-        (Some(list), own) => {
-            let listed = list.names.len();
-            ensure!(
-                listed == count,
-                "{} names {listed} classes, and the model has {count}; write one a line, with no title",
-                list.origin
-            );
-            own_run::check_order(&list.names, &own.unwrap_or_default())?;
-            list.names.clone()
+impl<'a> SingleCheckpoint<'a> {
+    pub fn open(location: &Location, settings: &'a RunSettings, scoring: &'a ScoringSettings) -> Result<Self> {
+        let storage = &*location.storage;
+        let config = ModelConfig::read(storage, &location.name, &settings.preprocessing, scoring)?;
+        let checkpoint = open(storage, &location.name, config.expected(&config.sidecar), settings.weight_set)
+            .map_err(|error| final_error(&location.path(), error))?;
+        let run = find_run(location, config.run_id())?;
+        let trained_at = config.native.as_ref().map(|saved| saved.image_size);
+        let image_size = settings.image_size.or(trained_at).unwrap_or(checkpoint.own_image_size(&config.sidecar));
+        Ok(Self { settings, scoring, checkpoint, config, run, image_size })
+    }
+
+    pub fn score(self, compute: &Compute, on_progress: OnProgress) -> Result<SingleScore> {
+        let mut scorer = self.scorer(compute)?;
+        let Checkpoint { path, model, .. } = self.checkpoint;
+        let request = ScoreRequest { path: &path, step: None, image_size: self.image_size, on_progress };
+        let result = scorer.score(model, &request).map_err(|error| final_error(&path, error))?;
+        Ok(SingleScore { image_size: self.image_size, tally: result.tally, predictions_file: result.predictions_file })
+    }
+
+    /// Scores one image at a time. Also returns the seconds that each took.
+    pub fn measure_latency(self, compute: &Compute) -> Result<(Tally, Vec<f64>)> {
+        let mut validation = self.validation(compute)?;
+        let Checkpoint { path, model, .. } = self.checkpoint;
+        ensure!(
+            matches!(model, Model::Network { .. }) || (compute.is_cpu() && compute.dtype == FloatType::Fp32),
+            Unsupported(format!("{path} can only be run on the CPU, as it is; give --device cpu and no --dtype"))
+        );
+        let classifier = model.into_classifier(compute, self.image_size, 1)?;
+        let timed = TimedClassifier::warmed_up(classifier, self.image_size, compute.is_cpu())?;
+        validation.check_classes(timed.classes()).with_context(|| format!("cannot use {path}"))?;
+        let (tally, _predictions) = validation.score(&timed, self.image_size, &|_| {})?;
+        Ok((tally, timed.seconds()))
+    }
+
+    /// Passes on each validation image as the network would be given it, and its label.
+    pub fn for_each_input(self, compute: &Compute, visit: impl FnMut(&[f32], usize) -> Result<()>) -> Result<()> {
+        let mut validation = self.validation(compute)?;
+        if let Model::Network { weights, .. } = &self.checkpoint.model {
+            let checked = validation.check_classes(weights.architecture.classes);
+            checked.with_context(|| format!("cannot use {}", self.checkpoint.path))?;
         }
-        (None, own) => own
-            .filter(|names| names.len() == count)
-            .unwrap_or_else(|| (0..count).map(|label| label.to_string()).collect()),
-    };
-    let preprocessing = treatment.preprocessing;
-    let metadata = match native {
-        Some(saved) => Metadata { image_size, classes, preprocessing, ..saved },
-        None => Metadata {
-            run_id: hash,
-            step: 0,
-            epoch: 0.0,
-            image_size,
-            saved_at: clock::now(),
-            train_seconds: 0.0,
-            model,
-            classes,
-            preprocessing,
-        },
-    };
-    Ok((weights, metadata, run))
-}
+        validation.for_each_input(self.image_size, visit)
+    }
 
-/// A checkpoint, what to score it with, and at which size.
-fn for_scoring(location: &Location, settings: &Settings, compute: &Compute) -> Result<(Model, Examiner, usize)> {
-    let (Single { treatment, read, run, image_size }, place) = (Single::open(location, settings)?, location.path());
-    let examiner = match (&settings.command, run) {
-        (command, Some(run)) if command.is_some() || !settings.told.ignore_saved_preprocessing => {
-            own_run::examiner(&run, settings)?
+    pub fn into_exportable(self) -> Result<Exportable> {
+        let Checkpoint { path, model, hash, native, .. } = self.checkpoint;
+        let Model::Network { weights, spec } = model else {
+            bail!("{path} is an export already; give the checkpoint that it was made from");
+        };
+        ensure!(weights.are_finite(), "{path} has weights that are not finite; choose an earlier one");
+        let listed = self.scoring.data.classes.as_ref();
+        let classes = class_names(weights.architecture.classes, listed, self.config.classes())?;
+        let image_size = self.image_size;
+        let preprocessing = self.config.preprocessing;
+        let metadata = match native {
+            Some(saved) => Metadata { image_size, classes, preprocessing, ..saved },
+            None => Metadata {
+                run_id: hash,
+                step: Step(0),
+                epoch: 0.0,
+                image_size,
+                saved_at: WallTime::now(),
+                train_seconds: 0.0,
+                model: spec,
+                classes,
+                preprocessing,
+            },
+        };
+        Ok(Exportable { weights, metadata, run: self.run })
+    }
+
+    /// Also logs how the checkpoint will be scored.
+    fn scorer(&self, compute: &Compute) -> Result<Scorer> {
+        let Self { settings, scoring, .. } = self;
+        let follows_its_run = scoring.command.is_some() || !settings.preprocessing.ignore_saved;
+        let scorer = match &self.run {
+            Some(run) if follows_its_run => scorer_for_own_run(run, settings.image_size, scoring, compute)?,
+            _ => Scorer::new(scoring, compute, scoring.data.source.as_ref(), || self.config.validation(scoring, None))?,
+        };
+        let has_phases = settings.schedule.phases.is_some() || settings.schedule.recipe.is_some();
+        if has_phases && settings.image_size.is_none() {
+            log::warn!("phases are unused for one checkpoint; --image_size gives its size");
         }
-        (Some(command), _) => Examiner::Command(command.on(settings.source.as_ref())?),
-        (None, _) => Examiner::Images(Box::new(treatment.validation(settings, None)?)),
-    };
-    if settings.image_size.is_none() && (settings.told.schedule.phases.is_some() || settings.told.recipe.is_some()) {
-        log::warn!("phases are unused for one checkpoint; --image_size gives its size");
+        let weights = self.checkpoint.weight_set.map(|set| format!(" ({set} weights)")).unwrap_or_default();
+        log::info!("scoring {}{weights} with {scorer}", self.checkpoint.path);
+        log::info!("preprocessing: {} pixels, {}", self.image_size, scorer.scored_by());
+        Ok(scorer)
     }
-    let weights = read.weight_set.map(|set| format!(" ({set} weights)")).unwrap_or_default();
-    log::info!("scoring {place}{weights} with {}", examiner.describe(compute));
-    log::info!("preprocessing: {image_size} pixels, {}", examiner.method(compute));
-    Ok((read.model, examiner, image_size))
-}
 
-pub fn score(location: &Location, settings: &Settings, report: Report) -> Result<Scored> {
-    let (compute, place) = (Compute::select(&settings.hardware)?, location.path());
-    let (model, mut examiner, image_size) = for_scoring(location, settings, &compute)?;
-    let turn = Turn { place: &place, step: None, image_size, settings, compute: &compute, report };
-    let Examined { tally, table, .. } = examiner.examine(model, &turn).map_err(|error| explain(&place, error))?;
-    Ok(Scored { image_size, tally, predictions: table })
-}
-
-fn with_images(location: &Location, settings: &Settings, compute: &Compute) -> Result<(Model, Validation, usize)> {
-    match for_scoring(location, settings, compute)? {
-        (model, Examiner::Images(validation), size) => Ok((model, *validation, size)),
-        _ => bail!("--eval_command reads the images itself; leave it out"),
+    fn validation(&self, compute: &Compute) -> Result<Validation> {
+        self.scorer(compute)?.into_validation().context("--eval_command reads the images itself; leave it out")
     }
 }
 
-/// Scores one image at a time. Also returns each one's seconds.
-pub fn time(location: &Location, settings: &Settings, compute: &Compute) -> Result<(Tally, Vec<f64>)> {
-    let (model, mut validation, size) = with_images(location, settings, compute)?;
-    ensure!(
-        matches!(model, Model::Network(_)) || (compute.is_cpu() && compute.dtype == FloatType::Fp32),
-        Lacks(format!("{} can only be run on the CPU, as it is; give --device cpu and no --dtype", location.path()))
-    );
-    let timed = Timed::warmed_up(model.prepare(compute, size, 1)?, size, compute.is_cpu())?;
-    validation.check_classes(timed.classes()).with_context(|| format!("cannot use {}", location.path()))?;
-    Ok((validation.score(&timed, size, &drop)?.0, timed.seconds()))
-}
-
-/// Passes on each validation image as the checkpoint's network is given it, and its label.
-pub fn for_each_input(
-    location: &Location,
-    settings: &Settings,
-    visit: impl FnMut(&[f32], usize) -> Result<()>,
-) -> Result<()> {
-    let (model, mut validation, size) = with_images(location, settings, &Compute::cpu(settings.hardware.kernels))?;
-    if let Model::Network(weights) = model {
-        validation
-            .check_classes(weights.architecture.classes)
-            .with_context(|| format!("cannot use {}", location.path()))?;
+/// The names for an export of a model with `count` classes: `--classes`, else the model's own, else numbers.
+fn class_names(count: usize, listed: Option<&ClassList>, own: Option<&[String]>) -> Result<Vec<String>> {
+    if let Some(ClassList { names, origin }) = listed {
+        ensure!(
+            names.len() == count,
+            "{origin} names {} classes, and the model has {count}; write one a line, with no title",
+            names.len()
+        );
+        check_class_order(names, own.unwrap_or_default())?;
+        return Ok(names.clone());
     }
-    validation.for_each_input(size, visit)
+    Ok(match own {
+        Some(names) if names.len() == count => names.to_vec(),
+        _ => (0..count).map(|label| label.to_string()).collect(),
+    })
 }

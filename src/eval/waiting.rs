@@ -1,5 +1,6 @@
-//! Sleeping until the directory may have changed.
+//! Sleeping until the directory may have changed, and `--eval_timeout`.
 
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::time::{Duration, Instant};
 
@@ -7,113 +8,176 @@ use dawnwatch_storage::unfinished_target;
 use notify::event::{AccessKind, AccessMode, ModifyKind};
 use notify::{Event, EventKind, RecommendedWatcher, RecursiveMode, Watcher};
 
-use super::Settings;
+use super::settings::WatchSettings;
+use super::source::TrainerState;
 
-const DEFAULT_POLL_SECS: f64 = 2.0;
-const LONGEST_POLL_SECS: f64 = 60.0;
-/// No notification comes from a directory that does not exist, but looking for it costs nothing.
-const ABSENT_POLL_SECS: f64 = 0.25;
-/// Unless told otherwise, an idle evaluator spends at most one part in this many on listing.
-const IDLE_LISTING_RATIO: f64 = 200.0;
+const DEFAULT_POLL: Duration = Duration::from_secs(2);
+const LONGEST_POLL: Duration = Duration::from_secs(60);
+/// Without `--poll_interval`, an idle evaluator spends at most one part in this many of its time on listing.
+const IDLE_LISTING_RATIO: u32 = 200;
 
-pub struct Waiter<'a> {
-    settings: &'a Settings,
-    origin: Instant,
-    idle_since: f64,
-    announced: String,
+pub struct Waiter {
+    poll_interval: Option<Duration>,
+    idle_timeout: Option<Duration>,
+    is_beside_trainer: bool,
+    idle_since: Instant,
+    has_timed_out: bool,
+    last_announcement: String,
+    notifications: Notifications,
+}
+
+impl Waiter {
+    pub fn new(settings: &WatchSettings) -> Self {
+        let notify_path = if settings.once { None } else { settings.notify_path.clone() };
+        Self {
+            poll_interval: settings.poll_interval,
+            idle_timeout: settings.idle_timeout,
+            is_beside_trainer: settings.supervised,
+            idle_since: Instant::now(),
+            has_timed_out: false,
+            last_announcement: String::new(),
+            notifications: Notifications::new(notify_path),
+        }
+    }
+
+    /// Asks for change notifications, once the directory exists.
+    pub fn watch(&mut self) {
+        self.notifications.start();
+    }
+
+    /// For when the directory may have been replaced by another of its name.
+    pub fn unwatch(&mut self) {
+        self.notifications.stop();
+    }
+
+    /// Logs what is being waited for, unless that has just been said.
+    pub fn announce(&mut self, message: &str) {
+        if self.last_announcement != message {
+            log::info!("{message}");
+            self.last_announcement = message.to_owned();
+        }
+    }
+
+    pub fn announce_idle(&mut self, trainer: TrainerState) {
+        if trainer == TrainerState::Gone {
+            self.announce(
+                "the trainer is not running, and did not finish: it has died or been stopped. Waiting for it to resume",
+            );
+        } else if !self.is_beside_trainer {
+            self.announce("up to date; waiting for the next checkpoint");
+        }
+    }
+
+    /// Restarts `--eval_timeout`.
+    pub fn note_work(&mut self) {
+        self.idle_since = Instant::now();
+        self.last_announcement.clear();
+    }
+
+    pub fn has_timed_out(&self) -> bool {
+        self.has_timed_out
+    }
+
+    /// Waits for a run to appear. No notification comes from a directory that does not exist yet, so it is then
+    /// looked for as often as the storage allows.
+    pub fn wait_for_run(&mut self, storage_poll_interval: Duration) {
+        let pause = if self.notifications.are_on() { DEFAULT_POLL } else { storage_poll_interval };
+        self.notifications.stop_if_folder_is_gone();
+        self.wait(Some(Instant::now() + self.poll_interval.unwrap_or(pause)), Duration::ZERO);
+    }
+
+    /// Waits for a notification, the next poll or the time `until`, whichever comes first.
+    pub fn wait(&mut self, until: Option<Instant>, listing_cost: Duration) {
+        if let Some(timeout) = self.idle_timeout
+            && self.idle_since.elapsed() >= timeout
+        {
+            log::warn!("nothing new for {} s (--eval_timeout), so the evaluator ends", timeout.as_secs_f64());
+            self.has_timed_out = true;
+            return;
+        }
+        let usual_poll = (IDLE_LISTING_RATIO * listing_cost).clamp(DEFAULT_POLL, LONGEST_POLL);
+        let mut pause = self.poll_interval.unwrap_or(usual_poll);
+        let timeout_at = self.idle_timeout.map(|timeout| self.idle_since + timeout);
+        for deadline in [until, timeout_at].into_iter().flatten() {
+            pause = pause.min(deadline.saturating_duration_since(Instant::now()));
+        }
+        self.notifications.wait(pause);
+    }
+}
+
+/// The operating system's notifications of changes in the model directory.
+struct Notifications {
+    /// `None` if they are not wanted.
+    folder: Option<PathBuf>,
     watcher: Option<RecommendedWatcher>,
     has_warned: bool,
-    wake: (SyncSender<()>, Receiver<()>),
+    sender: SyncSender<()>,
+    receiver: Receiver<()>,
+}
+
+impl Notifications {
+    fn new(folder: Option<PathBuf>) -> Self {
+        // One pending notification is as good as many.
+        let (sender, receiver) = sync_channel(1);
+        Self { folder, watcher: None, has_warned: false, sender, receiver }
+    }
+
+    fn are_on(&self) -> bool {
+        self.watcher.is_some()
+    }
+
+    fn start(&mut self) {
+        let Some(folder) = &self.folder else { return };
+        if self.are_on() || !folder.is_dir() {
+            return;
+        }
+        match watch(folder, self.sender.clone()) {
+            Ok(watcher) => self.watcher = Some(watcher),
+            Err(_) if self.has_warned => {}
+            Err(error) => {
+                let folder = folder.display();
+                log::warn!("no change notifications for {folder} ({error}); it is listed at intervals instead");
+                self.has_warned = true;
+            }
+        }
+    }
+
+    fn stop(&mut self) {
+        self.watcher = None;
+    }
+
+    fn stop_if_folder_is_gone(&mut self) {
+        if !self.folder.as_deref().is_some_and(Path::is_dir) {
+            self.stop();
+        }
+    }
+
+    fn wait(&self, at_most: Duration) {
+        let _notified_or_timed_out = self.receiver.recv_timeout(at_most);
+    }
+}
+
+fn watch(folder: &Path, sender: SyncSender<()>) -> notify::Result<RecommendedWatcher> {
+    let mut watcher = notify::recommended_watcher(move |event: notify::Result<Event>| {
+        if event.as_ref().map_or(true, may_bring_work) {
+            let _already_pending = sender.try_send(());
+        }
+    })?;
+    watcher.watch(folder, RecursiveMode::NonRecursive)?;
+    Ok(watcher)
 }
 
 /// Reads, temporary files, event files and writes in progress bring nothing new to score.
-fn matters(event: &Event) -> bool {
-    let is_idle = |name: &str| unfinished_target(name).is_some() || name.contains("tfevents");
-    let is_unfinished =
-        |path: &std::path::PathBuf| path.file_name().and_then(|name| name.to_str()).is_some_and(is_idle);
-    let kind_matters = match event.kind {
+fn may_bring_work(event: &Event) -> bool {
+    let is_finished_change = match event.kind {
         EventKind::Access(access) => access == AccessKind::Close(AccessMode::Write),
         // Only Linux says when a writer closes its file.
         EventKind::Modify(ModifyKind::Data(_)) => !cfg!(target_os = "linux"),
         _ => true,
     };
-    kind_matters && (event.paths.is_empty() || !event.paths.iter().all(is_unfinished))
-}
-
-impl<'a> Waiter<'a> {
-    pub fn new(settings: &'a Settings) -> Self {
-        let (origin, wake) = (Instant::now(), sync_channel(1));
-        Self { settings, origin, idle_since: 0.0, announced: String::new(), watcher: None, has_warned: false, wake }
-    }
-
-    /// Seconds on a steady clock.
-    pub fn now(&self) -> f64 {
-        self.origin.elapsed().as_secs_f64()
-    }
-
-    /// Asks for notifications, if the directory exists and they have not been asked for.
-    pub fn watch(&mut self) {
-        let wanted = self.watcher.is_none() && !self.settings.once;
-        let Some(path) = self.settings.notify_path.as_ref().filter(|path| wanted && path.is_dir()) else { return };
-        let sender = self.wake.0.clone();
-        let handler = move |event: notify::Result<Event>| {
-            if event.as_ref().map_or(true, matters) {
-                let _one_is_enough = sender.try_send(());
-            }
-        };
-        let watcher = notify::recommended_watcher(handler);
-        match watcher.and_then(|mut watcher| watcher.watch(path, RecursiveMode::NonRecursive).map(|()| watcher)) {
-            Ok(watcher) => self.watcher = Some(watcher),
-            Err(error) if !std::mem::replace(&mut self.has_warned, true) => {
-                log::warn!(
-                    "no change notifications for {} ({error}); it is listed at intervals instead",
-                    path.display()
-                );
-            }
-            Err(_) => {}
-        }
-    }
-
-    /// For when the directory may have been replaced by another of its name.
-    pub fn unwatch(&mut self) {
-        self.watcher = None;
-    }
-
-    /// Logs what is being waited for, unless that is known.
-    pub fn announce(&mut self, message: String) {
-        if self.announced != message {
-            log::info!("{message}");
-            self.announced = message;
-        }
-    }
-
-    pub fn note_work(&mut self) {
-        self.idle_since = self.now();
-        self.announced.clear();
-    }
-
-    /// Waits for a run to appear; false if `--eval_timeout` has run out.
-    pub fn wait_briefly(&mut self, is_bucket: bool) -> bool {
-        let pause = if self.watcher.is_some() || is_bucket { DEFAULT_POLL_SECS } else { ABSENT_POLL_SECS };
-        if !self.settings.notify_path.as_ref().is_some_and(|path| path.is_dir()) {
-            self.unwatch();
-        }
-        self.wait(self.now() + self.settings.poll_secs.unwrap_or(pause), 0.0)
-    }
-
-    /// Waits for a change, the next poll, or the time `until`; false if `--eval_timeout` has run out.
-    pub fn wait(&mut self, until: f64, listing_secs: f64) -> bool {
-        let (now, timeout) = (self.now(), self.settings.timeout_secs.unwrap_or(f64::INFINITY));
-        if now >= self.idle_since + timeout {
-            log::warn!("nothing new for {timeout} s (--eval_timeout), so the evaluator ends");
-            return false;
-        }
-        let poll = self
-            .settings
-            .poll_secs
-            .unwrap_or((IDLE_LISTING_RATIO * listing_secs).clamp(DEFAULT_POLL_SECS, LONGEST_POLL_SECS));
-        let pause = (until.min(self.idle_since + timeout) - now).clamp(0.0, poll);
-        let _woken_or_due = self.wake.1.recv_timeout(Duration::from_secs_f64(pause));
-        true
-    }
+    let is_ignored = |path: &PathBuf| {
+        let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+        unfinished_target(name).is_some() || name.contains("tfevents")
+    };
+    is_finished_change && (event.paths.is_empty() || !event.paths.iter().all(is_ignored))
 }

@@ -8,14 +8,16 @@ use serde::{Deserialize, Serialize};
 
 use super::{Format, config, encode, safetensors};
 use crate::checkpoint;
-use crate::checkpoint::foreign::hash;
 use crate::checkpoint::native::Metadata;
 use crate::checkpoint::sidecar::{CONFIG, Sidecar};
+use crate::checkpoint::weights::hash;
 use crate::config::Metric;
 use crate::model::Weights;
-use crate::run::names::{Evaluation, set_aside};
+use crate::run::conditions::Conditions;
+use crate::run::names::{EvalNames, set_aside};
 use crate::run::score::Score;
 use crate::run::{JsonError, parse_versioned, versioned};
+use crate::units::Step;
 
 pub const METRICS: &str = "metrics.json";
 const MAX_BYTES: u64 = 64 << 20;
@@ -25,37 +27,33 @@ const FORMATS: [Format; 2] = [Format::Safetensors, Format::Onnx];
 type Hashes = BTreeMap<String, String>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kept {
+pub enum KeptExport {
     Best,
     Final,
 }
 
 /// What tells one export from another: which weights, scored how.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
-pub struct Identity {
-    step: u64,
+pub struct ExportId {
+    step: Step,
     weights: Option<String>,
-    run_id: String,
-    data: String,
-    preprocessing: String,
+    #[serde(flatten)]
+    conditions: Conditions,
     sliced_by: Option<String>,
 }
 
-impl Identity {
-    pub fn of(Score { step, weights, conditions, tally, .. }: &Score) -> Self {
-        let conditions = conditions.clone();
+impl ExportId {
+    pub fn of(score: &Score) -> Self {
         Self {
-            step: *step,
-            weights: weights.clone(),
-            run_id: conditions.run_id,
-            data: conditions.data,
-            preprocessing: conditions.preprocessing,
-            sliced_by: tally.sliced_by.clone(),
+            step: score.step,
+            weights: score.weights.clone(),
+            conditions: score.conditions.clone(),
+            sliced_by: score.tally.sliced_by.clone(),
         }
     }
 }
 
-/// `metrics.json`, beside the score's own fields.
+/// `metrics.json`. It is written with the whole score, and read back with only a part of it.
 #[derive(Serialize, Deserialize)]
 pub struct Metrics<T> {
     top1: f64,
@@ -68,160 +66,178 @@ pub struct Metrics<T> {
 }
 
 #[derive(Deserialize)]
-pub struct Recorded {
+pub struct ExportedScore {
     #[serde(flatten)]
-    pub identity: Identity,
+    pub id: ExportId,
     loss: Option<f64>,
 }
 
-pub enum Found {
+/// What an export's folder holds.
+pub enum Contents {
     Nothing,
     Ours {
-        metrics: Box<Metrics<Recorded>>,
-        is_whole: bool,
+        metrics: Box<Metrics<ExportedScore>>,
+        /// False if a file is missing, or a replacement was interrupted.
+        is_complete: bool,
     },
-    /// Ours by its `config.json`, but without a sound `metrics.json`.
-    Unlabelled,
-    /// TensorFlow's exporters use the same names.
-    Anothers,
+    /// Ours by its `config.json`, but `metrics.json` is missing or damaged.
+    WithoutMetrics,
+    /// Another program's. TensorFlow's exporters use the same folder names.
+    Foreign,
 }
 
-/// What is to be kept, and why.
-pub struct Candidate<'a> {
+pub struct NewExport<'a> {
     pub weights: Weights,
     pub metadata: &'a Metadata,
     pub score: &'a Score,
     pub best_metric: Metric,
-    /// Whether a step's checkpoint is still there.
-    pub is_at_hand: &'a dyn Fn(u64) -> bool,
+    /// Whether a step's checkpoint still exists.
+    pub has_checkpoint: &'a dyn Fn(Step) -> bool,
 }
 
-/// The first file of a folder that is someone's work, rather than one of these.
-fn changed_file(storage: &dyn Storage, folder: &str, known: [&Hashes; 2]) -> Result<Option<String>> {
+/// The first file of a folder that someone has added or changed, by the hashes of the files that we wrote.
+fn changed_file(storage: &dyn Storage, folder: &str, written: &[&Hashes]) -> Result<Option<String>> {
     for Entry { name, .. } in storage.list(folder)?.unwrap_or_default() {
-        let hashes: Vec<_> = known.iter().filter_map(|files| files.get(&name)).collect();
-        let is_known = match hashes[..] {
-            [] => name == METRICS || name == ".DS_Store" || name.starts_with(".nfs"),
-            _ => storage
-                .read(&format!("{folder}/{name}"), checkpoint::MAX_BYTES)?
-                .is_none_or(|bytes| hashes.contains(&&hash(&bytes))),
+        let hashes: Vec<_> = written.iter().filter_map(|files| files.get(&name)).collect();
+        let is_as_written = if hashes.is_empty() {
+            name == METRICS || name == ".DS_Store" || name.starts_with(".nfs")
+        } else {
+            let content = storage.read(&format!("{folder}/{name}"), checkpoint::MAX_BYTES)?;
+            content.is_none_or(|bytes| hashes.contains(&&hash(&bytes)))
         };
-        if !is_known {
+        if !is_as_written {
             return Ok(Some(name));
         }
     }
     Ok(None)
 }
 
-fn is_ours(name: &str) -> bool {
-    [CONFIG, METRICS].contains(&name) || FORMATS.iter().any(|format| format.file_name() == name)
+/// Whether a folder has a `config.json` that we exported. `folder` is empty or ends in `/`.
+pub fn has_our_config(storage: &dyn Storage, folder: &str) -> bool {
+    let network_only = true;
+    Sidecar::read(storage, folder, network_only).is_ok_and(|sidecar| sidecar.run_id.is_some())
 }
 
-impl Kept {
+/// Writes everything but `metrics.json`.
+fn write_models(storage: &dyn Storage, folder: &str, weights: Weights, metadata: &Metadata) -> Result<Hashes> {
+    let mut files = Hashes::new();
+    let mut publish = |name: &str, bytes: &[u8]| {
+        files.insert(name.to_owned(), hash(bytes));
+        storage.publish(&format!("{folder}/{name}"), bytes)
+    };
+    publish(&Format::Safetensors.file_name(), &safetensors(&weights, metadata)?)?;
+    publish(&Format::Onnx.file_name(), &encode(Format::Onnx, weights, metadata, None)?)?;
+    publish(CONFIG, config(metadata).as_bytes())?;
+    Ok(files)
+}
+
+impl KeptExport {
     fn word(self) -> &'static str {
-        if self == Self::Best { "best" } else { "final" }
+        match self {
+            Self::Best => "best",
+            Self::Final => "final",
+        }
     }
 
-    pub fn folder(self, evaluation: &Evaluation) -> String {
-        format!("{}/{}", evaluation.exports(), self.word())
+    pub fn folder(self, names: &EvalNames) -> String {
+        format!("{}/{}", names.exports(), self.word())
     }
 
-    /// What the folders in which it is put together begin with.
-    fn staging(self, evaluation: &Evaluation) -> String {
-        format!("{}/.{}.next", evaluation.exports(), self.word())
+    /// A new export is put together in a folder whose name begins with this.
+    fn staging_prefix(self, names: &EvalNames) -> String {
+        format!("{}/.{}.next", names.exports(), self.word())
     }
 
-    fn staged(self, storage: &dyn Storage, evaluation: &Evaluation) -> Result<Vec<String>> {
-        let entries = storage.list(&evaluation.exports())?.unwrap_or_default();
-        let names = entries.iter().map(|entry| format!("{}/{}", evaluation.exports(), entry.name));
-        Ok(names.filter(|name| name.starts_with(&self.staging(evaluation))).collect())
+    fn staging_folders(self, storage: &dyn Storage, names: &EvalNames) -> Result<Vec<String>> {
+        let entries = storage.list(&names.exports())?.unwrap_or_default();
+        let folders = entries.iter().map(|entry| format!("{}/{}", names.exports(), entry.name));
+        Ok(folders.filter(|folder| folder.starts_with(&self.staging_prefix(names))).collect())
     }
 
-    pub fn find(self, storage: &dyn Storage, evaluation: &Evaluation) -> Result<Found> {
-        let folder = self.folder(evaluation);
+    /// Not every storage can replace a folder in one step, so the files may then be those of two exports.
+    fn was_replacement_interrupted(self, storage: &dyn Storage, names: &EvalNames) -> Result<bool> {
+        let is_ready = |folder: &String| matches!(storage.stat(&format!("{folder}/{METRICS}")), Ok(Some(_)));
+        Ok(self.staging_folders(storage, names)?.iter().any(is_ready))
+    }
+
+    pub fn contents(self, storage: &dyn Storage, names: &EvalNames) -> Result<Contents> {
+        let folder = self.folder(names);
         let entries = storage.list(&folder)?.unwrap_or_default();
+        let has = |name: &str| entries.iter().any(|entry| entry.name == name);
         let metrics = storage.read(&format!("{folder}/{METRICS}"), MAX_BYTES)?;
-        // In a bucket, an interrupted replacement leaves the files of two exports.
-        let is_whole = entries.iter().filter(|entry| is_ours(&entry.name)).count() == FORMATS.len() + 2
-            && !(storage.is_bucket()
-                && self
-                    .staged(storage, evaluation)?
-                    .iter()
-                    .any(|staged| matches!(storage.stat(&format!("{staged}/{METRICS}")), Ok(Some(_)))));
-        let is_configured =
-            || Sidecar::read(storage, &format!("{folder}/"), true).is_ok_and(|sidecar| sidecar.run_id.is_some());
         Ok(match metrics.map(|bytes| parse_versioned(&bytes)) {
-            Some(Ok(metrics)) => Found::Ours { metrics, is_whole },
+            Some(Ok(metrics)) => {
+                let has_all = has(CONFIG) && has(METRICS) && FORMATS.iter().all(|format| has(&format.file_name()));
+                Contents::Ours { metrics, is_complete: has_all && !self.was_replacement_interrupted(storage, names)? }
+            }
             Some(Err(error @ JsonError::Newer(_))) => {
                 bail!("cannot use {}/{METRICS}: {error}", storage.locate(&folder))
             }
-            _ if entries.is_empty() => Found::Nothing,
-            _ if entries.iter().any(|entry| entry.name == CONFIG) && is_configured() => Found::Unlabelled,
-            _ => Found::Anothers,
+            _ if entries.is_empty() => Contents::Nothing,
+            _ if has(CONFIG) && has_our_config(storage, &format!("{folder}/")) => Contents::WithoutMetrics,
+            _ => Contents::Foreign,
         })
     }
 
-    /// An `Err` says why the folder must not simply be replaced. Otherwise, the files that were written to it.
-    fn replaceable(
-        self,
-        storage: &dyn Storage,
-        evaluation: &Evaluation,
-        new: &Candidate,
-    ) -> Result<Result<Hashes, String>> {
-        let Found::Ours { metrics: old, .. } = self.find(storage, evaluation)? else { return Ok(Ok(Hashes::new())) };
-        let (Recorded { identity, loss }, [top1, top5]) = (&old.score, new.score.tally.accuracies());
-        let is_beaten = match old.best_metric {
-            _ if self == Self::Final => new.score.step >= identity.step,
-            Metric::Top1 => top1 >= old.top1,
-            Metric::Top5 => top5 >= old.top5,
-            Metric::Loss => new.score.tally.loss.is_some_and(|new| loss.is_none_or(|old| new <= old)),
-        };
-        Ok(if identity.run_id != new.score.conditions.run_id {
-            Err("is of an earlier run".into())
-        } else if !is_beaten && !(new.is_at_hand)(identity.step) {
-            Err(format!("is all that is left of step {}", identity.step))
-        } else {
-            Ok(old.files)
-        })
-    }
-
-    pub fn replace(self, storage: &dyn Storage, evaluation: &Evaluation, new: Candidate) -> Result<()> {
-        // An earlier writer's, which must not be able to wake up and put it in place.
-        self.staged(storage, evaluation)?.iter().try_for_each(|staged| storage.delete_folder(staged))?;
-        let (folder, staged) =
-            (self.folder(evaluation), format!("{}-{:08x}", self.staging(evaluation), rand::random::<u32>()));
-        let (written, mut files) = (self.replaceable(storage, evaluation, &new)?, Hashes::new());
-        let Candidate { weights, metadata, score, best_metric, .. } = new;
-        let mut publish = |name: &str, bytes: &[u8]| {
-            files.insert(name.to_owned(), hash(bytes));
-            storage.publish(&format!("{staged}/{name}"), bytes)
-        };
-        publish(&Format::Safetensors.file_name(), &safetensors(&weights, metadata)?)?;
-        publish(&Format::Onnx.file_name(), &encode(Format::Onnx, weights, metadata, None)?)?;
-        publish(CONFIG, config(metadata).as_bytes())?;
-        let reason = match written {
-            // In a bucket, an interrupted replacement leaves some of the new files.
-            Ok(old) => changed_file(storage, &folder, [&old, &files])?
-                .map(|name| format!("has a {name} that is not as we wrote it")),
-            Err(reason) => Some(reason),
-        };
-        let [top1, top5] = score.tally.accuracies();
-        let metrics =
-            serde_json::to_string_pretty(&versioned(&Metrics { top1, top5, best_metric, files, score }))? + "\n";
-        storage.publish(&format!("{staged}/{METRICS}"), metrics.as_bytes())?;
-        if let Some(reason) = reason {
-            let kept = set_aside(storage, &folder)?;
-            log::warn!("{} {reason}, and is kept as {kept}", storage.locate(&folder));
+    /// `None` unless the export is ours.
+    fn metrics(self, storage: &dyn Storage, names: &EvalNames) -> Result<Option<Box<Metrics<ExportedScore>>>> {
+        match self.contents(storage, names)? {
+            Contents::Ours { metrics, .. } => Ok(Some(metrics)),
+            _ => Ok(None),
         }
-        storage.replace_folder(&staged, &folder, METRICS)
     }
 
     /// The step that it holds, if it is ours.
-    pub fn step(self, storage: &dyn Storage, evaluation: &Evaluation) -> Result<Option<u64>> {
-        Ok(if let Found::Ours { metrics, .. } = self.find(storage, evaluation)? {
-            Some(metrics.score.identity.step)
-        } else {
-            None
-        })
+    pub fn step(self, storage: &dyn Storage, names: &EvalNames) -> Result<Option<Step>> {
+        Ok(self.metrics(storage, names)?.map(|metrics| metrics.score.id.step))
+    }
+
+    /// Why the old export's weights would be missed, if they would be.
+    fn reason_to_keep(self, old: &Metrics<ExportedScore>, new: &NewExport) -> Option<String> {
+        let old_id = &old.score.id;
+        if old_id.conditions.run_id != new.score.conditions.run_id {
+            return Some("is of an earlier run".into());
+        }
+        let [top1, top5] = new.score.tally.accuracies();
+        let is_superseded = match (self, old.best_metric) {
+            (Self::Final, _) => new.score.step >= old_id.step,
+            (Self::Best, Metric::Top1) => top1 >= old.top1,
+            (Self::Best, Metric::Top5) => top5 >= old.top5,
+            (Self::Best, Metric::Loss) => {
+                new.score.tally.loss.is_some_and(|loss| old.score.loss.is_none_or(|old_loss| loss <= old_loss))
+            }
+        };
+        let is_last_copy = !is_superseded && !(new.has_checkpoint)(old_id.step);
+        is_last_copy.then(|| format!("is all that is left of step {}", old_id.step))
+    }
+
+    /// An old export that holds anything of value is first kept under another name.
+    pub fn replace(self, storage: &dyn Storage, names: &EvalNames, new: NewExport) -> Result<()> {
+        // An earlier writer that is only paused must not be able to wake up and put its folder in place.
+        for leftover in self.staging_folders(storage, names)? {
+            storage.delete_folder(&leftover)?;
+        }
+        let folder = self.folder(names);
+        let old = self.metrics(storage, names)?;
+        let mut reason_to_keep = old.as_ref().and_then(|old| self.reason_to_keep(old, &new));
+
+        let staging = format!("{}-{:08x}", self.staging_prefix(names), rand::random::<u32>());
+        let files = write_models(storage, &staging, new.weights, new.metadata)?;
+        if reason_to_keep.is_none() {
+            // An interrupted replacement may have left some of the new files there already.
+            let written: Vec<&Hashes> = old.iter().map(|old| &old.files).chain([&files]).collect();
+            let changed = changed_file(storage, &folder, &written)?;
+            reason_to_keep = changed.map(|name| format!("has a {name} that is not as we wrote it"));
+        }
+        let [top1, top5] = new.score.tally.accuracies();
+        let metrics = Metrics { top1, top5, best_metric: new.best_metric, files, score: new.score };
+        let metrics = serde_json::to_string_pretty(&versioned(&metrics))? + "\n";
+        storage.publish(&format!("{staging}/{METRICS}"), metrics.as_bytes())?;
+
+        if let Some(reason) = reason_to_keep {
+            let kept = set_aside(storage, &folder)?;
+            log::warn!("{} {reason}, and is kept as {kept}", storage.locate(&folder));
+        }
+        storage.replace_folder(&staging, &folder, METRICS)
     }
 }

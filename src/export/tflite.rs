@@ -3,8 +3,8 @@
 use dawnwatch_formats::tflite::{Graph, OperatorKind, TensorId, Values};
 
 use crate::compute::ops::{Layers, Wiring};
-use crate::compute::{Summary, UnitShape, Window};
-use crate::model::{Architecture, Folded, Sliding};
+use crate::compute::{GlobalPool, UnitShape, Window};
+use crate::model::{Architecture, Folded, WindowSpec};
 
 pub fn graph(network: Folded, image_size: usize, config: String) -> Graph {
     let Folded { architecture, units, classifier: [weights, bias] } = network;
@@ -16,7 +16,7 @@ pub fn graph(network: Folded, image_size: usize, config: String) -> Graph {
     let mut graph = builder.graph;
 
     let width = architecture.features();
-    let pool = if architecture.summary == Summary::Max { OperatorKind::Max } else { OperatorKind::Mean };
+    let pool = if architecture.summary == GlobalPool::Max { OperatorKind::Max } else { OperatorKind::Mean };
     let axes = graph.add_tensor("axes".into(), &[2], Values::I32(vec![1, 2]));
     let features = graph.add_operator(pool, &[last_map, axes], "features".into(), &[1, width]);
 
@@ -51,7 +51,7 @@ impl GraphBuilder<'_> {
     /// TFLite's operators pad as `SAME` or not at all, so any other padding gets an operator of its own.
     /// Its zeros also suit a max pool, because that follows a ReLU.
     fn pad(&mut self, input: TensorId, dims: [usize; 4], window: Window, name: String) -> WindowInput {
-        let same = window == Sliding::same(window.size, window.stride).over(dims);
+        let same = window == WindowSpec::same(window.size, window.stride).over(dims);
         if same || window.padding == [(0, 0); 2] {
             return WindowInput { tensor: input, same };
         }

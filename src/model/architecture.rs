@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use crate::compute::ops::{Layers, Wiring};
-use crate::compute::{ConvShape, Summary, UnitShape, Window};
+use crate::compute::{ConvShape, GlobalPool, UnitShape, Window};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Padding {
@@ -16,13 +16,13 @@ pub enum Padding {
 
 /// A square window, before the input's size is known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Sliding {
+pub struct WindowSpec {
     pub size: usize,
     pub stride: usize,
     pub padding: Padding,
 }
 
-impl Sliding {
+impl WindowSpec {
     /// Padded equally on every side, as PyTorch does it.
     pub fn centred(size: usize, stride: usize) -> Self {
         Self { size, stride, padding: Padding::Explicit([(size / 2, size / 2); 2]) }
@@ -55,9 +55,9 @@ pub struct Unit {
     pub inputs: usize,
     pub outputs: usize,
     pub groups: usize,
-    pub window: Sliding,
+    pub window: WindowSpec,
     pub relu: bool,
-    pub pool: Option<Sliding>,
+    pub pool: Option<WindowSpec>,
 }
 
 /// What is added in the last unit of a block's main path.
@@ -92,7 +92,7 @@ pub enum Initialization {
 pub struct Architecture {
     pub units: Vec<Unit>,
     pub blocks: Vec<Block>,
-    pub summary: Summary,
+    pub summary: GlobalPool,
     pub classes: usize,
     pub epsilon: f32,
     pub initialization: Initialization,
@@ -127,7 +127,7 @@ impl Wiring for Architecture {
         value
     }
 
-    fn summary(&self) -> Summary {
+    fn summary(&self) -> GlobalPool {
         self.summary
     }
 }

@@ -74,7 +74,7 @@ impl FrozenNetwork {
 
     pub fn logits(&self, images: Tensor<4>) -> Tensor<2> {
         let features = self.run(&self.stages, self.compute.narrowed(images));
-        self.classifier.logits(ops::summarise(self.compute.kernels, features, self.architecture.summary))
+        self.classifier.logits(ops::global_pool(self.compute.kernels, features, self.architecture.summary))
     }
 
     /// Runs the last of `stages` on all the images, after the earlier ones have taken them in smaller groups.

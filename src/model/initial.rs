@@ -5,7 +5,7 @@ use rand_distr::StandardNormal;
 use rand_pcg::Pcg64Mcg;
 
 use super::architecture::{Architecture, Initialization, Shortcut, Unit};
-use super::weights::{Role, Slot, Weights};
+use super::weights::{Role, TensorSpec, Weights};
 
 impl Weights {
     /// Drawn on the host, so that a seed gives the same start on every device.
@@ -29,7 +29,7 @@ impl Weights {
     }
 }
 
-fn draw(slots: &[Slot], initialization: Initialization, random: &mut Pcg64Mcg) -> Vec<Vec<f32>> {
+fn draw(slots: &[TensorSpec], initialization: Initialization, random: &mut Pcg64Mcg) -> Vec<Vec<f32>> {
     let mut tensors = Vec::new();
     for slot in slots {
         tensors.push(match slot.role {
@@ -51,7 +51,7 @@ fn draw_normal(len: usize, deviation: f32, random: &mut Pcg64Mcg) -> Vec<f32> {
 }
 
 /// `sqrt(2 / fan)`. A kernel's fan-in is its length over its outputs, and its fan-out is its length over its inputs.
-fn he_deviation(kernel: &Slot, initialization: Initialization) -> f32 {
+fn he_deviation(kernel: &TensorSpec, initialization: Initialization) -> f32 {
     let outputs = kernel.shape[0];
     let inputs = kernel.shape[1];
     let channels = if initialization == Initialization::FanOutZeroGamma { inputs } else { outputs };

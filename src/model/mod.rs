@@ -8,7 +8,7 @@ mod resnet;
 mod weights;
 mod whitening;
 
-pub use architecture::{Architecture, Padding, Sliding};
+pub use architecture::{Architecture, Padding, WindowSpec};
 pub use frozen::FrozenNetwork;
 pub use network::Network;
-pub use weights::{Folded, HostTensor, NamedTensors, Role, Slot, Weights};
+pub use weights::{Folded, HostTensor, NamedTensors, Role, TensorSpec, Weights};

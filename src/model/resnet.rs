@@ -1,13 +1,13 @@
 //! The ResNet families, under torchvision's tensor names.
 
-use super::architecture::{Architecture, Block, Initialization, Shortcut, Sliding, Unit};
-use crate::compute::Summary;
+use super::architecture::{Architecture, Block, Initialization, Shortcut, Unit, WindowSpec};
+use crate::compute::GlobalPool;
 use crate::config::{ConvLayout, Family, Layout, ModelSpec, stride_of};
 
 /// One convolution on a block's main path.
 #[derive(Clone, Copy)]
 struct Conv {
-    window: Sliding,
+    window: WindowSpec,
     outputs: usize,
     groups: usize,
 }
@@ -32,11 +32,11 @@ impl Architecture {
     }
 
     /// A network that is only a stem so far.
-    fn with_stem(window: Sliding, outputs: usize, pool: Option<Sliding>, classes: usize) -> Self {
+    fn with_stem(window: WindowSpec, outputs: usize, pool: Option<WindowSpec>, classes: usize) -> Self {
         let mut network = Self {
             units: Vec::new(),
             blocks: Vec::new(),
-            summary: Summary::Average,
+            summary: GlobalPool::Average,
             classes,
             epsilon: 1e-5,
             initialization: Initialization::FanOutZeroGamma,
@@ -46,7 +46,7 @@ impl Architecture {
     }
 
     /// Adds a block of one unit.
-    fn push_plain(&mut self, number: usize, window: Sliding, outputs: usize, pool: Option<Sliding>) {
+    fn push_plain(&mut self, number: usize, window: WindowSpec, outputs: usize, pool: Option<WindowSpec>) {
         let index = self.units.len();
         self.units.push(Unit {
             conv_name: format!("conv{number}"),
@@ -88,7 +88,7 @@ impl Architecture {
                 inputs: block_inputs,
                 outputs: channels,
                 groups: 1,
-                window: Sliding::centred(1, stride),
+                window: WindowSpec::centred(1, stride),
                 relu: false,
                 pool: None,
             });
@@ -100,10 +100,10 @@ impl Architecture {
 
 /// TensorFlow Model Garden's: `SAME` padding, and a projection at the start of every stage.
 fn cifar(blocks_per_stage: usize, classes: usize) -> Architecture {
-    let mut network = Architecture::with_stem(Sliding::same(3, 1), 16, None, classes);
+    let mut network = Architecture::with_stem(WindowSpec::same(3, 1), 16, None, classes);
     network.initialization = Initialization::FanIn;
     for stage in 0..3 {
-        let conv = |stride| Conv { window: Sliding::same(3, stride), outputs: 16 << stage, groups: 1 };
+        let conv = |stride| Conv { window: WindowSpec::same(3, stride), outputs: 16 << stage, groups: 1 };
         for index in 0..blocks_per_stage {
             let main = vec![conv(stride_of(stage, index)), conv(1)];
             network.push_residual(BlockPlan { stage, index, main, projected: index == 0 });
@@ -114,23 +114,23 @@ fn cifar(blocks_per_stage: usize, classes: usize) -> Architecture {
 
 /// David Page's nine layers at half the width, with a whitening stem.
 fn speed_run(classes: usize) -> Architecture {
-    let window = Sliding::centred(3, 1);
+    let window = WindowSpec::centred(3, 1);
     let mut network = Architecture::with_stem(window, 32, None, classes);
     for (stage, outputs) in [64, 128, 256].into_iter().enumerate() {
-        network.push_plain(stage + 2, window, outputs, Some(Sliding::same(2, 2)));
+        network.push_plain(stage + 2, window, outputs, Some(WindowSpec::same(2, 2)));
         if stage != 1 {
             let main = vec![Conv { window, outputs, groups: 1 }; 2];
             network.push_residual(BlockPlan { stage, index: 0, main, projected: false });
         }
     }
-    Architecture { summary: Summary::Max, initialization: Initialization::Whitened, ..network }
+    Architecture { summary: GlobalPool::Max, initialization: Initialization::Whitened, ..network }
 }
 
 fn imagenet(layout: &Layout, classes: usize) -> Architecture {
-    let pool = if layout.same_pooling { Sliding::same(3, 2) } else { Sliding::centred(3, 2) };
-    let mut network = Architecture::with_stem(Sliding::centred(7, 2), layout.stem_outputs, Some(pool), classes);
+    let pool = if layout.same_pooling { WindowSpec::same(3, 2) } else { WindowSpec::centred(3, 2) };
+    let mut network = Architecture::with_stem(WindowSpec::centred(7, 2), layout.stem_outputs, Some(pool), classes);
     let centred = |conv: &ConvLayout| Conv {
-        window: Sliding::centred(conv.size, conv.stride),
+        window: WindowSpec::centred(conv.size, conv.stride),
         outputs: conv.outputs,
         groups: conv.groups,
     };
@@ -166,7 +166,7 @@ mod tests {
 
     #[test]
     fn same_padding_puts_the_odd_pixel_last() {
-        let padding = |extent| Sliding::same(3, 2).over([1, extent, extent, 1]).padding[0];
+        let padding = |extent| WindowSpec::same(3, 2).over([1, extent, extent, 1]).padding[0];
         assert_eq!([padding(32), padding(7)], [(0, 1), (1, 1)]);
     }
 }

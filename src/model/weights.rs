@@ -27,19 +27,29 @@ pub enum Role {
 }
 
 /// A tensor as PyTorch names and shapes it.
-pub struct Slot {
+pub struct TensorSpec {
     pub name: String,
     pub shape: Vec<usize>,
     pub role: Role,
 }
 
-impl Slot {
+impl TensorSpec {
     pub fn len(&self) -> usize {
         self.shape.iter().product()
     }
 
-    /// Moves values between PyTorch's `[outputs, inputs, taps]` and our `[taps, inputs, outputs]`.
-    pub fn rearranged(&self, values: &[f32], to_pytorch: bool) -> Vec<f32> {
+    /// From our `[taps, inputs, outputs]` to PyTorch's `[outputs, inputs, taps]`.
+    pub fn to_pytorch(&self, values: &[f32]) -> Vec<f32> {
+        self.rearranged(values, |result, ours, theirs| result[theirs] = values[ours])
+    }
+
+    /// The reverse of [`Self::to_pytorch`].
+    fn to_kernel_layout(&self, values: &[f32]) -> Vec<f32> {
+        self.rearranged(values, |result, ours, theirs| result[ours] = values[theirs])
+    }
+
+    /// Calls `copy` with the result, and each value's index in our layout and in PyTorch's.
+    fn rearranged(&self, values: &[f32], copy: impl Fn(&mut [f32], usize, usize)) -> Vec<f32> {
         let [outputs, inputs, ..] = self.shape[..] else { return values.to_vec() };
         let taps = self.len() / (outputs * inputs);
         let mut result = vec![0.0; values.len()];
@@ -50,11 +60,7 @@ impl Slot {
                     for output in first..outputs.min(first + 16) {
                         let theirs = (output * inputs + input) * taps + tap;
                         let ours = (tap * inputs + input) * outputs + output;
-                        if to_pytorch {
-                            result[theirs] = values[ours];
-                        } else {
-                            result[ours] = values[theirs];
-                        }
+                        copy(&mut result, ours, theirs);
                     }
                 }
             }
@@ -65,9 +71,9 @@ impl Slot {
 
 impl Architecture {
     /// Each unit's kernel, gamma and beta, then the classifier's weights and bias.
-    pub fn parameters(&self) -> Vec<Slot> {
+    pub fn parameters(&self) -> Vec<TensorSpec> {
         let mut slots = Vec::new();
-        let mut add = |name, shape, role| slots.push(Slot { name, shape, role });
+        let mut add = |name, shape, role| slots.push(TensorSpec { name, shape, role });
         for unit in &self.units {
             let shape = vec![unit.outputs, unit.inputs / unit.groups, unit.window.size, unit.window.size];
             add(format!("{}.weight", unit.conv_name), shape, Role::Kernel);
@@ -80,22 +86,22 @@ impl Architecture {
     }
 
     /// Each unit's running mean and variance.
-    pub fn statistics(&self) -> Vec<Slot> {
+    pub fn statistics(&self) -> Vec<TensorSpec> {
         let mut slots = Vec::new();
         for unit in &self.units {
             for (name, role) in [("running_mean", Role::Mean), ("running_var", Role::Variance)] {
-                slots.push(Slot { name: format!("{}.{name}", unit.norm_name), shape: vec![unit.outputs], role });
+                slots.push(TensorSpec { name: format!("{}.{name}", unit.norm_name), shape: vec![unit.outputs], role });
             }
         }
         slots
     }
 
     pub fn parameter_count(&self) -> usize {
-        self.parameters().iter().map(Slot::len).sum()
+        self.parameters().iter().map(TensorSpec::len).sum()
     }
 
     /// All that a checkpoint holds.
-    pub fn slots(&self) -> Vec<Slot> {
+    pub fn slots(&self) -> Vec<TensorSpec> {
         self.parameters().into_iter().chain(self.statistics()).collect()
     }
 
@@ -106,14 +112,14 @@ impl Architecture {
 }
 
 /// Removes each slot's tensor, and gives its values in our layout.
-fn take_slots(slots: &[Slot], tensors: &mut NamedTensors) -> Result<Vec<Vec<f32>>> {
+fn take_slots(slots: &[TensorSpec], tensors: &mut NamedTensors) -> Result<Vec<Vec<f32>>> {
     let mut found = Vec::new();
-    for Slot { name, shape, .. } in slots {
+    for TensorSpec { name, shape, .. } in slots {
         let tensor = tensors.remove(name).with_context(|| format!("the tensor {name} is missing"))?;
         ensure!(tensor.shape == *shape, "the tensor {name} has shape {:?}, not {shape:?}", tensor.shape);
         found.push(tensor.values);
     }
-    Ok(slots.par_iter().zip(found).map(|(slot, values)| slot.rearranged(&values, false)).collect())
+    Ok(slots.par_iter().zip(found).map(|(slot, values)| slot.to_kernel_layout(&values)).collect())
 }
 
 /// In the order of [`Architecture::parameters`] and [`Architecture::statistics`].

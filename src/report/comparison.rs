@@ -3,12 +3,12 @@
 use std::cmp::Ordering;
 
 use super::phrases::{self, TimeStyle};
-use super::{Question, Run, human_time};
+use super::{Criteria, Run, human_time};
 use crate::config::{Metric, format_epoch};
 
 /// Indices of `runs`, the winner first: by time to the target, and then by the best checkpoint.
-pub fn ranking(runs: &[Run], question: &Question) -> Vec<usize> {
-    let keys: Vec<_> = runs.iter().map(|run| RankKey::of(run, question)).collect();
+pub fn ranking(runs: &[Run], criteria: &Criteria) -> Vec<usize> {
+    let keys: Vec<_> = runs.iter().map(|run| RankKey::of(run, criteria)).collect();
     let mut order: Vec<_> = (0..runs.len()).collect();
     order.sort_by(|&a, &b| keys[a].compare(&keys[b]));
     order
@@ -21,12 +21,12 @@ struct RankKey {
 }
 
 impl RankKey {
-    fn of(run: &Run, question: &Question) -> Self {
-        let crossing = run.crossing(question);
+    fn of(run: &Run, criteria: &Criteria) -> Self {
+        let crossing = run.first_at_target(criteria);
         Self {
             has_missed: crossing.is_none(),
             hours_to_target: crossing.and_then(|point| point.hours),
-            best_error: run.best(question).and_then(|point| point.lower_is_better(question.best_metric)),
+            best_error: run.best(criteria).and_then(|point| point.lower_is_better(criteria.best_metric)),
         }
     }
 
@@ -59,43 +59,43 @@ pub struct RankedRun {
 }
 
 impl Comparison {
-    pub fn new(runs: &[Run], question: &Question, style: TimeStyle) -> Self {
+    pub fn new(runs: &[Run], criteria: &Criteria, style: TimeStyle) -> Self {
         let mut rows = Vec::new();
-        for (rank, run_index) in (1..).zip(ranking(runs, question)) {
-            rows.push(RankedRun { rank, run_index, cells: cells(&runs[run_index], question, style) });
+        for (rank, run_index) in (1..).zip(ranking(runs, criteria)) {
+            rows.push(RankedRun { rank, run_index, cells: cells(&runs[run_index], criteria, style) });
         }
-        Self { titles: titles(question, style), rows }
+        Self { titles: titles(criteria, style), rows }
     }
 }
 
-fn titles(question: &Question, style: TimeStyle) -> Vec<String> {
+fn titles(criteria: &Criteria, style: TimeStyle) -> Vec<String> {
     let mut titles = Vec::new();
-    if question.target.is_some() {
+    if criteria.target.is_some() {
         titles.push(match style {
             TimeStyle::Hours => "hours to target".to_owned(),
             TimeStyle::Human => "time to target".to_owned(),
         });
         titles.push("epoch".to_owned());
-        if question.cost_per_hour.is_some() {
+        if criteria.cost_per_hour.is_some() {
             titles.push("cost".to_owned());
         }
     }
-    titles.push(format!("best {}", question.best_metric));
+    titles.push(format!("best {}", criteria.best_metric));
     titles
 }
 
-fn cells(run: &Run, question: &Question, style: TimeStyle) -> Vec<String> {
+fn cells(run: &Run, criteria: &Criteria, style: TimeStyle) -> Vec<String> {
     let mut cells = Vec::new();
-    if question.target.is_some() {
-        let crossing = run.crossing(question);
+    if criteria.target.is_some() {
+        let crossing = run.first_at_target(criteria);
         cells.push(crossing.map_or("missed".to_owned(), |point| time_cell(point.hours, style)));
         cells.push(crossing.map(|point| format_epoch(point.epoch)).unwrap_or_default());
-        if question.cost_per_hour.is_some() {
-            let cost = crossing.and_then(|point| question.cost(point));
+        if criteria.cost_per_hour.is_some() {
+            let cost = crossing.and_then(|point| criteria.cost(point));
             cells.push(cost.map(phrases::money).unwrap_or_default());
         }
     }
-    let best = run.best(question).and_then(|point| match question.best_metric {
+    let best = run.best(criteria).and_then(|point| match criteria.best_metric {
         Metric::Loss => point.loss.map(|loss| format!("{loss:.4}")),
         metric => phrases::accuracy(point, metric),
     });

@@ -4,6 +4,7 @@ use anyhow::Result;
 use dawnwatch_storage::Storage;
 
 use crate::run::journal::{self, Event};
+use crate::units::Step;
 
 const MAX_SAMPLES: usize = 600;
 
@@ -11,7 +12,7 @@ const MAX_SAMPLES: usize = 600;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Sample {
     /// The step of the last line.
-    step: u64,
+    step: Step,
     pub epoch: f64,
     pub loss: f64,
     pub images_per_second: f64,
@@ -46,7 +47,7 @@ impl Curve {
         let mut reader = self.reader.clone();
         let outcome = reader.read_new(storage, |event| {
             if let Event::Progress { step, loss, images_per_second, .. } = event {
-                let epoch = step as f64 / steps_per_epoch as f64;
+                let epoch = step.0 as f64 / steps_per_epoch as f64;
                 self.add(Sample { step, epoch, loss, images_per_second, lines: 1 });
             }
         });
@@ -80,11 +81,11 @@ mod tests {
     fn a_long_journal_keeps_its_mean_and_a_resume_replaces_its_steps() {
         let mut curve = Curve::default();
         for (step, loss) in (1..=50).map(|step| (step, 1e9)).chain((1..=100_000).map(|step| (step, step as f64))) {
-            curve.add(Sample { step, epoch: 0.0, loss, images_per_second: 1.0, lines: 1 });
+            curve.add(Sample { step: Step(step), epoch: 0.0, loss, images_per_second: 1.0, lines: 1 });
         }
         assert!((MAX_SAMPLES / 2..=MAX_SAMPLES).contains(&curve.samples.len()));
         let all = curve.samples.into_iter().reduce(Sample::merged).unwrap();
-        assert_eq!((all.step, all.lines), (100_000, 100_000));
+        assert_eq!((all.step, all.lines), (Step(100_000), 100_000));
         assert!((all.loss - 50_000.5).abs() < 1e-6);
     }
 }

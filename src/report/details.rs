@@ -5,8 +5,9 @@ use dawnwatch_storage::Storage;
 use serde::Serialize;
 
 use crate::run::gallery::{Gallery, Picture};
-use crate::run::names::Evaluation;
+use crate::run::names::EvalNames;
 use crate::run::score::{PerClass, Score};
+use crate::units::Step;
 
 /// Some of the validation images: a class, or a slice.
 #[derive(Serialize)]
@@ -30,8 +31,8 @@ impl Details {
     /// `classes` are the run's, if it is ours.
     pub fn read(
         storage: &dyn Storage,
-        evaluation: &Evaluation,
-        step: u64,
+        evaluation: &EvalNames,
+        step: Step,
         classes: Option<&[String]>,
     ) -> Result<Option<Self>> {
         let Some(score) = Score::read(storage, evaluation, step)? else { return Ok(None) };

@@ -5,15 +5,16 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use dawnwatch_storage::Storage;
 
-use super::{Details, Point, Question, Reading, Run, State, Trainer};
-use crate::run::names::{self, Evaluation};
+use super::{Criteria, Details, Point, ReadOptions, Run, RunState, TrainerStatus};
+use crate::run::names::{self, EvalNames};
 use crate::run::results::HEADER;
 use crate::run::run_file::RunFile;
 use crate::run::score::Score;
+use crate::units::Step;
 
 /// `None` if it has no scores, and either no run of ours or a results table to read in their place.
-pub(super) fn read(storage: &dyn Storage, reading: &Reading, question: &Question) -> Result<Option<Run>> {
-    let evaluation = &reading.evaluation;
+pub(super) fn read(storage: &dyn Storage, options: &ReadOptions, criteria: &Criteria) -> Result<Option<Run>> {
+    let evaluation = &options.evaluation;
     let own_run = RunFile::read_if_ours(storage)?;
     let scored_steps = Score::steps(storage, evaluation)?;
     if scored_steps.is_empty() && (own_run.is_none() || table_has_rows(storage, evaluation)?) {
@@ -22,20 +23,20 @@ pub(super) fn read(storage: &dyn Storage, reading: &Reading, question: &Question
     let is_running = storage.is_locked(names::TRAINER_LOCK)?;
     let is_done = storage.stat(names::DONE)?.is_some();
     let entries = storage.list("")?.unwrap_or_default();
-    let mut pending: BTreeSet<u64> = names::checkpoints_among(entries).into_keys().collect();
+    let mut pending: BTreeSet<Step> = names::checkpoints_among(entries).into_keys().collect();
     let has_last_checkpoint = own_run.as_ref().is_some_and(|own| pending.contains(&own.config.total_steps));
     let trainer = if is_running {
-        Trainer::Running
+        TrainerStatus::Running
     } else if is_done || has_last_checkpoint {
-        Trainer::Finished
+        TrainerStatus::Finished
     } else if own_run.is_some() {
-        Trainer::Dead
+        TrainerStatus::Dead
     } else {
-        Trainer::Unknown
+        TrainerStatus::Unknown
     };
 
     let mut run = Run { path: storage.locate(""), ..Run::default() };
-    let mut state = State { trainer, ..State::default() };
+    let mut state = RunState { trainer, ..RunState::default() };
     for step in scored_steps {
         let Some(score) = Score::read(storage, evaluation, step)? else { continue };
         if own_run.as_ref().is_some_and(|own| own.run_id != score.conditions.run_id) {
@@ -44,11 +45,11 @@ pub(super) fn read(storage: &dyn Storage, reading: &Reading, question: &Question
         pending.remove(&step);
         state.count(&score);
         if score.is_whole() {
-            run.points.push(Point::of(&score, reading.clock));
+            run.points.push(Point::of(&score, options.clock));
         }
     }
-    run.state = Some(State { pending: pending.len(), ..state });
-    if let Some(step) = run.best(question).and_then(|point| point.step) {
+    run.state = Some(RunState { pending: pending.len(), ..state });
+    if let Some(step) = run.best(criteria).and_then(|point| point.step) {
         let classes = own_run.as_ref().map(|own| &own.classes[..]);
         run.details = Details::read(storage, evaluation, step, classes)?;
     }
@@ -59,6 +60,6 @@ pub(super) fn read(storage: &dyn Storage, reading: &Reading, question: &Question
     Ok(Some(run))
 }
 
-fn table_has_rows(storage: &dyn Storage, evaluation: &Evaluation) -> Result<bool> {
+fn table_has_rows(storage: &dyn Storage, evaluation: &EvalNames) -> Result<bool> {
     Ok(storage.stat(&evaluation.results())?.is_some_and(|table| table.size > HEADER.len() as u64))
 }

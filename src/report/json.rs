@@ -3,14 +3,14 @@
 use serde_json::{Value, json};
 
 use super::comparison::ranking;
-use super::{Details, Point, Question, Run};
+use super::{Criteria, Details, Point, Run};
 use crate::config::Metric;
 
-fn point_json(point: &Point, question: &Question) -> Value {
+fn point_json(point: &Point, criteria: &Criteria) -> Value {
     json!({
         "epoch": point.epoch,
         "hours": point.hours,
-        "cost": question.cost(point),
+        "cost": criteria.cost(point),
         "top1": point.top1,
         "top1_interval": point.interval(Metric::Top1),
         "top5": point.top5,
@@ -21,7 +21,7 @@ fn point_json(point: &Point, question: &Question) -> Value {
     })
 }
 
-fn run_json(run: &Run, rank: usize, question: &Question) -> Value {
+fn run_json(run: &Run, rank: usize, criteria: &Criteria) -> Value {
     json!({
         "format_version": 1,
         "path": run.path,
@@ -29,20 +29,20 @@ fn run_json(run: &Run, rank: usize, question: &Question) -> Value {
         "state": run.state.map(|state| state.trainer),
         "checkpoints": run.state,
         "rows": run.points.len(),
-        "best": run.best(question).map(|point| point_json(point, question)),
-        "last": run.points.last().map(|point| point_json(point, question)),
-        "target": run.crossing(question).map(|point| point_json(point, question)),
+        "best": run.best(criteria).map(|point| point_json(point, criteria)),
+        "last": run.points.last().map(|point| point_json(point, criteria)),
+        "target": run.first_at_target(criteria).map(|point| point_json(point, criteria)),
         "classes": run.details.as_ref().map(Details::classes),
         "slices": run.details.as_ref().map(Details::slices),
     })
 }
 
 /// The runs keep the order in which they are given.
-pub fn render(runs: &[Run], question: &Question) -> String {
+pub fn render(runs: &[Run], criteria: &Criteria) -> String {
     let mut ranks = vec![0; runs.len()];
-    for (rank, index) in (1..).zip(ranking(runs, question)) {
+    for (rank, index) in (1..).zip(ranking(runs, criteria)) {
         ranks[index] = rank;
     }
-    let list: Value = runs.iter().zip(ranks).map(|(run, rank)| run_json(run, rank, question)).collect();
+    let list: Value = runs.iter().zip(ranks).map(|(run, rank)| run_json(run, rank, criteria)).collect();
     format!("{list:#}\n")
 }

@@ -6,6 +6,7 @@
 mod axis;
 mod chart;
 mod comparison;
+mod criteria;
 mod curve;
 pub mod dawnbench;
 mod details;
@@ -15,7 +16,6 @@ pub mod json;
 pub mod page;
 mod phrases;
 mod point;
-mod question;
 mod results_file;
 mod run;
 pub mod seal;
@@ -23,9 +23,9 @@ mod state;
 pub mod text;
 pub mod workbook;
 
+pub use criteria::{Criteria, ReadOptions};
 pub use curve::Curve;
 pub use details::Details;
 pub use point::{Point, best};
-pub use question::{Question, Reading};
 pub use run::Run;
-pub use state::{State, Trainer};
+pub use state::{RunState, TrainerStatus};

@@ -10,7 +10,7 @@ use askama::Template;
 
 use super::comparison::Comparison;
 use super::phrases::{self, TimeStyle};
-use super::{Point, Question, Run, seal};
+use super::{Criteria, Point, Run, seal};
 use crate::progress::counted;
 use breakdown::Breakdown;
 use charts::Charts;
@@ -28,15 +28,15 @@ struct Page {
     written_at: String,
 }
 
-pub fn render(runs: &[Run], question: &Question) -> Vec<u8> {
+pub fn render(runs: &[Run], criteria: &Criteria) -> Vec<u8> {
     let page = Page {
         subject: match runs {
             [run] => phrases::printable(&run.path),
             _ => counted(runs.len(), "run"),
         },
-        comparison: (runs.len() != 1).then(|| ComparisonTable::new(runs, question)),
-        summaries: runs.iter().enumerate().map(|(index, run)| RunSummary::new(index, run, question)).collect(),
-        charts: Charts::new(runs, question),
+        comparison: (runs.len() != 1).then(|| ComparisonTable::new(runs, criteria)),
+        summaries: runs.iter().enumerate().map(|(index, run)| RunSummary::new(index, run, criteria)).collect(),
+        charts: Charts::new(runs, criteria),
         breakdowns: runs.iter().enumerate().filter_map(|(index, run)| Breakdown::new(index, run)).collect(),
         written_at: chrono::Local::now().format("%Y-%m-%d %H:%M:%S").to_string(),
     };
@@ -52,14 +52,14 @@ struct RunSummary {
 }
 
 impl RunSummary {
-    fn new(run_index: usize, run: &Run, question: &Question) -> Self {
+    fn new(run_index: usize, run: &Run, criteria: &Criteria) -> Self {
         let scores = |point: &Point| {
-            format!("{} at {}", phrases::accuracies(point), phrases::moment(point, question, TimeStyle::Human))
+            format!("{} at {}", phrases::accuracies(point), phrases::moment(point, criteria, TimeStyle::Human))
         };
         Self {
             run: RunLabel::new(run_index, run),
-            target: phrases::verdict(run, question, TimeStyle::Human),
-            best: run.best(question).map(scores),
+            target: phrases::verdict(run, criteria, TimeStyle::Human),
+            best: run.best(criteria).map(scores),
             last: run.points.last().map(scores),
             state: phrases::state(run),
         }
@@ -78,8 +78,8 @@ struct ComparisonRow {
 }
 
 impl ComparisonTable {
-    fn new(runs: &[Run], question: &Question) -> Self {
-        let comparison = Comparison::new(runs, question, TimeStyle::Human);
+    fn new(runs: &[Run], criteria: &Criteria) -> Self {
+        let comparison = Comparison::new(runs, criteria, TimeStyle::Human);
         let mut rows = Vec::new();
         for row in comparison.rows {
             let run = RunLabel::new(row.run_index, &runs[row.run_index]);
@@ -99,8 +99,8 @@ mod tests {
     }
 
     fn html(runs: &[Run]) -> String {
-        let question = Question { target: Some("top1=88".parse().unwrap()), ..Question::default() };
-        String::from_utf8(render(runs, &question)).unwrap()
+        let criteria = Criteria { target: Some("top1=88".parse().unwrap()), ..Criteria::default() };
+        String::from_utf8(render(runs, &criteria)).unwrap()
     }
 
     #[test]

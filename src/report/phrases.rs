@@ -1,6 +1,6 @@
 //! Phrases that the terminal's report and the page share.
 
-use super::{Point, Question, Run, best, human_time};
+use super::{Criteria, Point, Run, best, human_time};
 use crate::config::{Metric, format_epoch};
 use crate::progress::{counted, duration};
 
@@ -13,14 +13,14 @@ pub enum TimeStyle {
 }
 
 /// The epoch and the time, with the cost if there is a price.
-pub fn moment(point: &Point, question: &Question, style: TimeStyle) -> String {
+pub fn moment(point: &Point, criteria: &Criteria, style: TimeStyle) -> String {
     let time = match (point.hours, style) {
         (Some(hours), TimeStyle::Hours) => format!("{hours:.6} hours ({})", duration(hours * human_time::HOUR)),
         (Some(hours), TimeStyle::Human) => human_time::rounded(hours * human_time::HOUR),
         (None, TimeStyle::Hours) => "hours unknown".to_owned(),
         (None, TimeStyle::Human) => "time unknown".to_owned(),
     };
-    let cost = question.cost(point).map(|cost| format!(", cost {}", money(cost))).unwrap_or_default();
+    let cost = criteria.cost(point).map(|cost| format!(", cost {}", money(cost))).unwrap_or_default();
     format!("epoch {}, {time}{cost}", format_epoch(point.epoch))
 }
 
@@ -56,10 +56,10 @@ pub fn state(run: &Run) -> String {
 }
 
 /// When the target was reached, or how near the run came. `None` without a target.
-pub fn verdict(run: &Run, question: &Question, style: TimeStyle) -> Option<String> {
-    let target = question.target?;
-    if let Some(point) = run.crossing(question) {
-        return Some(format!("{target} reached at {}", moment(point, question, style)));
+pub fn verdict(run: &Run, criteria: &Criteria, style: TimeStyle) -> Option<String> {
+    let target = criteria.target?;
+    if let Some(point) = run.first_at_target(criteria) {
+        return Some(format!("{target} reached at {}", moment(point, criteria, style)));
     }
     Some(match best(&run.points, target.metric).and_then(|point| point.value(target.metric)) {
         Some(highest) => format!("{target} missed; the highest is {highest:.2}%"),

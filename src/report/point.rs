@@ -4,6 +4,7 @@ use crate::config::{Metric, Target};
 use crate::run::clock::Clock;
 use crate::run::results::Row;
 use crate::run::score::Score;
+use crate::units::Step;
 
 /// One row. A results file gives only its first four fields.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -12,7 +13,7 @@ pub struct Point {
     pub hours: Option<f64>,
     pub top1: f64,
     pub top5: Option<f64>,
-    pub step: Option<u64>,
+    pub step: Option<Step>,
     pub images: Option<u64>,
     pub image_size: Option<usize>,
     pub loss: Option<f64>,

@@ -5,13 +5,13 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use dawnwatch_storage as storage;
 
-use super::{Curve, Details, Point, Question, Reading, State, best, directory, results_file};
+use super::{Criteria, Curve, Details, Point, ReadOptions, RunState, best, directory, results_file};
 
 #[derive(Default)]
 pub struct Run {
     pub path: String,
     /// `None` for a results file.
-    pub state: Option<State>,
+    pub state: Option<RunState>,
     /// In the order of training.
     pub points: Vec<Point>,
     pub training: Curve,
@@ -23,30 +23,30 @@ pub struct Run {
 
 impl Run {
     /// `path` is a model directory or a results file.
-    pub fn read(path: &Path, reading: &Reading, question: &Question) -> Result<Self> {
+    pub fn read(path: &Path, options: &ReadOptions, criteria: &Criteria) -> Result<Self> {
         let mut table_path = path.to_owned();
         if storage::is_folder(path)? == Some(true) {
             let folder = storage::open(path)?;
-            if let Some(run) = directory::read(&*folder, reading, question)? {
+            if let Some(run) = directory::read(&*folder, options, criteria)? {
                 return Ok(run);
             }
-            let name = reading.evaluation.results();
+            let name = options.evaluation.results();
             let has_table = folder.stat(&name)?.is_some_and(|table| !table.is_folder);
             ensure!(has_table, "{} has no run and no {name}; check the path and --eval_name", path.display());
             table_path.push(name);
         }
         let mut points = results_file::read(&table_path)?;
         for point in &mut points {
-            point.images = reading.images;
+            point.images = options.images;
         }
         let run = Self { path: path.display().to_string(), points, ..Self::default() };
-        run.check_columns(question)?;
+        run.check_columns(criteria)?;
         Ok(run)
     }
 
     /// A results file may lack the metric that a flag asks for.
-    fn check_columns(&self, question: &Question) -> Result<()> {
-        for (flag, metric) in [("--target", question.accuracy()), ("--best_metric", question.best_metric)] {
+    fn check_columns(&self, criteria: &Criteria) -> Result<()> {
+        for (flag, metric) in [("--target", criteria.charted_metric()), ("--best_metric", criteria.best_metric)] {
             ensure!(
                 self.points.is_empty() || best(&self.points, metric).is_some(),
                 "{} has no {metric} column, which {flag} needs; ask for top1",
@@ -56,13 +56,13 @@ impl Run {
         Ok(())
     }
 
-    pub fn best(&self, question: &Question) -> Option<&Point> {
-        best(&self.points, question.best_metric)
+    pub fn best(&self, criteria: &Criteria) -> Option<&Point> {
+        best(&self.points, criteria.best_metric)
     }
 
     /// The first row that meets the target.
-    pub fn crossing(&self, question: &Question) -> Option<&Point> {
-        let target = question.target?;
+    pub fn first_at_target(&self, criteria: &Criteria) -> Option<&Point> {
+        let target = criteria.target?;
         self.points.iter().find(|point| point.meets(target))
     }
 }

@@ -8,7 +8,7 @@ use crate::run::score::{Score, Status};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Trainer {
+pub enum TrainerStatus {
     Running,
     Finished,
     /// Ended before its last step; it may resume.
@@ -20,9 +20,9 @@ pub enum Trainer {
 
 /// The trainer, and how many checkpoints are in each state.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
-pub struct State {
+pub struct RunState {
     #[serde(skip)]
-    pub trainer: Trainer,
+    pub trainer: TrainerStatus,
     pub scored: usize,
     pub pending: usize,
     pub corrupt: usize,
@@ -32,7 +32,7 @@ pub struct State {
     pub partial: usize,
 }
 
-impl State {
+impl RunState {
     pub(super) fn count(&mut self, score: &Score) {
         match score.status {
             Status::Scored if score.tally.partial => self.partial += 1,
@@ -44,14 +44,16 @@ impl State {
     }
 }
 
-impl fmt::Display for State {
+impl fmt::Display for RunState {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let Self { trainer, scored, pending, corrupt, vanished, skipped, partial } = self;
         match trainer {
-            Trainer::Running => write!(f, "running; {scored} scored, {pending} pending")?,
-            Trainer::Finished => write!(f, "finished; {scored} scored, {pending} pending")?,
-            Trainer::Dead => write!(f, "dead (not running, and not finished); {scored} scored, {pending} pending")?,
-            Trainer::Unknown => write!(f, "another trainer's, without DONE; {scored} scored")?,
+            TrainerStatus::Running => write!(f, "running; {scored} scored, {pending} pending")?,
+            TrainerStatus::Finished => write!(f, "finished; {scored} scored, {pending} pending")?,
+            TrainerStatus::Dead => {
+                write!(f, "dead (not running, and not finished); {scored} scored, {pending} pending")?
+            }
+            TrainerStatus::Unknown => write!(f, "another trainer's, without DONE; {scored} scored")?,
         }
         write!(f, ", {corrupt} corrupt")?;
         for (&count, words) in [(vanished, "vanished"), (skipped, "skipped"), (partial, "scored in part and left out")]

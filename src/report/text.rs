@@ -2,26 +2,26 @@
 
 use super::comparison::Comparison;
 use super::phrases::{self, TimeStyle};
-use super::{Details, Point, Question, Run};
+use super::{Criteria, Details, Point, Run};
 use crate::progress::counted;
 
 const MAX_CLASSES: usize = 5;
 const MAX_SLICES: usize = 30;
 
 /// `epoch 3, 0.081944 hours (4m 55s)`, with the cost if there is a price.
-pub fn moment(point: &Point, question: &Question) -> String {
-    phrases::moment(point, question, TimeStyle::Hours)
+pub fn moment(point: &Point, criteria: &Criteria) -> String {
+    phrases::moment(point, criteria, TimeStyle::Hours)
 }
 
 /// When the target was reached, or how near the run came.
-pub fn verdict(run: &Run, question: &Question) -> Option<String> {
-    phrases::verdict(run, question, TimeStyle::Hours)
+pub fn verdict(run: &Run, criteria: &Criteria) -> Option<String> {
+    phrases::verdict(run, criteria, TimeStyle::Hours)
 }
 
-pub fn render(runs: &[Run], question: &Question) -> String {
-    let mut paragraphs: Vec<_> = runs.iter().map(|run| run_lines(run, question)).collect();
+pub fn render(runs: &[Run], criteria: &Criteria) -> String {
+    let mut paragraphs: Vec<_> = runs.iter().map(|run| run_lines(run, criteria)).collect();
     if runs.len() > 1 {
-        paragraphs.push(comparison_lines(runs, question));
+        paragraphs.push(comparison_lines(runs, criteria));
     }
     paragraphs.push(interval_notes(runs));
 
@@ -39,15 +39,15 @@ pub fn render(runs: &[Run], question: &Question) -> String {
     text
 }
 
-fn run_lines(run: &Run, question: &Question) -> Vec<String> {
+fn run_lines(run: &Run, criteria: &Criteria) -> Vec<String> {
     let mut lines = vec![format!("{}: {}", run.path, phrases::state(run))];
-    if let Some(point) = run.best(question) {
-        lines.push(format!("  best    {}", scores(point, question)));
+    if let Some(point) = run.best(criteria) {
+        lines.push(format!("  best    {}", scores(point, criteria)));
     }
     if let Some(point) = run.points.last() {
-        lines.push(format!("  last    {}", scores(point, question)));
+        lines.push(format!("  last    {}", scores(point, criteria)));
     }
-    if let Some(verdict) = verdict(run, question) {
+    if let Some(verdict) = verdict(run, criteria) {
         lines.push(format!("  target  {verdict}"));
     }
     if let Some(details) = &run.details {
@@ -57,9 +57,9 @@ fn run_lines(run: &Run, question: &Question) -> Vec<String> {
     lines
 }
 
-fn scores(point: &Point, question: &Question) -> String {
+fn scores(point: &Point, criteria: &Criteria) -> String {
     let loss = point.loss.map(|loss| format!(", loss {loss:.4}")).unwrap_or_default();
-    format!("{}{loss} at {}", phrases::accuracies(point), moment(point, question))
+    format!("{}{loss} at {}", phrases::accuracies(point), moment(point, criteria))
 }
 
 fn weakest_classes_line(details: &Details) -> Option<String> {
@@ -89,8 +89,8 @@ fn slice_lines(details: &Details) -> Vec<String> {
     lines
 }
 
-fn comparison_lines(runs: &[Run], question: &Question) -> Vec<String> {
-    let comparison = Comparison::new(runs, question, TimeStyle::Hours);
+fn comparison_lines(runs: &[Run], criteria: &Criteria) -> Vec<String> {
+    let comparison = Comparison::new(runs, criteria, TimeStyle::Hours);
     let mut rows = vec![[vec!["rank".to_owned()], comparison.titles, vec!["run".to_owned()]].concat()];
     for row in comparison.rows {
         let path = runs[row.run_index].path.clone();

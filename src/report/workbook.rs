@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use rust_xlsxwriter::{Chart, ChartLegendPosition, ChartType, Format, Workbook, Worksheet, XlsxError};
 
 use super::details::Group;
-use super::{Details, Point, Question, Run, seal};
+use super::{Criteria, Details, Point, Run, seal};
 use crate::config::Metric;
 
 const RESULTS_SHEET: &str = "Results";
@@ -33,17 +33,17 @@ impl Cell {
     }
 }
 
-pub fn render(runs: &[Run], question: &Question) -> Result<Vec<u8>> {
-    let mut bytes = build(runs, question).context("cannot make the workbook")?;
+pub fn render(runs: &[Run], criteria: &Criteria) -> Result<Vec<u8>> {
+    let mut bytes = build(runs, criteria).context("cannot make the workbook")?;
     // An archive ends with the length of its comment, and the seal becomes that comment.
     let comment_len = bytes.last_chunk_mut().context("the workbook is empty")?;
     *comment_len = (seal::len() as u16).to_le_bytes();
     Ok(seal::sealed(bytes))
 }
 
-fn build(runs: &[Run], question: &Question) -> Result<Vec<u8>, XlsxError> {
+fn build(runs: &[Run], criteria: &Criteria) -> Result<Vec<u8>, XlsxError> {
     let mut workbook = Workbook::new();
-    workbook.push_worksheet(results_sheet(runs, question)?);
+    workbook.push_worksheet(results_sheet(runs, criteria)?);
     if let Some(sheet) = groups_sheet("Classes", &["class"], runs, Details::classes)? {
         workbook.push_worksheet(sheet);
     }
@@ -75,12 +75,12 @@ fn new_sheet(name: &str, titles: &[&str], rows: impl IntoIterator<Item = Vec<Cel
     Ok(sheet)
 }
 
-fn results_sheet(runs: &[Run], question: &Question) -> Result<Worksheet, XlsxError> {
+fn results_sheet(runs: &[Run], criteria: &Criteria) -> Result<Worksheet, XlsxError> {
     let rows = runs.iter().flat_map(|run| run.points.iter().map(|point| results_row(run, point)));
     let mut sheet = new_sheet(RESULTS_SHEET, &RESULTS_TITLES, rows)?;
     sheet.set_column_width(RUN_COLUMN, 30)?;
     if runs.iter().any(|run| !run.points.is_empty()) {
-        sheet.insert_chart(1, CHART_COLUMN, &accuracy_chart(runs, question))?;
+        sheet.insert_chart(1, CHART_COLUMN, &accuracy_chart(runs, criteria))?;
     }
     Ok(sheet)
 }
@@ -93,15 +93,15 @@ fn results_row(run: &Run, point: &Point) -> Vec<Cell> {
         Cell::Number(point.top5, "0.00"),
         Cell::Number(point.image_size.map(|size| size as f64), "0"),
         Cell::Number(point.loss, "0.0000"),
-        Cell::Number(point.step.map(|step| step as f64), "0"),
+        Cell::Number(point.step.map(|step| step.0 as f64), "0"),
         Cell::text(&run.path),
     ]
 }
 
-fn accuracy_chart(runs: &[Run], question: &Question) -> Chart {
+fn accuracy_chart(runs: &[Run], criteria: &Criteria) -> Chart {
     let all_have_hours = runs.iter().flat_map(|run| &run.points).all(|point| point.hours.is_some());
     let x_column = if all_have_hours { HOURS_COLUMN } else { EPOCH_COLUMN };
-    let y_column = if question.accuracy() == Metric::Top5 { TOP5_COLUMN } else { TOP1_COLUMN };
+    let y_column = if criteria.charted_metric() == Metric::Top5 { TOP5_COLUMN } else { TOP1_COLUMN };
     let mut chart = Chart::new(ChartType::ScatterStraightWithMarkers);
     let mut first_row = 1;
     for run in runs.iter().filter(|run| !run.points.is_empty()).take(MAX_SERIES) {
@@ -116,7 +116,7 @@ fn accuracy_chart(runs: &[Run], question: &Question) -> Chart {
     }
     chart.title().set_name("Time to accuracy");
     chart.x_axis().set_name(RESULTS_TITLES[usize::from(x_column)]).set_num_format("General");
-    chart.y_axis().set_name(&format!("{} (%)", question.accuracy())).set_num_format("General");
+    chart.y_axis().set_name(&format!("{} (%)", criteria.charted_metric())).set_num_format("General");
     chart.legend().set_position(ChartLegendPosition::Bottom);
     chart.set_width(720).set_height(420);
     chart

@@ -1,216 +1,239 @@
-//! What to do next: a pure function of the listing, the scores and the time.
-//!
-//! Times are seconds on any steady clock.
+//! Deciding what the evaluator does next. It does no I/O and reads no clock, so tests can simulate a whole run.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
 
 use super::score::Status;
+use crate::units::Step;
 
-/// How long a missing checkpoint gets to reappear, as one being replaced does.
-const LONGEST_ABSENCE: f64 = 2.0;
+/// How long a missing checkpoint gets to reappear, as one that is being replaced does.
+const LONGEST_ABSENCE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Policy {
     /// How long a damaged checkpoint must stay unchanged to count as corrupt.
-    pub settle_secs: f64,
+    pub settle_time: Duration,
     /// Whether only the newest of the waiting checkpoints is scored.
     pub latest_only: bool,
     /// The least time from the start of one evaluation to the start of the next.
-    pub throttle_secs: f64,
+    pub throttle: Duration,
 }
 
-/// What the score on file says of a step.
+/// What the stored score says of a step.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Record {
     pub status: Status,
-    /// The version of the checkpoint that it answers for; `None` if any has to be looked at again.
+    /// The version of the checkpoint's file that it is valid for. With `None`, the file has to be read again.
     pub version: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Action {
-    Score(u64),
-    /// Give up on a step, for this reason.
-    Record(u64, Status),
-    /// Something is open, but nothing can be done before this time.
-    WaitUntil(f64),
+    Score(Step),
+    /// Record that the step gets no row, for this reason.
+    GiveUp(Step, Status),
+    /// There is work, but none can be done before this time.
+    WaitUntil(Instant),
+    /// Every known checkpoint has its record.
     Idle,
 }
 
-/// Why a step that lacks its record cannot be scored now.
+/// Why a step that needs a record cannot be scored now.
 #[derive(Clone, Copy, Debug)]
-enum Delay {
-    /// This version could not be read, and is corrupt if it is still there at `until`.
-    Damaged {
-        version: u64,
-        until: f64,
-    },
+struct Delay {
+    cause: Cause,
+    until: Instant,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Cause {
+    /// This version could not be read. It is corrupt if it is still there when the delay ends.
+    Damaged { version: u64 },
+    /// It is not in the listing. It has vanished if that is still so when the delay ends.
+    Missing,
     /// Reading failed for a reason outside the file.
-    Retry {
-        at: f64,
-    },
-    Missing {
-        until: f64,
-    },
+    ReadFailed,
     /// Another evaluator is working on it.
-    Taken {
-        at: f64,
-    },
+    Claimed,
 }
 
 pub struct Backlog {
     policy: Policy,
-    /// Each listed checkpoint's version.
-    files: BTreeMap<u64, u64>,
-    records: BTreeMap<u64, Record>,
-    /// Steps known to have existed that have no record yet.
-    owed: BTreeSet<u64>,
-    ready: BTreeSet<u64>,
-    delayed: BTreeMap<u64, Delay>,
-    newest_scored: Option<u64>,
-    last_started: f64,
+    /// The version of each checkpoint in the last listing.
+    files: BTreeMap<Step, u64>,
+    /// When the last listing began. Only a listing can confirm that a file is still damaged or missing.
+    listed_at: Option<Instant>,
+    records: BTreeMap<Step, Record>,
+    /// Steps that are known to have been saved, and have no record yet.
+    unrecorded: BTreeSet<Step>,
+    ready: BTreeSet<Step>,
+    delayed: BTreeMap<Step, Delay>,
+    newest_scored: Option<Step>,
+    last_scoring_began: Option<Instant>,
 }
 
 impl Backlog {
-    pub fn new(policy: Policy, records: BTreeMap<u64, Record>) -> Self {
+    pub fn new(policy: Policy, records: BTreeMap<Step, Record>) -> Self {
         let newest_scored = records.iter().rfind(|(_, record)| record.status == Status::Scored).map(|(&step, _)| step);
         Self {
             policy,
             files: BTreeMap::new(),
+            listed_at: None,
             records,
-            owed: BTreeSet::new(),
+            unrecorded: BTreeSet::new(),
             ready: BTreeSet::new(),
             delayed: BTreeMap::new(),
             newest_scored,
-            last_started: f64::NEG_INFINITY,
+            last_scoring_began: None,
         }
     }
 
     /// Notes that a checkpoint was saved. Call it before the listing that should show it.
-    pub fn expect(&mut self, step: u64) {
+    pub fn expect(&mut self, step: Step) {
         if !self.records.contains_key(&step) {
-            self.owed.insert(step);
+            self.unrecorded.insert(step);
         }
     }
 
     /// Takes in a complete listing: each checkpoint's step and version.
-    pub fn observe(&mut self, files: BTreeMap<u64, u64>, now: f64) {
-        let mut before = std::mem::take(&mut self.delayed);
+    pub fn observe(&mut self, files: BTreeMap<Step, u64>, listed_at: Instant) {
+        let earlier_delays = std::mem::take(&mut self.delayed);
         self.ready.clear();
         for (&step, &version) in &files {
-            let record = self.records.get(&step);
-            if record.is_none() {
-                self.owed.insert(step);
+            self.expect(step);
+            if self.is_up_to_date(step, version) {
+                continue;
             }
-            let answered = record.is_some_and(|record| {
-                record.version == Some(version) && (record.status != Status::Skipped || self.policy.latest_only)
-            });
-            match before.remove(&step) {
-                _ if answered => {}
-                Some(delay @ Delay::Damaged { version: damaged, .. }) if damaged == version => {
-                    self.delayed.insert(step, delay);
-                }
-                Some(delay @ (Delay::Retry { at } | Delay::Taken { at })) if now < at => {
-                    self.delayed.insert(step, delay);
-                }
-                _ => drop(self.ready.insert(step)),
+            if let Some(&delay) = earlier_delays.get(&step).filter(|delay| delay.still_applies(version, listed_at)) {
+                self.delayed.insert(step, delay);
+            } else {
+                self.ready.insert(step);
             }
         }
-        for &step in self.owed.iter().filter(|step| !files.contains_key(step)) {
-            let until = match before.get(&step) {
-                Some(&Delay::Missing { until }) => until,
-                _ => now + self.policy.settle_secs.min(LONGEST_ABSENCE),
+        for &step in self.unrecorded.iter().filter(|step| !files.contains_key(step)) {
+            let until = match earlier_delays.get(&step) {
+                Some(&Delay { cause: Cause::Missing, until }) => until,
+                _ => listed_at + self.policy.settle_time.min(LONGEST_ABSENCE),
             };
-            self.delayed.insert(step, Delay::Missing { until });
+            self.delayed.insert(step, Delay { cause: Cause::Missing, until });
         }
         self.files = files;
+        self.listed_at = Some(listed_at);
     }
 
-    /// `listed_at` is when the last listing began: only a listing can confirm that something is
-    /// still damaged or missing. A finished run is not throttled.
-    pub fn next(&self, now: f64, listed_at: f64, finished: bool) -> Action {
-        let mut wake = f64::INFINITY;
-        for (&step, delay) in &self.delayed {
-            match *delay {
-                Delay::Damaged { until, .. } if until <= listed_at => return Action::Record(step, Status::Corrupt),
-                Delay::Missing { until } if until <= listed_at => return Action::Record(step, Status::Vanished),
-                Delay::Damaged { until: at, .. }
-                | Delay::Missing { until: at }
-                | Delay::Retry { at }
-                | Delay::Taken { at } => {
-                    wake = wake.min(at);
-                }
-            }
+    fn is_up_to_date(&self, step: Step, version: u64) -> bool {
+        let Some(record) = self.record(step) else { return false };
+        record.version == Some(version) && (record.status != Status::Skipped || self.policy.latest_only)
+    }
+
+    /// The throttle does not apply once the run is over.
+    pub fn next(&self, now: Instant, is_run_over: bool) -> Action {
+        if let Some((step, status)) = self.first_lost() {
+            return Action::GiveUp(step, status);
         }
+        let mut throttled_until = None;
         if let (Some(&oldest), Some(&newest)) = (self.ready.first(), self.ready.last()) {
-            let has_row = self.record(oldest).is_some_and(|record| record.status == Status::Scored);
-            if !self.policy.latest_only || has_row {
+            if !self.policy.latest_only || self.is_scored(oldest) {
                 return Action::Score(oldest);
             }
             // Only a later score justifies a skip, so the last sound checkpoint always gets a row.
-            if Some(oldest) < self.newest_scored {
-                return Action::Record(oldest, Status::Skipped);
+            if self.newest_scored.is_some_and(|scored| oldest < scored) {
+                return Action::GiveUp(oldest, Status::Skipped);
             }
-            let allowed = self.last_started + self.policy.throttle_secs;
-            if finished || allowed <= now {
+            throttled_until = self.last_scoring_began.map(|began| began + self.policy.throttle);
+            if is_run_over || throttled_until.is_none_or(|until| until <= now) {
                 return Action::Score(newest);
             }
-            wake = wake.min(allowed);
         }
-        if wake.is_finite() { Action::WaitUntil(wake) } else { Action::Idle }
+        let wake_at = self.delayed.values().map(|delay| delay.until).chain(throttled_until).min();
+        wake_at.map_or(Action::Idle, Action::WaitUntil)
     }
 
-    /// A record was written; `started` is when the work on it began.
-    pub fn recorded(&mut self, step: u64, record: Record, started: f64) {
-        self.owed.remove(&step);
+    /// The first step that a listing has shown to be damaged or missing after its delay.
+    fn first_lost(&self) -> Option<(Step, Status)> {
+        let listed_at = self.listed_at?;
+        let mut expired = self.delayed.iter().filter(|(_, delay)| delay.until <= listed_at);
+        expired.find_map(|(&step, delay)| match delay.cause {
+            Cause::Damaged { .. } => Some((step, Status::Corrupt)),
+            Cause::Missing => Some((step, Status::Vanished)),
+            Cause::ReadFailed | Cause::Claimed => None,
+        })
+    }
+
+    pub fn set_record(&mut self, step: Step, record: Record) {
+        self.unrecorded.remove(&step);
         self.ready.remove(&step);
         self.delayed.remove(&step);
         self.records.insert(step, record);
         if record.status == Status::Scored {
             self.newest_scored = self.newest_scored.max(Some(step));
-            self.last_started = self.last_started.max(started);
         }
+    }
+
+    /// `began` is when the work on a new score began.
+    pub fn throttle_from(&mut self, began: Instant) {
+        self.last_scoring_began = Some(began);
     }
 
     /// The listed version cannot be read as a checkpoint, and was last written `age` ago.
-    pub fn found_damaged(&mut self, step: u64, age: f64, now: f64) {
-        let until = now + (self.policy.settle_secs - age.max(0.0)).max(0.0);
+    pub fn mark_damaged(&mut self, step: Step, age: Duration, now: Instant) {
         self.ready.remove(&step);
-        self.delayed.extend(self.files.get(&step).map(|&version| (step, Delay::Damaged { version, until })));
-    }
-
-    pub fn retry_at(&mut self, step: u64, at: f64) {
-        self.ready.remove(&step);
-        self.delayed.insert(step, Delay::Retry { at });
-    }
-
-    /// Another evaluator has the step; it is worth asking for again `at` this time.
-    pub fn taken(&mut self, step: u64, at: f64) {
-        self.ready.remove(&step);
-        match self.delayed.get_mut(&step) {
-            // What was found out still holds when the step is free again.
-            Some(Delay::Damaged { until, .. } | Delay::Missing { until }) => *until = at,
-            _ => drop(self.delayed.insert(step, Delay::Taken { at })),
+        if let Some(&version) = self.files.get(&step) {
+            let until = now + self.policy.settle_time.saturating_sub(age);
+            self.delayed.insert(step, Delay { cause: Cause::Damaged { version }, until });
         }
     }
 
-    /// The first step that later rows have to wait for. One that cannot be read holds up no other.
-    pub fn first_open(&self) -> Option<u64> {
-        let is_stuck = |step: &u64| matches!(self.delayed.get(step), Some(Delay::Damaged { .. } | Delay::Retry { .. }));
-        self.owed.iter().copied().find(|step| !is_stuck(step))
+    pub fn retry_at(&mut self, step: Step, until: Instant) {
+        self.ready.remove(&step);
+        self.delayed.insert(step, Delay { cause: Cause::ReadFailed, until });
     }
 
-    pub fn record(&self, step: u64) -> Option<Record> {
+    /// Another evaluator has the step, so this one leaves it alone for a while.
+    pub fn mark_claimed(&mut self, step: Step, until: Instant) {
+        self.ready.remove(&step);
+        let cause = match self.delayed.get(&step).map(|delay| delay.cause) {
+            // The file is still damaged or missing when the step is free again.
+            Some(known @ (Cause::Damaged { .. } | Cause::Missing)) => known,
+            _ => Cause::Claimed,
+        };
+        self.delayed.insert(step, Delay { cause, until });
+    }
+
+    /// The first step that later rows have to wait for. One that cannot be read holds up no other.
+    pub fn first_pending(&self) -> Option<Step> {
+        let is_stuck = |step: &Step| {
+            self.delayed.get(step).is_some_and(|delay| matches!(delay.cause, Cause::Damaged { .. } | Cause::ReadFailed))
+        };
+        self.unrecorded.iter().copied().find(|step| !is_stuck(step))
+    }
+
+    pub fn record(&self, step: Step) -> Option<Record> {
         self.records.get(&step).copied()
     }
 
-    /// Checkpoints that could be scored now.
-    pub fn waiting(&self) -> usize {
+    pub fn is_scored(&self, step: Step) -> bool {
+        self.record(step).is_some_and(|record| record.status == Status::Scored)
+    }
+
+    /// How many checkpoints could be scored now.
+    pub fn ready_count(&self) -> usize {
         self.ready.len()
     }
 
     pub fn count(&self, status: Status) -> usize {
         self.records.values().filter(|record| record.status == status).count()
+    }
+}
+
+impl Delay {
+    /// For a checkpoint that is listed with this version.
+    fn still_applies(&self, listed_version: u64, now: Instant) -> bool {
+        match self.cause {
+            Cause::Damaged { version } => version == listed_version,
+            Cause::Missing => false,
+            Cause::ReadFailed | Cause::Claimed => now < self.until,
+        }
     }
 }
 

@@ -1,67 +1,84 @@
 //! `START` and `DONE`: when a run began, and that it ended.
 
-use std::time::{SystemTime, UNIX_EPOCH};
-
 use anyhow::{Context, Result};
 use dawnwatch_storage::Storage;
 
 use super::names::{DONE, START};
-use crate::config::text;
+use crate::config::{Choice, text};
+use crate::units::{Step, WallTime};
 
 const MAX_BYTES: u64 = 4096;
 
 /// Which hours the results show.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Clock {
     #[default]
     Wall,
     Train,
 }
 
-/// Unix seconds, to the microsecond so that they survive being written down.
-pub fn now() -> f64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as f64 / 1e6
+impl Choice for Clock {
+    const ALL: &[Self] = &[Self::Wall, Self::Train];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Wall => "wall",
+            Self::Train => "train",
+        }
+    }
 }
 
-pub fn write_start(storage: &dyn Storage, seconds: f64) -> Result<()> {
-    storage.publish(START, format!("{seconds:.6}\n").as_bytes())
+pub fn write_start(storage: &dyn Storage, start: WallTime) -> Result<()> {
+    storage.publish(START, format!("{start:.6}\n").as_bytes())
 }
 
 /// The one line that begins with a digit; others may be titles or blank.
 fn only_number(bytes: &[u8]) -> Option<String> {
     let text = text::decode(bytes);
     let mut numbers = text.lines().map(text::only_cell).filter(|cell| cell.starts_with(|c: char| c.is_ascii_digit()));
-    numbers.next().filter(|_| numbers.next().is_none()).map(|cell| cell.replace(',', "."))
+    match (numbers.next(), numbers.next()) {
+        (Some(only), None) => Some(only.replace(',', ".")),
+        _ => None,
+    }
 }
 
 fn parse_start(bytes: &[u8]) -> Option<f64> {
     let number = only_number(bytes)?;
-    // A spreadsheet's 1.77E+09 has lost months; milliseconds would be past the year 5000.
-    let rounded = number.split_once(['e', 'E']).is_some_and(|(digits, _)| digits.len() < 11);
-    number.parse().ok().filter(|seconds| !rounded && (0.0..1e11).contains(seconds))
+    // A spreadsheet rounds the time to 1.77E+09, which is months off.
+    let is_rounded = number.split_once(['e', 'E']).is_some_and(|(digits, _)| digits.len() < 11);
+    let seconds = number.parse().ok()?;
+    // A time in milliseconds would be past the year 5000.
+    let is_plausible = (0.0..1e11).contains(&seconds);
+    (is_plausible && !is_rounded).then_some(seconds)
 }
 
-pub fn read_start(storage: &dyn Storage) -> Result<Option<f64>> {
-    let parse = |bytes: Vec<u8>| {
-        parse_start(&bytes).with_context(|| {
-            format!(
-                "{} must hold one number, the run's start in Unix seconds with all its digits, \
-                 such as 1767225600.25; correct it",
-                storage.locate(START)
-            )
-        })
-    };
-    storage.read(START, MAX_BYTES)?.map(parse).transpose()
+pub fn read_start(storage: &dyn Storage) -> Result<Option<WallTime>> {
+    let Some(bytes) = storage.read(START, MAX_BYTES)? else { return Ok(None) };
+    let seconds = parse_start(&bytes).with_context(|| {
+        format!(
+            "{} must hold one number, the run's start in Unix seconds with all its digits, \
+             such as 1767225600.25; correct it",
+            storage.locate(START)
+        )
+    })?;
+    Ok(Some(WallTime::from_unix_seconds(seconds)))
 }
 
-pub fn write_done(storage: &dyn Storage, last_step: u64) -> Result<()> {
+/// What `DONE` holds.
+pub struct Done {
+    /// `None` if the file does not say.
+    pub last_step: Option<Step>,
+}
+
+pub fn write_done(storage: &dyn Storage, last_step: Step) -> Result<()> {
     storage.publish(DONE, format!("{last_step}\n").as_bytes())
 }
 
-/// `Some` if the run is done, with its last step unless the file does not say.
-pub fn read_done(storage: &dyn Storage) -> Result<Option<Option<u64>>> {
-    let bytes = storage.read_range(DONE, 0, MAX_BYTES)?;
-    Ok(bytes.map(|bytes| only_number(&bytes)?.parse().ok()))
+/// `None` unless the run is done.
+pub fn read_done(storage: &dyn Storage) -> Result<Option<Done>> {
+    let Some(bytes) = storage.read_range(DONE, 0, MAX_BYTES)? else { return Ok(None) };
+    let last_step = only_number(&bytes).and_then(|number| number.parse().ok());
+    Ok(Some(Done { last_step }))
 }
 
 #[cfg(test)]

@@ -4,8 +4,8 @@ use anyhow::Result;
 use dawnwatch_formats::tensorflow::event::Event;
 use dawnwatch_storage::Storage;
 
-use super::clock;
 use super::score::Score;
+use crate::units::{Step, WallTime};
 
 pub struct EventFile {
     name: String,
@@ -16,7 +16,8 @@ pub struct EventFile {
 impl EventFile {
     /// `folder` is empty or ends in `/`. Nothing is written yet.
     pub fn new(folder: &str) -> Self {
-        let (now, host) = (clock::now(), gethostname::gethostname());
+        let now = WallTime::now().unix_seconds();
+        let host = gethostname::gethostname();
         let host = host.to_string_lossy().replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
         // Readers take files in the order of their names, so the microseconds come before the process id.
         let name = format!(
@@ -29,8 +30,8 @@ impl EventFile {
     }
 
     /// For a trainer that takes `step` next, whatever an earlier one had logged.
-    pub fn restarting_at(mut self, step: u64) -> Self {
-        self.opening.extend(Event::restart(clock::now(), step).to_record());
+    pub fn restarting_at(mut self, step: Step) -> Self {
+        self.opening.extend(Event::restart(WallTime::now().unix_seconds(), step.0).to_record());
         self
     }
 
@@ -41,26 +42,29 @@ impl EventFile {
     }
 }
 
-/// At the checkpoint's time, so that the evaluator's lag does not show.
+/// The event has the time at which the checkpoint was saved, so that the evaluator's lag does not show.
 pub fn of_score(score: &Score) -> Event {
     let [top1, top5] = score.tally.accuracies().map(|percent| percent / 100.0);
     let mut scalars = vec![("top_1_accuracy", top1), ("top_5_accuracy", top5), ("current_epoch", score.epoch)];
-    scalars.extend(score.tally.loss.map(|loss| ("loss", loss)));
-    let saved_at =
-        score.started_at.zip(score.wall_hours).map_or(score.evaluated_at, |(start, hours)| start + 3600.0 * hours);
-    Event::scalars(saved_at, score.step, &scalars)
+    if let Some(loss) = score.tally.loss {
+        scalars.push(("loss", loss));
+    }
+    let saved_at = match (score.started_at, score.wall_hours) {
+        (Some(start), Some(hours)) => start.plus_hours(hours),
+        _ => score.evaluated_at,
+    };
+    Event::scalars(saved_at.unix_seconds(), score.step.0, &scalars)
 }
 
 /// Makes a file hold these records. Where it can it appends, since a running TensorBoard keeps the file open.
 pub fn restore<'a>(storage: &dyn Storage, name: &str, records: impl Iterator<Item = &'a Vec<u8>>) -> Result<()> {
-    // Any fixed time serves, and lets every writer make the same file.
+    // With a fixed time in the header, every writer makes the same file.
     let mut wanted = Event::header(1.0).to_record();
-    records.for_each(|record| wanted.extend(record));
+    for record in records {
+        wanted.extend(record);
+    }
     match storage.read_range(name, 0, wanted.len() as u64 + 1)? {
-        Some(found) if found == wanted => Ok(()),
-        Some(found) if wanted.starts_with(&found) && !storage.is_bucket() => {
-            storage.append(name, &wanted[found.len()..])
-        }
+        Some(found) if wanted.starts_with(&found) => storage.extend(name, &wanted, found.len()),
         _ => storage.publish(name, &wanted),
     }
 }

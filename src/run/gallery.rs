@@ -4,8 +4,9 @@ use anyhow::Result;
 use dawnwatch_storage::Storage;
 use serde::{Deserialize, Serialize};
 
-use super::names::Evaluation;
+use super::names::EvalNames;
 use super::{MAX_JSON_BYTES, parse_versioned, versioned};
+use crate::units::Step;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Picture {
@@ -20,20 +21,20 @@ pub struct Picture {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Gallery {
-    pub step: u64,
-    /// As in the score.
+    pub step: Step,
+    /// The hash of the checkpoint, as in its score.
     pub weights: Option<String>,
     pub classes: Vec<String>,
     pub pictures: Vec<Picture>,
 }
 
 impl Gallery {
-    /// One that cannot be understood only costs the report its pictures.
-    pub fn read(storage: &dyn Storage, evaluation: &Evaluation) -> Result<Option<Self>> {
+    /// A damaged file counts as none, since the report can do without pictures.
+    pub fn read(storage: &dyn Storage, evaluation: &EvalNames) -> Result<Option<Self>> {
         Ok(storage.read(&evaluation.gallery(), MAX_JSON_BYTES)?.and_then(|bytes| parse_versioned(&bytes).ok()))
     }
 
-    pub fn write(&self, storage: &dyn Storage, evaluation: &Evaluation) -> Result<()> {
+    pub fn write(&self, storage: &dyn Storage, evaluation: &EvalNames) -> Result<()> {
         storage.publish(&evaluation.gallery(), (serde_json::to_string(&versioned(self))? + "\n").as_bytes())
     }
 }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::names::JOURNAL;
 use super::{parse_versioned, versioned};
+use crate::units::Step;
 
 const CHUNK: u64 = 1 << 20;
 
@@ -15,7 +16,7 @@ const CHUNK: u64 = 1 << 20;
 pub enum Event {
     /// Means over the steps since the last such line.
     Progress {
-        step: u64,
+        step: Step,
         loss: f64,
         /// The share of the training images, as augmented, that were classified correctly.
         #[serde(default)]
@@ -26,7 +27,7 @@ pub enum Event {
         train_seconds: f64,
     },
     /// Written once the checkpoint is in place.
-    Saved { step: u64 },
+    Saved { step: Step },
 }
 
 pub fn append(storage: &dyn Storage, event: &Event) -> Result<()> {
@@ -46,16 +47,18 @@ impl Reader {
         loop {
             let bytes = storage.read_range(JOURNAL, self.offset, CHUNK)?.unwrap_or_default();
             let at_end = (bytes.len() as u64) < CHUNK;
-            let whole = match memchr::memrchr(b'\n', &bytes) {
+            let whole_len = match memchr::memrchr(b'\n', &bytes) {
                 Some(last) => last + 1,
                 None if at_end => 0,
                 None => bytes.len(),
             };
-            let lines = bytes[..whole].split(|&byte| byte == b'\n');
-            lines.filter_map(|line| parse_versioned(line).ok()).for_each(&mut visit);
-            self.offset += whole as u64;
+            let lines = bytes[..whole_len].split(|&byte| byte == b'\n');
+            for event in lines.filter_map(|line| parse_versioned(line).ok()) {
+                visit(event);
+            }
+            self.offset += whole_len as u64;
             if at_end {
-                return Ok(whole < bytes.len());
+                return Ok(whole_len < bytes.len());
             }
         }
     }
@@ -77,15 +80,16 @@ mod tests {
         #[test]
         fn damage_costs_no_later_line(bytes in damaged(LINE.repeat(3).into())) {
             let folder = tempfile::tempdir().unwrap();
-            let (disk, mut reader) = (LocalDisk::new(folder.path()), Reader::default());
+            let disk = LocalDisk::new(folder.path());
+            let mut reader = Reader::default();
             disk.append(JOURNAL, &bytes).unwrap();
             if reader.read_new(&disk, drop).unwrap() {
                 disk.append(JOURNAL, b"\n").unwrap();
             }
-            append(&disk, &Event::Saved { step: 9 }).unwrap();
+            append(&disk, &Event::Saved { step: Step(9) }).unwrap();
             let mut events = Vec::new();
             reader.read_new(&disk, |event| events.push(event)).unwrap();
-            prop_assert_eq!(events.last(), Some(&Event::Saved { step: 9 }));
+            prop_assert_eq!(events.last(), Some(&Event::Saved { step: Step(9) }));
         }
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod backlog;
 pub mod clock;
+pub mod conditions;
 pub mod events;
 pub mod gallery;
 pub mod journal;
@@ -14,7 +15,7 @@ pub mod shared_table;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-/// The version of every JSON file in it.
+/// The version of every JSON file in the directory. A new optional field does not raise it.
 const FORMAT_VERSION: u32 = 1;
 const MAX_JSON_BYTES: u64 = 64 << 20;
 

@@ -6,6 +6,8 @@ use std::str::FromStr;
 use anyhow::Result;
 use dawnwatch_storage::{Entry, Storage};
 
+use crate::units::Step;
+
 pub const START: &str = "START";
 pub const DONE: &str = "DONE";
 /// Asks the trainer to save and end.
@@ -17,46 +19,46 @@ pub const TRAIN_FOLDER: &str = "train";
 pub const JOURNAL: &str = "train/journal.jsonl";
 
 /// The number between `prefix` and `suffix`, if it is written the one way we write it.
-fn numbered(name: &str, prefix: &str, suffix: &str) -> Option<u64> {
+fn numbered(name: &str, prefix: &str, suffix: &str) -> Option<Step> {
     let digits = name.strip_prefix(prefix)?.strip_suffix(suffix)?;
-    digits.parse().ok().filter(|step: &u64| step.to_string() == digits)
+    digits.parse().ok().filter(|step: &Step| step.to_string() == digits)
 }
 
-pub fn checkpoint(step: u64) -> String {
+pub fn checkpoint(step: Step) -> String {
     format!("model.ckpt-{step}.safetensors")
 }
 
-pub fn checkpoint_step(name: &str) -> Option<u64> {
+pub fn checkpoint_step(name: &str) -> Option<Step> {
     numbered(name, "model.ckpt-", ".safetensors")
 }
 
 /// The checkpoints in a listing, by step.
-pub fn checkpoints_among(entries: Vec<Entry>) -> BTreeMap<u64, Entry> {
+pub fn checkpoints_among(entries: Vec<Entry>) -> BTreeMap<Step, Entry> {
     entries.into_iter().filter_map(|entry| Some((checkpoint_step(&entry.name)?, entry))).collect()
 }
 
-pub fn optimizer_state(step: u64) -> String {
+pub fn optimizer_state(step: Step) -> String {
     format!("{TRAIN_FOLDER}/optimizer-{step}.safetensors")
 }
 
 /// The steps whose optimiser state is there.
-pub fn optimizer_steps(storage: &dyn Storage) -> Result<BTreeSet<u64>> {
+pub fn optimizer_steps(storage: &dyn Storage) -> Result<BTreeSet<Step>> {
     let entries = storage.list(TRAIN_FOLDER)?.unwrap_or_default();
     Ok(entries.iter().filter_map(|entry| numbered(&entry.name, "optimizer-", ".safetensors")).collect())
 }
 
-/// For a name within [`Evaluation::scores_folder`].
-pub fn score_step(name: &str) -> Option<u64> {
+/// For a name within [`EvalNames::scores_folder`].
+pub fn score_step(name: &str) -> Option<Step> {
     numbered(name, "", ".json")
 }
 
-/// The outputs of the default evaluation, or of a named one.
+/// The names of the files that an evaluator writes. `--eval_name` adds a suffix to each.
 #[derive(Clone, Debug, Default)]
-pub struct Evaluation {
+pub struct EvalNames {
     suffix: String,
 }
 
-impl FromStr for Evaluation {
+impl FromStr for EvalNames {
     type Err = &'static str;
 
     fn from_str(name: &str) -> Result<Self, Self::Err> {
@@ -69,7 +71,7 @@ impl FromStr for Evaluation {
     }
 }
 
-impl Evaluation {
+impl EvalNames {
     pub fn folder(&self) -> String {
         format!("eval{}", self.suffix)
     }
@@ -78,11 +80,11 @@ impl Evaluation {
         format!("{}/scores", self.folder())
     }
 
-    pub fn score(&self, step: u64) -> String {
+    pub fn score(&self, step: Step) -> String {
         format!("{}/{step}.json", self.scores_folder())
     }
 
-    pub fn predictions(&self, step: u64) -> String {
+    pub fn predictions(&self, step: Step) -> String {
         format!("{}/predictions-{step}.tsv", self.folder())
     }
 
@@ -129,10 +131,11 @@ impl Evaluation {
 /// Renames `name` to one that says it was kept and when, and returns that.
 pub fn set_aside(storage: &dyn Storage, name: &str) -> Result<String> {
     let kept = kept_name(storage, name)?;
-    storage.rename(name, &kept).map(|()| kept)
+    storage.rename(name, &kept)?;
+    Ok(kept)
 }
 
-/// One that is free.
+/// An unused name to keep `name` under, such as `results.kept-20260131-093000.tsv`.
 pub fn kept_name(storage: &dyn Storage, name: &str) -> Result<String> {
     let (stem, extension) = [".tsv", ".xlsx", ".html"]
         .into_iter()

@@ -5,12 +5,12 @@ use std::fmt;
 
 use anyhow::Result;
 use dawnwatch_storage::Storage;
-use xxhash_rust::xxh3::Xxh3;
 
 use super::clock::Clock;
 use super::names::set_aside;
 use super::score::Score;
 use crate::config::format_epoch;
+use crate::units::Step;
 
 pub const HEADER: &str = "epoch\thours\ttop1Accuracy\ttop5Accuracy\n";
 
@@ -23,7 +23,10 @@ pub struct Row {
 
 impl Row {
     pub fn of(score: &Score, clock: Clock) -> Self {
-        let hours = if clock == Clock::Wall { score.wall_hours } else { score.train_hours };
+        let hours = match clock {
+            Clock::Wall => score.wall_hours,
+            Clock::Train => score.train_hours,
+        };
         Self { epoch: score.epoch, hours, accuracies: score.tally.accuracies() }
     }
 }
@@ -36,123 +39,128 @@ impl fmt::Display for Row {
     }
 }
 
-/// The file as it was last written.
-struct Written {
-    version: Option<u64>,
-    len: u64,
-    hash: Xxh3,
+/// What a table's file is like while the table has no rows.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum WhenEmpty {
+    HeaderOnly,
+    NoFile,
 }
 
+/// The file as this process last left it.
+struct Written {
+    /// Empty if there is no file.
+    content: String,
+    /// The file's version, if it is known to have held exactly `content`.
+    version: Option<u64>,
+}
+
+/// The table of an evaluator that works alone.
 pub struct ResultsFile {
     name: String,
-    rows: BTreeMap<u64, Row>,
-    /// Whether the file exists, as a header, even without rows.
-    always_present: bool,
-    written: Option<Written>,
-    /// Rows to add to the end of what was written; `None` if it has to be replaced.
-    tail: Option<String>,
+    rows: BTreeMap<Step, Row>,
+    when_empty: WhenEmpty,
+    written: Written,
+    /// The lines to add to what was written. `None` if the whole file has to be checked.
+    new_lines: Option<String>,
 }
 
 impl ResultsFile {
-    pub fn new(name: String, always_present: bool) -> Self {
-        Self { name, rows: BTreeMap::new(), always_present, written: None, tail: None }
+    pub fn new(name: String, when_empty: WhenEmpty) -> Self {
+        let written = Written { content: String::new(), version: None };
+        Self { name, rows: BTreeMap::new(), when_empty, written, new_lines: None }
     }
 
-    /// By step.
-    pub fn rows(&self) -> &BTreeMap<u64, Row> {
-        &self.rows
-    }
-
-    /// Changes the table, which the next `sync` writes.
-    pub fn set(&mut self, step: u64, row: Option<Row>) {
+    /// Changes the table in memory. The next `sync` writes it.
+    pub fn set(&mut self, step: Step, row: Option<Row>) {
         let is_last = self.rows.last_key_value().is_none_or(|(&last, _)| last < step);
-        let before = match row {
+        let old_row = match row {
             Some(row) => self.rows.insert(step, row),
             None => self.rows.remove(&step),
         };
-        match (row, &mut self.tail) {
-            _ if before == row => {}
-            (Some(row), Some(tail)) if is_last && (self.always_present || self.rows.len() > 1) => {
-                tail.push_str(&row.to_string());
-            }
-            _ => self.tail = None,
+        if old_row == row {
+            return;
+        }
+        let has_header = !self.written.content.is_empty();
+        match (row, &mut self.new_lines) {
+            (Some(row), Some(lines)) if is_last && has_header => lines.push_str(&row.to_string()),
+            _ => self.new_lines = None,
         }
     }
 
     /// Makes the file show the table. Anything else found in it is first kept under another name.
     pub fn sync(&mut self, storage: &dyn Storage) -> Result<()> {
-        let entry = storage.stat(&self.name)?;
-        let version = entry.as_ref().map(|entry| entry.version);
-        let untouched = self.written.as_mut().filter(|written| written.version == version);
-        match (untouched, self.tail.take()) {
-            (Some(_), Some(tail)) if tail.is_empty() => {}
-            (Some(written), Some(tail)) if !storage.is_bucket() => {
-                storage.append(&self.name, tail.as_bytes())?;
-                written.hash.update(tail.as_bytes());
-                written.len += tail.len() as u64;
-                written.version = version_if_sized(storage, &self.name, written.len)?;
-            }
+        let is_untouched = match storage.stat(&self.name)? {
+            Some(file) => self.written.version == Some(file.version),
+            None => self.written.content.is_empty(),
+        };
+        match self.new_lines.take() {
+            Some(lines) if is_untouched => self.append(storage, &lines)?,
             _ => self.restore(storage)?,
         }
-        self.tail = Some(String::new());
+        self.new_lines = Some(String::new());
         Ok(())
+    }
+
+    /// Appending keeps `tail -f` working.
+    fn append(&mut self, storage: &dyn Storage, lines: &str) -> Result<()> {
+        if lines.is_empty() {
+            return Ok(());
+        }
+        let content = self.written.content.clone() + lines;
+        storage.extend(&self.name, content.as_bytes(), self.written.content.len())?;
+        self.written = Written { content, version: None };
+        // Another size means that someone else has written to it meanwhile.
+        let file = storage.stat(&self.name)?.filter(|file| file.size == self.written.content.len() as u64);
+        self.written.version = file.map(|file| file.version);
+        Ok(())
+    }
+
+    fn render(&self) -> String {
+        if self.rows.is_empty() && self.when_empty == WhenEmpty::NoFile {
+            return String::new();
+        }
+        let mut content = HEADER.to_owned();
+        content.extend(self.rows.values().map(Row::to_string));
+        content
     }
 
     fn restore(&mut self, storage: &dyn Storage) -> Result<()> {
-        let mut wanted = String::new();
-        if self.always_present || !self.rows.is_empty() {
-            wanted.push_str(HEADER);
-            wanted.extend(self.rows.values().map(Row::to_string));
-        }
-        let wanted = wanted.as_bytes();
-        let limit = self.written.as_ref().map_or(0, |written| written.len).max(wanted.len() as u64) + 1;
-        let found = storage.read_range(&self.name, 0, limit)?;
-        match found {
-            Some(found) if wanted.starts_with(&found) && !wanted.is_empty() => {
-                if found.len() < wanted.len() && storage.is_bucket() {
-                    storage.publish(&self.name, wanted)?;
-                } else if found.len() < wanted.len() {
-                    // In place keeps `tail -f` working; a read-only file can still be replaced.
-                    storage
-                        .append(&self.name, &wanted[found.len()..])
-                        .or_else(|_| storage.publish(&self.name, wanted))?;
-                }
+        let content = self.render();
+        let wanted = content.as_bytes();
+        let limit = self.written.content.len().max(wanted.len()) as u64 + 1;
+        match storage.read_range(&self.name, 0, limit)? {
+            Some(found) if !wanted.is_empty() && wanted.starts_with(&found) => {
+                storage.extend(&self.name, wanted, found.len())?;
             }
-            _ => {
-                if found.is_some_and(|found| !self.is_ours(&found, wanted)) {
-                    let kept = set_aside(storage, &self.name)?;
-                    log::warn!(
-                        "{} held something other than this evaluation's rows; that is kept as {kept}",
-                        storage.locate(&self.name)
-                    );
-                }
-                match wanted {
-                    [] => storage.delete(&self.name)?,
-                    _ => storage.publish(&self.name, wanted)?,
-                }
+            Some(found) if !self.is_ours(&found, wanted) => {
+                let kept = set_aside(storage, &self.name)?;
+                log::warn!(
+                    "{} held something other than this evaluation's rows; that is kept as {kept}",
+                    storage.locate(&self.name)
+                );
+                self.replace(storage, wanted)?;
             }
+            _ => self.replace(storage, wanted)?,
         }
-        let (mut hash, len) = (Xxh3::new(), wanted.len() as u64);
-        hash.update(wanted);
-        // Read back after the version is taken: a sorted table saved just now has the same size.
-        let version = storage.stat(&self.name)?.map(|entry| entry.version);
-        let is_ours = storage.read_range(&self.name, 0, len + 1)?.unwrap_or_default() == wanted;
-        self.written =
-            Some(Written { version: if is_ours { version } else { Some(!version.unwrap_or(0)) }, len, hash });
+        // The content is read back after the version is taken, because a table that someone has just sorted and
+        // saved has the same size.
+        let version = storage.stat(&self.name)?.map(|file| file.version);
+        let found = storage.read_range(&self.name, 0, wanted.len() as u64 + 1)?.unwrap_or_default();
+        let version = if found == wanted { version } else { None };
+        self.written = Written { content, version };
         Ok(())
     }
 
-    /// Whether `found` is what we last wrote, or the table with a tail that a power cut zeroed.
-    fn is_ours(&self, found: &[u8], wanted: &[u8]) -> bool {
-        let intact = found.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
-        (found.len() <= wanted.len() && wanted.starts_with(&found[..intact]))
-            || self.written.as_ref().is_some_and(|w| w.hash.digest() == xxhash_rust::xxh3::xxh3_64(found))
+    fn replace(&self, storage: &dyn Storage, content: &[u8]) -> Result<()> {
+        if content.is_empty() { storage.delete(&self.name) } else { storage.publish(&self.name, content) }
     }
-}
 
-/// The file's version, unless its size shows that someone else has written to it meanwhile.
-fn version_if_sized(storage: &dyn Storage, name: &str, len: u64) -> Result<Option<u64>> {
-    Ok(storage.stat(name)?.map(|entry| if entry.size == len { entry.version } else { !entry.version }))
+    /// Whether `found` is what we last wrote, or the table with an end that a power cut has zeroed.
+    fn is_ours(&self, found: &[u8], wanted: &[u8]) -> bool {
+        let intact_len = found.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
+        let is_torn = found.len() <= wanted.len() && wanted.starts_with(&found[..intact_len]);
+        is_torn || found == self.written.content.as_bytes()
+    }
 }
 
 #[cfg(test)]
@@ -181,9 +189,10 @@ mod tests {
     #[test]
     fn late_and_replaced_rows_leave_no_copies() {
         let folder = tempfile::tempdir().unwrap();
-        let (disk, mut file) = (LocalDisk::new(folder.path()), ResultsFile::new("results.tsv".into(), true));
+        let disk = LocalDisk::new(folder.path());
+        let mut file = ResultsFile::new("results.tsv".into(), WhenEmpty::HeaderOnly);
         for (step, row) in [(25, row(2.5, Some(9.0))), (10, row(1.0, Some(295.0 / 3600.0))), (25, row(2.5, None))] {
-            file.set(step, row);
+            file.set(Step(step), row);
             file.sync(&disk).unwrap();
         }
         assert_eq!(contents(folder.path()), [TABLE.as_bytes()]);
@@ -196,9 +205,9 @@ mod tests {
         fn the_table_comes_back_and_only_changes_are_kept(found in damaged(TABLE.into())) {
             let folder = tempfile::tempdir().unwrap();
             fs::write(folder.path().join("results.tsv"), &found).unwrap();
-            let mut file = ResultsFile::new("results.tsv".into(), true);
-            file.set(10, row(1.0, Some(295.0 / 3600.0)));
-            file.set(25, row(2.5, None));
+            let mut file = ResultsFile::new("results.tsv".into(), WhenEmpty::HeaderOnly);
+            file.set(Step(10), row(1.0, Some(295.0 / 3600.0)));
+            file.set(Step(25), row(2.5, None));
             file.sync(&LocalDisk::new(folder.path())).unwrap();
             let torn = TABLE.as_bytes().starts_with(&found);
             let expected = if torn { vec![TABLE.into()] } else { vec![found, TABLE.into()] };

@@ -7,37 +7,39 @@ use serde::{Deserialize, Serialize};
 use super::names::{RUN, TRAINER_LOCK};
 use super::{MAX_JSON_BYTES, parse_versioned, versioned};
 use crate::config::{RunConfig, text};
+use crate::units::WallTime;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RunFile {
     pub run_id: String,
-    /// What `START` holds, should that be lost.
-    pub started_at: f64,
+    /// A copy of `START`, in case that is lost.
+    pub started_at: WallTime,
     pub config: RunConfig,
     pub classes: Vec<String>,
 }
 
 impl RunFile {
-    pub fn new(config: RunConfig, classes: Vec<String>, started_at: f64) -> Self {
+    pub fn new(config: RunConfig, classes: Vec<String>, started_at: WallTime) -> Self {
         Self { run_id: format!("{:016x}", rand::random::<u64>()), started_at, config, classes }
     }
 
     pub fn read(storage: &dyn Storage) -> Result<Option<Self>> {
-        let parse = |bytes: Vec<u8>| {
-            parse_versioned(&bytes).with_context(|| {
-                format!("cannot use {} (restore it, or choose another --model_dir)", storage.locate(RUN))
-            })
-        };
-        storage.read(RUN, MAX_JSON_BYTES)?.map(parse).transpose()
+        let Some(bytes) = storage.read(RUN, MAX_JSON_BYTES)? else { return Ok(None) };
+        let run = parse_versioned(&bytes).with_context(|| {
+            format!("cannot use {} (restore it, or choose another --model_dir)", storage.locate(RUN))
+        })?;
+        Ok(Some(run))
     }
 
-    /// Other trainers have files of this name too.
+    /// As [`Self::read`], but `None` for a `run.json` that another trainer has written.
     pub fn read_if_ours(storage: &dyn Storage) -> Result<Option<Self>> {
-        Self::read(storage).or_else(|error| {
-            let text = text::decode(&storage.read_range(RUN, 0, MAX_JSON_BYTES)?.unwrap_or_default());
-            let is_anothers = !text.contains("format_version") && storage.stat(TRAINER_LOCK)?.is_none();
-            if is_anothers { Ok(None) } else { Err(error) }
-        })
+        let error = match Self::read(storage) {
+            Ok(run) => return Ok(run),
+            Err(error) => error,
+        };
+        let text = text::decode(&storage.read_range(RUN, 0, MAX_JSON_BYTES)?.unwrap_or_default());
+        let is_ours = text.contains("format_version") || storage.stat(TRAINER_LOCK)?.is_some();
+        if is_ours { Err(error) } else { Ok(None) }
     }
 
     pub fn write(&self, storage: &dyn Storage) -> Result<()> {

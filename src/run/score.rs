@@ -6,9 +6,11 @@ use anyhow::{Result, bail};
 use dawnwatch_storage::Storage;
 use serde::{Deserialize, Serialize};
 
-use super::names::{Evaluation, score_step};
+use super::conditions::Conditions;
+use super::names::{EvalNames, score_step};
 use super::{JsonError, MAX_JSON_BYTES, parse_versioned, versioned};
 use crate::config::{Tta, WeightSet};
+use crate::units::{Step, WallTime};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -45,7 +47,7 @@ pub struct Confusion {
     pub images: u64,
 }
 
-/// All zero unless the checkpoint was scored.
+/// The counts from one pass over the validation images. All are zero unless the checkpoint was scored.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Tally {
     pub images: u64,
@@ -58,7 +60,7 @@ pub struct Tally {
     /// Whether only some of the validation images were tried.
     pub partial: bool,
     pub per_class: PerClass,
-    /// The commonest, most first.
+    /// The most frequent mistakes, in falling order.
     #[serde(default)]
     pub confusions: Vec<Confusion>,
     #[serde(default)]
@@ -75,36 +77,27 @@ impl Tally {
     }
 }
 
-/// What rows must have in common to stand in one table.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Conditions {
-    pub run_id: String,
-    /// A fingerprint of the validation images and their labels.
-    pub data: String,
-    pub preprocessing: String,
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Score {
-    pub step: u64,
+    pub step: Step,
     pub epoch: f64,
     pub status: Status,
     /// Why it was not scored.
     pub reason: Option<String>,
     pub image_size: usize,
-    /// What `wall_hours` count from, in Unix seconds.
-    pub started_at: Option<f64>,
+    /// What `wall_hours` count from.
+    pub started_at: Option<WallTime>,
     pub wall_hours: Option<f64>,
     pub train_hours: Option<f64>,
-    /// When its evaluation began, in Unix seconds.
-    pub evaluated_at: f64,
+    /// When its evaluation began.
+    pub evaluated_at: WallTime,
     pub eval_seconds: f64,
     /// A hash of the checkpoint's bytes.
     pub weights: Option<String>,
     pub weight_set: Option<WeightSet>,
     #[serde(default)]
     pub tta: Tta,
-    /// A hash of the checkpoint's directory entry; while that stands, it need not be read again.
+    /// A hash of the checkpoint's directory entry. While that is unchanged, the file need not be read again.
     #[serde(with = "hexadecimal")]
     pub file_version: Option<u64>,
     pub predictions_saved: bool,
@@ -129,19 +122,24 @@ mod hexadecimal {
 }
 
 impl Score {
-    /// Whether it has a row in `results.tsv`.
+    /// Whether it covers every validation image, and so has a row in `results.tsv`.
     pub fn is_whole(&self) -> bool {
         self.status == Status::Scored && !self.tally.partial
     }
 
+    /// Whether `--eval_steps` left images out, so that its row is in `results.partial.tsv`.
+    pub fn is_partial(&self) -> bool {
+        self.status == Status::Scored && self.tally.partial
+    }
+
     /// The steps that have a file, in order.
-    pub fn steps(storage: &dyn Storage, evaluation: &Evaluation) -> Result<BTreeSet<u64>> {
+    pub fn steps(storage: &dyn Storage, evaluation: &EvalNames) -> Result<BTreeSet<Step>> {
         let entries = storage.list(&evaluation.scores_folder())?.unwrap_or_default();
         Ok(entries.iter().filter_map(|entry| score_step(&entry.name)).collect())
     }
 
     /// A damaged score counts as none, since its checkpoint can be scored again.
-    pub fn read(storage: &dyn Storage, evaluation: &Evaluation, step: u64) -> Result<Option<Self>> {
+    pub fn read(storage: &dyn Storage, evaluation: &EvalNames, step: Step) -> Result<Option<Self>> {
         let name = evaluation.score(step);
         match storage.read(&name, MAX_JSON_BYTES)?.map(|bytes| parse_versioned::<Self>(&bytes)) {
             Some(Ok(score)) => Ok(Some(score).filter(|score| score.step == step)),
@@ -154,7 +152,7 @@ impl Score {
         }
     }
 
-    pub fn write(&self, storage: &dyn Storage, evaluation: &Evaluation) -> Result<()> {
+    pub fn write(&self, storage: &dyn Storage, evaluation: &EvalNames) -> Result<()> {
         storage.publish(&evaluation.score(self.step), (serde_json::to_string(&versioned(self))? + "\n").as_bytes())
     }
 }

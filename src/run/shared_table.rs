@@ -7,80 +7,118 @@ use anyhow::Result;
 use dawnwatch_storage::Storage;
 
 use super::names::kept_name;
-use super::results::{HEADER, Row};
+use super::results::{HEADER, Row, WhenEmpty};
+use crate::units::Step;
 
 const MAX_BYTES: u64 = 256 << 20;
 
 pub struct SharedTable {
     name: String,
-    /// Whether the file exists, as a header, even without rows.
-    always_present: bool,
+    when_empty: WhenEmpty,
+    /// The file as [`Self::read`] last found it.
     seen: Option<Vec<u8>>,
-    /// What this evaluator last made of it.
+    /// What this evaluator last wrote.
     written: String,
     /// The step of every line that a score gives, or gave before it was replaced.
-    known: HashMap<String, u64>,
+    known_lines: HashMap<String, Step>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Synced {
+    /// The file shows the rows before this step. With `None` it shows all.
+    Before(Option<Step>),
+    /// Another evaluator has changed the file since it was read.
+    Overtaken,
+}
+
+/// The entries before `end`, or all of them.
+pub fn before<T>(by_step: &BTreeMap<Step, T>, end: Option<Step>) -> impl Iterator<Item = (&Step, &T)> {
+    by_step.iter().take_while(move |(step, _)| end.is_none_or(|end| **step < end))
 }
 
 impl SharedTable {
-    pub fn new(name: String, always_present: bool) -> Self {
-        Self { name, always_present, seen: None, written: String::new(), known: HashMap::new() }
+    pub fn new(name: String, when_empty: WhenEmpty) -> Self {
+        Self { name, when_empty, seen: None, written: String::new(), known_lines: HashMap::new() }
     }
 
-    pub fn recognise(&mut self, step: u64, row: Row) {
-        self.known.insert(row.to_string(), step);
+    /// Notes that an evaluator may have written this row, so that it is not taken for a person's edit.
+    pub fn recognise(&mut self, step: Step, row: Row) {
+        self.known_lines.insert(row.to_string(), step);
     }
 
     /// To be called before the scores are listed.
-    pub fn look(&mut self, storage: &dyn Storage) -> Result<()> {
-        storage.read(&self.name, MAX_BYTES).map(|seen| self.seen = seen)
+    pub fn read(&mut self, storage: &dyn Storage) -> Result<()> {
+        self.seen = storage.read(&self.name, MAX_BYTES)?;
+        Ok(())
     }
 
-    /// The steps of its rows; `None` if someone else has written it.
-    fn steps_seen(&self) -> Option<Vec<u64>> {
+    /// The steps of the file's rows. `None` if it holds anything that no evaluator wrote.
+    fn steps_seen(&self) -> Option<Vec<Step>> {
         let text = str::from_utf8(self.seen.as_deref().unwrap_or_default()).ok()?;
-        let body = text.strip_prefix(HEADER).or(HEADER.starts_with(text).then_some(""))?;
+        let body = if HEADER.starts_with(text) { "" } else { text.strip_prefix(HEADER)? };
         // An evaluator without `--shared` may have been killed in the middle of a row.
-        let (whole, torn) = body.split_at(body.rfind('\n').map_or(0, |last| last + 1));
-        let steps: Vec<_> =
-            whole.split_inclusive('\n').map(|line| self.known.get(line).copied()).collect::<Option<_>>()?;
-        (steps.is_sorted() && (torn.is_empty() || self.known.keys().any(|line| line.starts_with(torn))))
-            .then_some(steps)
+        let (whole_lines, torn_line) = body.split_at(body.rfind('\n').map_or(0, |last| last + 1));
+        let mut steps = Vec::new();
+        for line in whole_lines.split_inclusive('\n') {
+            steps.push(*self.known_lines.get(line)?);
+        }
+        let is_torn_line_known =
+            torn_line.is_empty() || self.known_lines.keys().any(|line| line.starts_with(torn_line));
+        (steps.is_sorted() && is_torn_line_known).then_some(steps)
     }
 
-    /// Makes the file show the rows before the step `open`, and all up to its present last. Returns the first step
-    /// left out, or `None` if the file has changed since it was looked at.
-    pub fn sync(&mut self, storage: &dyn Storage, rows: &BTreeMap<u64, Row>, open: u64) -> Result<Option<u64>> {
-        let steps = self.steps_seen();
-        let end = steps.as_ref().and_then(|steps| steps.last()).map_or(open, |last| open.max(last.saturating_add(1)));
-        let wanted: String =
-            [HEADER.to_owned()].into_iter().chain(rows.range(..end).map(|(_, row)| row.to_string())).collect();
-        // The same rows by another `--clock` stay, or two evaluators would answer each other for ever.
-        if wanted == self.written
-            && self.seen.is_some()
-            && steps.as_ref().is_some_and(|steps| steps.iter().eq(rows.range(..end).map(|(step, _)| step)))
-        {
-            return Ok(Some(end));
+    /// Makes the file show the rows before `first_pending`. It never gets shorter than it was.
+    pub fn sync(
+        &mut self,
+        storage: &dyn Storage,
+        rows: &BTreeMap<Step, Row>,
+        first_pending: Option<Step>,
+    ) -> Result<Synced> {
+        let steps_seen = self.steps_seen();
+        let after_last_seen = steps_seen.iter().flatten().last().map_or(Step(0), |last| last.next());
+        let end = first_pending.map(|pending| pending.max(after_last_seen));
+        let mut wanted = HEADER.to_owned();
+        wanted.extend(before(rows, end).map(|(_, row)| row.to_string()));
+
+        // The same rows by another `--clock` stay, or two evaluators would overwrite each other for ever.
+        let has_same_steps =
+            steps_seen.as_ref().is_some_and(|seen| seen.iter().eq(before(rows, end).map(|(step, _)| step)));
+        if wanted == self.written && self.seen.is_some() && has_same_steps {
+            return Ok(Synced::Before(end));
         }
-        if let (None, Some(seen)) = (steps, &self.seen) {
-            let kept = kept_name(storage, &self.name)?;
-            if !storage.swap(&kept, None, seen)? {
-                return Ok(None);
-            }
+        if steps_seen.is_none() && !self.keep_copy(storage)? {
+            return Ok(Synced::Overtaken);
+        }
+        if !self.swap_in(storage, &wanted)? {
+            return Ok(Synced::Overtaken);
+        }
+        self.written = wanted;
+        Ok(Synced::Before(end))
+    }
+
+    /// Keeps a person's edit under another name. False if another evaluator takes that name first.
+    fn keep_copy(&self, storage: &dyn Storage) -> Result<bool> {
+        let kept = kept_name(storage, &self.name)?;
+        let is_kept = storage.swap(&kept, None, self.seen.as_deref().unwrap_or_default())?;
+        if is_kept {
             log::warn!(
                 "{} held something other than this evaluation's rows; that is kept as {kept}",
                 storage.locate(&self.name)
             );
         }
-        let is_written = match self.seen.as_deref() {
-            None if wanted == HEADER && !self.always_present => true,
-            Some(_) if wanted == HEADER && !self.always_present => storage.delete(&self.name).map(|()| true)?,
-            seen => seen == Some(wanted.as_bytes()) || storage.swap(&self.name, seen, wanted.as_bytes())?,
-        };
-        if is_written {
-            self.written = wanted;
+        Ok(is_kept)
+    }
+
+    /// False if the file has changed since it was read.
+    fn swap_in(&self, storage: &dyn Storage, wanted: &str) -> Result<bool> {
+        let seen = self.seen.as_deref();
+        if wanted == HEADER && self.when_empty == WhenEmpty::NoFile {
+            if seen.is_some() {
+                storage.delete(&self.name)?;
+            }
+            return Ok(true);
         }
-        Ok(is_written.then_some(end))
+        Ok(seen == Some(wanted.as_bytes()) || storage.swap(&self.name, seen, wanted.as_bytes())?)
     }
 }
 
@@ -94,12 +132,14 @@ mod tests {
         Row { epoch: step as f64, hours: None, accuracies: [1.0, 2.0] }
     }
 
-    /// One that has looked at the table, and then found these scores.
-    fn worker(disk: &LocalDisk, steps: &[u64]) -> (SharedTable, BTreeMap<u64, Row>) {
-        let mut table = SharedTable::new("results.tsv".into(), true);
-        table.look(disk).unwrap();
-        steps.iter().for_each(|&step| table.recognise(step, row(step)));
-        (table, steps.iter().map(|&step| (step, row(step))).collect())
+    /// An evaluator that has read the table, and then found these scores.
+    fn worker(disk: &LocalDisk, steps: &[u64]) -> (SharedTable, BTreeMap<Step, Row>) {
+        let mut table = SharedTable::new("results.tsv".into(), WhenEmpty::HeaderOnly);
+        table.read(disk).unwrap();
+        for &step in steps {
+            table.recognise(Step(step), row(step));
+        }
+        (table, steps.iter().map(|&step| (Step(step), row(step))).collect())
     }
 
     fn epochs(disk: &LocalDisk) -> String {
@@ -111,8 +151,8 @@ mod tests {
     fn rows_wait_for_earlier_ones_and_never_go_back() {
         let folder = tempfile::tempdir().unwrap();
         let disk = LocalDisk::new(folder.path());
-        let sync = |(mut table, rows): (SharedTable, _), open| {
-            (table.sync(&disk, &rows, open).unwrap().is_some(), epochs(&disk))
+        let sync = |(mut table, rows): (SharedTable, _), first_pending| {
+            (table.sync(&disk, &rows, Some(Step(first_pending))).unwrap() != Synced::Overtaken, epochs(&disk))
         };
         assert_eq!(sync(worker(&disk, &[1, 3]), 2), (true, "1".into()));
         let paused = worker(&disk, &[1, 2]);

@@ -123,7 +123,7 @@ fn run_node(node: &Node, activations: &[Vec<f32>], images: usize) -> Result<Vec<
     match node.operation {
         Operation::Convolution(ref unit) => read_back(unit.apply(input_tensor(), None)),
         Operation::MaxPool(window) => read_back(ops::max_pool(input_tensor(), window)),
-        Operation::GlobalPool(summary) => read_back(ops::summarise(Kernels::Tuned, input_tensor(), summary)),
+        Operation::GlobalPool(summary) => read_back(ops::global_pool(Kernels::Tuned, input_tensor(), summary)),
         Operation::Add { relu } => {
             let sums = input.iter().zip(&activations[node.inputs[1]]).map(|(a, b)| a + b);
             Ok(sums.map(|sum| if relu && sum < 0.0 { 0.0 } else { sum }).collect())

@@ -3,9 +3,9 @@
 use dawnwatch_formats::tflite::{Graph, Operator, OperatorKind, Tensor, TensorId, Values};
 
 use crate::compute::ops::FrozenUnit;
-use crate::compute::{Compute, ConvShape, Summary, UnitShape, Window};
+use crate::compute::{Compute, ConvShape, GlobalPool, UnitShape, Window};
 use crate::config::Kernels;
-use crate::model::{Padding, Sliding};
+use crate::model::{Padding, WindowSpec};
 
 /// The number of images that convolutions are prepared for.
 const BATCH: usize = 8;
@@ -25,7 +25,7 @@ pub enum Operation {
         top: usize,
         left: usize,
     },
-    GlobalPool(Summary),
+    GlobalPool(GlobalPool),
     /// Quantising and dequantising, since every tensor is held as floats.
     Copy,
 }
@@ -65,7 +65,7 @@ impl Node {
                 Convolution { weights, bias, stride: 1, padding: NO_PADDING, relu: false }.plan(input_dims)?
             }
             (OperatorKind::MaxPool { size, stride, same }, []) => {
-                let window = checked_window(Sliding { size, stride, padding: padding(same) }, input_dims)?;
+                let window = checked_window(WindowSpec { size, stride, padding: padding(same) }, input_dims)?;
                 let [height, width] = window.output([height, width]);
                 (Operation::MaxPool(window), [1, height, width, channels])
             }
@@ -74,10 +74,10 @@ impl Node {
             }
             (OperatorKind::Pad, [amounts]) => plan_pad(amounts, input_dims)?,
             (OperatorKind::Mean, [axes]) if are_height_and_width(axes) => {
-                (Operation::GlobalPool(Summary::Average), [1, 1, 1, channels])
+                (Operation::GlobalPool(GlobalPool::Average), [1, 1, 1, channels])
             }
             (OperatorKind::Max, [axes]) if are_height_and_width(axes) => {
-                (Operation::GlobalPool(Summary::Max), [1, 1, 1, channels])
+                (Operation::GlobalPool(GlobalPool::Max), [1, 1, 1, channels])
             }
             (OperatorKind::Quantize | OperatorKind::Dequantize, []) => (Operation::Copy, input_dims),
             _ => return None,
@@ -101,7 +101,7 @@ fn are_height_and_width(axes: &Tensor) -> bool {
     axes.values == Values::I32(vec![1, 2])
 }
 
-fn checked_window(sliding: Sliding, input: Dims) -> Option<Window> {
+fn checked_window(sliding: WindowSpec, input: Dims) -> Option<Window> {
     let [_, height, width, _] = input;
     let allowed = 1..=MAX_WINDOW;
     let is_in_range = allowed.contains(&sliding.size) && allowed.contains(&sliding.stride);
@@ -138,7 +138,7 @@ impl Convolution<'_> {
         if !has_whole_groups || kernel_width != size || bias.len() != outputs {
             return None;
         }
-        let window = checked_window(Sliding { size, stride: self.stride, padding: self.padding }, input)?;
+        let window = checked_window(WindowSpec { size, stride: self.stride, padding: self.padding }, input)?;
         let conv = ConvShape { batch: BATCH, height, width, inputs, outputs, groups, window };
         // TFLite has the outputs as the first axis, and the kernels want them as the last.
         let per_output = weights.len() / outputs;

@@ -10,6 +10,7 @@ use super::state::TrainState;
 use crate::config::RunConfig;
 use crate::model::{Architecture, Weights};
 use crate::progress::counted;
+use crate::units::Step;
 
 #[derive(Serialize, Deserialize)]
 struct Message {
@@ -18,12 +19,12 @@ struct Message {
     devices: String,
     /// The configuration in the model directory.
     config: RunConfig,
-    steps_taken: u64,
+    steps_taken: Step,
 }
 
 pub struct StartingPoint {
     pub config: RunConfig,
-    pub steps_taken: u64,
+    pub steps_taken: Step,
     pub state: TrainState,
 }
 

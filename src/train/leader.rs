@@ -15,10 +15,10 @@ use super::steps::{Actions, Hooks};
 use super::stop_request::StopRequest;
 use crate::checkpoint::native::Metadata;
 use crate::config::format_epoch;
-use crate::progress::Report;
-use crate::run::clock;
+use crate::progress::OnProgress;
 use crate::run::events::EventFile;
 use crate::run::journal::{self, Event};
+use crate::units::{Step, WallTime};
 
 pub struct Leader<'a> {
     plan: &'a Plan,
@@ -31,12 +31,12 @@ pub struct Leader<'a> {
 }
 
 impl<'a> Leader<'a> {
-    pub fn start(plan: &'a Plan, model_dir: &'a ModelDir, report: Report<'a>) -> Self {
+    pub fn start(plan: &'a Plan, model_dir: &'a ModelDir, on_progress: OnProgress<'a>) -> Self {
         Self {
             plan,
             model_dir,
-            meter: Meter::new(&model_dir.run.config, &plan.computes[0], report),
-            events: EventFile::new("").restarting_at(model_dir.steps_taken + 1),
+            meter: Meter::new(&model_dir.run.config, &plan.computes[0], on_progress),
+            events: EventFile::new("").restarting_at(model_dir.steps_taken.next()),
             saver: Saver::start(model_dir.storage.clone(), plan.settings.retention, model_dir.steps_taken),
             last_save: Instant::now(),
             stop_request: StopRequest::watch(model_dir.storage.clone()),
@@ -50,11 +50,11 @@ impl<'a> Leader<'a> {
     }
 
     /// Writes TensorBoard's scalars and the journal's line.
-    fn log_progress(&mut self, step: u64, means: Means) -> Result<()> {
+    fn log_progress(&mut self, step: Step, means: Means) -> Result<()> {
         let storage = &*self.model_dir.storage;
         let config = &self.model_dir.run.config;
         let Means { loss, top1, images_per_second } = means;
-        let learning_rate = config.learning_rate.after(step - 1);
+        let learning_rate = config.learning_rate.after(step.previous());
         let image_size = config.phases.size_of_checkpoint(step);
         let train_seconds = self.model_dir.train_seconds();
         let scalars = [
@@ -64,20 +64,21 @@ impl<'a> Leader<'a> {
             ("image_size", image_size as f64),
             ("images_per_second", images_per_second),
         ];
-        self.events.add(storage, &tensorflow::event::Event::scalars(clock::now(), step, &scalars))?;
+        self.events
+            .add(storage, &tensorflow::event::Event::scalars(WallTime::now().unix_seconds(), step.0, &scalars))?;
         let top1 = Some(top1);
         let line = Event::Progress { step, loss, top1, learning_rate, image_size, images_per_second, train_seconds };
         journal::append(storage, &line)
     }
 
-    fn metadata(&self, step: u64) -> Metadata {
+    fn metadata(&self, step: Step) -> Metadata {
         let run = &self.model_dir.run;
         Metadata {
             run_id: run.run_id.clone(),
             step,
             epoch: run.config.epoch(step),
             image_size: run.config.phases.size_of_checkpoint(step),
-            saved_at: clock::now(),
+            saved_at: WallTime::now(),
             train_seconds: self.model_dir.train_seconds(),
             model: run.config.model.clone(),
             classes: run.classes.clone(),
@@ -87,13 +88,13 @@ impl<'a> Leader<'a> {
 }
 
 impl Hooks for Leader<'_> {
-    fn start_phase(&mut self, step: u64) {
+    fn start_phase(&mut self, step: Step) {
         let config = &self.model_dir.run.config;
-        let size = config.phases.size_after(step - 1);
-        log::info!("training at {size} pixels from epoch {}", format_epoch(config.epoch(step - 1)));
+        let size = config.phases.size_after(step.previous());
+        log::info!("training at {size} pixels from epoch {}", format_epoch(config.epoch(step.previous())));
     }
 
-    fn wanted_actions(&self, step: u64) -> Actions {
+    fn wanted_actions(&self, step: Step) -> Actions {
         Actions {
             save: self.plan.settings.save_every.is_due(&self.model_dir.run.config, step, self.last_save.elapsed()),
             finish: self.stop_request.is_made(),
@@ -102,9 +103,9 @@ impl Hooks for Leader<'_> {
     }
 
     /// The journal gets a line every `log_steps`, and before each save.
-    fn record(&mut self, step: u64, metrics: Tensor<1>, actions: Actions) -> Result<()> {
+    fn record(&mut self, step: Step, metrics: Tensor<1>, actions: Actions) -> Result<()> {
         self.meter.add(metrics);
-        let should_log = actions.save || step.is_multiple_of(self.plan.settings.log_steps);
+        let should_log = actions.save || step.0.is_multiple_of(self.plan.settings.log_steps);
         if should_log || self.meter.is_read_due() {
             self.meter.read(step)?;
         }
@@ -115,7 +116,7 @@ impl Hooks for Leader<'_> {
         Ok(())
     }
 
-    fn save(&mut self, step: u64, state: &DeviceState) -> Result<()> {
+    fn save(&mut self, step: Step, state: &DeviceState) -> Result<()> {
         let snapshot = Snapshot { state: state.clone(), metadata: self.metadata(step) };
         self.saver.save(snapshot)?;
         self.last_save = Instant::now();

@@ -5,7 +5,7 @@ use std::fs::read_to_string;
 use anyhow::{Result, bail};
 
 use super::ranks::Ranks;
-use crate::config::{Lacks, RunConfig};
+use crate::config::{RunConfig, Unsupported};
 use crate::model::Architecture;
 
 /// The machine's memory or the container's, where the system says.
@@ -26,7 +26,7 @@ pub fn check(config: &RunConfig, ranks: Ranks) -> Result<()> {
     if needed > installed {
         // The largest power of two that fills at most half the memory.
         let suggested_batch = 1u64 << (installed / 2 / per_image).max(2).ilog2();
-        bail!(Lacks(format!(
+        bail!(Unsupported(format!(
             "a batch of {} at {size} pixels needs about {:.0} GB for {}, and there are {:.0} GB; use \
              --train_batch_size {suggested_batch} or smaller --phases",
             config.batch_size,

@@ -7,14 +7,15 @@ use burn::tensor::Tensor;
 
 use crate::compute::{Compute, read_back};
 use crate::config::RunConfig;
-use crate::progress::{Progress, Report, duration};
+use crate::progress::{OnProgress, Progress, duration};
+use crate::units::Step;
 
 /// Reading a loss back stalls a GPU until all its queued work is done.
 const GPU_READ_INTERVAL: Duration = Duration::from_secs(1);
 /// The displayed figures are means over about this long.
 const SMOOTHING: Duration = Duration::from_secs(3);
 
-pub fn diverged(subject: &str, step: u64) -> String {
+pub fn diverged(subject: &str, step: Step) -> String {
     format!(
         "training diverged: {subject} not finite at step {step}. Nothing of it was saved, and earlier checkpoints \
          are intact. Start again in a new --model_dir with a lower --base_learning_rate, or a longer warm-up such \
@@ -70,7 +71,7 @@ struct Unread {
 pub struct Meter<'a> {
     config: &'a RunConfig,
     read_interval: Duration,
-    report: Report<'a>,
+    on_progress: OnProgress<'a>,
     unread: Option<Unread>,
     last_read: Instant,
     /// Since the journal's last line.
@@ -80,11 +81,11 @@ pub struct Meter<'a> {
 }
 
 impl<'a> Meter<'a> {
-    pub fn new(config: &'a RunConfig, compute: &Compute, report: Report<'a>) -> Self {
+    pub fn new(config: &'a RunConfig, compute: &Compute, on_progress: OnProgress<'a>) -> Self {
         Self {
             config,
             read_interval: if compute.is_cpu() { Duration::ZERO } else { GPU_READ_INTERVAL },
-            report,
+            on_progress,
             unread: None,
             last_read: Instant::now(),
             unlogged: Totals::default(),
@@ -105,7 +106,7 @@ impl<'a> Meter<'a> {
     }
 
     /// Reads back what was added up to `step`, and shows it. Fails if the loss is not finite.
-    pub fn read(&mut self, step: u64) -> Result<()> {
+    pub fn read(&mut self, step: Step) -> Result<()> {
         let Some(unread) = self.unread.take() else { return Ok(()) };
         let sums = read_back(unread.sum)?;
         let loss = f64::from(sums[0]);
@@ -131,7 +132,7 @@ impl<'a> Meter<'a> {
         std::mem::take(&mut self.unlogged).means(self.config.batch_size)
     }
 
-    fn show(&self, step: u64) {
+    fn show(&self, step: Step) {
         let RunConfig { phases, total_steps, batch_size, .. } = self.config;
         let Means { loss, images_per_second, .. } = self.recent.means(*batch_size);
         let size = phases.size_of_checkpoint(step);
@@ -142,6 +143,6 @@ impl<'a> Meter<'a> {
             self.config.epoch(step),
             duration(steps_left * self.recent.seconds / self.recent.steps)
         );
-        (self.report)(Progress { done: step, total: *total_steps, note });
+        (self.on_progress)(Progress { done: step.0, total: total_steps.0, note });
     }
 }

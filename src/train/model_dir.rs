@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Instant;
 
 use anyhow::{Result, bail};
-use dawnwatch_storage::{Claim, Lock, SharedStorage, Sharing, Storage, unfinished_target};
+use dawnwatch_storage::{Lock, LockAttempt, SharedStorage, Sharing, Storage, unfinished_target};
 
 use super::plan::Plan;
 use super::resume::{self, SavedState};
@@ -12,13 +12,14 @@ use super::state::TrainState;
 use crate::run::journal::{self, Event};
 use crate::run::run_file::RunFile;
 use crate::run::{clock, names};
+use crate::units::Step;
 
 /// A model directory that this trainer has locked.
 pub struct ModelDir {
     pub storage: SharedStorage,
     pub run: RunFile,
     /// The steps that earlier trainers took.
-    pub steps_taken: u64,
+    pub steps_taken: Step,
     /// How long earlier trainers worked on this run.
     earlier_seconds: f64,
     /// When this trainer started.
@@ -33,7 +34,7 @@ impl ModelDir {
         let _lock = lock(&*storage)?;
         let entries = storage.list("")?.unwrap_or_default();
         let earlier_run = RunFile::read(&*storage)?;
-        let checkpoints: BTreeSet<u64> = names::checkpoints_among(entries).into_keys().collect();
+        let checkpoints: BTreeSet<Step> = names::checkpoints_among(entries).into_keys().collect();
         let journal = JournalSummary::read(&*storage)?;
         remove_unfinished_files(&*storage)?;
         // It was meant for an earlier trainer.
@@ -45,11 +46,11 @@ impl ModelDir {
             |run: &RunFile| !checkpoints.is_empty() || (journal.saved_steps.is_empty() && run.config == plan.config);
         let Some(mut run) = earlier_run.filter(should_continue) else {
             let run = start_new_run(&*storage, plan)?;
-            let model_dir = Self { storage, run, steps_taken: 0, earlier_seconds: 0.0, began: plan.began, _lock };
+            let model_dir = Self { storage, run, steps_taken: Step(0), earlier_seconds: 0.0, began: plan.began, _lock };
             return Ok((model_dir, None));
         };
         let saved = continue_run(&*storage, plan, &mut run, &checkpoints, &journal)?;
-        let steps_taken = saved.as_ref().map_or(0, |saved| saved.metadata.step);
+        let steps_taken = saved.as_ref().map_or(Step(0), |saved| saved.metadata.step);
         let saved_seconds = saved.as_ref().map_or(0.0, |saved| saved.metadata.train_seconds);
         let earlier_seconds = journal.train_seconds.max(saved_seconds);
         let model_dir = Self { storage, run, steps_taken, earlier_seconds, began: plan.began, _lock };
@@ -65,7 +66,7 @@ impl ModelDir {
 /// What the journal says of earlier trainers.
 #[derive(Default)]
 struct JournalSummary {
-    saved_steps: BTreeSet<u64>,
+    saved_steps: BTreeSet<Step>,
     train_seconds: f64,
     ends_mid_line: bool,
 }
@@ -87,7 +88,7 @@ impl JournalSummary {
     }
 
     /// Makes up for a crash in the middle of a line, or between a checkpoint and its line.
-    fn repair(&self, storage: &dyn Storage, checkpoints: &BTreeSet<u64>) -> Result<()> {
+    fn repair(&self, storage: &dyn Storage, checkpoints: &BTreeSet<Step>) -> Result<()> {
         if self.ends_mid_line {
             storage.append(names::JOURNAL, b"\n")?;
         }
@@ -121,8 +122,8 @@ fn check_no_foreign_run(storage: &dyn Storage) -> Result<()> {
 
 fn lock(storage: &dyn Storage) -> Result<Lock> {
     match storage.lock(names::TRAINER_LOCK, Sharing::Alone)? {
-        Claim::Granted(lock) => Ok(lock),
-        Claim::Refused(holder) => {
+        LockAttempt::Granted(lock) => Ok(lock),
+        LockAttempt::Refused(holder) => {
             let place = storage.locate("");
             bail!("another trainer ({holder}) is writing to {place}; stop it, or choose another --model_dir")
         }
@@ -162,11 +163,11 @@ fn continue_run(
     storage: &dyn Storage,
     plan: &Plan,
     run: &mut RunFile,
-    checkpoints: &BTreeSet<u64>,
+    checkpoints: &BTreeSet<Step>,
     journal: &JournalSummary,
 ) -> Result<Option<SavedState>> {
     let saved = resume::newest_intact(storage, run, checkpoints)?;
-    let steps_taken = saved.as_ref().map_or(0, |saved| saved.metadata.step);
+    let steps_taken = saved.as_ref().map_or(Step(0), |saved| saved.metadata.step);
     let config = plan.config_continuing(&run.config)?;
     resume::check_same_run(run, &config, &plan.classes, steps_taken, &storage.locate(""))?;
     journal.repair(storage, checkpoints)?;

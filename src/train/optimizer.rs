@@ -4,7 +4,7 @@ use burn::tensor::Tensor;
 
 use crate::compute::{SgdStep, ops};
 use crate::config::{Kernels, Optimizer, RunConfig};
-use crate::model::{Role, Slot};
+use crate::model::{Role, TensorSpec};
 
 /// Under Muon, the rates of what it leaves to SGD, as multiples of its own.
 const SHIFT_RATE: f32 = 256.0;
@@ -38,7 +38,7 @@ impl UpdateRule {
         Self { optimizer: config.optimizer, kernels, sgd }
     }
 
-    pub fn apply(self, slot: &Slot, parameter: Parameter, gradient: Tensor<1>) -> Parameter {
+    pub fn apply(self, slot: &TensorSpec, parameter: Parameter, gradient: Tensor<1>) -> Parameter {
         let mut step = self.sgd;
         if matches!(slot.role, Role::Gamma | Role::Beta) {
             step.weight_decay = 0.0;

@@ -15,7 +15,7 @@ use crate::compute::Compute;
 use crate::config::{DataRecord, DataSource, Hardware, Recipe, RecipeName, RunConfig, format_epoch};
 use crate::data::{ClassList, DataSet, Format, Purpose, Request, SharedImages};
 use crate::model::{Architecture, Weights};
-use crate::run::clock;
+use crate::units::WallTime;
 
 pub struct Plan {
     pub(super) settings: Settings,
@@ -29,7 +29,7 @@ pub struct Plan {
     pub(super) config: RunConfig,
     pub(super) began: Instant,
     /// `began`, in Unix seconds.
-    pub(super) began_at: f64,
+    pub(super) began_at: WallTime,
     pub(super) pretrained: Option<Pretrained>,
     recipe: Recipe,
     has_validation: bool,
@@ -39,7 +39,7 @@ impl Plan {
     /// Starts the run's clock, since loading counts.
     pub fn new(settings: Settings) -> Result<Self> {
         let began = Instant::now();
-        let began_at = clock::now();
+        let began_at = WallTime::now();
         let threads = settings.hardware.threads.or(settings.ranks.threads());
         let mut computes = Compute::for_replicas(&Hardware { threads, ..settings.hardware }, settings.ranks.host)?;
 
@@ -49,11 +49,11 @@ impl Plan {
         let small_copies = open_small_copies(&settings, &data)?;
         let [width, height] = images.typical_dimensions()?;
 
-        let default_recipe = RecipeName::for_images([width, height], data.format == Format::Records);
+        let default_recipe = RecipeName::for_images([width, height], data.format == Format::TfRecords);
         let mut recipe = Recipe::named(settings.recipe.unwrap_or(default_recipe));
         let mut pretrained = None;
-        if let Some((location, weight_set)) = &settings.init {
-            let weights = Pretrained::read(location, *weight_set, &settings.overrides)?;
+        if let Some(location) = &settings.init {
+            let weights = Pretrained::read(location, settings.init_weight_set, &settings.overrides)?;
             recipe = weights.adapt(recipe);
             pretrained = Some(weights);
         }
@@ -200,7 +200,7 @@ fn data_record(settings: &Settings, data: &DataSet, images: &SharedImages, image
         classes: data.classes.len(),
         train_images: images.len(),
         image_size,
-        fingerprint: images.fingerprint(false)?,
+        fingerprint: images.quick_fingerprint()?,
     })
 }
 

@@ -2,14 +2,14 @@
 
 use anyhow::{Context, Result, ensure};
 
-use crate::checkpoint::foreign::{self, Opened};
 use crate::checkpoint::sidecar::Sidecar;
+use crate::checkpoint::weights::{self, StoredNetwork};
 use crate::checkpoint::{Kind, Location};
 use crate::config::{ModelSpec, Overrides, Preprocessing, Recipe, WeightSet};
 use crate::model::{Architecture, Weights};
 
 pub struct Pretrained {
-    opened: Opened,
+    opened: StoredNetwork,
     preprocessing: Preprocessing,
     image_size: Option<usize>,
     place: String,
@@ -24,8 +24,9 @@ impl Pretrained {
             !kind.is_graph(),
             "--init_checkpoint {place}: ONNX and TFLite can be scored but not trained; give the weights it was exported from"
         );
-        let sidecar = Sidecar::read(storage, "", false)?;
-        let opened = foreign::open(storage, &location.name, wanted, &sidecar)
+        let network_only = false;
+        let sidecar = Sidecar::read(storage, "", network_only)?;
+        let opened = weights::read(storage, &location.name, wanted, &sidecar)
             .with_context(|| format!("cannot use --init_checkpoint {place}"))?;
         ensure!(
             opened.weights.are_finite(),
@@ -44,7 +45,7 @@ impl Pretrained {
     }
 
     pub fn adapt(&self, recipe: Recipe) -> Recipe {
-        let Opened { model, hash, weight_set, .. } = &self.opened;
+        let StoredNetwork { model, hash, weight_set, .. } = &self.opened;
         recipe.for_fine_tuning(
             model.clone(),
             format!("{weight_set} weights {hash}"),
@@ -55,7 +56,7 @@ impl Pretrained {
 
     /// With a fresh last layer, unless the checkpoint's classes appear to be the same.
     pub fn weights(self, classes: &[String], seed: u64) -> Weights {
-        let Opened { model, mut weights, native, .. } = self.opened;
+        let StoredNetwork { model, mut weights, native, .. } = self.opened;
         let has_same_count = weights.architecture.classes == classes.len();
         let has_same_names = native.is_none_or(|saved| saved.classes == classes);
         if has_same_count && has_same_names {

@@ -35,12 +35,12 @@ pub struct Ranks {
 }
 
 /// This process's place in an MPI job. Leave it only after success, because leaving waits for the other ranks.
-pub struct Membership {
+pub struct MpiJob {
     pub ranks: Ranks,
     world: Option<mpi::World>,
 }
 
-impl Membership {
+impl MpiJob {
     pub const ALONE: Self = Self { ranks: Ranks::ALONE, world: None };
 
     pub fn join() -> Result<Self> {

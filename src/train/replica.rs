@@ -8,7 +8,8 @@ use super::state::{DeviceState, TrainState};
 use crate::compute::Compute;
 use crate::config::{FloatType, RunConfig};
 use crate::data::Batch;
-use crate::model::Slot;
+use crate::model::TensorSpec;
+use crate::units::Step;
 
 /// A batch, or one replica's part of it, on the device.
 pub struct DeviceBatch {
@@ -43,7 +44,7 @@ pub struct PassOutput {
 
 pub struct Replica {
     pub state: DeviceState,
-    slots: Vec<Slot>,
+    slots: Vec<TensorSpec>,
     loss_scale: Option<LossScale>,
     compute: Compute,
 }
@@ -76,7 +77,7 @@ impl Replica {
     }
 
     /// Takes the step after `steps_taken`.
-    pub fn update(&mut self, mut gradients: Vec<Option<Tensor<1>>>, config: &RunConfig, steps_taken: u64) {
+    pub fn update(&mut self, mut gradients: Vec<Option<Tensor<1>>>, config: &RunConfig, steps_taken: Step) {
         let mut overflow = None;
         if let Some(scale) = &mut self.loss_scale {
             overflow = Some(scale.unscale(&mut gradients));

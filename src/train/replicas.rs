@@ -17,8 +17,9 @@ use super::replica::{DeviceBatch, PassOutput, Replica};
 use super::state::{DeviceState, TrainState};
 use crate::compute::Compute;
 use crate::config::{RunConfig, Share};
-use crate::data::{Batch, Loader};
+use crate::data::{Batch, Loader, LoaderInput};
 use crate::progress::EVERY_RANK;
+use crate::units::Step;
 
 /// The replicas of this process.
 pub struct Replicas {
@@ -61,7 +62,7 @@ impl Replicas {
     }
 
     /// Gives each replica's part of the batch, for the steps after `steps_taken`.
-    pub fn loader(&self, plan: &Plan, config: &RunConfig, steps_taken: u64) -> Result<Loader<Vec<DeviceBatch>>> {
+    pub fn loader(&self, plan: &Plan, config: &RunConfig, steps_taken: Step) -> Result<Loader<Vec<DeviceBatch>>> {
         let computes = self.computes.clone();
         let rows = self.rows.clone();
         let own_rows = rows[0].start..rows[rows.len() - 1].end;
@@ -72,12 +73,19 @@ impl Replicas {
             }
             uploaded
         };
-        let images = (plan.images.clone(), plan.small_copies.clone());
-        Loader::start(config.clone(), images, plan.settings.cache_bytes, (steps_taken, own_rows), upload)
+        let input = LoaderInput {
+            config: config.clone(),
+            images: plan.images.clone(),
+            small_copies: plan.small_copies.clone(),
+            cache_bytes: plan.settings.cache_bytes,
+            steps_taken,
+            rows: own_rows,
+        };
+        Loader::start(input, upload)
     }
 
     /// Takes the step after `steps_taken`. Returns the batch's loss and accuracy, still on a device.
-    pub fn step(&mut self, batches: Vec<DeviceBatch>, config: &RunConfig, steps_taken: u64) -> Result<Tensor<1>> {
+    pub fn step(&mut self, batches: Vec<DeviceBatch>, config: &RunConfig, steps_taken: Step) -> Result<Tensor<1>> {
         let mut outputs = self.in_parallel(batches, |replica, batch| replica.forward_backward(batch, config));
         if self.are_several() {
             outputs = self.sum_outputs(outputs, config.batch_size)?;
@@ -143,7 +151,7 @@ impl Replicas {
     }
 
     /// Gives every replica the first one's state if they differ, as they can when processors round differently.
-    pub fn synchronise(&mut self, config: &RunConfig, step: u64) -> Result<()> {
+    pub fn synchronise(&mut self, config: &RunConfig, step: Step) -> Result<()> {
         if !self.are_several() {
             return Ok(());
         }

@@ -12,6 +12,7 @@ use crate::config::{DataSource, LearningRate, RunConfig, format_epoch};
 use crate::model::{NamedTensors, Weights};
 use crate::run::names;
 use crate::run::run_file::RunFile;
+use crate::units::Step;
 
 pub struct SavedState {
     pub state: TrainState,
@@ -30,7 +31,7 @@ struct SavedFile {
 }
 
 /// The newest checkpoint with its optimiser state or, failing that, the newest without.
-pub fn newest_intact(storage: &dyn Storage, run: &RunFile, checkpoints: &BTreeSet<u64>) -> Result<Option<SavedState>> {
+pub fn newest_intact(storage: &dyn Storage, run: &RunFile, checkpoints: &BTreeSet<Step>) -> Result<Option<SavedState>> {
     let mut damaged = BTreeSet::new();
     for &step in names::optimizer_steps(storage)?.iter().rev().filter(|step| checkpoints.contains(step)) {
         let Some(SavedWeights { weights, metadata }) = read_weights(storage, run, step)? else {
@@ -53,7 +54,7 @@ pub fn newest_intact(storage: &dyn Storage, run: &RunFile, checkpoints: &BTreeSe
     Ok(None)
 }
 
-fn read_weights(storage: &dyn Storage, run: &RunFile, step: u64) -> Result<Option<SavedWeights>> {
+fn read_weights(storage: &dyn Storage, run: &RunFile, step: Step) -> Result<Option<SavedWeights>> {
     let name = names::checkpoint(step);
     let Some(SavedFile { tensors, metadata }) = read_file(storage, &name, run, step)? else { return Ok(None) };
     let weights = Weights::from_named(metadata.architecture(), tensors)
@@ -62,7 +63,7 @@ fn read_weights(storage: &dyn Storage, run: &RunFile, step: u64) -> Result<Optio
 }
 
 /// `None`, with a warning, if the file is damaged or is not what its name says.
-fn read_file(storage: &dyn Storage, name: &str, run: &RunFile, step: u64) -> Result<Option<SavedFile>> {
+fn read_file(storage: &dyn Storage, name: &str, run: &RunFile, step: Step) -> Result<Option<SavedFile>> {
     let Some(bytes) = storage.read(name, checkpoint::MAX_BYTES)? else { return Ok(None) };
     let cause = match native::decode(&bytes) {
         Ok((tensors, metadata)) if metadata.run_id == run.run_id && metadata.step == step => {
@@ -80,7 +81,7 @@ pub fn check_same_run(
     run: &RunFile,
     config: &RunConfig,
     classes: &[String],
-    steps_taken: u64,
+    steps_taken: Step,
     place: &str,
 ) -> Result<()> {
     if let DataSource::Path(path) = &run.config.data.source
@@ -106,7 +107,7 @@ pub fn check_same_run(
     Ok(())
 }
 
-pub fn log_continuation(old: &RunConfig, new: &RunConfig, steps_taken: u64) {
+pub fn log_continuation(old: &RunConfig, new: &RunConfig, steps_taken: Step) {
     let epoch = format_epoch(new.epoch(steps_taken));
     if steps_taken == new.total_steps {
         log::info!("the run is already finished, at epoch {epoch}; a larger --train_epochs extends it");

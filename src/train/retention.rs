@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use dawnwatch_storage::{Claim, Sharing, Storage};
+use dawnwatch_storage::{LockAttempt, Sharing, Storage};
 
-use crate::run::names::{self, Evaluation};
+use crate::run::names::{self, EvalNames};
 use crate::run::score::{Score, Status};
+use crate::units::Step;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Retention {
@@ -19,8 +20,8 @@ impl Retention {
     /// Prunes once more, for scores that came after the last save.
     pub fn apply(self, storage: &dyn Storage, run_id: &str) -> Result<()> {
         match storage.lock(names::TRAINER_LOCK, Sharing::Alone)? {
-            Claim::Granted(_lock) => Pruner::new(self).prune(storage, run_id),
-            Claim::Refused(_) => Ok(()),
+            LockAttempt::Granted(_lock) => Pruner::new(self).prune(storage, run_id),
+            LockAttempt::Refused(_) => Ok(()),
         }
     }
 }
@@ -49,9 +50,9 @@ impl Accuracy {
 
 impl CachedScore {
     /// `None` protects the checkpoint.
-    fn read(storage: &dyn Storage, run_id: &str, step: u64, file_version: u64) -> Option<Self> {
+    fn read(storage: &dyn Storage, run_id: &str, step: Step, file_version: u64) -> Option<Self> {
         // A score that cannot be read must not stop training.
-        let score = Score::read(storage, &Evaluation::default(), step).ok().flatten()?;
+        let score = Score::read(storage, &EvalNames::default(), step).ok().flatten()?;
         if score.conditions.run_id != run_id || score.file_version != Some(file_version) {
             return None;
         }
@@ -69,7 +70,7 @@ impl CachedScore {
 
 pub struct Pruner {
     retention: Retention,
-    scores: BTreeMap<u64, CachedScore>,
+    scores: BTreeMap<Step, CachedScore>,
     /// The number of checkpoints held back that is next worth a warning.
     warn_at: usize,
 }
@@ -82,7 +83,7 @@ impl Pruner {
     pub fn prune(&mut self, storage: &dyn Storage, run_id: &str) -> Result<()> {
         let Some(keep) = self.retention.keep else { return Ok(()) };
         let files = names::checkpoints_among(storage.list("")?.unwrap_or_default());
-        let versions: BTreeMap<u64, u64> = files.iter().map(|(&step, file)| (step, file.version)).collect();
+        let versions: BTreeMap<Step, u64> = files.iter().map(|(&step, file)| (step, file.version)).collect();
         self.refresh_scores(storage, run_id, &versions);
         let best_step = self.best_step();
         let resumable_steps = names::optimizer_steps(storage)?;
@@ -109,7 +110,7 @@ impl Pruner {
     }
 
     /// `versions` has each checkpoint's file version, by step. Only an accuracy is final, so the rest is read again.
-    fn refresh_scores(&mut self, storage: &dyn Storage, run_id: &str, versions: &BTreeMap<u64, u64>) {
+    fn refresh_scores(&mut self, storage: &dyn Storage, run_id: &str, versions: &BTreeMap<Step, u64>) {
         self.scores.retain(|step, score| score.accuracy.is_some() && versions.get(step) == Some(&score.file_version));
         for (&step, &version) in versions {
             if !self.scores.contains_key(&step)
@@ -121,7 +122,7 @@ impl Pruner {
     }
 
     /// Of equals, the earliest is the best.
-    fn best_step(&self) -> Option<u64> {
+    fn best_step(&self) -> Option<Step> {
         let mut best_step = None;
         let mut best_accuracy = None;
         for (&step, score) in &self.scores {

@@ -13,6 +13,7 @@ use crate::checkpoint::native::{self, Metadata};
 use crate::config::format_epoch;
 use crate::run::journal::{self, Event};
 use crate::run::names;
+use crate::units::Step;
 
 pub struct Snapshot {
     pub state: DeviceState,
@@ -26,7 +27,7 @@ pub struct Saver {
 }
 
 impl Saver {
-    pub fn start(storage: SharedStorage, retention: Retention, resumed_step: u64) -> Self {
+    pub fn start(storage: SharedStorage, retention: Retention, resumed_step: Step) -> Self {
         // No queue: a slow disk holds training up instead of filling the memory.
         let (snapshots, received) = sync_channel(0);
         let thread = std::thread::spawn(move || write_snapshots(&*storage, received, retention, resumed_step));
@@ -61,7 +62,7 @@ fn write_snapshots(
     storage: &dyn Storage,
     snapshots: Receiver<Snapshot>,
     retention: Retention,
-    resumed_step: u64,
+    resumed_step: Step,
 ) -> Result<()> {
     let mut pruner = Pruner::new(retention);
     let mut previous_step = resumed_step;
@@ -93,7 +94,7 @@ fn write(storage: &dyn Storage, state: DeviceState, metadata: &Metadata) -> Resu
     Ok(())
 }
 
-fn delete_optimizer_states_except(storage: &dyn Storage, kept_steps: &[u64]) -> Result<()> {
+fn delete_optimizer_states_except(storage: &dyn Storage, kept_steps: &[Step]) -> Result<()> {
     for step in names::optimizer_steps(storage)? {
         if !kept_steps.contains(&step) {
             storage.delete(&names::optimizer_state(step))?;

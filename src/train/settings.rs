@@ -8,6 +8,7 @@ use super::retention::Retention;
 use crate::checkpoint::Location;
 use crate::config::{DataSource, Hardware, Overrides, RecipeName, RunConfig, WeightSet};
 use crate::data::ClassList;
+use crate::units::Step;
 
 #[derive(Clone)]
 pub struct Settings {
@@ -19,8 +20,10 @@ pub struct Settings {
     /// `None` lets the data choose.
     pub recipe: Option<RecipeName>,
     pub overrides: Overrides,
-    /// Weights to start from, and which of their sets.
-    pub init: Option<(Location, Option<WeightSet>)>,
+    /// `--init_checkpoint`.
+    pub init: Option<Location>,
+    /// Which of its sets of weights to start from.
+    pub init_weight_set: Option<WeightSet>,
     /// `--num_train_images`, which is only checked.
     pub train_images: Option<usize>,
     pub hardware: Hardware,
@@ -36,15 +39,15 @@ pub struct Settings {
 pub enum SaveEvery {
     Epoch,
     Steps(u64),
-    Seconds(f64),
+    Interval(Duration),
 }
 
 impl SaveEvery {
-    pub(super) fn is_due(self, config: &RunConfig, step: u64, since_last_save: Duration) -> bool {
+    pub(super) fn is_due(self, config: &RunConfig, step: Step, since_last_save: Duration) -> bool {
         let is_periodic = match self {
-            Self::Epoch => step % config.steps_per_epoch == 0,
-            Self::Steps(steps) => step.is_multiple_of(steps),
-            Self::Seconds(seconds) => since_last_save.as_secs_f64() >= seconds,
+            Self::Epoch => step.0 % config.steps_per_epoch == 0,
+            Self::Steps(steps) => step.0.is_multiple_of(steps),
+            Self::Interval(interval) => since_last_save >= interval,
         };
         is_periodic || step == config.total_steps || config.phases.one_ends_at(step)
     }

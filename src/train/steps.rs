@@ -10,6 +10,7 @@ use super::ranks::Ranks;
 use super::replicas::Replicas;
 use super::state::DeviceState;
 use crate::config::RunConfig;
+use crate::units::Step;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
@@ -19,7 +20,7 @@ pub enum Outcome {
 
 /// Where the loop ended, and why.
 pub struct LoopEnd {
-    pub step: u64,
+    pub step: Step,
     pub outcome: Outcome,
 }
 
@@ -54,19 +55,19 @@ impl Actions {
 /// What a rank does besides computing; by default, nothing. A hook must make no MPI call, since ranks' hooks differ.
 pub trait Hooks: Send {
     /// `step` is the first at its image size, or the first of this process.
-    fn start_phase(&mut self, _step: u64) {}
+    fn start_phase(&mut self, _step: Step) {}
 
     /// What this rank asks for after `step`.
-    fn wanted_actions(&self, _step: u64) -> Actions {
+    fn wanted_actions(&self, _step: Step) -> Actions {
         Actions::default()
     }
 
     /// `metrics` are the batch's loss and accuracy.
-    fn record(&mut self, _step: u64, _metrics: Tensor<1>, _actions: Actions) -> Result<()> {
+    fn record(&mut self, _step: Step, _metrics: Tensor<1>, _actions: Actions) -> Result<()> {
         Ok(())
     }
 
-    fn save(&mut self, _step: u64, _state: &DeviceState) -> Result<()> {
+    fn save(&mut self, _step: Step, _state: &DeviceState) -> Result<()> {
         Ok(())
     }
 
@@ -80,7 +81,7 @@ pub struct TrainingLoop<'a> {
     pub plan: &'a Plan,
     pub config: &'a RunConfig,
     /// The steps that earlier trainers took.
-    pub steps_taken: u64,
+    pub steps_taken: Step,
     pub replicas: &'a mut Replicas,
     /// Set by a signal.
     pub stop: &'a AtomicBool,
@@ -95,14 +96,14 @@ impl TrainingLoop<'_> {
     fn take_steps(self, hooks: &mut dyn Hooks) -> Result<LoopEnd> {
         let Self { plan, config, steps_taken, replicas, stop } = self;
         let loader = replicas.loader(plan, config, steps_taken)?;
-        let first_step = steps_taken + 1;
-        for step in first_step..=config.total_steps {
+        let first_step = steps_taken.next();
+        for step in (first_step.0..=config.total_steps.0).map(Step) {
             let batches = loader.next()?;
-            if step == first_step || config.phases.one_ends_at(step - 1) {
+            if step == first_step || config.phases.one_ends_at(step.previous()) {
                 replicas.release_memory();
                 hooks.start_phase(step);
             }
-            let metrics = replicas.step(batches, config, step - 1)?;
+            let metrics = replicas.step(batches, config, step.previous())?;
 
             let wanted = Actions { interrupt: stop.load(Ordering::Relaxed), ..hooks.wanted_actions(step) };
             let actions = wanted.agree(plan.settings.ranks);

@@ -11,8 +11,9 @@ use super::model_dir::ModelDir;
 use super::plan::Plan;
 use super::replicas::Replicas;
 use super::steps::{Outcome, TrainingLoop};
-use crate::progress::{Report, duration};
+use crate::progress::{OnProgress, duration};
 use crate::run::{clock, names};
+use crate::units::Step;
 
 /// A plan that holds its model directory.
 pub struct Trainer {
@@ -23,7 +24,7 @@ pub struct Trainer {
 
 impl Trainer {
     /// Locks the directory, and starts a run in it or finds where to continue.
-    pub fn begin(mut plan: Plan, storage: SharedStorage) -> Result<Self> {
+    pub fn start(mut plan: Plan, storage: SharedStorage) -> Result<Self> {
         let (model_dir, resumed) = ModelDir::claim(storage, &plan)?;
         let mut state = match resumed {
             Some(state) => state,
@@ -41,11 +42,11 @@ impl Trainer {
     }
 
     /// Trains to the last step, or saves and returns once `stop` is set.
-    pub fn run(mut self, stop: &AtomicBool, report: Report) -> Result<Outcome> {
+    pub fn run(mut self, stop: &AtomicBool, on_progress: OnProgress) -> Result<Outcome> {
         let config = &self.model_dir.run.config;
         let steps_taken = self.model_dir.steps_taken;
         let training = TrainingLoop { plan: &self.plan, config, steps_taken, replicas: &mut self.replicas, stop };
-        let mut leader = Leader::start(&self.plan, &self.model_dir, report);
+        let mut leader = Leader::start(&self.plan, &self.model_dir, on_progress);
         let trained = training.run(&mut leader);
         // A checkpoint that is being written is completed even if training has failed.
         let saved = leader.finish();
@@ -58,10 +59,10 @@ impl Trainer {
         Ok(end.outcome)
     }
 
-    fn mark_done(&self, last_step: u64) -> Result<()> {
+    fn mark_done(&self, last_step: Step) -> Result<()> {
         let storage = &*self.model_dir.storage;
         let total_steps = self.model_dir.run.config.total_steps;
-        if clock::read_done(storage)? != Some(Some(last_step)) {
+        if clock::read_done(storage)?.and_then(|done| done.last_step) != Some(last_step) {
             clock::write_done(storage, last_step)?;
         }
         if last_step < total_steps {

@@ -1,7 +1,7 @@
 //! Pooling, over windows and over whole images.
 
 use crate::buffer::Buffer;
-use crate::shape::{Summary, Window, len_of};
+use crate::shape::{GlobalPool, Window, len_of};
 use crate::{parallel, simd};
 
 /// A max pool over an input of `[batch, height, width, channels]`.
@@ -150,7 +150,7 @@ fn add_where_selected(target: &mut [f32], tap: u8, selected: &[u8], gradient: &[
 }
 
 /// One value for each channel of each image. Panics unless `input` has the size `dims`.
-pub fn summarise(summary: Summary, input: &[f32], dims: [usize; 4]) -> Buffer {
+pub fn global_pool(summary: GlobalPool, input: &[f32], dims: [usize; 4]) -> Buffer {
     assert_eq!(input.len(), len_of(dims), "the input has the wrong length");
     let [batch, height, width, channels] = dims;
     let pixels = len_of([height, width]);
@@ -158,13 +158,13 @@ pub fn summarise(summary: Summary, input: &[f32], dims: [usize; 4]) -> Buffer {
     parallel::for_each_chunk(&mut output, channels, |index, output| {
         let image = &input[index * pixels * channels..][..pixels * channels];
         match summary {
-            Summary::Max => {
+            GlobalPool::Max => {
                 output.fill(f32::NEG_INFINITY);
                 vectorized!(|_| for pixel in image.chunks(channels) {
                     keep_larger(output, pixel);
                 });
             }
-            Summary::Average => {
+            GlobalPool::Average => {
                 output.fill(0.0);
                 vectorized!(|simd| for pixel in image.chunks(channels) {
                     simd::add(simd, output, pixel);
@@ -178,14 +178,14 @@ pub fn summarise(summary: Summary, input: &[f32], dims: [usize; 4]) -> Buffer {
     output
 }
 
-/// The gradient of [`summarise`]'s input, from that of its output.
-pub fn summary_gradient(summary: Summary, input: &[f32], dims: [usize; 4], gradient: &[f32]) -> Buffer {
+/// The gradient of [`global_pool`]'s input, from that of its output.
+pub fn summary_gradient(summary: GlobalPool, input: &[f32], dims: [usize; 4], gradient: &[f32]) -> Buffer {
     let [batch, height, width, channels] = dims;
     assert_eq!(input.len(), len_of(dims), "the input has the wrong length");
     assert_eq!(gradient.len(), len_of([batch, channels]), "the gradient has the wrong length");
     let image_len = len_of([height, width, channels]);
     let mut result = Buffer::new(input.len());
-    let maxima = (summary == Summary::Max).then(|| summarise(summary, input, dims));
+    let maxima = (summary == GlobalPool::Max).then(|| global_pool(summary, input, dims));
     parallel::for_each_chunk(&mut result, image_len, |index, result| {
         let gradient = &gradient[index * channels..][..channels];
         match &maxima {

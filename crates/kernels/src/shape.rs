@@ -114,7 +114,7 @@ impl UnitShape {
 
 /// How the last map becomes one value for each channel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Summary {
+pub enum GlobalPool {
     Average,
     Max,
 }

@@ -9,7 +9,7 @@ use crate::buffer::Buffer;
 use crate::conv::Algorithm;
 use crate::norm::{BatchNorm, NormGradients, OutputGradient, ReluMask};
 use crate::pool::{self, MaxPool, Selection};
-use crate::shape::{Summary, UnitShape, len_of};
+use crate::shape::{GlobalPool, UnitShape, len_of};
 
 /// The `large_output` for [`Tape::new`] in training: 16 MiB of floats.
 pub const LARGE_OUTPUT: usize = 1 << 22;
@@ -74,8 +74,8 @@ impl Activation {
         self.dims
     }
 
-    pub fn summarise(&self, summary: Summary) -> Buffer {
-        pool::summarise(summary, &self.values, self.dims)
+    pub fn global_pool(&self, summary: GlobalPool) -> Buffer {
+        pool::global_pool(summary, &self.values, self.dims)
     }
 }
 
@@ -200,7 +200,7 @@ impl<'a> Tape<'a> {
     pub fn backward(
         mut self,
         last: Activation,
-        summary: Summary,
+        summary: GlobalPool,
         summary_gradient: &[f32],
     ) -> Vec<Option<Parameters<Buffer>>> {
         if let Some(record) = self.learning_record(last.source) {

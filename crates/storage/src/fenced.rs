@@ -3,12 +3,12 @@
 use anyhow::Result;
 
 use super::lease::Lease;
-use super::{Claim, Entry, SharedStorage, Sharing, Storage};
+use super::{Entry, LockAttempt, Pacing, SharedStorage, Sharing, Storage};
 
 /// A bucket takes larger files in parts, and then takes no condition.
 const LARGEST_CONDITIONAL: usize = 16 << 20;
 
-/// A write that comes too late fails with [`super::lease::Lost`].
+/// A write that comes too late fails with [`super::lease::LeaseLost`].
 pub struct Fenced {
     pub storage: SharedStorage,
     pub lease: Lease,
@@ -17,8 +17,12 @@ pub struct Fenced {
 impl Fenced {
     fn guarded<T>(&self, write: impl FnOnce() -> Result<T>) -> Result<T> {
         self.lease.confirm()?;
-        // A successor's work is the likeliest cause of a failure.
-        write().or_else(|error| self.lease.confirm().and(Err(error)))
+        let outcome = write();
+        if outcome.is_err() {
+            // A successor's work is the likeliest cause of a failure, and the more useful one to report.
+            self.lease.confirm()?;
+        }
+        outcome
     }
 }
 
@@ -27,8 +31,8 @@ impl Storage for Fenced {
         self.storage.locate(name)
     }
 
-    fn is_bucket(&self) -> bool {
-        self.storage.is_bucket()
+    fn pacing(&self) -> Pacing {
+        self.storage.pacing()
     }
 
     fn list(&self, folder: &str) -> Result<Option<Vec<Entry>>> {
@@ -46,11 +50,15 @@ impl Storage for Fenced {
     /// The file is read before the lease is confirmed. So however long this process is paused, and wherever, it
     /// cannot replace what a successor has written.
     fn publish(&self, name: &str, bytes: &[u8]) -> Result<()> {
-        if self.is_bucket() && bytes.len() > LARGEST_CONDITIONAL {
+        if self.pacing().is_object_store && bytes.len() > LARGEST_CONDITIONAL {
             return self.guarded(|| self.storage.publish(name, bytes));
         }
-        while !self.swap(name, self.read_range(name, 0, u64::MAX)?.as_deref(), bytes)? {}
-        Ok(())
+        loop {
+            let old = self.read_range(name, 0, u64::MAX)?;
+            if self.swap(name, old.as_deref(), bytes)? {
+                return Ok(());
+            }
+        }
     }
 
     fn swap(&self, name: &str, old: Option<&[u8]>, new: &[u8]) -> Result<bool> {
@@ -66,19 +74,17 @@ impl Storage for Fenced {
     }
 
     fn rename(&self, from: &str, to: &str) -> Result<()> {
-        match self.is_bucket().then(|| self.list(from)).transpose()?.flatten() {
-            // A bucket moves a folder file by file, and the lease may be lost between any two.
-            Some(entries) => entries.iter().try_for_each(|Entry { name, is_folder, .. }| {
-                let from = format!("{from}/{name}");
-                // Some stores go on listing a folder that has been emptied.
-                if *is_folder && self.stat(&from)?.is_none() {
-                    Ok(())
-                } else {
-                    self.rename(&from, &format!("{to}/{name}"))
-                }
-            }),
-            None => self.guarded(|| self.storage.rename(from, to)),
+        let entries = if self.pacing().is_object_store { self.list(from)? } else { None };
+        let Some(entries) = entries else { return self.guarded(|| self.storage.rename(from, to)) };
+        // A bucket moves a folder file by file, and the lease may be lost between any two.
+        for entry in entries {
+            let inner = format!("{from}/{}", entry.name);
+            // Some stores go on listing a folder that has been emptied.
+            if !entry.is_folder || self.stat(&inner)?.is_some() {
+                self.rename(&inner, &format!("{to}/{}", entry.name))?;
+            }
         }
+        Ok(())
     }
 
     fn replace_folder(&self, from: &str, to: &str, last: &str) -> Result<()> {
@@ -93,7 +99,7 @@ impl Storage for Fenced {
         self.guarded(|| self.storage.delete_folder(name))
     }
 
-    fn lock(&self, name: &str, sharing: Sharing) -> Result<Claim> {
+    fn lock(&self, name: &str, sharing: Sharing) -> Result<LockAttempt> {
         self.storage.lock(name, sharing)
     }
 

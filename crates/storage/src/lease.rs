@@ -1,60 +1,63 @@
-//! Claims that expire: a file that its holder keeps changing.
+//! Leases: claims that expire unless their holder keeps rewriting a file.
 //!
-//! A lease has lapsed once an onlooker has seen it unchanged for its whole term. That needs no common clock.
+//! A lease has expired once a watcher has seen it unchanged for its whole term. That needs no common clock.
 
 use std::collections::HashMap;
 use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{SharedStorage, holder};
+use crate::{SharedStorage, holder, locked};
 
 const FORMAT_VERSION: u32 = 1;
 const MAX_BYTES: u64 = 4096;
-const RENEWALS_PER_TERM: f64 = 6.0;
+const RENEWALS_PER_TERM: u32 = 6;
 /// S3 refuses a client whose clock is further off than this.
-pub const WORST_SKEW_SECS: f64 = 900.0;
+pub const WORST_CLOCK_SKEW: Duration = Duration::from_secs(900);
 
-/// The set of processes whose ids mean something to this one.
-static NEIGHBOURHOOD: LazyLock<Option<String>> = LazyLock::new(|| {
+/// Identifies the boot and the namespace within which this process's ids have a meaning.
+static PID_NAMESPACE: LazyLock<Option<String>> = LazyLock::new(|| {
     let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
     Some(format!("{} {}", boot.trim(), std::fs::read_link("/proc/self/ns/pid").ok()?.display()))
 });
 
 #[derive(Debug, thiserror::Error)]
 #[error("another process has taken over {0} while this one was paused or cut off, so this one has not written")]
-pub struct Lost(pub String);
+pub struct LeaseLost(pub String);
 
+/// The content of a lease's file.
 #[derive(Clone, Serialize, Deserialize)]
 struct Record {
     format_version: u32,
     holder: String,
-    /// The term.
-    seconds: f64,
+    #[serde(rename = "seconds")]
+    term_seconds: f64,
     /// In Unix seconds, by the holder's clock.
     renewed_at: f64,
     /// Makes each renewal differ from every other.
     nonce: String,
-    neighbourhood: Option<String>,
+    #[serde(rename = "neighbourhood")]
+    pid_namespace: Option<String>,
     process: u32,
 }
 
-fn now() -> f64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64()
+fn unix_seconds() -> f64 {
+    UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64()
 }
 
 impl Record {
     fn renewed(&self) -> Vec<u8> {
-        let next = Self { renewed_at: now(), nonce: format!("{:016x}", rand::random::<u64>()), ..self.clone() };
-        serde_json::to_vec(&next).expect("plain fields")
+        let nonce = format!("{:016x}", rand::random::<u64>());
+        serde_json::to_vec(&Self { renewed_at: unix_seconds(), nonce, ..self.clone() }).expect("plain fields")
     }
 
-    fn has_died_here(&self) -> bool {
-        self.neighbourhood.is_some()
-            && self.neighbourhood == *NEIGHBOURHOOD
+    /// Only a holder on this machine can be seen to be dead.
+    fn is_holder_dead(&self) -> bool {
+        self.pid_namespace.is_some()
+            && self.pid_namespace == *PID_NAMESPACE
             && cfg_select! {
                 unix => rustix::process::Pid::from_raw(self.process.min(i32::MAX as u32) as i32)
                     .is_some_and(|id| rustix::process::test_kill_process(id) == Err(rustix::io::Errno::SRCH)),
@@ -63,47 +66,52 @@ impl Record {
     }
 }
 
-pub enum Standing {
+pub enum LeaseState {
     Free,
-    /// Who held it.
-    Lapsed(String),
-    Held {
-        holder: String,
-        is_seen_renewed: bool,
-    },
+    Expired { holder: String },
+    Held { holder: String, is_seen_renewed: bool },
 }
 
-struct Sighting {
+pub struct FoundLease {
+    pub state: LeaseState,
+    /// The file's content, for [`Lease::take`].
+    pub content: Option<Vec<u8>>,
+}
+
+struct LastSeen {
     content: Vec<u8>,
-    since: Instant,
+    unchanged_since: Instant,
+    /// Whether the file was seen with other content before.
     is_renewal: bool,
 }
 
 /// What one process has seen of others' leases.
 #[derive(Default)]
-pub struct Onlooker(HashMap<String, Sighting>);
+pub struct LeaseWatcher(HashMap<String, LastSeen>);
 
-impl Onlooker {
-    /// Also returns the content, for [`Lease::take`]. Until it has seen a renewal it goes by the holder's clock
-    /// too, which it takes to be within `skew` seconds of its own.
-    pub fn look(&mut self, storage: &SharedStorage, name: &str, skew: f64) -> Result<(Standing, Option<Vec<u8>>)> {
-        let (content, earlier) = (storage.read(name, MAX_BYTES)?, self.0.remove(name));
-        let Some((bytes, record)) =
-            content.as_ref().and_then(|bytes| Some((bytes, serde_json::from_slice::<Record>(bytes).ok()?)))
-        else {
-            return Ok((Standing::Free, content));
+impl LeaseWatcher {
+    /// Until it has seen a renewal it also goes by the holder's clock, which it takes to be within `skew` of its own.
+    pub fn look(&mut self, storage: &SharedStorage, name: &str, skew: Duration) -> Result<FoundLease> {
+        let content = storage.read(name, MAX_BYTES)?;
+        let earlier = self.0.remove(name);
+        let bytes = content.as_deref().unwrap_or_default();
+        let Ok(record) = serde_json::from_slice::<Record>(bytes) else {
+            return Ok(FoundLease { state: LeaseState::Free, content });
         };
-        let sighting = match earlier {
-            Some(earlier) if earlier.content == *bytes => earlier,
-            earlier => Sighting { content: bytes.clone(), since: Instant::now(), is_renewal: earlier.is_some() },
+        let seen = match earlier {
+            Some(earlier) if earlier.content == bytes => earlier,
+            _ => LastSeen { content: bytes.to_vec(), unchanged_since: Instant::now(), is_renewal: earlier.is_some() },
         };
-        let is_seen_renewed = sighting.is_renewal;
-        let has_lapsed = sighting.since.elapsed().as_secs_f64() >= record.seconds
-            || (!is_seen_renewed && now() - record.renewed_at > record.seconds + skew)
-            || record.has_died_here();
-        self.0.insert(name.to_owned(), sighting);
-        let holder = record.holder;
-        Ok((if has_lapsed { Standing::Lapsed(holder) } else { Standing::Held { holder, is_seen_renewed } }, content))
+        let is_seen_renewed = seen.is_renewal;
+        let is_unchanged_for_a_term = seen.unchanged_since.elapsed().as_secs_f64() >= record.term_seconds;
+        let is_old_by_its_clock = unix_seconds() - record.renewed_at > record.term_seconds + skew.as_secs_f64();
+        self.0.insert(name.to_owned(), seen);
+        let state = if is_unchanged_for_a_term || (is_old_by_its_clock && !is_seen_renewed) || record.is_holder_dead() {
+            LeaseState::Expired { holder: record.holder }
+        } else {
+            LeaseState::Held { holder: record.holder, is_seen_renewed }
+        };
+        Ok(FoundLease { state, content })
     }
 
     pub fn forget(&mut self, name: &str) {
@@ -111,102 +119,121 @@ impl Onlooker {
     }
 }
 
-/// What is left when a lease is given up.
+/// What becomes of the file when a lease is given up.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Ending {
-    /// Nothing. One that is paused while it deletes may cost a successor its lease.
-    Deleted,
-    /// The holder's name.
-    Signed,
+pub enum OnRelease {
+    /// A holder that is paused while it deletes the file may cost its successor the lease.
+    Delete,
+    /// The file is left with only the holder's name in it.
+    LeaveName,
 }
 
-struct Tenure {
+struct LastWrite {
+    content: Vec<u8>,
+    /// By the calendar's clock, because a steady clock stands still while the machine is suspended.
+    sent_at: SystemTime,
+}
+
+/// The part of a lease that its renewing thread shares.
+struct LeaseFile {
     storage: SharedStorage,
     name: String,
     record: Record,
-    /// What the file holds, and when that was sent; `None` once it is another's.
-    written: Mutex<Option<(Vec<u8>, f64)>>,
+    /// `None` once the lease is another's.
+    last_write: Mutex<Option<LastWrite>>,
 }
 
-impl Tenure {
-    /// Renews it, unless that was done within `recently` seconds.
-    fn renew(&self, recently: f64) -> Result<()> {
-        let mut written = self.written.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((old, _)) = written.as_ref().filter(|(_, sent)| !(0.0..recently).contains(&(now() - sent))) {
-            let (sent, new) = (now(), self.record.renewed());
-            *written = self.storage.swap(&self.name, Some(old), &new)?.then_some((new, sent));
+impl LeaseFile {
+    fn renew_if_older_than(&self, age: Duration) -> Result<()> {
+        let mut last_write = locked(&self.last_write);
+        if let Some(last) = &*last_write
+            && !last.sent_at.elapsed().is_ok_and(|elapsed| elapsed < age)
+        {
+            let next = LastWrite { sent_at: SystemTime::now(), content: self.record.renewed() };
+            let is_renewed = self.storage.swap(&self.name, Some(&last.content), &next.content)?;
+            *last_write = is_renewed.then_some(next);
         }
-        ensure!(written.is_some(), Lost(self.storage.locate(&self.name)));
+        ensure!(last_write.is_some(), LeaseLost(self.storage.locate(&self.name)));
+        Ok(())
+    }
+
+    fn release(&self, on_release: OnRelease) -> Result<()> {
+        let Some(last) = locked(&self.last_write).take() else { return Ok(()) };
+        match on_release {
+            OnRelease::LeaveName => {
+                self.storage.swap(&self.name, Some(&last.content), format!("{}\n", self.record.holder).as_bytes())?;
+            }
+            OnRelease::Delete => {
+                if self.storage.read(&self.name, MAX_BYTES)? == Some(last.content) {
+                    self.storage.delete(&self.name)?;
+                }
+            }
+        }
         Ok(())
     }
 }
 
-/// Renewed by a thread of its own, until it is dropped.
+/// A thread of its own renews it, until it is dropped.
 pub struct Lease {
-    tenure: Arc<Tenure>,
-    ending: Ending,
-    _ends_the_thread: Sender<()>,
+    file: Arc<LeaseFile>,
+    term: Duration,
+    on_release: OnRelease,
+    /// Dropping this ends the thread.
+    _keep_renewing: Sender<()>,
 }
 
 impl Lease {
-    /// In the place of what was `found`; `None` if another is quicker.
+    /// Replaces the content that was `found`. `None` if another process is quicker.
     pub fn take(
         storage: &SharedStorage,
         name: &str,
         found: Option<&[u8]>,
-        seconds: f64,
-        ending: Ending,
+        term: Duration,
+        on_release: OnRelease,
     ) -> Result<Option<Self>> {
         let record = Record {
             format_version: FORMAT_VERSION,
             holder: holder(),
-            seconds,
-            renewed_at: now(),
+            term_seconds: term.as_secs_f64(),
+            renewed_at: unix_seconds(),
             nonce: String::new(),
-            neighbourhood: NEIGHBOURHOOD.clone(),
+            pid_namespace: PID_NAMESPACE.clone(),
             process: std::process::id(),
         };
-        let content = record.renewed();
-        if !storage.swap(name, found, &content)? {
+        let first_write = LastWrite { sent_at: SystemTime::now(), content: record.renewed() };
+        if !storage.swap(name, found, &first_write.content)? {
             return Ok(None);
         }
-        let written = Mutex::new(Some((content, record.renewed_at)));
-        let tenure = Arc::new(Tenure { storage: storage.clone(), name: name.to_owned(), record, written });
-        let ((_ends_the_thread, ended), renewed) = (channel(), tenure.clone());
+        let last_write = Mutex::new(Some(first_write));
+        let file = Arc::new(LeaseFile { storage: storage.clone(), name: name.to_owned(), record, last_write });
+        let (keep_renewing, dropped) = channel();
+        let renewed_file = file.clone();
         std::thread::spawn(move || {
-            while ended.recv_timeout(Duration::from_secs_f64(seconds / RENEWALS_PER_TERM))
-                == Err(RecvTimeoutError::Timeout)
-            {
-                let _shows_at_the_next_write = renewed.renew(0.0);
+            while dropped.recv_timeout(term / RENEWALS_PER_TERM) == Err(RecvTimeoutError::Timeout) {
+                let _shows_at_the_next_write = renewed_file.renew_if_older_than(Duration::ZERO);
             }
         });
-        Ok(Some(Self { tenure, ending, _ends_the_thread }))
+        Ok(Some(Self { file, term, on_release, _keep_renewing: keep_renewing }))
     }
 
-    /// Fails with [`Lost`] unless it is held at this moment.
+    /// Fails with [`LeaseLost`] unless it is held at this moment.
     pub fn confirm(&self) -> Result<()> {
-        let Tenure { storage, name, written, .. } = &*self.tenure;
-        let written = written.lock().unwrap_or_else(PoisonError::into_inner);
+        let LeaseFile { storage, name, last_write, .. } = &*self.file;
+        let last_write = locked(last_write);
         let found = storage.read(name, MAX_BYTES)?;
-        ensure!(written.as_ref().is_some_and(|(ours, _)| Some(ours) == found.as_ref()), Lost(storage.locate(name)));
+        let is_held = last_write.as_ref().is_some_and(|last| Some(&last.content) == found.as_ref());
+        ensure!(is_held, LeaseLost(storage.locate(name)));
         Ok(())
     }
 
-    /// Fails with [`Lost`] unless half its term is left, which usually costs no request.
+    /// Fails with [`LeaseLost`] unless half its term is left. That usually costs no request.
     pub fn ensure_time_left(&self) -> Result<()> {
-        self.tenure.renew(self.tenure.record.seconds / 2.0)
+        self.file.renew_if_older_than(self.term / 2)
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        let Tenure { storage, name, record, written } = &*self.tenure;
-        let Some((ours, _)) = written.lock().unwrap_or_else(PoisonError::into_inner).take() else { return };
-        let _lapses_otherwise = match self.ending {
-            Ending::Signed => storage.swap(name, Some(&ours), format!("{}\n", record.holder).as_bytes()).map(drop),
-            Ending::Deleted => storage
-                .read(name, MAX_BYTES)
-                .and_then(|found| if found == Some(ours) { storage.delete(name) } else { Ok(()) }),
-        };
+        let _expires_otherwise = self.file.release(self.on_release);
     }
 }

@@ -1,20 +1,27 @@
-//! The only way to a model directory. Names are relative, with `/` between their parts.
+//! One interface, [`Storage`], to a folder on a disk or in a bucket. All access to a model directory goes through it.
+//!
+//! Names are relative, with `/` between their parts. Callers never ask which kind of storage they have: what differs
+//! is behind [`Storage::extend`], [`Storage::pacing`] and [`LocalCopy`].
 
 pub mod bucket;
 mod fenced;
 pub mod lease;
 mod local;
+mod pacing;
+mod paths;
 #[cfg(test)]
 mod tests;
 
-use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::SystemTime;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 pub use bucket::is_url;
 pub use fenced::Fenced;
 pub use local::LocalDisk;
+pub use pacing::Pacing;
+pub use paths::{LocalCopy, is_folder, is_same_file, open, open_ancestor, open_parent};
 
 pub type SharedStorage = Arc<dyn Storage>;
 
@@ -23,8 +30,7 @@ pub struct Entry {
     pub name: String,
     pub is_folder: bool,
     pub size: u64,
-    /// Unix seconds.
-    pub modified: f64,
+    pub modified: SystemTime,
     /// Changes whenever the content may have.
     pub version: u64,
 }
@@ -35,11 +41,11 @@ pub type Lock = Box<dyn Send + Sync>;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Sharing {
     Alone,
-    /// With others that share, but not with one that is alone.
+    /// Held together with other sharers, but not with a holder that is alone.
     Shared,
 }
 
-pub enum Claim {
+pub enum LockAttempt {
     Granted(Lock),
     /// Who holds it.
     Refused(String),
@@ -50,9 +56,8 @@ pub trait Storage: Send + Sync {
     /// Where `name` is, for messages.
     fn locate(&self, name: &str) -> String;
 
-    /// Whether each call is a request to a server, and changing a file means sending all of it.
-    fn is_bucket(&self) -> bool {
-        false
+    fn pacing(&self) -> Pacing {
+        Pacing::DISK
     }
 
     fn list(&self, folder: &str) -> Result<Option<Vec<Entry>>>;
@@ -73,6 +78,19 @@ pub trait Storage: Send + Sync {
     /// Adds to the end of a file, creating it if need be. A crash may leave only a part, or none before a flush.
     fn append(&self, name: &str, bytes: &[u8]) -> Result<()>;
 
+    /// Makes a file hold `content`, of which it holds the first `stored_len` bytes already. Readers see the change at
+    /// once. Where it can, it appends, so that `tail -f` and other readers with the file open go on working.
+    fn extend(&self, name: &str, content: &[u8], stored_len: usize) -> Result<()> {
+        if stored_len == content.len() {
+            return Ok(());
+        }
+        if self.pacing().is_object_store {
+            return self.publish(name, content);
+        }
+        // A read-only file can still be replaced.
+        self.append(name, &content[stored_len..]).or_else(|_| self.publish(name, content))
+    }
+
     /// Returns once all that was appended is stored.
     fn flush(&self) -> Result<()> {
         Ok(())
@@ -90,7 +108,7 @@ pub trait Storage: Send + Sync {
 
     fn delete_folder(&self, name: &str) -> Result<()>;
 
-    fn lock(&self, name: &str, sharing: Sharing) -> Result<Claim>;
+    fn lock(&self, name: &str, sharing: Sharing) -> Result<LockAttempt>;
 
     fn is_locked(&self, name: &str) -> Result<bool>;
 
@@ -110,26 +128,9 @@ fn check_size(place: &str, size: u64, limit: u64) -> Result<()> {
     Ok(())
 }
 
-/// A directory, or the prefix of an `s3://` or `gs://` address.
-pub fn open(path: &Path) -> Result<SharedStorage> {
-    Ok(if is_url(path) { Arc::new(bucket::Bucket::open(path)?) } else { Arc::new(LocalDisk::new(path)) })
-}
-
-/// The folder that `path` is in, and its name there.
-pub fn open_parent(path: &Path) -> Result<(SharedStorage, String)> {
-    let name = path.file_name().and_then(|name| name.to_str());
-    let name = name.with_context(|| format!("{} is not the name of a file, or not valid Unicode", path.display()))?;
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    Ok((open(folder)?, name.to_owned()))
-}
-
-/// Whether `path` is a folder; `None` if nothing is there.
-pub fn is_folder(path: &Path) -> Result<Option<bool>> {
-    Ok(if is_url(path) {
-        open(path)?.stat("")?.map(|entry| entry.is_folder)
-    } else {
-        path.metadata().ok().map(|found| found.is_dir())
-    })
+/// A panic in another thread leaves none of this crate's shared state half changed, so poisoning is ignored.
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Who this process is, for those that find its lock.

@@ -3,7 +3,7 @@
 mod lock;
 mod swap;
 
-use std::fs::{self, File, Metadata, OpenOptions, TryLockError};
+use std::fs::{self, DirEntry, File, Metadata, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
@@ -11,7 +11,7 @@ use std::time::UNIX_EPOCH;
 use anyhow::{Result, anyhow};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Claim, Entry, Sharing, Storage};
+use super::{Entry, LockAttempt, Sharing, Storage};
 
 pub struct LocalDisk {
     root: PathBuf,
@@ -62,9 +62,15 @@ fn entry(name: String, metadata: &Metadata) -> Entry {
         name,
         is_folder: metadata.is_dir(),
         size: metadata.len(),
-        modified: modified.as_secs_f64(),
+        modified: UNIX_EPOCH + modified,
         version: xxh3_64(bytemuck::bytes_of(&stamp)),
     }
+}
+
+/// A link that leads nowhere is listed as itself, and fails when it is read.
+fn metadata_of_target(item: &DirEntry) -> io::Result<Metadata> {
+    let metadata = item.metadata()?;
+    if metadata.is_symlink() { Ok(fs::metadata(item.path()).unwrap_or(metadata)) } else { Ok(metadata) }
 }
 
 fn folder_of(path: &Path) -> &Path {
@@ -110,30 +116,40 @@ fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
+fn remove_folder(folder: &Path) -> io::Result<()> {
+    unless_absent(fs::remove_dir_all(folder))?;
+    Ok(())
+}
+
 fn replace_folder(from: &Path, to: &Path) -> io::Result<()> {
     #[cfg(any(target_os = "linux", target_vendor = "apple"))]
     {
         use rustix::fs::{CWD, RenameFlags, renameat_with};
         if renameat_with(CWD, from, CWD, to, RenameFlags::EXCHANGE).is_ok() {
             sync_folder(folder_of(to))?;
-            return unless_absent(fs::remove_dir_all(from)).map(drop);
+            return remove_folder(from);
         }
     }
     // Where folders cannot be exchanged, as on NFS, the name is missing for an instant.
     let old = from.with_extension("old");
+    // Nothing is moved unless the new folder exists.
     from.metadata()?;
-    unless_absent(fs::remove_dir_all(&old))?;
+    remove_folder(&old)?;
     unless_absent(fs::rename(to, &old))?;
     fs::rename(from, to)?;
     sync_folder(folder_of(to))?;
-    unless_absent(fs::remove_dir_all(&old)).map(drop)
+    remove_folder(&old)
 }
 
 fn append(path: &Path, bytes: &[u8]) -> io::Result<()> {
     create_folder(folder_of(path))?;
     let mut file = OpenOptions::new().append(true).create(true).open(path)?;
     let before = file.metadata()?.len();
-    file.write_all(bytes).inspect_err(|_| drop(file.set_len(before)))
+    let written = file.write_all(bytes);
+    if written.is_err() {
+        let _best_effort = file.set_len(before);
+    }
+    written
 }
 
 impl Storage for LocalDisk {
@@ -149,12 +165,9 @@ impl Storage for LocalDisk {
         for item in items {
             let item = item.map_err(|error| self.explain("list", folder, error))?;
             let Ok(name) = item.file_name().into_string() else { continue };
-            let metadata = item.metadata().and_then(|metadata| match metadata.is_symlink() {
-                // A link that leads nowhere is listed as itself, and fails when it is read.
-                true => fs::metadata(item.path()).or(Ok(metadata)),
-                false => Ok(metadata),
-            });
-            entries.extend(self.unless_absent("list", folder, metadata)?.map(|found| entry(name, &found)));
+            if let Some(metadata) = self.unless_absent("list", folder, metadata_of_target(&item))? {
+                entries.push(entry(name, &metadata));
+            }
         }
         Ok(Some(entries))
     }
@@ -201,14 +214,15 @@ impl Storage for LocalDisk {
     }
 
     fn delete(&self, name: &str) -> Result<()> {
-        self.unless_absent("delete", name, fs::remove_file(self.path(name))).map(drop)
+        self.unless_absent("delete", name, fs::remove_file(self.path(name)))?;
+        Ok(())
     }
 
     fn delete_folder(&self, name: &str) -> Result<()> {
-        self.unless_absent("delete", name, fs::remove_dir_all(self.path(name))).map(drop)
+        remove_folder(&self.path(name)).map_err(|error| self.explain("delete", name, error))
     }
 
-    fn lock(&self, name: &str, sharing: Sharing) -> Result<Claim> {
+    fn lock(&self, name: &str, sharing: Sharing) -> Result<LockAttempt> {
         lock::lock(&self.path(name), sharing).map_err(|error| self.explain("write", name, error))
     }
 

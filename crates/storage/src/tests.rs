@@ -1,17 +1,21 @@
 //! What every kind of storage has to do alike.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use dawnwatch_testing::seeded;
 use proptest::prelude::*;
 
 use super::bucket::Bucket;
-use super::lease::{Ending, Lease, Lost, Onlooker, Standing};
+use super::lease::{FoundLease, Lease, LeaseLost, LeaseState, LeaseWatcher, OnRelease};
 use super::*;
+
+const TERM: Duration = Duration::from_secs(1000);
 
 /// Each kind, as two processes see it.
 fn for_each_kind(test: impl Fn(SharedStorage, SharedStorage)) {
-    let (folder, bucket) = (tempfile::tempdir().unwrap(), Bucket::in_memory());
+    let folder = tempfile::tempdir().unwrap();
+    let bucket = Bucket::in_memory();
     test(open(folder.path()).unwrap(), open(folder.path()).unwrap());
     test(bucket.unlocked(), Arc::new(bucket));
 }
@@ -46,15 +50,16 @@ fn racing_swaps_lose_no_update() {
 #[test]
 fn a_lease_that_is_taken_over_writes_nothing() {
     for_each_kind(|first, second| {
-        let lease = Lease::take(&first, "claim", None, 1000.0, Ending::Deleted).unwrap().unwrap();
+        let lease = Lease::take(&first, "claim", None, TERM, OnRelease::Delete).unwrap().unwrap();
         let paused = Fenced { storage: first, lease };
         paused.publish("score", b"first").unwrap();
-        let (standing, found) = Onlooker::default().look(&second, "claim", 0.0).unwrap();
-        assert!(matches!(standing, Standing::Held { is_seen_renewed: false, .. }));
-        assert!(Lease::take(&second, "claim", None, 1000.0, Ending::Deleted).unwrap().is_none());
+        let FoundLease { state, content: found } =
+            LeaseWatcher::default().look(&second, "claim", Duration::ZERO).unwrap();
+        assert!(matches!(state, LeaseState::Held { is_seen_renewed: false, .. }));
+        assert!(Lease::take(&second, "claim", None, TERM, OnRelease::Delete).unwrap().is_none());
 
-        let successor = Lease::take(&second, "claim", found.as_deref(), 1000.0, Ending::Deleted).unwrap().unwrap();
-        assert!(paused.publish("score", b"late").unwrap_err().is::<Lost>() && paused.delete("score").is_err());
+        let successor = Lease::take(&second, "claim", found.as_deref(), TERM, OnRelease::Delete).unwrap().unwrap();
+        assert!(paused.publish("score", b"late").unwrap_err().is::<LeaseLost>() && paused.delete("score").is_err());
         drop(paused);
         successor.confirm().unwrap();
         drop(successor);
@@ -73,14 +78,24 @@ fn a_large_file_and_its_ranges_come_back() {
     });
 }
 
+#[test]
+fn an_extended_file_is_whole_for_other_readers_without_a_flush() {
+    for_each_kind(|writer, reader| {
+        writer.publish("table", b"one").unwrap();
+        writer.extend("table", b"one two", 3).unwrap();
+        assert_eq!(text(&*reader, "table").as_deref(), Some("one two"));
+    });
+}
+
 /// Every file and its content.
 fn contents(storage: &dyn Storage, folder: &str) -> Vec<(String, Option<String>)> {
     let mut found = Vec::new();
     for entry in storage.list(folder.trim_end_matches('/')).unwrap().unwrap_or_default() {
         let name = format!("{folder}{}", entry.name);
-        match entry.is_folder {
-            true => found.extend(contents(storage, &format!("{name}/"))),
-            false => found.push((name.clone(), text(storage, &name))),
+        if entry.is_folder {
+            found.extend(contents(storage, &format!("{name}/")));
+        } else {
+            found.push((name.clone(), text(storage, &name)));
         }
     }
     found.sort();

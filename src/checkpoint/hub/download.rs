@@ -3,7 +3,7 @@
 //! That crate has no timeouts, and reports progress on threads of its own. So it runs on another thread,
 //! which the caller follows through a channel and can give up on.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{Sender, channel};
@@ -17,7 +17,7 @@ use hf_hub::{HFClient, HFError, HFRepositorySync, RepoTypeModel};
 use super::model::{HubModel, is_plain_name};
 use crate::checkpoint::sidecar::{CONFIG, PREPROCESSOR};
 use crate::checkpoint::{MAX_BYTES, WEIGHTS_IN_A_FOLDER};
-use crate::data::download::Progress;
+use crate::data::download::OnDownload;
 
 enum Message {
     Progress { file: &'static str, received: u64, total: u64 },
@@ -25,7 +25,7 @@ enum Message {
 }
 
 /// The snapshot of the commit that the model's revision stands for. Fails if nothing arrives for `timeout`.
-pub fn download(model: &HubModel, timeout: Duration, progress: Progress) -> Result<PathBuf> {
+pub fn download(model: &HubModel, timeout: Duration, progress: OnDownload) -> Result<PathBuf> {
     let (sender, receiver) = channel();
     let wanted = model.clone();
     thread::spawn(move || {
@@ -50,30 +50,65 @@ pub fn download(model: &HubModel, timeout: Duration, progress: Progress) -> Resu
 
 fn download_snapshot(model: &HubModel, sender: &Sender<Message>) -> Result<PathBuf> {
     let mut client = HFClient::builder().retry_max_attempts(2);
-    if env::var_os("HF_ENDPOINT").is_some_and(|endpoint| endpoint.is_empty()) {
+    let has_endpoint = env::var_os("HF_ENDPOINT").is_some_and(|endpoint| !endpoint.is_empty());
+    if !has_endpoint {
         client = client.endpoint("https://huggingface.co");
     }
     let repository = client.build_sync().map_err(explain)?.model(&model.owner, &model.name);
     // The revision is resolved once, so that all the files come from one commit.
-    let info = repository.info().revision(&model.revision).send().map_err(explain)?;
+    let info = match repository.info().revision(&model.revision).send() {
+        Err(HFError::RepoNotFound { .. }) if has_endpoint => return copy_from_file_server(model, repository, sender),
+        info => info.map_err(explain)?,
+    };
     let commit =
         info.sha.filter(|commit| is_plain_name(commit)).context("the hub names no commit; check HF_ENDPOINT")?;
 
-    let files = CommitFiles { repository, commit: &commit, sender };
-    files.download_weights()?;
-    files.download_if_present(CONFIG)?;
-    files.download_if_present(PREPROCESSOR)?;
+    ModelFiles { repository, revision: &commit, folder: None, sender }.download_all()?;
     model.record_commit(&commit).with_context(unwritable_cache)?;
     Ok(model.snapshot(&commit))
 }
 
-struct CommitFiles<'a> {
+/// `HF_ENDPOINT` may be a plain file server, with `OWNER/MODEL/resolve/REVISION/FILE` and no API. It names no
+/// commits, so its files are copied once and never refreshed.
+fn copy_from_file_server(
+    model: &HubModel,
     repository: HFRepositorySync<RepoTypeModel>,
-    commit: &'a str,
+    sender: &Sender<Message>,
+) -> Result<PathBuf> {
+    let folder = model.plain_copy()?;
+    if folder.is_dir() {
+        return Ok(folder);
+    }
+    let unwritable = || format!("cannot write to {}; set DAWNWATCH_CACHE to another folder", folder.display());
+    let parent = folder.parent().with_context(unwritable)?;
+    fs::create_dir_all(parent).with_context(unwritable)?;
+    let staging = tempfile::tempdir_in(parent).with_context(unwritable)?;
+    ModelFiles { repository, revision: &model.revision, folder: Some(staging.path()), sender }.download_all()?;
+    // The folder exists if another process has finished the same download first.
+    if let Err(error) = fs::rename(staging.path(), &folder)
+        && !folder.is_dir()
+    {
+        return Err(error).with_context(unwritable);
+    }
+    Ok(folder)
+}
+
+struct ModelFiles<'a> {
+    repository: HFRepositorySync<RepoTypeModel>,
+    revision: &'a str,
+    /// Where they go. `None` is the shared cache.
+    folder: Option<&'a Path>,
     sender: &'a Sender<Message>,
 }
 
-impl CommitFiles<'_> {
+impl ModelFiles<'_> {
+    fn download_all(&self) -> Result<()> {
+        self.download_weights()?;
+        self.download_if_present(CONFIG)?;
+        self.download_if_present(PREPROCESSOR)?;
+        Ok(())
+    }
+
     fn download_weights(&self) -> Result<()> {
         for file in WEIGHTS_IN_A_FOLDER {
             if self.download_if_present(file)?.is_some() {
@@ -87,7 +122,8 @@ impl CommitFiles<'_> {
     fn download_if_present(&self, file: &'static str) -> Result<Option<PathBuf>> {
         let monitor = Arc::new(FileMonitor { file, announced_len: AtomicU64::new(0), sender: self.sender.clone() });
         let path = loop {
-            let request = self.repository.download_file().filename(file).revision(self.commit);
+            let request = self.repository.download_file().filename(file).revision(self.revision);
+            let request = request.maybe_local_dir(self.folder.map(Path::to_owned));
             match request.progress(monitor.clone()).send() {
                 Ok(path) => break path,
                 Err(HFError::EntryNotFound { .. }) => return Ok(None),

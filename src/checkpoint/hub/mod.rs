@@ -10,8 +10,7 @@ use anyhow::{Context, Result};
 
 use super::WEIGHTS_IN_A_FOLDER;
 use super::sidecar::CONFIG;
-use crate::config::cache_folder;
-use crate::data::download::Progress;
+use crate::data::download::OnDownload;
 use download::download;
 use model::HubModel;
 
@@ -21,7 +20,7 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 const TIMEOUT_IF_CACHED: Duration = Duration::from_secs(15);
 
 /// The folder with the model's weights and JSON files. A cached copy is used if the hub cannot give the model.
-pub fn fetch(reference: &str, progress: Progress) -> Result<PathBuf> {
+pub fn fetch(reference: &str, progress: OnDownload) -> Result<PathBuf> {
     let model = HubModel::parse(reference)?;
     let cached = cached_copy(&model);
     let failure = || format!("cannot download {model} (a copy on disk can be given by its path)");
@@ -49,11 +48,8 @@ fn is_offline() -> bool {
     ["1", "on", "yes", "true"].contains(&value.to_lowercase().as_str())
 }
 
-/// The shared cache's snapshot, or else the folder in which dawnwatch 0.1 kept the model.
 fn cached_copy(model: &HubModel) -> Option<PathBuf> {
-    let HubModel { owner, name, revision } = model;
-    let own_copy = cache_folder().ok().map(|cache| cache.join(format!("models/{owner}/{name}@{revision}")));
-    let copies = [Some(model.cached_snapshot()), own_copy].into_iter().flatten();
+    let copies = [Some(model.cached_snapshot()), model.plain_copy().ok()].into_iter().flatten();
     let copies: Vec<PathBuf> = copies.filter(|folder| has_weights(folder)).collect();
     // Python's libraries may have cached the weights alone.
     copies.iter().find(|folder| has_config(folder)).or(copies.first()).cloned()

@@ -45,6 +45,12 @@ impl HubModel {
         Ok(())
     }
 
+    /// Where a copy is kept that belongs to no commit: one from a plain file server, or one that release 1 made.
+    pub fn plain_copy(&self) -> Result<PathBuf> {
+        let Self { owner, name, revision } = self;
+        Ok(crate::config::cache_folder()?.join(format!("models/{owner}/{name}@{revision}")))
+    }
+
     fn cache_folder(&self) -> PathBuf {
         hf_hub::resolve_cache_dir().join(format!("models--{}--{}", self.owner, self.name))
     }

@@ -25,7 +25,7 @@ pub struct Sidecar {
     pub run_id: Option<String>,
     pub strides: Strides,
     /// A way in which the network differs from a ResNet of the same tensors.
-    pub peculiarity: Option<String>,
+    pub unsupported_feature: Option<String>,
 }
 
 /// `Null` if the file is not there.
@@ -109,7 +109,7 @@ impl Sidecar {
                 in_first_stage: config["downsample_in_first_stage"] == true,
                 before_bottleneck: config["downsample_in_bottleneck"] == true,
             },
-            peculiarity: unsupported_feature(config),
+            unsupported_feature: unsupported_feature(config),
         }
     }
 }

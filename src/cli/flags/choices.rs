@@ -8,6 +8,7 @@ use crate::config::{
     Augmentation, Choice, DeviceChoice, FloatType, Interpolation, Kernels, Metric, Optimizer, PhaseBoundary,
     RecipeName, Strategy, Tta, WeightSet,
 };
+use crate::run::clock::Clock;
 
 macro_rules! impl_value_enum {
     ($($choice:ty),*) => {$(
@@ -25,7 +26,9 @@ macro_rules! impl_value_enum {
 
 impl_value_enum!(
     Augmentation,
+    Clock,
     DeviceChoice,
+    ExecutionMode,
     FloatType,
     Interpolation,
     Kernels,
@@ -37,17 +40,3 @@ impl_value_enum!(
     Tta,
     WeightSet
 );
-
-// For its `Display`.
-impl Choice for ExecutionMode {
-    const ALL: &[Self] = &[Self::Performance, Self::Accuracy, Self::TfliteAccuracy, Self::Inference];
-
-    fn name(self) -> &'static str {
-        match self {
-            Self::Performance => "performance",
-            Self::Accuracy => "accuracy",
-            Self::TfliteAccuracy => "tflite_accuracy",
-            Self::Inference => "inference",
-        }
-    }
-}

@@ -7,10 +7,10 @@ use clap::{Args, ValueEnum};
 use super::values::{above_zero, count, lease_term};
 use super::{MAX_BATCH, MAX_STEPS, heading};
 use crate::config::{Metric, PhaseBoundary, Target, Tta, parse_non_negative};
-use crate::eval::ScorerCommand;
-use crate::report::Question;
+use crate::eval::EvalCommand;
+use crate::report::Criteria;
 use crate::run::clock::Clock;
-use crate::run::names::Evaluation;
+use crate::run::names::EvalNames;
 
 /// What an evaluator takes, whether it runs alone or beside its trainer.
 #[derive(Args, Clone)]
@@ -52,11 +52,11 @@ pub struct EvaluationFlags {
 pub struct EvalNameFlag {
     /// Name a second evaluation: results_NAME.tsv and eval_NAME/
     #[arg(id = "eval_name", long = "eval_name", value_name = "NAME")]
-    pub name: Option<Evaluation>,
+    pub name: Option<EvalNames>,
 }
 
 impl EvalNameFlag {
-    pub fn evaluation(&self) -> Evaluation {
+    pub fn evaluation(&self) -> EvalNames {
         self.name.clone().unwrap_or_default()
     }
 }
@@ -103,7 +103,7 @@ pub struct ScoringFlags {
 pub struct EvalCommandFlags {
     /// A program that scores a checkpoint: it gets the path and the size, and prints one JSON object
     #[arg(long, value_name = "COMMAND", conflicts_with_all = ["save_predictions", "eval_steps", "weights", "tta", "slices"])]
-    pub eval_command: Option<ScorerCommand>,
+    pub eval_command: Option<EvalCommand>,
     /// How long --eval_command may take for one checkpoint
     #[arg(long, value_name = "SECS", default_value = "3600", value_parser = above_zero)]
     pub eval_command_timeout: f64,
@@ -171,8 +171,8 @@ pub struct GoalFlags {
 }
 
 impl GoalFlags {
-    pub fn question(&self) -> Question {
-        Question { target: self.target, best_metric: self.best.metric, cost_per_hour: self.cost_per_hour }
+    pub fn criteria(&self) -> Criteria {
+        Criteria { target: self.target, best_metric: self.best.metric, cost_per_hour: self.cost_per_hour }
     }
 }
 

@@ -7,7 +7,7 @@ use clap::Args;
 use super::{
     ClassesFlag, DataFlags, HardwareFlags, ImageSizeFlag, LoadingFlags, ScheduleFlags, SmallCopiesFlag, ThreadsFlag,
 };
-use crate::benchmark::Part;
+use crate::benchmark::ChildTask;
 use crate::cli::Mode;
 use crate::config::WeightSet;
 
@@ -48,7 +48,7 @@ pub struct ChildFlags {
     pub supervised: bool,
     /// Set by the harness for the commands that it starts
     #[arg(long, hide = true)]
-    pub for_benchmark: Option<Part>,
+    pub for_benchmark: Option<ChildTask>,
 }
 
 impl ChildFlags {

@@ -7,6 +7,7 @@ use clap::{Args, ValueEnum};
 use super::values::count;
 use super::{MAX_STEPS, heading};
 use crate::report::dawnbench::Task;
+use crate::units::Step;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Format {
@@ -87,7 +88,7 @@ pub struct SubmissionFlags {
 pub struct StepFlag {
     /// Which checkpoint of --model_dir [default: the best if there are scores, else the last]
     #[arg(id = "step", long = "step", value_name = "N", conflicts_with = "checkpoint")]
-    pub number: Option<u64>,
+    pub number: Option<Step>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]

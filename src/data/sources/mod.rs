@@ -44,7 +44,7 @@ pub fn open(request: &Request) -> Result<DataSet> {
 enum Found {
     Cifar(cifar::Files),
     Idx(idx::Files),
-    Records(tfrecord::Files),
+    TfRecords(tfrecord::Files),
     Folders(folder::Folders),
 }
 
@@ -53,7 +53,7 @@ impl Found {
         match self {
             Self::Cifar(files) => cifar::open(files, request),
             Self::Idx(files) => idx::open(files, request),
-            Self::Records(files) => tfrecord::open(files, request),
+            Self::TfRecords(files) => tfrecord::open(files, request),
             Self::Folders(folders) => folder::open(folders, request),
         }
     }
@@ -69,7 +69,7 @@ fn recognise(root: &Path, listing: &Listing) -> Result<Option<Found>> {
         return Ok(Some(Found::Idx(files)));
     }
     if let Some(files) = tfrecord::recognise(root, &files) {
-        return Ok(Some(Found::Records(files)));
+        return Ok(Some(Found::TfRecords(files)));
     }
     Ok(folder::recognise(root, listing)?.map(Found::Folders))
 }

@@ -5,9 +5,9 @@ mod proto;
 use prost::Message;
 
 use crate::checkpoint::embedded::{ONNX_KEY, OnnxProperty};
-use crate::compute::Summary;
+use crate::compute::GlobalPool;
 use crate::compute::ops::{Layers, Wiring};
-use crate::model::{Architecture, Folded, Padding, Sliding};
+use crate::model::{Architecture, Folded, Padding, WindowSpec};
 use proto::{Attribute, Axis, Graph, Model, Opset, ValueInfo};
 
 const INPUT: &str = "images";
@@ -35,7 +35,7 @@ fn graph(network: Folded) -> Graph {
     let kernel_slots = architecture.parameters().into_iter().step_by(3);
     let mut parameters = Vec::new();
     for (([kernel, bias], slot), unit) in units.into_iter().zip(kernel_slots).zip(&architecture.units) {
-        let kernel = graph.add_constant(slot.name.clone(), &slot.shape, &slot.rearranged(&kernel, true));
+        let kernel = graph.add_constant(slot.name.clone(), &slot.shape, &slot.to_pytorch(&kernel));
         let bias = graph.add_constant(format!("{}.bias", unit.conv_name), &[bias.len()], &bias);
         parameters.push([kernel, bias]);
     }
@@ -43,7 +43,7 @@ fn graph(network: Folded) -> Graph {
     let last_map = architecture.run(&mut builder, INPUT.into());
     let mut graph = builder.graph;
 
-    let pool = if architecture.summary == Summary::Max { "GlobalMaxPool" } else { "GlobalAveragePool" };
+    let pool = if architecture.summary == GlobalPool::Max { "GlobalMaxPool" } else { "GlobalAveragePool" };
     let pooled = graph.add_node(pool, vec![last_map], Vec::new(), "pooled".into());
     let features = graph.add_node("Flatten", vec![pooled], vec![Attribute::int("axis", 1)], "features".into());
     let weights = graph.add_constant("fc.weight".into(), &[architecture.features(), bias.len()], &weights);
@@ -82,8 +82,8 @@ impl Layers for GraphBuilder<'_> {
     }
 }
 
-fn window_attributes(window: Sliding) -> Vec<Attribute> {
-    let Sliding { size, stride, padding } = window;
+fn window_attributes(window: WindowSpec) -> Vec<Attribute> {
+    let WindowSpec { size, stride, padding } = window;
     let padding = match padding {
         Padding::Explicit([(top, bottom), (left, right)]) => Attribute::ints("pads", &[top, left, bottom, right]),
         // Without a stride, the padding does not depend on the image's size.

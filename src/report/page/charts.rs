@@ -2,7 +2,7 @@
 
 use crate::report::chart::{Band, Chart, DataPoint, Figure, Series, XAxis};
 use crate::report::curve::Sample;
-use crate::report::{Point, Question, Run, human_time, phrases};
+use crate::report::{Criteria, Point, Run, human_time, phrases};
 
 /// A run with more phases than this is not shaded.
 const MAX_BANDS: usize = 50;
@@ -14,13 +14,13 @@ pub struct Charts {
 }
 
 impl Charts {
-    pub fn new(runs: &[Run], question: &Question) -> Self {
+    pub fn new(runs: &[Run], criteria: &Criteria) -> Self {
         let shaded = run_to_shade(runs);
         let loss = training_chart("Training loss", runs, shaded, |sample| sample.loss);
         let speed = training_chart("Training images per second", runs, shaded, |sample| sample.images_per_second);
         let charts = [
-            accuracy_chart(XAxis::Time, runs, shaded, question),
-            accuracy_chart(XAxis::Epoch, runs, shaded, question),
+            accuracy_chart(XAxis::Time, runs, shaded, criteria),
+            accuracy_chart(XAxis::Epoch, runs, shaded, criteria),
             loss,
             Chart { y_from_zero: true, ..speed },
         ];
@@ -45,15 +45,15 @@ fn x_value(point: &Point, x_axis: XAxis) -> Option<f64> {
     }
 }
 
-fn accuracy_chart(x_axis: XAxis, runs: &[Run], shaded: Option<&Run>, question: &Question) -> Chart {
-    let metric = question.accuracy();
+fn accuracy_chart(x_axis: XAxis, runs: &[Run], shaded: Option<&Run>, criteria: &Criteria) -> Chart {
+    let metric = criteria.charted_metric();
     let data_point = |point: &Point| Some(DataPoint { x: x_value(point, x_axis)?, y: point.value(metric)? });
     let mut series = Vec::new();
     for (run_index, run) in runs.iter().enumerate() {
         series.push(Series {
             run_index,
             points: run.points.iter().filter_map(data_point).collect(),
-            crossing: run.crossing(question).and_then(data_point),
+            crossing: run.first_at_target(criteria).and_then(data_point),
         });
     }
     Chart {
@@ -61,7 +61,7 @@ fn accuracy_chart(x_axis: XAxis, runs: &[Run], shaded: Option<&Run>, question: &
         x_axis,
         series,
         bands: shaded.map(|run| bands(run, x_axis)).unwrap_or_default(),
-        target: question.target.map(|target| target.percent),
+        target: criteria.target.map(|target| target.percent),
         y_from_zero: false,
     }
 }

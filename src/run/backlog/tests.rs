@@ -5,33 +5,34 @@ use proptest::prelude::*;
 
 use super::*;
 
-const PLAIN: Policy = Policy { settle_secs: 10.0, latest_only: false, throttle_secs: 0.0 };
+const PLAIN: Policy = Policy { settle_time: Duration::from_secs(10), latest_only: false, throttle: Duration::ZERO };
 
 #[derive(Clone, Copy, Debug)]
 struct File {
     version: u64,
     whole: bool,
-    written_at: f64,
+    written_at: Instant,
 }
 
 struct World {
-    now: f64,
-    listed_at: f64,
+    start: Instant,
+    now: Instant,
     versions: u64,
-    files: BTreeMap<u64, File>,
+    files: BTreeMap<Step, File>,
     /// What the trainer's journal lists.
-    saved: BTreeSet<u64>,
-    scores: BTreeMap<u64, Record>,
+    saved: BTreeSet<Step>,
+    scores: BTreeMap<Step, Record>,
     /// Every evaluation made: step and version.
-    evaluations: Vec<(u64, u64)>,
+    evaluations: Vec<(Step, u64)>,
     backlog: Backlog,
 }
 
 impl World {
     fn new(policy: Policy) -> Self {
+        let start = Instant::now();
         Self {
-            now: 0.0,
-            listed_at: 0.0,
+            start,
+            now: start,
             versions: 0,
             files: BTreeMap::new(),
             saved: BTreeSet::new(),
@@ -41,7 +42,11 @@ impl World {
         }
     }
 
-    fn write(&mut self, step: u64, whole: bool) {
+    fn at(&self, seconds: u64) -> Instant {
+        self.start + Duration::from_secs(seconds)
+    }
+
+    fn write(&mut self, step: Step, whole: bool) {
         self.versions += 1;
         self.files.insert(step, File { version: self.versions, whole, written_at: self.now });
         self.saved.insert(step);
@@ -53,23 +58,27 @@ impl World {
     }
 
     fn list(&mut self) {
-        self.saved.iter().for_each(|&step| self.backlog.expect(step));
+        for &step in &self.saved {
+            self.backlog.expect(step);
+        }
         self.backlog.observe(self.files.iter().map(|(&step, file)| (step, file.version)).collect(), self.now);
-        self.listed_at = self.now;
     }
 
-    fn record(&mut self, step: u64, status: Status) {
+    fn record(&mut self, step: Step, status: Status) {
         let had_row = self.scores.get(&step).is_some_and(|record| record.status == Status::Scored);
         assert!(!had_row || matches!(status, Status::Scored | Status::Corrupt), "step {step} lost its row");
         let status = if had_row { Status::Scored } else { status };
         let record = Record { status, version: self.backlog.files.get(&step).copied() };
         self.scores.insert(step, record);
-        self.backlog.recorded(step, record, self.now);
+        self.backlog.set_record(step, record);
+        if status == Status::Scored {
+            self.backlog.throttle_from(self.now);
+        }
     }
 
     /// Does one thing, as the evaluator would.
     fn act(&mut self, finished: bool) -> Action {
-        let action = self.backlog.next(self.now, self.listed_at, finished);
+        let action = self.backlog.next(self.now, finished);
         match action {
             Action::Score(step) => match self.files.get(&step).copied() {
                 Some(file) if Some(&file.version) != self.backlog.files.get(&step) => {
@@ -79,10 +88,10 @@ impl World {
                     self.evaluations.push((step, file.version));
                     self.record(step, Status::Scored);
                 }
-                Some(file) => self.backlog.found_damaged(step, self.now - file.written_at, self.now),
+                Some(file) => self.backlog.mark_damaged(step, self.now - file.written_at, self.now),
                 None => self.backlog.retry_at(step, self.now),
             },
-            Action::Record(step, status) => self.record(step, status),
+            Action::GiveUp(step, status) => self.record(step, status),
             Action::WaitUntil(_) | Action::Idle => {}
         }
         action
@@ -103,15 +112,15 @@ impl World {
         panic!("the backlog never emptied");
     }
 
-    fn statuses(&self) -> Vec<(u64, Status)> {
+    fn statuses(&self) -> Vec<(Step, Status)> {
         self.scores.iter().map(|(&step, record)| (step, record.status)).collect()
     }
 }
 
 #[derive(Clone, Debug)]
 enum Event {
-    Write { step: u64, whole: bool },
-    Delete(u64),
+    Write { step: Step, whole: bool },
+    Delete(Step),
     Restart { latest_only: bool },
     List,
     Act,
@@ -120,8 +129,8 @@ enum Event {
 
 fn event() -> impl Strategy<Value = Event> {
     prop_oneof![
-        3 => (0..8u64, any::<bool>()).prop_map(|(step, whole)| Event::Write { step, whole }),
-        1 => (0..8u64).prop_map(Event::Delete),
+        3 => (0..8u64, any::<bool>()).prop_map(|(step, whole)| Event::Write { step: Step(step), whole }),
+        1 => (0..8u64).prop_map(|step| Event::Delete(Step(step))),
         1 => any::<bool>().prop_map(|latest_only| Event::Restart { latest_only }),
         3 => Just(Event::List),
         5 => Just(Event::Act),
@@ -142,7 +151,7 @@ proptest! {
                 Event::Restart { latest_only } => world.restart(Policy { latest_only, ..PLAIN }),
                 Event::List => world.list(),
                 Event::Act => drop(world.act(false)),
-                Event::Pass(seconds) => world.now += f64::from(seconds),
+                Event::Pass(seconds) => world.now += Duration::from_secs(seconds.into()),
             }
         }
         world.restart(PLAIN);
@@ -166,38 +175,50 @@ proptest! {
 #[test]
 fn a_half_written_checkpoint_holds_up_nothing_and_is_corrupt_only_once_it_has_settled() {
     let mut world = World::new(PLAIN);
-    [(1, false), (2, true), (3, true)].into_iter().for_each(|(step, whole)| world.write(step, whole));
+    for (step, whole) in [(1, false), (2, true), (3, true)] {
+        world.write(Step(step), whole);
+    }
     world.list();
     let actions = [(); 4].map(|()| world.act(false));
-    assert_eq!(actions, [Action::Score(1), Action::Score(2), Action::Score(3), Action::WaitUntil(10.0)]);
+    assert_eq!(
+        actions,
+        [Action::Score(Step(1)), Action::Score(Step(2)), Action::Score(Step(3)), Action::WaitUntil(world.at(10))]
+    );
 
-    world.now = 8.0;
-    world.write(1, false);
-    world.now = 11.0;
+    world.now = world.at(8);
+    world.write(Step(1), false);
+    world.now = world.at(11);
     world.list();
-    assert_eq!([(); 2].map(|()| world.act(false)), [Action::Score(1), Action::WaitUntil(18.0)]);
-    world.now = 18.0;
+    assert_eq!([(); 2].map(|()| world.act(false)), [Action::Score(Step(1)), Action::WaitUntil(world.at(18))]);
+    world.now = world.at(18);
     world.list();
-    assert_eq!(world.act(false), Action::Record(1, Status::Corrupt));
+    assert_eq!(world.act(false), Action::GiveUp(Step(1), Status::Corrupt));
 }
 
 #[test]
 fn latest_only_falls_back_to_the_last_sound_checkpoint() {
     let mut world = World::new(Policy { latest_only: true, ..PLAIN });
-    [(1, true), (2, true), (3, false), (4, true)].into_iter().for_each(|(step, whole)| world.write(step, whole));
-    world.files.remove(&4);
+    for (step, whole) in [(1, true), (2, true), (3, false), (4, true)] {
+        world.write(Step(step), whole);
+    }
+    world.files.remove(&Step(4));
     world.settle();
-    let expected = [(1, Status::Skipped), (2, Status::Scored), (3, Status::Corrupt), (4, Status::Vanished)];
+    let expected = [
+        (Step(1), Status::Skipped),
+        (Step(2), Status::Scored),
+        (Step(3), Status::Corrupt),
+        (Step(4), Status::Vanished),
+    ];
     assert_eq!(world.statuses(), expected);
 }
 
 #[test]
 fn the_throttle_lifts_when_the_run_ends() {
-    let mut world = World::new(Policy { latest_only: true, throttle_secs: 60.0, ..PLAIN });
+    let mut world = World::new(Policy { latest_only: true, throttle: Duration::from_secs(60), ..PLAIN });
     for step in [1, 2] {
-        world.write(step, true);
+        world.write(Step(step), true);
         world.list();
-        assert_eq!(world.act(false), if step == 1 { Action::Score(1) } else { Action::WaitUntil(60.0) });
+        assert_eq!(world.act(false), if step == 1 { Action::Score(Step(1)) } else { Action::WaitUntil(world.at(60)) });
     }
-    assert_eq!(world.act(true), Action::Score(2));
+    assert_eq!(world.act(true), Action::Score(Step(2)));
 }

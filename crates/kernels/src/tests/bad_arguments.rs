@@ -9,8 +9,8 @@ use crate::panels::{PanelMatrix, Panels};
 use crate::tiles::{Grid, MAX_CHANNELS, transform_planes};
 use crate::transforms::{Input, Weights};
 use crate::{
-    Algorithm, Buffer, ConvShape, Epilogue, LARGE_OUTPUT, MaxPool, Parameters, SgdStep, Summary, Tape, Unit, UnitShape,
-    Window, gemm, scratch, sgd_update, summarise,
+    Algorithm, Buffer, ConvShape, Epilogue, GlobalPool, LARGE_OUTPUT, MaxPool, Parameters, SgdStep, Tape, Unit,
+    UnitShape, Window, gemm, global_pool, scratch, sgd_update,
 };
 
 const ALGORITHMS: [Algorithm; 4] =
@@ -138,8 +138,8 @@ fn pooling_and_sgd_refuse_wrong_lengths() {
     assert_panics("does not fit", || {
         MaxPool { input: dims, window: Window { size: 4, ..POINTWISE } }.forward(&zeros(72))
     });
-    assert_needs_len(72, |input| summarise(Summary::Max, input, dims));
-    assert_panics("wrong length", || summarise(Summary::Average, &zeros(72), [HALF_RANGE + 2, 3, 3, 4]));
+    assert_needs_len(72, |input| global_pool(GlobalPool::Max, input, dims));
+    assert_panics("wrong length", || global_pool(GlobalPool::Average, &zeros(72), [HALF_RANGE + 2, 3, 3, 4]));
     let step = SgdStep { rate: 0.1, momentum: 0.9, nesterov: false, weight_decay: 0.0 };
     assert_needs_len(9, |velocity| sgd_update(&mut zeros(9), &mut velocity.to_vec(), &zeros(9), step));
     assert_needs_len(9, |gradient| sgd_update(&mut zeros(9), &mut zeros(9), gradient, step));
@@ -153,7 +153,7 @@ fn the_tape_refuses_wrong_lengths_and_shapes() {
     let step = |images: &[f32], dims, parameters: Parameters<&[f32]>, gradient: &[f32]| {
         let (mut tape, images) = Tape::new(images, dims, LARGE_OUTPUT);
         let last = tape.forward(Unit { shape, parameters, learns: true }, images, None).activation;
-        tape.backward(last, Summary::Average, gradient)
+        tape.backward(last, GlobalPool::Average, gradient)
     };
     let images = &zeros(24);
     let gradient = &zeros(10);

@@ -19,7 +19,7 @@ use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use crate::{ConvShape, Summary, Window};
+use crate::{ConvShape, GlobalPool, Window};
 
 pub const POINTWISE: Window = Window { size: 1, stride: 1, padding: [(0, 0); 2] };
 /// The window that Winograd's algorithm applies to.
@@ -43,8 +43,8 @@ fn on_threads<T: Send>(threads: usize, work: impl FnOnce() -> T + Send) -> T {
     POOLS.iter().find(|pool| pool.current_num_threads() == threads).unwrap().install(work)
 }
 
-fn any_summary() -> impl Strategy<Value = Summary> {
-    prop_oneof![Just(Summary::Average), Just(Summary::Max)]
+fn any_summary() -> impl Strategy<Value = GlobalPool> {
+    prop_oneof![Just(GlobalPool::Average), Just(GlobalPool::Max)]
 }
 
 /// It fits a map of three pixels a side, and never covers only padding.

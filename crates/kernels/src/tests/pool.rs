@@ -49,8 +49,8 @@ proptest! {
         let mut random = Random::new(seed);
         let input = random.coarse_values(len_of(dims));
         let gradient = random.values(dims[0] * dims[3]);
-        let found = on_threads(threads, || pool::summarise(summary, &input, dims));
-        assert_close("the summary", &found, &reference::summarise(summary, &widen(&input), dims));
+        let found = on_threads(threads, || pool::global_pool(summary, &input, dims));
+        assert_close("the summary", &found, &reference::global_pool(summary, &widen(&input), dims));
         let found = on_threads(threads, || pool::summary_gradient(summary, &input, dims, &gradient));
         assert_close("the gradient", &found, &reference::summary_gradient(summary, &widen(&input), dims, &widen(&gradient)));
     }

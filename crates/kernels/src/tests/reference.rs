@@ -1,6 +1,6 @@
 //! Each operation by its definition, in `f64`. Nothing here shares code with the kernels.
 
-use crate::{ConvShape, Summary, Window};
+use crate::{ConvShape, GlobalPool, Window};
 
 /// For each output pixel, the window's taps row by row: the input pixel under each, or `None` in the padding.
 fn windows(input: [usize; 4], window: Window) -> Vec<Vec<Option<usize>>> {
@@ -129,22 +129,22 @@ pub fn scatter(gradient: &[f64], indices: &[usize], len: usize) -> Vec<f64> {
     result
 }
 
-pub fn summarise(summary: Summary, values: &[f64], dims: [usize; 4]) -> Vec<f64> {
+pub fn global_pool(summary: GlobalPool, values: &[f64], dims: [usize; 4]) -> Vec<f64> {
     let [_, height, width, channels] = dims;
     match summary {
-        Summary::Max => gather(values, &argmax(values, channels, &image_regions(dims))),
-        Summary::Average => {
+        GlobalPool::Max => gather(values, &argmax(values, channels, &image_regions(dims))),
+        GlobalPool::Average => {
             let sums = values.chunks(height * width * channels).flat_map(|image| channel_sums(image, channels));
             sums.map(|sum| sum / (height * width) as f64).collect()
         }
     }
 }
 
-pub fn summary_gradient(summary: Summary, values: &[f64], dims: [usize; 4], gradient: &[f64]) -> Vec<f64> {
+pub fn summary_gradient(summary: GlobalPool, values: &[f64], dims: [usize; 4], gradient: &[f64]) -> Vec<f64> {
     let [_, height, width, channels] = dims;
     match summary {
-        Summary::Max => scatter(gradient, &argmax(values, channels, &image_regions(dims)), values.len()),
-        Summary::Average => {
+        GlobalPool::Max => scatter(gradient, &argmax(values, channels, &image_regions(dims)), values.len()),
+        GlobalPool::Average => {
             let copies = gradient.chunks(channels).flat_map(|image| image.repeat(height * width));
             copies.map(|value| value / (height * width) as f64).collect()
         }

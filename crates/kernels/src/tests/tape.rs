@@ -6,7 +6,7 @@ use super::{
     reference, widen,
 };
 use crate::shape::len_of;
-use crate::{Parameters, Summary, Tape, Unit, UnitShape, Window};
+use crate::{GlobalPool, Parameters, Tape, Unit, UnitShape, Window};
 
 /// Closer to a ReLU's corner or to a tie than this, rounding could send a gradient another way.
 const SMALLEST_MARGIN: f64 = 1e-5;
@@ -28,7 +28,7 @@ struct Case {
     stem_pool: Option<Window>,
     stem_learns: bool,
     blocks: Vec<Block>,
-    summary: Summary,
+    summary: GlobalPool,
     seed: u64,
 }
 
@@ -66,7 +66,7 @@ struct Network {
     /// Of each activation.
     dims: Vec<[usize; 4]>,
     images: Vec<f32>,
-    summary: Summary,
+    summary: GlobalPool,
     summary_gradient: Vec<f32>,
 }
 
@@ -132,7 +132,7 @@ impl Network {
             activations.push(output.activation);
         }
         let last = activations.pop().unwrap();
-        results.insert(0, last.summarise(self.summary).to_vec());
+        results.insert(0, last.global_pool(self.summary).to_vec());
         for gradients in tape.backward(last, self.summary, &self.summary_gradient).into_iter().flatten() {
             results.extend(gradients.map(|gradient| gradient.to_vec()).into_array());
         }
@@ -150,10 +150,10 @@ impl Network {
         }
         let last = &activations[self.layers.len()];
         let dims = self.dims[self.layers.len()];
-        if self.summary == Summary::Max && has_near_tie(last, dims[3], &reference::image_regions(dims)) {
+        if self.summary == GlobalPool::Max && has_near_tie(last, dims[3], &reference::image_regions(dims)) {
             return None;
         }
-        let mut results = vec![reference::summarise(self.summary, last, dims)];
+        let mut results = vec![reference::global_pool(self.summary, last, dims)];
         results.extend(passes.iter().flat_map(|pass| [pass.norm.mean.clone(), pass.norm.variance.clone()]));
 
         let mut gradients: Vec<_> = activations.iter().map(|values| vec![0.0; values.len()]).collect();

@@ -1,12 +1,12 @@
 //! Files that grow, in a store that can only replace them: additions gather here, and go up together.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::Storage;
+use crate::{Storage, locked};
 
 const SHORTEST_INTERVAL: Duration = Duration::from_secs(10);
 /// The longer the files, the less often they are sent, so that the traffic stays level.
@@ -21,10 +21,6 @@ pub struct Appends {
     pending: Mutex<Files>,
     /// As they are in the store.
     stored: Mutex<Files>,
-}
-
-fn locked(files: &Mutex<Files>) -> MutexGuard<'_, Files> {
-    files.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Appends {
@@ -51,7 +47,9 @@ impl Appends {
             }
             let whole = [&stored[&name][..], &tail].concat();
             put(&name, &whole)?;
-            locked(&self.pending).entry(name.clone()).and_modify(|pending| drop(pending.drain(..tail.len())));
+            if let Some(pending) = locked(&self.pending).get_mut(&name) {
+                pending.drain(..tail.len());
+            }
             stored.insert(name, whole);
         }
         Ok(())

@@ -1,7 +1,7 @@
-//! Requests that outlast an outage, and whose errors can be shown.
+//! Requests that are repeated through an outage, with errors that show no credentials.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
@@ -12,6 +12,7 @@ use tokio::runtime::Runtime;
 
 use super::address::{Address, Service};
 use super::connect;
+use crate::locked;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
@@ -23,7 +24,7 @@ static RUNTIME: LazyLock<std::io::Result<Runtime>> =
     LazyLock::new(|| tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build());
 
 #[derive(Debug, PartialEq)]
-enum Trouble {
+enum ErrorKind {
     /// No answer, or one that asks for patience.
     Outage,
     Refusal,
@@ -36,16 +37,16 @@ pub fn status(error: &Error) -> Option<u16> {
     error.to_string().split_once("status code: ")?.1.get(..3)?.parse().ok()
 }
 
-fn trouble(error: &Error) -> Trouble {
+fn error_kind(error: &Error) -> ErrorKind {
     match (error, status(error)) {
-        (Error::InvalidPath { .. } | Error::NotSupported { .. } | Error::NotImplemented { .. }, _) => Trouble::Final,
-        (_, Some(408 | 429 | 500 | 502..)) => Trouble::Outage,
+        (Error::InvalidPath { .. } | Error::NotSupported { .. } | Error::NotImplemented { .. }, _) => ErrorKind::Final,
+        (_, Some(408 | 429 | 500 | 502..)) => ErrorKind::Outage,
         (Error::Generic { .. }, None)
             if !["redirect", "non-partial"].iter().any(|word| error.to_string().contains(word)) =>
         {
-            Trouble::Outage
+            ErrorKind::Outage
         }
-        _ => Trouble::Refusal,
+        _ => ErrorKind::Refusal,
     }
 }
 
@@ -60,7 +61,8 @@ fn explain(error: &(dyn std::error::Error + 'static), secrets: &[String]) -> Str
         ]
         .map(|text| Regex::new(text).expect("a valid pattern"))
     });
-    let ([answer, field, password, timing], mut text) = (&*PATTERNS, error.to_string());
+    let [answer, field, password, timing] = &*PATTERNS;
+    let mut text = error.to_string();
     if let Some(found) = answer.captures(&text) {
         let fields = field.captures_iter(&text).filter_map(|found| found.get(1));
         text = Vec::from_iter(found.get(1).into_iter().chain(fields).map(|part| part.as_str().trim_end_matches('.')))
@@ -74,18 +76,46 @@ fn explain(error: &(dyn std::error::Error + 'static), secrets: &[String]) -> Str
             text = format!("{text}: {cause}");
         }
     }
-    secrets
-        .iter()
-        .fold(password.replace_all(&text, "://").into_owned(), |text, secret| text.replace(secret, "[hidden]"))
+    let mut text = password.replace_all(&text, "://").into_owned();
+    for secret in secrets {
+        text = text.replace(secret, "[hidden]");
+    }
+    text
+}
+
+struct Outage {
+    began: Instant,
+    last_logged: Instant,
 }
 
 #[derive(Default)]
 struct Health {
     has_answered: bool,
     has_taken_a_write: bool,
-    /// When the outage began, and when it was last mentioned.
-    outage: Option<(Instant, Instant)>,
+    outage: Option<Outage>,
     last_failure: Option<Instant>,
+}
+
+impl Health {
+    fn note_success(&mut self, is_write: bool) {
+        if let Some(outage) = self.outage.take() {
+            log::info!("the bucket answers again, after {} s", outage.began.elapsed().as_secs());
+        }
+        self.has_answered = true;
+        self.has_taken_a_write |= is_write;
+    }
+
+    /// Logs the message when an outage begins, and now and then while it lasts.
+    fn note_failure(&mut self, message: &str) {
+        let now = Instant::now();
+        self.last_failure = Some(now);
+        match &mut self.outage {
+            Some(outage) if outage.last_logged.elapsed() < REMINDER => return,
+            Some(outage) => outage.last_logged = now,
+            None => self.outage = Some(Outage { began: now, last_logged: now }),
+        }
+        log::warn!("{message}. Trying again; nothing is lost meanwhile");
+    }
 }
 
 pub struct Client {
@@ -103,8 +133,9 @@ impl Client {
     /// One for each bucket. A wrong name or key shows here, where it cannot be taken for an outage or a missing file.
     pub fn of(address: &Address) -> Result<Arc<Self>> {
         static CLIENTS: Mutex<BTreeMap<(Service, String), Arc<Client>>> = Mutex::new(BTreeMap::new());
-        let (&Address { service, ref bucket, ref prefix }, place) = (address, address.locate(""));
-        let mut clients = CLIENTS.lock().unwrap_or_else(PoisonError::into_inner);
+        let &Address { service, ref bucket, ref prefix } = address;
+        let place = address.locate("");
+        let mut clients = locked(&CLIENTS);
         if let Some(client) = clients.get(&(service, bucket.clone())) {
             return Ok(client.clone());
         }
@@ -113,69 +144,60 @@ impl Client {
         })?;
         let client = Arc::new(Self::new(store, service));
         let probe = prefix.clone().join("train");
-        client.request(("use", &place), None, async |store| store.list(Some(&probe)).next().await.transpose())?;
+        client.request("use", &place, None, async |store| store.list(Some(&probe)).next().await.transpose())?;
         clients.insert((service, bucket.clone()), client.clone());
         Ok(client)
     }
 
     /// Whether others may have been unable to write within the last `span`.
     pub fn has_failed_within(&self, span: Duration) -> bool {
-        self.health
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .last_failure
-            .is_some_and(|time| time.elapsed() < span)
+        locked(&self.health).last_failure.is_some_and(|time| time.elapsed() < span)
     }
 
-    /// Tries until there is an answer, and for a write asks `permit` before each attempt. `attempt` must bear repeating.
+    /// Tries until there is an answer, so `attempt` must be safe to repeat. A write has a `permit`, which is asked
+    /// before each attempt. `action` and `place` are for messages.
     pub fn request<T>(
         &self,
-        (action, place): (&str, &str),
+        action: &str,
+        place: &str,
         permit: Option<&dyn Fn() -> Result<()>>,
         attempt: impl AsyncFn(&dyn ObjectStore) -> Result<T, Error>,
     ) -> Result<T> {
         let runtime = RUNTIME.as_ref().map_err(|error| anyhow!("cannot start the threads for {place}: {error}"))?;
-        let (mut pause, mut doubted_since) = (FIRST_PAUSE, None);
+        let is_write = permit.is_some();
+        let mut pause = FIRST_PAUSE;
+        let mut doubted_since = None;
         loop {
-            permit.map_or(Ok(()), |permit| permit())?;
+            if let Some(permit) = permit {
+                permit()?;
+            }
             let outcome = runtime.block_on(attempt(&*self.store));
-            let mut health = self.health.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut health = locked(&self.health);
             let error = match outcome {
                 Ok(value) => {
-                    if let Some((since, _)) = health.outage.take() {
-                        log::info!("the bucket answers again, after {} s", since.elapsed().as_secs());
-                    }
-                    health.has_answered = true;
-                    health.has_taken_a_write |= permit.is_some();
+                    health.note_success(is_write);
                     return Ok(value);
                 }
                 Err(error) => error,
             };
-            let cause = explain(&error, &self.secrets);
-            if matches!(error, Error::PermissionDenied { .. }) && permit.is_some() && !health.has_taken_a_write {
-                bail!(
-                    "cannot {action} {place}: {cause}. Use credentials that may write there, or for the evaluator an --output_dir"
-                );
+            let message = format!("cannot {action} {place}: {}", explain(&error, &self.secrets));
+            if matches!(error, Error::PermissionDenied { .. }) && is_write && !health.has_taken_a_write {
+                bail!("{message}. Use credentials that may write there, or for the evaluator an --output_dir");
             }
-            let is_hopeless = match (trouble(&error), health.has_answered) {
-                (Trouble::Final, _) | (Trouble::Refusal, false) => true,
-                (Trouble::Outage, true) => {
+            let should_give_up = match (error_kind(&error), health.has_answered) {
+                (ErrorKind::Final, _) | (ErrorKind::Refusal, false) => true,
+                (ErrorKind::Outage, true) => {
                     doubted_since = None;
                     false
                 }
                 _ => doubted_since.get_or_insert_with(Instant::now).elapsed() >= SHORT_PATIENCE,
             };
-            if is_hopeless {
-                bail!("cannot {action} {place}: {cause}. {}", connect::remedy(self.service));
+            if should_give_up {
+                bail!("{message}. {}", connect::remedy(self.service));
             }
-            let now = Instant::now();
-            if health.outage.is_none_or(|(_, mentioned)| mentioned.elapsed() >= REMINDER) {
-                log::warn!("cannot {action} {place}: {cause}. Trying again; nothing is lost meanwhile");
-                health.outage = Some((health.outage.map_or(now, |(since, _)| since), now));
-            }
-            health.last_failure = Some(now);
+            health.note_failure(&message);
             drop(health);
-            // At random, so that many clients do not all return at once.
+            // The pause is random, so that many clients do not all return at once.
             std::thread::sleep(pause.mul_f64(rand::random_range(0.5..1.0)));
             pause = (2 * pause).min(LONGEST_PAUSE);
         }
@@ -201,9 +223,9 @@ mod tests {
 
     #[test]
     fn only_a_busy_or_silent_store_is_waited_for_without_end() {
-        let of = |code: u16| trouble(&generic(&format!("Server returned non-2xx status code: {code} Words: ")));
-        assert!([408, 429, 500, 503].map(of).iter().all(|kind| *kind == Trouble::Outage));
-        assert!([400, 403, 404, 501].map(of).iter().all(|kind| *kind == Trouble::Refusal));
-        assert_eq!(trouble(&generic("HTTP error: error sending request")), Trouble::Outage);
+        let of = |code: u16| error_kind(&generic(&format!("Server returned non-2xx status code: {code} Words: ")));
+        assert!([408, 429, 500, 503].map(of).iter().all(|kind| *kind == ErrorKind::Outage));
+        assert!([400, 403, 404, 501].map(of).iter().all(|kind| *kind == ErrorKind::Refusal));
+        assert_eq!(error_kind(&generic("HTTP error: error sending request")), ErrorKind::Outage);
     }
 }

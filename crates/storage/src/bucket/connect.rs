@@ -17,8 +17,8 @@ fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
-/// Whether an endpoint is given as `http://`, and so is meant to be.
-fn is_plain(endpoint: Option<String>) -> Result<bool> {
+/// An endpoint that is given as `http://` is allowed to go without TLS.
+fn is_http(endpoint: Option<String>) -> Result<bool> {
     let Some(endpoint) = endpoint else { return Ok(false) };
     let scheme = endpoint.parse::<ureq::http::Uri>().ok().and_then(|uri| uri.scheme_str().map(str::to_owned));
     ensure!(
@@ -48,7 +48,7 @@ fn trimmed(mut builder: AmazonS3Builder) -> Result<AmazonS3Builder> {
 pub fn store(service: Service, bucket: &str) -> Result<Arc<dyn ObjectStore>> {
     #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but needs no more than a C compiler to build")]
     let _installed_already = rustls::crypto::ring::default_provider().install_default();
-    // Only a hiccup's worth, since longer waits have to be told to the user.
+    // The library retries only briefly. `Client` makes the longer waits, which the user has to be told of.
     let retry = RetryConfig { max_retries: 2, retry_timeout: Duration::from_secs(5), ..RetryConfig::default() };
     Ok(match service {
         Service::S3 => {
@@ -56,7 +56,7 @@ pub fn store(service: Service, bucket: &str) -> Result<Arc<dyn ObjectStore>> {
             // A bulk deletion hides its refusals in a success.
             builder = builder.with_disable_bulk_delete(true);
             let endpoint = |key| builder.get_config_value(&key);
-            if is_plain(endpoint(AmazonS3ConfigKey::S3Endpoint).or(endpoint(AmazonS3ConfigKey::Endpoint)))? {
+            if is_http(endpoint(AmazonS3ConfigKey::S3Endpoint).or(endpoint(AmazonS3ConfigKey::Endpoint)))? {
                 builder = builder.with_allow_http(true);
             }
             let timeout = variable("AWS_TIMEOUT").unwrap_or(TIMEOUT.into());
@@ -77,7 +77,7 @@ pub fn store(service: Service, bucket: &str) -> Result<Arc<dyn ObjectStore>> {
                 bail!("{name} takes a file's path; put the key itself in GOOGLE_SERVICE_ACCOUNT_KEY");
             }
             let mut builder = GoogleCloudStorageBuilder::from_env().with_bucket_name(bucket).with_retry(retry);
-            if is_plain(builder.get_config_value(&GoogleConfigKey::BaseUrl))? {
+            if is_http(builder.get_config_value(&GoogleConfigKey::BaseUrl))? {
                 builder = builder.with_config(GoogleConfigKey::Client(ClientConfigKey::AllowHttp), "true");
             }
             let timeout = variable("GOOGLE_TIMEOUT").unwrap_or(TIMEOUT.into());

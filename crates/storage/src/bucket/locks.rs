@@ -1,111 +1,122 @@
-//! Locks in a bucket, which are leases: no operating system frees a dead holder's.
+//! Locks in a bucket. They are leases, because no operating system frees the lock of a holder that has died.
 
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use anyhow::Result;
 
-use super::Bucket;
-use crate::lease::{Ending, Lease, Onlooker, Standing, WORST_SKEW_SECS};
-use crate::{Claim, SharedStorage, Sharing, Storage};
+use super::client::Client;
+use crate::lease::{Lease, LeaseState, LeaseWatcher, OnRelease, WORST_CLOCK_SKEW};
+use crate::{SharedStorage, Sharing, locked};
 
 const TERM: Duration = Duration::from_secs(30);
-const POLL: Duration = Duration::from_millis(500);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
+/// The locks that one process holds in a bucket, and what it has seen of others'.
 #[derive(Default)]
 pub struct Locks {
     held: Mutex<Vec<Weak<Lease>>>,
-    onlooker: Mutex<Onlooker>,
+    watcher: Mutex<LeaseWatcher>,
 }
 
-struct Held {
-    bucket: Bucket,
-    _lease: Arc<Lease>,
+pub enum Acquired {
+    Lease(Arc<Lease>),
+    /// Who holds it.
+    HeldBy(String),
 }
 
-impl Drop for Held {
-    fn drop(&mut self) {
-        let _reported_by_an_earlier_flush = self.bucket.flush();
-    }
+/// What watching a lease showed.
+enum Watched {
+    /// It is free or has expired. This is the file's content.
+    Available(Option<Vec<u8>>),
+    HeldBy(String),
 }
 
-fn sharers(name: &str) -> String {
+/// Each process that shares a lock has a lease in this folder.
+fn sharers_folder(name: &str) -> String {
     format!("{name}.shared")
 }
 
 impl Locks {
     /// Fails once another process has taken over a lock that this one was granted.
     pub fn permit_write(&self) -> Result<()> {
-        let held: Vec<_> =
-            self.held.lock().unwrap_or_else(PoisonError::into_inner).iter().filter_map(Weak::upgrade).collect();
-        held.iter().try_for_each(|lease| lease.ensure_time_left())
+        let held: Vec<_> = locked(&self.held).iter().filter_map(Weak::upgrade).collect();
+        for lease in held {
+            lease.ensure_time_left()?;
+        }
+        Ok(())
     }
 
-    /// It may go by the holder's clock, since nothing is taken over on its word.
-    pub fn is_locked(&self, bucket: &Bucket, name: &str) -> Result<bool> {
-        let mut onlooker = self.onlooker.lock().unwrap_or_else(PoisonError::into_inner);
-        Ok(match onlooker.look(&bucket.unlocked(), name, TERM.as_secs_f64())?.0 {
-            Standing::Free => false,
-            Standing::Lapsed(_) => bucket.client.has_failed_within(TERM),
-            Standing::Held { .. } => true,
+    /// This may trust the holder's clock more than [`Self::acquire`] does, since nothing is taken over.
+    pub fn is_locked(&self, storage: &SharedStorage, client: &Client, name: &str) -> Result<bool> {
+        Ok(match locked(&self.watcher).look(storage, name, TERM)?.state {
+            LeaseState::Free => false,
+            // During an outage its holder could not renew it.
+            LeaseState::Expired { .. } => client.has_failed_within(TERM),
+            LeaseState::Held { .. } => true,
         })
     }
 
-    pub fn lock(&self, bucket: &Bucket, name: &str, sharing: Sharing) -> Result<Claim> {
-        let (storage, seconds) = (&bucket.unlocked(), TERM.as_secs_f64());
-        // Each kind enters its own name and then looks for the other kind, so two cannot miss each other.
-        let (own, ending) = match sharing {
-            Sharing::Alone => (name.to_owned(), Ending::Signed),
-            Sharing::Shared => (format!("{}/{:016x}", sharers(name), rand::random::<u64>()), Ending::Deleted),
+    /// Each kind of holder first takes its own lease, and then looks for the other kind. So two cannot miss each other.
+    pub fn acquire(&self, storage: &SharedStorage, client: &Client, name: &str, sharing: Sharing) -> Result<Acquired> {
+        let (own_name, on_release) = match sharing {
+            Sharing::Alone => (name.to_owned(), OnRelease::LeaveName),
+            Sharing::Shared => (format!("{}/{:016x}", sharers_folder(name), rand::random::<u64>()), OnRelease::Delete),
         };
         let lease = loop {
-            match outcome(bucket, storage, &own)? {
-                Err(holder) => return Ok(Claim::Refused(holder)),
-                Ok(found) => match Lease::take(storage, &own, found.as_deref(), seconds, ending)? {
-                    Some(lease) => break Arc::new(lease),
-                    None => continue,
-                },
+            let found = match watch(storage, client, &own_name)? {
+                Watched::HeldBy(holder) => return Ok(Acquired::HeldBy(holder)),
+                Watched::Available(found) => found,
+            };
+            if let Some(lease) = Lease::take(storage, &own_name, found.as_deref(), TERM, on_release)? {
+                break Arc::new(lease);
             }
         };
-        let others = match sharing {
-            Sharing::Alone => {
-                let entries = storage.list(&sharers(name))?.unwrap_or_default();
-                entries.iter().map(|entry| format!("{}/{}", sharers(name), entry.name)).collect()
-            }
-            Sharing::Shared => vec![name.to_owned()],
-        };
-        for other in others {
-            match outcome(bucket, storage, &other)? {
-                Err(holder) => return Ok(Claim::Refused(holder)),
-                Ok(_) if sharing == Sharing::Alone => storage.delete(&other)?,
+        for rival in rival_leases(storage, name, sharing)? {
+            match watch(storage, client, &rival)? {
+                Watched::HeldBy(holder) => return Ok(Acquired::HeldBy(holder)),
+                Watched::Available(_) if sharing == Sharing::Alone => storage.delete(&rival)?,
                 // A holder that is only paused must find that it has lost its lock.
-                Ok(Some(found)) => drop(storage.swap(&other, Some(&found), b"one with --shared\n")?),
-                Ok(None) => {}
+                Watched::Available(Some(found)) => {
+                    storage.swap(&rival, Some(&found), b"one with --shared\n")?;
+                }
+                Watched::Available(None) => {}
             }
         }
-        self.held.lock().unwrap_or_else(PoisonError::into_inner).push(Arc::downgrade(&lease));
-        Ok(Claim::Granted(Box::new(Held { bucket: bucket.clone(), _lease: lease })))
+        locked(&self.held).push(Arc::downgrade(&lease));
+        Ok(Acquired::Lease(lease))
     }
 }
 
-/// Watches a lease until it shows its holder alive, or is free to take: then its content.
-fn outcome(bucket: &Bucket, storage: &SharedStorage, name: &str) -> Result<Result<Option<Vec<u8>>, String>> {
-    let (mut onlooker, mut has_told) = (Onlooker::default(), false);
+/// The leases of the other kind of holder.
+fn rival_leases(storage: &SharedStorage, name: &str, sharing: Sharing) -> Result<Vec<String>> {
+    if sharing == Sharing::Shared {
+        return Ok(vec![name.to_owned()]);
+    }
+    let folder = sharers_folder(name);
+    let entries = storage.list(&folder)?.unwrap_or_default();
+    Ok(entries.iter().map(|entry| format!("{folder}/{}", entry.name)).collect())
+}
+
+/// Watches a lease until a renewal shows that its holder is alive, or until it can be taken.
+fn watch(storage: &SharedStorage, client: &Client, name: &str) -> Result<Watched> {
+    let mut watcher = LeaseWatcher::default();
+    let mut was_held = false;
     loop {
-        match onlooker.look(storage, name, WORST_SKEW_SECS)? {
-            (Standing::Held { holder, is_seen_renewed: true }, _) => return Ok(Err(holder)),
-            (Standing::Held { holder, .. }, _) if !std::mem::replace(&mut has_told, true) => {
-                log::info!(
-                    "{} is held by {holder}; waiting up to {} s to see if it is alive",
-                    storage.locate(name),
-                    TERM.as_secs()
-                );
+        let found = watcher.look(storage, name, WORST_CLOCK_SKEW)?;
+        match found.state {
+            LeaseState::Held { holder, is_seen_renewed: true } => return Ok(Watched::HeldBy(holder)),
+            LeaseState::Held { holder, .. } => {
+                if !was_held {
+                    let path = storage.locate(name);
+                    log::info!("{path} is held by {holder}; waiting up to {} s to see if it is alive", TERM.as_secs());
+                }
+                was_held = true;
             }
-            (Standing::Held { .. }, _) => {}
-            // Its holder could not renew it either.
-            (Standing::Lapsed(_), _) if has_told && bucket.client.has_failed_within(TERM) => {}
-            (_, found) => return Ok(Ok(found)),
+            // During an outage its holder could not renew it.
+            LeaseState::Expired { .. } if was_held && client.has_failed_within(TERM) => {}
+            LeaseState::Expired { .. } | LeaseState::Free => return Ok(Watched::Available(found.content)),
         }
-        std::thread::sleep(POLL);
+        std::thread::sleep(POLL_INTERVAL);
     }
 }

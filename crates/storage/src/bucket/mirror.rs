@@ -19,16 +19,18 @@ use crate::{Entry, Storage};
 const FILES_AT_ONCE: usize = 32;
 const PIECE: u64 = 8 << 20;
 
+/// In whole seconds, which every file system can store.
 fn modified(entry: &Entry) -> SystemTime {
-    UNIX_EPOCH + Duration::from_secs(entry.modified as u64)
+    UNIX_EPOCH + Duration::from_secs(entry.modified.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs())
 }
 
-/// Gets its name only when whole, and the object's time.
+/// The copy gets its name only once it is whole. It has the object's modification time.
 fn download(storage: &dyn Storage, entry: &Entry, folder: &Path) -> Result<()> {
-    let (path, mut len) = (folder.join(&entry.name), 0);
+    let path = folder.join(&entry.name);
     let parent = path.parent().unwrap_or(folder);
     let unwritable = || format!("cannot write {}; free some space, or set DAWNWATCH_CACHE and TMPDIR", path.display());
     let mut file = fs::create_dir_all(parent).and_then(|()| NamedTempFile::new_in(parent)).with_context(unwritable)?;
+    let mut len = 0;
     for offset in (0..entry.size).step_by(PIECE as usize) {
         let piece = storage.read_range(&entry.name, offset, PIECE)?.unwrap_or_default();
         file.write_all(&piece).with_context(unwritable)?;
@@ -36,20 +38,19 @@ fn download(storage: &dyn Storage, entry: &Entry, folder: &Path) -> Result<()> {
     }
     ensure!(len == entry.size, "{} changed while it was copied; try again", storage.locate(&entry.name));
     file.as_file().set_modified(modified(entry)).with_context(unwritable)?;
-    file.persist(&path).map(drop).with_context(unwritable)
+    file.persist(&path).with_context(unwritable)?;
+    Ok(())
 }
 
 /// A file, or a folder with all that is in it.
-pub fn download_all(storage: &dyn Storage, entry: &Entry, folder: &Path) -> Result<()> {
+pub(crate) fn download_all(storage: &dyn Storage, entry: &Entry, folder: &Path) -> Result<()> {
     if !entry.is_folder {
         return download(storage, entry, folder);
     }
-    let within = |inner: Entry| Entry { name: format!("{}/{}", entry.name, inner.name), ..inner };
-    storage
-        .list(&entry.name)?
-        .unwrap_or_default()
-        .into_iter()
-        .try_for_each(|inner| download_all(storage, &within(inner), folder))
+    for inner in storage.list(&entry.name)?.unwrap_or_default() {
+        download_all(storage, &Entry { name: format!("{}/{}", entry.name, inner.name), ..inner }, folder)?;
+    }
+    Ok(())
 }
 
 /// Some tools store an empty object for each folder.
@@ -104,7 +105,8 @@ pub fn mirror(
     if missing.is_empty() {
         return Ok(folder);
     }
-    let (total, done) = (missing.iter().map(|entry| entry.size).sum::<u64>(), AtomicU64::new(0));
+    let total: u64 = missing.iter().map(|entry| entry.size).sum();
+    let done = AtomicU64::new(0);
     let files = if missing.len() == 1 { "file" } else { "files" };
     log::info!("copying {} {files} ({:.1} MB) from {place} to {}", missing.len(), total as f64 / 1e6, folder.display());
     let fetch = |entry: &Entry| {
@@ -126,8 +128,13 @@ mod tests {
 
     #[test]
     fn markers_go_and_an_empty_image_stays_to_be_reported() {
-        let entry =
-            |(name, size): (&str, u64)| Entry { name: name.into(), is_folder: false, size, modified: 0.0, version: 0 };
+        let entry = |(name, size): (&str, u64)| Entry {
+            name: name.into(),
+            is_folder: false,
+            size,
+            modified: UNIX_EPOCH,
+            version: 0,
+        };
         let mut entries =
             Vec::from([("train", 0), ("train/001.Tern", 0), ("train/001.Tern/a.jpg", 0), ("labels", 9)].map(entry));
         drop_folder_markers(&mut entries);

@@ -10,6 +10,7 @@ mod objects;
 
 use std::path::Path;
 use std::sync::{Arc, Once};
+use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Result, ensure};
 use futures_util::{StreamExt, TryStreamExt};
@@ -19,11 +20,12 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 pub use address::{check_address, is_url};
 
-use super::{Claim, Entry, SharedStorage, Sharing, Storage, check_size};
+use super::{Entry, LockAttempt, Pacing, SharedStorage, Sharing, Storage, check_size};
+use crate::lease::Lease;
 use address::Address;
 use appends::Appends;
 use client::Client;
-use locks::Locks;
+use locks::{Acquired, Locks};
 use objects::unless_absent;
 
 struct State {
@@ -39,11 +41,11 @@ pub struct Bucket {
     state: Arc<State>,
 }
 
-fn folder(name: &str) -> Entry {
-    Entry { name: name.to_owned(), is_folder: true, size: 0, modified: 0.0, version: 0 }
+fn folder_entry(name: &str) -> Entry {
+    Entry { name: name.to_owned(), is_folder: true, size: 0, modified: UNIX_EPOCH, version: 0 }
 }
 
-fn file(name: &str, meta: &ObjectMeta) -> Entry {
+fn file_entry(name: &str, meta: &ObjectMeta) -> Entry {
     // Listings and single objects differ in the quotes, and in the time's precision.
     let seconds = meta.last_modified.timestamp().to_string();
     let stamp = meta.e_tag.as_deref().map_or(&*seconds, |tag| tag.trim_matches('"'));
@@ -51,7 +53,7 @@ fn file(name: &str, meta: &ObjectMeta) -> Entry {
         name: name.to_owned(),
         is_folder: false,
         size: meta.size,
-        modified: meta.last_modified.timestamp_millis() as f64 / 1e3,
+        modified: UNIX_EPOCH + Duration::from_millis(meta.last_modified.timestamp_millis().max(0) as u64),
         version: xxh3_64_with_seed(stamp.as_bytes(), meta.size),
     }
 }
@@ -84,65 +86,84 @@ impl Bucket {
         Arc::new(Self::new(self.client.clone(), self.address.clone()))
     }
 
-    fn ask<T>(
+    fn read_request<T>(
         &self,
         action: &str,
         name: &str,
         attempt: impl AsyncFn(&dyn ObjectStore, &Key) -> object_store::Result<T>,
     ) -> Result<T> {
         let key = self.address.key(name)?;
-        self.client.request((action, &self.locate(name)), None, async |store| attempt(store, &key).await)
+        self.client.request(action, &self.locate(name), None, async |store| attempt(store, &key).await)
     }
 
-    fn change<T>(
+    fn write_request<T>(
         &self,
         action: &str,
         name: &str,
         attempt: impl AsyncFn(&dyn ObjectStore, &Key) -> object_store::Result<T>,
     ) -> Result<T> {
-        let (key, permit) = (self.address.key(name)?, || self.state.locks.permit_write());
-        self.client.request((action, &self.locate(name)), Some(&permit), async |store| attempt(store, &key).await)
+        let key = self.address.key(name)?;
+        let permit = || self.state.locks.permit_write();
+        self.client.request(action, &self.locate(name), Some(&permit), async |store| attempt(store, &key).await)
     }
 
     fn put(&self, name: &str, bytes: &[u8]) -> Result<()> {
-        self.change("write", name, async |store, key| objects::write(store, key, bytes).await)
+        self.write_request("write", name, async |store, key| objects::write(store, key, bytes).await)
     }
 
     /// Every file at any depth, named from `folder` on.
     fn list_all(&self, folder: &str) -> Result<Vec<Entry>> {
-        self.ask("list", folder, async |store, key| {
-            let entry = async |meta: ObjectMeta| Ok(below(key, &meta.location).map(|name| file(name, &meta)));
+        self.read_request("list", folder, async |store, key| {
+            let entry = async |meta: ObjectMeta| Ok(below(key, &meta.location).map(|name| file_entry(name, &meta)));
             store.list(Some(key)).try_filter_map(entry).try_collect().await
         })
     }
 
     fn copy(&self, from: &str, to: &str) -> Result<()> {
         let source = self.address.key(from)?;
-        let copied = self.change("write", to, async |store, key| unless_absent(store.copy(&source, key).await))?;
+        let copied =
+            self.write_request("write", to, async |store, key| unless_absent(store.copy(&source, key).await))?;
         ensure!(copied.is_some(), "cannot copy {}: it is no longer there", self.locate(from));
         Ok(())
     }
 
-    /// Returns the files' names.
+    /// Copies the file `last` last, and returns the files' names.
     fn copy_folder(&self, from: &str, to: &str, last: &str) -> Result<Vec<String>> {
         let mut names: Vec<_> = self.list_all(from)?.into_iter().map(|entry| entry.name).collect();
         ensure!(!names.is_empty(), "cannot copy {}: it is no longer there", self.locate(from));
         names.sort_by_key(|name| (name == last, name.clone()));
-        names.iter().try_for_each(|name| self.copy(&format!("{from}/{name}"), &format!("{to}/{name}")))?;
+        for name in &names {
+            self.copy(&format!("{from}/{name}"), &format!("{to}/{name}"))?;
+        }
         Ok(names)
     }
 
     /// Sends what is appended now and then, for as long as anyone has this bucket.
     fn start_flusher(&self) {
-        let (client, address, state) = (self.client.clone(), self.address.clone(), Arc::downgrade(&self.state));
+        let client = self.client.clone();
+        let address = self.address.clone();
+        let state = Arc::downgrade(&self.state);
         std::thread::spawn(move || {
             while let Some(interval) = state.upgrade().map(|state| state.appends.interval()) {
                 std::thread::sleep(interval);
-                let bucket =
-                    state.upgrade().map(|state| Self { client: client.clone(), address: address.clone(), state });
-                let _shows_at_the_next_flush = bucket.map(|bucket| bucket.flush());
+                if let Some(state) = state.upgrade() {
+                    let bucket = Self { client: client.clone(), address: address.clone(), state };
+                    let _shows_at_the_next_flush = bucket.flush();
+                }
             }
         });
+    }
+}
+
+/// What was appended under a lock is sent before the lock is given up.
+struct HeldLock {
+    bucket: Bucket,
+    _lease: Arc<Lease>,
+}
+
+impl Drop for HeldLock {
+    fn drop(&mut self) {
+        let _reported_by_an_earlier_flush = self.bucket.flush();
     }
 }
 
@@ -151,26 +172,26 @@ impl Storage for Bucket {
         self.address.locate(name)
     }
 
-    fn is_bucket(&self) -> bool {
-        true
+    fn pacing(&self) -> Pacing {
+        Pacing::BUCKET
     }
 
     fn list(&self, name: &str) -> Result<Option<Vec<Entry>>> {
-        let entries = self.ask("list", name, async |store, key| {
+        let entries = self.read_request("list", name, async |store, key| {
             let listing = store.list_with_delimiter(Some(key)).await?;
-            let folders = listing.common_prefixes.iter().filter_map(|prefix| below(key, prefix).map(folder));
-            let files = listing.objects.iter().filter_map(|meta| Some(file(below(key, &meta.location)?, meta)));
+            let folders = listing.common_prefixes.iter().filter_map(|prefix| below(key, prefix).map(folder_entry));
+            let files = listing.objects.iter().filter_map(|meta| Some(file_entry(below(key, &meta.location)?, meta)));
             Ok(Vec::from_iter(folders.chain(files)))
         })?;
         Ok(Some(entries).filter(|entries| !entries.is_empty()))
     }
 
     fn stat(&self, name: &str) -> Result<Option<Entry>> {
-        self.ask("look at", name, async |store, key| {
+        self.read_request("look at", name, async |store, key| {
             let has_content = async || Ok::<_, Error>(store.list(Some(key)).next().await.transpose()?.is_some());
             // The prefix is usually a folder, and a policy for what is in it does not cover its own name.
             if name.is_empty() && has_content().await? {
-                return Ok(Some(folder(name)));
+                return Ok(Some(folder_entry(name)));
             }
             let meta = match if key.is_root() { Ok(None) } else { unless_absent(store.head(key).await) } {
                 Err(Error::PermissionDenied { .. }) if name.is_empty() => None,
@@ -179,20 +200,20 @@ impl Storage for Bucket {
             // Some stores show a folder as an empty object.
             let is_folder =
                 !name.is_empty() && meta.as_ref().is_none_or(|meta| meta.size == 0) && has_content().await?;
-            Ok(if is_folder { Some(folder(name)) } else { meta.map(|meta| file(name, &meta)) })
+            Ok(if is_folder { Some(folder_entry(name)) } else { meta.map(|meta| file_entry(name, &meta)) })
         })
     }
 
     fn read_range(&self, name: &str, offset: u64, len: u64) -> Result<Option<Vec<u8>>> {
         Ok(self
-            .ask("read", name, async |store, key| objects::read(store, key, offset, len).await)?
+            .read_request("read", name, async |store, key| objects::read(store, key, offset, len).await)?
             .map(|(bytes, _)| bytes))
     }
 
     /// One request for a small file, where the usual way takes two.
     fn read(&self, name: &str, limit: u64) -> Result<Option<Vec<u8>>> {
         const SMALL: u64 = 1 << 20;
-        let start = self.ask("read", name, async |store, key| objects::read(store, key, 0, SMALL).await)?;
+        let start = self.read_request("read", name, async |store, key| objects::read(store, key, 0, SMALL).await)?;
         let Some((bytes, meta)) = start else { return Ok(None) };
         check_size(&self.locate(name), meta.size, limit)?;
         if meta.size <= SMALL { Ok(Some(bytes)) } else { self.read_range(name, 0, limit) }
@@ -204,7 +225,7 @@ impl Storage for Bucket {
     }
 
     fn swap(&self, name: &str, old: Option<&[u8]>, new: &[u8]) -> Result<bool> {
-        self.change("write", name, async |store, key| objects::swap(store, key, old, new).await)
+        self.write_request("write", name, async |store, key| objects::swap(store, key, old, new).await)
     }
 
     fn append(&self, name: &str, bytes: &[u8]) -> Result<()> {
@@ -220,33 +241,45 @@ impl Storage for Bucket {
     /// A copy and a deletion; a crash in between leaves both.
     fn rename(&self, from: &str, to: &str) -> Result<()> {
         if self.stat(from)?.is_some_and(|entry| entry.is_folder) {
-            self.copy_folder(from, to, "").and_then(|_| self.delete_folder(from))
+            self.copy_folder(from, to, "")?;
+            self.delete_folder(from)
         } else {
-            self.copy(from, to).and_then(|()| self.delete(from))
+            self.copy(from, to)?;
+            self.delete(from)
         }
     }
 
     fn replace_folder(&self, from: &str, to: &str, last: &str) -> Result<()> {
         let new = self.copy_folder(from, to, last)?;
-        let mut old = self.list_all(to)?.into_iter().filter(|entry| !new.contains(&entry.name));
-        old.try_for_each(|entry| self.delete(&format!("{to}/{}", entry.name)))?;
+        for entry in self.list_all(to)? {
+            if !new.contains(&entry.name) {
+                self.delete(&format!("{to}/{}", entry.name))?;
+            }
+        }
         self.delete_folder(from)
     }
 
     fn delete(&self, name: &str) -> Result<()> {
         self.state.appends.forget(name);
-        self.change("delete", name, async |store, key| unless_absent(store.delete(key).await).map(drop))
+        self.write_request("delete", name, async |store, key| unless_absent(store.delete(key).await))?;
+        Ok(())
     }
 
     fn delete_folder(&self, name: &str) -> Result<()> {
-        self.list_all(name)?.iter().try_for_each(|entry| self.delete(&format!("{name}/{}", entry.name)))
+        for entry in self.list_all(name)? {
+            self.delete(&format!("{name}/{}", entry.name))?;
+        }
+        Ok(())
     }
 
-    fn lock(&self, name: &str, sharing: Sharing) -> Result<Claim> {
-        self.state.locks.lock(self, name, sharing)
+    fn lock(&self, name: &str, sharing: Sharing) -> Result<LockAttempt> {
+        Ok(match self.state.locks.acquire(&self.unlocked(), &self.client, name, sharing)? {
+            Acquired::Lease(lease) => LockAttempt::Granted(Box::new(HeldLock { bucket: self.clone(), _lease: lease })),
+            Acquired::HeldBy(holder) => LockAttempt::Refused(holder),
+        })
     }
 
     fn is_locked(&self, name: &str) -> Result<bool> {
-        self.state.locks.is_locked(self, name)
+        self.state.locks.is_locked(&self.unlocked(), &self.client, name)
     }
 }

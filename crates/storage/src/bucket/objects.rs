@@ -1,4 +1,4 @@
-//! Reading and writing one object. Each function is one attempt, and bears repeating.
+//! Reading and writing one object. Each function is one attempt, and is safe to repeat.
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path as Key;
@@ -23,7 +23,7 @@ pub fn unless_absent<T>(result: Result<T>) -> Result<Option<T>> {
     }
 }
 
-/// By the server's account, or by `object_store`'s of a server that sent nothing.
+/// The server says so with a status. Where it only sends nothing, `object_store` says so in its message.
 fn is_past_the_end(error: &Error) -> bool {
     let text = error.to_string();
     status(error) == Some(RANGE_NOT_SATISFIABLE)
@@ -64,7 +64,8 @@ pub async fn read(store: &dyn ObjectStore, key: &Key, offset: u64, len: u64) -> 
         }
         Err(error) => return Err(error),
     };
-    let (meta, next) = (first.meta.clone(), first.range.end);
+    let meta = first.meta.clone();
+    let next = first.range.end;
     let end = end.min(meta.size);
     let mut bytes = Vec::with_capacity(end.saturating_sub(offset) as usize);
     bytes.extend_from_slice(&first.bytes().await?);
@@ -81,7 +82,8 @@ pub async fn read(store: &dyn ObjectStore, key: &Key, offset: u64, len: u64) -> 
 /// Readers see the old object until the last part is in.
 pub async fn write(store: &dyn ObjectStore, key: &Key, bytes: &[u8]) -> Result<()> {
     if bytes.len() <= PART {
-        return store.put_opts(key, bytes.to_vec().into(), attributes(key).into()).await.map(drop);
+        store.put_opts(key, bytes.to_vec().into(), attributes(key).into()).await?;
+        return Ok(());
     }
     let mut upload = store.put_multipart_opts(key, PutMultipartOptions::from(attributes(key))).await?;
     let parts = stream::iter(bytes.chunks(PART)).map(|part| upload.put_part(part.to_vec().into()));

@@ -6,31 +6,32 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::{create_folder, folder_of};
-use crate::{Claim, Sharing, holder};
+use crate::{LockAttempt, Sharing, holder};
 
-pub fn lock(path: &Path, sharing: Sharing) -> io::Result<Claim> {
+pub fn lock(path: &Path, sharing: Sharing) -> io::Result<LockAttempt> {
     create_folder(folder_of(path))?;
     let mut file = OpenOptions::new().read(true).write(true).create(true).truncate(false).open(path)?;
     // `is_locked` in another process holds the lock for an instant.
     for _ in 0..20 {
-        match if sharing == Sharing::Alone { file.try_lock() } else { file.try_lock_shared() } {
+        let attempt = if sharing == Sharing::Alone { file.try_lock() } else { file.try_lock_shared() };
+        match attempt {
             Ok(()) => {
                 let holder = if sharing == Sharing::Alone { holder() } else { "one with --shared".to_owned() };
                 file.set_len(0)?;
                 file.write_all(format!("{holder}\n").as_bytes())?;
-                return Ok(Claim::Granted(Box::new(Held(file))));
+                return Ok(LockAttempt::Granted(Box::new(Held(file))));
             }
             Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(15)),
             Err(TryLockError::Error(error)) if error.kind() == ErrorKind::Unsupported => {
                 log::warn!("{} cannot be locked here, so nothing stops a second writer", path.display());
-                return Ok(Claim::Granted(Box::new(())));
+                return Ok(LockAttempt::Granted(Box::new(())));
             }
             Err(TryLockError::Error(error)) => return Err(error),
         }
     }
     let mut holder = String::new();
     let known = file.take(256).read_to_string(&mut holder).is_ok_and(|len| len > 0);
-    Ok(Claim::Refused(if known { holder.trim().to_owned() } else { "another process".to_owned() }))
+    Ok(LockAttempt::Refused(if known { holder.trim().to_owned() } else { "another process".to_owned() }))
 }
 
 struct Held(File);

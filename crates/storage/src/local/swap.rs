@@ -20,8 +20,9 @@ const ABANDONED: Duration = Duration::from_secs(3600);
 fn remove_rivals(folder: &Path, key: &str, own: &Path) -> io::Result<()> {
     for item in fs::read_dir(folder)? {
         let item = item?;
-        let is_abandoned = || Some(item.metadata().ok()?.modified().ok()?.elapsed().ok()? > ABANDONED);
-        if item.path() != own && (item.file_name().to_string_lossy().starts_with(key) || is_abandoned() == Some(true)) {
+        let is_rival = item.file_name().to_string_lossy().starts_with(key);
+        let age = || item.metadata().ok()?.modified().ok()?.elapsed().ok();
+        if item.path() != own && (is_rival || age().is_some_and(|age| age > ABANDONED)) {
             unless_absent(fs::remove_file(item.path()))?;
         }
     }
@@ -31,35 +32,43 @@ fn remove_rivals(folder: &Path, key: &str, own: &Path) -> io::Result<()> {
 /// Up to one byte more than `len`.
 fn content(path: &Path, len: usize) -> io::Result<Option<Vec<u8>>> {
     let mut bytes = Vec::new();
-    Ok(unless_absent(File::open(path).and_then(|file| file.take(len as u64 + 1).read_to_end(&mut bytes)))?
-        .map(|_| bytes))
+    let read = File::open(path).and_then(|file| file.take(len as u64 + 1).read_to_end(&mut bytes));
+    Ok(unless_absent(read)?.is_some().then_some(bytes))
 }
 
 pub fn swap(root: &Path, name: &str, old: Option<&[u8]>, new: &[u8]) -> io::Result<bool> {
-    let (path, folder, key) = (root.join(name), root.join(FOLDER), format!("{:016x}", xxh3_64(name.as_bytes())));
+    let path = root.join(name);
+    let folder = root.join(FOLDER);
+    let key = format!("{:016x}", xxh3_64(name.as_bytes()));
     let len = new.len().max(old.map_or(0, <[u8]>::len));
+    let try_once = |own: &Path| -> io::Result<bool> {
+        let mut file = File::create_new(own)?;
+        file.write_all(new)?;
+        file.sync_all()?;
+        remove_rivals(&folder, &key, own)?;
+        Ok(content(&path, len)?.as_deref() == old && unless_absent(fs::rename(own, &path))?.is_some())
+    };
     loop {
-        // Looking first keeps one that is sure to fail from disturbing the others.
+        // Looking first keeps a writer that is sure to fail from disturbing the others.
         let found = content(&path, len)?;
         if found.as_deref() != old {
             return Ok(found.as_deref() == Some(new));
         }
-        create_folder(&folder).and_then(|()| create_folder(folder_of(&path)))?;
+        create_folder(&folder)?;
+        create_folder(folder_of(&path))?;
         let own = folder.join(format!("{key}-{:016x}", rand::random::<u64>()));
-        let renamed = File::create_new(&own).and_then(|mut file| {
-            file.write_all(new)?;
-            file.sync_all()?;
-            remove_rivals(&folder, &key, &own)?;
-            if content(&path, len)?.as_deref() == old { unless_absent(fs::rename(&own, &path)) } else { Ok(None) }
-        });
-        if let Ok(Some(())) = renamed {
-            return unless_absent(sync_folder(folder_of(&path))).map(|_| true);
+        let renamed = try_once(&own);
+        if let Ok(true) = renamed {
+            unless_absent(sync_folder(folder_of(&path)))?;
+            return Ok(true);
         }
         let _gone_already = fs::remove_file(&own);
-        match renamed {
-            // On NFS, a file that a rival has removed.
-            Err(error) if error.kind() != ErrorKind::StaleNetworkFileHandle => return Err(error),
-            _ => std::thread::sleep(Duration::from_micros(rand::random_range(0..2000))),
+        // On NFS, a file that a rival has removed is stale.
+        if let Err(error) = renamed
+            && error.kind() != ErrorKind::StaleNetworkFileHandle
+        {
+            return Err(error);
         }
+        std::thread::sleep(Duration::from_micros(rand::random_range(0..2000)));
     }
 }

@@ -70,7 +70,7 @@ pub fn open(files: &Files, request: &Request) -> Result<DataSet> {
     // The evaluator checks labels against its network, which knows better than a sample.
     let max_label = if request.is_for_training() { classes.len() } else { MAX_CLASSES };
     Ok(DataSet {
-        format: Format::Records,
+        format: Format::TfRecords,
         description: format!("the TFRecords in {}", files.root.display()),
         classes,
         train: train.map(|part| shared(Records { max_label, ..part })),

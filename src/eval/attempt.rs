@@ -1,0 +1,131 @@
+//! One attempt at a checkpoint: opening it and scoring it. Nothing is written here.
+
+use std::time::Instant;
+
+use dawnwatch_storage::Entry;
+
+use super::error::CheckpointError;
+use super::score_store::ScoreStore;
+use super::scoring::{Prediction, ScoreRequest, Scorer};
+use super::source::RunDirectory;
+use crate::config::{WeightSet, format_epoch};
+use crate::progress::{OnProgress, counted};
+use crate::run::conditions::Conditions;
+use crate::run::score::{Score, Status, Tally};
+use crate::units::{Step, WallTime};
+
+pub enum Attempt {
+    /// The file was only copied or touched. This is its earlier score, with the file's new version.
+    SameWeights(Box<Score>),
+    Scored(Box<NewScore>),
+}
+
+pub struct NewScore {
+    pub score: Score,
+    pub predictions: Vec<Prediction>,
+    /// With `--save_predictions`.
+    pub predictions_file: Option<Vec<u8>>,
+    /// Whether the step had a row from other weights, as it has after a rollback.
+    replaces_other_weights: bool,
+}
+
+pub fn score(
+    step: Step,
+    file: &Entry,
+    run: &mut dyn RunDirectory,
+    scorer: &mut Scorer,
+    scores: &ScoreStore,
+    on_progress: OnProgress,
+) -> Result<Attempt, CheckpointError> {
+    let began = Instant::now();
+    let blank = blank_score(step, Some(file), run, scores.conditions());
+    // The last checkpoint's packed weights and this one's file need not be in memory together.
+    if scorer.compute().is_cpu() {
+        scorer.compute().release_memory();
+    }
+    let (checkpoint, mut position) = run.open(step, file)?;
+
+    let earlier = scores.earlier_score(step).map_err(CheckpointError::Fatal)?;
+    let mut replaces_other_weights = earlier.is_some();
+    if let Some(earlier) = earlier.filter(|earlier| earlier.weights.as_ref() == Some(&checkpoint.hash)) {
+        if scores.covers_request(&earlier) {
+            return Ok(Attempt::SameWeights(Box::new(Score { file_version: Some(file.version), ..earlier })));
+        }
+        // The same weights keep the hours first recorded, which a copy may no longer show.
+        position.wall_hours = earlier.wall_hours;
+        position.train_hours = earlier.train_hours;
+        replaces_other_weights = false;
+    }
+
+    let request =
+        ScoreRequest { path: &checkpoint.path, step: Some(step), image_size: position.image_size, on_progress };
+    let result = scorer.score(checkpoint.model, &request)?;
+    let score = Score {
+        epoch: position.epoch,
+        image_size: position.image_size,
+        started_at: Some(position.run_start),
+        wall_hours: position.wall_hours,
+        train_hours: position.train_hours,
+        eval_seconds: began.elapsed().as_secs_f64(),
+        weights: Some(checkpoint.hash),
+        weight_set: checkpoint.weight_set,
+        predictions_saved: result.predictions_file.is_some(),
+        tally: result.tally,
+        ..blank
+    };
+    Ok(Attempt::Scored(Box::new(NewScore {
+        score,
+        predictions: result.predictions,
+        predictions_file: result.predictions_file,
+        replaces_other_weights,
+    })))
+}
+
+/// A score with only what is known without opening the checkpoint.
+pub fn blank_score(step: Step, file: Option<&Entry>, run: &dyn RunDirectory, conditions: &Conditions) -> Score {
+    Score {
+        step,
+        epoch: run.epoch(step),
+        status: Status::Scored,
+        reason: None,
+        image_size: run.image_size(step),
+        started_at: None,
+        wall_hours: None,
+        train_hours: None,
+        evaluated_at: WallTime::now(),
+        eval_seconds: 0.0,
+        weights: None,
+        weight_set: None,
+        tta: conditions.tta(),
+        file_version: file.map(|file| file.version),
+        predictions_saved: false,
+        conditions: conditions.clone(),
+        tally: Tally::default(),
+    }
+}
+
+impl NewScore {
+    pub fn log(&self, checkpoints_behind: usize) {
+        let Score { step, epoch, image_size, eval_seconds, tally, weight_set, .. } = &self.score;
+        let [top1, top5] = tally.accuracies();
+        let mut line = format!(
+            "epoch {} (step {step}, {image_size} px): top-1 {top1:.2}%, top-5 {top5:.2}%, in {eval_seconds:.1} s",
+            format_epoch(*epoch)
+        );
+        if *weight_set == Some(WeightSet::Ema) {
+            line += ", with the EMA weights";
+        }
+        if tally.bad_images > 0 {
+            line += &format!(", without {}", counted(tally.bad_images as usize, "undecodable image"));
+        }
+        if checkpoints_behind > 0 {
+            line += &format!("; {} behind", counted(checkpoints_behind, "checkpoint"));
+        }
+        log::info!("{line}");
+        if self.replaces_other_weights {
+            log::warn!(
+                "step {step} was written again, so its row is replaced; any later rows may be from before that rollback"
+            );
+        }
+    }
+}

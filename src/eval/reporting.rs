@@ -1,0 +1,153 @@
+//! The stage that keeps `report.html` and `results.xlsx` up to date.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use dawnwatch_storage::lease::LeaseLost;
+use dawnwatch_storage::{SharedStorage, Storage};
+
+use super::pictures;
+use super::score_store::ScoreStore;
+use super::scoring::{Prediction, Validation};
+use super::settings::OutputSettings;
+use super::source::TrainerState;
+use crate::data::SharedImages;
+use crate::report::{Criteria, Curve, Details, Run, RunState, TrainerStatus, page, seal, workbook};
+use crate::run::backlog::Backlog;
+use crate::run::gallery::Gallery;
+use crate::run::names::EvalNames;
+use crate::run::score::{Score, Status};
+
+/// At most one part in this many of the time goes on the page and the workbook.
+const REPORTING_RATIO: u32 = 50;
+/// The longest time between two writes, even if the last one waited through an outage.
+const LONGEST_DELAY: Duration = Duration::from_secs(300);
+const RETRY_AFTER_FAILURE: Duration = Duration::from_secs(30);
+/// How soon to try again when another evaluator is writing them.
+const RETRY_WHEN_BUSY: Duration = Duration::from_secs(1);
+
+pub struct Reporter {
+    model_dir: SharedStorage,
+    names: EvalNames,
+    goal: Criteria,
+    /// `None` with `--eval_command`.
+    images: Option<SharedImages>,
+    class_names: Vec<String>,
+    /// `None` unless the run has a journal to draw the training curve from.
+    journal_steps_per_epoch: Option<u64>,
+    training_curve: Curve,
+    /// The trainer's state in the files as written. `None` if they are out of date.
+    shown: Option<TrainerState>,
+    not_before: Instant,
+    is_failing: bool,
+}
+
+impl Reporter {
+    pub fn new(
+        model_dir: SharedStorage,
+        settings: &OutputSettings,
+        validation: Option<&Validation>,
+        journal_steps_per_epoch: Option<u64>,
+    ) -> Self {
+        Self {
+            model_dir,
+            names: settings.names.clone(),
+            goal: settings.goal.clone(),
+            images: validation.map(|validation| validation.images().clone()),
+            class_names: validation.map(|validation| validation.class_names().to_vec()).unwrap_or_default(),
+            journal_steps_per_epoch,
+            training_curve: Curve::default(),
+            shown: None,
+            not_before: Instant::now(),
+            is_failing: false,
+        }
+    }
+
+    pub fn mark_stale(&mut self) {
+        self.shown = None;
+    }
+
+    /// When the report should be written next. `None` if it is up to date.
+    pub fn due_at(&self, scores: &ScoreStore, trainer: TrainerState) -> Option<Instant> {
+        let has_news = self.shown != Some(trainer) && !scores.points().is_empty();
+        has_news.then_some(self.not_before)
+    }
+
+    /// `outcome` says whether the write that `began` then took place. A failure only causes a warning, since a
+    /// spreadsheet may hold the workbook locked.
+    pub fn schedule_next(&mut self, began: Instant, outcome: Result<bool>) {
+        let delay = match outcome {
+            Ok(true) => {
+                self.is_failing = false;
+                (REPORTING_RATIO * began.elapsed()).min(LONGEST_DELAY)
+            }
+            Ok(false) => RETRY_WHEN_BUSY,
+            Err(error) if error.is::<LeaseLost>() => RETRY_WHEN_BUSY,
+            Err(error) => {
+                if !self.is_failing {
+                    log::warn!("{error:#}. Scoring goes on, and the report is written when it can be");
+                }
+                self.is_failing = true;
+                RETRY_AFTER_FAILURE
+            }
+        };
+        self.not_before = began + delay;
+    }
+
+    /// Keeps thumbnails of a new best checkpoint's mistakes, so that the page can be made without the images.
+    pub fn write_gallery(&self, outputs: &dyn Storage, score: &Score, predictions: &[Prediction]) -> Result<()> {
+        let Some(images) = &self.images else { return Ok(()) };
+        let gallery = Gallery {
+            step: score.step,
+            weights: score.weights.clone(),
+            classes: self.class_names.clone(),
+            pictures: pictures::of_mistakes(&**images, predictions, &score.tally.confusions),
+        };
+        gallery.write(outputs, &self.names)
+    }
+
+    pub fn write(
+        &mut self,
+        outputs: &dyn Storage,
+        scores: &ScoreStore,
+        backlog: &Backlog,
+        trainer: TrainerState,
+    ) -> Result<()> {
+        if let Some(steps_per_epoch) = self.journal_steps_per_epoch {
+            self.training_curve.update(&*self.model_dir, steps_per_epoch)?;
+        }
+        let details = match scores.best_step(|_| true) {
+            Some(step) => Details::read(outputs, &self.names, step, Some(&self.class_names))?,
+            None => None,
+        };
+        let runs = [Run {
+            path: self.model_dir.locate(""),
+            state: Some(state(scores, backlog, trainer)),
+            points: scores.points().values().copied().collect(),
+            training: self.training_curve.clone(),
+            details,
+            model: None,
+        }];
+        seal::publish(outputs, &self.names.page(), &page::render(&runs, &self.goal))?;
+        seal::publish(outputs, &self.names.workbook(), &workbook::render(&runs, &self.goal)?)?;
+        self.shown = Some(trainer);
+        Ok(())
+    }
+}
+
+fn state(scores: &ScoreStore, backlog: &Backlog, trainer: TrainerState) -> RunState {
+    let whole_scores = scores.points().len();
+    RunState {
+        trainer: match trainer {
+            TrainerState::Running => TrainerStatus::Running,
+            TrainerState::Finished => TrainerStatus::Finished,
+            TrainerState::Gone => TrainerStatus::Dead,
+        },
+        scored: whole_scores,
+        pending: backlog.ready_count(),
+        corrupt: backlog.count(Status::Corrupt),
+        vanished: backlog.count(Status::Vanished),
+        skipped: backlog.count(Status::Skipped),
+        partial: backlog.count(Status::Scored).saturating_sub(whole_scores),
+    }
+}

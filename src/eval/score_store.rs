@@ -1,0 +1,223 @@
+//! The recording stage: the files in `eval/scores/`, from which every other output is derived.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, bail};
+use dawnwatch_storage::{Lock, LockAttempt, SharedStorage, Sharing, Storage};
+
+use super::scoring::Coverage;
+use super::settings::OutputSettings;
+use crate::config::Metric;
+use crate::report::{Point, best};
+use crate::run::backlog::Record;
+use crate::run::clock::Clock;
+use crate::run::conditions::Conditions;
+use crate::run::names::{self, EvalNames};
+use crate::run::score::{Score, Status};
+use crate::units::{Step, WallTime};
+
+/// Tells one score of a step from another.
+#[derive(Clone, Copy, PartialEq)]
+struct ScoreId {
+    evaluated_at: WallTime,
+    file_version: Option<u64>,
+}
+
+impl ScoreId {
+    fn of(score: &Score) -> Self {
+        Self { evaluated_at: score.evaluated_at, file_version: score.file_version }
+    }
+}
+
+pub struct ScoreStore {
+    storage: SharedStorage,
+    names: EvalNames,
+    clock: Clock,
+    best_metric: Metric,
+    conditions: Conditions,
+    coverage: Coverage,
+    /// Every score of this run that has been read or written.
+    known: BTreeMap<Step, ScoreId>,
+    /// The scores that cover every validation image.
+    points: BTreeMap<Step, Point>,
+    _lock: Lock,
+}
+
+impl ScoreStore {
+    /// Fails if another evaluator is writing the same files.
+    pub fn lock(
+        storage: SharedStorage,
+        settings: &OutputSettings,
+        sharing: Sharing,
+        conditions: Conditions,
+        coverage: Coverage,
+    ) -> Result<Self> {
+        let lock = match storage.lock(&settings.names.lock(), sharing)? {
+            LockAttempt::Granted(lock) => lock,
+            LockAttempt::Refused(holder) => bail!(
+                "another evaluator ({holder}) is writing {}; stop it, give both --shared, or give this one an --eval_name \
+                 or --output_dir",
+                storage.locate(&settings.names.results())
+            ),
+        };
+        Ok(Self {
+            storage,
+            names: settings.names.clone(),
+            clock: settings.clock,
+            best_metric: settings.goal.best_metric,
+            conditions,
+            coverage,
+            known: BTreeMap::new(),
+            points: BTreeMap::new(),
+            _lock: lock,
+        })
+    }
+
+    /// Reads this run's stored scores, and passes each to `visit`. An earlier run's are set aside through `writer`.
+    pub fn load(&mut self, writer: &dyn Storage, mut visit: impl FnMut(&Score)) -> Result<BTreeMap<Step, Record>> {
+        let mut records = BTreeMap::new();
+        let mut has_other_run = false;
+        for step in Score::steps(&*self.storage, &self.names)? {
+            let Some(score) = self.read(step)? else { continue };
+            if score.conditions.run_id != self.conditions.run_id {
+                has_other_run = true;
+                continue;
+            }
+            self.check_conditions(&score)?;
+            self.remember(&score);
+            visit(&score);
+            let mut record = self.record_of(&score);
+            if score.status == Status::Corrupt {
+                // Each start gives it another try.
+                record.version = None;
+            }
+            records.insert(step, record);
+        }
+        // Beside this run's scores, another run's is only the late write of an evaluator that was paused.
+        if has_other_run && records.is_empty() {
+            let kept = self.storage.locate(&names::set_aside(writer, &self.names.folder())?);
+            log::warn!("the directory holds a new run; the earlier run's scores are kept in {kept}");
+        }
+        Ok(records)
+    }
+
+    /// The step's score, if another evaluator has written one that this one has not seen.
+    pub fn read_if_new(&mut self, step: Step) -> Result<Option<Score>> {
+        let Some(score) = self.read(step)? else { return Ok(None) };
+        let is_known = self.known.get(&step) == Some(&ScoreId::of(&score));
+        if is_known || score.conditions.run_id != self.conditions.run_id {
+            return Ok(None);
+        }
+        self.check_conditions(&score)?;
+        self.remember(&score);
+        Ok(Some(score))
+    }
+
+    pub fn read(&self, step: Step) -> Result<Option<Score>> {
+        Score::read(&*self.storage, &self.names, step)
+    }
+
+    /// The step's score, if it has been scored before.
+    pub fn earlier_score(&self, step: Step) -> Result<Option<Score>> {
+        if !self.known.contains_key(&step) {
+            return Ok(None);
+        }
+        Ok(self.read(step)?.filter(|score| score.status == Status::Scored))
+    }
+
+    pub fn write(&mut self, writer: &dyn Storage, score: &Score) -> Result<()> {
+        score.write(writer, &self.names)?;
+        self.remember(score);
+        Ok(())
+    }
+
+    /// Without new predictions the old ones are deleted, since they may be from other weights.
+    pub fn replace_predictions(&self, writer: &dyn Storage, step: Step, content: Option<&[u8]>) -> Result<()> {
+        let name = self.names.predictions(step);
+        match content {
+            Some(content) => writer.publish(&name, content),
+            None if self.known.contains_key(&step) => writer.delete(&name),
+            None => Ok(()),
+        }
+    }
+
+    fn remember(&mut self, score: &Score) {
+        self.known.insert(score.step, ScoreId::of(score));
+        if score.is_whole() {
+            self.points.insert(score.step, Point::of(score, self.clock));
+        } else {
+            self.points.remove(&score.step);
+        }
+    }
+
+    /// Refuses to put rows that were scored in different ways into one table.
+    fn check_conditions(&self, score: &Score) -> Result<()> {
+        let old = &score.conditions;
+        let new = &self.conditions;
+        if score.status != Status::Scored || old == new {
+            return Ok(());
+        }
+        let difference = if old.data != new.data {
+            format!("on other validation images or labels (fingerprint {}; these have {})", old.data, new.data)
+        } else {
+            format!("in another way:\n  was: {}\n  now: {}", old.describe_method(), new.describe_method())
+        };
+        bail!(
+            "the rows of {} were scored {difference}\nGive this evaluation its own --eval_name, or move {} away to \
+             score everything again",
+            self.storage.locate(&self.names.results()),
+            self.storage.locate(&self.names.folder())
+        )
+    }
+
+    /// Whether a stored score has all that is asked for now: the images, the slices and the predictions.
+    pub fn covers_request(&self, score: &Score) -> bool {
+        if score.status != Status::Scored {
+            return true;
+        }
+        let tally = &score.tally;
+        let has_images = !tally.partial || tally.images + tally.bad_images == self.coverage.images;
+        let has_slices = self.coverage.sliced_by.is_none() || self.coverage.sliced_by == tally.sliced_by;
+        let has_predictions =
+            || score.predictions_saved && matches!(self.storage.stat(&self.names.predictions(score.step)), Ok(Some(_)));
+        has_images && has_slices && (!self.coverage.predictions || has_predictions())
+    }
+
+    /// What the backlog needs to know of a stored score.
+    pub fn record_of(&self, score: &Score) -> Record {
+        let version = if self.covers_request(score) { score.file_version } else { None };
+        Record { status: score.status, version }
+    }
+
+    /// False once someone has removed the folder, which is how one asks for everything to be scored again.
+    pub fn still_exist(&self) -> Result<bool> {
+        Ok(self.known.is_empty() || self.storage.stat(&self.names.scores_folder())?.is_some())
+    }
+
+    pub fn steps(&self) -> impl Iterator<Item = &Step> {
+        self.known.keys()
+    }
+
+    pub fn conditions(&self) -> &Conditions {
+        &self.conditions
+    }
+
+    /// The scores that have a row in `results.tsv`.
+    pub fn points(&self) -> &BTreeMap<Step, Point> {
+        &self.points
+    }
+
+    /// The best by `--best_metric` among the steps that `is_eligible`.
+    pub fn best_step(&self, is_eligible: impl Fn(Step) -> bool) -> Option<Step> {
+        let eligible = self.points.iter().filter(|(step, _)| is_eligible(**step));
+        best(eligible.map(|(_, point)| point), self.best_metric)?.step
+    }
+
+    /// For a score that is not stored yet.
+    pub fn would_be_best(&self, score: &Score) -> bool {
+        let point = Point::of(score, self.clock);
+        let earlier = self.points.range(..score.step).map(|(_, point)| point);
+        let later = self.points.range(score.step.next()..).map(|(_, point)| point);
+        score.is_whole() && best(earlier.chain([&point]).chain(later), self.best_metric) == Some(&point)
+    }
+}

@@ -1,0 +1,82 @@
+//! Running the user's program so that neither it nor its descendants outlive their turn.
+
+use std::process::{Child, Command, ExitStatus};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
+
+/// Killed, with all its descendants, when it is dropped.
+pub struct Process(Child);
+
+impl Process {
+    pub fn start(command: &mut Command) -> Result<Self> {
+        #[cfg(unix)]
+        return group::start(command).map(Self);
+        #[cfg(not(unix))]
+        Ok(Self(command.spawn()?))
+    }
+
+    /// `None` if it was still running after `limit`.
+    pub fn wait_then_kill(mut self, limit: Duration) -> Result<Option<ExitStatus>> {
+        let began = Instant::now();
+        while began.elapsed() < limit && self.0.try_wait()?.is_none() {
+            std::thread::sleep(POLL_INTERVAL);
+        }
+        Ok(self.0.try_wait()?)
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        #[cfg(unix)]
+        group::kill();
+        let _ended_already = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
+
+/// The program gets a process group of its own. The terminal's signals do not reach that, so they are passed on.
+#[cfg(unix)]
+mod group {
+    use std::os::unix::process::CommandExt;
+    use std::process::{Child, Command};
+    use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+
+    use rustix::process::{Pid, Signal, kill_process_group};
+    use signal_hook::consts::{SIGINT, SIGTERM};
+
+    fn current_group() -> MutexGuard<'static, Option<Pid>> {
+        static GROUP: Mutex<Option<Pid>> = Mutex::new(None);
+        GROUP.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn start(command: &mut Command) -> anyhow::Result<Child> {
+        static HANDLER: Once = Once::new();
+        HANDLER.call_once(kill_on_signals);
+        let mut group = current_group();
+        let child = command.process_group(0).spawn()?;
+        *group = Some(Pid::from_child(&child));
+        Ok(child)
+    }
+
+    pub fn kill() {
+        if let Some(group) = current_group().take() {
+            let _empty_already = kill_process_group(group, Signal::KILL);
+        }
+    }
+
+    fn kill_on_signals() {
+        let Ok(mut signals) = signal_hook::iterator::Signals::new([SIGINT, SIGTERM]) else { return };
+        std::thread::spawn(move || {
+            for signal in signals.forever() {
+                // The lock is held until this process ends, so that the killed program is not recorded as failed.
+                let group = current_group();
+                if let Some(group) = *group {
+                    let _empty_already = kill_process_group(group, Signal::KILL);
+                }
+                let _never_returns = signal_hook::low_level::emulate_default_handler(signal);
+            }
+        });
+    }
+}

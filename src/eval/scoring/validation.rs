@@ -1,0 +1,326 @@
+//! The validation images, and one pass of a classifier over them.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use rayon::prelude::*;
+
+use super::predictions::{self, Prediction};
+use super::slices::Slices;
+use crate::compute::on_this_thread;
+use crate::config::{Preprocessing, Tta};
+use crate::data::{Cache, DataSet, Format, Pixels, ReadError, SharedImages, frame, mirror, spread};
+use crate::eval::classifier::{Batching, Classifier};
+use crate::eval::settings::{DataSettings, ScoringSettings};
+use crate::run::conditions::DataId;
+use crate::run::score::Tally;
+
+/// Copies of the images that stand in for them at small sizes.
+pub struct SmallCopies {
+    images: SharedImages,
+    up_to: usize,
+}
+
+impl SmallCopies {
+    pub fn of(data: DataSet, up_to: usize) -> Option<Self> {
+        data.validation.map(|images| Self { images, up_to })
+    }
+}
+
+/// An image that is resized and cropped, but not yet normalised.
+struct FramedImage {
+    pixels: Pixels,
+    label: usize,
+}
+
+/// How many classes a model must have.
+struct ClassCount {
+    count: usize,
+    /// What says so, for messages.
+    origin: String,
+}
+
+impl ClassCount {
+    /// `None` if neither the data nor a flag tells.
+    fn of(data: &DataSet, settings: &DataSettings) -> Result<Option<Self>> {
+        // Labels that are numbers need not reach the last class. But one folder too few shifts all later labels.
+        let has_every_class = !matches!(data.format, Format::Idx | Format::TfRecords) || settings.classes.is_some();
+        if !has_every_class {
+            return Ok(settings.class_count.map(|count| Self { count, origin: "--num_label_classes".to_owned() }));
+        }
+        if let Some(count) = settings.class_count {
+            ensure!(
+                count == data.classes.len(),
+                "--num_label_classes is {count}, but {} has {} classes; name all {count} with --classes FILE",
+                data.description,
+                data.classes.len()
+            );
+        }
+        Ok(Some(Self { count: data.classes.len(), origin: data.description.clone() }))
+    }
+}
+
+pub struct Validation {
+    description: String,
+    images: SharedImages,
+    small: Option<SmallCopies>,
+    preprocessing: Preprocessing,
+    tta: Tta,
+    slices: Option<Slices>,
+    class_names: Vec<String>,
+    class_count: Option<ClassCount>,
+    /// The indices of the images that are scored.
+    chosen: Vec<usize>,
+    skip_bad_images: bool,
+    cache_bytes: usize,
+    /// Holds `None` for a bad image that is skipped.
+    cache: Cache<Option<FramedImage>>,
+    /// Only one size is cached, since a run does not go back to an earlier one.
+    cached_size: Option<usize>,
+}
+
+impl Validation {
+    pub fn new(
+        data: DataSet,
+        small: Option<SmallCopies>,
+        preprocessing: Preprocessing,
+        settings: &ScoringSettings,
+    ) -> Result<Self> {
+        let images = data.validation.clone().filter(|images| images.len() > 0).with_context(|| {
+            format!("{} has no validation images; give --data_dir a data set that has some", data.description)
+        })?;
+        if let Some(small) = &small {
+            ensure!(
+                small.images.len() == images.len(),
+                "--data_dir_small has {} validation images and --data_dir has {}; it must hold a copy of each",
+                small.images.len(),
+                images.len()
+            );
+        }
+        let class_count = ClassCount::of(&data, &settings.data)?;
+        let mut slices = None;
+        if let Some(path) = &settings.slices {
+            let names: Vec<_> = (0..images.len()).map(|index| images.name(index)).collect();
+            slices = Some(Slices::read(path, &names)?);
+        }
+        let wanted = settings.max_batches.map_or(usize::MAX, |batches| batches.saturating_mul(settings.batch_size));
+        Ok(Self {
+            description: data.description,
+            // They are spread out, because folders list their images class by class.
+            chosen: spread(images.len(), wanted).collect(),
+            images,
+            small,
+            preprocessing,
+            tta: settings.tta,
+            slices,
+            class_names: data.classes,
+            class_count,
+            skip_bad_images: settings.skip_bad_images,
+            cache_bytes: settings.data.cache_bytes,
+            cache: Cache::new(0, 0),
+            cached_size: None,
+        })
+    }
+
+    /// How many images are scored.
+    pub fn len(&self) -> usize {
+        self.chosen.len()
+    }
+
+    pub fn is_partial(&self) -> bool {
+        self.len() < self.images.len()
+    }
+
+    pub fn description(&self) -> &str {
+        &self.description
+    }
+
+    pub fn images(&self) -> &SharedImages {
+        &self.images
+    }
+
+    /// As far as the data names them.
+    pub fn class_names(&self) -> &[String] {
+        &self.class_names
+    }
+
+    pub fn preprocessing(&self) -> Preprocessing {
+        self.preprocessing
+    }
+
+    pub fn tta(&self) -> Tta {
+        self.tta
+    }
+
+    /// The fingerprint of `--slices`.
+    pub fn sliced_by(&self) -> Option<String> {
+        self.slices.as_ref().map(|slices| slices.fingerprint.clone())
+    }
+
+    pub fn data_id(&self) -> Result<DataId> {
+        let fingerprint = self.images.thorough_fingerprint()?;
+        let small_copies = self.small.as_ref().map(|small| small.images.thorough_fingerprint()).transpose()?;
+        Ok(DataId::Images { fingerprint, small_copies })
+    }
+
+    fn images_at(&self, size: usize) -> &SharedImages {
+        match &self.small {
+            Some(small) if size <= small.up_to => &small.images,
+            _ => &self.images,
+        }
+    }
+
+    pub fn image_name(&self, index: usize, size: usize) -> String {
+        self.images_at(size).name(index)
+    }
+
+    pub fn check_classes(&self, classes: usize) -> Result<()> {
+        let Some(ClassCount { count, origin }) = &self.class_count else { return Ok(()) };
+        ensure!(
+            classes == *count,
+            "it has {classes} classes, but {origin} has {count}. Check the data, or give --classes a file that names \
+             all the model's classes in label order"
+        );
+        Ok(())
+    }
+
+    /// `on_progress` is told how many images have been started on.
+    pub fn score(
+        &mut self,
+        classifier: &dyn Classifier,
+        size: usize,
+        on_progress: &(dyn Fn(usize) + Sync),
+    ) -> Result<(Tally, Vec<Prediction>)> {
+        if self.cached_size != Some(size) {
+            self.cache = Cache::new(self.images.len(), self.cache_bytes);
+            self.cached_size = Some(size);
+        }
+        let predictions = self.classify_all(classifier, size, on_progress)?;
+        ensure!(!predictions.is_empty(), "no image of {} can be decoded; check --data_dir", self.description);
+        let tally = Tally {
+            bad_images: (self.len() - predictions.len()) as u64,
+            partial: self.is_partial(),
+            slices: self.slices.as_ref().map(|slices| slices.count(&predictions)).unwrap_or_default(),
+            sliced_by: self.sliced_by(),
+            ..predictions::tally(&predictions, classifier.classes())
+        };
+        Ok((tally, predictions))
+    }
+
+    /// Several workers take batches from one queue. The predictions come back in the images' order.
+    fn classify_all(
+        &self,
+        classifier: &dyn Classifier,
+        size: usize,
+        on_progress: &(dyn Fn(usize) + Sync),
+    ) -> Result<Vec<Prediction>> {
+        let Batching { images: batch_size, workers } = classifier.batching();
+        let batches: Vec<_> = self.chosen.chunks(batch_size).collect();
+        let next_batch = AtomicUsize::new(0);
+        let work = || {
+            let mut predictions = Vec::new();
+            loop {
+                let number = next_batch.fetch_add(1, Ordering::Relaxed);
+                let Some(batch) = batches.get(number) else { return Ok(predictions) };
+                on_progress(number * batch_size);
+                match self.classify_batch(classifier, batch, size) {
+                    Ok(found) => predictions.extend(found),
+                    Err(error) => {
+                        // This stops the other workers too.
+                        next_batch.store(batches.len(), Ordering::Relaxed);
+                        return Err(error);
+                    }
+                }
+            }
+        };
+        // These are not rayon's threads: one of those that waited inside a kernel would start another batch meanwhile.
+        let outcomes: Vec<_> = std::thread::scope(|scope| {
+            let threads: Vec<_> = (0..workers.min(batches.len())).map(|_| scope.spawn(work)).collect();
+            threads.into_iter().map(|thread| thread.join()).collect()
+        });
+        let mut predictions = Vec::new();
+        for outcome in outcomes {
+            predictions.extend(outcome.unwrap_or_else(|_panic| Err(anyhow!("scoring crashed")))?);
+        }
+        predictions.sort_unstable_by_key(|prediction| prediction.index);
+        Ok(predictions)
+    }
+
+    fn classify_batch(&self, classifier: &dyn Classifier, batch: &[usize], size: usize) -> Result<Vec<Prediction>> {
+        let has_spare_cores = classifier.batching().workers < rayon::current_num_threads();
+        let framed: Vec<_> = if has_spare_cores {
+            batch.par_iter().map(|&index| self.framed(index, size)).collect::<Result<_>>()?
+        } else {
+            batch.iter().map(|&index| self.framed(index, size)).collect::<Result<_>>()?
+        };
+        let readable: Vec<(usize, &FramedImage)> =
+            batch.iter().zip(&framed).filter_map(|(&index, image)| Some((index, (**image).as_ref()?))).collect();
+        if readable.is_empty() {
+            return Ok(Vec::new());
+        }
+        let classes = classifier.classes();
+        let mut values = vec![0.0; readable.len() * size * size * 3];
+        for (&(index, image), output) in readable.iter().zip(values.chunks_mut(size * size * 3)) {
+            ensure!(
+                image.label < classes,
+                "the image {} has label {}, but the model has only {classes} classes; check --data_dir and --classes",
+                self.image_name(index, size),
+                image.label
+            );
+            image.pixels.normalize_into(self.preprocessing.normalization, output);
+        }
+        let logits = self.logits(classifier, values, [readable.len(), size, size, 3])?;
+        let rows = readable.iter().zip(logits.chunks(classes));
+        Ok(rows.map(|(&(index, image), logits)| Prediction::new(index, image.label, logits)).collect())
+    }
+
+    /// With `--tta flip`, the mean of each image's logits and its mirror image's.
+    fn logits(&self, classifier: &dyn Classifier, values: Vec<f32>, dims: [usize; 4]) -> Result<Vec<f32>> {
+        let run = |values| match classifier.batching().workers {
+            1 => classifier.logits(values, dims),
+            // Several workers fill the cores by themselves.
+            _ => on_this_thread(|| classifier.logits(values, dims)),
+        };
+        if self.tta == Tta::None {
+            return run(values);
+        }
+        let mut mirrored = values.clone();
+        mirror(&mut mirrored, dims[2]);
+        let mut logits = run(values)?;
+        for (logit, mirrored_logit) in logits.iter_mut().zip(run(mirrored)?) {
+            *logit = (*logit + mirrored_logit) / 2.0;
+        }
+        Ok(logits)
+    }
+
+    /// Passes on each image as a network is given it, and its label.
+    pub fn for_each_input(&mut self, size: usize, mut visit: impl FnMut(&[f32], usize) -> Result<()>) -> Result<()> {
+        self.cache = Cache::new(self.images.len(), 0);
+        self.cached_size = Some(size);
+        let mut values = vec![0.0; size * size * 3];
+        for &index in &self.chosen {
+            if let Some(image) = &*self.framed(index, size)? {
+                image.pixels.normalize_into(self.preprocessing.normalization, &mut values);
+                visit(&values, image.label)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn framed(&self, index: usize, size: usize) -> Result<Arc<Option<FramedImage>>> {
+        self.cache.get_or_load(index, || match self.images_at(size).read(index, self.preprocessing.upright) {
+            Ok(example) => {
+                let pixels = frame(&example.image, &self.preprocessing, size);
+                let bytes = pixels.memory();
+                Ok((Some(FramedImage { pixels, label: example.label }), bytes))
+            }
+            Err(ReadError::Failed(error)) => Err(error),
+            Err(error) if self.skip_bad_images => {
+                log::warn!("skipping a validation image: {error}");
+                Ok((None, 0))
+            }
+            Err(error) => bail!("{error}. Repair or remove it, or score without it with --skip_bad_images"),
+        })
+    }
+}

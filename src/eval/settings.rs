@@ -1,0 +1,110 @@
+//! What the flags ask of the evaluator, in groups. Each stage takes only the group that concerns it.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::eval_command::EvalCommand;
+use super::pattern::Pattern;
+use crate::config::{DataSource, Hardware, Interpolation, PhaseBoundary, PhaseList, RecipeName, Tta, WeightSet};
+use crate::data::ClassList;
+use crate::report::Criteria;
+use crate::run::backlog::Policy;
+use crate::run::clock::Clock;
+use crate::run::names::EvalNames;
+use crate::units::{Step, WallTime};
+
+pub struct Settings {
+    pub run: RunSettings,
+    pub scoring: ScoringSettings,
+    pub hardware: Hardware,
+    pub outputs: OutputSettings,
+    pub watch: WatchSettings,
+    pub backlog: Policy,
+    /// With `--shared`, how long a claim lasts unless it is renewed.
+    pub claim_term: Option<Duration>,
+}
+
+/// How to find a run's checkpoints, and what to assume where the run does not describe itself.
+#[derive(Clone)]
+pub struct RunSettings {
+    pub weight_set: Option<WeightSet>,
+    /// `None` scores each checkpoint at the size it was trained at.
+    pub image_size: Option<usize>,
+    pub boundary: PhaseBoundary,
+    pub pattern: Option<Pattern>,
+    pub start_time: Option<WallTime>,
+    pub schedule: ScheduleFlags,
+    pub preprocessing: PreprocessingFlags,
+    /// The names of the given flags that a `run.json` makes needless.
+    pub descriptive_flags: Vec<String>,
+}
+
+/// Another trainer's schedule, as far as flags give it.
+#[derive(Clone)]
+pub struct ScheduleFlags {
+    pub recipe: Option<RecipeName>,
+    pub phases: Option<PhaseList>,
+    pub epochs: Option<f64>,
+    pub last_step: Option<Step>,
+    pub steps_per_epoch: Option<u64>,
+    pub train_images: Option<u64>,
+    pub batch_size: Option<u64>,
+}
+
+/// Another trainer's preprocessing, as far as flags give it.
+#[derive(Clone, Copy)]
+pub struct PreprocessingFlags {
+    pub interpolation: Option<Interpolation>,
+    pub crop_pct: Option<f64>,
+    pub mean: Option<[f32; 3]>,
+    pub std: Option<[f32; 3]>,
+    /// Whether these flags win over the preprocessing that is saved with a checkpoint.
+    pub ignore_saved: bool,
+}
+
+/// How one checkpoint is scored.
+pub struct ScoringSettings {
+    pub data: DataSettings,
+    /// `--eval_command`, which then reads the checkpoints and the images itself.
+    pub command: Option<EvalCommand>,
+    pub command_timeout: Duration,
+    pub tta: Tta,
+    pub batch_size: usize,
+    /// `--eval_steps`.
+    pub max_batches: Option<usize>,
+    pub skip_bad_images: bool,
+    pub slices: Option<PathBuf>,
+    pub save_predictions: bool,
+}
+
+/// Which images are scored.
+pub struct DataSettings {
+    /// `None` takes the run's own.
+    pub source: Option<DataSource>,
+    /// `--data_dir_small`.
+    pub small_copies: Option<PathBuf>,
+    pub classes: Option<ClassList>,
+    pub class_count: Option<usize>,
+    pub cache_bytes: usize,
+}
+
+/// What is made of the scores.
+pub struct OutputSettings {
+    pub names: EvalNames,
+    pub clock: Clock,
+    pub goal: Criteria,
+    pub stop_at_target: bool,
+    pub keep_exports: bool,
+}
+
+/// When to look at the directory, and when to exit.
+pub struct WatchSettings {
+    pub once: bool,
+    /// Whether the trainer started this evaluator. If that trainer ends early, no other will resume the run.
+    pub supervised: bool,
+    pub start_delay: Duration,
+    pub idle_timeout: Option<Duration>,
+    pub poll_interval: Option<Duration>,
+    /// The folder whose change notifications cut a wait short.
+    pub notify_path: Option<PathBuf>,
+}

@@ -1,0 +1,58 @@
+//! The tables and events of an evaluator that works alone. It appends to them as each score arrives.
+
+use anyhow::Result;
+use dawnwatch_storage::SharedStorage;
+
+use super::writer::{TableWriter, Written};
+use crate::run::clock::Clock;
+use crate::run::events::{self, EventFile};
+use crate::run::names::EvalNames;
+use crate::run::results::{ResultsFile, Row, WhenEmpty};
+use crate::run::score::Score;
+use crate::units::Step;
+
+pub struct AppendedTables {
+    storage: SharedStorage,
+    clock: Clock,
+    whole: ResultsFile,
+    partial: ResultsFile,
+    events: EventFile,
+}
+
+impl AppendedTables {
+    pub fn new(storage: SharedStorage, names: &EvalNames, clock: Clock) -> Self {
+        Self {
+            storage,
+            clock,
+            whole: ResultsFile::new(names.results(), WhenEmpty::HeaderOnly),
+            partial: ResultsFile::new(names.partial_results(), WhenEmpty::NoFile),
+            events: EventFile::new(&format!("{}/", names.folder())),
+        }
+    }
+}
+
+impl TableWriter for AppendedTables {
+    fn insert(&mut self, score: &Score) {
+        let row = Row::of(score, self.clock);
+        self.whole.set(score.step, score.is_whole().then_some(row));
+        self.partial.set(score.step, score.is_partial().then_some(row));
+    }
+
+    fn write(&mut self, _first_pending: Option<Step>) -> Result<Written> {
+        self.whole.sync(&*self.storage)?;
+        self.partial.sync(&*self.storage)?;
+        Ok(Written::UpToDate)
+    }
+
+    fn writes_at_once(&self) -> bool {
+        true
+    }
+
+    fn append_event(&mut self, score: &Score) -> Result<()> {
+        if !score.is_whole() {
+            return Ok(());
+        }
+        self.events.add(&*self.storage, &events::of_score(score))?;
+        self.storage.flush()
+    }
+}

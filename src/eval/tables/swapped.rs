@@ -1,0 +1,103 @@
+//! The tables and events of evaluators with `--shared`.
+//!
+//! Any of them may write a table, but only by swapping out the content that it read before its last listing. A row
+//! waits for the rows before it, so that a table only grows.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use dawnwatch_storage::{SharedStorage, Storage};
+
+use super::writer::{TableWriter, Written};
+use crate::run::clock::Clock;
+use crate::run::events;
+use crate::run::names::EvalNames;
+use crate::run::results::{Row, WhenEmpty};
+use crate::run::score::Score;
+use crate::run::shared_table::{SharedTable, Synced, before};
+use crate::units::Step;
+
+struct Table {
+    file: SharedTable,
+    rows: BTreeMap<Step, Row>,
+}
+
+impl Table {
+    fn new(name: String, when_empty: WhenEmpty) -> Self {
+        Self { file: SharedTable::new(name, when_empty), rows: BTreeMap::new() }
+    }
+
+    fn insert(&mut self, score: &Score, clock: Clock) {
+        self.rows.insert(score.step, Row::of(score, clock));
+        // Another evaluator may have been given the other `--clock`.
+        for clock in [Clock::Wall, Clock::Train] {
+            self.file.recognise(score.step, Row::of(score, clock));
+        }
+    }
+}
+
+pub struct SwappedTables {
+    storage: SharedStorage,
+    clock: Clock,
+    whole: Table,
+    partial: Table,
+    end: Option<Step>,
+    events_name: String,
+    event_records: BTreeMap<Step, Vec<u8>>,
+}
+
+impl SwappedTables {
+    pub fn new(storage: SharedStorage, names: &EvalNames, clock: Clock) -> Self {
+        Self {
+            storage,
+            clock,
+            whole: Table::new(names.results(), WhenEmpty::HeaderOnly),
+            partial: Table::new(names.partial_results(), WhenEmpty::NoFile),
+            end: Some(Step(0)),
+            events_name: names.shared_events(),
+            event_records: BTreeMap::new(),
+        }
+    }
+}
+
+impl TableWriter for SwappedTables {
+    fn insert(&mut self, score: &Score) {
+        self.whole.rows.remove(&score.step);
+        self.partial.rows.remove(&score.step);
+        self.event_records.remove(&score.step);
+        if score.is_whole() {
+            self.whole.insert(score, self.clock);
+            self.event_records.insert(score.step, events::of_score(score).to_record());
+        } else if score.is_partial() {
+            self.partial.insert(score, self.clock);
+        }
+    }
+
+    fn read(&mut self) -> Result<()> {
+        self.whole.file.read(&*self.storage)?;
+        self.partial.file.read(&*self.storage)
+    }
+
+    fn write(&mut self, first_pending: Option<Step>) -> Result<Written> {
+        let whole = self.whole.file.sync(&*self.storage, &self.whole.rows, first_pending)?;
+        let partial = self.partial.file.sync(&*self.storage, &self.partial.rows, first_pending)?;
+        let (Synced::Before(whole_end), Synced::Before(partial_end)) = (whole, partial) else {
+            return Ok(Written::Overtaken);
+        };
+        self.end = whole_end.max(partial_end);
+        Ok(Written::UpToDate)
+    }
+
+    fn writes_at_once(&self) -> bool {
+        false
+    }
+
+    fn end(&self) -> Option<Step> {
+        self.end
+    }
+
+    /// All share one file in step order, because TensorBoard takes a step that goes back for a rollback.
+    fn rewrite_events(&self, outputs: &dyn Storage) -> Result<()> {
+        events::restore(outputs, &self.events_name, before(&self.event_records, self.end).map(|(_, record)| record))
+    }
+}

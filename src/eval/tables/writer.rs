@@ -1,0 +1,46 @@
+//! The two ways of writing the tables and TensorBoard's events have this in common.
+
+use anyhow::Result;
+use dawnwatch_storage::Storage;
+
+use crate::run::score::Score;
+use crate::units::Step;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Written {
+    UpToDate,
+    /// Another evaluator has changed a table since it was read.
+    Overtaken,
+    Failed,
+}
+
+pub trait TableWriter {
+    /// Changes the tables in memory.
+    fn insert(&mut self, score: &Score);
+
+    /// Called before each listing.
+    fn read(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// `first_pending` is the first step whose row is still to come.
+    fn write(&mut self, first_pending: Option<Step>) -> Result<Written>;
+
+    /// Whether a row may be written as soon as its score is, without waiting for a listing.
+    fn writes_at_once(&self) -> bool;
+
+    /// The first step whose row is held back, if any is.
+    fn end(&self) -> Option<Step> {
+        None
+    }
+
+    /// Called just before a new score is stored.
+    fn append_event(&mut self, _score: &Score) -> Result<()> {
+        Ok(())
+    }
+
+    /// Called when the report is written, with the storage that it is written to.
+    fn rewrite_events(&self, _outputs: &dyn Storage) -> Result<()> {
+        Ok(())
+    }
+}
