@@ -1,4 +1,4 @@
-//! Times as people say them, for the page. They are seconds in an `f64`, since they are positions on a chart's axis.
+//! Times as people say them, for the page and the charts. They are seconds in an `f64`, since they are positions on a chart's axis.
 
 const MINUTE: f64 = 60.0;
 pub const HOUR: f64 = 60.0 * MINUTE;

@@ -1,21 +1,26 @@
 //! The report as a workbook, whose numbers are numbers in every locale.
 
 use anyhow::{Context, Result};
-use rust_xlsxwriter::{Chart, ChartLegendPosition, ChartType, Format, Workbook, Worksheet, XlsxError};
+use rust_xlsxwriter::{Chart, ChartAxis, ChartLegendPosition, ChartType, Format, Workbook, Worksheet, XlsxError};
 
 use super::details::Group;
+use super::human_time::{DAY, HOUR, round_intervals};
 use super::{Criteria, Details, Point, Run, seal};
 use crate::config::Metric;
 
 const RESULTS_SHEET: &str = "Results";
-const RESULTS_TITLES: [&str; 8] =
-    ["epoch", "hours", "top1Accuracy", "top5Accuracy", "imageSize", "loss", "step", "run"];
+const RESULTS_TITLES: [&str; 9] =
+    ["epoch", "hours", "top1Accuracy", "top5Accuracy", "imageSize", "loss", "step", "run", "time"];
 const EPOCH_COLUMN: u16 = 0;
-const HOURS_COLUMN: u16 = 1;
 const TOP1_COLUMN: u16 = 2;
 const TOP5_COLUMN: u16 = 3;
 const RUN_COLUMN: u16 = 7;
-const CHART_COLUMN: u16 = 9;
+const TIME_COLUMN: u16 = 8;
+const CHART_COLUMN: u16 = 10;
+/// A spreadsheet's times are in days. These show them as `12m 52s` and as `2h 03m`.
+const MINUTES_FORMAT: &str = r#"[m]"m" ss"s""#;
+const HOURS_FORMAT: &str = r#"[h]"h" mm"m""#;
+const MAX_TICKS: f64 = 8.0;
 /// Excel's limits.
 const MAX_TEXT_CHARS: usize = 32_000;
 const MAX_SERIES: usize = 255;
@@ -95,12 +100,26 @@ fn results_row(run: &Run, point: &Point) -> Vec<Cell> {
         Cell::Number(point.loss, "0.0000"),
         Cell::Number(point.step.map(|step| step.0 as f64), "0"),
         Cell::text(&run.path),
+        Cell::Number(point.hours.map(|hours| hours / 24.0), time_format(point.hours.unwrap_or(0.0) * HOUR)),
     ]
+}
+
+fn time_format(seconds: f64) -> &'static str {
+    if seconds < HOUR { MINUTES_FORMAT } else { HOURS_FORMAT }
+}
+
+/// Puts the ticks at round times, a second or more apart.
+fn format_time_axis(axis: &mut ChartAxis, runs: &[Run]) {
+    let longest = runs.iter().flat_map(|run| &run.points).filter_map(|point| point.hours).fold(0.0, f64::max) * HOUR;
+    axis.set_num_format(time_format(longest));
+    if let Some(interval) = round_intervals().find(|&interval| interval >= 1.0 && interval * MAX_TICKS >= longest) {
+        axis.set_min(0).set_major_unit(interval / DAY);
+    }
 }
 
 fn accuracy_chart(runs: &[Run], criteria: &Criteria) -> Chart {
     let all_have_hours = runs.iter().flat_map(|run| &run.points).all(|point| point.hours.is_some());
-    let x_column = if all_have_hours { HOURS_COLUMN } else { EPOCH_COLUMN };
+    let x_column = if all_have_hours { TIME_COLUMN } else { EPOCH_COLUMN };
     let y_column = if criteria.charted_metric() == Metric::Top5 { TOP5_COLUMN } else { TOP1_COLUMN };
     let mut chart = Chart::new(ChartType::ScatterStraightWithMarkers);
     let mut first_row = 1;
@@ -116,6 +135,9 @@ fn accuracy_chart(runs: &[Run], criteria: &Criteria) -> Chart {
     }
     chart.title().set_name("Time to accuracy");
     chart.x_axis().set_name(RESULTS_TITLES[usize::from(x_column)]).set_num_format("General");
+    if all_have_hours {
+        format_time_axis(chart.x_axis(), runs);
+    }
     chart.y_axis().set_name(&format!("{} (%)", criteria.charted_metric())).set_num_format("General");
     chart.legend().set_position(ChartLegendPosition::Bottom);
     chart.set_width(720).set_height(420);

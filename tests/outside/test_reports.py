@@ -107,6 +107,15 @@ def test_libreoffice_reads_the_table_and_the_workbook(model_dir, tmp_path):
     assert series.get(OFFICE % "chart" + "values-cell-range-address") == "Results.C2:Results.C4"
 
 
+def test_the_workbook_shows_and_charts_times_as_people_say_them(tmp_path):
+    (tmp_path / "run.tsv").write_text("epoch\thours\ttop1Accuracy\n1\t0.214395\t50\n2\t2.05\t60\n")
+    report(tmp_path / "run.tsv", "--output", tmp_path / "run.xlsx")
+    _, document = opened_in_calc(tmp_path / "run.xlsx", tmp_path)
+    assert {"12m 52s", "2h 03m"} <= {cell.text for cell in document.iter(OFFICE % "text" + "p")}
+    (domain,) = document.iter(OFFICE % "chart" + "domain")
+    assert domain.get(OFFICE % "table" + "cell-range-address") == "Results.I2:Results.I3"
+
+
 def test_chromium_shows_the_page_alone_and_without_errors(model_dir, tmp_path):
     others = sorted(shared("dawnbench").glob("cifar10*"))
     report(model_dir, *others, "--target=top1=94", "--output", tmp_path / "all.html", status=5)
