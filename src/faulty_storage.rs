@@ -55,8 +55,8 @@ impl Storage for Faulty {
         self.write().and_then(|()| self.disk.publish(name, bytes))
     }
 
-    fn swap(&self, name: &str, old: Option<&[u8]>, new: &[u8]) -> Result<bool> {
-        self.write().and_then(|()| self.disk.swap(name, old, new))
+    fn compare_and_swap(&self, name: &str, old: Option<&[u8]>, new: &[u8]) -> Result<bool> {
+        self.write().and_then(|()| self.disk.compare_and_swap(name, old, new))
     }
 
     fn append(&self, name: &str, bytes: &[u8]) -> Result<()> {
@@ -70,8 +70,8 @@ impl Storage for Faulty {
         self.write().and_then(|()| self.disk.rename(from, to))
     }
 
-    fn replace_folder(&self, from: &str, to: &str, last: &str) -> Result<()> {
-        self.write().and_then(|()| self.disk.replace_folder(from, to, last))
+    fn replace_folder(&self, from: &str, to: &str, commit_file: &str) -> Result<()> {
+        self.write().and_then(|()| self.disk.replace_folder(from, to, commit_file))
     }
 
     fn delete(&self, name: &str) -> Result<()> {

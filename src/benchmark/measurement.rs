@@ -235,7 +235,7 @@ fn flag(name: &str, value: impl AsRef<OsStr>) -> OsString {
 
 /// The default evaluation's score, if it covers every image.
 fn whole_score(model_dir: &dyn Storage, step: Step) -> Result<Option<Score>> {
-    Ok(Score::read(model_dir, &EvalNames::default(), step)?.filter(Score::is_whole))
+    Ok(Score::read(model_dir, &EvalNames::default(), step)?.filter(Score::covers_all_images))
 }
 
 /// The weights of a few steps are of no use, and would fill the disk over many runs.

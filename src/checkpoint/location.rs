@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Result, bail};
-use dawnwatch_storage::{self as storage, SharedStorage};
+use dawnwatch_storage::{self as storage, StorageHandle};
 
 /// What Hugging Face calls the weights in a model's folder, in order of preference.
 pub const WEIGHTS_IN_A_FOLDER: [&str; 4] = ["model.safetensors", "pytorch_model.bin", "model.onnx", "model.tflite"];
@@ -11,7 +11,7 @@ pub const WEIGHTS_IN_A_FOLDER: [&str; 4] = ["model.safetensors", "pytorch_model.
 #[derive(Clone)]
 pub struct Location {
     /// The folder that the file is in.
-    pub storage: SharedStorage,
+    pub storage: StorageHandle,
     pub name: String,
 }
 

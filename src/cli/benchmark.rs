@@ -10,7 +10,7 @@ use super::command_line::CommandLine;
 use super::flags::{CaseFlags, HarnessFlags};
 use super::signals::Stop;
 use super::status::{FAILURE, MISSED, SUCCESS, Usage};
-use super::{cases, terminal};
+use super::{benchmark_cases, terminal};
 use crate::benchmark::{Baseline, Case, Harness, TrialResult, Verdict, table};
 use crate::train::ranks;
 
@@ -25,7 +25,7 @@ pub struct BenchmarkArgs {
 }
 
 pub fn run(args: &BenchmarkArgs, line: &CommandLine) -> Result<u8> {
-    let cases = cases::choose(args, line)?;
+    let cases = benchmark_cases::choose(args, line)?;
     if args.harness.list {
         terminal::print(&table::catalogue(&cases));
         return Ok(SUCCESS);

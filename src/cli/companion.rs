@@ -16,7 +16,7 @@ use super::flags::{
     CheckpointFlag, ChildFlags, CommandFlags, DataFlags, DtypeFlag, ImageSizeFlag, ModelDirFlag, OnceFlag, PatternFlag,
     SmallCopiesFlag, WeightsFlag,
 };
-use super::given::{GivenFlag, GivenFlags};
+use super::given_flags::{GivenFlag, GivenFlags};
 use super::signals::Stop;
 use super::status::{FAILURE, INCOMPLETE, MISSED, SUCCESS, TIMED_OUT};
 use super::terminal;

@@ -7,7 +7,7 @@ use clap::Arg;
 use clap::error::ErrorKind;
 
 use super::flags::values;
-use super::given::{GivenFlag, GivenFlags, Value};
+use super::given_flags::{GivenFlag, GivenFlags, Value};
 use super::parser;
 use crate::config::text;
 

@@ -73,13 +73,13 @@ fn watch_model_dir(args: &EvalArgs, line: &CommandLine) -> Result<u8> {
         ));
     };
     priority::set(args.evaluation.scoring.nice, Some(priority::BESIDE_A_TRAINER));
-    let settings = settings::for_evaluation(args, descriptive_flags(line))?;
+    let settings = settings::for_evaluation(args, flags_superseded_by_run_json(line))?;
     if args.child.supervised {
         companion::end_with_parent();
     }
     // Taking it leaves an empty string, so only the first row gets it.
     let header = Cell::new(HEADER);
-    let job = eval::Job {
+    let job = eval::EvalIo {
         model_dir: &storage::open(model_dir)?,
         output_dir: &storage::open(args.evaluation.output_dir.path.as_deref().unwrap_or(model_dir))?,
         on_row: &|row: Row| terminal::print(&format!("{}{row}", header.take())),
@@ -94,7 +94,7 @@ fn watch_model_dir(args: &EvalArgs, line: &CommandLine) -> Result<u8> {
 }
 
 /// The flags to warn of if the run describes itself. A shared file's and a trainer's are there for the trainer.
-fn descriptive_flags(line: &CommandLine) -> Vec<String> {
+fn flags_superseded_by_run_json(line: &CommandLine) -> Vec<String> {
     if line.config.is_some() || line.child.supervised {
         return Vec::new();
     }

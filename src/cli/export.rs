@@ -12,7 +12,7 @@ use super::flags::{
     BestMetricFlag, CheckpointFlag, ChildFlags, EvalCommandFlags, EvalNameFlag, Format, ModelDirFlag, ModelFlags,
     OutputDirFlag, OutputFlags, PreprocessingFlags, QuantizationFlags, ReplicaFlags, RunFlags, StepFlag, Unlisted,
 };
-use super::given::GivenFlags;
+use super::given_flags::GivenFlags;
 use super::status::{SUCCESS, Usage};
 use super::{harness_child, settings, terminal};
 use crate::benchmark::ChildReport;
@@ -23,7 +23,7 @@ use crate::compute::Compute;
 use crate::config::Normalization;
 use crate::data::{DataSet, Purpose, Request};
 use crate::eval::single::{Exportable, SingleCheckpoint};
-use crate::export::kept::{KeptExport, METRICS, has_our_config};
+use crate::export::best_and_final::{ExportKind, METRICS, has_our_config};
 use crate::report::{Criteria, ReadOptions, Run, best};
 use crate::run::names;
 use crate::run::run_file::RunFile;
@@ -156,9 +156,9 @@ fn choose_checkpoint(args: &ExportArgs, model_dir: &Path) -> Result<Location> {
         && let Some(step) = best(&points, metric).and_then(|point| point.step)
         && !present.contains_key(&step)
     {
-        if KeptExport::Best.step(&*storage, &options.evaluation)? == Some(step) {
+        if ExportKind::Best.step(&*storage, &options.evaluation)? == Some(step) {
             log::info!("exporting step {step}, the best by {metric}");
-            return Location::find(&model_dir.join(KeptExport::Best.folder(&options.evaluation)));
+            return Location::find(&model_dir.join(ExportKind::Best.folder(&options.evaluation)));
         }
         log::warn!("the best checkpoint, of step {step}, is gone, so the choice is among the others");
     }

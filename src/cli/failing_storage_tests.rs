@@ -6,10 +6,10 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::Result;
 use clap::FromArgMatches;
-use dawnwatch_storage::SharedStorage;
+use dawnwatch_storage::StorageHandle;
 
+use super::argv::Argv;
 use super::settings;
-use super::words::Words;
 use crate::checkpoint::native;
 use crate::eval::{self, Outcome};
 use crate::faulty_storage::Faulty;
@@ -17,7 +17,7 @@ use crate::model::NamedTensors;
 use crate::train::ranks::Ranks;
 use crate::train::{Plan, Trainer};
 
-fn storage(path: &Path) -> SharedStorage {
+fn storage(path: &Path) -> StorageHandle {
     dawnwatch_storage::open(path).unwrap()
 }
 
@@ -26,22 +26,22 @@ fn args<ModeArgs: FromArgMatches>(steps: u64) -> ModeArgs {
         "--train_steps {steps} --train_batch_size 4 --phases 0:8 --lr_schedule 1:0 --save_checkpoints_steps 1 \
          --keep_checkpoint_max 1 --once --eval_batch_size 20 --eval_steps 1 --settle_secs 0 --poll_interval 0.01 --device cpu"
     );
-    Words::read(line.split(' ').map(OsString::from)).unwrap().flags().parse().unwrap()
+    Argv::read(line.split(' ').map(OsString::from)).unwrap().flags().parse().unwrap()
 }
 
-fn train(model_dir: &SharedStorage, steps: u64) -> Result<()> {
+fn train(model_dir: &StorageHandle, steps: u64) -> Result<()> {
     let plan = Plan::new(settings::for_training(&args(steps), Ranks::ALONE)?)?;
     Trainer::start(plan, model_dir.clone())?.run(&false.into(), &drop)?;
     Ok(())
 }
 
-fn evaluate(model_dir: &SharedStorage) -> Result<Outcome> {
+fn evaluate(model_dir: &StorageHandle) -> Result<Outcome> {
     let settings = &settings::for_evaluation(&args(1), Vec::new())?;
-    eval::run(eval::Job { model_dir, output_dir: model_dir, on_row: &drop, on_progress: &drop }, settings)
+    eval::run(eval::EvalIo { model_dir, output_dir: model_dir, on_row: &drop, on_progress: &drop }, settings)
 }
 
 /// A run, its scores, an extension that prunes, and its scores.
-fn run_stage(model_dir: &SharedStorage, stage: usize) -> Result<()> {
+fn run_stage(model_dir: &StorageHandle, stage: usize) -> Result<()> {
     match stage {
         0 => train(model_dir, 3)?,
         2 => train(model_dir, 5)?,
@@ -51,7 +51,7 @@ fn run_stage(model_dir: &SharedStorage, stage: usize) -> Result<()> {
 }
 
 /// Runs the stages from `first` on. The error is the stage that failed.
-fn run_stages(model_dir: SharedStorage, first: usize) -> Result<(), usize> {
+fn run_stages(model_dir: StorageHandle, first: usize) -> Result<(), usize> {
     for stage in first..4 {
         if let Err(error) = run_stage(&model_dir, stage) {
             assert!(format!("{error:#}").contains("injected"), "{error:#}");
@@ -93,6 +93,6 @@ fn a_failed_listing_is_not_an_empty_directory() {
     train(&storage(folder.path()), 2).unwrap();
     let faulty = Faulty::new(folder.path(), usize::MAX);
     faulty.fail_listings.store(true, SeqCst);
-    assert!(evaluate(&(faulty as SharedStorage)).unwrap_err().to_string().contains("injected listing failure"));
+    assert!(evaluate(&(faulty as StorageHandle)).unwrap_err().to_string().contains("injected listing failure"));
     assert!(!folder.path().join("eval").exists());
 }

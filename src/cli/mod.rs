@@ -1,8 +1,9 @@
 //! From the command line to an exit status: read the words, choose the mode, and call that mode's function with its
 //! own struct of arguments.
 
+mod argv;
 mod benchmark;
-mod cases;
+mod benchmark_cases;
 mod command_line;
 mod companion;
 mod config_file;
@@ -12,7 +13,7 @@ mod export;
 mod failing_storage_tests;
 mod files;
 mod flags;
-mod given;
+mod given_flags;
 mod harness_child;
 mod help;
 mod logging;
@@ -25,7 +26,6 @@ mod signals;
 mod status;
 mod terminal;
 mod train;
-mod words;
 
 use std::process::ExitCode;
 
@@ -36,9 +36,9 @@ pub use mode::Mode;
 use crate::benchmark::{ChildTask, EXIT_UNSUPPORTED};
 use crate::config::Unsupported;
 use crate::train::ranks;
+use argv::Argv;
 use command_line::CommandLine;
 use status::{BAD_USAGE, FAILURE, SUCCESS, Usage};
-use words::Words;
 
 pub fn main(program: &'static str, default_mode: Mode) -> ExitCode {
     terminal::set_log_name(program);
@@ -52,7 +52,7 @@ pub fn main(program: &'static str, default_mode: Mode) -> ExitCode {
 }
 
 fn read_command_line(program: &'static str, default_mode: Mode) -> Result<CommandLine> {
-    let words = Words::read(std::env::args_os().skip(1))?;
+    let words = Argv::read(std::env::args_os().skip(1))?;
     let mode = words.mode().unwrap_or(default_mode);
     terminal::set_log_name(mode.log_name());
     CommandLine::parse(program, mode, words)

@@ -62,23 +62,23 @@ pub fn for_training(args: &TrainArgs, ranks: Ranks) -> Result<train::Settings> {
     })
 }
 
-pub fn for_evaluation(args: &EvalArgs, descriptive_flags: Vec<String>) -> Result<eval::Settings> {
+pub fn for_evaluation(args: &EvalArgs, flags_superseded_by_run_json: Vec<String>) -> Result<eval::Settings> {
     let evaluation = &args.evaluation;
     let watching = &evaluation.watching;
     Ok(eval::Settings {
-        run: run_settings(args, descriptive_flags),
+        run: run_settings(args, flags_superseded_by_run_json),
         scoring: scoring_settings(args)?,
         hardware: hardware(&args.model, &args.run, &args.replicas)?,
         outputs: eval::OutputSettings {
             names: evaluation.name.evaluation(),
             clock: evaluation.clock.kind,
-            goal: evaluation.goal.criteria(),
+            criteria: evaluation.goal.criteria(),
             stop_at_target: evaluation.stop_at_target,
-            keep_exports: !evaluation.scoring.skip_export,
+            write_exports: !evaluation.scoring.skip_export,
         },
         watch: eval::WatchSettings {
             once: watching.once.is_on,
-            supervised: args.child.supervised,
+            started_by_trainer: args.child.supervised,
             start_delay: Duration::from_secs_f64(watching.start_delay_secs),
             idle_timeout: watching.eval_timeout.map(Duration::from_secs_f64),
             poll_interval: watching.poll_interval.map(Duration::from_secs_f64),
@@ -92,11 +92,11 @@ pub fn for_evaluation(args: &EvalArgs, descriptive_flags: Vec<String>) -> Result
             latest_only: watching.latest_only || watching.throttle_secs > 0.0,
             throttle: Duration::from_secs_f64(watching.throttle_secs),
         },
-        claim_term: watching.shared.then(|| Duration::from_secs_f64(watching.claim_secs)),
+        claim_duration: watching.shared.then(|| Duration::from_secs_f64(watching.claim_secs)),
     })
 }
 
-fn run_settings(args: &EvalArgs, descriptive_flags: Vec<String>) -> eval::RunSettings {
+fn run_settings(args: &EvalArgs, flags_superseded_by_run_json: Vec<String>) -> eval::RunSettings {
     let EvalArgs { model, run, evaluation, foreign, preprocessing, .. } = args;
     let schedule = schedule_overrides(model, run);
     eval::RunSettings {
@@ -121,7 +121,7 @@ fn run_settings(args: &EvalArgs, descriptive_flags: Vec<String>) -> eval::RunSet
             std: preprocessing.std,
             ignore_saved: preprocessing.ignore_saved_preprocessing,
         },
-        descriptive_flags,
+        flags_superseded_by_run_json,
     }
 }
 
@@ -195,12 +195,12 @@ fn fetch_data(flags: &DataFlags) -> Result<Option<DataSource>> {
 fn mark_if_offline(error: anyhow::Error) -> anyhow::Error {
     use ureq::Error::{ConnectProxyFailed, ConnectionFailed, HostNotFound, Io, Timeout};
 
-    match error.downcast_ref() {
-        Some(ConnectProxyFailed(_) | ConnectionFailed | HostNotFound | Io(_) | Timeout(_)) => {
-            Unsupported(format!("{error:#}")).into()
-        }
-        _ => error,
-    }
+    let is_offline = error.is::<hub::Unreachable>()
+        || matches!(
+            error.downcast_ref(),
+            Some(ConnectProxyFailed(_) | ConnectionFailed | HostNotFound | Io(_) | Timeout(_))
+        );
+    if is_offline { Unsupported(format!("{error:#}")).into() } else { error }
 }
 
 fn read_classes(flag: &ClassesFlag) -> Result<Option<ClassList>> {

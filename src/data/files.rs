@@ -19,7 +19,7 @@ const IGNORED_NAMES: [&str; 6] = ["thumbs.db", "desktop.ini", "__macosx", "__pyc
 pub const VALIDATION_FOLDERS: [&str; 4] = ["val", "valid", "validation", "test"];
 
 /// Where a data set's training part and its validation part are.
-pub struct Parts<T> {
+pub struct Splits<T> {
     pub root: PathBuf,
     pub train: T,
     pub validation: T,

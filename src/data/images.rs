@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use image::RgbImage;
 use xxhash_rust::xxh3::Xxh3;
 
-use super::preprocess::frame;
+use super::preprocess::crop_and_resize;
 use crate::config::Preprocessing;
 
 /// How many images are read to find their typical size.
@@ -45,7 +45,7 @@ pub trait Images: Send + Sync {
     fn read(&self, index: usize, upright: bool) -> Result<Example, ReadError>;
 
     /// Adds to `hash` what tells these images from others, but not where they are stored. With `thorough`,
-    /// replacing a single image should show too. Runs store the result, so it must never change for the same data.
+    /// replacing a single image must change the hash. Runs save the hash, so it must stay the same in every release.
     fn hash_contents(&self, hash: &mut Xxh3, thorough: bool) -> Result<()>;
 }
 
@@ -74,14 +74,14 @@ impl dyn Images {
     /// Up to `count` images from all over the set, as they would be scored.
     pub fn sample(&self, count: usize, preprocessing: &Preprocessing, size: usize) -> Result<Vec<Vec<f32>>> {
         let mut sample = Vec::new();
-        for index in spread(self.len(), count) {
+        for index in evenly_spaced_indices(self.len(), count) {
             let image = match self.read(index, preprocessing.upright) {
                 Ok(example) => example.image,
                 Err(ReadError::BadImage { .. }) => continue,
                 Err(ReadError::Failed(error)) => return Err(error),
             };
             let mut values = vec![0.0; size * size * 3];
-            frame(&image, preprocessing, size).normalize_into(preprocessing.normalization, &mut values);
+            crop_and_resize(&image, preprocessing, size).normalize_into(preprocessing.normalization, &mut values);
             sample.push(values);
         }
         Ok(sample)
@@ -91,7 +91,7 @@ impl dyn Images {
     pub fn typical_dimensions(&self) -> Result<[usize; 2]> {
         let mut dimensions = Vec::new();
         let mut last_failure = None;
-        for index in spread(self.len(), SIZE_SAMPLE) {
+        for index in evenly_spaced_indices(self.len(), SIZE_SAMPLE) {
             match self.read(index, false) {
                 Ok(Example { image, .. }) => dimensions.push([image.width() as usize, image.height() as usize]),
                 Err(ReadError::Failed(error)) => return Err(error),
@@ -109,7 +109,7 @@ impl dyn Images {
 }
 
 /// Up to `count` indices, evenly spaced below `len`.
-pub fn spread(len: usize, count: usize) -> impl Iterator<Item = usize> {
+pub fn evenly_spaced_indices(len: usize, count: usize) -> impl Iterator<Item = usize> {
     let count = count.min(len);
     (0..count).map(move |index| index * len / count)
 }

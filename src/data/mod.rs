@@ -3,7 +3,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | [`sources`] | one file for each kind of data set. **A new source goes there**; its overview lists the steps. |
-//! | [`images`] | the [`Images`] trait, which is all that the trainer and the evaluator see of a source |
+//! | [`images`] | the [`Images`] trait, through which the trainer and the evaluator read a source |
 //! | [`files`], [`classes`] | what sources share: listing and sniffing files, and class names |
 //! | [`download`], [`remote`] | local copies of public data sets, and of data in buckets |
 //! | [`decode`] | image files to RGB |
@@ -29,16 +29,16 @@ use anyhow::{Result, bail, ensure};
 
 pub use cache::Cache;
 pub use classes::ClassList;
-pub use images::{Example, Images, ReadError, SharedImages, spread};
+pub use images::{Example, Images, ReadError, SharedImages, evenly_spaced_indices};
 pub use loader::{Batch, Loader, LoaderInput};
-pub use preprocess::{Pixels, frame, mirror};
+pub use preprocess::{Pixels, crop_and_resize, mirror};
 
 use crate::config::{DataSource, MAX_CLASSES};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
     Training,
-    /// Leaves the training images unread, and takes a bare folder of classes whole unless
+    /// Leaves the training images unread. Every image of an unsplit folder is for validation, unless
     /// [`Request::val_split`] is given.
     Scoring,
 }
@@ -74,6 +74,33 @@ pub enum Format {
     Folders,
     /// Classes with no validation set beside them.
     BareFolder,
+}
+
+/// What the trainer and the evaluator need to know of a format. A new one has to answer each of these.
+impl Format {
+    /// Whether the data shows every class. Labels that are numbers need not reach the last one.
+    pub fn shows_every_class(self) -> bool {
+        match self {
+            Self::Synthetic | Self::Cifar | Self::Folders | Self::BareFolder => true,
+            Self::Idx | Self::TfRecords => false,
+        }
+    }
+
+    /// Whether classes are folders, whose labels can be made to follow a model's class names.
+    pub fn has_class_folders(self) -> bool {
+        match self {
+            Self::Folders | Self::BareFolder => true,
+            Self::Synthetic | Self::Cifar | Self::Idx | Self::TfRecords => false,
+        }
+    }
+
+    /// Whether large images in this format get ImageNet's recipe by default.
+    pub fn suggests_imagenet(self) -> bool {
+        match self {
+            Self::TfRecords => true,
+            Self::Synthetic | Self::Cifar | Self::Idx | Self::Folders | Self::BareFolder => false,
+        }
+    }
 }
 
 pub struct DataSet {

@@ -161,7 +161,7 @@ pub(super) fn resize(image: &RgbImage, region: Region, interpolation: Interpolat
 }
 
 /// An image as it is scored at `size`.
-pub fn frame(image: &RgbImage, preprocessing: &Preprocessing, size: usize) -> Pixels {
+pub fn crop_and_resize(image: &RgbImage, preprocessing: &Preprocessing, size: usize) -> Pixels {
     resize(image, scored_region(image, preprocessing.framing, size), preprocessing.interpolation, size)
 }
 
@@ -191,7 +191,7 @@ mod tests {
         ) {
             let image = RgbImage::from_pixel(width, height, [10, 120, 250].into());
             let mut values = vec![0.0; size * size * 3];
-            frame(&image, &preprocessing, size).copy_to(&mut values);
+            crop_and_resize(&image, &preprocessing, size).copy_to(&mut values);
             let expected = [10.0, 120.0, 250.0].iter().cycle();
             prop_assert!(values.iter().zip(expected).all(|(value, expected)| (value - expected).abs() <= 1.0));
         }

@@ -5,9 +5,9 @@ use std::time::Instant;
 use dawnwatch_storage::Entry;
 
 use super::error::CheckpointError;
+use super::run_directory::RunDirectory;
 use super::score_store::ScoreStore;
 use super::scoring::{Prediction, ScoreRequest, Scorer};
-use super::source::RunDirectory;
 use crate::config::{WeightSet, format_epoch};
 use crate::progress::{OnProgress, counted};
 use crate::run::conditions::Conditions;
@@ -39,11 +39,11 @@ pub fn score(
 ) -> Result<Attempt, CheckpointError> {
     let began = Instant::now();
     let blank = blank_score(step, Some(file), run, scores.conditions());
-    // The last checkpoint's packed weights and this one's file need not be in memory together.
+    // Free the previous checkpoint's weights before reading this one.
     if scorer.compute().is_cpu() {
         scorer.compute().release_memory();
     }
-    let (checkpoint, mut position) = run.open(step, file)?;
+    let (checkpoint, mut progress) = run.open(step, file)?;
 
     let earlier = scores.earlier_score(step).map_err(CheckpointError::Fatal)?;
     let mut replaces_other_weights = earlier.is_some();
@@ -51,21 +51,21 @@ pub fn score(
         if scores.covers_request(&earlier) {
             return Ok(Attempt::SameWeights(Box::new(Score { file_version: Some(file.version), ..earlier })));
         }
-        // The same weights keep the hours first recorded, which a copy may no longer show.
-        position.wall_hours = earlier.wall_hours;
-        position.train_hours = earlier.train_hours;
+        // Copying can change a file's time, so the same weights keep their first hours.
+        progress.wall_hours = earlier.wall_hours;
+        progress.train_hours = earlier.train_hours;
         replaces_other_weights = false;
     }
 
     let request =
-        ScoreRequest { path: &checkpoint.path, step: Some(step), image_size: position.image_size, on_progress };
+        ScoreRequest { path: &checkpoint.path, step: Some(step), image_size: progress.image_size, on_progress };
     let result = scorer.score(checkpoint.model, &request)?;
     let score = Score {
-        epoch: position.epoch,
-        image_size: position.image_size,
-        started_at: Some(position.run_start),
-        wall_hours: position.wall_hours,
-        train_hours: position.train_hours,
+        epoch: progress.epoch,
+        image_size: progress.image_size,
+        started_at: Some(progress.run_start),
+        wall_hours: progress.wall_hours,
+        train_hours: progress.train_hours,
         eval_seconds: began.elapsed().as_secs_f64(),
         weights: Some(checkpoint.hash),
         weight_set: checkpoint.weight_set,

@@ -5,17 +5,17 @@ use std::time::Duration;
 
 use anyhow::Result;
 use dawnwatch_storage::lease::{Lease, LeaseState, LeaseWatcher, OnRelease, WORST_CLOCK_SKEW};
-use dawnwatch_storage::{Fenced, SharedStorage};
+use dawnwatch_storage::{Fenced, StorageHandle};
 
 pub struct Claims {
-    storage: SharedStorage,
+    storage: StorageHandle,
     folder: String,
     term: Duration,
     watcher: LeaseWatcher,
 }
 
 impl Claims {
-    pub fn new(storage: SharedStorage, folder: String, term: Duration) -> Self {
+    pub fn new(storage: StorageHandle, folder: String, term: Duration) -> Self {
         Self { storage, folder, term, watcher: LeaseWatcher::default() }
     }
 
@@ -26,7 +26,7 @@ impl Claims {
 
     /// Returns storage that can be written for as long as the claim holds. Dropping it gives the claim up.
     /// `None` if another evaluator has the claim.
-    pub fn try_take(&mut self, subject: &str) -> Result<Option<SharedStorage>> {
+    pub fn try_take(&mut self, subject: &str) -> Result<Option<StorageHandle>> {
         let name = self.file_name(subject);
         let found = self.watcher.look(&self.storage, &name, WORST_CLOCK_SKEW)?;
         if matches!(found.state, LeaseState::Held { .. }) {
@@ -42,7 +42,7 @@ impl Claims {
     }
 
     /// As [`Self::try_take`], but it waits for the claim.
-    pub fn take(&mut self, subject: &str) -> Result<SharedStorage> {
+    pub fn take(&mut self, subject: &str) -> Result<StorageHandle> {
         loop {
             if let Some(claim) = self.try_take(subject)? {
                 return Ok(claim);

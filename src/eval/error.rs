@@ -15,8 +15,8 @@ pub enum CheckpointError {
     /// `--eval_command` gave no score.
     CommandFailed(String),
     /// The storage failed. That may pass.
-    Unreadable(anyhow::Error),
-    /// Only the user can put it right, so the evaluator exits.
+    StorageFailed(anyhow::Error),
+    /// Trying again is not expected to help, so the evaluator exits.
     Fatal(anyhow::Error),
 }
 
@@ -34,7 +34,7 @@ impl From<ReadError> for CheckpointError {
         match error {
             ReadError::Gone => Self::Gone,
             ReadError::Format(error) => error.into(),
-            ReadError::Unreadable(error) => Self::Unreadable(error),
+            ReadError::Unreadable(error) => Self::StorageFailed(error),
         }
     }
 }

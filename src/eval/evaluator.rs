@@ -1,10 +1,10 @@
-//! The evaluator's loop, for as long as a directory holds one run. It only calls the stages in order.
+//! The evaluator's loop, for as long as a directory holds one run. It passes each stage what it needs from the others.
 
 use std::time::Instant;
 
 use anyhow::{Result, bail};
 use dawnwatch_storage::lease::LeaseLost;
-use dawnwatch_storage::{Entry, SharedStorage, Sharing, Storage};
+use dawnwatch_storage::{Entry, Sharing, Storage, StorageHandle};
 
 use super::attempt::{self, Attempt, NewScore};
 use super::exporting::{ExportInputs, Exporter};
@@ -12,34 +12,34 @@ use super::failures::Failures;
 use super::listing::Lister;
 use super::outcome::{self, Outcome};
 use super::reporting::Reporter;
+use super::run_directory::{Listing, OpenedRun, RunDirectory, TrainerState};
 use super::score_store::ScoreStore;
 use super::scoring::Scorer;
 use super::settings::Settings;
 use super::sharing::{self, StepClaim, Team};
-use super::source::{Listing, OpenedRun, RunDirectory, TrainerState};
-use super::tables::{Tables, Written};
+use super::tables::{Tables, WriteOutcome};
 use super::target::TargetWatcher;
 use super::waiting::Waiter;
 use crate::progress::OnProgress;
-use crate::run::backlog::{Action, Backlog, Record};
+use crate::run::backlog::{Action, Backlog, StepOutcome};
 use crate::run::results::Row;
 use crate::run::score::{Score, Status};
 use crate::units::Step;
 
 /// Where an evaluation reads, writes and prints.
 #[derive(Clone, Copy)]
-pub struct Job<'a> {
-    pub model_dir: &'a SharedStorage,
+pub struct EvalIo<'a> {
+    pub model_dir: &'a StorageHandle,
     /// The model directory again, unless `--output_dir` is given.
-    pub output_dir: &'a SharedStorage,
+    pub output_dir: &'a StorageHandle,
     /// Called with each row: first those that were stored already, then each new one.
     pub on_row: &'a dyn Fn(Row),
     pub on_progress: OnProgress<'a>,
 }
 
 pub struct Evaluator<'a> {
-    job: Job<'a>,
-    run: Box<dyn RunDirectory>,
+    io: EvalIo<'a>,
+    directory: Box<dyn RunDirectory>,
     lister: Lister,
     backlog: Backlog,
     failures: Failures,
@@ -60,10 +60,10 @@ pub enum Ended {
     RunReplaced,
 }
 
-enum Listed {
-    Done,
+enum ListOutcome {
+    Listed,
     /// Listed, but another evaluator wrote the table meanwhile, perhaps without one of this one's rows.
-    Overtaken,
+    TableChanged,
     Failed,
     RunReplaced,
 }
@@ -73,27 +73,30 @@ impl<'a> Evaluator<'a> {
         while !self.waiter.has_timed_out() {
             if self.lister.is_due() {
                 match self.list()? {
-                    Listed::Done => {}
-                    Listed::Overtaken => continue,
-                    Listed::Failed => {
+                    ListOutcome::Listed => {}
+                    ListOutcome::TableChanged => {
+                        self.wait(Some(Instant::now()));
+                        continue;
+                    }
+                    ListOutcome::Failed => {
                         self.wait(None);
                         continue;
                     }
-                    Listed::RunReplaced => return Ok(Ended::RunReplaced),
+                    ListOutcome::RunReplaced => return Ok(Ended::RunReplaced),
                 }
             }
-            let may_exit = self.lister.may_exit();
-            match self.backlog.next(Instant::now(), may_exit) {
-                Action::Score(step) => self.work_on(step, |this, writer| this.score(step, writer))?,
+            let exits_when_idle = self.lister.exits_when_idle();
+            match self.backlog.next(Instant::now(), exits_when_idle) {
+                Action::Score(step) => self.work_on(step, |this, claimed_storage| this.score(step, claimed_storage))?,
                 Action::GiveUp(step, status) => {
-                    self.work_on(step, |this, writer| this.give_up(step, status, writer))?
+                    self.work_on(step, |this, claimed_storage| this.give_up(step, status, claimed_storage))?
                 }
                 // Never sleep or exit on a listing from before the last piece of work.
-                Action::WaitUntil(_) | Action::Idle if !self.lister.is_fresh() => self.lister.list_again(),
+                Action::WaitUntil(_) | Action::Idle if !self.lister.is_fresh() => self.lister.mark_due(),
                 Action::WaitUntil(time) => self.wait(Some(time)),
-                Action::Idle if !may_exit => self.idle(),
+                Action::Idle if !exits_when_idle => self.idle(),
                 Action::Idle => match self.finish() {
-                    Err(error) if self.may_finish_again(&error) => self.lister.list_again(),
+                    Err(error) if self.take_finish_retry(&error) => self.lister.mark_due(),
                     outcome => return outcome.map(Ended::Exit),
                 },
             }
@@ -102,37 +105,44 @@ impl<'a> Evaluator<'a> {
     }
 
     /// Builds the stages, and gives them the scores that are stored already.
-    pub fn new(job: Job<'a>, settings: &Settings, opened: OpenedRun, waiter: &'a mut Waiter) -> Result<Self> {
+    pub fn new(io: EvalIo<'a>, settings: &Settings, opened: OpenedRun, waiter: &'a mut Waiter) -> Result<Self> {
         let OpenedRun { directory, scorer, conditions, journal_steps_per_epoch } = opened;
-        let outputs = &settings.outputs;
-        let mut team = settings.claim_term.map(|term| Team::new(job.output_dir.clone(), &outputs.names, term));
+        let output_settings = &settings.outputs;
+        let mut team =
+            settings.claim_duration.map(|term| Team::new(io.output_dir.clone(), &output_settings.names, term));
         let sharing = if team.is_some() { Sharing::Shared } else { Sharing::Alone };
         let method = conditions.describe_method();
-        let mut scores = ScoreStore::lock(job.output_dir.clone(), outputs, sharing, conditions, scorer.coverage())?;
-        let mut tables = Tables::new(job.output_dir.clone(), outputs, sharing, scorer.is_partial());
-        let writer = match &mut team {
+        let mut scores =
+            ScoreStore::open_locked(io.output_dir.clone(), output_settings, sharing, conditions, scorer.coverage())?;
+        let mut tables = Tables::new(io.output_dir.clone(), output_settings, sharing, scorer.is_partial());
+        let claimed_storage = match &mut team {
             Some(team) => team.claim_outputs()?,
-            None => job.output_dir.clone(),
+            None => io.output_dir.clone(),
         };
-        let records = scores.load(&*writer, |score| tables.insert(score))?;
+        let outcomes = scores.load(&*claimed_storage, |score| tables.insert(score))?;
 
-        log::info!("scoring {} with {scorer}", job.model_dir.locate(""));
+        log::info!("scoring {} with {scorer}", io.model_dir.locate(""));
         log::info!("preprocessing: {method}");
         if scorer.is_partial() {
             let table = tables.name();
             log::warn!("--eval_steps leaves images out, so the scores are marked partial and their rows go to {table}");
         }
         waiter.watch();
-        waiter.note_work();
+        waiter.reset_idle_timer();
         Ok(Self {
-            job,
-            run: directory,
-            lister: Lister::new(&settings.watch, job.model_dir.pacing()),
-            backlog: Backlog::new(settings.backlog, records),
-            failures: Failures::new(job.model_dir.clone(), settings.backlog.settle_time),
-            target: TargetWatcher::new(job.model_dir.clone(), outputs),
-            exporter: Exporter::new(outputs, scorer.validation(), scorer.compute()),
-            reporter: Reporter::new(job.model_dir.clone(), outputs, scorer.validation(), journal_steps_per_epoch),
+            io,
+            directory,
+            lister: Lister::new(&settings.watch, io.model_dir.pacing()),
+            backlog: Backlog::new(settings.backlog, outcomes),
+            failures: Failures::new(io.model_dir.clone(), settings.backlog.settle_time),
+            target: TargetWatcher::new(io.model_dir.clone(), output_settings),
+            exporter: Exporter::new(output_settings, scorer.validation(), scorer.compute()),
+            reporter: Reporter::new(
+                io.model_dir.clone(),
+                output_settings,
+                scorer.validation(),
+                journal_steps_per_epoch,
+            ),
             scorer,
             scores,
             tables,
@@ -142,18 +152,18 @@ impl<'a> Evaluator<'a> {
     }
 
     /// Lists the directory for the backlog, and brings the tables up to date.
-    fn list(&mut self) -> Result<Listed> {
+    fn list(&mut self) -> Result<ListOutcome> {
         let began = self.lister.begin();
         let listing = match self.read_directory() {
             Ok(Some(listing)) => listing,
             Ok(None) => {
-                log::warn!("the run or its scores are no longer in {}; starting over", self.job.model_dir.locate(""));
+                log::warn!("the run or its scores are no longer in {}; starting over", self.io.model_dir.locate(""));
                 self.waiter.unwatch();
-                return Ok(Listed::RunReplaced);
+                return Ok(ListOutcome::RunReplaced);
             }
             Err(error) => {
                 self.lister.note_failure(error)?;
-                return Ok(Listed::Failed);
+                return Ok(ListOutcome::Failed);
             }
         };
         for step in self.team.as_mut().map(Team::take_changed_steps).unwrap_or_default() {
@@ -162,106 +172,108 @@ impl<'a> Evaluator<'a> {
             }
         }
         self.lister.accept(listing, began, &mut self.backlog);
-        if self.tables.write_after_listing(self.lister.first_pending(&self.backlog)) == Written::Overtaken {
-            self.lister.list_again();
-            return Ok(Listed::Overtaken);
+        if self.tables.write_after_listing(self.lister.first_pending(&self.backlog)) == WriteOutcome::TableChanged {
+            self.lister.mark_due();
+            return Ok(ListOutcome::TableChanged);
         }
-        self.announce_rows()?;
-        Ok(Listed::Done)
+        self.check_target_and_print_rows()?;
+        Ok(ListOutcome::Listed)
     }
 
     /// `None` if the run or its scores are gone.
     fn read_directory(&mut self) -> Result<Option<Listing>> {
-        // With `--shared` the order matters: every row that is read then has its score, and every score its checkpoint.
+        // Read the table, then the scores, then the checkpoints. That is the reverse of the order in which they are
+        // written, so with `--shared` nothing refers to a file that was missed.
         self.tables.read()?;
         let scores_exist = match &mut self.team {
             Some(team) => team.list_scores(&self.scores)?,
-            None => self.scores.still_exist()?,
+            None => self.scores.folder_still_exists()?,
         };
-        if scores_exist { self.run.list() } else { Ok(None) }
+        if scores_exist { self.directory.list() } else { Ok(None) }
     }
 
-    /// Opens, scores and records one checkpoint. Its score is written through `writer`.
-    fn score(&mut self, step: Step, writer: &dyn Storage) -> Result<()> {
+    /// Opens, scores and records one checkpoint. Its score is written through `claimed_storage`.
+    fn score(&mut self, step: Step, claimed_storage: &dyn Storage) -> Result<()> {
         let began = Instant::now();
         let file = self.lister.checkpoints()[&step].clone();
-        match attempt::score(step, &file, &mut *self.run, &mut self.scorer, &self.scores, self.job.on_progress) {
-            Ok(Attempt::SameWeights(score)) => self.record(&score, writer),
+        match attempt::score(step, &file, &mut *self.directory, &mut self.scorer, &self.scores, self.io.on_progress) {
+            Ok(Attempt::SameWeights(score)) => self.store_score(&score, claimed_storage),
             Ok(Attempt::Scored(new)) => {
-                self.record_new(&new, writer)?;
+                self.store_new_score(&new, claimed_storage)?;
                 self.backlog.throttle_from(began);
                 new.log(self.backlog.ready_count());
-                self.announce_rows()
+                self.check_target_and_print_rows()
             }
-            Err(error) => self.failures.postpone(step, &file, error, self.lister.may_exit(), &mut self.backlog),
+            Err(error) => {
+                self.failures.retry_or_fail(step, &file, error, self.lister.exits_when_idle(), &mut self.backlog)
+            }
         }
     }
 
-    fn record_new(&mut self, new: &NewScore, writer: &dyn Storage) -> Result<()> {
-        self.scores.replace_predictions(writer, new.score.step, new.predictions_file.as_deref())?;
+    fn store_new_score(&mut self, new: &NewScore, claimed_storage: &dyn Storage) -> Result<()> {
+        self.scores.replace_predictions(claimed_storage, new.score.step, new.predictions_file.as_deref())?;
         // The export comes before the score, because the score is what lets the trainer delete the checkpoint.
-        let outputs = if self.scores.would_be_best(&new.score) { Some(self.claim_outputs()?) } else { None };
+        let outputs = if self.scores.would_be_best(&new.score) { Some(self.take_output_storage()?) } else { None };
         // Waiting for the claim may have brought another evaluator's better score.
         if let Some(outputs) = &outputs
             && self.scores.would_be_best(&new.score)
         {
-            self.reporter.write_gallery(&**outputs, &new.score, &new.predictions)?;
+            self.reporter.write_mistakes(&**outputs, &new.score, &new.predictions)?;
             let (exporter, mut inputs) = self.exporter_with_inputs(&**outputs);
             exporter.export_new_best(&mut inputs, &new.score);
         }
         self.tables.append_event(&new.score)?;
-        self.record(&new.score, writer)?;
+        self.store_score(&new.score, claimed_storage)?;
         self.exporter.request_check();
         Ok(())
     }
 
     /// Records that a step gets no row.
-    fn give_up(&mut self, step: Step, status: Status, writer: &dyn Storage) -> Result<()> {
+    fn give_up(&mut self, step: Step, status: Status, claimed_storage: &dyn Storage) -> Result<()> {
         let file = self.lister.checkpoints().get(&step);
         if self.backlog.is_scored(step) {
             self.failures.keep_earlier_row(step, status, file, &mut self.backlog);
             return Ok(());
         }
         let reason = self.failures.explain(step, status, file);
-        let blank = attempt::blank_score(step, file, &*self.run, self.scores.conditions());
-        self.record(&Score { status, reason: Some(reason), ..blank }, writer)
+        let blank = attempt::blank_score(step, file, &*self.directory, self.scores.conditions());
+        self.store_score(&Score { status, reason: Some(reason), ..blank }, claimed_storage)
     }
 
     /// The score reaches the disk before its row does.
-    fn record(&mut self, score: &Score, writer: &dyn Storage) -> Result<()> {
-        self.scores.write(writer, score)?;
-        self.pass_on(score, Record { status: score.status, version: score.file_version });
+    fn store_score(&mut self, score: &Score, claimed_storage: &dyn Storage) -> Result<()> {
+        self.scores.write(claimed_storage, score)?;
+        self.notify_stages(score, StepOutcome { status: score.status, version: score.file_version });
         self.tables.write_after_score();
         Ok(())
     }
 
-    /// Takes over a score that another evaluator has written.
+    /// Learns of a score that another evaluator has written.
     fn adopt(&mut self, score: &Score, file: Option<&Entry>) {
-        let record = sharing::merge_records(self.backlog.record(score.step), self.scores.record_of(score), file);
-        self.pass_on(score, record);
+        let outcome = sharing::merge_outcomes(self.backlog.outcome(score.step), self.scores.outcome_of(score), file);
+        self.notify_stages(score, outcome);
         self.exporter.request_check();
-        self.waiter.note_work();
+        self.waiter.reset_idle_timer();
     }
 
     /// Tells the other stages of a stored score.
-    fn pass_on(&mut self, score: &Score, record: Record) {
-        self.backlog.set_record(score.step, record);
+    fn notify_stages(&mut self, score: &Score, outcome: StepOutcome) {
+        self.backlog.set_outcome(score.step, outcome);
         self.failures.forget(score.step);
         self.tables.insert(score);
         self.reporter.mark_stale();
     }
 
     /// Prints the rows that are new in the table, and checks them against `--target`.
-    fn announce_rows(&mut self) -> Result<()> {
+    fn check_target_and_print_rows(&mut self) -> Result<()> {
         let rows = self.tables.take_new_rows();
-        if rows.is_empty() {
-            return Ok(());
+        if !rows.is_empty() || !self.target.has_checked() {
+            self.target.check(self.scores.points(), self.tables.first_held_back_step(), self.lister.trainer())?;
         }
-        self.target.check(self.scores.points(), self.tables.end(), self.lister.trainer())?;
         for row in rows {
-            (self.job.on_row)(row);
+            (self.io.on_row)(row);
+            self.reporter.mark_stale();
         }
-        self.reporter.mark_stale();
         Ok(())
     }
 
@@ -269,10 +281,10 @@ impl<'a> Evaluator<'a> {
     fn work_on(&mut self, step: Step, work: impl FnOnce(&mut Self, &dyn Storage) -> Result<()>) -> Result<()> {
         let claim = match &mut self.team {
             Some(team) => team.claim_step(step, &mut self.scores)?,
-            None => StepClaim::Granted(self.job.output_dir.clone()),
+            None => StepClaim::Granted(self.io.output_dir.clone()),
         };
         match claim {
-            StepClaim::Granted(writer) => match (work(self, &*writer), &self.team) {
+            StepClaim::Granted(claimed_storage) => match (work(self, &*claimed_storage), &self.team) {
                 (Err(error), Some(team)) if error.is::<LeaseLost>() => {
                     log::info!("leaving step {step}: {error}");
                     self.backlog.mark_claimed(step, team.retry_time());
@@ -282,39 +294,39 @@ impl<'a> Evaluator<'a> {
             StepClaim::Busy { retry_at } => self.backlog.mark_claimed(step, retry_at),
             StepClaim::Done(score) => self.adopt(&score, self.lister.checkpoints().get(&step).cloned().as_ref()),
         }
-        self.lister.note_work();
-        self.waiter.note_work();
+        self.lister.mark_stale();
+        self.waiter.reset_idle_timer();
         self.write_report_if_due();
         Ok(())
     }
 
-    /// The storage for the exports and the report. With `--shared`, this waits to be their only writer.
-    fn claim_outputs(&mut self) -> Result<SharedStorage> {
-        let Some(team) = &mut self.team else { return Ok(self.job.output_dir.clone()) };
+    /// The storage for the exports and the report. With `--shared`, this waits for the claim on them and lists again.
+    fn take_output_storage(&mut self) -> Result<StorageHandle> {
+        let Some(team) = &mut self.team else { return Ok(self.io.output_dir.clone()) };
         let claim = team.claim_outputs()?;
         self.catch_up_with_team()?;
         Ok(claim)
     }
 
-    /// As [`Self::claim_outputs`], but `None` in place of waiting.
-    fn try_claim_outputs(&mut self) -> Result<Option<SharedStorage>> {
-        let Some(team) = &mut self.team else { return Ok(Some(self.job.output_dir.clone())) };
+    /// As [`Self::take_output_storage`], but `None` in place of waiting.
+    fn try_take_output_storage(&mut self) -> Result<Option<StorageHandle>> {
+        let Some(team) = &mut self.team else { return Ok(Some(self.io.output_dir.clone())) };
         let Some(claim) = team.try_claim_outputs()? else { return Ok(None) };
         self.catch_up_with_team()?;
         Ok(Some(claim))
     }
 
-    /// The outputs must rest on all the scores that their last writer knew.
+    /// Lists again, so that the outputs are not overwritten by an evaluator that knows fewer scores.
     fn catch_up_with_team(&mut self) -> Result<()> {
         match self.list()? {
-            Listed::Done | Listed::Overtaken => Ok(()),
-            Listed::Failed | Listed::RunReplaced => bail!(LeaseLost(self.job.model_dir.locate(""))),
+            ListOutcome::Listed | ListOutcome::TableChanged => Ok(()),
+            ListOutcome::Failed | ListOutcome::RunReplaced => bail!(LeaseLost(self.io.model_dir.locate(""))),
         }
     }
 
     fn exporter_with_inputs<'b>(&'b mut self, outputs: &'b dyn Storage) -> (&'b mut Exporter, ExportInputs<'b>) {
         let checkpoints = self.lister.checkpoints();
-        (&mut self.exporter, ExportInputs { outputs, run: &mut *self.run, checkpoints, scores: &self.scores })
+        (&mut self.exporter, ExportInputs { outputs, run: &mut *self.directory, checkpoints, scores: &self.scores })
     }
 
     fn write_report(&mut self, outputs: &dyn Storage) -> Result<()> {
@@ -327,7 +339,7 @@ impl<'a> Evaluator<'a> {
 
     /// False if another evaluator is writing the outputs.
     fn try_write_report(&mut self) -> Result<bool> {
-        let Some(outputs) = self.try_claim_outputs()? else { return Ok(false) };
+        let Some(outputs) = self.try_take_output_storage()? else { return Ok(false) };
         self.write_report(&*outputs)?;
         Ok(true)
     }
@@ -343,40 +355,40 @@ impl<'a> Evaluator<'a> {
     /// Sleeps until the directory may have changed, or at most until the time given.
     fn wait(&mut self, until: Option<Instant>) {
         self.write_report_if_due();
-        // Checkpoints that `--throttle_secs` holds back do not count as having nothing to do.
+        // Checkpoints that `--throttle_secs` holds back keep `--eval_timeout` from running out.
         if self.backlog.ready_count() > 0 && !self.lister.is_failing() {
-            self.waiter.note_work();
+            self.waiter.reset_idle_timer();
         }
         let report_due = self.reporter.due_at(&self.scores, self.lister.trainer());
         self.waiter.wait(until.into_iter().chain(report_due).min(), self.lister.cost());
-        self.lister.list_again();
+        self.lister.mark_due();
     }
 
     /// Everything is scored, but the run goes on.
     fn idle(&mut self) {
         if self.exporter.take_check_request()
-            && let Err(error) = self.check_best_export()
+            && let Err(error) = self.update_best_export()
         {
-            self.exporter.postpone(&error);
+            self.exporter.note_failure(&error);
         }
         self.scorer.compute().release_memory();
         self.waiter.announce_idle(self.lister.trainer());
         self.wait(None);
     }
 
-    fn check_best_export(&mut self) -> Result<()> {
-        let outputs = self.claim_outputs()?;
+    fn update_best_export(&mut self) -> Result<()> {
+        let outputs = self.take_output_storage()?;
         let (exporter, mut inputs) = self.exporter_with_inputs(&*outputs);
         exporter.update_best(&mut inputs)
     }
 
     /// Everything is scored and no more will come, so all the outputs are brought up to date.
     fn finish(&mut self) -> Result<Outcome> {
-        self.tables.take_failure()?;
+        self.tables.ensure_last_write_succeeded()?;
         if let Some(team) = &self.team {
             team.remove_leftover_claims(&self.backlog)?;
         }
-        let outputs = self.claim_outputs()?;
+        let outputs = self.take_output_storage()?;
         let trainer = self.lister.trainer();
         let last_step = self.lister.last_step();
         let (exporter, mut inputs) = self.exporter_with_inputs(&*outputs);
@@ -387,15 +399,15 @@ impl<'a> Evaluator<'a> {
         self.write_report(&*outputs)?;
 
         let summary = outcome::summary(&self.backlog, self.scores.points().len());
-        if self.lister.has_own_trainer_failed() {
+        if self.lister.has_parent_trainer_died() {
             bail!("the trainer ended before its last step; {summary}");
         }
-        log::info!("{summary}; the results are in {}", self.job.output_dir.locate(self.tables.name()));
+        log::info!("{summary}; the results are in {}", self.io.output_dir.locate(self.tables.name()));
         Ok(outcome::conclude(&self.backlog, trainer, self.target.missed(self.scores.points())))
     }
 
-    /// Whether `finish` only lost its claim to another evaluator.
-    fn may_finish_again(&mut self, error: &anyhow::Error) -> bool {
+    /// Whether to call `finish` again, because it only lost its claim to another evaluator. The retries are counted.
+    fn take_finish_retry(&mut self, error: &anyhow::Error) -> bool {
         error.is::<LeaseLost>() && self.team.as_mut().is_some_and(Team::allow_another_finish)
     }
 
@@ -403,7 +415,10 @@ impl<'a> Evaluator<'a> {
         if let Err(error) = self.try_write_report() {
             log::warn!("{error:#}");
         }
-        self.tables.take_failure()?;
+        // With `--shared`, another evaluator may still write the table.
+        if self.team.is_none() {
+            self.tables.ensure_last_write_succeeded()?;
+        }
         Ok(Outcome::TimedOut)
     }
 }

@@ -8,14 +8,14 @@ use dawnwatch_storage::{Entry, Storage};
 
 use super::engines::Model;
 use super::open::Checkpoint;
+use super::run_directory::RunDirectory;
 use super::score_store::ScoreStore;
 use super::scoring::Validation;
 use super::settings::OutputSettings;
-use super::source::RunDirectory;
 use crate::checkpoint::native::Metadata;
 use crate::compute::Compute;
 use crate::config::{Metric, Preprocessing};
-use crate::export::kept::{Contents, ExportId, KeptExport, NewExport};
+use crate::export::best_and_final::{Contents, ExportId, ExportKind, NewExport};
 use crate::run::names::EvalNames;
 use crate::run::score::Score;
 use crate::units::Step;
@@ -29,10 +29,20 @@ pub struct ExportInputs<'a> {
     pub scores: &'a ScoreStore,
 }
 
-/// What an export says of its input and its output.
-struct Signature {
+/// What an export's `config.json` says besides the network.
+struct ExportConfig {
     preprocessing: Preprocessing,
     class_names: Vec<String>,
+}
+
+#[derive(PartialEq)]
+enum Exported {
+    /// The export holds the score's weights.
+    UpToDate,
+    /// It is not ours to make.
+    Skipped,
+    /// The step has no row, or its checkpoint is gone or holds other weights.
+    Unavailable,
 }
 
 pub struct Exporter {
@@ -40,7 +50,7 @@ pub struct Exporter {
     best_metric: Metric,
     compute: Compute,
     /// `None` if nothing is exported: with `--skip_export`, with `--eval_command`, or for ONNX and TFLite files.
-    signature: Option<Signature>,
+    config: Option<ExportConfig>,
     /// Whether there are scores that `export/best` has not been checked against.
     needs_check: bool,
     warnings_given: HashSet<String>,
@@ -48,8 +58,8 @@ pub struct Exporter {
 
 impl Exporter {
     pub fn new(settings: &OutputSettings, validation: Option<&Validation>, compute: &Compute) -> Self {
-        let signature = match validation {
-            Some(validation) if settings.keep_exports => Some(Signature {
+        let config = match validation {
+            Some(validation) if settings.write_exports => Some(ExportConfig {
                 preprocessing: validation.preprocessing(),
                 class_names: validation.class_names().to_vec(),
             }),
@@ -57,9 +67,9 @@ impl Exporter {
         };
         Self {
             names: settings.names.clone(),
-            best_metric: settings.goal.best_metric,
+            best_metric: settings.criteria.best_metric,
             compute: compute.clone(),
-            signature,
+            config,
             needs_check: true,
             warnings_given: HashSet::new(),
         }
@@ -72,11 +82,11 @@ impl Exporter {
     /// Whether [`Self::update_best`] should be called now.
     pub fn take_check_request(&mut self) -> bool {
         let was_requested = std::mem::take(&mut self.needs_check);
-        was_requested && self.signature.is_some()
+        was_requested && self.config.is_some()
     }
 
     /// A failed export must not stop the scoring.
-    pub fn postpone(&mut self, error: &anyhow::Error) {
+    pub fn note_failure(&mut self, error: &anyhow::Error) {
         if error.is::<LeaseLost>() {
             self.request_check();
         } else {
@@ -86,20 +96,20 @@ impl Exporter {
 
     /// For a score that is about to be stored as the best.
     pub fn export_new_best(&mut self, inputs: &mut ExportInputs, score: &Score) {
-        if let Err(error) = self.export(inputs, KeptExport::Best, score) {
-            self.postpone(&error);
+        if let Err(error) = self.export(inputs, ExportKind::Best, score) {
+            self.note_failure(&error);
         }
     }
 
     /// Makes `export/best` the best of the checkpoints that still exist, or are exported already.
     pub fn update_best(&mut self, inputs: &mut ExportInputs) -> Result<()> {
-        if self.signature.is_none() {
+        if self.config.is_none() {
             return Ok(());
         }
         let mut candidates: HashSet<Step> = inputs.checkpoints.keys().copied().collect();
-        candidates.extend(KeptExport::Best.step(inputs.outputs, &self.names)?);
+        candidates.extend(ExportKind::Best.step(inputs.outputs, &self.names)?);
         while let Some(step) = inputs.scores.best_step(|step| candidates.contains(&step)) {
-            if !self.export_step(inputs, KeptExport::Best, step)? {
+            if self.export_step(inputs, ExportKind::Best, step)? == Exported::Unavailable {
                 candidates.remove(&step);
                 continue;
             }
@@ -117,16 +127,16 @@ impl Exporter {
 
     /// Makes `export/final` the run's last checkpoint, if that has a row.
     pub fn update_final(&mut self, inputs: &mut ExportInputs, last_step: Option<Step>) -> Result<()> {
-        if self.signature.is_none() {
+        if self.config.is_none() {
             return Ok(());
         }
         if let Some(step) = last_step {
             let is_left_out_by_once = !inputs.checkpoints.contains_key(&step);
-            if is_left_out_by_once || self.export_step(inputs, KeptExport::Final, step)? {
+            if is_left_out_by_once || self.export_step(inputs, ExportKind::Final, step)? != Exported::Unavailable {
                 return Ok(());
             }
         }
-        if let Some(step) = KeptExport::Final.step(inputs.outputs, &self.names)? {
+        if let Some(step) = ExportKind::Final.step(inputs.outputs, &self.names)? {
             self.warn_once(format!(
                 "the last checkpoint has no whole score, so the final export is still of step {step}"
             ));
@@ -134,39 +144,38 @@ impl Exporter {
         Ok(())
     }
 
-    fn export_step(&mut self, inputs: &mut ExportInputs, export: KeptExport, step: Step) -> Result<bool> {
+    fn export_step(&mut self, inputs: &mut ExportInputs, export: ExportKind, step: Step) -> Result<Exported> {
         match inputs.scores.read(step)? {
-            Some(score) if score.is_whole() => self.export(inputs, export, &score),
-            _ => Ok(false),
+            Some(score) if score.covers_all_images() => self.export(inputs, export, &score),
+            _ => Ok(Exported::Unavailable),
         }
     }
 
-    /// Returns false if the export should hold this score's weights, but they can no longer be had.
-    fn export(&mut self, inputs: &mut ExportInputs, export: KeptExport, score: &Score) -> Result<bool> {
-        let Some(signature) = &self.signature else { return Ok(true) };
-        let has_its_weights = match export.contents(inputs.outputs, &self.names)? {
+    fn export(&mut self, inputs: &mut ExportInputs, export: ExportKind, score: &Score) -> Result<Exported> {
+        let Some(config) = &self.config else { return Ok(Exported::Skipped) };
+        let if_checkpoint_is_gone = match export.contents(inputs.outputs, &self.names)? {
             Contents::Ours { metrics, is_complete } if metrics.score.id == ExportId::of(score) => {
                 if is_complete {
-                    return Ok(true);
+                    return Ok(Exported::UpToDate);
                 }
-                true
+                Exported::UpToDate
             }
             Contents::Foreign => {
                 let folder = inputs.outputs.locate(&export.folder(&self.names));
                 self.warn_once(format!(
                     "{folder} is not ours, and is left alone; --output_dir gives the exports another place"
                 ));
-                return Ok(true);
+                return Ok(Exported::Skipped);
             }
-            Contents::Ours { .. } | Contents::Nothing | Contents::WithoutMetrics => false,
+            Contents::Ours { .. } | Contents::Nothing | Contents::WithoutMetrics => Exported::Unavailable,
         };
         self.compute.release_memory();
-        let Some(checkpoint) = reopen(inputs, score) else { return Ok(has_its_weights) };
+        let Some(checkpoint) = reopen(inputs, score) else { return Ok(if_checkpoint_is_gone) };
         let Model::Network { weights, spec } = checkpoint.model else {
-            self.signature = None;
-            return Ok(true);
+            self.config = None;
+            return Ok(Exported::Skipped);
         };
-        let class_name = |label: usize| signature.class_names.get(label).cloned().unwrap_or_else(|| label.to_string());
+        let class_name = |label: usize| config.class_names.get(label).cloned().unwrap_or_else(|| label.to_string());
         let saved = checkpoint.native.as_ref();
         let metadata = Metadata {
             run_id: score.conditions.run_id.clone(),
@@ -177,12 +186,12 @@ impl Exporter {
             train_seconds: saved.map_or(0.0, |saved| saved.train_seconds),
             model: spec,
             classes: (0..weights.architecture.classes).map(class_name).collect(),
-            preprocessing: signature.preprocessing,
+            preprocessing: config.preprocessing,
         };
         let has_checkpoint = &|step| inputs.checkpoints.contains_key(&step);
         let new = NewExport { weights, metadata: &metadata, score, best_metric: self.best_metric, has_checkpoint };
         export.replace(inputs.outputs, &self.names, new)?;
-        Ok(true)
+        Ok(Exported::UpToDate)
     }
 
     fn warn_once(&mut self, message: String) {

@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use dawnwatch_storage::{Entry, SharedStorage};
+use dawnwatch_storage::{Entry, StorageHandle};
 
 use super::error::CheckpointError;
-use crate::run::backlog::{Backlog, Record};
+use crate::run::backlog::{Backlog, StepOutcome};
 use crate::run::score::Status;
 use crate::units::{Step, WallTime};
 
 const CONFIG_RETRY: Duration = Duration::from_millis(250);
-/// An evaluator that is about to exit tries an unreadable checkpoint this often, with this pause.
+/// An evaluator that is about to exit tries an unreadable checkpoint this many times, with this pause.
 const MAX_TRIES_AT_EXIT: u32 = 3;
 const RETRY_AT_EXIT: Duration = Duration::from_millis(500);
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
@@ -25,23 +25,23 @@ struct Failure {
 
 pub struct Failures {
     /// Only for naming files in messages.
-    model_dir: SharedStorage,
+    model_dir: StorageHandle,
     settle_time: Duration,
     by_step: BTreeMap<Step, Failure>,
 }
 
 impl Failures {
-    pub fn new(model_dir: SharedStorage, settle_time: Duration) -> Self {
+    pub fn new(model_dir: StorageHandle, settle_time: Duration) -> Self {
         Self { model_dir, settle_time, by_step: BTreeMap::new() }
     }
 
     /// Tells the backlog when to come back to the step. Returns an error if the evaluator should exit.
-    pub fn postpone(
+    pub fn retry_or_fail(
         &mut self,
         step: Step,
         file: &Entry,
         error: CheckpointError,
-        may_exit: bool,
+        exits_when_idle: bool,
         backlog: &mut Backlog,
     ) -> Result<()> {
         let now = Instant::now();
@@ -51,7 +51,7 @@ impl Failures {
         match error {
             CheckpointError::Fatal(error) => return Err(error),
             CheckpointError::ConfigPending => backlog.retry_at(step, now + CONFIG_RETRY),
-            // One odd checkpoint holds up no other. But if the first is unsuitable, all are likely to be.
+            // If nothing is scored yet, the other checkpoints are likely to be unsuitable too.
             CheckpointError::Unsuitable(cause) if backlog.count(Status::Scored) == 0 => {
                 bail!("cannot use {}: {cause}", self.model_dir.locate(&file.name))
             }
@@ -74,12 +74,12 @@ impl Failures {
                 failure.last_reason = "it is listed, but leads to no file".into();
                 backlog.mark_damaged(step, Duration::ZERO, now);
             }
-            CheckpointError::Unreadable(error) => {
-                if may_exit && failure.tries >= MAX_TRIES_AT_EXIT && backlog.ready_count() <= 1 {
+            CheckpointError::StorageFailed(error) => {
+                if exits_when_idle && failure.tries >= MAX_TRIES_AT_EXIT && backlog.ready_count() <= 1 {
                     return Err(error);
                 }
                 let doubling_pause = Duration::from_secs(2u64.saturating_pow(failure.tries));
-                let pause = if may_exit { RETRY_AT_EXIT } else { doubling_pause.min(LONGEST_RETRY) };
+                let pause = if exits_when_idle { RETRY_AT_EXIT } else { doubling_pause.min(LONGEST_RETRY) };
                 log::warn!("{error:#}; trying again in {} s", pause.as_secs_f64());
                 backlog.retry_at(step, now + pause);
             }
@@ -106,7 +106,7 @@ impl Failures {
         let name = self.describe(step, file);
         log::warn!("{name} has been damaged since it was scored ({}); its row stays", self.reason(step, status));
         self.forget(step);
-        backlog.set_record(step, Record { status: Status::Scored, version: file.map(|file| file.version) });
+        backlog.set_outcome(step, StepOutcome { status: Status::Scored, version: file.map(|file| file.version) });
     }
 
     pub fn forget(&mut self, step: Step) {

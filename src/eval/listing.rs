@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use dawnwatch_storage::{Entry, Pacing};
 
+use super::run_directory::{Listing, TrainerState};
 use super::settings::WatchSettings;
-use super::source::{Listing, TrainerState};
 use crate::run::backlog::Backlog;
 use crate::units::Step;
 
-/// While checkpoints are waiting, at most one part in this many of the time goes on listing.
+/// While checkpoints are waiting, listing takes at most 1/N of the time.
 const BUSY_LISTING_RATIO: u32 = 50;
 /// How many listings in a row may fail before that ends an evaluator that is about to exit.
 const MAX_FAILURES_AT_EXIT: u32 = 3;
@@ -20,15 +20,15 @@ const MAX_FAILURES_AT_EXIT: u32 = 3;
 enum Freshness {
     /// The loop has to list before it decides anything.
     Needed,
-    /// Nothing has been done since the listing that began then.
+    /// The last listing's start. No work has been done since.
     Fresh(Instant),
-    /// Work has been done since the listing that began then.
-    Used(Instant),
+    /// The last listing's start. Work has been done since.
+    WorkedSince(Instant),
 }
 
 pub struct Lister {
     once: bool,
-    supervised: bool,
+    started_by_trainer: bool,
     pacing: Pacing,
     freshness: Freshness,
     /// What the last two listings cost.
@@ -37,31 +37,33 @@ pub struct Lister {
     trainer: TrainerState,
     checkpoints: BTreeMap<Step, Entry>,
     /// With `--once`, the steps of the first listing. No others are scored.
-    first_steps: Option<BTreeSet<Step>>,
+    once_snapshot: Option<BTreeSet<Step>>,
     /// With `--once`, the steps that have appeared since.
-    left_out: BTreeSet<Step>,
+    arrived_after_snapshot: BTreeSet<Step>,
 }
 
 impl Lister {
     pub fn new(settings: &WatchSettings, pacing: Pacing) -> Self {
         Self {
             once: settings.once,
-            supervised: settings.supervised,
+            started_by_trainer: settings.started_by_trainer,
             pacing,
             freshness: Freshness::Needed,
             costs: [Duration::ZERO; 2],
             failures_in_a_row: 0,
             trainer: TrainerState::Running,
             checkpoints: BTreeMap::new(),
-            first_steps: None,
-            left_out: BTreeSet::new(),
+            once_snapshot: None,
+            arrived_after_snapshot: BTreeSet::new(),
         }
     }
 
     pub fn is_due(&self) -> bool {
         match self.freshness {
             Freshness::Needed => true,
-            Freshness::Fresh(began) | Freshness::Used(began) => began.elapsed() > BUSY_LISTING_RATIO * self.cost(),
+            Freshness::Fresh(began) | Freshness::WorkedSince(began) => {
+                began.elapsed() > BUSY_LISTING_RATIO * self.cost()
+            }
         }
     }
 
@@ -69,38 +71,38 @@ impl Lister {
         matches!(self.freshness, Freshness::Fresh(_))
     }
 
-    pub fn list_again(&mut self) {
+    pub fn mark_due(&mut self) {
         self.freshness = Freshness::Needed;
     }
 
-    pub fn note_work(&mut self) {
+    pub fn mark_stale(&mut self) {
         if let Freshness::Fresh(began) = self.freshness {
-            self.freshness = Freshness::Used(began);
+            self.freshness = Freshness::WorkedSince(began);
         }
     }
 
-    /// The work that one listing takes. The lesser of two counts, since one may have waited through an outage.
+    /// The work that one listing takes. It is the shorter of the last two, since one may have waited through an outage.
     pub fn cost(&self) -> Duration {
         self.costs[0].min(self.costs[1])
     }
 
     /// Returns the time to pass to [`Self::accept`]. Until then, another listing is due.
     pub fn begin(&mut self) -> Instant {
-        self.list_again();
+        self.mark_due();
         Instant::now()
     }
 
     /// Keeps a listing, and passes it on to the backlog.
     pub fn accept(&mut self, listing: Listing, began: Instant, backlog: &mut Backlog) {
         let Listing { trainer, newly_saved, mut checkpoints } = listing;
-        if let Some(first_steps) = &self.first_steps {
-            let late = checkpoints.extract_if(.., |step, _| !first_steps.contains(step));
-            self.left_out = late.map(|(step, _)| step).collect();
+        if let Some(once_snapshot) = &self.once_snapshot {
+            let late = checkpoints.extract_if(.., |step, _| !once_snapshot.contains(step));
+            self.arrived_after_snapshot = late.map(|(step, _)| step).collect();
         } else {
             for step in newly_saved {
-                backlog.expect(step);
+                backlog.note_saved(step);
             }
-            self.first_steps = self.once.then(|| checkpoints.keys().copied().collect());
+            self.once_snapshot = self.once.then(|| checkpoints.keys().copied().collect());
         }
         backlog.observe(checkpoints.iter().map(|(&step, file)| (step, file.version)).collect(), began);
         self.checkpoints = checkpoints;
@@ -113,7 +115,7 @@ impl Lister {
     /// Returns the error only if the evaluator should exit with it. A daemon keeps trying.
     pub fn note_failure(&mut self, error: anyhow::Error) -> Result<()> {
         self.failures_in_a_row += 1;
-        if self.may_exit() && self.failures_in_a_row >= MAX_FAILURES_AT_EXIT {
+        if self.exits_when_idle() && self.failures_in_a_row >= MAX_FAILURES_AT_EXIT {
             return Err(error);
         }
         if self.failures_in_a_row.is_power_of_two() {
@@ -137,22 +139,22 @@ impl Lister {
 
     /// The last of all the checkpoints, even if `--once` leaves it out.
     pub fn last_step(&self) -> Option<Step> {
-        self.checkpoints.keys().next_back().max(self.left_out.last()).copied()
+        self.checkpoints.keys().next_back().max(self.arrived_after_snapshot.last()).copied()
     }
 
     /// The first step whose row is still to come, from this evaluator or from another.
     pub fn first_pending(&self, backlog: &Backlog) -> Option<Step> {
-        let left_to_others = self.left_out.iter().copied().find(|&step| backlog.record(step).is_none());
+        let left_to_others = self.arrived_after_snapshot.iter().copied().find(|&step| backlog.outcome(step).is_none());
         backlog.first_pending().into_iter().chain(left_to_others).min()
     }
 
     /// Whether the evaluator exits once the backlog is empty.
-    pub fn may_exit(&self) -> bool {
-        self.once || self.trainer == TrainerState::Finished || self.has_own_trainer_failed()
+    pub fn exits_when_idle(&self) -> bool {
+        self.once || self.trainer == TrainerState::Finished || self.has_parent_trainer_died()
     }
 
     /// Whether the trainer that started this evaluator has ended before its last step.
-    pub fn has_own_trainer_failed(&self) -> bool {
-        self.supervised && self.trainer == TrainerState::Gone
+    pub fn has_parent_trainer_died(&self) -> bool {
+        self.started_by_trainer && self.trainer == TrainerState::Dead
     }
 }

@@ -4,7 +4,7 @@
 //!
 //! | Stage | Module |
 //! |---|---|
-//! | list | `listing`, which asks the run's `source` |
+//! | list | `listing`, which asks the `run_directory` |
 //! | decide | `crate::run::backlog`, and `failures` for a checkpoint that cannot be read |
 //! | open and score | `attempt`, which calls `open`, `engines` and `scoring` |
 //! | record | `score_store` |
@@ -26,21 +26,21 @@ mod listing;
 mod open;
 mod outcome;
 mod pattern;
-mod pictures;
 mod reporting;
+mod run_directory;
 mod score_store;
 mod scoring;
 mod settings;
 mod sharing;
 pub mod single;
-mod source;
 mod tables;
 mod target;
+mod thumbnails;
 mod waiting;
 
 pub use daemon::run;
 pub use eval_command::EvalCommand;
-pub use evaluator::Job;
+pub use evaluator::EvalIo;
 pub use outcome::Outcome;
 pub use pattern::Pattern;
 pub use settings::{

@@ -93,12 +93,12 @@ fn read_graph(storage: &dyn Storage, name: &str, weight_set: Option<WeightSet>) 
 
 /// Hashes a file or a folder, together with ONNX's external data beside it.
 fn hash_files(storage: &dyn Storage, name: &str) -> Result<String, CheckpointError> {
-    if storage.stat(name).map_err(CheckpointError::Unreadable)?.is_none() {
+    if storage.stat(name).map_err(CheckpointError::StorageFailed)?.is_none() {
         return Err(CheckpointError::Gone);
     }
     let mut hash = Xxh3::new();
     for suffix in ["", ".data", "_data"] {
-        add_to_hash(storage, &format!("{name}{suffix}"), 0, &mut hash).map_err(CheckpointError::Unreadable)?;
+        add_to_hash(storage, &format!("{name}{suffix}"), 0, &mut hash).map_err(CheckpointError::StorageFailed)?;
     }
     Ok(format!("{:016x}", hash.digest()))
 }

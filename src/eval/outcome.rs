@@ -1,6 +1,6 @@
 //! How an evaluation ended.
 
-use super::source::TrainerState;
+use super::run_directory::TrainerState;
 use crate::config::Target;
 use crate::progress::counted;
 use crate::run::backlog::Backlog;
@@ -34,7 +34,7 @@ pub fn summary(backlog: &Backlog, whole_scores: usize) -> String {
 
 /// Logs what went wrong, if anything did.
 pub fn conclude(backlog: &Backlog, trainer: TrainerState, missed_target: Option<Target>) -> Outcome {
-    if trainer == TrainerState::Gone {
+    if trainer == TrainerState::Dead {
         log::warn!("the trainer is not running, and did not finish: it has died or been stopped");
     }
     if let Some(target) = missed_target {

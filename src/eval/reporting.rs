@@ -4,21 +4,21 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use dawnwatch_storage::lease::LeaseLost;
-use dawnwatch_storage::{SharedStorage, Storage};
+use dawnwatch_storage::{Storage, StorageHandle};
 
-use super::pictures;
+use super::run_directory::TrainerState;
 use super::score_store::ScoreStore;
 use super::scoring::{Prediction, Validation};
 use super::settings::OutputSettings;
-use super::source::TrainerState;
+use super::thumbnails;
 use crate::data::SharedImages;
 use crate::report::{Criteria, Curve, Details, Run, RunState, TrainerStatus, page, seal, workbook};
 use crate::run::backlog::Backlog;
-use crate::run::gallery::Gallery;
+use crate::run::mistakes::Mistakes;
 use crate::run::names::EvalNames;
 use crate::run::score::{Score, Status};
 
-/// At most one part in this many of the time goes on the page and the workbook.
+/// The page and the workbook take at most 1/N of the time.
 const REPORTING_RATIO: u32 = 50;
 /// The longest time between two writes, even if the last one waited through an outage.
 const LONGEST_DELAY: Duration = Duration::from_secs(300);
@@ -27,9 +27,9 @@ const RETRY_AFTER_FAILURE: Duration = Duration::from_secs(30);
 const RETRY_WHEN_BUSY: Duration = Duration::from_secs(1);
 
 pub struct Reporter {
-    model_dir: SharedStorage,
+    model_dir: StorageHandle,
     names: EvalNames,
-    goal: Criteria,
+    criteria: Criteria,
     /// `None` with `--eval_command`.
     images: Option<SharedImages>,
     class_names: Vec<String>,
@@ -44,7 +44,7 @@ pub struct Reporter {
 
 impl Reporter {
     pub fn new(
-        model_dir: SharedStorage,
+        model_dir: StorageHandle,
         settings: &OutputSettings,
         validation: Option<&Validation>,
         journal_steps_per_epoch: Option<u64>,
@@ -52,7 +52,7 @@ impl Reporter {
         Self {
             model_dir,
             names: settings.names.clone(),
-            goal: settings.goal.clone(),
+            criteria: settings.criteria.clone(),
             images: validation.map(|validation| validation.images().clone()),
             class_names: validation.map(|validation| validation.class_names().to_vec()).unwrap_or_default(),
             journal_steps_per_epoch,
@@ -73,8 +73,8 @@ impl Reporter {
         has_news.then_some(self.not_before)
     }
 
-    /// `outcome` says whether the write that `began` then took place. A failure only causes a warning, since a
-    /// spreadsheet may hold the workbook locked.
+    /// `outcome` is `Ok(true)` if the report was written, and `Ok(false)` if another evaluator was writing it. A failure
+    /// only causes a warning, since a spreadsheet may hold the workbook locked.
     pub fn schedule_next(&mut self, began: Instant, outcome: Result<bool>) {
         let delay = match outcome {
             Ok(true) => {
@@ -95,15 +95,15 @@ impl Reporter {
     }
 
     /// Keeps thumbnails of a new best checkpoint's mistakes, so that the page can be made without the images.
-    pub fn write_gallery(&self, outputs: &dyn Storage, score: &Score, predictions: &[Prediction]) -> Result<()> {
+    pub fn write_mistakes(&self, outputs: &dyn Storage, score: &Score, predictions: &[Prediction]) -> Result<()> {
         let Some(images) = &self.images else { return Ok(()) };
-        let gallery = Gallery {
+        let mistakes = Mistakes {
             step: score.step,
             weights: score.weights.clone(),
             classes: self.class_names.clone(),
-            pictures: pictures::of_mistakes(&**images, predictions, &score.tally.confusions),
+            pictures: thumbnails::of_mistakes(&**images, predictions, &score.tally.confusions),
         };
-        gallery.write(outputs, &self.names)
+        mistakes.write(outputs, &self.names)
     }
 
     pub fn write(
@@ -128,8 +128,8 @@ impl Reporter {
             details,
             model: None,
         }];
-        seal::publish(outputs, &self.names.page(), &page::render(&runs, &self.goal))?;
-        seal::publish(outputs, &self.names.workbook(), &workbook::render(&runs, &self.goal)?)?;
+        seal::publish(outputs, &self.names.page(), &page::render(&runs, &self.criteria))?;
+        seal::publish(outputs, &self.names.workbook(), &workbook::render(&runs, &self.criteria)?)?;
         self.shown = Some(trainer);
         Ok(())
     }
@@ -141,7 +141,7 @@ fn state(scores: &ScoreStore, backlog: &Backlog, trainer: TrainerState) -> RunSt
         trainer: match trainer {
             TrainerState::Running => TrainerStatus::Running,
             TrainerState::Finished => TrainerStatus::Finished,
-            TrainerState::Gone => TrainerStatus::Dead,
+            TrainerState::Dead => TrainerStatus::Dead,
         },
         scored: whole_scores,
         pending: backlog.ready_count(),

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
-use dawnwatch_storage::{Lock, LockAttempt, SharedStorage, Sharing, Storage};
+use dawnwatch_storage::{Lock, LockAttempt, Sharing, Storage, StorageHandle};
 
 use super::scoring::Coverage;
 use super::settings::OutputSettings;
 use crate::config::Metric;
 use crate::report::{Point, best};
-use crate::run::backlog::Record;
+use crate::run::backlog::StepOutcome;
 use crate::run::clock::Clock;
 use crate::run::conditions::Conditions;
 use crate::run::names::{self, EvalNames};
@@ -30,7 +30,7 @@ impl ScoreId {
 }
 
 pub struct ScoreStore {
-    storage: SharedStorage,
+    storage: StorageHandle,
     names: EvalNames,
     clock: Clock,
     best_metric: Metric,
@@ -45,8 +45,8 @@ pub struct ScoreStore {
 
 impl ScoreStore {
     /// Fails if another evaluator is writing the same files.
-    pub fn lock(
-        storage: SharedStorage,
+    pub fn open_locked(
+        storage: StorageHandle,
         settings: &OutputSettings,
         sharing: Sharing,
         conditions: Conditions,
@@ -64,7 +64,7 @@ impl ScoreStore {
             storage,
             names: settings.names.clone(),
             clock: settings.clock,
-            best_metric: settings.goal.best_metric,
+            best_metric: settings.criteria.best_metric,
             conditions,
             coverage,
             known: BTreeMap::new(),
@@ -73,9 +73,13 @@ impl ScoreStore {
         })
     }
 
-    /// Reads this run's stored scores, and passes each to `visit`. An earlier run's are set aside through `writer`.
-    pub fn load(&mut self, writer: &dyn Storage, mut visit: impl FnMut(&Score)) -> Result<BTreeMap<Step, Record>> {
-        let mut records = BTreeMap::new();
+    /// Reads this run's stored scores, and passes each to `visit`. An earlier run's are set aside through `claimed_storage`.
+    pub fn load(
+        &mut self,
+        claimed_storage: &dyn Storage,
+        mut visit: impl FnMut(&Score),
+    ) -> Result<BTreeMap<Step, StepOutcome>> {
+        let mut outcomes = BTreeMap::new();
         let mut has_other_run = false;
         for step in Score::steps(&*self.storage, &self.names)? {
             let Some(score) = self.read(step)? else { continue };
@@ -86,19 +90,19 @@ impl ScoreStore {
             self.check_conditions(&score)?;
             self.remember(&score);
             visit(&score);
-            let mut record = self.record_of(&score);
+            let mut outcome = self.outcome_of(&score);
             if score.status == Status::Corrupt {
                 // Each start gives it another try.
-                record.version = None;
+                outcome.version = None;
             }
-            records.insert(step, record);
+            outcomes.insert(step, outcome);
         }
-        // Beside this run's scores, another run's is only the late write of an evaluator that was paused.
-        if has_other_run && records.is_empty() {
-            let kept = self.storage.locate(&names::set_aside(writer, &self.names.folder())?);
+        // If this run has scores too, the other run's are ignored: a paused evaluator wrote them late.
+        if has_other_run && outcomes.is_empty() {
+            let kept = self.storage.locate(&names::set_aside(claimed_storage, &self.names.folder())?);
             log::warn!("the directory holds a new run; the earlier run's scores are kept in {kept}");
         }
-        Ok(records)
+        Ok(outcomes)
     }
 
     /// The step's score, if another evaluator has written one that this one has not seen.
@@ -125,25 +129,25 @@ impl ScoreStore {
         Ok(self.read(step)?.filter(|score| score.status == Status::Scored))
     }
 
-    pub fn write(&mut self, writer: &dyn Storage, score: &Score) -> Result<()> {
-        score.write(writer, &self.names)?;
+    pub fn write(&mut self, claimed_storage: &dyn Storage, score: &Score) -> Result<()> {
+        score.write(claimed_storage, &self.names)?;
         self.remember(score);
         Ok(())
     }
 
     /// Without new predictions the old ones are deleted, since they may be from other weights.
-    pub fn replace_predictions(&self, writer: &dyn Storage, step: Step, content: Option<&[u8]>) -> Result<()> {
+    pub fn replace_predictions(&self, claimed_storage: &dyn Storage, step: Step, content: Option<&[u8]>) -> Result<()> {
         let name = self.names.predictions(step);
         match content {
-            Some(content) => writer.publish(&name, content),
-            None if self.known.contains_key(&step) => writer.delete(&name),
+            Some(content) => claimed_storage.publish(&name, content),
+            None if self.known.contains_key(&step) => claimed_storage.delete(&name),
             None => Ok(()),
         }
     }
 
     fn remember(&mut self, score: &Score) {
         self.known.insert(score.step, ScoreId::of(score));
-        if score.is_whole() {
+        if score.covers_all_images() {
             self.points.insert(score.step, Point::of(score, self.clock));
         } else {
             self.points.remove(&score.step);
@@ -184,13 +188,13 @@ impl ScoreStore {
     }
 
     /// What the backlog needs to know of a stored score.
-    pub fn record_of(&self, score: &Score) -> Record {
+    pub fn outcome_of(&self, score: &Score) -> StepOutcome {
         let version = if self.covers_request(score) { score.file_version } else { None };
-        Record { status: score.status, version }
+        StepOutcome { status: score.status, version }
     }
 
     /// False once someone has removed the folder, which is how one asks for everything to be scored again.
-    pub fn still_exist(&self) -> Result<bool> {
+    pub fn folder_still_exists(&self) -> Result<bool> {
         Ok(self.known.is_empty() || self.storage.stat(&self.names.scores_folder())?.is_some())
     }
 
@@ -218,6 +222,6 @@ impl ScoreStore {
         let point = Point::of(score, self.clock);
         let earlier = self.points.range(..score.step).map(|(_, point)| point);
         let later = self.points.range(score.step.next()..).map(|(_, point)| point);
-        score.is_whole() && best(earlier.chain([&point]).chain(later), self.best_metric) == Some(&point)
+        score.covers_all_images() && best(earlier.chain([&point]).chain(later), self.best_metric) == Some(&point)
     }
 }

@@ -21,7 +21,7 @@ pub struct Settings {
     pub watch: WatchSettings,
     pub backlog: Policy,
     /// With `--shared`, how long a claim lasts unless it is renewed.
-    pub claim_term: Option<Duration>,
+    pub claim_duration: Option<Duration>,
 }
 
 /// How to find a run's checkpoints, and what to assume where the run does not describe itself.
@@ -36,7 +36,7 @@ pub struct RunSettings {
     pub schedule: ScheduleFlags,
     pub preprocessing: PreprocessingFlags,
     /// The names of the given flags that a `run.json` makes needless.
-    pub descriptive_flags: Vec<String>,
+    pub flags_superseded_by_run_json: Vec<String>,
 }
 
 /// Another trainer's schedule, as far as flags give it.
@@ -92,16 +92,16 @@ pub struct DataSettings {
 pub struct OutputSettings {
     pub names: EvalNames,
     pub clock: Clock,
-    pub goal: Criteria,
+    pub criteria: Criteria,
     pub stop_at_target: bool,
-    pub keep_exports: bool,
+    pub write_exports: bool,
 }
 
 /// When to look at the directory, and when to exit.
 pub struct WatchSettings {
     pub once: bool,
     /// Whether the trainer started this evaluator. If that trainer ends early, no other will resume the run.
-    pub supervised: bool,
+    pub started_by_trainer: bool,
     pub start_delay: Duration,
     pub idle_timeout: Option<Duration>,
     pub poll_interval: Option<Duration>,

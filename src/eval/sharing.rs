@@ -1,29 +1,29 @@
 //! `--shared`: dividing the checkpoints between evaluators, and noticing the others' scores.
 //!
-//! Claims only save work. Two other things keep the results right: a write under a claim fails once the claim has
-//! been taken over, and the tables are swapped rather than overwritten.
+//! A claim keeps two evaluators from doing the same work. One that is paused can lose its claim without knowing, so
+//! a write under a lost claim fails, and the tables are replaced only by compare-and-swap.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use dawnwatch_storage::{Entry, SharedStorage};
+use dawnwatch_storage::{Entry, StorageHandle};
 
 use super::claims::Claims;
 use super::score_store::ScoreStore;
-use crate::run::backlog::{Backlog, Record};
+use crate::run::backlog::{Backlog, StepOutcome};
 use crate::run::names::{EvalNames, score_step};
 use crate::run::score::{Score, Status};
 use crate::units::Step;
 
 /// The subject of the claim on the exports, the report and the events. Every other subject is a step.
 const OUTPUTS: &str = "outputs";
-/// How often an evaluator may lose that claim while it finishes, before it exits with an error.
+/// How many times an evaluator may lose that claim while it finishes, before it exits with an error.
 const MAX_FINISH_ATTEMPTS: u32 = 10;
 
 pub enum StepClaim {
     /// The storage to write the step's score through.
-    Granted(SharedStorage),
+    Granted(StorageHandle),
     /// Another evaluator is working on the step.
     Busy { retry_at: Instant },
     /// Another evaluator has written this score.
@@ -32,7 +32,7 @@ pub enum StepClaim {
 
 /// This evaluator's view of the others.
 pub struct Team {
-    storage: SharedStorage,
+    storage: StorageHandle,
     scores_folder: String,
     claims: Claims,
     /// The version of each score file in the last listing.
@@ -43,9 +43,9 @@ pub struct Team {
 }
 
 impl Team {
-    pub fn new(storage: SharedStorage, names: &EvalNames, claim_term: Duration) -> Self {
+    pub fn new(storage: StorageHandle, names: &EvalNames, claim_duration: Duration) -> Self {
         Self {
-            claims: Claims::new(storage.clone(), names.claims(), claim_term),
+            claims: Claims::new(storage.clone(), names.claims(), claim_duration),
             storage,
             scores_folder: names.scores_folder(),
             score_versions: BTreeMap::new(),
@@ -92,17 +92,17 @@ impl Team {
         Instant::now() + self.claims.retry_interval()
     }
 
-    pub fn claim_outputs(&mut self) -> Result<SharedStorage> {
+    pub fn claim_outputs(&mut self) -> Result<StorageHandle> {
         self.claims.take(OUTPUTS)
     }
 
-    pub fn try_claim_outputs(&mut self) -> Result<Option<SharedStorage>> {
+    pub fn try_claim_outputs(&mut self) -> Result<Option<StorageHandle>> {
         self.claims.try_take(OUTPUTS)
     }
 
     /// An evaluator that is killed just after it has written a score leaves its claim behind.
     pub fn remove_leftover_claims(&self, backlog: &Backlog) -> Result<()> {
-        self.claims.remove(|subject| subject.parse().is_ok_and(|step| backlog.record(step).is_some()))
+        self.claims.remove(|subject| subject.parse().is_ok_and(|step| backlog.outcome(step).is_some()))
     }
 
     /// Counts an attempt to finish that lost its claim. Returns whether to try again.
@@ -112,11 +112,11 @@ impl Team {
     }
 }
 
-/// The record to keep when another evaluator has written a step's score.
+/// The outcome to keep when another evaluator has written a step's score.
 ///
 /// Two hosts may see one file under different versions. If each took the other's version, they would go on
 /// rewriting the score for ever.
-pub fn merge_records(own: Option<Record>, theirs: Record, file: Option<&Entry>) -> Record {
+pub fn merge_outcomes(own: Option<StepOutcome>, theirs: StepOutcome, file: Option<&Entry>) -> StepOutcome {
     let (Some(own), Some(file)) = (own, file) else { return theirs };
     let are_both_scored = own.status == Status::Scored && theirs.status == Status::Scored;
     if are_both_scored && own.version == Some(file.version) { own } else { theirs }

@@ -6,9 +6,9 @@ use super::classifier::Classifier;
 use super::engines::{Model, TimedClassifier};
 use super::error::CheckpointError;
 use super::open::{Checkpoint, open};
+use super::run_directory::{ModelConfig, check_class_order, scorer_for_own_run};
 use super::scoring::{ScoreRequest, Scorer, Validation};
 use super::settings::{RunSettings, ScoringSettings};
-use super::source::{ModelConfig, check_class_order, scorer_for_own_run};
 use crate::checkpoint::Location;
 use crate::checkpoint::native::Metadata;
 use crate::compute::Compute;
@@ -52,7 +52,7 @@ fn final_error(path: &str, error: CheckpointError) -> anyhow::Error {
         | CheckpointError::CommandFailed(cause) => {
             anyhow!("cannot use {path}: {cause}")
         }
-        CheckpointError::Unreadable(error) | CheckpointError::Fatal(error) => error,
+        CheckpointError::StorageFailed(error) | CheckpointError::Fatal(error) => error,
         CheckpointError::Gone | CheckpointError::ConfigPending => anyhow!("{path} is no longer there"),
     }
 }

@@ -4,22 +4,22 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::time::{Duration, Instant};
 
-use dawnwatch_storage::unfinished_target;
+use dawnwatch_storage::final_name_of_temp_file;
 use notify::event::{AccessKind, AccessMode, ModifyKind};
 use notify::{Event, EventKind, RecommendedWatcher, RecursiveMode, Watcher};
 
+use super::run_directory::TrainerState;
 use super::settings::WatchSettings;
-use super::source::TrainerState;
 
 const DEFAULT_POLL: Duration = Duration::from_secs(2);
 const LONGEST_POLL: Duration = Duration::from_secs(60);
-/// Without `--poll_interval`, an idle evaluator spends at most one part in this many of its time on listing.
+/// Without `--poll_interval`, an idle evaluator spends at most 1/N of its time on listing.
 const IDLE_LISTING_RATIO: u32 = 200;
 
 pub struct Waiter {
     poll_interval: Option<Duration>,
     idle_timeout: Option<Duration>,
-    is_beside_trainer: bool,
+    started_by_trainer: bool,
     idle_since: Instant,
     has_timed_out: bool,
     last_announcement: String,
@@ -32,7 +32,7 @@ impl Waiter {
         Self {
             poll_interval: settings.poll_interval,
             idle_timeout: settings.idle_timeout,
-            is_beside_trainer: settings.supervised,
+            started_by_trainer: settings.started_by_trainer,
             idle_since: Instant::now(),
             has_timed_out: false,
             last_announcement: String::new(),
@@ -45,7 +45,7 @@ impl Waiter {
         self.notifications.start();
     }
 
-    /// For when the directory may have been replaced by another of its name.
+    /// For when the directory may have been replaced by another at the same path.
     pub fn unwatch(&mut self) {
         self.notifications.stop();
     }
@@ -59,17 +59,17 @@ impl Waiter {
     }
 
     pub fn announce_idle(&mut self, trainer: TrainerState) {
-        if trainer == TrainerState::Gone {
+        if trainer == TrainerState::Dead {
             self.announce(
                 "the trainer is not running, and did not finish: it has died or been stopped. Waiting for it to resume",
             );
-        } else if !self.is_beside_trainer {
+        } else if !self.started_by_trainer {
             self.announce("up to date; waiting for the next checkpoint");
         }
     }
 
     /// Restarts `--eval_timeout`.
-    pub fn note_work(&mut self) {
+    pub fn reset_idle_timer(&mut self) {
         self.idle_since = Instant::now();
         self.last_announcement.clear();
     }
@@ -177,7 +177,7 @@ fn may_bring_work(event: &Event) -> bool {
     };
     let is_ignored = |path: &PathBuf| {
         let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
-        unfinished_target(name).is_some() || name.contains("tfevents")
+        final_name_of_temp_file(name).is_some() || name.contains("tfevents")
     };
     is_finished_change && (event.paths.is_empty() || !event.paths.iter().all(is_ignored))
 }

@@ -1,7 +1,7 @@
 //! A checkpoint as a model that other programs run.
 
+pub mod best_and_final;
 mod config;
-pub mod kept;
 mod onnx;
 mod tflite;
 

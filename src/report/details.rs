@@ -4,7 +4,7 @@ use anyhow::Result;
 use dawnwatch_storage::Storage;
 use serde::Serialize;
 
-use crate::run::gallery::{Gallery, Picture};
+use crate::run::mistakes::{Mistakes, Picture};
 use crate::run::names::EvalNames;
 use crate::run::score::{PerClass, Score};
 use crate::units::Step;
@@ -36,13 +36,13 @@ impl Details {
         classes: Option<&[String]>,
     ) -> Result<Option<Self>> {
         let Some(score) = Score::read(storage, evaluation, step)? else { return Ok(None) };
-        let mut gallery = Gallery::read(storage, evaluation)?.unwrap_or_default();
-        if gallery.step != score.step || gallery.weights != score.weights {
-            gallery.pictures.clear();
+        let mut mistakes = Mistakes::read(storage, evaluation)?.unwrap_or_default();
+        if mistakes.step != score.step || mistakes.weights != score.weights {
+            mistakes.pictures.clear();
         }
         // The evaluator's names come first, since `--classes` may have given better ones.
-        let classes = if gallery.classes.is_empty() { classes.unwrap_or_default().to_vec() } else { gallery.classes };
-        Ok(Some(Self { score, classes, pictures: gallery.pictures }))
+        let classes = if mistakes.classes.is_empty() { classes.unwrap_or_default().to_vec() } else { mistakes.classes };
+        Ok(Some(Self { score, classes, pictures: mistakes.pictures }))
     }
 
     pub fn class_name(&self, label: usize) -> String {

@@ -44,7 +44,7 @@ pub(super) fn read(storage: &dyn Storage, options: &ReadOptions, criteria: &Crit
         }
         pending.remove(&step);
         state.count(&score);
-        if score.is_whole() {
+        if score.covers_all_images() {
             run.points.push(Point::of(&score, options.clock));
         }
     }

@@ -21,7 +21,7 @@ pub struct Policy {
 
 /// What the stored score says of a step.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Record {
+pub struct StepOutcome {
     pub status: Status,
     /// The version of the checkpoint's file that it is valid for. With `None`, the file has to be read again.
     pub version: Option<u64>,
@@ -34,11 +34,11 @@ pub enum Action {
     GiveUp(Step, Status),
     /// There is work, but none can be done before this time.
     WaitUntil(Instant),
-    /// Every known checkpoint has its record.
+    /// Every known checkpoint has an outcome.
     Idle,
 }
 
-/// Why a step that needs a record cannot be scored now.
+/// Why a step that needs an outcome cannot be scored now.
 #[derive(Clone, Copy, Debug)]
 struct Delay {
     cause: Cause,
@@ -51,8 +51,8 @@ enum Cause {
     Damaged { version: u64 },
     /// It is not in the listing. It has vanished if that is still so when the delay ends.
     Missing,
-    /// Reading failed for a reason outside the file.
-    ReadFailed,
+    /// It could not be read, but that may pass without a change in the file.
+    Retry,
     /// Another evaluator is working on it.
     Claimed,
 }
@@ -63,9 +63,9 @@ pub struct Backlog {
     files: BTreeMap<Step, u64>,
     /// When the last listing began. Only a listing can confirm that a file is still damaged or missing.
     listed_at: Option<Instant>,
-    records: BTreeMap<Step, Record>,
-    /// Steps that are known to have been saved, and have no record yet.
-    unrecorded: BTreeSet<Step>,
+    outcomes: BTreeMap<Step, StepOutcome>,
+    /// Steps that are known to have been saved, and have no outcome yet.
+    undecided: BTreeSet<Step>,
     ready: BTreeSet<Step>,
     delayed: BTreeMap<Step, Delay>,
     newest_scored: Option<Step>,
@@ -73,14 +73,15 @@ pub struct Backlog {
 }
 
 impl Backlog {
-    pub fn new(policy: Policy, records: BTreeMap<Step, Record>) -> Self {
-        let newest_scored = records.iter().rfind(|(_, record)| record.status == Status::Scored).map(|(&step, _)| step);
+    pub fn new(policy: Policy, outcomes: BTreeMap<Step, StepOutcome>) -> Self {
+        let newest_scored =
+            outcomes.iter().rfind(|(_, outcome)| outcome.status == Status::Scored).map(|(&step, _)| step);
         Self {
             policy,
             files: BTreeMap::new(),
             listed_at: None,
-            records,
-            unrecorded: BTreeSet::new(),
+            outcomes,
+            undecided: BTreeSet::new(),
             ready: BTreeSet::new(),
             delayed: BTreeMap::new(),
             newest_scored,
@@ -89,9 +90,9 @@ impl Backlog {
     }
 
     /// Notes that a checkpoint was saved. Call it before the listing that should show it.
-    pub fn expect(&mut self, step: Step) {
-        if !self.records.contains_key(&step) {
-            self.unrecorded.insert(step);
+    pub fn note_saved(&mut self, step: Step) {
+        if !self.outcomes.contains_key(&step) {
+            self.undecided.insert(step);
         }
     }
 
@@ -100,7 +101,7 @@ impl Backlog {
         let earlier_delays = std::mem::take(&mut self.delayed);
         self.ready.clear();
         for (&step, &version) in &files {
-            self.expect(step);
+            self.note_saved(step);
             if self.is_up_to_date(step, version) {
                 continue;
             }
@@ -110,7 +111,7 @@ impl Backlog {
                 self.ready.insert(step);
             }
         }
-        for &step in self.unrecorded.iter().filter(|step| !files.contains_key(step)) {
+        for &step in self.undecided.iter().filter(|step| !files.contains_key(step)) {
             let until = match earlier_delays.get(&step) {
                 Some(&Delay { cause: Cause::Missing, until }) => until,
                 _ => listed_at + self.policy.settle_time.min(LONGEST_ABSENCE),
@@ -122,13 +123,13 @@ impl Backlog {
     }
 
     fn is_up_to_date(&self, step: Step, version: u64) -> bool {
-        let Some(record) = self.record(step) else { return false };
-        record.version == Some(version) && (record.status != Status::Skipped || self.policy.latest_only)
+        let Some(outcome) = self.outcome(step) else { return false };
+        outcome.version == Some(version) && (outcome.status != Status::Skipped || self.policy.latest_only)
     }
 
-    /// The throttle does not apply once the run is over.
-    pub fn next(&self, now: Instant, is_run_over: bool) -> Action {
-        if let Some((step, status)) = self.first_lost() {
+    /// The throttle does not apply to an evaluator that is about to exit.
+    pub fn next(&self, now: Instant, exits_when_idle: bool) -> Action {
+        if let Some((step, status)) = self.first_to_give_up() {
             return Action::GiveUp(step, status);
         }
         let mut throttled_until = None;
@@ -141,7 +142,7 @@ impl Backlog {
                 return Action::GiveUp(oldest, Status::Skipped);
             }
             throttled_until = self.last_scoring_began.map(|began| began + self.policy.throttle);
-            if is_run_over || throttled_until.is_none_or(|until| until <= now) {
+            if exits_when_idle || throttled_until.is_none_or(|until| until <= now) {
                 return Action::Score(newest);
             }
         }
@@ -150,22 +151,22 @@ impl Backlog {
     }
 
     /// The first step that a listing has shown to be damaged or missing after its delay.
-    fn first_lost(&self) -> Option<(Step, Status)> {
+    fn first_to_give_up(&self) -> Option<(Step, Status)> {
         let listed_at = self.listed_at?;
         let mut expired = self.delayed.iter().filter(|(_, delay)| delay.until <= listed_at);
         expired.find_map(|(&step, delay)| match delay.cause {
             Cause::Damaged { .. } => Some((step, Status::Corrupt)),
             Cause::Missing => Some((step, Status::Vanished)),
-            Cause::ReadFailed | Cause::Claimed => None,
+            Cause::Retry | Cause::Claimed => None,
         })
     }
 
-    pub fn set_record(&mut self, step: Step, record: Record) {
-        self.unrecorded.remove(&step);
+    pub fn set_outcome(&mut self, step: Step, outcome: StepOutcome) {
+        self.undecided.remove(&step);
         self.ready.remove(&step);
         self.delayed.remove(&step);
-        self.records.insert(step, record);
-        if record.status == Status::Scored {
+        self.outcomes.insert(step, outcome);
+        if outcome.status == Status::Scored {
             self.newest_scored = self.newest_scored.max(Some(step));
         }
     }
@@ -186,7 +187,7 @@ impl Backlog {
 
     pub fn retry_at(&mut self, step: Step, until: Instant) {
         self.ready.remove(&step);
-        self.delayed.insert(step, Delay { cause: Cause::ReadFailed, until });
+        self.delayed.insert(step, Delay { cause: Cause::Retry, until });
     }
 
     /// Another evaluator has the step, so this one leaves it alone for a while.
@@ -203,17 +204,17 @@ impl Backlog {
     /// The first step that later rows have to wait for. One that cannot be read holds up no other.
     pub fn first_pending(&self) -> Option<Step> {
         let is_stuck = |step: &Step| {
-            self.delayed.get(step).is_some_and(|delay| matches!(delay.cause, Cause::Damaged { .. } | Cause::ReadFailed))
+            self.delayed.get(step).is_some_and(|delay| matches!(delay.cause, Cause::Damaged { .. } | Cause::Retry))
         };
-        self.unrecorded.iter().copied().find(|step| !is_stuck(step))
+        self.undecided.iter().copied().find(|step| !is_stuck(step))
     }
 
-    pub fn record(&self, step: Step) -> Option<Record> {
-        self.records.get(&step).copied()
+    pub fn outcome(&self, step: Step) -> Option<StepOutcome> {
+        self.outcomes.get(&step).copied()
     }
 
     pub fn is_scored(&self, step: Step) -> bool {
-        self.record(step).is_some_and(|record| record.status == Status::Scored)
+        self.outcome(step).is_some_and(|outcome| outcome.status == Status::Scored)
     }
 
     /// How many checkpoints could be scored now.
@@ -222,7 +223,7 @@ impl Backlog {
     }
 
     pub fn count(&self, status: Status) -> usize {
-        self.records.values().filter(|record| record.status == status).count()
+        self.outcomes.values().filter(|outcome| outcome.status == status).count()
     }
 }
 
@@ -232,7 +233,7 @@ impl Delay {
         match self.cause {
             Cause::Damaged { version } => version == listed_version,
             Cause::Missing => false,
-            Cause::ReadFailed | Cause::Claimed => now < self.until,
+            Cause::Retry | Cause::Claimed => now < self.until,
         }
     }
 }

@@ -97,7 +97,7 @@ impl EvalNames {
         format!("results{}.partial.tsv", self.suffix)
     }
 
-    pub fn gallery(&self) -> String {
+    pub fn mistakes(&self) -> String {
         format!("{}/mistakes.json", self.folder())
     }
 

@@ -47,7 +47,7 @@ pub enum WhenEmpty {
 }
 
 /// The file as this process last left it.
-struct Written {
+struct LastWrite {
     /// Empty if there is no file.
     content: String,
     /// The file's version, if it is known to have held exactly `content`.
@@ -59,14 +59,14 @@ pub struct ResultsFile {
     name: String,
     rows: BTreeMap<Step, Row>,
     when_empty: WhenEmpty,
-    written: Written,
+    written: LastWrite,
     /// The lines to add to what was written. `None` if the whole file has to be checked.
     new_lines: Option<String>,
 }
 
 impl ResultsFile {
     pub fn new(name: String, when_empty: WhenEmpty) -> Self {
-        let written = Written { content: String::new(), version: None };
+        let written = LastWrite { content: String::new(), version: None };
         Self { name, rows: BTreeMap::new(), when_empty, written, new_lines: None }
     }
 
@@ -108,7 +108,7 @@ impl ResultsFile {
         }
         let content = self.written.content.clone() + lines;
         storage.extend(&self.name, content.as_bytes(), self.written.content.len())?;
-        self.written = Written { content, version: None };
+        self.written = LastWrite { content, version: None };
         // Another size means that someone else has written to it meanwhile.
         let file = storage.stat(&self.name)?.filter(|file| file.size == self.written.content.len() as u64);
         self.written.version = file.map(|file| file.version);
@@ -147,7 +147,7 @@ impl ResultsFile {
         let version = storage.stat(&self.name)?.map(|file| file.version);
         let found = storage.read_range(&self.name, 0, wanted.len() as u64 + 1)?.unwrap_or_default();
         let version = if found == wanted { version } else { None };
-        self.written = Written { content, version };
+        self.written = LastWrite { content, version };
         Ok(())
     }
 

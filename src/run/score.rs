@@ -123,7 +123,7 @@ mod hexadecimal {
 
 impl Score {
     /// Whether it covers every validation image, and so has a row in `results.tsv`.
-    pub fn is_whole(&self) -> bool {
+    pub fn covers_all_images(&self) -> bool {
         self.status == Status::Scored && !self.tally.partial
     }
 

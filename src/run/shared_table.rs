@@ -19,7 +19,7 @@ pub struct SharedTable {
     seen: Option<Vec<u8>>,
     /// What this evaluator last wrote.
     written: String,
-    /// The step of every line that a score gives, or gave before it was replaced.
+    /// Maps the text of each current or superseded row to its step.
     known_lines: HashMap<String, Step>,
 }
 
@@ -28,7 +28,7 @@ pub enum Synced {
     /// The file shows the rows before this step. With `None` it shows all.
     Before(Option<Step>),
     /// Another evaluator has changed the file since it was read.
-    Overtaken,
+    TableChanged,
 }
 
 /// The entries before `end`, or all of them.
@@ -42,7 +42,7 @@ impl SharedTable {
     }
 
     /// Notes that an evaluator may have written this row, so that it is not taken for a person's edit.
-    pub fn recognise(&mut self, step: Step, row: Row) {
+    pub fn register_known_row(&mut self, step: Step, row: Row) {
         self.known_lines.insert(row.to_string(), step);
     }
 
@@ -87,10 +87,10 @@ impl SharedTable {
             return Ok(Synced::Before(end));
         }
         if steps_seen.is_none() && !self.keep_copy(storage)? {
-            return Ok(Synced::Overtaken);
+            return Ok(Synced::TableChanged);
         }
         if !self.swap_in(storage, &wanted)? {
-            return Ok(Synced::Overtaken);
+            return Ok(Synced::TableChanged);
         }
         self.written = wanted;
         Ok(Synced::Before(end))
@@ -99,7 +99,7 @@ impl SharedTable {
     /// Keeps a person's edit under another name. False if another evaluator takes that name first.
     fn keep_copy(&self, storage: &dyn Storage) -> Result<bool> {
         let kept = kept_name(storage, &self.name)?;
-        let is_kept = storage.swap(&kept, None, self.seen.as_deref().unwrap_or_default())?;
+        let is_kept = storage.compare_and_swap(&kept, None, self.seen.as_deref().unwrap_or_default())?;
         if is_kept {
             log::warn!(
                 "{} held something other than this evaluation's rows; that is kept as {kept}",
@@ -118,7 +118,7 @@ impl SharedTable {
             }
             return Ok(true);
         }
-        Ok(seen == Some(wanted.as_bytes()) || storage.swap(&self.name, seen, wanted.as_bytes())?)
+        Ok(seen == Some(wanted.as_bytes()) || storage.compare_and_swap(&self.name, seen, wanted.as_bytes())?)
     }
 }
 
@@ -137,7 +137,7 @@ mod tests {
         let mut table = SharedTable::new("results.tsv".into(), WhenEmpty::HeaderOnly);
         table.read(disk).unwrap();
         for &step in steps {
-            table.recognise(Step(step), row(step));
+            table.register_known_row(Step(step), row(step));
         }
         (table, steps.iter().map(|&step| (Step(step), row(step))).collect())
     }
@@ -152,7 +152,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let disk = LocalDisk::new(folder.path());
         let sync = |(mut table, rows): (SharedTable, _), first_pending| {
-            (table.sync(&disk, &rows, Some(Step(first_pending))).unwrap() != Synced::Overtaken, epochs(&disk))
+            (table.sync(&disk, &rows, Some(Step(first_pending))).unwrap() != Synced::TableChanged, epochs(&disk))
         };
         assert_eq!(sync(worker(&disk, &[1, 3]), 2), (true, "1".into()));
         let paused = worker(&disk, &[1, 2]);

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Instant;
 
 use anyhow::{Result, bail};
-use dawnwatch_storage::{Lock, LockAttempt, SharedStorage, Sharing, Storage, unfinished_target};
+use dawnwatch_storage::{Lock, LockAttempt, Sharing, Storage, StorageHandle, final_name_of_temp_file};
 
 use super::plan::Plan;
 use super::resume::{self, SavedState};
@@ -16,7 +16,7 @@ use crate::units::Step;
 
 /// A model directory that this trainer has locked.
 pub struct ModelDir {
-    pub storage: SharedStorage,
+    pub storage: StorageHandle,
     pub run: RunFile,
     /// The steps that earlier trainers took.
     pub steps_taken: Step,
@@ -29,7 +29,7 @@ pub struct ModelDir {
 
 impl ModelDir {
     /// Also returns the state to continue from, if there is one.
-    pub fn claim(storage: SharedStorage, plan: &Plan) -> Result<(Self, Option<TrainState>)> {
+    pub fn claim(storage: StorageHandle, plan: &Plan) -> Result<(Self, Option<TrainState>)> {
         check_no_foreign_run(&*storage)?;
         let _lock = lock(&*storage)?;
         let entries = storage.list("")?.unwrap_or_default();
@@ -133,12 +133,12 @@ fn lock(storage: &dyn Storage) -> Result<Lock> {
 /// Removes what killed trainers left. A later save may never overwrite it, since saves by the clock fall on any step.
 fn remove_unfinished_files(storage: &dyn Storage) -> Result<()> {
     for entry in storage.list("")?.unwrap_or_default() {
-        if unfinished_target(&entry.name).and_then(names::checkpoint_step).is_some() {
+        if final_name_of_temp_file(&entry.name).and_then(names::checkpoint_step).is_some() {
             storage.delete(&entry.name)?;
         }
     }
     for entry in storage.list(names::TRAIN_FOLDER)?.unwrap_or_default() {
-        if unfinished_target(&entry.name).is_some_and(|target| target.starts_with("optimizer-")) {
+        if final_name_of_temp_file(&entry.name).is_some_and(|target| target.starts_with("optimizer-")) {
             storage.delete(&format!("{}/{}", names::TRAIN_FOLDER, entry.name))?;
         }
     }

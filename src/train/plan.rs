@@ -13,7 +13,7 @@ use super::settings::Settings;
 use super::state::TrainState;
 use crate::compute::Compute;
 use crate::config::{DataRecord, DataSource, Hardware, Recipe, RecipeName, RunConfig, format_epoch};
-use crate::data::{ClassList, DataSet, Format, Purpose, Request, SharedImages};
+use crate::data::{ClassList, DataSet, Purpose, Request, SharedImages};
 use crate::model::{Architecture, Weights};
 use crate::units::WallTime;
 
@@ -49,7 +49,7 @@ impl Plan {
         let small_copies = open_small_copies(&settings, &data)?;
         let [width, height] = images.typical_dimensions()?;
 
-        let default_recipe = RecipeName::for_images([width, height], data.format == Format::TfRecords);
+        let default_recipe = RecipeName::for_images([width, height], data.format.suggests_imagenet());
         let mut recipe = Recipe::named(settings.recipe.unwrap_or(default_recipe));
         let mut pretrained = None;
         if let Some(location) = &settings.init {

@@ -4,7 +4,7 @@ use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::thread::JoinHandle;
 
 use anyhow::{Result, anyhow, ensure};
-use dawnwatch_storage::{SharedStorage, Storage};
+use dawnwatch_storage::{Storage, StorageHandle};
 
 use super::meter::diverged;
 use super::retention::{Pruner, Retention};
@@ -27,7 +27,7 @@ pub struct Saver {
 }
 
 impl Saver {
-    pub fn start(storage: SharedStorage, retention: Retention, resumed_step: Step) -> Self {
+    pub fn start(storage: StorageHandle, retention: Retention, resumed_step: Step) -> Self {
         // No queue: a slow disk holds training up instead of filling the memory.
         let (snapshots, received) = sync_channel(0);
         let thread = std::thread::spawn(move || write_snapshots(&*storage, received, retention, resumed_step));

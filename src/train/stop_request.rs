@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use dawnwatch_storage::SharedStorage;
+use dawnwatch_storage::StorageHandle;
 
 use crate::run::names;
 
@@ -11,7 +11,7 @@ use crate::run::names;
 pub struct StopRequest(Arc<AtomicBool>);
 
 impl StopRequest {
-    pub fn watch(storage: SharedStorage) -> Self {
+    pub fn watch(storage: StorageHandle) -> Self {
         let request = Self(Arc::default());
         let seen = Arc::downgrade(&request.0);
         std::thread::spawn(move || {

@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicBool;
 
 use anyhow::Result;
-use dawnwatch_storage::SharedStorage;
+use dawnwatch_storage::StorageHandle;
 
 use super::handshake;
 use super::leader::Leader;
@@ -24,7 +24,7 @@ pub struct Trainer {
 
 impl Trainer {
     /// Locks the directory, and starts a run in it or finds where to continue.
-    pub fn start(mut plan: Plan, storage: SharedStorage) -> Result<Self> {
+    pub fn start(mut plan: Plan, storage: StorageHandle) -> Result<Self> {
         let (model_dir, resumed) = ModelDir::claim(storage, &plan)?;
         let mut state = match resumed {
             Some(state) => state,

@@ -56,7 +56,9 @@ fn a_performance_summary_has_every_field_and_the_journals_times() {
         ("system_info", "cpu_model physical_cpu_count logical_cpu_count cpu_socket_count hostname"),
         ("process_info", "max_rss max_vms max_cpu_percent"),
     ] {
-        fields.split(' ').for_each(|field| assert!(!summary[section][field].is_null(), "{section}.{field}"));
+        for field in fields.split(' ') {
+            assert!(!summary[section][field].is_null(), "{section}.{field}");
+        }
     }
     assert!(summary["setup_info"].is_object() && summary["execution_timestamp"].is_f64());
     assert!(summary["process_info"]["max_rss"].as_u64() > Some(1 << 20));
@@ -192,9 +194,9 @@ fn a_regression_against_the_baseline_is_status_5() {
         scratch.write("old/1/perfzero_summary.json", summary.to_string());
         summary["benchmark_info"]["flags"]["threads"] = "1".into();
         summary["benchmark_result"]["metrics"][0]["value"] = (1.0 / speed).into();
-        ["2", "3"]
-            .iter()
-            .for_each(|unlike| scratch.write(&format!("old/{unlike}/perfzero_summary.json"), summary.to_string()));
+        for unlike in ["2", "3"] {
+            scratch.write(&format!("old/{unlike}/perfzero_summary.json"), summary.to_string());
+        }
         let table = scratch.run(&format!("{tiny} --baseline old --max_regression 5%")).ends(status).output();
         assert_eq!(table.contains("regressed: exp_per_second -100.0%"), status == 5, "{table}");
         assert_eq!(summaries(&scratch, "out").pop().unwrap()["benchmark_result"]["succeeded"], status == 0);

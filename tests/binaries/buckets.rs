@@ -34,7 +34,9 @@ fn addresses_that_cannot_work_are_refused_unshown() {
 #[test]
 #[ignore = "needs SeaweedFS's weed"]
 fn a_bucket_gives_a_local_runs_rows_through_a_restart_and_past_a_page() {
-    let (mut server, local, [here, there]) = (S3Server::new(), Scratch::new(), [(); 2].map(|()| Scratch::new()));
+    let mut server = S3Server::new();
+    let local = Scratch::new();
+    let [here, there] = [(); 2].map(|()| Scratch::new());
     // A listing's first page, of the data and of the run alike, then holds nothing of use.
     for index in 0..1010 {
         picture(0, index).save(local.path(&format!("data/train/ant/more-{index}.png"))).unwrap();
@@ -44,7 +46,8 @@ fn a_bucket_gives_a_local_runs_rows_through_a_restart_and_past_a_page() {
     let train = format!("{TRAIN} --phases 0:8 --train_steps 40 --save_checkpoints_steps 2 --keep_checkpoint_max 3");
     local.run(&format!("{train} --mode train_and_eval")).ends(0);
 
-    let (env, bucket) = (server.env(), "--model_dir s3://runs/run");
+    let env = server.env();
+    let bucket = "--model_dir s3://runs/run";
     let mut evaluator = there.start(&format!("{env} {EVALUATE} {bucket} --poll_interval 0.2"));
     let mut trainer = here.start(&format!("{env} {train} {bucket} --data_dir s3://runs/data"));
     trainer.says("saved model.ckpt-4.").signal(Signal::STOP);
@@ -79,7 +82,8 @@ fn a_bucket_gives_a_local_runs_rows_through_a_restart_and_past_a_page() {
 #[test]
 #[ignore = "needs SeaweedFS's weed"]
 fn every_mode_takes_a_bucket_and_large_files_go_in_parts() {
-    let (server, scratch) = (S3Server::new(), Scratch::new());
+    let server = S3Server::new();
+    let scratch = Scratch::new();
     let run = |line: &str| scratch.run(&format!("{} {line}", server.env()));
     // Its checkpoints have 45 MB.
     let large = format!("{TRAIN} --model resnet18 --phases 0:32 --train_steps");
@@ -143,7 +147,8 @@ fn every_mode_takes_a_bucket_and_large_files_go_in_parts() {
 #[test]
 #[ignore = "needs SeaweedFS's weed"]
 fn leases_keep_out_a_second_writer_and_let_evaluators_share() {
-    let (server, scratch) = (S3Server::new(), Scratch::new());
+    let server = S3Server::new();
+    let scratch = Scratch::new();
     let start = |line: &str| scratch.start(&format!("{} {line} --model_dir s3://runs/run", server.env()));
     let train = format!("{TRAIN} --phases 0:8 --train_epochs 100000 --save_checkpoints_steps 1");
     let mut first = start(&format!("{train} {ENDLESS} --save_checkpoints_steps 100000"));
@@ -165,7 +170,9 @@ fn leases_keep_out_a_second_writer_and_let_evaluators_share() {
     assert!(server.get("run/export/best/model.onnx").unwrap() == scratch.bytes("one/export/best/model.onnx"));
 
     // A new run in the same place.
-    (1..=24).for_each(|step| server.delete(&checkpoint(step)));
+    for step in 1..=24 {
+        server.delete(&checkpoint(step));
+    }
     start(&format!("{train} --train_steps 2")).ends(0).says("starting a run");
     start(&shared).ends(0).says("the earlier run's scores are kept").says("2 checkpoints scored");
     assert_eq!((server.text("run/results.tsv").lines().count(), server.get("run/eval/scores/24.json")), (3, None));

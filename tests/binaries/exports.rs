@@ -43,7 +43,8 @@ fn the_best_follows_its_metric_and_survives_a_restart() {
 #[test]
 fn the_only_copy_of_the_best_is_exported_from_and_never_lost() {
     let scratch = Scratch::trained();
-    let (by_top5, first) = (format!("{EVALUATE} --best_metric top5"), scratch.weights("run", 6));
+    let by_top5 = format!("{EVALUATE} --best_metric top5");
+    let first = scratch.weights("run", 6);
     scratch.run(&by_top5).ends(0);
     scratch.remove(&checkpoint(6));
     scratch.remove("run/export/best/model.onnx");
@@ -67,7 +68,9 @@ fn a_new_run_in_the_directory_keeps_the_old_ones_exports() {
     let scratch = Scratch::trained();
     scratch.run(EVALUATE).ends(0);
     let last = scratch.weights("run", 18);
-    scratch.steps("run").into_iter().for_each(|step| scratch.remove(&checkpoint(step)));
+    for step in scratch.steps("run") {
+        scratch.remove(&checkpoint(step));
+    }
     scratch.run(&format!("{TRAIN} --mode train_and_eval --seed 1")).ends(0).says("is of an earlier run");
     assert!(
         scratch.tensors(&format!("run/export/{}/model.safetensors", scratch.names("run/export", "final.kept")[0]))

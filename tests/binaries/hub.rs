@@ -194,7 +194,7 @@ impl Hub {
 }
 
 #[test]
-fn a_hub_model_is_downloaded_once() {
+fn a_model_is_downloaded_once() {
     let hub = Hub::start();
     let first = hub.score("me/net").ends(0).says("downloading").output();
     let mut second = hub.score("me/net");
@@ -239,7 +239,10 @@ fn offline_the_hub_is_never_asked() {
     hub.state().requests.clear();
     assert_eq!(hub.predictions("HF_HUB_OFFLINE=True", "me/net"), online);
     hub.scratch.remove(&format!("{CACHED}/snapshots/{FIRST}/config.json"));
-    hub.score_with("HF_HUB_OFFLINE=1", "me/net").ends(0).says("has no config.json");
+    hub.score_with("HF_HUB_OFFLINE=1", "me/net").ends(0).says("names no preprocessing");
+    // As `AutoModel` caches a model: without its `preprocessor_config.json`.
+    hub.scratch.write(&format!("{CACHED}/snapshots/{FIRST}/config.json"), r#"{"model_type": "resnet"}"#);
+    hub.score_with("HF_HUB_OFFLINE=1", "me/net").ends(0).says("names no preprocessing");
     assert!(hub.state().requests.is_empty());
 }
 
@@ -254,6 +257,22 @@ fn a_cached_model_needs_no_hub() {
     hub.state().fault = Some(Fault::HangsUp);
     hub.scratch.remove("hf");
     hub.score("me/net").ends(1).says("check the network");
+}
+
+#[test]
+fn a_benchmark_is_skipped_without_the_hub_but_not_for_a_wrong_name() {
+    let hub = Hub::start();
+    let verdict = |model: &str| {
+        let command = format!(
+            "env -u HF_HUB_OFFLINE -u HF_HUB_CACHE HF_HOME=hf HF_ENDPOINT={} trainer --mode benchmark --output_dir out \
+             --execution_mode inference --checkpoint hf:{model} --data_dir data --device cpu",
+            hub.address
+        );
+        hub.scratch.run(&command).ends(1).output()
+    };
+    assert!(verdict("me/other").contains("crashed"));
+    hub.state().fault = Some(Fault::HangsUp);
+    assert!(verdict("me/net").contains("skipped"));
 }
 
 #[test]

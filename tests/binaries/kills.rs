@@ -22,7 +22,8 @@ fn kills_change_no_weight_and_cost_no_row() {
     let longest_life = began.elapsed().as_secs_f64() / 5.0;
     assert_eq!(scratch.column("straight/results.tsv", 0).len() as u64, LAST_STEP / 2);
 
-    let (mut random, mut kills) = (rand_pcg::Pcg64Mcg::seed_from_u64(3), 0);
+    let mut random = rand_pcg::Pcg64Mcg::seed_from_u64(3);
+    let mut kills = 0;
     for way in WAYS.iter().cycle() {
         // Notifications cannot tell of a directory that is not there yet.
         scratch.write("run/.keep", "");
@@ -39,7 +40,9 @@ fn kills_change_no_weight_and_cost_no_row() {
                 processes[victim] = scratch.start(&commands[victim]);
             }
         }
-        processes.iter_mut().for_each(|process| _ = process.ends(0));
+        for process in &mut processes {
+            process.ends(0);
+        }
         assert!(scratch.weights("run", LAST_STEP) == scratch.weights("straight", LAST_STEP));
         assert_eq!(scratch.accuracies("run/results.tsv"), scratch.accuracies("straight/results.tsv"));
         assert_eq!(scratch.names("run", "kept"), [""; 0]);

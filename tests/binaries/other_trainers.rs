@@ -90,7 +90,8 @@ fn an_epochs_length_is_asked_for_unless_the_trainer_recorded_it() {
 
 #[test]
 fn a_plain_copy_gets_no_hours_and_keeps_those_on_record() {
-    let (scratch, evaluate) = (old_run(NUMBERED), format!("{FOREIGN} --steps_per_epoch 10 --once"));
+    let scratch = old_run(NUMBERED);
+    let evaluate = format!("{FOREIGN} --steps_per_epoch 10 --once");
     scratch.run("cp -r theirs unscored").ends(0);
     scratch.run(&format!("{evaluate} --model_dir unscored")).ends(0).says("hours are left empty");
     assert_eq!(scratch.column("unscored/results.tsv", 1), ["", ""]);
@@ -105,7 +106,8 @@ fn a_plain_copy_gets_no_hours_and_keeps_those_on_record() {
 
 #[test]
 fn without_start_the_origin_is_stated_and_stays() {
-    let (scratch, evaluate) = (old_run(NUMBERED), format!("{FOREIGN} --steps_per_epoch 10"));
+    let scratch = old_run(NUMBERED);
+    let evaluate = format!("{FOREIGN} --steps_per_epoch 10");
     scratch.remove("theirs/START");
     scratch.run(&evaluate).ends(0).says("hours are measured from 2020-09-13 12:41:40 UTC");
     scratch.remove(&format!("theirs/{}", NUMBERED[0]));
@@ -147,7 +149,8 @@ fn old_files_that_are_still_arriving_do_not_look_finished() {
 
 #[test]
 fn a_second_run_in_the_directory_is_neither_ended_nor_joined_by_the_first() {
-    let (scratch, evaluate) = (old_run(NUMBERED), format!("{FOREIGN} --steps_per_epoch 10 --train_epochs 2"));
+    let scratch = old_run(NUMBERED);
+    let evaluate = format!("{FOREIGN} --steps_per_epoch 10 --train_epochs 2");
     write_at(&scratch, "DONE", "", 2700);
     scratch.run(&evaluate).ends(0);
     scratch.run(&format!("{TRAIN} --model_dir theirs")).ends(1).says("no run.json");
@@ -232,8 +235,8 @@ fn one_of_our_own_is_scored_as_its_run_scores_it() {
 fn fine_tuning_keeps_the_body_and_replaces_a_last_layer_that_does_not_fit() {
     let scratch = Scratch::new();
     scratch.write("net.safetensors", plain());
-    let (file, train) =
-        (plain(), format!("{TRAIN} --init_checkpoint net.safetensors --train_batch_size 4 --phases 0:12"));
+    let file = plain();
+    let train = format!("{TRAIN} --init_checkpoint net.safetensors --train_batch_size 4 --phases 0:12");
     let theirs = |name: &str| SafeTensors::deserialize(&file).unwrap().tensor(name).unwrap().data().to_vec();
     // The warm-up's first rate is zero.
     scratch.run(&format!("{train} --train_steps 1")).ends(0).says("with its last layer");

@@ -121,6 +121,14 @@ fn a_directory_shows_its_state_and_agrees_with_its_table() {
 }
 
 #[test]
+fn stored_rows_reach_the_target_even_for_an_evaluator_that_prints_none() {
+    let scratch = Scratch::trained();
+    scratch.run(EVALUATE).ends(0);
+    let partial = format!("{EVALUATE} --eval_steps 1 --eval_batch_size 2 --target top1=1");
+    assert_eq!(scratch.run(&partial).ends(0).says("is reached at epoch 1").output(), "");
+}
+
+#[test]
 fn the_target_is_announced_and_can_end_the_run() {
     let scratch = Scratch::new();
     let endless = format!("{TRAIN} --mode train_and_eval --train_epochs 100000");
@@ -152,7 +160,8 @@ fn slices_given_later_are_filled_in_and_add_up() {
     scratch.write("slices.csv", format!("image;flies\n{}", String::from_iter(rows)));
     let table = scratch.text("run/results.tsv");
     scratch.run(&format!("{EVALUATE} --slices slices.csv")).ends(0);
-    let (score, flies) = (scratch.score(12), &scratch.score(12)["slices"][1]);
+    let score = scratch.score(12);
+    let flies = &scratch.score(12)["slices"][1];
     assert_eq!(
         json!([flies["value"], flies["images"], flies["top1_correct"]]),
         json!(["true", 7, score["per_class"]["top1_correct"][1]])

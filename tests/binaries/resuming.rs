@@ -11,7 +11,8 @@ fn a_signal_saves_and_the_same_command_continues_exactly() {
         let mut trainer = scratch.start(&format!("{TRAIN} {ENDLESS}"));
         trainer.says("training at 12 pixels").signal(signal);
         trainer.ends(status).says("stopped after saving");
-        let (start, reached) = (scratch.text("run/START"), scratch.steps("run").pop().unwrap());
+        let start = scratch.text("run/START");
+        let reached = scratch.steps("run").pop().unwrap();
         assert!(reached > 12 && !scratch.has("run/DONE"));
 
         let rest = format!("{TRAIN} {ENDLESS} --train_steps {}", reached + 8);
@@ -28,7 +29,9 @@ fn a_second_signal_exits_without_saving() {
     let mut trainer = scratch.start(&format!("{TRAIN} {ENDLESS} --phases 0:12"));
     trainer.says("training at");
     // Both arrive at one moment.
-    [Signal::STOP, Signal::INT, Signal::TERM, Signal::CONT].into_iter().for_each(|signal| trainer.signal(signal));
+    for signal in [Signal::STOP, Signal::INT, Signal::TERM, Signal::CONT] {
+        trainer.signal(signal);
+    }
     assert!(matches!(trainer.wait(), Some(130 | 143)));
     assert!(scratch.steps("run").is_empty(), "{}", trainer.log());
 }
@@ -85,7 +88,8 @@ fn the_train_clock_leaves_out_downtime() {
         scratch.run(&format!("{EVALUATE} {flags}")).ends(0);
         scratch.column(table, 1).iter().map(|hours| hours.parse().unwrap()).collect::<Vec<f64>>()
     };
-    let (wall, train) = (hours("", "run/results.tsv"), hours("--clock train --eval_name t", "run/results_t.tsv"));
+    let wall = hours("", "run/results.tsv");
+    let train = hours("--clock train --eval_name t", "run/results_t.tsv");
     assert!(wall.is_sorted() && train.is_sorted(), "{wall:?} {train:?}");
     assert!((wall[3] - train[3]) * 3600.0 > 0.99, "{wall:?} {train:?}");
 }

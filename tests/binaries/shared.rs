@@ -32,11 +32,15 @@ fn assert_same_outputs(scratch: &Scratch, last_step: u64) {
 #[test]
 fn three_evaluators_killed_and_paused_give_the_table_of_one() {
     let wanted = std::env::var("DAWNWATCH_TEST_KILLS").map_or(20, |count| count.parse().unwrap());
-    let (scratch, command) = (backlog(48), format!("{EVALUATE} {SHARED}"));
-    let (expected, mut random, mut blows) = (scratch.text("one/results.tsv"), rand_pcg::Pcg64Mcg::seed_from_u64(8), 0);
+    let scratch = backlog(48);
+    let command = format!("{EVALUATE} {SHARED}");
+    let expected = scratch.text("one/results.tsv");
+    let mut random = rand_pcg::Pcg64Mcg::seed_from_u64(8);
+    let mut blows = 0;
     while blows < wanted {
-        let (mut workers, mut is_paused, mut table) =
-            ([(); 3].map(|()| scratch.start(&command)), [false; 3], String::new());
+        let mut workers = [(); 3].map(|()| scratch.start(&command));
+        let mut is_paused = [false; 3];
+        let mut table = String::new();
         while table != expected {
             std::thread::sleep(Duration::from_millis(random.random_range(0..150)));
             let now = scratch.text("run/results.tsv");
@@ -67,7 +71,9 @@ fn three_evaluators_killed_and_paused_give_the_table_of_one() {
                 assert_same_outputs(&scratch, 48);
             }
         }
-        ["eval", "export", "results.tsv"].iter().for_each(|name| scratch.remove(&format!("run/{name}")));
+        for name in ["eval", "export", "results.tsv"] {
+            scratch.remove(&format!("run/{name}"));
+        }
     }
     println!("{blows} kills and pauses");
 }
@@ -103,15 +109,17 @@ fn shared_evaluators_follow_a_trainer_and_agree_on_what_is_lost() {
     let scratch = Scratch::new();
     let mut workers = [(); 2].map(|()| scratch.start(&format!("{EVALUATE} {SHARED}")));
     scratch.run(&format!("{TRAIN} --save_checkpoints_steps 2 --keep_checkpoint_max 1")).ends(0);
-    workers.iter_mut().for_each(|worker| _ = worker.ends(0).says("9 checkpoints scored"));
+    for worker in &mut workers {
+        worker.ends(0).says("9 checkpoints scored");
+    }
 
     scratch.run(&format!("{TRAIN} --save_checkpoints_steps 2 --train_epochs 5")).ends(0);
     scratch.write(&checkpoint(20), "damaged");
     scratch.remove(&checkpoint(22));
     let mut workers = [(); 2].map(|()| scratch.start(&format!("{EVALUATE} {SHARED} --target top1=1")));
-    workers.iter_mut().for_each(|worker| {
-        _ = worker.ends(3).says("13 checkpoints scored, 1 corrupt, 1 vanished").says("reached at epoch 0.3333")
-    });
+    for worker in &mut workers {
+        worker.ends(3).says("13 checkpoints scored, 1 corrupt, 1 vanished").says("reached at epoch 0.3333");
+    }
     // One without the flag carries on from them.
     let table = scratch.text("run/results.tsv");
     assert_eq!(scratch.run(EVALUATE).ends(3).output(), table);
@@ -138,7 +146,8 @@ fn a_late_once_and_an_earlier_runs_score_undo_nothing() {
         (&18.into(), 0)
     );
 
-    let (table, mut stray) = (scratch.text("run/results.tsv"), scratch.score(6));
+    let table = scratch.text("run/results.tsv");
+    let mut stray = scratch.score(6);
     (stray["step"], stray["run_id"]) = (100.into(), "earlier".into());
     scratch.write("run/eval/scores/100.json", stray.to_string());
     assert_eq!(scratch.run(&format!("{EVALUATE} --shared")).ends(3).output(), table);

@@ -50,7 +50,8 @@ fn a_torn_last_row_is_repaired_in_place() {
 
     let scratch = Scratch::trained();
     scratch.run(EVALUATE).ends(0);
-    let (table, inode) = (scratch.text(TABLE), || scratch.path(TABLE).metadata().unwrap().ino());
+    let table = scratch.text(TABLE);
+    let inode = || scratch.path(TABLE).metadata().unwrap().ino();
     let before = inode();
     scratch.write(TABLE, &table[..table.len() - 7]);
     scratch.run(EVALUATE).ends(0);

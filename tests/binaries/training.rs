@@ -49,7 +49,8 @@ fn a_second_trainer_is_told_who_holds_the_directory_until_that_one_dies() {
 fn a_full_disk_is_named_and_harms_nothing() {
     let scratch = Scratch::trained();
     scratch.run(EVALUATE).ends(0);
-    let (table, last) = (scratch.text("run/results.tsv"), scratch.bytes(&checkpoint(18)));
+    let table = scratch.text("run/results.tsv");
+    let last = scratch.bytes(&checkpoint(18));
     let longer = format!("{TRAIN} --train_epochs 4");
     scratch.run(&format!("sh -c 'ulimit -f 100; exec {longer}'")).ends(1).says("The disk is full");
     assert!(scratch.steps("run") == [6, 12, 18] && scratch.bytes(&checkpoint(18)) == last);

@@ -3,14 +3,14 @@
 use anyhow::Result;
 
 use super::lease::Lease;
-use super::{Entry, LockAttempt, Pacing, SharedStorage, Sharing, Storage};
+use super::{Entry, LockAttempt, Pacing, Sharing, Storage, StorageHandle};
 
 /// A bucket takes larger files in parts, and then takes no condition.
 const LARGEST_CONDITIONAL: usize = 16 << 20;
 
 /// A write that comes too late fails with [`super::lease::LeaseLost`].
 pub struct Fenced {
-    pub storage: SharedStorage,
+    pub storage: StorageHandle,
     pub lease: Lease,
 }
 
@@ -55,14 +55,14 @@ impl Storage for Fenced {
         }
         loop {
             let old = self.read_range(name, 0, u64::MAX)?;
-            if self.swap(name, old.as_deref(), bytes)? {
+            if self.compare_and_swap(name, old.as_deref(), bytes)? {
                 return Ok(());
             }
         }
     }
 
-    fn swap(&self, name: &str, old: Option<&[u8]>, new: &[u8]) -> Result<bool> {
-        self.guarded(|| self.storage.swap(name, old, new))
+    fn compare_and_swap(&self, name: &str, old: Option<&[u8]>, new: &[u8]) -> Result<bool> {
+        self.guarded(|| self.storage.compare_and_swap(name, old, new))
     }
 
     fn append(&self, name: &str, bytes: &[u8]) -> Result<()> {
@@ -87,8 +87,8 @@ impl Storage for Fenced {
         Ok(())
     }
 
-    fn replace_folder(&self, from: &str, to: &str, last: &str) -> Result<()> {
-        self.guarded(|| self.storage.replace_folder(from, to, last))
+    fn replace_folder(&self, from: &str, to: &str, commit_file: &str) -> Result<()> {
+        self.guarded(|| self.storage.replace_folder(from, to, commit_file))
     }
 
     fn delete(&self, name: &str) -> Result<()> {

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::{SharedStorage, holder, locked};
+use crate::{StorageHandle, holder, locked};
 
 const FORMAT_VERSION: u32 = 1;
 const MAX_BYTES: u64 = 4096;
@@ -91,7 +91,7 @@ pub struct LeaseWatcher(HashMap<String, LastSeen>);
 
 impl LeaseWatcher {
     /// Until it has seen a renewal it also goes by the holder's clock, which it takes to be within `skew` of its own.
-    pub fn look(&mut self, storage: &SharedStorage, name: &str, skew: Duration) -> Result<FoundLease> {
+    pub fn look(&mut self, storage: &StorageHandle, name: &str, skew: Duration) -> Result<FoundLease> {
         let content = storage.read(name, MAX_BYTES)?;
         let earlier = self.0.remove(name);
         let bytes = content.as_deref().unwrap_or_default();
@@ -136,7 +136,7 @@ struct LastWrite {
 
 /// The part of a lease that its renewing thread shares.
 struct LeaseFile {
-    storage: SharedStorage,
+    storage: StorageHandle,
     name: String,
     record: Record,
     /// `None` once the lease is another's.
@@ -150,7 +150,7 @@ impl LeaseFile {
             && !last.sent_at.elapsed().is_ok_and(|elapsed| elapsed < age)
         {
             let next = LastWrite { sent_at: SystemTime::now(), content: self.record.renewed() };
-            let is_renewed = self.storage.swap(&self.name, Some(&last.content), &next.content)?;
+            let is_renewed = self.storage.compare_and_swap(&self.name, Some(&last.content), &next.content)?;
             *last_write = is_renewed.then_some(next);
         }
         ensure!(last_write.is_some(), LeaseLost(self.storage.locate(&self.name)));
@@ -161,7 +161,11 @@ impl LeaseFile {
         let Some(last) = locked(&self.last_write).take() else { return Ok(()) };
         match on_release {
             OnRelease::LeaveName => {
-                self.storage.swap(&self.name, Some(&last.content), format!("{}\n", self.record.holder).as_bytes())?;
+                self.storage.compare_and_swap(
+                    &self.name,
+                    Some(&last.content),
+                    format!("{}\n", self.record.holder).as_bytes(),
+                )?;
             }
             OnRelease::Delete => {
                 if self.storage.read(&self.name, MAX_BYTES)? == Some(last.content) {
@@ -185,7 +189,7 @@ pub struct Lease {
 impl Lease {
     /// Replaces the content that was `found`. `None` if another process is quicker.
     pub fn take(
-        storage: &SharedStorage,
+        storage: &StorageHandle,
         name: &str,
         found: Option<&[u8]>,
         term: Duration,
@@ -201,7 +205,7 @@ impl Lease {
             process: std::process::id(),
         };
         let first_write = LastWrite { sent_at: SystemTime::now(), content: record.renewed() };
-        if !storage.swap(name, found, &first_write.content)? {
+        if !storage.compare_and_swap(name, found, &first_write.content)? {
             return Ok(None);
         }
         let last_write = Mutex::new(Some(first_write));

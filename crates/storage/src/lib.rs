@@ -23,7 +23,7 @@ pub use local::LocalDisk;
 pub use pacing::Pacing;
 pub use paths::{LocalCopy, is_folder, is_same_file, open, open_ancestor, open_parent};
 
-pub type SharedStorage = Arc<dyn Storage>;
+pub type StorageHandle = Arc<dyn Storage>;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Entry {
@@ -73,7 +73,7 @@ pub trait Storage: Send + Sync {
 
     /// Publishes `new` only if the file holds `old`, or with `None` does not exist. Returns whether it now holds
     /// `new`. Unlike the other writes, any number of processes may try this at once.
-    fn swap(&self, name: &str, old: Option<&[u8]>, new: &[u8]) -> Result<bool>;
+    fn compare_and_swap(&self, name: &str, old: Option<&[u8]>, new: &[u8]) -> Result<bool>;
 
     /// Adds to the end of a file, creating it if need be. A crash may leave only a part, or none before a flush.
     fn append(&self, name: &str, bytes: &[u8]) -> Result<()>;
@@ -100,8 +100,8 @@ pub trait Storage: Send + Sync {
     fn rename(&self, from: &str, to: &str) -> Result<()>;
 
     /// Puts the folder `from` in the place of `to`, so that readers and crashes see one or the
-    /// other, and removes the old one. A bucket can only promise that the file `last` changes last.
-    fn replace_folder(&self, from: &str, to: &str, last: &str) -> Result<()>;
+    /// other, and removes the old one. A bucket can only promise that `commit_file` is written after the others.
+    fn replace_folder(&self, from: &str, to: &str, commit_file: &str) -> Result<()>;
 
     /// Succeeds if the file is gone already.
     fn delete(&self, name: &str) -> Result<()>;
@@ -140,6 +140,6 @@ fn holder() -> String {
 }
 
 /// The name that an unfinished [`Storage::publish`] was for, if `name` is the remains of one.
-pub fn unfinished_target(name: &str) -> Option<&str> {
+pub fn final_name_of_temp_file(name: &str) -> Option<&str> {
     name.strip_prefix('.')?.strip_suffix(".tmp")
 }

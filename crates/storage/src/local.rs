@@ -194,7 +194,7 @@ impl Storage for LocalDisk {
         publish(&self.path(name), bytes).map_err(|error| self.explain("write", name, error))
     }
 
-    fn swap(&self, name: &str, old: Option<&[u8]>, new: &[u8]) -> Result<bool> {
+    fn compare_and_swap(&self, name: &str, old: Option<&[u8]>, new: &[u8]) -> Result<bool> {
         swap::swap(&self.root, name, old, new).map_err(|error| self.explain("write", name, error))
     }
 

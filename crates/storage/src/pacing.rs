@@ -11,7 +11,7 @@ pub struct Pacing {
     pub background_poll_interval: Duration,
     /// The share of a listing's time that is work for this machine. The rest is waiting for a server.
     pub listing_work_share: f64,
-    /// Whether a file can only be replaced, a folder only be moved file by file, and a large write take no condition.
+    /// In an object store files cannot be appended to, folders move file by file, and large writes cannot be conditional.
     pub(crate) is_object_store: bool,
 }
 

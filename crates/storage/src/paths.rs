@@ -8,15 +8,15 @@ use tempfile::TempDir;
 
 use crate::bucket::mirror::download_all;
 use crate::bucket::{Bucket, is_url};
-use crate::{LocalDisk, SharedStorage, Storage};
+use crate::{LocalDisk, Storage, StorageHandle};
 
 /// A directory, or the prefix of an `s3://` or `gs://` address.
-pub fn open(path: &Path) -> Result<SharedStorage> {
+pub fn open(path: &Path) -> Result<StorageHandle> {
     Ok(if is_url(path) { Arc::new(Bucket::open(path)?) } else { Arc::new(LocalDisk::new(path)) })
 }
 
 /// The folder that `path` is in, and its name there.
-pub fn open_parent(path: &Path) -> Result<(SharedStorage, String)> {
+pub fn open_parent(path: &Path) -> Result<(StorageHandle, String)> {
     let name = path.file_name().and_then(|name| name.to_str());
     let name = name.with_context(|| format!("{} is not the name of a file, or not valid Unicode", path.display()))?;
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
@@ -24,7 +24,7 @@ pub fn open_parent(path: &Path) -> Result<(SharedStorage, String)> {
 }
 
 /// The folder that is this many levels above a storage. `None` above the top of a bucket.
-pub fn open_ancestor(storage: &dyn Storage, levels: usize) -> Option<SharedStorage> {
+pub fn open_ancestor(storage: &dyn Storage, levels: usize) -> Option<StorageHandle> {
     let root = PathBuf::from(storage.locate(""));
     if is_url(&root) {
         open(root.ancestors().nth(levels).filter(|ancestor| is_url(ancestor))?).ok()

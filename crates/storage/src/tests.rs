@@ -13,7 +13,7 @@ use super::*;
 const TERM: Duration = Duration::from_secs(1000);
 
 /// Each kind, as two processes see it.
-fn for_each_kind(test: impl Fn(SharedStorage, SharedStorage)) {
+fn for_each_kind(test: impl Fn(StorageHandle, StorageHandle)) {
     let folder = tempfile::tempdir().unwrap();
     let bucket = Bucket::in_memory();
     test(open(folder.path()).unwrap(), open(folder.path()).unwrap());
@@ -35,7 +35,10 @@ fn racing_swaps_lose_no_update() {
                         loop {
                             let old = text(storage, "x/log");
                             let new = old.clone().unwrap_or_default() + writer;
-                            if storage.swap("x/log", old.as_deref().map(str::as_bytes), new.as_bytes()).unwrap() {
+                            if storage
+                                .compare_and_swap("x/log", old.as_deref().map(str::as_bytes), new.as_bytes())
+                                .unwrap()
+                            {
                                 break;
                             }
                         }
@@ -111,13 +114,14 @@ proptest! {
         let outcome = |storage: &dyn Storage| {
             let mut answers = Vec::new();
             for (call, file, content) in &calls {
-                let (name, bytes) = (["one", "one two", "d/one", "dd/é"][*file], content.as_bytes());
+                let name = ["one", "one two", "d/one", "dd/é"][*file];
+                let bytes = content.as_bytes();
                 let is_there = storage.stat(name).unwrap().is_some();
                 match call {
                     0 => storage.publish(name, bytes).unwrap(),
                     1 if !bytes.is_empty() => storage.append(&format!("{name}.log"), bytes).and_then(|()| storage.flush()).unwrap(),
                     2 => storage.delete(name).unwrap(),
-                    3 => answers.push(format!("{:?}", storage.swap(name, is_there.then_some(bytes), b"b").unwrap())),
+                    3 => answers.push(format!("{:?}", storage.compare_and_swap(name, is_there.then_some(bytes), b"b").unwrap())),
                     4 if is_there => storage.rename(name, "moved").unwrap(),
                     5 if is_there && *file == 2 => storage.replace_folder("d", "dd", "one").unwrap(),
                     _ => answers.push(format!("{:?}", storage.read_range(name, bytes.len() as u64, 1).unwrap())),

@@ -19,6 +19,11 @@ use crate::checkpoint::sidecar::{CONFIG, PREPROCESSOR};
 use crate::checkpoint::{MAX_BYTES, WEIGHTS_IN_A_FOLDER};
 use crate::data::download::OnDownload;
 
+/// The hub could not be asked. The model itself may be in order.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Unreachable(pub String);
+
 enum Message {
     Progress { file: &'static str, received: u64, total: u64 },
     Finished(Result<PathBuf>),
@@ -43,7 +48,10 @@ pub fn download(model: &HubModel, timeout: Duration, progress: OnDownload) -> Re
                 progress(file, received, (total > 0).then_some(total));
             }
             Ok(Message::Finished(result)) => return result,
-            Err(_) => bail!("the hub has sent nothing for {} s; check the network and HF_ENDPOINT", timeout.as_secs()),
+            Err(_) => bail!(Unreachable(format!(
+                "the hub has sent nothing for {} s; check the network and HF_ENDPOINT",
+                timeout.as_secs()
+            ))),
         }
     }
 }
@@ -57,7 +65,10 @@ fn download_snapshot(model: &HubModel, sender: &Sender<Message>) -> Result<PathB
     let repository = client.build_sync().map_err(explain)?.model(&model.owner, &model.name);
     // The revision is resolved once, so that all the files come from one commit.
     let info = match repository.info().revision(&model.revision).send() {
-        Err(HFError::RepoNotFound { .. }) if has_endpoint => return copy_from_file_server(model, repository, sender),
+        // File servers differ in how they refuse a path that they do not have.
+        Err(
+            HFError::RepoNotFound { .. } | HFError::AuthRequired { .. } | HFError::Forbidden { .. } | HFError::Json(_),
+        ) if has_endpoint => return copy_from_file_server(model, repository, sender),
         info => info.map_err(explain)?,
     };
     let commit =
@@ -135,7 +146,8 @@ impl ModelFiles<'_> {
         // `hf-hub` stores whatever body it is sent, even an error page, which must not stay in the cache.
         let announced = monitor.announced_len.load(Ordering::Relaxed);
         let stored = fs::metadata(&path)?.len();
-        if announced > 0 && stored != announced {
+        // After a redirect, the length that was announced may be that of the redirect's own short page.
+        if stored < announced {
             fs::remove_file(fs::canonicalize(&path)?)?;
             bail!("the hub sent {stored} bytes for {file}, which has {announced}; try again");
         }
@@ -191,12 +203,12 @@ fn explain(error: HFError) -> Error {
         }
         HFError::Io(error) => Error::new(error).context(unwritable_cache()),
         // Its own message would repeat that of its source.
-        HFError::Request { source, .. } => Error::new(source).context(UNREACHABLE),
-        other => Error::new(other).context(UNREACHABLE),
+        HFError::Request { source, .. } => Error::new(source).context(Unreachable(REQUEST_FAILED.into())),
+        other => Error::new(other).context(REQUEST_FAILED),
     }
 }
 
-const UNREACHABLE: &str = "the request failed (try again, or check the network and HF_ENDPOINT)";
+const REQUEST_FAILED: &str = "the request failed (try again, or check the network and HF_ENDPOINT)";
 
 fn unwritable_cache() -> String {
     format!("cannot write to {}; set HF_HUB_CACHE to another folder", hf_hub::resolve_cache_dir().display())

@@ -7,9 +7,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use dawnwatch_storage::LocalDisk;
+
+pub use download::Unreachable;
 
 use super::WEIGHTS_IN_A_FOLDER;
-use super::sidecar::CONFIG;
+use super::sidecar::Sidecar;
 use crate::data::download::OnDownload;
 use download::download;
 use model::HubModel;
@@ -25,7 +28,9 @@ pub fn fetch(reference: &str, progress: OnDownload) -> Result<PathBuf> {
     let cached = cached_copy(&model);
     let failure = || format!("cannot download {model} (a copy on disk can be given by its path)");
     let folder = if is_offline() {
-        cached.context("it is not in the cache, and HF_HUB_OFFLINE is set; unset that").with_context(failure)?
+        cached
+            .context(Unreachable("it is not in the cache, and HF_HUB_OFFLINE is set; unset that".into()))
+            .with_context(failure)?
     } else {
         let timeout = if cached.is_some() { TIMEOUT_IF_CACHED } else { TIMEOUT };
         let error = match download(&model, timeout, progress) {
@@ -36,8 +41,8 @@ pub fn fetch(reference: &str, progress: OnDownload) -> Result<PathBuf> {
         log::warn!("using the cached copy of {model} (HF_HUB_OFFLINE=1 does so without asking the hub): {error:#}");
         folder
     };
-    if !has_config(&folder) {
-        log::warn!("the cached copy of {model} has no {CONFIG}, so any preprocessing that the hub has is not applied");
+    if !has_preprocessing(&folder) {
+        log::warn!("the cached copy of {model} names no preprocessing, so any that the hub has is not applied");
     }
     Ok(folder)
 }
@@ -51,14 +56,15 @@ fn is_offline() -> bool {
 fn cached_copy(model: &HubModel) -> Option<PathBuf> {
     let copies = [Some(model.cached_snapshot()), model.plain_copy().ok()].into_iter().flatten();
     let copies: Vec<PathBuf> = copies.filter(|folder| has_weights(folder)).collect();
-    // Python's libraries may have cached the weights alone.
-    copies.iter().find(|folder| has_config(folder)).or(copies.first()).cloned()
+    // Python's libraries may have cached the weights without the files that give the preprocessing.
+    copies.iter().find(|folder| has_preprocessing(folder)).or(copies.first()).cloned()
 }
 
 fn has_weights(folder: &Path) -> bool {
     WEIGHTS_IN_A_FOLDER.iter().any(|name| folder.join(name).is_file())
 }
 
-fn has_config(folder: &Path) -> bool {
-    folder.join(CONFIG).is_file()
+fn has_preprocessing(folder: &Path) -> bool {
+    let network_only = false;
+    Sidecar::read(&LocalDisk::new(folder), "", network_only).is_ok_and(|sidecar| sidecar.preprocessing.is_some())
 }

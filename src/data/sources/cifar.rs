@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::packed::{PackedImages, PixelStore};
 use crate::data::classes::{self, ClassCount, ClassList};
-use crate::data::files::{Parts, lower_name};
+use crate::data::files::{Splits, lower_name};
 use crate::data::images::shared;
 use crate::data::{DataSet, Format, Request, SharedImages};
 
@@ -17,19 +17,19 @@ const MAX_FILE_BYTES: u64 = 4 << 30;
 
 pub struct Files {
     classes: usize,
-    parts: Parts<Vec<PathBuf>>,
+    parts: Splits<Vec<PathBuf>>,
 }
 
 pub fn recognise(root: &Path, files: &[PathBuf]) -> Result<Option<Files>> {
     let named = |is_wanted: fn(&str) -> bool| -> Vec<PathBuf> {
         files.iter().filter(|file| is_wanted(&lower_name(file))).cloned().collect()
     };
-    let cifar10 = Parts {
+    let cifar10 = Splits {
         root: root.to_owned(),
         train: named(|name| name.starts_with("data_batch_") && name.ends_with(".bin")),
         validation: named(|name| name == "test_batch.bin"),
     };
-    let cifar100 = Parts {
+    let cifar100 = Splits {
         root: root.to_owned(),
         train: named(|name| name == "train.bin"),
         validation: named(|name| name == "test.bin"),

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::packed::{PackedImages, PixelStore};
 use crate::data::classes::{self, ClassCount};
-use crate::data::files::{Decompressed, Parts, lower_name, peek};
+use crate::data::files::{Decompressed, Splits, lower_name, peek};
 use crate::data::images::shared;
 use crate::data::{DataSet, Format, Request};
 
@@ -20,7 +20,7 @@ pub struct FilePair {
     labels: PathBuf,
 }
 
-pub type Files = Parts<Option<FilePair>>;
+pub type Files = Splits<Option<FilePair>>;
 
 pub fn recognise(root: &Path, files: &[PathBuf]) -> Result<Option<Files>> {
     let train = find_pair(root, files, &["train"])?;
@@ -28,7 +28,7 @@ pub fn recognise(root: &Path, files: &[PathBuf]) -> Result<Option<Files>> {
     if train.is_none() && validation.is_none() {
         return Ok(None);
     }
-    Ok(Some(Parts { root: root.to_owned(), train, validation }))
+    Ok(Some(Splits { root: root.to_owned(), train, validation }))
 }
 
 /// The images and labels among the files whose names have one of `words`.

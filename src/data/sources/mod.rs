@@ -1,10 +1,11 @@
 //! The kinds of data set, and finding out which one a folder holds.
 //!
-//! To add a source, with `idx.rs` as a short example:
+//! To add a source, with `idx.rs` (read whole) and `tfrecord/` (shards) as examples:
 //!
 //! 1. Write a module here with two functions. `recognise` looks at names and first bytes, and returns the files
 //!    that it would read. `open` turns those into a [`DataSet`], whose parts implement [`super::Images`].
 //! 2. Give it a variant in [`Found`] and in [`super::Format`], and a line in [`recognise`] and in [`Found::open`].
+//!    The compiler then points to the questions that `Format` has to answer.
 //! 3. Name it in [`EXPECTED`] and in `docs/data.md`.
 //!
 //! Buckets, preprocessing, caching and loading then work with it. To spare the evaluator from copying its

@@ -53,7 +53,8 @@ impl CommandScorer {
         let fatal = CheckpointError::Fatal;
         let failed = |cause: String| CheckpointError::CommandFailed(format!("--eval_command {cause}"));
         // The program need know nothing of buckets.
-        let checkpoint = LocalCopy::of(Path::new(request.path), belongs_with).map_err(CheckpointError::Unreadable)?;
+        let checkpoint =
+            LocalCopy::of(Path::new(request.path), belongs_with).map_err(CheckpointError::StorageFailed)?;
         let command = self.command(checkpoint.path(), request).map_err(fatal)?;
         let (process, output) = self.start(command).map_err(fatal)?;
         match process.wait_then_kill(self.timeout).map_err(fatal)? {

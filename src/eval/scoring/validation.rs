@@ -10,7 +10,7 @@ use super::predictions::{self, Prediction};
 use super::slices::Slices;
 use crate::compute::on_this_thread;
 use crate::config::{Preprocessing, Tta};
-use crate::data::{Cache, DataSet, Format, Pixels, ReadError, SharedImages, frame, mirror, spread};
+use crate::data::{Cache, DataSet, Pixels, ReadError, SharedImages, crop_and_resize, evenly_spaced_indices, mirror};
 use crate::eval::classifier::{Batching, Classifier};
 use crate::eval::settings::{DataSettings, ScoringSettings};
 use crate::run::conditions::DataId;
@@ -29,23 +29,23 @@ impl SmallCopies {
 }
 
 /// An image that is resized and cropped, but not yet normalised.
-struct FramedImage {
+struct ResizedImage {
     pixels: Pixels,
     label: usize,
 }
 
 /// How many classes a model must have.
-struct ClassCount {
+struct ExpectedClasses {
     count: usize,
     /// What says so, for messages.
     origin: String,
 }
 
-impl ClassCount {
+impl ExpectedClasses {
     /// `None` if neither the data nor a flag tells.
     fn of(data: &DataSet, settings: &DataSettings) -> Result<Option<Self>> {
-        // Labels that are numbers need not reach the last class. But one folder too few shifts all later labels.
-        let has_every_class = !matches!(data.format, Format::Idx | Format::TfRecords) || settings.classes.is_some();
+        // Where the data shows every class, the count must match: one folder too few shifts all later labels.
+        let has_every_class = data.format.shows_every_class() || settings.classes.is_some();
         if !has_every_class {
             return Ok(settings.class_count.map(|count| Self { count, origin: "--num_label_classes".to_owned() }));
         }
@@ -69,13 +69,13 @@ pub struct Validation {
     tta: Tta,
     slices: Option<Slices>,
     class_names: Vec<String>,
-    class_count: Option<ClassCount>,
+    class_count: Option<ExpectedClasses>,
     /// The indices of the images that are scored.
     chosen: Vec<usize>,
     skip_bad_images: bool,
     cache_bytes: usize,
     /// Holds `None` for a bad image that is skipped.
-    cache: Cache<Option<FramedImage>>,
+    cache: Cache<Option<ResizedImage>>,
     /// Only one size is cached, since a run does not go back to an earlier one.
     cached_size: Option<usize>,
 }
@@ -98,7 +98,7 @@ impl Validation {
                 images.len()
             );
         }
-        let class_count = ClassCount::of(&data, &settings.data)?;
+        let class_count = ExpectedClasses::of(&data, &settings.data)?;
         let mut slices = None;
         if let Some(path) = &settings.slices {
             let names: Vec<_> = (0..images.len()).map(|index| images.name(index)).collect();
@@ -108,7 +108,7 @@ impl Validation {
         Ok(Self {
             description: data.description,
             // They are spread out, because folders list their images class by class.
-            chosen: spread(images.len(), wanted).collect(),
+            chosen: evenly_spaced_indices(images.len(), wanted).collect(),
             images,
             small,
             preprocessing,
@@ -176,7 +176,7 @@ impl Validation {
     }
 
     pub fn check_classes(&self, classes: usize) -> Result<()> {
-        let Some(ClassCount { count, origin }) = &self.class_count else { return Ok(()) };
+        let Some(ExpectedClasses { count, origin }) = &self.class_count else { return Ok(()) };
         ensure!(
             classes == *count,
             "it has {classes} classes, but {origin} has {count}. Check the data, or give --classes a file that names \
@@ -249,13 +249,13 @@ impl Validation {
 
     fn classify_batch(&self, classifier: &dyn Classifier, batch: &[usize], size: usize) -> Result<Vec<Prediction>> {
         let has_spare_cores = classifier.batching().workers < rayon::current_num_threads();
-        let framed: Vec<_> = if has_spare_cores {
-            batch.par_iter().map(|&index| self.framed(index, size)).collect::<Result<_>>()?
+        let resized: Vec<_> = if has_spare_cores {
+            batch.par_iter().map(|&index| self.resized(index, size)).collect::<Result<_>>()?
         } else {
-            batch.iter().map(|&index| self.framed(index, size)).collect::<Result<_>>()?
+            batch.iter().map(|&index| self.resized(index, size)).collect::<Result<_>>()?
         };
-        let readable: Vec<(usize, &FramedImage)> =
-            batch.iter().zip(&framed).filter_map(|(&index, image)| Some((index, (**image).as_ref()?))).collect();
+        let readable: Vec<(usize, &ResizedImage)> =
+            batch.iter().zip(&resized).filter_map(|(&index, image)| Some((index, (**image).as_ref()?))).collect();
         if readable.is_empty() {
             return Ok(Vec::new());
         }
@@ -300,7 +300,7 @@ impl Validation {
         self.cached_size = Some(size);
         let mut values = vec![0.0; size * size * 3];
         for &index in &self.chosen {
-            if let Some(image) = &*self.framed(index, size)? {
+            if let Some(image) = &*self.resized(index, size)? {
                 image.pixels.normalize_into(self.preprocessing.normalization, &mut values);
                 visit(&values, image.label)?;
             }
@@ -308,12 +308,12 @@ impl Validation {
         Ok(())
     }
 
-    fn framed(&self, index: usize, size: usize) -> Result<Arc<Option<FramedImage>>> {
+    fn resized(&self, index: usize, size: usize) -> Result<Arc<Option<ResizedImage>>> {
         self.cache.get_or_load(index, || match self.images_at(size).read(index, self.preprocessing.upright) {
             Ok(example) => {
-                let pixels = frame(&example.image, &self.preprocessing, size);
+                let pixels = crop_and_resize(&example.image, &self.preprocessing, size);
                 let bytes = pixels.memory();
-                Ok((Some(FramedImage { pixels, label: example.label }), bytes))
+                Ok((Some(ResizedImage { pixels, label: example.label }), bytes))
             }
             Err(ReadError::Failed(error)) => Err(error),
             Err(error) if self.skip_bad_images => {

@@ -1,9 +1,9 @@
 //! The tables and events of an evaluator that works alone. It appends to them as each score arrives.
 
 use anyhow::Result;
-use dawnwatch_storage::SharedStorage;
+use dawnwatch_storage::StorageHandle;
 
-use super::writer::{TableWriter, Written};
+use super::writer::{TableWriter, WriteOutcome};
 use crate::run::clock::Clock;
 use crate::run::events::{self, EventFile};
 use crate::run::names::EvalNames;
@@ -12,7 +12,7 @@ use crate::run::score::Score;
 use crate::units::Step;
 
 pub struct AppendedTables {
-    storage: SharedStorage,
+    storage: StorageHandle,
     clock: Clock,
     whole: ResultsFile,
     partial: ResultsFile,
@@ -20,7 +20,7 @@ pub struct AppendedTables {
 }
 
 impl AppendedTables {
-    pub fn new(storage: SharedStorage, names: &EvalNames, clock: Clock) -> Self {
+    pub fn new(storage: StorageHandle, names: &EvalNames, clock: Clock) -> Self {
         Self {
             storage,
             clock,
@@ -34,22 +34,18 @@ impl AppendedTables {
 impl TableWriter for AppendedTables {
     fn insert(&mut self, score: &Score) {
         let row = Row::of(score, self.clock);
-        self.whole.set(score.step, score.is_whole().then_some(row));
+        self.whole.set(score.step, score.covers_all_images().then_some(row));
         self.partial.set(score.step, score.is_partial().then_some(row));
     }
 
-    fn write(&mut self, _first_pending: Option<Step>) -> Result<Written> {
+    fn write(&mut self, _first_pending: Option<Step>) -> Result<WriteOutcome> {
         self.whole.sync(&*self.storage)?;
         self.partial.sync(&*self.storage)?;
-        Ok(Written::UpToDate)
-    }
-
-    fn writes_at_once(&self) -> bool {
-        true
+        Ok(WriteOutcome::UpToDate)
     }
 
     fn append_event(&mut self, score: &Score) -> Result<()> {
-        if !score.is_whole() {
+        if !score.covers_all_images() {
             return Ok(());
         }
         self.events.add(&*self.storage, &events::of_score(score))?;

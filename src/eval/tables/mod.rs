@@ -7,9 +7,9 @@ mod writer;
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use dawnwatch_storage::{SharedStorage, Sharing, Storage};
+use dawnwatch_storage::{Sharing, Storage, StorageHandle};
 
-pub use writer::Written;
+pub use writer::WriteOutcome;
 
 use super::settings::OutputSettings;
 use crate::run::clock::Clock;
@@ -22,19 +22,20 @@ use writer::TableWriter;
 
 pub struct Tables {
     writer: Box<dyn TableWriter>,
+    sharing: Sharing,
     clock: Clock,
     /// Whether this evaluator's own scores are partial, and so which table it prints.
     is_partial: bool,
     name: String,
-    /// When each step was scored, so that only a new score is printed again.
-    scored_at: BTreeMap<Step, WallTime>,
+    /// Each step's last row, and when it was scored.
+    latest: BTreeMap<Step, (Row, WallTime)>,
     unprinted: BTreeMap<Step, Row>,
     /// Why the last write failed, if it did.
     failure: Option<anyhow::Error>,
 }
 
 impl Tables {
-    pub fn new(storage: SharedStorage, settings: &OutputSettings, sharing: Sharing, is_partial: bool) -> Self {
+    pub fn new(storage: StorageHandle, settings: &OutputSettings, sharing: Sharing, is_partial: bool) -> Self {
         let OutputSettings { names, clock, .. } = settings;
         let writer: Box<dyn TableWriter> = match sharing {
             Sharing::Alone => Box::new(AppendedTables::new(storage, names, *clock)),
@@ -42,10 +43,11 @@ impl Tables {
         };
         Self {
             writer,
+            sharing,
             clock: *clock,
             is_partial,
             name: if is_partial { names.partial_results() } else { names.results() },
-            scored_at: BTreeMap::new(),
+            latest: BTreeMap::new(),
             unprinted: BTreeMap::new(),
             failure: None,
         }
@@ -58,10 +60,19 @@ impl Tables {
 
     pub fn insert(&mut self, score: &Score) {
         self.writer.insert(score);
-        let is_printed = if self.is_partial { score.is_partial() } else { score.is_whole() };
-        let earlier_time = self.scored_at.insert(score.step, score.evaluated_at);
-        if is_printed && earlier_time != Some(score.evaluated_at) {
-            self.unprinted.insert(score.step, Row::of(score, self.clock));
+        let belongs_to_own_table = if self.is_partial { score.is_partial() } else { score.covers_all_images() };
+        if !belongs_to_own_table {
+            return;
+        }
+        let row = Row::of(score, self.clock);
+        let is_new = match self.latest.insert(score.step, (row, score.evaluated_at)) {
+            None => true,
+            // A lone evaluator prints each score that it makes. Shared ones print each change in the table.
+            Some((_, scored_at)) if self.sharing == Sharing::Alone => scored_at != score.evaluated_at,
+            Some((earlier_row, _)) => earlier_row != row,
+        };
+        if is_new {
+            self.unprinted.insert(score.step, row);
         }
     }
 
@@ -71,7 +82,7 @@ impl Tables {
     }
 
     /// A failure only causes a warning: a spreadsheet may hold the file locked, and the scores are safe.
-    pub fn write_after_listing(&mut self, first_pending: Option<Step>) -> Written {
+    pub fn write_after_listing(&mut self, first_pending: Option<Step>) -> WriteOutcome {
         match self.writer.write(first_pending) {
             Ok(written) => {
                 self.failure = None;
@@ -82,30 +93,35 @@ impl Tables {
                     log::warn!("{error:#}. Scoring goes on, and the table is written when it can be");
                 }
                 self.failure = Some(error);
-                Written::Failed
+                WriteOutcome::Failed
             }
         }
     }
 
+    /// A shared table has to wait for the next listing, which shows what the others have written.
     pub fn write_after_score(&mut self) {
-        if self.writer.writes_at_once() {
+        if self.sharing == Sharing::Alone {
             self.write_after_listing(None);
         }
     }
 
     /// Fails if the last write did. An evaluator must not exit as if a stale table were complete.
-    pub fn take_failure(&mut self) -> Result<()> {
+    pub fn ensure_last_write_succeeded(&mut self) -> Result<()> {
         self.failure.take().map_or(Ok(()), Err)
     }
 
     /// The first step whose row is held back, if any is.
-    pub fn end(&self) -> Option<Step> {
-        self.writer.end()
+    pub fn first_held_back_step(&self) -> Option<Step> {
+        self.writer.first_held_back_step()
     }
 
     /// The rows that have not been printed yet and are not held back, in step order.
     pub fn take_new_rows(&mut self) -> Vec<Row> {
-        let held_back = self.end().map(|end| self.unprinted.split_off(&end)).unwrap_or_default();
+        if self.sharing == Sharing::Shared && self.failure.is_some() {
+            // Only a successful write shows which rows are held back.
+            return Vec::new();
+        }
+        let held_back = self.first_held_back_step().map(|end| self.unprinted.split_off(&end)).unwrap_or_default();
         let ready = std::mem::replace(&mut self.unprinted, held_back);
         ready.into_values().collect()
     }

@@ -6,9 +6,9 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use dawnwatch_storage::{SharedStorage, Storage};
+use dawnwatch_storage::{Storage, StorageHandle};
 
-use super::writer::{TableWriter, Written};
+use super::writer::{TableWriter, WriteOutcome};
 use crate::run::clock::Clock;
 use crate::run::events;
 use crate::run::names::EvalNames;
@@ -31,13 +31,13 @@ impl Table {
         self.rows.insert(score.step, Row::of(score, clock));
         // Another evaluator may have been given the other `--clock`.
         for clock in [Clock::Wall, Clock::Train] {
-            self.file.recognise(score.step, Row::of(score, clock));
+            self.file.register_known_row(score.step, Row::of(score, clock));
         }
     }
 }
 
 pub struct SwappedTables {
-    storage: SharedStorage,
+    storage: StorageHandle,
     clock: Clock,
     whole: Table,
     partial: Table,
@@ -47,7 +47,7 @@ pub struct SwappedTables {
 }
 
 impl SwappedTables {
-    pub fn new(storage: SharedStorage, names: &EvalNames, clock: Clock) -> Self {
+    pub fn new(storage: StorageHandle, names: &EvalNames, clock: Clock) -> Self {
         Self {
             storage,
             clock,
@@ -65,7 +65,7 @@ impl TableWriter for SwappedTables {
         self.whole.rows.remove(&score.step);
         self.partial.rows.remove(&score.step);
         self.event_records.remove(&score.step);
-        if score.is_whole() {
+        if score.covers_all_images() {
             self.whole.insert(score, self.clock);
             self.event_records.insert(score.step, events::of_score(score).to_record());
         } else if score.is_partial() {
@@ -78,25 +78,21 @@ impl TableWriter for SwappedTables {
         self.partial.file.read(&*self.storage)
     }
 
-    fn write(&mut self, first_pending: Option<Step>) -> Result<Written> {
+    fn write(&mut self, first_pending: Option<Step>) -> Result<WriteOutcome> {
         let whole = self.whole.file.sync(&*self.storage, &self.whole.rows, first_pending)?;
         let partial = self.partial.file.sync(&*self.storage, &self.partial.rows, first_pending)?;
         let (Synced::Before(whole_end), Synced::Before(partial_end)) = (whole, partial) else {
-            return Ok(Written::Overtaken);
+            return Ok(WriteOutcome::TableChanged);
         };
         self.end = whole_end.max(partial_end);
-        Ok(Written::UpToDate)
+        Ok(WriteOutcome::UpToDate)
     }
 
-    fn writes_at_once(&self) -> bool {
-        false
-    }
-
-    fn end(&self) -> Option<Step> {
+    fn first_held_back_step(&self) -> Option<Step> {
         self.end
     }
 
-    /// All share one file in step order, because TensorBoard takes a step that goes back for a rollback.
+    /// All share one file in step order, because TensorBoard treats a decreasing step as a rollback.
     fn rewrite_events(&self, outputs: &dyn Storage) -> Result<()> {
         events::restore(outputs, &self.events_name, before(&self.event_records, self.end).map(|(_, record)| record))
     }

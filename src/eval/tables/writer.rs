@@ -7,10 +7,10 @@ use crate::run::score::Score;
 use crate::units::Step;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Written {
+pub enum WriteOutcome {
     UpToDate,
     /// Another evaluator has changed a table since it was read.
-    Overtaken,
+    TableChanged,
     Failed,
 }
 
@@ -24,13 +24,10 @@ pub trait TableWriter {
     }
 
     /// `first_pending` is the first step whose row is still to come.
-    fn write(&mut self, first_pending: Option<Step>) -> Result<Written>;
-
-    /// Whether a row may be written as soon as its score is, without waiting for a listing.
-    fn writes_at_once(&self) -> bool;
+    fn write(&mut self, first_pending: Option<Step>) -> Result<WriteOutcome>;
 
     /// The first step whose row is held back, if any is.
-    fn end(&self) -> Option<Step> {
+    fn first_held_back_step(&self) -> Option<Step> {
         None
     }
 

@@ -19,9 +19,11 @@ struct World {
     now: Instant,
     versions: u64,
     files: BTreeMap<Step, File>,
+    /// The versions in the last listing.
+    listed: BTreeMap<Step, u64>,
     /// What the trainer's journal lists.
     saved: BTreeSet<Step>,
-    scores: BTreeMap<Step, Record>,
+    scores: BTreeMap<Step, StepOutcome>,
     /// Every evaluation made: step and version.
     evaluations: Vec<(Step, u64)>,
     backlog: Backlog,
@@ -35,6 +37,7 @@ impl World {
             now: start,
             versions: 0,
             files: BTreeMap::new(),
+            listed: BTreeMap::new(),
             saved: BTreeSet::new(),
             scores: BTreeMap::new(),
             evaluations: Vec::new(),
@@ -59,18 +62,19 @@ impl World {
 
     fn list(&mut self) {
         for &step in &self.saved {
-            self.backlog.expect(step);
+            self.backlog.note_saved(step);
         }
-        self.backlog.observe(self.files.iter().map(|(&step, file)| (step, file.version)).collect(), self.now);
+        self.listed = self.files.iter().map(|(&step, file)| (step, file.version)).collect();
+        self.backlog.observe(self.listed.clone(), self.now);
     }
 
     fn record(&mut self, step: Step, status: Status) {
         let had_row = self.scores.get(&step).is_some_and(|record| record.status == Status::Scored);
         assert!(!had_row || matches!(status, Status::Scored | Status::Corrupt), "step {step} lost its row");
         let status = if had_row { Status::Scored } else { status };
-        let record = Record { status, version: self.backlog.files.get(&step).copied() };
+        let record = StepOutcome { status, version: self.listed.get(&step).copied() };
         self.scores.insert(step, record);
-        self.backlog.set_record(step, record);
+        self.backlog.set_outcome(step, record);
         if status == Status::Scored {
             self.backlog.throttle_from(self.now);
         }
@@ -81,9 +85,7 @@ impl World {
         let action = self.backlog.next(self.now, finished);
         match action {
             Action::Score(step) => match self.files.get(&step).copied() {
-                Some(file) if Some(&file.version) != self.backlog.files.get(&step) => {
-                    self.backlog.retry_at(step, self.now)
-                }
+                Some(file) if Some(&file.version) != self.listed.get(&step) => self.backlog.retry_at(step, self.now),
                 Some(file) if file.whole => {
                     self.evaluations.push((step, file.version));
                     self.record(step, Status::Scored);

@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::client::Client;
 use crate::lease::{Lease, LeaseState, LeaseWatcher, OnRelease, WORST_CLOCK_SKEW};
-use crate::{SharedStorage, Sharing, locked};
+use crate::{Sharing, StorageHandle, locked};
 
 const TERM: Duration = Duration::from_secs(30);
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
@@ -48,7 +48,7 @@ impl Locks {
     }
 
     /// This may trust the holder's clock more than [`Self::acquire`] does, since nothing is taken over.
-    pub fn is_locked(&self, storage: &SharedStorage, client: &Client, name: &str) -> Result<bool> {
+    pub fn is_locked(&self, storage: &StorageHandle, client: &Client, name: &str) -> Result<bool> {
         Ok(match locked(&self.watcher).look(storage, name, TERM)?.state {
             LeaseState::Free => false,
             // During an outage its holder could not renew it.
@@ -58,7 +58,7 @@ impl Locks {
     }
 
     /// Each kind of holder first takes its own lease, and then looks for the other kind. So two cannot miss each other.
-    pub fn acquire(&self, storage: &SharedStorage, client: &Client, name: &str, sharing: Sharing) -> Result<Acquired> {
+    pub fn acquire(&self, storage: &StorageHandle, client: &Client, name: &str, sharing: Sharing) -> Result<Acquired> {
         let (own_name, on_release) = match sharing {
             Sharing::Alone => (name.to_owned(), OnRelease::LeaveName),
             Sharing::Shared => (format!("{}/{:016x}", sharers_folder(name), rand::random::<u64>()), OnRelease::Delete),
@@ -78,7 +78,7 @@ impl Locks {
                 Watched::Available(_) if sharing == Sharing::Alone => storage.delete(&rival)?,
                 // A holder that is only paused must find that it has lost its lock.
                 Watched::Available(Some(found)) => {
-                    storage.swap(&rival, Some(&found), b"one with --shared\n")?;
+                    storage.compare_and_swap(&rival, Some(&found), b"one with --shared\n")?;
                 }
                 Watched::Available(None) => {}
             }
@@ -89,7 +89,7 @@ impl Locks {
 }
 
 /// The leases of the other kind of holder.
-fn rival_leases(storage: &SharedStorage, name: &str, sharing: Sharing) -> Result<Vec<String>> {
+fn rival_leases(storage: &StorageHandle, name: &str, sharing: Sharing) -> Result<Vec<String>> {
     if sharing == Sharing::Shared {
         return Ok(vec![name.to_owned()]);
     }
@@ -99,7 +99,7 @@ fn rival_leases(storage: &SharedStorage, name: &str, sharing: Sharing) -> Result
 }
 
 /// Watches a lease until a renewal shows that its holder is alive, or until it can be taken.
-fn watch(storage: &SharedStorage, client: &Client, name: &str) -> Result<Watched> {
+fn watch(storage: &StorageHandle, client: &Client, name: &str) -> Result<Watched> {
     let mut watcher = LeaseWatcher::default();
     let mut was_held = false;
     loop {

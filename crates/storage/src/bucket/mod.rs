@@ -20,7 +20,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 pub use address::{check_address, is_url};
 
-use super::{Entry, LockAttempt, Pacing, SharedStorage, Sharing, Storage, check_size};
+use super::{Entry, LockAttempt, Pacing, Sharing, Storage, StorageHandle, check_size};
 use crate::lease::Lease;
 use address::Address;
 use appends::Appends;
@@ -82,7 +82,7 @@ impl Bucket {
     }
 
     /// The same place, for writes that do not depend on this one's locks.
-    pub fn unlocked(&self) -> SharedStorage {
+    pub fn unlocked(&self) -> StorageHandle {
         Arc::new(Self::new(self.client.clone(), self.address.clone()))
     }
 
@@ -127,11 +127,11 @@ impl Bucket {
         Ok(())
     }
 
-    /// Copies the file `last` last, and returns the files' names.
-    fn copy_folder(&self, from: &str, to: &str, last: &str) -> Result<Vec<String>> {
+    /// Copies `commit_file` last, and returns the files' names.
+    fn copy_folder(&self, from: &str, to: &str, commit_file: &str) -> Result<Vec<String>> {
         let mut names: Vec<_> = self.list_all(from)?.into_iter().map(|entry| entry.name).collect();
         ensure!(!names.is_empty(), "cannot copy {}: it is no longer there", self.locate(from));
-        names.sort_by_key(|name| (name == last, name.clone()));
+        names.sort_by_key(|name| (name == commit_file, name.clone()));
         for name in &names {
             self.copy(&format!("{from}/{name}"), &format!("{to}/{name}"))?;
         }
@@ -224,7 +224,7 @@ impl Storage for Bucket {
         self.put(name, bytes)
     }
 
-    fn swap(&self, name: &str, old: Option<&[u8]>, new: &[u8]) -> Result<bool> {
+    fn compare_and_swap(&self, name: &str, old: Option<&[u8]>, new: &[u8]) -> Result<bool> {
         self.write_request("write", name, async |store, key| objects::swap(store, key, old, new).await)
     }
 
@@ -249,8 +249,8 @@ impl Storage for Bucket {
         }
     }
 
-    fn replace_folder(&self, from: &str, to: &str, last: &str) -> Result<()> {
-        let new = self.copy_folder(from, to, last)?;
+    fn replace_folder(&self, from: &str, to: &str, commit_file: &str) -> Result<()> {
+        let new = self.copy_folder(from, to, commit_file)?;
         for entry in self.list_all(to)? {
             if !new.contains(&entry.name) {
                 self.delete(&format!("{to}/{}", entry.name))?;

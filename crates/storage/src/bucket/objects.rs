@@ -88,11 +88,15 @@ pub async fn write(store: &dyn ObjectStore, key: &Key, bytes: &[u8]) -> Result<(
     let mut upload = store.put_multipart_opts(key, PutMultipartOptions::from(attributes(key))).await?;
     let parts = stream::iter(bytes.chunks(PART)).map(|part| upload.put_part(part.to_vec().into()));
     let sent = parts.buffer_unordered(PARTS_AT_ONCE).try_collect::<()>().await;
-    let completed = if sent.is_ok() { upload.complete().await.map(drop) } else { sent };
-    if completed.is_err() {
+    let completed = match sent {
+        Ok(()) => upload.complete().await,
+        Err(error) => Err(error),
+    };
+    if let Err(error) = completed {
         let _left_to_the_buckets_lifecycle_rule = upload.abort().await;
+        return Err(error);
     }
-    completed
+    Ok(())
 }
 
 pub async fn swap(store: &dyn ObjectStore, key: &Key, old: Option<&[u8]>, new: &[u8]) -> Result<bool> {

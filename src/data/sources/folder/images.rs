@@ -11,7 +11,7 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_64_with_seed};
 use crate::data::classes::canonical;
 use crate::data::decode::{MAX_FILE_BYTES, decode};
 use crate::data::files::{Listing, is_image};
-use crate::data::{ClassList, Example, Images, ReadError, spread};
+use crate::data::{ClassList, Example, Images, ReadError, evenly_spaced_indices};
 
 /// How deep folders may nest within a class's folder. It also ends a loop of links.
 const MAX_NESTING: usize = 8;
@@ -134,7 +134,7 @@ impl Images for ImageFolder {
             hash.update(format!("{name}\t{label}\t{size}\n").as_bytes());
         }
         let sampled = if thorough { 64 } else { 8 };
-        for index in spread(self.len(), sampled) {
+        for index in evenly_spaced_indices(self.len(), sampled) {
             match self.bytes(index) {
                 Ok(bytes) => hash.update(&bytes),
                 Err(ReadError::BadImage { .. }) => continue,

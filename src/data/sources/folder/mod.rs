@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::data::files::{Listing, Parts, VALIDATION_FOLDERS, holds_images};
+use crate::data::files::{Listing, Splits, VALIDATION_FOLDERS, holds_images};
 use crate::data::images::shared;
 use crate::data::{ClassList, DataSet, Format, Images, Request};
 use images::{ImageFolder, class_names};
@@ -16,7 +16,7 @@ const DEFAULT_VAL_SPLIT: f64 = 0.1;
 
 pub enum Folders {
     /// A folder of classes for validation, and usually one for training.
-    Split(Parts<Option<PathBuf>>),
+    Split(Splits<Option<PathBuf>>),
     /// Classes with no validation set beside them.
     Bare(PathBuf),
 }
@@ -26,7 +26,7 @@ pub fn recognise(root: &Path, listing: &Listing) -> Result<Option<Folders>> {
     let train = ["train", "training"].into_iter().find_map(with_classes);
     let validation = VALIDATION_FOLDERS.into_iter().find_map(with_classes);
     if validation.is_some() {
-        return Ok(Some(Folders::Split(Parts { root: root.to_owned(), train, validation })));
+        return Ok(Some(Folders::Split(Splits { root: root.to_owned(), train, validation })));
     }
     if let Some(train) = train {
         return Ok(Some(Folders::Bare(train)));
@@ -76,7 +76,7 @@ pub fn open(folders: &Folders, request: &Request) -> Result<DataSet> {
     })
 }
 
-fn select_from_split(parts: &Parts<Option<PathBuf>>, request: &Request) -> Result<Selection> {
+fn select_from_split(parts: &Splits<Option<PathBuf>>, request: &Request) -> Result<Selection> {
     let folder_of_classes = parts.train.as_ref().or(parts.validation.as_ref()).context("no class folders")?;
     let classes = class_list(folder_of_classes, request)?;
     let list = |folder: &Option<PathBuf>| folder.as_ref().map(|folder| ImageFolder::list(folder, &classes)).transpose();

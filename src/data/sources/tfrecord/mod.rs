@@ -14,9 +14,9 @@ use xxhash_rust::xxh3::Xxh3;
 use crate::config::MAX_CLASSES;
 use crate::data::classes::{self, ClassCount};
 use crate::data::decode::decode;
-use crate::data::files::{Parts, lower_name, peek};
+use crate::data::files::{Splits, lower_name, peek};
 use crate::data::images::shared;
-use crate::data::{DataSet, Example, Format, Images, ReadError, Request, spread};
+use crate::data::{DataSet, Example, Format, Images, ReadError, Request, evenly_spaced_indices};
 use shard::Shard;
 
 /// How many records have their labels checked before a run. The rest are checked as they are read.
@@ -25,7 +25,7 @@ const SAMPLED_VALIDATION_LABELS: usize = 64;
 /// How many records go into the fingerprint.
 const HASHED_RECORDS: usize = 64;
 
-pub type Files = Parts<Vec<PathBuf>>;
+pub type Files = Splits<Vec<PathBuf>>;
 
 pub fn recognise(root: &Path, files: &[PathBuf]) -> Option<Files> {
     let train = shards_named(files, "train");
@@ -36,7 +36,7 @@ pub fn recognise(root: &Path, files: &[PathBuf]) -> Option<Files> {
     if train.is_empty() && validation.is_empty() {
         return None;
     }
-    Some(Parts { root: root.to_owned(), train, validation })
+    Some(Splits { root: root.to_owned(), train, validation })
 }
 
 /// The shards with a word in their name that begins with `prefix`.
@@ -144,7 +144,7 @@ impl Records {
 
     /// One more than the highest label among `count` records.
     fn classes_seen(&self, count: usize) -> Result<usize> {
-        let indices: Vec<usize> = spread(self.len(), count).collect();
+        let indices: Vec<usize> = evenly_spaced_indices(self.len(), count).collect();
         let classes_needed = |index| match self.encoded(index) {
             Ok(example) => Ok(example.label + 1),
             Err(ReadError::BadImage { .. }) => Ok(0),
@@ -181,7 +181,7 @@ impl Images for Records {
         for shard in &self.shards {
             hash.update(bytemuck::cast_slice(&shard.offsets));
         }
-        for index in spread(self.len(), HASHED_RECORDS) {
+        for index in evenly_spaced_indices(self.len(), HASHED_RECORDS) {
             let (shard, number) = self.locate(index);
             hash.update(&shard.record(number)?);
         }

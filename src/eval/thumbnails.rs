@@ -6,7 +6,7 @@ use image::imageops;
 
 use super::scoring::Prediction;
 use crate::data::Images;
-use crate::run::gallery::Picture;
+use crate::run::mistakes::Picture;
 use crate::run::score::Confusion;
 
 const PER_CONFUSION: usize = 4;

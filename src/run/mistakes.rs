@@ -20,7 +20,7 @@ pub struct Picture {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Gallery {
+pub struct Mistakes {
     pub step: Step,
     /// The hash of the checkpoint, as in its score.
     pub weights: Option<String>,
@@ -28,13 +28,13 @@ pub struct Gallery {
     pub pictures: Vec<Picture>,
 }
 
-impl Gallery {
+impl Mistakes {
     /// A damaged file counts as none, since the report can do without pictures.
     pub fn read(storage: &dyn Storage, evaluation: &EvalNames) -> Result<Option<Self>> {
-        Ok(storage.read(&evaluation.gallery(), MAX_JSON_BYTES)?.and_then(|bytes| parse_versioned(&bytes).ok()))
+        Ok(storage.read(&evaluation.mistakes(), MAX_JSON_BYTES)?.and_then(|bytes| parse_versioned(&bytes).ok()))
     }
 
     pub fn write(&self, storage: &dyn Storage, evaluation: &EvalNames) -> Result<()> {
-        storage.publish(&evaluation.gallery(), (serde_json::to_string(&versioned(self))? + "\n").as_bytes())
+        storage.publish(&evaluation.mistakes(), (serde_json::to_string(&versioned(self))? + "\n").as_bytes())
     }
 }

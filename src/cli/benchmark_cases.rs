@@ -16,7 +16,7 @@ use super::flags::{
     BoundFlags, CaseFlags, CheckpointFlag, DataFlags, DeviceFlags, JournalFlag, LengthFlags, MAX_STEPS,
     SaveIntervalFlags, ScheduleFlags, SmallCopiesFlag, Top1BoundFlags, WeightsFlag,
 };
-use super::given::{GivenFlag, GivenFlags, Value};
+use super::given_flags::{GivenFlag, GivenFlags, Value};
 use super::status::Usage;
 use super::train::{TrainAndEvalArgs, TrainArgs};
 use super::{config_file, settings};

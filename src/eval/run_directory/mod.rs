@@ -2,16 +2,16 @@
 //!
 //! To support another kind, implement [`RunDirectory`] in a module here, and have [`detect`] choose it.
 
-mod directory;
 mod foreign;
+mod interface;
 mod labels;
 mod own_data;
 mod own_run;
 
 use anyhow::Result;
 
-pub use directory::{Detected, Listing, OpenedRun, RunContext, RunDirectory, TrainerState};
 pub use foreign::ModelConfig;
+pub use interface::{Detected, Listing, OpenedRun, RunContext, RunDirectory, TrainerState};
 pub use labels::check_class_order;
 pub use own_data::scorer_for_own_run;
 

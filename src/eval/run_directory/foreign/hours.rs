@@ -8,7 +8,7 @@ use dawnwatch_storage::{Entry, Storage};
 
 use super::discovery::FoundCheckpoint;
 use super::events::Events;
-use crate::eval::source::directory::RunContext;
+use crate::eval::run_directory::interface::RunContext;
 use crate::run::conditions::HoursFrom;
 use crate::run::names::EvalNames;
 use crate::run::score::Score;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
-use dawnwatch_storage::{Entry, SharedStorage, Storage};
+use dawnwatch_storage::{Entry, Storage, StorageHandle};
 
 use super::discovery::{Discovery, FoundCheckpoint};
 use super::hours::{self, Hours};
@@ -15,8 +15,10 @@ use crate::checkpoint::{Kind, native};
 use crate::config::WeightSet;
 use crate::eval::error::CheckpointError;
 use crate::eval::open::{Checkpoint, USUAL_IMAGE_SIZE, open};
+use crate::eval::run_directory::interface::{
+    Detected, Listing, OpenedRun, RunContext, RunDirectory, RunProgress, TrainerState,
+};
 use crate::eval::scoring::Scorer;
-use crate::eval::source::directory::{Detected, Listing, OpenedRun, Position, RunContext, RunDirectory, TrainerState};
 use crate::progress::duration;
 use crate::run::clock::Clock;
 use crate::run::conditions::{Conditions, Method};
@@ -31,7 +33,7 @@ const QUIET_GAPS: u32 = 3;
 const CONFIG_DELAY: Duration = Duration::from_secs(3);
 
 struct ForeignRun {
-    storage: SharedStorage,
+    storage: StorageHandle,
     weight_set: Option<WeightSet>,
     has_pattern: bool,
     settle_time: Duration,
@@ -224,7 +226,7 @@ impl RunDirectory for ForeignRun {
         by_flags.or(self.config.sidecar.image_size).unwrap_or(USUAL_IMAGE_SIZE)
     }
 
-    fn open(&mut self, step: Step, file: &Entry) -> Result<(Checkpoint, Position), CheckpointError> {
+    fn open(&mut self, step: Step, file: &Entry) -> Result<(Checkpoint, RunProgress), CheckpointError> {
         let found = self.seen.get(&step).ok_or(CheckpointError::Gone)?;
         if self.shares_its_epoch(step, found) {
             return Err(CheckpointError::Fatal(self.unknown_epoch(found)));
@@ -235,13 +237,13 @@ impl RunDirectory for ForeignRun {
         let Some(epoch) = epoch.or(saved.map(|saved| saved.epoch)) else {
             return Err(CheckpointError::Fatal(self.unknown_epoch(found)));
         };
-        let position = Position {
+        let progress = RunProgress {
             epoch,
             image_size: self.timeline.image_size(found, epoch).unwrap_or_else(|| checkpoint.own_image_size(&sidecar)),
             run_start: self.hours.origin(),
             wall_hours: self.hours.of(&*self.storage, found, saved.map(|saved| saved.saved_at)),
             train_hours: saved.map(|saved| saved.train_hours()),
         };
-        Ok((checkpoint, position))
+        Ok((checkpoint, progress))
     }
 }

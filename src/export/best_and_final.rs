@@ -27,7 +27,7 @@ const FORMATS: [Format; 2] = [Format::Safetensors, Format::Onnx];
 type Hashes = BTreeMap<String, String>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum KeptExport {
+pub enum ExportKind {
     Best,
     Final,
 }
@@ -131,7 +131,7 @@ fn write_models(storage: &dyn Storage, folder: &str, weights: Weights, metadata:
     Ok(files)
 }
 
-impl KeptExport {
+impl ExportKind {
     fn word(self) -> &'static str {
         match self {
             Self::Best => "best",

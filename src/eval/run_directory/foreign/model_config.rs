@@ -11,9 +11,9 @@ use crate::checkpoint::sidecar::Sidecar;
 use crate::config::{DataSource, Framing, Normalization, Preprocessing};
 use crate::data::{ClassList, DataSet, Format, Purpose, Request};
 use crate::eval::open::Expected;
+use crate::eval::run_directory::labels::check_class_order;
 use crate::eval::scoring::{SmallCopies, Validation};
 use crate::eval::settings::{DataSettings, PreprocessingFlags, ScoringSettings};
-use crate::eval::source::labels::check_class_order;
 
 pub struct ModelConfig {
     /// What the JSON files beside the checkpoint say.
@@ -145,7 +145,7 @@ impl ModelConfig {
     }
 
     fn should_match_by_name(&self, own_names: &[String], data: &DataSet) -> bool {
-        let has_folders = matches!(data.format, Format::Folders | Format::BareFolder);
+        let has_folders = data.format.has_class_folders();
         // Our export of another trainer's model has only numbers for names.
         let are_numbers = own_names.iter().enumerate().all(|(label, name)| *name == label.to_string());
         let are_our_names = self.run_id().is_some() && !are_numbers;

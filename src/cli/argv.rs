@@ -9,13 +9,13 @@ use clap::{Arg, ValueEnum};
 use dawnwatch_storage::bucket::check_address;
 
 use super::flags::values;
-use super::given::{GivenFlag, GivenFlags, Value};
+use super::given_flags::{GivenFlag, GivenFlags, Value};
 use super::status::Usage;
 use super::{Mode, config_file, parser};
 
 /// What was asked for, before any mode is chosen.
 #[derive(Default)]
-pub struct Words {
+pub struct Argv {
     /// What `--config` sets and the command line does not override.
     pub from_file: GivenFlags,
     pub typed: GivenFlags,
@@ -23,7 +23,7 @@ pub struct Words {
     pub others: Vec<OsString>,
 }
 
-impl Words {
+impl Argv {
     pub fn read(words: impl Iterator<Item = OsString>) -> Result<Self> {
         let mut read = Self::split(words)?;
         if let Some(path) = read.typed.text_of("config").filter(|path| !path.is_empty()) {
@@ -120,7 +120,7 @@ mod tests {
     use crate::cli::train::TrainArgs;
 
     fn args(line: &str) -> TrainArgs {
-        Words::read(line.split(' ').map(OsString::from)).unwrap().flags().parse().unwrap()
+        Argv::read(line.split(' ').map(OsString::from)).unwrap().flags().parse().unwrap()
     }
 
     #[test]

@@ -1,9 +1,9 @@
 //! A directory that our trainer writes. Its `run.json` and its checkpoints say all that is needed to score it.
 
 use anyhow::{Result, anyhow};
-use dawnwatch_storage::{Entry, SharedStorage};
+use dawnwatch_storage::{Entry, StorageHandle};
 
-use super::directory::{Listing, OpenedRun, Position, RunContext, RunDirectory, TrainerState};
+use super::interface::{Listing, OpenedRun, RunContext, RunDirectory, RunProgress, TrainerState};
 use super::own_data::scorer_for_own_run;
 use crate::config::{PhaseBoundary, WeightSet};
 use crate::eval::error::CheckpointError;
@@ -15,7 +15,7 @@ use crate::run::{clock, names};
 use crate::units::Step;
 
 struct OwnRun {
-    storage: SharedStorage,
+    storage: StorageHandle,
     run: RunFile,
     /// The version of `run.json` when it was last read.
     run_version: Option<u64>,
@@ -32,8 +32,11 @@ pub fn open_run(run: RunFile, context: &RunContext) -> Result<OpenedRun> {
     let settings = context.settings;
     // A `START` that cannot be read is refused before anything is written.
     clock::read_start(&**context.model_dir)?;
-    if !settings.descriptive_flags.is_empty() {
-        log::warn!("run.json describes this run, so these are unused: {}", settings.descriptive_flags.join(", "));
+    if !settings.flags_superseded_by_run_json.is_empty() {
+        log::warn!(
+            "run.json describes this run, so these are unused: {}",
+            settings.flags_superseded_by_run_json.join(", ")
+        );
     }
     let scorer = scorer_for_own_run(&run, settings.image_size, context.scoring, context.compute)?;
     let method = Method {
@@ -98,7 +101,7 @@ impl RunDirectory for OwnRun {
         } else if done.is_some() || checkpoints.contains_key(&self.run.config.total_steps) {
             TrainerState::Finished
         } else {
-            TrainerState::Gone
+            TrainerState::Dead
         };
         self.newly_saved.extend(done.and_then(|done| done.last_step));
         Ok(Some(Listing { trainer, newly_saved: std::mem::take(&mut self.newly_saved), checkpoints }))
@@ -112,7 +115,7 @@ impl RunDirectory for OwnRun {
         self.fixed_size.unwrap_or_else(|| self.run.config.phases.size_at(step, self.boundary))
     }
 
-    fn open(&mut self, step: Step, file: &Entry) -> Result<(Checkpoint, Position), CheckpointError> {
+    fn open(&mut self, step: Step, file: &Entry) -> Result<(Checkpoint, RunProgress), CheckpointError> {
         let checkpoint = match open(&*self.storage, &file.name, Expected::Native, self.weight_set) {
             // All of a run's checkpoints are alike, so the flags or the release must be at fault.
             Err(CheckpointError::Unsuitable(cause)) => {
@@ -134,13 +137,13 @@ impl RunDirectory for OwnRun {
             log::warn!("{} was saved before the time in START, so its hours are left empty", file.name);
         }
         let is_as_trained = self.fixed_size.is_none() && self.boundary == PhaseBoundary::Own;
-        let position = Position {
+        let progress = RunProgress {
             epoch: self.epoch(step),
             image_size: if is_as_trained { saved.image_size } else { self.image_size(step) },
             run_start,
             wall_hours,
             train_hours: Some(saved.train_hours()),
         };
-        Ok((checkpoint, position))
+        Ok((checkpoint, progress))
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
-use dawnwatch_storage::{Entry, SharedStorage};
+use dawnwatch_storage::{Entry, StorageHandle};
 
 use crate::compute::Compute;
 use crate::eval::error::CheckpointError;
@@ -25,8 +25,8 @@ pub trait RunDirectory {
     /// The size to score a step at, as far as it is known without opening the checkpoint.
     fn image_size(&self, step: Step) -> usize;
 
-    /// Opens a listed checkpoint through [`crate::eval::open::open`], and says where in the run it belongs.
-    fn open(&mut self, step: Step, file: &Entry) -> Result<(Checkpoint, Position), CheckpointError>;
+    /// Opens a listed checkpoint through [`crate::eval::open::open`], and says how far the run had come.
+    fn open(&mut self, step: Step, file: &Entry) -> Result<(Checkpoint, RunProgress), CheckpointError>;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,10 +34,11 @@ pub enum TrainerState {
     Running,
     Finished,
     /// It ended before the last step, and may resume.
-    Gone,
+    Dead,
 }
 
-/// The directory at one moment. The checkpoints are listed last, so they include all that the other fields imply.
+/// The directory at one moment. The checkpoints are listed last, so a step that is reported as saved is among them
+/// unless it has been deleted.
 pub struct Listing {
     pub trainer: TrainerState,
     /// Steps that the trainer has reported as saved since the last listing.
@@ -45,8 +46,8 @@ pub struct Listing {
     pub checkpoints: BTreeMap<Step, Entry>,
 }
 
-/// Where in its run a checkpoint belongs.
-pub struct Position {
+/// How far the run had come when a checkpoint was saved.
+pub struct RunProgress {
     pub epoch: f64,
     pub image_size: usize,
     /// What `wall_hours` count from.
@@ -57,8 +58,8 @@ pub struct Position {
 
 /// What is needed to recognise a run and to prepare its scoring.
 pub struct RunContext<'a> {
-    pub model_dir: &'a SharedStorage,
-    pub output_dir: &'a SharedStorage,
+    pub model_dir: &'a StorageHandle,
+    pub output_dir: &'a StorageHandle,
     pub settings: &'a RunSettings,
     pub scoring: &'a ScoringSettings,
     pub outputs: &'a OutputSettings,
