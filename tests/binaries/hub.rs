@@ -119,7 +119,7 @@ fn answer_as_hub(state: &State, request: &Request, storage: &str) -> Response {
             let commit = if revision == "main" { state.main } else { revision };
             Response::new(200, format!(r#"{{"id": "me/net", "sha": "{commit}"}}"#))
         }
-        ["me", "net", "resolve", commit, file] => {
+        ["me", "net", "resolve", commit @ ("main" | FIRST | SECOND), file] => {
             answer_for_file(state, commit, file, storage).with("X-Repo-Commit", commit)
         }
         _ => Response::new(404, ""),

@@ -151,7 +151,9 @@ impl Scratch {
             .args(&words[1..])
             .current_dir(self.0.path())
             .env("PATH", path)
-            .env("DAWNWATCH_CACHE", self.path("cache"));
+            .env("DAWNWATCH_CACHE", self.path("cache"))
+            .env("HF_HOME", self.path("hf"))
+            .env_remove("HF_HUB_OFFLINE");
         let to = |file: &NamedTempFile| File::create(file).unwrap();
         let child = command.stdin(Stdio::null()).stdout(to(&output)).stderr(to(&log)).spawn().unwrap();
         Process { child, output, log }

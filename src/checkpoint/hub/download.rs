@@ -65,10 +65,7 @@ fn download_snapshot(model: &HubModel, sender: &Sender<Message>) -> Result<PathB
     let repository = client.build_sync().map_err(explain)?.model(&model.owner, &model.name);
     // The revision is resolved once, so that all the files come from one commit.
     let info = match repository.info().revision(&model.revision).send() {
-        // File servers differ in how they refuse a path that they do not have.
-        Err(
-            HFError::RepoNotFound { .. } | HFError::AuthRequired { .. } | HFError::Forbidden { .. } | HFError::Json(_),
-        ) if has_endpoint => return copy_from_file_server(model, repository, sender),
+        Err(error) if has_endpoint && may_lack_api(&error) => return copy_from_file_server(model, repository, sender),
         info => info.map_err(explain)?,
     };
     let commit =
@@ -77,6 +74,13 @@ fn download_snapshot(model: &HubModel, sender: &Sender<Message>) -> Result<PathB
     ModelFiles { repository, revision: &commit, folder: None, sender }.download_all()?;
     model.record_commit(&commit).with_context(unwritable_cache)?;
     Ok(model.snapshot(&commit))
+}
+
+/// File servers differ in how they answer for a path that they do not have.
+fn may_lack_api(error: &HFError) -> bool {
+    use HFError::{AuthRequired, Forbidden, Json, RepoNotFound, RevisionNotFound};
+
+    matches!(error, RepoNotFound { .. } | RevisionNotFound { .. } | AuthRequired { .. } | Forbidden { .. } | Json(_))
 }
 
 /// `HF_ENDPOINT` may be a plain file server, with `OWNER/MODEL/resolve/REVISION/FILE` and no API. It names no
