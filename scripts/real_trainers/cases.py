@@ -21,6 +21,8 @@ class Case:
     flags: str
     photos: Photos = PLAIN
     epochs: int = 3
+    # Copies of each validation image for the slow evaluator. The run is repeated with more if they are too few.
+    slow_repeats: int = 90
 
     def command(self, script: Path, data: Path) -> list[str]:
         paths = {"data": f"../{data.name}", "absolute_data": data}
@@ -62,9 +64,14 @@ CASES = [
     Case("lightning", LIGHTNING, LIGHTNING_SCRIPT, "{data}"),
     Case("lightning-monitored", LIGHTNING, LIGHTNING_SCRIPT, "{data} --monitor", epochs=5),
     Case("lightning-swa", LIGHTNING, LIGHTNING_SCRIPT, "{data} --swa"),
-    Case("lightning-32", LIGHTNING, LIGHTNING_SCRIPT, "{data} --whole", TINY),
+    Case("lightning-32", LIGHTNING, LIGHTNING_SCRIPT, "{data} --whole", TINY, slow_repeats=250),
     Case(
-        "imagenet-example", IMAGENET_EXAMPLE, IMAGENET_SCRIPT, "{data} -a resnet18 -j 0 -b 4 --lr 0.001 --seed 0", LARGE
+        "imagenet-example",
+        IMAGENET_EXAMPLE,
+        IMAGENET_SCRIPT,
+        "{data} -a resnet18 -j 0 -b 4 --lr 0.0003 --seed 0",
+        LARGE,
+        slow_repeats=50,
     ),
     Case("torchvision", TORCHVISION, TORCHVISION_SCRIPT, TORCHVISION_FLAGS),
 ]

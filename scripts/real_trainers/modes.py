@@ -20,8 +20,6 @@ POLL_SECONDS = 0.05
 # How long an evaluator is left after the rows that were waited for, in case it gives one too many, or warns late.
 GRACE_SECONDS = 3
 SLOW_EPOCHS_PER_ROW = 3
-# Copies of each validation image that slow the evaluator that much. The run is repeated with more if they do not.
-SLOW_REPEATS = 30
 
 
 class Mode(StrEnum):
@@ -43,7 +41,7 @@ class Outcome:
 class Trial:
     """The trainer works in `root`/CASE, and the evaluators in `root`."""
 
-    def __init__(self, case: Case, modes: Sequence[Mode], root: Path, repeats: int = SLOW_REPEATS) -> None:
+    def __init__(self, case: Case, modes: Sequence[Mode], root: Path, repeats: int) -> None:
         self.case = case
         self.modes = modes
         self.root = root
@@ -159,7 +157,7 @@ class Trial:
 
 
 def run_case(case: Case, modes: Sequence[Mode], root: Path, script: Path, bytecode: Path) -> list[Outcome]:
-    trial = Trial(case, modes, root)
+    trial = Trial(case, modes, root, case.slow_repeats)
     outcomes = {outcome.mode: outcome for outcome in trial.run(script, bytecode)}
     attempts = 1
     while Mode.SLOW in modes and not outcomes[Mode.SLOW].faults and trial.missing_slowness() > 1:

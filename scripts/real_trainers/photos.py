@@ -14,7 +14,7 @@ PHOTOGRAPHS_PER_CLASS = 2
 
 @dataclass(frozen=True)
 class Photos:
-    """The counts are for each class. No batch size in use divides them, so the steps in an epoch must be rounded."""
+    """The counts are for each class. No batch size divides their totals, so the steps in an epoch are rounded."""
 
     name: str
     classes: Sequence[str] = ("ant", "bee", "cat", "dog", "eel", "fox")

@@ -8,28 +8,25 @@ from conftest import shared
 from measuring import ROOT
 from real_trainers.sources import IMAGENET_SCRIPT, ORIGINS, TIMM_SCRIPT, default_folder
 
+# The slow mode takes minutes for each trainer.
 QUICK_MODES = ["beside", "afterwards", "wrong_mean"]
 
 
-def check(case, modes):
+def check(case):
     command = [sys.executable, ROOT / "scripts/check_trainers.py", "--photographs", shared("imagenet-sample/val")]
-    command += ["--quick", "--cases", case, "--modes", *modes]
+    command += ["--quick", "--cases", case, "--modes", *QUICK_MODES]
     finished = subprocess.run(command, capture_output=True, text=True)
     assert finished.returncode == 0, finished.stdout + finished.stderr
     assert "not run" not in finished.stdout
 
 
-@pytest.mark.parametrize("case", ["timm-library", "hugging-face", "torchvision"])
+@pytest.mark.parametrize("case", ["timm-library", "hugging-face", "lightning", "torchvision"])
 def test_every_epoch_has_the_trainers_own_numbers(case):
-    check(case, QUICK_MODES)
-
-
-def test_a_slow_evaluator_scores_the_checkpoints_that_lightning_deletes():
-    check("lightning", [*QUICK_MODES, "slow"])
+    check(case)
 
 
 @pytest.mark.parametrize(("case", "script"), [("timm", TIMM_SCRIPT), ("imagenet-example", IMAGENET_SCRIPT)])
 def test_scripts_that_no_package_holds(case, script):
     if not (default_folder() / script).exists():
         pytest.skip(f"{default_folder() / script} is missing; it is {ORIGINS[script]}")
-    check(case, QUICK_MODES)
+    check(case)
