@@ -5,7 +5,7 @@ from itertools import pairwise
 from pathlib import Path
 from statistics import median
 
-from .evaluation import WARNING, Evaluation, Row, parse_rows
+from .evaluation import Evaluation, Row, parse_rows
 from .training import Training
 
 SECONDS_ALLOWED = 3
@@ -57,14 +57,14 @@ def check_ending(evaluation: Evaluation, must_end_by_itself: bool) -> list[str]:
 
 
 def check_no_warning(evaluation: Evaluation) -> list[str]:
-    return [f'it says "{WARNING}"'] if evaluation.warned_at is not None else []
+    return [f'it says "{evaluation.warning}"'] if evaluation.warned_at is not None else []
 
 
 def check_warning(evaluation: Evaluation) -> list[str]:
     if not evaluation.rows:
         return [f"no row: {evaluation.last_message()}"]
     if evaluation.warned_at is None or evaluation.warned_at > evaluation.row_times[0] + WARNING_DELAY_ALLOWED:
-        return [f'no "{WARNING}" at the first row, which has top-1 {evaluation.rows[0].top1:.2f}']
+        return [f'no "{evaluation.warning}" at the first row, which has top-1 {evaluation.rows[0].top1:.2f}']
     return []
 
 

@@ -8,8 +8,6 @@ from pathlib import Path
 
 from measuring import binary
 
-WARNING = "differs from the trainer"
-
 
 @dataclass(frozen=True)
 class Row:
@@ -27,7 +25,8 @@ def parse_rows(text: str) -> list[Row]:
 class Evaluation:
     """It runs in `folder`, and leaves its output there as NAME.out and NAME.err."""
 
-    def __init__(self, name: str, flags: Sequence[str], folder: Path) -> None:
+    def __init__(self, name: str, flags: Sequence[str], folder: Path, warning: str) -> None:
+        self.warning = warning
         self.stdout = folder / f"{name}.out"
         self.stderr = folder / f"{name}.err"
         self.rows: list[Row] = []
@@ -42,7 +41,7 @@ class Evaluation:
         now = time.monotonic()
         self.rows = parse_rows(self.stdout.read_text())
         self.row_times += [now] * (len(self.rows) - len(self.row_times))
-        if self.warned_at is None and WARNING in self.stderr.read_text(errors="replace"):
+        if self.warned_at is None and self.warning in self.stderr.read_text(errors="replace"):
             self.warned_at = now
 
     def is_running(self) -> bool:

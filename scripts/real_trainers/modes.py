@@ -86,7 +86,9 @@ class Trial:
         return [self.judge(mode) for mode in self.modes]
 
     def start(self, mode: Mode, cleanup: ExitStack) -> None:
-        self.evaluations[mode] = Evaluation(f"{self.case.name}.{mode}", self.flags(mode), self.root)
+        self.evaluations[mode] = Evaluation(
+            f"{self.case.name}.{mode}", self.flags(mode), self.root, self.case.trainer.warning
+        )
         cleanup.callback(self.evaluations[mode].stop)
 
     def observe(self) -> None:

@@ -1,13 +1,16 @@
 //! From a checkpoint's files to a network's weights and its configuration.
 //!
 //! `dawnwatch_formats` parses the bytes, `naming` recognises the network, and `weights` puts the two together.
+//! `sidecar` and `trainers` read what is recorded beside the weights.
 
+mod architecture;
 pub mod embedded;
 pub mod hub;
 mod location;
 mod naming;
 pub mod native;
 pub mod sidecar;
+pub mod trainers;
 pub mod weights;
 
 pub use dawnwatch_formats::FormatError;
@@ -17,6 +20,11 @@ use crate::config::Preprocessing;
 
 /// The largest checkpoint that is read.
 pub const MAX_BYTES: u64 = 8 << 30;
+
+/// The folder in a relative path: empty, or ending in `/`.
+pub fn folder_of(name: &str) -> &str {
+    &name[..name.rfind('/').map_or(0, |slash| slash + 1)]
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {

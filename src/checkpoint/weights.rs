@@ -9,6 +9,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::naming::{self, Recognised, missing};
 use super::native::{self, Metadata, NativeError};
 use super::sidecar::Sidecar;
+use super::trainers::Record;
 use super::{Kind, MAX_BYTES};
 use crate::config::{MAX_CLASSES, ModelSpec, WeightSet};
 use crate::model::{Architecture, HostTensor, NamedTensors, Weights};
@@ -48,7 +49,7 @@ pub fn hash(bytes: &[u8]) -> String {
     format!("{:016x}", xxh3_64(bytes))
 }
 
-/// `wanted` is `--weights`.
+/// `wanted` is `--weights`. Without it, the weights that the trainer validated are taken.
 pub fn read(
     storage: &dyn Storage,
     name: &str,
@@ -64,9 +65,16 @@ pub fn read(
     }
     let mut tensors = formats::read(&bytes)?;
     let shapes = tensors.iter().map(|(name, tensor)| (name.clone(), tensor.shape.clone())).collect();
+    let record = Record::of_bytes(&bytes);
+    let wanted = wanted.or(record.validated_weights());
     let network = naming::pytorch::recognise(&shapes, wanted, sidecar.strides).map_err(FormatError::Unsuitable)?;
-    if let Some(unsupported_feature) = &sidecar.unsupported_feature {
-        let cause = format!("its config.json asks for {unsupported_feature}; export it to ONNX, or use --eval_command");
+    let by_config = sidecar.unsupported_feature.as_ref().map(|feature| format!("its config.json asks for {feature}"));
+    if let Some(cause) =
+        by_config.or(record.unsupported_feature().map(|feature| format!("it was trained with {feature}")))
+    {
+        let cause = format!(
+            "{cause}, and only plain ResNets can be run from weights; export it to ONNX, or use --eval_command"
+        );
         return Err(FormatError::Unsuitable(cause).into());
     }
     assemble(network, hash(&bytes), bytes.len() as u64, |name| Ok(tensors.remove(name)))

@@ -13,6 +13,8 @@ use super::given_flags::{GivenFlag, GivenFlags, Value};
 use super::status::Usage;
 use super::{Mode, config_file, parser};
 
+const COLOUR_FLAGS: [&str; 2] = ["mean", "std"];
+
 /// What was asked for, before any mode is chosen.
 #[derive(Default)]
 pub struct Argv {
@@ -109,7 +111,17 @@ fn following_value(flag: &Arg, rest: &mut Peekable<impl Iterator<Item = OsString
         return Ok(Value::Switch(stated.is_none_or(|word| word.eq_ignore_ascii_case("true"))));
     }
     match rest.next_if(|next| !next.as_encoded_bytes().starts_with(b"--")) {
-        Some(text) => Ok(Value::Text(text)),
+        Some(mut text) => {
+            // timm's scripts take a colour as three words, and people copy that.
+            let is_number =
+                |word: &OsString| word.to_str().is_some_and(|word| word.trim_end_matches(',').parse::<f64>().is_ok());
+            while let Some(next) =
+                rest.next_if(|next| COLOUR_FLAGS.contains(&flag.get_id().as_str()) && is_number(next))
+            {
+                text.extend([OsStr::new(" "), &next]);
+            }
+            Ok(Value::Text(text))
+        }
         None => bail!(Usage(format!("--{} needs a value after it", flag.get_id()))),
     }
 }

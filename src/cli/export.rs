@@ -21,7 +21,7 @@ use crate::checkpoint::sidecar::CONFIG;
 use crate::checkpoint::{Location, WEIGHTS_IN_A_FOLDER};
 use crate::compute::Compute;
 use crate::config::Normalization;
-use crate::data::{DataSet, Purpose, Request};
+use crate::data::{DataSet, FolderRule, Purpose, Request};
 use crate::eval::single::{Exportable, SingleCheckpoint};
 use crate::export::best_and_final::{ExportKind, METRICS, has_our_config};
 use crate::report::{Criteria, ReadOptions, Run, best};
@@ -222,6 +222,7 @@ fn calibration_images(
         source,
         purpose: Purpose::Training,
         classes: None,
+        folder_rule: FolderRule::default(),
         class_count: None,
         val_split: config.and_then(|config| config.data.val_split),
         seed: config.map_or(0, |config| config.seed),

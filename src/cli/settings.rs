@@ -75,6 +75,7 @@ pub fn for_evaluation(args: &EvalArgs, flags_superseded_by_run_json: Vec<String>
             criteria: evaluation.goal.criteria(),
             stop_at_target: evaluation.stop_at_target,
             write_exports: !evaluation.scoring.skip_export,
+            rescore: evaluation.rescore,
         },
         watch: eval::WatchSettings {
             once: watching.once.is_on,

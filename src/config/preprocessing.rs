@@ -17,6 +17,8 @@ pub enum Framing {
     CentreRoundedDown { crop_pct: f64 },
     /// Both sides are resized to size / `crop_pct`, whatever their ratio, and the centre cut out.
     Squash { crop_pct: f64 },
+    /// The same, with Hugging Face's rounding.
+    SquashRoundedDown { crop_pct: f64 },
     /// tensorflow/tpu's: a centre square of size / (size + 32) of the shorter side is resized.
     Tpu,
 }
@@ -67,6 +69,15 @@ impl Normalization {
         }
         Ok(Self::Fixed { mean, std })
     }
+
+    /// With another mean, another deviation or both. If it has none of its own to keep, ImageNet's is taken.
+    pub fn with_moments(self, new_mean: Option<[f32; 3]>, new_std: Option<[f32; 3]>) -> Result<Self, String> {
+        let [mean, std] = match self {
+            Self::Fixed { mean, std } => [mean, std],
+            Self::PerImage => Self::IMAGENET_MOMENTS,
+        };
+        Self::checked(new_mean.unwrap_or(mean), new_std.unwrap_or(std))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -76,13 +87,37 @@ pub struct Preprocessing {
     pub normalization: Normalization,
     /// Whether a photograph is first turned upright by its EXIF orientation.
     pub upright: bool,
+    /// Whether the network takes blue first and red last. The mean and deviation are in that order too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub blue_first: bool,
 }
 
 impl Framing {
+    /// torchvision's `Resize(resized)` and `CenterCrop(size)`.
+    pub fn resize_and_crop(resized: usize, size: usize) -> Self {
+        let share = size as f64 / resized as f64;
+        // Dividing the size by the share must not give a hair under `resized`, which is then rounded down.
+        let falls_short = size as f64 / share < resized as f64;
+        Self::Centre { crop_pct: if falls_short { share.next_down() } else { share } }
+    }
+
+    /// The same way of cropping, with another share. tensorflow/tpu's way has no share of its own.
+    pub fn with_crop_pct(self, crop_pct: f64) -> Self {
+        match self {
+            Self::Centre { .. } | Self::Tpu => Self::Centre { crop_pct },
+            Self::CentreRoundedDown { .. } => Self::CentreRoundedDown { crop_pct },
+            Self::Squash { .. } => Self::Squash { crop_pct },
+            Self::SquashRoundedDown { .. } => Self::SquashRoundedDown { crop_pct },
+        }
+    }
+
     /// The share of the shorter side that is kept at `size`.
     pub fn crop_pct(self, size: usize) -> f64 {
         match self {
-            Self::Centre { crop_pct } | Self::CentreRoundedDown { crop_pct } | Self::Squash { crop_pct } => crop_pct,
+            Self::Centre { crop_pct }
+            | Self::CentreRoundedDown { crop_pct }
+            | Self::Squash { crop_pct }
+            | Self::SquashRoundedDown { crop_pct } => crop_pct,
             Self::Tpu => size as f64 / (size + 32) as f64,
         }
     }
@@ -103,37 +138,58 @@ impl Preprocessing {
         interpolation: Interpolation::Bilinear,
         normalization: Normalization::PerImage,
         upright: true,
+        blue_first: false,
     };
     pub const TORCHVISION: Self = Self {
         framing: Framing::Centre { crop_pct: 0.875 },
         interpolation: Interpolation::Bilinear,
         normalization: Normalization::IMAGENET,
         upright: false,
+        blue_first: false,
     };
     pub const TPU: Self = Self { framing: Framing::Tpu, interpolation: Interpolation::TfBicubic, ..Self::TORCHVISION };
 }
 
+impl fmt::Display for Framing {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Centre { crop_pct } => write!(f, "centre crop of {crop_pct}"),
+            Self::CentreRoundedDown { crop_pct } => write!(f, "centre crop of {crop_pct} rounded as Hugging Face does"),
+            Self::Squash { crop_pct } => write!(f, "squashed square, centre crop of {crop_pct}"),
+            Self::SquashRoundedDown { crop_pct } => {
+                write!(f, "squashed square, centre crop of {crop_pct} rounded as Hugging Face does")
+            }
+            Self::Tpu => write!(f, "centre crop of size/(size+32)"),
+        }
+    }
+}
+
+impl Interpolation {
+    pub fn in_words(self) -> &'static str {
+        match self {
+            Self::Nearest => "nearest-neighbour",
+            Self::Bilinear => "bilinear",
+            Self::Bicubic => "bicubic",
+            Self::Lanczos => "Lanczos",
+            Self::TfBicubic => "TensorFlow 1 bicubic",
+        }
+    }
+}
+
+impl fmt::Display for Normalization {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::PerImage => write!(f, "each image standardised"),
+            Self::Fixed { mean, std } => write!(f, "mean {mean:?}, std {std:?}"),
+        }
+    }
+}
+
 impl fmt::Display for Preprocessing {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self.framing {
-            Framing::Centre { crop_pct } => write!(f, "centre crop of {crop_pct}")?,
-            Framing::CentreRoundedDown { crop_pct } => {
-                write!(f, "centre crop of {crop_pct} rounded as Hugging Face does")?
-            }
-            Framing::Squash { crop_pct } => write!(f, "squashed square, centre crop of {crop_pct}")?,
-            Framing::Tpu => write!(f, "centre crop of size/(size+32)")?,
-        }
-        let filter = match self.interpolation {
-            Interpolation::Nearest => "nearest-neighbour",
-            Interpolation::Bilinear => "bilinear",
-            Interpolation::Bicubic => "bicubic",
-            Interpolation::Lanczos => "Lanczos",
-            Interpolation::TfBicubic => "TensorFlow 1 bicubic",
-        };
-        write!(f, ", {filter} resize, ")?;
-        match self.normalization {
-            Normalization::PerImage => write!(f, "each image standardised")?,
-            Normalization::Fixed { mean, std } => write!(f, "mean {mean:?}, std {std:?}")?,
+        write!(f, "{}, {} resize, {}", self.framing, self.interpolation.in_words(), self.normalization)?;
+        if self.blue_first {
+            write!(f, ", channels in BGR order")?;
         }
         write!(f, ", EXIF rotation {}", if self.upright { "applied" } else { "ignored" })
     }

@@ -33,6 +33,36 @@ pub struct ClassList {
     pub origin: String,
 }
 
+/// Whose way class folders get their labels.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum FolderRule {
+    /// In the order of their names as text. With a list of classes, every folder must be on it.
+    #[default]
+    Torchvision,
+    /// In natural order, which ignores letter case and puts `c2` before `c10`. Folders without images get no label,
+    /// and with a list of classes, folders that are not on it are left out.
+    Timm,
+}
+
+/// What sorts names in timm's natural order: each run of other characters, with the number that follows it.
+pub(super) fn natural_key(name: &str) -> Vec<(String, Option<(usize, String)>)> {
+    let lower = name.to_lowercase();
+    let mut key = Vec::new();
+    let mut rest = lower.as_str();
+    loop {
+        let (text, from_digits) = rest.split_at(rest.find(|c: char| c.is_ascii_digit()).unwrap_or(rest.len()));
+        rest = from_digits.trim_start_matches(|c: char| c.is_ascii_digit());
+        let digits = &from_digits[..from_digits.len() - rest.len()];
+        if digits.is_empty() {
+            key.push((text.to_owned(), None));
+            return key;
+        }
+        // By length and then as text, so that a number may have any length.
+        let number = digits.trim_start_matches('0');
+        key.push((text.to_owned(), Some((number.len(), number.to_owned()))));
+    }
+}
+
 /// A name in Unicode's composed form. macOS stores accents apart from their letters, and Linux as they were typed.
 pub fn canonical(name: &str) -> String {
     name.nfc().collect()
@@ -43,13 +73,17 @@ impl ClassList {
         Self::parse(&text::read(path)?, format!("--classes {}", path.display()))
     }
 
-    fn parse(text: &str, origin: String) -> Result<Self> {
-        let cells = text.lines().map(text::only_cell);
-        let cells = cells.filter(|cell| !cell.is_empty() && !cell.starts_with('#') && *cell != "sep=");
-        let names: Vec<String> = cells.take(MAX_CLASSES + 1).map(canonical).collect();
+    /// Takes each name as it is.
+    pub fn of_names<'a>(names: impl IntoIterator<Item = &'a str>, origin: String) -> Result<Self> {
+        let names: Vec<String> = names.into_iter().take(MAX_CLASSES + 1).map(canonical).collect();
         ensure!(!names.is_empty(), "{origin} names no class; write one name a line, in label order");
         ensure!(names.len() <= MAX_CLASSES, "{origin} names more than {MAX_CLASSES} classes, the limit");
         Ok(Self { names, origin })
+    }
+
+    fn parse(text: &str, origin: String) -> Result<Self> {
+        let cells = text.lines().map(text::only_cell);
+        Self::of_names(cells.filter(|cell| !cell.is_empty() && !cell.starts_with('#') && *cell != "sep="), origin)
     }
 
     /// The list without a column title, unless a folder shows that to be a class.
@@ -138,6 +172,16 @@ mod tests {
         {
             assert_eq!(labels(text).unwrap(), [1, 0], "{text:?}");
         }
+    }
+
+    #[test]
+    fn natural_order_is_timms() {
+        // As `sorted(names, key=timm.utils.natural_key)` gives them.
+        let expected = ["9", "10", "ant", "Bee", "c", "c02", "c2x", "C10", "c_1", "cat"];
+        let mut names = expected;
+        names.sort_unstable();
+        names.sort_by_key(|name| natural_key(name));
+        assert_eq!(names, expected);
     }
 
     #[test]

@@ -28,7 +28,7 @@ mod tf_resize;
 use anyhow::{Result, bail, ensure};
 
 pub use cache::Cache;
-pub use classes::ClassList;
+pub use classes::{ClassList, FolderRule};
 pub use images::{Example, Images, ReadError, SharedImages, evenly_spaced_indices};
 pub use loader::{Batch, Loader, LoaderInput};
 pub use preprocess::{Pixels, crop_and_resize, mirror};
@@ -49,6 +49,7 @@ pub struct Request<'a> {
     pub source: &'a DataSource,
     pub purpose: Purpose,
     pub classes: Option<&'a ClassList>,
+    pub folder_rule: FolderRule,
     /// `--num_label_classes`.
     pub class_count: Option<usize>,
     pub val_split: Option<f64>,

@@ -60,6 +60,18 @@ impl Pixels {
         }
     }
 
+    fn reverse_channels(&mut self) {
+        fn reverse<T>(values: &mut [T]) {
+            for pixel in values.chunks_mut(3) {
+                pixel.reverse();
+            }
+        }
+        match self {
+            Self::Bytes(values) => reverse(values),
+            Self::Floats(values) => reverse(values),
+        }
+    }
+
     pub fn normalize_into(&self, normalization: Normalization, output: &mut [f32]) {
         self.copy_to(output);
         normalize(normalization, output);
@@ -142,6 +154,7 @@ fn scored_span(extent: f64, shorter: f64, framing: Framing, size: f64) -> Span {
         Framing::Centre { crop_pct } => centre_crop(keeping_aspect(size / crop_pct), f64::round_ties_even),
         Framing::CentreRoundedDown { crop_pct } => centre_crop(keeping_aspect(size / crop_pct + SLACK), f64::floor),
         Framing::Squash { crop_pct } => centre_crop((size / crop_pct + SLACK).floor(), f64::round_ties_even),
+        Framing::SquashRoundedDown { crop_pct } => centre_crop((size / crop_pct + SLACK).floor(), f64::floor),
         Framing::Tpu => {
             let side = f64::from((size / (size + 32.0)) as f32 * shorter as f32).trunc().max(1.0);
             Span { start: ((extent - side + 1.0) / 2.0).floor(), len: side }
@@ -162,7 +175,12 @@ pub(super) fn resize(image: &RgbImage, region: Region, interpolation: Interpolat
 
 /// An image as it is scored at `size`.
 pub fn crop_and_resize(image: &RgbImage, preprocessing: &Preprocessing, size: usize) -> Pixels {
-    resize(image, scored_region(image, preprocessing.framing, size), preprocessing.interpolation, size)
+    let region = scored_region(image, preprocessing.framing, size);
+    let mut pixels = resize(image, region, preprocessing.interpolation, size);
+    if preprocessing.blue_first {
+        pixels.reverse_channels();
+    }
+    pixels
 }
 
 #[cfg(test)]
@@ -181,6 +199,12 @@ mod tests {
 
     proptest! {
         #![proptest_config(seeded(400))]
+
+        #[test]
+        fn a_resize_and_crop_gives_its_resized_side_back(size in 4..600usize, extra in 0..100usize) {
+            let crop_pct = Framing::resize_and_crop(size + extra, size).crop_pct(size);
+            prop_assert_eq!((size as f64 / crop_pct).floor() as usize, size + extra);
+        }
 
         #[test]
         fn any_shape_keeps_a_flat_colour(

@@ -10,7 +10,6 @@ use super::score_store::ScoreStore;
 use super::scoring::{Prediction, ScoreRequest, Scorer};
 use crate::config::{WeightSet, format_epoch};
 use crate::progress::{OnProgress, counted};
-use crate::run::conditions::Conditions;
 use crate::run::score::{Score, Status, Tally};
 use crate::units::{Step, WallTime};
 
@@ -38,7 +37,7 @@ pub fn score(
     on_progress: OnProgress,
 ) -> Result<Attempt, CheckpointError> {
     let began = Instant::now();
-    let blank = blank_score(step, Some(file), run, scores.conditions());
+    let blank = blank_score(step, Some(file), run, scores);
     // Free the previous checkpoint's weights before reading this one.
     if scorer.compute().is_cpu() {
         scorer.compute().release_memory();
@@ -70,6 +69,8 @@ pub fn score(
         weights: Some(checkpoint.hash),
         weight_set: checkpoint.weight_set,
         predictions_saved: result.predictions_file.is_some(),
+        trainer_top1: progress.trainer_top1,
+        ends_run: progress.ends_run,
         tally: result.tally,
         ..blank
     };
@@ -82,7 +83,8 @@ pub fn score(
 }
 
 /// A score with only what is known without opening the checkpoint.
-pub fn blank_score(step: Step, file: Option<&Entry>, run: &dyn RunDirectory, conditions: &Conditions) -> Score {
+pub fn blank_score(step: Step, file: Option<&Entry>, run: &dyn RunDirectory, scores: &ScoreStore) -> Score {
+    let conditions = scores.conditions();
     Score {
         step,
         epoch: run.epoch(step),
@@ -99,6 +101,9 @@ pub fn blank_score(step: Step, file: Option<&Entry>, run: &dyn RunDirectory, con
         tta: conditions.tta(),
         file_version: file.map(|file| file.version),
         predictions_saved: false,
+        trainer_top1: None,
+        ends_run: false,
+        basis: scores.basis().cloned(),
         conditions: conditions.clone(),
         tally: Tally::default(),
     }
@@ -106,7 +111,7 @@ pub fn blank_score(step: Step, file: Option<&Entry>, run: &dyn RunDirectory, con
 
 impl NewScore {
     pub fn log(&self, checkpoints_behind: usize) {
-        let Score { step, epoch, image_size, eval_seconds, tally, weight_set, .. } = &self.score;
+        let Score { step, epoch, image_size, eval_seconds, tally, weight_set, trainer_top1, .. } = &self.score;
         let [top1, top5] = tally.accuracies();
         let mut line = format!(
             "epoch {} (step {step}, {image_size} px): top-1 {top1:.2}%, top-5 {top5:.2}%, in {eval_seconds:.1} s",
@@ -114,6 +119,9 @@ impl NewScore {
         );
         if *weight_set == Some(WeightSet::Ema) {
             line += ", with the EMA weights";
+        }
+        if let Some(theirs) = trainer_top1 {
+            line += &format!(", against the trainer's {theirs:.2}%");
         }
         if tally.bad_images > 0 {
             line += &format!(", without {}", counted(tally.bad_images as usize, "undecodable image"));

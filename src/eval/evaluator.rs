@@ -7,6 +7,7 @@ use dawnwatch_storage::lease::LeaseLost;
 use dawnwatch_storage::{Entry, Sharing, Storage, StorageHandle};
 
 use super::attempt::{self, Attempt, NewScore};
+use super::cross_check::CrossCheck;
 use super::exporting::{ExportInputs, Exporter};
 use super::failures::Failures;
 use super::listing::Lister;
@@ -46,6 +47,7 @@ pub struct Evaluator<'a> {
     scorer: Scorer,
     scores: ScoreStore,
     tables: Tables,
+    cross_check: CrossCheck,
     target: TargetWatcher,
     exporter: Exporter,
     reporter: Reporter,
@@ -94,6 +96,7 @@ impl<'a> Evaluator<'a> {
                 // Never sleep or exit on a listing from before the last piece of work.
                 Action::WaitUntil(_) | Action::Idle if !self.lister.is_fresh() => self.lister.mark_due(),
                 Action::WaitUntil(time) => self.wait(Some(time)),
+                Action::Idle if !exits_when_idle && self.directory.has_successor() => return Ok(Ended::RunReplaced),
                 Action::Idle if !exits_when_idle => self.idle(),
                 Action::Idle => match self.finish() {
                     Err(error) if self.take_finish_retry(&error) => self.lister.mark_due(),
@@ -106,23 +109,35 @@ impl<'a> Evaluator<'a> {
 
     /// Builds the stages, and gives them the scores that are stored already.
     pub fn new(io: EvalIo<'a>, settings: &Settings, opened: OpenedRun, waiter: &'a mut Waiter) -> Result<Self> {
-        let OpenedRun { directory, scorer, conditions, journal_steps_per_epoch } = opened;
+        let OpenedRun { mut directory, scorer, conditions, basis, outdated, journal_steps_per_epoch } = opened;
         let output_settings = &settings.outputs;
         let mut team =
             settings.claim_duration.map(|term| Team::new(io.output_dir.clone(), &output_settings.names, term));
         let sharing = if team.is_some() { Sharing::Shared } else { Sharing::Alone };
-        let method = conditions.describe_method();
-        let mut scores =
-            ScoreStore::open_locked(io.output_dir.clone(), output_settings, sharing, conditions, scorer.coverage())?;
+        let mut scores = ScoreStore::open_locked(
+            io.output_dir.clone(),
+            output_settings,
+            sharing,
+            conditions,
+            basis,
+            scorer.coverage(),
+        )?;
         let mut tables = Tables::new(io.output_dir.clone(), output_settings, sharing, scorer.is_partial());
         let claimed_storage = match &mut team {
             Some(team) => team.claim_outputs()?,
             None => io.output_dir.clone(),
         };
+        scores.set_aside_if_wrong(&*claimed_storage, outdated)?;
         let outcomes = scores.load(&*claimed_storage, |score| tables.insert(score))?;
+        for (&step, version) in outcomes.iter().filter_map(|(step, outcome)| Some((step, outcome.version?))) {
+            directory.release(step, version);
+        }
 
         log::info!("scoring {} with {scorer}", io.model_dir.locate(""));
-        log::info!("preprocessing: {method}");
+        match scores.basis() {
+            Some(basis) => basis.log(),
+            None => log::info!("preprocessing: {}", scores.conditions().describe_method()),
+        }
         if scorer.is_partial() {
             let table = tables.name();
             log::warn!("--eval_steps leaves images out, so the scores are marked partial and their rows go to {table}");
@@ -135,6 +150,7 @@ impl<'a> Evaluator<'a> {
             lister: Lister::new(&settings.watch, io.model_dir.pacing()),
             backlog: Backlog::new(settings.backlog, outcomes),
             failures: Failures::new(io.model_dir.clone(), settings.backlog.settle_time),
+            cross_check: CrossCheck::default(),
             target: TargetWatcher::new(io.model_dir.clone(), output_settings),
             exporter: Exporter::new(output_settings, scorer.validation(), scorer.compute()),
             reporter: Reporter::new(
@@ -202,6 +218,7 @@ impl<'a> Evaluator<'a> {
                 self.store_new_score(&new, claimed_storage)?;
                 self.backlog.throttle_from(began);
                 new.log(self.backlog.ready_count());
+                self.cross_check.check(&new.score);
                 self.check_target_and_print_rows()
             }
             Err(error) => {
@@ -236,7 +253,7 @@ impl<'a> Evaluator<'a> {
             return Ok(());
         }
         let reason = self.failures.explain(step, status, file);
-        let blank = attempt::blank_score(step, file, &*self.directory, self.scores.conditions());
+        let blank = attempt::blank_score(step, file, &*self.directory, &self.scores);
         self.store_score(&Score { status, reason: Some(reason), ..blank }, claimed_storage)
     }
 
@@ -259,6 +276,9 @@ impl<'a> Evaluator<'a> {
     /// Tells the other stages of a stored score.
     fn notify_stages(&mut self, score: &Score, outcome: StepOutcome) {
         self.backlog.set_outcome(score.step, outcome);
+        if let Some(version) = outcome.version {
+            self.directory.release(score.step, version);
+        }
         self.failures.forget(score.step);
         self.tables.insert(score);
         self.reporter.mark_stale();

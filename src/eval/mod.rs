@@ -8,13 +8,14 @@
 //! | decide | `crate::run::backlog`, and `failures` for a checkpoint that cannot be read |
 //! | open and score | `attempt`, which calls `open`, `engines` and `scoring` |
 //! | record | `score_store` |
-//! | derive | `tables`, `target`, `exporting`, `reporting` |
+//! | derive | `tables`, `cross_check`, `target`, `exporting`, `reporting` |
 //!
 //! With `--shared`, `sharing` wraps the work on a checkpoint in a claim.
 
 mod attempt;
 mod claims;
 mod classifier;
+mod cross_check;
 mod daemon;
 mod engines;
 mod error;

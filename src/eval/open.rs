@@ -43,10 +43,9 @@ pub struct Checkpoint {
 }
 
 impl Checkpoint {
-    /// The size to score at when no flag gives one.
-    pub fn own_image_size(&self, sidecar: &Sidecar) -> usize {
-        let trained_at = self.native.as_ref().map(|saved| saved.image_size);
-        trained_at.or(self.model.fixed_image_size()).or(sidecar.image_size).unwrap_or(USUAL_IMAGE_SIZE)
+    /// The size that it was trained at, or the only one that it takes.
+    pub fn own_image_size(&self) -> Option<usize> {
+        self.native.as_ref().map(|saved| saved.image_size).or(self.model.fixed_image_size())
     }
 }
 

@@ -124,6 +124,7 @@ impl Reporter {
             path: self.model_dir.locate(""),
             state: Some(state(scores, backlog, trainer)),
             points: scores.points().values().copied().collect(),
+            unscored_epochs: scores.unscored_epochs(),
             training: self.training_curve.clone(),
             details,
             model: None,

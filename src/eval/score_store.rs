@@ -10,6 +10,7 @@ use super::settings::OutputSettings;
 use crate::config::Metric;
 use crate::report::{Point, best};
 use crate::run::backlog::StepOutcome;
+use crate::run::basis::Basis;
 use crate::run::clock::Clock;
 use crate::run::conditions::Conditions;
 use crate::run::names::{self, EvalNames};
@@ -35,11 +36,15 @@ pub struct ScoreStore {
     clock: Clock,
     best_metric: Metric,
     conditions: Conditions,
+    basis: Option<Basis>,
+    rescore: bool,
     coverage: Coverage,
     /// Every score of this run that has been read or written.
     known: BTreeMap<Step, ScoreId>,
     /// The scores that cover every validation image.
     points: BTreeMap<Step, Point>,
+    /// The epochs of the checkpoints that got no row.
+    unscored_epochs: BTreeMap<Step, f64>,
     _lock: Lock,
 }
 
@@ -50,6 +55,7 @@ impl ScoreStore {
         settings: &OutputSettings,
         sharing: Sharing,
         conditions: Conditions,
+        basis: Option<Basis>,
         coverage: Coverage,
     ) -> Result<Self> {
         let lock = match storage.lock(&settings.names.lock(), sharing)? {
@@ -66,11 +72,45 @@ impl ScoreStore {
             clock: settings.clock,
             best_metric: settings.criteria.best_metric,
             conditions,
+            basis,
+            rescore: settings.rescore,
             coverage,
             known: BTreeMap::new(),
             points: BTreeMap::new(),
+            unscored_epochs: BTreeMap::new(),
             _lock: lock,
         })
+    }
+
+    /// Sets this run's scores aside if `--rescore` finds them scored in another way, or if they have no basis and are
+    /// `outdated` for the reason given.
+    pub fn set_aside_if_wrong(&self, claimed_storage: &dyn Storage, outdated: Option<&str>) -> Result<()> {
+        if !self.rescore && outdated.is_none() {
+            return Ok(());
+        }
+        for step in Score::steps(&*self.storage, &self.names)? {
+            let Some(score) = self.read(step)?.filter(|score| score.conditions.run_id == self.conditions.run_id) else {
+                continue;
+            };
+            let is_other_way = self.rescore && score.status == Status::Scored && score.conditions != self.conditions;
+            let cause = outdated
+                .filter(|_| score.basis.is_none())
+                .or(is_other_way.then_some("they were scored in another way"));
+            if let Some(cause) = cause {
+                let kept = self.storage.locate(&names::set_aside(claimed_storage, &self.names.folder())?);
+                log::warn!(
+                    "the earlier rows are set aside in {kept}, because {cause}. The checkpoints that are left are scored \
+                     again\n  was: {}\n  now: {}",
+                    score.conditions.describe_method(),
+                    self.conditions.describe_method()
+                );
+                return Ok(());
+            }
+        }
+        if self.rescore {
+            log::info!("no row was scored in another way, so --rescore sets none aside");
+        }
+        Ok(())
     }
 
     /// Reads this run's stored scores, and passes each to `visit`. An earlier run's are set aside through `claimed_storage`.
@@ -147,6 +187,11 @@ impl ScoreStore {
 
     fn remember(&mut self, score: &Score) {
         self.known.insert(score.step, ScoreId::of(score));
+        if score.status == Status::Scored {
+            self.unscored_epochs.remove(&score.step);
+        } else {
+            self.unscored_epochs.insert(score.step, score.epoch);
+        }
         if score.covers_all_images() {
             self.points.insert(score.step, Point::of(score, self.clock));
         } else {
@@ -167,10 +212,9 @@ impl ScoreStore {
             format!("in another way:\n  was: {}\n  now: {}", old.describe_method(), new.describe_method())
         };
         bail!(
-            "the rows of {} were scored {difference}\nGive this evaluation its own --eval_name, or move {} away to \
-             score everything again",
-            self.storage.locate(&self.names.results()),
-            self.storage.locate(&self.names.folder())
+            "the rows of {} were scored {difference}\nAdd --rescore to set them aside and score everything again, or \
+             give this evaluation its own --eval_name",
+            self.storage.locate(&self.names.results())
         )
     }
 
@@ -204,6 +248,14 @@ impl ScoreStore {
 
     pub fn conditions(&self) -> &Conditions {
         &self.conditions
+    }
+
+    pub fn basis(&self) -> Option<&Basis> {
+        self.basis.as_ref()
+    }
+
+    pub fn unscored_epochs(&self) -> Vec<f64> {
+        self.unscored_epochs.values().copied().collect()
     }
 
     /// The scores that have a row in `results.tsv`.

@@ -51,6 +51,12 @@ pub struct ScheduleFlags {
     pub batch_size: Option<u64>,
 }
 
+impl ScheduleFlags {
+    pub fn gives_epoch_length(&self) -> bool {
+        self.steps_per_epoch.or(self.train_images).is_some()
+    }
+}
+
 /// Another trainer's preprocessing, as far as flags give it.
 #[derive(Clone, Copy)]
 pub struct PreprocessingFlags {
@@ -58,7 +64,7 @@ pub struct PreprocessingFlags {
     pub crop_pct: Option<f64>,
     pub mean: Option<[f32; 3]>,
     pub std: Option<[f32; 3]>,
-    /// Whether these flags win over the preprocessing that is saved with a checkpoint.
+    /// Whether to leave the recorded preprocessing unread, even for what no flag gives.
     pub ignore_saved: bool,
 }
 
@@ -95,6 +101,8 @@ pub struct OutputSettings {
     pub criteria: Criteria,
     pub stop_at_target: bool,
     pub write_exports: bool,
+    /// Whether rows that were scored in another way are set aside, and not refused.
+    pub rescore: bool,
 }
 
 /// When to look at the directory, and when to exit.

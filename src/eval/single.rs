@@ -28,6 +28,7 @@ pub struct SingleCheckpoint<'a> {
     config: ModelConfig,
     /// Its run, if that is at hand. It names the data, and which of that was held out.
     run: Option<RunFile>,
+    /// The validation images may change it, if it is only assumed.
     image_size: usize,
 }
 
@@ -70,16 +71,15 @@ fn find_run(location: &Location, run_id: Option<&str>) -> Result<Option<RunFile>
 impl<'a> SingleCheckpoint<'a> {
     pub fn open(location: &Location, settings: &'a RunSettings, scoring: &'a ScoringSettings) -> Result<Self> {
         let storage = &*location.storage;
-        let config = ModelConfig::read(storage, &location.name, &settings.preprocessing, scoring)?;
+        let mut config = ModelConfig::read(storage, storage, &location.name, settings, scoring)?;
         let checkpoint = open(storage, &location.name, config.expected(&config.sidecar), settings.weight_set)
             .map_err(|error| final_error(&location.path(), error))?;
         let run = find_run(location, config.run_id())?;
-        let trained_at = config.native.as_ref().map(|saved| saved.image_size);
-        let image_size = settings.image_size.or(trained_at).unwrap_or(checkpoint.own_image_size(&config.sidecar));
-        Ok(Self { settings, scoring, checkpoint, config, run, image_size })
+        config.view.set_size(settings.image_size, checkpoint.own_image_size());
+        Ok(Self { settings, scoring, checkpoint, image_size: config.view.size.value, config, run })
     }
 
-    pub fn score(self, compute: &Compute, on_progress: OnProgress) -> Result<SingleScore> {
+    pub fn score(mut self, compute: &Compute, on_progress: OnProgress) -> Result<SingleScore> {
         let mut scorer = self.scorer(compute)?;
         let Checkpoint { path, model, .. } = self.checkpoint;
         let request = ScoreRequest { path: &path, step: None, image_size: self.image_size, on_progress };
@@ -88,7 +88,7 @@ impl<'a> SingleCheckpoint<'a> {
     }
 
     /// Scores one image at a time. Also returns the seconds that each took.
-    pub fn measure_latency(self, compute: &Compute) -> Result<(Tally, Vec<f64>)> {
+    pub fn measure_latency(mut self, compute: &Compute) -> Result<(Tally, Vec<f64>)> {
         let mut validation = self.validation(compute)?;
         let Checkpoint { path, model, .. } = self.checkpoint;
         ensure!(
@@ -103,7 +103,7 @@ impl<'a> SingleCheckpoint<'a> {
     }
 
     /// Passes on each validation image as the network would be given it, and its label.
-    pub fn for_each_input(self, compute: &Compute, visit: impl FnMut(&[f32], usize) -> Result<()>) -> Result<()> {
+    pub fn for_each_input(mut self, compute: &Compute, visit: impl FnMut(&[f32], usize) -> Result<()>) -> Result<()> {
         let mut validation = self.validation(compute)?;
         if let Model::Network { weights, .. } = &self.checkpoint.model {
             let checked = validation.check_classes(weights.architecture.classes);
@@ -121,7 +121,7 @@ impl<'a> SingleCheckpoint<'a> {
         let listed = self.scoring.data.classes.as_ref();
         let classes = class_names(weights.architecture.classes, listed, self.config.classes())?;
         let image_size = self.image_size;
-        let preprocessing = self.config.preprocessing;
+        let preprocessing = self.config.view.preprocessing();
         let metadata = match native {
             Some(saved) => Metadata { image_size, classes, preprocessing, ..saved },
             None => Metadata {
@@ -140,24 +140,35 @@ impl<'a> SingleCheckpoint<'a> {
     }
 
     /// Also logs how the checkpoint will be scored.
-    fn scorer(&self, compute: &Compute) -> Result<Scorer> {
-        let Self { settings, scoring, .. } = self;
+    fn scorer(&mut self, compute: &Compute) -> Result<Scorer> {
+        let Self { settings, scoring, .. } = *self;
         let follows_its_run = scoring.command.is_some() || !settings.preprocessing.ignore_saved;
+        let mut view = self.config.view.clone();
+        let mut statements = self.config.network_statements();
         let scorer = match &self.run {
-            Some(run) if follows_its_run => scorer_for_own_run(run, settings.image_size, scoring, compute)?,
-            _ => Scorer::new(scoring, compute, scoring.data.source.as_ref(), || self.config.validation(scoring, None))?,
+            Some(run) if follows_its_run => {
+                scorer_for_own_run(run, settings.image_size, view.preprocessing(), scoring, compute)?
+            }
+            _ => Scorer::new(scoring, compute, scoring.data.source.as_ref(), || {
+                let prepared = self.config.validation(&mut view, scoring, None)?;
+                statements.extend(prepared.statements);
+                Ok(prepared.validation)
+            })?,
         };
+        self.image_size = view.size.value;
         let has_phases = settings.schedule.phases.is_some() || settings.schedule.recipe.is_some();
         if has_phases && settings.image_size.is_none() {
             log::warn!("phases are unused for one checkpoint; --image_size gives its size");
         }
         let weights = self.checkpoint.weight_set.map(|set| format!(" ({set} weights)")).unwrap_or_default();
         log::info!("scoring {}{weights} with {scorer}", self.checkpoint.path);
-        log::info!("preprocessing: {} pixels, {}", self.image_size, scorer.scored_by());
+        for statement in statements.into_iter().chain(self.config.view_statements(&view)) {
+            statement.log();
+        }
         Ok(scorer)
     }
 
-    fn validation(&self, compute: &Compute) -> Result<Validation> {
+    fn validation(&mut self, compute: &Compute) -> Result<Validation> {
         self.scorer(compute)?.into_validation().context("--eval_command reads the images itself; leave it out")
     }
 }

@@ -15,6 +15,8 @@ const DEFAULT_POLL: Duration = Duration::from_secs(2);
 const LONGEST_POLL: Duration = Duration::from_secs(60);
 /// Without `--poll_interval`, an idle evaluator spends at most 1/N of its time on listing.
 const IDLE_LISTING_RATIO: u32 = 200;
+/// The same, for a search for a run. Its first checkpoint is not kept until it is found.
+const SEARCH_RATIO: u32 = 50;
 
 pub struct Waiter {
     poll_interval: Option<Duration>,
@@ -23,6 +25,7 @@ pub struct Waiter {
     idle_since: Instant,
     has_timed_out: bool,
     last_announcement: String,
+    last_choice: String,
     notifications: Notifications,
 }
 
@@ -36,6 +39,7 @@ impl Waiter {
             idle_since: Instant::now(),
             has_timed_out: false,
             last_announcement: String::new(),
+            last_choice: String::new(),
             notifications: Notifications::new(notify_path),
         }
     }
@@ -55,6 +59,13 @@ impl Waiter {
         if self.last_announcement != message {
             log::info!("{message}");
             self.last_announcement = message.to_owned();
+        }
+    }
+
+    /// Logs which run is followed, unless that was the last choice too.
+    pub fn announce_choice(&mut self, message: &str) {
+        if std::mem::replace(&mut self.last_choice, message.to_owned()) != message {
+            log::info!("{message}");
         }
     }
 
@@ -78,10 +89,10 @@ impl Waiter {
         self.has_timed_out
     }
 
-    /// Waits for a run to appear. No notification comes from a directory that does not exist yet, so it is then
-    /// looked for as often as the storage allows.
-    pub fn wait_for_run(&mut self, storage_poll_interval: Duration) {
-        let pause = if self.notifications.are_on() { DEFAULT_POLL } else { storage_poll_interval };
+    /// Waits for a run to appear. No notification comes from a directory that does not exist yet, or from the folders
+    /// below it, so it is looked for as often as the storage and the cost of a look allow.
+    pub fn wait_for_run(&mut self, storage_poll_interval: Duration, cost: Duration) {
+        let pause = (SEARCH_RATIO * cost).clamp(storage_poll_interval, LONGEST_POLL);
         self.notifications.stop_if_folder_is_gone();
         self.wait(Some(Instant::now() + self.poll_interval.unwrap_or(pause)), Duration::ZERO);
     }

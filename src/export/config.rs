@@ -30,11 +30,12 @@ fn timm_config(metadata: &Metadata) -> Value {
         Interpolation::TfBicubic => Interpolation::Bicubic,
         other => other,
     };
+    let is_squashed = matches!(preprocessing.framing, Framing::Squash { .. } | Framing::SquashRoundedDown { .. });
     let mut config = json!({
         "input_size": [3, image_size, image_size],
         "interpolation": interpolation,
         "crop_pct": preprocessing.framing.crop_pct(*image_size),
-        "crop_mode": if matches!(preprocessing.framing, Framing::Squash { .. }) { "squash" } else { "center" },
+        "crop_mode": if is_squashed { "squash" } else { "center" },
         "num_classes": classes.len(),
         "first_conv": "conv1",
         "classifier": "fc",

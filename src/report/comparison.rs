@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 
+use super::doubts::Bound;
 use super::phrases::{self, TimeStyle};
 use super::{Criteria, Run, human_time};
 use crate::config::{Metric, format_epoch};
@@ -25,7 +26,8 @@ impl RankKey {
         let crossing = run.first_at_target(criteria);
         Self {
             has_missed: crossing.is_none(),
-            hours_to_target: crossing.and_then(|point| point.hours),
+            // Hours that leave out the beginning must not beat those that do not.
+            hours_to_target: crossing.and_then(|point| point.hours).filter(|_| run.is_start_known()),
             best_error: run.best(criteria).and_then(|point| point.lower_is_better(criteria.best_metric)),
         }
     }
@@ -88,7 +90,7 @@ fn cells(run: &Run, criteria: &Criteria, style: TimeStyle) -> Vec<String> {
     let mut cells = Vec::new();
     if criteria.target.is_some() {
         let crossing = run.first_at_target(criteria);
-        cells.push(crossing.map_or("missed".to_owned(), |point| time_cell(point.hours, style)));
+        cells.push(crossing.map_or("missed".to_owned(), |point| time_cell(point.hours, run.bound(point), style)));
         cells.push(crossing.map(|point| format_epoch(point.epoch)).unwrap_or_default());
         if criteria.cost_per_hour.is_some() {
             let cost = crossing.and_then(|point| criteria.cost(point));
@@ -103,10 +105,11 @@ fn cells(run: &Run, criteria: &Criteria, style: TimeStyle) -> Vec<String> {
     cells
 }
 
-fn time_cell(hours: Option<f64>, style: TimeStyle) -> String {
-    let Some(hours) = hours else { return "unknown".to_owned() };
+fn time_cell(hours: Option<f64>, bound: Bound, style: TimeStyle) -> String {
+    let Some(hours) = hours.filter(|_| bound != Bound::Unknown) else { return "unknown".to_owned() };
+    let prefix = phrases::bound_prefix(bound);
     match style {
-        TimeStyle::Hours => format!("{hours:.6}"),
-        TimeStyle::Human => human_time::rounded(hours * human_time::HOUR),
+        TimeStyle::Hours => format!("{prefix}{hours:.6}"),
+        TimeStyle::Human => format!("{prefix}{}", human_time::rounded(hours * human_time::HOUR)),
     }
 }

@@ -9,7 +9,7 @@ use super::{Criteria, Details, Point, ReadOptions, Run, RunState, TrainerStatus}
 use crate::run::names::{self, EvalNames};
 use crate::run::results::HEADER;
 use crate::run::run_file::RunFile;
-use crate::run::score::Score;
+use crate::run::score::{Score, Status};
 use crate::units::Step;
 
 /// `None` if it has no scores, and either no run of ours or a results table to read in their place.
@@ -46,6 +46,11 @@ pub(super) fn read(storage: &dyn Storage, options: &ReadOptions, criteria: &Crit
         state.count(&score);
         if score.covers_all_images() {
             run.points.push(Point::of(&score, options.clock));
+        } else if score.status != Status::Scored {
+            run.unscored_epochs.push(score.epoch);
+        }
+        if trainer == TrainerStatus::Unknown {
+            state.trainer = if score.ends_run { TrainerStatus::Finished } else { trainer };
         }
     }
     run.state = Some(RunState { pending: pending.len(), ..state });

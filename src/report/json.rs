@@ -16,6 +16,7 @@ fn point_json(point: &Point, criteria: &Criteria) -> Value {
         "top5": point.top5,
         "top5_interval": point.interval(Metric::Top5),
         "loss": point.loss,
+        "trainer_top1": point.trainer_top1,
         "step": point.step,
         "image_size": point.image_size,
     })
@@ -32,6 +33,9 @@ fn run_json(run: &Run, rank: usize, criteria: &Criteria) -> Value {
         "best": run.best(criteria).map(|point| point_json(point, criteria)),
         "last": run.points.last().map(|point| point_json(point, criteria)),
         "target": run.first_at_target(criteria).map(|point| point_json(point, criteria)),
+        "target_bound": run.first_at_target(criteria).map(|point| run.bound(point)),
+        "missing_epochs": run.gaps(),
+        "basis": run.basis().map(|basis| &basis.statements),
         "classes": run.details.as_ref().map(Details::classes),
         "slices": run.details.as_ref().map(Details::slices),
     })

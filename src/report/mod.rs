@@ -11,6 +11,7 @@ mod curve;
 pub mod dawnbench;
 mod details;
 mod directory;
+mod doubts;
 mod human_time;
 pub mod json;
 pub mod page;

@@ -49,6 +49,8 @@ struct RunSummary {
     best: Option<String>,
     last: Option<String>,
     state: String,
+    /// Titles and sentences.
+    notes: Vec<(&'static str, String)>,
 }
 
 impl RunSummary {
@@ -62,6 +64,7 @@ impl RunSummary {
             best: run.best(criteria).map(scores),
             last: run.points.last().map(scores),
             state: phrases::state(run),
+            notes: run.notes().into_iter().map(|(title, note)| (title, phrases::printable(&note))).collect(),
         }
     }
 }

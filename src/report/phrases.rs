@@ -1,5 +1,6 @@
 //! Phrases that the terminal's report and the page share.
 
+use super::doubts::Bound;
 use super::{Criteria, Point, Run, best, human_time};
 use crate::config::{Metric, format_epoch};
 use crate::progress::{counted, duration};
@@ -14,14 +15,30 @@ pub enum TimeStyle {
 
 /// The epoch and the time, with the cost if there is a price.
 pub fn moment(point: &Point, criteria: &Criteria, style: TimeStyle) -> String {
-    let time = match (point.hours, style) {
-        (Some(hours), TimeStyle::Hours) => format!("{hours:.6} hours ({})", duration(hours * human_time::HOUR)),
-        (Some(hours), TimeStyle::Human) => human_time::rounded(hours * human_time::HOUR),
+    bounded_moment(point, Bound::Exact, criteria, style)
+}
+
+fn bounded_moment(point: &Point, bound: Bound, criteria: &Criteria, style: TimeStyle) -> String {
+    let hours = point.hours.filter(|_| bound != Bound::Unknown);
+    let prefix = bound_prefix(bound);
+    let time = match (hours, style) {
+        (Some(hours), TimeStyle::Hours) => format!("{prefix}{hours:.6} hours ({})", duration(hours * human_time::HOUR)),
+        (Some(hours), TimeStyle::Human) => format!("{prefix}{}", human_time::rounded(hours * human_time::HOUR)),
         (None, TimeStyle::Hours) => "hours unknown".to_owned(),
         (None, TimeStyle::Human) => "time unknown".to_owned(),
     };
-    let cost = criteria.cost(point).map(|cost| format!(", cost {}", money(cost))).unwrap_or_default();
-    format!("epoch {}, {time}{cost}", format_epoch(point.epoch))
+    let cost =
+        hours.and(criteria.cost(point)).map(|cost| format!(", cost {prefix}{}", money(cost))).unwrap_or_default();
+    let earlier = if matches!(bound, Bound::AtMost | Bound::Unknown) { " or before" } else { "" };
+    format!("epoch {}{earlier}, {time}{cost}", format_epoch(point.epoch))
+}
+
+pub fn bound_prefix(bound: Bound) -> &'static str {
+    match bound {
+        Bound::AtMost => "at most ",
+        Bound::AtLeast => "at least ",
+        Bound::Exact | Bound::Unknown => "",
+    }
 }
 
 pub fn money(cost: f64) -> String {
@@ -37,7 +54,7 @@ pub fn accuracy(point: &Point, metric: Metric) -> Option<String> {
     })
 }
 
-/// `top-1 94.06% (93.58–94.51)`, and top-5 if it is known.
+/// `top-1 94.06% (93.58–94.51)`, and top-5 and the trainer's own top-1 if they are known.
 pub fn accuracies(point: &Point) -> String {
     let mut parts = Vec::new();
     for metric in [Metric::Top1, Metric::Top5] {
@@ -45,6 +62,7 @@ pub fn accuracies(point: &Point) -> String {
             parts.push(format!("{metric} {accuracy}"));
         }
     }
+    parts.extend(point.trainer_top1.map(|theirs| format!("the trainer's own top-1 {theirs:.2}%")));
     parts.join(", ")
 }
 
@@ -59,7 +77,7 @@ pub fn state(run: &Run) -> String {
 pub fn verdict(run: &Run, criteria: &Criteria, style: TimeStyle) -> Option<String> {
     let target = criteria.target?;
     if let Some(point) = run.first_at_target(criteria) {
-        return Some(format!("{target} reached at {}", moment(point, criteria, style)));
+        return Some(format!("{target} reached at {}", bounded_moment(point, run.bound(point), criteria, style)));
     }
     Some(match best(&run.points, target.metric).and_then(|point| point.value(target.metric)) {
         Some(highest) => format!("{target} missed; the highest is {highest:.2}%"),

@@ -17,6 +17,8 @@ pub struct Point {
     pub images: Option<u64>,
     pub image_size: Option<usize>,
     pub loss: Option<f64>,
+    /// What another trainer measured itself.
+    pub trainer_top1: Option<f64>,
 }
 
 impl Point {
@@ -32,6 +34,7 @@ impl Point {
             images: Some(tally.images),
             image_size: Some(image_size),
             loss: tally.loss,
+            trainer_top1: score.trainer_top1,
         }
     }
 

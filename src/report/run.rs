@@ -3,9 +3,10 @@
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use dawnwatch_storage as storage;
+use dawnwatch_storage::{self as storage, Storage};
 
 use super::{Criteria, Curve, Details, Point, ReadOptions, RunState, best, directory, results_file};
+use crate::run::search::runs_below;
 
 #[derive(Default)]
 pub struct Run {
@@ -14,6 +15,8 @@ pub struct Run {
     pub state: Option<RunState>,
     /// In the order of training.
     pub points: Vec<Point>,
+    /// The epochs of the checkpoints that were corrupt, vanished or skipped.
+    pub unscored_epochs: Vec<f64>,
     pub training: Curve,
     /// The details of the best checkpoint.
     pub details: Option<Details>,
@@ -32,6 +35,9 @@ impl Run {
             }
             let name = options.evaluation.results();
             let has_table = folder.stat(&name)?.is_some_and(|table| !table.is_folder);
+            if !has_table && let Some(run) = Self::read_newest_below(&*folder, options, criteria)? {
+                return Ok(run);
+            }
             ensure!(has_table, "{} has no run and no {name}; check the path and --eval_name", path.display());
             table_path.push(name);
         }
@@ -42,6 +48,17 @@ impl Run {
         let run = Self { path: path.display().to_string(), points, ..Self::default() };
         run.check_columns(criteria)?;
         Ok(run)
+    }
+
+    /// The newest scored run below a folder, as the evaluator finds it there.
+    fn read_newest_below(folder: &dyn Storage, options: &ReadOptions, criteria: &Criteria) -> Result<Option<Self>> {
+        for found in runs_below(folder)? {
+            if let Some(run) = directory::read(&*storage::open_folder(folder, &found.folder)?, options, criteria)? {
+                log::info!("reporting on {}, the newest scored run below {}", run.path, folder.locate(""));
+                return Ok(Some(run));
+            }
+        }
+        Ok(None)
     }
 
     /// A results file may lack the metric that a flag asks for.

@@ -13,7 +13,7 @@ pub enum TrainerStatus {
     Finished,
     /// Ended before its last step; it may resume.
     Dead,
-    /// Another trainer, which has left no `DONE`.
+    /// Another trainer, which has left no `DONE` and no other sign of its end.
     #[default]
     Unknown,
 }

@@ -54,6 +54,7 @@ fn run_lines(run: &Run, criteria: &Criteria) -> Vec<String> {
         lines.extend(weakest_classes_line(details));
         lines.extend(slice_lines(details));
     }
+    lines.extend(run.notes().into_iter().map(|(title, note)| format!("  {title:7} {note}")));
     lines
 }
 

@@ -55,6 +55,12 @@ fn build(runs: &[Run], criteria: &Criteria) -> Result<Vec<u8>, XlsxError> {
     if let Some(sheet) = groups_sheet("Slices", &["attribute", "value"], runs, Details::slices)? {
         workbook.push_worksheet(sheet);
     }
+    if let Some(sheet) = trainer_sheet(runs)? {
+        workbook.push_worksheet(sheet);
+    }
+    if let Some(sheet) = notes_sheet(runs)? {
+        workbook.push_worksheet(sheet);
+    }
     workbook.save_to_buffer()
 }
 
@@ -142,6 +148,30 @@ fn accuracy_chart(runs: &[Run], criteria: &Criteria) -> Chart {
     chart.legend().set_position(ChartLegendPosition::Bottom);
     chart.set_width(720).set_height(420);
     chart
+}
+
+/// Our top-1 beside the trainer's own; `None` if no trainer has recorded one.
+fn trainer_sheet(runs: &[Run]) -> Result<Option<Worksheet>, XlsxError> {
+    let mut rows = Vec::new();
+    for run in runs {
+        for point in run.points.iter().filter(|point| point.trainer_top1.is_some()) {
+            rows.push(vec![
+                Cell::Number(Some(point.epoch), "General"),
+                Cell::Number(Some(point.top1), "0.00"),
+                Cell::Number(point.trainer_top1, "0.00"),
+                Cell::text(&run.path),
+            ]);
+        }
+    }
+    (!rows.is_empty()).then(|| new_sheet("Trainer", &["epoch", "top1Accuracy", "trainerTop1", "run"], rows)).transpose()
+}
+
+fn notes_sheet(runs: &[Run]) -> Result<Option<Worksheet>, XlsxError> {
+    let mut rows = Vec::new();
+    for run in runs {
+        rows.extend(run.notes().iter().map(|(title, note)| [&run.path, *title, note].map(Cell::text).into()));
+    }
+    (!rows.is_empty()).then(|| new_sheet("Notes", &["run", "topic", "note"], rows)).transpose()
 }
 
 /// The classes or the slices of each run's best checkpoint; `None` if no run has any.

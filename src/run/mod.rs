@@ -1,15 +1,19 @@
 //! The model directory: all that the trainer and the evaluator share.
 
 pub mod backlog;
+pub mod basis;
+pub mod checkpoint_names;
 pub mod clock;
 pub mod conditions;
 pub mod events;
+pub mod gaps;
 pub mod journal;
 pub mod mistakes;
 pub mod names;
 pub mod results;
 pub mod run_file;
 pub mod score;
+pub mod search;
 pub mod shared_table;
 
 use serde::Deserialize;

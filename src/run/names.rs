@@ -118,6 +118,11 @@ impl EvalNames {
         format!(".{}.claims", self.folder())
     }
 
+    /// Where another trainer's checkpoints are kept until they are scored.
+    pub fn held(&self) -> String {
+        format!(".{}.held", self.folder())
+    }
+
     /// The one event file of evaluators with `--shared`.
     pub fn shared_events(&self) -> String {
         format!("{}/events.out.tfevents.shared", self.folder())

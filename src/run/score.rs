@@ -6,6 +6,7 @@ use anyhow::{Result, bail};
 use dawnwatch_storage::Storage;
 use serde::{Deserialize, Serialize};
 
+use super::basis::Basis;
 use super::conditions::Conditions;
 use super::names::{EvalNames, score_step};
 use super::{JsonError, MAX_JSON_BYTES, parse_versioned, versioned};
@@ -75,6 +76,22 @@ impl Tally {
     pub fn accuracies(&self) -> [f64; 2] {
         [self.top1_correct, self.top5_correct].map(|correct| 100.0 * correct as f64 / self.images.max(1) as f64)
     }
+
+    /// By how many images it differs from this top-1.
+    pub fn images_from(&self, top1: f64) -> f64 {
+        (self.top1_correct as f64 - top1 / 100.0 * self.images as f64).abs()
+    }
+
+    pub fn agrees_with(&self, top1: f64) -> bool {
+        agrees_within_rounding(self.accuracies()[0], top1, self.images)
+    }
+}
+
+/// Whether two accuracies on the same images differ by no more than two images, or 0.05 points if that is more. Other
+/// JPEG decoders and mixed precision account for that much.
+pub fn agrees_within_rounding(ours: f64, theirs: f64, images: u64) -> bool {
+    const LOGGED_ROUNDING: f64 = 0.005;
+    (ours - theirs).abs() <= (200.0 / images.max(1) as f64).max(0.05) + LOGGED_ROUNDING
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -101,6 +118,14 @@ pub struct Score {
     #[serde(with = "hexadecimal")]
     pub file_version: Option<u64>,
     pub predictions_saved: bool,
+    /// This and the next two are for another trainer's run. It is the top-1 that the trainer measured, in percent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trainer_top1: Option<f64>,
+    /// Whether the run's record or the flags say that this checkpoint is its last.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ends_run: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub basis: Option<Basis>,
     #[serde(flatten)]
     pub conditions: Conditions,
     #[serde(flatten)]

@@ -13,7 +13,7 @@ use super::settings::Settings;
 use super::state::TrainState;
 use crate::compute::Compute;
 use crate::config::{DataRecord, DataSource, Hardware, Recipe, RecipeName, RunConfig, format_epoch};
-use crate::data::{ClassList, DataSet, Purpose, Request, SharedImages};
+use crate::data::{ClassList, DataSet, FolderRule, Purpose, Request, SharedImages};
 use crate::model::{Architecture, Weights};
 use crate::units::WallTime;
 
@@ -147,6 +147,7 @@ impl Plan {
 fn data_request(settings: &Settings) -> Request<'_> {
     Request {
         source: &settings.source,
+        folder_rule: FolderRule::default(),
         purpose: Purpose::Training,
         classes: settings.classes.as_ref(),
         class_count: settings.class_count,

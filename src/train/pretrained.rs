@@ -26,7 +26,10 @@ impl Pretrained {
         );
         let network_only = false;
         let sidecar = Sidecar::read(storage, "", network_only)?;
-        let opened = weights::read(storage, &location.name, wanted, &sidecar)
+        // A resumed run must find the weights that it began with, so the trainer's choice of an average is not followed.
+        let read = |wanted| weights::read(storage, &location.name, wanted, &sidecar);
+        let opened = read(wanted.or(Some(WeightSet::Raw)))
+            .or_else(|error| if wanted.is_none() { read(None) } else { Err(error) })
             .with_context(|| format!("cannot use --init_checkpoint {place}"))?;
         ensure!(
             opened.weights.are_finite(),

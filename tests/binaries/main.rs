@@ -11,6 +11,7 @@ mod companion;
 mod eval_command;
 mod exports;
 mod folders;
+mod following;
 mod gpu;
 mod hub;
 mod kills;

@@ -9,8 +9,8 @@ use safetensors::{Dtype, SafeTensors};
 use crate::support::*;
 use crate::watching::WAYS;
 
-const FOREIGN: &str = "evaluator --model_dir theirs --data_dir data --image_size 12 --device cpu --settle_secs 0.3";
-const TABLE: &str = "theirs/results.tsv";
+pub const FOREIGN: &str = "evaluator --model_dir theirs --data_dir data --image_size 12 --device cpu --settle_secs 0.3";
+pub const TABLE: &str = "theirs/results.tsv";
 const LONG_AGO: u64 = 1_600_000_000;
 
 /// The smallest ResNet that torchvision's names can describe, with each name passed through `rename`.
@@ -38,13 +38,13 @@ pub fn plain() -> Vec<u8> {
 }
 
 /// Writes a file in `theirs/` as if `seconds` into a run long ago.
-fn write_at(scratch: &Scratch, name: &str, content: impl AsRef<[u8]>, seconds: u64) {
+pub fn write_at(scratch: &Scratch, name: &str, content: impl AsRef<[u8]>, seconds: u64) {
     scratch.write(&format!("theirs/{name}"), content);
     let file = File::open(scratch.path(&format!("theirs/{name}"))).unwrap();
     file.set_modified(UNIX_EPOCH + Duration::from_secs(LONG_AGO + seconds)).unwrap();
 }
 
-fn old_run(names: [&str; 2]) -> Scratch {
+pub fn old_run(names: [&str; 2]) -> Scratch {
     let scratch = Scratch::new();
     write_at(&scratch, "START", LONG_AGO.to_string(), 0);
     write_at(&scratch, names[0], plain(), 900);

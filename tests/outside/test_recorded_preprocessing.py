@@ -117,11 +117,19 @@ def test_an_old_feature_extractor(folder, photos, probe, name):
     assert_processors_logits(folder, photos, probe)
 
 
-@pytest.mark.parametrize("name", [*(f"{name}ImageProcessor" for name in TYPES), "LevitImageProcessorFast"])
+WITH_DEFAULTS = [f"{name}ImageProcessor" for name in TYPES if name != "MobileViT"]
+
+
+@pytest.mark.parametrize("name", [*WITH_DEFAULTS, "LevitImageProcessorFast"])
 def test_a_type_alone_brings_its_defaults(folder, photos, probe, name):
-    """MobileViT's default crop is larger than its resized image, which is then padded with black."""
     write_processor(folder, image_processor_type=name)
     assert_processors_logits(folder, photos, probe)
+
+
+def test_a_crop_that_needs_padding_is_refused(folder, photos):
+    """MobileViT's default crop is larger than its resized image. Its published files set both."""
+    write_processor(folder, image_processor_type="MobileViTImageProcessor")
+    assert "crop_size" in run("evaluator", "--checkpoint", folder, "--data_dir", photos, status=1).stderr
 
 
 def test_an_unknown_processor_is_an_assumption(folder, photos):

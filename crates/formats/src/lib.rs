@@ -4,12 +4,12 @@
 //!
 //! | Module | Format | Gives |
 //! |---|---|---|
-//! | [`pytorch`] | what `torch.save` writes, zipped or in the older format | [`StoredTensors`] |
+//! | [`pytorch`] | what `torch.save` writes, zipped or in the older format | [`StoredTensors`], or the plain data beside them |
 //! | [`safetensors`] | any safetensors file | [`StoredTensors`] |
 //! | [`tensorflow::bundle`] | TensorFlow's checkpoints | an index, then a [`StoredTensor`] for each variable |
 //! | [`tensorflow::record`] | TFRecord framing, read and written | payloads |
 //! | [`tensorflow::example`] | `tf.train.Example` | an encoded image and its label |
-//! | [`tensorflow::event`] | TensorBoard's events, read and written | steps and times |
+//! | [`tensorflow::event`] | TensorBoard's events, read and written | steps, times and scalars |
 //! | [`tflite`] | TFLite models, read and written | a [`tflite::Graph`] |
 //!
 //! [`read`] tells the first two apart. A [`StoredTensor`] borrows the file's bytes where it can, and

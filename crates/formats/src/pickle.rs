@@ -68,6 +68,8 @@ mod op {
 #[derive(Debug, PartialEq)]
 pub enum Object<'a> {
     Integer(i64),
+    Float(f64),
+    Bool(bool),
     Text(&'a [u8]),
     /// A class or function, by its name without the module.
     Global(&'a [u8]),
@@ -82,7 +84,7 @@ pub enum Object<'a> {
     },
     /// Something stored outside the pickle, and what identifies it.
     Persistent(Id),
-    /// A value that no checkpoint's structure depends on.
+    /// `None`, or a value that nothing is read from.
     Opaque,
 }
 
@@ -201,10 +203,10 @@ impl<'a> Machine<'a> {
 
     fn run(&mut self, opcode: u8) -> Result<(), PickleError> {
         let object = match opcode {
-            op::NONE | op::NEWTRUE | op::NEWFALSE => Object::Opaque,
+            op::NONE => Object::Opaque,
+            op::NEWTRUE | op::NEWFALSE => Object::Bool(opcode == op::NEWTRUE),
             op::BINFLOAT => {
-                self.take(8)?;
-                Object::Opaque
+                Object::Float(f64::from_be_bytes(*self.take(8)?.first_chunk().ok_or(PickleError::Truncated)?))
             }
             op::BININT1 => Object::Integer(self.unsigned(1)? as i64),
             op::BININT2 => Object::Integer(self.unsigned(2)? as i64),

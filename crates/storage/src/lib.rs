@@ -9,6 +9,7 @@ pub mod lease;
 mod local;
 mod pacing;
 mod paths;
+mod reader;
 #[cfg(test)]
 mod tests;
 
@@ -21,7 +22,11 @@ pub use bucket::is_url;
 pub use fenced::Fenced;
 pub use local::LocalDisk;
 pub use pacing::Pacing;
-pub use paths::{LocalCopy, is_folder, is_same_file, open, open_ancestor, open_parent};
+pub use paths::{
+    LocalCopy, copy_to_disk, is_folder, is_same_file, link_to_disk, local_path, open, open_ancestor, open_folder,
+    open_parent,
+};
+pub use reader::FileReader;
 
 pub type StorageHandle = Arc<dyn Storage>;
 

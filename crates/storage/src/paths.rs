@@ -1,5 +1,7 @@
 //! From a path or an address that a person gives to its storage.
 
+use std::fs::{self, File};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -8,7 +10,7 @@ use tempfile::TempDir;
 
 use crate::bucket::mirror::download_all;
 use crate::bucket::{Bucket, is_url};
-use crate::{LocalDisk, Storage, StorageHandle};
+use crate::{Entry, LocalDisk, Storage, StorageHandle};
 
 /// A directory, or the prefix of an `s3://` or `gs://` address.
 pub fn open(path: &Path) -> Result<StorageHandle> {
@@ -21,6 +23,44 @@ pub fn open_parent(path: &Path) -> Result<(StorageHandle, String)> {
     let name = name.with_context(|| format!("{} is not the name of a file, or not valid Unicode", path.display()))?;
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     Ok((open(folder)?, name.to_owned()))
+}
+
+/// A folder within a storage, as a storage of its own.
+pub fn open_folder(storage: &dyn Storage, folder: &str) -> Result<StorageHandle> {
+    open(Path::new(&storage.locate(folder)))
+}
+
+/// `None` in a bucket.
+pub fn local_path(storage: &dyn Storage, name: &str) -> Option<PathBuf> {
+    Some(PathBuf::from(storage.locate(name))).filter(|path| !is_url(path))
+}
+
+/// Copies a file, with its modification time, to the same name below `folder`.
+pub fn copy_to_disk(storage: &dyn Storage, file: &Entry, folder: &Path) -> Result<()> {
+    let copy = folder.join(&file.name);
+    let copied = match local_path(storage, &file.name) {
+        Some(original) => {
+            create_parent(&copy).and_then(|()| io::copy(&mut File::open(original)?, &mut File::create(&copy)?))
+        }
+        None => Ok(download_all(storage, file, folder).map(|()| file.size)?),
+    };
+    let dated = copied.and_then(|_bytes| File::options().write(true).open(&copy)?.set_modified(file.modified));
+    dated.with_context(|| format!("cannot copy {} to {}", storage.locate(&file.name), folder.display()))
+}
+
+/// As [`copy_to_disk`], but by a hard link where one can be made. The link shows later writes to the file.
+pub fn link_to_disk(storage: &dyn Storage, file: &Entry, folder: &Path) -> Result<()> {
+    let link = folder.join(&file.name);
+    // A hard link to a symbolic link would not keep its target.
+    let original = local_path(storage, &file.name).and_then(|path| path.canonicalize().ok());
+    match original {
+        Some(original) if create_parent(&link).and_then(|()| fs::hard_link(&original, &link)).is_ok() => Ok(()),
+        _ => copy_to_disk(storage, file, folder),
+    }
+}
+
+fn create_parent(path: &Path) -> io::Result<()> {
+    path.parent().map_or(Ok(()), fs::create_dir_all)
 }
 
 /// The folder that is this many levels above a storage. `None` above the top of a bucket.

@@ -61,7 +61,10 @@ fn find_networks(shapes: &Shapes) -> BTreeSet<Network<'_>> {
 }
 
 fn only_network_with<'a>(weight_set: WeightSet, networks: &BTreeSet<Network<'a>>) -> Result<Network<'a>, String> {
-    let matching: Vec<_> = networks.iter().filter(|network| network.weight_set(networks) == weight_set).collect();
+    let mut matching: Vec<_> = networks.iter().filter(|network| network.weight_set(networks) == weight_set).collect();
+    if matching.iter().any(|network| !network.is_side_copy()) {
+        matching.retain(|network| !network.is_side_copy());
+    }
     match matching[..] {
         [] => Err(no_such_weights(weight_set)),
         [network] => Ok(*network),
@@ -115,6 +118,11 @@ struct Network<'a> {
 }
 
 impl Network<'_> {
+    /// Lightning also pickles a network that the module was constructed with, and a callback's unfinished average.
+    fn is_side_copy(&self) -> bool {
+        ["hyper_parameters.", "callbacks."].iter().any(|key| self.prefix.starts_with(key))
+    }
+
     fn weight_set(&self, all: &BTreeSet<Self>) -> WeightSet {
         // With weight averaging, Lightning puts the average where the model would be, and the model here.
         let is_lightning_raw = |network: &Self| network.prefix.starts_with("current_model_state.");

@@ -1,25 +1,31 @@
 //! What timm's and Hugging Face's JSON files beside a checkpoint say about it.
 
-mod preprocessing;
+mod processor;
+pub(super) mod timm;
+pub(super) mod values;
 
 use anyhow::{Context, Result, ensure};
 use dawnwatch_storage::Storage;
 use serde_json::Value;
 
 use super::naming::pytorch::Strides;
+use super::{architecture, folder_of};
 use crate::config::{Preprocessing, text};
-use preprocessing::{has_timm_keys, hugging_face_preprocessing, image_size, timm_image_size, timm_preprocessing};
+use processor::Processor;
 
 pub const CONFIG: &str = "config.json";
 pub const PREPROCESSOR: &str = "preprocessor_config.json";
-const TRAINER_STATE: &str = "trainer_state.json";
 const MAX_BYTES: u64 = 64 << 20;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Sidecar {
     /// The preprocessing, and the name of the file that gave it.
     pub preprocessing: Option<(Preprocessing, &'static str)>,
+    /// If the preprocessing is a Hugging Face processor's: whether we know its type.
+    pub is_known_processor: Option<bool>,
     pub image_size: Option<usize>,
+    /// If it names a library's network.
+    pub architecture: Option<String>,
     pub classes: Option<Vec<String>>,
     /// Only in our own exports.
     pub run_id: Option<String>,
@@ -29,7 +35,7 @@ pub struct Sidecar {
 }
 
 /// `Null` if the file is not there.
-fn read_json(storage: &dyn Storage, name: &str) -> Result<Value> {
+pub(super) fn read_json(storage: &dyn Storage, name: &str) -> Result<Value> {
     let Some(bytes) = storage.read(name, MAX_BYTES)? else { return Ok(Value::Null) };
     // Python writes these two, which JSON does not have.
     let json = text::decode(&bytes).replace("NaN", "null").replace("Infinity", "0");
@@ -41,12 +47,6 @@ fn read_json(storage: &dyn Storage, name: &str) -> Result<Value> {
 fn read_nearest_json(storage: &dyn Storage, folder: &str, name: &str) -> Result<Value> {
     let json = read_json(storage, &format!("{folder}{name}"))?;
     if json.is_null() && !folder.is_empty() { read_json(storage, name) } else { Ok(json) }
-}
-
-/// The epochs done at a checkpoint of Hugging Face's `Trainer`. `folder` is empty or ends in `/`.
-pub fn epoch(storage: &dyn Storage, folder: &str) -> Result<Option<f64>> {
-    let state = read_json(storage, &format!("{folder}{TRAINER_STATE}"))?;
-    Ok(state["epoch"].as_f64().filter(|epoch| *epoch >= 0.0))
 }
 
 impl Sidecar {
@@ -65,8 +65,7 @@ impl Sidecar {
     /// The configuration inside the checkpoint `name`, or else the one beside it.
     pub fn of(storage: &dyn Storage, name: &str, network_only: bool) -> Result<Self> {
         let Some(json) = super::embedded::config(storage, name)? else {
-            let folder_len = name.rfind('/').map_or(0, |slash| slash + 1);
-            return Self::read(storage, &name[..folder_len], network_only);
+            return Self::read(storage, folder_of(name), network_only);
         };
         Self::parse_embedded(&json)
             .with_context(|| format!("cannot follow the configuration in {}", storage.locate(name)))
@@ -83,18 +82,19 @@ impl Sidecar {
     fn parse(config: &Value, preprocessor: &Value) -> Result<Self> {
         let mut sidecar = Self::of_network(config);
         let data_config = &preprocessor["data_config"];
-        let timm_keys = [data_config, &config["pretrained_cfg"], config].into_iter().find(|keys| has_timm_keys(keys));
+        let timm_keys = [data_config, &config["pretrained_cfg"], config].into_iter().find(|keys| timm::has_keys(keys));
         if is_our_export(config) {
             sidecar.preprocessing = Some((our_preprocessing(config)?, CONFIG));
-            sidecar.image_size = image_size(&config["image_size"])?;
+            sidecar.image_size = values::image_size(&config["image_size"])?;
         } else if preprocessor.is_object() && data_config.is_null() {
-            let (preprocessing, size) = hugging_face_preprocessing(preprocessor).context(PREPROCESSOR)?;
-            sidecar.preprocessing = Some((preprocessing, PREPROCESSOR));
-            sidecar.image_size = Some(size);
+            let processor = Processor::parse(preprocessor, config).context(PREPROCESSOR)?;
+            sidecar.preprocessing = Some((processor.preprocessing, PREPROCESSOR));
+            sidecar.is_known_processor = Some(processor.is_of_known_type);
+            sidecar.image_size = Some(processor.image_size);
         } else if let Some(keys) = timm_keys {
             let file = if data_config.is_null() { CONFIG } else { PREPROCESSOR };
-            sidecar.image_size = timm_image_size(keys)?;
-            sidecar.preprocessing = Some((timm_preprocessing(keys).context(file)?, file));
+            sidecar.image_size = timm::image_size(keys)?;
+            sidecar.preprocessing = Some((timm::preprocessing(keys).context(file)?, file));
         }
         Ok(sidecar)
     }
@@ -102,7 +102,9 @@ impl Sidecar {
     fn of_network(config: &Value) -> Self {
         Self {
             preprocessing: None,
+            is_known_processor: None,
             image_size: None,
+            architecture: library_name(config).or(config["model_type"].as_str()).map(String::from),
             classes: class_names(config),
             run_id: if is_our_export(config) { config["run_id"].as_str().map(String::from) } else { None },
             strides: Strides {
@@ -124,28 +126,31 @@ fn our_preprocessing(config: &Value) -> Result<Preprocessing> {
     preprocessing.context("its `preprocessing` is not valid; export the model again")
 }
 
-/// Hugging Face's `id2label`, or else timm's `label_names`.
+/// Hugging Face's `id2label`, or else timm's `label_names`. Either is a table by label, or a list.
 fn class_names(config: &Value) -> Option<Vec<String>> {
     let name = |label: &Value| label.as_str().map(String::from);
-    match config["id2label"].as_object() {
-        Some(by_id) => (0..by_id.len()).map(|id| name(by_id.get(&id.to_string())?)).collect(),
-        None => config["label_names"].as_array()?.iter().map(name).collect(),
+    match config.get("id2label").filter(|names| !names.is_null()).unwrap_or(&config["label_names"]) {
+        Value::Object(by_id) => (0..by_id.len()).map(|id| name(by_id.get(&id.to_string())?)).collect(),
+        list => list.as_array()?.iter().map(name).collect(),
     }
 }
 
+/// The name that timm built the network from. Our exports have timm's keys too, but names of their own.
+fn library_name(config: &Value) -> Option<&str> {
+    config["architecture"].as_str().filter(|_| config["pretrained_cfg"].is_object() && !is_our_export(config))
+}
+
 fn unsupported_feature(config: &Value) -> Option<String> {
-    let activation = config["hidden_act"].as_str().or(config["model_args"]["act_layer"].as_str()).unwrap_or("relu");
-    let architecture = config["architecture"].as_str().unwrap_or_default();
-    let output_stride = config["model_args"]["output_stride"].as_u64().unwrap_or(32);
-    if activation != "relu" {
-        Some(format!("the activation {activation}"))
-    } else if architecture.starts_with("resnetblur") || architecture.starts_with("resnetaa") {
-        Some("antialiased strides".into())
-    } else if output_stride != 32 {
-        Some("dilation".into())
-    } else {
-        None
-    }
+    let activation = config["hidden_act"].as_str().filter(|&name| name != "relu");
+    let by_name = match library_name(config) {
+        Some(name) => architecture::unsupported_name(name),
+        None => config["architecture"].as_str().and_then(architecture::unsupported_free_name),
+    };
+    let pooling = serde_json::json!({"global_pool": config["global_pool"]});
+    by_name
+        .or(activation.map(|name| format!("the activation {name}")))
+        .or(architecture::unsupported_option(&config["model_args"]))
+        .or(architecture::unsupported_option(&pooling))
 }
 
 #[cfg(test)]

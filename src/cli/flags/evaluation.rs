@@ -20,6 +20,9 @@ pub struct EvaluationFlags {
     pub name: EvalNameFlag,
     #[command(flatten)]
     pub output_dir: OutputDirFlag,
+    /// If the stored rows were scored in another way, set them aside and score everything again
+    #[arg(long)]
+    pub rescore: bool,
     /// Write each image's top five classes to eval/predictions-N.tsv
     #[arg(long)]
     pub save_predictions: bool,

@@ -23,7 +23,7 @@ pub struct CheckpointFlag {
 pub struct ForeignRunFlags {
     #[command(flatten)]
     pub names: PatternFlag,
-    /// The steps in an epoch
+    /// The steps in an epoch, where the run does not record its epochs
     #[arg(long, value_name = "N", value_parser = count(1..=MAX_STEPS))]
     pub steps_per_epoch: Option<usize>,
     /// What hours count from, in place of START: Unix seconds, or 2026-01-31T09:30:00Z
@@ -42,19 +42,19 @@ pub struct PatternFlag {
 #[derive(Args, Clone)]
 #[command(rename_all = "snake_case", next_help_heading = heading::OTHER_TRAINERS)]
 pub struct PreprocessingFlags {
-    /// How images are resized [default: bilinear]
+    /// How images are resized [default: as the run records, or bilinear]
     #[arg(long, value_name = "FILTER", ignore_case = true)]
     pub interpolation: Option<Interpolation>,
-    /// The share of the shorter side that is scored [default: 0.875]
+    /// The share of the shorter side that is scored [default: as the run records, or 0.875, or 1 for small images]
     #[arg(long, value_name = "SHARE", value_parser = crop_share)]
     pub crop_pct: Option<f64>,
-    /// Each channel's mean, from 0 to 1 [default: 0.485,0.456,0.406]
+    /// Each channel's mean, from 0 to 1 [default: as the run records, or 0.485,0.456,0.406]
     #[arg(long, value_name = "R,G,B", value_parser = channels)]
     pub mean: Option<[f32; 3]>,
-    /// Each channel's deviation [default: 0.229,0.224,0.225]
+    /// Each channel's deviation [default: as the run records, or 0.229,0.224,0.225]
     #[arg(long, value_name = "R,G,B", value_parser = channels)]
     pub std: Option<[f32; 3]>,
-    /// Use the four flags above even where config.json or preprocessor_config.json gives the preprocessing
+    /// Leave the size and the preprocessing that the run records unread
     #[arg(long)]
     pub ignore_saved_preprocessing: bool,
 }

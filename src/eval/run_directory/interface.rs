@@ -11,6 +11,7 @@ use crate::eval::error::CheckpointError;
 use crate::eval::open::Checkpoint;
 use crate::eval::scoring::Scorer;
 use crate::eval::settings::{OutputSettings, RunSettings, ScoringSettings};
+use crate::run::basis::Basis;
 use crate::run::conditions::Conditions;
 use crate::units::{Step, WallTime};
 
@@ -27,6 +28,14 @@ pub trait RunDirectory {
 
     /// Opens a listed checkpoint through [`crate::eval::open::open`], and says how far the run had come.
     fn open(&mut self, step: Step, file: &Entry) -> Result<(Checkpoint, RunProgress), CheckpointError>;
+
+    /// Says that this version of a step's file has a stored score, and need not be kept any longer.
+    fn release(&mut self, _step: Step, _version: u64) {}
+
+    /// Whether an idle evaluator should leave this run for a newer one below `--model_dir`.
+    fn has_successor(&mut self) -> bool {
+        false
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,26 +63,46 @@ pub struct RunProgress {
     pub run_start: WallTime,
     pub wall_hours: Option<f64>,
     pub train_hours: Option<f64>,
+    /// What another trainer measured, if its score should be the same.
+    pub trainer_top1: Option<f64>,
+    /// Whether another trainer is known to end with it.
+    pub ends_run: bool,
 }
 
 /// What is needed to recognise a run and to prepare its scoring.
+#[derive(Clone, Copy)]
 pub struct RunContext<'a> {
     pub model_dir: &'a StorageHandle,
     pub output_dir: &'a StorageHandle,
+    /// Whether `--output_dir` names another folder than `--model_dir`.
+    pub has_own_output_dir: bool,
+    /// `None` if `model_dir` is `--model_dir` itself.
+    pub found_in: Option<&'a FoundIn>,
     pub settings: &'a RunSettings,
     pub scoring: &'a ScoringSettings,
     pub outputs: &'a OutputSettings,
     /// `--settle_secs`.
     pub settle_time: Duration,
     pub compute: &'a Compute,
+    /// `--once`.
+    pub is_once: bool,
     /// Whether the evaluator has already looked once, and found no run.
     pub has_waited: bool,
+}
+
+/// Where a run was found, if not in `--model_dir` itself.
+pub struct FoundIn {
+    /// `--model_dir`.
+    pub parent: StorageHandle,
+    pub folder: String,
 }
 
 pub enum Detected {
     Run(Box<OpenedRun>),
     /// Says what is not there yet.
     Nothing(String),
+    /// The same, where the directory has the beginnings of a run.
+    Starting(String),
 }
 
 /// A run, and what to score it with.
@@ -81,6 +110,10 @@ pub struct OpenedRun {
     pub directory: Box<dyn RunDirectory>,
     pub scorer: Scorer,
     pub conditions: Conditions,
+    /// `None` for our own run.
+    pub basis: Option<Basis>,
+    /// Why stored scores without a basis are wrong, if they are.
+    pub outdated: Option<&'static str>,
     /// `None` unless the run is ours, and so has a journal of its training.
     pub journal_steps_per_epoch: Option<u64>,
 }

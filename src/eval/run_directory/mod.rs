@@ -11,7 +11,7 @@ mod own_run;
 use anyhow::Result;
 
 pub use foreign::ModelConfig;
-pub use interface::{Detected, Listing, OpenedRun, RunContext, RunDirectory, TrainerState};
+pub use interface::{Detected, FoundIn, Listing, OpenedRun, RunContext, RunDirectory, TrainerState};
 pub use labels::check_class_order;
 pub use own_data::scorer_for_own_run;
 

@@ -4,17 +4,18 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::labels::check_class_order;
 use crate::compute::Compute;
-use crate::config::DataSource;
-use crate::data::{ClassList, DataSet, Purpose, Request};
+use crate::config::{DataSource, Preprocessing};
+use crate::data::{ClassList, DataSet, FolderRule, Purpose, Request};
 use crate::eval::scoring::{Scorer, SmallCopies, Validation};
 use crate::eval::settings::{DataSettings, ScoringSettings};
 use crate::run::run_file::RunFile;
 use crate::units::Step;
 
-/// `image_size` is `--image_size`.
+/// `image_size` is `--image_size`. `preprocessing` is the run's, unless flags have changed it.
 pub fn scorer_for_own_run(
     run: &RunFile,
     image_size: Option<usize>,
+    preprocessing: Preprocessing,
     settings: &ScoringSettings,
     compute: &Compute,
 ) -> Result<Scorer> {
@@ -31,7 +32,7 @@ pub fn scorer_for_own_run(
             Some(_) => None,
             None => data.small_copies(full.val_split).context("--data_dir_small")?,
         };
-        Validation::new(full, small, run.config.preprocessing, settings)
+        Validation::new(full, small, preprocessing, settings)
     })
 }
 
@@ -50,6 +51,7 @@ impl OwnData<'_> {
             source,
             purpose: Purpose::Scoring,
             classes: Some(classes),
+            folder_rule: FolderRule::default(),
             class_count: None,
             val_split,
             seed: self.run.config.seed,

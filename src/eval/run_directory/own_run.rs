@@ -38,7 +38,8 @@ pub fn open_run(run: RunFile, context: &RunContext) -> Result<OpenedRun> {
             settings.flags_superseded_by_run_json.join(", ")
         );
     }
-    let scorer = scorer_for_own_run(&run, settings.image_size, context.scoring, context.compute)?;
+    let scorer =
+        scorer_for_own_run(&run, settings.image_size, run.config.preprocessing, context.scoring, context.compute)?;
     let method = Method {
         image_size: match settings.image_size {
             Some(pixels) => SizeRule::Fixed { pixels },
@@ -61,7 +62,7 @@ pub fn open_run(run: RunFile, context: &RunContext) -> Result<OpenedRun> {
         fixed_size: settings.image_size,
         boundary: settings.boundary,
     });
-    Ok(OpenedRun { directory, scorer, conditions, journal_steps_per_epoch })
+    Ok(OpenedRun { directory, scorer, conditions, basis: None, outdated: None, journal_steps_per_epoch })
 }
 
 impl OwnRun {
@@ -143,6 +144,8 @@ impl RunDirectory for OwnRun {
             run_start,
             wall_hours,
             train_hours: Some(saved.train_hours()),
+            trainer_top1: None,
+            ends_run: false,
         };
         Ok((checkpoint, progress))
     }

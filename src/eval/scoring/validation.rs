@@ -123,6 +123,35 @@ impl Validation {
         })
     }
 
+    /// The same images, or some of them, prepared in another way and without a cache.
+    pub fn trial(&self, preprocessing: Preprocessing, most_images: usize) -> Self {
+        Self {
+            description: self.description.clone(),
+            images: self.images.clone(),
+            small: None,
+            preprocessing,
+            tta: Tta::None,
+            slices: None,
+            class_names: Vec::new(),
+            class_count: None,
+            chosen: evenly_spaced_indices(self.images.len(), most_images).collect(),
+            skip_bad_images: self.skip_bad_images,
+            cache_bytes: 0,
+            cache: Cache::new(0, 0),
+            cached_size: None,
+        }
+    }
+
+    pub fn set_preprocessing(&mut self, preprocessing: Preprocessing) {
+        self.preprocessing = preprocessing;
+        self.cached_size = None;
+    }
+
+    /// Lets a model have more outputs than the data has classes.
+    pub fn allow_spare_outputs(&mut self) {
+        self.class_count = None;
+    }
+
     /// How many images are scored.
     pub fn len(&self) -> usize {
         self.chosen.len()

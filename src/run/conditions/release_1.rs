@@ -95,6 +95,7 @@ impl Parts<'_> {
             interpolation: self.interpolation()?,
             normalization: self.normalization()?,
             upright: self.has("upright"),
+            blue_first: false,
         };
         let tta = if self.has("flip") { Tta::Flip } else { Tta::None };
         let dtype = match self.text("dtype") {
@@ -217,7 +218,8 @@ mod tests {
         ] {
             let text =
                 format!("24 pixels, {words} resize, mean [0.0, 1e-5, 1.0], std [0.5, 0.5, 0.5], EXIF rotation ignored");
-            let scored_by = built_in(Preprocessing { framing, interpolation, normalization, upright: false });
+            let scored_by =
+                built_in(Preprocessing { framing, interpolation, normalization, ..Preprocessing::TORCHVISION });
             let expected = Method { image_size: SizeRule::Fixed { pixels: 24 }, scored_by, ..own_run() };
             assert_eq!(parse_method(&text), Some(expected), "{text}");
         }

@@ -1,6 +1,7 @@
 //! The two containers of `torch.save`. Each holds a pickle, and the storages that its tensors point into.
 
 use std::collections::HashMap;
+use std::fmt::Display;
 use std::io::Cursor;
 
 use zip::{CompressionMethod, ZipArchive};
@@ -22,7 +23,7 @@ impl<'a> Archive<'a> {
     pub fn read(bytes: &'a [u8]) -> Result<Self, FormatError> {
         if bytes.starts_with(b"PK") {
             Self::read_zip(bytes)
-        } else if bytes.windows(LEGACY_MAGIC.len()).take(12).any(|window| window == LEGACY_MAGIC) {
+        } else if is_legacy(bytes) {
             Self::read_legacy(bytes)
         } else {
             Err(FormatError::damaged("it is cut short, or neither a safetensors file nor one from torch.save"))
@@ -30,7 +31,6 @@ impl<'a> Archive<'a> {
     }
 
     fn read_zip(bytes: &'a [u8]) -> Result<Self, FormatError> {
-        let broken = |error| FormatError::Damaged(format!("it is cut short, or its zip archive is damaged ({error})"));
         let mut zip = ZipArchive::new(Cursor::new(bytes)).map_err(broken)?;
         let mut pickle_bytes = None;
         let mut storages = HashMap::new();
@@ -86,7 +86,16 @@ impl<'a> Archive<'a> {
     }
 }
 
-fn next_pickle<'a>(bytes: &mut &'a [u8]) -> Result<Pickle<'a>, FormatError> {
+/// Judged by the file's first bytes.
+pub fn is_legacy(start: &[u8]) -> bool {
+    start.windows(LEGACY_MAGIC.len()).take(12).any(|window| window == LEGACY_MAGIC)
+}
+
+pub fn broken(error: impl Display) -> FormatError {
+    FormatError::Damaged(format!("it is cut short, or its zip archive is damaged ({error})"))
+}
+
+pub fn next_pickle<'a>(bytes: &mut &'a [u8]) -> Result<Pickle<'a>, FormatError> {
     Pickle::parse(bytes).map_err(FormatError::damaged)
 }
 

@@ -3,10 +3,12 @@
 //! Nested dictionaries and modules are flattened: `{"model": {"fc.bias": …}}` gives `model.fc.bias`.
 
 mod archive;
+mod plain;
 
 use crate::pickle::{Id, Object};
 use crate::{FormatError, StoredTensor, StoredTensors};
 use archive::{Archive, StorageRef};
+pub use plain::{read_plain_data, read_plain_pickle};
 
 const MAX_NESTING: usize = 32;
 const MAX_NAME_LEN: usize = 512;
@@ -141,8 +143,8 @@ mod tests {
         archive.finish().unwrap().into_inner()
     }
 
-    fn in_older_format() -> Vec<u8> {
-        [b"\x80\x02", LEGACY_MAGIC, b".N.N.", PICKLE, b"]U\x010a.", &4u64.to_le_bytes(), DATA].concat()
+    fn in_older_format(pickle: &[u8]) -> Vec<u8> {
+        [b"\x80\x02", LEGACY_MAGIC, b".N.N.", pickle, b"]U\x010a.", &4u64.to_le_bytes(), DATA].concat()
     }
 
     fn values(file: &[u8]) -> Option<Vec<f32>> {
@@ -151,8 +153,28 @@ mod tests {
 
     #[test]
     fn both_formats_give_the_tensor_under_its_dotted_name() {
-        for file in [zipped(PICKLE), in_older_format()] {
+        for file in [zipped(PICKLE), in_older_format(PICKLE)] {
             assert_eq!(values(&file), Some(vec![1.0, 3.0, 2.0, 4.0]));
+        }
+    }
+
+    /// `{"epoch": 3, "args": Namespace(lr=0.5, ema=True, mean=[1]), "best": tensor(2.0), "model": {"w": tensor}}`.
+    fn with_plain_data() -> Vec<u8> {
+        let entries =
+            b"\x80\x02}(U\x05epochK\x03U\x04argscargparse\nNamespace\n)\x81}(U\x02lrG?\xe0\x00\x00\x00\x00\x00\x00\
+            U\x03ema\x88U\x04mean]K\x01aubU\x04bestctorch._utils\n_rebuild_tensor_v2\n(\
+            (U\x07storagectorch\nHalfStorage\nU\x010U\x03cpuK\x04tQK\x01))\x89tRu";
+        [entries, &PICKLE[3..]].concat()
+    }
+
+    #[test]
+    fn plain_data_is_read_from_both_formats() {
+        let expected =
+            serde_json::json!({"epoch": 3, "args": {"lr": 0.5, "ema": true, "mean": [1]}, "best": 2.0, "model": null});
+        for file in [zipped(&with_plain_data()), in_older_format(&with_plain_data())] {
+            assert_eq!(read_plain_data(Cursor::new(&file), |key| key != "model"), Ok(expected.clone()));
+            let cut_short = read_plain_data(Cursor::new(&file[..file.len() - 1]), |_| true);
+            assert!(matches!(cut_short, Err(FormatError::Damaged(_))));
         }
     }
 
@@ -161,6 +183,7 @@ mod tests {
         assert_eq!(read(&zipped(b"}q\x00U\x01ah\x00s.")), Ok(StoredTensors::new()));
         let doubling = [b"}q\x00", &b"}U\x01ah\x00sU\x01bh\x00sq\x00".repeat(30)[..], b"."].concat();
         assert!(matches!(read(&zipped(&doubling)), Err(FormatError::Unsuitable(_))));
+        assert!(matches!(read_plain_pickle(&doubling), Err(FormatError::Unsuitable(_))));
     }
 
     proptest! {
@@ -168,9 +191,15 @@ mod tests {
 
         #[test]
         fn damage_gives_no_more_than_the_data_holds(
-            file in prop_oneof![damaged(zipped(PICKLE)), damaged(in_older_format()), damaged(PICKLE.into()).prop_map(|pickle| zipped(&pickle))],
+            file in prop_oneof![damaged(zipped(PICKLE)), damaged(in_older_format(PICKLE)), damaged(PICKLE.into()).prop_map(|pickle| zipped(&pickle))],
         ) {
             prop_assert!(values(&file).is_none_or(|values| values.len() <= 4));
+        }
+
+        #[test]
+        fn damage_gives_no_more_plain_data_than_the_pickle_holds(pickle in damaged(with_plain_data())) {
+            let data = read_plain_data(Cursor::new(zipped(&pickle)), |_| true).unwrap_or_default();
+            prop_assert!(data.as_object().is_none_or(|entries| entries.len() <= pickle.len()));
         }
     }
 }

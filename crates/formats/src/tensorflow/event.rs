@@ -67,6 +67,11 @@ impl Event {
         Self::decode(payload).ok().filter(|event| (1.0..1e11).contains(&event.wall_time))
     }
 
+    /// The tag of each value in its summary, and the value if it is a plain scalar.
+    pub fn values(&self) -> impl Iterator<Item = (&[u8], Option<f32>)> {
+        self.summary.iter().flat_map(|summary| &summary.values).map(|value| (&value.tag[..], value.simple_value))
+    }
+
     /// The step, if the event marks training reaching it, and not a restart from it.
     pub fn step_reached(&self) -> Option<u64> {
         let is_checkpoint = self.session_log.as_ref().is_some_and(|log| log.status == CHECKPOINT_SAVED);

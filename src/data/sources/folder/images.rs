@@ -1,5 +1,6 @@
 //! The images in one folder of classes: listing, splitting and reading them.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
@@ -11,7 +12,7 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_64_with_seed};
 use crate::data::classes::canonical;
 use crate::data::decode::{MAX_FILE_BYTES, decode};
 use crate::data::files::{Listing, is_image};
-use crate::data::{ClassList, Example, Images, ReadError, evenly_spaced_indices};
+use crate::data::{ClassList, Example, FolderRule, Images, ReadError, evenly_spaced_indices};
 
 /// How deep folders may nest within a class's folder. It also ends a loop of links.
 const MAX_NESTING: usize = 8;
@@ -30,8 +31,12 @@ pub struct ImageFolder {
 }
 
 impl ImageFolder {
-    pub fn list(root: &Path, classes: &ClassList) -> Result<Self> {
-        let folders = Listing::of(root)?.folders;
+    pub fn list(root: &Path, classes: &ClassList, rule: FolderRule) -> Result<Self> {
+        let mut folders = Listing::of(root)?.folders;
+        if rule == FolderRule::Timm {
+            let listed: HashSet<_> = classes.names.iter().collect();
+            folders.retain(|folder| listed.contains(&class_name(folder)));
+        }
         let labels = classes.labels(&class_names(&folders), root)?;
         let found: Vec<ClassFiles> = folders
             .par_iter()
@@ -185,7 +190,11 @@ fn collect_files(folder: &Path, depth: usize, files: &mut Vec<PathBuf>) -> Resul
 }
 
 pub fn class_names(folders: &[PathBuf]) -> Vec<String> {
-    folders.iter().map(|folder| canonical(&folder.file_name().unwrap_or_default().to_string_lossy())).collect()
+    folders.iter().map(|folder| class_name(folder)).collect()
+}
+
+fn class_name(folder: &Path) -> String {
+    canonical(&folder.file_name().unwrap_or_default().to_string_lossy())
 }
 
 /// The same text on every operating system.

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
+use crate::data::classes::natural_key;
 use crate::data::files::{Listing, Splits, VALIDATION_FOLDERS, holds_images};
 use crate::data::images::shared;
-use crate::data::{ClassList, DataSet, Format, Images, Request};
+use crate::data::{ClassList, DataSet, FolderRule, Format, Images, Request};
 use images::{ImageFolder, class_names};
 
 /// The share of each class held out where the data has no validation set.
@@ -42,9 +43,15 @@ pub fn recognise(root: &Path, listing: &Listing) -> Result<Option<Folders>> {
 
 /// Whether a folder's subfolders hold images, directly or one level further down.
 fn holds_classes(folder: &Path) -> bool {
-    let subfolders = |folder: &Path| Listing::of(folder).map(|listing| listing.folders).unwrap_or_default();
-    let is_class = |class: &PathBuf| holds_images(class) || subfolders(class).iter().any(|inner| holds_images(inner));
-    subfolders(folder).iter().any(is_class)
+    subfolders(folder).iter().any(|class| is_class(class))
+}
+
+fn is_class(folder: &Path) -> bool {
+    holds_images(folder) || subfolders(folder).iter().any(|inner| holds_images(inner))
+}
+
+fn subfolders(folder: &Path) -> Vec<PathBuf> {
+    Listing::of(folder).map(|listing| listing.folders).unwrap_or_default()
 }
 
 /// The images of both parts.
@@ -77,9 +84,16 @@ pub fn open(folders: &Folders, request: &Request) -> Result<DataSet> {
 }
 
 fn select_from_split(parts: &Splits<Option<PathBuf>>, request: &Request) -> Result<Selection> {
-    let folder_of_classes = parts.train.as_ref().or(parts.validation.as_ref()).context("no class folders")?;
+    let folder_of_classes = match request.folder_rule {
+        FolderRule::Torchvision => parts.train.as_ref().or(parts.validation.as_ref()),
+        // timm labels each split by itself.
+        FolderRule::Timm => parts.validation.as_ref(),
+    };
+    let folder_of_classes = folder_of_classes.context("no class folders")?;
     let classes = class_list(folder_of_classes, request)?;
-    let list = |folder: &Option<PathBuf>| folder.as_ref().map(|folder| ImageFolder::list(folder, &classes)).transpose();
+    let list = |folder: &Option<PathBuf>| {
+        folder.as_ref().map(|folder| ImageFolder::list(folder, &classes, request.folder_rule)).transpose()
+    };
     let train = if request.is_for_training() { list(&parts.train)? } else { None };
     let validation = list(&parts.validation)?;
     Ok(Selection { classes, train, validation, val_split: None })
@@ -87,7 +101,7 @@ fn select_from_split(parts: &Splits<Option<PathBuf>>, request: &Request) -> Resu
 
 fn select_from_bare(root: &Path, request: &Request) -> Result<Selection> {
     let classes = class_list(root, request)?;
-    let all = ImageFolder::list(root, &classes)?;
+    let all = ImageFolder::list(root, &classes, request.folder_rule)?;
     let val_split = request.val_split.or(request.is_for_training().then_some(DEFAULT_VAL_SPLIT));
     match val_split {
         None => Ok(Selection { classes, train: None, validation: Some(all), val_split }),
@@ -105,9 +119,16 @@ fn select_from_bare(root: &Path, request: &Request) -> Result<Selection> {
     }
 }
 
-/// The classes as `request` lists them, or else the folders of `root` in torchvision's order.
+/// The classes as `request` lists them, or else the folders of `root` in the order of its rule.
 fn class_list(root: &Path, request: &Request) -> Result<ClassList> {
-    let mut folders = class_names(&Listing::of(root)?.folders);
+    let mut paths = Listing::of(root)?.folders;
+    if request.folder_rule == FolderRule::Timm {
+        paths.retain(|folder| is_class(folder));
+        let mut names = class_names(&paths);
+        names.sort_by_cached_key(|name| natural_key(name));
+        return Ok(request.classes.cloned().unwrap_or(ClassList { names, origin: root.display().to_string() }));
+    }
+    let mut folders = class_names(&paths);
     let Some(given) = request.classes else {
         folders.sort_unstable();
         warn_of_numbers_in_text_order(&folders);

@@ -1,4 +1,4 @@
-//! When a trainer's TensorBoard events say that it reached each step.
+//! When a trainer's TensorBoard events say that it reached each step, and what accuracy they give.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -6,7 +6,9 @@ use anyhow::Result;
 use dawnwatch_formats::tensorflow::event::Event;
 use dawnwatch_formats::tensorflow::record::{self, RecordError};
 use dawnwatch_storage::Storage;
+use xxhash_rust::xxh3::xxh3_64;
 
+use crate::checkpoint::trainers::{Measured, is_validation_metric, measured_among};
 use crate::units::{Step, WallTime};
 
 const CHUNK: u64 = 4 << 20;
@@ -20,13 +22,18 @@ const NOT_TRAINING: [&str; 5] = [".", "eval", "val", "test", "checkpoint"];
 pub struct Events {
     /// By file name, which begins with its time, and then by path.
     files: BTreeMap<(String, String), EventFile>,
+    last_change: Option<WallTime>,
 }
 
 struct EventFile {
     /// Where the next record begins. `None` once the rest has turned out to be damaged.
     offset: Option<u64>,
     first_time: Option<WallTime>,
-    reached: HashMap<Step, WallTime>,
+    /// The time of each step's first event, and a hash of its first tag.
+    reached: HashMap<Step, (WallTime, u64)>,
+    /// By the hash of a tag.
+    last_steps: HashMap<u64, Step>,
+    validation_metrics: HashMap<Step, Vec<(String, f64)>>,
 }
 
 impl Events {
@@ -41,6 +48,7 @@ impl Events {
                 if entry.is_folder && folder.matches('/').count() < MAX_DEPTH {
                     folders.push(path + "/");
                 } else if !entry.is_folder && entry.name.contains("tfevents") {
+                    self.last_change = self.last_change.max(Some(entry.modified.into()));
                     let file = self.files.entry((entry.name, path.clone())).or_insert_with(EventFile::unread);
                     file.read_new(storage, &path, entry.size)?;
                 }
@@ -53,15 +61,41 @@ impl Events {
         self.files.values().filter_map(|file| file.first_time).min()
     }
 
-    /// After a rollback a later file has the step again, and the checkpoint is that one's.
-    pub fn time_of(&self, step: Step) -> Option<WallTime> {
-        self.files.values().rev().find_map(|file| file.reached.get(&step).copied())
+    /// As of the last refresh.
+    pub fn last_change(&self) -> Option<WallTime> {
+        self.last_change
+    }
+
+    /// When training reached `step`, in a run that has come as far as `last_step`. The checkpoint of that step is known
+    /// to be no later than `latest`. After a rollback a later file has the step again, and the checkpoint is that one's.
+    pub fn time_of(&self, step: Step, last_step: Step, latest: Option<WallTime>) -> Option<WallTime> {
+        let in_file = |file: &EventFile| {
+            let &(time, tag) = file.reached.get(&step)?;
+            // A scalar that is numbered by epoch stays far behind the steps.
+            let counts_steps =
+                latest.is_some() || file.last_steps.get(&tag).is_some_and(|last| last.0 >= last_step.0 / 2);
+            (counts_steps && latest.is_none_or(|latest| time <= latest)).then_some(time)
+        };
+        // A file with only one step is from an evaluation after the training.
+        let of_training = self.files.values().rev().filter(|file| file.reached.len() > 1).find_map(in_file);
+        of_training.or_else(|| self.files.values().find_map(in_file))
+    }
+
+    pub fn measured_at(&self, step: Step) -> Option<Measured> {
+        let mut logged = self.files.values().rev().filter_map(|file| file.validation_metrics.get(&step));
+        logged.find_map(|metrics| measured_among(metrics, "TensorBoard's events"))
     }
 }
 
 impl EventFile {
     fn unread() -> Self {
-        Self { offset: Some(0), first_time: None, reached: HashMap::new() }
+        Self {
+            offset: Some(0),
+            first_time: None,
+            reached: HashMap::new(),
+            last_steps: HashMap::new(),
+            validation_metrics: HashMap::new(),
+        }
     }
 
     fn read_new(&mut self, storage: &dyn Storage, path: &str, size: u64) -> Result<()> {
@@ -92,8 +126,15 @@ impl EventFile {
         let Some(event) = event else { return };
         let time = WallTime::from_unix_seconds(event.wall_time);
         self.first_time.get_or_insert(time);
-        if let Some(step) = event.step_reached() {
-            self.reached.entry(Step(step)).or_insert(time);
+        let Some(step) = event.step_reached().map(Step) else { return };
+        let first_tag = xxh3_64(event.values().next().map_or(&[], |(tag, _)| tag));
+        self.reached.entry(step).or_insert((time, first_tag));
+        self.last_steps.insert(first_tag, step);
+        for (tag, value) in event.values() {
+            let tag = String::from_utf8_lossy(tag);
+            if let Some(value) = value.filter(|_| is_validation_metric(&tag)) {
+                self.validation_metrics.entry(step).or_default().push((tag.into(), value.into()));
+            }
         }
     }
 }

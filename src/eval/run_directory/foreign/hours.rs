@@ -1,4 +1,4 @@
-//! Hours for checkpoints that carry no time. They come from TensorBoard's events, or from modification times.
+//! Hours for checkpoints that carry no time. They come from modification times, or from TensorBoard's events.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -6,9 +6,14 @@ use std::time::Duration;
 use anyhow::Result;
 use dawnwatch_storage::{Entry, Storage};
 
-use super::discovery::FoundCheckpoint;
+use super::earlier::Earlier;
 use super::events::Events;
+use super::numbering::FoundCheckpoint;
+use super::start::{Start, first_written};
+use crate::checkpoint::trainers::{Habits, StartTrace};
+use crate::config::Sourced;
 use crate::eval::run_directory::interface::RunContext;
+use crate::run::basis::Topic;
 use crate::run::conditions::HoursFrom;
 use crate::run::names::EvalNames;
 use crate::run::score::Score;
@@ -17,24 +22,27 @@ use crate::units::{Step, WallTime};
 
 /// How far `START`'s modification time may lie from its content in a directory that was not copied.
 const START_TOLERANCE: Duration = Duration::from_secs(2);
-/// Checkpoints that follow each other faster than this were copied, not trained.
-const SHORTEST_GAP: Duration = Duration::from_millis(500);
+/// A copy takes at most this long to get from one file to the next, besides the time for the bytes.
+const COPY_OVERHEAD: Duration = Duration::from_millis(20);
+const SLOWEST_COPY_BYTES_PER_SECOND: f64 = 100e6;
+/// Checkpoints that are further apart than this are taken to have been trained, whatever their size.
+const LONGEST_COPY_GAP: Duration = Duration::from_millis(500);
+/// A file that was modified later than this after its step's event has been copied since.
+const LONGEST_SAVE: Duration = Duration::from_secs(600);
 /// File systems' clocks tick coarsely, so a file can seem this much older than it is.
 const CLOCK_TICK: Duration = Duration::from_millis(50);
 
 pub struct Hours {
     /// What `START` holds.
-    start: Option<WallTime>,
+    start_file: Option<WallTime>,
     /// What hours count from.
-    origin: WallTime,
-    /// Whether `--start_time` gave the origin.
-    is_origin_given: bool,
+    start: Start,
     /// Why modification times cannot be used, if they cannot.
     untrusted_because: Option<&'static str>,
     has_warned: bool,
     /// Whether the evaluator's outputs show that the directory has held another run.
     is_directory_reused: bool,
-    events: Events,
+    event_lag: u64,
 }
 
 struct StartFile {
@@ -49,26 +57,38 @@ fn read_start(storage: &dyn Storage) -> Result<Option<StartFile>> {
 }
 
 /// What `START` holds, if modification times can be compared with it.
-pub fn trusted_start(storage: &dyn Storage) -> Result<Option<WallTime>> {
+fn trusted_start(storage: &dyn Storage) -> Result<Option<WallTime>> {
     let start = read_start(storage)?.filter(|start| start.content.abs_diff(start.modified) <= START_TOLERANCE);
     Ok(start.map(|start| start.content))
 }
 
-pub fn is_older_than(file: &Entry, start: WallTime) -> bool {
+fn is_older_than(file: &Entry, start: WallTime) -> bool {
     start.duration_since(file.modified.into()) > START_TOLERANCE
 }
 
-/// Scores store this, so its form must not change.
-fn run_id(start: Option<WallTime>) -> String {
-    match start {
-        Some(start) => format!("START {start}"),
-        None => "without START".to_owned(),
-    }
+/// Whether there is a `DONE` that is not left from before the latest `START`.
+pub fn is_done(storage: &dyn Storage) -> Result<bool> {
+    let Some(done) = storage.stat(names::DONE)? else { return Ok(false) };
+    Ok(trusted_start(storage)?.is_none_or(|start| !is_older_than(&done, start)))
+}
+
+/// Which run the scores are of, and what its hours count from. Scores store the id, so its form must not change.
+pub fn identity(context: &RunContext) -> Result<(String, HoursFrom)> {
+    let start = read_start(&**context.model_dir)?.map(|start| start.content);
+    let run_id = match (start, context.found_in.filter(|_| context.has_own_output_dir)) {
+        (Some(start), _) => format!("START {start}"),
+        // The runs below one directory take turns in the same `--output_dir`.
+        (None, Some(found)) => format!("without START, in {}", found.folder),
+        (None, None) => "without START".to_owned(),
+    };
+    let by_files = if start.is_some() { HoursFrom::StartFile } else { HoursFrom::FirstTrace };
+    Ok((run_id, context.settings.start_time.map_or(by_files, HoursFrom::Given)))
 }
 
 fn has_held_another_run(outputs: &dyn Storage, names: &EvalNames, run_id: &str) -> Result<bool> {
+    let is_of_another_run = |score: Score| score.conditions.run_id != run_id;
     if let Some(&step) = Score::steps(outputs, names)?.first()
-        && Score::read(outputs, names, step)?.is_some_and(|score| score.conditions.run_id != run_id)
+        && Score::read(outputs, names, step)?.is_some_and(is_of_another_run)
     {
         return Ok(true);
     }
@@ -76,129 +96,130 @@ fn has_held_another_run(outputs: &dyn Storage, names: &EvalNames, run_id: &str) 
     Ok(outputs.list("")?.unwrap_or_default().iter().any(|entry| entry.name.starts_with(&set_aside)))
 }
 
-/// The origin of the earlier rows of a run without `START`. The file that it was taken from may be gone.
-fn stored_origin(outputs: &dyn Storage, names: &EvalNames) -> Result<Option<WallTime>> {
-    for step in Score::steps(outputs, names)? {
-        if let Some(score) = Score::read(outputs, names, step)?
-            && score.conditions.run_id == run_id(None)
-            && score.started_at.is_some()
-        {
-            return Ok(score.started_at);
+/// The start of the earlier rows. The file that it was taken from may be gone.
+fn stored_start(earlier: &Earlier) -> Option<Start> {
+    let time = earlier
+        .last
+        .started_at
+        .filter(|_| earlier.method().and_then(|method| method.hours_from) == Some(HoursFrom::FirstTrace))?;
+    let statement = earlier.basis().and_then(|basis| Some((basis, basis.statement(Topic::Clock)?)));
+    Some(match statement {
+        Some((basis, statement)) => {
+            let explanation = Sourced { value: statement.value.clone(), origin: statement.origin.clone() };
+            Start { time, explanation, is_known: basis.is_start_known }
         }
-    }
-    Ok(None)
+        None if earlier.first.wall_hours == Some(0.0) => Start::at_first_checkpoint(time),
+        None => Start::recorded(time, "the earlier rows"),
+    })
 }
 
-/// For a run without `START` and `--start_time`.
-fn infer_origin(context: &RunContext, events: &mut Events, saved_times: &[WallTime]) -> Result<WallTime> {
-    events.refresh(&**context.model_dir)?;
-    let (origin, source) = if let Some(origin) = stored_origin(&**context.output_dir, &context.outputs.names)? {
-        (origin, "as in the earlier rows")
-    } else if let Some(origin) = events.first_time() {
-        (origin, "the first TensorBoard event")
-    } else {
-        let first_saved = saved_times.iter().copied().min().unwrap_or_else(WallTime::now);
-        (first_saved, "when the first checkpoint was saved")
+/// Whether each file follows the last as fast as a copy would have written it.
+fn are_all_at_once(files: &[&Entry]) -> bool {
+    let is_copy_gap = |pair: &[&Entry]| {
+        let for_bytes = Duration::from_secs_f64(pair[1].size as f64 / SLOWEST_COPY_BYTES_PER_SECOND);
+        let gap = WallTime::from(pair[1].modified).duration_since(pair[0].modified.into());
+        gap < (COPY_OVERHEAD + for_bytes).min(LONGEST_COPY_GAP)
     };
-    let time = chrono::DateTime::from_timestamp(origin.unix_seconds() as i64, 0).unwrap_or_default();
-    log::warn!("there is no START, so hours are measured from {time}, {source}; --start_time sets another time");
-    Ok(origin)
+    files.len() > 1 && files.windows(2).all(is_copy_gap)
 }
 
 impl Hours {
-    pub fn new(context: &RunContext, checkpoints: &BTreeMap<Step, FoundCheckpoint>) -> Result<Self> {
+    /// `earlier` are the rows whose start must be kept.
+    pub fn new(
+        context: &RunContext,
+        checkpoints: &BTreeMap<Step, FoundCheckpoint>,
+        habits: Habits,
+        events: &Events,
+        earlier: Option<&Earlier>,
+    ) -> Result<Self> {
         let storage = &**context.model_dir;
-        let given_origin = context.settings.start_time;
-        let start = read_start(storage)?.map(|start| start.content);
-        let times: Vec<WallTime> = checkpoints.values().map(FoundCheckpoint::modified).collect();
-        let are_all_at_once =
-            times.len() > 1 && times.windows(2).all(|pair| pair[1].duration_since(pair[0]) < SHORTEST_GAP);
-        let untrusted_because = match start {
+        let given_start = context.settings.start_time;
+        let start_file = read_start(storage)?.map(|start| start.content);
+        let files: Vec<&Entry> = checkpoints.values().map(|found| &found.sighting.file).collect();
+        let first_saved = files.iter().map(|file| WallTime::from(file.modified)).min().unwrap_or_else(WallTime::now);
+        // A copy would have written the trainer's first file along with the rest.
+        let has_older_record = match habits.start {
+            StartTrace::File(name) => {
+                first_written(storage, name).is_some_and(|time| first_saved.duration_since(time) > START_TOLERANCE)
+            }
+            _ => false,
+        };
+        let looks_copied = are_all_at_once(&files) && given_start.is_none() && !has_older_record;
+        let untrusted_because = match start_file {
             Some(_) if trusted_start(storage)?.is_none() => Some(
                 "START was modified at another time than it holds, as after a plain copy (if it was only written \
                  late, run `touch -d @$(cat START) START`)",
             ),
-            None if !times.is_sorted() || (are_all_at_once && given_origin.is_none()) => {
+            None if looks_copied || !files.is_sorted_by_key(|file| file.modified) => {
                 Some("the checkpoints were modified out of order or all at once, as after a plain copy")
             }
             _ => None,
         };
-        let mut events = Events::default();
-        let origin = match given_origin.or(start) {
-            Some(origin) => origin,
-            None => infer_origin(context, &mut events, &times)?,
-        };
+        let stated = given_start.map(Start::given).or(start_file.map(|time| Start::recorded(time, names::START)));
+        let start = stated.or(earlier.and_then(stored_start));
+        let (run_id, _) = identity(context)?;
         Ok(Self {
-            start,
-            origin,
-            is_origin_given: given_origin.is_some(),
+            start_file,
+            start: start.unwrap_or_else(|| Start::infer(storage, habits.start, events.first_time(), first_saved)),
             untrusted_because,
             has_warned: false,
-            is_directory_reused: has_held_another_run(&**context.output_dir, &context.outputs.names, &run_id(start))?,
-            events,
+            is_directory_reused: has_held_another_run(&**context.output_dir, &context.outputs.names, &run_id)?,
+            event_lag: habits.event_lag,
         })
     }
 
     pub fn is_before_start(&self, file: &Entry) -> bool {
-        self.untrusted_because.is_none() && self.start.is_some_and(|start| is_older_than(file, start))
+        self.untrusted_because.is_none() && self.start_file.is_some_and(|start| is_older_than(file, start))
     }
 
-    /// Takes out the checkpoints that an earlier run left, and returns their names. Being older than `START` is not
-    /// enough, since `START` may have been added later.
-    pub fn remove_leftovers(&self, checkpoints: &mut BTreeMap<Step, FoundCheckpoint>) -> Vec<String> {
-        let first_new = checkpoints.iter().find(|(_, found)| !self.is_before_start(&found.file)).map(|(&step, _)| step);
-        let is_leftover = |step: &Step, found: &mut FoundCheckpoint| {
+    /// Takes out the checkpoints that an earlier run left. Being older than `START` is not enough, since `START` may
+    /// have been added later.
+    pub fn remove_leftovers(&self, checkpoints: &mut BTreeMap<Step, Entry>) -> Vec<(Step, Entry)> {
+        let first_new = checkpoints.iter().find(|(_, file)| !self.is_before_start(file)).map(|(&step, _)| step);
+        let is_leftover = |step: &Step, file: &mut Entry| {
             let follows_a_newer_file = first_new.is_some_and(|first| first < *step);
-            self.is_before_start(&found.file) && (self.is_directory_reused || follows_a_newer_file)
+            self.is_before_start(file) && (self.is_directory_reused || follows_a_newer_file)
         };
-        checkpoints.extract_if(.., is_leftover).map(|(_, found)| found.file.name).collect()
+        checkpoints.extract_if(.., is_leftover).collect()
     }
 
-    pub fn origin(&self) -> WallTime {
-        self.origin
-    }
-
-    pub fn run_id(&self) -> String {
-        run_id(self.start)
-    }
-
-    pub fn counted_from(&self) -> HoursFrom {
-        if self.is_origin_given {
-            HoursFrom::Given(self.origin)
-        } else if self.start.is_some() {
-            HoursFrom::StartFile
-        } else {
-            HoursFrom::FirstTrace
-        }
+    pub fn start(&self) -> &Start {
+        &self.start
     }
 
     pub fn start_has_changed(&self, storage: &dyn Storage) -> Result<bool> {
-        Ok(read_start(storage)?.is_some_and(|start| Some(start.content) != self.start))
+        Ok(read_start(storage)?.is_some_and(|start| Some(start.content) != self.start_file))
     }
 
-    /// `saved_at` is the time inside the checkpoint, if it has one.
-    pub fn of(&mut self, storage: &dyn Storage, found: &FoundCheckpoint, saved_at: Option<WallTime>) -> Option<f64> {
-        if let Err(error) = self.events.refresh(storage) {
-            log::warn!("{error:#}; TensorBoard events may be missed");
-        }
-        let logged_at = found.step.and_then(|step| self.events.time_of(step));
-        let time = match saved_at.or(logged_at) {
-            Some(time) => time,
-            None => self.trusted_modification_time(found)?,
+    /// `saved_at` is the time inside the checkpoint, if it has one. `last_step` is that of the run's last checkpoint.
+    pub fn of(
+        &mut self,
+        found: &FoundCheckpoint,
+        saved_at: Option<WallTime>,
+        events: &Events,
+        last_step: Step,
+    ) -> Option<f64> {
+        let modified = self.untrusted_because.is_none().then(|| found.sighting.modified());
+        let logged_step = found.step.and_then(|step| step.0.checked_sub(self.event_lag)).map(Step);
+        let latest = modified.map(|time| time.plus_hours(START_TOLERANCE.as_secs_f64() / 3600.0));
+        let logged = logged_step.and_then(|step| events.time_of(step, last_step, latest));
+        // An event comes before the validation and the save, so the file's own time is the better one if it is near.
+        let is_near = |modified: &WallTime| logged.is_none_or(|logged| modified.duration_since(logged) < LONGEST_SAVE);
+        let Some(time) = saved_at.or(modified.filter(is_near)).or(logged) else {
+            self.warn_of_copy();
+            return None;
         };
-        if self.origin.duration_since(time) > CLOCK_TICK {
-            log::warn!("{} was saved before the run's start, so its hours are left empty", found.file.name);
+        if self.start.time.duration_since(time) > CLOCK_TICK {
+            log::warn!("{} was saved before the run's start, so its hours are left empty", found.sighting.file.name);
             return None;
         }
-        Some(time.hours_since(self.origin).unwrap_or(0.0))
+        Some(time.hours_since(self.start.time).unwrap_or(0.0))
     }
 
-    fn trusted_modification_time(&mut self, found: &FoundCheckpoint) -> Option<WallTime> {
-        let Some(cause) = self.untrusted_because else { return Some(found.modified()) };
-        if !self.has_warned {
+    fn warn_of_copy(&mut self) {
+        if let Some(cause) = self.untrusted_because.filter(|_| !self.has_warned) {
             log::warn!("hours are left empty, because {cause}. Copy with `cp -a` or `rsync -a` to keep the times");
             self.has_warned = true;
         }
-        None
     }
 }

@@ -1,11 +1,28 @@
-//! A directory that another trainer writes. Flags, file names and JSON files have to tell what `run.json` would.
+//! A directory that another trainer writes. What the run records, and else flags and assumptions, stand in for `run.json`.
+//!
+//! | Job | Modules |
+//! |---|---|
+//! | put the parts together, and follow the run | `opening`, `run` |
+//! | find checkpoints, and keep them until they are scored | `discovery`, `numbering`, `tracker`, `hold` |
+//! | choose the size, the preprocessing and the labels | `model_config`, `view`, `calibration`, `labelling` |
+//! | tell epochs and hours | `timeline`, `hours`, `start`, `events` |
+//! | go on from scores that are stored already | `earlier` |
 
+mod calibration;
 mod discovery;
+mod earlier;
 mod events;
+mod hold;
 mod hours;
+mod labelling;
 mod model_config;
+mod numbering;
+mod opening;
 mod run;
+mod start;
 mod timeline;
+mod tracker;
+mod view;
 
 pub use model_config::ModelConfig;
-pub use run::detect;
+pub use opening::detect;

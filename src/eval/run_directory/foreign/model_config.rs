@@ -1,96 +1,113 @@
-//! The preprocessing and the classes of a checkpoint that has no `run.json`, and the validation images that suit it.
+//! All that is recorded of a checkpoint that has no `run.json`, and the validation images that suit it.
 
-use std::collections::HashSet;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use dawnwatch_storage::Storage;
+use dawnwatch_storage::{Storage, local_path};
 
+use super::labelling::{LabelledData, Labelling};
+use super::view::{ImageSizes, View};
 use crate::checkpoint::Kind;
 use crate::checkpoint::native::{self, Metadata};
-use crate::checkpoint::sidecar::Sidecar;
-use crate::config::{DataSource, Framing, Normalization, Preprocessing};
-use crate::data::{ClassList, DataSet, Format, Purpose, Request};
-use crate::eval::open::Expected;
-use crate::eval::run_directory::labels::check_class_order;
+use crate::checkpoint::sidecar::{CONFIG, Sidecar};
+use crate::checkpoint::trainers::{Description, Record, RecordedView, Trainer};
+use crate::config::{DataSource, Origin, Sourced, WeightSet};
+use crate::data::Format;
+use crate::eval::open::{Expected, USUAL_IMAGE_SIZE};
 use crate::eval::scoring::{SmallCopies, Validation};
-use crate::eval::settings::{DataSettings, PreprocessingFlags, ScoringSettings};
+use crate::eval::settings::{DataSettings, RunSettings, ScoringSettings};
+use crate::run::basis::{Statement, Topic};
 
 pub struct ModelConfig {
     /// What the JSON files beside the checkpoint say.
     pub sidecar: Sidecar,
     /// If our trainer wrote it.
     pub native: Option<Metadata>,
-    pub preprocessing: Preprocessing,
+    pub trainer: &'static dyn Trainer,
+    pub description: Description,
+    /// From the flags and the records. [`Self::validation`] improves on what is assumed.
+    pub view: View,
+    /// If a flag or the trainer chooses between several sets.
+    pub weight_set: Option<Sourced<WeightSet>>,
+    /// The weights that the trainer's own accuracy is of.
+    validated_weights: WeightSet,
+    pub kind: Kind,
+    run_folder: Option<PathBuf>,
     /// With `--eval_command`, the checkpoint and the files beside it are left to that program.
     is_opaque: bool,
     ignores_saved_preprocessing: bool,
 }
 
-/// What was saved with the checkpoint wins over the flags, unless `--ignore_saved_preprocessing` is given.
-fn saved_preprocessing(
-    native: Option<&Metadata>,
-    sidecar: &Sidecar,
-    flags: &PreprocessingFlags,
-) -> Option<Preprocessing> {
-    if flags.ignore_saved {
-        return None;
-    }
-    let (preprocessing, origin) =
-        native.map(|saved| (saved.preprocessing, "the checkpoint")).or(sidecar.preprocessing)?;
-    log::info!("the preprocessing comes from {origin}");
-    if flags.crop_pct.is_some() || flags.interpolation.is_some() || flags.mean.is_some() || flags.std.is_some() {
-        log::warn!("--interpolation, --crop_pct, --mean and --std are unused without --ignore_saved_preprocessing");
-    }
-    Some(preprocessing)
+/// The validation images, with what is known of them.
+pub struct Prepared {
+    pub validation: Validation,
+    /// Of the data and the classes.
+    pub statements: [Statement; 2],
+    pub image_sizes: ImageSizes,
 }
 
-fn preprocessing_from_flags(usual: Preprocessing, flags: &PreprocessingFlags) -> Result<Preprocessing> {
-    let [usual_mean, usual_std] = Normalization::IMAGENET_MOMENTS;
-    let normalization = Normalization::checked(flags.mean.unwrap_or(usual_mean), flags.std.unwrap_or(usual_std));
-    Ok(Preprocessing {
-        framing: flags.crop_pct.map_or(usual.framing, |crop_pct| Framing::Centre { crop_pct }),
-        interpolation: flags.interpolation.unwrap_or(usual.interpolation),
-        normalization: normalization.map_err(anyhow::Error::msg).context("--mean and --std")?,
-        ..usual
-    })
-}
-
-fn open_data(source: &DataSource, classes: Option<&ClassList>, settings: &DataSettings) -> Result<DataSet> {
-    DataSet::open(&Request {
-        source,
-        purpose: Purpose::Scoring,
-        classes,
-        class_count: None,
-        val_split: None,
-        seed: 0,
-        memory_bytes: settings.cache_bytes,
-    })
+fn recorded_view(native: Option<&Metadata>, sidecar: &Sidecar, by_trainer: &RecordedView) -> RecordedView {
+    if let Some(saved) = native {
+        return RecordedView::of(
+            saved.preprocessing,
+            Some(saved.image_size),
+            &Origin::Recorded("the checkpoint".into()),
+        );
+    }
+    let Some((preprocessing, file)) = sidecar.preprocessing else { return by_trainer.clone() };
+    let origin = match sidecar.is_known_processor {
+        Some(false) => {
+            log::warn!(
+                "{file} is of a type that dawnwatch does not know, so its keys are taken at their usual meaning"
+            );
+            Origin::Assumed
+        }
+        _ => Origin::Recorded(file.into()),
+    };
+    RecordedView {
+        size: sidecar.image_size.map(|size| Sourced::recorded(size, file)),
+        // Many training scripts save a processor, but validate with transforms of their own.
+        is_only_likely: sidecar.is_known_processor.is_some(),
+        ..RecordedView::of(preprocessing, None, &origin)
+    }
 }
 
 impl ModelConfig {
+    /// The checkpoint `name` is read from `files`. The run's other records are read from `run`.
     pub fn read(
-        storage: &dyn Storage,
+        run: &dyn Storage,
+        files: &dyn Storage,
         name: &str,
-        flags: &PreprocessingFlags,
+        settings: &RunSettings,
         scoring: &ScoringSettings,
     ) -> Result<Self> {
+        let flags = &settings.preprocessing;
         let is_opaque = scoring.command.is_some();
-        let sidecar = if is_opaque { Sidecar::default() } else { Sidecar::of(storage, name, flags.ignore_saved)? };
-        let native = native::metadata(storage, name)?;
-        let preprocessing = match saved_preprocessing(native.as_ref(), &sidecar, flags) {
-            Some(preprocessing) => preprocessing,
-            None => {
-                let kind = Kind::of(name);
-                if !is_opaque {
-                    let framework = if kind == Kind::TensorFlow { "tensorflow/tpu" } else { "torchvision" };
-                    log::info!(
-                        "the preprocessing is {framework}'s, but for any --interpolation, --crop_pct, --mean and --std"
-                    );
-                }
-                preprocessing_from_flags(kind.usual_preprocessing(), flags)?
-            }
+        let sidecar = if is_opaque { Sidecar::default() } else { Sidecar::of(files, name, flags.ignore_saved)? };
+        let native = native::metadata(files, name)?;
+        let record = files.stat(name)?.map(|file| Record::read(files, &file)).transpose()?.flatten();
+        let record = record.unwrap_or_else(Record::empty);
+        let description = record.describe(run, files, name);
+        let recorded = match flags.ignore_saved {
+            true => RecordedView::default(),
+            false => recorded_view(native.as_ref(), &sidecar, &description.view),
         };
-        Ok(Self { sidecar, native, preprocessing, is_opaque, ignores_saved_preprocessing: flags.ignore_saved })
+        let kind = Kind::of(name);
+        let by_trainer = record.validated_weights().filter(|_| !is_opaque);
+        let place = format!("what {} validates", record.trainer.name());
+        Ok(Self {
+            view: View::new(recorded, kind.usual_preprocessing()).with_flags(flags)?,
+            weight_set: settings.weight_set.map(Sourced::flag).or(by_trainer.map(|set| Sourced::recorded(set, &place))),
+            validated_weights: by_trainer.unwrap_or(WeightSet::Raw),
+            trainer: record.trainer,
+            sidecar,
+            native,
+            description,
+            kind,
+            run_folder: local_path(run, ""),
+            is_opaque,
+            ignores_saved_preprocessing: flags.ignore_saved,
+        })
     }
 
     /// How to open a checkpoint that has this configuration beside it.
@@ -106,6 +123,15 @@ impl ModelConfig {
     /// The model's own class names, in label order.
     pub fn classes(&self) -> Option<&[String]> {
         self.native.as_ref().map(|saved| &saved.classes[..]).or(self.sidecar.classes.as_deref())
+    }
+
+    /// The size of every checkpoint where no flag gives one. `None` if that is each one's own, or else the usual one.
+    pub fn fixed_size(&self, view: &View) -> Option<usize> {
+        self.sidecar.image_size.or(Some(view.size.value).filter(|&size| !view.has_own_size && size != USUAL_IMAGE_SIZE))
+    }
+
+    pub fn scores_the_validated_weights(&self) -> bool {
+        self.weight_set.as_ref().is_none_or(|set| set.value == self.validated_weights)
     }
 
     /// Reads the configuration of a later checkpoint, which must ask for the same images as the first did.
@@ -125,51 +151,68 @@ impl ModelConfig {
         Ok(sidecar)
     }
 
-    /// Labels follow `--classes`; else the model's own names, if the folders have them; else the data's order.
-    fn labelled_data(&self, source: &DataSource, settings: &DataSettings) -> Result<DataSet> {
-        let data = open_data(source, settings.classes.as_ref(), settings)?;
-        if settings.classes.is_some() {
-            if let Some(saved) = &self.native {
-                check_class_order(&data.classes, &saved.classes)?;
-            }
-            return Ok(data);
+    fn labelling<'a>(&'a self, settings: &'a DataSettings) -> Labelling<'a> {
+        Labelling {
+            settings,
+            description: &self.description,
+            trainer: self.trainer.name(),
+            run_folder: self.run_folder.as_deref(),
+            own_classes: self.classes(),
+            are_classes_ours: self.run_id().is_some(),
         }
-        let Some(own_names) = self.classes() else { return Ok(data) };
-        if !self.should_match_by_name(own_names, &data) {
-            log::info!("labels follow the data's own order, as it does not bear the checkpoint's class names");
-            return Ok(data);
-        }
-        log::info!("labels follow the checkpoint's class names");
-        let classes = ClassList { names: own_names.to_vec(), origin: "the checkpoint".into() };
-        open_data(source, Some(&classes), settings)
     }
 
-    fn should_match_by_name(&self, own_names: &[String], data: &DataSet) -> bool {
-        let has_folders = data.format.has_class_folders();
-        // Our export of another trainer's model has only numbers for names.
-        let are_numbers = own_names.iter().enumerate().all(|(label, name)| *name == label.to_string());
-        let are_our_names = self.run_id().is_some() && !are_numbers;
-        let lower_names: HashSet<_> = own_names.iter().map(|name| name.to_lowercase()).collect();
-        let is_any_a_folder = data.classes.iter().any(|folder| lower_names.contains(&folder.to_lowercase()));
-        has_folders && (are_our_names || is_any_a_folder)
-    }
-
-    /// `small_up_to` is the largest size that `--data_dir_small` is used for.
-    pub fn validation(&self, settings: &ScoringSettings, small_up_to: Option<usize>) -> Result<Validation> {
-        let source = settings.data.source.as_ref();
-        let source = source.context("another trainer's checkpoints do not name their data; give --data_dir")?;
+    /// Opens the images, and lets their sizes improve on what `view` assumes. `small_up_to` is the largest size that
+    /// `--data_dir_small` is used for.
+    pub fn validation(
+        &self,
+        view: &mut View,
+        settings: &ScoringSettings,
+        small_up_to: Option<usize>,
+    ) -> Result<Prepared> {
+        let labelling = self.labelling(&settings.data);
+        let LabelledData { data, statements, allows_spare_outputs } = labelling.open()?;
         let mut small = None;
         if let (Some(path), Some(up_to)) = (&settings.data.small_copies, small_up_to) {
-            let copies = self.labelled_data(&DataSource::Path(path.clone()), &settings.data);
-            small = SmallCopies::of(copies.context("--data_dir_small")?, up_to);
+            let (copies, _origin) = labelling.label(&DataSource::Path(path.clone())).context("--data_dir_small")?;
+            small = SmallCopies::of(copies, up_to);
         }
-        let data = self.labelled_data(source, &settings.data)?;
         if data.format == Format::BareFolder && self.run_id().is_some() {
             log::warn!(
                 "all of {} is scored: without its run.json, images that it was trained on cannot be left out",
                 data.description
             );
         }
-        Validation::new(data, small, self.preprocessing, settings)
+        let mut validation = Validation::new(data, small, view.preprocessing(), settings)?;
+        let image_sizes = ImageSizes::measure(&**validation.images())?;
+        view.assume_from(image_sizes);
+        validation.set_preprocessing(view.preprocessing());
+        if allows_spare_outputs {
+            validation.allow_spare_outputs();
+        }
+        Ok(Prepared { validation, statements, image_sizes })
+    }
+
+    /// A command is told the size, and sees to the rest itself.
+    pub fn view_statements(&self, view: &View) -> Vec<Statement> {
+        view.statements().into_iter().filter(|statement| !self.is_opaque || statement.topic == Topic::Size).collect()
+    }
+
+    /// The network, and its weights if there is a choice.
+    pub fn network_statements(&self) -> Vec<Statement> {
+        let by_sidecar = self.sidecar.architecture.clone().map(|name| Sourced::recorded(name, CONFIG));
+        let network = match self.kind {
+            _ if self.is_opaque => Sourced::flag("whatever the command runs".to_owned()),
+            Kind::Onnx | Kind::Tflite => Sourced::recorded("a whole graph".to_owned(), "the checkpoint"),
+            Kind::TensorFlow => Sourced::recorded("tensorflow/tpu's ResNet".to_owned(), "its variables' names"),
+            Kind::Tensors => {
+                let native =
+                    self.native.as_ref().map(|saved| Sourced::recorded(saved.model.to_string(), "the checkpoint"));
+                let named = native.or(self.description.architecture.clone()).or(by_sidecar);
+                named.unwrap_or(Sourced::assumed("a ResNet with torchvision's strides and activations".to_owned()))
+            }
+        };
+        let weights = self.weight_set.clone().map(|set| Statement::new(Topic::Weights, set));
+        [Statement::new(Topic::Network, network)].into_iter().chain(weights).collect()
     }
 }

@@ -1,249 +1,317 @@
-//! Recognising another trainer's run, and following it.
+//! Following another trainer's run.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow, bail};
-use dawnwatch_storage::{Entry, Storage, StorageHandle};
+use anyhow::{Result, anyhow};
+use dawnwatch_storage::{Entry, StorageHandle};
 
-use super::discovery::{Discovery, FoundCheckpoint};
-use super::hours::{self, Hours};
+use super::discovery::{CONFIG_DELAY, State};
+use super::events::Events;
+use super::hold::is_unchanged;
+use super::hours::{Hours, is_done};
 use super::model_config::ModelConfig;
+use super::numbering::FoundCheckpoint;
 use super::timeline::Timeline;
-use crate::checkpoint::sidecar::{self, Sidecar};
-use crate::checkpoint::{Kind, native};
+use super::tracker::{SharedTracker, Tracker};
+use crate::checkpoint::trainers::{Epoch, Measured};
 use crate::config::WeightSet;
 use crate::eval::error::CheckpointError;
-use crate::eval::open::{Checkpoint, USUAL_IMAGE_SIZE, open};
-use crate::eval::run_directory::interface::{
-    Detected, Listing, OpenedRun, RunContext, RunDirectory, RunProgress, TrainerState,
-};
-use crate::eval::scoring::Scorer;
+use crate::eval::open::{Checkpoint, open};
+use crate::eval::run_directory::interface::{Listing, RunDirectory, RunProgress, TrainerState};
 use crate::progress::duration;
-use crate::run::clock::Clock;
-use crate::run::conditions::{Conditions, Method};
-use crate::run::names;
+use crate::run::gaps::Gap;
 use crate::run::run_file::RunFile;
+use crate::run::search::runs_below;
 use crate::units::{Step, WallTime};
 
 /// A run looks finished once it has been quiet this long, and also for this many of its longest gaps.
-const QUIET_TIME: Duration = Duration::from_secs(3600);
+pub const QUIET_TIME: Duration = Duration::from_secs(3600);
 const QUIET_GAPS: u32 = 3;
-/// How long after the weights a trainer may write the files that describe them.
-const CONFIG_DELAY: Duration = Duration::from_secs(3);
+/// Looking for a newer run takes at most 1/N of the time.
+const SEARCH_RATIO: u32 = 400;
 
-struct ForeignRun {
-    storage: StorageHandle,
-    weight_set: Option<WeightSet>,
-    has_pattern: bool,
-    settle_time: Duration,
-    discovery: Discovery,
-    /// Every checkpoint seen so far, even if it has been deleted since.
-    seen: BTreeMap<Step, FoundCheckpoint>,
-    timeline: Timeline,
-    hours: Hours,
-    config: ModelConfig,
-    /// When this evaluator last saw a checkpoint arrive. A copied one comes with an old modification time.
-    last_arrival: Option<WallTime>,
-    looks_finished: bool,
+/// A run's checkpoints and records, which are needed before its scoring is settled.
+pub struct RunFiles {
+    pub storage: StorageHandle,
+    pub tracker: SharedTracker,
+    pub timeline: Timeline,
+    pub config: ModelConfig,
+    pub events: Events,
+    /// `--weights`.
+    pub weight_set: Option<WeightSet>,
+    pub is_opaque: bool,
+    pub settle_time: Duration,
 }
 
-pub fn detect(context: &RunContext) -> Result<Detected> {
-    let storage = &**context.model_dir;
-    let place = storage.locate("");
-    let mut discovery = Discovery::new(context.settings.pattern.as_ref(), context.scoring);
-    let found = discovery.scan(storage)?.checkpoints;
-    let Some(first) = found.values().next().cloned() else {
-        if !context.has_waited && is_done(storage)? {
-            bail!("{place} has DONE but no checkpoints; check --model_dir, or name them with --checkpoint_pattern");
-        }
-        return Ok(Detected::Nothing(format!("{place} has no {} and no checkpoints", names::RUN)));
-    };
-    if context.settings.pattern.is_none() && native::may_be_ours(storage, &first.file)? {
-        let missing =
-            format!("{place} has checkpoints like ours but no {} (--checkpoint scores one without it)", names::RUN);
-        return Ok(Detected::Nothing(missing));
-    }
-    if !first.folder().is_empty() {
-        std::thread::sleep(CONFIG_DELAY.saturating_sub(age(&first.file)));
-    }
-    Ok(Detected::Run(Box::new(open_run(context, discovery, found, &first.file.name)?)))
+pub struct ForeignRun {
+    pub files: RunFiles,
+    pub hours: Hours,
+    /// For checkpoints that have no size of their own.
+    pub image_size: usize,
+    pub has_pattern: bool,
+    /// Whether the scores should equal the trainer's own.
+    pub is_comparable: bool,
+    /// Whether the evaluator exits without waiting for later checkpoints.
+    pub is_once: bool,
+    /// When the evaluator found the run, if it had to wait for it.
+    pub appeared_at: Option<WallTime>,
+    pub looks_finished: bool,
+    /// The latest epoch that has been scored, or named as missing.
+    pub accounted_epoch: f64,
+    pub siblings: Option<Siblings>,
 }
 
-fn open_run(
-    context: &RunContext,
-    discovery: Discovery,
-    found: BTreeMap<Step, FoundCheckpoint>,
-    first_name: &str,
-) -> Result<OpenedRun> {
-    let RunContext { settings, scoring, .. } = *context;
-    let config = ModelConfig::read(&**context.model_dir, first_name, &settings.preprocessing, scoring)?;
-    let timeline = Timeline::new(settings, Kind::of(first_name), scoring)?;
-    let seen = timeline.assign_steps(found);
-    let hours = Hours::new(context, &seen)?;
-    if context.outputs.clock == Clock::Train && config.native.is_none() {
-        log::warn!(
-            "hours are left empty: another trainer's checkpoints do not tell its downtime, which --clock train needs"
-        );
-    }
-    let load_images = || config.validation(scoring, timeline.small_copies_up_to());
-    let scorer = Scorer::new(scoring, context.compute, scoring.data.source.as_ref(), load_images)?;
-    let method = Method {
-        image_size: timeline.size_rule(config.sidecar.image_size),
-        scored_by: scorer.scored_by(),
-        steps_per_epoch: timeline.steps_per_epoch(),
-        hours_from: Some(hours.counted_from()),
-        ema_weights: settings.weight_set == Some(WeightSet::Ema),
-    };
-    let conditions = Conditions { run_id: hours.run_id(), data: scorer.data_id()?, method: Some(method) };
-    let run = ForeignRun {
-        storage: context.model_dir.clone(),
-        weight_set: settings.weight_set,
-        has_pattern: settings.pattern.is_some(),
-        settle_time: context.settle_time,
-        discovery,
-        seen,
-        timeline,
-        hours,
-        config,
-        last_arrival: context.has_waited.then(WallTime::now),
-        looks_finished: false,
-    };
-    // A run whose epochs cannot be told is refused before anything is written.
-    if let Some(first) = run.seen.values().next()
-        && run.config.native.is_none()
-    {
-        run.required_epoch(first)?;
-    }
-    Ok(OpenedRun { directory: Box::new(run), scorer, conditions, journal_steps_per_epoch: None })
+/// The directory in which the run was found as the newest.
+pub struct Siblings {
+    pub parent: StorageHandle,
+    pub own_folder: String,
+    pub next_search: Instant,
 }
 
-/// A time in the future counts too, since the writer's clock may be ahead.
-fn age(file: &Entry) -> Duration {
-    WallTime::now().abs_diff(file.modified.into())
-}
-
-/// Whether there is a `DONE` that is not left from before the latest `START`.
-fn is_done(storage: &dyn Storage) -> Result<bool> {
-    let Some(done) = storage.stat(names::DONE)? else { return Ok(false) };
-    Ok(hours::trusted_start(storage)?.is_none_or(|start| !hours::is_older_than(&done, start)))
-}
-
-impl ForeignRun {
-    /// From the name and the flags, or else from Hugging Face's `trainer_state.json`.
-    fn known_epoch(&self, found: &FoundCheckpoint) -> Result<Option<f64>> {
-        match self.timeline.epoch(found) {
-            Some(epoch) => Ok(Some(epoch)),
-            None => sidecar::epoch(&*self.storage, found.folder()),
-        }
+impl RunFiles {
+    pub fn found(&self, step: Step) -> Option<FoundCheckpoint> {
+        self.tracker.lock().seen().get(&step).cloned()
     }
 
-    /// `None` if the checkpoint is in our format, and so holds its epoch itself.
-    fn required_epoch(&self, found: &FoundCheckpoint) -> Result<Option<f64>> {
-        match self.known_epoch(found)? {
-            None if self.config.native.is_none() => Err(self.unknown_epoch(found)),
-            epoch => Ok(epoch),
-        }
+    /// From the flags, else from its record or its name, else from the length that another checkpoint gives an epoch.
+    pub fn epoch(&self, found: &FoundCheckpoint, tracker: &Tracker) -> Option<f64> {
+        let by_others = || {
+            let steps = tracker.seen().values().find_map(|other| other.sighting.content.facts.steps_per_epoch)?;
+            Some(found.step?.0 as f64 / steps)
+        };
+        self.timeline.epoch(found).or_else(by_others)
     }
 
-    /// For scores without a row, where an unknown epoch does no harm.
-    fn epoch_or_zero(&self, found: &FoundCheckpoint) -> f64 {
-        self.known_epoch(found).ok().flatten().unwrap_or(0.0)
-    }
-
-    fn unknown_epoch(&self, found: &FoundCheckpoint) -> anyhow::Error {
+    pub fn unknown_epoch(&self, found: &FoundCheckpoint) -> anyhow::Error {
         anyhow!(
             "the epoch of {} is not known; give --steps_per_epoch, or --num_train_images with --train_batch_size",
-            self.storage.locate(&found.file.name)
+            self.storage.locate(&found.sighting.file.name)
         )
     }
 
-    /// Whether the checkpoint before or after this one would get the same epoch.
-    fn shares_its_epoch(&self, step: Step, found: &FoundCheckpoint) -> bool {
-        let neighbours = [self.seen.range(..step).next_back(), self.seen.range(step.next()..).next()];
-        neighbours.into_iter().flatten().any(|(_, other)| self.timeline.gives_same_epoch(found, other))
+    /// Whether the run's record says that nothing follows this checkpoint. Flags that give its end come first.
+    pub fn is_last(&self, found: &FoundCheckpoint, tracker: &Tracker) -> bool {
+        let epoch = self.epoch(found, tracker).unwrap_or(0.0);
+        self.timeline.is_last(found, epoch).unwrap_or_else(|| {
+            let planned = self.config.description.planned_epochs;
+            found.sighting.content.facts.ends_run || planned.is_some_and(|planned| epoch >= planned)
+        })
     }
 
-    fn has_gone_quiet(&mut self, last_change: Option<WallTime>) -> bool {
-        let times: Vec<WallTime> = self.seen.values().map(FoundCheckpoint::modified).collect();
+    /// How long nothing has changed, if that is long enough for the run to look finished.
+    pub fn quiet_for(
+        &self,
+        last_activity: Option<WallTime>,
+        start: Option<WallTime>,
+        tracker: &Tracker,
+    ) -> Option<Duration> {
+        let saved = tracker.seen().values().map(|found| found.sighting.modified());
+        // A run that plans more may be in an epoch as long as its first.
+        let start = start.filter(|_| self.config.description.planned_epochs.is_some() && tracker.seen().len() == 1);
+        let times: Vec<WallTime> = start.into_iter().chain(saved).collect();
         let longest_gap = times.windows(2).map(|pair| pair[1].duration_since(pair[0])).max().unwrap_or_default();
-        let last_activity = times.into_iter().chain(last_change).chain(self.last_arrival).max();
-        let quiet = last_activity.map_or(Duration::ZERO, WallTime::elapsed);
-        let is_quiet = quiet > QUIET_TIME.max(longest_gap.saturating_mul(QUIET_GAPS));
-        if is_quiet && !self.looks_finished {
-            log::info!("the run looks finished: nothing has changed for {}", duration(quiet.as_secs_f64()));
-        }
-        self.looks_finished = is_quiet;
-        is_quiet
+        let others = [last_activity, tracker.last_arrival(), self.events.last_change()];
+        let quiet = times.into_iter().chain(others.into_iter().flatten()).max()?.elapsed();
+        (quiet > QUIET_TIME.max(longest_gap.saturating_mul(QUIET_GAPS))).then_some(quiet)
     }
 
-    /// Reads the JSON files beside a checkpoint. Beside fresh weights they may still be missing or half written.
-    fn read_config(&self, found: &FoundCheckpoint) -> Result<(Sidecar, Option<f64>), CheckpointError> {
-        let classify = |error: anyhow::Error| {
-            if age(&found.file) < self.settle_time.max(CONFIG_DELAY) {
-                CheckpointError::ConfigPending
-            } else {
-                CheckpointError::Unsuitable(format!("{error:#}"))
-            }
+    pub fn refresh_events(&mut self) {
+        if let Err(error) = self.events.refresh(&*self.storage) {
+            log::warn!("{error:#}; TensorBoard events may be missed");
+        }
+    }
+
+    /// The trainer's own accuracy at this step.
+    pub fn measured(&self, step: Step, found: &FoundCheckpoint) -> Option<Measured> {
+        let content = &found.sighting.content;
+        let habits = content.trainer.habits();
+        let in_events = || {
+            let logged_step = found.step?.0.checked_sub(habits.event_lag).filter(|_| habits.logs_accuracy_as_events)?;
+            self.events.measured_at(Step(logged_step))
         };
-        let sidecar = self.config.matching_sidecar(&*self.storage, &found.file.name).map_err(classify)?;
-        let epoch = self.required_epoch(found).map_err(classify)?;
-        Ok((sidecar, epoch))
+        // A best accuracy that has risen since the last epoch is this epoch's.
+        let by_rise = || {
+            let best = content.facts.best_top1?;
+            let tracker = self.tracker.lock();
+            let (_, before) = tracker.seen().range(..step).next_back()?;
+            let is_last_epoch = before.epochs.map(|epochs| epochs + 1.0) == found.epochs;
+            let has_risen = is_last_epoch && before.sighting.content.facts.best_top1? < best;
+            has_risen.then(|| Measured { top1: best, loss: None, place: "the checkpoint's best accuracy".into() })
+        };
+        let logged = content.trainer.logged_accuracy(&content.facts, &*self.storage).or_else(in_events);
+        logged.or(content.facts.measured.clone()).or_else(by_rise)
+    }
+
+    pub fn open(&self, step: Step, found: &FoundCheckpoint) -> Result<Checkpoint, CheckpointError> {
+        let sighting = &found.sighting;
+        if sighting.content.state == State::Undescribed {
+            return Err(CheckpointError::ConfigPending);
+        }
+        let source = self.tracker.lock().source(step, self.is_opaque).ok_or(CheckpointError::Gone)?;
+        // Beside fresh weights, the JSON files may still be missing or half written.
+        let sidecar = self.config.matching_sidecar(&*source.storage, &source.name).map_err(|error| {
+            match sighting.age() < self.settle_time.max(CONFIG_DELAY) {
+                true => CheckpointError::ConfigPending,
+                false => CheckpointError::Unsuitable(format!("{error:#}")),
+            }
+        })?;
+        let checkpoint = open(&*source.storage, &source.name, self.config.expected(&sidecar), self.weight_set);
+        // What was read may be a later epoch's.
+        if sighting.is_overwritten()
+            && !source.is_held
+            && !is_unchanged(&*self.storage, &sighting.file).map_err(CheckpointError::StorageFailed)?
+        {
+            return Err(CheckpointError::Gone);
+        }
+        checkpoint
+    }
+}
+
+impl ForeignRun {
+    /// Whether the checkpoint before or after this one would get the same epoch.
+    fn shares_its_epoch(&self, step: Step, found: &FoundCheckpoint, tracker: &Tracker) -> bool {
+        let seen = tracker.seen();
+        let neighbours = [seen.range(..step).next_back(), seen.range(step.next()..).next()];
+        neighbours.into_iter().flatten().any(|(_, other)| self.files.timeline.gives_same_epoch(found, other))
+    }
+
+    /// Names the epochs before this one whose checkpoints were never seen.
+    fn note_gap(&mut self, step: Step, epoch: f64) {
+        let Some(interval) = self.files.config.description.save_interval else { return };
+        let tracker = self.files.tracker.lock();
+        let previous =
+            tracker.seen().range(..step).next_back().and_then(|(_, found)| self.files.epoch(found, &tracker));
+        if let Some(gap) = Gap::between(previous.unwrap_or(0.0).max(self.accounted_epoch), epoch, interval) {
+            log::warn!(
+                "no row for {gap}: the trainer saved no checkpoint there, or deleted it before the evaluator saw it"
+            );
+        }
+        self.accounted_epoch = self.accounted_epoch.max(epoch);
+    }
+
+    /// `None` if the checkpoint is in our format, and so holds its epoch itself.
+    fn required_epoch(&self, step: Step, found: &FoundCheckpoint) -> Result<Option<f64>, CheckpointError> {
+        let tracker = self.files.tracker.lock();
+        let unknown = || self.files.unknown_epoch(found);
+        if self.shares_its_epoch(step, found, &tracker) {
+            return Err(CheckpointError::Fatal(unknown()));
+        }
+        let content = &found.sighting.content;
+        match self.files.epoch(found, &tracker) {
+            Some(epoch) => Ok(Some(epoch)),
+            None if self.files.config.native.is_some() || content.state != State::Whole => Ok(None),
+            // A later checkpoint will tell the length of an epoch.
+            None if content.facts.epoch == Some(Epoch::Unfinished) => match self.is_once || self.looks_finished {
+                true => Err(CheckpointError::Fatal(unknown())),
+                false => Err(CheckpointError::ConfigPending),
+            },
+            None => Err(CheckpointError::Unsuitable(format!("{:#}", unknown()))),
+        }
     }
 }
 
 impl RunDirectory for ForeignRun {
     fn list(&mut self) -> Result<Option<Listing>> {
-        let is_done = is_done(&*self.storage)?;
-        let scan = self.discovery.scan(&*self.storage)?;
-        let has_become_ours = !self.has_pattern && RunFile::read_if_ours(&*self.storage)?.is_some();
-        if has_become_ours || !scan.directory_exists || self.hours.start_has_changed(&*self.storage)? {
+        let files = &mut self.files;
+        let is_done = is_done(&*files.storage)?;
+        let look = files.tracker.lock().look()?;
+        let has_become_ours = !self.has_pattern && RunFile::read_if_ours(&*files.storage)?.is_some();
+        if has_become_ours || !look.directory_exists || self.hours.start_has_changed(&*files.storage)? {
             return Ok(None);
         }
-        let mut listed = self.timeline.assign_steps(scan.checkpoints);
-        let leftovers = self.hours.remove_leftovers(&mut listed);
-        self.discovery.log_passed_over(leftovers, "older than START, and left from an earlier run");
-
-        let checkpoints = listed.iter().map(|(&step, found)| (step, found.file.clone())).collect();
-        let newest = listed.values().next_back().filter(|found| !self.hours.is_before_start(&found.file));
-        let has_last = newest.is_some_and(|found| self.timeline.is_last(found, self.epoch_or_zero(found)));
-        if listed.keys().any(|step| !self.seen.contains_key(step)) {
-            self.last_arrival = Some(WallTime::now());
+        let last_activity = look.last_change.max(self.appeared_at);
+        let start = Some(self.hours.start().time);
+        if files.quiet_for(last_activity, start, &files.tracker.lock()).is_some() {
+            // Events may be all that the trainer still writes.
+            files.refresh_events();
         }
-        self.seen.extend(listed);
-        let is_over = is_done || has_last || self.has_gone_quiet(scan.last_change);
-        let trainer = if is_over { TrainerState::Finished } else { TrainerState::Running };
-        Ok(Some(Listing { trainer, newly_saved: Vec::new(), checkpoints }))
+
+        let mut tracker = files.tracker.lock();
+        let mut checkpoints = BTreeMap::new();
+        for (step, found) in tracker.available() {
+            let mut file = found.sighting.file.clone();
+            // A command that failed because the trainer deleted its file must be run again, on the copy.
+            if files.is_opaque && !tracker.is_present(step) {
+                file.version = !file.version;
+            }
+            checkpoints.insert(step, file);
+        }
+        let leftovers = self.hours.remove_leftovers(&mut checkpoints);
+        for (step, file) in &leftovers {
+            tracker.release(*step, &[file.version, !file.version]);
+        }
+        let names = leftovers.into_iter().map(|(_, file)| file.name).collect();
+        tracker.log_passed_over(names, "older than START, and left from an earlier run");
+
+        let newest = checkpoints.iter().next_back().filter(|(_, file)| !self.hours.is_before_start(file));
+        let has_last = newest.is_some_and(|(step, _)| files.is_last(&tracker.seen()[step], &tracker));
+        let quiet = if is_done || has_last { None } else { files.quiet_for(last_activity, start, &tracker) };
+        if let Some(quiet) = quiet.filter(|_| !self.looks_finished) {
+            log::info!("the run looks finished: nothing has changed for {}", duration(quiet.as_secs_f64()));
+        }
+        self.looks_finished = is_done || has_last || quiet.is_some();
+        let trainer = if self.looks_finished { TrainerState::Finished } else { TrainerState::Running };
+        // Only the tracker's thread may have seen a checkpoint that it could not keep.
+        let gone = tracker.take_arrivals().into_iter().filter(|step| !tracker.is_present(*step));
+        Ok(Some(Listing { trainer, newly_saved: gone.collect(), checkpoints }))
     }
 
     fn epoch(&self, step: Step) -> f64 {
-        self.seen.get(&step).map_or(0.0, |found| self.epoch_or_zero(found))
+        let tracker = self.files.tracker.lock();
+        tracker.seen().get(&step).and_then(|found| self.files.epoch(found, &tracker)).unwrap_or(0.0)
     }
 
     fn image_size(&self, step: Step) -> usize {
         let by_flags =
-            self.seen.get(&step).and_then(|found| self.timeline.image_size(found, self.epoch_or_zero(found)));
-        by_flags.or(self.config.sidecar.image_size).unwrap_or(USUAL_IMAGE_SIZE)
+            self.files.found(step).and_then(|found| self.files.timeline.image_size(&found, self.epoch(step)));
+        by_flags.unwrap_or(self.image_size)
     }
 
-    fn open(&mut self, step: Step, file: &Entry) -> Result<(Checkpoint, RunProgress), CheckpointError> {
-        let found = self.seen.get(&step).ok_or(CheckpointError::Gone)?;
-        if self.shares_its_epoch(step, found) {
-            return Err(CheckpointError::Fatal(self.unknown_epoch(found)));
-        }
-        let (sidecar, epoch) = self.read_config(found)?;
-        let checkpoint = open(&*self.storage, &file.name, self.config.expected(&sidecar), self.weight_set)?;
+    fn open(&mut self, step: Step, _file: &Entry) -> Result<(Checkpoint, RunProgress), CheckpointError> {
+        let found = self.files.found(step).ok_or(CheckpointError::Gone)?;
+        let epoch = self.required_epoch(step, &found)?;
+        let checkpoint = self.files.open(step, &found)?;
         let saved = checkpoint.native.as_ref();
         let Some(epoch) = epoch.or(saved.map(|saved| saved.epoch)) else {
-            return Err(CheckpointError::Fatal(self.unknown_epoch(found)));
+            return Err(CheckpointError::Damaged(format!("{:#}", self.files.unknown_epoch(&found))));
         };
+        self.note_gap(step, epoch);
+        self.files.refresh_events();
+        let files = &self.files;
+        let measured = if self.is_comparable { files.measured(step, &found) } else { None };
+        let tracker = files.tracker.lock();
+        let last_step = tracker.seen().values().next_back().and_then(|last| last.step).unwrap_or(step);
         let progress = RunProgress {
             epoch,
-            image_size: self.timeline.image_size(found, epoch).unwrap_or_else(|| checkpoint.own_image_size(&sidecar)),
-            run_start: self.hours.origin(),
-            wall_hours: self.hours.of(&*self.storage, found, saved.map(|saved| saved.saved_at)),
+            image_size: files
+                .timeline
+                .image_size(&found, epoch)
+                .or(checkpoint.own_image_size())
+                .unwrap_or(self.image_size),
+            run_start: self.hours.start().time,
+            wall_hours: self.hours.of(&found, saved.map(|saved| saved.saved_at), &files.events, last_step),
             train_hours: saved.map(|saved| saved.train_hours()),
+            trainer_top1: measured.map(|measured| measured.top1),
+            ends_run: files.is_last(&found, &tracker),
         };
         Ok((checkpoint, progress))
+    }
+
+    fn release(&mut self, step: Step, version: u64) {
+        self.files.tracker.lock().release(step, &[version, !version]);
+    }
+
+    /// A run that has saved anything since the evaluator began is followed to its end.
+    fn has_successor(&mut self) -> bool {
+        let began = Instant::now();
+        let is_active = self.appeared_at.or(self.files.tracker.lock().last_arrival()).is_some();
+        let Some(siblings) = self.siblings.as_mut().filter(|siblings| !is_active && siblings.next_search <= began)
+        else {
+            return false;
+        };
+        let runs = runs_below(&*siblings.parent).unwrap_or_default();
+        siblings.next_search = began + SEARCH_RATIO * began.elapsed();
+        runs.first().is_some_and(|newest| newest.folder != siblings.own_folder)
     }
 }

@@ -1,24 +1,27 @@
 //! The epochs, the image sizes and the last step of another trainer's run, as the flags give them.
 
-use std::collections::BTreeMap;
-
 use anyhow::{Result, ensure};
 
-use super::discovery::FoundCheckpoint;
+use super::numbering::FoundCheckpoint;
 use crate::checkpoint::Kind;
-use crate::config::{PhaseBoundary, PhaseList, Recipe, RecipeName, step_at};
-use crate::eval::settings::{RunSettings, ScheduleFlags, ScoringSettings};
+use crate::config::{PhaseBoundary, PhaseList, Recipe, RecipeName, Sourced, step_at};
+use crate::eval::run_directory::interface::RunContext;
+use crate::eval::settings::ScheduleFlags;
+use crate::run::basis::{Statement, Topic};
 use crate::run::conditions::SizeRule;
 use crate::units::Step;
 
 /// The defaults of tensorflow/tpu's script.
 const IMAGENET_IMAGES: u64 = 1_281_167;
 const IMAGENET_BATCH: u64 = 1024;
+const EPOCH_FLAGS: &str = "--num_train_images and --train_batch_size";
 /// Phases are looked up by step. Where only a checkpoint's epoch is known, an epoch is given this many steps.
 const NOMINAL_STEPS_PER_EPOCH: f64 = 1e6;
 
 pub struct Timeline {
-    steps_per_epoch: Option<u64>,
+    steps_per_epoch: Option<Sourced<u64>>,
+    /// The same, if the last, smaller batch of each epoch is left out.
+    steps_rounded_down: Option<u64>,
     /// The steps in an epoch as the trainer counted them for its phases. It need not be whole.
     steps_per_phase_epoch: Option<f64>,
     phases: Option<PhaseList>,
@@ -48,11 +51,24 @@ impl EpochSize {
         log::info!("an epoch is {images} images (--num_train_images) in batches of {batch} (--train_batch_size)");
         Ok(Some(Self { images, batch }))
     }
+
+    /// PyTorch's loaders keep the last, smaller batch unless told otherwise. The steps that were saved show which.
+    fn steps_in_pytorch(self, saved: &[Step], earlier: Option<u64>) -> Sourced<u64> {
+        let choices = [self.images.div_ceil(self.batch), self.images / self.batch];
+        let ends_an_epoch = |steps: &u64| saved.iter().any(|step| step.0 > 0 && step.0.is_multiple_of(*steps));
+        let steps = earlier.filter(|steps| choices.contains(steps)).or(choices.into_iter().find(ends_an_epoch));
+        match steps.unwrap_or(choices[0]) {
+            steps if choices[0] == choices[1] || ends_an_epoch(&steps) => Sourced::recorded(steps, EPOCH_FLAGS),
+            steps => Sourced::assumed(steps),
+        }
+    }
 }
 
 impl Timeline {
-    /// `kind` is that of the run's first checkpoint.
-    pub fn new(settings: &RunSettings, kind: Kind, scoring: &ScoringSettings) -> Result<Self> {
+    /// `kind` is that of the run's first checkpoint, and `saved` are its steps so far. `earlier` is the number of steps
+    /// in an epoch that its stored scores have.
+    pub fn new(context: &RunContext, kind: Kind, saved: &[Step], earlier: Option<u64>) -> Result<Self> {
+        let RunContext { settings, scoring, .. } = *context;
         let flags = &settings.schedule;
         let recipe = flags.recipe.map(Recipe::named);
         let is_fast_recipe = flags.recipe == Some(RecipeName::ImagenetResnet50Fast);
@@ -60,8 +76,13 @@ impl Timeline {
         let is_imagenet = is_fast_recipe || is_tpu_script || flags.recipe == Some(RecipeName::ImagenetResnet50);
 
         let epoch_size = EpochSize::of(flags, is_imagenet)?;
-        let steps_per_epoch = flags.steps_per_epoch.or(epoch_size.map(|size| size.images / size.batch));
-        let whole_steps = steps_per_epoch.map(|steps| steps as f64);
+        let steps_rounded_down = flags.steps_per_epoch.or(epoch_size.map(|size| size.images / size.batch));
+        let by_size = epoch_size.map(|size| match is_imagenet || kind == Kind::TensorFlow {
+            true => Sourced::recorded(size.images / size.batch, EPOCH_FLAGS),
+            false => size.steps_in_pytorch(saved, earlier),
+        });
+        let steps_per_epoch = flags.steps_per_epoch.map(Sourced::flag).or(by_size);
+        let whole_steps = steps_per_epoch.as_ref().map(|steps| steps.value as f64);
         let trainers_steps = match epoch_size {
             // That script's trainer does not round an epoch down to whole steps, though its evaluator does.
             Some(size) if is_fast_recipe && kind == Kind::TensorFlow => Some(size.images as f64 / size.batch as f64),
@@ -74,6 +95,7 @@ impl Timeline {
         let one_size = settings.image_size.map(|size| PhaseList(vec![(0.0, size)]));
         Ok(Self {
             steps_per_epoch,
+            steps_rounded_down,
             steps_per_phase_epoch: match settings.boundary {
                 PhaseBoundary::Own => trainers_steps,
                 PhaseBoundary::Next => whole_steps,
@@ -86,25 +108,22 @@ impl Timeline {
     }
 
     pub fn steps_per_epoch(&self) -> Option<u64> {
-        self.steps_per_epoch
+        self.steps_per_epoch.as_ref().map(|steps| steps.value)
     }
 
-    /// Gives checkpoints that are named by epoch their step, if an epoch's length is known.
-    pub fn assign_steps(&self, checkpoints: BTreeMap<Step, FoundCheckpoint>) -> BTreeMap<Step, FoundCheckpoint> {
-        let mut by_step = BTreeMap::new();
-        for (number, mut found) in checkpoints {
-            if let (None, Some(epochs), Some(steps_per_epoch)) = (found.step, found.epochs, self.steps_per_epoch) {
-                found.step = epochs.checked_mul(steps_per_epoch).map(Step);
-            }
-            by_step.insert(found.step.unwrap_or(number), found);
-        }
-        by_step
+    pub fn steps_rounded_down(&self) -> Option<u64> {
+        self.steps_rounded_down
+    }
+
+    /// `None` if no flag gives an epoch's length.
+    pub fn explain(&self) -> Option<Sourced<String>> {
+        self.steps_per_epoch.clone().map(|steps| steps.map(|steps| format!("{steps} steps each")))
     }
 
     pub fn epoch(&self, found: &FoundCheckpoint) -> Option<f64> {
-        match (found.step, self.steps_per_epoch) {
+        match (found.step, self.steps_per_epoch()) {
             (Some(step), Some(steps_per_epoch)) => Some(step.0 as f64 / steps_per_epoch as f64),
-            _ => found.epochs.map(|epochs| epochs as f64),
+            _ => found.epochs,
         }
     }
 
@@ -125,9 +144,23 @@ impl Timeline {
         Some(self.phases.as_ref()?.in_steps(steps_per_epoch).size_at(step, self.boundary))
     }
 
-    pub fn is_last(&self, found: &FoundCheckpoint, epoch: f64) -> bool {
-        found.step.zip(self.last_step).is_some_and(|(step, last)| step >= last)
-            || self.last_epoch.is_some_and(|last| epoch >= last)
+    /// `None` if no flag gives the run's end.
+    pub fn is_last(&self, found: &FoundCheckpoint, epoch: f64) -> Option<bool> {
+        let by_step = found.step.zip(self.last_step).map(|(step, last)| step >= last);
+        by_step.max(self.last_epoch.map(|last| epoch >= last))
+    }
+
+    pub fn has_several_sizes(&self) -> bool {
+        self.small_copies_up_to().is_some()
+    }
+
+    /// Puts the phases in the place of the first checkpoint's size.
+    pub fn describe_sizes(&self, statements: &mut [Statement]) {
+        for statement in
+            statements.iter_mut().filter(|statement| statement.topic == Topic::Size && self.has_several_sizes())
+        {
+            statement.value = self.size_rule(None).to_string();
+        }
     }
 
     /// The largest size that `--data_dir_small` serves: that of the first of several phases.
@@ -138,7 +171,7 @@ impl Timeline {
         }
     }
 
-    /// `configured_size` is what the JSON files beside the checkpoints give.
+    /// `configured_size` is the size where no flag gives one, unless that is left to the checkpoints.
     pub fn size_rule(&self, configured_size: Option<usize>) -> SizeRule {
         match (&self.phases, configured_size) {
             (Some(phases), _) => SizeRule::of_phases(phases, self.boundary),

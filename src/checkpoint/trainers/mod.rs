@@ -1,0 +1,116 @@
+//! What other trainers record of their runs. Each module is written against one trainer's source.
+//!
+//! To support another, implement [`Trainer`] in a module here and add it to [`TRAINERS`].
+
+mod files;
+mod hugging_face;
+mod imagenet_example;
+mod interface;
+mod lightning;
+mod metrics;
+mod own_loop;
+mod timm;
+mod timm_defaults;
+mod torchvision;
+
+use std::io::Cursor;
+
+use anyhow::Result;
+use dawnwatch_formats::FormatError;
+use dawnwatch_formats::pytorch::read_plain_data;
+use dawnwatch_storage::{Entry, FileReader, Storage};
+use serde_json::Value;
+
+use hugging_face::TRAINER_STATE;
+pub use hugging_face::TRAINING_ARGS;
+use interface::Places;
+pub use interface::{Description, Epoch, Facts, Habits, Measured, RecordedView, StartTrace, Trainer};
+pub use metrics::{is_validation_metric, measured_among};
+
+use super::sidecar::read_json;
+use super::{Kind, MAX_BYTES, folder_of};
+use crate::config::WeightSet;
+
+/// The last recognises anything.
+const TRAINERS: [&dyn Trainer; 6] = [
+    &timm::Timm,
+    &hugging_face::HuggingFace,
+    &lightning::Lightning,
+    &torchvision::Torchvision,
+    &imagenet_example::ImagenetExample,
+    &own_loop::OwnLoop,
+];
+
+/// What a checkpoint holds besides its weights, and the trainer that wrote it.
+pub struct Record {
+    pub trainer: &'static dyn Trainer,
+    content: Value,
+}
+
+/// Optimisers' states hold a number for each tensor, and none of them is needed.
+fn is_wanted(key: &str) -> bool {
+    !key.starts_with("optimizer") && !["state_dict", "state_dict_ema"].contains(&key)
+}
+
+impl Record {
+    fn new(content: Value) -> Self {
+        let trainer = TRAINERS.into_iter().find(|trainer| trainer.recognises(&content));
+        Self { trainer: trainer.unwrap_or(&own_loop::OwnLoop), content }
+    }
+
+    pub fn empty() -> Self {
+        Self::new(Value::Null)
+    }
+
+    pub fn of_bytes(bytes: &[u8]) -> Self {
+        Self::new(read_plain_data(Cursor::new(bytes), is_wanted).unwrap_or_default())
+    }
+
+    /// `None` if the checkpoint is damaged, or not whole yet.
+    pub fn read(storage: &dyn Storage, file: &Entry) -> Result<Option<Self>> {
+        let folder = if file.is_folder { &format!("{}/", file.name) } else { folder_of(&file.name) };
+        // A state in any other folder is the whole run's, and not this checkpoint's.
+        if folder.contains(|c: char| c.is_ascii_digit()) {
+            match read_json(storage, &format!("{folder}{TRAINER_STATE}")) {
+                Ok(Value::Null) => {}
+                Ok(state) => return Ok(Some(Self { trainer: &hugging_face::HuggingFace, content: state })),
+                Err(error) if error.is::<serde_json::Error>() => return Ok(None),
+                Err(error) => return Err(error),
+            }
+        }
+        let is_other_format = Kind::of(&file.name) != Kind::Tensors || file.name.ends_with(".safetensors");
+        if file.is_folder || is_other_format || file.size > MAX_BYTES {
+            return Ok(Some(Self::empty()));
+        }
+        let mut reader = FileReader::new(storage, file);
+        let content = read_plain_data(&mut reader, is_wanted);
+        reader.finish()?;
+        Ok(match content {
+            Ok(content) => Some(Self::new(content)),
+            Err(FormatError::Unsuitable(_)) => Some(Self::empty()),
+            Err(FormatError::Damaged(_)) => None,
+        })
+    }
+
+    /// Whether a trainer with a module of its own wrote it.
+    pub fn is_of_known_trainer(&self) -> bool {
+        self.trainer.name() != own_loop::OwnLoop.name()
+    }
+
+    pub fn facts(&self, name: &str) -> Facts {
+        self.trainer.facts(&self.content, &name[folder_of(name).len()..])
+    }
+
+    /// `run` is the run's folder, and `name` the checkpoint's path in `files`.
+    pub fn describe(&self, run: &dyn Storage, files: &dyn Storage, name: &str) -> Description {
+        self.trainer.describe(&self.content, Places { run, files, folder: folder_of(name) })
+    }
+
+    pub fn unsupported_feature(&self) -> Option<String> {
+        self.trainer.unsupported_feature(&self.content)
+    }
+
+    pub fn validated_weights(&self) -> Option<WeightSet> {
+        self.trainer.validated_weights(&self.content)
+    }
+}
