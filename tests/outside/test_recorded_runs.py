@@ -1,4 +1,4 @@
-"""What timm's, Lightning's and Hugging Face's own code records, in the cases that a plain training run does not meet."""
+"""What the trainers' own code records, in the cases that a plain training run does not meet."""
 
 import argparse
 import json

@@ -183,7 +183,8 @@ mod tests {
         assert_eq!(read(&zipped(b"}q\x00U\x01ah\x00s.")), Ok(StoredTensors::new()));
         let doubling = [b"}q\x00", &b"}U\x01ah\x00sU\x01bh\x00sq\x00".repeat(30)[..], b"."].concat();
         assert!(matches!(read(&zipped(&doubling)), Err(FormatError::Unsuitable(_))));
-        assert!(matches!(read_plain_pickle(&doubling), Err(FormatError::Unsuitable(_))));
+        let quadrupling = [b"]q\x00", &b"(h\x00h\x00h\x00h\x00tq\x00".repeat(15)[..], b"."].concat();
+        assert!(matches!(read_plain_pickle(&quadrupling), Err(FormatError::Unsuitable(_))));
     }
 
     proptest! {
