@@ -9,6 +9,7 @@ pub mod hub;
 mod location;
 mod naming;
 pub mod native;
+pub mod parts;
 pub mod sidecar;
 pub mod trainers;
 pub mod weights;

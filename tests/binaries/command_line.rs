@@ -27,7 +27,7 @@ const RELEASED: &[(&str, &str)] = &[
     (WITH_AN_EVALUATOR, "save_predictions=true slices=a.csv phase_boundary=next eval_steps=1"),
     (WITH_AN_EVALUATOR, "eval_command=true eval_command_timeout=1 once=true shared=true claim_secs=1 eval_timeout=1"),
     (WITH_AN_EVALUATOR, "watch=poll poll_interval=1 settle_secs=1 latest_only=true throttle_secs=1 start_delay_secs=1"),
-    (WITH_AN_EVALUATOR, "stop_at_target=false"),
+    (WITH_AN_EVALUATOR, "stop_at_target=false rescore=true"),
     ("eval train_and_eval benchmark", "skip_export=true tta=flip nice=19 eval_batch_size=1 skip_bad_images=true"),
     ("eval train_and_eval report", "clock=train target=top1=94 cost_per_hour=1"),
     ("eval train_and_eval report export", "eval_name=second best_metric=top-5"),

@@ -117,7 +117,8 @@ fn a_corrected_flag_needs_only_rescore() {
 #[test]
 fn a_flag_beats_only_its_own_part_of_the_record() {
     let scratch = old_run(["epoch_1.pt", "epoch_2.pt"]);
-    scratch.write("theirs/config.json", r#"{"pretrained_cfg": {"crop_pct": 0.9, "mean": [0.1, 0.2, 0.3], "std": 0.5}}"#);
+    scratch
+        .write("theirs/config.json", r#"{"pretrained_cfg": {"crop_pct": 0.9, "mean": [0.1, 0.2, 0.3], "std": 0.5}}"#);
     scratch
         .run(&format!("{FOREIGN} --mean 0.7"))
         .ends(0)
@@ -163,8 +164,10 @@ fn a_time_that_is_only_a_bound_is_given_as_one_and_does_not_win() {
     ] {
         assert!(text.contains(words), "{words} is not in {text}");
     }
-    let runs: serde_json::Value = serde_json::from_str(&scratch.run(&format!("{report} --format json")).ends(0).output()).unwrap();
-    let column = |key: &str| runs.as_array().unwrap().iter().map(|run| run[key].to_string()).collect::<Vec<_>>().join(" ");
+    let runs: serde_json::Value =
+        serde_json::from_str(&scratch.run(&format!("{report} --format json")).ends(0).output()).unwrap();
+    let column =
+        |key: &str| runs.as_array().unwrap().iter().map(|run| run[key].to_string()).collect::<Vec<_>>().join(" ");
     assert_eq!(column("rank"), "3 4 2 1");
     assert_eq!(column("target_bound"), r#""unknown" "at_least" "at_most" "exact""#);
 }
@@ -175,7 +178,8 @@ fn saves_a_fraction_of_a_second_apart_are_no_copy() {
     for epoch in 1..=3 {
         scratch.write(&format!("theirs/epoch_{epoch}.pt"), plain());
         let file = std::fs::File::open(scratch.path(&format!("theirs/epoch_{epoch}.pt"))).unwrap();
-        file.set_modified(std::time::UNIX_EPOCH + std::time::Duration::from_millis(1_600_000_000_000 + 360 * epoch)).unwrap();
+        file.set_modified(std::time::UNIX_EPOCH + std::time::Duration::from_millis(1_600_000_000_000 + 360 * epoch))
+            .unwrap();
     }
     scratch.run(FOREIGN).ends(0);
     assert_eq!(scratch.column(TABLE, 1), ["0.000000", "0.000100", "0.000200"]);

@@ -170,8 +170,8 @@ def test_lightnings_checkpoints_within_an_epoch_get_its_fraction(tmp_path, photo
 @pytest.mark.filterwarnings("ignore")
 def test_lightnings_validated_average_is_the_one_scored(tmp_path, photos):
     # The callback leaves the average in the module when training ends.
-    average = fit(tmp_path, photos, WeightAveraging(), ModelCheckpoint(save_top_k=0, save_last=True))
-    flags = [tmp_path / "checkpoints/last.ckpt", "--data_dir", photos]
+    average = fit(tmp_path, photos, WeightAveraging(), ModelCheckpoint(filename="net"))
+    flags = [tmp_path / "checkpoints/net.ckpt", "--data_dir", photos]
     assert worst_difference(predict(tmp_path, *flags), average(inputs(photos))) < 1e-3
     assert worst_difference(predict(tmp_path, *flags, "--weights=raw"), average(inputs(photos))) > 1e-2
 

@@ -10,6 +10,7 @@
 //! | [`tensorflow::record`] | TFRecord framing, read and written | payloads |
 //! | [`tensorflow::example`] | `tf.train.Example` | an encoded image and its label |
 //! | [`tensorflow::event`] | TensorBoard's events, read and written | steps, times and scalars |
+//! | [`onnx`] | ONNX models | their metadata, external files and last operator |
 //! | [`tflite`] | TFLite models, read and written | a [`tflite::Graph`] |
 //!
 //! [`read`] tells the first two apart. A [`StoredTensor`] borrows the file's bytes where it can, and
@@ -19,6 +20,7 @@
 //! memory a small file can claim, and returns an error where it could panic. A reader for a new format does
 //! the same, and gets a property test on damaged copies of a good file.
 
+pub mod onnx;
 mod pickle;
 pub mod pytorch;
 pub mod safetensors;

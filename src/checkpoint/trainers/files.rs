@@ -1,6 +1,9 @@
 //! The YAML and CSV files that trainers keep beside their checkpoints. One that cannot be used only causes a warning,
 //! since what it would have said is then marked as assumed.
 
+use std::collections::HashMap;
+use std::sync::{Mutex, PoisonError};
+
 use anyhow::Result;
 use dawnwatch_storage::Storage;
 use serde_json::Value;
@@ -27,21 +30,49 @@ pub fn read_yaml(run: &dyn Storage, name: &str) -> Value {
     usable(&run.locate(name), parse()).unwrap_or_default()
 }
 
-/// The numbers in the rows whose `column` holds `wanted`, under their columns' titles. Later rows come first, since a
-/// resumed run logs some steps again.
-pub fn logged_numbers(run: &dyn Storage, name: &str, column: &str, wanted: f64) -> Vec<(String, f64)> {
-    let parse = || -> Result<Option<Table>> {
+/// A CSV log, with its rows by the number in one column.
+struct Log {
+    table: Table,
+    /// By the bits of that number.
+    rows: HashMap<u64, Vec<usize>>,
+}
+
+impl Log {
+    fn read(run: &dyn Storage, name: &str, column: &str) -> Result<Option<Self>> {
         let Some(bytes) = run.read(name, MAX_LOG_BYTES)? else { return Ok(None) };
         let text = text::decode(&bytes);
         // The trainer may be half way through a line.
         let whole_lines = &text[..text.rfind('\n').unwrap_or(0)];
-        Table::find(whole_lines, |keys| keys.iter().any(|key| key == column))
-    };
-    let Some(Table { header, rows }) = usable(&run.locate(name), parse()) else { return Vec::new() };
-    let Some(index) = header.iter().position(|title| title == column) else { return Vec::new() };
+        let Some(table) = Table::find(whole_lines, |keys| keys.iter().any(|key| key == column))? else {
+            return Ok(None);
+        };
+        let Some(column) = table.header.iter().position(|title| title == column) else { return Ok(None) };
+        let mut rows: HashMap<u64, Vec<usize>> = HashMap::new();
+        for (index, row) in table.rows.iter().enumerate() {
+            if let Ok(number) = row.cell(column).parse::<f64>() {
+                rows.entry(number.to_bits()).or_default().push(index);
+            }
+        }
+        Ok(Some(Self { table, rows }))
+    }
+}
+
+/// The numbers in the rows whose `column` holds `wanted`, under their columns' titles. Later rows come first, since a
+/// resumed run logs some steps again.
+pub fn logged_numbers(run: &dyn Storage, name: &str, column: &str, wanted: f64) -> Vec<(String, f64)> {
+    // Each checkpoint asks, and a long run's log is long too.
+    static LAST_READ: Mutex<Option<(String, Option<Log>)>> = Mutex::new(None);
+    let place = run.locate(name);
+    let Some(file) = usable(&place, run.stat(name)) else { return Vec::new() };
+    let identity = format!("{place} {} {column}", file.version);
+    let mut last_read = LAST_READ.lock().unwrap_or_else(PoisonError::into_inner);
+    last_read.take_if(|(last, _)| *last != identity);
+    let (_, log) = last_read.get_or_insert_with(|| (identity, usable(&place, Log::read(run, name, column))));
+    let Some(Log { table, rows }) = log else { return Vec::new() };
     let mut numbers = Vec::new();
-    for row in rows.iter().rev().filter(|row| row.cell(index).parse() == Ok(wanted)) {
-        let cells = header.iter().enumerate();
+    for &index in rows.get(&wanted.to_bits()).into_iter().flatten().rev() {
+        let row = &table.rows[index];
+        let cells = table.header.iter().enumerate();
         numbers.extend(cells.filter_map(|(index, title)| Some((title.clone(), row.cell(index).parse().ok()?))));
     }
     numbers

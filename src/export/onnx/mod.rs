@@ -2,9 +2,10 @@
 
 mod proto;
 
+use dawnwatch_formats::onnx::Property;
 use prost::Message;
 
-use crate::checkpoint::embedded::{ONNX_KEY, OnnxProperty};
+use crate::checkpoint::embedded::ONNX_KEY;
 use crate::compute::GlobalPool;
 use crate::compute::ops::{Layers, Wiring};
 use crate::model::{Architecture, Folded, Padding, WindowSpec};
@@ -19,7 +20,7 @@ pub fn encode(network: Folded, config: String) -> Vec<u8> {
         producer: "dawnwatch".into(),
         graph: graph(network),
         opset: Opset { domain: String::new(), version: 13 },
-        config: OnnxProperty { key: ONNX_KEY.into(), value: config },
+        config: Property { key: ONNX_KEY.into(), value: config },
     };
     model.encode_to_vec()
 }

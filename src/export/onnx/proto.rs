@@ -1,8 +1,7 @@
 //! The parts of `onnx.proto` that an export uses.
 
+use dawnwatch_formats::onnx::Property;
 use prost::Message;
-
-use crate::checkpoint::embedded::OnnxProperty;
 
 /// Of `TensorProto.DataType`.
 const FLOAT: i32 = 1;
@@ -22,7 +21,7 @@ pub struct Model {
     #[prost(message, required, tag = "8")]
     pub opset: Opset,
     #[prost(message, required, tag = "14")]
-    pub config: OnnxProperty,
+    pub config: Property,
 }
 
 #[derive(Message)]

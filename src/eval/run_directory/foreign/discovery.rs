@@ -1,15 +1,14 @@
 //! Finding the files that may be checkpoints, and what each says of itself.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::sync::LazyLock;
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::Result;
 use dawnwatch_storage::{Entry, Storage};
-use regex::Regex;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::checkpoint::folder_of;
+use crate::checkpoint::parts::owner;
 use crate::checkpoint::trainers::{Facts, Record, TRAINING_ARGS, Trainer};
 use crate::eval::pattern::Pattern;
 use crate::eval::settings::ScoringSettings;
@@ -32,6 +31,8 @@ const PROGRESS_FILES: [&str; 5] = [START, "args.yaml", "summary.csv", "metrics.c
 pub struct Sighting {
     /// Its time and version also cover the files that belong with it.
     pub file: Entry,
+    /// The names of those files.
+    pub parts: Vec<String>,
     pub named: Named,
     pub content: Content,
 }
@@ -88,16 +89,6 @@ pub struct Discovery {
     takes_folders: bool,
     /// By name, with the version that was read.
     contents: HashMap<String, (u64, Content)>,
-}
-
-/// The checkpoint that a file is a part of: TensorFlow's shards, and ONNX's external data.
-pub fn owner(name: &str) -> Option<String> {
-    static SHARD: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\.data-\d+-of-\d+$").expect("a valid pattern"));
-    if let Some(shard) = SHARD.find(name) {
-        return Some(format!("{}.index", &name[..shard.start()]));
-    }
-    let stem = name.strip_suffix(".onnx.data").or(name.strip_suffix(".onnx_data"))?;
-    Some(format!("{stem}.onnx"))
 }
 
 /// A version from the size and the time alone. The storage's own also changes when a hard link is made or removed.
@@ -195,10 +186,12 @@ impl Discovery {
         let mut files = candidates.unwrap_or_default();
         let mut last_change = None;
         let parts: Vec<_> = files.extract_if(.., |name, _| owner(name).is_some()).collect();
+        let mut parts_by_owner: HashMap<String, Vec<String>> = HashMap::new();
         for (name, part) in parts {
             last_change = last_change.max(Some(part.modified));
             if let Some(whole) = owner(&name).and_then(|owner| files.get_mut(&owner)) {
                 merge_part(whole, &part);
+                parts_by_owner.entry(whole.name.clone()).or_default().push(name);
             }
         }
         self.contents.retain(|name, (version, _)| files.get(name).is_some_and(|file| file.version == *version));
@@ -208,10 +201,12 @@ impl Discovery {
         for file in files.into_values().filter(|file| !is_unfinished(&file.name)) {
             if let Some(named) = self.names.recognise(&file.name) {
                 last_change = last_change.max(Some(file.modified));
-                sightings.push(Sighting { content: self.content_of(storage, &file), file, named });
+                let parts = parts_by_owner.remove(&file.name).unwrap_or_default();
+                sightings.push(Sighting { content: self.content_of(storage, &file), file, parts, named });
             } else if PROGRESS_FILES.contains(&file.name.as_str()) {
                 last_change = last_change.max(Some(file.modified));
             } else if format_rank(&file.name).is_some()
+                && file.name != TRAINING_ARGS
                 && !is_evaluator_folder(folder_of(&file.name).trim_end_matches('/'))
             {
                 unrecognised.push(file.name);

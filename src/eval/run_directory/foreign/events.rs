@@ -23,6 +23,8 @@ pub struct Events {
     /// By file name, which begins with its time, and then by path.
     files: BTreeMap<(String, String), EventFile>,
     last_change: Option<WallTime>,
+    /// Whether the folders have been searched for files since [`Self::expect_new_files`].
+    has_searched: bool,
 }
 
 struct EventFile {
@@ -37,7 +39,25 @@ struct EventFile {
 }
 
 impl Events {
+    /// A search lists every checkpoint too, so it is not repeated for each of them.
+    pub fn expect_new_files(&mut self) {
+        self.has_searched = false;
+    }
+
     pub fn refresh(&mut self, storage: &dyn Storage) -> Result<()> {
+        if !std::mem::replace(&mut self.has_searched, true) {
+            return self.search(storage);
+        }
+        // Only the newest file is still written to.
+        if let Some(((_, path), file)) = self.files.iter_mut().next_back()
+            && let Some(entry) = storage.stat(path)?
+        {
+            file.read_new(storage, path, entry.size)?;
+        }
+        Ok(())
+    }
+
+    fn search(&mut self, storage: &dyn Storage) -> Result<()> {
         let mut folders = vec![String::new()];
         while let Some(folder) = folders.pop() {
             for entry in storage.list(folder.trim_end_matches('/'))?.unwrap_or_default() {

@@ -6,15 +6,16 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::UNIX_EPOCH;
 
 use anyhow::{Context, Result, ensure};
 use dawnwatch_storage::{Entry, LocalDisk, Storage, StorageHandle, copy_to_disk, link_to_disk, local_path};
 use tempfile::TempDir;
 
-use super::discovery::{Discovery, list_unhidden, owner, stamp};
+use super::discovery::{Discovery, Sighting, list_unhidden};
 use super::numbering::{FoundCheckpoint, Numbering};
-use crate::checkpoint::folder_of;
 use crate::checkpoint::sidecar::{CONFIG, PREPROCESSOR};
+use crate::checkpoint::{folder_of, parts};
 use crate::run::names::EvalNames;
 use crate::units::Step;
 
@@ -31,6 +32,7 @@ pub struct Hold {
     /// If the outputs are in a bucket.
     _temporary_root: Option<TempDir>,
     held: BTreeMap<Step, Held>,
+    held_bytes: u64,
 }
 
 struct Held {
@@ -61,18 +63,22 @@ fn files_below(run: &dyn Storage, folder: &str, files: &mut Vec<Entry>) -> Resul
 }
 
 /// The checkpoint's own files, and the configuration that it may fall back on.
-fn files_of(run: &dyn Storage, checkpoint: &Entry) -> Result<Vec<Entry>> {
+fn files_of(run: &dyn Storage, sighting: &Sighting) -> Result<Vec<Entry>> {
+    let checkpoint = &sighting.file;
     let folder = folder_of(&checkpoint.name);
     let mut files = Vec::new();
+    let mut names = Vec::new();
     if checkpoint.is_folder {
         files_below(run, &checkpoint.name, &mut files)?;
-    } else if folder.contains(|c: char| c.is_ascii_digit()) {
+    } else if is_folder_of_its_own(folder) {
         files_below(run, folder, &mut files)?;
     } else {
-        files = list_unhidden(run, folder)?.unwrap_or_default();
-        files.retain(|file| file.name == checkpoint.name || owner(&file.name).as_ref() == Some(&checkpoint.name));
+        names.push(checkpoint.name.clone());
+        names.extend(sighting.parts.iter().cloned());
+        names.extend(parts::named_by(run, &checkpoint.name)?);
     }
-    for name in [CONFIG, PREPROCESSOR].into_iter().flat_map(|name| [name.to_owned(), format!("{folder}{name}")]) {
+    names.extend([CONFIG, PREPROCESSOR].into_iter().flat_map(|name| [name.to_owned(), format!("{folder}{name}")]));
+    for name in names {
         if !files.iter().any(|file| file.name == name) {
             files.extend(run.stat(&name)?);
         }
@@ -80,9 +86,20 @@ fn files_of(run: &dyn Storage, checkpoint: &Entry) -> Result<Vec<Entry>> {
     Ok(files)
 }
 
+fn is_folder_of_its_own(folder: &str) -> bool {
+    folder.contains(|c: char| c.is_ascii_digit())
+}
+
+/// A bucket gives one object's time in whole seconds, and a listing's more finely.
+fn are_same_write(first: &Entry, second: &Entry) -> bool {
+    let times = [first, second].map(|file| file.modified.duration_since(UNIX_EPOCH).unwrap_or_default());
+    let is_rounded = times.iter().any(|time| time.subsec_nanos() == 0);
+    first.size == second.size && (times[0] == times[1] || (is_rounded && times[0].as_secs() == times[1].as_secs()))
+}
+
 /// Whether the trainer's file is still the one that was listed.
 pub fn is_unchanged(run: &dyn Storage, file: &Entry) -> Result<bool> {
-    Ok(run.stat(&file.name)?.is_some_and(|now| stamp(&now) == stamp(file)))
+    Ok(run.stat(&file.name)?.is_some_and(|now| are_same_write(&now, file)))
 }
 
 #[cfg(unix)]
@@ -106,7 +123,7 @@ impl Hold {
                 (folder.path().join("held"), Some(folder))
             }
         };
-        let mut hold = Self { root, _temporary_root: temporary_root, held: BTreeMap::new() };
+        let mut hold = Self { root, _temporary_root: temporary_root, held: BTreeMap::new(), held_bytes: 0 };
         for entry in LocalDisk::new(&hold.root).list("")?.unwrap_or_default() {
             let folder = hold.root.join(&entry.name);
             let scan = discovery.clone().scan(&LocalDisk::new(&folder))?;
@@ -115,8 +132,7 @@ impl Hold {
             match named.and_then(|(step, version)| Some((step, version, checkpoints.remove(&step)?))) {
                 Some((step, version, mut found)) => {
                     found.sighting.file.version = version;
-                    let bytes =
-                        files_of(&LocalDisk::new(&folder), &found.sighting.file)?.iter().map(|file| file.size).sum();
+                    let bytes = files_of(&LocalDisk::new(&folder), &found.sighting)?.iter().map(|file| file.size).sum();
                     hold.insert(step, Held { folder, found, bytes });
                 }
                 // It is a copy that a crash left unfinished.
@@ -141,7 +157,11 @@ impl Hold {
     /// Does nothing if the trainer changes or deletes the checkpoint meanwhile.
     pub fn secure(&mut self, run: &dyn Storage, step: Step, found: &FoundCheckpoint) -> Result<()> {
         let file = &found.sighting.file;
-        let files = files_of(run, file)?;
+        let files = files_of(run, &found.sighting)?;
+        let is_as_listed = |part: &Entry| !found.sighting.is_overwritten() || are_same_write(part, file);
+        if !files.iter().any(|part| part.name.starts_with(&file.name) && is_as_listed(part)) {
+            return Ok(());
+        }
         let bytes: u64 = files.iter().map(|file| file.size).sum();
         fs::create_dir_all(&self.root).with_context(|| format!("cannot make {}", self.root.display()))?;
         self.check_room(bytes)?;
@@ -158,12 +178,6 @@ impl Hold {
             }
             kept?;
         }
-        let listed_stamp = found.sighting.is_overwritten().then(|| stamp(file));
-        let has_checkpoint =
-            |part: &Entry| part.name.starts_with(&file.name) && listed_stamp.is_none_or(|listed| listed == stamp(part));
-        if !files.iter().any(has_checkpoint) {
-            return Ok(());
-        }
         let folder = self.root.join(format!("{step}-{:016x}", file.version));
         // With `--shared`, another evaluator may have been quicker.
         if let Err(error) = fs::rename(unfinished.path(), &folder) {
@@ -174,9 +188,8 @@ impl Hold {
     }
 
     fn check_room(&self, bytes: u64) -> Result<()> {
-        let held_bytes: u64 = self.held.values().map(|held| held.bytes).sum();
         ensure!(
-            held_bytes + bytes <= MAX_BYTES,
+            self.held_bytes + bytes <= MAX_BYTES,
             "{} GiB of checkpoints are waiting, which is the limit",
             MAX_BYTES >> 30
         );
@@ -191,13 +204,18 @@ impl Hold {
 
     fn insert(&mut self, step: Step, held: Held) {
         let folder = held.folder.clone();
-        if let Some(replaced) = self.held.insert(step, held).filter(|replaced| replaced.folder != folder) {
-            remove(&replaced.folder);
+        self.held_bytes += held.bytes;
+        if let Some(replaced) = self.held.insert(step, held) {
+            self.held_bytes -= replaced.bytes;
+            if replaced.folder != folder {
+                remove(&replaced.folder);
+            }
         }
     }
 
     pub fn release(&mut self, step: Step) {
         if let Some(held) = self.held.remove(&step) {
+            self.held_bytes -= held.bytes;
             remove(&held.folder);
         }
     }

@@ -88,11 +88,14 @@ impl ModelConfig {
         let record = files.stat(name)?.map(|file| Record::read(files, &file)).transpose()?.flatten();
         let record = record.unwrap_or_else(Record::empty);
         let description = record.describe(run, files, name);
+        let kind = Kind::of(name);
         let recorded = match flags.ignore_saved {
             true => RecordedView::default(),
+            false if kind == Kind::TensorFlow && sidecar.preprocessing.is_none() && !is_opaque => {
+                RecordedView::of(kind.usual_preprocessing(), None, &Origin::Recorded("tensorflow/tpu's script".into()))
+            }
             false => recorded_view(native.as_ref(), &sidecar, &description.view),
         };
-        let kind = Kind::of(name);
         let by_trainer = record.validated_weights().filter(|_| !is_opaque);
         let place = format!("what {} validates", record.trainer.name());
         Ok(Self {

@@ -220,6 +220,7 @@ impl RunDirectory for ForeignRun {
         if has_become_ours || !look.directory_exists || self.hours.start_has_changed(&*files.storage)? {
             return Ok(None);
         }
+        files.events.expect_new_files();
         let last_activity = look.last_change.max(self.appeared_at);
         let start = Some(self.hours.start().time);
         if files.quiet_for(last_activity, start, &files.tracker.lock()).is_some() {

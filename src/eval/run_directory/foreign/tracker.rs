@@ -16,6 +16,8 @@ use crate::units::{Step, WallTime};
 
 /// The thread spends at most 1/N of its time on looking.
 const LOOKING_RATIO: u32 = 400;
+/// How long to leave a checkpoint that could not be kept before trying again.
+const RETRY_KEEPING: Duration = Duration::from_secs(30);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 pub struct Tracker {
@@ -31,7 +33,8 @@ pub struct Tracker {
     released: BTreeMap<Step, u64>,
     /// Whether the trainer may still delete or overwrite anything.
     is_keeping: bool,
-    has_warned: bool,
+    /// When keeping a step last failed.
+    failed_at: BTreeMap<Step, Instant>,
     /// The files that the log has mentioned as passed over.
     logged: HashSet<String>,
     /// When a checkpoint was last seen to arrive. A copied one comes with an old modification time.
@@ -65,7 +68,7 @@ impl Tracker {
             present: BTreeSet::new(),
             released: BTreeMap::new(),
             is_keeping: false,
-            has_warned: false,
+            failed_at: BTreeMap::new(),
             logged: HashSet::new(),
             last_arrival: None,
             arrivals: Vec::new(),
@@ -139,17 +142,18 @@ impl Tracker {
         };
         let file = &found.sighting.file;
         let is_safe = self.released.get(&step) == Some(&file.version) || self.hold.get(step, file.version).is_some();
-        if is_safe || found.sighting.content.state != State::Whole {
+        let has_just_failed = self.failed_at.get(&step).is_some_and(|time| time.elapsed() < RETRY_KEEPING);
+        if is_safe || has_just_failed || found.sighting.content.state != State::Whole {
             return;
         }
-        if let Err(error) = self.hold.secure(&*self.run, step, found)
-            && !std::mem::replace(&mut self.has_warned, true)
-        {
+        let Err(error) = self.hold.secure(&*self.run, step, found) else { return };
+        if self.failed_at.is_empty() {
             log::warn!(
                 "cannot keep {} until it is scored: {error:#}. If the trainer deletes it first, it gets no row",
                 file.name
             );
         }
+        self.failed_at.insert(step, Instant::now());
     }
 
     fn secure_all(&mut self) {
