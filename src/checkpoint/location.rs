@@ -5,6 +5,8 @@ use std::path::Path;
 use anyhow::{Result, bail};
 use dawnwatch_storage::{self as storage, StorageHandle};
 
+use super::parts;
+
 /// What Hugging Face calls the weights in a model's folder, in order of preference.
 pub const WEIGHTS_IN_A_FOLDER: [&str; 4] = ["model.safetensors", "pytorch_model.bin", "model.onnx", "model.tflite"];
 
@@ -16,11 +18,13 @@ pub struct Location {
 }
 
 impl Location {
-    /// Takes a file, a model's folder, or any part of a TensorFlow checkpoint's name.
+    /// Takes a file, a model's folder, or any part of a checkpoint that has several files.
     pub fn find(path: &Path) -> Result<Self> {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let index = path.with_file_name(format!("{}.index", name.split(".data-").next().unwrap_or_default()));
-        for candidate in [index, path.to_owned()].into_iter().chain(WEIGHTS_IN_A_FOLDER.map(|name| path.join(name))) {
+        let owner = parts::owner(&name).map(|owner| path.with_file_name(owner));
+        let in_folder = WEIGHTS_IN_A_FOLDER.iter().chain(&parts::SHARD_INDEXES).map(|name| path.join(name));
+        for candidate in owner.into_iter().chain([index, path.to_owned()]).chain(in_folder) {
             // Beside a bucket's bare name there is no address for an `.index` file.
             let is_same_kind = storage::is_url(&candidate) == storage::is_url(path);
             if is_same_kind && storage::is_folder(&candidate)? == Some(false) {

@@ -13,6 +13,7 @@ pub mod parts;
 pub mod sidecar;
 pub mod trainers;
 pub mod weights;
+mod widening;
 
 pub use dawnwatch_formats::FormatError;
 pub use location::{Location, WEIGHTS_IN_A_FOLDER};

@@ -1,16 +1,17 @@
 //! Reading any supported checkpoint into a network's weights.
 
 use dawnwatch_formats::tensorflow::bundle::{self, Index};
-use dawnwatch_formats::{self as formats, FormatError, StoredTensor};
+use dawnwatch_formats::{self as formats, FormatError, StoredTensor, StoredTensors};
 use dawnwatch_storage::Storage;
 use rayon::prelude::*;
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use super::naming::{self, Recognised, missing};
 use super::native::{self, Metadata, NativeError};
 use super::sidecar::Sidecar;
 use super::trainers::Record;
-use super::{Kind, MAX_BYTES};
+use super::widening::Widening;
+use super::{Kind, MAX_BYTES, parts};
 use crate::config::{MAX_CLASSES, ModelSpec, WeightSet};
 use crate::model::{Architecture, HostTensor, NamedTensors, Weights};
 
@@ -45,6 +46,35 @@ pub fn read_file(storage: &dyn Storage, name: &str, limit: u64) -> Result<Vec<u8
     storage.read_range(name, 0, limit)?.ok_or(ReadError::Gone)
 }
 
+/// The other files of a checkpoint. One that is missing may still be to come.
+pub fn read_parts(storage: &dyn Storage, names: &[String]) -> Result<Vec<Vec<u8>>, ReadError> {
+    let mut parts = Vec::new();
+    let mut bytes_left = MAX_BYTES;
+    for name in names {
+        let part = read_file(storage, name, bytes_left).map_err(|error| match error {
+            ReadError::Gone => FormatError::Damaged(format!("{name} is missing")).into(),
+            ReadError::Format(_) => FormatError::Unsuitable(format!(
+                "{name} is a folder, or takes it past the limit of {} GiB",
+                MAX_BYTES >> 30
+            ))
+            .into(),
+            unreadable => unreadable,
+        })?;
+        bytes_left -= (part.len() as u64).min(bytes_left);
+        parts.push(part);
+    }
+    Ok(parts)
+}
+
+/// One hash for the content of several files.
+pub fn hash_all<'a>(files: impl IntoIterator<Item = &'a Vec<u8>>) -> String {
+    let mut hash = Xxh3::new();
+    for bytes in files {
+        hash.update(bytes);
+    }
+    format!("{:016x}", hash.digest())
+}
+
 pub fn hash(bytes: &[u8]) -> String {
     format!("{:016x}", xxh3_64(bytes))
 }
@@ -59,13 +89,22 @@ pub fn read(
     if Kind::of(name) == Kind::TensorFlow {
         return read_bundle(storage, name, wanted);
     }
-    let bytes = read_file(storage, name, MAX_BYTES)?;
-    if native::is_native(&bytes) {
-        return decode_native(&bytes, wanted);
+    let files = if parts::is_shard_index(name) {
+        read_parts(storage, &parts::shards(name, &read_file(storage, name, parts::MAX_INDEX_BYTES)?)?)?
+    } else {
+        vec![read_file(storage, name, MAX_BYTES)?]
+    };
+    let mut tensors = StoredTensors::new();
+    let mut record = Record::empty();
+    for bytes in &files {
+        if native::is_native(bytes) {
+            return decode_native(bytes, wanted);
+        }
+        tensors.extend(formats::read(bytes)?);
+        record = Record::of_bytes(bytes);
     }
-    let mut tensors = formats::read(&bytes)?;
+    let mut tensors = naming::pytorch::without_wrappers(tensors);
     let shapes = tensors.iter().map(|(name, tensor)| (name.clone(), tensor.shape.clone())).collect();
-    let record = Record::of_bytes(&bytes);
     let wanted = wanted.or(record.validated_weights());
     let network = naming::pytorch::recognise(&shapes, wanted, sidecar.strides).map_err(FormatError::Unsuitable)?;
     let by_config = sidecar.unsupported_feature.as_ref().map(|feature| format!("its config.json asks for {feature}"));
@@ -77,7 +116,8 @@ pub fn read(
         );
         return Err(FormatError::Unsuitable(cause).into());
     }
-    assemble(network, hash(&bytes), bytes.len() as u64, |name| Ok(tensors.remove(name)))
+    let file_bytes = files.iter().map(|bytes| bytes.len() as u64).sum();
+    assemble(network, hash_all(&files), file_bytes, |name| Ok(tensors.remove(name)))
 }
 
 /// As [`read`], but anything other than our trainer's format counts as damaged.
@@ -139,28 +179,35 @@ fn assemble<'a>(
         )));
     }
     let model = ModelSpec::of(layout);
-    let architecture = Architecture::of(&model, classes);
+    let has_one_logit = classes == 1;
+    let architecture = Architecture::of(&model, if has_one_logit { 2 } else { classes });
     let parameters = units.iter().flat_map(|unit| &unit[..3]);
     let statistics = units.iter().flat_map(|unit| &unit[3..]);
     let slots = architecture.slots().into_iter();
     let mut stored = Vec::new();
     for (slot, name) in slots.zip(parameters.chain(&classifier).chain(statistics)) {
         let tensor = fetch(name)?.ok_or_else(|| unsuitable(missing(name)))?;
-        if tensor.shape != slot.shape {
-            return Err(unsuitable(format!(
-                "the tensor {name} has shape {:?} where the network needs {:?}",
-                tensor.shape, slot.shape
-            )));
+        let widening = if has_one_logit && classifier.contains(name) {
+            Widening::OneLogit
+        } else if stored.is_empty() && tensor.shape.get(1) == Some(&1) {
+            Widening::OneChannel
+        } else {
+            Widening::None
+        };
+        let needed = widening.stored_shape(&slot.shape);
+        if tensor.shape != needed {
+            let shape = tensor.shape;
+            return Err(unsuitable(format!("the tensor {name} has shape {shape:?} where the network needs {needed:?}")));
         }
-        stored.push((slot, name, tensor));
+        stored.push((slot, name, tensor, widening));
     }
     // Tensors may share their data, which would let a small file fill the memory.
     if architecture.parameter_count() as u64 > file_bytes {
         return Err(unsuitable("its tensors have more values than the file has bytes".into()));
     }
-    let tensors = stored.into_par_iter().map(|(slot, name, tensor)| {
+    let tensors = stored.into_par_iter().map(|(slot, name, tensor, widening)| {
         let values = tensor.values().map_err(|error| unsuitable(format!("the tensor {name} {error}")))?;
-        Ok((slot.name, HostTensor { shape: slot.shape, values }))
+        Ok((slot.name, HostTensor { values: widening.apply(values, &slot.shape), shape: slot.shape }))
     });
     let weights = Weights::from_named(architecture, tensors.collect::<Result<NamedTensors, ReadError>>()?);
     Ok(StoredNetwork { model, weights: weights?, weight_set, hash, native: None })

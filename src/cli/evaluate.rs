@@ -107,6 +107,9 @@ fn score_checkpoint(args: &EvalArgs, checkpoint: &Path) -> Result<u8> {
     let location = settings::locate(checkpoint)?;
     let compute = Compute::select(&settings.hardware)?;
     let checkpoint = SingleCheckpoint::open(&location, &settings.run, &settings.scoring)?;
+    if args.child.is_in_a_benchmark() {
+        checkpoint.check_runs_on(&compute)?;
+    }
     let scored = checkpoint.score(&compute, &terminal::show_progress)?;
     print_score(scored.image_size, &scored.tally);
     if let Some(table) = &scored.predictions_file {

@@ -7,6 +7,7 @@ use env_filter::{Builder, Filter};
 use log::{Level, LevelFilter, Log, Metadata, Record};
 
 use super::terminal;
+use crate::config::text;
 use crate::progress::EVERY_RANK;
 
 /// What the names of all our crates begin with.
@@ -53,7 +54,7 @@ impl Log for Logger {
             Level::Debug => "debug: ",
             Level::Trace => "trace: ",
         };
-        terminal::log_line(&format!("{origin}{level}{}", record.args()));
+        terminal::log_line(&text::shortened(format!("{origin}{level}{}", record.args())));
     }
 
     fn flush(&self) {}

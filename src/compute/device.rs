@@ -79,6 +79,17 @@ impl Compute {
         Self { device: Device::flex(), kernels, dtype: FloatType::Fp32, gpu: None }
     }
 
+    /// What ONNX and TFLite files are run on in its place.
+    pub fn for_graphs(&self) -> Self {
+        if self.dtype != FloatType::Fp32 {
+            log::warn!("--dtype {} is unused: ONNX and TFLite files are computed in fp32", self.dtype);
+        }
+        if let Some(gpu) = &self.gpu {
+            log::warn!("{gpu} is unused: ONNX and TFLite files are run on the CPU");
+        }
+        Self::cpu(Kernels::Tuned)
+    }
+
     fn on_gpu(gpu: gpu::Gpu) -> Self {
         Self { gpu: Some(gpu.name()), device: gpu.device, kernels: Kernels::Stock, dtype: FloatType::Fp32 }
     }

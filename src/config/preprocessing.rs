@@ -6,6 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Choice;
 
+/// The shares of red, green and blue in a grey value, as in Pillow and torchvision.
+pub const LUMA: [f32; 3] = [0.299, 0.587, 0.114];
+
 /// Which part of an image is scored.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
@@ -60,6 +63,9 @@ pub enum Normalization {
 impl Normalization {
     pub const IMAGENET_MOMENTS: [[f32; 3]; 2] = [[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]];
     pub const IMAGENET: Self = Self::Fixed { mean: Self::IMAGENET_MOMENTS[0], std: Self::IMAGENET_MOMENTS[1] };
+
+    /// Leaves the values from 0 to 255.
+    pub const BYTES: Self = Self::Fixed { mean: [0.0; 3], std: [1.0 / 255.0; 3] };
 
     pub fn checked(mean: [f32; 3], std: [f32; 3]) -> Result<Self, String> {
         let mean_fits = mean.iter().all(|mean| (0.0..=1.0).contains(mean));

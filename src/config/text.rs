@@ -20,7 +20,7 @@ pub fn decode(bytes: &[u8]) -> String {
         _ => WINDOWS_1252,
     };
     let (text, _, _) = guess.decode(bytes);
-    text.replace("\r\n", "\n").replace('\r', "\n")
+    if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text.into_owned() }
 }
 
 pub fn read(path: &Path) -> Result<String> {
@@ -53,6 +53,18 @@ pub fn read_from_disk_or_bucket(path: &Path) -> Result<String> {
 pub fn only_cell(line: &str) -> &str {
     let cell = line.trim().trim_end_matches([',', ';', '\t', ' ']);
     cell.strip_prefix('"').and_then(|cell| cell.strip_suffix('"')).unwrap_or(cell).trim()
+}
+
+/// A message without its middle, if what it quotes has made it too long to read. Its ends name the file and the remedy.
+pub fn shortened(message: String) -> String {
+    const MAX_BYTES: usize = 4000;
+    const END_BYTES: usize = 400;
+    if message.len() <= MAX_BYTES {
+        return message;
+    }
+    let head = message.floor_char_boundary(END_BYTES);
+    let tail = message.ceil_char_boundary(message.len() - END_BYTES);
+    format!("{} [{} bytes left out] {}", &message[..head], tail - head, &message[tail..])
 }
 
 #[cfg(test)]

@@ -9,6 +9,8 @@ use unicode_normalization::UnicodeNormalization;
 use super::Request;
 use crate::config::{MAX_CLASSES, text};
 
+const MAX_NAME_BYTES: usize = 2000;
+
 /// Column titles that people put above a list of classes.
 const TITLES: [&str; 12] = [
     "class",
@@ -75,7 +77,15 @@ impl ClassList {
 
     /// Takes each name as it is.
     pub fn of_names<'a>(names: impl IntoIterator<Item = &'a str>, origin: String) -> Result<Self> {
-        let names: Vec<String> = names.into_iter().take(MAX_CLASSES + 1).map(canonical).collect();
+        let names: Vec<&str> = names.into_iter().take(MAX_CLASSES + 1).collect();
+        if let Some(index) = names.iter().position(|name| name.len() > MAX_NAME_BYTES) {
+            bail!(
+                "name {} in {origin} has {} bytes, and the limit is {MAX_NAME_BYTES}; write one name a line",
+                index + 1,
+                names[index].len()
+            );
+        }
+        let names: Vec<String> = names.into_iter().map(canonical).collect();
         ensure!(!names.is_empty(), "{origin} names no class; write one name a line, in label order");
         ensure!(names.len() <= MAX_CLASSES, "{origin} names more than {MAX_CLASSES} classes, the limit");
         Ok(Self { names, origin })

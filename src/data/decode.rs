@@ -2,18 +2,31 @@
 
 use std::io::Cursor;
 
-use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, Limits, RgbImage};
+use image::{DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, Limits, RgbImage};
 
 pub const MAX_FILE_BYTES: u64 = 256 << 20;
 const MAX_PIXELS: u64 = 128_000_000;
+
+const CONVERT: &str = "convert it to JPEG or PNG, as with Pillow's Image.open(OLD).convert('RGB').save('NEW.png')";
+/// Formats that Pillow or its plug-ins read and we do not, by their first bytes.
+const OTHER_FORMATS: [(&[u8], &str); 6] = [
+    (b"\0\0\0\x0cjP  ", "JPEG 2000"),
+    (b"\xff\x4f\xff\x51", "JPEG 2000"),
+    (b"\0\0\0\x0cJXL ", "JPEG XL"),
+    (b"\xff\x0a", "JPEG XL"),
+    (b"8BPS", "Photoshop's format"),
+    (b"DDS ", "DDS"),
+];
 
 #[derive(Debug, thiserror::Error)]
 pub enum DecodeError {
     #[error("the file is empty")]
     Empty,
-    #[error("{0} is not supported; convert it to JPEG or PNG")]
+    #[error("{0} is not supported; {CONVERT}")]
     Unsupported(&'static str),
-    #[error("it is not a JPEG, PNG, WebP, BMP, GIF, TIFF or PNM image")]
+    #[error("this kind of {format} is not supported ({cause}); {CONVERT}")]
+    UnsupportedKind { format: String, cause: String },
+    #[error("it is not a JPEG, PNG, WebP, BMP, GIF, TIFF, PNM, ICO or QOI image; if it is an image, {CONVERT}")]
     Unknown,
     #[error("{0}×{1} is over the limit of 128 megapixels")]
     TooLarge(u32, u32),
@@ -22,12 +35,23 @@ pub enum DecodeError {
     #[error("the JPEG is cut short")]
     Truncated,
     #[error("{0}")]
-    Damaged(#[from] image::ImageError),
+    Damaged(ImageError),
+}
+
+impl DecodeError {
+    fn of(error: ImageError, format: ImageFormat) -> Self {
+        let ImageError::Unsupported(unsupported) = error else { return Self::Damaged(error) };
+        let cause = unsupported.to_string().trim_end_matches('.').to_owned();
+        Self::UnsupportedKind { format: format!("{format:?}").to_uppercase(), cause }
+    }
 }
 
 fn format_of(bytes: &[u8]) -> Result<ImageFormat, DecodeError> {
     if bytes.is_empty() {
         return Err(DecodeError::Empty);
+    }
+    if let Some((_, name)) = OTHER_FORMATS.iter().find(|(start, _)| bytes.starts_with(start)) {
+        return Err(DecodeError::Unsupported(name));
     }
     match bytes.get(4..12) {
         Some(b"ftypheic" | b"ftypheix" | b"ftyphevc" | b"ftypmif1" | b"ftypmsf1") => {
@@ -38,9 +62,13 @@ fn format_of(bytes: &[u8]) -> Result<ImageFormat, DecodeError> {
     }
 }
 
-/// Whether these first bytes are those of an image, even of one that cannot be decoded.
+/// Whether these first bytes make a file of any name one of a folder's images, even if it cannot be decoded. Runs keep
+/// a fingerprint of those, so no format can be added here.
 pub fn looks_like_image(start: &[u8]) -> bool {
-    matches!(format_of(start), Ok(_) | Err(DecodeError::Unsupported(_)))
+    match format_of(start) {
+        Ok(format) => ![ImageFormat::Ico, ImageFormat::Qoi].contains(&format),
+        Err(error) => matches!(error, DecodeError::Unsupported("HEIC" | "AVIF")),
+    }
 }
 
 /// Whether the end marker follows the first scan. The decoder would fill a missing part with grey.
@@ -69,7 +97,7 @@ pub fn decode(bytes: &[u8], upright: bool) -> Result<RgbImage, DecodeError> {
     let mut limits = Limits::default();
     limits.max_alloc = Some(8 * MAX_PIXELS);
     reader.limits(limits);
-    let mut decoder = reader.into_decoder()?;
+    let mut decoder = reader.into_decoder().map_err(|error| DecodeError::of(error, format))?;
     let (width, height) = decoder.dimensions();
     let pixels = u64::from(width) * u64::from(height);
     if pixels == 0 {
@@ -79,7 +107,7 @@ pub fn decode(bytes: &[u8], upright: bool) -> Result<RgbImage, DecodeError> {
         return Err(DecodeError::TooLarge(width, height));
     }
     let orientation = if upright { decoder.orientation().ok() } else { None };
-    let mut image = DynamicImage::from_decoder(decoder)?;
+    let mut image = DynamicImage::from_decoder(decoder).map_err(|error| DecodeError::of(error, format))?;
     if let Some(orientation) = orientation {
         image.apply_orientation(orientation);
     }

@@ -203,7 +203,7 @@ impl BatchMaker {
         }
         ensure!(
             bad.len() <= allowed,
-            "more than {allowed} of the {} training images cannot be decoded (the limit is 1%); repair or \
+            "more than {allowed} of the {} training images cannot be decoded (the limit is 1%); replace or \
              remove the files named above",
             self.images.len()
         );

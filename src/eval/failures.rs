@@ -7,6 +7,7 @@ use anyhow::{Result, bail};
 use dawnwatch_storage::{Entry, StorageHandle};
 
 use super::error::CheckpointError;
+use crate::config::text;
 use crate::run::backlog::{Backlog, StepOutcome};
 use crate::run::score::Status;
 use crate::units::{Step, WallTime};
@@ -125,7 +126,7 @@ impl Failures {
             Status::Skipped => "a later checkpoint was scored instead".to_owned(),
             Status::Vanished => "it was deleted before its turn".to_owned(),
             Status::Corrupt | Status::Scored => {
-                self.by_step.get(&step).map(|failure| failure.last_reason.clone()).unwrap_or_default()
+                self.by_step.get(&step).map(|failure| text::shortened(failure.last_reason.clone())).unwrap_or_default()
             }
         }
     }

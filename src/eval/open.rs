@@ -9,7 +9,7 @@ use super::error::CheckpointError;
 use crate::checkpoint::native::Metadata;
 use crate::checkpoint::sidecar::Sidecar;
 use crate::checkpoint::weights::{self, StoredNetwork};
-use crate::checkpoint::{Kind, MAX_BYTES};
+use crate::checkpoint::{FormatError, Kind, MAX_BYTES};
 use crate::config::WeightSet;
 use crate::tflite::{Graph, Interpreter};
 
@@ -62,8 +62,7 @@ pub fn open(
             weights::read(storage, name, weight_set, sidecar)?
         }
         Expected::AnyFormat(_) => {
-            let hash = hash_files(storage, name)?;
-            let model = read_graph(storage, name, weight_set)?;
+            let (model, hash) = read_graph(storage, name, weight_set)?;
             return Ok(Checkpoint { path, model, hash, weight_set: None, native: None });
         }
         Expected::Opaque => {
@@ -75,18 +74,23 @@ pub fn open(
     Ok(Checkpoint { path, model: Model::Network { weights, spec }, hash, weight_set: Some(weight_set), native })
 }
 
-/// An ONNX or TFLite file.
-fn read_graph(storage: &dyn Storage, name: &str, weight_set: Option<WeightSet>) -> Result<Model, CheckpointError> {
+/// An ONNX or TFLite file, and its hash.
+fn read_graph(
+    storage: &dyn Storage,
+    name: &str,
+    weight_set: Option<WeightSet>,
+) -> Result<(Model, String), CheckpointError> {
     if weight_set == Some(WeightSet::Ema) {
         return Err(CheckpointError::Unsuitable("it has one set of weights; leave out --weights".into()));
     }
     if Kind::of(name) == Kind::Onnx {
-        return Ok(Model::Onnx(Box::new(Onnx::read(&storage.locate(name))?)));
+        let (onnx, hash) = Onnx::read(storage, name)?;
+        return Ok((Model::Onnx(Box::new(onnx)), hash));
     }
     let bytes = weights::read_file(storage, name, MAX_BYTES)?;
     match Graph::read(&bytes).and_then(Interpreter::new) {
-        Ok(interpreter) => Ok(Model::Tflite(Box::new(interpreter))),
-        Err(error) => Err(CheckpointError::Damaged(format!("{error:#}"))),
+        Ok(interpreter) => Ok((Model::Tflite(Box::new(interpreter)), weights::hash(&bytes))),
+        Err(error) => Err(error.downcast().unwrap_or_else(|error| FormatError::Damaged(format!("{error:#}"))).into()),
     }
 }
 

@@ -76,6 +76,9 @@ impl<'a> SingleCheckpoint<'a> {
             .map_err(|error| final_error(&location.path(), error))?;
         let run = find_run(location, config.run_id())?;
         config.view.set_size(settings.image_size, checkpoint.own_image_size());
+        if checkpoint.model.takes_bytes() {
+            config.view.leave_bytes();
+        }
         Ok(Self { settings, scoring, checkpoint, image_size: config.view.size.value, config, run })
     }
 
@@ -87,14 +90,21 @@ impl<'a> SingleCheckpoint<'a> {
         Ok(SingleScore { image_size: self.image_size, tally: result.tally, predictions_file: result.predictions_file })
     }
 
-    /// Scores one image at a time. Also returns the seconds that each took.
-    pub fn measure_latency(mut self, compute: &Compute) -> Result<(Tally, Vec<f64>)> {
-        let mut validation = self.validation(compute)?;
-        let Checkpoint { path, model, .. } = self.checkpoint;
+    /// For a benchmark, whose figures would otherwise be filed under a device or precision that they did not use.
+    pub fn check_runs_on(&self, compute: &Compute) -> Result<()> {
+        let path = &self.checkpoint.path;
         ensure!(
-            matches!(model, Model::Network { .. }) || (compute.is_cpu() && compute.dtype == FloatType::Fp32),
+            !self.checkpoint.model.is_graph() || (compute.is_cpu() && compute.dtype == FloatType::Fp32),
             Unsupported(format!("{path} can only be run on the CPU, as it is; give --device cpu and no --dtype"))
         );
+        Ok(())
+    }
+
+    /// Scores one image at a time. Also returns the seconds that each took.
+    pub fn measure_latency(mut self, compute: &Compute) -> Result<(Tally, Vec<f64>)> {
+        self.check_runs_on(compute)?;
+        let mut validation = self.validation(compute)?;
+        let Checkpoint { path, model, .. } = self.checkpoint;
         let classifier = model.into_classifier(compute, self.image_size, 1)?;
         let timed = TimedClassifier::warmed_up(classifier, self.image_size, compute.is_cpu())?;
         validation.check_classes(timed.classes()).with_context(|| format!("cannot use {path}"))?;
@@ -142,6 +152,7 @@ impl<'a> SingleCheckpoint<'a> {
     /// Also logs how the checkpoint will be scored.
     fn scorer(&mut self, compute: &Compute) -> Result<Scorer> {
         let Self { settings, scoring, .. } = *self;
+        let compute = if self.checkpoint.model.is_graph() { &compute.for_graphs() } else { compute };
         let follows_its_run = scoring.command.is_some() || !settings.preprocessing.ignore_saved;
         let mut view = self.config.view.clone();
         let mut statements = self.config.network_statements();

@@ -5,11 +5,12 @@ use std::sync::LazyLock;
 use regex::{Regex, RegexBuilder};
 
 use crate::checkpoint::WEIGHTS_IN_A_FOLDER;
+use crate::checkpoint::parts::SHARD_INDEXES;
 use crate::checkpoint::trainers::Epoch;
 use crate::units::Step;
 
 /// In order of preference, where a step is saved in several formats.
-const EXTENSIONS: [&str; 8] = [".safetensors", ".index", ".pt", ".pth", ".pth.tar", ".ckpt", ".bin", ".onnx"];
+const EXTENSIONS: [&str; 10] = [".safetensors", ".safetensors.index.json", ".index", ".pt", ".pth", ".pth.tar", ".ckpt", ".bin", ".bin.index.json", ".onnx"];
 /// What `--eval_command` also takes under a loose name. With any extension, plots and logs would be checkpoints.
 const COMMAND_EXTENSIONS: [&str; 6] = [".h5", ".hdf5", ".keras", ".msgpack", ".pdparams", ".tflite"];
 /// Only these can hold an epoch.
@@ -74,8 +75,8 @@ impl CheckpointNames {
         let escaped = |names: &[&str]| names.iter().map(|name| regex::escape(name)).collect::<Vec<_>>().join("|");
         let extension =
             if takes_any_format { r"(?:\.[^/]+)?".to_owned() } else { format!("(?:{})", escaped(&EXTENSIONS)) };
-        let in_folder =
-            if takes_any_format { String::new() } else { format!("/(?:{})", escaped(&WEIGHTS_IN_A_FOLDER)) };
+        let weights = escaped(&[&WEIGHTS_IN_A_FOLDER[..], &SHARD_INDEXES].concat());
+        let in_folder = if takes_any_format { String::new() } else { format!("/(?:{weights})") };
         let patterns = [
             // TensorFlow's, and ours.
             format!(r"model\.ckpt-(?<step>\d+){extension}"),

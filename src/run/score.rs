@@ -7,10 +7,10 @@ use dawnwatch_storage::Storage;
 use serde::{Deserialize, Serialize};
 
 use super::basis::Basis;
-use super::conditions::Conditions;
+use super::conditions::{Conditions, Method, ScoredBy};
 use super::names::{EvalNames, score_step};
 use super::{JsonError, MAX_JSON_BYTES, parse_versioned, versioned};
-use crate::config::{Tta, WeightSet};
+use crate::config::{FloatType, Tta, WeightSet};
 use crate::units::{Step, WallTime};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -157,6 +157,14 @@ impl Score {
         self.status == Status::Scored && self.tally.partial
     }
 
+    /// Earlier releases stored `--dtype` even for an ONNX or TFLite file, which has no set of weights and ran in fp32.
+    fn with_true_dtype(mut self) -> Self {
+        if let (None, Some(Method { scored_by: ScoredBy::BuiltIn { dtype, .. }, .. })) = (self.weight_set, &mut self.conditions.method) {
+            *dtype = FloatType::Fp32;
+        }
+        self
+    }
+
     /// The steps that have a file, in order.
     pub fn steps(storage: &dyn Storage, evaluation: &EvalNames) -> Result<BTreeSet<Step>> {
         let entries = storage.list(&evaluation.scores_folder())?.unwrap_or_default();
@@ -167,7 +175,7 @@ impl Score {
     pub fn read(storage: &dyn Storage, evaluation: &EvalNames, step: Step) -> Result<Option<Self>> {
         let name = evaluation.score(step);
         match storage.read(&name, MAX_JSON_BYTES)?.map(|bytes| parse_versioned::<Self>(&bytes)) {
-            Some(Ok(score)) => Ok(Some(score).filter(|score| score.step == step)),
+            Some(Ok(score)) => Ok(Some(score.with_true_dtype()).filter(|score| score.step == step)),
             Some(Err(error @ JsonError::Newer(_))) => bail!("cannot use {}: {error}", storage.locate(&name)),
             Some(Err(error)) => {
                 log::warn!("ignoring {}: {error}", storage.locate(&name));

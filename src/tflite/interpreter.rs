@@ -2,7 +2,7 @@
 //! nearest value that int8 can hold, which gives the results of integer arithmetic except for rare ties.
 
 use anyhow::{Context, Result, bail, ensure};
-use dawnwatch_formats::tflite::{Graph, OTHER_MODELS, Quantization, Tensor, TensorId, Values};
+use dawnwatch_formats::tflite::{Graph, Quantization, Tensor, TensorId, Values, unsupported};
 
 use super::plan::{Node, Operation, dims_of};
 use crate::compute::{Compute, ops, read_back};
@@ -31,7 +31,7 @@ impl Interpreter {
         );
         let size = match graph.tensors.get(graph.input).and_then(dims_of) {
             Some([1, height, width, 3]) if height == width => height,
-            _ => bail!("its input must be one square RGB image, channels last. {OTHER_MODELS}"),
+            _ => bail!(unsupported("its input must be one square RGB image, channels last")),
         };
         let mut computed = vec![None; graph.tensors.len()];
         computed[graph.input] = Some([1, size, size, 3]);
@@ -40,7 +40,7 @@ impl Interpreter {
         for (index, operator) in graph.operators.iter().enumerate() {
             let node = Node::plan(&graph, operator, &computed).with_context(|| {
                 let kind = operator.kind;
-                format!("its operator {index} ({kind:?}) has operands that our exports do not. {OTHER_MODELS}")
+                unsupported(format!("its operator {index} ({kind:?}) has operands that our exports do not"))
             })?;
             computed[node.output] = Some(node.output_dims);
             for &input in &node.inputs {
@@ -49,7 +49,7 @@ impl Interpreter {
             nodes.push(node);
         }
         let Some(&Some([1, 1, 1, classes])) = computed.get(graph.output) else {
-            bail!("its output must be logits. {OTHER_MODELS}")
+            bail!(unsupported("its output must be logits"))
         };
         // The caller reads it, after every node.
         last_reader[graph.output] = usize::MAX;

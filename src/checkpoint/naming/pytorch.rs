@@ -1,12 +1,30 @@
 //! ResNets under torchvision's names, which timm shares, or under those of Hugging Face.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{OTHER_NETWORKS, Recognised, Shapes, missing, no_such_weights};
 use crate::config::{BlockLayout, ConvLayout, Layout, MAX_BLOCKS, MAX_STAGES, Place, WeightSet, stride_of};
 
 /// The most networks looked at in one file.
 const MAX_NETWORKS: usize = 16;
+
+/// What `torch.compile`, activation checkpointing and FSDP put into the names of any block that they wrap.
+const WRAPPERS: [&str; 3] = ["_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module"];
+/// Tensors that count batches, averages or a profiler's operations.
+const COUNTERS: [&str; 4] = ["num_batches_tracked", "n_averaged", "total_ops", "total_params"];
+/// How many layers a `Sequential` head may have.
+const MAX_HEAD_LAYERS: usize = 8;
+
+/// The tensors under the names that the unwrapped network gives them.
+pub fn without_wrappers<T>(tensors: BTreeMap<String, T>) -> BTreeMap<String, T> {
+    let unwrapped = |name: &str| name.split('.').filter(|part| !WRAPPERS.contains(part)).collect::<Vec<_>>().join(".");
+    let names: BTreeSet<String> = tensors.keys().map(|name| unwrapped(name)).collect();
+    if names.len() < tensors.len() {
+        // Only their wrappers tell two networks apart.
+        return tensors;
+    }
+    tensors.into_iter().map(|(name, tensor)| (unwrapped(&name), tensor)).collect()
+}
 
 /// Where the network has strides. Tensors cannot show this, and a Hugging Face configuration may change it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -41,7 +59,7 @@ pub fn recognise(shapes: &Shapes, wanted: Option<WeightSet>, strides: Strides) -
 
     // One network may be nested in another's prefix, and then sorts after it.
     let owner = |name: &str| networks.iter().rfind(|other| name.starts_with(other.prefix));
-    let is_counter = |name: &str| name.ends_with(".num_batches_tracked") || name.ends_with("n_averaged");
+    let is_counter = |name: &str| COUNTERS.iter().any(|counter| name.ends_with(counter));
     recognised.check_no_extras(shapes.keys().filter(|name| owner(name) == Some(&network) && !is_counter(name)))?;
     Ok(recognised)
 }
@@ -167,9 +185,9 @@ impl Network<'_> {
     fn check_stem(&self, shapes: &Shapes) -> Result<(), String> {
         let stem = self.kernel_name(Place::Stem);
         match shapes.get(&stem).map(Vec::as_slice) {
-            Some([_, 3, 7, 7]) => Ok(()),
+            Some([_, 1 | 3, 7, 7]) => Ok(()),
             Some(shape) => Err(format!(
-                "the tensor {stem} has shape {shape:?}, not that of a 7×7 stem for RGB, and tensors do not tell \
+                "the tensor {stem} has shape {shape:?}, not that of a 7×7 stem for RGB or grey, and tensors do not tell \
                  another stem's stride and pooling. {OTHER_NETWORKS}"
             )),
             None => Err(format!("{}. {OTHER_NETWORKS}", missing(&stem))),
@@ -236,9 +254,12 @@ impl Network<'_> {
         let exists = |layer: &str| shapes.contains_key(&names(layer)[0]);
         match self.scheme {
             NamingScheme::HuggingFace => names("classifier.1"),
-            // Fine-tuning often puts a dropout before the last layer, which then has a number.
-            NamingScheme::Torchvision if !exists("fc") && exists("fc.1") => names("fc.1"),
-            NamingScheme::Torchvision => names("fc"),
+            NamingScheme::Torchvision if exists("fc") => names("fc"),
+            // In a `Sequential`, with a dropout before it or a softmax after it, the layer has a number.
+            NamingScheme::Torchvision => {
+                let numbered = (0..MAX_HEAD_LAYERS).map(|number| format!("fc.{number}")).rfind(|layer| exists(layer));
+                names(numbered.as_deref().unwrap_or("fc"))
+            }
         }
     }
 }

@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::naming::pytorch::Strides;
 use super::{architecture, folder_of};
+use crate::config::json::Document;
 use crate::config::{Preprocessing, text};
 use processor::Processor;
 
@@ -37,10 +38,15 @@ pub struct Sidecar {
 /// `Null` if the file is not there.
 pub(super) fn read_json(storage: &dyn Storage, name: &str) -> Result<Value> {
     let Some(bytes) = storage.read(name, MAX_BYTES)? else { return Ok(Value::Null) };
-    // Python writes these two, which JSON does not have.
-    let json = text::decode(&bytes).replace("NaN", "null").replace("Infinity", "0");
-    serde_json::from_str(&json)
-        .with_context(|| format!("{} is not valid JSON (repair it, or move it away)", storage.locate(name)))
+    let place = storage.locate(name);
+    let text = text::decode(&bytes);
+    drop(bytes);
+    let document =
+        Document::parse(&text).with_context(|| format!("{place} is not valid JSON (repair it, or move it away)"))?;
+    if let Some(key) = document.oversized_key {
+        log::warn!("`{key}` in {place} is too large to be a setting, and is left unread");
+    }
+    Ok(document.value)
 }
 
 /// From `folder` if the file is there, or else from the top of `storage`.
@@ -72,7 +78,7 @@ impl Sidecar {
     }
 
     fn parse_embedded(json: &str) -> Result<Self> {
-        let mut sidecar = Self::parse(&serde_json::from_str(json)?, &Value::Null)?;
+        let mut sidecar = Self::parse(&Document::parse(json)?.value, &Value::Null)?;
         if let Some((_, origin)) = &mut sidecar.preprocessing {
             *origin = "the model file";
         }
@@ -105,7 +111,8 @@ impl Sidecar {
             is_known_processor: None,
             image_size: None,
             architecture: library_name(config).or(config["model_type"].as_str()).map(String::from),
-            classes: class_names(config),
+            // A binary classifier with one logit has one name, which does not say what its other class is.
+            classes: class_names(config).filter(|names| names.len() > 1),
             run_id: if is_our_export(config) { config["run_id"].as_str().map(String::from) } else { None },
             strides: Strides {
                 in_first_stage: config["downsample_in_first_stage"] == true,

@@ -9,7 +9,9 @@ pub fn image_size(value: &Value) -> Result<Option<usize>> {
     if value.is_null() {
         return Ok(None);
     }
-    let size = parse_image_size(&value.to_string()).map_err(Error::msg)?;
+    // As a float, 32.0 is shown as 32.
+    let text = value.as_f64().map_or_else(|| value.to_string(), |number| number.to_string());
+    let size = parse_image_size(&text).map_err(Error::msg)?;
     Ok(Some(size))
 }
 

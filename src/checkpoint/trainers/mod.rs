@@ -27,9 +27,11 @@ use interface::Places;
 pub use interface::{Description, Epoch, Facts, Habits, Measured, RecordedView, StartTrace, Trainer};
 pub use metrics::{is_validation_metric, measured_among};
 
+use super::parts::is_shard_index;
 use super::sidecar::read_json;
 use super::{Kind, MAX_BYTES, folder_of};
 use crate::config::WeightSet;
+use crate::config::json::SyntaxError;
 
 /// The last recognises anything.
 const TRAINERS: [&dyn Trainer; 6] = [
@@ -74,11 +76,11 @@ impl Record {
             match read_json(storage, &format!("{folder}{TRAINER_STATE}")) {
                 Ok(Value::Null) => {}
                 Ok(state) => return Ok(Some(Self { trainer: &hugging_face::HuggingFace, content: state })),
-                Err(error) if error.is::<serde_json::Error>() => return Ok(None),
+                Err(error) if error.is::<SyntaxError>() => return Ok(None),
                 Err(error) => return Err(error),
             }
         }
-        let is_other_format = Kind::of(&file.name) != Kind::Tensors || file.name.ends_with(".safetensors");
+        let is_other_format = Kind::of(&file.name) != Kind::Tensors || file.name.ends_with(".safetensors") || is_shard_index(&file.name);
         if file.is_folder || is_other_format || file.size > MAX_BYTES {
             return Ok(Some(Self::empty()));
         }

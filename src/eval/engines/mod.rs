@@ -40,6 +40,14 @@ impl Model {
         parse_image_size(&size.to_string()).ok()
     }
 
+    pub fn takes_bytes(&self) -> bool {
+        matches!(self, Self::Onnx(onnx) if onnx.takes_bytes())
+    }
+
+    pub fn is_graph(&self) -> bool {
+        matches!(self, Self::Onnx(_) | Self::Tflite(_))
+    }
+
     pub fn into_classifier(self, compute: &Compute, size: usize, largest_batch: usize) -> Result<Box<dyn Classifier>> {
         match self {
             Self::Network { weights, .. } => {

@@ -12,7 +12,9 @@ use serde::Deserialize;
 
 use super::process::Process;
 use super::request::ScoreRequest;
+use crate::checkpoint::parts;
 use crate::config::DataSource;
+use crate::config::json::Document;
 use crate::data::remote;
 use crate::eval::error::CheckpointError;
 use crate::eval::eval_command::EvalCommand;
@@ -101,11 +103,13 @@ impl CommandScorer {
     }
 }
 
-/// Whether a file beside a checkpoint is its configuration, a TensorFlow shard or ONNX's external data.
+/// Whether a file beside a checkpoint is its configuration, or a part of it.
 fn belongs_with(checkpoint: &str, other: &str) -> bool {
     let stem = checkpoint.strip_suffix("index").unwrap_or(checkpoint);
     let is_part = |rest: &str| rest.trim_start_matches(['.', '_']).starts_with("data") || rest == "meta";
-    other.ends_with("config.json") || other.strip_prefix(stem).is_some_and(is_part)
+    other.ends_with("config.json")
+        || other.strip_prefix(stem).is_some_and(is_part)
+        || parts::owner(other).is_some_and(|owner| owner == checkpoint)
 }
 
 fn read_tail(mut file: File) -> Result<String> {
@@ -128,8 +132,8 @@ struct Counts {
 }
 
 /// Takes the last object with counts that begins a line, so that the program may log around it.
-fn find_counts(output: &str) -> serde_json::Result<Counts> {
-    let counts_at = |start: usize| Counts::deserialize(&mut serde_json::Deserializer::from_str(&output[start..]));
+fn find_counts(output: &str) -> Result<Counts> {
+    let counts_at = |start: usize| Ok(Counts::deserialize(Document::parse_beginning(&output[start..])?.value)?);
     let starts: Vec<usize> =
         output.rmatch_indices("\n{").map(|(newline, _)| newline).chain([0]).take(MAX_OBJECTS).collect();
     match starts.iter().find_map(|&start| counts_at(start).ok()) {
@@ -140,8 +144,6 @@ fn find_counts(output: &str) -> serde_json::Result<Counts> {
 }
 
 fn parse(output: &str) -> Result<Tally, String> {
-    // Python writes these for a loss that is not finite, though JSON has no such numbers.
-    let output = output.replace("-Infinity", "null").replace("Infinity", "null").replace("NaN", "null");
     let counts = find_counts(output.trim_start_matches('\u{feff}')).map_err(|error| {
         format!("printed no JSON object with the counts images, top1_correct and top5_correct ({error})")
     })?;

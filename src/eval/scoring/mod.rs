@@ -19,7 +19,7 @@ use super::engines::Model;
 use super::error::CheckpointError;
 use super::settings::ScoringSettings;
 use crate::compute::Compute;
-use crate::config::DataSource;
+use crate::config::{DataSource, FloatType, Normalization};
 use crate::progress::{Progress, counted};
 use crate::run::conditions::{DataId, ScoredBy};
 use crate::run::score::Tally;
@@ -140,6 +140,12 @@ impl Scorer {
         let unsuitable = |error: anyhow::Error| CheckpointError::Unsuitable(format!("{error:#}"));
         if let Model::Onnx(onnx) = &model {
             onnx.check_size(size).map_err(fatal)?;
+        }
+        if model.is_graph() && self.compute.dtype != FloatType::Fp32 {
+            return Err(unsuitable(anyhow!("it can only be computed in fp32; leave out --dtype")));
+        }
+        if model.takes_bytes() && validation.preprocessing().normalization != Normalization::BYTES {
+            return Err(unsuitable(anyhow!("it takes bytes, and the run's first checkpoint did not")));
         }
         let classifier = model.into_classifier(&self.compute, size, self.largest_batch).map_err(unsuitable)?;
         validation.check_classes(classifier.classes()).map_err(unsuitable)?;

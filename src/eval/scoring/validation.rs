@@ -349,7 +349,7 @@ impl Validation {
                 log::warn!("skipping a validation image: {error}");
                 Ok((None, 0))
             }
-            Err(error) => bail!("{error}. Repair or remove it, or score without it with --skip_bad_images"),
+            Err(error) => bail!("{error}. Replace or remove it, or score without it with --skip_bad_images"),
         })
     }
 }

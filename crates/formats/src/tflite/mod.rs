@@ -5,8 +5,12 @@ mod read;
 mod schema;
 mod write;
 
-/// The remedy for a model that uses more of the format than this module does.
-pub const OTHER_MODELS: &str = "Score it with LiteRT through --eval_command";
+use crate::FormatError;
+
+/// The error for a whole model that uses more of the format than our exports do. Any other error means damage.
+pub fn unsupported(cause: impl std::fmt::Display) -> FormatError {
+    FormatError::Unsuitable(format!("{cause}. Score it with LiteRT through --eval_command"))
+}
 
 /// An index into [`Graph::tensors`].
 pub type TensorId = usize;

@@ -1,6 +1,6 @@
 //! From a `.tflite` file to a graph.
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bytemuck::Pod;
 
 use super::flatbuffer::{DAMAGED, FlatBuffer, Table};
@@ -8,7 +8,7 @@ use super::schema::{
     self, buffer, code, conv, dense, elementwise, metadata, model, operator, pool, quantization, subgraph, tensor,
     window,
 };
-use super::{Graph, OTHER_MODELS, Operator, OperatorKind, Quantization, Tensor, Values};
+use super::{Graph, Operator, OperatorKind, Quantization, Tensor, Values, unsupported};
 
 impl Graph {
     /// Checks the file's structure, but not that each operator's operands exist and fit it.
@@ -21,7 +21,7 @@ impl Graph {
         let buffers = root.tables(model::BUFFERS)?;
         let inputs = unsigned_list(main, subgraph::INPUTS)?;
         let outputs = unsigned_list(main, subgraph::OUTPUTS)?;
-        ensure!(inputs.len() == 1 && outputs.len() == 1, "it must have one input and one output. {OTHER_MODELS}");
+        ensure!(inputs.len() == 1 && outputs.len() == 1, unsupported("it must have one input and one output"));
         let config = read_config(root, &buffers)?;
         let operators = main.tables(subgraph::OPERATORS)?;
         let tensors = main.tables(subgraph::TENSORS)?;
@@ -41,7 +41,7 @@ fn item<T: Copy>(items: &[T], index: u32) -> Result<T> {
 
 /// A shape, or tensors' indices. Other models use −1 in both.
 fn unsigned_list(table: Table, slot: u16) -> Result<Vec<usize>> {
-    table.list::<i32>(slot)?.into_iter().map(|number| number.try_into().context(OTHER_MODELS)).collect()
+    table.list::<i32>(slot)?.into_iter().map(|number| number.try_into().context(unsupported("it has a dynamic shape, or an optional operand"))).collect()
 }
 
 fn read_config(root: Table, buffers: &[Table]) -> Result<Option<String>> {
@@ -63,13 +63,13 @@ fn read_tensor(table: Table, buffers: &[Table]) -> Result<Tensor> {
         schema::F32 => Values::F32(bytemuck::pod_collect_to_vec(&bytes)),
         schema::I8 => Values::I8(bytemuck::pod_collect_to_vec(&bytes)),
         schema::I32 => Values::I32(bytemuck::pod_collect_to_vec(&bytes)),
-        other => bail!("its tensor {name} has type number {other}. {OTHER_MODELS}"),
+        other => bail!(unsupported(format!("its tensor {name} has type number {other}"))),
     };
     let quantization = match table.table(tensor::QUANTIZATION)? {
         Some(parameters) => read_quantization(parameters, &name)?,
         None => None,
     };
-    ensure!(!table.has(tensor::SPARSITY)?, "its tensor {name} is sparse. {OTHER_MODELS}");
+    ensure!(!table.has(tensor::SPARSITY)?, unsupported(format!("its tensor {name} is sparse")));
     Ok(Tensor { name, shape: unsigned_list(table, tensor::SHAPE)?, values, quantization })
 }
 
@@ -80,7 +80,7 @@ fn read_quantization(table: Table, tensor_name: &str) -> Result<Option<Quantizat
     let has_one_zero_point = zero_points.iter().all(|&other| other == i64::from(zero_point));
     ensure!(
         has_one_zero_point && table.number(quantization::AXIS, 0)? == 0,
-        "its tensor {tensor_name} is quantised in an unusual way. {OTHER_MODELS}"
+        unsupported(format!("its tensor {tensor_name} is quantised in an unusual way"))
     );
     Ok((!scales.is_empty()).then_some(Quantization { scales, zero_point }))
 }
@@ -152,6 +152,6 @@ impl StoredOperator<'_> {
     }
 
     fn unsupported(&self) -> anyhow::Error {
-        anyhow!("it has an operator (number {}) that our exports do not. {OTHER_MODELS}", self.number)
+        unsupported(format!("it has an operator (number {}) that our exports do not", self.number)).into()
     }
 }

@@ -37,6 +37,12 @@ const CIFAR: [Normalization; 3] = [
     Normalization::Fixed { mean: [0.5071, 0.4865, 0.4409], std: [0.2673, 0.2564, 0.2762] },
 ];
 
+/// MNIST's and Fashion-MNIST's.
+const MNIST: [Normalization; 2] = [
+    Normalization::Fixed { mean: [0.1307; 3], std: [0.3081; 3] },
+    Normalization::Fixed { mean: [0.2860; 3], std: [0.3530; 3] },
+];
+
 /// A checkpoint whose accuracy the trainer has recorded.
 pub struct Witness<'a> {
     pub measured: Measured,
@@ -93,8 +99,12 @@ fn choices<T: Copy + PartialEq>(part: &Sourced<T>, may_change: bool, others: imp
 fn candidates(view: &View, sizes: ImageSizes) -> Vec<Candidate> {
     let framings =
         [Framing::Centre { crop_pct: 0.875 }, Framing::Centre { crop_pct: 1.0 }, Framing::Squash { crop_pct: 1.0 }];
-    let of_cifar = CIFAR.into_iter().filter(|_| sizes.common_side == Some(32));
-    let normalizations = [Normalization::IMAGENET, HALVES].into_iter().chain(of_cifar).chain([UNSCALED]);
+    let of_data_set: &[Normalization] = match sizes.common_side {
+        Some(28) => &MNIST,
+        Some(32) => &CIFAR,
+        _ => &[],
+    };
+    let normalizations = [Normalization::IMAGENET, HALVES].into_iter().chain(of_data_set.iter().copied()).chain([UNSCALED]);
     let normalizations = choices(&view.normalization, view.is_open(&view.normalization), normalizations);
     let filters = [Interpolation::Bilinear, Interpolation::Bicubic];
     let filters = choices(&view.interpolation, view.is_open(&view.interpolation), filters);

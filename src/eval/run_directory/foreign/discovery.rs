@@ -180,12 +180,18 @@ impl Discovery {
         Ok(Some(candidates))
     }
 
+    /// A `--checkpoint_pattern` may pick a shard itself, for `--eval_command`.
+    fn is_part(&self, name: &str) -> bool {
+        let is_given = |name: &str| self.names.recognise(name).is_some_and(|named| named.kind == NameKind::Given);
+        owner(name).is_some_and(|owner| !is_given(name) || is_given(&owner))
+    }
+
     pub fn scan(&mut self, storage: &dyn Storage) -> Result<Scan> {
         let candidates = self.candidates(storage)?;
         let directory_exists = candidates.is_some();
         let mut files = candidates.unwrap_or_default();
         let mut last_change = None;
-        let parts: Vec<_> = files.extract_if(.., |name, _| owner(name).is_some()).collect();
+        let parts: Vec<_> = files.extract_if(.., |name, _| self.is_part(name)).collect();
         let mut parts_by_owner: HashMap<String, Vec<String>> = HashMap::new();
         for (name, part) in parts {
             last_change = last_change.max(Some(part.modified));

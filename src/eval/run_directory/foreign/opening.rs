@@ -167,8 +167,13 @@ fn read_first_checkpoint(files: &mut RunFiles) -> Result<FoundCheckpoint> {
         return Err(files.unknown_epoch(&first));
     }
     let mut own_size = files.config.native.as_ref().map(|saved| saved.image_size);
-    if files.config.kind.is_graph() && !files.is_opaque {
-        own_size = files.open(step, &first).ok().and_then(|checkpoint| checkpoint.own_image_size());
+    if files.runs_graphs()
+        && let Ok(checkpoint) = files.open(step, &first)
+    {
+        own_size = checkpoint.own_image_size();
+        if checkpoint.model.takes_bytes() {
+            files.config.view.leave_bytes();
+        }
     }
     let by_flags = files.timeline.image_size(&first, epoch.unwrap_or(0.0));
     files.config.view.set_size(by_flags, own_size);
@@ -283,7 +288,8 @@ fn settle(
     let mut view = files.config.view.clone();
     let mut statements = files.config.network_statements();
     let load_images = || prepare(context, &files, earlier.as_ref(), &mut view, &mut statements);
-    let scorer = Scorer::new(scoring, context.compute, scoring.data.source.as_ref(), load_images)?;
+    let compute = if files.runs_graphs() { &context.compute.for_graphs() } else { context.compute };
+    let scorer = Scorer::new(scoring, compute, scoring.data.source.as_ref(), load_images)?;
 
     let (run_id, hours_from) = hours::identity(context)?;
     let method = Method {

@@ -70,6 +70,11 @@ pub struct Siblings {
 }
 
 impl RunFiles {
+    /// Whether we run the checkpoints as ONNX or TFLite files.
+    pub fn runs_graphs(&self) -> bool {
+        self.config.kind.is_graph() && !self.is_opaque
+    }
+
     pub fn found(&self, step: Step) -> Option<FoundCheckpoint> {
         self.tracker.lock().seen().get(&step).cloned()
     }

@@ -117,6 +117,14 @@ impl View {
         }
     }
 
+    /// For a network that takes bytes, and so normalises them itself.
+    pub fn leave_bytes(&mut self) {
+        if self.normalization.origin == Origin::Flag {
+            log::warn!("--mean and --std are unused: the network takes bytes");
+        }
+        self.normalization = Sourced::recorded(Normalization::BYTES, "the network's input, which takes bytes");
+    }
+
     /// Whether the trainer may have done otherwise in this part.
     pub fn is_open<T>(&self, part: &Sourced<T>) -> bool {
         part.origin == Origin::Assumed || (self.is_only_likely && matches!(part.origin, Origin::Recorded(_)))

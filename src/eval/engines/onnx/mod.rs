@@ -1,0 +1,155 @@
+//! Any image classifier in ONNX, run by `rten`.
+
+mod input;
+mod output;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, LazyLock};
+
+use anyhow::{Result, anyhow, bail, ensure};
+use dawnwatch_formats::onnx::Outline;
+use dawnwatch_storage::Storage;
+use rten::{LoadErrorKind, ModelOptions, RunOptions, ThreadPool};
+
+use crate::checkpoint::weights::{ReadError, hash_all, read_file, read_parts};
+use crate::checkpoint::{FormatError, MAX_BYTES, parts};
+use crate::eval::classifier::{Batching, Classifier};
+use input::Input;
+use output::Scale;
+
+/// More would only spill the caches.
+const LARGEST_BATCH: usize = 8;
+const MAX_FIXED_BATCH: usize = 4096;
+
+static THREADS: LazyLock<Arc<ThreadPool>> =
+    LazyLock::new(|| Arc::new(ThreadPool::with_num_threads(rayon::current_num_threads())));
+
+pub struct Onnx {
+    model: rten::Model,
+    input: Input,
+    last_operator: Option<String>,
+}
+
+/// `rten` reads external data only under such names.
+fn check_external_name(name: &str) -> Result<(), FormatError> {
+    let extension = name.rsplit_once('.').map_or("", |(_, extension)| extension);
+    if extension.starts_with("data") || extension.starts_with("onnx_data") {
+        return Ok(());
+    }
+    Err(FormatError::Unsuitable(format!(
+        "its weights are in `{name}`; save it again in one file, or with its weights in one that ends in .data"
+    )))
+}
+
+fn load(options: &ModelOptions, bytes: Vec<u8>) -> Result<rten::Model, FormatError> {
+    match catch_unwind(AssertUnwindSafe(|| options.load(bytes))) {
+        Ok(Ok(model)) => Ok(model),
+        Ok(Err(error)) => Err(match error.kind() {
+            LoadErrorKind::ParseError | LoadErrorKind::UnknownFileType | LoadErrorKind::ExternalDataError => {
+                FormatError::Damaged(format!("it is cut short, or not an ONNX model ({error})"))
+            }
+            _ => FormatError::Unsuitable(format!("{error}; score it with --eval_command")),
+        }),
+        Err(_panic) => Err(FormatError::damaged("it is not a valid ONNX model")),
+    }
+}
+
+impl Onnx {
+    /// Also returns a hash of the file and its external data.
+    pub fn read(storage: &dyn Storage, name: &str) -> Result<(Self, String), ReadError> {
+        let bytes = read_file(storage, name, MAX_BYTES)?;
+        let outline = Outline::read(&bytes)?;
+        let mut paths = Vec::new();
+        for part in outline.external_files() {
+            paths.push(parts::beside(name, part)?);
+            check_external_name(part)?;
+        }
+        let external = read_parts(storage, &paths)?;
+        let hash = hash_all([&bytes].into_iter().chain(&external));
+        let mut options = ModelOptions::with_all_ops();
+        for (part, content) in outline.external_files().into_iter().zip(external) {
+            options.external_data(part, content);
+        }
+        let model = load(&options, bytes)?;
+        let Some(input) = Input::of(&model) else {
+            let cause = "it must have one input, a batch of RGB or grey images in floats or bytes; score it with \
+                         --eval_command";
+            return Err(FormatError::unsuitable(cause).into());
+        };
+        Ok((Self { model, input, last_operator: outline.last_operator().map(String::from) }, hash))
+    }
+
+    pub fn fixed_height(&self) -> Option<usize> {
+        self.input.height
+    }
+
+    pub fn takes_bytes(&self) -> bool {
+        self.input.takes_bytes
+    }
+
+    pub fn check_size(&self, size: usize) -> Result<()> {
+        let Input { height, width, .. } = self.input;
+        if [height, width].iter().flatten().any(|&side| side != size) {
+            bail!(
+                "its input is fixed at {}×{} pixels, but it is to be scored at {size}. Export it at that size or with a \
+                 dynamic height and width, or change --phases or --image_size",
+                height.unwrap_or(size),
+                width.unwrap_or(size)
+            );
+        }
+        Ok(())
+    }
+
+    pub fn into_classifier(self, size: usize, largest_batch: usize) -> Result<OnnxClassifier> {
+        let batch = self.input.batch;
+        ensure!(
+            batch <= Some(MAX_FIXED_BATCH),
+            "its batch is fixed above the limit of {MAX_FIXED_BATCH}; export it with a dynamic one"
+        );
+        let sample = self.run(vec![0.0; size * size * 3], 1, size)?;
+        Ok(OnnxClassifier {
+            images: batch.unwrap_or(largest_batch.min(LARGEST_BATCH)),
+            outputs: sample.len(),
+            scale: Scale::of(self.last_operator.as_deref(), &sample),
+            onnx: self,
+        })
+    }
+
+    fn run(&self, mut pixels: Vec<f32>, images: usize, size: usize) -> Result<Vec<f32>> {
+        let batch = self.input.batch.unwrap_or(images);
+        pixels.resize(batch * size * size * 3, 0.0);
+        let options = RunOptions::default().with_thread_pool(Some(THREADS.clone()));
+        let output = self.model.run_one(self.input.value(pixels, batch, size)?.into(), Some(options));
+        let output = output.map_err(|error| anyhow!("it fails on {batch} images of {size} pixels: {error}"))?;
+        let mut values = output::rows(output, batch)?;
+        values.truncate(values.len() / batch * images);
+        Ok(values)
+    }
+}
+
+pub struct OnnxClassifier {
+    onnx: Onnx,
+    images: usize,
+    /// For each image.
+    outputs: usize,
+    scale: Scale,
+}
+
+impl Classifier for OnnxClassifier {
+    fn classes(&self) -> usize {
+        self.outputs.max(2)
+    }
+
+    /// One batch is prepared while the other is computed.
+    fn batching(&self) -> Batching {
+        Batching { images: self.images, workers: 2 }
+    }
+
+    fn logits(&self, pixels: Vec<f32>, [images, size, ..]: [usize; 4]) -> Result<Vec<f32>> {
+        let values = self.onnx.run(pixels, images, size)?;
+        ensure!(values.len() == images * self.outputs, "its number of classes changes with the batch");
+        let logits = values.into_iter().map(|value| self.scale.logit(value));
+        // One logit is the second class's, against zero for the first.
+        Ok(if self.outputs == 1 { logits.flat_map(|logit| [0.0, logit]).collect() } else { logits.collect() })
+    }
+}

@@ -1,0 +1,57 @@
+//! From an ONNX classifier's first output to logits.
+
+use anyhow::{Context, Result, ensure};
+use rten::Value;
+
+/// How far from one the sum of probabilities may be, after rounding to 16 bits.
+const SUM_TOLERANCE: f32 = 2e-3;
+
+/// What the output's numbers are.
+#[derive(Clone, Copy)]
+pub enum Scale {
+    /// Or the logarithms of probabilities, which serve as well.
+    Logits,
+    /// They sum to one.
+    Probabilities,
+    Sigmoids,
+}
+
+/// The numbers for each of `images`. Axes of length one, as pooling leaves them, do not count.
+pub fn rows(output: Value, images: usize) -> Result<Vec<f32>> {
+    fn of_rank<const RANK: usize>(output: &Value) -> Option<(Vec<usize>, Vec<f32>)> {
+        let (shape, values) = output.clone().into_shape_vec::<f32, RANK>().ok()?;
+        Some((shape.to_vec(), values))
+    }
+    const WANTED: &str = "its first output must be floats, one for each image and class";
+    let ranks = [of_rank::<2>, of_rank::<4>, of_rank::<1>, of_rank::<3>, of_rank::<0>];
+    let (shape, values) = ranks.into_iter().find_map(|read| read(&output)).context(WANTED)?;
+    let extents: Vec<usize> = shape.iter().copied().filter(|&extent| extent != 1).collect();
+    let of_one_image = if images == 1 { Some(&extents[..]) } else { extents.strip_prefix(&[images]) };
+    ensure!(of_one_image.is_some_and(|extents| extents.len() <= 1), "{WANTED}, but it has shape {shape:?}");
+    ensure!(!values.is_empty(), "its first output is empty");
+    Ok(values)
+}
+
+impl Scale {
+    /// `sample` is the output for one image. It shows a softmax however the graph spells that.
+    pub fn of(last_operator: Option<&str>, sample: &[f32]) -> Self {
+        let sums_to_one = (sample.iter().sum::<f32>() - 1.0).abs() < SUM_TOLERANCE;
+        let are_shares = sample.len() > 1 && sums_to_one && sample.iter().all(|&value| value >= 0.0);
+        match last_operator {
+            Some("Sigmoid") => Self::Sigmoids,
+            Some("Softmax") => Self::Probabilities,
+            _ if are_shares => Self::Probabilities,
+            _ => Self::Logits,
+        }
+    }
+
+    /// A probability that has been rounded to 0 or 1 gives a large logit, and not an infinite one.
+    pub fn logit(self, value: f32) -> f32 {
+        let logarithm = |probability: f32| probability.clamp(f32::MIN_POSITIVE, 1.0).ln();
+        match self {
+            Self::Logits => value,
+            Self::Probabilities => logarithm(value),
+            Self::Sigmoids => logarithm(value) - logarithm((1.0 - value).max(f32::EPSILON / 4.0)),
+        }
+    }
+}
