@@ -13,7 +13,8 @@ from statistics import median
 from measuring import Background, Training, binary, run, seconds_per_step
 from turns import Contestant, run_in_turns
 
-MPIRUN = ["mpirun", "--allow-run-as-root", "--mca", "btl", "self,vader", "--mca", "oob_tcp_if_include", "lo", "-n"]
+MPIRUN = ["mpirun", "--allow-run-as-root", "--bind-to", "none"]
+MPIRUN += ["--mca", "btl", "self,vader", "--mca", "oob_tcp_if_include", "lo", "-n"]
 
 
 def start_evaluators(folder: Path, count: int) -> Contestant:

@@ -4,6 +4,7 @@
 mod argv;
 mod benchmark;
 mod benchmark_cases;
+mod binding;
 mod command_line;
 mod companion;
 mod config_file;
@@ -60,6 +61,9 @@ fn read_command_line(program: &'static str, default_mode: Mode) -> Result<Comman
 
 fn run(line: &CommandLine) -> Result<u8> {
     line.warn_of_unused_flags();
+    if matches!(line.mode, Mode::Train | Mode::TrainAndEval | Mode::Eval) && !line.child.supervised {
+        binding::warn_of_idle_cores();
+    }
     signals::survive_file_size_limit()?;
     if matches!(line.child.for_benchmark, Some(ChildTask::Usual | ChildTask::Latency)) {
         companion::end_with_parent();

@@ -7,7 +7,7 @@ use dawnwatch_storage::Entry;
 use super::error::CheckpointError;
 use super::run_directory::RunDirectory;
 use super::score_store::ScoreStore;
-use super::scoring::{Prediction, ScoreRequest, Scorer};
+use super::scoring::{Prediction, ScoreRequest, ScoreResult, Scorer};
 use crate::config::{WeightSet, format_epoch};
 use crate::progress::{OnProgress, counted};
 use crate::run::score::{Score, Status, Tally};
@@ -24,8 +24,6 @@ pub struct NewScore {
     pub predictions: Vec<Prediction>,
     /// With `--save_predictions`.
     pub predictions_file: Option<Vec<u8>>,
-    /// Whether the step had a row from other weights, as it has after a rollback.
-    replaces_other_weights: bool,
 }
 
 pub fn score(
@@ -42,24 +40,21 @@ pub fn score(
     if scorer.compute().is_cpu() {
         scorer.compute().release_memory();
     }
-    let (checkpoint, mut progress) = run.open(step, file)?;
+    let (checkpoint, progress) = run.open(step, file)?;
 
     let earlier = scores.earlier_score(step).map_err(CheckpointError::Fatal)?;
-    let mut replaces_other_weights = earlier.is_some();
-    if let Some(earlier) = earlier.filter(|earlier| earlier.weights.as_ref() == Some(&checkpoint.hash)) {
-        if scores.covers_request(&earlier) {
-            return Ok(Attempt::SameWeights(Box::new(Score { file_version: Some(file.version), ..earlier })));
-        }
-        // Copying can change a file's time, so the same weights keep their first hours.
-        progress.wall_hours = earlier.wall_hours;
-        progress.train_hours = earlier.train_hours;
-        replaces_other_weights = false;
+    // An abandoned checkpoint that was deleted, and is there again, has been trained again.
+    let earlier = earlier.filter(|earlier| earlier.status == Status::Scored || earlier.file_version.is_some());
+    let has_same_bytes = |earlier: &&Score| earlier.weights.as_ref() == Some(&checkpoint.hash);
+    if let Some(earlier) = earlier.as_ref().filter(has_same_bytes)
+        && scores.covers_request(earlier)
+    {
+        return Ok(Attempt::SameWeights(Box::new(Score { file_version: Some(file.version), ..earlier.clone() })));
     }
-
     let request =
         ScoreRequest { path: &checkpoint.path, step: Some(step), image_size: progress.image_size, on_progress };
     let result = scorer.score(checkpoint.model, &request)?;
-    let score = Score {
+    let mut score = Score {
         epoch: progress.epoch,
         image_size: progress.image_size,
         started_at: Some(progress.run_start),
@@ -74,12 +69,29 @@ pub fn score(
         tally: result.tally,
         ..blank
     };
-    Ok(Attempt::Scored(Box::new(NewScore {
-        score,
-        predictions: result.predictions,
-        predictions_file: result.predictions_file,
-        replaces_other_weights,
-    })))
+    let is_same_file = earlier.as_ref().is_some_and(|earlier| earlier.weights == score.weights);
+    let has_lost_later_steps =
+        !is_same_file && run.has_lost_later_steps(step, scores.lineage().may_precede_older_row(&score));
+    match earlier {
+        // Copying or converting changes a file's time, so the same weights keep their first hours.
+        Some(earlier) if is_same_file || (!has_lost_later_steps && is_converted(&earlier, &score)) => {
+            score.wall_hours = earlier.wall_hours;
+            score.train_hours = earlier.train_hours;
+            score.rollback_seen_at = earlier.rollback_seen_at;
+        }
+        Some(_) => score.rollback_seen_at = Some(score.evaluated_at),
+        None => score.rollback_seen_at = has_lost_later_steps.then_some(score.evaluated_at),
+    }
+    let ScoreResult { predictions, predictions_file, .. } = result;
+    Ok(Attempt::Scored(Box::new(NewScore { score, predictions, predictions_file })))
+}
+
+/// Whether another trainer's file has other bytes, but its loss shows the same weights.
+fn is_converted(earlier: &Score, score: &Score) -> bool {
+    const SAME_LOSS: f64 = 1e-4;
+    let losses = earlier.tally.loss.zip(score.tally.loss);
+    let has_same_loss = losses.is_some_and(|(was, now)| (was - now).abs() <= SAME_LOSS * was.abs());
+    score.train_hours.is_none() && has_same_loss && earlier.tally.agrees_with(score.tally.accuracies()[0])
 }
 
 /// A score with only what is known without opening the checkpoint.
@@ -101,6 +113,7 @@ pub fn blank_score(step: Step, file: Option<&Entry>, run: &dyn RunDirectory, sco
         tta: conditions.tta(),
         file_version: file.map(|file| file.version),
         predictions_saved: false,
+        rollback_seen_at: None,
         trainer_top1: None,
         ends_run: false,
         basis: scores.basis().cloned(),
@@ -126,14 +139,12 @@ impl NewScore {
         if tally.bad_images > 0 {
             line += &format!(", without {}", counted(tally.bad_images as usize, "undecodable image"));
         }
+        if self.score.status == Status::Abandoned {
+            line += "; it is from before a rollback, and gets no row";
+        }
         if checkpoints_behind > 0 {
             line += &format!("; {} behind", counted(checkpoints_behind, "checkpoint"));
         }
         log::info!("{line}");
-        if self.replaces_other_weights {
-            log::warn!(
-                "step {step} was written again, so its row is replaced; any later rows may be from before that rollback"
-            );
-        }
     }
 }

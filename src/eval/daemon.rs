@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use anyhow::{Result, bail};
-use dawnwatch_storage::{StorageHandle, open_folder};
+use dawnwatch_storage::{Moved, StorageHandle, open_folder, without_waiting};
 
 use super::evaluator::{Ended, EvalIo, Evaluator};
 use super::outcome::Outcome;
@@ -26,12 +26,19 @@ pub fn run(io: EvalIo, settings: &Settings) -> Result<Outcome> {
         log::info!("waiting {} s before starting (--start_delay_secs)", delay.as_secs_f64());
         std::thread::sleep(delay);
     }
+    io.model_dir.never_make_again();
+    if !has_own_output_dir(io) {
+        io.output_dir.never_make_again();
+    }
     let mut waiter = Waiter::new(&settings.watch);
     while let Some(LocatedRun { run, folder }) = wait_for_run(io, settings, &compute, &mut waiter)? {
         let output_dir = if has_own_output_dir(io) { io.output_dir } else { &folder };
-        match Evaluator::new(EvalIo { model_dir: &folder, output_dir, ..io }, settings, run, &mut waiter)?.run()? {
-            Ended::Exit(outcome) => return Ok(outcome),
-            Ended::RunReplaced => {}
+        let evaluator = Evaluator::new(EvalIo { model_dir: &folder, output_dir, ..io }, settings, run, &mut waiter);
+        match evaluator.and_then(Evaluator::run) {
+            Ok(Ended::Exit(outcome)) => return Ok(outcome),
+            Ok(Ended::RunReplaced) => {}
+            Err(error) if error.is::<Moved>() => {}
+            Err(error) => return Err(error),
         }
     }
     Ok(Outcome::TimedOut)
@@ -60,34 +67,38 @@ fn wait_for_run(io: EvalIo, settings: &Settings, compute: &Compute, waiter: &mut
     while !waiter.has_timed_out() {
         waiter.watch();
         let began = Instant::now();
-        let mut folder = io.model_dir.clone();
-        let mut detected = run_directory::detect(&context)?;
-        if may_search
-            && matches!(detected, Detected::Nothing(_))
-            && let Some(found_in) = newest_run_below(&context, waiter)?
-        {
-            folder = open_folder(&**io.model_dir, &found_in.folder)?;
-            let output_dir = if context.has_own_output_dir { io.output_dir } else { &folder };
-            detected = run_directory::detect(&RunContext {
-                model_dir: &folder,
-                output_dir,
-                found_in: Some(&found_in),
-                ..context
-            })?;
+        let (found, outage) = without_waiting(|| look_for_run(&context, may_search, waiter));
+        if outage.is_none() {
+            let missing = match found? {
+                (Detected::Run(run), folder) => return Ok(Some(LocatedRun { run: *run, folder })),
+                (Detected::Nothing(missing) | Detected::Starting(missing), _) => missing,
+            };
+            if settings.watch.once || settings.watch.started_by_trainer {
+                bail!("there is nothing to score: {missing}. Check --model_dir, or leave out --once to wait");
+            }
+            waiter.announce(&format!("waiting for a trainer: {missing}"));
+            context.has_waited = true;
         }
-        let missing = match detected {
-            Detected::Run(run) => return Ok(Some(LocatedRun { run: *run, folder })),
-            Detected::Nothing(missing) | Detected::Starting(missing) => missing,
-        };
-        if settings.watch.once || settings.watch.started_by_trainer {
-            bail!("there is nothing to score: {missing}. Check --model_dir, or leave out --once to wait");
-        }
-        waiter.announce(&format!("waiting for a trainer: {missing}"));
         let pacing = io.model_dir.pacing();
         waiter.wait_for_run(pacing.poll_interval, began.elapsed().mul_f64(pacing.listing_work_share));
-        context.has_waited = true;
     }
     Ok(None)
+}
+
+/// Also returns the folder that it looked in last.
+fn look_for_run(context: &RunContext, may_search: bool, waiter: &mut Waiter) -> Result<(Detected, StorageHandle)> {
+    let detected = run_directory::detect(context)?;
+    if may_search
+        && matches!(detected, Detected::Nothing(_))
+        && let Some(found_in) = newest_run_below(context, waiter)?
+    {
+        let folder = open_folder(&**context.model_dir, &found_in.folder)?;
+        folder.never_make_again();
+        let output_dir = if context.has_own_output_dir { context.output_dir } else { &folder };
+        let context = RunContext { model_dir: &folder, output_dir, found_in: Some(&found_in), ..*context };
+        return Ok((run_directory::detect(&context)?, folder));
+    }
+    Ok((detected, context.model_dir.clone()))
 }
 
 /// `None` also if a trainer has begun to write in the directory itself.

@@ -4,15 +4,17 @@ use std::time::Instant;
 
 use anyhow::{Result, bail};
 use dawnwatch_storage::lease::LeaseLost;
-use dawnwatch_storage::{Entry, Sharing, Storage, StorageHandle};
+use dawnwatch_storage::{Entry, Moved, Sharing, Storage, StorageHandle, stop_waiting, without_waiting};
 
 use super::attempt::{self, Attempt, NewScore};
 use super::cross_check::CrossCheck;
+use super::error::CheckpointError;
 use super::exporting::{ExportInputs, Exporter};
 use super::failures::Failures;
 use super::listing::Lister;
 use super::outcome::{self, Outcome};
 use super::reporting::Reporter;
+use super::rollback;
 use super::run_directory::{Listing, OpenedRun, RunDirectory, TrainerState};
 use super::score_store::ScoreStore;
 use super::scoring::Scorer;
@@ -72,6 +74,16 @@ enum ListOutcome {
 
 impl<'a> Evaluator<'a> {
     pub fn run(mut self) -> Result<Ended> {
+        match self.follow() {
+            Err(error) if error.is::<Moved>() => {
+                self.note_run_is_gone();
+                Ok(Ended::RunReplaced)
+            }
+            ended => ended,
+        }
+    }
+
+    fn follow(&mut self) -> Result<Ended> {
         while !self.waiter.has_timed_out() {
             if self.lister.is_due() {
                 match self.list()? {
@@ -128,7 +140,11 @@ impl<'a> Evaluator<'a> {
             None => io.output_dir.clone(),
         };
         scores.set_aside_if_wrong(&*claimed_storage, outdated)?;
-        let outcomes = scores.load(&*claimed_storage, |score| tables.insert(score))?;
+        let mut target = TargetWatcher::new(io.model_dir.clone(), output_settings);
+        let outcomes = scores.load(&*claimed_storage, |score| {
+            tables.insert(score);
+            target.insert(score);
+        })?;
         for (&step, version) in outcomes.iter().filter_map(|(step, outcome)| Some((step, outcome.version?))) {
             directory.release(step, version);
         }
@@ -151,7 +167,7 @@ impl<'a> Evaluator<'a> {
             backlog: Backlog::new(settings.backlog, outcomes),
             failures: Failures::new(io.model_dir.clone(), settings.backlog.settle_time),
             cross_check: CrossCheck::default(),
-            target: TargetWatcher::new(io.model_dir.clone(), output_settings),
+            target,
             exporter: Exporter::new(output_settings, scorer.validation(), scorer.compute()),
             reporter: Reporter::new(
                 io.model_dir.clone(),
@@ -170,11 +186,11 @@ impl<'a> Evaluator<'a> {
     /// Lists the directory for the backlog, and brings the tables up to date.
     fn list(&mut self) -> Result<ListOutcome> {
         let began = self.lister.begin();
-        let listing = match self.read_directory() {
+        let (listing, _outage) = without_waiting(|| self.read_directory());
+        let listing = match listing {
             Ok(Some(listing)) => listing,
             Ok(None) => {
-                log::warn!("the run or its scores are no longer in {}; starting over", self.io.model_dir.locate(""));
-                self.waiter.unwatch();
+                self.note_run_is_gone();
                 return Ok(ListOutcome::RunReplaced);
             }
             Err(error) => {
@@ -192,8 +208,15 @@ impl<'a> Evaluator<'a> {
             self.lister.mark_due();
             return Ok(ListOutcome::TableChanged);
         }
+        // With `--shared`, rows are abandoned just before the score that explains it is written.
+        self.correct_statuses(&*self.io.output_dir.clone(), self.team.is_none())?;
         self.check_target_and_print_rows()?;
         Ok(ListOutcome::Listed)
+    }
+
+    fn note_run_is_gone(&mut self) {
+        log::warn!("the run or its scores are no longer in {}; starting over", self.io.model_dir.locate(""));
+        self.waiter.unwatch();
     }
 
     /// `None` if the run or its scores are gone.
@@ -212,9 +235,14 @@ impl<'a> Evaluator<'a> {
     fn score(&mut self, step: Step, claimed_storage: &dyn Storage) -> Result<()> {
         let began = Instant::now();
         let file = self.lister.checkpoints()[&step].clone();
-        match attempt::score(step, &file, &mut *self.directory, &mut self.scorer, &self.scores, self.io.on_progress) {
+        let Self { directory, scorer, scores, io, .. } = self;
+        let (attempt, outage) =
+            without_waiting(|| attempt::score(step, &file, &mut **directory, scorer, scores, io.on_progress));
+        match outage.map_or(attempt, |outage| Err(CheckpointError::StorageFailed(outage.into()))) {
             Ok(Attempt::SameWeights(score)) => self.store_score(&score, claimed_storage),
-            Ok(Attempt::Scored(new)) => {
+            Ok(Attempt::Scored(mut new)) => {
+                self.scores.place_in_lineage(&mut new.score);
+                self.correct_statuses(claimed_storage, true)?;
                 self.store_new_score(&new, claimed_storage)?;
                 self.backlog.throttle_from(began);
                 new.log(self.backlog.ready_count());
@@ -222,9 +250,34 @@ impl<'a> Evaluator<'a> {
                 self.check_target_and_print_rows()
             }
             Err(error) => {
-                self.failures.retry_or_fail(step, &file, error, self.lister.exits_when_idle(), &mut self.backlog)
+                let is_news = !matches!(error, CheckpointError::StorageFailed(_) | CheckpointError::ConfigPending);
+                self.failures.retry_or_fail(step, &file, error, self.lister.exits_when_idle(), &mut self.backlog)?;
+                if is_news {
+                    self.waiter.reset_idle_timer();
+                } else if self.backlog.ready_count() == 0 {
+                    self.waiter.check_timeout();
+                }
+                Ok(())
             }
         }
+    }
+
+    /// Marks the rows that a rollback has abandoned and, if it `may_restore`, those that are no longer so.
+    fn correct_statuses(&mut self, claimed_storage: &dyn Storage, may_restore: bool) -> Result<()> {
+        let mut corrected = rollback::corrected_scores(&self.scores, self.lister.checkpoints())?;
+        corrected.retain(|score| may_restore || score.status == Status::Abandoned);
+        if corrected.is_empty() {
+            return Ok(());
+        }
+        rollback::announce(&corrected, claimed_storage, self.tables.name())?;
+        for score in &corrected {
+            self.scores.write(claimed_storage, score)?;
+            self.notify_stages(score, self.scores.outcome_of(score));
+        }
+        self.tables.write_after_score();
+        self.exporter.request_check();
+        self.lister.mark_due();
+        Ok(())
     }
 
     fn store_new_score(&mut self, new: &NewScore, claimed_storage: &dyn Storage) -> Result<()> {
@@ -270,7 +323,6 @@ impl<'a> Evaluator<'a> {
         let outcome = sharing::merge_outcomes(self.backlog.outcome(score.step), self.scores.outcome_of(score), file);
         self.notify_stages(score, outcome);
         self.exporter.request_check();
-        self.waiter.reset_idle_timer();
     }
 
     /// Tells the other stages of a stored score.
@@ -281,15 +333,15 @@ impl<'a> Evaluator<'a> {
         }
         self.failures.forget(score.step);
         self.tables.insert(score);
+        self.target.insert(score);
         self.reporter.mark_stale();
+        self.waiter.reset_idle_timer();
     }
 
     /// Prints the rows that are new in the table, and checks them against `--target`.
     fn check_target_and_print_rows(&mut self) -> Result<()> {
         let rows = self.tables.take_new_rows();
-        if !rows.is_empty() || !self.target.has_checked() {
-            self.target.check(self.scores.points(), self.tables.first_held_back_step(), self.lister.trainer())?;
-        }
+        self.target.check(self.tables.first_held_back_step(), &self.backlog, self.lister.trainer())?;
         for row in rows {
             (self.io.on_row)(row);
             self.reporter.mark_stale();
@@ -311,11 +363,13 @@ impl<'a> Evaluator<'a> {
                 }
                 (outcome, _) => outcome?,
             },
-            StepClaim::Busy { retry_at } => self.backlog.mark_claimed(step, retry_at),
+            StepClaim::Busy { retry_at } => {
+                self.backlog.mark_claimed(step, retry_at);
+                self.waiter.reset_idle_timer();
+            }
             StepClaim::Done(score) => self.adopt(&score, self.lister.checkpoints().get(&step).cloned().as_ref()),
         }
         self.lister.mark_stale();
-        self.waiter.reset_idle_timer();
         self.write_report_if_due();
         Ok(())
     }
@@ -364,9 +418,14 @@ impl<'a> Evaluator<'a> {
         Ok(true)
     }
 
+    /// Writing it would wait through an outage, whatever `--eval_timeout` says.
+    fn report_due_at(&self) -> Option<Instant> {
+        self.reporter.due_at(&self.scores, self.lister.trainer()).filter(|_| !self.lister.is_failing())
+    }
+
     fn write_report_if_due(&mut self) {
         let began = Instant::now();
-        if self.reporter.due_at(&self.scores, self.lister.trainer()).is_some_and(|due| due <= began) {
+        if self.report_due_at().is_some_and(|due| due <= began) {
             let outcome = self.try_write_report();
             self.reporter.schedule_next(began, outcome);
         }
@@ -379,7 +438,7 @@ impl<'a> Evaluator<'a> {
         if self.backlog.ready_count() > 0 && !self.lister.is_failing() {
             self.waiter.reset_idle_timer();
         }
-        let report_due = self.reporter.due_at(&self.scores, self.lister.trainer());
+        let report_due = self.report_due_at();
         self.waiter.wait(until.into_iter().chain(report_due).min(), self.lister.cost());
         self.lister.mark_due();
     }
@@ -410,7 +469,7 @@ impl<'a> Evaluator<'a> {
         }
         let outputs = self.take_output_storage()?;
         let trainer = self.lister.trainer();
-        let last_step = self.lister.last_step();
+        let last_step = self.lister.last_step(&self.backlog);
         let (exporter, mut inputs) = self.exporter_with_inputs(&*outputs);
         exporter.update_best(&mut inputs)?;
         if trainer == TrainerState::Finished {
@@ -423,7 +482,7 @@ impl<'a> Evaluator<'a> {
             bail!("the trainer ended before its last step; {summary}");
         }
         log::info!("{summary}; the results are in {}", self.io.output_dir.locate(self.tables.name()));
-        Ok(outcome::conclude(&self.backlog, trainer, self.target.missed(self.scores.points())))
+        Ok(outcome::conclude(&self.backlog, trainer, self.target.missed()))
     }
 
     /// Whether to call `finish` again, because it only lost its claim to another evaluator. The retries are counted.
@@ -432,6 +491,7 @@ impl<'a> Evaluator<'a> {
     }
 
     fn finish_after_timeout(&mut self) -> Result<Outcome> {
+        stop_waiting();
         if let Err(error) = self.try_write_report() {
             log::warn!("{error:#}");
         }

@@ -16,7 +16,7 @@ use crate::checkpoint::native::Metadata;
 use crate::compute::Compute;
 use crate::config::{Metric, Preprocessing};
 use crate::export::best_and_final::{Contents, ExportId, ExportKind, NewExport};
-use crate::run::names::EvalNames;
+use crate::run::names::{EvalNames, set_aside};
 use crate::run::score::Score;
 use crate::units::Step;
 
@@ -106,6 +106,7 @@ impl Exporter {
         if self.config.is_none() {
             return Ok(());
         }
+        self.set_aside_abandoned(inputs)?;
         let mut candidates: HashSet<Step> = inputs.checkpoints.keys().copied().collect();
         candidates.extend(ExportKind::Best.step(inputs.outputs, &self.names)?);
         while let Some(step) = inputs.scores.best_step(|step| candidates.contains(&step)) {
@@ -121,6 +122,19 @@ impl Exporter {
                 ));
             }
             break;
+        }
+        Ok(())
+    }
+
+    fn set_aside_abandoned(&self, inputs: &ExportInputs) -> Result<()> {
+        for export in [ExportKind::Best, ExportKind::Final] {
+            let Contents::Ours { metrics, .. } = export.contents(inputs.outputs, &self.names)? else { continue };
+            let exported = &metrics.score.id;
+            if inputs.scores.read(exported.step())?.is_some_and(|score| exported.is_abandoned_by(&score)) {
+                let folder = export.folder(&self.names);
+                let kept = set_aside(inputs.outputs, &folder)?;
+                log::warn!("{} is from before the rollback, and is kept as {kept}", inputs.outputs.locate(&folder));
+            }
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use dawnwatch_storage::{Entry, StorageHandle};
+use dawnwatch_storage::{Entry, Outage, StorageHandle};
 
 use super::error::CheckpointError;
 use crate::config::text;
@@ -12,11 +12,11 @@ use crate::run::backlog::{Backlog, StepOutcome};
 use crate::run::score::Status;
 use crate::units::{Step, WallTime};
 
-const CONFIG_RETRY: Duration = Duration::from_millis(250);
 /// An evaluator that is about to exit tries an unreadable checkpoint this many times, with this pause.
 const MAX_TRIES_AT_EXIT: u32 = 3;
 const RETRY_AT_EXIT: Duration = Duration::from_millis(500);
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
+const LONGEST_RETRY_IN_OUTAGE: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 struct Failure {
@@ -25,7 +25,6 @@ struct Failure {
 }
 
 pub struct Failures {
-    /// Only for naming files in messages.
     model_dir: StorageHandle,
     settle_time: Duration,
     by_step: BTreeMap<Step, Failure>,
@@ -49,9 +48,10 @@ impl Failures {
         let age = WallTime::from(file.modified).elapsed();
         let failure = self.by_step.entry(step).or_default();
         failure.tries += 1;
+        let doubling_pause = Duration::from_secs(2u64.saturating_pow(failure.tries));
         match error {
             CheckpointError::Fatal(error) => return Err(error),
-            CheckpointError::ConfigPending => backlog.retry_at(step, now + CONFIG_RETRY),
+            CheckpointError::ConfigPending => backlog.retry_at(step, now + self.model_dir.pacing().poll_interval),
             // If nothing is scored yet, the other checkpoints are likely to be unsuitable too.
             CheckpointError::Unsuitable(cause) if backlog.count(Status::Scored) == 0 => {
                 bail!("cannot use {}: {cause}", self.model_dir.locate(&file.name))
@@ -75,11 +75,13 @@ impl Failures {
                 failure.last_reason = "it is listed, but leads to no file".into();
                 backlog.mark_damaged(step, Duration::ZERO, now);
             }
+            CheckpointError::StorageFailed(error) if error.is::<Outage>() => {
+                backlog.mark_stalled(step, now + doubling_pause.min(LONGEST_RETRY_IN_OUTAGE));
+            }
             CheckpointError::StorageFailed(error) => {
                 if exits_when_idle && failure.tries >= MAX_TRIES_AT_EXIT && backlog.ready_count() <= 1 {
                     return Err(error);
                 }
-                let doubling_pause = Duration::from_secs(2u64.saturating_pow(failure.tries));
                 let pause = if exits_when_idle { RETRY_AT_EXIT } else { doubling_pause.min(LONGEST_RETRY) };
                 log::warn!("{error:#}; trying again in {} s", pause.as_secs_f64());
                 backlog.retry_at(step, now + pause);
@@ -95,7 +97,7 @@ impl Failures {
         match status {
             Status::Skipped => log::info!("skipped {name}; a run without --latest_only and --throttle_secs scores it"),
             Status::Vanished => log::warn!("{name} has vanished: {reason}"),
-            Status::Corrupt | Status::Scored => log::warn!(
+            Status::Corrupt | Status::Scored | Status::Abandoned => log::warn!(
                 "{name} is recorded as corrupt: {reason}. It is tried again if it changes, and at the next start"
             ),
         }
@@ -125,7 +127,7 @@ impl Failures {
         match status {
             Status::Skipped => "a later checkpoint was scored instead".to_owned(),
             Status::Vanished => "it was deleted before its turn".to_owned(),
-            Status::Corrupt | Status::Scored => {
+            Status::Corrupt | Status::Scored | Status::Abandoned => {
                 self.by_step.get(&step).map(|failure| text::shortened(failure.last_reason.clone())).unwrap_or_default()
             }
         }

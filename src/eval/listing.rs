@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use dawnwatch_storage::{Entry, Pacing};
+use dawnwatch_storage::{Entry, Outage, Pacing, Refused};
 
 use super::run_directory::{Listing, TrainerState};
 use super::settings::WatchSettings;
@@ -34,6 +34,7 @@ pub struct Lister {
     /// What the last two listings cost.
     costs: [Duration; 2],
     failures_in_a_row: u32,
+    is_in_outage: bool,
     trainer: TrainerState,
     checkpoints: BTreeMap<Step, Entry>,
     /// With `--once`, the steps of the first listing. No others are scored.
@@ -51,6 +52,7 @@ impl Lister {
             freshness: Freshness::Needed,
             costs: [Duration::ZERO; 2],
             failures_in_a_row: 0,
+            is_in_outage: false,
             trainer: TrainerState::Running,
             checkpoints: BTreeMap::new(),
             once_snapshot: None,
@@ -94,7 +96,7 @@ impl Lister {
 
     /// Keeps a listing, and passes it on to the backlog.
     pub fn accept(&mut self, listing: Listing, began: Instant, backlog: &mut Backlog) {
-        let Listing { trainer, newly_saved, mut checkpoints } = listing;
+        let Listing { trainer, final_step, newly_saved, mut checkpoints } = listing;
         if let Some(once_snapshot) = &self.once_snapshot {
             let late = checkpoints.extract_if(.., |step, _| !once_snapshot.contains(step));
             self.arrived_after_snapshot = late.map(|(step, _)| step).collect();
@@ -106,16 +108,23 @@ impl Lister {
         }
         backlog.observe(checkpoints.iter().map(|(&step, file)| (step, file.version)).collect(), began);
         self.checkpoints = checkpoints;
-        self.trainer = trainer;
+        let has_final_step = final_step.is_some_and(|step| !backlog.is_abandoned(step));
+        self.trainer = if has_final_step { TrainerState::Finished } else { trainer };
         self.failures_in_a_row = 0;
+        self.is_in_outage = false;
         self.costs = [began.elapsed().mul_f64(self.pacing.listing_work_share), self.costs[0]];
         self.freshness = Freshness::Fresh(began);
     }
 
-    /// Returns the error only if the evaluator should exit with it. A daemon keeps trying.
+    /// Returns the error only if the evaluator should exit with it. A daemon keeps trying, unless it is refused.
     pub fn note_failure(&mut self, error: anyhow::Error) -> Result<()> {
+        // The bucket's client has reported the outage, which is waited out however long it is.
+        self.is_in_outage = error.is::<Outage>();
+        if self.is_in_outage {
+            return Ok(());
+        }
         self.failures_in_a_row += 1;
-        if self.exits_when_idle() && self.failures_in_a_row >= MAX_FAILURES_AT_EXIT {
+        if error.is::<Refused>() || (self.exits_when_idle() && self.failures_in_a_row >= MAX_FAILURES_AT_EXIT) {
             return Err(error);
         }
         if self.failures_in_a_row.is_power_of_two() {
@@ -125,7 +134,7 @@ impl Lister {
     }
 
     pub fn is_failing(&self) -> bool {
-        self.failures_in_a_row > 0
+        self.failures_in_a_row > 0 || self.is_in_outage
     }
 
     pub fn trainer(&self) -> TrainerState {
@@ -137,9 +146,10 @@ impl Lister {
         &self.checkpoints
     }
 
-    /// The last of all the checkpoints, even if `--once` leaves it out.
-    pub fn last_step(&self) -> Option<Step> {
-        self.checkpoints.keys().next_back().max(self.arrived_after_snapshot.last()).copied()
+    /// The last of all the checkpoints that are not abandoned, even if `--once` leaves it out.
+    pub fn last_step(&self, backlog: &Backlog) -> Option<Step> {
+        let last = self.checkpoints.keys().rfind(|&&step| !backlog.is_abandoned(step));
+        last.max(self.arrived_after_snapshot.last()).copied()
     }
 
     /// The first step whose row is still to come, from this evaluator or from another.

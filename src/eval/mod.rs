@@ -7,7 +7,7 @@
 //! | list | `listing`, which asks the `run_directory` |
 //! | decide | `crate::run::backlog`, and `failures` for a checkpoint that cannot be read |
 //! | open and score | `attempt`, which calls `open`, `engines` and `scoring` |
-//! | record | `score_store` |
+//! | record | `score_store`, and `rollback` for rows that the trainer has gone back on |
 //! | derive | `tables`, `cross_check`, `target`, `exporting`, `reporting` |
 //!
 //! With `--shared`, `sharing` wraps the work on a checkpoint in a claim.
@@ -28,6 +28,7 @@ mod open;
 mod outcome;
 mod pattern;
 mod reporting;
+mod rollback;
 mod run_directory;
 mod score_store;
 mod scoring;

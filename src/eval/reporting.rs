@@ -149,6 +149,7 @@ fn state(scores: &ScoreStore, backlog: &Backlog, trainer: TrainerState) -> RunSt
         corrupt: backlog.count(Status::Corrupt),
         vanished: backlog.count(Status::Vanished),
         skipped: backlog.count(Status::Skipped),
+        abandoned: backlog.count(Status::Abandoned),
         partial: backlog.count(Status::Scored).saturating_sub(whole_scores),
     }
 }

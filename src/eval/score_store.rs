@@ -13,6 +13,7 @@ use crate::run::backlog::StepOutcome;
 use crate::run::basis::Basis;
 use crate::run::clock::Clock;
 use crate::run::conditions::Conditions;
+use crate::run::lineage::Lineage;
 use crate::run::names::{self, EvalNames};
 use crate::run::score::{Score, Status};
 use crate::units::{Step, WallTime};
@@ -22,11 +23,12 @@ use crate::units::{Step, WallTime};
 struct ScoreId {
     evaluated_at: WallTime,
     file_version: Option<u64>,
+    status: Status,
 }
 
 impl ScoreId {
     fn of(score: &Score) -> Self {
-        Self { evaluated_at: score.evaluated_at, file_version: score.file_version }
+        Self { evaluated_at: score.evaluated_at, file_version: score.file_version, status: score.status }
     }
 }
 
@@ -43,6 +45,9 @@ pub struct ScoreStore {
     known: BTreeMap<Step, ScoreId>,
     /// The scores that cover every validation image.
     points: BTreeMap<Step, Point>,
+    /// The best of those.
+    best: Option<Point>,
+    lineage: Lineage,
     /// The epochs of the checkpoints that got no row.
     unscored_epochs: BTreeMap<Step, f64>,
     _lock: Lock,
@@ -77,6 +82,8 @@ impl ScoreStore {
             coverage,
             known: BTreeMap::new(),
             points: BTreeMap::new(),
+            best: None,
+            lineage: Lineage::default(),
             unscored_epochs: BTreeMap::new(),
             _lock: lock,
         })
@@ -166,7 +173,7 @@ impl ScoreStore {
         if !self.known.contains_key(&step) {
             return Ok(None);
         }
-        Ok(self.read(step)?.filter(|score| score.status == Status::Scored))
+        Ok(self.read(step)?.filter(Score::has_counts))
     }
 
     pub fn write(&mut self, claimed_storage: &dyn Storage, score: &Score) -> Result<()> {
@@ -187,11 +194,13 @@ impl ScoreStore {
 
     fn remember(&mut self, score: &Score) {
         self.known.insert(score.step, ScoreId::of(score));
-        if score.status == Status::Scored {
+        self.lineage.insert(score);
+        if score.has_counts() {
             self.unscored_epochs.remove(&score.step);
         } else {
             self.unscored_epochs.insert(score.step, score.epoch);
         }
+        self.best = self.best_with(score);
         if score.covers_all_images() {
             self.points.insert(score.step, Point::of(score, self.clock));
         } else {
@@ -237,9 +246,11 @@ impl ScoreStore {
         StepOutcome { status: score.status, version }
     }
 
-    /// False once someone has removed the folder, which is how one asks for everything to be scored again.
+    /// False once someone has removed the folder, which is how one asks for everything to be scored again. A score that
+    /// was being written may have made it again, so the first one is looked for.
     pub fn folder_still_exists(&self) -> Result<bool> {
-        Ok(self.known.is_empty() || self.storage.stat(&self.names.scores_folder())?.is_some())
+        let Some(&first) = self.known.keys().next() else { return Ok(true) };
+        Ok(self.storage.stat(&self.names.score(first))?.is_some())
     }
 
     pub fn steps(&self) -> impl Iterator<Item = &Step> {
@@ -271,9 +282,37 @@ impl ScoreStore {
 
     /// For a score that is not stored yet.
     pub fn would_be_best(&self, score: &Score) -> bool {
-        let point = Point::of(score, self.clock);
-        let earlier = self.points.range(..score.step).map(|(_, point)| point);
-        let later = self.points.range(score.step.next()..).map(|(_, point)| point);
-        score.covers_all_images() && best(earlier.chain([&point]).chain(later), self.best_metric) == Some(&point)
+        self.best_with(score).is_some_and(|best| best.step == Some(score.step))
+    }
+
+    /// The best point once this score has replaced any other of its step.
+    fn best_with(&self, score: &Score) -> Option<Point> {
+        let step = Some(score.step);
+        let mut rivals: Vec<Point> = match self.best {
+            Some(best) if best.step == step => self.points.values().filter(|point| point.step != step).copied().collect(),
+            best => best.into_iter().collect(),
+        };
+        rivals.extend(score.covers_all_images().then(|| Point::of(score, self.clock)));
+        rivals.sort_by_key(|point| point.step);
+        best(&rivals, self.best_metric).copied()
+    }
+
+    pub fn lineage(&self) -> &Lineage {
+        &self.lineage
+    }
+
+    /// Lets a score that is about to be stored count for the lineage, and gives it the status that follows.
+    pub fn place_in_lineage(&mut self, score: &mut Score) {
+        self.lineage.insert(score);
+        if self.lineage.is_abandoned(score.step) {
+            *score = score.clone().with_abandoned(true);
+            self.lineage.insert(score);
+        }
+    }
+
+    /// The stored score with the status that its lineage gives it. `None` if another evaluator has just changed it.
+    pub fn with_right_status(&self, step: Step) -> Result<Option<Score>> {
+        let score = self.read(step)?.filter(|score| self.known.get(&step) == Some(&ScoreId::of(score)));
+        Ok(score.filter(Score::has_counts).map(|score| score.with_abandoned(self.lineage.is_abandoned(step))))
     }
 }

@@ -85,6 +85,13 @@ impl Waiter {
         self.last_announcement.clear();
     }
 
+    pub fn check_timeout(&mut self) {
+        if let Some(timeout) = self.idle_timeout.filter(|&timeout| self.idle_since.elapsed() >= timeout) {
+            log::warn!("nothing new for {} s (--eval_timeout), so the evaluator ends", timeout.as_secs_f64());
+            self.has_timed_out = true;
+        }
+    }
+
     pub fn has_timed_out(&self) -> bool {
         self.has_timed_out
     }
@@ -99,11 +106,8 @@ impl Waiter {
 
     /// Waits for a notification, the next poll or the time `until`, whichever comes first.
     pub fn wait(&mut self, until: Option<Instant>, listing_cost: Duration) {
-        if let Some(timeout) = self.idle_timeout
-            && self.idle_since.elapsed() >= timeout
-        {
-            log::warn!("nothing new for {} s (--eval_timeout), so the evaluator ends", timeout.as_secs_f64());
-            self.has_timed_out = true;
+        self.check_timeout();
+        if self.has_timed_out {
             return;
         }
         let usual_poll = (IDLE_LISTING_RATIO * listing_cost).clamp(DEFAULT_POLL, LONGEST_POLL);

@@ -15,7 +15,7 @@ use crate::config::Metric;
 use crate::model::Weights;
 use crate::run::conditions::Conditions;
 use crate::run::names::{EvalNames, set_aside};
-use crate::run::score::Score;
+use crate::run::score::{Score, Status};
 use crate::run::{JsonError, parse_versioned, versioned};
 use crate::units::Step;
 
@@ -50,6 +50,16 @@ impl ExportId {
             conditions: score.conditions.clone(),
             sliced_by: score.tally.sliced_by.clone(),
         }
+    }
+
+    pub fn step(&self) -> Step {
+        self.step
+    }
+
+    /// `score` is the one that its step has now.
+    pub fn is_abandoned_by(&self, score: &Score) -> bool {
+        let is_replaced = score.rollback_seen_at.is_some() && score.weights != self.weights;
+        score.conditions.run_id == self.conditions.run_id && (score.status == Status::Abandoned || is_replaced)
     }
 }
 

@@ -6,6 +6,7 @@ use anyhow::Result;
 use dawnwatch_storage::Storage;
 
 use super::{Criteria, Details, Point, ReadOptions, Run, RunState, TrainerStatus};
+use crate::run::lineage::Lineage;
 use crate::run::names::{self, EvalNames};
 use crate::run::results::HEADER;
 use crate::run::run_file::RunFile;
@@ -37,19 +38,23 @@ pub(super) fn read(storage: &dyn Storage, options: &ReadOptions, criteria: &Crit
 
     let mut run = Run { path: storage.locate(""), ..Run::default() };
     let mut state = RunState { trainer, ..RunState::default() };
+    let mut lineage = Lineage::default();
     for step in scored_steps {
         let Some(score) = Score::read(storage, evaluation, step)? else { continue };
         if own_run.as_ref().is_some_and(|own| own.run_id != score.conditions.run_id) {
             continue;
         }
+        // An evaluator may have been killed before it had marked every row that a rollback abandons.
+        lineage.insert(&score);
+        let score = if lineage.is_abandoned(step) { score.with_abandoned(true) } else { score };
         pending.remove(&step);
         state.count(&score);
         if score.covers_all_images() {
             run.points.push(Point::of(&score, options.clock));
-        } else if score.status != Status::Scored {
+        } else if !score.has_counts() {
             run.unscored_epochs.push(score.epoch);
         }
-        if trainer == TrainerStatus::Unknown {
+        if trainer == TrainerStatus::Unknown && score.status != Status::Abandoned {
             state.trainer = if score.ends_run { TrainerStatus::Finished } else { trainer };
         }
     }

@@ -28,6 +28,7 @@ pub struct RunState {
     pub corrupt: usize,
     pub vanished: usize,
     pub skipped: usize,
+    pub abandoned: usize,
     /// Scored on some of the images only, and so left out.
     pub partial: usize,
 }
@@ -40,13 +41,14 @@ impl RunState {
             Status::Corrupt => self.corrupt += 1,
             Status::Vanished => self.vanished += 1,
             Status::Skipped => self.skipped += 1,
+            Status::Abandoned => self.abandoned += 1,
         }
     }
 }
 
 impl fmt::Display for RunState {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self { trainer, scored, pending, corrupt, vanished, skipped, partial } = self;
+        let Self { trainer, scored, pending, corrupt, vanished, skipped, abandoned, partial } = self;
         match trainer {
             TrainerStatus::Running => write!(f, "running; {scored} scored, {pending} pending")?,
             TrainerStatus::Finished => write!(f, "finished; {scored} scored, {pending} pending")?,
@@ -56,7 +58,7 @@ impl fmt::Display for RunState {
             TrainerStatus::Unknown => write!(f, "another trainer's, without DONE; {scored} scored")?,
         }
         write!(f, ", {corrupt} corrupt")?;
-        for (&count, words) in [(vanished, "vanished"), (skipped, "skipped"), (partial, "scored in part and left out")]
+        for (&count, words) in [(vanished, "vanished"), (skipped, "skipped"), (abandoned, "abandoned after a rollback"), (partial, "scored in part and left out")]
         {
             if count > 0 {
                 write!(f, ", {count} {words}")?;

@@ -53,6 +53,8 @@ enum Cause {
     Missing,
     /// It could not be read, but that may pass without a change in the file.
     Retry,
+    /// Its download stalled. The next try may take as long, so it comes after all other work.
+    Stalled,
     /// Another evaluator is working on it.
     Claimed,
 }
@@ -68,14 +70,11 @@ pub struct Backlog {
     undecided: BTreeSet<Step>,
     ready: BTreeSet<Step>,
     delayed: BTreeMap<Step, Delay>,
-    newest_scored: Option<Step>,
     last_scoring_began: Option<Instant>,
 }
 
 impl Backlog {
     pub fn new(policy: Policy, outcomes: BTreeMap<Step, StepOutcome>) -> Self {
-        let newest_scored =
-            outcomes.iter().rfind(|(_, outcome)| outcome.status == Status::Scored).map(|(&step, _)| step);
         Self {
             policy,
             files: BTreeMap::new(),
@@ -84,7 +83,6 @@ impl Backlog {
             undecided: BTreeSet::new(),
             ready: BTreeSet::new(),
             delayed: BTreeMap::new(),
-            newest_scored,
             last_scoring_began: None,
         }
     }
@@ -118,6 +116,13 @@ impl Backlog {
             };
             self.delayed.insert(step, Delay { cause: Cause::Missing, until });
         }
+        let stalled = self.delayed.iter().filter(|(_, delay)| delay.cause == Cause::Stalled && delay.until <= listed_at);
+        if self.ready.is_empty()
+            && let Some((&step, _)) = stalled.min_by_key(|(_, delay)| delay.until)
+        {
+            self.delayed.remove(&step);
+            self.ready.insert(step);
+        }
         self.files = files;
         self.listed_at = Some(listed_at);
     }
@@ -137,8 +142,9 @@ impl Backlog {
             if !self.policy.latest_only || self.is_scored(oldest) {
                 return Action::Score(oldest);
             }
-            // Only a later score justifies a skip, so the last sound checkpoint always gets a row.
-            if self.newest_scored.is_some_and(|scored| oldest < scored) {
+            // Only a later score justifies a skip, so the last sound checkpoint always gets a row. Its file must
+            // still be there, or this one may be from after a rollback.
+            if self.files.range(oldest.next()..).rev().any(|(&later, _)| self.is_scored(later)) {
                 return Action::GiveUp(oldest, Status::Skipped);
             }
             throttled_until = self.last_scoring_began.map(|began| began + self.policy.throttle);
@@ -157,7 +163,7 @@ impl Backlog {
         expired.find_map(|(&step, delay)| match delay.cause {
             Cause::Damaged { .. } => Some((step, Status::Corrupt)),
             Cause::Missing => Some((step, Status::Vanished)),
-            Cause::Retry | Cause::Claimed => None,
+            Cause::Retry | Cause::Stalled | Cause::Claimed => None,
         })
     }
 
@@ -166,9 +172,6 @@ impl Backlog {
         self.ready.remove(&step);
         self.delayed.remove(&step);
         self.outcomes.insert(step, outcome);
-        if outcome.status == Status::Scored {
-            self.newest_scored = self.newest_scored.max(Some(step));
-        }
     }
 
     /// `began` is when the work on a new score began.
@@ -190,6 +193,11 @@ impl Backlog {
         self.delayed.insert(step, Delay { cause: Cause::Retry, until });
     }
 
+    pub fn mark_stalled(&mut self, step: Step, until: Instant) {
+        self.ready.remove(&step);
+        self.delayed.insert(step, Delay { cause: Cause::Stalled, until });
+    }
+
     /// Another evaluator has the step, so this one leaves it alone for a while.
     pub fn mark_claimed(&mut self, step: Step, until: Instant) {
         self.ready.remove(&step);
@@ -204,7 +212,7 @@ impl Backlog {
     /// The first step that later rows have to wait for. One that cannot be read holds up no other.
     pub fn first_pending(&self) -> Option<Step> {
         let is_stuck = |step: &Step| {
-            self.delayed.get(step).is_some_and(|delay| matches!(delay.cause, Cause::Damaged { .. } | Cause::Retry))
+            self.delayed.get(step).is_some_and(|delay| matches!(delay.cause, Cause::Damaged { .. } | Cause::Retry | Cause::Stalled))
         };
         self.undecided.iter().copied().find(|step| !is_stuck(step))
     }
@@ -215,6 +223,18 @@ impl Backlog {
 
     pub fn is_scored(&self, step: Step) -> bool {
         self.outcome(step).is_some_and(|outcome| outcome.status == Status::Scored)
+    }
+
+    /// Whether the listed file is one that a rollback has left behind.
+    pub fn is_abandoned(&self, step: Step) -> bool {
+        let is_listed = |outcome: StepOutcome| outcome.version == self.files.get(&step).copied();
+        self.outcome(step).is_some_and(|outcome| outcome.status == Status::Abandoned && is_listed(outcome))
+    }
+
+    /// Whether nothing hints that the trainer has gone back to before this step.
+    pub fn has_come_to(&self, step: Step) -> bool {
+        let has_file_from_there_on = self.files.range(step..).next().is_some();
+        has_file_from_there_on && self.ready.range(..=step).next().is_none()
     }
 
     /// How many checkpoints could be scored now.
@@ -233,6 +253,7 @@ impl Delay {
         match self.cause {
             Cause::Damaged { version } => version == listed_version,
             Cause::Missing => false,
+            Cause::Stalled => true,
             Cause::Retry | Cause::Claimed => now < self.until,
         }
     }

@@ -8,6 +8,7 @@ pub mod conditions;
 pub mod events;
 pub mod gaps;
 pub mod journal;
+pub mod lineage;
 pub mod mistakes;
 pub mod names;
 pub mod results;

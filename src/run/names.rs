@@ -72,6 +72,19 @@ impl FromStr for EvalNames {
 }
 
 impl EvalNames {
+    /// The evaluation whose [`Self::folder`] this is.
+    pub fn of_folder(folder: &str) -> Option<Self> {
+        match folder.strip_prefix("eval")? {
+            "" => Some(Self::default()),
+            suffix => suffix.strip_prefix('_')?.parse().ok(),
+        }
+    }
+
+    /// The files and folders that hold its results. The scores come last.
+    pub fn outputs(&self) -> [String; 6] {
+        [self.results(), self.partial_results(), self.page(), self.workbook(), self.exports(), self.folder()]
+    }
+
     pub fn folder(&self) -> String {
         format!("eval{}", self.suffix)
     }

@@ -106,9 +106,12 @@ impl ResultsFile {
         if lines.is_empty() {
             return Ok(());
         }
-        let content = self.written.content.clone() + lines;
-        storage.extend(&self.name, content.as_bytes(), self.written.content.len())?;
-        self.written = LastWrite { content, version: None };
+        let stored_len = self.written.content.len();
+        self.written.content.push_str(lines);
+        if let Err(error) = storage.extend(&self.name, self.written.content.as_bytes(), stored_len) {
+            self.written.content.truncate(stored_len);
+            return Err(error);
+        }
         // Another size means that someone else has written to it meanwhile.
         let file = storage.stat(&self.name)?.filter(|file| file.size == self.written.content.len() as u64);
         self.written.version = file.map(|file| file.version);

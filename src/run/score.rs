@@ -20,6 +20,8 @@ pub enum Status {
     Corrupt,
     Vanished,
     Skipped,
+    /// It was scored, but the trainer has gone back to an earlier step since it saved it.
+    Abandoned,
 }
 
 /// Counts by true class, in label order.
@@ -118,6 +120,9 @@ pub struct Score {
     #[serde(with = "hexadecimal")]
     pub file_version: Option<u64>,
     pub predictions_saved: bool,
+    /// When the evaluator found that the trainer had gone back, and saved this checkpoint in place of others.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rollback_seen_at: Option<WallTime>,
     /// This and the next two are for another trainer's run. It is the top-1 that the trainer measured, in percent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trainer_top1: Option<f64>,
@@ -150,6 +155,15 @@ impl Score {
     /// Whether it covers every validation image, and so has a row in `results.tsv`.
     pub fn covers_all_images(&self) -> bool {
         self.status == Status::Scored && !self.tally.partial
+    }
+
+    pub fn has_counts(&self) -> bool {
+        matches!(self.status, Status::Scored | Status::Abandoned)
+    }
+
+    pub fn with_abandoned(self, is_abandoned: bool) -> Self {
+        let reason = is_abandoned.then(|| "the trainer went back to an earlier step after it saved this one".into());
+        Self { status: if is_abandoned { Status::Abandoned } else { Status::Scored }, reason, ..self }
     }
 
     /// Whether `--eval_steps` left images out, so that its row is in `results.partial.tsv`.

@@ -19,6 +19,7 @@ mod replicas;
 mod resume;
 mod retention;
 mod saver;
+mod set_aside;
 mod settings;
 mod state;
 mod steps;

@@ -7,7 +7,8 @@ use anyhow::{Result, bail};
 use dawnwatch_storage::{Lock, LockAttempt, Sharing, Storage, StorageHandle, final_name_of_temp_file};
 
 use super::plan::Plan;
-use super::resume::{self, SavedState};
+use super::resume::{self, SavedState, Survey};
+use super::set_aside;
 use super::state::TrainState;
 use crate::run::journal::{self, Event};
 use crate::run::run_file::RunFile;
@@ -32,6 +33,7 @@ impl ModelDir {
     pub fn claim(storage: StorageHandle, plan: &Plan) -> Result<(Self, Option<TrainState>)> {
         check_no_foreign_run(&*storage)?;
         let _lock = lock(&*storage)?;
+        storage.never_make_again();
         let entries = storage.list("")?.unwrap_or_default();
         let earlier_run = RunFile::read(&*storage)?;
         let checkpoints: BTreeSet<Step> = names::checkpoints_among(entries).into_keys().collect();
@@ -44,12 +46,15 @@ impl ModelDir {
         // checkpoints were all removed is replaced.
         let should_continue =
             |run: &RunFile| !checkpoints.is_empty() || (journal.saved_steps.is_empty() && run.config == plan.config);
-        let Some(mut run) = earlier_run.filter(should_continue) else {
+        let mut continued = None;
+        if let Some(run) = earlier_run.filter(should_continue) {
+            continued = continue_run(&*storage, plan, run, &checkpoints, &journal)?;
+        }
+        let Some((run, saved)) = continued else {
             let run = start_new_run(&*storage, plan)?;
             let model_dir = Self { storage, run, steps_taken: Step(0), earlier_seconds: 0.0, began: plan.began, _lock };
             return Ok((model_dir, None));
         };
-        let saved = continue_run(&*storage, plan, &mut run, &checkpoints, &journal)?;
         let steps_taken = saved.as_ref().map_or(Step(0), |saved| saved.metadata.step);
         let saved_seconds = saved.as_ref().map_or(0.0, |saved| saved.metadata.train_seconds);
         let earlier_seconds = journal.train_seconds.max(saved_seconds);
@@ -159,17 +164,23 @@ fn start_new_run(storage: &dyn Storage, plan: &Plan) -> Result<RunFile> {
 }
 
 /// Checks that the plan continues `run`, updates the run's files, and returns the newest state that can be read.
+/// `None` if all its checkpoints are damaged, so that it has been set aside.
 fn continue_run(
     storage: &dyn Storage,
     plan: &Plan,
-    run: &mut RunFile,
+    mut run: RunFile,
     checkpoints: &BTreeSet<Step>,
     journal: &JournalSummary,
-) -> Result<Option<SavedState>> {
-    let saved = resume::newest_intact(storage, run, checkpoints)?;
+) -> Result<Option<(RunFile, Option<SavedState>)>> {
+    let Survey { saved, damaged } = resume::survey(storage, &run, checkpoints)?;
     let steps_taken = saved.as_ref().map_or(Step(0), |saved| saved.metadata.step);
     let config = plan.config_continuing(&run.config)?;
-    resume::check_same_run(run, &config, &plan.classes, steps_taken, &storage.locate(""))?;
+    resume::check_same_run(&run, &config, &plan.classes, steps_taken, &storage.locate(""))?;
+    if saved.is_none() && !damaged.is_empty() {
+        set_aside::whole_run(storage, checkpoints)?;
+        return Ok(None);
+    }
+    set_aside::damaged_checkpoints(storage, &damaged)?;
     journal.repair(storage, checkpoints)?;
     if steps_taken < config.total_steps {
         storage.delete(names::DONE)?;
@@ -183,5 +194,5 @@ fn continue_run(
     if storage.stat(names::START)?.is_none() {
         clock::write_start(storage, run.started_at)?;
     }
-    Ok(saved)
+    Ok(Some((run, saved)))
 }

@@ -30,9 +30,33 @@ struct SavedFile {
     metadata: Metadata,
 }
 
-/// The newest checkpoint with its optimiser state or, failing that, the newest without.
-pub fn newest_intact(storage: &dyn Storage, run: &RunFile, checkpoints: &BTreeSet<Step>) -> Result<Option<SavedState>> {
+pub struct Survey {
+    pub saved: Option<SavedState>,
+    /// The later checkpoints that cannot be read. Training would come to their steps again.
+    pub damaged: BTreeSet<Step>,
+}
+
+pub fn survey(storage: &dyn Storage, run: &RunFile, checkpoints: &BTreeSet<Step>) -> Result<Survey> {
     let mut damaged = BTreeSet::new();
+    let saved = newest_intact(storage, run, checkpoints, &mut damaged)?;
+    if let Some(saved) = &saved {
+        damaged.retain(|&step| step > saved.metadata.step);
+        for &step in checkpoints.range(saved.metadata.step.next()..) {
+            if !damaged.contains(&step) && read_weights(storage, run, step)?.is_none() {
+                damaged.insert(step);
+            }
+        }
+    }
+    Ok(Survey { saved, damaged })
+}
+
+/// The newest checkpoint with its optimiser state or, failing that, the newest without.
+fn newest_intact(
+    storage: &dyn Storage,
+    run: &RunFile,
+    checkpoints: &BTreeSet<Step>,
+    damaged: &mut BTreeSet<Step>,
+) -> Result<Option<SavedState>> {
     for &step in names::optimizer_steps(storage)?.iter().rev().filter(|step| checkpoints.contains(step)) {
         let Some(SavedWeights { weights, metadata }) = read_weights(storage, run, step)? else {
             damaged.insert(step);
@@ -45,11 +69,12 @@ pub fn newest_intact(storage: &dyn Storage, run: &RunFile, checkpoints: &BTreeSe
             return Ok(Some(SavedState { state: TrainState { weights, velocities }, metadata }));
         }
     }
-    for &step in checkpoints.iter().rev().filter(|step| !damaged.contains(step)) {
+    for &step in (checkpoints - damaged).iter().rev() {
         if let Some(SavedWeights { weights, metadata }) = read_weights(storage, run, step)? {
             log::warn!("step {step} has no optimiser state, so momentum starts from zero: the resume is not exact");
             return Ok(Some(SavedState { state: TrainState::without_momentum(weights), metadata }));
         }
+        damaged.insert(step);
     }
     Ok(None)
 }

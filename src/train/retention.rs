@@ -62,7 +62,7 @@ impl CachedScore {
             Status::Scored => {
                 Some(Accuracy { covers_every_image: !score.tally.partial, top1: score.tally.accuracies()[0] })
             }
-            Status::Skipped | Status::Vanished => None,
+            Status::Skipped | Status::Vanished | Status::Abandoned => None,
         };
         Some(Self { file_version, accuracy })
     }
@@ -111,6 +111,10 @@ impl Pruner {
 
     /// `versions` has each checkpoint's file version, by step. Only an accuracy is final, so the rest is read again.
     fn refresh_scores(&mut self, storage: &dyn Storage, run_id: &str, versions: &BTreeMap<Step, u64>) {
+        // The best may have been abandoned since it was read.
+        if let Some(best) = self.best_step() {
+            self.scores.remove(&best);
+        }
         self.scores.retain(|step, score| score.accuracy.is_some() && versions.get(step) == Some(&score.file_version));
         for (&step, &version) in versions {
             if !self.scores.contains_key(&step)

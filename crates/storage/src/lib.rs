@@ -19,8 +19,9 @@ use std::time::SystemTime;
 use anyhow::Result;
 
 pub use bucket::is_url;
+pub use bucket::patience::{Outage, Refused, stop_waiting, without_waiting};
 pub use fenced::Fenced;
-pub use local::LocalDisk;
+pub use local::{LocalDisk, Moved};
 pub use pacing::Pacing;
 pub use paths::{
     LocalCopy, copy_to_disk, is_folder, is_same_file, link_to_disk, local_path, open, open_ancestor, open_folder,
@@ -64,6 +65,9 @@ pub trait Storage: Send + Sync {
     fn pacing(&self) -> Pacing {
         Pacing::DISK
     }
+
+    /// From now on a write fails with [`Moved`] if the top folder is not there. A bucket's folders cannot move.
+    fn never_make_again(&self) {}
 
     fn list(&self, folder: &str) -> Result<Option<Vec<Entry>>>;
 

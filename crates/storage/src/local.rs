@@ -6,6 +6,7 @@ mod swap;
 use std::fs::{self, DirEntry, File, Metadata, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::UNIX_EPOCH;
 
 use anyhow::{Result, anyhow};
@@ -13,20 +14,52 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Entry, LockAttempt, Sharing, Storage};
 
+#[derive(Debug, thiserror::Error)]
+#[error("{0} has been moved or deleted, and is not made again; to go on, give its new path as --model_dir")]
+pub struct Moved(String);
+
 pub struct LocalDisk {
     root: PathBuf,
+    must_root_exist: AtomicBool,
 }
 
 impl LocalDisk {
     pub fn new(root: impl Into<PathBuf>) -> Self {
-        Self { root: root.into() }
+        Self { root: root.into(), must_root_exist: false.into() }
     }
 
     fn path(&self, name: &str) -> PathBuf {
         if name.is_empty() { self.root.clone() } else { self.root.join(name) }
     }
 
+    fn create_folder(&self, folder: &Path) -> io::Result<()> {
+        if folder.is_dir() {
+            return Ok(());
+        }
+        if folder == self.root && self.must_root_exist.load(Ordering::Relaxed) {
+            return Err(ErrorKind::NotFound.into());
+        }
+        let parent = folder_of(folder);
+        if parent != folder {
+            self.create_folder(parent)?;
+        }
+        match fs::create_dir(folder) {
+            Err(_) if folder.is_dir() => Ok(()),
+            created => created.and_then(|()| sync_folder(parent)),
+        }
+    }
+
+    /// Makes the folder that `name` is in, and then calls `write` with its path.
+    fn write<T>(&self, name: &str, write: impl FnOnce(&Path) -> io::Result<T>) -> Result<T> {
+        let path = self.path(name);
+        let written = self.create_folder(folder_of(&path)).and_then(|()| write(&path));
+        written.map_err(|error| self.explain("write", name, error))
+    }
+
     fn explain(&self, action: &str, name: &str, error: io::Error) -> anyhow::Error {
+        if self.must_root_exist.load(Ordering::Relaxed) && error.kind() == ErrorKind::NotFound && !self.root.exists() {
+            return Moved(self.locate("")).into();
+        }
         let remedy = match error.kind() {
             ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge => {
                 ". The disk is full; everything written earlier is intact. Free some space and run \
@@ -85,17 +118,8 @@ fn sync_folder(folder: &Path) -> io::Result<()> {
     }
 }
 
-fn create_folder(folder: &Path) -> io::Result<()> {
-    if folder.is_dir() {
-        return Ok(());
-    }
-    fs::create_dir_all(folder)?;
-    sync_folder(folder_of(folder))
-}
-
 fn publish(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let folder = folder_of(path);
-    create_folder(folder)?;
     // Each name has one writer, so the next attempt reuses what a killed one left.
     let temporary = folder.join(format!(".{}.tmp", path.file_name().unwrap_or_default().display()));
     let written = File::create(&temporary).and_then(|mut file| {
@@ -142,7 +166,6 @@ fn replace_folder(from: &Path, to: &Path) -> io::Result<()> {
 }
 
 fn append(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    create_folder(folder_of(path))?;
     let mut file = OpenOptions::new().append(true).create(true).open(path)?;
     let before = file.metadata()?.len();
     let written = file.write_all(bytes);
@@ -155,6 +178,10 @@ fn append(path: &Path, bytes: &[u8]) -> io::Result<()> {
 impl Storage for LocalDisk {
     fn locate(&self, name: &str) -> String {
         self.path(name).display().to_string()
+    }
+
+    fn never_make_again(&self) {
+        self.must_root_exist.store(true, Ordering::Relaxed);
     }
 
     fn list(&self, folder: &str) -> Result<Option<Vec<Entry>>> {
@@ -191,20 +218,21 @@ impl Storage for LocalDisk {
     }
 
     fn publish(&self, name: &str, bytes: &[u8]) -> Result<()> {
-        publish(&self.path(name), bytes).map_err(|error| self.explain("write", name, error))
+        self.write(name, |path| publish(path, bytes))
     }
 
     fn compare_and_swap(&self, name: &str, old: Option<&[u8]>, new: &[u8]) -> Result<bool> {
-        swap::swap(&self.root, name, old, new).map_err(|error| self.explain("write", name, error))
+        swap::swap(self, name, old, new).map_err(|error| self.explain("write", name, error))
     }
 
     fn append(&self, name: &str, bytes: &[u8]) -> Result<()> {
-        append(&self.path(name), bytes).map_err(|error| self.explain("write", name, error))
+        self.write(name, |path| append(path, bytes))
     }
 
     fn rename(&self, from: &str, to: &str) -> Result<()> {
         let target = self.path(to);
-        fs::rename(self.path(from), &target)
+        self.create_folder(folder_of(&target))
+            .and_then(|()| fs::rename(self.path(from), &target))
             .and_then(|()| sync_folder(folder_of(&target)))
             .map_err(|error| self.explain("rename", from, error))
     }
@@ -223,7 +251,7 @@ impl Storage for LocalDisk {
     }
 
     fn lock(&self, name: &str, sharing: Sharing) -> Result<LockAttempt> {
-        lock::lock(&self.path(name), sharing).map_err(|error| self.explain("write", name, error))
+        self.write(name, |path| lock::lock(path, sharing))
     }
 
     fn is_locked(&self, name: &str) -> Result<bool> {

@@ -40,7 +40,11 @@ pub fn copy_to_disk(storage: &dyn Storage, file: &Entry, folder: &Path) -> Resul
     let copy = folder.join(&file.name);
     let copied = match local_path(storage, &file.name) {
         Some(original) => {
-            create_parent(&copy).and_then(|()| io::copy(&mut File::open(original)?, &mut File::create(&copy)?))
+            // It is opened first, so that no folder is made for a file whose directory has been moved.
+            File::open(original).and_then(|mut original| {
+                create_parent(&copy)?;
+                io::copy(&mut original, &mut File::create(&copy)?)
+            })
         }
         None => Ok(download_all(storage, file, folder).map(|()| file.size)?),
     };

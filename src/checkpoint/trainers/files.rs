@@ -61,14 +61,16 @@ impl Log {
 /// resumed run logs some steps again.
 pub fn logged_numbers(run: &dyn Storage, name: &str, column: &str, wanted: f64) -> Vec<(String, f64)> {
     // Each checkpoint asks, and a long run's log is long too.
-    static LAST_READ: Mutex<Option<(String, Option<Log>)>> = Mutex::new(None);
+    static LAST_READ: Mutex<Option<(String, Log)>> = Mutex::new(None);
     let place = run.locate(name);
     let Some(file) = usable(&place, run.stat(name)) else { return Vec::new() };
     let identity = format!("{place} {} {column}", file.version);
     let mut last_read = LAST_READ.lock().unwrap_or_else(PoisonError::into_inner);
     last_read.take_if(|(last, _)| *last != identity);
-    let (_, log) = last_read.get_or_insert_with(|| (identity, usable(&place, Log::read(run, name, column))));
-    let Some(Log { table, rows }) = log else { return Vec::new() };
+    if last_read.is_none() {
+        *last_read = usable(&place, Log::read(run, name, column)).map(|log| (identity, log));
+    }
+    let Some((_, Log { table, rows })) = &*last_read else { return Vec::new() };
     let mut numbers = Vec::new();
     for &index in rows.get(&wanted.to_bits()).into_iter().flatten().rev() {
         let row = &table.rows[index];

@@ -29,6 +29,12 @@ pub trait RunDirectory {
     /// Opens a listed checkpoint through [`crate::eval::open::open`], and says how far the run had come.
     fn open(&mut self, step: Step, file: &Entry) -> Result<(Checkpoint, RunProgress), CheckpointError>;
 
+    /// Whether this step's file is newer than later steps, and all of those have been deleted. Only a trainer that went
+    /// back leaves that. `precedes_older_row` tells of steps that were deleted before the evaluator started.
+    fn has_lost_later_steps(&self, _step: Step, _precedes_older_row: bool) -> bool {
+        false
+    }
+
     /// Says that this version of a step's file has a stored score, and need not be kept any longer.
     fn release(&mut self, _step: Step, _version: u64) {}
 
@@ -49,7 +55,10 @@ pub enum TrainerState {
 /// The directory at one moment. The checkpoints are listed last, so a step that is reported as saved is among them
 /// unless it has been deleted.
 pub struct Listing {
+    /// As far as it is known without `final_step`.
     pub trainer: TrainerState,
+    /// The checkpoint that the run ends with, if it is there. The run is then finished, unless that is abandoned.
+    pub final_step: Option<Step>,
     /// Steps that the trainer has reported as saved since the last listing.
     pub newly_saved: Vec<Step>,
     pub checkpoints: BTreeMap<Step, Entry>,

@@ -99,13 +99,14 @@ impl RunDirectory for OwnRun {
         }
         let trainer = if is_running {
             TrainerState::Running
-        } else if done.is_some() || checkpoints.contains_key(&self.run.config.total_steps) {
+        } else if done.is_some() {
             TrainerState::Finished
         } else {
             TrainerState::Dead
         };
         self.newly_saved.extend(done.and_then(|done| done.last_step));
-        Ok(Some(Listing { trainer, newly_saved: std::mem::take(&mut self.newly_saved), checkpoints }))
+        let final_step = Some(self.run.config.total_steps).filter(|last| !is_running && checkpoints.contains_key(last));
+        Ok(Some(Listing { trainer, final_step, newly_saved: std::mem::take(&mut self.newly_saved), checkpoints }))
     }
 
     fn epoch(&self, step: Step) -> f64 {

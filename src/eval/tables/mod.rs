@@ -14,7 +14,7 @@ pub use writer::WriteOutcome;
 use super::settings::OutputSettings;
 use crate::run::clock::Clock;
 use crate::run::results::Row;
-use crate::run::score::Score;
+use crate::run::score::{Score, Status};
 use crate::units::{Step, WallTime};
 use appended::AppendedTables;
 use swapped::SwappedTables;
@@ -61,6 +61,10 @@ impl Tables {
     pub fn insert(&mut self, score: &Score) {
         self.writer.insert(score);
         let belongs_to_own_table = if self.is_partial { score.is_partial() } else { score.covers_all_images() };
+        if score.status == Status::Abandoned {
+            self.latest.remove(&score.step);
+            self.unprinted.remove(&score.step);
+        }
         if !belongs_to_own_table {
             return;
         }

@@ -1,23 +1,27 @@
 //! Requests that are repeated through an outage, with errors that show no credentials.
 
 use std::collections::BTreeMap;
+use std::pin::pin;
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
 use futures_util::StreamExt;
+use futures_util::future::{Either, select};
 use object_store::{Error, ObjectStore};
 use regex::Regex;
 use tokio::runtime::Runtime;
 
 use super::address::{Address, Service};
-use super::connect;
+use super::connect::{self, Stores};
+use super::patience::{self, Refused};
 use crate::locked;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 /// How long to try a store that has never answered, or that refuses what it used to allow, as one may while it starts.
 const SHORT_PATIENCE: Duration = Duration::from_secs(60);
+const DEADLINE_POLL: Duration = Duration::from_millis(200);
 const REMINDER: Duration = Duration::from_secs(300);
 
 static RUNTIME: LazyLock<std::io::Result<Runtime>> =
@@ -92,6 +96,8 @@ struct Outage {
 struct Health {
     has_answered: bool,
     has_taken_a_write: bool,
+    /// Whether a request has been refused for all of its patience since the last success. The next need not wait again.
+    has_kept_refusing: bool,
     outage: Option<Outage>,
     last_failure: Option<Instant>,
 }
@@ -102,6 +108,7 @@ impl Health {
             log::info!("the bucket answers again, after {} s", outage.began.elapsed().as_secs());
         }
         self.has_answered = true;
+        self.has_kept_refusing = false;
         self.has_taken_a_write |= is_write;
     }
 
@@ -119,15 +126,15 @@ impl Health {
 }
 
 pub struct Client {
-    pub store: Arc<dyn ObjectStore>,
+    stores: Stores,
     service: Service,
     secrets: Vec<String>,
     health: Mutex<Health>,
 }
 
 impl Client {
-    pub fn new(store: Arc<dyn ObjectStore>, service: Service) -> Self {
-        Self { store, service, secrets: connect::secrets(), health: Mutex::default() }
+    pub fn new(stores: Stores, service: Service) -> Self {
+        Self { stores, service, secrets: connect::secrets(), health: Mutex::default() }
     }
 
     /// One for each bucket. A wrong name or key shows here, where it cannot be taken for an outage or a missing file.
@@ -139,10 +146,10 @@ impl Client {
         if let Some(client) = clients.get(&(service, bucket.clone())) {
             return Ok(client.clone());
         }
-        let store = connect::store(service, bucket).map_err(|error| {
+        let stores = connect::stores(service, bucket).map_err(|error| {
             anyhow!("cannot use {place}: {}. {}", explain(&*error, &connect::secrets()), connect::remedy(service))
         })?;
-        let client = Arc::new(Self::new(store, service));
+        let client = Arc::new(Self::new(stores, service));
         let probe = prefix.clone().join("train");
         client.request("use", &place, None, async |store| store.list(Some(&probe)).next().await.transpose())?;
         clients.insert((service, bucket.clone()), client.clone());
@@ -166,12 +173,19 @@ impl Client {
         let runtime = RUNTIME.as_ref().map_err(|error| anyhow!("cannot start the threads for {place}: {error}"))?;
         let is_write = permit.is_some();
         let mut pause = FIRST_PAUSE;
+        let mut pause_before = Duration::ZERO;
         let mut doubted_since = None;
         loop {
+            if let Some(outage) = patience::outage_met() {
+                bail!(outage);
+            }
             if let Some(permit) = permit {
                 permit()?;
             }
-            let outcome = runtime.block_on(attempt(&*self.store));
+            let store = if is_write { &self.stores.for_writing } else { &self.stores.for_reading };
+            let Some(outcome) = runtime.block_on(self.unless_out_of_time(pause_before, attempt(&**store))) else {
+                bail!("cannot {action} {place}: the bucket does not answer, and this process is ending");
+            };
             let mut health = locked(&self.health);
             let error = match outcome {
                 Ok(value) => {
@@ -188,18 +202,40 @@ impl Client {
                 (ErrorKind::Final, _) | (ErrorKind::Refusal, false) => true,
                 (ErrorKind::Outage, true) => {
                     doubted_since = None;
+                    patience::note_outage(&message);
                     false
                 }
-                _ => doubted_since.get_or_insert_with(Instant::now).elapsed() >= SHORT_PATIENCE,
+                _ => {
+                    health.has_kept_refusing |= doubted_since.get_or_insert_with(Instant::now).elapsed() >= SHORT_PATIENCE;
+                    health.has_kept_refusing
+                }
             };
             if should_give_up {
-                bail!("{message}. {}", connect::remedy(self.service));
+                bail!(Refused(format!("{message}. {}", connect::remedy(self.service))));
             }
             health.note_failure(&message);
-            drop(health);
             // The pause is random, so that many clients do not all return at once.
-            std::thread::sleep(pause.mul_f64(rand::random_range(0.5..1.0)));
+            pause_before = pause.mul_f64(rand::random_range(0.5..1.0));
             pause = (2 * pause).min(LONGEST_PAUSE);
+        }
+    }
+
+    /// Pauses, and then makes the attempt. `None` if the process stops waiting for a failing bucket first.
+    async fn unless_out_of_time<T>(&self, pause: Duration, attempt: impl Future<Output = T>) -> Option<T> {
+        let out_of_time = async {
+            while !(patience::is_past_deadline() && self.has_failed_within(SHORT_PATIENCE)) {
+                tokio::time::sleep(DEADLINE_POLL).await;
+            }
+        };
+        let after_pause = async {
+            if !pause.is_zero() {
+                tokio::time::sleep(pause).await;
+            }
+            attempt.await
+        };
+        match select(pin!(out_of_time), pin!(after_pause)).await {
+            Either::Left(_) => None,
+            Either::Right((outcome, _)) => Some(outcome),
         }
     }
 }

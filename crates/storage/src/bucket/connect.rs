@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
 use object_store::{ClientConfigKey, ObjectStore, RetryConfig};
@@ -12,6 +12,14 @@ use super::address::Service;
 
 /// Enough for one part of a file on a slow line.
 const TIMEOUT: &str = "120s";
+
+/// How long a download or a listing may stay silent. An upload is silent until it ends, so it has no such limit.
+const READ_TIMEOUT: &str = "15s";
+
+pub struct Stores {
+    pub for_reading: Arc<dyn ObjectStore>,
+    pub for_writing: Arc<dyn ObjectStore>,
+}
 
 fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
@@ -45,7 +53,7 @@ fn trimmed(mut builder: AmazonS3Builder) -> Result<AmazonS3Builder> {
     Ok(builder)
 }
 
-pub fn store(service: Service, bucket: &str) -> Result<Arc<dyn ObjectStore>> {
+pub fn stores(service: Service, bucket: &str) -> Result<Stores> {
     #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but needs no more than a C compiler to build")]
     let _installed_already = rustls::crypto::ring::default_provider().install_default();
     // The library retries only briefly. `Client` makes the longer waits, which the user has to be told of.
@@ -60,7 +68,10 @@ pub fn store(service: Service, bucket: &str) -> Result<Arc<dyn ObjectStore>> {
                 builder = builder.with_allow_http(true);
             }
             let timeout = variable("AWS_TIMEOUT").unwrap_or(TIMEOUT.into());
-            Arc::new(builder.with_config(AmazonS3ConfigKey::Client(ClientConfigKey::Timeout), timeout).build()?)
+            builder = builder.with_config(AmazonS3ConfigKey::Client(ClientConfigKey::Timeout), timeout);
+            let read_timeout = variable("AWS_READ_TIMEOUT").unwrap_or(READ_TIMEOUT.into());
+            let reading = builder.clone().with_config(AmazonS3ConfigKey::Client(ClientConfigKey::ReadTimeout), read_timeout);
+            Stores { for_reading: Arc::new(reading.build()?), for_writing: Arc::new(builder.build()?) }
         }
         Service::Google => {
             // The error for a missing file would show its name, key and all.
@@ -81,9 +92,24 @@ pub fn store(service: Service, bucket: &str) -> Result<Arc<dyn ObjectStore>> {
                 builder = builder.with_config(GoogleConfigKey::Client(ClientConfigKey::AllowHttp), "true");
             }
             let timeout = variable("GOOGLE_TIMEOUT").unwrap_or(TIMEOUT.into());
-            Arc::new(builder.with_config(GoogleConfigKey::Client(ClientConfigKey::Timeout), timeout).build()?)
+            builder = builder.with_config(GoogleConfigKey::Client(ClientConfigKey::Timeout), timeout);
+            let read_timeout = variable("GOOGLE_READ_TIMEOUT").unwrap_or(READ_TIMEOUT.into());
+            let reading = builder.clone().with_config(GoogleConfigKey::Client(ClientConfigKey::ReadTimeout), read_timeout);
+            Stores { for_reading: Arc::new(reading.build().map_err(name_credential_type)?), for_writing: Arc::new(builder.build()?) }
         }
     })
+}
+
+/// `object_store` reads two of Google's types of credentials, and calls a file of any other type undecodable.
+fn name_credential_type(error: object_store::Error) -> anyhow::Error {
+    let text = error.to_string();
+    let Some(kind) = text.split_once("unknown variant `").and_then(|(_, rest)| rest.split('`').next()) else {
+        return error.into();
+    };
+    anyhow!(
+        "Google credentials of type {kind} are not supported. Use a service account's key, the instance's account, or \
+         `gcloud auth application-default login` without impersonation"
+    )
 }
 
 /// What to set, if the store cannot be used.

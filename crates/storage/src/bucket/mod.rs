@@ -7,6 +7,7 @@ mod connect;
 mod locks;
 pub mod mirror;
 mod objects;
+pub(crate) mod patience;
 
 use std::path::Path;
 use std::sync::{Arc, Once};
@@ -78,7 +79,8 @@ impl Bucket {
     #[cfg(test)]
     pub fn in_memory() -> Self {
         let address = Address::parse(Path::new("s3://memory/run")).unwrap();
-        Self::new(Arc::new(Client::new(Arc::new(object_store::memory::InMemory::new()), address.service)), address)
+        let store = Arc::new(object_store::memory::InMemory::new());
+        Self::new(Arc::new(Client::new(connect::Stores { for_reading: store.clone(), for_writing: store }, address.service)), address)
     }
 
     /// The same place, for writes that do not depend on this one's locks.

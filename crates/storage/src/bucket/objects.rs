@@ -31,7 +31,8 @@ fn is_past_the_end(error: &Error) -> bool {
         || text.contains("non-partial response")
 }
 
-/// So that a browser shows the page, rather than saving it.
+/// The type lets a browser show the page, rather than save it. Without `Cache-Control`, Google serves a public object
+/// from its caches for up to an hour after it has been replaced.
 fn attributes(key: &Key) -> Attributes {
     let kind = match key.extension() {
         Some("html") => "text/html; charset=utf-8",
@@ -39,7 +40,7 @@ fn attributes(key: &Key) -> Attributes {
         Some("json") => "application/json",
         _ => "application/octet-stream",
     };
-    [(Attribute::ContentType, kind)].into_iter().collect()
+    [(Attribute::ContentType, kind), (Attribute::CacheControl, "no-cache")].into_iter().collect()
 }
 
 /// Up to `len` bytes from `offset`, all of one version, and the object's description.

@@ -5,11 +5,9 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::path::Path;
 use std::time::Duration;
 
-use super::{create_folder, folder_of};
 use crate::{LockAttempt, Sharing, holder};
 
 pub fn lock(path: &Path, sharing: Sharing) -> io::Result<LockAttempt> {
-    create_folder(folder_of(path))?;
     let mut file = OpenOptions::new().read(true).write(true).create(true).truncate(false).open(path)?;
     // `is_locked` in another process holds the lock for an instant.
     for _ in 0..20 {

@@ -1,10 +1,10 @@
 //! Finding the files that may be checkpoints, and what each says of itself.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use anyhow::Result;
-use dawnwatch_storage::{Entry, Storage};
+use dawnwatch_storage::{Entry, Storage, without_waiting};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::checkpoint::folder_of;
@@ -23,6 +23,8 @@ use crate::units::WallTime;
 pub const CONFIG_DELAY: Duration = Duration::from_secs(3);
 /// The same, where the folder shows that Hugging Face's `Trainer` is still to write its state.
 const STATE_DELAY: Duration = Duration::from_secs(60);
+/// Each try at a stalled download holds up the listing.
+const RETRY_STALLED: Duration = Duration::from_secs(30);
 /// Files that a trainer changes between checkpoints.
 const PROGRESS_FILES: [&str; 5] = [START, "args.yaml", "summary.csv", "metrics.csv", "tmp.pth.tar"];
 
@@ -51,7 +53,7 @@ pub enum State {
     Whole,
     /// Or still being written.
     Damaged,
-    /// The files that describe it are still to come.
+    /// The files that describe it are still to come, or cannot be downloaded now.
     Undescribed,
 }
 
@@ -73,6 +75,8 @@ impl Sighting {
 /// What one look through the directory found.
 pub struct Scan {
     pub directory_exists: bool,
+    /// False if some file could not be downloaded.
+    pub is_complete: bool,
     pub sightings: Vec<Sighting>,
     /// Files of weights that are not named like checkpoints.
     pub unrecognised: Vec<String>,
@@ -89,6 +93,8 @@ pub struct Discovery {
     takes_folders: bool,
     /// By name, with the version that was read.
     contents: HashMap<String, (u64, Content)>,
+    /// By name, when a download last stalled.
+    stalled: HashMap<String, Instant>,
 }
 
 /// A version from the size and the time alone. The storage's own also changes when a hard link is made or removed.
@@ -148,7 +154,7 @@ impl Discovery {
             Some(pattern) => CheckpointNames::given(pattern.regex()),
             None => CheckpointNames::usual(takes_folders),
         };
-        Self { names, depth: pattern.map(Pattern::depth), takes_folders, contents: HashMap::new() }
+        Self { names, depth: pattern.map(Pattern::depth), takes_folders, contents: HashMap::new(), stalled: HashMap::new() }
     }
 
     fn may_hold_checkpoints(&self, folder: &str) -> bool {
@@ -202,6 +208,7 @@ impl Discovery {
         }
         self.contents.retain(|name, (version, _)| files.get(name).is_some_and(|file| file.version == *version));
 
+        self.stalled.retain(|name, time| files.contains_key(name) && time.elapsed() < RETRY_STALLED);
         let mut sightings = Vec::new();
         let mut unrecognised = Vec::new();
         for file in files.into_values().filter(|file| !is_unfinished(&file.name)) {
@@ -222,7 +229,7 @@ impl Discovery {
         let folders = sightings.iter().map(|sighting| folder_of(&sighting.file.name));
         let numbered: HashSet<_> = folders.filter(|folder| folder.contains(|c: char| c.is_ascii_digit())).collect();
         unrecognised.retain(|name| !numbered.contains(folder_of(name)));
-        Ok(Scan { directory_exists, sightings, unrecognised, last_change: last_change.map(WallTime::from) })
+        Ok(Scan { directory_exists, is_complete: self.stalled.is_empty(), sightings, unrecognised, last_change: last_change.map(WallTime::from) })
     }
 
     /// A file that cannot be read counts as damaged for now. It must not hide the others, and opening it tells why.
@@ -230,9 +237,19 @@ impl Discovery {
         if let Some((_, content)) = self.contents.get(&file.name) {
             return content.clone();
         }
-        let Ok(content) = read_content(storage, file) else {
-            let trainer = Record::empty().trainer;
-            return Content { state: State::Damaged, trainer, is_of_known_trainer: false, facts: Facts::default() };
+        let unread = |state| {
+            Content { state, trainer: Record::empty().trainer, is_of_known_trainer: false, facts: Facts::default() }
+        };
+        if self.stalled.contains_key(&file.name) {
+            return unread(State::Undescribed);
+        }
+        let content = match without_waiting(|| read_content(storage, file)) {
+            (Ok(content), None) => content,
+            (Err(_), None) => return unread(State::Damaged),
+            (_, Some(_outage)) => {
+                self.stalled.insert(file.name.clone(), Instant::now());
+                return unread(State::Undescribed);
+            }
         };
         // A folder's state can be written or mended while its weights stay as they are.
         let is_final = content.is_of_known_trainer || !is_folder_of_one_step(folder_of(&file.name));

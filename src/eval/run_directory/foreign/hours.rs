@@ -13,6 +13,7 @@ use super::start::{Start, first_written};
 use crate::checkpoint::trainers::{Habits, StartTrace};
 use crate::config::Sourced;
 use crate::eval::run_directory::interface::RunContext;
+use crate::progress::duration;
 use crate::run::basis::Topic;
 use crate::run::conditions::HoursFrom;
 use crate::run::names::EvalNames;
@@ -22,6 +23,8 @@ use crate::units::{Step, WallTime};
 
 /// How far `START`'s modification time may lie from its content in a directory that was not copied.
 const START_TOLERANCE: Duration = Duration::from_secs(2);
+/// How far another host's clock may be ahead without anything being wrong.
+const USUAL_CLOCK_SKEW: Duration = Duration::from_secs(60);
 /// A copy takes at most this long to get from one file to the next, besides the time for the bytes.
 const COPY_OVERHEAD: Duration = Duration::from_millis(20);
 const SLOWEST_COPY_BYTES_PER_SECOND: f64 = 100e6;
@@ -62,14 +65,31 @@ fn trusted_start(storage: &dyn Storage) -> Result<Option<WallTime>> {
     Ok(start.map(|start| start.content))
 }
 
+/// No run has begun at a time in the future, so that tells nothing of a file.
 fn is_older_than(file: &Entry, start: WallTime) -> bool {
-    start.duration_since(file.modified.into()) > START_TOLERANCE
+    start.duration_since(file.modified.into()) > START_TOLERANCE && !is_in_the_future(start)
 }
 
-/// Whether there is a `DONE` that is not left from before the latest `START`.
+fn is_in_the_future(time: WallTime) -> bool {
+    time.duration_since(WallTime::now()) > USUAL_CLOCK_SKEW
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum DoneFile {
+    Absent,
+    /// It is left from an earlier run.
+    OlderThanStart,
+    Present,
+}
+
+pub fn done_file(storage: &dyn Storage) -> Result<DoneFile> {
+    let Some(done) = storage.stat(names::DONE)? else { return Ok(DoneFile::Absent) };
+    let is_left_over = trusted_start(storage)?.is_some_and(|start| is_older_than(&done, start));
+    Ok(if is_left_over { DoneFile::OlderThanStart } else { DoneFile::Present })
+}
+
 pub fn is_done(storage: &dyn Storage) -> Result<bool> {
-    let Some(done) = storage.stat(names::DONE)? else { return Ok(false) };
-    Ok(trusted_start(storage)?.is_none_or(|start| !is_older_than(&done, start)))
+    Ok(done_file(storage)? == DoneFile::Present)
 }
 
 /// Which run the scores are of, and what its hours count from. Scores store the id, so its form must not change.
@@ -145,18 +165,33 @@ impl Hours {
             _ => false,
         };
         let looks_copied = are_all_at_once(&files) && given_start.is_none() && !has_older_record;
+        // A rollback leaves files out of order too. One that has kept its time since it was scored rules out a copy.
+        let is_as_scored = earlier.is_some_and(|Earlier { last, .. }| {
+            let version = checkpoints.get(&last.step).map(|found| found.sighting.file.version);
+            last.wall_hours.is_some() && version.is_some() && version == last.file_version
+        });
         let untrusted_because = match start_file {
             Some(_) if trusted_start(storage)?.is_none() => Some(
                 "START was modified at another time than it holds, as after a plain copy (if it was only written \
                  late, run `touch -d @$(cat START) START`)",
             ),
-            None if looks_copied || !files.is_sorted_by_key(|file| file.modified) => {
+            None if !is_as_scored && (looks_copied || !files.is_sorted_by_key(|file| file.modified)) => {
                 Some("the checkpoints were modified out of order or all at once, as after a plain copy")
             }
             _ => None,
         };
         let stated = given_start.map(Start::given).or(start_file.map(|time| Start::recorded(time, names::START)));
-        let start = stated.or(earlier.and_then(stored_start));
+        if let Some(start) = start_file.filter(|&start| is_in_the_future(start)) {
+            log::warn!(
+                "{} is {} in the future, so checkpoints from before then get no hours. Correct it and the trainer's clock, \
+                 or give --start_time",
+                storage.locate(names::START),
+                duration(start.duration_since(WallTime::now()).as_secs_f64())
+            );
+        }
+        let touched_at = storage.stat(names::START)?.filter(|file| file.size == 0).map(|file| WallTime::from(file.modified));
+        let touched = touched_at.filter(|&time| time <= first_saved).map(|time| Start::recorded(time, "the time of the empty START"));
+        let start = stated.or(earlier.and_then(stored_start)).or(touched);
         let (run_id, _) = identity(context)?;
         Ok(Self {
             start_file,

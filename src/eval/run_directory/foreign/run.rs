@@ -9,7 +9,7 @@ use dawnwatch_storage::{Entry, StorageHandle};
 use super::discovery::{CONFIG_DELAY, State};
 use super::events::Events;
 use super::hold::is_unchanged;
-use super::hours::{Hours, is_done};
+use super::hours::{DoneFile, Hours, done_file};
 use super::model_config::ModelConfig;
 use super::numbering::FoundCheckpoint;
 use super::timeline::Timeline;
@@ -21,6 +21,7 @@ use crate::eval::open::{Checkpoint, open};
 use crate::eval::run_directory::interface::{Listing, RunDirectory, RunProgress, TrainerState};
 use crate::progress::duration;
 use crate::run::gaps::Gap;
+use crate::run::names::DONE;
 use crate::run::run_file::RunFile;
 use crate::run::search::runs_below;
 use crate::units::{Step, WallTime};
@@ -219,7 +220,7 @@ impl ForeignRun {
 impl RunDirectory for ForeignRun {
     fn list(&mut self) -> Result<Option<Listing>> {
         let files = &mut self.files;
-        let is_done = is_done(&*files.storage)?;
+        let done_file = done_file(&*files.storage)?;
         let look = files.tracker.lock().look()?;
         let has_become_ours = !self.has_pattern && RunFile::read_if_ours(&*files.storage)?.is_some();
         if has_become_ours || !look.directory_exists || self.hours.start_has_changed(&*files.storage)? {
@@ -251,16 +252,22 @@ impl RunDirectory for ForeignRun {
         tracker.log_passed_over(names, "older than START, and left from an earlier run");
 
         let newest = checkpoints.iter().next_back().filter(|(_, file)| !self.hours.is_before_start(file));
-        let has_last = newest.is_some_and(|(step, _)| files.is_last(&tracker.seen()[step], &tracker));
-        let quiet = if is_done || has_last { None } else { files.quiet_for(last_activity, start, &tracker) };
-        if let Some(quiet) = quiet.filter(|_| !self.looks_finished) {
+        let final_step = newest.map(|(&step, _)| step).filter(|step| files.is_last(&tracker.seen()[step], &tracker));
+        if done_file == DoneFile::OlderThanStart {
+            tracker.log_passed_over(vec![DONE.into()], "older than START, so it does not end this run");
+        }
+        let is_done = done_file == DoneFile::Present;
+        let quiet = if is_done { None } else { files.quiet_for(last_activity, start, &tracker) };
+        if let Some(quiet) = quiet.filter(|_| !self.looks_finished && final_step.is_none()) {
             log::info!("the run looks finished: nothing has changed for {}", duration(quiet.as_secs_f64()));
         }
-        self.looks_finished = is_done || has_last || quiet.is_some();
-        let trainer = if self.looks_finished { TrainerState::Finished } else { TrainerState::Running };
+        let has_ended = look.is_complete && (is_done || quiet.is_some());
+        let final_step = final_step.filter(|_| look.is_complete);
+        self.looks_finished = has_ended || final_step.is_some();
+        let trainer = if has_ended { TrainerState::Finished } else { TrainerState::Running };
         // Only the tracker's thread may have seen a checkpoint that it could not keep.
         let gone = tracker.take_arrivals().into_iter().filter(|step| !tracker.is_present(*step));
-        Ok(Some(Listing { trainer, newly_saved: gone.collect(), checkpoints }))
+        Ok(Some(Listing { trainer, final_step, newly_saved: gone.collect(), checkpoints }))
     }
 
     fn epoch(&self, step: Step) -> f64 {
@@ -302,6 +309,16 @@ impl RunDirectory for ForeignRun {
             ends_run: files.is_last(&found, &tracker),
         };
         Ok((checkpoint, progress))
+    }
+
+    fn has_lost_later_steps(&self, step: Step, precedes_older_row: bool) -> bool {
+        let tracker = self.files.tracker.lock();
+        let Some(own) = tracker.seen().get(&step) else { return false };
+        let is_older = |found: &FoundCheckpoint| found.sighting.modified() <= own.sighting.modified();
+        let mut later = tracker.seen().range(step.next()..).peekable();
+        let precedes_older_file = later.peek().is_some_and(|(_, next)| is_older(next));
+        (precedes_older_row || precedes_older_file)
+            && !later.any(|(&step, found)| is_older(found) && tracker.is_present(step))
     }
 
     fn release(&mut self, step: Step, version: u64) {

@@ -7,7 +7,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use dawnwatch_storage::StorageHandle;
+use dawnwatch_storage::{StorageHandle, without_waiting};
 
 use super::discovery::{Discovery, State};
 use super::hold::Hold;
@@ -45,6 +45,8 @@ pub struct Tracker {
 
 pub struct Look {
     pub directory_exists: bool,
+    /// False if some file could not be downloaded.
+    pub is_complete: bool,
     /// When the trainer last wrote a checkpoint or a log.
     pub last_change: Option<WallTime>,
 }
@@ -104,7 +106,7 @@ impl Tracker {
             }
             self.seen.insert(step, found);
         }
-        Ok(Look { directory_exists: scan.directory_exists, last_change: scan.last_change })
+        Ok(Look { directory_exists: scan.directory_exists, is_complete: scan.is_complete, last_change: scan.last_change })
     }
 
     pub fn seen(&self) -> &BTreeMap<Step, FoundCheckpoint> {
@@ -146,7 +148,7 @@ impl Tracker {
         if is_safe || has_just_failed || found.sighting.content.state != State::Whole {
             return;
         }
-        let Err(error) = self.hold.secure(&*self.run, step, found) else { return };
+        let (Err(error), _outage) = without_waiting(|| self.hold.secure(&*self.run, step, found)) else { return };
         if self.failed_at.is_empty() {
             log::warn!(
                 "cannot keep {} until it is scored: {error:#}. If the trainer deletes it first, it gets no row",
@@ -225,7 +227,7 @@ impl SharedTracker {
                 let mut tracker = locked(&tracker);
                 let began = Instant::now();
                 // The evaluator's own listing reports a failure.
-                let has_looked = tracker.look().is_ok();
+                let (has_looked, _outage) = without_waiting(|| tracker.look().is_ok());
                 let cost = began.elapsed().mul_f64(pacing.listing_work_share);
                 if has_looked {
                     tracker.secure_all();
