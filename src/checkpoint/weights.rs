@@ -197,7 +197,9 @@ fn assemble<'a>(
         let needed = widening.stored_shape(&slot.shape);
         if tensor.shape != needed {
             let shape = tensor.shape;
-            return Err(unsuitable(format!("the tensor {name} has shape {shape:?} where the network needs {needed:?}")));
+            return Err(unsuitable(format!(
+                "the tensor {name} has shape {shape:?} where the network needs {needed:?}"
+            )));
         }
         stored.push((slot, name, tensor, widening));
     }

@@ -28,7 +28,8 @@ impl Widening {
             Self::None => values,
             Self::OneChannel => {
                 let filters = values.chunks(shape[2..].iter().product());
-                let shared_out = filters.flat_map(|filter| LUMA.map(|share| filter.iter().map(move |value| share * value)));
+                let shared_out =
+                    filters.flat_map(|filter| LUMA.map(|share| filter.iter().map(move |value| share * value)));
                 shared_out.flatten().collect()
             }
             Self::OneLogit => [vec![0.0; values.len()], values].concat(),

@@ -18,7 +18,8 @@ fn allowed_cores(process: &str) -> Option<usize> {
 /// The nearest ancestor that lacks the launcher's variable. A script in between is bound as we are.
 fn launcher(variable: &str) -> Option<String> {
     let mut process = status_field("self", "PPid:")?;
-    while memchr::memmem::find(&std::fs::read(format!("/proc/{process}/environ")).ok()?, variable.as_bytes()).is_some() {
+    while memchr::memmem::find(&std::fs::read(format!("/proc/{process}/environ")).ok()?, variable.as_bytes()).is_some()
+    {
         process = status_field(&process, "PPid:")?;
     }
     Some(process)

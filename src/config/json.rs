@@ -45,7 +45,10 @@ impl<'de> Deserialize<'de> for Document {
         let budget = Budget { left: Cell::new(Some(BUDGET_BYTES)), oversized_key: Cell::new(None) };
         let value = ValueReader { budget: &budget, depth: 0, is_log: false }.deserialize(deserializer)?;
         if budget.left.get().is_none() {
-            return Err(de::Error::custom(format!("its values take more than the limit of {} MiB", BUDGET_BYTES >> 20)));
+            return Err(de::Error::custom(format!(
+                "its values take more than the limit of {} MiB",
+                BUDGET_BYTES >> 20
+            )));
         }
         Ok(Self { value, oversized_key: budget.oversized_key.take() })
     }

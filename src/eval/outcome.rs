@@ -23,7 +23,12 @@ pub fn summary(backlog: &Backlog, whole_scores: usize) -> String {
     if scored > whole_scores {
         summary += &format!(" ({} of them only in part)", scored - whole_scores);
     }
-    for (status, word) in [(Status::Skipped, "skipped"), (Status::Corrupt, "corrupt"), (Status::Vanished, "vanished"), (Status::Abandoned, "abandoned")] {
+    for (status, word) in [
+        (Status::Skipped, "skipped"),
+        (Status::Corrupt, "corrupt"),
+        (Status::Vanished, "vanished"),
+        (Status::Abandoned, "abandoned"),
+    ] {
         let count = backlog.count(status);
         if count > 0 {
             summary += &format!(", {count} {word}");

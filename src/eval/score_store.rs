@@ -289,7 +289,9 @@ impl ScoreStore {
     fn best_with(&self, score: &Score) -> Option<Point> {
         let step = Some(score.step);
         let mut rivals: Vec<Point> = match self.best {
-            Some(best) if best.step == step => self.points.values().filter(|point| point.step != step).copied().collect(),
+            Some(best) if best.step == step => {
+                self.points.values().filter(|point| point.step != step).copied().collect()
+            }
             best => best.into_iter().collect(),
         };
         rivals.extend(score.covers_all_images().then(|| Point::of(score, self.clock)));

@@ -58,8 +58,12 @@ impl fmt::Display for RunState {
             TrainerStatus::Unknown => write!(f, "another trainer's, without DONE; {scored} scored")?,
         }
         write!(f, ", {corrupt} corrupt")?;
-        for (&count, words) in [(vanished, "vanished"), (skipped, "skipped"), (abandoned, "abandoned after a rollback"), (partial, "scored in part and left out")]
-        {
+        for (&count, words) in [
+            (vanished, "vanished"),
+            (skipped, "skipped"),
+            (abandoned, "abandoned after a rollback"),
+            (partial, "scored in part and left out"),
+        ] {
             if count > 0 {
                 write!(f, ", {count} {words}")?;
             }

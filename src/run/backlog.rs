@@ -116,7 +116,8 @@ impl Backlog {
             };
             self.delayed.insert(step, Delay { cause: Cause::Missing, until });
         }
-        let stalled = self.delayed.iter().filter(|(_, delay)| delay.cause == Cause::Stalled && delay.until <= listed_at);
+        let stalled =
+            self.delayed.iter().filter(|(_, delay)| delay.cause == Cause::Stalled && delay.until <= listed_at);
         if self.ready.is_empty()
             && let Some((&step, _)) = stalled.min_by_key(|(_, delay)| delay.until)
         {
@@ -212,7 +213,9 @@ impl Backlog {
     /// The first step that later rows have to wait for. One that cannot be read holds up no other.
     pub fn first_pending(&self) -> Option<Step> {
         let is_stuck = |step: &Step| {
-            self.delayed.get(step).is_some_and(|delay| matches!(delay.cause, Cause::Damaged { .. } | Cause::Retry | Cause::Stalled))
+            self.delayed
+                .get(step)
+                .is_some_and(|delay| matches!(delay.cause, Cause::Damaged { .. } | Cause::Retry | Cause::Stalled))
         };
         self.undecided.iter().copied().find(|step| !is_stuck(step))
     }

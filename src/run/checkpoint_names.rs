@@ -10,7 +10,18 @@ use crate::checkpoint::trainers::Epoch;
 use crate::units::Step;
 
 /// In order of preference, where a step is saved in several formats.
-const EXTENSIONS: [&str; 10] = [".safetensors", ".safetensors.index.json", ".index", ".pt", ".pth", ".pth.tar", ".ckpt", ".bin", ".bin.index.json", ".onnx"];
+const EXTENSIONS: [&str; 10] = [
+    ".safetensors",
+    ".safetensors.index.json",
+    ".index",
+    ".pt",
+    ".pth",
+    ".pth.tar",
+    ".ckpt",
+    ".bin",
+    ".bin.index.json",
+    ".onnx",
+];
 /// What `--eval_command` also takes under a loose name. With any extension, plots and logs would be checkpoints.
 const COMMAND_EXTENSIONS: [&str; 6] = [".h5", ".hdf5", ".keras", ".msgpack", ".pdparams", ".tflite"];
 /// Only these can hold an epoch.

@@ -173,7 +173,9 @@ impl Score {
 
     /// Earlier releases stored `--dtype` even for an ONNX or TFLite file, which has no set of weights and ran in fp32.
     fn with_true_dtype(mut self) -> Self {
-        if let (None, Some(Method { scored_by: ScoredBy::BuiltIn { dtype, .. }, .. })) = (self.weight_set, &mut self.conditions.method) {
+        if let (None, Some(Method { scored_by: ScoredBy::BuiltIn { dtype, .. }, .. })) =
+            (self.weight_set, &mut self.conditions.method)
+        {
             *dtype = FloatType::Fp32;
         }
         self

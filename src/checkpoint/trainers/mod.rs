@@ -80,7 +80,8 @@ impl Record {
                 Err(error) => return Err(error),
             }
         }
-        let is_other_format = Kind::of(&file.name) != Kind::Tensors || file.name.ends_with(".safetensors") || is_shard_index(&file.name);
+        let is_other_format =
+            Kind::of(&file.name) != Kind::Tensors || file.name.ends_with(".safetensors") || is_shard_index(&file.name);
         if file.is_folder || is_other_format || file.size > MAX_BYTES {
             return Ok(Some(Self::empty()));
         }

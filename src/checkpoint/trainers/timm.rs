@@ -34,7 +34,9 @@ fn view(args: &Value, place: &str, name: &str) -> RecordedView {
     overwrite(&mut view.interpolation, values::interpolation(&args["interpolation"]), place);
     overwrite(&mut view.normalization, normalization(args, defaults.normalization), place);
     let is_grey = args["in_chans"] == 1 || args["input_size"][0] == 1;
-    if let Some(Sourced { value: Normalization::Fixed { mean, std }, .. }) = view.normalization.as_mut().filter(|_| is_grey) {
+    if let Some(Sourced { value: Normalization::Fixed { mean, std }, .. }) =
+        view.normalization.as_mut().filter(|_| is_grey)
+    {
         // For one channel, its loader takes the average of the three.
         for moments in [mean, std] {
             *moments = [moments.iter().sum::<f32>() / 3.0; 3];

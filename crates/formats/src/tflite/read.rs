@@ -41,7 +41,11 @@ fn item<T: Copy>(items: &[T], index: u32) -> Result<T> {
 
 /// A shape, or tensors' indices. Other models use −1 in both.
 fn unsigned_list(table: Table, slot: u16) -> Result<Vec<usize>> {
-    table.list::<i32>(slot)?.into_iter().map(|number| number.try_into().context(unsupported("it has a dynamic shape, or an optional operand"))).collect()
+    table
+        .list::<i32>(slot)?
+        .into_iter()
+        .map(|number| number.try_into().context(unsupported("it has a dynamic shape, or an optional operand")))
+        .collect()
 }
 
 fn read_config(root: Table, buffers: &[Table]) -> Result<Option<String>> {

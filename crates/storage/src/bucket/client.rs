@@ -206,7 +206,8 @@ impl Client {
                     false
                 }
                 _ => {
-                    health.has_kept_refusing |= doubted_since.get_or_insert_with(Instant::now).elapsed() >= SHORT_PATIENCE;
+                    health.has_kept_refusing |=
+                        doubted_since.get_or_insert_with(Instant::now).elapsed() >= SHORT_PATIENCE;
                     health.has_kept_refusing
                 }
             };

@@ -70,7 +70,8 @@ pub fn stores(service: Service, bucket: &str) -> Result<Stores> {
             let timeout = variable("AWS_TIMEOUT").unwrap_or(TIMEOUT.into());
             builder = builder.with_config(AmazonS3ConfigKey::Client(ClientConfigKey::Timeout), timeout);
             let read_timeout = variable("AWS_READ_TIMEOUT").unwrap_or(READ_TIMEOUT.into());
-            let reading = builder.clone().with_config(AmazonS3ConfigKey::Client(ClientConfigKey::ReadTimeout), read_timeout);
+            let reading =
+                builder.clone().with_config(AmazonS3ConfigKey::Client(ClientConfigKey::ReadTimeout), read_timeout);
             Stores { for_reading: Arc::new(reading.build()?), for_writing: Arc::new(builder.build()?) }
         }
         Service::Google => {
@@ -94,8 +95,12 @@ pub fn stores(service: Service, bucket: &str) -> Result<Stores> {
             let timeout = variable("GOOGLE_TIMEOUT").unwrap_or(TIMEOUT.into());
             builder = builder.with_config(GoogleConfigKey::Client(ClientConfigKey::Timeout), timeout);
             let read_timeout = variable("GOOGLE_READ_TIMEOUT").unwrap_or(READ_TIMEOUT.into());
-            let reading = builder.clone().with_config(GoogleConfigKey::Client(ClientConfigKey::ReadTimeout), read_timeout);
-            Stores { for_reading: Arc::new(reading.build().map_err(name_credential_type)?), for_writing: Arc::new(builder.build()?) }
+            let reading =
+                builder.clone().with_config(GoogleConfigKey::Client(ClientConfigKey::ReadTimeout), read_timeout);
+            Stores {
+                for_reading: Arc::new(reading.build().map_err(name_credential_type)?),
+                for_writing: Arc::new(builder.build()?),
+            }
         }
     })
 }

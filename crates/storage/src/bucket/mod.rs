@@ -80,7 +80,10 @@ impl Bucket {
     pub fn in_memory() -> Self {
         let address = Address::parse(Path::new("s3://memory/run")).unwrap();
         let store = Arc::new(object_store::memory::InMemory::new());
-        Self::new(Arc::new(Client::new(connect::Stores { for_reading: store.clone(), for_writing: store }, address.service)), address)
+        Self::new(
+            Arc::new(Client::new(connect::Stores { for_reading: store.clone(), for_writing: store }, address.service)),
+            address,
+        )
     }
 
     /// The same place, for writes that do not depend on this one's locks.

@@ -39,8 +39,12 @@ impl Input {
         let shape = model.input_shape(0).map_or(vec![None; 4], |shape| shape.iter().map(fixed_extent).collect());
         let (batch, height, width, channels) = match shape[..] {
             [batch, height, width, Some(count @ (1 | 3))] => (batch, height, width, Channels::Last(count)),
-            [batch, count @ (Some(1 | 3) | None), height, width] => (batch, height, width, Channels::First(count.unwrap_or(3))),
-            [batch, height, width] if height == width && height.is_some() && batch != Some(3) => (batch, height, width, Channels::None),
+            [batch, count @ (Some(1 | 3) | None), height, width] => {
+                (batch, height, width, Channels::First(count.unwrap_or(3)))
+            }
+            [batch, height, width] if height == width && height.is_some() && batch != Some(3) => {
+                (batch, height, width, Channels::None)
+            }
             _ => return None,
         };
         Some(Self { batch, height, width, channels, takes_bytes })
@@ -53,7 +57,10 @@ impl Input {
             Channels::Last(3) => pixels,
             Channels::First(3) => {
                 let images = pixels.chunks(3 * size * size);
-                images.flat_map(|image| (0..3).flat_map(|channel| image[channel..].iter().step_by(3))).copied().collect()
+                images
+                    .flat_map(|image| (0..3).flat_map(|channel| image[channel..].iter().step_by(3)))
+                    .copied()
+                    .collect()
             }
             _ => pixels.chunks(3).map(grey).collect(),
         };

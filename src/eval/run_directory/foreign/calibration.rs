@@ -104,7 +104,8 @@ fn candidates(view: &View, sizes: ImageSizes) -> Vec<Candidate> {
         Some(32) => &CIFAR,
         _ => &[],
     };
-    let normalizations = [Normalization::IMAGENET, HALVES].into_iter().chain(of_data_set.iter().copied()).chain([UNSCALED]);
+    let normalizations =
+        [Normalization::IMAGENET, HALVES].into_iter().chain(of_data_set.iter().copied()).chain([UNSCALED]);
     let normalizations = choices(&view.normalization, view.is_open(&view.normalization), normalizations);
     let filters = [Interpolation::Bilinear, Interpolation::Bicubic];
     let filters = choices(&view.interpolation, view.is_open(&view.interpolation), filters);

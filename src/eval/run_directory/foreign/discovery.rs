@@ -154,7 +154,13 @@ impl Discovery {
             Some(pattern) => CheckpointNames::given(pattern.regex()),
             None => CheckpointNames::usual(takes_folders),
         };
-        Self { names, depth: pattern.map(Pattern::depth), takes_folders, contents: HashMap::new(), stalled: HashMap::new() }
+        Self {
+            names,
+            depth: pattern.map(Pattern::depth),
+            takes_folders,
+            contents: HashMap::new(),
+            stalled: HashMap::new(),
+        }
     }
 
     fn may_hold_checkpoints(&self, folder: &str) -> bool {
@@ -229,7 +235,13 @@ impl Discovery {
         let folders = sightings.iter().map(|sighting| folder_of(&sighting.file.name));
         let numbered: HashSet<_> = folders.filter(|folder| folder.contains(|c: char| c.is_ascii_digit())).collect();
         unrecognised.retain(|name| !numbered.contains(folder_of(name)));
-        Ok(Scan { directory_exists, is_complete: self.stalled.is_empty(), sightings, unrecognised, last_change: last_change.map(WallTime::from) })
+        Ok(Scan {
+            directory_exists,
+            is_complete: self.stalled.is_empty(),
+            sightings,
+            unrecognised,
+            last_change: last_change.map(WallTime::from),
+        })
     }
 
     /// A file that cannot be read counts as damaged for now. It must not hide the others, and opening it tells why.
@@ -237,8 +249,11 @@ impl Discovery {
         if let Some((_, content)) = self.contents.get(&file.name) {
             return content.clone();
         }
-        let unread = |state| {
-            Content { state, trainer: Record::empty().trainer, is_of_known_trainer: false, facts: Facts::default() }
+        let unread = |state| Content {
+            state,
+            trainer: Record::empty().trainer,
+            is_of_known_trainer: false,
+            facts: Facts::default(),
         };
         if self.stalled.contains_key(&file.name) {
             return unread(State::Undescribed);

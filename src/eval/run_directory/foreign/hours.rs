@@ -189,8 +189,11 @@ impl Hours {
                 duration(start.duration_since(WallTime::now()).as_secs_f64())
             );
         }
-        let touched_at = storage.stat(names::START)?.filter(|file| file.size == 0).map(|file| WallTime::from(file.modified));
-        let touched = touched_at.filter(|&time| time <= first_saved).map(|time| Start::recorded(time, "the time of the empty START"));
+        let touched_at =
+            storage.stat(names::START)?.filter(|file| file.size == 0).map(|file| WallTime::from(file.modified));
+        let touched = touched_at
+            .filter(|&time| time <= first_saved)
+            .map(|time| Start::recorded(time, "the time of the empty START"));
         let start = stated.or(earlier.and_then(stored_start)).or(touched);
         let (run_id, _) = identity(context)?;
         Ok(Self {

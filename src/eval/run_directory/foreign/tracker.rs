@@ -106,7 +106,11 @@ impl Tracker {
             }
             self.seen.insert(step, found);
         }
-        Ok(Look { directory_exists: scan.directory_exists, is_complete: scan.is_complete, last_change: scan.last_change })
+        Ok(Look {
+            directory_exists: scan.directory_exists,
+            is_complete: scan.is_complete,
+            last_change: scan.last_change,
+        })
     }
 
     pub fn seen(&self) -> &BTreeMap<Step, FoundCheckpoint> {
