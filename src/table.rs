@@ -2,20 +2,26 @@
 
 use anyhow::{Result, bail, ensure};
 
-const MAX_TITLE_LINES: usize = 50;
-const MAX_COLUMNS: usize = 1000;
+pub const MAX_TITLE_LINES: usize = 50;
+pub const MAX_COLUMNS: usize = 1000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Separator {
+pub enum Separator {
     Character(u8),
     /// Any run of spaces and tabs.
     Blanks,
 }
 
+impl Separator {
+    /// In the order in which they are tried.
+    pub const CHARACTERS: [Self; 4] =
+        [Self::Character(b'\t'), Self::Character(b';'), Self::Character(b','), Self::Character(b'|')];
+}
+
 pub struct Row {
     /// Counted from one.
     pub line: usize,
-    cells: Vec<String>,
+    pub cells: Vec<String>,
 }
 
 pub struct Table {
@@ -34,9 +40,8 @@ impl Table {
         if text.starts_with("PK\u{3}\u{4}") || text.starts_with("ÐÏ\u{11}à") {
             bail!("it is a workbook or an archive; save the table as CSV or tab-separated text");
         }
-        let characters = b"\t;,|".map(Separator::Character);
         // Blanks only as a last resort: they would make a header of a title that names a column.
-        for separators in [&characters[..], &[Separator::Blanks]] {
+        for separators in [&Separator::CHARACTERS[..], &[Separator::Blanks]] {
             for (index, start) in line_starts(text).take(MAX_TITLE_LINES).enumerate() {
                 let line = text[start..].lines().next().unwrap_or_default();
                 for &separator in separators {
@@ -93,28 +98,28 @@ impl Row {
     }
 
     /// The number of cells, without the empty ones at the end.
-    fn used_cells(&self) -> usize {
+    pub fn used_cells(&self) -> usize {
         self.cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1)
     }
 
     /// A rule is a line such as Markdown's `|---|:-:|`.
-    fn is_blank_or_rule(&self) -> bool {
+    pub fn is_blank_or_rule(&self) -> bool {
         self.cells.iter().all(|cell| cell.chars().all(|c| "-=:".contains(c)))
     }
 
     /// A spreadsheet's #N/A, or a colour, is a cell and not a comment.
-    fn is_comment(&self) -> bool {
+    pub fn is_comment(&self) -> bool {
         let first = self.cell(0);
         first == "#" || first.starts_with("# ") || (first.starts_with('#') && self.used_cells() == 1)
     }
 }
 
-fn line_starts(text: &str) -> impl Iterator<Item = usize> {
+pub fn line_starts(text: &str) -> impl Iterator<Item = usize> {
     std::iter::once(0).chain(text.match_indices('\n').map(|(at, _)| at + 1))
 }
 
 /// `first_line` is the number that the first line of `text` has in its file.
-fn split_rows(text: &str, separator: Separator, first_line: usize) -> Box<dyn Iterator<Item = Row> + '_> {
+pub fn split_rows(text: &str, separator: Separator, first_line: usize) -> Box<dyn Iterator<Item = Row> + '_> {
     let Separator::Character(delimiter) = separator else {
         let words = |line: &str| line.split_whitespace().map(String::from).collect();
         return Box::new(text.lines().zip(first_line..).map(move |(text, line)| Row { line, cells: words(text) }));

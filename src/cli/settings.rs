@@ -13,8 +13,9 @@ use super::terminal;
 use super::train::TrainArgs;
 use crate::checkpoint::{Location, hub};
 use crate::config::{DataSource, Family, Hardware, Noise, Overrides, PhaseList, RecipeName, Strategy, Unsupported};
-use crate::data::{ClassList, remote};
+use crate::data::{ClassList, DEFAULT_VAL_SPLIT, remote};
 use crate::run::backlog::Policy;
+use crate::run::run_file::RunFile;
 use crate::train::ranks::Ranks;
 use crate::train::{Retention, SaveEvery};
 use crate::units::{Step, WallTime};
@@ -44,7 +45,7 @@ pub fn for_training(args: &TrainArgs, ranks: Ranks) -> Result<train::Settings> {
         small_copies,
         classes,
         class_count: run.loading.num_label_classes,
-        val_split: training.val_split,
+        val_split: training.val_split.or_else(|| default_split_of_earlier_start(args)),
         recipe,
         overrides: training_overrides(args),
         init,
@@ -60,6 +61,12 @@ pub fn for_training(args: &TrainArgs, ranks: Ranks) -> Result<train::Settings> {
             prune_unscored: training.retention.prune_unscored,
         },
     })
+}
+
+/// A run that held images out goes on doing so, even if its data has gained labels for validation since.
+fn default_split_of_earlier_start(args: &TrainArgs) -> Option<f64> {
+    let storage = dawnwatch_storage::open(args.model_dir.path.as_ref()?).ok()?;
+    RunFile::read(&*storage).ok()??.config.data.val_split.filter(|&share| share == DEFAULT_VAL_SPLIT)
 }
 
 pub fn for_evaluation(args: &EvalArgs, flags_superseded_by_run_json: Vec<String>) -> Result<eval::Settings> {

@@ -40,6 +40,15 @@ impl Document {
     }
 }
 
+/// For a text whose every key is needed.
+pub fn parse(text: &str) -> Result<Value, SyntaxError> {
+    let Document { value, oversized_key } = Document::parse(text)?;
+    match oversized_key {
+        None => Ok(value),
+        Some(key) => Err(SyntaxError(format!("`{key}` takes more than the limit of {} MiB", BUDGET_BYTES >> 20))),
+    }
+}
+
 impl<'de> Deserialize<'de> for Document {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let budget = Budget { left: Cell::new(Some(BUDGET_BYTES)), oversized_key: Cell::new(None) };

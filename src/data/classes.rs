@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use unicode_normalization::UnicodeNormalization;
 
 use super::Request;
 use crate::config::{MAX_CLASSES, text};
 
-const MAX_NAME_BYTES: usize = 2000;
+pub(super) const MAX_NAME_BYTES: usize = 2000;
 
 /// Column titles that people put above a list of classes.
 const TITLES: [&str; 12] = [
@@ -105,29 +105,57 @@ impl ClassList {
         Self { names: names.to_vec(), origin: self.origin.clone() }
     }
 
-    /// Each folder's label: by its exact name, or else by its name in another letter case.
-    pub(super) fn labels(&self, folders: &[String], parent: &Path) -> Result<Vec<usize>> {
+    /// The label of each name: by its exact spelling, or else in another letter case.
+    pub(super) fn find_each(&self, names: &[String]) -> Result<Vec<Option<usize>>> {
         let mut by_name: HashMap<&str, Vec<usize>> = HashMap::new();
         let mut by_lower_name: HashMap<String, Vec<usize>> = HashMap::new();
         for (label, name) in self.names.iter().enumerate() {
             by_name.entry(name).or_default().push(label);
             by_lower_name.entry(name.to_lowercase()).or_default().push(label);
         }
-        let label = |folder: &String| {
-            let found = by_name.get(folder.as_str()).or_else(|| by_lower_name.get(&folder.trim().to_lowercase()));
+        let label = |name: &String| {
+            let found = by_name.get(name.as_str()).or_else(|| by_lower_name.get(&name.trim().to_lowercase()));
             match found.map(Vec::as_slice) {
-                Some(&[label]) => Ok(label),
-                Some(_) => bail!("{} names the class `{folder}` more than once; name it once", self.origin),
-                None => bail!(
-                    "the folder {} is not among the classes of {} (the first is `{}`). Rename or remove \
-                     it, or give --classes a file with one folder name a line and nothing else",
+                Some(&[label]) => Ok(Some(label)),
+                Some(_) => bail!("{} names the class `{name}` more than once; name it once", self.origin),
+                None => Ok(None),
+            }
+        };
+        names.iter().map(label).collect()
+    }
+
+    /// The label of each folder in `parent`.
+    pub(super) fn labels(&self, folders: &[String], parent: &Path) -> Result<Vec<usize>> {
+        let required = |(label, folder): (Option<usize>, &String)| {
+            label.with_context(|| {
+                format!(
+                    "the folder {} is not among the classes of {} (the first is `{}`). Rename or remove it, or give \
+                     --classes a file with one folder name a line and nothing else",
                     parent.join(folder).display(),
                     self.origin,
                     self.names[0]
-                ),
-            }
+                )
+            })
         };
-        folders.iter().map(label).collect()
+        self.find_each(folders)?.into_iter().zip(folders).map(required).collect()
+    }
+
+    /// Warns of the classes that are not among the labels of the images in `place`.
+    pub(super) fn warn_of_missing(&self, labels: impl Iterator<Item = usize>, place: &Path) {
+        let mut has_images = vec![false; self.names.len()];
+        for label in labels {
+            has_images[label] = true;
+        }
+        let empty: Vec<usize> = (0..has_images.len()).filter(|&label| !has_images[label]).collect();
+        if let Some(&first) = empty.first() {
+            log::warn!(
+                "{} has no images of {} of the {} classes, such as `{}`",
+                place.display(),
+                empty.len(),
+                self.names.len(),
+                self.names[first]
+            );
+        }
     }
 }
 

@@ -8,7 +8,8 @@ use anyhow::{Context, Result};
 use dawnwatch_formats::tensorflow::record;
 use flate2::read::{MultiGzDecoder, ZlibDecoder};
 
-use super::decode::looks_like_image;
+use super::ReadError;
+use super::decode::{MAX_FILE_BYTES, looks_like_image};
 
 const IMAGE_EXTENSIONS: [&str; 16] = [
     "jpg", "jpeg", "jpe", "jfif", "png", "webp", "bmp", "gif", "tif", "tiff", "ppm", "pgm", "pbm", "heic", "heif",
@@ -125,4 +126,39 @@ pub fn is_image(path: &Path) -> bool {
 /// Judged by the folder's first files.
 pub fn holds_images(folder: &Path) -> bool {
     Listing::of(folder).is_ok_and(|listing| listing.files.iter().take(100).any(|file| is_image(file)))
+}
+
+pub fn read_image_file(path: &Path) -> Result<Vec<u8>, ReadError> {
+    let bad_image = |cause: &str| ReadError::BadImage { place: path.display().to_string(), cause: cause.to_owned() };
+    match read_within_limit(path) {
+        Ok(Some(bytes)) => Ok(bytes),
+        Ok(None) => Err(bad_image("the file is over the limit of 256 MiB")),
+        Err(error) if error.kind() == io::ErrorKind::NotFound && path.is_symlink() => {
+            Err(bad_image("it is a link to nothing"))
+        }
+        Err(error) => Err(anyhow::Error::new(error).context(format!("cannot read {}", path.display())).into()),
+    }
+}
+
+/// `None` if the file is too large to be an image.
+fn read_within_limit(path: &Path) -> io::Result<Option<Vec<u8>>> {
+    let mut file = File::open(path)?;
+    if file.metadata()?.len() > MAX_FILE_BYTES {
+        return Ok(None);
+    }
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes)?;
+    Ok(Some(bytes))
+}
+
+/// For shards with names like `train-00000-of-00128`.
+pub fn warn_of_missing_shards(shards: &[PathBuf]) {
+    let Some(first) = shards.first() else { return };
+    let name = lower_name(first);
+    let count = name.split_once("-of-").and_then(|(_, rest)| rest.split(|c: char| !c.is_ascii_digit()).next());
+    if let Some(declared) = count.and_then(|count| count.parse::<usize>().ok())
+        && declared != shards.len()
+    {
+        log::warn!("{} is one of {declared} shards, but {} are there", first.display(), shards.len());
+    }
 }

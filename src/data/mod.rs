@@ -4,7 +4,7 @@
 //! |---|---|
 //! | [`sources`] | one file for each kind of data set. **A new source goes there**; its overview lists the steps. |
 //! | [`images`] | the [`Images`] trait, through which the trainer and the evaluator read a source |
-//! | [`files`], [`classes`] | what sources share: listing and sniffing files, and class names |
+//! | [`files`], [`classes`], [`hold_out`] | what sources share: listing and sniffing files, class names, and splitting |
 //! | [`download`], [`remote`] | local copies of public data sets, and of data in buckets |
 //! | [`decode`] | image files to RGB |
 //! | [`preprocess`], [`pillow_resize`], [`tf_resize`] | cropping, resizing and normalising |
@@ -17,6 +17,7 @@ mod classes;
 mod decode;
 pub mod download;
 mod files;
+mod hold_out;
 mod images;
 mod loader;
 mod pillow_resize;
@@ -29,6 +30,7 @@ use anyhow::{Result, bail, ensure};
 
 pub use cache::Cache;
 pub use classes::{ClassList, FolderRule};
+pub use hold_out::DEFAULT_VAL_SPLIT;
 pub use images::{Example, Images, ReadError, SharedImages, evenly_spaced_indices};
 pub use loader::{Batch, Loader, LoaderInput};
 pub use preprocess::{Pixels, crop_and_resize, mirror};
@@ -75,6 +77,19 @@ pub enum Format {
     Folders,
     /// Classes with no validation set beside them.
     BareFolder,
+    /// A table or shards give the labels.
+    Labelled {
+        labels: LabelKind,
+        is_split: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LabelKind {
+    Names,
+    Numbers,
+    /// Numbers, with a list of the classes that they stand for.
+    NamedNumbers,
 }
 
 /// What the trainer and the evaluator need to know of a format. A new one has to answer each of these.
@@ -84,14 +99,34 @@ impl Format {
         match self {
             Self::Synthetic | Self::Cifar | Self::Folders | Self::BareFolder => true,
             Self::Idx | Self::TfRecords => false,
+            Self::Labelled { labels, .. } => labels != LabelKind::Numbers,
         }
     }
 
-    /// Whether classes are folders, whose labels can be made to follow a model's class names.
-    pub fn has_class_folders(self) -> bool {
+    /// Whether classes have names, so that labels can be made to follow a model's class names.
+    pub fn has_class_names(self) -> bool {
         match self {
             Self::Folders | Self::BareFolder => true,
             Self::Synthetic | Self::Cifar | Self::Idx | Self::TfRecords => false,
+            Self::Labelled { labels, .. } => labels != LabelKind::Numbers,
+        }
+    }
+
+    /// Whether the data gives each class its number. Otherwise that comes from sorting their names.
+    pub fn numbers_its_classes(self) -> bool {
+        match self {
+            Self::Folders | Self::BareFolder => false,
+            Self::Synthetic | Self::Cifar | Self::Idx | Self::TfRecords => true,
+            Self::Labelled { labels, .. } => labels != LabelKind::Names,
+        }
+    }
+
+    /// Whether the validation images may be among those that a run was trained on.
+    pub fn is_unsplit(self) -> bool {
+        match self {
+            Self::BareFolder => true,
+            Self::Synthetic | Self::Cifar | Self::Idx | Self::TfRecords | Self::Folders => false,
+            Self::Labelled { is_split, .. } => !is_split,
         }
     }
 
@@ -99,7 +134,9 @@ impl Format {
     pub fn suggests_imagenet(self) -> bool {
         match self {
             Self::TfRecords => true,
-            Self::Synthetic | Self::Cifar | Self::Idx | Self::Folders | Self::BareFolder => false,
+            Self::Synthetic | Self::Cifar | Self::Idx | Self::Folders | Self::BareFolder | Self::Labelled { .. } => {
+                false
+            }
         }
     }
 }
@@ -112,7 +149,7 @@ pub struct DataSet {
     pub classes: Vec<String>,
     pub train: Option<SharedImages>,
     pub validation: Option<SharedImages>,
-    /// The share held out, if the validation images were taken from a bare folder of classes.
+    /// The share held out, if the validation images were taken from the training images.
     pub val_split: Option<f64>,
 }
 

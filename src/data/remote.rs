@@ -9,6 +9,7 @@ use dawnwatch_storage::bucket::mirror::mirror;
 use dawnwatch_storage::{Entry, is_url};
 
 use super::files::{VALIDATION_FOLDERS, has_image_extension};
+use super::sources::{Role, has_table_name};
 use crate::progress::{OnProgress, Progress};
 
 /// A local copy of a folder in a bucket.
@@ -61,6 +62,10 @@ fn without_training(entries: Vec<Entry>) -> Vec<Entry> {
                     classes_kept.insert(class_folder)
                 }
             }
+            [ref folder @ .., file] if is_packed(file) => {
+                let (root, role) = root_and_role(folder, file);
+                role != Some(Role::Training) || !validation.of_packed_shards.contains(&root)
+            }
             [ref folder @ .., file] if is_shard(file, &["train-", "data_batch_"]) => {
                 !validation.of_shards.contains(&root_of(folder, "train"))
             }
@@ -78,6 +83,7 @@ fn without_training(entries: Vec<Entry>) -> Vec<Entry> {
 struct ValidationSets {
     of_images: HashSet<String>,
     of_shards: HashSet<String>,
+    of_packed_shards: HashSet<String>,
 }
 
 impl ValidationSets {
@@ -89,6 +95,11 @@ impl ValidationSets {
             match parts[..] {
                 [ref root @ .., part, _class, file] if VALIDATION_FOLDERS.contains(&part) && is_image(file) => {
                     sets.of_images.insert(root.join("/"));
+                }
+                [ref folder @ .., file] if is_packed(file) => {
+                    if let (root, Some(Role::Validation | Role::Test)) = root_and_role(folder, file) {
+                        sets.of_packed_shards.insert(root);
+                    }
                 }
                 [ref folder @ .., file] if is_shard(file, &["val", "test", "t10k"]) => {
                     sets.of_shards.insert(root_of(folder, "validation"));
@@ -105,12 +116,23 @@ fn root_of(folder: &[&str], part: &str) -> String {
     folder.strip_suffix(&[part]).unwrap_or(folder).join("/")
 }
 
+/// Whether a file may be a WebDataset or Parquet shard.
+fn is_packed(file: &str) -> bool {
+    [".tar", ".tar.gz", ".tgz", ".parquet"].iter().any(|extension| file.ends_with(extension))
+}
+
+fn root_and_role(folder: &[&str], file: &str) -> (String, Option<Role>) {
+    let of_folder = folder.last().and_then(|name| Role::of(name));
+    let root = &folder[..folder.len() - usize::from(of_folder.is_some())];
+    (root.join("/"), Role::of(file).or(of_folder))
+}
+
 fn is_image(file: &str) -> bool {
     has_image_extension(Path::new(file))
 }
 
 fn is_shard(file: &str, prefixes: &[&str]) -> bool {
-    prefixes.iter().any(|prefix| file.starts_with(prefix)) && !is_image(file)
+    prefixes.iter().any(|prefix| file.starts_with(prefix)) && !is_image(file) && !has_table_name(Path::new(file))
 }
 
 #[cfg(test)]
@@ -137,6 +159,11 @@ mod tests {
         );
         assert_eq!(kept("train-0-of-2 train-1-of-2 validation-0-of-1"), "validation-0-of-1");
         assert_eq!(kept("train/train-0-of-1 validation/validation-0-of-1"), "validation/validation-0-of-1");
+        assert_eq!(
+            kept("d/train/0.parquet d/test/0.parquet in-train-1.tar in-val-1.tar"),
+            "d/test/0.parquet in-val-1.tar"
+        );
+        assert_eq!(kept("train-labels.csv val-labels.csv"), "train-labels.csv val-labels.csv");
         // Classes called train and test, and a training part that is to be split.
         for names in ["test/1.png train/train-1.png train/train-2.png", "train/a/1.png train/a/2.png", "train-0-of-1"] {
             assert_eq!(kept(names), names);

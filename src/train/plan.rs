@@ -166,7 +166,7 @@ fn training_images(data: &DataSet) -> Result<SharedImages> {
 fn check_class_count(data: &DataSet) -> Result<()> {
     ensure!(
         data.classes.len() >= 2,
-        "{} has only the class `{}`; training needs two or more, each in its own folder. Check --data_dir",
+        "{} has only the class `{}`; training needs two or more. Check --data_dir",
         data.description,
         data.classes.join("")
     );
@@ -244,7 +244,7 @@ fn log_data(data: &DataSet, settings: &Settings, train_images: usize) {
     if validation_images == 0 {
         log::warn!("with no validation images, the evaluator will need a --data_dir of its own");
     } else if let Some(share) = data.val_split {
-        log::info!("there is no validation set, so {share} of each class is held out (--val_split)");
+        log::info!("{share} of each class is held out for validation (--val_split)");
     } else if settings.val_split.is_some() {
         log::warn!("--val_split is unused: the data has its own validation set");
     }

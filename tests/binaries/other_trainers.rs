@@ -33,6 +33,18 @@ pub fn weights(rename: impl Fn(&str) -> Option<String>) -> Vec<u8> {
     safetensors::serialize(views, None).unwrap()
 }
 
+/// Weights that take every image for one class. Each `variant` has another loss.
+pub fn always_answering(class: usize, variant: u64) -> Vec<u8> {
+    let mut bias = [0.0f32; 3];
+    bias[class] = 1.0 + (variant % 1000) as f32 / 100.0;
+    let plain = plain();
+    let mut tensors = SafeTensors::deserialize(&plain).unwrap().tensors();
+    tensors.retain(|(name, _)| !name.starts_with("fc."));
+    tensors.push(("fc.weight".into(), TensorView::new(Dtype::F32, vec![3, 4], &[0; 48]).unwrap()));
+    tensors.push(("fc.bias".into(), TensorView::new(Dtype::F32, vec![3], bytemuck::cast_slice(&bias)).unwrap()));
+    safetensors::serialize(tensors, None).unwrap()
+}
+
 pub fn plain() -> Vec<u8> {
     weights(|name| Some(name.to_owned()))
 }

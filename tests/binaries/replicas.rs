@@ -61,6 +61,18 @@ mod mpi {
     }
 
     #[test]
+    #[ignore = "needs Open MPI's mpirun, and two cores"]
+    fn a_rank_that_is_bound_to_less_than_its_share_is_told_the_remedy() {
+        let (scratch, train) = tiny();
+        let log = |binding: &str| {
+            let mpirun = MPIRUN.replace("--bind-to none", binding);
+            scratch.run(&format!("{mpirun} -n 1 {train} --phases 0:8 --train_steps 1")).ends(0).log()
+        };
+        assert!(log("--bind-to hwthread").contains("bound each rank to 1 core"));
+        assert!(!log("--bind-to none").contains("bound each rank"));
+    }
+
+    #[test]
     #[ignore = "needs Open MPI's mpirun"]
     fn ranks_end_equal_and_give_what_one_process_does() {
         let (scratch, train) = tiny();

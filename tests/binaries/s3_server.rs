@@ -61,10 +61,19 @@ impl S3Server {
 
     /// What a command line begins with to use this server.
     pub fn env(&self) -> String {
+        Self::env_through(self.s3_port())
+    }
+
+    pub fn s3_port(&self) -> u16 {
+        self.port + 3
+    }
+
+    /// The same through a proxy on the loopback interface.
+    pub fn env_through(port: u16) -> String {
         format!(
             "env -u AWS_SESSION_TOKEN AWS_ENDPOINT_URL=http://127.0.0.1:{0} AWS_ENDPOINT_URL_S3=http://127.0.0.1:{0} \
              AWS_ACCESS_KEY_ID={KEY_ID} AWS_SECRET_ACCESS_KEY={SECRET} AWS_REGION=us-east-1 NO_PROXY=127.0.0.1",
-            self.port + 3
+            port
         )
     }
 

@@ -37,9 +37,13 @@ pub fn picture(class: usize, seed: u64) -> image::RgbImage {
 }
 
 impl Scratch {
+    pub fn empty() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
     /// With `data/`: three classes, each with 16 training and 7 validation images.
     pub fn new() -> Self {
-        let scratch = Self(tempfile::tempdir().unwrap());
+        let scratch = Self::empty();
         for (class, name) in ["ant", "bee", "cat"].into_iter().enumerate() {
             for index in 0..23 {
                 let folder = scratch.path(&format!("data/{}/{name}", if index < 16 { "train" } else { "val" }));

@@ -1,10 +1,12 @@
 """Every kind of image file scores as the pixels that Pillow reads from it."""
 
 import io
+import subprocess
 
 import numpy as np
 import pytest
 from conftest import run, shared, table, top5
+from measuring import binary
 from PIL import Image, ImageOps
 
 
@@ -45,6 +47,12 @@ KINDS = {
     "bmp": lambda image: saved(image, "BMP"),
     "gif": lambda image: saved(image, "GIF"),
     "tiff": lambda image: saved(image, "TIFF", compression="tiff_lzw"),
+    "one-bit tiff": lambda image: saved(image.convert("1"), "TIFF"),
+    "cmyk tiff": lambda image: saved(image.convert("CMYK"), "TIFF"),
+    "ppm": lambda image: saved(image, "PPM"),
+    "ico": lambda image: saved(image, "ICO", sizes=[(32, 32)], bitmap_format="bmp"),
+    "qoi": lambda image: saved(image, "QOI"),
+    "mpo": lambda image: saved(image, "MPO", quality=95, subsampling=0, save_all=True, append_images=[image]),
     **{f"exif-{orientation}": turned(orientation) for orientation in (3, 5, 6, 8)},
 }
 
@@ -91,3 +99,31 @@ def test_it_is_decoded_as_pillow_decodes_it(logits, kind):
     # Decoders round differently, which matters far less than losing the colour or the rotation.
     a_real_mistake = min(distance("bmp.png", "grey.png"), distance("bmp.png", "exif-6.png"))
     assert distance(f"{kind}.JPEG", f"{kind}.png") < a_real_mistake / 10
+
+
+OTHER_KINDS = {
+    "palette tiff": lambda image: saved(image.convert("P"), "TIFF"),
+    "grey and alpha tiff": lambda image: saved(image.convert("LA"), "TIFF"),
+    "float tiff": lambda image: saved(image.convert("F"), "TIFF"),
+    "32-bit tiff": lambda image: saved(image.convert("I"), "TIFF"),
+    "lab tiff": lambda image: saved(image.convert("LAB"), "TIFF"),
+    "ycbcr tiff": lambda image: saved(image.convert("YCbCr"), "TIFF"),
+    "jpeg in tiff": lambda image: saved(image, "TIFF", compression="jpeg"),
+    "fax tiff": lambda image: saved(image.convert("1"), "TIFF", compression="group3"),
+    "png in ico": lambda image: saved(image, "ICO", sizes=[(32, 32)]),
+    **{kind: lambda image, kind=kind: saved(image, kind) for kind in ("JPEG2000", "AVIF", "TGA", "PCX", "DDS", "SGI")},
+}
+
+
+@pytest.mark.parametrize("kind", OTHER_KINDS)
+def test_what_else_pillow_writes_is_read_or_told_how_to_be_converted(tmp_path, photos, kind):
+    for index, path in enumerate(sorted(photos.glob("val/*/*"))):
+        (tmp_path / f"data/{index % 2}").mkdir(parents=True, exist_ok=True)
+        file = OTHER_KINDS[kind](Image.open(path).resize((32, 32)))
+        Image.open(io.BytesIO(file)).load()
+        (tmp_path / f"data/{index % 2}/{index}.tif").write_bytes(file)
+    flags = ["--data_dir", tmp_path / "data", "--model_dir", tmp_path / "run", "--train_steps=1", "--batch_size=2"]
+    finished = subprocess.run([binary("trainer"), "--device=cpu", *flags], capture_output=True, text=True)
+    if finished.returncode != 0:
+        assert ".tif: " in finished.stderr and "convert it to JPEG or PNG" in finished.stderr, finished.stderr
+        assert "damaged" not in finished.stderr

@@ -14,6 +14,7 @@
 mod cifar;
 mod folder;
 mod idx;
+mod labelled;
 mod noise;
 mod packed;
 mod synthetic;
@@ -26,12 +27,14 @@ use anyhow::{Result, anyhow, bail, ensure};
 use super::files::{Listing, VALIDATION_FOLDERS, has_image_extension, holds_images};
 use super::{DataSet, Request, remote};
 use crate::config::DataSource;
+pub use labelled::{Role, has_table_name};
 
 /// How far below `--data_dir` a data set is looked for, as in `root/FashionMNIST/raw`.
 const SEARCH_DEPTH: usize = 2;
 const MAX_FOLDERS_SEARCHED: usize = 100;
-const EXPECTED: &str = "Give a folder with train/CLASS/IMAGE and val/CLASS/IMAGE, a folder of CLASS/IMAGE, \
-                        CIFAR's binary files, IDX files, or TFRecord shards named train-* and validation-*";
+const EXPECTED: &str = "Give a folder with train/CLASS/IMAGE and val/CLASS/IMAGE, a folder of CLASS/IMAGE, images with a \
+                        CSV file of their labels, CIFAR's binary files, IDX files, or shards in Parquet, WebDataset's \
+                        tar or TFRecord";
 
 pub fn open(request: &Request) -> Result<DataSet> {
     match request.source {
@@ -46,22 +49,24 @@ enum Found {
     Cifar(cifar::Files),
     Idx(idx::Files),
     TfRecords(tfrecord::Files),
+    Labelled(labelled::Layout),
     Folders(folder::Folders),
 }
 
 impl Found {
-    fn open(&self, request: &Request) -> Result<DataSet> {
+    fn open(self, request: &Request) -> Result<DataSet> {
         match self {
-            Self::Cifar(files) => cifar::open(files, request),
-            Self::Idx(files) => idx::open(files, request),
-            Self::TfRecords(files) => tfrecord::open(files, request),
-            Self::Folders(folders) => folder::open(folders, request),
+            Self::Cifar(files) => cifar::open(&files, request),
+            Self::Idx(files) => idx::open(&files, request),
+            Self::TfRecords(files) => tfrecord::open(&files, request),
+            Self::Labelled(layout) => labelled::open(layout, request),
+            Self::Folders(folders) => folder::open(&folders, request),
         }
     }
 }
 
 /// Asks each source in turn whether `root` itself holds its kind of data set.
-fn recognise(root: &Path, listing: &Listing) -> Result<Option<Found>> {
+fn recognise(root: &Path, listing: &Listing, request: &Request) -> Result<Option<Found>> {
     let files = data_files(listing)?;
     if let Some(files) = cifar::recognise(root, &files)? {
         return Ok(Some(Found::Cifar(files)));
@@ -72,7 +77,10 @@ fn recognise(root: &Path, listing: &Listing) -> Result<Option<Found>> {
     if let Some(files) = tfrecord::recognise(root, &files) {
         return Ok(Some(Found::TfRecords(files)));
     }
-    Ok(folder::recognise(root, listing)?.map(Found::Folders))
+    if let Some(layout) = labelled::recognise(root, listing, request)? {
+        return Ok(Some(Found::Labelled(layout)));
+    }
+    Ok(folder::recognise(root, listing).map(Found::Folders))
 }
 
 /// The files that are not images, in a folder and in its subfolders for training and validation.
@@ -88,8 +96,9 @@ fn data_files(listing: &Listing) -> Result<Vec<PathBuf>> {
 }
 
 fn open_path(path: &Path, request: &Request) -> Result<DataSet> {
-    let local = remote::local(path, request.is_for_training(), &|_progress| {})?;
-    let opened = find(&local).and_then(|found| found.open(request));
+    let needs_training_images = request.is_for_training() || request.val_split.is_some();
+    let local = remote::local(path, needs_training_images, &|_progress| {})?;
+    let opened = find(&local, request).and_then(|found| found.open(request));
     if local == path {
         return opened;
     }
@@ -100,12 +109,12 @@ fn open_path(path: &Path, request: &Request) -> Result<DataSet> {
 }
 
 /// The data set in `path`, or the only one in the folders below it.
-fn find(path: &Path) -> Result<Found> {
+fn find(path: &Path, request: &Request) -> Result<Found> {
     let shown = path.display();
     ensure!(path.exists(), "the data folder {shown} does not exist; check --data_dir");
     ensure!(path.is_dir(), "{shown} is a file; give --data_dir the folder that holds the data, unpacked");
     let mut candidates = Vec::new();
-    search(path, 0, &mut candidates)?;
+    search(path, 0, request, &mut candidates)?;
     if let [(first, _), (second, _), ..] = &candidates[..] {
         bail!(
             "{shown} holds several data sets, such as {} and {}; give --data_dir one of them",
@@ -117,7 +126,7 @@ fn find(path: &Path) -> Result<Found> {
         return Ok(found);
     }
     if holds_images(path) {
-        bail!("{shown} holds images but no class folders; move each into a folder named after its class");
+        bail!("{shown} {}", labelled::NO_CLASS_FOLDERS);
     }
     if Listing::of(path).is_ok_and(|listing| listing.is_empty()) {
         bail!("the data folder {shown} is empty. {EXPECTED}");
@@ -126,16 +135,16 @@ fn find(path: &Path) -> Result<Found> {
 }
 
 /// Adds each data set in or below `folder`, with the folder that it is in. Two are enough to refuse.
-fn search(folder: &Path, depth: usize, candidates: &mut Vec<(PathBuf, Found)>) -> Result<()> {
+fn search(folder: &Path, depth: usize, request: &Request, candidates: &mut Vec<(PathBuf, Found)>) -> Result<()> {
     let listing = Listing::of(folder)?;
-    if let Some(found) = recognise(folder, &listing)? {
+    if let Some(found) = recognise(folder, &listing, request)? {
         candidates.push((folder.to_owned(), found));
     } else if depth < SEARCH_DEPTH {
         for child in listing.folders.iter().take(MAX_FOLDERS_SEARCHED) {
             if candidates.len() >= 2 {
                 break;
             }
-            search(child, depth + 1, candidates)?;
+            search(child, depth + 1, request, candidates)?;
         }
     }
     Ok(())

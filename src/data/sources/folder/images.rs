@@ -1,17 +1,17 @@
 //! The images in one folder of classes: listing, splitting and reading them.
 
 use std::collections::HashSet;
-use std::fs::{self, File};
-use std::io::{self, ErrorKind, Read};
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use rayon::prelude::*;
-use xxhash_rust::xxh3::{Xxh3, xxh3_64_with_seed};
+use xxhash_rust::xxh3::Xxh3;
 
 use crate::data::classes::canonical;
-use crate::data::decode::{MAX_FILE_BYTES, decode};
-use crate::data::files::{Listing, is_image};
+use crate::data::decode::decode;
+use crate::data::files::{Listing, is_image, read_image_file};
+use crate::data::hold_out::hold_out;
 use crate::data::{ClassList, Example, FolderRule, Images, ReadError, evenly_spaced_indices};
 
 /// How deep folders may nest within a class's folder. It also ends a loop of links.
@@ -56,45 +56,15 @@ impl ImageFolder {
         Ok(Self { root: root.to_owned(), images })
     }
 
-    /// Removes and returns `share` of each class: the images whose names hash lowest. A class keeps at
-    /// least one image, and gives at least one if it has two.
+    /// Removes and returns `share` of each class.
     pub fn hold_out(&mut self, share: f64, seed: u64) -> Self {
         // Without the extension, so that re-encoded copies split in the same way.
-        let hash = |image: &ImageFile| {
-            let name = canonical(&with_slashes(&image.path.with_extension("")));
-            xxh3_64_with_seed(name.as_bytes(), seed)
-        };
-        let mut kept = Vec::new();
-        let mut held_out = Vec::new();
-        for class in self.images.chunk_by(|a, b| a.label == b.label) {
-            let mut by_hash: Vec<usize> = (0..class.len()).collect();
-            by_hash.sort_by_cached_key(|&index| hash(&class[index]));
-            let count = ((share * class.len() as f64).round() as usize).max(1).min(class.len() - 1);
-            let (lowest, rest) = by_hash.split_at_mut(count);
-            lowest.sort_unstable();
-            rest.sort_unstable();
-            held_out.extend(lowest.iter().map(|&index| class[index].clone()));
-            kept.extend(rest.iter().map(|&index| class[index].clone()));
-        }
-        self.images = kept;
-        Self { root: self.root.clone(), images: held_out }
+        let name = |image: &ImageFile| with_slashes(&image.path.with_extension(""));
+        Self { root: self.root.clone(), images: hold_out(&mut self.images, |image| image.label, name, share, seed) }
     }
 
     pub fn warn_of_empty_classes(&self, classes: &ClassList) {
-        let mut has_images = vec![false; classes.names.len()];
-        for image in &self.images {
-            has_images[image.label] = true;
-        }
-        let empty: Vec<usize> = (0..has_images.len()).filter(|&label| !has_images[label]).collect();
-        if let Some(&first) = empty.first() {
-            log::warn!(
-                "{} has no images of {} of the {} classes, such as `{}`",
-                self.root.display(),
-                empty.len(),
-                classes.names.len(),
-                classes.names[first]
-            );
-        }
+        classes.warn_of_missing(self.images.iter().map(|image| image.label), &self.root);
     }
 
     fn path(&self, index: usize) -> PathBuf {
@@ -106,15 +76,7 @@ impl ImageFolder {
     }
 
     fn bytes(&self, index: usize) -> Result<Vec<u8>, ReadError> {
-        let path = self.path(index);
-        match read_within_limit(&path) {
-            Ok(Some(bytes)) => Ok(bytes),
-            Ok(None) => Err(self.bad_image(index, "the file is over the limit of 256 MiB")),
-            Err(error) if error.kind() == ErrorKind::NotFound && path.is_symlink() => {
-                Err(self.bad_image(index, "it is a link to nothing"))
-            }
-            Err(error) => Err(anyhow::Error::new(error).context(format!("cannot read {}", path.display())).into()),
-        }
+        read_image_file(&self.path(index))
     }
 }
 
@@ -200,15 +162,4 @@ fn class_name(folder: &Path) -> String {
 /// The same text on every operating system.
 fn with_slashes(path: &Path) -> String {
     path.iter().map(|part| part.to_string_lossy()).collect::<Vec<_>>().join("/")
-}
-
-/// `None` if the file is too large to be an image.
-fn read_within_limit(path: &Path) -> io::Result<Option<Vec<u8>>> {
-    let mut file = File::open(path)?;
-    if file.metadata()?.len() > MAX_FILE_BYTES {
-        return Ok(None);
-    }
-    let mut bytes = Vec::new();
-    file.read_to_end(&mut bytes)?;
-    Ok(Some(bytes))
 }

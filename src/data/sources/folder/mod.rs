@@ -7,13 +7,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::data::classes::natural_key;
-use crate::data::files::{Listing, Splits, VALIDATION_FOLDERS, holds_images};
+use crate::data::files::{Listing, Splits, holds_images};
+use crate::data::hold_out::share_to_hold_out;
 use crate::data::images::shared;
 use crate::data::{ClassList, DataSet, FolderRule, Format, Images, Request};
-use images::{ImageFolder, class_names};
-
-/// The share of each class held out where the data has no validation set.
-const DEFAULT_VAL_SPLIT: f64 = 0.1;
+pub use images::ImageFolder;
+use images::class_names;
 
 pub enum Folders {
     /// A folder of classes for validation, and usually one for training.
@@ -22,27 +21,13 @@ pub enum Folders {
     Bare(PathBuf),
 }
 
-pub fn recognise(root: &Path, listing: &Listing) -> Result<Option<Folders>> {
-    let with_classes = |name: &str| listing.folder_named(name).filter(|folder| holds_classes(folder)).cloned();
-    let train = ["train", "training"].into_iter().find_map(with_classes);
-    let validation = VALIDATION_FOLDERS.into_iter().find_map(with_classes);
-    if validation.is_some() {
-        return Ok(Some(Folders::Split(Splits { root: root.to_owned(), train, validation })));
-    }
-    if let Some(train) = train {
-        return Ok(Some(Folders::Bare(train)));
-    }
-    if let Some(train) = listing.folder_named("train")
-        && holds_images(train)
-    {
-        bail!("{} holds images but no class folders; move each into train/CLASS/", train.display());
-    }
-    let has_classes = listing.folders.iter().any(|class| holds_images(class));
-    Ok(has_classes.then(|| Folders::Bare(root.to_owned())))
+/// A bare folder of classes. Folders for training and validation are found by [`super::labelled`].
+pub fn recognise(root: &Path, listing: &Listing) -> Option<Folders> {
+    listing.folders.iter().any(|class| holds_images(class)).then(|| Folders::Bare(root.to_owned()))
 }
 
 /// Whether a folder's subfolders hold images, directly or one level further down.
-fn holds_classes(folder: &Path) -> bool {
+pub fn holds_classes(folder: &Path) -> bool {
     subfolders(folder).iter().any(|class| is_class(class))
 }
 
@@ -102,7 +87,7 @@ fn select_from_split(parts: &Splits<Option<PathBuf>>, request: &Request) -> Resu
 fn select_from_bare(root: &Path, request: &Request) -> Result<Selection> {
     let classes = class_list(root, request)?;
     let all = ImageFolder::list(root, &classes, request.folder_rule)?;
-    let val_split = request.val_split.or(request.is_for_training().then_some(DEFAULT_VAL_SPLIT));
+    let val_split = share_to_hold_out(request);
     match val_split {
         None => Ok(Selection { classes, train: None, validation: Some(all), val_split }),
         Some(0.0) => Ok(Selection { classes, train: Some(all), validation: None, val_split: Some(0.0) }),
@@ -120,7 +105,7 @@ fn select_from_bare(root: &Path, request: &Request) -> Result<Selection> {
 }
 
 /// The classes as `request` lists them, or else the folders of `root` in the order of its rule.
-fn class_list(root: &Path, request: &Request) -> Result<ClassList> {
+pub fn class_list(root: &Path, request: &Request) -> Result<ClassList> {
     let mut paths = Listing::of(root)?.folders;
     if request.folder_rule == FolderRule::Timm {
         paths.retain(|folder| is_class(folder));

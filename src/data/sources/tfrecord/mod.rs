@@ -14,7 +14,7 @@ use xxhash_rust::xxh3::Xxh3;
 use crate::config::MAX_CLASSES;
 use crate::data::classes::{self, ClassCount};
 use crate::data::decode::decode;
-use crate::data::files::{Splits, lower_name, peek};
+use crate::data::files::{Splits, lower_name, peek, warn_of_missing_shards};
 use crate::data::images::shared;
 use crate::data::{DataSet, Example, Format, Images, ReadError, Request, evenly_spaced_indices};
 use shard::Shard;
@@ -97,12 +97,10 @@ struct EncodedExample {
 impl Records {
     /// `None` if there are no shards.
     fn index(paths: &[PathBuf]) -> Result<Option<Self>> {
-        let Some(first) = paths.first() else { return Ok(None) };
-        if let Some(declared) = declared_shard_count(first)
-            && declared != paths.len()
-        {
-            log::warn!("{} is one of {declared} shards, but {} are there", first.display(), paths.len());
+        if paths.is_empty() {
+            return Ok(None);
         }
+        warn_of_missing_shards(paths);
         let index = |path: &PathBuf| {
             Shard::index(path).with_context(|| format!("cannot use {} (copy it again)", path.display()))
         };
@@ -152,13 +150,6 @@ impl Records {
         };
         indices.into_par_iter().map(classes_needed).try_reduce(|| 0, |a, b| Ok(a.max(b)))
     }
-}
-
-/// The 128 of `train-00000-of-00128`.
-fn declared_shard_count(path: &Path) -> Option<usize> {
-    let name = lower_name(path);
-    let (_, rest) = name.split_once("-of-")?;
-    rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
 }
 
 impl Images for Records {

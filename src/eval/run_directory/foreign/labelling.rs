@@ -153,11 +153,14 @@ impl Labelling<'_> {
         let data = open_data(source, None, rule, settings)?;
         if let Some(own_names) = self.own_classes.filter(|names| self.should_match_by_name(names, &data)) {
             let classes = ClassList { names: own_names.to_vec(), origin: "the checkpoint".into() };
-            let data = open_data(source, Some(&classes), FolderRule::default(), settings)?;
+            // Shards take long to open, and these would get the same labels again.
+            let is_in_order = data.format.numbers_its_classes() && data.classes == own_names;
+            let data =
+                if is_in_order { data } else { open_data(source, Some(&classes), FolderRule::default(), settings)? };
             return Ok((data, Origin::Recorded("the checkpoint's class names".into())));
         }
         let origin = match self.description.folder_rule {
-            _ if !data.format.has_class_folders() => Origin::Recorded("the data's labels".into()),
+            _ if data.format.numbers_its_classes() => Origin::Recorded("the data's labels".into()),
             Some(_) => Origin::Recorded(format!("the way {} orders folders", self.trainer)),
             None => Origin::Assumed,
         };
@@ -177,6 +180,6 @@ impl Labelling<'_> {
         let are_numbers = own_names.iter().enumerate().all(|(label, name)| *name == label.to_string());
         let lower_names: HashSet<_> = own_names.iter().map(|name| name.to_lowercase()).collect();
         let is_any_a_folder = data.classes.iter().any(|folder| lower_names.contains(&folder.to_lowercase()));
-        data.format.has_class_folders() && ((self.are_classes_ours && !are_numbers) || is_any_a_folder)
+        data.format.has_class_names() && ((self.are_classes_ours && !are_numbers) || is_any_a_folder)
     }
 }

@@ -12,7 +12,6 @@ use crate::checkpoint::native::{self, Metadata};
 use crate::checkpoint::sidecar::{CONFIG, Sidecar};
 use crate::checkpoint::trainers::{Description, Record, RecordedView, Trainer};
 use crate::config::{DataSource, Origin, Sourced, WeightSet};
-use crate::data::Format;
 use crate::eval::open::{Expected, USUAL_IMAGE_SIZE};
 use crate::eval::scoring::{SmallCopies, Validation};
 use crate::eval::settings::{DataSettings, RunSettings, ScoringSettings};
@@ -180,7 +179,7 @@ impl ModelConfig {
             let (copies, _origin) = labelling.label(&DataSource::Path(path.clone())).context("--data_dir_small")?;
             small = SmallCopies::of(copies, up_to);
         }
-        if data.format == Format::BareFolder && self.run_id().is_some() {
+        if data.format.is_unsplit() && self.run_id().is_some() {
             log::warn!(
                 "all of {} is scored: without its run.json, images that it was trained on cannot be left out",
                 data.description
