@@ -14,6 +14,7 @@ mod export;
 #[cfg(test)]
 mod faulty_storage;
 mod model;
+mod panics;
 mod progress;
 mod report;
 mod run;

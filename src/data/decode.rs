@@ -40,8 +40,13 @@ pub enum DecodeError {
 
 impl DecodeError {
     fn of(error: ImageError, format: ImageFormat) -> Self {
-        let ImageError::Unsupported(unsupported) = error else { return Self::Damaged(error) };
-        let cause = unsupported.to_string().trim_end_matches('.').to_owned();
+        let cause = match &error {
+            ImageError::Unsupported(unsupported) => unsupported.to_string(),
+            // The decoder takes a sound icon without transparency for a damaged one.
+            ImageError::Decoding(_) if format == ImageFormat::Ico => error.to_string(),
+            _ => return Self::Damaged(error),
+        };
+        let cause = cause.trim_end_matches('.').to_owned();
         Self::UnsupportedKind { format: format!("{format:?}").to_uppercase(), cause }
     }
 }

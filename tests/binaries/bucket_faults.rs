@@ -45,7 +45,12 @@ impl Proxy {
     }
 }
 
-fn relay(mut client: TcpStream, upstream: u16, fault: &Mutex<Fault>, requests: &Mutex<Vec<String>>) -> std::io::Result<()> {
+fn relay(
+    mut client: TcpStream,
+    upstream: u16,
+    fault: &Mutex<Fault>,
+    requests: &Mutex<Vec<String>>,
+) -> std::io::Result<()> {
     let mut server = TcpStream::connect(("127.0.0.1", upstream))?;
     let (mut from_server, mut to_client) = (server.try_clone()?, client.try_clone()?);
     std::thread::spawn(move || std::io::copy(&mut from_server, &mut to_client));
@@ -58,7 +63,11 @@ fn relay(mut client: TcpStream, upstream: u16, fault: &Mutex<Fault>, requests: &
         match fault {
             Fault::ExpiredToken => {
                 let body = "<Error><Code>ExpiredToken</Code><Message>The provided token has expired.</Message></Error>";
-                write!(client, "HTTP/1.1 400 Bad Request\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}", body.len())?;
+                write!(
+                    client,
+                    "HTTP/1.1 400 Bad Request\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}",
+                    body.len()
+                )?;
                 break;
             }
             Fault::Stall(name) if head.starts_with("GET /runs/run/") && head.contains(name) => {}
@@ -115,7 +124,13 @@ fn a_stalled_download_is_named_and_holds_nothing_up() {
 #[test]
 fn google_credentials_of_another_type_are_named() {
     let scratch = Scratch::empty();
-    scratch.write("federated.json", r#"{"type": "external_account", "audience": "none", "token_url": "http://127.0.0.1:9"}"#);
+    scratch.write(
+        "federated.json",
+        r#"{"type": "external_account", "audience": "none", "token_url": "http://127.0.0.1:9"}"#,
+    );
     let env = "env GOOGLE_BASE_URL=http://127.0.0.1:9 GOOGLE_APPLICATION_CREDENTIALS=federated.json";
-    scratch.run(&format!("{env} {EVALUATE} --model_dir gs://runs/a")).ends(1).says("of type external_account are not supported");
+    scratch
+        .run(&format!("{env} {EVALUATE} --model_dir gs://runs/a"))
+        .ends(1)
+        .says("of type external_account are not supported");
 }

@@ -225,8 +225,11 @@ impl History {
             if export == "final" || self.scratch.has(&name) {
                 let metrics = self.scratch.json(&name);
                 let save = metrics["step"].as_u64().and_then(|step| self.saves.get(&step));
-                let hours = metrics["hours"].as_f64().unwrap();
-                self.require(save.is_some_and(|save| (hours * 3600.0).round() as u64 == save.seconds), "a stale export");
+                let hours = metrics["wall_hours"].as_f64().unwrap();
+                self.require(
+                    save.is_some_and(|save| (hours * 3600.0).round() as u64 == save.seconds),
+                    "a stale export",
+                );
             }
         }
     }

@@ -44,12 +44,16 @@ fn write_layouts(scratch: &Scratch) -> Vec<&'static str> {
     flatten(scratch, "val", "tiny/test/images");
 
     link_training_folders(scratch, "caffe");
-    scratch.write("caffe/val.txt", lines(&flatten(scratch, "val", "caffe/val"), |id, class| format!("{id}.png {class}")));
+    scratch
+        .write("caffe/val.txt", lines(&flatten(scratch, "val", "caffe/val"), |id, class| format!("{id}.png {class}")));
 
     let mut one_table = "name;is_valid;species\n".to_owned();
     for (part, folder) in [("train", "train"), ("val", "validation")] {
         let json = |id: &str, class: usize| format!(r#"{{"file_name": "{id}.png", "label": "{}"}}"#, CLASSES[class]);
-        scratch.write(&format!("hub/{folder}/metadata.jsonl"), lines(&flatten(scratch, part, &format!("hub/{folder}")), json));
+        scratch.write(
+            &format!("hub/{folder}/metadata.jsonl"),
+            lines(&flatten(scratch, part, &format!("hub/{folder}")), json),
+        );
         let marked = |id: &str, class: usize| format!("{id}.PNG;{};{}", part == "val", CLASSES[class]);
         one_table += &lines(&flatten(scratch, part, "marked/images"), marked);
     }
@@ -127,7 +131,9 @@ fn training_images_are_never_scored_for_validation_images_without_labels() {
             let mut evaluator = scratch.run(&format!("{mode} --data_dir {data}"));
             assert_eq!(evaluator.ends(1).says(cause).output().replace(HEADER, ""), "", "{mode} on {data}");
         }
-        let train = format!("{TRAIN} --mode train_and_eval --phases 0:8 --train_steps 1 --data_dir {data} --model_dir {data}-run");
+        let train = format!(
+            "{TRAIN} --mode train_and_eval --phases 0:8 --train_steps 1 --data_dir {data} --model_dir {data}-run"
+        );
         scratch.run(&train).ends(0).says(cause).says("42 training and 6 validation images");
         assert_eq!(scratch.json(&format!("{data}-run/eval/scores/1.json"))["images"], 6);
     }
@@ -140,10 +146,16 @@ fn another_part_is_scored_only_with_a_warning() {
     scratch.run(&format!("{SCORE_LAST} --data_dir only")).ends(0).says("so the training images are scored");
     flatten(&scratch, "val", "only/val");
     scratch.rename("data/val", "only/test");
-    scratch.run(&format!("{SCORE_LAST} --data_dir only")).ends(0).says("only/test is used in place of the validation images");
+    scratch
+        .run(&format!("{SCORE_LAST} --data_dir only"))
+        .ends(0)
+        .says("only/test is used in place of the validation images");
     link_training_folders(&scratch, "leaky");
     scratch.write("leaky/val.csv", "file,label\ntrain/ant/0.png,ant\ntrain/bee/0.png,bee\n");
-    scratch.run(&format!("{SCORE_LAST} --data_dir leaky")).ends(0).says("2 of the validation images in leaky/val.csv are also");
+    scratch
+        .run(&format!("{SCORE_LAST} --data_dir leaky"))
+        .ends(0)
+        .says("2 of the validation images in leaky/val.csv are also");
 }
 
 #[test]

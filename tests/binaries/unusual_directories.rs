@@ -50,7 +50,7 @@ fn class_names_are_not_taken_for_pythons_numbers() {
     scratch.write("named/val/NaN bread/0.png", scratch.bytes("data/val/ant/16.png"));
     scratch.write("theirs/epoch_1.safetensors", always_answering(0, 0));
     let config = r#"{"id2label": {"0": "NaN bread", "1": "Infinity pool", "2": "x"}, "best": NaN, "worst": -Infinity,
-                     "pretrained_cfg": {"input_size": [3.0, 32.0, 32.0]}}"#;
+                     "pretrained_cfg": {"input_size": [3.0, 32.0, 32.0], "crop_pct": 1.0}}"#;
     scratch.write("theirs/config.json", config);
     scratch.run("evaluator --model_dir theirs --data_dir named --device cpu --once").ends(0).says("32 px");
     assert_eq!(scratch.column(TABLE, 2), ["100.00"]);

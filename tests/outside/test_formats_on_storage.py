@@ -7,8 +7,9 @@ import torch
 import transformers
 from conftest import predict, run, table, unpacked, worst_difference
 from data_layouts import LAYOUTS
+from PIL import Image
 from s3_server import S3Server
-from torch_side import inputs, lively
+from torch_side import lively
 
 FORMATS = ["safetensors", "shards", "pytorch", "onnx", "onnx-external-data", "tflite"]
 STORAGE = ["disk", "s3", "gs"]
@@ -57,16 +58,17 @@ class Logits(torch.nn.Module):
 def runs(photos, tmp_path_factory):
     """A run of one checkpoint in each format, and their logits. Only the side files tell the preprocessing."""
     root = tmp_path_factory.mktemp("formats")
-    images = inputs(photos, 48, crop_pct=0.75, interpolation="bicubic")
     config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[32, 64], depths=[1, 1], num_labels=4)
-    network = lively(transformers.ResNetForImageClassification(config), images)
-    processor = transformers.ConvNextImageProcessor(
+    processor = transformers.ConvNextImageProcessorPil(
         size={"shortest_edge": 48},
         crop_pct=0.75,
         resample=3,
         image_mean=[0.485, 0.456, 0.406],
         image_std=[0.229, 0.224, 0.225],
     )
+    originals = [Image.open(path) for path in sorted(photos.glob("val/*/*"))]
+    images = processor(originals, return_tensors="pt").pixel_values
+    network = lively(transformers.ResNetForImageClassification(config), images)
     folders = {name: root / name / "checkpoint-5" for name in FORMATS}
     for folder in folders.values():
         config.save_pretrained(folder)

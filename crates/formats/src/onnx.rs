@@ -6,8 +6,9 @@ use prost::Message;
 
 use crate::FormatError;
 
-/// Operators that pass their first input on with the same values.
-const PASSING_ON: [&str; 6] = ["Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Cast"];
+/// Operators that pass on the values of their first input, or some of them.
+const PASSING_ON: [&str; 9] =
+    ["Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Cast", "Transpose", "Gather", "Slice"];
 
 #[derive(Message)]
 pub struct Property {

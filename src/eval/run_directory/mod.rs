@@ -19,15 +19,22 @@ use crate::run::run_file::RunFile;
 
 pub fn detect(context: &RunContext) -> Result<Detected> {
     let storage = context.model_dir;
+    let detected = detect_kind(context);
+    // It may also have been renamed while it was read.
+    if !matches!(detected, Ok(Detected::Run(_))) && matches!(storage.stat(""), Ok(None)) {
+        return Ok(Detected::Nothing(format!("{} does not exist", storage.locate(""))));
+    }
+    detected
+}
+
+fn detect_kind(context: &RunContext) -> Result<Detected> {
+    let storage = context.model_dir;
     let run_file = RunFile::read_if_ours(&**storage)?;
     // A `--checkpoint_pattern` asks for other files than the ones that our trainer names.
     if let Some(run) = run_file
         && context.settings.pattern.is_none()
     {
         return Ok(Detected::Run(Box::new(own_run::open_run(run, context)?)));
-    }
-    if storage.stat("")?.is_none() {
-        return Ok(Detected::Nothing(format!("{} does not exist", storage.locate(""))));
     }
     foreign::detect(context)
 }

@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::{BufWriter, Write};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -47,7 +46,7 @@ pub fn read(shards: &[PathBuf]) -> Result<Collection> {
 
 /// The library panics on some damaged files.
 fn without_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(anyhow!(DAMAGED)))
+    crate::panics::catch_quietly(work).unwrap_or_else(|| Err(anyhow!(DAMAGED)))
 }
 
 fn open(path: &Path) -> Result<Reader> {

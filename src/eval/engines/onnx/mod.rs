@@ -3,7 +3,6 @@
 mod input;
 mod output;
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, LazyLock};
 
 use anyhow::{Result, anyhow, bail, ensure};
@@ -14,6 +13,7 @@ use rten::{LoadErrorKind, ModelOptions, RunOptions, ThreadPool};
 use crate::checkpoint::weights::{ReadError, hash_all, read_file, read_parts};
 use crate::checkpoint::{FormatError, MAX_BYTES, parts};
 use crate::eval::classifier::{Batching, Classifier};
+use crate::panics::catch_quietly;
 use input::Input;
 use output::Scale;
 
@@ -42,15 +42,15 @@ fn check_external_name(name: &str) -> Result<(), FormatError> {
 }
 
 fn load(options: &ModelOptions, bytes: Vec<u8>) -> Result<rten::Model, FormatError> {
-    match catch_unwind(AssertUnwindSafe(|| options.load(bytes))) {
-        Ok(Ok(model)) => Ok(model),
-        Ok(Err(error)) => Err(match error.kind() {
+    match catch_quietly(|| options.load(bytes)) {
+        Some(Ok(model)) => Ok(model),
+        Some(Err(error)) => Err(match error.kind() {
             LoadErrorKind::ParseError | LoadErrorKind::UnknownFileType | LoadErrorKind::ExternalDataError => {
                 FormatError::Damaged(format!("it is cut short, or not an ONNX model ({error})"))
             }
             _ => FormatError::Unsuitable(format!("{error}; score it with --eval_command")),
         }),
-        Err(_panic) => Err(FormatError::damaged("it is not a valid ONNX model")),
+        None => Err(FormatError::damaged("it is not a valid ONNX model")),
     }
 }
 

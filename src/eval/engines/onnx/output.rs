@@ -39,6 +39,8 @@ impl Scale {
         let are_shares = sample.len() > 1 && sums_to_one && sample.iter().all(|&value| value >= 0.0);
         match last_operator {
             Some("Sigmoid") => Self::Sigmoids,
+            // The probability of the second of two classes.
+            Some("Softmax") if sample.len() == 1 => Self::Sigmoids,
             Some("Softmax") => Self::Probabilities,
             _ if are_shares => Self::Probabilities,
             _ => Self::Logits,

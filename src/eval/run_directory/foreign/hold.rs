@@ -98,8 +98,22 @@ fn are_same_write(first: &Entry, second: &Entry) -> bool {
 }
 
 /// Whether the trainer's file is still the one that was listed.
-pub fn is_unchanged(run: &dyn Storage, file: &Entry) -> Result<bool> {
+fn is_unchanged(run: &dyn Storage, file: &Entry) -> Result<bool> {
     Ok(run.stat(&file.name)?.is_some_and(|now| are_same_write(&now, file)))
+}
+
+/// Whether the trainer has saved another checkpoint under this name since it was listed. One that is read after that
+/// would get the earlier one's time and record.
+pub fn is_replaced(run: &dyn Storage, sighting: &Sighting) -> Result<bool> {
+    if sighting.file.is_folder {
+        return Ok(false);
+    }
+    let Some(mut now) = run.stat(&sighting.file.name)? else { return Ok(sighting.is_overwritten()) };
+    for part in &sighting.parts {
+        let Some(part) = run.stat(part)? else { return Ok(sighting.is_overwritten()) };
+        now.modified = now.modified.max(part.modified);
+    }
+    Ok(!are_same_write(&now, &sighting.file))
 }
 
 #[cfg(unix)]
@@ -158,12 +172,17 @@ impl Hold {
     pub fn secure(&mut self, run: &dyn Storage, step: Step, found: &FoundCheckpoint) -> Result<()> {
         let file = &found.sighting.file;
         let files = files_of(run, &found.sighting)?;
-        let is_as_listed = |part: &Entry| !found.sighting.is_overwritten() || are_same_write(part, file);
-        if !files.iter().any(|part| part.name.starts_with(&file.name) && is_as_listed(part)) {
+        if !files.iter().any(|part| part.name.starts_with(&file.name)) || is_replaced(run, &found.sighting)? {
             return Ok(());
         }
         let bytes: u64 = files.iter().map(|file| file.size).sum();
-        fs::create_dir_all(&self.root).with_context(|| format!("cannot make {}", self.root.display()))?;
+        if fs::create_dir(&self.root).is_err() && !self.root.is_dir() {
+            // A run that has just been renamed must not be made again.
+            if run.stat("")?.is_none() {
+                return Ok(());
+            }
+            fs::create_dir_all(&self.root).with_context(|| format!("cannot make {}", self.root.display()))?;
+        }
         self.check_room(bytes)?;
 
         let unfinished =

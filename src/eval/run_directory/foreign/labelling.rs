@@ -176,8 +176,9 @@ impl Labelling<'_> {
     }
 
     fn should_match_by_name(&self, own_names: &[String], data: &DataSet) -> bool {
-        // Our export of another trainer's model has only numbers for names.
-        let are_numbers = own_names.iter().enumerate().all(|(label, name)| *name == label.to_string());
+        // Our export of another trainer's model may have only numbers for names, or Hugging Face's `LABEL_0`.
+        let is_number = |(label, name): (usize, &String)| name.trim_start_matches("LABEL_") == label.to_string();
+        let are_numbers = own_names.iter().enumerate().all(is_number);
         let lower_names: HashSet<_> = own_names.iter().map(|name| name.to_lowercase()).collect();
         let is_any_a_folder = data.classes.iter().any(|folder| lower_names.contains(&folder.to_lowercase()));
         data.format.has_class_names() && ((self.are_classes_ours && !are_numbers) || is_any_a_folder)

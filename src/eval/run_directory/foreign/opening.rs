@@ -35,6 +35,10 @@ const UNFINISHED_RETRY: Duration = Duration::from_millis(100);
 const LATER_WITNESSES: usize = 2;
 const NAMES_SHOWN: usize = 5;
 
+#[derive(Debug, thiserror::Error)]
+#[error("the checkpoints were deleted while they were being read")]
+struct Deleted;
+
 pub fn detect(context: &RunContext) -> Result<Detected> {
     let storage = &**context.model_dir;
     let place = storage.locate("");
@@ -76,8 +80,11 @@ pub fn detect(context: &RunContext) -> Result<Detected> {
     let was_settled = earlier.as_ref().is_some_and(|earlier| earlier.basis().is_some());
     let timeline = Timeline::new(context, kind, &steps, earlier_steps.filter(|_| was_settled))?;
     let numbering = Numbering { steps_per_epoch: timeline.steps_per_epoch(), ..numbering };
-    let files = gather(context, discovery, numbering, timeline, earlier.as_ref())?;
-    Ok(Detected::Run(Box::new(settle(context, files, numbering, earlier)?)))
+    let files = gather(context, discovery, numbering, timeline, earlier.as_ref());
+    match files.and_then(|files| settle(context, files, numbering, earlier)) {
+        Err(error) if error.is::<Deleted>() => Ok(Detected::Starting(format!("in {place}, {Deleted}"))),
+        opened => Ok(Detected::Run(Box::new(opened?))),
+    }
 }
 
 /// A checkpoint that is still being written, if there is no other to learn of the run from.
@@ -134,16 +141,19 @@ fn gather(
         tracker.start_keeping(earlier.filter(keeps_rows).map_or(&BTreeSet::new(), |earlier| &earlier.steps));
     }
     let source = first_usable(&tracker).and_then(|(step, _)| tracker.source(step, false));
-    let Some(source) = source else { bail!("the checkpoints in {} have been deleted; try again", storage.locate("")) };
+    let source = source.ok_or(Deleted)?;
     let mut tracker = SharedTracker::new(tracker);
     if !context.is_once {
         tracker.start_thread();
     }
+    let config = ModelConfig::read(&**storage, &*source.storage, &source.name, context.settings, context.scoring);
+    // A file that is gone would seem to record nothing.
+    source.storage.stat(&source.name)?.ok_or(Deleted)?;
     let mut files = RunFiles {
         storage: storage.clone(),
         tracker,
         timeline,
-        config: ModelConfig::read(&**storage, &*source.storage, &source.name, context.settings, context.scoring)?,
+        config: config?,
         events: Events::default(),
         weight_set: context.settings.weight_set,
         is_opaque,
@@ -156,9 +166,7 @@ fn gather(
 /// Gives the view its size, and refuses a run whose epochs cannot be told before anything is written.
 fn read_first_checkpoint(files: &mut RunFiles) -> Result<FoundCheckpoint> {
     let tracker = files.tracker.lock();
-    let Some((step, first)) = first_usable(&tracker) else {
-        bail!("the checkpoints in {} have been deleted; try again", files.storage.locate(""))
-    };
+    let (step, first) = first_usable(&tracker).ok_or(Deleted)?;
     let epoch = files.epoch(&first, &tracker);
     drop(tracker);
     let may_be_told_later =

@@ -8,7 +8,7 @@ use dawnwatch_storage::{Entry, StorageHandle};
 
 use super::discovery::{CONFIG_DELAY, State};
 use super::events::Events;
-use super::hold::is_unchanged;
+use super::hold::is_replaced;
 use super::hours::{DoneFile, Hours, done_file};
 use super::model_config::ModelConfig;
 use super::numbering::FoundCheckpoint;
@@ -163,11 +163,7 @@ impl RunFiles {
             }
         })?;
         let checkpoint = open(&*source.storage, &source.name, self.config.expected(&sidecar), self.weight_set);
-        // What was read may be a later epoch's.
-        if sighting.is_overwritten()
-            && !source.is_held
-            && !is_unchanged(&*self.storage, &sighting.file).map_err(CheckpointError::StorageFailed)?
-        {
+        if !source.is_held && is_replaced(&*self.storage, sighting).map_err(CheckpointError::StorageFailed)? {
             return Err(CheckpointError::Gone);
         }
         checkpoint
