@@ -193,3 +193,81 @@ fn one_table_is_split_as_its_class_folders_would_be() {
     let [flat, bare] = ["flat", "bare"].map(|data| scratch.json(&format!("{data}-run/eval/scores/15.json")));
     assert_eq!([&flat["images"], &flat["loss"]], [&6.into(), &bare["loss"]]);
 }
+
+/// Writes `count` images of each class as `FOLDER/CLASS/N.png`, and returns each `CLASS/N.png` with its class.
+fn class_folders(scratch: &Scratch, folder: &str, classes: &[&str], count: usize) -> Vec<(String, usize)> {
+    let mut images = Vec::new();
+    for (class, name) in classes.iter().enumerate() {
+        for index in 0..count {
+            let bytes = scratch.bytes(&format!("data/train/{}/{index}.png", CLASSES[class]));
+            scratch.write(&format!("{folder}/{name}/{index}.png"), bytes);
+            images.push((format!("{name}/{index}.png"), class));
+        }
+    }
+    images
+}
+
+#[test]
+fn what_lies_around_class_folders_does_not_change_their_classes() {
+    let scratch = Scratch::new();
+    for (part, count) in [("train", 4), ("val", 2)] {
+        class_folders(&scratch, &format!("wrapped/training_data/{part}"), &CLASSES, count);
+        class_folders(&scratch, &format!("intel/seg_{part}/seg_{part}"), &CLASSES, count);
+    }
+    flatten(&scratch, "val", "intel/seg_pred/seg_pred");
+    let images = class_folders(&scratch, "credited/images", &CLASSES, 6);
+    scratch.write(
+        "credited/credits.csv",
+        "file,photographer\n".to_owned() + &lines(&images, |name, _| format!("{name},x")),
+    );
+    class_folders(&scratch, "trains", &["bullet_train", "steam_train"], 6);
+    let images = class_folders(&scratch, "listed", &CLASSES, 6);
+    scratch.write("listed/val.txt", lines(&images[4..8], |name, class| format!("{name} {class}")));
+    let images = class_folders(&scratch, "marked/train", &CLASSES, 6);
+    let marked = |name: &str, class: usize| format!("train/{name},{},{}", CLASSES[class], name.contains(['0', '1']));
+    scratch.write("marked/train.csv", "path,label,is_valid\n".to_owned() + &lines(&images, marked));
+    for (data, counts) in [
+        ("wrapped", "12 training and 6 validation images, 3 classes"),
+        ("intel", "12 training and 6 validation images, 3 classes"),
+        ("credited", "15 training and 3 validation images, 3 classes"),
+        ("trains", "10 training and 2 validation images, 2 classes"),
+        ("listed", "15 training and 3 validation images, 3 classes"),
+        ("marked", "12 training and 6 validation images, 3 classes"),
+    ] {
+        scratch
+            .run(&format!("{TRAIN} --phases 0:8 --train_steps 1 --data_dir {data} --model_dir {data}-run"))
+            .ends(0)
+            .says(counts);
+    }
+}
+
+#[test]
+fn a_table_never_lends_its_labels_to_other_images_or_classes() {
+    let scratch = Scratch::trained();
+    let train = flatten(&scratch, "train", "packed/train");
+    scratch.write("packed/train.csv", csv(&train));
+    scratch.write("packed/val.csv", csv(&train[..5]));
+    scratch.run(&format!("{SCORE_LAST} --data_dir packed")).ends(1).says("only among the training images");
+
+    scratch.write("kaggle/train.csv", csv(&flatten(&scratch, "train", "kaggle/train")));
+    scratch.write(
+        "kaggle/test.csv",
+        "id,site\n".to_owned() + &lines(&flatten(&scratch, "val", "kaggle/test"), |id, _| format!("{id},1")),
+    );
+    scratch
+        .run(&format!("{SCORE_LAST} --data_dir kaggle"))
+        .ends(1)
+        .says("test.csv has no row with one of them and a label");
+
+    let expected = scratch.run(&format!("{SCORE_LAST} --data_dir data/train")).ends(0).output();
+    let images = class_folders(&scratch, "caffe", &CLASSES, 16);
+    scratch.write("caffe/val.txt", lines(&images, |name, class| format!("{name} {}", (class + 1) % 3)));
+    assert_eq!(scratch.run(&format!("{SCORE_LAST} --data_dir caffe")).ends(0).output(), expected);
+
+    link_training_folders(&scratch, "imagenet/ILSVRC/Data/CLS-LOC");
+    let images = flatten(&scratch, "val", "imagenet/ILSVRC/Data/CLS-LOC/val");
+    let boxes = lines(&images, |id, class| format!("{id},{} 1 2 3 4 ", CLASSES[class]));
+    scratch.write("imagenet/LOC_val_solution.csv", "ImageId,PredictionString\n".to_owned() + &boxes);
+    let expected = scratch.run(&format!("{SCORE_LAST} --data_dir data")).ends(0).output();
+    assert_eq!(scratch.run(&format!("{SCORE_LAST} --data_dir imagenet")).ends(0).output(), expected);
+}

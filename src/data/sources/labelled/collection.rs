@@ -1,10 +1,11 @@
 //! Images with their labels as a table or a shard wrote them, before those are matched to classes.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use tempfile::TempPath;
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::config::MAX_CLASSES;
 use crate::data::classes::{MAX_NAME_BYTES, canonical};
@@ -78,7 +79,7 @@ impl Collection {
     pub fn add(&mut self, name: &str, label: &str, location: Location) -> Result<()> {
         ensure!(label.len() <= MAX_NAME_BYTES, "the label of {name} is over the limit of {MAX_NAME_BYTES} bytes");
         let label = canonical(without_zero_decimals(label.trim()));
-        if ["", "nan", "NaN", "#N/A"].contains(&label.as_str()) {
+        if ["", "nan", "NaN", "NA", "<NA>", "N/A", "#N/A", "null", "NULL"].contains(&label.as_str()) {
             self.first_without_label.get_or_insert_with(|| name.to_owned());
             return Ok(());
         }
@@ -123,6 +124,12 @@ impl Collection {
         }
         self.items.dedup_by(|a, b| is_same_file(a, b));
         Ok(())
+    }
+
+    pub fn files_in_common(&self, other: &Self) -> usize {
+        let hash = |file: &Path| xxh3_64(file.as_os_str().as_encoded_bytes());
+        let own: HashSet<u64> = self.files().map(|(file, _)| hash(&file)).collect();
+        other.files().filter(|(file, _)| own.contains(&hash(file))).count()
     }
 
     /// The path and the label of each image that is a file of its own.

@@ -10,7 +10,7 @@ use crate::data::classes::{self, ClassCount, natural_key};
 use crate::data::{ClassList, FolderRule, LabelKind, Request};
 
 /// `None` unless a label is written as a class's number would be.
-fn number(label: &str) -> Option<usize> {
+pub fn number(label: &str) -> Option<usize> {
     label.parse().ok().filter(|&number: &usize| number < MAX_CLASSES && number.to_string() == label)
 }
 

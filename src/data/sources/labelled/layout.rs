@@ -1,14 +1,15 @@
 //! Which files are for training, and which may be for validation.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
 
 use super::collection::NoLabels;
 use super::part::Part;
-use super::roles::{Role, is_generic, words};
-use super::survey::{Folder, Survey};
-use super::table::is_list_of_images;
+use super::roles::{Role, is_generic, is_usual_part_name, words};
+use super::survey::{Folder, Survey, holds_parts};
+use super::table::{has_table_name, is_list_of_images};
 use super::tables::{self, Parts};
 use crate::data::Request;
 use crate::data::files::{Listing, VALIDATION_FOLDERS, holds_images, lower_name};
@@ -45,7 +46,8 @@ pub fn recognise(root: &Path, listing: &Listing, request: &Request) -> Result<Op
                 parts.entry(role).or_insert(shards);
             }
         }
-        add_tables(&survey, request, &mut parts);
+        tables::add_parts(&survey, request, &mut parts);
+        drop_borrowed_images(&survey, listing, &mut parts);
     }
     if parts.is_empty() && is_generic(root) && holds_images(root) {
         parts = tables_above(root);
@@ -82,17 +84,18 @@ fn usual_validation(survey: &Survey) -> Option<Candidate> {
 
 /// A name such as `seg_train` counts only where it cannot be that of a class, as `bullet_train` is.
 fn class_folders(survey: &Survey, listing: &Listing) -> Parts {
-    let has_usual_name = |folder: &Folder| {
-        let name = lower_name(&folder.named);
-        ["train", "training"].iter().chain(&VALIDATION_FOLDERS).any(|usual| *usual == name)
-    };
+    let has_usual_name = |folder: &Folder| is_usual_part_name(&lower_name(&folder.named));
     let mut found: Vec<&Folder> =
         survey.folders.iter().filter(|folder| folder.has_classes && folder.role.is_some()).collect();
     found.sort_by_key(|folder| !has_usual_name(folder));
     let is_other_data =
         |folder: &PathBuf| Role::of_path(folder).is_none() && (holds_images(folder) || holds_classes(folder));
+    let has_two_roles = found.iter().any(|folder| folder.role != found[0].role);
     let mut parts = Parts::new();
-    if found.first().is_some_and(|first| has_usual_name(first) || !listing.folders.iter().any(is_other_data)) {
+    if found
+        .first()
+        .is_some_and(|first| has_usual_name(first) || has_two_roles || !listing.folders.iter().any(is_other_data))
+    {
         for folder in found {
             parts.entry(folder.role).or_insert_with(|| Part::ClassFolders(folder.content.clone()));
         }
@@ -100,41 +103,35 @@ fn class_folders(survey: &Survey, listing: &Listing) -> Parts {
     parts
 }
 
-/// Adds the parts that tables give, unless class folders or shards give them already.
-fn add_tables(survey: &Survey, request: &Request, parts: &mut Parts) {
-    let root = &survey.folders[0].named;
-    let (mut found, mut finder) = survey.tables();
-    let has_train = parts.contains_key(&Some(Role::Training));
-    // ImageNet's is long, and is seldom needed beside its class folders.
-    let of_training: Vec<_> = found.extract_if(.., |table| has_train && table.role == Some(Role::Training)).collect();
-    let Some(first_table) = found.first().map(|table| table.path.clone()) else { return };
-    let mut listed = tables::read(&found, &mut finder);
-    if tables::repeat_class_folders(&listed, root) {
-        // Such tables are only needed to say which images are for validation.
-        let has_validation = listed.keys().any(|role| *role > Some(Role::Training));
-        if !has_validation || request.val_split.is_some() {
-            return;
+/// Parts often number their images alike, so a table whose own images are missing seems to name the training images.
+fn drop_borrowed_images(survey: &Survey, listing: &Listing, parts: &mut Parts) {
+    let Some(train) = survey.folders.iter().find(|folder| folder.role == Some(Role::Training)) else { return };
+    for role in [Role::Validation, Role::Test].map(Some) {
+        let Some(rows) = parts.get(&role).and_then(Part::rows) else { continue };
+        if !rows.files().any(|(file, _)| file.starts_with(&train.named)) {
+            continue;
         }
-    } else if survey.is_class_root && parts.is_empty() {
-        log::warn!(
-            "{} is not read, because the folders beside it are taken as the classes. To use it, move them into a \
-             folder called images",
-            first_table.display()
-        );
-        return;
-    }
-    if let Some(Part::ClassFolders(train)) = parts.get(&Some(Role::Training)) {
-        let validation = listed.range(Some(Role::Validation)..).filter_map(|(_, part)| part.rows());
-        if validation.flat_map(|rows| rows.files()).any(|(file, _)| file.starts_with(train)) {
-            listed.extend(tables::read(&of_training, &mut finder));
-            if listed.contains_key(&Some(Role::Training)) {
-                parts.remove(&Some(Role::Training));
-            }
+        let trained_on = parts.get(&Some(Role::Training)).and_then(Part::rows);
+        let is_packed = listing.files.iter().any(|file| Role::of_path(file) == role && why_no_folder(file).is_some());
+        if is_packed || trained_on.is_some_and(|trained_on| 2 * rows.files_in_common(trained_on) > rows.items.len()) {
+            let cause = format!(
+                "{} names images that are only among the training images; put its own in a folder called val",
+                rows.place.display()
+            );
+            parts.insert(role, Part::Unusable(anyhow!(NoLabels(cause))));
         }
     }
-    for (role, part) in listed {
-        parts.entry(role).or_insert(part);
+}
+
+/// For a file that stands where a part's folder should be.
+fn why_no_folder(file: &Path) -> Option<&'static str> {
+    let name = lower_name(file);
+    let extension = name.split_once('.').map_or("", |(_, extension)| extension);
+    if !file.exists() {
+        return Some("is a link to nothing; mend it");
     }
+    let is_archive = words(extension).last().is_some_and(|word| ARCHIVE_WORDS.contains(&word.as_str()));
+    is_archive.then_some("is an archive with no labels beside its images; unpack it")
 }
 
 /// For a `--data_dir` such as `val` or `images`, whose table is beside it.
@@ -163,19 +160,17 @@ fn unusable_parts(survey: &Survey, listing: &Listing, parts: &Parts) -> Parts {
         }
     };
     for folder in &survey.folders {
+        let table = listing.files.iter().find(|file| Role::of_path(file) == folder.role && has_table_name(file));
+        let remark = table.map(|table| format!(" ({} has no row with one of them and a label)", table.display()));
         if holds_images(&folder.content) {
-            add(folder.role, &folder.content, NO_CLASS_FOLDERS);
+            add(folder.role, &folder.content, &format!("{NO_CLASS_FOLDERS}{}", remark.unwrap_or_default()));
         } else {
             add(folder.role, &folder.named, "holds no images that can be read; put them in a folder for each class");
         }
     }
-    for file in &listing.files {
-        let name = lower_name(file);
-        let extension = name.split_once('.').map_or("", |(_, extension)| extension);
-        if !file.exists() {
-            add(Role::of_path(file), file, "is a link to nothing; mend it");
-        } else if words(extension).last().is_some_and(|word| ARCHIVE_WORDS.contains(&word.as_str())) {
-            add(Role::of_path(file), file, "is an archive with no labels beside its images; unpack it");
+    for file in listing.files.iter().filter(|file| Role::of_path(file).is_some()) {
+        if let Some(cause) = why_no_folder(file) {
+            add(Role::of_path(file), file, cause);
         } else if !parts.is_empty() && is_list_of_images(file) {
             add(Role::of_path(file), file, "names images that are not there, or has no labels; check its first rows");
         }
@@ -185,9 +180,9 @@ fn unusable_parts(survey: &Survey, listing: &Listing, parts: &Parts) -> Parts {
 
 /// Folders called `train` and `val` with images in them are not two classes.
 fn refuse_if_only_parts(listing: &Listing, unusable: Parts) -> Result<()> {
-    let mut with_images =
-        listing.folders.iter().filter(|folder| holds_images(folder) || holds_classes(folder)).peekable();
-    let are_all_parts = with_images.peek().is_some() && with_images.all(|folder| Role::of_path(folder).is_some());
+    let with_images = listing.folders.iter().filter(|folder| holds_images(folder) || holds_classes(folder));
+    let roles: Vec<_> = with_images.map(|folder| Role::of_path(folder).filter(|_| !holds_parts(folder))).collect();
+    let are_all_parts = !roles.is_empty() && BTreeSet::from_iter(roles.iter().flatten()).len() == roles.len();
     let has_flat_train = listing.folder_named("train").is_some_and(|train| holds_images(train));
     match unusable.into_values().next() {
         Some(Part::Unusable(error)) if are_all_parts || has_flat_train => Err(error),

@@ -20,11 +20,9 @@ mod tables;
 mod titles;
 mod webdataset;
 
-use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
-use xxhash_rust::xxh3::xxh3_64;
 
 use super::folder::{self, Folders, ImageFolder};
 use crate::data::files::Splits;
@@ -155,13 +153,9 @@ fn images_of(part: LoadedPart, classes: &ClassList, request: &Request) -> Result
 }
 
 fn warn_of_overlap(train: &LoadedPart, validation: &Collection) {
-    let hash = |file: &Path| xxh3_64(file.as_os_str().as_encoded_bytes());
     let count = match train {
         LoadedPart::ClassFolders(folder) => validation.files().filter(|(file, _)| file.starts_with(folder)).count(),
-        LoadedPart::Collection(train) => {
-            let scored: HashSet<u64> = validation.files().map(|(file, _)| hash(&file)).collect();
-            train.files().filter(|(file, _)| scored.contains(&hash(file))).count()
-        }
+        LoadedPart::Collection(train) => validation.files_in_common(train),
     };
     if count > 0 {
         log::warn!(

@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use crate::data::files::VALIDATION_FOLDERS;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Role {
     Training,
@@ -29,7 +31,7 @@ impl Role {
     fn of_word(word: &str) -> Option<Self> {
         let stem = ["set", "data", "images", "labels"].iter().find_map(|suffix| word.strip_suffix(suffix));
         match stem.unwrap_or(word) {
-            "train" | "training" => Some(Self::Training),
+            "train" | "training" | "trainval" => Some(Self::Training),
             "val" | "valid" | "validation" | "dev" | "eval" | "evaluation" => Some(Self::Validation),
             "test" | "testing" => Some(Self::Test),
             _ => None,
@@ -49,6 +51,11 @@ pub fn words(name: &str) -> Vec<String> {
         follows_small_letter = character.is_lowercase();
     }
     spaced.split_whitespace().map(str::to_lowercase).collect()
+}
+
+/// `name` is in lower case.
+pub fn is_usual_part_name(name: &str) -> bool {
+    ["train", "training"].iter().chain(&VALIDATION_FOLDERS).any(|usual| *usual == name)
 }
 
 /// Whether a folder's name, such as `images` or `val`, is not that of a class.

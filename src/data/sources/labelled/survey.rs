@@ -9,13 +9,15 @@ use super::part::Part;
 use super::roles::{Role, is_generic};
 use super::table::{Base, Finder, LabelTable, has_table_name};
 use super::{parquet, webdataset};
-use crate::data::files::{Listing, holds_images, lower_name};
+use crate::data::files::{Listing, VALIDATION_FOLDERS, holds_images, lower_name};
 use crate::data::sources::folder::holds_classes;
 
 /// Folders that hold only tables.
 const TABLE_FOLDERS: [&str; 6] = ["annotations", "labels", "meta", "metadata", "splits", "lists"];
 /// A folder with more has one for each image, as captions are kept.
 const MAX_TABLES_IN_FOLDER: usize = 32;
+/// Its tables are at the top, and its parts are down here.
+const IMAGENET_ON_KAGGLE: &str = "ILSVRC/Data/CLS-LOC";
 const MAX_FOLDERS: usize = 32;
 
 /// The root, or a folder in it that is not a class.
@@ -61,6 +63,12 @@ impl Folder {
     }
 }
 
+/// Whether a folder is a whole data set, whatever it is called.
+pub fn holds_parts(folder: &Path) -> bool {
+    let has = |name: &str| lower_name(folder) != name && holds_classes(&folder.join(name));
+    has("train") && VALIDATION_FOLDERS.into_iter().any(has)
+}
+
 fn is_table_folder(folder: &Path) -> bool {
     TABLE_FOLDERS.contains(&lower_name(folder).as_str())
 }
@@ -87,6 +95,9 @@ impl Survey {
         let is_class_root = first_other.is_some() && has_second;
         // One folder of images is not a set of classes, whatever it is called.
         named.extend(first_other.filter(|_| !is_class_root));
+        named.retain(|folder| !holds_parts(folder));
+        let on_kaggle = Listing::of(&root.join(IMAGENET_ON_KAGGLE)).map(|inner| inner.folders).unwrap_or_default();
+        named.extend(&on_kaggle);
         named.sort_by_key(|folder| Role::of_path(folder).is_none());
         let mut folders = vec![Folder::of(root, listing, None)];
         for folder in named.into_iter().take(MAX_FOLDERS) {

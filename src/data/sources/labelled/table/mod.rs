@@ -34,6 +34,8 @@ pub struct LabelTable {
     pub role: Option<Role>,
     /// Whether a column's title calls it the labels.
     pub has_titled_labels: bool,
+    pub has_header: bool,
+    pub has_split_column: bool,
     /// The part that its first image is in.
     first_role: Option<Role>,
 }
@@ -63,23 +65,24 @@ impl LabelTable {
             // Half a character would make it look like another encoding.
             start.truncate(memchr::memrchr2(b'\n', b'\r', &start)?);
         }
-        let mut table = Self { path: path.to_owned(), role, has_titled_labels: false, first_role: role };
-        let shape = table.shape(&text::decode(&start), finder)?;
+        let folder = path.parent().unwrap_or(path);
+        let shape = Shape::find(&text::decode(&start), |cell| finder.find(cell, role, folder).is_some())?;
         if matches!(shape.label_column(), Ok(None)) {
             return None;
         }
-        let first_image = finder.find(shape.sample.cell(shape.name_column), role, table.folder());
-        table.first_role = role.or(first_image.and_then(|image| image.role));
-        table.has_titled_labels = shape.titled_label_column().is_some();
-        Some(table)
+        let first_image = finder.find(shape.sample.cell(shape.name_column), role, folder);
+        Some(Self {
+            path: path.to_owned(),
+            role,
+            has_titled_labels: shape.titled_label_column().is_some(),
+            has_header: shape.has_header(),
+            has_split_column: shape.split_column().is_some(),
+            first_role: role.or(first_image.and_then(|image| image.role)),
+        })
     }
 
     fn folder(&self) -> &Path {
         self.path.parent().unwrap_or(&self.path)
-    }
-
-    fn shape(&self, text: &str, finder: &mut Finder) -> Option<Shape> {
-        Shape::find(text, |cell| finder.find(cell, self.role, self.folder()).is_some())
     }
 
     pub fn read(&self, finder: &mut Finder) -> RowsByRole {
@@ -92,7 +95,8 @@ impl LabelTable {
     fn read_rows(&self, finder: &mut Finder) -> Result<BTreeMap<Option<Role>, Collection>> {
         ensure!(self.path.metadata()?.len() <= MAX_BYTES, "it is over the limit of 256 MiB for a table of labels");
         let text = text::decode(&read_start(&self.path, MAX_BYTES)?);
-        let shape = self.shape(&text, finder).context("it has mixed encodings; save it as UTF-8")?;
+        let shape = Shape::find(&text, |cell| finder.find(cell, self.role, self.folder()).is_some());
+        let shape = shape.context("it has mixed encodings; save it as UTF-8")?;
         let label_column = shape.label_column()?.context("it has no column called `label`")?;
         let split_column = shape.split_column();
         let mut parts = BTreeMap::new();
@@ -157,6 +161,7 @@ mod tests {
             ",id,target\n2,1,2.0\n1,2,1.0\n",
             "1.png 2\n2.png 1",
             "2 1.png\n1 2.png\n",
+            "0,1.png,2\n1,2.png,1\n",
             "1.png\t2\t0\t32\t44\t62\n2.png\t1\t5\t5\t9\t9\n",
             "\u{feff}My labels, 2026\r\n\r\nFile Name;Width;Class\r\n.\\1.PNG;5;2\r\n;;\r\n# more\r\n\"2.jpg\";5;1\r\n",
             "The labels of my images\n1.png 2\n2.png 1\n1.png 2\n",
@@ -184,6 +189,7 @@ mod tests {
             ("id,label\n7,a\n1,b\n", "line 2 names the image `7`"),
             ("7.png,a\n1.png,b\n", "line 1 names the image `7.png`"),
             ("1.png,a\n2.png,\n", "no label for 2.png"),
+            ("1.png,a\n2.png,NA\n", "no label for 2.png"),
             ("1.png,0\n2.png,-1\n", "no label for 2.png"),
             ("1.png,-1\n2.png,-1\n", "have no labels"),
             ("1.png,a\n1.png,b\n", "two labels"),

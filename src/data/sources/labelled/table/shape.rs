@@ -140,7 +140,7 @@ impl Shape {
         );
         if self.header.is_empty() {
             // Tiny ImageNet has the corners of a box after each label.
-            let mut rest = row.cells.iter().skip(2);
+            let mut rest = row.cells.iter().skip(self.name_column.max(self.label_column_without_header()) + 1);
             ensure!(
                 rest.all(|cell| cell.is_empty() || cell.parse::<f64>().is_ok()),
                 "line {line} has more than a name and a label. Separate the cells with tabs, under a header that has \
@@ -175,11 +175,20 @@ impl Shape {
         (0..self.header.len()).filter(|&column| column != self.name_column)
     }
 
+    /// The label follows the name, unless that is last. A row's number may come before both.
+    fn label_column_without_header(&self) -> usize {
+        if self.name_column + 1 < self.sample.cells.len() { self.name_column + 1 } else { 0 }
+    }
+
+    pub fn has_header(&self) -> bool {
+        !self.header.is_empty()
+    }
+
     /// `None` if the table has only names, captions and the like.
     pub fn label_column(&self) -> Result<Option<usize>> {
         if self.header.is_empty() {
             ensure!(self.name_column < 2, "it has no header; add one, with a column called `label`");
-            return Ok(Some(1 - self.name_column));
+            return Ok(Some(self.label_column_without_header()));
         }
         if let Some(column) = self.titled_label_column() {
             return Ok(Some(column));
