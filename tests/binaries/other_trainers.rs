@@ -36,7 +36,7 @@ pub fn weights(rename: impl Fn(&str) -> Option<String>) -> Vec<u8> {
 /// Weights that take every image for one class. Each `variant` has another loss.
 pub fn always_answering(class: usize, variant: u64) -> Vec<u8> {
     let mut bias = [0.0f32; 3];
-    bias[class] = 1.0 + (variant % 1000) as f32 / 100.0;
+    bias[class] = 3.0 + (variant % 1000) as f32 / 20.0;
     let plain = plain();
     let mut tensors = SafeTensors::deserialize(&plain).unwrap().tensors();
     tensors.retain(|(name, _)| !name.starts_with("fc."));
