@@ -2,12 +2,13 @@
 
     python scripts/check_trainers.py --photographs FOLDER_OF_JPEGS
 
-Each case trains a ResNet once, and each mode is an evaluator of that run:
+Each case trains a network once, and each mode is an evaluator of that run:
 
     beside      started together with the trainer
     slow        the same, with a validation set so large that it scores at a third of the trainer's pace
     afterwards  started with --once when the trainer has ended
     wrong_mean  given a wrong --mean, so it must warn at its first row
+    pytorch     started together with the trainer, with --engine pytorch; for the runs that name their network
 
 No package holds timm's train.py or PyTorch's ImageNet example. Put them in the --trainers folder, as timm/train.py and
 imagenet/main.py. Cases that lack their script are listed as not run. torchvision's script is downloaded to that folder.
@@ -63,7 +64,8 @@ def check(args: argparse.Namespace, root: Path) -> bool:
             write_photos(case.photos, args.photographs, root / case.photos.name)
         if args.quick:
             case = replace(case, epochs=2)
-        outcomes += run_case(case, list(dict.fromkeys(args.modes)), root, script, trainers / "bytecode")
+        modes = [mode for mode in dict.fromkeys(args.modes) if mode != Mode.PYTORCH or case.trainer.names_network]
+        outcomes += run_case(case, modes, root, script, trainers / "bytecode")
     print_table(outcomes, not_run)
     return not any(outcome.faults for outcome in outcomes)
 

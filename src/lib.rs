@@ -1,6 +1,6 @@
 //! Time to accuracy: a trainer that only saves checkpoints, and an evaluator that scores every one.
 //!
-//! The product is the two commands and the files they write. This library is their shared body,
+//! The product is the commands and the files they write. This library is their shared body,
 //! and offers nothing but their entry points.
 
 mod benchmark;
@@ -27,10 +27,15 @@ use std::process::ExitCode;
 
 /// Runs the `trainer` command with this process's arguments.
 pub fn trainer() -> ExitCode {
-    cli::main("trainer", cli::Mode::Train)
+    cli::main(cli::Program::Trainer)
 }
 
 /// Runs the `evaluator` command with this process's arguments.
 pub fn evaluator() -> ExitCode {
-    cli::main("evaluator", cli::Mode::Eval)
+    cli::main(cli::Program::Evaluator)
+}
+
+/// Runs the `dawnwatch` command with this process's arguments.
+pub fn dawnwatch() -> ExitCode {
+    cli::main(cli::Program::Dawnwatch)
 }

@@ -46,6 +46,7 @@ TORCHVISION_FLAGS = (
     "--data-path {data} --model resnet18 --device cpu --batch-size 8 --workers 0 --lr 0.003 --train-crop-size 64"
     " --val-crop-size 64 --val-resize-size 80 --output-dir output"
 )
+ADAM = "--opt adamw --lr 0.001"
 LIGHTNING_SCRIPT = str(HERE / "train_lightning.py")
 
 CASES = [
@@ -74,4 +75,15 @@ CASES = [
         slow_repeats=50,
     ),
     Case("torchvision", TORCHVISION, TORCHVISION_SCRIPT, TORCHVISION_FLAGS),
+    Case("timm-mobilenet", TIMM, TIMM_SCRIPT, f"{TIMM_FLAGS} {ADAM} --model mobilenetv3_small_100 --bn-momentum 0.3"),
+    Case("timm-efficientnet", TIMM, TIMM_SCRIPT, f"{TIMM_FLAGS} {ADAM} --model efficientnet_b0 --bn-momentum 0.3"),
+    Case(
+        "timm-convnext",
+        TIMM,
+        TIMM_SCRIPT,
+        f"{TIMM_FLAGS} {ADAM} --model convnext_atto --model-ema --model-ema-decay 0.8",
+    ),
+    Case("timm-vit", TIMM, TIMM_SCRIPT, f"{TIMM_FLAGS} {ADAM} --lr 0.0001 --model vit_tiny_patch16_224 --img-size 224"),
+    Case("torchvision-densenet", TORCHVISION, TORCHVISION_SCRIPT, f"{TORCHVISION_FLAGS} --model densenet121"),
+    Case("hugging-face-vit", HUGGING_FACE, str(HERE / "train_hugging_face.py"), "{data} --vit"),
 ]

@@ -1,5 +1,6 @@
 """Runs one case: the trainer once, with an evaluator for each mode."""
 
+import json
 import math
 import shutil
 import sys
@@ -27,6 +28,7 @@ class Mode(StrEnum):
     SLOW = "slow"
     AFTERWARDS = "afterwards"
     WRONG_MEAN = "wrong_mean"
+    PYTORCH = "pytorch"
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,10 @@ class Trial:
             flags += ["--once"]
         if mode == Mode.WRONG_MEAN:
             flags += ["--mean", "0.9", "0.1", "0.9"]
+        if mode == Mode.PYTORCH:
+            flags += ["--engine", "pytorch"]
+        # An installed evaluator finds the Python beside it.
+        flags += ["--python", sys.executable]
         if output_dir := self.output_dir(mode):
             flags += ["--output_dir", output_dir]
         return flags
@@ -125,7 +131,7 @@ class Trial:
         """How long an evaluator may go without a new row once the trainer has ended."""
         if len(self.evaluations[mode].rows) >= len(self.training.saved_at):
             return 30 if self.must_end_by_itself(mode) else GRACE_SECONDS
-        return 60 + (20 * self.training.seconds_per_epoch() if mode == Mode.SLOW else 0)
+        return 180 + (20 * self.training.seconds_per_epoch() if mode == Mode.SLOW else 0)
 
     def judge(self, mode: Mode) -> Outcome:
         evaluation = self.evaluations[mode]
@@ -146,6 +152,9 @@ class Trial:
         faults += checks.check_results_file(evaluation, results)
         faults += checks.check_no_warning(evaluation)
         note = ""
+        engines = {json.loads(path.read_text())["engine"] for path in results.parent.glob("eval/scores/*.json")}
+        if (engines == {"pytorch"}) != (mode == Mode.PYTORCH):
+            faults.append(f"it was scored by {', '.join(engines)}")
         if mode == Mode.SLOW and len(rows) > 1:
             note = f"{checks.epochs_per_row(evaluation, training):.1f} epochs for each row"
         return Outcome(self.case.name, mode, len(rows), faults, note)

@@ -1,4 +1,4 @@
-"""Trains a small ResNet with Hugging Face's Trainer, in the manner of its guide to image classification."""
+"""Trains a small ResNet or ViT with Hugging Face's Trainer, in the manner of its guide to image classification."""
 
 import argparse
 import tempfile
@@ -15,6 +15,9 @@ from transformers import (
     ResNetForImageClassification,
     Trainer,
     TrainingArguments,
+    ViTConfig,
+    ViTForImageClassification,
+    ViTImageProcessor,
     set_seed,
 )
 
@@ -26,7 +29,24 @@ def compute_metrics(prediction: EvalPrediction) -> dict[str, float]:
     return {"accuracy": float((logits.argmax(axis=1) == labels).mean())}
 
 
-def train(data: str, epochs: int, scratch: str) -> None:
+def build(names: list[str], is_vit: bool) -> Any:
+    labels: dict[str, Any] = {
+        "id2label": dict(enumerate(names)),
+        "label2id": {name: label for label, name in enumerate(names)},
+    }
+    if is_vit:
+        sizes: dict[str, Any] = {
+            "hidden_size": 96,
+            "num_hidden_layers": 3,
+            "num_attention_heads": 3,
+            "intermediate_size": 192,
+        }
+        return ViTForImageClassification(ViTConfig(image_size=SIZE, patch_size=8, **sizes, **labels))
+    config = ResNetConfig(layer_type="basic", depths=[1, 1, 1, 1], hidden_sizes=[64, 128, 256, 512], **labels)
+    return ResNetForImageClassification(config)
+
+
+def train(data: str, epochs: int, is_vit: bool, scratch: str) -> None:
     set_seed(0)
     dataset = load_dataset("imagefolder", data_dir=data, cache_dir=scratch)
     names = dataset["train"].features["label"].names
@@ -36,6 +56,8 @@ def train(data: str, epochs: int, scratch: str) -> None:
     std = [0.229, 0.224, 0.225]
     settings: dict[str, Any] = {"size": {"shortest_edge": SIZE}, "crop_pct": 0.875, "resample": 3}
     ConvNextImageProcessor(image_mean=mean, image_std=std, **settings).save_pretrained(scratch)
+    if is_vit:
+        ViTImageProcessor(image_mean=mean, image_std=std, size={"height": SIZE, "width": SIZE}).save_pretrained(scratch)
     processor = AutoImageProcessor.from_pretrained(scratch)
     augment = transforms.Compose(
         [transforms.RandomResizedCrop(SIZE, scale=(0.5, 1)), transforms.ToTensor(), transforms.Normalize(mean, std)]
@@ -48,13 +70,6 @@ def train(data: str, epochs: int, scratch: str) -> None:
         pixels = processor([image.convert("RGB") for image in batch["image"]], return_tensors="pt")["pixel_values"]
         return {"pixel_values": list(pixels), "label": batch["label"]}
 
-    config = ResNetConfig(
-        layer_type="basic",
-        depths=[1, 1, 1, 1],
-        hidden_sizes=[64, 128, 256, 512],
-        id2label=dict(enumerate(names)),
-        label2id={name: label for label, name in enumerate(names)},
-    )
     arguments = TrainingArguments(
         remove_unused_columns=False,
         eval_strategy="epoch",
@@ -69,7 +84,7 @@ def train(data: str, epochs: int, scratch: str) -> None:
         use_cpu=True,
     )
     trainer = Trainer(
-        model=ResNetForImageClassification(config),
+        model=build(names, is_vit),
         args=arguments,
         data_collator=DefaultDataCollator(),
         train_dataset=dataset["train"].with_transform(for_training),
@@ -87,9 +102,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
     parser.add_argument("--epochs", type=int, required=True)
+    parser.add_argument("--vit", action="store_true")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        train(args.data, args.epochs, scratch)
+        train(args.data, args.epochs, args.vit, scratch)
 
 
 if __name__ == "__main__":

@@ -23,6 +23,7 @@ class Trainer:
     records_plan: bool
     # What the evaluator can say of a wrong --mean.
     warning: str = DISAGREEMENT
+    names_network: bool = True
 
 
 def from_summary(folder: Path, _output: str) -> list[float]:
@@ -61,6 +62,7 @@ LIGHTNING = Trainer(
     read_top1=printed(r"epoch \d+ val_acc ([\d.]+)\n", scale=100),
     records_data=False,
     records_plan=False,
+    names_network=False,
 )
 TORCHVISION = Trainer(
     run_folder="output",

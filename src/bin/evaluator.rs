@@ -1,3 +1,6 @@
+#[path = "../launcher.rs"]
+mod launcher;
+
 fn main() -> std::process::ExitCode {
-    dawnwatch::evaluator()
+    if cfg!(wheel) { launcher::launch("evaluator") } else { dawnwatch::evaluator() }
 }

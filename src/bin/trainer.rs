@@ -1,3 +1,6 @@
+#[path = "../launcher.rs"]
+mod launcher;
+
 fn main() -> std::process::ExitCode {
-    dawnwatch::trainer()
+    if cfg!(wheel) { launcher::launch("trainer") } else { dawnwatch::trainer() }
 }

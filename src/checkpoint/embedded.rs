@@ -16,6 +16,6 @@ pub fn config(storage: &dyn Storage, name: &str) -> Result<Option<String>> {
     Ok(match Kind::of(name) {
         Kind::Onnx => Outline::read(&bytes()?).ok().and_then(|outline| outline.metadata(ONNX_KEY).map(String::from)),
         Kind::Tflite => Graph::read(&bytes()?).ok().and_then(|graph| graph.config),
-        Kind::TensorFlow | Kind::Tensors => None,
+        Kind::TensorFlow | Kind::Keras | Kind::Tensors => None,
     })
 }

@@ -1,22 +1,28 @@
 //! From a checkpoint's files to a network's weights and its configuration.
 //!
 //! `dawnwatch_formats` parses the bytes, `naming` recognises the network, and `weights` puts the two together.
+//! For any other network than a ResNet, `recipe` says how Python builds it, and `binding` takes its tensors by name.
 //! `sidecar` and `trainers` read what is recorded beside the weights.
 
 mod architecture;
+pub mod binding;
 pub mod embedded;
 pub mod hub;
 mod location;
 mod naming;
 pub mod native;
 pub mod parts;
+mod recipe;
 pub mod sidecar;
+pub mod tensors;
 pub mod trainers;
 pub mod weights;
 mod widening;
 
 pub use dawnwatch_formats::FormatError;
 pub use location::{Location, WEIGHTS_IN_A_FOLDER};
+
+pub use recipe::{NetworkRecipe, entries};
 
 use crate::config::Preprocessing;
 
@@ -33,6 +39,7 @@ pub enum Kind {
     TensorFlow,
     Onnx,
     Tflite,
+    Keras,
     /// safetensors, or a file from `torch.save`.
     Tensors,
 }
@@ -43,6 +50,7 @@ impl Kind {
             Some("index") => Self::TensorFlow,
             Some("onnx") => Self::Onnx,
             Some("tflite") => Self::Tflite,
+            Some("keras" | "h5") => Self::Keras,
             _ => Self::Tensors,
         }
     }
@@ -54,6 +62,10 @@ impl Kind {
 
     /// What its framework does when nothing says otherwise.
     pub fn usual_preprocessing(self) -> Preprocessing {
-        if self == Self::TensorFlow { Preprocessing::TPU } else { Preprocessing::TORCHVISION }
+        match self {
+            Self::TensorFlow => Preprocessing::TPU,
+            Self::Keras => Preprocessing::KERAS,
+            Self::Onnx | Self::Tflite | Self::Tensors => Preprocessing::TORCHVISION,
+        }
     }
 }

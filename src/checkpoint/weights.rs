@@ -1,17 +1,17 @@
 //! Reading any supported checkpoint into a network's weights.
 
 use dawnwatch_formats::tensorflow::bundle::{self, Index};
-use dawnwatch_formats::{self as formats, FormatError, StoredTensor, StoredTensors};
+use dawnwatch_formats::{FormatError, StoredTensor};
 use dawnwatch_storage::Storage;
 use rayon::prelude::*;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
-use super::naming::{self, Recognised, missing};
+use super::naming::{self, OTHER_NETWORKS, Recognised, missing};
 use super::native::{self, Metadata, NativeError};
 use super::sidecar::Sidecar;
-use super::trainers::Record;
+use super::tensors::TensorFiles;
 use super::widening::Widening;
-use super::{Kind, MAX_BYTES, parts};
+use super::{Kind, MAX_BYTES};
 use crate::config::{MAX_CLASSES, ModelSpec, WeightSet};
 use crate::model::{Architecture, HostTensor, NamedTensors, Weights};
 
@@ -89,21 +89,12 @@ pub fn read(
     if Kind::of(name) == Kind::TensorFlow {
         return read_bundle(storage, name, wanted);
     }
-    let files = if parts::is_shard_index(name) {
-        read_parts(storage, &parts::shards(name, &read_file(storage, name, parts::MAX_INDEX_BYTES)?)?)?
-    } else {
-        vec![read_file(storage, name, MAX_BYTES)?]
-    };
-    let mut tensors = StoredTensors::new();
-    let mut record = Record::empty();
-    for bytes in &files {
-        if native::is_native(bytes) {
-            return decode_native(bytes, wanted);
-        }
-        tensors.extend(formats::read(bytes)?);
-        record = Record::of_bytes(bytes);
+    let files = TensorFiles::read(storage, name)?;
+    if let Some(bytes) = files.files.iter().find(|bytes| native::is_native(bytes)) {
+        return decode_native(bytes, wanted);
     }
-    let mut tensors = naming::pytorch::without_wrappers(tensors);
+    let mut tensors = files.tensors()?;
+    let record = files.record();
     let shapes = tensors.iter().map(|(name, tensor)| (name.clone(), tensor.shape.clone())).collect();
     let wanted = wanted.or(record.validated_weights());
     let network = naming::pytorch::recognise(&shapes, wanted, sidecar.strides).map_err(FormatError::Unsuitable)?;
@@ -111,13 +102,10 @@ pub fn read(
     if let Some(cause) =
         by_config.or(record.unsupported_feature().map(|feature| format!("it was trained with {feature}")))
     {
-        let cause = format!(
-            "{cause}, and only plain ResNets can be run from weights; export it to ONNX, or use --eval_command"
-        );
+        let cause = format!("{cause}, so it is not a plain ResNet. {OTHER_NETWORKS}");
         return Err(FormatError::Unsuitable(cause).into());
     }
-    let file_bytes = files.iter().map(|bytes| bytes.len() as u64).sum();
-    assemble(network, hash_all(&files), file_bytes, |name| Ok(tensors.remove(name)))
+    assemble(network, files.hash(), files.bytes(), |name| Ok(tensors.remove(name)))
 }
 
 /// As [`read`], but anything other than our trainer's format counts as damaged.

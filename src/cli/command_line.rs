@@ -9,7 +9,7 @@ use super::argv::Argv;
 use super::flags::{ChildFlags, CommandFlags, ReportedRunFlags, TpuScriptFlags};
 use super::given_flags::GivenFlags;
 use super::status::Usage;
-use super::{Mode, help};
+use super::{Mode, Program, help};
 
 pub struct CommandLine {
     pub mode: Mode,
@@ -21,7 +21,7 @@ pub struct CommandLine {
 
 impl CommandLine {
     /// Checks every flag's value, even where the mode does not use the flag. Help comes back as a [`clap::Error`].
-    pub fn parse(program: &'static str, mode: Mode, words: Argv) -> Result<Self> {
+    pub fn parse(program: Program, mode: Mode, words: Argv) -> Result<Self> {
         let mut arguments = words.flags().to_arguments();
         arguments.extend_from_slice(&words.others);
         let parser = help::parser_with_help(program, mode, help::Length::asked_by(&words.others));

@@ -9,8 +9,8 @@ use dawnwatch_storage as storage;
 
 use super::command_line::CommandLine;
 use super::flags::{
-    CheckpointFlag, ChildFlags, EvaluationFlags, ForeignRunFlags, ModelDirFlag, ModelFlags, PreprocessingFlags,
-    ReplicaFlags, RunFlags, ScheduleFlags, Unlisted,
+    CheckpointFlag, ChildFlags, EvaluationFlags, ForeignRunFlags, ModelDirFlag, ModelFlags, NetworkFlags,
+    PreprocessingFlags, ReplicaFlags, RunFlags, ScheduleFlags, Unlisted,
 };
 use super::status::{INCOMPLETE, MISSED, SUCCESS, TIMED_OUT, Usage};
 use super::{companion, harness_child, priority, settings, terminal};
@@ -39,6 +39,8 @@ pub struct EvalArgs {
     pub foreign: ForeignRunFlags,
     #[command(flatten)]
     pub preprocessing: PreprocessingFlags,
+    #[command(flatten)]
+    pub network: NetworkFlags,
     // A trainer's `--cpu_replicas` puts its evaluator on the CPU too.
     #[command(flatten)]
     pub replicas: Unlisted<ReplicaFlags>,
@@ -55,6 +57,8 @@ struct RunDescription {
     foreign: ForeignRunFlags,
     #[command(flatten)]
     preprocessing: PreprocessingFlags,
+    #[command(flatten)]
+    network: NetworkFlags,
 }
 
 pub fn run(args: &EvalArgs, line: &CommandLine) -> Result<u8> {

@@ -72,7 +72,8 @@ pub fn run(args: &ExportArgs) -> Result<u8> {
         (None, Some(model_dir)) => choose_checkpoint(args, model_dir)?,
         (None, None) => bail!(Usage("there is nothing to export; give --model_dir or --checkpoint".into())),
     };
-    let settings = settings::for_evaluation(&evaluator_args(args)?, Vec::new())?;
+    let mut settings = settings::for_evaluation(&evaluator_args(args)?, Vec::new())?;
+    settings.scoring.network = None;
     Compute::size_thread_pool(settings.hardware.threads);
     let Exportable { weights, metadata, run } =
         SingleCheckpoint::open(&location, &settings.run, &settings.scoring)?.into_exportable()?;

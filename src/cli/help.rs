@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use clap::Command;
 
-use super::{Mode, parser};
+use super::{Mode, Program, parser};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Length {
@@ -74,6 +74,8 @@ const EVAL: ModeHelp = ModeHelp {
         "target",
         "checkpoint",
         "steps_per_epoch",
+        "network",
+        "engine",
         "device",
     ],
 };
@@ -140,23 +142,45 @@ const BENCHMARK: ModeHelp = ModeHelp {
     ],
 };
 
+pub fn about(mode: Mode) -> &'static str {
+    ModeHelp::of(mode).about
+}
+
+/// The usage line and the example.
+fn usage(program: Program, mode: Mode) -> [String; 2] {
+    let example = ModeHelp::of(mode).example;
+    let (name, mode_name) = (program.name(), mode.name());
+    if program != Program::Dawnwatch {
+        let paths = if mode == Mode::Report { "--mode report PATH... " } else { "" };
+        return [format!("{name} {paths}[FLAGS]"), example.to_owned()];
+    }
+    let paths = match mode {
+        Mode::Report => "PATH... ",
+        Mode::Benchmark => "",
+        _ => "[MODEL_DIR] ",
+    };
+    let flags = example.split_once(' ').map_or("", |(_, flags)| flags).replace(&format!("--mode {mode_name} "), "");
+    [format!("{name} {mode_name} {paths}[FLAGS]"), format!("{name} {mode_name} {flags}")]
+}
+
 /// A parser of every flag, whose help shows only this mode's.
-pub fn parser_with_help(program: &'static str, mode: Mode, length: Length) -> Command {
+pub fn parser_with_help(program: Program, mode: Mode, length: Length) -> Command {
     let help = ModeHelp::of(mode);
     let flags = mode.flags();
     let is_shown = |name: &str| match length {
+        _ if name == "mode" => program != Program::Dawnwatch,
         Length::Short => help.main_flags.contains(&name),
         Length::Full => flags.contains(name),
     };
-    let paths = if mode == Mode::Report { "--mode report PATH... " } else { "" };
-    let mut ending = format!("Example:\n  {}", help.example);
+    let [usage, example] = usage(program, mode);
+    let mut ending = format!("Example:\n  {example}");
     if length == Length::Short {
         ending += "\n\nThese are the flags that most people need. --help lists all of this mode's flags.";
     }
     parser::command()
-        .name(program)
+        .name(program.name())
         .about(help.about)
-        .override_usage(format!("{program} {paths}[FLAGS]"))
+        .override_usage(usage)
         .after_help(ending)
         .mut_args(|flag| if is_shown(flag.get_id().as_str()) { flag } else { flag.hide(true) })
 }

@@ -21,6 +21,7 @@ mod logging;
 mod mode;
 mod parser;
 mod priority;
+mod program;
 mod report;
 mod settings;
 mod signals;
@@ -32,31 +33,35 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-pub use mode::Mode;
+pub use program::Program;
 
 use crate::benchmark::{ChildTask, EXIT_UNSUPPORTED};
 use crate::config::Unsupported;
 use crate::train::ranks;
-use argv::Argv;
 use command_line::CommandLine;
+use mode::Mode;
+use program::Invocation;
 use status::{BAD_USAGE, FAILURE, SUCCESS, Usage};
 
-pub fn main(program: &'static str, default_mode: Mode) -> ExitCode {
-    terminal::set_log_name(program);
+pub fn main(program: Program) -> ExitCode {
+    terminal::set_log_name(program.name());
     logging::install();
-    let status = match read_command_line(program, default_mode) {
-        Ok(line) => run(&line).unwrap_or_else(|error| report_error(&error, Some(&line))),
+    let status = match read_command_line(program) {
+        Ok(Some(line)) => run(&line).unwrap_or_else(|error| report_error(&error, Some(&line))),
+        Ok(None) => SUCCESS,
         Err(error) => report_error(&error, None),
     };
     terminal::clear_progress();
     ExitCode::from(status)
 }
 
-fn read_command_line(program: &'static str, default_mode: Mode) -> Result<CommandLine> {
-    let words = Argv::read(std::env::args_os().skip(1))?;
-    let mode = words.mode().unwrap_or(default_mode);
+/// `None` if there is no mode to run.
+fn read_command_line(program: Program) -> Result<Option<CommandLine>> {
+    let Invocation::Mode(program, mode, words) = program.read(std::env::args_os().skip(1).collect())? else {
+        return Ok(None);
+    };
     terminal::set_log_name(mode.log_name());
-    CommandLine::parse(program, mode, words)
+    CommandLine::parse(program, mode, words).map(Some)
 }
 
 fn run(line: &CommandLine) -> Result<u8> {

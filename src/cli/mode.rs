@@ -35,6 +35,14 @@ impl Mode {
         }
     }
 
+    pub fn name(self) -> String {
+        self.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
+    }
+
+    pub fn takes_model_dir(self) -> bool {
+        !matches!(self, Self::Report | Self::Benchmark)
+    }
+
     /// What its log lines begin with.
     pub fn log_name(self) -> &'static str {
         match self {

@@ -12,7 +12,9 @@ use super::status::Usage;
 use super::terminal;
 use super::train::TrainArgs;
 use crate::checkpoint::{Location, hub};
-use crate::config::{DataSource, Family, Hardware, Noise, Overrides, PhaseList, RecipeName, Strategy, Unsupported};
+use crate::config::{
+    DataSource, DeviceChoice, Family, Hardware, Noise, Overrides, PhaseList, RecipeName, Strategy, Unsupported,
+};
 use crate::data::{ClassList, DEFAULT_VAL_SPLIT, remote};
 use crate::run::backlog::Policy;
 use crate::run::run_file::RunFile;
@@ -75,7 +77,7 @@ pub fn for_evaluation(args: &EvalArgs, flags_superseded_by_run_json: Vec<String>
     Ok(eval::Settings {
         run: run_settings(args, flags_superseded_by_run_json),
         scoring: scoring_settings(args)?,
-        hardware: hardware(&args.model, &args.run, &args.replicas)?,
+        hardware: evaluator_hardware(args)?,
         outputs: eval::OutputSettings {
             names: evaluation.name.evaluation(),
             clock: evaluation.clock.kind,
@@ -133,6 +135,29 @@ fn run_settings(args: &EvalArgs, flags_superseded_by_run_json: Vec<String>) -> e
     }
 }
 
+fn network_settings(args: &EvalArgs) -> eval::NetworkSettings {
+    let devices = &args.run.hardware.devices;
+    eval::NetworkSettings {
+        named: args.network.network.clone(),
+        engine: args.network.engine,
+        python: args.network.python.clone(),
+        device: match devices.device {
+            _ if devices.gpu_count() == Some(0) => "cpu",
+            DeviceChoice::Cuda => "cuda",
+            _ => "auto",
+        },
+        timeout: Duration::from_secs_f64(args.evaluation.command.eval_command_timeout),
+        describes_afresh: args.evaluation.rescore,
+    }
+}
+
+/// With `--engine pytorch` the GPU is PyTorch's, whatever this build supports.
+fn evaluator_hardware(args: &EvalArgs) -> Result<Hardware> {
+    let asked = hardware(&args.model, &args.run, &args.replicas)?;
+    let on_cpu = Hardware { device: DeviceChoice::Cpu, gpus: None, ..asked };
+    Ok(if args.network.engine == eval::Engine::Pytorch { on_cpu } else { asked })
+}
+
 fn scoring_settings(args: &EvalArgs) -> Result<eval::ScoringSettings> {
     let EvalArgs { model, run, evaluation, .. } = args;
     Ok(eval::ScoringSettings {
@@ -145,6 +170,7 @@ fn scoring_settings(args: &EvalArgs) -> Result<eval::ScoringSettings> {
         },
         command: evaluation.command.eval_command.clone(),
         command_timeout: Duration::from_secs_f64(evaluation.command.eval_command_timeout),
+        network: Some(network_settings(args)),
         tta: evaluation.scoring.tta.unwrap_or_default(),
         batch_size: evaluation.scoring.eval_batch_size,
         max_batches: evaluation.eval_steps,

@@ -79,13 +79,15 @@ impl Compute {
         Self { device: Device::flex(), kernels, dtype: FloatType::Fp32, gpu: None }
     }
 
-    /// What ONNX and TFLite files are run on in its place.
+    /// What any other network than a ResNet of ours is run on in its place.
     pub fn for_graphs(&self) -> Self {
         if self.dtype != FloatType::Fp32 {
-            log::warn!("--dtype {} is unused: ONNX and TFLite files are computed in fp32", self.dtype);
+            log::warn!("--dtype {} is unused: only our ResNets can be computed in anything but fp32", self.dtype);
         }
         if let Some(gpu) = &self.gpu {
-            log::warn!("{gpu} is unused: ONNX and TFLite files are run on the CPU");
+            log::warn!(
+                "{gpu} is unused: only our ResNets can be run on it, and other networks take the CPU or --engine pytorch"
+            );
         }
         Self::cpu(Kernels::Tuned)
     }

@@ -35,10 +35,13 @@ pub enum Interpolation {
     Lanczos,
     /// TensorFlow 1's, which does not antialias; the others are Pillow's.
     TfBicubic,
+    /// TensorFlow 2's and Keras's, which does not antialias either.
+    TfBilinear,
 }
 
 impl Choice for Interpolation {
-    const ALL: &[Self] = &[Self::Nearest, Self::Bilinear, Self::Bicubic, Self::Lanczos, Self::TfBicubic];
+    const ALL: &[Self] =
+        &[Self::Nearest, Self::Bilinear, Self::Bicubic, Self::Lanczos, Self::TfBicubic, Self::TfBilinear];
 
     fn name(self) -> &'static str {
         match self {
@@ -47,6 +50,7 @@ impl Choice for Interpolation {
             Self::Bicubic => "bicubic",
             Self::Lanczos => "lanczos",
             Self::TfBicubic => "tf_bicubic",
+            Self::TfBilinear => "tf_bilinear",
         }
     }
 }
@@ -130,6 +134,14 @@ impl Framing {
 }
 
 impl Preprocessing {
+    /// What Keras's `image_dataset_from_directory` gives.
+    pub const KERAS: Self = Self {
+        framing: Framing::Squash { crop_pct: 1.0 },
+        interpolation: Interpolation::TfBilinear,
+        normalization: Normalization::BYTES,
+        ..Self::TORCHVISION
+    };
+
     /// Whether its numbers are in range. People edit the files that it is read from.
     pub fn is_sound(&self) -> bool {
         let is_usable = match self.normalization {
@@ -178,6 +190,7 @@ impl Interpolation {
             Self::Bicubic => "bicubic",
             Self::Lanczos => "Lanczos",
             Self::TfBicubic => "TensorFlow 1 bicubic",
+            Self::TfBilinear => "TensorFlow bilinear",
         }
     }
 }

@@ -165,6 +165,7 @@ fn scored_span(extent: f64, shorter: f64, framing: Framing, size: f64) -> Span {
 pub(super) fn resize(image: &RgbImage, region: Region, interpolation: Interpolation, size: usize) -> Pixels {
     let filter = match interpolation {
         Interpolation::TfBicubic => return Pixels::Floats(tf_resize::bicubic(image, region, size)),
+        Interpolation::TfBilinear => return Pixels::Floats(tf_resize::bilinear(image, region, size)),
         Interpolation::Nearest => Filter::Nearest,
         Interpolation::Bilinear => Filter::Bilinear,
         Interpolation::Bicubic => Filter::Bicubic,

@@ -1,5 +1,4 @@
-//! TensorFlow 1's bicubic resize, which no image crate offers: no half-pixel offset, no
-//! antialiasing, a = −0.75, and fractions rounded to 1/1024.
+//! TensorFlow's ways of resizing, which no image crate offers. Neither antialiases.
 
 use image::RgbImage;
 
@@ -12,8 +11,19 @@ struct Tap {
     weight: f32,
 }
 
-/// The four taps of each output along one axis.
-fn taps(span: Span, size: usize) -> Vec<[Tap; 4]> {
+/// TensorFlow 2's, between the centres of pixels.
+fn bilinear_taps(span: Span, size: usize) -> Vec<[Tap; 2]> {
+    let last = (span.start + span.len).ceil().max(1.0) - 1.0;
+    let taps_of = |output: usize| {
+        let source = (span.start + (output as f64 + 0.5) * span.len / size as f64 - 0.5).clamp(0.0, last);
+        let weight = source.fract() as f32;
+        [Tap { input: source as usize, weight: 1.0 - weight }, Tap { input: source.ceil() as usize, weight }]
+    };
+    (0..size).map(taps_of).collect()
+}
+
+/// TensorFlow 1's: no half-pixel offset, a = −0.75, and fractions rounded to 1/1024.
+fn bicubic_taps(span: Span, size: usize) -> Vec<[Tap; 4]> {
     const A: f32 = -0.75;
     let near = |x: f32| ((A + 2.0) * x - (A + 3.0)) * x * x + 1.0;
     let far = |x: f32| ((A * x - 5.0 * A) * x + 8.0 * A) * x - 4.0 * A;
@@ -34,11 +44,20 @@ fn taps(span: Span, size: usize) -> Vec<[Tap; 4]> {
 
 /// Resizes `region` to a square of `size` RGB pixels a side.
 pub fn bicubic(image: &RgbImage, region: Region, size: usize) -> Vec<f32> {
-    let columns = taps(region.across(), size);
-    let rows = taps(region.down(), size);
+    blend(image, &bicubic_taps(region.across(), size), &bicubic_taps(region.down(), size))
+}
+
+pub fn bilinear(image: &RgbImage, region: Region, size: usize) -> Vec<f32> {
+    let within = |span: Span, extent: u32| Span { len: span.len.min(f64::from(extent) - span.start), ..span };
+    let [across, down] = [within(region.across(), image.width()), within(region.down(), image.height())];
+    blend(image, &bilinear_taps(across, size), &bilinear_taps(down, size))
+}
+
+fn blend<const TAPS: usize>(image: &RgbImage, columns: &[[Tap; TAPS]], rows: &[[Tap; TAPS]]) -> Vec<f32> {
+    let size = columns.len();
     let line_len = 3 * image.width() as usize;
     let first_column = columns[0][0].input;
-    let last_column = columns[size - 1][3].input;
+    let last_column = columns[size - 1][TAPS - 1].input;
     // One output row after the vertical pass.
     let mut blended = vec![0.0; 3 * (last_column + 1 - first_column)];
     let mut output = Vec::with_capacity(3 * size * size);
@@ -50,7 +69,7 @@ pub fn bicubic(image: &RgbImage, region: Region, size: usize) -> Vec<f32> {
                 *sum += tap.weight * f32::from(value);
             }
         }
-        for column in &columns {
+        for column in columns {
             let blend = |channel: usize| -> f32 {
                 column.iter().map(|tap| tap.weight * blended[3 * (tap.input - first_column) + channel]).sum()
             };

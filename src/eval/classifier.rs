@@ -11,6 +11,9 @@ pub struct Batching {
 }
 
 pub trait Classifier: Sync {
+    /// What computes the logits. Scores store this word.
+    fn engine(&self) -> &'static str;
+
     fn classes(&self) -> usize;
 
     fn batching(&self) -> Batching;

@@ -46,6 +46,6 @@ pub use evaluator::EvalIo;
 pub use outcome::Outcome;
 pub use pattern::Pattern;
 pub use settings::{
-    DataSettings, OutputSettings, PreprocessingFlags, RunSettings, ScheduleFlags, ScoringSettings, Settings,
-    WatchSettings,
+    DataSettings, Engine, NetworkSettings, OutputSettings, PreprocessingFlags, RunSettings, ScheduleFlags,
+    ScoringSettings, Settings, WatchSettings,
 };

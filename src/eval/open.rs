@@ -1,13 +1,17 @@
 //! Opening a checkpoint. Our runs, other trainers' runs, `--checkpoint` and the exports all come through [`open`].
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use dawnwatch_storage::Storage;
 use xxhash_rust::xxh3::Xxh3;
 
+use super::engines::described::DescribedNetwork;
 use super::engines::{Model, Onnx};
 use super::error::CheckpointError;
 use crate::checkpoint::native::Metadata;
 use crate::checkpoint::sidecar::Sidecar;
+use crate::checkpoint::tensors::TensorFiles;
 use crate::checkpoint::weights::{self, StoredNetwork};
 use crate::checkpoint::{FormatError, Kind, MAX_BYTES};
 use crate::config::WeightSet;
@@ -26,6 +30,8 @@ pub enum Expected<'a> {
     Native,
     /// Any format that we read, with the configuration that was found beside it.
     AnyFormat(&'a Sidecar),
+    /// The tensors of this network.
+    Described(&'a Arc<DescribedNetwork>),
     /// Something that only `--eval_command` has to understand. It may be a folder.
     Opaque,
 }
@@ -64,6 +70,21 @@ pub fn open(
         Expected::AnyFormat(_) => {
             let (model, hash) = read_graph(storage, name, weight_set)?;
             return Ok(Checkpoint { path, model, hash, weight_set: None, native: None });
+        }
+        Expected::Described(network) => {
+            let files = TensorFiles::read(storage, name)?;
+            let bound = network.slots().bind(&files.tensors()?, weight_set.or(files.record().validated_weights()));
+            let misfit =
+                |cause| CheckpointError::Unsuitable(format!("{cause}. It is read as {}", network.description.name));
+            let bound = bound.map_err(misfit)?;
+            let model = Model::Described { network: network.clone(), weights: bound.bytes };
+            return Ok(Checkpoint {
+                path,
+                model,
+                hash: files.hash(),
+                weight_set: Some(bound.weight_set),
+                native: None,
+            });
         }
         Expected::Opaque => {
             let hash = hash_files(storage, name)?;

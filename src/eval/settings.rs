@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::eval_command::EvalCommand;
 use super::pattern::Pattern;
+use crate::checkpoint::NetworkRecipe;
 use crate::config::{DataSource, Hardware, Interpolation, PhaseBoundary, PhaseList, RecipeName, Tta, WeightSet};
 use crate::data::ClassList;
 use crate::report::Criteria;
@@ -74,6 +75,8 @@ pub struct ScoringSettings {
     /// `--eval_command`, which then reads the checkpoints and the images itself.
     pub command: Option<EvalCommand>,
     pub command_timeout: Duration,
+    /// `None` where only our ResNets are of use, as for an export.
+    pub network: Option<NetworkSettings>,
     pub tta: Tta,
     pub batch_size: usize,
     /// `--eval_steps`.
@@ -81,6 +84,27 @@ pub struct ScoringSettings {
     pub skip_bad_images: bool,
     pub slices: Option<PathBuf>,
     pub save_predictions: bool,
+}
+
+/// How to score a network that is no ResNet of ours.
+#[derive(Clone)]
+pub struct NetworkSettings {
+    /// `--network`.
+    pub named: Option<NetworkRecipe>,
+    pub engine: Engine,
+    pub python: Option<PathBuf>,
+    /// For PyTorch: `auto`, `cpu` or `cuda`.
+    pub device: &'static str,
+    /// The longest that Python may take over one request.
+    pub timeout: Duration,
+    /// Whether a stored description is made again, in case the library or an imported file has changed.
+    pub describes_afresh: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Engine {
+    Auto,
+    Pytorch,
 }
 
 /// Which images are scored.

@@ -1,21 +1,24 @@
 //! `--checkpoint`: one file, scored or read for export without a model directory's records.
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use dawnwatch_storage::StorageHandle;
 
 use super::classifier::Classifier;
+use super::engines::described::Store;
 use super::engines::{Model, TimedClassifier};
 use super::error::CheckpointError;
 use super::open::{Checkpoint, open};
 use super::run_directory::{ModelConfig, check_class_order, scorer_for_own_run};
 use super::scoring::{ScoreRequest, Scorer, Validation};
 use super::settings::{RunSettings, ScoringSettings};
-use crate::checkpoint::Location;
 use crate::checkpoint::native::Metadata;
+use crate::checkpoint::{Location, weights};
 use crate::compute::Compute;
-use crate::config::{FloatType, Unsupported};
+use crate::config::{FloatType, Unsupported, cache_folder};
 use crate::data::ClassList;
 use crate::model::Weights;
 use crate::progress::OnProgress;
+use crate::run::names::EvalNames;
 use crate::run::run_file::RunFile;
 use crate::run::score::Tally;
 use crate::units::{Step, WallTime};
@@ -58,6 +61,13 @@ fn final_error(path: &str, error: CheckpointError) -> anyhow::Error {
     }
 }
 
+/// Where the description of one checkpoint's network is kept, since nothing is written beside that.
+fn cache_for(location: &Location) -> Result<StorageHandle> {
+    let cache = cache_folder().unwrap_or_else(|_| std::env::temp_dir().join("dawnwatch"));
+    let path = std::path::absolute(location.path())?;
+    dawnwatch_storage::open(&cache.join("networks").join(weights::hash(path.as_os_str().as_encoded_bytes())))
+}
+
 /// Looks beside the file, and then in the model directory that would hold it as `export/best`.
 fn find_run(location: &Location, run_id: Option<&str>) -> Result<Option<RunFile>> {
     let is_its_run = |run: &RunFile| run_id == Some(&run.run_id);
@@ -71,11 +81,13 @@ fn find_run(location: &Location, run_id: Option<&str>) -> Result<Option<RunFile>
 impl<'a> SingleCheckpoint<'a> {
     pub fn open(location: &Location, settings: &'a RunSettings, scoring: &'a ScoringSettings) -> Result<Self> {
         let storage = &*location.storage;
-        let mut config = ModelConfig::read(storage, storage, &location.name, settings, scoring)?;
+        let store =
+            Store { outputs: cache_for(location)?, names: EvalNames::default(), model_dir: location.storage.clone() };
+        let mut config = ModelConfig::read(store, storage, &location.name, settings, scoring)?;
         let checkpoint = open(storage, &location.name, config.expected(&config.sidecar), settings.weight_set)
             .map_err(|error| final_error(&location.path(), error))?;
         let run = find_run(location, config.run_id())?;
-        config.view.set_size(settings.image_size, checkpoint.own_image_size());
+        config.view.set_size(settings.image_size, checkpoint.own_image_size().or(config.own_size));
         if checkpoint.model.takes_bytes() {
             config.view.leave_bytes();
         }

@@ -30,6 +30,7 @@ fn run_json(run: &Run, rank: usize, criteria: &Criteria) -> Value {
         "state": run.state.map(|state| state.trainer),
         "checkpoints": run.state,
         "rows": run.points.len(),
+        "points": Vec::from_iter(run.points.iter().map(|point| point_json(point, criteria))),
         "best": run.best(criteria).map(|point| point_json(point, criteria)),
         "last": run.points.last().map(|point| point_json(point, criteria)),
         "target": run.first_at_target(criteria).map(|point| point_json(point, criteria)),

@@ -64,7 +64,7 @@ impl Topic {
 
     fn name_and_flag(self) -> (&'static str, &'static str) {
         match self {
-            Self::Network => ("network", "--eval_command"),
+            Self::Network => ("network", "--network"),
             Self::Weights => ("weights", "--weights"),
             Self::Size => ("size", "--image_size or --phases"),
             Self::Crop => ("crop", "--crop_pct"),

@@ -10,7 +10,7 @@ use crate::checkpoint::trainers::Epoch;
 use crate::units::Step;
 
 /// In order of preference, where a step is saved in several formats.
-const EXTENSIONS: [&str; 10] = [
+const EXTENSIONS: [&str; 12] = [
     ".safetensors",
     ".safetensors.index.json",
     ".index",
@@ -21,9 +21,11 @@ const EXTENSIONS: [&str; 10] = [
     ".bin",
     ".bin.index.json",
     ".onnx",
+    ".keras",
+    ".weights.h5",
 ];
 /// What `--eval_command` also takes under a loose name. With any extension, plots and logs would be checkpoints.
-const COMMAND_EXTENSIONS: [&str; 6] = [".h5", ".hdf5", ".keras", ".msgpack", ".pdparams", ".tflite"];
+const COMMAND_EXTENSIONS: [&str; 5] = [".h5", ".hdf5", ".msgpack", ".pdparams", ".tflite"];
 /// Only these can hold an epoch.
 const PICKLE_EXTENSIONS: [&str; 4] = [".pt", ".pth", ".pth.tar", ".ckpt"];
 /// Lightning's, within a run's folder.
@@ -95,6 +97,8 @@ impl CheckpointNames {
             format!(r"checkpoint-(?<step>\d+){in_folder}"),
             // Lightning's.
             r"[^/]*?epoch=(?<epoch0>\d+)(?:-step=(?<step>\d+))?[^/]*\.ckpt".to_owned(),
+            // As in Keras's guides: the epoch, and then a loss.
+            r"(?:[^/]*[^/\d])?(?<epoch>\d+)-\d+\.\d+\.(?:keras|weights\.h5)".to_owned(),
             // timm's.
             r"checkpoint-(?<epoch0>\d+)\.pth\.tar".to_owned(),
         ];
@@ -167,6 +171,8 @@ mod tests {
             ("checkpoints/epoch=3-step=1200-v1.ckpt", Some((Usual, Some(1200), Some(Done(4.0)), None))),
             ("best-epoch=03-val_loss=0.25.ckpt", Some((Usual, None, Some(Done(4.0)), None))),
             ("checkpoint-3.pth.tar", Some((Usual, None, Some(Done(4.0)), None))),
+            ("model.02-0.45.keras", Some((Usual, None, Some(Done(2.0)), None))),
+            ("net_3.weights.h5", Some((Numbered, None, None, Some(3)))),
             ("epoch_1.pt", Some((Numbered, None, Some(Number(1)), None))),
             ("resnet50_Epoch07_acc0.91.pth", Some((Numbered, None, Some(Number(7)), None))),
             ("checkpoints/resnet18-ep2-step300.safetensors", Some((Numbered, Some(300), Some(Number(2)), None))),

@@ -85,6 +85,11 @@ impl EvalNames {
         [self.results(), self.partial_results(), self.page(), self.workbook(), self.exports(), self.folder()]
     }
 
+    /// The folder with the description of a network that is no ResNet. It stays when the scores are set aside.
+    pub fn network(&self) -> String {
+        format!("{}.network", self.folder())
+    }
+
     pub fn folder(&self) -> String {
         format!("eval{}", self.suffix)
     }

@@ -114,6 +114,9 @@ pub struct Score {
     /// A hash of the checkpoint's bytes.
     pub weights: Option<String>,
     pub weight_set: Option<WeightSet>,
+    /// What computed the logits.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub engine: Option<String>,
     #[serde(default)]
     pub tta: Tta,
     /// A hash of the checkpoint's directory entry. While that is unchanged, the file need not be read again.

@@ -13,6 +13,7 @@ mod eval_command;
 mod exports;
 mod folders;
 mod following;
+mod front_door;
 mod gpu;
 mod histories;
 mod hub;

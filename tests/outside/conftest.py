@@ -3,13 +3,26 @@
 import csv
 import os
 import subprocess
+import sys
 import tarfile
 from pathlib import Path
 
 import numpy as np
 import pytest
-from measuring import binary
+from measuring import ROOT, binary
 from PIL import Image
+
+
+@pytest.fixture(scope="session", autouse=True)
+def environment(tmp_path_factory):
+    """As if the commands and the package were installed in this Python, with a cache of the tests' own."""
+    with pytest.MonkeyPatch.context() as patch:
+        folders = [binary("dawnwatch").parent, Path(sys.executable).parent, os.environ["PATH"]]
+        patch.setenv("PATH", os.pathsep.join(map(str, folders)))
+        patch.setenv("PYTHONPATH", str(ROOT / "python"))
+        patch.setenv("DAWNWATCH_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("KERAS_BACKEND", "torch")
+        yield
 
 
 def run(name, *flags, status=0):

@@ -53,10 +53,10 @@ def test_timm(tmp_path, sample, model, sizes):
         assert_agreement(rows, [(top5(row)[0][0], top5(row)[1][0]) for row in theirs])
 
 
-def test_transformers(tmp_path, sample, monkeypatch):
+@pytest.mark.parametrize("name", ["microsoft/resnet-50", "google/vit-base-patch16-224"])
+def test_transformers(tmp_path, sample, monkeypatch, name):
     from transformers import AutoImageProcessor, AutoModelForImageClassification
 
-    name = "microsoft/resnet-50"
     downloaded(name, "config.json")
     monkeypatch.setenv("DAWNWATCH_CACHE", str(tmp_path))
     rows = predict(tmp_path, f"hf:{name}", *sample)

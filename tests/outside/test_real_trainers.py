@@ -12,9 +12,9 @@ from real_trainers.sources import IMAGENET_SCRIPT, ORIGINS, TIMM_SCRIPT, default
 QUICK_MODES = ["beside", "afterwards", "wrong_mean"]
 
 
-def check(case):
+def check(case, modes=QUICK_MODES):
     command = [sys.executable, ROOT / "scripts/check_trainers.py", "--photographs", shared("imagenet-sample/val")]
-    command += ["--quick", "--cases", case, "--modes", *QUICK_MODES]
+    command += ["--quick", "--cases", case, "--modes", *modes]
     finished = subprocess.run(command, capture_output=True, text=True)
     assert finished.returncode == 0, finished.stdout + finished.stderr
     assert "not run" not in finished.stdout
@@ -23,6 +23,10 @@ def check(case):
 @pytest.mark.parametrize("case", ["timm-library", "hugging-face", "lightning", "torchvision"])
 def test_every_epoch_has_the_trainers_own_numbers(case):
     check(case)
+
+
+def test_a_network_that_python_builds_has_them_on_both_engines():
+    check("hugging-face-vit", ["beside", "pytorch"])
 
 
 @pytest.mark.parametrize(("case", "script"), [("timm", TIMM_SCRIPT), ("imagenet-example", IMAGENET_SCRIPT)])

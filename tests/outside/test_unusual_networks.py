@@ -158,7 +158,9 @@ def test_shards_are_one_checkpoint_and_a_missing_one_is_named(tmp_path, photos, 
 
 def test_a_graph_is_recorded_as_computed_in_fp32(tmp_path, photos, images, network):
     exported(tmp_path / "epoch_1.onnx", network, images)
-    log = run("evaluator", "--model_dir", tmp_path, "--data_dir", photos, "--once", "--dtype=bf16", "--kernels=stock").stderr
+    log = run(
+        "evaluator", "--model_dir", tmp_path, "--data_dir", photos, "--once", "--dtype=bf16", "--kernels=stock"
+    ).stderr
     assert "--dtype bf16 is unused" in log
     score = json.loads((tmp_path / "eval/scores/1.json").read_text())
     assert score["conditions"]["method"]["scored_by"]["dtype"] == "fp32" and "bf16" not in json.dumps(score)

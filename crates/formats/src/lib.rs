@@ -6,6 +6,7 @@
 //! |---|---|---|
 //! | [`pytorch`] | what `torch.save` writes, zipped or in the older format | [`StoredTensors`], or the plain data beside them |
 //! | [`safetensors`] | any safetensors file | [`StoredTensors`] |
+//! | [`keras`] | Keras 3's `.keras` and `.weights.h5` | [`StoredTensors`], and the model's configuration |
 //! | [`tensorflow::bundle`] | TensorFlow's checkpoints | an index, then a [`StoredTensor`] for each variable |
 //! | [`tensorflow::record`] | TFRecord framing, read and written | payloads |
 //! | [`tensorflow::example`] | `tf.train.Example` | an encoded image and its label |
@@ -20,6 +21,7 @@
 //! memory a small file can claim, and returns an error where it could panic. A reader for a new format does
 //! the same, and gets a property test on damaged copies of a good file.
 
+pub mod keras;
 pub mod onnx;
 mod pickle;
 pub mod pytorch;

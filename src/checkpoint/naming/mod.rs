@@ -1,5 +1,6 @@
 //! Recognising a network from its tensors' names and shapes.
 
+pub mod prefixes;
 pub mod pytorch;
 pub mod tensorflow;
 
@@ -10,7 +11,8 @@ use crate::config::{Layout, WeightSet};
 /// Each tensor's shape, by its name.
 pub type Shapes = BTreeMap<String, Vec<usize>>;
 
-const OTHER_NETWORKS: &str = "Export other networks to ONNX, or score them with --eval_command";
+pub const OTHER_NETWORKS: &str = "Other networks cannot be exported or trained, but the evaluator scores them: name one with --network, \
+ as in timm:NAME or FILE.py:FUNCTION, or give it as ONNX or to --eval_command";
 
 /// A network, and what its checkpoint calls each tensor.
 pub struct Recognised {

@@ -2,29 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{OTHER_NETWORKS, Recognised, Shapes, missing, no_such_weights};
+use super::{OTHER_NETWORKS, Recognised, Shapes, missing, prefixes};
 use crate::config::{BlockLayout, ConvLayout, Layout, MAX_BLOCKS, MAX_STAGES, Place, WeightSet, stride_of};
 
-/// The most networks looked at in one file.
-const MAX_NETWORKS: usize = 16;
-
-/// What `torch.compile`, activation checkpointing and FSDP put into the names of any block that they wrap.
-const WRAPPERS: [&str; 3] = ["_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module"];
-/// Tensors that count batches, averages or a profiler's operations.
-const COUNTERS: [&str; 4] = ["num_batches_tracked", "n_averaged", "total_ops", "total_params"];
 /// How many layers a `Sequential` head may have.
 const MAX_HEAD_LAYERS: usize = 8;
-
-/// The tensors under the names that the unwrapped network gives them.
-pub fn without_wrappers<T>(tensors: BTreeMap<String, T>) -> BTreeMap<String, T> {
-    let unwrapped = |name: &str| name.split('.').filter(|part| !WRAPPERS.contains(part)).collect::<Vec<_>>().join(".");
-    let names: BTreeSet<String> = tensors.keys().map(|name| unwrapped(name)).collect();
-    if names.len() < tensors.len() {
-        // Only their wrappers tell two networks apart.
-        return tensors;
-    }
-    tensors.into_iter().map(|(name, tensor)| (unwrapped(&name), tensor)).collect()
-}
 
 /// Where the network has strides. Tensors cannot show this, and a Hugging Face configuration may change it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -46,9 +28,9 @@ pub fn recognise(shapes: &Shapes, wanted: Option<WeightSet>, strides: Strides) -
             "it holds no ResNet under torchvision's, timm's or Hugging Face's names ({seen}). {OTHER_NETWORKS}"
         ));
     }
-    let has_raw = networks.iter().any(|network| network.weight_set(&networks) == WeightSet::Raw);
-    let weight_set = wanted.unwrap_or(if has_raw { WeightSet::Raw } else { WeightSet::Ema });
-    let network = only_network_with(weight_set, &networks)?;
+    let all: BTreeSet<&str> = networks.keys().copied().collect();
+    let (prefix, weight_set) = prefixes::choose(&all, wanted)?;
+    let network = Network { prefix, scheme: networks[prefix] };
 
     let layout = network.layout(shapes, strides)?;
     let classifier = network.classifier(shapes);
@@ -57,47 +39,27 @@ pub fn recognise(shapes: &Shapes, wanted: Option<WeightSet>, strides: Strides) -
     let units = layout.places().into_iter().map(|place| network.tensor_names(place)).collect();
     let recognised = Recognised { layout, classes, weight_set, units, classifier };
 
-    // One network may be nested in another's prefix, and then sorts after it.
-    let owner = |name: &str| networks.iter().rfind(|other| name.starts_with(other.prefix));
-    let is_counter = |name: &str| COUNTERS.iter().any(|counter| name.ends_with(counter));
-    recognised.check_no_extras(shapes.keys().filter(|name| owner(name) == Some(&network) && !is_counter(name)))?;
+    recognised.check_no_extras(shapes.keys().filter(|name| prefixes::is_weight_of(prefix, name, &all)))?;
     Ok(recognised)
 }
 
-fn find_networks(shapes: &Shapes) -> BTreeSet<Network<'_>> {
-    let mut networks = BTreeSet::new();
+/// By prefix.
+fn find_networks(shapes: &Shapes) -> BTreeMap<&str, NamingScheme> {
+    let mut networks = BTreeMap::new();
     for scheme in [NamingScheme::Torchvision, NamingScheme::HuggingFace] {
         // By either of two tensors, so that the absence of one can be named.
         for layer in scheme.layer_names(Place::Block { stage: 0, block: 0, conv: Some(0) }) {
-            let suffix = format!("{layer}.weight");
-            let prefixes = shapes.keys().filter_map(|name| name.strip_suffix(&suffix));
-            let prefixes = prefixes.filter(|prefix| prefix.is_empty() || prefix.ends_with('.'));
-            networks.extend(prefixes.take(MAX_NETWORKS).map(|prefix| Network { prefix, scheme }));
+            networks.extend(prefixes::before(&format!("{layer}.weight"), shapes.keys()).map(|prefix| (prefix, scheme)));
         }
     }
     networks
-}
-
-fn only_network_with<'a>(weight_set: WeightSet, networks: &BTreeSet<Network<'a>>) -> Result<Network<'a>, String> {
-    let mut matching: Vec<_> = networks.iter().filter(|network| network.weight_set(networks) == weight_set).collect();
-    if matching.iter().any(|network| !network.is_side_copy()) {
-        matching.retain(|network| !network.is_side_copy());
-    }
-    match matching[..] {
-        [] => Err(no_such_weights(weight_set)),
-        [network] => Ok(*network),
-        [first, second, ..] => Err(format!(
-            "it holds several networks, under `{}` and `{}`; save the one to score alone, or use --eval_command",
-            first.prefix, second.prefix
-        )),
-    }
 }
 
 fn first_extent(shapes: &Shapes, name: &str) -> Option<usize> {
     shapes.get(name)?.first().copied()
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy)]
 enum NamingScheme {
     Torchvision,
     HuggingFace,
@@ -129,29 +91,13 @@ impl NamingScheme {
 }
 
 /// One network among a file's tensors: all whose names have this prefix.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy)]
 struct Network<'a> {
     prefix: &'a str,
     scheme: NamingScheme,
 }
 
 impl Network<'_> {
-    /// Lightning also pickles a network that the module was constructed with, and a callback's unfinished average.
-    fn is_side_copy(&self) -> bool {
-        ["hyper_parameters.", "callbacks."].iter().any(|key| self.prefix.starts_with(key))
-    }
-
-    fn weight_set(&self, all: &BTreeSet<Self>) -> WeightSet {
-        // With weight averaging, Lightning puts the average where the model would be, and the model here.
-        let is_lightning_raw = |network: &Self| network.prefix.starts_with("current_model_state.");
-        let is_average = if all.iter().any(is_lightning_raw) {
-            !is_lightning_raw(self)
-        } else {
-            self.prefix.split(['.', '_', '-']).any(|word| word.eq_ignore_ascii_case("ema"))
-        };
-        if is_average { WeightSet::Ema } else { WeightSet::Raw }
-    }
-
     /// In the order of [`Recognised::units`].
     fn tensor_names(&self, place: Place) -> [String; 5] {
         let prefix = self.prefix;

@@ -1,6 +1,6 @@
 //! What timm's and Hugging Face's JSON files beside a checkpoint say about it.
 
-mod processor;
+pub(super) mod processor;
 pub(super) mod timm;
 pub(super) mod values;
 
@@ -9,7 +9,8 @@ use dawnwatch_storage::Storage;
 use serde_json::Value;
 
 use super::naming::pytorch::Strides;
-use super::{architecture, folder_of};
+use super::recipe::entries;
+use super::{NetworkRecipe, architecture, folder_of};
 use crate::config::json::Document;
 use crate::config::{Preprocessing, text};
 use processor::Processor;
@@ -27,6 +28,8 @@ pub struct Sidecar {
     pub image_size: Option<usize>,
     /// If it names a library's network.
     pub architecture: Option<String>,
+    /// How that library builds it.
+    pub recipe: Option<NetworkRecipe>,
     pub classes: Option<Vec<String>>,
     /// Only in our own exports.
     pub run_id: Option<String>,
@@ -111,6 +114,7 @@ impl Sidecar {
             is_known_processor: None,
             image_size: None,
             architecture: library_name(config).or(config["model_type"].as_str()).map(String::from),
+            recipe: recipe(config),
             // A binary classifier with one logit has one name, which does not say what its other class is.
             classes: class_names(config).filter(|names| names.len() > 1),
             run_id: if is_our_export(config) { config["run_id"].as_str().map(String::from) } else { None },
@@ -145,6 +149,16 @@ fn class_names(config: &Value) -> Option<Vec<String>> {
 /// The name that timm built the network from. Our exports have timm's keys too, but names of their own.
 fn library_name(config: &Value) -> Option<&str> {
     config["architecture"].as_str().filter(|_| config["pretrained_cfg"].is_object() && !is_our_export(config))
+}
+
+fn recipe(config: &Value) -> Option<NetworkRecipe> {
+    if config["model_type"].is_string() && !is_our_export(config) {
+        return Some(NetworkRecipe::HuggingFace { config: config.clone() });
+    }
+    NetworkRecipe::timm(
+        library_name(config)?,
+        [("global_pool", &config["global_pool"])].into_iter().chain(entries(&config["model_args"])),
+    )
 }
 
 fn unsupported_feature(config: &Value) -> Option<String> {

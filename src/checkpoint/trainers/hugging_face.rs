@@ -51,8 +51,8 @@ impl Trainer for HuggingFace {
             epoch: state["epoch"].as_f64().filter(|epoch| *epoch >= 0.0).map(Epoch::Done),
             steps_per_epoch: steps_per_epoch(state),
             measured: measured_among(&logged, TRAINER_STATE),
-            best_top1: None,
             ends_run: is_planned_end || is_stopped,
+            ..Facts::default()
         }
     }
 

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::interface::{Description, Epoch, Facts, Habits, Measured, Places, RecordedView, StartTrace, Trainer};
-use crate::checkpoint::architecture;
+use crate::checkpoint::{NetworkRecipe, architecture};
 use crate::config::{Origin, Preprocessing, Sourced};
 use crate::data::FolderRule;
 
@@ -40,8 +40,10 @@ impl Trainer for ImagenetExample {
     fn describe(&self, record: &Value, _places: Places) -> Description {
         let origin = Origin::Recorded("that script's fixed settings".into());
         let view = RecordedView::of(Preprocessing::TORCHVISION, Some(IMAGE_SIZE), &origin);
+        let architecture = record["arch"].as_str().map(|name| Sourced::recorded(name.to_owned(), "the checkpoint"));
         Description {
-            architecture: record["arch"].as_str().map(|name| Sourced::recorded(name.into(), "the checkpoint")),
+            recipe: architecture.clone().map(|name| name.map(|name| NetworkRecipe::Torchvision { name })),
+            architecture,
             // Many copies of the script have been edited.
             view: RecordedView { is_only_likely: true, ..view },
             folder_rule: Some(FolderRule::Torchvision),

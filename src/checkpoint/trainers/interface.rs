@@ -3,9 +3,10 @@
 use dawnwatch_storage::Storage;
 use serde_json::Value;
 
+use crate::checkpoint::{NetworkRecipe, sidecar};
 use crate::config::{Framing, Interpolation, Normalization, Origin, Preprocessing, Sourced, WeightSet};
 use crate::data::FolderRule;
-use crate::units::Step;
+use crate::units::{Step, WallTime};
 
 /// A `record` is what a checkpoint holds besides its weights, as JSON.
 pub trait Trainer: Sync {
@@ -24,6 +25,11 @@ pub trait Trainer: Sync {
     /// A way in which the network differs from a ResNet of the same tensors.
     fn unsupported_feature(&self, _record: &Value) -> Option<String> {
         None
+    }
+
+    /// Why the record cannot be followed, if it cannot.
+    fn check(&self, _record: &Value) -> anyhow::Result<()> {
+        Ok(())
     }
 
     /// The weights that it validates, if the checkpoint has several sets.
@@ -83,6 +89,9 @@ pub struct Facts {
     pub step: Option<Step>,
     pub epoch: Option<Epoch>,
     pub steps_per_epoch: Option<f64>,
+    pub saved_at: Option<WallTime>,
+    /// The size to score it at, where that can change within a run.
+    pub image_size: Option<usize>,
     pub measured: Option<Measured>,
     /// The highest top-1 up to this checkpoint, in percent.
     pub best_top1: Option<f64>,
@@ -113,6 +122,11 @@ pub struct Measured {
 #[derive(Clone, Default)]
 pub struct Description {
     pub architecture: Option<Sourced<String>>,
+    pub recipe: Option<Sourced<NetworkRecipe>>,
+    /// Whether the trainer writes a description of its network beside the checkpoints.
+    pub is_described: bool,
+    /// In label order.
+    pub classes: Option<Vec<String>>,
     pub view: RecordedView,
     /// The data folder as the trainer was given it, so perhaps relative to its working directory.
     pub data: Option<Sourced<String>>,
@@ -158,5 +172,25 @@ impl RecordedView {
             blue_first: preprocessing.blue_first,
             is_only_likely: false,
         }
+    }
+}
+
+impl RecordedView {
+    /// Puts timm's `pretrained_cfg` for the network `name` in the place of the defaults that were assumed for it.
+    pub fn correct_timm_defaults(&mut self, keys: &Value, name: &str) {
+        fn correct<T>(part: &mut Option<Sourced<T>>, default: Option<Sourced<T>>) {
+            if part.as_ref().is_some_and(|part| part.origin == Origin::Assumed) && default.is_some() {
+                *part = default;
+            }
+        }
+        let (Ok(preprocessing), Ok(size)) = (sidecar::timm::preprocessing(keys), sidecar::timm::image_size(keys))
+        else {
+            return;
+        };
+        let defaults = Self::of(preprocessing, size, &Origin::Recorded(format!("the defaults for {name}")));
+        correct(&mut self.size, defaults.size);
+        correct(&mut self.framing, defaults.framing);
+        correct(&mut self.interpolation, defaults.interpolation);
+        correct(&mut self.normalization, defaults.normalization);
     }
 }

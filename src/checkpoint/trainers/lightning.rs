@@ -123,8 +123,8 @@ impl Trainer for Lightning {
             epoch,
             steps_per_epoch: steps_per_epoch.flatten(),
             measured: monitored_accuracy(record, file_name),
-            best_top1: None,
             ends_run: callbacks(record, "EarlyStopping").any(|(_, state)| state["stopped_epoch"].as_u64() > Some(0)),
+            ..Facts::default()
         }
     }
 

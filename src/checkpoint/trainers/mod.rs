@@ -6,9 +6,11 @@ mod files;
 mod hugging_face;
 mod imagenet_example;
 mod interface;
+mod keras;
 mod lightning;
 mod metrics;
 mod own_loop;
+mod python_run;
 mod timm;
 mod timm_defaults;
 mod torchvision;
@@ -34,7 +36,8 @@ use crate::config::WeightSet;
 use crate::config::json::SyntaxError;
 
 /// The last recognises anything.
-const TRAINERS: [&dyn Trainer; 6] = [
+const TRAINERS: [&dyn Trainer; 7] = [
+    &python_run::PythonRun,
     &timm::Timm,
     &hugging_face::HuggingFace,
     &lightning::Lightning,
@@ -80,6 +83,13 @@ impl Record {
                 Err(error) => return Err(error),
             }
         }
+        if Kind::of(&file.name) == Kind::Keras && !file.is_folder && file.size <= MAX_BYTES {
+            let bytes = storage.read_range(&file.name, 0, MAX_BYTES)?.unwrap_or_default();
+            return Ok(match keras::record(&bytes) {
+                Err(FormatError::Damaged(_)) => None,
+                config => Some(Self { trainer: &keras::Keras, content: config.unwrap_or_default() }),
+            });
+        }
         let is_other_format =
             Kind::of(&file.name) != Kind::Tensors || file.name.ends_with(".safetensors") || is_shard_index(&file.name);
         if file.is_folder || is_other_format || file.size > MAX_BYTES {
@@ -107,6 +117,10 @@ impl Record {
     /// `run` is the run's folder, and `name` the checkpoint's path in `files`.
     pub fn describe(&self, run: &dyn Storage, files: &dyn Storage, name: &str) -> Description {
         self.trainer.describe(&self.content, Places { run, files, folder: folder_of(name) })
+    }
+
+    pub fn check(&self) -> Result<()> {
+        self.trainer.check(&self.content)
     }
 
     pub fn unsupported_feature(&self) -> Option<String> {

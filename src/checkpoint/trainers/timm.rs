@@ -8,6 +8,7 @@ use super::files::{logged_numbers, read_yaml, usable};
 use super::interface::{Description, Epoch, Facts, Habits, Measured, Places, RecordedView, StartTrace, Trainer};
 use super::timm_defaults;
 use crate::checkpoint::architecture::{self, ArchitectureName};
+use crate::checkpoint::recipe::{NetworkRecipe, entries};
 use crate::checkpoint::sidecar::{self, values};
 use crate::config::{Normalization, Origin, Sourced, WeightSet};
 use crate::data::FolderRule;
@@ -57,6 +58,13 @@ fn normalization(args: &Value, default: Normalization) -> Result<Option<Normaliz
         (None, None) => Ok(None),
         (mean, std) => default.with_moments(mean, std).map(Some).map_err(Error::msg),
     }
+}
+
+/// What `train.py` gives `create_model`, as far as that changes what a trained network computes.
+fn recipe(args: &Value, name: &str) -> Option<NetworkRecipe> {
+    let channels = if args["in_chans"].is_null() { &args["input_size"][0] } else { &args["in_chans"] };
+    let options = [("in_chans", channels), ("global_pool", &args["gp"]), ("bn_eps", &args["bn_eps"])];
+    NetworkRecipe::timm(name, options.into_iter().chain(entries(&args["model_kwargs"])))
 }
 
 /// As timm's `create_scheduler_v2` counts them.
@@ -116,6 +124,7 @@ impl Trainer for Timm {
         };
         Description {
             view: view(args, place, &architecture.value),
+            recipe: recipe(args, &architecture.value).map(|recipe| Sourced::recorded(recipe, place)),
             architecture: Some(architecture).filter(|name| ArchitectureName::parse(&name.value).is_some()),
             data: text("data_dir").or(text("data")).filter(|_| folder_rule.is_some()),
             splits: splits(args),
@@ -125,6 +134,7 @@ impl Trainer for Timm {
             is_continuation: text("resume").is_some() && logged_numbers(run, SUMMARY, "epoch", 0.0).is_empty(),
             planned_epochs: planned_epochs(&logged).or(planned_epochs(args)),
             save_interval: Some(args["val_interval"].as_f64().unwrap_or(1.0)),
+            ..Description::default()
         }
     }
 

@@ -5,8 +5,8 @@ use serde_json::Value;
 
 use super::files::usable;
 use super::interface::{Description, Epoch, Facts, Habits, Places, RecordedView, StartTrace, Trainer};
-use crate::checkpoint::architecture;
 use crate::checkpoint::sidecar::values;
+use crate::checkpoint::{NetworkRecipe, architecture};
 use crate::config::{Framing, Normalization, Sourced};
 use crate::data::FolderRule;
 
@@ -43,6 +43,7 @@ impl Trainer for Torchvision {
         let text = |key: &str| args[key].as_str().map(|text| Sourced::recorded(text.to_owned(), ARGS));
         Description {
             architecture: text("model"),
+            recipe: text("model").map(|name| name.map(|name| NetworkRecipe::Torchvision { name })),
             view: RecordedView {
                 size: recorded(values::image_size(&args["val_crop_size"])),
                 framing: recorded(framing(args)),

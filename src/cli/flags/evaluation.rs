@@ -107,7 +107,7 @@ pub struct EvalCommandFlags {
     /// A program that scores a checkpoint: it gets the path and the size, and prints one JSON object
     #[arg(long, value_name = "COMMAND", conflicts_with_all = ["save_predictions", "eval_steps", "weights", "tta", "slices"])]
     pub eval_command: Option<EvalCommand>,
-    /// How long --eval_command may take for one checkpoint
+    /// How long --eval_command may take for one checkpoint, or Python for one request
     #[arg(long, value_name = "SECS", default_value = "3600", value_parser = above_zero)]
     pub eval_command_timeout: f64,
 }

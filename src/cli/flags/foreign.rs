@@ -6,8 +6,9 @@ use clap::Args;
 
 use super::values::{channels, count, crop_share, time};
 use super::{MAX_STEPS, heading};
+use crate::checkpoint::NetworkRecipe;
 use crate::config::Interpolation;
-use crate::eval::Pattern;
+use crate::eval::{Engine, Pattern};
 
 #[derive(Args, Clone)]
 #[command(rename_all = "snake_case", next_help_heading = heading::OTHER_TRAINERS)]
@@ -57,4 +58,19 @@ pub struct PreprocessingFlags {
     /// Leave the size and the preprocessing that the run records unread
     #[arg(long)]
     pub ignore_saved_preprocessing: bool,
+}
+
+/// For a network that is no plain ResNet.
+#[derive(Args, Clone)]
+#[command(rename_all = "snake_case", next_help_heading = heading::OTHER_TRAINERS)]
+pub struct NetworkFlags {
+    /// timm:NAME, torchvision:NAME, or FILE.py:FUNCTION that returns the model [default: as the run records]
+    #[arg(long, value_name = "NAME", conflicts_with = "eval_command")]
+    pub network: Option<NetworkRecipe>,
+    /// pytorch scores in your own PyTorch, on its GPU if it has one. auto does so only where ours cannot
+    #[arg(long, default_value = "auto", ignore_case = true, conflicts_with = "eval_command")]
+    pub engine: Engine,
+    /// The Python that builds the network [default: the one that dawnwatch is installed in]
+    #[arg(long, value_name = "PROGRAM")]
+    pub python: Option<PathBuf>,
 }

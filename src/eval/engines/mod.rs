@@ -1,9 +1,13 @@
 //! The kinds of model that a checkpoint can hold, and what runs each.
 
+pub mod described;
 mod network;
 mod onnx;
+mod output;
 mod tflite;
 mod timed;
+
+use std::sync::Arc;
 
 use anyhow::{Result, bail};
 
@@ -15,6 +19,7 @@ use crate::compute::Compute;
 use crate::config::{ModelSpec, parse_image_size};
 use crate::model::Weights;
 use crate::tflite::Interpreter;
+use described::DescribedNetwork;
 use network::NetworkClassifier;
 
 pub enum Model {
@@ -25,6 +30,11 @@ pub enum Model {
     },
     Onnx(Box<Onnx>),
     Tflite(Box<Interpreter>),
+    /// Any other network, which Python has built. `weights` are those of its slots.
+    Described {
+        network: Arc<DescribedNetwork>,
+        weights: Vec<u8>,
+    },
     /// Not read, because it is left to `--eval_command`.
     Opaque,
 }
@@ -35,7 +45,7 @@ impl Model {
         let size = match self {
             Self::Onnx(onnx) => onnx.fixed_height()?,
             Self::Tflite(interpreter) => interpreter.size(),
-            Self::Network { .. } | Self::Opaque => return None,
+            Self::Network { .. } | Self::Described { .. } | Self::Opaque => return None,
         };
         parse_image_size(&size.to_string()).ok()
     }
@@ -45,7 +55,7 @@ impl Model {
     }
 
     pub fn is_graph(&self) -> bool {
-        matches!(self, Self::Onnx(_) | Self::Tflite(_))
+        matches!(self, Self::Onnx(_) | Self::Tflite(_) | Self::Described { .. })
     }
 
     pub fn into_classifier(self, compute: &Compute, size: usize, largest_batch: usize) -> Result<Box<dyn Classifier>> {
@@ -59,6 +69,7 @@ impl Model {
                 "its input is fixed at {} pixels, but it is to be scored at {size}; export it with that --image_size",
                 interpreter.size()
             ),
+            Self::Described { network, weights } => network.classifier(weights, size, largest_batch),
             Self::Opaque => bail!("only --eval_command can score it"),
         }
     }

@@ -30,6 +30,10 @@ impl NetworkClassifier {
 }
 
 impl Classifier for NetworkClassifier {
+    fn engine(&self) -> &'static str {
+        if self.compute.kernels == Kernels::Tuned { "kernels" } else { "burn" }
+    }
+
     fn classes(&self) -> usize {
         self.classes
     }

@@ -6,6 +6,10 @@ use crate::eval::classifier::{Batching, Classifier};
 use crate::tflite::Interpreter;
 
 impl Classifier for Interpreter {
+    fn engine(&self) -> &'static str {
+        "tflite"
+    }
+
     fn classes(&self) -> usize {
         Interpreter::classes(self)
     }

@@ -32,6 +32,10 @@ impl TimedClassifier {
 }
 
 impl Classifier for TimedClassifier {
+    fn engine(&self) -> &'static str {
+        self.classifier.engine()
+    }
+
     fn classes(&self) -> usize {
         self.classifier.classes()
     }

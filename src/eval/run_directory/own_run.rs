@@ -49,6 +49,7 @@ pub fn open_run(run: RunFile, context: &RunContext) -> Result<OpenedRun> {
         steps_per_epoch: None,
         hours_from: None,
         ema_weights: false,
+        network: None,
     };
     let conditions = Conditions { run_id: run.run_id.clone(), data: scorer.data_id()?, method: Some(method) };
     let journal_steps_per_epoch = Some(run.config.steps_per_epoch.get());

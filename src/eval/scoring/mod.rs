@@ -39,6 +39,8 @@ enum Kind {
 
 pub struct ScoreResult {
     pub tally: Tally,
+    /// `None` with `--eval_command`.
+    pub engine: Option<&'static str>,
     /// Empty with `--eval_command`.
     pub predictions: Vec<Prediction>,
     /// The predictions as a table, with `--save_predictions`.
@@ -132,7 +134,7 @@ impl Scorer {
                 // The program may need the memory.
                 drop(model);
                 let tally = command.score(request)?;
-                return Ok(ScoreResult { tally, predictions: Vec::new(), predictions_file: None });
+                return Ok(ScoreResult { tally, engine: None, predictions: Vec::new(), predictions_file: None });
             }
         };
         let size = request.image_size;
@@ -164,7 +166,7 @@ impl Scorer {
             let image_name = |index| validation.image_name(index, size);
             predictions_file = Some(predictions::table(&predictions, image_name).map_err(fatal)?);
         }
-        Ok(ScoreResult { tally, predictions, predictions_file })
+        Ok(ScoreResult { tally, engine: Some(classifier.engine()), predictions, predictions_file })
     }
 }
 

@@ -26,6 +26,9 @@ pub struct Method {
     pub steps_per_epoch: Option<u64>,
     pub hours_from: Option<HoursFrom>,
     pub ema_weights: bool,
+    /// What `--network` named.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub network: Option<String>,
 }
 
 /// How each checkpoint's image size is chosen.
@@ -102,6 +105,9 @@ impl fmt::Display for Method {
         }
         if self.ema_weights {
             f.write_str(", EMA weights")?;
+        }
+        if let Some(network) = &self.network {
+            write!(f, ", as the network {network}")?;
         }
         Ok(())
     }

@@ -55,6 +55,7 @@ pub fn parse_method(text: &str) -> Option<Method> {
         steps_per_epoch,
         hours_from,
         ema_weights: parts.has("ema"),
+        network: None,
     })
 }
 
@@ -159,6 +160,7 @@ mod tests {
             steps_per_epoch: None,
             hours_from: None,
             ema_weights: false,
+            network: None,
         }
     }
 
@@ -186,6 +188,7 @@ mod tests {
             steps_per_epoch: Some(1251),
             hours_from: Some(HoursFrom::Given(WallTime::from_unix_seconds(1_538_000_000.25))),
             ema_weights: true,
+            network: None,
         };
         assert_eq!(parse_method(text), Some(expected));
 

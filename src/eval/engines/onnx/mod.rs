@@ -1,7 +1,6 @@
 //! Any image classifier in ONNX, run by `rten`.
 
 mod input;
-mod output;
 
 use std::sync::{Arc, LazyLock};
 
@@ -10,12 +9,12 @@ use dawnwatch_formats::onnx::Outline;
 use dawnwatch_storage::Storage;
 use rten::{LoadErrorKind, ModelOptions, RunOptions, ThreadPool};
 
+use super::output::{self, Outputs};
 use crate::checkpoint::weights::{ReadError, hash_all, read_file, read_parts};
 use crate::checkpoint::{FormatError, MAX_BYTES, parts};
 use crate::eval::classifier::{Batching, Classifier};
 use crate::panics::catch_quietly;
 use input::Input;
-use output::Scale;
 
 /// More would only spill the caches.
 const LARGEST_BATCH: usize = 8;
@@ -66,6 +65,15 @@ impl Onnx {
         }
         let external = read_parts(storage, &paths)?;
         let hash = hash_all([&bytes].into_iter().chain(&external));
+        Ok((Self::of_parts(bytes, &outline, external)?, hash))
+    }
+
+    /// A described network's graph, with the weights that it leaves out.
+    pub fn with_weights(graph: &[u8], weights: Vec<u8>) -> Result<Self, FormatError> {
+        Self::of_parts(graph.to_vec(), &Outline::read(graph)?, vec![weights])
+    }
+
+    fn of_parts(bytes: Vec<u8>, outline: &Outline, external: Vec<Vec<u8>>) -> Result<Self, FormatError> {
         let mut options = ModelOptions::with_all_ops();
         for (part, content) in outline.external_files().into_iter().zip(external) {
             options.external_data(part, content);
@@ -74,9 +82,9 @@ impl Onnx {
         let Some(input) = Input::of(&model) else {
             let cause = "it must have one input, a batch of RGB or grey images in floats or bytes; score it with \
                          --eval_command";
-            return Err(FormatError::unsuitable(cause).into());
+            return Err(FormatError::unsuitable(cause));
         };
-        Ok((Self { model, input, last_operator: outline.last_operator().map(String::from) }, hash))
+        Ok(Self { model, input, last_operator: outline.last_operator().map(String::from) })
     }
 
     pub fn fixed_height(&self) -> Option<usize> {
@@ -109,13 +117,13 @@ impl Onnx {
         let sample = self.run(vec![0.0; size * size * 3], 1, size)?;
         Ok(OnnxClassifier {
             images: batch.unwrap_or(largest_batch.min(LARGEST_BATCH)),
-            outputs: sample.len(),
-            scale: Scale::of(self.last_operator.as_deref(), &sample),
+            outputs: Outputs::of(self.last_operator.as_deref(), &sample),
             onnx: self,
         })
     }
 
-    fn run(&self, mut pixels: Vec<f32>, images: usize, size: usize) -> Result<Vec<f32>> {
+    /// The graph's first output, as it is.
+    pub fn run(&self, mut pixels: Vec<f32>, images: usize, size: usize) -> Result<Vec<f32>> {
         let batch = self.input.batch.unwrap_or(images);
         pixels.resize(batch * size * size * 3, 0.0);
         let options = RunOptions::default().with_thread_pool(Some(THREADS.clone()));
@@ -130,14 +138,16 @@ impl Onnx {
 pub struct OnnxClassifier {
     onnx: Onnx,
     images: usize,
-    /// For each image.
-    outputs: usize,
-    scale: Scale,
+    outputs: Outputs,
 }
 
 impl Classifier for OnnxClassifier {
+    fn engine(&self) -> &'static str {
+        "rten"
+    }
+
     fn classes(&self) -> usize {
-        self.outputs.max(2)
+        self.outputs.classes()
     }
 
     /// One batch is prepared while the other is computed.
@@ -146,10 +156,6 @@ impl Classifier for OnnxClassifier {
     }
 
     fn logits(&self, pixels: Vec<f32>, [images, size, ..]: [usize; 4]) -> Result<Vec<f32>> {
-        let values = self.onnx.run(pixels, images, size)?;
-        ensure!(values.len() == images * self.outputs, "its number of classes changes with the batch");
-        let logits = values.into_iter().map(|value| self.scale.logit(value));
-        // One logit is the second class's, against zero for the first.
-        Ok(if self.outputs == 1 { logits.flat_map(|logit| [0.0, logit]).collect() } else { logits.collect() })
+        self.outputs.logits(self.onnx.run(pixels, images, size)?, images)
     }
 }

@@ -136,6 +136,7 @@ impl Earlier {
             steps_per_epoch: former.steps_per_epoch,
             hours_from: method.hours_from,
             ema_weights: context.settings.weight_set == Some(WeightSet::Ema),
+            network: None,
         };
         Ok(formerly == *was && (old.data == now.data || self.has_formerly_labelled_data(context)))
     }

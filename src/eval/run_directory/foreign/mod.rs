@@ -4,7 +4,7 @@
 //! |---|---|
 //! | put the parts together, and follow the run | `opening`, `run` |
 //! | find checkpoints, and keep them until they are scored | `discovery`, `numbering`, `tracker`, `hold` |
-//! | choose the size, the preprocessing and the labels | `model_config`, `view`, `calibration`, `labelling` |
+//! | choose the network, the size, the preprocessing and the labels | `model_config`, `network`, `view`, `calibration`, `labelling` |
 //! | tell epochs and hours | `timeline`, `hours`, `start`, `events` |
 //! | go on from scores that are stored already | `earlier` |
 
@@ -16,6 +16,7 @@ mod hold;
 mod hours;
 mod labelling;
 mod model_config;
+mod network;
 mod numbering;
 mod opening;
 mod run;

@@ -1,17 +1,20 @@
 //! All that is recorded of a checkpoint that has no `run.json`, and the validation images that suit it.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use dawnwatch_storage::{Storage, local_path};
 
 use super::labelling::{LabelledData, Labelling};
+use super::network::{self, Evidence};
 use super::view::{ImageSizes, View};
 use crate::checkpoint::Kind;
 use crate::checkpoint::native::{self, Metadata};
 use crate::checkpoint::sidecar::{CONFIG, Sidecar};
 use crate::checkpoint::trainers::{Description, Record, RecordedView, Trainer};
 use crate::config::{DataSource, Origin, Sourced, WeightSet};
+use crate::eval::engines::described::{DescribedNetwork, NamedBy, Store};
 use crate::eval::open::{Expected, USUAL_IMAGE_SIZE};
 use crate::eval::scoring::{SmallCopies, Validation};
 use crate::eval::settings::{DataSettings, RunSettings, ScoringSettings};
@@ -24,6 +27,12 @@ pub struct ModelConfig {
     pub native: Option<Metadata>,
     pub trainer: &'static dyn Trainer,
     pub description: Description,
+    /// If it is no ResNet of ours.
+    pub network: Option<Sourced<Arc<DescribedNetwork>>>,
+    /// What `--network` names, if that is a ResNet of ours.
+    named_resnet: Option<String>,
+    /// The size that the checkpoint holds, if it can differ from the next one's.
+    pub own_size: Option<usize>,
     /// From the flags and the records. [`Self::validation`] improves on what is assumed.
     pub view: View,
     /// If a flag or the trainer chooses between several sets.
@@ -72,29 +81,43 @@ fn recorded_view(native: Option<&Metadata>, sidecar: &Sidecar, by_trainer: &Reco
 }
 
 impl ModelConfig {
-    /// The checkpoint `name` is read from `files`. The run's other records are read from `run`.
+    /// The checkpoint `name` is read from `files`. The run's other records are read from `store.model_dir`.
     pub fn read(
-        run: &dyn Storage,
+        store: Store,
         files: &dyn Storage,
         name: &str,
         settings: &RunSettings,
         scoring: &ScoringSettings,
     ) -> Result<Self> {
+        let run = &*store.model_dir.clone();
         let flags = &settings.preprocessing;
         let is_opaque = scoring.command.is_some();
         let sidecar = if is_opaque { Sidecar::default() } else { Sidecar::of(files, name, flags.ignore_saved)? };
         let native = native::metadata(files, name)?;
         let record = files.stat(name)?.map(|file| Record::read(files, &file)).transpose()?.flatten();
         let record = record.unwrap_or_else(Record::empty);
+        record.check().with_context(|| format!("cannot use {}", files.locate(name)))?;
         let description = record.describe(run, files, name);
         let kind = Kind::of(name);
-        let recorded = match flags.ignore_saved {
+        let network_settings = scoring.network.as_ref().filter(|_| !is_opaque && native.is_none());
+        let evidence = Evidence { files, name, sidecar: &sidecar, description: &description };
+        let network =
+            network_settings.map(|settings| network::choose(evidence, store, settings)).transpose()?.flatten();
+        let mut recorded = match flags.ignore_saved {
             true => RecordedView::default(),
             false if kind == Kind::TensorFlow && sidecar.preprocessing.is_none() && !is_opaque => {
                 RecordedView::of(kind.usual_preprocessing(), None, &Origin::Recorded("tensorflow/tpu's script".into()))
             }
             false => recorded_view(native.as_ref(), &sidecar, &description.view),
         };
+        if let Some(Sourced { value: network, .. }) = &network {
+            let contents = &network.description.contents;
+            if contents.timm_defaults.is_object() {
+                recorded.correct_timm_defaults(&contents.timm_defaults, &network.description.name);
+            }
+            let fixed_size = contents.image_size.map(|size| Sourced::recorded(size, "the network's input"));
+            recorded.size = recorded.size.or(fixed_size);
+        }
         let by_trainer = record.validated_weights().filter(|_| !is_opaque);
         let place = format!("what {} validates", record.trainer.name());
         Ok(Self {
@@ -102,6 +125,12 @@ impl ModelConfig {
             weight_set: settings.weight_set.map(Sourced::flag).or(by_trainer.map(|set| Sourced::recorded(set, &place))),
             validated_weights: by_trainer.unwrap_or(WeightSet::Raw),
             trainer: record.trainer,
+            named_resnet: network_settings
+                .and_then(|settings| settings.named.as_ref())
+                .filter(|_| network.is_none())
+                .map(ToString::to_string),
+            network,
+            own_size: native.as_ref().map(|saved| saved.image_size).or(record.facts(name).image_size),
             sidecar,
             native,
             description,
@@ -113,8 +142,18 @@ impl ModelConfig {
     }
 
     /// How to open a checkpoint that has this configuration beside it.
-    pub fn expected<'a>(&self, sidecar: &'a Sidecar) -> Expected<'a> {
-        if self.is_opaque { Expected::Opaque } else { Expected::AnyFormat(sidecar) }
+    pub fn expected<'a>(&'a self, sidecar: &'a Sidecar) -> Expected<'a> {
+        match &self.network {
+            _ if self.is_opaque => Expected::Opaque,
+            Some(network) => Expected::Described(&network.value),
+            None => Expected::AnyFormat(sidecar),
+        }
+    }
+
+    /// The network that `--network` has named, now or for the stored description.
+    pub fn named_network(&self) -> Option<String> {
+        let description = &self.network.as_ref()?.value.description;
+        (description.named_by == NamedBy::Flag).then(|| description.name.clone())
     }
 
     /// If we trained or exported it.
@@ -124,7 +163,11 @@ impl ModelConfig {
 
     /// The model's own class names, in label order.
     pub fn classes(&self) -> Option<&[String]> {
-        self.native.as_ref().map(|saved| &saved.classes[..]).or(self.sidecar.classes.as_deref())
+        self.native
+            .as_ref()
+            .map(|saved| &saved.classes[..])
+            .or(self.description.classes.as_deref())
+            .or(self.sidecar.classes.as_deref())
     }
 
     /// The size of every checkpoint where no flag gives one. `None` if that is each one's own, or else the usual one.
@@ -203,14 +246,16 @@ impl ModelConfig {
     /// The network, and its weights if there is a choice.
     pub fn network_statements(&self) -> Vec<Statement> {
         let by_sidecar = self.sidecar.architecture.clone().map(|name| Sourced::recorded(name, CONFIG));
+        let described = self.network.clone().map(|network| network.map(|network| network.description.name.clone()));
+        let chosen = described.or(self.named_resnet.clone().map(Sourced::flag));
         let network = match self.kind {
-            _ if self.is_opaque => Sourced::flag("whatever the command runs".to_owned()),
+            _ if self.is_opaque => Sourced::recorded("whatever the command runs".to_owned(), "--eval_command"),
             Kind::Onnx | Kind::Tflite => Sourced::recorded("a whole graph".to_owned(), "the checkpoint"),
             Kind::TensorFlow => Sourced::recorded("tensorflow/tpu's ResNet".to_owned(), "its variables' names"),
-            Kind::Tensors => {
+            Kind::Tensors | Kind::Keras => {
                 let native =
                     self.native.as_ref().map(|saved| Sourced::recorded(saved.model.to_string(), "the checkpoint"));
-                let named = native.or(self.description.architecture.clone()).or(by_sidecar);
+                let named = native.or(chosen).or(self.description.architecture.clone()).or(by_sidecar);
                 named.unwrap_or(Sourced::assumed("a ResNet with torchvision's strides and activations".to_owned()))
             }
         };

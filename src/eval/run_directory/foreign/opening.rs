@@ -21,6 +21,7 @@ use super::view::View;
 use crate::checkpoint::trainers::Epoch;
 use crate::checkpoint::{Kind, native};
 use crate::config::{Origin, Tta, WeightSet};
+use crate::eval::engines::described::Store;
 use crate::eval::run_directory::interface::{Detected, OpenedRun, RunContext};
 use crate::eval::scoring::{Scorer, Validation};
 use crate::run::basis::{Basis, Statement, Topic};
@@ -146,7 +147,9 @@ fn gather(
     if !context.is_once {
         tracker.start_thread();
     }
-    let config = ModelConfig::read(&**storage, &*source.storage, &source.name, context.settings, context.scoring);
+    let store =
+        Store { outputs: context.output_dir.clone(), names: context.outputs.names.clone(), model_dir: storage.clone() };
+    let config = ModelConfig::read(store, &*source.storage, &source.name, context.settings, context.scoring);
     // A file that is gone would seem to record nothing.
     source.storage.stat(&source.name)?.ok_or(Deleted)?;
     let mut files = RunFiles {
@@ -174,8 +177,9 @@ fn read_first_checkpoint(files: &mut RunFiles) -> Result<FoundCheckpoint> {
     if epoch.is_none() && !may_be_told_later {
         return Err(files.unknown_epoch(&first));
     }
-    let mut own_size = files.config.native.as_ref().map(|saved| saved.image_size);
+    let mut own_size = files.config.own_size;
     if files.runs_graphs()
+        && files.config.network.is_none()
         && let Ok(checkpoint) = files.open(step, &first)
     {
         own_size = checkpoint.own_image_size();
@@ -306,6 +310,7 @@ fn settle(
         steps_per_epoch: files.timeline.steps_per_epoch(),
         hours_from: Some(hours_from),
         ema_weights: files.config.weight_set.as_ref().is_some_and(|set| set.value == WeightSet::Ema),
+        network: files.config.named_network(),
     };
     let conditions = Conditions { run_id, data: scorer.data_id()?, method: Some(method) };
     let outdated =

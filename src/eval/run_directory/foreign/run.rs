@@ -71,9 +71,9 @@ pub struct Siblings {
 }
 
 impl RunFiles {
-    /// Whether we run the checkpoints as ONNX or TFLite files.
+    /// Whether we run the checkpoints as graphs, and not as ResNets.
     pub fn runs_graphs(&self) -> bool {
-        self.config.kind.is_graph() && !self.is_opaque
+        (self.config.kind.is_graph() || self.config.network.is_some()) && !self.is_opaque
     }
 
     pub fn found(&self, step: Step) -> Option<FoundCheckpoint> {
@@ -291,15 +291,22 @@ impl RunDirectory for ForeignRun {
         let measured = if self.is_comparable { files.measured(step, &found) } else { None };
         let tracker = files.tracker.lock();
         let last_step = tracker.seen().values().next_back().and_then(|last| last.step).unwrap_or(step);
+        let facts = &found.sighting.content.facts;
         let progress = RunProgress {
             epoch,
             image_size: files
                 .timeline
                 .image_size(&found, epoch)
                 .or(checkpoint.own_image_size())
+                .or(facts.image_size)
                 .unwrap_or(self.image_size),
             run_start: self.hours.start().time,
-            wall_hours: self.hours.of(&found, saved.map(|saved| saved.saved_at), &files.events, last_step),
+            wall_hours: self.hours.of(
+                &found,
+                saved.map(|saved| saved.saved_at).or(facts.saved_at),
+                &files.events,
+                last_step,
+            ),
             train_hours: saved.map(|saved| saved.train_hours()),
             trainer_top1: measured.map(|measured| measured.top1),
             ends_run: files.is_last(&found, &tracker),

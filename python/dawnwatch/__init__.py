@@ -1,0 +1,6 @@
+"""Time to accuracy for a training loop of your own. The work is done by the `dawnwatch` command."""
+
+from ._results import Row, results
+from ._run import Run
+
+__all__ = ["Row", "Run", "results"]

@@ -1,0 +1,90 @@
+"""What the rest of the worker needs of a network, whichever framework built it."""
+
+import math
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    import torch
+
+Floats = NDArray[np.float32]
+LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+
+
+@dataclass
+class Slot:
+    """A tensor that each checkpoint supplies."""
+
+    # A checkpoint may have it under any of these.
+    names: list[str]
+    shape: list[int]
+    # The middle and the half width of random values that keep the network's activations in a usual range.
+    usual_range: tuple[float, float]
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass
+class Facts:
+    """What the evaluator needs besides the slots."""
+
+    # Names that a checkpoint may also have.
+    unbound: list[str] = field(default_factory=list)
+    # The name, length and CRC-32 of each table of whole numbers. The graph holds these as constants.
+    integers: list[tuple[str, int, int]] = field(default_factory=list)
+    # timm's preprocessing for this architecture, with the keys of its `pretrained_cfg`.
+    timm_defaults: dict[str, Any] | None = None
+    # The only size that it takes.
+    image_size: int | None = None
+
+
+class Network(Protocol):
+    slots: list[Slot]
+    facts: Facts
+    device: str
+    # As `Slot.usual_range`, for pixels.
+    pixel_range: tuple[float, float]
+
+    def load(self, values: Floats) -> None:
+        """`values` are those of all the slots, one after another."""
+
+    def arrange(self, pixels: Floats) -> Floats:
+        """From `[images, size, size, 3]` to the network's own input."""
+
+    def run(self, pixels: Floats) -> Floats: ...
+
+    def ends_in_sigmoid(self, pixels: Floats) -> bool: ...
+
+    def calibrate(self, pixels: Floats) -> None:
+        """Fits the usual ranges of normalising layers' statistics to the weights that are loaded."""
+
+    def as_module(self) -> "torch.nn.Module":
+        """From arranged pixels to logits."""
+
+
+def split(values: Floats, slots: list[Slot]) -> list[Floats]:
+    ends = np.cumsum([slot.count for slot in slots])
+    return [part.reshape(slot.shape) for part, slot in zip(np.split(values, ends[:-1]), slots, strict=True)]
+
+
+def markers(slots: list[Slot]) -> Floats:
+    """Values that number the slots, so that each can be recognised in a file that a framework saves."""
+    return np.repeat(np.arange(1, len(slots) + 1, dtype=np.float32), [slot.count for slot in slots])
+
+
+def marked_slot(slots: list[Slot], stored: NDArray[Any]) -> Slot | None:
+    index = int(stored.flat[0]) - 1 if stored.size and stored.dtype.kind == "f" else -1
+    return slots[index] if 0 <= index < len(slots) and slots[index].shape == list(stored.shape) else None
+
+
+def kernel_range(fan_in: int) -> tuple[float, float]:
+    return 0.0, math.sqrt(4.5 / max(fan_in, 1))
+
+
+def in_grey(pixels: Floats) -> Floats:
+    return (pixels @ LUMA)[..., None]

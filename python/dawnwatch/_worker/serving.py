@@ -1,0 +1,91 @@
+"""Answering the evaluator's requests on standard input and output.
+
+A message is a line of JSON, followed by as many bytes as its `bytes` says.
+"""
+
+import ctypes
+import json
+import os
+import queue
+import shutil
+import signal
+import sys
+import threading
+import traceback
+from typing import Any, BinaryIO
+
+Message = tuple[dict[str, Any], bytes | bytearray]
+PR_SET_PDEATHSIG = 1
+
+
+def read_requests(source: BinaryIO, requests: "queue.Queue[Message]", own_folder: str) -> None:
+    """On a thread of its own, so that the evaluator's end is noticed in the middle of any work."""
+    while line := source.readline():
+        request = json.loads(line)
+        requests.put((request, bytearray(source.read(request["bytes"]))))
+    shutil.rmtree(own_folder, ignore_errors=True)
+    os._exit(0)
+
+
+class Server:
+    def answer(self, request: dict[str, Any], payload: bytes | bytearray) -> Message:
+        import numpy as np
+
+        from . import building, describing
+
+        values = np.frombuffer(payload, np.float32)
+        match request["do"]:
+            case "build":
+                self.network = building.build(
+                    request["recipe"], request["shapes"], request["device"], request["threads"]
+                )
+                return {"contents": describing.contents(self.network), "device": self.network.device}, b""
+            case "describe":
+                return describing.describe(self.network, request["size"], request["dynamo"])
+            case "load":
+                self.network.load(values)
+                return {}, b""
+            case "look":
+                pixels = np.zeros((2, request["size"], request["size"], 3), np.float32)
+                sample = self.network.run(pixels)
+                return {"shape": sample.shape, "is_sigmoid": self.network.ends_in_sigmoid(pixels)}, sample[0].tobytes()
+            case _:
+                return {}, self.network.run(values.reshape(-1, request["size"], request["size"], 3)).tobytes()
+
+
+def explain(error: Exception) -> dict[str, Any]:
+    if isinstance(error, ModuleNotFoundError):
+        return {"error": f"{sys.executable} has no module `{error.name}`", "is_module_missing": True}
+    from .describing import in_one_line
+
+    frames = traceback.extract_tb(error.__traceback__)
+    of_user = [frame for frame in frames if "-packages" not in frame.filename and frame.filename.endswith(".py")]
+    of_user = [
+        frame for frame in of_user if not frame.filename.startswith((os.path.dirname(__file__), sys.base_prefix))
+    ]
+    place = f" (line {of_user[-1].lineno} of {of_user[-1].filename})" if of_user else ""
+    return {"error": in_one_line(error) + place}
+
+
+def main(own_folder: str) -> None:
+    # Ctrl-C is the evaluator's to answer.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if sys.platform == "linux":
+        # This works even while native code hangs and holds the interpreter's lock.
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    # What the frameworks and the user's code print must not get among the answers.
+    source, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    requests: queue.Queue[Message] = queue.Queue()
+    threading.Thread(target=read_requests, args=(source, requests, own_folder), daemon=True).start()
+    server = Server()
+    while True:
+        try:
+            answer, payload = server.answer(*requests.get())
+        except Exception as error:
+            traceback.print_exc()
+            answer, payload = explain(error), b""
+        answers.write(json.dumps(answer | {"bytes": len(payload)}).encode() + b"\n")
+        answers.write(payload)
+        answers.flush()

@@ -1,0 +1,149 @@
+"""A `torch.nn.Module` as a `Network`."""
+
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from .network import Facts, Floats, Slot, in_grey, kernel_range, split
+
+# What wrappers put into the names of the tensors inside them.
+WRAPPERS = {"_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module"}
+
+
+def unwrapped(module: torch.nn.Module) -> torch.nn.Module:
+    """Without `torch.compile` and the data-parallel wrappers around it."""
+    while True:
+        if isinstance(module, torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel):
+            module = module.module
+        elif hasattr(module, "_orig_mod"):
+            module = module.get_submodule("_orig_mod")
+        else:
+            return module
+
+
+def choose_device(asked: str) -> str:
+    if asked != "auto":
+        return asked
+    return "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+
+
+def set_up(threads: int) -> None:
+    torch.set_num_threads(threads)
+    # A score must not depend on the card.
+    torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cuda.matmul.allow_tf32 = False
+
+
+def plain_name(name: str) -> str:
+    return ".".join(part for part in name.split(".") if part not in WRAPPERS)
+
+
+def usual_range(name: str, tensor: torch.Tensor) -> tuple[float, float]:
+    last_word = name.rsplit(".", 1)[-1]
+    if "bias" in last_word or "mean" in last_word or "beta" in last_word:
+        return 0.0, 0.1
+    # Scales, and statistics that may have to be positive.
+    if tensor.dim() <= 1 or not isinstance(tensor, torch.nn.Parameter):
+        return 0.8, 0.2
+    return kernel_range(tensor[0].numel()) if last_word.endswith("weight") else (0.0, 0.2)
+
+
+class Logits(torch.nn.Module):
+    def __init__(self, network: torch.nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        output: Any = self.network(images)
+        if isinstance(output, Mapping):
+            output = output.get("logits", next(iter(output.values()), None))
+        if isinstance(output, tuple | list):
+            output = output[0]
+        if not isinstance(output, torch.Tensor):
+            raise TypeError(f"it returns {type(output).__name__}, and not a tensor of logits")
+        return output
+
+
+class TorchNetwork:
+    pixel_range = (0.0, 2.0)
+
+    def __init__(self, module: torch.nn.Module, device: str) -> None:
+        self.device = device
+        self.module = Logits(unwrapped(module)).to(device).float().eval()
+        self.slots: list[Slot] = []
+        self.tensors: list[torch.Tensor] = []
+        self.facts = Facts(unbound=[plain_name(name) for name, _ in self.module.network.named_buffers()])
+        self.slot_of: dict[int, Slot] = {}
+        for name, tensor in self.module.network.state_dict(keep_vars=True).items():
+            if isinstance(tensor, torch.Tensor):
+                self.add(plain_name(name), tensor)
+        first_layer = next((layer for layer in module.modules() if isinstance(layer, torch.nn.Conv2d)), None)
+        self.takes_grey = first_layer is not None and first_layer.in_channels == 1 and not self.runs_on_colour()
+
+    def add(self, name: str, tensor: torch.Tensor) -> None:
+        if id(tensor) in self.slot_of:
+            self.slot_of[id(tensor)].names.append(name)
+        elif tensor.is_floating_point() and tensor.numel() > 0:
+            self.slot_of[id(tensor)] = Slot([name], list(tensor.shape), usual_range(name, tensor))
+            self.slots.append(self.slot_of[id(tensor)])
+            self.tensors.append(tensor)
+        else:
+            self.facts.unbound.append(name)
+            # One number is a counter.
+            if tensor.numel() > 1 and tensor.is_contiguous():
+                content = tensor.cpu().numpy().tobytes()
+                self.facts.integers.append((name, len(content), zlib.crc32(content)))
+
+    def runs_on_colour(self) -> bool:
+        """Whether a network whose first convolution takes one channel makes the image grey itself."""
+        try:
+            with torch.no_grad():
+                self.module(torch.zeros(2, 3, 64, 64, device=self.device))
+        except RuntimeError:
+            return False
+        return True
+
+    def load(self, values: Floats) -> None:
+        with torch.no_grad():
+            for tensor, part in zip(self.tensors, split(values, self.slots), strict=True):
+                tensor.copy_(torch.from_numpy(part))
+        # Some networks cache what they derive from their weights until they are trained again.
+        self.module.train().eval()
+
+    def arrange(self, pixels: Floats) -> Floats:
+        return np.ascontiguousarray((in_grey(pixels) if self.takes_grey else pixels).transpose(0, 3, 1, 2))
+
+    def output(self, pixels: Floats) -> torch.Tensor:
+        logits: torch.Tensor = self.module(torch.from_numpy(self.arrange(pixels)).to(self.device))
+        return logits
+
+    def run(self, pixels: Floats) -> Floats:
+        with torch.no_grad():
+            return self.output(pixels).float().cpu().numpy()
+
+    def ends_in_sigmoid(self, pixels: Floats) -> bool:
+        step = self.output(pixels).grad_fn
+        while step is not None and step.name().startswith(("View", "Squeeze", "Select", "Slice", "Reshape", "Unsq")):
+            step = step.next_functions[0][0]
+        return step is not None and step.name().startswith("Sigmoid")
+
+    def calibrate(self, pixels: Floats) -> None:
+        def fit(layer: Any, inputs: tuple[torch.Tensor, ...]) -> None:
+            variance = max(float(inputs[0].square().mean()), 1e-12)
+            self.slot_of[id(layer.running_var)].usual_range = (variance, variance / 4)
+            layer.running_var.fill_(variance)
+
+        layers = [layer for layer in self.module.modules() if isinstance(layer, _BatchNorm)]
+        hooks = [layer.register_forward_pre_hook(fit) for layer in layers if id(layer.running_var) in self.slot_of]
+        try:
+            self.run(pixels)
+        finally:
+            for hook in hooks:
+                hook.remove()
+
+    def as_module(self) -> torch.nn.Module:
+        return self.module

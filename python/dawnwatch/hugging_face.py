@@ -1,0 +1,44 @@
+"""A callback that gives a run of Hugging Face's `Trainer` its rows."""
+
+import os
+from typing import Any
+
+from transformers import TrainerCallback
+
+from ._run import Run
+
+__all__ = ["Callback"]
+
+
+class Callback(TrainerCallback):
+    """Saves and scores the model after each epoch.
+
+    The keywords are those of `dawnwatch.Run`. The default `transform` is the Trainer's `processing_class`, and the
+    default `classes` are the model's `id2label`.
+    """
+
+    def __init__(self, model_dir: str | os.PathLike[str], **options: Any) -> None:
+        self._model_dir = model_dir
+        self._options = options
+        self._run: Run | None = None
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
+        # The Trainer tells no callback of an exception, so an earlier try may still have its evaluator.
+        if self._run:
+            self._run.__exit__(None, InterruptedError(), None)
+        names = getattr(getattr(parts["model"], "config", None), "id2label", None)
+        classes = [names[label] for label in sorted(names)] if names else None
+        options: dict[str, Any] = {"transform": parts.get("processing_class"), "classes": classes} | self._options
+        if options["transform"] is None:
+            raise ValueError("give this callback a transform, or give the Trainer a processing_class")
+        self._run = Run(self._model_dir, parts["model"], **options).__enter__()
+
+    def on_epoch_end(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
+        assert self._run
+        if self._run._save(state.epoch, state.global_step, None, {}):
+            control.should_training_stop = True
+
+    def on_train_end(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
+        if self._run:
+            self._run.__exit__(None, None, None)
+        self._run = None

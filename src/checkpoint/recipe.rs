@@ -1,0 +1,123 @@
+//! How Python is to build a network that we have no code for.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use super::architecture::ArchitectureName;
+
+/// Only `--network` gives [`Self::Code`]. The others are data for a library that the user has installed.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum NetworkRecipe {
+    /// `options` are keyword arguments of its `create_model`.
+    Timm {
+        name: String,
+        options: Map<String, Value>,
+    },
+    Torchvision {
+        name: String,
+    },
+    HuggingFace {
+        config: Value,
+    },
+    Keras {
+        config: Value,
+    },
+    Code {
+        file: PathBuf,
+        function: String,
+    },
+}
+
+impl NetworkRecipe {
+    /// `None` for a name that would have timm fetch a model from elsewhere.
+    pub fn timm<'a>(name: &str, options: impl IntoIterator<Item = (&'a str, &'a Value)>) -> Option<Self> {
+        let ArchitectureName { network, tag } = ArchitectureName::parse(name)?;
+        let name = tag.map_or_else(|| network.to_owned(), |tag| format!("{network}.{tag}"));
+        let set = options.into_iter().filter(|(_, value)| !value.is_null());
+        Some(Self::Timm { name, options: set.map(|(key, value)| (key.to_owned(), value.clone())).collect() })
+    }
+
+    /// Whether the tensors may be those of a ResNet that we run ourselves.
+    pub fn may_be_plain_resnet(&self) -> bool {
+        match self {
+            Self::Timm { name, .. } | Self::Torchvision { name } => {
+                ArchitectureName::parse(name).is_some_and(|name| name.is_plain_resnet())
+            }
+            // People's own configurations have a `model_type` too.
+            Self::HuggingFace { .. } => true,
+            Self::Keras { .. } | Self::Code { .. } => false,
+        }
+    }
+
+    /// What has to be installed to build it, as pip takes it.
+    pub fn packages(&self) -> &'static str {
+        match self {
+            Self::Timm { .. } => "torch onnx onnxscript timm",
+            Self::Torchvision { .. } => "torch onnx onnxscript torchvision",
+            Self::HuggingFace { .. } => "torch onnx onnxscript transformers",
+            Self::Keras { .. } => "torch onnx onnxscript keras",
+            Self::Code { .. } => "torch onnx onnxscript",
+        }
+    }
+}
+
+/// The entries of a JSON object.
+pub fn entries(object: &Value) -> impl Iterator<Item = (&str, &Value)> {
+    object.as_object().into_iter().flatten().map(|(key, value)| (key.as_str(), value))
+}
+
+impl FromStr for NetworkRecipe {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        const FORMS: &str =
+            "write timm:NAME, torchvision:NAME, or FILE.py:FUNCTION for a function that returns the model";
+        match text.rsplit_once(':').filter(|(_, name)| !name.is_empty()).ok_or(FORMS)? {
+            ("timm", name) => Self::timm(name, []).ok_or(FORMS),
+            ("torchvision", name) => Ok(Self::Torchvision { name: name.into() }),
+            (file, function) if file.ends_with(".py") => {
+                Ok(Self::Code { file: file.into(), function: function.trim_end_matches("()").into() })
+            }
+            _ => Err(FORMS),
+        }
+    }
+}
+
+/// Scores store this for a network that `--network` names, so it must not change.
+impl fmt::Display for NetworkRecipe {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Timm { name, .. } => write!(f, "timm:{name}"),
+            Self::Torchvision { name } => write!(f, "torchvision:{name}"),
+            Self::HuggingFace { config } => {
+                write!(f, "transformers' {}", config["model_type"].as_str().unwrap_or("model"))
+            }
+            Self::Keras { config } => write!(f, "Keras's {}", config["class_name"].as_str().unwrap_or("model")),
+            Self::Code { file, function } => write!(f, "{}:{function}", file.file_name().unwrap_or_default().display()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_flag_takes_three_forms() {
+        for (text, shown) in [
+            ("timm:vit_tiny_patch16_224.augreg_in21k", "timm:vit_tiny_patch16_224.augreg_in21k"),
+            ("torchvision:densenet121", "torchvision:densenet121"),
+            ("C:/models/nets.py:build()", "nets.py:build"),
+        ] {
+            assert_eq!(text.parse::<NetworkRecipe>().unwrap().to_string(), shown);
+        }
+        for text in ["densenet121", "nets.py", "nets.py:", "nets:build", "timm:hf-hub:someone/model"] {
+            assert!(text.parse::<NetworkRecipe>().is_err(), "{text}");
+        }
+    }
+}

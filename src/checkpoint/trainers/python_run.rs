@@ -1,0 +1,90 @@
+//! Our Python package's `dawnwatch.Run`. Each checkpoint has all that is known of it under the key `dawnwatch`.
+
+use anyhow::{Context, Error, Result, ensure};
+use serde_json::Value;
+
+use super::interface::{Description, Epoch, Facts, Habits, Places, RecordedView, Trainer};
+use super::metrics::{measured_among, numbers_in};
+use crate::checkpoint::sidecar::processor::Processor;
+use crate::checkpoint::sidecar::values;
+use crate::config::{Framing, Interpolation, Normalization, Origin, Preprocessing, Sourced};
+use crate::data::FolderRule;
+use crate::units::WallTime;
+
+const KEY: &str = "dawnwatch";
+const PLACE: &str = "dawnwatch.Run";
+
+pub struct PythonRun;
+
+/// `steps` has what `_transforms.py` has read from a torchvision or timm transform.
+fn of_transform(steps: &Value) -> Result<Preprocessing> {
+    let resized = values::image_size(&steps["resize"])?.unwrap_or(1);
+    let size = values::image_size(&steps["crop"])?.unwrap_or(resized);
+    let framing = match steps["keeps_aspect"] == false {
+        true => Framing::Squash { crop_pct: size as f64 / resized as f64 },
+        false => Framing::resize_and_crop(resized, size),
+    };
+    let mean = values::per_channel(steps, "mean")?.unwrap_or([0.0; 3]);
+    let std = values::per_channel(steps, "std")?.unwrap_or([1.0; 3]);
+    Ok(Preprocessing {
+        framing,
+        interpolation: values::interpolation(&steps["interpolation"])?.unwrap_or(Interpolation::Bilinear),
+        normalization: Normalization::checked(mean, std).map_err(Error::msg)?,
+        ..Preprocessing::TORCHVISION
+    })
+}
+
+fn preprocessing(record: &Value) -> Result<Preprocessing> {
+    match record.get("processor") {
+        Some(processor) => Ok(Processor::parse(processor, &Value::Null)?.preprocessing),
+        None => of_transform(&record["transform"]),
+    }
+}
+
+fn image_size(record: &Value) -> Option<usize> {
+    values::image_size(&record["image_size"]).ok()?
+}
+
+impl Trainer for PythonRun {
+    fn name(&self) -> &'static str {
+        PLACE
+    }
+
+    fn recognises(&self, record: &Value) -> bool {
+        record[KEY]["format_version"].is_u64()
+    }
+
+    fn check(&self, record: &Value) -> Result<()> {
+        ensure!(record[KEY]["format_version"] == 1, "it has a later format version; upgrade dawnwatch");
+        values::image_size(&record[KEY]["image_size"])?;
+        preprocessing(&record[KEY]).context("its transform cannot be followed").map(drop)
+    }
+
+    fn facts(&self, record: &Value, _file_name: &str) -> Facts {
+        let record = &record[KEY];
+        Facts {
+            epoch: record["epoch"].as_f64().filter(|epoch| *epoch >= 0.0).map(Epoch::Done),
+            saved_at: record["saved_at"].as_f64().map(WallTime::from_unix_seconds),
+            image_size: image_size(record),
+            measured: measured_among(&numbers_in(&record["metrics"]), "the checkpoint"),
+            ..Facts::default()
+        }
+    }
+
+    fn describe(&self, record: &Value, _places: Places) -> Description {
+        let record = &record[KEY];
+        let view = |preprocessing| RecordedView::of(preprocessing, image_size(record), &Origin::Recorded(PLACE.into()));
+        Description {
+            is_described: true,
+            classes: serde_json::from_value(record["classes"].clone()).ok(),
+            view: preprocessing(record).map(view).unwrap_or_default(),
+            data: record["val_dir"].as_str().map(|folder| Sourced::recorded(folder.to_owned(), PLACE)),
+            folder_rule: Some(FolderRule::Torchvision),
+            ..Description::default()
+        }
+    }
+
+    fn habits(&self) -> Habits {
+        Habits { replaces_files: true, ..Habits::default() }
+    }
+}

@@ -1,0 +1,181 @@
+"""Networks that Python builds, on our engine and on PyTorch's, against PyTorch."""
+
+import copy
+import json
+import shutil
+import subprocess
+import time
+from pathlib import Path
+
+import own_networks
+import pytest
+import timm
+import torch
+import torchvision
+from conftest import predict, run, table, worst_difference
+from measuring import binary
+from safetensors.torch import save_model
+from torch_side import inputs, lively
+
+NO_PYTHON = "--python=/no/python"
+
+
+def named(name):
+    return f"--network={own_networks.__file__}:{name}"
+
+
+@pytest.fixture(scope="module")
+def images(photos):
+    return inputs(photos)
+
+
+@pytest.fixture(scope="module")
+def own(images):
+    network = lively(own_networks.Own(), images)
+    network.gain.uniform_(0.5, 2)
+    return network
+
+
+def evaluate(folder, photos, *flags, status=0):
+    common = ["--data_dir", photos, "--once", "--save_predictions", "--settle_secs=0", "--crop_pct=0.875"]
+    sizes = [] if any("--phases" in str(flag) for flag in flags) else ["--image_size=64"]
+    return run("evaluator", "--model_dir", folder, *common, *sizes, *flags, status=status).stderr
+
+
+def assert_scored(folder, step, expected, engine, name="eval"):
+    assert expected.std(0).max() > 0.02, "the network should tell images apart"
+    assert worst_difference(table(folder / f"{name}/predictions-{step}.tsv"), expected) < 1e-3
+    assert json.loads((folder / f"{name}/scores/{step}.json").read_text())["engine"] == engine
+
+
+def test_a_network_is_described_once_and_then_needs_no_python(tmp_path, photos, images, own):
+    average = copy.deepcopy(own)
+    average.head.bias += 1
+    torch.save({"model": torch.nn.DataParallel(own).state_dict(), "ema": average.state_dict()}, tmp_path / "epoch_1.pt")
+    # This keeps one name of the tied weights.
+    save_model(own, tmp_path / "epoch_2.safetensors")
+    log = evaluate(tmp_path, photos, named("Own"), "--phases=0:64,1:96")
+    assert log.count("described own_networks.py:Own") == 2
+    assert_scored(tmp_path, 1, own(images), "rten")
+    assert_scored(tmp_path, 2, own(inputs(photos, 96)), "rten")
+    assert sum(path.stat().st_size for path in (tmp_path / "eval.network").iterdir()) < 20_000
+
+    half = copy.deepcopy(own).half()
+    torch.save(torch.compile(half).state_dict(), tmp_path / "epoch_3.pt")
+    evaluate(tmp_path, photos, NO_PYTHON, "--phases=0:64,1:96")
+    assert_scored(tmp_path, 3, half.float()(inputs(photos, 96)), "rten")
+    rows = predict(
+        tmp_path, tmp_path / "epoch_1.pt", "--data_dir", photos, "--image_size=64", "--weights=ema", NO_PYTHON
+    )
+    assert worst_difference(rows, average(images)) < 1e-3
+    assert "not described at 32 pixels" in evaluate(tmp_path, photos, "--phases=0:32", "--eval_name=small", status=1)
+
+    for epoch, (change, cause) in enumerate(
+        [
+            (lambda tensors: tensors.pop("head.bias"), "the tensor head.bias is missing"),
+            (lambda tensors: tensors.update(extra=torch.ones(2)), "the tensor extra is not part of the network"),
+            (
+                lambda tensors: tensors.update(gain=torch.ones(12)),
+                "gain has shape [12] where the network needs [12, 1, 1]",
+            ),
+            (lambda tensors: tensors.update(order=torch.arange(12)), "order holds other whole numbers"),
+        ],
+        4,
+    ):
+        tensors = own.state_dict()
+        change(tensors)
+        torch.save(tensors, tmp_path / f"epoch_{epoch}.pt")
+        assert cause in evaluate(tmp_path, photos, NO_PYTHON, "--phases=0:64,1:96", status=3)
+
+
+def test_a_librarys_network_gets_its_classes_from_the_checkpoint(tmp_path, photos, images):
+    network = lively(torchvision.models.shufflenet_v2_x0_5(num_classes=4), images)
+    torch.save(network.state_dict(), tmp_path / "epoch_1.pt")
+    assert "--network" in evaluate(tmp_path, photos, status=1)
+    evaluate(tmp_path, photos, "--network=torchvision:shufflenet_v2_x0_5")
+    assert_scored(tmp_path, 1, network(images), "rten")
+
+
+def test_a_look_alike_of_a_resnet_is_built_as_its_configuration_says(tmp_path, photos):
+    images = inputs(photos, 64, 0.875, "bicubic")
+    network = lively(timm.create_model("resnetblur18", num_classes=4, global_pool="max"), images)
+    timm.models.save_for_hf(network, tmp_path, safe_serialization=True)
+    rows = predict(tmp_path, tmp_path, "--data_dir", photos, "--image_size=64")
+    assert worst_difference(rows, network(images)) < 1e-3
+
+
+@pytest.mark.parametrize("name", ["ReadsAWeight", "SortsInPython"])
+def test_a_graph_with_a_traced_constant_is_never_used(tmp_path, photos, images, own, name):
+    network = getattr(own_networks, name)().eval().requires_grad_(False)
+    network.load_state_dict(own.state_dict())
+    torch.save(network.state_dict(), tmp_path / "epoch_1.pt")
+    log = evaluate(tmp_path, photos, named(name))
+    engine = json.loads((tmp_path / "eval/scores/1.json").read_text())["engine"]
+    assert_scored(tmp_path, 1, network(images), engine)
+    if name == "SortsInPython":
+        assert engine == "pytorch" and "PyTorch will score" in log and "fails the probe" in log
+
+
+def unreliable_run(folder, own, monkeypatch, mishap):
+    for epoch in (1, 2):
+        torch.save(own.state_dict(), folder / f"epoch_{epoch}.pt")
+    (folder / "mishap").write_text(mishap)
+    monkeypatch.setenv("MISHAP", str(folder / "mishap"))
+    return [named("Unreliable"), "--engine=pytorch"]
+
+
+@pytest.mark.parametrize(("mishap", "words"), [("die", "Python has ended"), ("hang", "Python gave no answer")])
+def test_python_is_started_again(tmp_path, photos, images, own, monkeypatch, mishap, words):
+    flags = unreliable_run(tmp_path, own, monkeypatch, mishap)
+    log = evaluate(tmp_path, photos, *flags, "--eval_command_timeout=5")
+    assert words in log and log.count("PyTorch scores") == 2
+    for step in (1, 2):
+        assert_scored(tmp_path, step, own(images), "pytorch")
+
+
+def wait_until(holds):
+    deadline = time.monotonic() + 120
+    while not holds():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def test_python_does_not_outlive_a_killed_evaluator(tmp_path, photos, own, monkeypatch):
+    flags = unreliable_run(tmp_path, own, monkeypatch, "hang")
+    evaluator = subprocess.Popen(
+        [binary("dawnwatch"), "eval", tmp_path, "--data_dir", photos, "--image_size=64", *flags]
+    )
+    try:
+        wait_until(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text())
+    finally:
+        evaluator.kill()
+        evaluator.wait()
+    command_line = Path(f"/proc/{(tmp_path / 'pid').read_text()}/cmdline")
+    wait_until(lambda: not command_line.exists() or not command_line.read_bytes())
+
+
+def test_code_that_a_checkpoint_names_is_never_run(tmp_path, photos, own, monkeypatch):
+    save_model(own, tmp_path / "model.safetensors")
+    for name in ("modeling_own.py", "transformers.py"):
+        (tmp_path / name).write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    config = {"model_type": "own", "auto_map": {"AutoConfig": "modeling_own.Config"}}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    monkeypatch.chdir(tmp_path)
+    assert "is never run" in run("evaluator", "--checkpoint", tmp_path, "--data_dir", photos, status=1).stderr
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_network_that_cannot_be_built_names_the_cause(tmp_path, photos, own):
+    torch.save(own.state_dict(), tmp_path / "epoch_1.pt")
+    shutil.copy(own_networks.__file__, tmp_path)
+    (tmp_path / "needy.py").write_text("import not_installed")
+    for flags, cause in [
+        ([f"--network={tmp_path}/own_networks.py:broken"], "KeyError: 'network' (line"),
+        ([named("absent")], "no function or class called absent"),
+        ([f"--network={tmp_path}/needy.py:build"], "has no module `not_installed`; give --python"),
+        (["--network=gone.py:build"], "cannot read gone.py; check --network"),
+        ([named("Own"), NO_PYTHON], "/no/python does not start"),
+        (["--engine=pytorch"], "nothing names the network"),
+    ]:
+        assert cause in evaluate(tmp_path, photos, *flags, status=1)
+    assert not (tmp_path / "eval.network").exists()
