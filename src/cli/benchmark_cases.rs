@@ -248,7 +248,7 @@ impl Draft {
             scoring: scoring_arguments(&of_model),
             exporting: of_model.only::<ExportArgs>().to_arguments(),
             checkpoint: parsed.checkpoint.path.clone(),
-            python: measurement.python.clone(),
+            python: measurement.python.given().unwrap_or("python3".into()),
         })
     }
 }

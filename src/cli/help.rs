@@ -73,9 +73,7 @@ const EVAL: ModeHelp = ModeHelp {
         "eval_timeout",
         "target",
         "checkpoint",
-        "steps_per_epoch",
         "network",
-        "engine",
         "device",
     ],
 };

@@ -140,7 +140,7 @@ fn network_settings(args: &EvalArgs) -> eval::NetworkSettings {
     eval::NetworkSettings {
         named: args.network.network.clone(),
         engine: args.network.engine,
-        python: args.network.python.clone(),
+        python: args.network.python.program(),
         device: match devices.device {
             _ if devices.gpu_count() == Some(0) => "cpu",
             DeviceChoice::Cuda => "cuda",

@@ -92,7 +92,7 @@ pub struct NetworkSettings {
     /// `--network`.
     pub named: Option<NetworkRecipe>,
     pub engine: Engine,
-    pub python: Option<PathBuf>,
+    pub python: PathBuf,
     /// For PyTorch: `auto`, `cpu` or `cuda`.
     pub device: &'static str,
     /// The longest that Python may take over one request.

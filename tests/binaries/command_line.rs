@@ -11,7 +11,7 @@ const WITH_A_RUN: &str = "train eval train_and_eval benchmark";
 const WITH_A_TRAINER: &str = "train train_and_eval benchmark";
 const WITH_AN_EVALUATOR: &str = "eval train_and_eval";
 
-/// Release 1's flags, after the modes that use them. Those in a row can be given together.
+/// The released flags, after the modes that use them. Those in a row can be given together.
 const RELEASED: &[(&str, &str)] = &[
     ("train eval train_and_eval report export", "model_dir=run"),
     (NOT_IN_REPORT, "weights=ema data_dir=data classes=missing.txt image_size=8 threads=1"),
@@ -39,7 +39,9 @@ const RELEASED: &[(&str, &str)] = &[
     ("report export", "format=txt output=a"),
     ("export", "step=1"),
     ("export benchmark", "quantize=int8 calibration_images=1"),
-    ("benchmark", "list=false catalogue=a.toml root_data_dir=a execution_mode=accuracy benchmark_name=a python=a"),
+    ("benchmark", "list=false catalogue=a.toml root_data_dir=a execution_mode=accuracy benchmark_name=a"),
+    ("eval benchmark", "python=a"),
+    ("eval", "network=timm:a engine=pytorch"),
     ("benchmark", "benchmark_methods=nothing skip_eval=true min_top_1=0 max_top_1=1 min_top_5=0 trials=1"),
     ("benchmark", "baseline=a max_regression=1%"),
 ];

@@ -90,10 +90,11 @@ def test_a_network_is_described_once_and_then_needs_no_python(tmp_path, photos, 
 
 def test_a_librarys_network_gets_its_classes_from_the_checkpoint(tmp_path, photos, images):
     network = lively(torchvision.models.shufflenet_v2_x0_5(num_classes=4), images)
-    torch.save(network.state_dict(), tmp_path / "epoch_1.pt")
+    save_model(network, tmp_path / "epoch_2.safetensors")
     assert "--network" in evaluate(tmp_path, photos, status=1)
-    evaluate(tmp_path, photos, "--network=torchvision:shufflenet_v2_x0_5")
-    assert_scored(tmp_path, 1, network(images), "rten")
+    (tmp_path / "epoch_1.safetensors").write_bytes((tmp_path / "epoch_2.safetensors").read_bytes()[:-1])
+    assert "1 corrupt" in evaluate(tmp_path, photos, "--network=torchvision:shufflenet_v2_x0_5", status=3)
+    assert_scored(tmp_path, 2, network(images), "rten")
 
 
 def test_a_look_alike_of_a_resnet_is_built_as_its_configuration_says(tmp_path, photos):

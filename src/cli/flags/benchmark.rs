@@ -6,8 +6,8 @@ use clap::Args;
 
 use super::values::{accuracy, count, share};
 use super::{
-    CheckpointFlag, ModelFlags, OutputDirFlag, PreprocessingFlags, QuantizationFlags, RunFlags, ScoringFlags,
-    TrainingFlags, heading,
+    CheckpointFlag, ModelFlags, OutputDirFlag, PreprocessingFlags, PythonFlag, QuantizationFlags, RunFlags,
+    ScoringFlags, TrainingFlags, heading,
 };
 use crate::benchmark::ExecutionMode;
 use crate::benchmark::catalogue::check_name;
@@ -78,9 +78,8 @@ pub struct MeasurementFlags {
     pub noskip_eval: bool,
     #[command(flatten)]
     pub bounds: BoundFlags,
-    /// The Python that has LiteRT, for tflite_accuracy
-    #[arg(long, value_name = "PROGRAM", default_value = "python3")]
-    pub python: PathBuf,
+    #[command(flatten)]
+    pub python: PythonFlag,
 }
 
 #[derive(Args, Clone)]

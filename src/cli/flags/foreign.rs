@@ -70,7 +70,32 @@ pub struct NetworkFlags {
     /// pytorch scores in your own PyTorch, on its GPU if it has one. auto does so only where ours cannot
     #[arg(long, default_value = "auto", ignore_case = true, conflicts_with = "eval_command")]
     pub engine: Engine,
-    /// The Python that builds the network [default: the one that dawnwatch is installed in]
-    #[arg(long, value_name = "PROGRAM")]
-    pub python: Option<PathBuf>,
+    #[command(flatten)]
+    pub python: PythonFlag,
+}
+
+#[derive(Args, Clone)]
+#[command(rename_all = "snake_case", next_help_heading = heading::OTHER_TRAINERS)]
+pub struct PythonFlag {
+    /// The Python that builds networks [default: the one that dawnwatch is in], or has LiteRT for a benchmark
+    #[arg(id = "python", long = "python", value_name = "PROGRAM")]
+    path: Option<PathBuf>,
+}
+
+impl PythonFlag {
+    pub fn given(&self) -> Option<PathBuf> {
+        self.path.clone()
+    }
+
+    /// Without the flag, that of the environment that this program is installed in, or else the usual one.
+    pub fn program(&self) -> PathBuf {
+        let beside = || {
+            let folder = std::env::current_exe().ok()?.parent()?.to_owned();
+            ["python3", "python.exe", "../python.exe"]
+                .map(|name| folder.join(name))
+                .into_iter()
+                .find(|path| path.is_file())
+        };
+        self.given().or_else(beside).unwrap_or_else(|| if cfg!(windows) { "python" } else { "python3" }.into())
+    }
 }

@@ -23,7 +23,7 @@ pub use evaluation::{
     BestMetricFlag, ClockFlag, EvalCommandFlags, EvalNameFlag, EvaluationFlags, GoalFlags, OnceFlag, OutputDirFlag,
     ScoringFlags, Watch,
 };
-pub use foreign::{CheckpointFlag, ForeignRunFlags, NetworkFlags, PatternFlag, PreprocessingFlags};
+pub use foreign::{CheckpointFlag, ForeignRunFlags, NetworkFlags, PatternFlag, PreprocessingFlags, PythonFlag};
 pub use general::{ChildFlags, CommandFlags, ModelDirFlag, ModelFlags, RunFlags, WeightsFlag};
 pub use hardware::{DeviceFlags, DtypeFlag, HardwareFlags, ReplicaFlags, ThreadsFlag};
 pub use output::{Format, OutputFlags, QuantizationFlags, ReportedRunFlags, StepFlag, SubmissionFlags};

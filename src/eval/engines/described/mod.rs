@@ -87,7 +87,7 @@ impl DescribedNetwork {
         {
             Some((stored, _)) => Description { named_by, ..stored },
             None => {
-                log::info!("building {name} with {}", worker::interpreter(settings).display());
+                log::info!("building {name} with {}", settings.python.display());
                 let (worker, built) = Worker::build(&blueprint, settings, "cpu")?;
                 state.builder = Some(worker);
                 Description { id, name, named_by, contents: built.contents }

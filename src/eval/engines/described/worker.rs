@@ -4,7 +4,6 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::path::PathBuf;
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
@@ -83,15 +82,6 @@ pub struct Worker {
     pub patience: Duration,
 }
 
-/// `--python`, or else the Python of the environment that this program is installed in, or else the usual one.
-pub fn interpreter(settings: &NetworkSettings) -> PathBuf {
-    let beside = || {
-        let folder = std::env::current_exe().ok()?.parent()?.to_owned();
-        ["python3", "python.exe", "../python.exe"].map(|name| folder.join(name)).into_iter().find(|path| path.is_file())
-    };
-    settings.python.clone().or_else(beside).unwrap_or_else(|| if cfg!(windows) { "python" } else { "python3" }.into())
-}
-
 fn write_sources() -> io::Result<TempDir> {
     let folder = tempfile::Builder::new().prefix("dawnwatch-python-").tempdir()?;
     let package = folder.path().join("dawnwatch_worker");
@@ -133,7 +123,7 @@ impl Worker {
         let mut worker = Self::start(settings).map_err(|error| {
             anyhow!(
                 "{recipe} has to be built in Python, and {} does not start ({error}); {remedy}",
-                interpreter(settings).display()
+                settings.python.display()
             )
         })?;
         let threads = rayon::current_num_threads();
@@ -147,7 +137,7 @@ impl Worker {
 
     fn start(settings: &NetworkSettings) -> Result<Self> {
         let folder = write_sources().context("cannot write to the temporary directory; set TMPDIR")?;
-        let mut command = Command::new(interpreter(settings));
+        let mut command = Command::new(&settings.python);
         command.arg(folder.path().join("start.py")).stdin(Stdio::piped()).stdout(Stdio::piped());
         command.stderr(File::create(folder.path().join(LOG))?);
         let (requests, pending) = channel::<Request>();
@@ -163,7 +153,13 @@ impl Worker {
                 let _nobody_waits = answered.send(exchange(&mut input, &mut output, request));
             }
         });
-        Ok(Self { process: start.recv()??, requests, answers, folder, patience: settings.timeout.max(SHORTEST_PATIENCE_AT_START) })
+        Ok(Self {
+            process: start.recv()??,
+            requests,
+            answers,
+            folder,
+            patience: settings.timeout.max(SHORTEST_PATIENCE_AT_START),
+        })
     }
 
     pub fn ask(&mut self, fields: Value, bytes: Arc<Vec<u8>>) -> Result<Answer, WorkerError> {

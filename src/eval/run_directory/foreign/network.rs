@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use dawnwatch_storage::Storage;
 use serde_json::Value;
 
@@ -44,8 +44,13 @@ impl Evidence<'_> {
             let files = TensorFiles::read(self.files, self.name)?;
             Ok(files.tensors()?.into_iter().map(|(name, tensor)| (name, tensor.shape)).collect())
         };
-        read().map_err(|error| anyhow::anyhow!("cannot use {}: {error:#}", self.files.locate(self.name)))
+        read().with_context(|| format!("cannot use {}", self.files.locate(self.name)))
     }
+}
+
+/// Whether [`choose`] failed only because of the file that it was given.
+pub fn is_damage(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(ReadError::Gone | ReadError::Format(FormatError::Damaged(_))))
 }
 
 /// `None` if the checkpoint is read without Python.
@@ -78,6 +83,8 @@ pub fn choose(
     }
     let Some(Sourced { value: recipe, origin }) = recipe else {
         if wants_pytorch || kind == Kind::Keras || evidence.description.is_described {
+            // A damaged file names nothing either.
+            evidence.shapes()?;
             bail!(
                 "nothing names the network of {place}; give --network timm:NAME, torchvision:NAME or FILE.py:FUNCTION"
             );

@@ -13,6 +13,7 @@ use super::events::Events;
 use super::hold::Hold;
 use super::hours::{self, Hours};
 use super::model_config::{ModelConfig, Prepared};
+use super::network::is_damage;
 use super::numbering::{FoundCheckpoint, Numbering, infer_counting};
 use super::run::{ForeignRun, QUIET_TIME, RunFiles, Siblings};
 use super::timeline::Timeline;
@@ -84,6 +85,7 @@ pub fn detect(context: &RunContext) -> Result<Detected> {
     let files = gather(context, discovery, numbering, timeline, earlier.as_ref());
     match files.and_then(|files| settle(context, files, numbering, earlier)) {
         Err(error) if error.is::<Deleted>() => Ok(Detected::Starting(format!("in {place}, {Deleted}"))),
+        Err(error) if is_damage(&error) && !context.is_once => Ok(Detected::Starting(format!("{error:#}"))),
         opened => Ok(Detected::Run(Box::new(opened?))),
     }
 }
@@ -141,22 +143,21 @@ fn gather(
         let keeps_rows = |earlier: &&Earlier| earlier.basis().is_some() && !context.outputs.rescore;
         tracker.start_keeping(earlier.filter(keeps_rows).map_or(&BTreeSet::new(), |earlier| &earlier.steps));
     }
-    let source = first_usable(&tracker).and_then(|(step, _)| tracker.source(step, false));
-    let source = source.ok_or(Deleted)?;
     let mut tracker = SharedTracker::new(tracker);
     if !context.is_once {
         tracker.start_thread();
     }
-    let store =
-        Store { outputs: context.output_dir.clone(), names: context.outputs.names.clone(), model_dir: storage.clone() };
-    let config = ModelConfig::read(store, &*source.storage, &source.name, context.settings, context.scoring);
-    // A file that is gone would seem to record nothing.
-    source.storage.stat(&source.name)?.ok_or(Deleted)?;
+    let first = first_usable(&tracker.lock()).ok_or(Deleted)?.0;
+    let last = tracker.lock().available().into_keys().next_back().ok_or(Deleted)?;
+    let config = match read_config(context, &tracker, first) {
+        Err(error) if is_damage(&error) && last != first => read_config(context, &tracker, last)?,
+        config => config?,
+    };
     let mut files = RunFiles {
         storage: storage.clone(),
         tracker,
         timeline,
-        config: config?,
+        config,
         events: Events::default(),
         weight_set: context.settings.weight_set,
         is_opaque,
@@ -164,6 +165,16 @@ fn gather(
     };
     files.refresh_events();
     Ok(files)
+}
+
+fn read_config(context: &RunContext, tracker: &SharedTracker, step: Step) -> Result<ModelConfig> {
+    let source = tracker.lock().source(step, false).ok_or(Deleted)?;
+    let names = context.outputs.names.clone();
+    let store = Store { outputs: context.output_dir.clone(), names, model_dir: context.model_dir.clone() };
+    let config = ModelConfig::read(store, &*source.storage, &source.name, context.settings, context.scoring);
+    // A file that is gone would seem to record nothing.
+    source.storage.stat(&source.name)?.ok_or(Deleted)?;
+    config
 }
 
 /// Gives the view its size, and refuses a run whose epochs cannot be told before anything is written.
