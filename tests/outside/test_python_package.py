@@ -169,7 +169,9 @@ def test_a_model_without_a_true_graph_needs_its_builder(tmp_path, photos, capsys
     with new_run(tmp_path, photos, own_networks.SortsInPython()) as current:
         current.save(epoch=1)
     assert "`network=` to dawnwatch.Run" in capsys.readouterr().err
-    with new_run(tmp_path, photos, own_networks.SortsInPython(), network=f"{own_networks.__file__}:SortsInPython") as current:
+    with new_run(
+        tmp_path, photos, own_networks.SortsInPython(), network=f"{own_networks.__file__}:SortsInPython"
+    ) as current:
         current.save(epoch=1)
     assert len(dawnwatch.results(tmp_path)) == 1
     with pytest.raises(ValueError, match="absent"):
