@@ -1,6 +1,5 @@
 """The files that a `Run` writes in its model directory."""
 
-import copy
 import json
 import os
 import re
@@ -10,7 +9,6 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 FORMAT_VERSION = 1
-DESCRIPTION = "eval.network"
 RESUME = "train/resume.pt"
 
 
@@ -51,6 +49,25 @@ def steps(model_dir: Path) -> list[int]:
     return sorted(int(match[1]) for match in found if match)
 
 
+def record(model_dir: Path, step: int) -> dict[str, Any]:
+    """What a checkpoint says of itself. Nothing if it is damaged, which is the evaluator's to report."""
+    import torch
+
+    try:
+        return dict(torch.load(checkpoint(model_dir, step), "cpu", weights_only=True, mmap=True)["dawnwatch"])
+    except Exception:
+        return {}
+
+
+def steps_from(model_dir: Path, step: int, epoch: float) -> list[int]:
+    """The checkpoints that a save takes the place of. With another batch size, only the epoch shows that."""
+    earlier = steps(model_dir)
+    later: list[int] = []
+    while earlier and (earlier[-1] >= step or record(model_dir, earlier[-1]).get("epoch", -1) >= epoch):
+        later.append(earlier.pop())
+    return later[::-1]
+
+
 def set_aside(model_dir: Path, old_steps: list[int]) -> Path:
     kept = model_dir / f"checkpoints.kept-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
     while kept.exists():
@@ -59,44 +76,3 @@ def set_aside(model_dir: Path, old_steps: list[int]) -> Path:
     for step in old_steps:
         checkpoint(model_dir, step).rename(checkpoint(kept, step))
     return kept
-
-
-class Description:
-    """The network as ONNX, which the evaluator binds each checkpoint's tensors to."""
-
-    def __init__(self, model_dir: Path, model: Any) -> None:
-        self.folder = model_dir / DESCRIPTION
-        self.model = model
-        self.id = str(time.time_ns())
-        self.sizes: set[int] = set()
-
-    def add_size(self, size: int) -> None:
-        import torch
-
-        from ._worker import describing
-        from ._worker.torch_network import TorchNetwork
-
-        if size in self.sizes:
-            return
-        # Nothing here may change the training: neither the weights nor the random numbers.
-        with torch.random.fork_rng(devices=[]), torch.autocast("cpu", enabled=False):
-            try:
-                network = TorchNetwork(copy.deepcopy(self.model), "cpu")
-                try:
-                    probe, graph = describing.describe(network, size, dynamo=False)
-                except Exception:
-                    probe, graph = describing.describe(network, size, dynamo=True)
-            except Exception as error:
-                raise ValueError(
-                    f"the model cannot be written as ONNX at {size} pixels: {describing.in_one_line(error)}. Give "
-                    'network="FILE.py:FUNCTION", with a function that builds it, and PyTorch itself will score it'
-                ) from error
-        publish_bytes(self.folder / f"graph-{self.id}-{size}px.onnx", graph)
-        publish_json(self.folder / f"probe-{self.id}-{size}px.json", probe)
-        if not self.sizes:
-            header = {"id": self.id, "name": type(self.model).__name__, "named_by": "python"}
-            publish_json(self.folder / "network.json", header | {"contents": describing.contents(network)})
-            for path in self.folder.glob("*px.*"):
-                if f"-{self.id}-" not in path.name:
-                    path.unlink()
-        self.sizes.add(size)

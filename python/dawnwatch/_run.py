@@ -9,6 +9,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, SupportsFloat
 
 from . import _files, _transforms
+from ._description import Description
 from ._evaluator import Evaluator
 
 if TYPE_CHECKING:
@@ -41,7 +42,7 @@ class Run:
     Args:
         transform: how a validation image is prepared: a torchvision or timm transform, or a Hugging Face processor.
         classes: the class names in label order, unless that is the order of torchvision's `ImageFolder`.
-        image_size: the side of the network's input, where neither the transform nor an image file shows it.
+        image_size: the side of the network's input, in place of the one that the transform or the images give.
         network: `FILE.py:FUNCTION`, which builds the model. Only one that cannot be written as ONNX needs this.
         flags: more of the evaluator's flags, such as `["--target", "top1=94", "--stop_at_target"]`.
     """
@@ -71,20 +72,28 @@ class Run:
         self._model_dir = Path(model_dir).absolute()
         self._model = unwrapped(model)
         names = None if classes is None else [str(name) for name in classes]
-        self._record = {"format_version": _files.FORMAT_VERSION, "val_dir": str(data), "classes": names} | preprocessing
-        self._flags = [*map(str, flags), *(["--network", network] if network else [])]
-        self._description = None if network else _files.Description(self._model_dir, self._model)
+        self._record: dict[str, Any] = {
+            "format_version": _files.FORMAT_VERSION,
+            "val_dir": str(data),
+            "classes": names,
+        } | preprocessing
+        # The data may have moved since the first checkpoint recorded it.
+        self._flags = ["--data_dir", str(data), *map(str, flags), *(["--network", network] if network else [])]
+        self._description = None if network else Description(self._model_dir, self._model)
         self._resumable: dict[str, Any] | None = None
         self._evaluator: Evaluator | None = None
         self._began: float | None = None
         self._has_saved = False
+        # The latest size that a `save` was given.
+        self._saved_size: int | None = None
 
     def __enter__(self) -> "Run":
         if rank() == 0:
             if any(self._model_dir.glob("model.ckpt-*.safetensors")):
                 raise FileExistsError(f"{self._model_dir} holds another trainer's run; choose another model_dir")
+            # A model that does not export should fail before its first epoch.
             if self._description:
-                self._description.add_size(self._image_size)
+                self._description.trace(self._image_size)
             for name in ("DONE", "STOP"):
                 (self._model_dir / name).unlink(missing_ok=True)
         self._began = time.time()
@@ -95,8 +104,8 @@ class Run:
     def resume(self, **state: Any) -> int:
         """Restores the model, and returns the whole epochs that it has been trained for: 0 in a new run.
 
-        Each keyword is something with a `state_dict`, such as an optimiser. It is restored too, and each `save` keeps
-        its latest state.
+        Each keyword is something with a `state_dict`, such as an optimiser. It is restored too, and each `save` of a
+        whole epoch keeps its latest state.
         """
         import torch
 
@@ -109,9 +118,11 @@ class Run:
             raise ValueError(f"{path} has a later format version; upgrade dawnwatch")
         if missing := state.keys() - saved["state"].keys():
             raise ValueError(f"{path} has no {', '.join(sorted(missing))}; leave it out, or choose another model_dir")
+        self._check_continuation()
         self._model.load_state_dict(saved["model"])
         for name, holder in state.items():
             holder.load_state_dict(saved["state"][name])
+        self._saved_size = saved["image_size"]
         if rank() == 0:
             torch.set_rng_state(saved["random"])
             say(f"resuming after epoch {saved['epoch']:g}")
@@ -141,7 +152,7 @@ class Run:
             raise RuntimeError("save is for the inside of `with dawnwatch.Run(...) as run:`")
         if not 0 <= epoch < 2**48 or (step is None and epoch != int(epoch)):
             raise ValueError(f"the epoch is {epoch}; it must not be negative, and a fraction needs a step too")
-        self._image_size = size or self._image_size
+        self._saved_size = size or self._saved_size
         if rank() == 0:
             self._write(float(epoch), int(epoch if step is None else step), metrics)
             self._keep_evaluator_running()
@@ -150,32 +161,53 @@ class Run:
     def _write(self, epoch: float, step: int, metrics: Mapping[str, SupportsFloat]) -> None:
         import torch
 
+        size = self._saved_size or self._image_size
         numbers = {name: float(value) for name, value in metrics.items()}
-        record = {"epoch": epoch, "saved_at": time.time(), "image_size": self._image_size, "metrics": numbers}
+        record = {"epoch": epoch, "saved_at": time.time(), "image_size": size, "metrics": numbers}
+        if self._has_saved:
+            self._set_aside([old for old in _files.steps(self._model_dir) if old >= step])
+        else:
+            self._begin(epoch, step, size)
         if self._description:
-            self._description.add_size(self._image_size)
-        self._make_room_for(step)
+            self._description.add_size(size)
         weights = self._model.state_dict()
         checkpoint = {"state_dict": weights, "dawnwatch": self._record | record}
         _files.publish(_files.checkpoint(self._model_dir, step), lambda file: torch.save(checkpoint, file))
         self._has_saved = True
-        if self._resumable is not None:
+        if self._resumable is not None and epoch.is_integer():
             state = {name: holder.state_dict() for name, holder in self._resumable.items()}
             whole = {"format_version": _files.FORMAT_VERSION, "epoch": epoch, "model": weights, "state": state}
-            whole["random"] = torch.get_rng_state()
+            whole |= {"random": torch.get_rng_state(), "image_size": self._saved_size}
             _files.publish(self._model_dir / _files.RESUME, lambda file: torch.save(whole, file))
 
-    def _make_room_for(self, step: int) -> None:
-        """No checkpoint is overwritten. A script that is run again from its beginning makes a new run."""
-        steps = _files.steps(self._model_dir)
-        replaced = [old for old in steps if old >= step]
-        if not replaced:
-            return
-        kept = _files.set_aside(self._model_dir, replaced)
-        say(f"the training has gone back to {_files.checkpoint(Path(), step)}, so that and later ones are in {kept}")
-        if replaced == steps and not self._has_saved and self._began is not None:
+    def _begin(self, epoch: float, step: int, size: int) -> None:
+        """Only the first save shows whether the script goes on with the folder's run, or has begun again."""
+        replaced = _files.steps_from(self._model_dir, step, epoch)
+        is_continuation = replaced != _files.steps(self._model_dir)
+        if is_continuation:
+            self._check_continuation()
+        self._set_aside(replaced)
+        if replaced and not is_continuation and self._began is not None:
             _files.write_start(self._model_dir, self._began)
             (self._model_dir / _files.RESUME).unlink(missing_ok=True)
+        if self._description:
+            self._description.replace_stored(size, keeps_sizes=is_continuation)
+
+    def _check_continuation(self) -> None:
+        """The evaluator takes the preprocessing and the classes of all checkpoints from the first."""
+        steps = _files.steps(self._model_dir)
+        first = _files.record(self._model_dir, steps[0]) if steps else {}
+        if first and (first["classes"] != self._record["classes"] or not _transforms.are_alike(first, self._record)):
+            raise ValueError(
+                f"the run in {self._model_dir} began with another transform or other classes. Give those again, or "
+                "choose another model_dir"
+            )
+
+    def _set_aside(self, steps: list[int]) -> None:
+        """No checkpoint is overwritten."""
+        if steps:
+            kept = _files.set_aside(self._model_dir, steps)
+            say(f"the training has gone back, so {_files.checkpoint(Path(), steps[0])} and later ones are in {kept}")
 
     def _keep_evaluator_running(self) -> None:
         if self._evaluator and self._evaluator.has_ended():

@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,9 @@ SUPPORTED = "Resize, CenterCrop, Grayscale, ToTensor (or ToImage and ToDtype) an
 WITHOUT_EFFECT = {"RGB", "ToPureTensor", "Identity", "Grayscale"}
 TO_BYTES = {"ToImage", "PILToTensor", "MaybePILToTensor"}
 TO_FLOATS = {"ToTensor", "MaybeToTensor", "ConvertImageDtype", "ToDtype"}
+SIZE_KEYS = {"resize", "crop", "size", "crop_size"}
+ROUNDING_OF_CROP_SHARE = 0.02
+IMAGES_MEASURED = 16
 
 
 def refusal(step: Any, cause: str = "") -> ValueError:
@@ -74,15 +79,17 @@ def read_steps(transform: Any) -> dict[str, Any]:
     return found
 
 
-def side_of_images(val_dir: Path) -> int:
+def sizes_of_images(val_dir: Path) -> list[tuple[int, int]]:
+    """Those of a few image files. Shards and tables have none."""
     from PIL import Image
 
     extensions = Image.registered_extensions()
-    path = next((path for path in val_dir.rglob("[!.]*") if path.suffix.lower() in extensions), None)
-    if path is None:
-        raise ValueError(f"the transform does not resize, and {val_dir} has no image file to measure; give image_size")
-    with Image.open(path) as image:
-        return min(image.size)
+    paths = (path for path in val_dir.rglob("[!.]*") if path.suffix.lower() in extensions)
+    sizes = []
+    for path in islice(paths, IMAGES_MEASURED):
+        with suppress(OSError), Image.open(path) as image:
+            sizes.append(image.size)
+    return sizes
 
 
 def read(transform: Any, val_dir: Path, image_size: int | None) -> tuple[dict[str, Any], int]:
@@ -95,4 +102,29 @@ def read(transform: Any, val_dir: Path, image_size: int | None) -> tuple[dict[st
         size = transform(Image.new("RGB", (64, 64)), return_tensors="pt")["pixel_values"].shape[-1]
         return {"processor": json.loads(transform.to_json_string())}, image_size or size
     steps = read_steps(transform)
-    return {"transform": steps}, image_size or steps.get("crop") or steps.get("resize") or side_of_images(val_dir)
+    sizes = [] if "crop" in steps or steps.get("keeps_aspect") is False else sizes_of_images(val_dir)
+    for width, height in sizes:
+        if width != height:
+            raise ValueError(
+                f"the transform leaves an image of {width}×{height} pixels not square, and the evaluator scores only "
+                "squares; add a CenterCrop after its Resize"
+            )
+    size = image_size or steps.get("crop") or steps.get("resize") or (sizes[0][0] if sizes else None)
+    if size is None:
+        raise ValueError(f"the transform does not resize, and {val_dir} has no image file to measure; give image_size")
+    return {"transform": steps}, size
+
+
+def are_alike(first: dict[str, Any], second: dict[str, Any]) -> bool:
+    """Whether two checkpoints' records have the same preprocessing, at whatever size."""
+
+    def without_sizes(record: dict[str, Any]) -> dict[str, Any]:
+        keys = record.get("transform", record.get("processor", {}))
+        return {key: value for key, value in keys.items() if key not in SIZE_KEYS}
+
+    def crop_share(record: dict[str, Any]) -> float:
+        steps = record.get("transform", {})
+        return float(steps["crop"] / steps["resize"]) if "crop" in steps else 1.0
+
+    is_same_crop = abs(crop_share(first) - crop_share(second)) <= ROUNDING_OF_CROP_SHARE
+    return is_same_crop and without_sizes(first) == without_sizes(second)

@@ -27,6 +27,8 @@ class Callback(_Base):
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
         self._run = Run(self._model_dir, module, **self._options).__enter__()
+        if trainer.global_step > 0:
+            self._run._check_continuation()
 
     def on_train_epoch_end(self, trainer: Any, module: Any) -> None:
         assert self._run

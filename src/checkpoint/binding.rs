@@ -12,7 +12,7 @@ use crate::config::WeightSet;
 const ANCHORS: usize = 4;
 
 /// A tensor that each checkpoint supplies.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Slot {
     /// Tied weights have several, and a checkpoint needs only one of them.
     pub names: Vec<String>,

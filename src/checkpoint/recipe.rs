@@ -20,6 +20,8 @@ pub enum NetworkRecipe {
     },
     Torchvision {
         name: String,
+        /// Whether the training began from published weights, if that is known. Two networks then scale their input.
+        is_fine_tuned: Option<bool>,
     },
     HuggingFace {
         config: Value,
@@ -45,7 +47,7 @@ impl NetworkRecipe {
     /// Whether the tensors may be those of a ResNet that we run ourselves.
     pub fn may_be_plain_resnet(&self) -> bool {
         match self {
-            Self::Timm { name, .. } | Self::Torchvision { name } => {
+            Self::Timm { name, .. } | Self::Torchvision { name, .. } => {
                 ArchitectureName::parse(name).is_some_and(|name| name.is_plain_resnet())
             }
             // People's own configurations have a `model_type` too.
@@ -79,7 +81,7 @@ impl FromStr for NetworkRecipe {
             "write timm:NAME, torchvision:NAME, or FILE.py:FUNCTION for a function that returns the model";
         match text.rsplit_once(':').filter(|(_, name)| !name.is_empty()).ok_or(FORMS)? {
             ("timm", name) => Self::timm(name, []).ok_or(FORMS),
-            ("torchvision", name) => Ok(Self::Torchvision { name: name.into() }),
+            ("torchvision", name) => Ok(Self::Torchvision { name: name.into(), is_fine_tuned: None }),
             (file, function) if file.ends_with(".py") => {
                 Ok(Self::Code { file: file.into(), function: function.trim_end_matches("()").into() })
             }
@@ -93,7 +95,7 @@ impl fmt::Display for NetworkRecipe {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Timm { name, .. } => write!(f, "timm:{name}"),
-            Self::Torchvision { name } => write!(f, "torchvision:{name}"),
+            Self::Torchvision { name, .. } => write!(f, "torchvision:{name}"),
             Self::HuggingFace { config } => {
                 write!(f, "transformers' {}", config["model_type"].as_str().unwrap_or("model"))
             }

@@ -85,6 +85,7 @@ impl CheckpointNames {
 
     /// With `--eval_command` the format is left to the command, so any extension will do, or a folder.
     pub fn usual(takes_any_format: bool) -> Self {
+        const KERAS_METRICS: &str = r"(?:-\d+\.\d+)+\.(?:keras|weights\.h5)";
         let escaped = |names: &[&str]| names.iter().map(|name| regex::escape(name)).collect::<Vec<_>>().join("|");
         let extension =
             if takes_any_format { r"(?:\.[^/]+)?".to_owned() } else { format!("(?:{})", escaped(&EXTENSIONS)) };
@@ -97,8 +98,9 @@ impl CheckpointNames {
             format!(r"checkpoint-(?<step>\d+){in_folder}"),
             // Lightning's.
             r"[^/]*?epoch=(?<epoch0>\d+)(?:-step=(?<step>\d+))?[^/]*\.ckpt".to_owned(),
-            // As in Keras's guides: the epoch, and then a loss.
-            r"(?:[^/]*[^/\d])?(?<epoch>\d+)-\d+\.\d+\.(?:keras|weights\.h5)".to_owned(),
+            // As in Keras's guides: a number, and then some metrics.
+            format!(r"[^/]*?(?:step|iter)[a-z]*[-_=.]?(?<step>\d+){KERAS_METRICS}"),
+            format!(r"(?:[^/]*?[^/\d])??(?<epoch>\d+){KERAS_METRICS}"),
             // timm's.
             r"checkpoint-(?<epoch0>\d+)\.pth\.tar".to_owned(),
         ];
@@ -172,6 +174,8 @@ mod tests {
             ("best-epoch=03-val_loss=0.25.ckpt", Some((Usual, None, Some(Done(4.0)), None))),
             ("checkpoint-3.pth.tar", Some((Usual, None, Some(Done(4.0)), None))),
             ("model.02-0.45.keras", Some((Usual, None, Some(Done(2.0)), None))),
+            ("resnet50-05-0.91-0.33.keras", Some((Usual, None, Some(Done(5.0)), None))),
+            ("step_1000-0.45.weights.h5", Some((Usual, Some(1000), None, None))),
             ("net_3.weights.h5", Some((Numbered, None, None, Some(3)))),
             ("epoch_1.pt", Some((Numbered, None, Some(Number(1)), None))),
             ("resnet50_Epoch07_acc0.91.pth", Some((Numbered, None, Some(Number(7)), None))),

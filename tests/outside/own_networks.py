@@ -1,7 +1,7 @@
 """Networks as users write them, for `--network own_networks.py:NAME`."""
 
+import ctypes
 import os
-import time
 from pathlib import Path
 
 import torch
@@ -18,6 +18,7 @@ class Own(nn.Module):
         self.second = nn.Conv2d(12, 12, 3, padding=1, groups=3)
         self.second.weight = self.first.weight
         self.register_buffer("order", torch.arange(11, -1, -1))
+        self.register_buffer("stage", torch.tensor(0))
         self.register_buffer("gain", torch.ones(12, 1, 1))
         self.head = nn.Linear(12, classes)
 
@@ -30,7 +31,7 @@ class Own(nn.Module):
 
 
 class ReadsAWeight(Own):
-    """An exporter keeps the number that it saw."""
+    """The older exporter keeps the number that it saw."""
 
     def forward(self, images):
         return super().forward(images) * (1 + 5 * float(self.head.bias.detach().abs().sum()))
@@ -50,7 +51,8 @@ class Unreliable(Own):
             kind = mishap.read_text()
             mishap.unlink()
             mishap.with_name("pid").write_text(str(os.getpid()))
-            os._exit(9) if kind == "die" else time.sleep(1000)
+            # This sleep holds the interpreter's lock, as hung native code may.
+            os._exit(9) if kind == "die" else ctypes.PyDLL(None).sleep(1000)
         print("some noise on standard output")
         return super().forward(images)
 

@@ -115,7 +115,7 @@ def hugging_face():
 
     def metrics(prediction):
         report(round(trainer.state.epoch), *map(torch.from_numpy, prediction))
-        return {}
+        return {"accuracy": (prediction.predictions.argmax(1) == prediction.label_ids).mean()}
 
     theirs = FOLDER.with_name("theirs")
     each_epoch = {"eval_strategy": "epoch", "save_strategy": "epoch", "num_train_epochs": EPOCHS}

@@ -79,6 +79,7 @@ def test_a_network_is_described_once_and_then_needs_no_python(tmp_path, photos, 
                 "gain has shape [12] where the network needs [12, 1, 1]",
             ),
             (lambda tensors: tensors.update(order=torch.arange(12)), "order holds other whole numbers"),
+            (lambda tensors: tensors.update(stage=torch.tensor(1)), "stage holds other whole numbers"),
         ],
         4,
     ):
@@ -105,16 +106,37 @@ def test_a_look_alike_of_a_resnet_is_built_as_its_configuration_says(tmp_path, p
     assert worst_difference(rows, network(images)) < 1e-3
 
 
-@pytest.mark.parametrize("name", ["ReadsAWeight", "SortsInPython"])
-def test_a_graph_with_a_traced_constant_is_never_used(tmp_path, photos, images, own, name):
+@pytest.mark.parametrize(("name", "engine"), [("ReadsAWeight", "rten"), ("SortsInPython", "pytorch")])
+def test_a_graph_with_a_traced_constant_is_never_used(tmp_path, photos, images, own, name, engine):
     network = getattr(own_networks, name)().eval().requires_grad_(False)
     network.load_state_dict(own.state_dict())
     torch.save(network.state_dict(), tmp_path / "epoch_1.pt")
     log = evaluate(tmp_path, photos, named(name))
-    engine = json.loads((tmp_path / "eval/scores/1.json").read_text())["engine"]
     assert_scored(tmp_path, 1, network(images), engine)
-    if name == "SortsInPython":
-        assert engine == "pytorch" and "PyTorch will score" in log and "fails the probe" in log
+    assert ("PyTorch will score" in log and "fails the probe" in log) == (engine == "pytorch")
+
+
+def test_a_changed_network_is_scored_again_and_never_scrambled(tmp_path, photos, images, own):
+    torch.save(own.state_dict(), tmp_path / "epoch_1.pt")
+    shutil.copy(own_networks.__file__, tmp_path)
+    source = "from own_networks import Own\n"
+    (tmp_path / "build.py").write_text(source)
+    flags = [f"--network={tmp_path}/build.py:Own", "--engine=pytorch"]
+    evaluate(tmp_path, photos, *flags)
+
+    (tmp_path / "build.py").write_text(source + "Own.forward = lambda self, x: -self.head(self.features(x))\n")
+    assert "add --rescore" in evaluate(tmp_path, photos, *flags)
+    evaluate(tmp_path, photos, *flags, "--rescore")
+    assert_scored(tmp_path, 1, -own(images), "pytorch")
+
+    imported = tmp_path / "own_networks.py"
+    head = "        self.head = nn.Linear(12, classes)\n"
+    imported.write_text(
+        imported.read_text().replace(head, "").replace("        self.stem =", head + "        self.stem =")
+    )
+    torch.save(own.state_dict(), tmp_path / "epoch_2.pt")
+    assert "in another order; add --rescore" in evaluate(tmp_path, photos, *flags, status=1)
+    assert not (tmp_path / "eval/scores/2.json").exists()
 
 
 def unreliable_run(folder, own, monkeypatch, mishap):
@@ -159,10 +181,13 @@ def test_code_that_a_checkpoint_names_is_never_run(tmp_path, photos, own, monkey
     save_model(own, tmp_path / "model.safetensors")
     for name in ("modeling_own.py", "transformers.py"):
         (tmp_path / name).write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
-    config = {"model_type": "own", "auto_map": {"AutoConfig": "modeling_own.Config"}}
-    (tmp_path / "config.json").write_text(json.dumps(config))
     monkeypatch.chdir(tmp_path)
-    assert "is never run" in run("evaluator", "--checkpoint", tmp_path, "--data_dir", photos, status=1).stderr
+    for config in [
+        {"model_type": "vit", "auto_map": {"AutoConfig": "modeling_own.Config"}},
+        {"model_type": "timm_wrapper", "architecture": f"local-dir:{tmp_path}"},
+    ]:
+        (tmp_path / "config.json").write_text(json.dumps(config))
+        assert "is never run" in run("evaluator", "--checkpoint", tmp_path, "--data_dir", photos, status=1).stderr
     assert not (tmp_path / "ran").exists()
 
 
@@ -176,6 +201,7 @@ def test_a_network_that_cannot_be_built_names_the_cause(tmp_path, photos, own):
         ([f"--network={tmp_path}/needy.py:build"], "has no module `not_installed`; give --python"),
         (["--network=gone.py:build"], "cannot read gone.py; check --network"),
         ([named("Own"), NO_PYTHON], "/no/python does not start"),
+        (["--network=torchvision:googlenet"], "whether it has transform_input"),
         (["--engine=pytorch"], "nothing names the network"),
     ]:
         assert cause in evaluate(tmp_path, photos, *flags, status=1)

@@ -67,7 +67,7 @@ def test_rows_are_the_trainings_own_through_a_kill(tmp_path, data, kind):
     assert_own_numbers(tmp_path / "run", validated)
     assert (tmp_path / "run/results.tsv").read_text().splitlines()[-1] in output
     assert "evaluator: warning" not in output and not list(tmp_path.glob("run/*kept*")), output
-    assert ("against the trainer's" in output) == (kind == "lightning")
+    assert ("against the trainer's" in output) == (kind != "loop")
 
 
 def test_keras_files_give_keras_numbers_on_both_routes(tmp_path, data):
@@ -136,6 +136,7 @@ def test_a_transform_is_repeated_and_the_training_is_left_alone(tmp_path, photos
     [
         ([transforms.RandomResizedCrop(32), transforms.ToTensor()], "RandomResizedCrop"),
         ([transforms.Resize((32, 48)), transforms.ToTensor()], "not square"),
+        ([transforms.Resize(32), transforms.ToTensor()], "pixels not square"),
         ([transforms.CenterCrop(32), transforms.Resize(16), transforms.ToTensor()], "CenterCrop"),
         ([transforms.ToTensor(), transforms.Lambda(lambda x: x * 2)], "Lambda"),
         ([transforms.ToTensor(), transforms.Resize(32, antialias=False)], "without antialiasing"),
@@ -154,15 +155,36 @@ def test_sizes_may_grow_and_a_second_start_keeps_the_first(tmp_path, photos):
         current.save(epoch=0.5, step=5, image_size=24)
         raise ZeroDivisionError
     assert not (tmp_path / "DONE").exists()
-    with new_run(tmp_path, photos, model, image_size=24) as current:
+    with new_run(tmp_path, photos, model) as current:
         current.save(epoch=1, step=10, image_size=40)
     assert [(row["epoch"], row["image_size"]) for row in dawnwatch.results(tmp_path)] == [(0.5, 24), (1, 40)]
     first_start = (tmp_path / "START").read_text()
 
+    # With smaller batches, its first step is later than the old run's.
     with new_run(tmp_path, photos, own_networks.Own()) as current:
-        current.save(epoch=1)
-    assert [row["step"] for row in dawnwatch.results(tmp_path)] == [1]
+        current.save(epoch=0.5, step=8)
+    assert [row["step"] for row in dawnwatch.results(tmp_path)] == [8]
     assert len(list(tmp_path.glob("checkpoints.kept-*/*.pt"))) == 2 and (tmp_path / "START").read_text() != first_start
+
+
+def test_resuming_restores_a_whole_epoch_with_its_size_and_tables(tmp_path, photos):
+    model = own_networks.Own()
+    model.order = torch.arange(12)
+    with pytest.raises(ZeroDivisionError), new_run(tmp_path, photos, model) as current:
+        current.resume()
+        current.save(epoch=1, step=10, image_size=24)
+        saved_bias = model.head.bias.detach().clone()
+        model.head.bias.data += 1
+        current.save(epoch=1.5, step=15)
+        raise ZeroDivisionError
+
+    model = own_networks.Own()
+    with pytest.raises(ValueError, match="another transform"):
+        new_run(tmp_path, photos, model, TRANSFORMS["timm"]).resume()
+    with new_run(tmp_path, photos, model) as current:
+        assert current.resume() == 1 and torch.equal(model.head.bias, saved_bias)
+        current.save(epoch=1.5, step=15)
+    assert [(row["epoch"], row["image_size"]) for row in dawnwatch.results(tmp_path)] == [(1, 24), (1.5, 24)]
 
 
 def test_a_model_without_a_true_graph_needs_its_builder(tmp_path, photos, capsys):

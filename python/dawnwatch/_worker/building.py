@@ -16,7 +16,10 @@ Shapes = dict[str, list[int]]
 PROBE_CLASSES = 1013
 # These would have timm read or download a file.
 TIMM_FILE_OPTIONS = ("pretrained", "checkpoint_path", "cache_dir")
-TIMM_DEFAULT_KEYS = ("input_size", "crop_pct", "crop_mode", "interpolation", "mean", "std")
+# Without `crop_mode`, because timm's train.py validates on the centre whatever that says.
+TIMM_DEFAULT_KEYS = ("input_size", "crop_pct", "interpolation", "mean", "std")
+# torchvision has these scale their input again if they began from its published weights.
+RESCALING_NETWORKS = ("googlenet", "inception_v3")
 
 
 def with_checkpoints_classes(create: Callable[[int], Any], shapes: Shapes) -> Any:
@@ -36,10 +39,27 @@ def as_torch_network(module: Any, device: str, threads: int) -> Network:
     return torch_network.TorchNetwork(module, torch_network.choose_device(device))
 
 
+def as_keras_network(model: Any, device: str, threads: int) -> Network:
+    import keras
+
+    from .keras_network import KerasNetwork
+
+    if keras.backend.backend() == "torch":
+        from . import torch_network
+
+        torch_network.set_up(threads)
+        device = torch_network.choose_device(device)
+    return KerasNetwork(model, device)
+
+
+def without_files(timm_options: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in timm_options.items() if not key.startswith(TIMM_FILE_OPTIONS)}
+
+
 def build_timm(recipe: dict[str, Any], shapes: Shapes, device: str, threads: int) -> Network:
     import timm
 
-    options = {key: value for key, value in recipe["options"].items() if not key.startswith(TIMM_FILE_OPTIONS)}
+    options = without_files(recipe["options"])
     module = with_checkpoints_classes(
         lambda classes: timm.create_model(recipe["name"], **options | {"num_classes": classes}), shapes
     )
@@ -56,7 +76,16 @@ def build_timm(recipe: dict[str, Any], shapes: Shapes, device: str, threads: int
 def build_torchvision(recipe: dict[str, Any], shapes: Shapes, device: str, threads: int) -> Network:
     from torchvision.models import get_model
 
-    module = with_checkpoints_classes(lambda classes: get_model(recipe["name"], num_classes=classes), shapes)
+    options = {}
+    if recipe["name"].lower() in RESCALING_NETWORKS:
+        if recipe["is_fine_tuned"] is None:
+            raise ValueError(
+                "its weights do not show whether it has transform_input. Give --network FILE.py:FUNCTION, with a "
+                "function that builds it as your training does"
+            )
+        has_side_heads = any("aux" in name.lower() for name in shapes)
+        options = {"transform_input": recipe["is_fine_tuned"], "aux_logits": has_side_heads, "init_weights": False}
+    module = with_checkpoints_classes(lambda classes: get_model(recipe["name"], num_classes=classes, **options), shapes)
     return as_torch_network(module, device, threads)
 
 
@@ -66,7 +95,11 @@ def build_hugging_face(recipe: dict[str, Any], shapes: Shapes, device: str, thre
 
     # The keys with an underscore can name kernels to download.
     settings = {key: value for key, value in recipe["config"].items() if not key.startswith(("_", "attn_impl"))}
-    if settings["model_type"] not in transformers.CONFIG_MAPPING or "auto_map" in settings:
+    # transformers gives these two to timm, where a name with a colon is fetched from elsewhere.
+    is_fetched = ":" in str(settings.get("architecture"))
+    if isinstance(settings.get("model_args"), dict):
+        settings["model_args"] = without_files(settings["model_args"])
+    if settings["model_type"] not in transformers.CONFIG_MAPPING or "auto_map" in settings or is_fetched:
         raise ValueError(
             "it needs code that transformers does not have, and code that a checkpoint names is never run. Give "
             "--network FILE.py:FUNCTION, with a function that returns the model"
@@ -95,7 +128,7 @@ def build_keras(recipe: dict[str, Any], shapes: Shapes, device: str, threads: in
         os.environ["KERAS_BACKEND"] = "torch"
     from . import keras_network
 
-    return keras_network.KerasNetwork(keras_network.from_config(recipe["config"]), device)
+    return as_keras_network(keras_network.from_config(recipe["config"]), device, threads)
 
 
 def build_from_code(recipe: dict[str, Any], shapes: Shapes, device: str, threads: int) -> Network:
@@ -114,9 +147,7 @@ def build_from_code(recipe: dict[str, Any], shapes: Shapes, device: str, threads
         raise ValueError(f"{path} has no function or class called {recipe['function']}")
     model = getattr(source, recipe["function"])()
     if "keras" in sys.modules and isinstance(model, sys.modules["keras"].Model):
-        from .keras_network import KerasNetwork
-
-        return KerasNetwork(model, device)
+        return as_keras_network(model, device, threads)
     if "torch" not in sys.modules or not isinstance(model, sys.modules["torch"].nn.Module):
         raise TypeError(
             f"{recipe['function']}() returns {type(model).__name__}, not a torch.nn.Module or a keras.Model"

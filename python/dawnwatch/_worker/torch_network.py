@@ -1,5 +1,6 @@
 """A `torch.nn.Module` as a `Network`."""
 
+import re
 import zlib
 from collections.abc import Mapping
 from typing import Any
@@ -12,6 +13,8 @@ from .network import Facts, Floats, Slot, in_grey, kernel_range, split
 
 # What wrappers put into the names of the tensors inside them.
 WRAPPERS = {"_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module"}
+# A whole number with such a name changes in training, and is taken to have no part in the logits.
+COUNTER = re.compile("batches|averaged|step|iter|epoch|count|update|total|seen|ptr")
 
 
 def unwrapped(module: torch.nn.Module) -> torch.nn.Module:
@@ -93,8 +96,8 @@ class TorchNetwork:
             self.tensors.append(tensor)
         else:
             self.facts.unbound.append(name)
-            # One number is a counter.
-            if tensor.numel() > 1 and tensor.is_contiguous():
+            is_counter = tensor.numel() == 1 and COUNTER.search(name.rpartition(".")[2])
+            if tensor.numel() > 0 and tensor.is_contiguous() and not is_counter:
                 content = tensor.cpu().numpy().tobytes()
                 self.facts.integers.append((name, len(content), zlib.crc32(content)))
 
@@ -103,7 +106,7 @@ class TorchNetwork:
         try:
             with torch.no_grad():
                 self.module(torch.zeros(2, 3, 64, 64, device=self.device))
-        except RuntimeError:
+        except Exception:
             return False
         return True
 

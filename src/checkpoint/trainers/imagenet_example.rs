@@ -42,7 +42,9 @@ impl Trainer for ImagenetExample {
         let view = RecordedView::of(Preprocessing::TORCHVISION, Some(IMAGE_SIZE), &origin);
         let architecture = record["arch"].as_str().map(|name| Sourced::recorded(name.to_owned(), "the checkpoint"));
         Description {
-            recipe: architecture.clone().map(|name| name.map(|name| NetworkRecipe::Torchvision { name })),
+            recipe: architecture
+                .clone()
+                .map(|name| name.map(|name| NetworkRecipe::Torchvision { name, is_fine_tuned: None })),
             architecture,
             // Many copies of the script have been edited.
             view: RecordedView { is_only_likely: true, ..view },

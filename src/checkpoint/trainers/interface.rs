@@ -152,6 +152,8 @@ pub struct RecordedView {
     pub framing: Option<Sourced<Framing>>,
     pub interpolation: Option<Sourced<Interpolation>>,
     pub normalization: Option<Sourced<Normalization>>,
+    /// The mean and the deviation, as far as they are recorded, while the rest of `normalization` is assumed.
+    pub recorded_moments: [Option<[f32; 3]>; 2],
     pub upright: bool,
     pub blue_first: bool,
     /// Whether the user's own code comes between these values and the validation, and may do otherwise.
@@ -168,6 +170,7 @@ impl RecordedView {
             framing: sourced(preprocessing.framing, origin),
             interpolation: sourced(preprocessing.interpolation, origin),
             normalization: sourced(preprocessing.normalization, origin),
+            recorded_moments: [None; 2],
             upright: preprocessing.upright,
             blue_first: preprocessing.blue_first,
             is_only_likely: false,
@@ -183,10 +186,11 @@ impl RecordedView {
                 *part = default;
             }
         }
-        let (Ok(preprocessing), Ok(size)) = (sidecar::timm::preprocessing(keys), sidecar::timm::image_size(keys))
-        else {
-            return;
-        };
+        let Ok(mut preprocessing) = sidecar::timm::preprocessing(keys) else { return };
+        let Ok(size) = sidecar::timm::image_size(keys) else { return };
+        let [mean, std] = self.recorded_moments;
+        let Ok(normalization) = preprocessing.normalization.with_moments(mean, std) else { return };
+        preprocessing.normalization = normalization;
         let defaults = Self::of(preprocessing, size, &Origin::Recorded(format!("the defaults for {name}")));
         correct(&mut self.size, defaults.size);
         correct(&mut self.framing, defaults.framing);

@@ -7,7 +7,7 @@ use super::interface::{Description, Epoch, Facts, Habits, Places, RecordedView, 
 use super::metrics::{measured_among, numbers_in};
 use crate::checkpoint::sidecar::processor::Processor;
 use crate::checkpoint::sidecar::values;
-use crate::config::{Framing, Interpolation, Normalization, Origin, Preprocessing, Sourced};
+use crate::config::{Framing, Interpolation, Normalization, Preprocessing, Sourced};
 use crate::data::FolderRule;
 use crate::units::WallTime;
 
@@ -34,11 +34,12 @@ fn of_transform(steps: &Value) -> Result<Preprocessing> {
     })
 }
 
-fn preprocessing(record: &Value) -> Result<Preprocessing> {
-    match record.get("processor") {
-        Some(processor) => Ok(Processor::parse(processor, &Value::Null)?.preprocessing),
-        None => of_transform(&record["transform"]),
-    }
+fn preprocessing(record: &Value) -> Result<Sourced<Preprocessing>> {
+    let Some(processor) = record.get("processor") else {
+        return Ok(Sourced::recorded(of_transform(&record["transform"])?, PLACE));
+    };
+    let Processor { preprocessing, is_of_known_type, .. } = Processor::parse(processor, &Value::Null)?;
+    Ok(if is_of_known_type { Sourced::recorded(preprocessing, PLACE) } else { Sourced::assumed(preprocessing) })
 }
 
 fn image_size(record: &Value) -> Option<usize> {
@@ -73,7 +74,7 @@ impl Trainer for PythonRun {
 
     fn describe(&self, record: &Value, _places: Places) -> Description {
         let record = &record[KEY];
-        let view = |preprocessing| RecordedView::of(preprocessing, image_size(record), &Origin::Recorded(PLACE.into()));
+        let view = |Sourced { value, origin }| RecordedView::of(value, image_size(record), &origin);
         Description {
             is_described: true,
             classes: serde_json::from_value(record["classes"].clone()).ok(),

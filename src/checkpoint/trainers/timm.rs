@@ -34,6 +34,13 @@ fn view(args: &Value, place: &str, name: &str) -> RecordedView {
     overwrite(&mut view.framing, framing, place);
     overwrite(&mut view.interpolation, values::interpolation(&args["interpolation"]), place);
     overwrite(&mut view.normalization, normalization(args, defaults.normalization), place);
+    view.recorded_moments = ["mean", "std"].map(|key| values::per_channel(args, key).ok().flatten());
+    if let Some(normalization) = view.normalization.as_mut()
+        && origin == Origin::Assumed
+        && view.recorded_moments.contains(&None)
+    {
+        normalization.origin = Origin::Assumed;
+    }
     let is_grey = args["in_chans"] == 1 || args["input_size"][0] == 1;
     if let Some(Sourced { value: Normalization::Fixed { mean, std }, .. }) =
         view.normalization.as_mut().filter(|_| is_grey)
@@ -161,5 +168,19 @@ impl Trainer for Timm {
 
     fn habits(&self) -> Habits {
         Habits { replaces_files: true, start: StartTrace::File(ARGS), ..Habits::default() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_mean_alone_keeps_the_networks_own_deviation() {
+        let mut view = view(&json!({"mean": [0.25]}), ARGS, "vit_tiny_patch16_224");
+        view.correct_timm_defaults(&json!({"mean": [0.5, 0.5, 0.5], "std": [0.5, 0.5, 0.5]}), "a ViT");
+        assert_eq!(view.normalization.unwrap().value, Normalization::Fixed { mean: [0.25; 3], std: [0.5; 3] });
     }
 }

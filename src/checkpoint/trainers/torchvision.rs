@@ -41,9 +41,10 @@ impl Trainer for Torchvision {
         }
         let args = &record["args"];
         let text = |key: &str| args[key].as_str().map(|text| Sourced::recorded(text.to_owned(), ARGS));
+        let is_fine_tuned = Some(!args["weights"].is_null() || args["pretrained"] == true);
         Description {
             architecture: text("model"),
-            recipe: text("model").map(|name| name.map(|name| NetworkRecipe::Torchvision { name })),
+            recipe: text("model").map(|name| name.map(|name| NetworkRecipe::Torchvision { name, is_fine_tuned })),
             view: RecordedView {
                 size: recorded(values::image_size(&args["val_crop_size"])),
                 framing: recorded(framing(args)),

@@ -90,7 +90,7 @@ impl PythonFlag {
     /// Without the flag, that of the environment that this program is installed in, or else the usual one.
     pub fn program(&self) -> PathBuf {
         let beside = || {
-            let folder = std::env::current_exe().ok()?.parent()?.to_owned();
+            let folder = std::env::current_exe().and_then(std::fs::canonicalize).ok()?.parent()?.to_owned();
             ["python3", "python.exe", "../python.exe"]
                 .map(|name| folder.join(name))
                 .into_iter()

@@ -149,7 +149,10 @@ impl Scorer {
         if model.takes_bytes() && validation.preprocessing().normalization != Normalization::BYTES {
             return Err(unsuitable(anyhow!("it takes bytes, and the run's first checkpoint did not")));
         }
-        let classifier = model.into_classifier(&self.compute, size, self.largest_batch).map_err(unsuitable)?;
+        // Its tensors have fitted already, so a failure of Python's is no fault of this checkpoint.
+        let is_described = matches!(model, Model::Described { .. });
+        let classifier = model.into_classifier(&self.compute, size, self.largest_batch);
+        let classifier = classifier.map_err(|error| if is_described { fatal(error) } else { unsuitable(error) })?;
         validation.check_classes(classifier.classes()).map_err(unsuitable)?;
 
         let total = validation.len();

@@ -25,6 +25,7 @@ use crate::checkpoint::binding::Slots;
 use crate::checkpoint::{NetworkRecipe, entries};
 use crate::eval::classifier::Classifier;
 use crate::eval::settings::{Engine, NetworkSettings};
+use crate::units::WallTime;
 use probe::Probe;
 use python_engine::PythonEngine;
 pub use store::{Description, NamedBy, Store};
@@ -35,6 +36,8 @@ const USES_DYNAMO: [bool; 2] = [false, true];
 
 pub struct DescribedNetwork {
     pub description: Description,
+    /// Whether the file that `--network` names has been edited since the stored description was made.
+    pub has_edited_code: bool,
     /// `None` if the description was stored, and nothing names the network now.
     blueprint: Option<Blueprint>,
     store: Store,
@@ -81,24 +84,33 @@ impl DescribedNetwork {
     ) -> Result<Self> {
         let id = id_of(&recipe, &shapes)?;
         let name = recipe.to_string();
+        let is_code = matches!(recipe, NetworkRecipe::Code { .. });
         let blueprint = Blueprint { recipe, shapes };
         let mut state = State::default();
-        let description = match store.description()?.filter(|(stored, _)| stored.id == id && !settings.describes_afresh)
-        {
-            Some((stored, _)) => Description { named_by, ..stored },
+        let stored = store.description()?.map(|(stored, _)| stored).filter(|stored| stored.name == name);
+        let (stored, rebuilt_at) = if settings.describes_afresh {
+            (None, is_code.then(WallTime::now))
+        } else {
+            let rebuilt_at = stored.as_ref().and_then(|stored| stored.rebuilt_at);
+            (stored, rebuilt_at)
+        };
+        let has_edited_code = is_code && stored.as_ref().is_some_and(|stored| stored.id != id);
+        let description = match stored.filter(|stored| stored.id == id) {
+            Some(stored) => Description { named_by, ..stored },
             None => {
                 log::info!("building {name} with {}", settings.python.display());
                 let (worker, built) = Worker::build(&blueprint, settings, "cpu")?;
                 state.builder = Some(worker);
-                Description { id, name, named_by, contents: built.contents }
+                Description { id, name, named_by, overrides: None, rebuilt_at, contents: built.contents }
             }
         };
-        let (blueprint, settings) = (Some(blueprint), settings.clone());
-        Ok(Self { description, blueprint, store, settings, state: Mutex::new(state) })
+        let stored = Self::of_stored(description, store, settings);
+        Ok(Self { has_edited_code, blueprint: Some(blueprint), state: Mutex::new(state), ..stored })
     }
 
     pub fn of_stored(description: Description, store: Store, settings: &NetworkSettings) -> Self {
-        Self { description, blueprint: None, store, settings: settings.clone(), state: Mutex::default() }
+        let settings = settings.clone();
+        Self { description, has_edited_code: false, blueprint: None, store, settings, state: Mutex::default() }
     }
 
     pub fn slots(&self) -> &Slots {
@@ -138,7 +150,8 @@ impl DescribedNetwork {
             Some(engine) => engine.clone(),
             None => {
                 let blueprint = self.blueprint(|| "--engine pytorch is given".into())?;
-                state.engine.insert(Arc::new(PythonEngine::new(blueprint.clone(), self.settings.clone()))).clone()
+                let engine = PythonEngine::new(blueprint.clone(), self.slots().slots.clone(), self.settings.clone());
+                state.engine.insert(Arc::new(engine)).clone()
             }
         };
         Ok(Box::new(engine.classifier(weights, size, largest_batch)?))

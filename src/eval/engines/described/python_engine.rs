@@ -3,10 +3,11 @@
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 
 use super::worker::{Answer, Blueprint, Worker, WorkerError};
+use crate::checkpoint::binding::Slot;
 use crate::eval::classifier::{Batching, Classifier};
 use crate::eval::engines::output::{Outputs, check_shape};
 use crate::eval::settings::NetworkSettings;
@@ -23,6 +24,8 @@ const IMAGES_LOOKED_AT: usize = 2;
 
 pub struct PythonEngine {
     blueprint: Blueprint,
+    /// The order in which the weights are sent.
+    slots: Vec<Slot>,
     settings: NetworkSettings,
     state: Mutex<State>,
 }
@@ -37,8 +40,8 @@ struct State {
 }
 
 impl PythonEngine {
-    pub fn new(blueprint: Blueprint, settings: NetworkSettings) -> Self {
-        Self { blueprint, settings, state: Mutex::default() }
+    pub fn new(blueprint: Blueprint, slots: Vec<Slot>, settings: NetworkSettings) -> Self {
+        Self { blueprint, slots, settings, state: Mutex::default() }
     }
 
     pub fn classifier(
@@ -98,6 +101,11 @@ impl PythonEngine {
 
     fn start(&self, state: &mut State) -> Result<Worker> {
         let (worker, built) = Worker::build(&self.blueprint, &self.settings, self.settings.device)?;
+        ensure!(
+            built.contents.slots.slots == self.slots,
+            "{} now has other tensors than when it was described, or has them in another order; add --rescore",
+            self.blueprint.recipe
+        );
         log::info!("PyTorch scores {} on the device `{}`", self.blueprint.recipe, built.device);
         *state = State { device: built.device, ..State::default() };
         Ok(worker)

@@ -10,6 +10,7 @@ use super::probe::Probe;
 use crate::checkpoint::binding::Slots;
 use crate::run::names::EvalNames;
 use crate::run::{parse_versioned, versioned};
+use crate::units::WallTime;
 
 const MAX_JSON_BYTES: u64 = 64 << 20;
 /// A graph has no weights, but may have large constants.
@@ -22,6 +23,10 @@ pub struct Description {
     pub id: String,
     pub name: String,
     pub named_by: NamedBy,
+    /// The network that the run's own records named, where the flag was given in spite of them.
+    pub overrides: Option<String>,
+    /// When `--rescore` last had the user's code build it. Nothing else shows a change in the files that it imports.
+    pub rebuilt_at: Option<WallTime>,
     pub contents: Contents,
 }
 

@@ -153,7 +153,8 @@ impl ModelConfig {
     /// The network that `--network` has named, now or for the stored description.
     pub fn named_network(&self) -> Option<String> {
         let description = &self.network.as_ref()?.value.description;
-        (description.named_by == NamedBy::Flag).then(|| description.name.clone())
+        let rebuilt = description.rebuilt_at.map(|time| format!(", as built at {time}")).unwrap_or_default();
+        (description.named_by == NamedBy::Flag).then(|| format!("{}{rebuilt}", description.name))
     }
 
     /// If we trained or exported it.

@@ -73,12 +73,13 @@ pub fn choose(
     let is_flag = settings.named.is_some();
     // The user's own word for the network holds until `--rescore`, but their code runs only while they name it.
     let stored = if is_flag { None } else { store.description()? };
-    let is_still_meant = |named_by| match named_by {
-        NamedBy::Flag => !(settings.describes_afresh && recipe.is_some()),
+    let named_by_run = evidence.recipe().map(|recipe| recipe.value.to_string());
+    let stored = stored.filter(|(stored, _)| match stored.named_by {
+        NamedBy::Flag => stored.overrides == named_by_run && !(settings.describes_afresh && recipe.is_some()),
         NamedBy::Python => evidence.description.is_described,
         NamedBy::Run => false,
-    };
-    if let Some((stored, folder)) = stored.filter(|(stored, _)| is_still_meant(stored.named_by)) {
+    });
+    if let Some((stored, folder)) = stored {
         return Ok(Some(Sourced::recorded(Arc::new(DescribedNetwork::of_stored(stored, store, settings)), &folder)));
     }
     let Some(Sourced { value: recipe, origin }) = recipe else {
@@ -95,6 +96,7 @@ pub fn choose(
         return Ok(None);
     }
     let named_by = if origin == Origin::Flag { NamedBy::Flag } else { NamedBy::Run };
-    let network = DescribedNetwork::of_recipe(recipe, named_by, evidence.shapes()?, store, settings)?;
+    let mut network = DescribedNetwork::of_recipe(recipe, named_by, evidence.shapes()?, store, settings)?;
+    network.description.overrides = named_by_run.filter(|_| is_flag);
     Ok(Some(Sourced { value: Arc::new(network), origin }))
 }

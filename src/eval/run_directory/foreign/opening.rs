@@ -308,6 +308,9 @@ fn settle(
             "hours are left empty: another trainer's checkpoints do not tell its downtime, which --clock train needs"
         );
     }
+    if earlier.is_some() && files.config.network.as_ref().is_some_and(|network| network.value.has_edited_code) {
+        log::warn!("the file that --network names has changed. If the network has too, add --rescore to mend its rows");
+    }
     let mut view = files.config.view.clone();
     let mut statements = files.config.network_statements();
     let load_images = || prepare(context, &files, earlier.as_ref(), &mut view, &mut statements);
