@@ -20,7 +20,7 @@ use anyhow::{Context, Result, anyhow};
 use serde_json::{Value, json};
 use xxhash_rust::xxh3::Xxh3;
 
-use super::Onnx;
+use super::onnx::Onnx;
 use crate::checkpoint::binding::Slots;
 use crate::checkpoint::{NetworkRecipe, entries};
 use crate::eval::classifier::Classifier;

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::checkpoint::MAX_BYTES;
 use crate::checkpoint::binding::Slots;
-use crate::eval::engines::Onnx;
+use crate::eval::engines::onnx::Onnx;
 
 const WEIGHT_SEED: u32 = 2;
 const PIXEL_SEED: u32 = 3;
