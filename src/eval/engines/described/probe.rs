@@ -2,7 +2,7 @@
 //!
 //! The weights and the pixels come from a formula, so a probe is small however large its network is.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
@@ -51,7 +51,8 @@ impl Probe {
             weights.extend_from_slice(bytemuck::cast_slice(&noise(WEIGHT_SEED, start, slot.count(), range)));
         }
         let pixels = noise(PIXEL_SEED, 0, self.images * size * size * 3, self.pixels);
-        let logits = Onnx::with_weights(graph, weights)?.run(pixels, self.images, size)?;
+        let run = || Onnx::with_weights(graph, weights)?.run(pixels, self.images, size);
+        let logits = run().context("its graph fails the probe")?;
         ensure!(logits.len() == self.logits.len(), "its graph gives another number of logits than PyTorch does");
         let largest = self.logits.iter().fold(f32::MIN_POSITIVE, |largest, logit| largest.max(logit.abs()));
         let differences = logits.iter().zip(&self.logits).map(|(ours, theirs)| (ours - theirs).abs() / largest);

@@ -47,7 +47,7 @@ fn load(options: &ModelOptions, bytes: Vec<u8>) -> Result<rten::Model, FormatErr
             LoadErrorKind::ParseError | LoadErrorKind::UnknownFileType | LoadErrorKind::ExternalDataError => {
                 FormatError::Damaged(format!("it is cut short, or not an ONNX model ({error})"))
             }
-            _ => FormatError::Unsuitable(format!("{error}; score it with --eval_command")),
+            _ => FormatError::Unsuitable(error.to_string()),
         }),
         None => Err(FormatError::damaged("it is not a valid ONNX model")),
     }
@@ -65,7 +65,11 @@ impl Onnx {
         }
         let external = read_parts(storage, &paths)?;
         let hash = hash_all([&bytes].into_iter().chain(&external));
-        Ok((Self::of_parts(bytes, &outline, external)?, hash))
+        let onnx = Self::of_parts(bytes, &outline, external).map_err(|error| match error {
+            FormatError::Unsuitable(cause) => FormatError::Unsuitable(format!("{cause}; score it with --eval_command")),
+            damaged => damaged,
+        })?;
+        Ok((onnx, hash))
     }
 
     /// A described network's graph, with the weights that it leaves out.
@@ -80,8 +84,7 @@ impl Onnx {
         }
         let model = load(&options, bytes)?;
         let Some(input) = Input::of(&model) else {
-            let cause = "it must have one input, a batch of RGB or grey images in floats or bytes; score it with \
-                         --eval_command";
+            let cause = "it must have one input, a batch of RGB or grey images in floats or bytes";
             return Err(FormatError::unsuitable(cause));
         };
         Ok(Self { model, input, last_operator: outline.last_operator().map(String::from) })
