@@ -2,6 +2,7 @@
 
 import shutil
 
+import onnx
 import pytest
 import torch
 import transformers
@@ -54,6 +55,17 @@ class Logits(torch.nn.Module):
         return self.network(images).logits
 
 
+def misalign(folder):
+    """As PyTorch leaves the external tensors that follow a mask of an odd length."""
+    model, data = onnx.load(folder / "model.onnx", load_external_data=False), folder / "model.onnx.data"
+    offsets = [entry for tensor in model.graph.initializer for entry in tensor.external_data if entry.key == "offset"]
+    assert offsets
+    for offset in offsets:
+        offset.value = str(int(offset.value) + 1)
+    data.write_bytes(b"\0" + data.read_bytes())
+    (folder / "model.onnx").write_bytes(model.SerializeToString())
+
+
 @pytest.fixture(scope="module")
 def runs(photos, tmp_path_factory):
     """A run of one checkpoint in each format, and their logits. Only the side files tell the preprocessing."""
@@ -79,7 +91,7 @@ def runs(photos, tmp_path_factory):
     torch.save(network.state_dict(), folders["pytorch"] / "pytorch_model.bin")
     for name in ("onnx", "onnx-external-data"):
         torch.onnx.export(Logits(network).eval(), (images,), folders[name] / "model.onnx", external_data=name != "onnx")
-    assert (folders["onnx-external-data"] / "model.onnx.data").stat().st_size > 0
+    misalign(folders["onnx-external-data"])
     lite = folders["tflite"] / "model.tflite"
     run("evaluator", "--mode=export", "--checkpoint", folders["safetensors"], "--output", lite)
     return root, network(images).logits

@@ -3,11 +3,13 @@
 mod input;
 
 use std::sync::{Arc, LazyLock};
+use std::{fs, io};
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use dawnwatch_formats::onnx::Outline;
-use dawnwatch_storage::Storage;
-use rten::{LoadErrorKind, ModelOptions, RunOptions, ThreadPool};
+use dawnwatch_storage::{Storage, local_path};
+use rten::{LoadError, LoadErrorKind, ModelOptions, RunOptions, ThreadPool};
+use tempfile::TempDir;
 
 use super::output::{self, Outputs};
 use crate::checkpoint::weights::{ReadError, hash_all, read_file, read_parts};
@@ -19,6 +21,8 @@ use input::Input;
 /// More would only spill the caches.
 const LARGEST_BATCH: usize = 8;
 const MAX_FIXED_BATCH: usize = 4096;
+/// The name of a model that is copied from a bucket.
+const COPY: &str = "model.onnx";
 
 static THREADS: LazyLock<Arc<ThreadPool>> =
     LazyLock::new(|| Arc::new(ThreadPool::with_num_threads(rayon::current_num_threads())));
@@ -40,8 +44,8 @@ fn check_external_name(name: &str) -> Result<(), FormatError> {
     )))
 }
 
-fn load(options: &ModelOptions, bytes: Vec<u8>) -> Result<rten::Model, FormatError> {
-    match catch_quietly(|| options.load(bytes)) {
+fn checked(load: impl FnOnce() -> Result<rten::Model, LoadError>) -> Result<rten::Model, FormatError> {
+    match catch_quietly(load) {
         Some(Ok(model)) => Ok(model),
         Some(Err(error)) => Err(match error.kind() {
             LoadErrorKind::ParseError | LoadErrorKind::UnknownFileType | LoadErrorKind::ExternalDataError => {
@@ -51,6 +55,15 @@ fn load(options: &ModelOptions, bytes: Vec<u8>) -> Result<rten::Model, FormatErr
         }),
         None => Err(FormatError::damaged("it is not a valid ONNX model")),
     }
+}
+
+fn write_copy(model: &[u8], outline: &Outline, external: &[Vec<u8>]) -> io::Result<TempDir> {
+    let folder = tempfile::tempdir()?;
+    fs::write(folder.path().join(COPY), model)?;
+    for (part, content) in outline.external_files().into_iter().zip(external) {
+        fs::write(folder.path().join(part), content)?;
+    }
+    Ok(folder)
 }
 
 impl Onnx {
@@ -65,7 +78,20 @@ impl Onnx {
         }
         let external = read_parts(storage, &paths)?;
         let hash = hash_all([&bytes].into_iter().chain(&external));
-        let onnx = Self::of_parts(bytes, &outline, external).map_err(|error| match error {
+        // Exporters do not align external tensors, and `rten` takes such ones only from a file.
+        let options = ModelOptions::with_all_ops();
+        let model = if external.is_empty() {
+            checked(|| options.load(bytes))
+        } else if let Some(path) = local_path(storage, name) {
+            drop(external);
+            checked(|| options.load_file(path))
+        } else {
+            let copy = write_copy(&bytes, &outline, &external);
+            let copy = copy.context("cannot write to the temporary directory; set TMPDIR");
+            let copy = copy.map_err(ReadError::Unreadable)?;
+            checked(|| options.load_file(copy.path().join(COPY)))
+        };
+        let onnx = model.and_then(|model| Self::of_model(model, &outline)).map_err(|error| match error {
             FormatError::Unsuitable(cause) => FormatError::Unsuitable(format!("{cause}; score it with --eval_command")),
             damaged => damaged,
         })?;
@@ -74,15 +100,15 @@ impl Onnx {
 
     /// A described network's graph, with the weights that it leaves out.
     pub fn with_weights(graph: &[u8], weights: Vec<u8>) -> Result<Self, FormatError> {
-        Self::of_parts(graph.to_vec(), &Outline::read(graph)?, vec![weights])
+        let outline = Outline::read(graph)?;
+        let mut options = ModelOptions::with_all_ops();
+        if let Some(part) = outline.external_files().into_iter().next() {
+            options.external_data(part, weights);
+        }
+        Self::of_model(checked(|| options.load(graph.to_vec()))?, &outline)
     }
 
-    fn of_parts(bytes: Vec<u8>, outline: &Outline, external: Vec<Vec<u8>>) -> Result<Self, FormatError> {
-        let mut options = ModelOptions::with_all_ops();
-        for (part, content) in outline.external_files().into_iter().zip(external) {
-            options.external_data(part, content);
-        }
-        let model = load(&options, bytes)?;
+    fn of_model(model: rten::Model, outline: &Outline) -> Result<Self, FormatError> {
         let Some(input) = Input::of(&model) else {
             let cause = "it must have one input, a batch of RGB or grey images in floats or bytes";
             return Err(FormatError::unsuitable(cause));
