@@ -160,10 +160,14 @@ fn leases_keep_out_a_second_writer_and_let_evaluators_share() {
     start(&format!("{EVALUATE} --output_dir one")).ends(0);
 
     let shared = format!("{EVALUATE} --shared --claim_secs 2 --threads 1");
-    let [mut killed, mut paused, mut steady] = [(); 3].map(|()| start(&shared));
+    // One after the other, since an evaluator that starts beside others may get no checkpoint.
+    let mut killed = start(&shared);
     killed.says("(step ").signal(Signal::KILL);
+    let mut paused = start(&shared);
     paused.says("(step ").signal(Signal::STOP);
-    assert_eq!(steady.ends(0).output(), scratch.text("one/results.tsv"));
+    for mut steady in [start(&shared), start(&shared)] {
+        assert_eq!(steady.ends(0).output(), scratch.text("one/results.tsv"));
+    }
     paused.signal(Signal::CONT);
     paused.ends(0);
     assert_eq!(server.text("run/results.tsv"), scratch.text("one/results.tsv"));

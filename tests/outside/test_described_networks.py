@@ -1,5 +1,6 @@
 """Networks that Python builds, on our engine and on PyTorch's, against PyTorch."""
 
+import argparse
 import copy
 import json
 import shutil
@@ -12,10 +13,12 @@ import pytest
 import timm
 import torch
 import torchvision
+import transformers
 from conftest import predict, run, table, worst_difference
 from measuring import binary
 from safetensors.torch import save_model
 from torch_side import inputs, lively
+from torchvision import datasets, transforms
 
 NO_PYTHON = "--python=/no/python"
 
@@ -104,6 +107,33 @@ def test_a_look_alike_of_a_resnet_is_built_as_its_configuration_says(tmp_path, p
     timm.models.save_for_hf(network, tmp_path, safe_serialization=True)
     rows = predict(tmp_path, tmp_path, "--data_dir", photos, "--image_size=64")
     assert worst_difference(rows, network(images)) < 1e-3
+
+
+def test_a_run_that_names_its_network_is_not_given_an_earlier_flags(tmp_path, photos, images, own):
+    """GoogLeNet also shows that a fine-tuned one scales its input again, as torchvision builds it."""
+    torch.save(own.state_dict(), tmp_path / "epoch_1.pt")
+    evaluate(tmp_path, photos, named("Own"))
+    network = torchvision.models.googlenet(num_classes=4, transform_input=True, aux_logits=False, init_weights=False)
+    network = lively(network, images)
+    args = argparse.Namespace(
+        model="googlenet", weights="DEFAULT", val_resize_size=73, val_crop_size=64, interpolation="bilinear"
+    )
+    torch.save({"model": network.state_dict(), "epoch": 0, "args": args}, tmp_path / "model_0.pth")
+    rows = predict(tmp_path, tmp_path / "model_0.pth", "--data_dir", photos)
+    assert worst_difference(rows, network(images)) < 1e-3
+
+
+def test_a_transformer_of_one_channel_gets_grey_images(tmp_path, photos):
+    steps = [transforms.Resize(73), transforms.CenterCrop(64), transforms.ToTensor(), transforms.Grayscale()]
+    grey = torch.stack([image for image, _ in datasets.ImageFolder(photos / "val", transforms.Compose(steps))])
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.ViTConfig(**sizes, image_size=64, num_channels=1, num_labels=4, initializer_range=0.2)
+    network = lively(transformers.ViTForImageClassification(config), grey)
+    network.save_pretrained(tmp_path)
+    flags = ["--image_size=64", "--crop_pct=0.875", "--interpolation=bilinear", "--mean=0", "--std=1"]
+    expected = network(grey).logits
+    assert expected.std(0).max() > 0.1, "the network should tell images apart"
+    assert worst_difference(predict(tmp_path, tmp_path, "--data_dir", photos, *flags), expected) < 5e-3
 
 
 @pytest.mark.parametrize(("name", "engine"), [("ReadsAWeight", "rten"), ("SortsInPython", "pytorch")])
