@@ -1,5 +1,6 @@
 """Pretrained models from the Hugging Face Hub, against their own libraries' predictions."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -53,13 +54,20 @@ def test_timm(tmp_path, sample, model, sizes):
         assert_agreement(rows, [(top5(row)[0][0], top5(row)[1][0]) for row in theirs])
 
 
-@pytest.mark.parametrize("name", ["microsoft/resnet-50", "google/vit-base-patch16-224"])
-def test_transformers(tmp_path, sample, monkeypatch, name):
+# The ViT takes minutes on all 200.
+VIT_PHOTOGRAPHS = int(os.environ.get("DAWNWATCH_TEST_VIT_PHOTOGRAPHS", "20"))
+
+
+@pytest.mark.parametrize(
+    ("name", "count"), [("microsoft/resnet-50", 200), ("google/vit-base-patch16-224", VIT_PHOTOGRAPHS)]
+)
+def test_transformers(tmp_path, sample, monkeypatch, name, count):
     from transformers import AutoImageProcessor, AutoModelForImageClassification
 
     downloaded(name, "config.json")
     monkeypatch.setenv("DAWNWATCH_CACHE", str(tmp_path))
-    rows = predict(tmp_path, f"hf:{name}", *sample)
+    rows = predict(tmp_path, f"hf:{name}", *sample, "--eval_batch_size=10", f"--eval_steps={count // 10}")
+    assert len(rows) == count
     processor, model = AutoImageProcessor.from_pretrained(name), AutoModelForImageClassification.from_pretrained(name)
     images = [Image.open(shared("imagenet-sample/val") / row["image"]).convert("RGB") for row in rows]
     with torch.inference_mode():

@@ -2,14 +2,12 @@
 
 import json
 import shutil
-import subprocess
 
 import pytest
 import timm
 import torch
 import transformers
-from conftest import predict, run, table, worst_difference
-from measuring import binary
+from conftest import predict, run, worst_difference
 from PIL import Image
 from timm.models._hub import save_for_hf
 from torch_side import inputs, lively
@@ -158,22 +156,6 @@ def assert_timms_logits(rows, folder, photos):
     assert worst_difference(rows, expected) < 1e-3
 
 
-def complaint(finished, folder):
-    """Without the folder's path, which pytest names after the case."""
-    return finished.stderr.replace(str(folder), "")
-
-
-@pytest.mark.parametrize("pooling", ["max", "avgmax", "catavgmax"])
-def test_another_pooling_is_followed_or_refused(tmp_path, photos, pooling):
-    save_by_timm(tmp_path, photos, global_pool=pooling)
-    flags = ["--checkpoint", tmp_path, "--data_dir", photos, "--save_predictions", "--output_dir", tmp_path]
-    finished = subprocess.run([binary("evaluator"), "--device=cpu", *flags], capture_output=True, text=True)
-    if finished.returncode == 0:
-        assert_timms_logits(table(tmp_path / "predictions.tsv"), tmp_path, photos)
-    else:
-        assert finished.returncode == 1 and pooling in complaint(finished, tmp_path)
-
-
 @pytest.mark.parametrize("names", [["2", "0", "3", "1"], {3: "1", 1: "0", 0: "2", 2: "3"}], ids=["list", "table"])
 def test_label_names_order_the_classes(tmp_path, photos, names):
     save_by_timm(tmp_path, photos, config={"label_names": names})
@@ -190,8 +172,17 @@ def test_a_missing_interpolation_is_bicubic(tmp_path, photos):
     assert_timms_logits(predict(tmp_path, tmp_path, "--data_dir", photos), tmp_path, photos)
 
 
-@pytest.mark.parametrize("name", ["resnetblur50", "resnetaa50"])
-def test_an_antialiased_resnet_is_refused_by_name(tmp_path, photos, name):
-    """Their tensors are a plain ResNet's, so only the name tells."""
-    save_by_timm(tmp_path, photos, name)
-    assert name in complaint(run("evaluator", "--checkpoint", tmp_path, "--data_dir", photos, status=1), tmp_path)
+@pytest.mark.parametrize(
+    ("name", "pooling"),
+    [("resnetblur50", "avg"), ("resnetaa50", "avg"), *(("resnet18", kind) for kind in ("max", "avgmax", "catavgmax"))],
+)
+def test_a_look_alike_is_never_scored_as_a_plain_resnet(tmp_path, photos, name, pooling):
+    """Their tensors are a plain ResNet's, so only the configuration tells."""
+    save_by_timm(tmp_path, photos, name, global_pool=pooling)
+    log = run("evaluator", "--checkpoint", tmp_path, "--data_dir", photos, "--python=/no/python", status=1).stderr
+    assert f"timm:{name} has to be built in Python" in log
+
+
+def test_python_builds_a_look_alike_as_timm_reads_it(tmp_path, photos):
+    save_by_timm(tmp_path, photos, "resnetaa50", global_pool="catavgmax")
+    assert_timms_logits(predict(tmp_path, tmp_path, "--data_dir", photos), tmp_path, photos)

@@ -70,19 +70,27 @@ def test_each_plain_resnet_gets_timms_own_defaults(tmp_path, photos):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "named"),
+    "arguments",
     [
-        ({"model": "resnetblur18"}, "resnetblur18"),
-        ({"model": "resnetaa50.a1h_in1k"}, "resnetaa50"),
-        ({"gp": "max"}, "max"),
-        ({"model_kwargs": {"output_stride": 16}}, "output_stride"),
-        ({"model_kwargs": {"act_layer": "silu"}}, "silu"),
+        {"model": "resnetblur18"},
+        {"model": "resnetaa50.a1h_in1k"},
+        {"gp": "max"},
+        {"model_kwargs": {"output_stride": 16}},
+        {"model_kwargs": {"act_layer": "silu"}},
     ],
 )
-def test_a_timm_run_of_another_network_is_refused(tmp_path, photos, arguments, named):
+def test_a_timm_run_of_another_network_is_never_scored_as_a_plain_resnet(tmp_path, photos, arguments):
     save_as_timm(tmp_path, narrow_resnet(photos), **arguments)
-    log = run("evaluator", "--model_dir", tmp_path, "--data_dir", photos, status=1).stderr
-    assert named in log.splitlines()[-1].replace(str(tmp_path), "")
+    log = run("evaluator", "--model_dir", tmp_path, "--data_dir", photos, "--python=/no/python", status=1).stderr
+    assert f"timm:{arguments.get('model', 'resnet18')} has to be built in Python" in log
+
+
+def test_python_builds_it_with_the_runs_arguments(tmp_path, photos):
+    options = {"output_stride": 16, "act_layer": "silu"}
+    network = narrow_resnet(photos, global_pool="max", **options)
+    checkpoint = save_as_timm(tmp_path, network, gp="max", model_kwargs=NARROW | options)
+    rows = predict(tmp_path, checkpoint, "--data_dir", photos)
+    assert worst_difference(rows, network(inputs(photos, 64, 0.95, "bicubic"))) < 1e-3
 
 
 @pytest.mark.parametrize("class_map", ["", "map.txt", "map.pkl"])
