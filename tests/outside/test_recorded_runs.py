@@ -6,6 +6,7 @@ import os
 import pickle
 import shutil
 import subprocess
+import sys
 import time
 
 import lightning
@@ -252,3 +253,22 @@ def test_a_file_that_is_overwritten_in_place_gives_a_row_for_each_content(tmp_pa
         finally:
             evaluator.kill()
     assert [score(tmp_path / "run", step)["loss"] for step in (1, 2, 3)] == pytest.approx(expected, abs=1e-3)
+
+
+def test_hours_count_from_a_script_that_ends_while_the_images_are_loaded(tmp_path, photos):
+    """The checkpoint is the ImageNet example's, and the loading waits at a table of slices that is a pipe."""
+    os.mkfifo(tmp_path / "slices.csv")
+    folder = tmp_path / "run"
+    folder.mkdir()
+    (folder / "main.py").write_text("input()")
+    flags = ["--model_dir", folder, "--data_dir", photos, "--once", "--slices", tmp_path / "slices.csv"]
+    began = time.time()
+    with subprocess.Popen([sys.executable, "main.py"], cwd=folder, stdin=subprocess.PIPE) as script:
+        record = {"arch": "resnet18", "epoch": 1, "best_acc1": 25.0, "state_dict": narrow_resnet(photos).state_dict()}
+        torch.save(record, folder / "checkpoint.pth.tar")
+        os.utime(folder / "checkpoint.pth.tar", (began + 36,) * 2)
+        with subprocess.Popen([binary("evaluator"), *flags]) as evaluator, open(tmp_path / "slices.csv", "w") as slices:
+            script.communicate(b"\n")
+            slices.write("image,side\n0/0.png,left\n")
+    assert evaluator.returncode == 0
+    assert 3600 * float(table(folder / "results.tsv")[0]["hours"]) == pytest.approx(36, abs=5)

@@ -149,6 +149,7 @@ impl Hours {
         context: &RunContext,
         checkpoints: &BTreeMap<Step, FoundCheckpoint>,
         habits: Habits,
+        script_start: Option<WallTime>,
         events: &Events,
         earlier: Option<&Earlier>,
     ) -> Result<Self> {
@@ -198,7 +199,8 @@ impl Hours {
         let (run_id, _) = identity(context)?;
         Ok(Self {
             start_file,
-            start: start.unwrap_or_else(|| Start::infer(storage, habits.start, events.first_time(), first_saved)),
+            start: start
+                .unwrap_or_else(|| Start::infer(storage, habits.start, script_start, events.first_time(), first_saved)),
             untrusted_because,
             has_warned: false,
             is_directory_reused: has_held_another_run(&**context.output_dir, &context.outputs.names, &run_id)?,

@@ -16,10 +16,11 @@ use super::model_config::{ModelConfig, Prepared};
 use super::network::is_damage;
 use super::numbering::{FoundCheckpoint, Numbering, infer_counting};
 use super::run::{ForeignRun, QUIET_TIME, RunFiles, Siblings};
+use super::start::script_start;
 use super::timeline::Timeline;
 use super::tracker::{SharedTracker, Tracker};
 use super::view::View;
-use crate::checkpoint::trainers::Epoch;
+use crate::checkpoint::trainers::{Epoch, StartTrace};
 use crate::checkpoint::{Kind, native};
 use crate::config::{Origin, Tta, WeightSet};
 use crate::eval::engines::described::Store;
@@ -147,7 +148,10 @@ fn gather(
     if !context.is_once {
         tracker.start_thread();
     }
-    let first = first_usable(&tracker.lock()).ok_or(Deleted)?.0;
+    let (first, found) = first_usable(&tracker.lock()).ok_or(Deleted)?;
+    // Now, because the trainer may end while the images are loaded, and our own Python may run in its folder too.
+    let starts_with_process = matches!(found.sighting.content.trainer.habits().start, StartTrace::Process);
+    let script_start = if starts_with_process { script_start(&**storage) } else { None };
     let last = tracker.lock().available().into_keys().next_back().ok_or(Deleted)?;
     let config = match read_config(context, &tracker, first) {
         Err(error) if is_damage(&error) && last != first => read_config(context, &tracker, last)?,
@@ -159,6 +163,7 @@ fn gather(
         timeline,
         config,
         events: Events::default(),
+        script_start,
         weight_set: context.settings.weight_set,
         is_opaque,
         settle_time: context.settle_time,
@@ -332,8 +337,14 @@ fn settle(
     let is_replaced = |earlier: &Earlier| outdated.is_some() || earlier.last.conditions != conditions;
     let keeps_start = |earlier: &&Earlier| earlier.basis().is_some() || !is_replaced(earlier);
     let habits = files.config.trainer.habits();
-    let hours =
-        Hours::new(context, files.tracker.lock().seen(), habits, &files.events, earlier.as_ref().filter(keeps_start))?;
+    let hours = Hours::new(
+        context,
+        files.tracker.lock().seen(),
+        habits,
+        files.script_start,
+        &files.events,
+        earlier.as_ref().filter(keeps_start),
+    )?;
 
     statements.extend(files.config.view_statements(&view));
     files.timeline.describe_sizes(&mut statements);

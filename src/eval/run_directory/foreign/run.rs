@@ -39,6 +39,8 @@ pub struct RunFiles {
     pub timeline: Timeline,
     pub config: ModelConfig,
     pub events: Events,
+    /// When the trainer's process began, for a trainer that leaves no other trace of its start.
+    pub script_start: Option<WallTime>,
     /// `--weights`.
     pub weight_set: Option<WeightSet>,
     pub is_opaque: bool,

@@ -39,7 +39,13 @@ impl Start {
     }
 
     /// The earlier of the first event and the trainer's first file. Failing those, a weaker trace.
-    pub fn infer(run: &dyn Storage, trace: StartTrace, first_event: Option<WallTime>, first_saved: WallTime) -> Self {
+    pub fn infer(
+        run: &dyn Storage,
+        trace: StartTrace,
+        script_start: Option<WallTime>,
+        first_event: Option<WallTime>,
+        first_saved: WallTime,
+    ) -> Self {
         let is_in_time = |time: &WallTime| *time < first_saved;
         let by_event = first_event.map(|time| Self::recorded(time, "the first TensorBoard event"));
         let by_trace = match trace {
@@ -50,9 +56,9 @@ impl Start {
             StartTrace::Folder => {
                 created(run, "").filter(is_in_time).map(|time| Self::assumed(time, "the run's folder was made"))
             }
-            StartTrace::Process => script_start(run)
-                .filter(is_in_time)
-                .map(|time| Self::recorded(time, "the start of the trainer's process")),
+            StartTrace::Process => {
+                script_start.filter(is_in_time).map(|time| Self::recorded(time, "the start of the trainer's process"))
+            }
             StartTrace::Nothing => None,
         };
         let earliest = by_event.into_iter().chain(by_trace).min_by_key(|start| start.time);
@@ -72,7 +78,7 @@ pub fn first_written(run: &dyn Storage, name: &str) -> Option<WallTime> {
 }
 
 /// When the oldest Python script that runs in this folder was started. Its data loaders are younger copies of it.
-fn script_start(run: &dyn Storage) -> Option<WallTime> {
+pub fn script_start(run: &dyn Storage) -> Option<WallTime> {
     let folder = local_path(run, "")?.canonicalize().ok()?;
     let mut system = System::new().ok()?;
     let details = ProcessRefreshKind::nothing().with_cwd(UpdateKind::Always).with_cmd(UpdateKind::Always);
