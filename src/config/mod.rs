@@ -26,7 +26,7 @@ pub use layout::{BlockLayout, ConvLayout, Layout, MAX_BLOCKS, MAX_STAGES, ModelS
 pub use model_name::{Family, ModelName};
 pub use origin::{Origin, Sourced};
 pub use phases::{PhaseBoundary, PhaseList, Phases, parse_image_size};
-pub use preprocessing::{Augmentation, Framing, Interpolation, LUMA, Normalization, Preprocessing, Tta};
+pub use preprocessing::{Augmentation, Crop, Framing, Interpolation, LUMA, Normalization, Preprocessing, Tta};
 pub use rate::{LearningRate, RateSchedule};
 pub use recipe::{Optimizer, Recipe, RecipeName};
 pub use run_config::{DataRecord, DataSource, Noise, Overrides, RunConfig};

@@ -9,6 +9,14 @@ use super::Choice;
 /// The shares of red, green and blue in a grey value, as in Pillow and torchvision.
 pub const LUMA: [f32; 3] = [0.299, 0.587, 0.114];
 
+/// What `--crop_pct` asks for.
+#[derive(Clone, Copy)]
+pub enum Crop {
+    Share(f64),
+    /// The whole image, as in `Resize((size, size))`.
+    Squash,
+}
+
 /// Which part of an image is scored.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]

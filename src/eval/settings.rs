@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::eval_command::EvalCommand;
 use super::pattern::Pattern;
 use crate::checkpoint::NetworkRecipe;
-use crate::config::{DataSource, Hardware, Interpolation, PhaseBoundary, PhaseList, RecipeName, Tta, WeightSet};
+use crate::config::{Crop, DataSource, Hardware, Interpolation, PhaseBoundary, PhaseList, RecipeName, Tta, WeightSet};
 use crate::data::ClassList;
 use crate::report::Criteria;
 use crate::run::backlog::Policy;
@@ -62,7 +62,7 @@ impl ScheduleFlags {
 #[derive(Clone, Copy)]
 pub struct PreprocessingFlags {
     pub interpolation: Option<Interpolation>,
-    pub crop_pct: Option<f64>,
+    pub crop_pct: Option<Crop>,
     pub mean: Option<[f32; 3]>,
     pub std: Option<[f32; 3]>,
     /// Whether to leave the recorded preprocessing unread, even for what no flag gives.

@@ -75,7 +75,7 @@ impl Waiter {
                 "the trainer is not running, and did not finish: it has died or been stopped. Waiting for it to resume",
             );
         } else if !self.started_by_trainer {
-            self.announce("up to date; waiting for the next checkpoint");
+            self.announce("up to date; waiting for the next checkpoint (with --once it would exit)");
         }
     }
 

@@ -17,7 +17,7 @@ import transformers
 from conftest import predict, run, table, worst_difference
 from measuring import binary
 from safetensors.torch import save_model
-from torch_side import inputs, lively
+from torch_side import NORMALIZE, inputs, lively
 from torchvision import datasets, transforms
 
 NO_PYTHON = "--python=/no/python"
@@ -121,6 +121,16 @@ def test_a_run_that_names_its_network_is_not_given_an_earlier_flags(tmp_path, ph
     torch.save({"model": network.state_dict(), "epoch": 0, "args": args}, tmp_path / "model_0.pth")
     rows = predict(tmp_path, tmp_path / "model_0.pth", "--data_dir", photos)
     assert worst_difference(rows, network(images)) < 1e-3
+
+
+def test_a_resize_to_a_square_is_given_as_a_squash(tmp_path, photos, own):
+    steps = transforms.Compose([transforms.Resize((64, 64)), transforms.ToTensor(), NORMALIZE])
+    squashed = torch.stack([image for image, _ in datasets.ImageFolder(photos / "val", steps)])
+    torch.save(own.state_dict(), tmp_path / "model.pt")
+    rows = predict(
+        tmp_path, tmp_path / "model.pt", "--data_dir", photos, named("Own"), "--image_size=64", "--crop_pct=squash"
+    )
+    assert worst_difference(rows, own(squashed)) < 1e-3
 
 
 def test_a_transformer_of_one_channel_gets_grey_images(tmp_path, photos):

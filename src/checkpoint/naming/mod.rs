@@ -11,8 +11,8 @@ use crate::config::{Layout, WeightSet};
 /// Each tensor's shape, by its name.
 pub type Shapes = BTreeMap<String, Vec<usize>>;
 
-pub const OTHER_NETWORKS: &str = "Other networks cannot be exported or trained, but the evaluator scores them: name one with --network, \
- as in timm:NAME or FILE.py:FUNCTION, or give it as ONNX or to --eval_command";
+pub const OTHER_NETWORKS: &str = "To score another network, name it with --network, as in timm:NAME or \
+    FILE.py:CLASS_OR_FUNCTION, or give it as ONNX or to --eval_command. Only ResNets are exported or trained";
 
 /// A network, and what its checkpoint calls each tensor.
 pub struct Recognised {

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::values::{channels, count, crop_share, time};
+use super::values::{channels, count, crop, time};
 use super::{MAX_STEPS, heading};
 use crate::checkpoint::NetworkRecipe;
-use crate::config::Interpolation;
+use crate::config::{Crop, Interpolation};
 use crate::eval::{Engine, Pattern};
 
 #[derive(Args, Clone)]
@@ -46,9 +46,10 @@ pub struct PreprocessingFlags {
     /// How images are resized [default: as the run records, or bilinear]
     #[arg(long, value_name = "FILTER", ignore_case = true)]
     pub interpolation: Option<Interpolation>,
-    /// The share of the shorter side that is scored [default: as the run records, or 0.875, or 1 for small images]
-    #[arg(long, value_name = "SHARE", value_parser = crop_share)]
-    pub crop_pct: Option<f64>,
+    /// The share of the shorter side that is scored, or squash for the whole image resized to a square [default: as
+    /// the run records, or 0.875, or 1 for small images]
+    #[arg(long, value_name = "SHARE", value_parser = crop)]
+    pub crop_pct: Option<Crop>,
     /// Each channel's mean, from 0 to 1 [default: as the run records, or 0.485,0.456,0.406]
     #[arg(long, value_name = "R,G,B", value_parser = channels)]
     pub mean: Option<[f32; 3]>,

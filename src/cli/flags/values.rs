@@ -4,6 +4,8 @@ use std::ops::RangeInclusive;
 
 use chrono::{DateTime, Local, NaiveDateTime};
 
+use crate::config::Crop;
+
 pub fn count(range: RangeInclusive<usize>) -> impl Fn(&str) -> Result<usize, String> + Clone {
     move |text| {
         let number = text.trim().parse().ok().filter(|number| range.contains(number));
@@ -48,8 +50,11 @@ pub fn accuracy(text: &str) -> Result<f64, String> {
     Ok((percent * 1e10).round() / 1e12)
 }
 
-pub fn crop_share(text: &str) -> Result<f64, String> {
-    number(text, |number| (0.1..=1.0).contains(&number), "from 0.1 to 1")
+pub fn crop(text: &str) -> Result<Crop, String> {
+    if text.eq_ignore_ascii_case("squash") {
+        return Ok(Crop::Squash);
+    }
+    number(text, |number| (0.1..=1.0).contains(&number), "from 0.1 to 1, or squash").map(Crop::Share)
 }
 
 /// Three numbers, or one for all three.

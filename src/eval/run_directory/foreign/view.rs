@@ -3,7 +3,7 @@
 use anyhow::{Context, Error, Result};
 
 use crate::checkpoint::trainers::RecordedView;
-use crate::config::{Framing, Interpolation, Normalization, Origin, Preprocessing, Sourced, parse_image_size};
+use crate::config::{Crop, Framing, Interpolation, Normalization, Origin, Preprocessing, Sourced, parse_image_size};
 use crate::data::{Images, ReadError, evenly_spaced_indices};
 use crate::eval::open::USUAL_IMAGE_SIZE;
 use crate::eval::settings::PreprocessingFlags;
@@ -94,7 +94,10 @@ impl View {
     }
 
     pub fn with_flags(mut self, flags: &PreprocessingFlags) -> Result<Self> {
-        let framing = flags.crop_pct.map(|crop_pct| self.framing.value.with_crop_pct(crop_pct));
+        let framing = flags.crop_pct.map(|crop| match crop {
+            Crop::Share(share) => self.framing.value.with_crop_pct(share),
+            Crop::Squash => Framing::Squash { crop_pct: 1.0 },
+        });
         set_by_flag(&mut self.framing, framing, Topic::Crop);
         set_by_flag(&mut self.interpolation, flags.interpolation, Topic::Interpolation);
         if flags.mean.is_some() || flags.std.is_some() {
