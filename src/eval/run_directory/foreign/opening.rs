@@ -46,6 +46,8 @@ pub fn detect(context: &RunContext) -> Result<Detected> {
     let storage = &**context.model_dir;
     let place = storage.locate("");
     let mut discovery = Discovery::new(context.settings.pattern.as_ref(), context.scoring);
+    // Before the scan, or a last checkpoint and its `DONE` could both arrive in between.
+    let was_done_at_start = !context.has_waited && hours::is_done(storage)?;
     let mut scan = discovery.scan(storage)?;
     while let Some(unfinished) = only_unfinished(&scan, context) {
         if !context.is_once {
@@ -63,7 +65,7 @@ pub fn detect(context: &RunContext) -> Result<Detected> {
     let numbering = Numbering { counting, steps_per_epoch: None, settle_time: context.settle_time };
     let found = numbering.number(&scan.sightings).checkpoints;
     let Some(first) = found.values().next() else {
-        if !context.has_waited && hours::is_done(storage)? && runs_below(storage)?.is_empty() {
+        if was_done_at_start && runs_below(storage)?.is_empty() {
             bail!("{place} has DONE but no checkpoints; check --model_dir, or name them with --checkpoint_pattern");
         }
         return Ok(Detected::Nothing(format!(
