@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
+use xxhash_rust::xxh3::xxh3_64;
+
 use crate::data::classes::canonical;
 use crate::data::files::{Listing, has_image_extension};
 use crate::data::sources::labelled::roles::Role;
@@ -22,8 +24,8 @@ pub struct FoundImage {
     pub role: Option<Role>,
 }
 
-/// A folder's images, by their names in lower case and without an extension. `None` where several have one name.
-type Stems = HashMap<Box<str>, Option<Box<str>>>;
+/// A folder's images, sorted by the hash of their [`stem`]. A map would take twice the memory.
+struct Stems(Vec<(u64, Box<str>)>);
 
 pub struct Finder {
     bases: Vec<Base>,
@@ -70,23 +72,35 @@ impl Finder {
         if file.is_empty() || !(self.stems.contains_key(&folder) || folder.is_dir()) {
             return None;
         }
-        let stems = self.stems.entry(folder).or_insert_with_key(|folder| list_stems(folder));
-        let found = stems.get(stem(file).as_str())?.as_ref()?;
-        Some(format!("{folders}{found}"))
+        let stems = self.stems.entry(folder).or_insert_with_key(|folder| Stems::of(folder));
+        Some(format!("{folders}{}", stems.only_image(&stem(file))?))
     }
 }
 
+/// In lower case, and without an extension.
 fn stem(file: &str) -> String {
     let without_extension = file.rsplit_once('.').filter(|_| has_image_extension(Path::new(file)));
     canonical(without_extension.map_or(file, |(stem, _)| stem)).to_lowercase()
 }
 
-fn list_stems(folder: &Path) -> Stems {
-    let mut stems = Stems::new();
-    for path in Listing::of(folder).map(|listing| listing.files).unwrap_or_default() {
-        if let Some(name) = path.file_name().and_then(|name| name.to_str()).filter(|_| has_image_extension(&path)) {
-            stems.entry(stem(name).into()).and_modify(|one| *one = None).or_insert_with(|| Some(name.into()));
-        }
+impl Stems {
+    fn of(folder: &Path) -> Self {
+        let entry = |path: PathBuf| {
+            let name = path.file_name()?.to_str().filter(|_| has_image_extension(&path))?;
+            Some((xxh3_64(stem(name).as_bytes()), name.into()))
+        };
+        let files = Listing::of(folder).map(|listing| listing.files).unwrap_or_default();
+        let mut images: Vec<_> = files.into_iter().filter_map(entry).collect();
+        images.sort_unstable();
+        Self(images)
     }
-    stems
+
+    /// `None` also if several have that stem.
+    fn only_image(&self, wanted: &str) -> Option<&str> {
+        let hash = xxh3_64(wanted.as_bytes());
+        let from_first = &self.0[self.0.partition_point(|(other, _)| *other < hash)..];
+        let of_hash = from_first.iter().take_while(|(other, _)| *other == hash);
+        let mut names = of_hash.map(|(_, name)| &**name).filter(|name| stem(name) == wanted);
+        names.next().filter(|_| names.next().is_none())
+    }
 }
