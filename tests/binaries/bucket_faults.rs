@@ -99,7 +99,11 @@ fn credentials_that_expire_end_the_command() {
     trainer.says("saved model.ckpt-20");
     proxy.set(Fault::ExpiredToken);
     for process in [&mut evaluator, &mut trainer] {
-        process.ends(1).says("ExpiredToken").says("AWS_ACCESS_KEY_ID");
+        let log = process.ends(1).says("AWS_ACCESS_KEY_ID").log();
+        let error = log.lines().rfind(|line| line.contains("error: ")).unwrap();
+        // The answer to a HEAD request has no body, so it cannot name the cause.
+        let cause = if error.contains("cannot look at") { "400 Bad Request" } else { "ExpiredToken" };
+        assert!(error.contains(cause), "{log}");
     }
 }
 
