@@ -17,8 +17,8 @@ import transformers
 from conftest import predict, run, table, worst_difference
 from measuring import binary
 from safetensors.torch import save_model
-from torch_side import NORMALIZE, inputs, lively
-from torchvision import datasets, transforms
+from torch_side import NORMALIZE, inputs, lively, prepared, transformed
+from torchvision import transforms
 
 NO_PYTHON = "--python=/no/python"
 
@@ -124,8 +124,7 @@ def test_a_run_that_names_its_network_is_not_given_an_earlier_flags(tmp_path, ph
 
 
 def test_a_resize_to_a_square_is_given_as_a_squash(tmp_path, photos, own):
-    steps = transforms.Compose([transforms.Resize((64, 64)), transforms.ToTensor(), NORMALIZE])
-    squashed = torch.stack([image for image, _ in datasets.ImageFolder(photos / "val", steps)])
+    squashed = transformed(photos, transforms.Resize((64, 64)), transforms.ToTensor(), NORMALIZE)
     torch.save(own.state_dict(), tmp_path / "model.pt")
     rows = predict(
         tmp_path, tmp_path / "model.pt", "--data_dir", photos, named("Own"), "--image_size=64", "--crop_pct=squash"
@@ -134,8 +133,7 @@ def test_a_resize_to_a_square_is_given_as_a_squash(tmp_path, photos, own):
 
 
 def test_a_transformer_of_one_channel_gets_grey_images(tmp_path, photos):
-    steps = [transforms.Resize(73), transforms.CenterCrop(64), transforms.ToTensor(), transforms.Grayscale()]
-    grey = torch.stack([image for image, _ in datasets.ImageFolder(photos / "val", transforms.Compose(steps))])
+    grey = prepared(photos, transforms.ToTensor(), transforms.Grayscale())
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
     config = transformers.ViTConfig(**sizes, image_size=64, num_channels=1, num_labels=4, initializer_range=0.2)
     network = lively(transformers.ViTForImageClassification(config), grey)

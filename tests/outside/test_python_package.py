@@ -16,8 +16,8 @@ import torch
 import torchvision
 from conftest import run, shared, table, worst_difference
 from real_trainers.photos import Photos, write_photos
-from torch_side import lively
-from torchvision import datasets, transforms
+from torch_side import lively, transformed
+from torchvision import transforms
 from torchvision.transforms import v2
 
 HERE = Path(__file__).parent
@@ -121,7 +121,7 @@ def new_run(folder, photos, model, transform=TRANSFORMS["squashed"], **options):
 
 @pytest.mark.parametrize("name", TRANSFORMS)
 def test_a_transform_is_repeated_and_the_training_is_left_alone(tmp_path, photos, name):
-    images = torch.stack([image for image, _ in datasets.ImageFolder(photos / "val", TRANSFORMS[name])])
+    images = transformed(photos, TRANSFORMS[name])
     model = lively(own_networks.Own(), images)
     expected, random_state = model(images), torch.get_rng_state()
     with new_run(tmp_path, photos, model.train(), TRANSFORMS[name], flags=["--save_predictions"]) as current:

@@ -183,6 +183,9 @@ def test_a_look_alike_is_never_scored_as_a_plain_resnet(tmp_path, photos, name, 
     assert f"timm:{name} has to be built in Python" in log
 
 
-def test_python_builds_a_look_alike_as_timm_reads_it(tmp_path, photos):
-    save_by_timm(tmp_path, photos, "resnetaa50", global_pool="catavgmax")
+@pytest.mark.parametrize(
+    ("name", "pooling"), [("resnetaa50", "avg"), *(("resnet18", kind) for kind in ("max", "avgmax", "catavgmax"))]
+)
+def test_python_builds_a_look_alike_as_timm_reads_it(tmp_path, photos, name, pooling):
+    save_by_timm(tmp_path, photos, name, global_pool=pooling)
     assert_timms_logits(predict(tmp_path, tmp_path, "--data_dir", photos), tmp_path, photos)

@@ -13,8 +13,8 @@ from ai_edge_litert import schema_py_generated as tflite
 from conftest import predict, run, worst_difference
 from flatbuffers import Builder
 from torch import nn
-from torch_side import NORMALIZE, inputs, lively
-from torchvision import datasets, transforms
+from torch_side import NORMALIZE, inputs, lively, prepared
+from torchvision import transforms
 
 LABELS = torch.arange(8) // 2
 FLAGS = ["--image_size=64", "--crop_pct=0.875"]
@@ -32,11 +32,6 @@ def images(photos):
 @pytest.fixture(scope="module")
 def network(images):
     return small_resnet(images)
-
-
-def prepared(photos, *last_steps):
-    steps = transforms.Compose([transforms.Resize(73), transforms.CenterCrop(64), *last_steps])
-    return torch.stack([image for image, _ in datasets.ImageFolder(photos / "val", steps)])
 
 
 def exported(path, network, example):

@@ -6,10 +6,17 @@ from torchvision import datasets, transforms
 NORMALIZE = transforms.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
 
 
+def transformed(folder, *steps):
+    return torch.stack([image for image, _ in datasets.ImageFolder(folder / "val", transforms.Compose(steps))])
+
+
+def prepared(folder, *last_steps):
+    return transformed(folder, transforms.Resize(73), transforms.CenterCrop(64), *last_steps)
+
+
 def inputs(folder, size=64, crop_pct=0.875, interpolation="bilinear"):
     resize = transforms.Resize(int(size / crop_pct), transforms.InterpolationMode(interpolation))
-    steps = transforms.Compose([resize, transforms.CenterCrop(size), transforms.ToTensor(), NORMALIZE])
-    return torch.stack([image for image, _ in datasets.ImageFolder(folder / "val", steps)])
+    return transformed(folder, resize, transforms.CenterCrop(size), transforms.ToTensor(), NORMALIZE)
 
 
 def lively(network, images):
