@@ -19,6 +19,7 @@ mod conv;
 mod direct;
 mod epilogue;
 mod gemm;
+pub mod inference;
 mod matrix;
 mod norm;
 mod panels;

@@ -53,6 +53,11 @@ impl<'a> Matrix<'a> {
         &self.values[index * self.stride..][..self.columns]
     }
 
+    /// All that lies from the start of this row on.
+    pub fn values_from(&self, row: usize) -> &'a [f32] {
+        &self.values[row * self.stride..]
+    }
+
     #[inline(always)]
     pub fn start(&self) -> *const f32 {
         self.values.as_ptr()

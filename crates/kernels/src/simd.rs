@@ -89,6 +89,24 @@ pub unsafe fn store<S: Simd>(to: *mut f32, value: S::f32s) {
     unsafe { to.cast::<S::f32s>().write_unaligned(value) }
 }
 
+/// A vector's worth of `values`, or all of them and then zeros.
+#[inline(always)]
+pub fn load_some<S: Simd>(simd: S, values: &[f32]) -> S::f32s {
+    match S::as_simd_f32s(values).0.first() {
+        Some(&vector) => vector,
+        None => simd.partial_load_f32s(values),
+    }
+}
+
+/// Stores as much of a vector as there is room for. A whole one avoids the mask, which is slow on some CPUs.
+#[inline(always)]
+pub fn store_some<S: Simd>(simd: S, to: &mut [f32], value: S::f32s) {
+    match S::as_mut_simd_f32s(to) {
+        ([vector, ..], _) => *vector = value,
+        ([], rest) => simd.partial_store_f32s(rest, value),
+    }
+}
+
 /// `copy_from_slice` without a call, which would cost more than a short copy.
 #[inline(always)]
 pub fn copy<S: Simd>(simd: S, to: &mut [f32], from: &[f32]) {
@@ -138,6 +156,41 @@ pub fn add<S: Simd>(simd: S, to: &mut [f32], from: &[f32]) {
     }
     for (to, from) in to_rest.iter_mut().zip(from_rest) {
         *to += from;
+    }
+}
+
+/// Adds each row of `rows` to `to`, which is as long as one.
+#[inline(always)]
+pub fn add_rows<S: Simd>(simd: S, to: &mut [f32], rows: &[f32]) {
+    // Several rows at a time, or each addition would wait for the store of the one before.
+    const AT_ONCE: usize = 8;
+    let width = to.len();
+    let mut groups = rows.chunks_exact(AT_ONCE * width);
+    for group in &mut groups {
+        for (index, to) in to.chunks_mut(S::F32_LANES).enumerate() {
+            let mut sum = load_some(simd, &group[index * S::F32_LANES..][..to.len()]);
+            for row in 1..AT_ONCE {
+                sum = simd.add_f32s(sum, load_some(simd, &group[row * width + index * S::F32_LANES..][..to.len()]));
+            }
+            store_some(simd, to, simd.add_f32s(load_some(simd, to), sum));
+        }
+    }
+    for row in groups.remainder().chunks(width) {
+        add(simd, to, row);
+    }
+}
+
+/// `to = left · right`, value by value. All three are as long.
+#[inline(always)]
+pub fn multiply<S: Simd>(simd: S, to: &mut [f32], left: &[f32], right: &[f32]) {
+    let (to_vectors, to_rest) = S::as_mut_simd_f32s(to);
+    let (left_vectors, left_rest) = S::as_simd_f32s(left);
+    let (right_vectors, right_rest) = S::as_simd_f32s(right);
+    for ((to, left), right) in to_vectors.iter_mut().zip(left_vectors).zip(right_vectors) {
+        *to = simd.mul_f32s(*left, *right);
+    }
+    for ((to, left), right) in to_rest.iter_mut().zip(left_rest).zip(right_rest) {
+        *to = left * right;
     }
 }
 

@@ -6,6 +6,7 @@
 mod bad_arguments;
 mod conv;
 mod gemm;
+mod inference;
 mod norm;
 mod pool;
 mod reference;

@@ -1,0 +1,26 @@
+//! What the inference graph runs on. Every kernel takes several items that lie one after another, and gives as many.
+
+#[macro_use]
+mod function;
+
+mod attention;
+mod bf16;
+mod conv;
+mod depthwise;
+mod elementwise;
+mod geometry;
+mod movement;
+mod pool;
+mod product;
+mod rows;
+mod tile;
+
+pub use attention::{AttentionShape, ProductShape, attention, multiply_matrices};
+pub use bf16::{Precision, has_bf16};
+pub use conv::{Layer, Operands, PackedLayer};
+pub use elementwise::{Arithmetic, Reduction, combine, map, reduce};
+pub use function::Function;
+pub use geometry::{Convolution, Sliding};
+pub use movement::{Offsets, Step, concatenate, gather, pad, walk};
+pub use pool::{Pooling, pool};
+pub use rows::{layer_norm, softmax};

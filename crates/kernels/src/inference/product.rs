@@ -1,0 +1,257 @@
+//! A matrix product for inference. Unlike training's, it reads a convolution's patches where they lie, takes any
+//! number of columns, and applies any function to its sums.
+
+use std::ops::Range;
+use std::ptr;
+
+use super::bf16::{Precision, pair};
+use super::function::Function;
+use super::tile::{PanelProduct, Rows, Run};
+use crate::buffer::Buffer;
+use crate::matrix::{Matrix, MatrixMut};
+use crate::shape::len_of;
+use crate::{parallel, simd};
+
+/// Steps of the sum taken before moving on, so that a panel stays near the core while the rows pass.
+const DEPTH_BLOCK: usize = 384;
+
+/// Cuts columns into panels, each as wide as a register tile. Only the last may end inside a vector.
+pub fn panels(columns: usize) -> Vec<Range<usize>> {
+    let lanes = simd::lanes();
+    let mut panels = Vec::new();
+    let mut start = 0;
+    while start < columns {
+        // A last panel of one vector would be slow.
+        let vectors = match ((columns - start).div_ceil(lanes), simd::has_32_registers()) {
+            (3, _) | (5, true) => 3,
+            (_, true) => 4,
+            (_, false) => 2,
+        };
+        let end = columns.min(start + vectors * lanes);
+        panels.push(start..end);
+        start = end;
+    }
+    panels
+}
+
+/// Which floats of each left-hand row take part, in blocks that are summed one after another.
+pub struct Reach {
+    blocks: Vec<Vec<Run>>,
+    depth: usize,
+    /// Past the last float that is read.
+    end: usize,
+}
+
+impl Reach {
+    /// `len` floats at each of the offsets.
+    pub fn new(offsets: impl IntoIterator<Item = usize>, len: usize) -> Self {
+        let piece = len.div_ceil(len.div_ceil(DEPTH_BLOCK));
+        let mut reach = Self { blocks: Vec::new(), depth: 0, end: 0 };
+        let mut room = 0;
+        for offset in offsets {
+            let end = offset.checked_add(len).expect("the run is too long");
+            for run in parallel::blocks(offset..end, piece) {
+                if run.len() > room {
+                    reach.blocks.push(Vec::new());
+                    room = DEPTH_BLOCK;
+                }
+                room -= run.len();
+                reach.depth += run.len();
+                reach.blocks.last_mut().expect("one was pushed").push(Run { offset: run.start, len: run.len() });
+            }
+            reach.end = reach.end.max(end);
+        }
+        reach
+    }
+
+    /// The first `len` floats.
+    pub fn whole(len: usize) -> Self {
+        Self::new([0], len)
+    }
+
+    /// How many floats of a row are in use at one time.
+    pub fn block_depth(&self) -> usize {
+        self.depth.div_ceil(self.blocks.len())
+    }
+}
+
+/// A left-hand matrix, known to be inside its slice.
+#[derive(Clone, Copy)]
+pub struct Left<'a> {
+    values: &'a [f32],
+    rows: Rows<'a>,
+    reach: &'a Reach,
+}
+
+impl<'a> Left<'a> {
+    pub fn new(values: &'a [f32], rows: Rows<'a>, reach: &'a Reach) -> Self {
+        rows.assert_fit(reach.end, values.len());
+        Self { values, rows, reach }
+    }
+}
+
+/// A right-hand matrix as `[panel, depth, width]`, and a bias for its columns. Both are padded with zeros.
+pub struct Right {
+    values: Buffer,
+    bias: Vec<f32>,
+    panels: Vec<Range<usize>>,
+    /// In floats, of which each holds two rows' numbers in bf16.
+    depth: usize,
+    precision: Precision,
+}
+
+/// What is done to the sums after the bias, in this order.
+#[derive(Clone, Copy)]
+pub struct Finish<'a> {
+    pub residual: Option<Matrix<'a>>,
+    pub function: Function,
+}
+
+impl Finish<'_> {
+    pub const NOTHING: Self = Self { residual: None, function: Function::Identity };
+}
+
+/// Where a product's sums go: the first column of its first panel, and so on from there.
+struct Target<'a> {
+    output: *mut f32,
+    rows: Rows<'a>,
+    vector_stride: usize,
+    residual: *const f32,
+    has_whole_vectors: bool,
+    function: Function,
+}
+
+impl Right {
+    /// An empty `bias` is all zeros. For bf16 the rows must be even in number.
+    pub fn pack(matrix: Matrix, bias: &[f32], precision: Precision) -> Self {
+        assert!(bias.is_empty() || bias.len() == matrix.columns(), "the bias has the wrong length");
+        assert!(matrix.rows().is_multiple_of(precision.packing()), "the rows do not make pairs");
+        let lanes = simd::lanes();
+        let depth = matrix.rows() / precision.packing();
+        let padded_columns = matrix.columns().next_multiple_of(lanes);
+        let panels = panels(matrix.columns());
+        let mut values = Buffer::new(len_of([depth, padded_columns]));
+        // A few rows at a time, so that both sides are read and written in whole cache lines.
+        vectorized!(|simd| for rows in parallel::blocks(0..depth, 16) {
+            for columns in &panels {
+                let width = columns.len().next_multiple_of(lanes);
+                for row in rows.clone() {
+                    let line = &mut values[columns.start * depth + row * width..][..width];
+                    let (line, padding) = line.split_at_mut(columns.len());
+                    if !padding.is_empty() {
+                        padding.fill(0.0);
+                    }
+                    if precision == Precision::F32 {
+                        simd::copy(simd, line, &matrix.row(row)[columns.start..]);
+                        continue;
+                    }
+                    let firsts = &matrix.row(2 * row)[columns.clone()];
+                    let seconds = &matrix.row(2 * row + 1)[columns.clone()];
+                    for ((value, &first), &second) in line.iter_mut().zip(firsts).zip(seconds) {
+                        *value = pair(first, second);
+                    }
+                }
+            }
+        });
+        let mut bias = bias.to_vec();
+        bias.resize(padded_columns, 0.0);
+        Self { values, bias, panels, depth, precision }
+    }
+
+    pub fn panels(&self) -> &[Range<usize>] {
+        &self.panels
+    }
+
+    /// The columns of a run of panels.
+    pub fn columns(&self, panels: &Range<usize>) -> Range<usize> {
+        self.panels[panels.start].start..self.panels[panels.end - 1].end
+    }
+
+    /// `output = finish(left · self + bias)`, for the columns of these panels alone.
+    pub fn multiply(&self, left: Left, panels: Range<usize>, output: MatrixMut, finish: Finish) {
+        let size = [left.rows.count(), self.columns(&panels).len(), output.stride()];
+        assert!([output.rows(), output.columns(), output.stride()] == size, "the output has the wrong size");
+        let fits = |residual: Matrix| [residual.rows(), residual.columns(), residual.stride()] == size;
+        assert!(finish.residual.is_none_or(fits), "the residual has the wrong size");
+        let target = Target {
+            output: output.start(),
+            rows: Rows::Even { count: output.rows(), stride: output.stride() },
+            vector_stride: simd::lanes(),
+            residual: finish.residual.map_or(ptr::null(), |residual| residual.start()),
+            has_whole_vectors: false,
+            function: finish.function,
+        };
+        // SAFETY: by the assertions, and both matrices are still borrowed.
+        unsafe { self.multiply_into(left, panels, &target) }
+    }
+
+    /// The same for one panel. `planes` has an equal part for each of its vectors, and a row's vector goes
+    /// to its place in that part.
+    pub fn multiply_into_planes(
+        &self,
+        left: Left,
+        panel: usize,
+        planes: &mut [f32],
+        places: &[usize],
+        function: Function,
+    ) {
+        let lanes = simd::lanes();
+        let plane_len = planes.len() / self.panels[panel].len().div_ceil(lanes);
+        let rows = Rows::Listed(places);
+        rows.assert_fit(lanes, plane_len);
+        assert_eq!(places.len(), left.rows.count(), "each row needs one place");
+        let output = planes.as_mut_ptr();
+        let target =
+            Target { output, rows, vector_stride: plane_len, residual: ptr::null(), has_whole_vectors: true, function };
+        // SAFETY: by the assertions each plane has a whole vector at each place, and the planes are still borrowed.
+        unsafe { self.multiply_into(left, panel..panel + 1, &target) }
+    }
+
+    /// # Safety
+    /// The target's output, and its residual unless that is null, have all the left-hand rows and the columns of
+    /// these panels. Nothing else uses the output.
+    unsafe fn multiply_into(&self, left: Left, panels: Range<usize>, target: &Target) {
+        assert_eq!(left.reach.depth, self.depth, "the left matrix has the wrong depth");
+        let lanes = simd::lanes();
+        let all = &self.panels[panels];
+        let start_of = |columns: &Range<usize>, row: usize| {
+            self.values.as_ptr().wrapping_add(columns.start * self.depth + row * columns.len().next_multiple_of(lanes))
+        };
+        let mut first_row = 0;
+        for runs in &left.reach.blocks {
+            let end_row = first_row + runs.iter().map(|run| run.len).sum::<usize>();
+            let is_last = end_row == self.depth;
+            for (index, columns) in all.iter().enumerate() {
+                let vectors = columns.len().div_ceil(lanes);
+                let offset = columns.start - all[0].start;
+                let output = target.output.wrapping_add(offset);
+                let residual = target.residual;
+                let residual = if residual.is_null() { residual } else { residual.wrapping_add(offset) };
+                let product = PanelProduct {
+                    left: left.values.as_ptr(),
+                    left_rows: left.rows,
+                    runs,
+                    right: start_of(columns, first_row),
+                    upcoming: match all.get(index + 1) {
+                        Some(next) => start_of(next, first_row),
+                        None if is_last => start_of(columns, end_row),
+                        None => start_of(&all[0], end_row),
+                    },
+                    precision: self.precision,
+                    vectors,
+                    last_lanes: if target.has_whole_vectors { lanes } else { columns.len() - (vectors - 1) * lanes },
+                    bias: if first_row == 0 { self.bias[columns.start..].as_ptr() } else { ptr::null() },
+                    addend: if first_row == 0 { residual } else { output },
+                    output,
+                    output_rows: target.rows,
+                    vector_stride: target.vector_stride,
+                    function: if is_last { target.function } else { Function::Identity },
+                };
+                // SAFETY: the caller's promise covers the target. `Left::new` checked the runs of every row, `pack`
+                // gave the panel whole vectors at this depth and in the bias, and `panels` makes none wider than four.
+                unsafe { product.run() };
+            }
+            first_row = end_row;
+        }
+    }
+}
