@@ -19,7 +19,6 @@ mod progress;
 mod report;
 mod run;
 mod table;
-mod tflite;
 mod train;
 mod units;
 

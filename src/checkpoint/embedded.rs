@@ -1,7 +1,7 @@
 //! The `config.json` that our ONNX and TFLite exports carry inside.
 
 use anyhow::Result;
-use dawnwatch_formats::onnx::Outline;
+use dawnwatch_formats::onnx::Model;
 use dawnwatch_formats::tflite::Graph;
 use dawnwatch_storage::Storage;
 
@@ -14,7 +14,7 @@ pub const ONNX_KEY: &str = "dawnwatch";
 pub fn config(storage: &dyn Storage, name: &str) -> Result<Option<String>> {
     let bytes = || storage.read_range(name, 0, MAX_BYTES).map(Option::unwrap_or_default);
     Ok(match Kind::of(name) {
-        Kind::Onnx => Outline::read(&bytes()?).ok().and_then(|outline| outline.metadata(ONNX_KEY).map(String::from)),
+        Kind::Onnx => Model::read(bytes()?).ok().and_then(|model| model.metadata(ONNX_KEY).map(String::from)),
         Kind::Tflite => Graph::read(&bytes()?).ok().and_then(|graph| graph.config),
         Kind::TensorFlow | Kind::Keras | Kind::Tensors => None,
     })

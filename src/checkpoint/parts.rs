@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use anyhow::Result;
 use dawnwatch_formats::FormatError;
-use dawnwatch_formats::onnx::Outline;
+use dawnwatch_formats::onnx::Model;
 use dawnwatch_storage::Storage;
 use regex::Regex;
 
@@ -66,6 +66,6 @@ pub fn named_by(storage: &dyn Storage, name: &str) -> Result<Vec<String>> {
     if Kind::of(name) != Kind::Onnx {
         return Ok(Vec::new());
     }
-    let outline = Outline::read(&read(MAX_BYTES)?).unwrap_or_default();
-    Ok(outline.external_files().into_iter().filter_map(|part| beside(name, part).ok()).collect())
+    let model = Model::read(read(MAX_BYTES)?).unwrap_or_default();
+    Ok(model.external_files().into_iter().filter_map(|part| beside(name, part).ok()).collect())
 }

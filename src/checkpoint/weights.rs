@@ -67,10 +67,10 @@ pub fn read_parts(storage: &dyn Storage, names: &[String]) -> Result<Vec<Vec<u8>
 }
 
 /// One hash for the content of several files.
-pub fn hash_all<'a>(files: impl IntoIterator<Item = &'a Vec<u8>>) -> String {
+pub fn hash_all(files: impl IntoIterator<Item = impl AsRef<[u8]>>) -> String {
     let mut hash = Xxh3::new();
     for bytes in files {
-        hash.update(bytes);
+        hash.update(bytes.as_ref());
     }
     format!("{:016x}", hash.digest())
 }

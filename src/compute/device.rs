@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use burn::tensor::{Device, FloatDType, Tensor, TensorData};
+use dawnwatch_kernels::inference::has_bf16;
 
 use super::gpu;
 use crate::config::{FloatType, Hardware, Kernels, Share, Unsupported};
@@ -11,7 +12,7 @@ use crate::config::{FloatType, Hardware, Kernels, Share, Unsupported};
 pub struct Compute {
     pub device: Device,
     pub kernels: Kernels,
-    /// What convolutions are computed in.
+    /// What convolutions and linear layers are computed in.
     pub dtype: FloatType,
     /// The GPU's name and backend; `None` on the CPU.
     gpu: Option<String>,
@@ -31,25 +32,31 @@ impl Compute {
         let _already_sized = rayon::ThreadPoolBuilder::new().num_threads(threads.unwrap_or(0)).build_global();
     }
 
-    /// One device.
+    /// One device, for scoring.
     pub fn select(hardware: &Hardware) -> Result<Self> {
         let one_gpu = Hardware { gpus: hardware.gpus.map(|gpus| gpus.min(1)), ..*hardware };
-        Ok(Self::for_replicas(&one_gpu, Share::WHOLE)?.swap_remove(0))
+        // tensorflow/tpu's command lines say bfloat16 for the sake of their training, wherever they run.
+        let cpu_has_bf16 = has_bf16() && !hardware.is_meant_for_tpus;
+        Ok(Self::find(&one_gpu, Share::WHOLE, cpu_has_bf16)?.swap_remove(0))
     }
 
     /// A device for each of this process's replicas, and at least one.
     pub fn for_replicas(hardware: &Hardware, host: Share) -> Result<Vec<Self>> {
+        Self::find(hardware, host, false)
+    }
+
+    fn find(hardware: &Hardware, host: Share, kernels_have_bf16: bool) -> Result<Vec<Self>> {
         Self::size_thread_pool(hardware.threads);
         let mut computes: Vec<_> = gpu::find(hardware, host)?.into_iter().map(Self::on_gpu).collect();
         if computes.is_empty() {
             computes = vec![Self::cpu(hardware.kernels); hardware.cpu_replicas.unwrap_or(1)];
         }
         let dtype = hardware.dtype;
-        let Some(unsupported) = computes.iter().find(|compute| !compute.supports(dtype)) else {
+        let Some(unsupported) = computes.iter().find(|compute| !compute.supports(dtype, kernels_have_bf16)) else {
             return Ok(computes.into_iter().map(|compute| Self { dtype, ..compute }).collect());
         };
         let remedy = if unsupported.is_cpu() {
-            "It needs a GPU; --kernels stock emulates it, slowly"
+            "It needs a GPU, or for scoring in bf16 a CPU with AVX512-BF16; --kernels stock emulates it, slowly"
         } else {
             "Another --dtype or --device may work"
         };
@@ -66,8 +73,12 @@ impl Compute {
         Ok(computes)
     }
 
-    fn supports(&self, dtype: FloatType) -> bool {
-        dtype == FloatType::Fp32 || (self.kernels == Kernels::Stock && self.device.supports_dtype(burn_type(dtype)))
+    fn supports(&self, dtype: FloatType, kernels_have_bf16: bool) -> bool {
+        match self.kernels {
+            _ if dtype == FloatType::Fp32 => true,
+            Kernels::Tuned => dtype == FloatType::Bf16 && kernels_have_bf16,
+            Kernels::Stock => self.device.supports_dtype(burn_type(dtype)),
+        }
     }
 
     /// The GPU's name and backend.
@@ -79,17 +90,12 @@ impl Compute {
         Self { device: Device::flex(), kernels, dtype: FloatType::Fp32, gpu: None }
     }
 
-    /// What any other network than a ResNet of ours is run on in its place.
-    pub fn for_graphs(&self) -> Self {
+    /// The same device without `--dtype`. `reason` is for the warning.
+    pub fn in_fp32(&self, reason: &str) -> Self {
         if self.dtype != FloatType::Fp32 {
-            log::warn!("--dtype {} is unused: only our ResNets can be computed in anything but fp32", self.dtype);
+            log::warn!("--dtype {} is unused: {reason}", self.dtype);
         }
-        if let Some(gpu) = &self.gpu {
-            log::warn!(
-                "{gpu} is unused: only our ResNets can be run on it, and other networks take the CPU or --engine pytorch"
-            );
-        }
-        Self::cpu(Kernels::Tuned)
+        Self { dtype: FloatType::Fp32, ..self.clone() }
     }
 
     fn on_gpu(gpu: gpu::Gpu) -> Self {

@@ -2,6 +2,7 @@
 
 mod device;
 mod gpu;
+mod graph;
 pub mod ops;
 mod stock;
 #[cfg(test)]
@@ -10,4 +11,5 @@ mod tuned;
 
 pub use dawnwatch_kernels::{ConvShape, GlobalPool, Parameters, SgdStep, UnitShape, Window, on_this_thread};
 pub use device::{Compute, read_back};
+pub use graph::BurnNetwork;
 pub use tuned::{add_on_the_host, copy_on_the_host};

@@ -1,7 +1,7 @@
-//! The fused operations that networks are made of, on `[batch, height, width, channels]` tensors.
+//! The fused operations that networks are trained with, on `[batch, height, width, channels]` tensors.
 
 use burn::tensor::{Gradients, Tensor};
-use dawnwatch_kernels::{Algorithm, GlobalPool, Parameters, SgdStep, UnitShape, Window};
+use dawnwatch_kernels::{GlobalPool, Parameters, SgdStep, UnitShape};
 
 use super::{Compute, stock, tuned};
 use crate::config::Kernels;
@@ -61,19 +61,6 @@ pub fn differentiate(
     }
 }
 
-/// `[batch, channels]`, in f32.
-pub fn global_pool(kernels: Kernels, features: Tensor<4>, summary: GlobalPool) -> Tensor<2> {
-    match kernels {
-        Kernels::Tuned => tuned::global_pool(features, summary),
-        Kernels::Stock => stock::global_pool(features, summary),
-    }
-}
-
-/// On the CPU.
-pub fn max_pool(input: Tensor<4>, window: Window) -> Tensor<4> {
-    tuned::max_pool(input, window)
-}
-
 /// The new weights and the new velocity.
 pub fn sgd_update(
     kernels: Kernels,
@@ -85,37 +72,5 @@ pub fn sgd_update(
     match kernels {
         Kernels::Tuned => tuned::sgd_update(weights, velocity, gradient, step),
         Kernels::Stock => stock::sgd_update(weights, velocity, gradient, step),
-    }
-}
-
-/// A unit whose batch norm is folded into fixed weights and a bias, prepared once for many batches.
-pub struct FrozenUnit {
-    weights: Tensor<1>,
-    bias: Tensor<1>,
-    shape: UnitShape,
-    /// What the weights are packed for; `None` for stock operations.
-    algorithm: Option<Algorithm>,
-}
-
-impl FrozenUnit {
-    /// The batch in `shape` is the usual one; any other works too.
-    pub fn new(compute: &Compute, weights: Vec<f32>, bias: Vec<f32>, shape: UnitShape) -> Self {
-        let algorithm = (compute.kernels == Kernels::Tuned).then(|| Algorithm::for_scoring(&shape.conv));
-        let weights = match algorithm {
-            Some(algorithm) => tuned::flat(algorithm.pack(&shape.conv, &weights)),
-            None => compute.narrowed(compute.flat(weights)),
-        };
-        Self { weights, bias: compute.narrowed(compute.flat(bias)), shape, algorithm }
-    }
-
-    pub fn apply(&self, input: Tensor<4>, residual: Option<Tensor<4>>) -> Tensor<4> {
-        let mut shape = self.shape;
-        shape.conv.batch = input.dims()[0];
-        let weights = self.weights.clone();
-        let bias = self.bias.clone();
-        match self.algorithm {
-            Some(algorithm) => tuned::frozen_unit(algorithm, input, weights, bias, residual, shape),
-            None => stock::frozen_unit(input, weights, bias, residual, shape),
-        }
     }
 }

@@ -17,11 +17,11 @@ fn channels_last(tensor: Tensor<4>) -> Tensor<4> {
 }
 
 /// The input is channels-last, and the output channels-first.
-fn convolve(input: Tensor<4>, weights: Tensor<1>, bias: Option<Tensor<1>>, shape: &ConvShape) -> Tensor<4> {
+fn convolve(input: Tensor<4>, weights: Tensor<1>, shape: &ConvShape) -> Tensor<4> {
     let Window { stride, padding, .. } = shape.window;
     let options = ConvOptions::new_with_padding([stride; 2], padding, [1; 2], shape.groups);
     let weights = weights.reshape(shape.weight_dims()).permute([3, 2, 0, 1]);
-    module::conv2d(channels_first(input), weights, bias, options)
+    module::conv2d(channels_first(input), weights, None, options)
 }
 
 /// The residual, the ReLU and the pool. `values` is channels-first, and the output channels-last.
@@ -36,17 +36,7 @@ fn activate(values: Tensor<4>, residual: Option<Tensor<4>>, shape: &UnitShape) -
     channels_last(module::max_pool2d(channels_first(values), options))
 }
 
-pub fn frozen_unit(
-    input: Tensor<4>,
-    weights: Tensor<1>,
-    bias: Tensor<1>,
-    residual: Option<Tensor<4>>,
-    shape: UnitShape,
-) -> Tensor<4> {
-    activate(convolve(input, weights, Some(bias), &shape.conv), residual, &shape)
-}
-
-pub fn global_pool(features: Tensor<4>, summary: GlobalPool) -> Tensor<2> {
+fn global_pool(features: Tensor<4>, summary: GlobalPool) -> Tensor<2> {
     let [batch, height, width, channels] = features.dims();
     let pixels = features.cast(FloatDType::F32).reshape([batch, height * width, channels]);
     let summarised = match summary {
@@ -71,7 +61,7 @@ impl Layers for AutodiffLayers<'_> {
         let Parameters { kernel, gamma, beta } = self.parameters[index].clone();
         let shape = &self.units[index].shape;
         let dtype = input.dtype();
-        let convolved = convolve(input, kernel.cast(dtype), None, &shape.conv).cast(FloatDType::F32);
+        let convolved = convolve(input, kernel.cast(dtype), &shape.conv).cast(FloatDType::F32);
         let normalized = module::batch_norm_train(convolved, gamma, beta, shape.epsilon.into());
         let result =
             UnitResult { mean: normalized.mean.inner(), variance: normalized.variance.inner(), gradients: None };

@@ -7,7 +7,7 @@ use proptest::prelude::*;
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 
-use super::ops::{self, FrozenUnit, Layers, TrainingUnit, Wiring};
+use super::ops::{self, Layers, TrainingUnit, Wiring};
 use super::{Compute, ConvShape, GlobalPool, Parameters, SgdStep, UnitShape, Window, read_back};
 use crate::config::Kernels;
 
@@ -183,31 +183,6 @@ proptest! {
     }
 
     #[test]
-    fn a_frozen_unit_matches_stock(
-        conv in prop_oneof![any_shape(), winograd_shape()],
-        pool in proptest::option::weighted(0.3, any_pool()),
-        (relu, residual) in any::<(bool, bool)>(),
-        threads in any_threads(),
-        seed: u64,
-    ) {
-        let has_room_to_pool = conv.output_dims()[1..3].iter().all(|&side| side >= 3);
-        let pool = if has_room_to_pool { pool } else { None };
-        let shape = UnitShape { conv: ConvShape { batch: 8, ..conv }, epsilon: 0.0, relu, pool };
-        let results = |kernels| on_threads(threads, || {
-            let mut random = Random::new(seed);
-            let weights = random.values(conv.weight_len());
-            let bias = random.values(conv.outputs);
-            let unit = FrozenUnit::new(&Compute::cpu(kernels), weights, bias, shape);
-            let residual = residual.then(|| random.tensor(conv.output_dims()));
-            let output = unit.apply(random.tensor(conv.input_dims()), residual);
-            let average = ops::global_pool(kernels, output.clone(), GlobalPool::Average);
-            let largest = ops::global_pool(kernels, output.clone(), GlobalPool::Max);
-            [read(output), read(average), read(largest)]
-        });
-        assert_close(&results(Kernels::Tuned), &results(Kernels::Stock));
-    }
-
-    #[test]
     fn winograd_matches_direct_in_all_three_passes(shape in winograd_shape(), seed: u64) {
         let mut random = Random::new(seed);
         let input = random.values(shape.input_len());
@@ -257,14 +232,4 @@ fn gradients_repeat_bit_for_bit() {
             assert!((0..3).all(|_| run() == first));
         }
     }
-}
-
-#[test]
-fn relu_and_pooling_let_a_nan_through() {
-    let compute = Compute::cpu(Kernels::Tuned);
-    let plain = pointwise([1, 2, 2, 1], 16);
-    let shape = UnitShape { relu: true, pool: Some(Window { size: 2, ..plain.conv.window }), ..plain };
-    let unit = FrozenUnit::new(&compute, vec![1.0; 16], vec![0.0; 16], shape);
-    let output = unit.apply(compute.tensor(vec![1.0, f32::NAN, 2.0, -1.0], shape.conv.input_dims()), None);
-    assert!(read(ops::global_pool(Kernels::Tuned, output, GlobalPool::Max)).iter().all(|value| value.is_nan()));
 }

@@ -6,10 +6,7 @@ use burn::backend::flex::Layout;
 use burn::backend::tensor::FloatTensor;
 use burn::backend::{DType, Flex, Shape, TensorMetadata};
 use burn::tensor::Tensor;
-use dawnwatch_kernels::{
-    Activation, Algorithm, Buffer, Epilogue, GlobalPool, LARGE_OUTPUT, MaxPool, Parameters, SgdStep, Tape, Unit,
-    UnitShape, Window,
-};
+use dawnwatch_kernels::{Activation, Buffer, LARGE_OUTPUT, Parameters, SgdStep, Tape, Unit};
 
 use super::ops::{Layers, StepResult, TrainingUnit, UnitResult, Wiring};
 
@@ -23,7 +20,7 @@ fn tensor<const D: usize>(buffer: Buffer, dims: [usize; D]) -> Tensor<D> {
     Tensor::from_primitive::<Flex>(primitive(buffer, dims))
 }
 
-pub fn flat(buffer: Buffer) -> Tensor<1> {
+fn flat(buffer: Buffer) -> Tensor<1> {
     let len = buffer.len();
     tensor(buffer, [len])
 }
@@ -52,36 +49,6 @@ impl Contiguous {
     fn into_flat(self) -> Tensor<1> {
         Tensor::from_primitive::<Flex>(self.0)
     }
-}
-
-pub fn frozen_unit(
-    algorithm: Algorithm,
-    input: Tensor<4>,
-    packed_weights: Tensor<1>,
-    bias: Tensor<1>,
-    residual: Option<Tensor<4>>,
-    shape: UnitShape,
-) -> Tensor<4> {
-    let packed_weights = Contiguous::new(packed_weights);
-    let bias = Contiguous::new(bias);
-    let residual = residual.map(Contiguous::new);
-    let epilogue =
-        Epilogue { bias: Some(bias.values()), residual: residual.as_ref().map(Contiguous::values), relu: shape.relu };
-    let mut output = algorithm.forward(&shape.conv, Contiguous::new(input).values(), packed_weights.values(), epilogue);
-    if let Some(window) = shape.pool {
-        output = MaxPool { input: shape.conv.output_dims(), window }.forward(&output);
-    }
-    tensor(output, shape.output_dims())
-}
-
-pub fn max_pool(input: Tensor<4>, window: Window) -> Tensor<4> {
-    let pool = MaxPool { input: input.dims(), window };
-    tensor(pool.forward(Contiguous::new(input).values()), pool.output_dims())
-}
-
-pub fn global_pool(features: Tensor<4>, summary: GlobalPool) -> Tensor<2> {
-    let dims @ [batch, .., channels] = features.dims();
-    tensor(dawnwatch_kernels::global_pool(summary, Contiguous::new(features).values(), dims), [batch, channels])
 }
 
 pub fn sgd_update(

@@ -2,6 +2,8 @@
 
 use anyhow::Result;
 
+use crate::config::FloatType;
+
 /// How a classifier wants the images divided.
 #[derive(Clone, Copy)]
 pub struct Batching {
@@ -13,6 +15,11 @@ pub struct Batching {
 pub trait Classifier: Sync {
     /// What computes the logits. Scores store this word.
     fn engine(&self) -> &'static str;
+
+    /// What its products are really computed in.
+    fn dtype(&self) -> FloatType {
+        FloatType::Fp32
+    }
 
     fn classes(&self) -> usize;
 

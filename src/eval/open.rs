@@ -3,6 +3,8 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use dawnwatch_formats::tflite::Graph;
+use dawnwatch_graph::tflite;
 use dawnwatch_storage::Storage;
 use xxhash_rust::xxh3::Xxh3;
 
@@ -15,7 +17,6 @@ use crate::checkpoint::tensors::TensorFiles;
 use crate::checkpoint::weights::{self, StoredNetwork};
 use crate::checkpoint::{FormatError, Kind, MAX_BYTES};
 use crate::config::WeightSet;
-use crate::tflite::{Graph, Interpreter};
 
 /// The size that torchvision and TensorFlow score at.
 pub const USUAL_IMAGE_SIZE: usize = 224;
@@ -109,8 +110,8 @@ fn read_graph(
         return Ok((Model::Onnx(Box::new(onnx)), hash));
     }
     let bytes = weights::read_file(storage, name, MAX_BYTES)?;
-    match Graph::read(&bytes).and_then(Interpreter::new) {
-        Ok(interpreter) => Ok((Model::Tflite(Box::new(interpreter)), weights::hash(&bytes))),
+    match Graph::read(&bytes).and_then(|graph| Ok(tflite::import(&graph)?)) {
+        Ok(imported) => Ok((Model::Tflite(Box::new(imported)), weights::hash(&bytes))),
         Err(error) => Err(error.downcast().unwrap_or_else(|error| FormatError::Damaged(format!("{error:#}"))).into()),
     }
 }

@@ -5,7 +5,7 @@ use dawnwatch_storage::StorageHandle;
 
 use super::classifier::Classifier;
 use super::engines::described::Store;
-use super::engines::{Model, TimedClassifier};
+use super::engines::{Model, Planner, TimedClassifier};
 use super::error::CheckpointError;
 use super::open::{Checkpoint, open};
 use super::run_directory::{ModelConfig, check_class_order, scorer_for_own_run};
@@ -106,7 +106,8 @@ impl<'a> SingleCheckpoint<'a> {
     pub fn check_runs_on(&self, compute: &Compute) -> Result<()> {
         let path = &self.checkpoint.path;
         ensure!(
-            !self.checkpoint.model.is_graph() || (compute.is_cpu() && compute.dtype == FloatType::Fp32),
+            (compute.is_cpu() && compute.dtype == FloatType::Fp32)
+                || self.checkpoint.model.follows_the_device(self.image_size),
             Unsupported(format!("{path} can only be run on the CPU, as it is; give --device cpu and no --dtype"))
         );
         Ok(())
@@ -117,7 +118,7 @@ impl<'a> SingleCheckpoint<'a> {
         self.check_runs_on(compute)?;
         let mut validation = self.validation(compute)?;
         let Checkpoint { path, model, .. } = self.checkpoint;
-        let classifier = model.into_classifier(compute, self.image_size, 1)?;
+        let classifier = model.into_classifier(&mut Planner::new(compute, 1), self.image_size)?;
         let timed = TimedClassifier::warmed_up(classifier, self.image_size, compute.is_cpu())?;
         validation.check_classes(timed.classes()).with_context(|| format!("cannot use {path}"))?;
         let (tally, _predictions) = validation.score(&timed, self.image_size, &|_| {})?;
@@ -164,7 +165,7 @@ impl<'a> SingleCheckpoint<'a> {
     /// Also logs how the checkpoint will be scored.
     fn scorer(&mut self, compute: &Compute) -> Result<Scorer> {
         let Self { settings, scoring, .. } = *self;
-        let compute = if self.checkpoint.model.is_graph() { &compute.for_graphs() } else { compute };
+        let compute = &self.config.compute_on(compute, scoring);
         let follows_its_run = scoring.command.is_some() || !settings.preprocessing.ignore_saved;
         let mut view = self.config.view.clone();
         let mut statements = self.config.network_statements();

@@ -59,7 +59,7 @@ pub fn encode(
         Format::Tflite => {
             let mut graph = tflite::graph(weights.folded(), metadata.image_size, config(metadata));
             if let Some(images) = calibration {
-                graph = crate::tflite::quantize(graph, images)?;
+                graph = tflite::quantize(graph, images)?;
             }
             Ok(graph.to_bytes())
         }

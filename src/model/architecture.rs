@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use dawnwatch_graph::Sliding;
+
 use crate::compute::ops::{Layers, Wiring};
 use crate::compute::{ConvShape, GlobalPool, UnitShape, Window};
 
@@ -38,10 +40,9 @@ impl WindowSpec {
         let Self { size, stride, .. } = *self;
         let padding = match self.padding {
             Padding::Explicit(padding) => padding,
-            Padding::Same => [height, width].map(|extent| {
-                let total = ((extent.div_ceil(stride) - 1) * stride + size).saturating_sub(extent);
-                (total / 2, total - total / 2)
-            }),
+            Padding::Same => {
+                Sliding::from(Window { size, stride, padding: [(0, 0); 2] }).padded_to_cover([height, width]).padding
+            }
         };
         Window { size, stride, padding }
     }

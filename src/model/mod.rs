@@ -1,7 +1,7 @@
 //! Architectures as data, their weights, and the networks that run them.
 
 mod architecture;
-mod frozen;
+mod inference;
 mod initial;
 mod network;
 mod resnet;
@@ -9,6 +9,5 @@ mod weights;
 mod whitening;
 
 pub use architecture::{Architecture, Padding, WindowSpec};
-pub use frozen::FrozenNetwork;
 pub use network::Network;
 pub use weights::{Folded, HostTensor, NamedTensors, Role, TensorSpec, Weights};

@@ -93,14 +93,14 @@ impl Network {
 }
 
 /// The linear layer at the end of a network.
-pub(super) struct Classifier {
+struct Classifier {
     /// Flat, in the order `[features, classes]`.
-    pub weights: Tensor<1>,
-    pub bias: Tensor<1>,
+    weights: Tensor<1>,
+    bias: Tensor<1>,
 }
 
 impl Classifier {
-    pub fn logits(&self, features: Tensor<2>) -> Tensor<2> {
+    fn logits(&self, features: Tensor<2>) -> Tensor<2> {
         let [_, channels] = features.dims();
         let [classes] = self.bias.dims();
         features.matmul(self.weights.clone().reshape([channels, classes])) + self.bias.clone().reshape([1, classes])

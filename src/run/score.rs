@@ -117,6 +117,9 @@ pub struct Score {
     /// What computed the logits.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub engine: Option<String>,
+    /// What that engine computed in. The conditions have what was asked for, which only our graph follows.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dtype: Option<FloatType>,
     #[serde(default)]
     pub tta: Tta,
     /// A hash of the checkpoint's directory entry. While that is unchanged, the file need not be read again.

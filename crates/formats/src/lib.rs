@@ -11,7 +11,7 @@
 //! | [`tensorflow::record`] | TFRecord framing, read and written | payloads |
 //! | [`tensorflow::example`] | `tf.train.Example` | an encoded image and its label |
 //! | [`tensorflow::event`] | TensorBoard's events, read and written | steps, times and scalars |
-//! | [`onnx`] | ONNX models | their metadata, external files and last operator |
+//! | [`onnx`] | ONNX models, read and written | an [`onnx::Model`] |
 //! | [`tflite`] | TFLite models, read and written | a [`tflite::Graph`] |
 //!
 //! [`read`] tells the first two apart. A [`StoredTensor`] borrows the file's bytes where it can, and

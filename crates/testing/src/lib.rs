@@ -1,7 +1,10 @@
 //! Shared by the unit tests.
 
+mod random_onnx;
+
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+pub use random_onnx::{RandomModel, random_onnx};
 
 /// A fixed seed, so that a failure repeats. `PROPTEST_CASES` raises the number of cases.
 pub fn seeded(cases: u32) -> ProptestConfig {
@@ -23,4 +26,14 @@ pub fn damaged(original: Vec<u8>) -> impl Strategy<Value = Vec<u8>> {
         bytes.truncate(keep);
         bytes
     })
+}
+
+/// `tolerance` is a share of the largest expected value, or of 1 if that is larger.
+#[track_caller]
+pub fn assert_near(what: &str, actual: &[f32], expected: &[f32], tolerance: f32) {
+    assert_eq!(actual.len(), expected.len(), "the length of {what}");
+    let scale = expected.iter().fold(1.0f32, |largest, value| largest.max(value.abs()));
+    for (index, (actual, expected)) in actual.iter().zip(expected).enumerate() {
+        assert!((actual - expected).abs() <= tolerance * scale, "{what} at {index}: {actual} against {expected}");
+    }
 }

@@ -48,7 +48,7 @@ impl DeviceFlags {
 #[derive(Args, Clone)]
 #[command(rename_all = "snake_case", next_help_heading = heading::HARDWARE)]
 pub struct DtypeFlag {
-    /// What convolutions are computed in on a GPU; weights and batch norm stay in fp32
+    /// What convolutions and linear layers are computed in: on a GPU, or for scoring on a CPU with bf16
     #[arg(
         id = "dtype",
         long = "dtype",

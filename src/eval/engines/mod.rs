@@ -1,35 +1,33 @@
 //! The kinds of model that a checkpoint can hold, and what runs each.
 
 pub mod described;
-mod network;
+mod graph;
 mod onnx;
 mod output;
-mod tflite;
 mod timed;
 
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
+use dawnwatch_graph::tflite::Imported as Tflite;
 
+pub use graph::Planner;
 pub use onnx::Onnx;
 pub use timed::TimedClassifier;
 
 use super::classifier::Classifier;
-use crate::compute::Compute;
 use crate::config::{ModelSpec, parse_image_size};
 use crate::model::Weights;
-use crate::tflite::Interpreter;
 use described::DescribedNetwork;
-use network::NetworkClassifier;
 
 pub enum Model {
-    /// A ResNet, which runs on our own kernels or on Burn, and can be exported.
+    /// A ResNet of ours, which can also be exported.
     Network {
         weights: Weights,
         spec: ModelSpec,
     },
     Onnx(Box<Onnx>),
-    Tflite(Box<Interpreter>),
+    Tflite(Box<Tflite>),
     /// Any other network, which Python has built. `weights` are those of its slots.
     Described {
         network: Arc<DescribedNetwork>,
@@ -44,7 +42,7 @@ impl Model {
     pub fn fixed_image_size(&self) -> Option<usize> {
         let size = match self {
             Self::Onnx(onnx) => onnx.fixed_height()?,
-            Self::Tflite(interpreter) => interpreter.size(),
+            Self::Tflite(tflite) => tflite.size,
             Self::Network { .. } | Self::Described { .. } | Self::Opaque => return None,
         };
         parse_image_size(&size.to_string()).ok()
@@ -54,22 +52,30 @@ impl Model {
         matches!(self, Self::Onnx(onnx) if onnx.takes_bytes())
     }
 
-    pub fn is_graph(&self) -> bool {
-        matches!(self, Self::Onnx(_) | Self::Tflite(_) | Self::Described { .. })
+    /// Whether it is sure to run on whichever device and in whichever type it is given.
+    pub fn follows_the_device(&self, size: usize) -> bool {
+        match self {
+            Self::Network { .. } => true,
+            Self::Onnx(onnx) => onnx.import(size).is_ok(),
+            Self::Tflite(_) | Self::Described { .. } | Self::Opaque => false,
+        }
     }
 
-    pub fn into_classifier(self, compute: &Compute, size: usize, largest_batch: usize) -> Result<Box<dyn Classifier>> {
+    pub fn into_classifier(self, planner: &mut Planner, size: usize) -> Result<Box<dyn Classifier>> {
         match self {
             Self::Network { weights, .. } => {
-                Ok(Box::new(NetworkClassifier::new(weights, compute, size, largest_batch)))
+                let (graph, weights) = weights.into_graph(size);
+                Ok(Box::new(planner.classifier(graph, weights, 1)?))
             }
-            Self::Onnx(onnx) => Ok(Box::new(onnx.into_classifier(size, largest_batch)?)),
-            Self::Tflite(interpreter) if interpreter.size() == size => Ok(interpreter),
-            Self::Tflite(interpreter) => bail!(
+            Self::Onnx(onnx) => Ok(Box::new(onnx.into_classifier(planner, size)?)),
+            Self::Tflite(tflite) if tflite.size == size => {
+                Ok(Box::new(planner.classifier(tflite.graph, tflite.weights, 1)?))
+            }
+            Self::Tflite(tflite) => bail!(
                 "its input is fixed at {} pixels, but it is to be scored at {size}; export it with that --image_size",
-                interpreter.size()
+                tflite.size
             ),
-            Self::Described { network, weights } => network.classifier(weights, size, largest_batch),
+            Self::Described { network, weights } => network.classifier(weights, planner, size),
             Self::Opaque => bail!("only --eval_command can score it"),
         }
     }

@@ -3,6 +3,9 @@
 use anyhow::{Context, Result, ensure};
 use rten::Value;
 
+use crate::config::FloatType;
+use crate::eval::classifier::{Batching, Classifier};
+
 const WANTED: &str = "its first output must be floats, one for each image and class";
 /// How far from one the sum of probabilities may be, after rounding to 16 bits.
 const SUM_TOLERANCE: f32 = 2e-3;
@@ -60,6 +63,42 @@ impl Outputs {
         let logits = values.into_iter().map(|value| self.scale.logit(value));
         // One logit is the second class's, against zero for the first.
         Ok(if self.count == 1 { logits.flat_map(|logit| [0.0, logit]).collect() } else { logits.collect() })
+    }
+}
+
+/// A classifier whose outputs may be probabilities, or a single number, as one that gives logits.
+pub struct Converted {
+    inner: Box<dyn Classifier>,
+    outputs: Outputs,
+}
+
+impl Converted {
+    /// `last_operator` is ONNX's name for it.
+    pub fn new(inner: Box<dyn Classifier>, last_operator: Option<&str>, size: usize) -> Result<Self> {
+        let sample = inner.logits(vec![0.0; size * size * 3], [1, size, size, 3])?;
+        Ok(Self { inner, outputs: Outputs::of(last_operator, &sample) })
+    }
+}
+
+impl Classifier for Converted {
+    fn engine(&self) -> &'static str {
+        self.inner.engine()
+    }
+
+    fn dtype(&self) -> FloatType {
+        self.inner.dtype()
+    }
+
+    fn classes(&self) -> usize {
+        self.outputs.classes()
+    }
+
+    fn batching(&self) -> Batching {
+        self.inner.batching()
+    }
+
+    fn logits(&self, pixels: Vec<f32>, dims: [usize; 4]) -> Result<Vec<f32>> {
+        self.outputs.logits(self.inner.logits(pixels, dims)?, dims[0])
     }
 }
 

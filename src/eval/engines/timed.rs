@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 
+use crate::config::FloatType;
 use crate::eval::classifier::{Batching, Classifier};
 
 /// Untimed images, which leave a GPU its time to compile and tune.
@@ -34,6 +35,10 @@ impl TimedClassifier {
 impl Classifier for TimedClassifier {
     fn engine(&self) -> &'static str {
         self.classifier.engine()
+    }
+
+    fn dtype(&self) -> FloatType {
+        self.classifier.dtype()
     }
 
     fn classes(&self) -> usize {

@@ -7,6 +7,7 @@ use anyhow::Result;
 use dawnwatch_storage::{Entry, StorageHandle};
 
 use crate::compute::Compute;
+use crate::config::{FloatType, Kernels};
 use crate::eval::error::CheckpointError;
 use crate::eval::open::Checkpoint;
 use crate::eval::scoring::Scorer;
@@ -125,4 +126,17 @@ pub struct OpenedRun {
     pub outdated: Option<&'static str>,
     /// `None` unless the run is ours, and so has a journal of its training.
     pub journal_steps_per_epoch: Option<u64>,
+}
+
+impl RunContext<'_> {
+    /// Earlier releases ignored `--dtype`, except for a ResNet on Burn. The same command line must go on adding to the
+    /// rows that they left in fp32, and not be refused for its method.
+    pub fn continuing(&self, compute: Compute, earlier: Option<&Conditions>, is_resnet: bool) -> Compute {
+        let was_ignored = !is_resnet || compute.kernels == Kernels::Tuned;
+        let has_rows_in_fp32 = earlier.is_some_and(|earlier| earlier.dtype() == Some(FloatType::Fp32));
+        if was_ignored && has_rows_in_fp32 && !self.outputs.rescore {
+            return compute.in_fp32("the earlier rows are in fp32; add --rescore, or give another --eval_name");
+        }
+        compute
+    }
 }

@@ -3,9 +3,10 @@
 use anyhow::{Result, anyhow};
 use dawnwatch_storage::{Entry, StorageHandle};
 
+use super::foreign::Earlier;
 use super::interface::{Listing, OpenedRun, RunContext, RunDirectory, RunProgress, TrainerState};
 use super::own_data::scorer_for_own_run;
-use crate::config::{PhaseBoundary, WeightSet};
+use crate::config::{FloatType, PhaseBoundary, WeightSet};
 use crate::eval::error::CheckpointError;
 use crate::eval::open::{Checkpoint, Expected, open};
 use crate::run::conditions::{Conditions, Method, SizeRule};
@@ -38,8 +39,12 @@ pub fn open_run(run: RunFile, context: &RunContext) -> Result<OpenedRun> {
             settings.flags_superseded_by_run_json.join(", ")
         );
     }
-    let scorer =
-        scorer_for_own_run(&run, settings.image_size, run.config.preprocessing, context.scoring, context.compute)?;
+    let mut compute = context.compute.clone();
+    if compute.dtype != FloatType::Fp32 {
+        let earlier = Earlier::read(&**context.output_dir, &context.outputs.names, &run.run_id)?;
+        compute = context.continuing(compute, earlier.as_ref().map(|earlier| &earlier.last.conditions), true);
+    }
+    let scorer = scorer_for_own_run(&run, settings.image_size, run.config.preprocessing, context.scoring, &compute)?;
     let method = Method {
         image_size: match settings.image_size {
             Some(pixels) => SizeRule::Fixed { pixels },

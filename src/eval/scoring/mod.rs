@@ -15,7 +15,7 @@ pub use predictions::Prediction;
 pub use request::ScoreRequest;
 pub use validation::{SmallCopies, Validation};
 
-use super::engines::Model;
+use super::engines::{Model, Planner};
 use super::error::CheckpointError;
 use super::settings::ScoringSettings;
 use crate::compute::Compute;
@@ -27,8 +27,7 @@ use command::CommandScorer;
 
 pub struct Scorer {
     kind: Kind,
-    compute: Compute,
-    largest_batch: usize,
+    planner: Planner,
     save_predictions: bool,
 }
 
@@ -41,6 +40,8 @@ pub struct ScoreResult {
     pub tally: Tally,
     /// `None` with `--eval_command`.
     pub engine: Option<&'static str>,
+    /// `None` with `--eval_command`.
+    pub dtype: Option<FloatType>,
     /// Empty with `--eval_command`.
     pub predictions: Vec<Prediction>,
     /// The predictions as a table, with `--save_predictions`.
@@ -70,14 +71,13 @@ impl Scorer {
         };
         Ok(Self {
             kind,
-            compute: compute.clone(),
-            largest_batch: settings.batch_size,
+            planner: Planner::new(compute, settings.batch_size),
             save_predictions: settings.save_predictions,
         })
     }
 
     pub fn compute(&self) -> &Compute {
-        &self.compute
+        &self.planner.compute
     }
 
     /// `None` with `--eval_command`, which reads the images itself.
@@ -121,7 +121,7 @@ impl Scorer {
             Kind::BuiltIn(validation) => ScoredBy::BuiltIn {
                 preprocessing: validation.preprocessing(),
                 tta: validation.tta(),
-                dtype: self.compute.dtype,
+                dtype: self.planner.compute.dtype,
             },
             Kind::Command(command) => command.scored_by(),
         }
@@ -134,7 +134,13 @@ impl Scorer {
                 // The program may need the memory.
                 drop(model);
                 let tally = command.score(request)?;
-                return Ok(ScoreResult { tally, engine: None, predictions: Vec::new(), predictions_file: None });
+                return Ok(ScoreResult {
+                    tally,
+                    engine: None,
+                    dtype: None,
+                    predictions: Vec::new(),
+                    predictions_file: None,
+                });
             }
         };
         let size = request.image_size;
@@ -143,7 +149,7 @@ impl Scorer {
         if let Model::Onnx(onnx) = &model {
             onnx.check_size(size).map_err(fatal)?;
         }
-        if model.is_graph() && self.compute.dtype != FloatType::Fp32 {
+        if matches!(model, Model::Tflite(_)) && self.planner.compute.dtype != FloatType::Fp32 {
             return Err(unsuitable(anyhow!("it can only be computed in fp32; leave out --dtype")));
         }
         if model.takes_bytes() && validation.preprocessing().normalization != Normalization::BYTES {
@@ -151,7 +157,7 @@ impl Scorer {
         }
         // Its tensors have fitted already, so a failure of Python's is no fault of this checkpoint.
         let is_described = matches!(model, Model::Described { .. });
-        let classifier = model.into_classifier(&self.compute, size, self.largest_batch);
+        let classifier = model.into_classifier(&mut self.planner, size);
         let classifier = classifier.map_err(|error| if is_described { fatal(error) } else { unsuitable(error) })?;
         validation.check_classes(classifier.classes()).map_err(unsuitable)?;
 
@@ -169,7 +175,13 @@ impl Scorer {
             let image_name = |index| validation.image_name(index, size);
             predictions_file = Some(predictions::table(&predictions, image_name).map_err(fatal)?);
         }
-        Ok(ScoreResult { tally, engine: Some(classifier.engine()), predictions, predictions_file })
+        Ok(ScoreResult {
+            tally,
+            engine: Some(classifier.engine()),
+            dtype: Some(classifier.dtype()),
+            predictions,
+            predictions_file,
+        })
     }
 }
 
@@ -179,7 +191,7 @@ impl fmt::Display for Scorer {
         match self.validation() {
             Some(validation) => {
                 let images = counted(validation.len(), "image");
-                write!(f, "{images} of {}, on {}", validation.description(), self.compute)
+                write!(f, "{images} of {}, on {}", validation.description(), self.compute())
             }
             None => f.write_str("--eval_command"),
         }

@@ -20,6 +20,7 @@ use anyhow::{Context, Result, anyhow};
 use serde_json::{Value, json};
 use xxhash_rust::xxh3::Xxh3;
 
+use super::graph::Planner;
 use super::onnx::Onnx;
 use crate::checkpoint::binding::Slots;
 use crate::checkpoint::{NetworkRecipe, entries};
@@ -132,7 +133,7 @@ impl DescribedNetwork {
         })
     }
 
-    pub fn classifier(&self, weights: Vec<u8>, size: usize, largest_batch: usize) -> Result<Box<dyn Classifier>> {
+    pub fn classifier(&self, weights: Vec<u8>, planner: &mut Planner, size: usize) -> Result<Box<dyn Classifier>> {
         let mut state = self.state();
         // A checkpoint has fitted the new description, so it may take the place of a stored one.
         if state.builder.is_some() {
@@ -144,7 +145,7 @@ impl DescribedNetwork {
             state.builder = None;
         }
         if let Some(graph) = &state.graphs[&size] {
-            return Ok(Box::new(Onnx::with_weights(graph, weights)?.into_classifier(size, largest_batch)?));
+            return Ok(Box::new(Onnx::with_weights(graph, weights)?.into_classifier(planner, size)?));
         }
         let engine = match &state.engine {
             Some(engine) => engine.clone(),
@@ -154,7 +155,7 @@ impl DescribedNetwork {
                 state.engine.insert(Arc::new(engine)).clone()
             }
         };
-        Ok(Box::new(engine.classifier(weights, size, largest_batch)?))
+        Ok(Box::new(engine.classifier(weights, size, planner.largest_batch)?))
     }
 
     /// The stored graph, or else a new one. `None` if there can be none, which the log then explains.

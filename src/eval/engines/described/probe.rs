@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::checkpoint::MAX_BYTES;
 use crate::checkpoint::binding::Slots;
+use crate::compute::Compute;
+use crate::config::Kernels;
+use crate::eval::engines::graph::Planner;
 use crate::eval::engines::onnx::Onnx;
 
 const WEIGHT_SEED: u32 = 2;
@@ -51,7 +54,11 @@ impl Probe {
             weights.extend_from_slice(bytemuck::cast_slice(&noise(WEIGHT_SEED, start, slot.count(), range)));
         }
         let pixels = noise(PIXEL_SEED, 0, self.images * size * size * 3, self.pixels);
-        let run = || Onnx::with_weights(graph, weights)?.run(pixels, self.images, size);
+        let mut planner = Planner::new(&Compute::cpu(Kernels::Tuned), self.images);
+        let run = || {
+            let network = Onnx::with_weights(graph, weights)?.into_unconverted(&mut planner, size)?;
+            network.classifier.logits(pixels, [self.images, size, size, 3])
+        };
         let logits = run().context("its graph fails the probe")?;
         ensure!(logits.len() == self.logits.len(), "its graph gives another number of logits than PyTorch does");
         let largest = self.logits.iter().fold(f32::MIN_POSITIVE, |largest, logit| largest.max(logit.abs()));

@@ -11,7 +11,7 @@ use crate::checkpoint::trainers::Measured;
 use crate::compute::Compute;
 use crate::config::{Framing, Interpolation, Normalization, Origin, Sourced};
 use crate::eval::classifier::Classifier;
-use crate::eval::engines::Model;
+use crate::eval::engines::{Model, Planner};
 use crate::eval::scoring::Validation;
 use crate::run::score::Tally;
 
@@ -53,8 +53,7 @@ pub struct Witness<'a> {
 pub struct Calibration<'a> {
     witnesses: Vec<Witness<'a>>,
     validation: &'a Validation,
-    compute: &'a Compute,
-    largest_batch: usize,
+    planner: Planner,
     /// By witness and size.
     classifiers: HashMap<(usize, usize), Option<Box<dyn Classifier>>>,
 }
@@ -157,10 +156,10 @@ impl<'a> Calibration<'a> {
     pub fn new(
         witnesses: Vec<Witness<'a>>,
         validation: &'a Validation,
-        compute: &'a Compute,
+        compute: &Compute,
         largest_batch: usize,
     ) -> Self {
-        Self { witnesses, validation, compute, largest_batch, classifiers: HashMap::new() }
+        Self { witnesses, validation, planner: Planner::new(compute, largest_batch), classifiers: HashMap::new() }
     }
 
     /// `view`, or a usual variant of it, if one reproduces every witness's accuracy.
@@ -219,7 +218,7 @@ impl<'a> Calibration<'a> {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => {
                 let model = (self.witnesses[witness].open)();
-                entry.insert(model.and_then(|model| model.into_classifier(self.compute, size, self.largest_batch).ok()))
+                entry.insert(model.and_then(|model| model.into_classifier(&mut self.planner, size).ok()))
             }
         };
         let scored =

@@ -25,5 +25,6 @@ mod timeline;
 mod tracker;
 mod view;
 
+pub use earlier::Earlier;
 pub use model_config::ModelConfig;
 pub use opening::detect;

@@ -13,11 +13,12 @@ use crate::checkpoint::Kind;
 use crate::checkpoint::native::{self, Metadata};
 use crate::checkpoint::sidecar::{CONFIG, Sidecar};
 use crate::checkpoint::trainers::{Description, Record, RecordedView, Trainer};
+use crate::compute::Compute;
 use crate::config::{DataSource, Origin, Sourced, WeightSet};
 use crate::eval::engines::described::{DescribedNetwork, NamedBy, Store};
 use crate::eval::open::{Expected, USUAL_IMAGE_SIZE};
 use crate::eval::scoring::{SmallCopies, Validation};
-use crate::eval::settings::{DataSettings, RunSettings, ScoringSettings};
+use crate::eval::settings::{DataSettings, Engine, RunSettings, ScoringSettings};
 use crate::run::basis::{Statement, Topic};
 
 pub struct ModelConfig {
@@ -242,6 +243,18 @@ impl ModelConfig {
     /// A command is told the size, and sees to the rest itself.
     pub fn view_statements(&self, view: &View) -> Vec<Statement> {
         view.statements().into_iter().filter(|statement| !self.is_opaque || statement.topic == Topic::Size).collect()
+    }
+
+    /// The device, without a `--dtype` that this kind of checkpoint cannot be computed in.
+    pub fn compute_on(&self, compute: &Compute, settings: &ScoringSettings) -> Compute {
+        let asks_for_pytorch = settings.network.as_ref().is_some_and(|network| network.engine == Engine::Pytorch);
+        if self.kind == Kind::Tflite && !self.is_opaque {
+            compute.in_fp32("a TFLite file is computed in its own types")
+        } else if self.network.is_some() && asks_for_pytorch {
+            compute.in_fp32("--engine pytorch computes in fp32")
+        } else {
+            compute.clone()
+        }
     }
 
     /// The network, and its weights if there is a choice.

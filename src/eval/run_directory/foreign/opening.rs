@@ -321,7 +321,9 @@ fn settle(
     let mut view = files.config.view.clone();
     let mut statements = files.config.network_statements();
     let load_images = || prepare(context, &files, earlier.as_ref(), &mut view, &mut statements);
-    let compute = if files.runs_graphs() { &context.compute.for_graphs() } else { context.compute };
+    let compute = files.config.compute_on(context.compute, scoring);
+    let is_resnet = !files.runs_graphs();
+    let compute = &context.continuing(compute, earlier.as_ref().map(|earlier| &earlier.last.conditions), is_resnet);
     let scorer = Scorer::new(scoring, compute, scoring.data.source.as_ref(), load_images)?;
 
     let (run_id, hours_from) = hours::identity(context)?;

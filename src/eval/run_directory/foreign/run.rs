@@ -73,7 +73,7 @@ pub struct Siblings {
 }
 
 impl RunFiles {
-    /// Whether we run the checkpoints as graphs, and not as ResNets.
+    /// Whether the checkpoints are of any other network than a ResNet of ours.
     pub fn runs_graphs(&self) -> bool {
         (self.config.kind.is_graph() || self.config.network.is_some()) && !self.is_opaque
     }

@@ -1,6 +1,11 @@
 //! A network as a TFLite graph of floats, for one image size.
 
+mod quantize;
+#[cfg(test)]
+mod tests;
+
 use dawnwatch_formats::tflite::{Graph, OperatorKind, TensorId, Values};
+pub use quantize::quantize;
 
 use crate::compute::ops::{Layers, Wiring};
 use crate::compute::{GlobalPool, UnitShape, Window};

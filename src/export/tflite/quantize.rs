@@ -1,11 +1,14 @@
 //! Converting a float graph to int8 by LiteRT's scheme: activations by their range, and
 //! convolutions' weights symmetrically by channel.
 
+use std::sync::Arc;
+
 use anyhow::{Result, ensure};
 use dawnwatch_formats::tflite::{Graph, Operator, OperatorKind, Quantization, Tensor, Values};
+use dawnwatch_graph::tflite::{Imported, import};
+use dawnwatch_graph::{Network, Plan, Precision};
 use rayon::prelude::*;
 
-use super::Interpreter;
 use crate::compute::on_this_thread;
 
 /// A range is the mean of the extremes of groups of this many images, so that one outlier does not coarsen it.
@@ -58,24 +61,26 @@ impl Range {
 
 /// Each tensor's range on these images.
 fn calibrate(graph: &Graph, images: &[Vec<f32>]) -> Result<Vec<Range>> {
-    let interpreter = Interpreter::new(graph.clone())?;
-    let tensor_count = graph.tensors.len();
+    let Imported { graph, weights, nodes, .. } = import(graph)?;
+    let node_count = graph.nodes().len();
+    // Without the passes, which would merge the tensors that are to be measured.
+    let network = Network::new(Arc::new(Plan::new(graph, 1)?), weights, Precision::F32);
     let extremes_of = |group: &[Vec<f32>]| {
-        let mut ranges = vec![Range::default(); tensor_count];
-        let mut observe = |tensor: usize, values: &[f32]| {
-            ranges[tensor] = values.iter().copied().fold(ranges[tensor], Range::including);
+        let mut ranges = vec![Range::default(); node_count];
+        let mut observe = |node: usize, values: &[f32]| {
+            ranges[node] = values.iter().copied().fold(ranges[node], Range::including);
         };
         for image in group {
-            on_this_thread(|| interpreter.run(image.clone(), &mut observe))?;
+            on_this_thread(|| network.run_observed(image, &mut observe));
         }
-        Ok(ranges)
+        ranges
     };
-    let groups: Vec<Vec<Range>> = images.par_chunks(GROUP).map(extremes_of).collect::<Result<_>>()?;
-    let mean_range = |tensor: usize| Range {
-        low: groups.iter().map(|ranges| ranges[tensor].low).sum::<f32>() / groups.len() as f32,
-        high: groups.iter().map(|ranges| ranges[tensor].high).sum::<f32>() / groups.len() as f32,
+    let groups: Vec<Vec<Range>> = images.par_chunks(GROUP).map(extremes_of).collect();
+    let mean_range = |node: usize| Range {
+        low: groups.iter().map(|ranges| ranges[node].low).sum::<f32>() / groups.len() as f32,
+        high: groups.iter().map(|ranges| ranges[node].high).sum::<f32>() / groups.len() as f32,
     };
-    Ok((0..tensor_count).map(mean_range).collect())
+    Ok(nodes.into_iter().map(|node| node.map(mean_range).unwrap_or_default()).collect())
 }
 
 fn quantize_operator(operator: &Operator, tensors: &mut [Tensor]) -> Result<()> {

@@ -1,28 +1,20 @@
 //! ONNX, opset 13, with batch norm folded in and free batch, height and width.
 
-mod proto;
-
-use dawnwatch_formats::onnx::Property;
-use prost::Message;
+use dawnwatch_formats::onnx::{Attribute, Axis, Graph, Model, Property, ValueInfo};
 
 use crate::checkpoint::embedded::ONNX_KEY;
 use crate::compute::GlobalPool;
 use crate::compute::ops::{Layers, Wiring};
 use crate::model::{Architecture, Folded, Padding, WindowSpec};
-use proto::{Attribute, Axis, Graph, Model, Opset, ValueInfo};
 
+const IR_VERSION: i64 = 7;
+const OPERATOR_SET: i64 = 13;
 const INPUT: &str = "images";
 const OUTPUT: &str = "logits";
 
 pub fn encode(network: Folded, config: String) -> Vec<u8> {
-    let model = Model {
-        ir_version: 7,
-        producer: "dawnwatch".into(),
-        graph: graph(network),
-        opset: Opset { domain: String::new(), version: 13 },
-        config: Property { key: ONNX_KEY.into(), value: config },
-    };
-    model.encode_to_vec()
+    let metadata = vec![Property { key: ONNX_KEY.into(), value: config }];
+    Model { metadata, ..Model::new(graph(network), IR_VERSION, OPERATOR_SET) }.to_bytes()
 }
 
 fn graph(network: Folded) -> Graph {
@@ -68,7 +60,7 @@ impl Layers for GraphBuilder<'_> {
         let named = |part: &str| format!("{}.{part}", unit.conv_name);
         let [kernel, bias] = self.parameters[index].clone();
         let mut attributes = window_attributes(unit.window);
-        attributes.push(Attribute::int("group", unit.groups));
+        attributes.push(Attribute::int("group", unit.groups as i64));
         let mut value = self.graph.add_node("Conv", vec![input, kernel, bias], attributes, named("output"));
         if let Some(residual) = residual {
             value = self.graph.add_node("Add", vec![value, residual], Vec::new(), named("joined"));

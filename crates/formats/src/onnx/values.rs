@@ -1,0 +1,123 @@
+//! The values of an ONNX tensor, wherever the file keeps them.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use half::{bf16, f16};
+use prost::bytes::Bytes;
+
+use super::proto::Tensor;
+use crate::FormatError;
+
+/// The numbers of `TensorProto.DataType`.
+pub mod element {
+    pub const F32: i32 = 1;
+    pub const U8: i32 = 2;
+    pub const I8: i32 = 3;
+    pub const I32: i32 = 6;
+    pub const I64: i32 = 7;
+    pub const BOOL: i32 = 9;
+    pub const F16: i32 = 10;
+    pub const F64: i32 = 11;
+    pub const BF16: i32 = 16;
+
+    pub fn is_float(element: i32) -> bool {
+        matches!(element, F32 | F16 | F64 | BF16)
+    }
+
+    /// In bytes. `None` for any element but these.
+    pub(super) fn size(element: i32) -> Option<usize> {
+        match element {
+            U8 | I8 | BOOL => Some(1),
+            F16 | BF16 => Some(2),
+            F32 | I32 => Some(4),
+            I64 | F64 => Some(8),
+            _ => None,
+        }
+    }
+}
+
+/// The content of a model's external files, by the names that it gives them.
+pub type ExternalFiles = BTreeMap<String, Bytes>;
+
+/// A tensor's values, known to be as many as its shape says.
+#[derive(Clone)]
+pub struct Values {
+    pub shape: Vec<usize>,
+    pub element: i32,
+    /// Little-endian.
+    bytes: Bytes,
+}
+
+impl Tensor {
+    pub(super) fn external(&self, key: &str) -> Option<&str> {
+        self.external_data.iter().find(|property| property.key == key).map(|property| &*property.value)
+    }
+
+    pub fn is_external(&self) -> bool {
+        self.external("location").is_some()
+    }
+
+    /// `None` if its element is none of [`element`]'s.
+    pub fn values(&self, files: &ExternalFiles) -> Result<Option<Values>, FormatError> {
+        let Some(size) = element::size(self.element) else { return Ok(None) };
+        let damaged =
+            || FormatError::Damaged(format!("it is cut short: the tensor `{}` does not fit its data", self.name));
+        let shape: Option<Vec<usize>> = self.shape.iter().map(|&extent| extent.try_into().ok()).collect();
+        let shape = shape.ok_or_else(damaged)?;
+        let len = shape.iter().try_fold(size, |len, &extent| len.checked_mul(extent)).ok_or_else(damaged)?;
+        let bytes = match self.external("location") {
+            Some(file) => self.external_bytes(files.get(file), len),
+            None => Some(self.own_bytes(size)).filter(|bytes| bytes.len() == len),
+        };
+        Ok(Some(Values { shape, element: self.element, bytes: bytes.ok_or_else(damaged)? }))
+    }
+
+    fn external_bytes(&self, file: Option<&Bytes>, len: usize) -> Option<Bytes> {
+        let start: usize = self.external("offset").unwrap_or("0").parse().ok()?;
+        let has_this_len = self.external("length").is_none_or(|stated| stated.parse() == Ok(len));
+        let end = start.checked_add(len).filter(|_| has_this_len)?;
+        file.filter(|file| end <= file.len()).map(|file| file.slice(start..end))
+    }
+
+    fn own_bytes(&self, size: usize) -> Bytes {
+        match self.element {
+            _ if !self.bytes.is_empty() => self.bytes.clone(),
+            element::F32 => Bytes::copy_from_slice(bytemuck::cast_slice(&self.floats)),
+            element::F64 => Bytes::copy_from_slice(bytemuck::cast_slice(&self.doubles)),
+            element::I64 => Bytes::copy_from_slice(bytemuck::cast_slice(&self.integers)),
+            _ => self.small_integers.iter().flat_map(|value| value.to_le_bytes().into_iter().take(size)).collect(),
+        }
+    }
+}
+
+impl Values {
+    pub fn count(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    /// Borrowed if they are f32 already, and aligned.
+    pub fn floats(&self) -> Cow<'_, [f32]> {
+        if self.element != element::F32 {
+            return self.numbers().into_iter().map(|number| number as f32).collect();
+        }
+        bytemuck::try_cast_slice(&self.bytes)
+            .map_or_else(|_| bytemuck::pod_collect_to_vec(&self.bytes).into(), Cow::from)
+    }
+
+    pub fn numbers(&self) -> Vec<f64> {
+        fn each<const N: usize>(bytes: &[u8], convert: impl Fn([u8; N]) -> f64) -> Vec<f64> {
+            bytes.as_chunks().0.iter().map(|&element| convert(element)).collect()
+        }
+        match self.element {
+            element::F32 => each(&self.bytes, |bytes| f32::from_le_bytes(bytes).into()),
+            element::F64 => each(&self.bytes, f64::from_le_bytes),
+            element::F16 => each(&self.bytes, |bytes| f16::from_le_bytes(bytes).into()),
+            element::BF16 => each(&self.bytes, |bytes| bf16::from_le_bytes(bytes).into()),
+            element::I64 => each(&self.bytes, |bytes| i64::from_le_bytes(bytes) as f64),
+            element::I32 => each(&self.bytes, |bytes| i32::from_le_bytes(bytes).into()),
+            element::I8 => each(&self.bytes, |bytes| i8::from_le_bytes(bytes).into()),
+            _ => each(&self.bytes, |[byte]| byte.into()),
+        }
+    }
+}

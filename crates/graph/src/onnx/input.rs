@@ -1,0 +1,60 @@
+//! The one input of an ONNX classifier.
+
+use std::collections::HashSet;
+
+use dawnwatch_formats::onnx::{Model, element};
+
+/// An extent is `None` where the file leaves it dynamic.
+#[derive(Clone)]
+pub struct ImageInput {
+    pub name: String,
+    pub batch: Option<usize>,
+    pub height: Option<usize>,
+    pub width: Option<usize>,
+    pub channels: Channels,
+    /// Such a network scales and normalises the values itself.
+    pub takes_bytes: bool,
+}
+
+#[derive(Clone, Copy)]
+pub enum Channels {
+    First(usize),
+    Last(usize),
+    /// A grey image without an axis for its channel.
+    None,
+}
+
+impl ImageInput {
+    /// `None` unless the model's only input is a batch of RGB or grey images, in floats or bytes.
+    pub fn of(model: &Model) -> Option<Self> {
+        // Old exporters list the weights as inputs too.
+        let weights: HashSet<&str> = model.graph.initializers.iter().map(|tensor| &*tensor.name).collect();
+        let mut inputs = model.graph.inputs.iter().filter(|input| !weights.contains(&*input.name));
+        let (Some(input), None) = (inputs.next(), inputs.next()) else { return None };
+        let takes_bytes = match input.element() {
+            Some(element::U8) => true,
+            Some(other) if !element::is_float(other) => return None,
+            _ => false,
+        };
+        let (batch, height, width, channels) = match input.shape().unwrap_or(vec![None; 4])[..] {
+            [batch, height, width, Some(count @ (1 | 3))] => (batch, height, width, Channels::Last(count)),
+            [batch, count @ (Some(1 | 3) | None), height, width] => {
+                (batch, height, width, Channels::First(count.unwrap_or(3)))
+            }
+            [batch, height, width] if height == width && height.is_some() && batch != Some(3) => {
+                (batch, height, width, Channels::None)
+            }
+            _ => return None,
+        };
+        Some(Self { name: input.name.clone(), batch, height, width, channels, takes_bytes })
+    }
+
+    /// Its shape for these square images.
+    pub fn shape(&self, images: usize, size: usize) -> Vec<usize> {
+        match self.channels {
+            Channels::First(count) => vec![images, count, size, size],
+            Channels::Last(count) => vec![images, size, size, count],
+            Channels::None => vec![images, size, size],
+        }
+    }
+}

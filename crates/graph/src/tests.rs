@@ -1,0 +1,213 @@
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use dawnwatch_formats::onnx::{Attribute, Axis, ExternalFiles, Graph as OnnxGraph, Model, ValueInfo};
+use dawnwatch_testing::{assert_near, damaged, random_onnx, seeded};
+use proptest::prelude::*;
+
+use crate::onnx::{ImageInput, ImportError, Imported, import};
+use crate::passes::{self, optimize};
+use crate::*;
+
+fn imported(bytes: Vec<u8>, size: usize) -> Result<Imported, ImportError> {
+    let model = Model::read(bytes).unwrap();
+    import(&model, &ExternalFiles::new(), &ImageInput::of(&model).unwrap(), size, [0.3, 0.6, 0.1])
+}
+
+fn outputs(graph: &Graph, weights: &Weights, most_items: usize, pixels: &[f32]) -> Vec<f32> {
+    let plan = Arc::new(Plan::new(graph.clone(), most_items).unwrap());
+    Network::new(plan, weights.clone(), Precision::F32).run(pixels)
+}
+
+/// The operations that depend on the pixels.
+fn steps(graph: &Graph) -> Vec<(Op, usize)> {
+    let plan = Plan::new(graph.clone(), 1).unwrap();
+    plan.steps().iter().map(|step| (graph[step.node].op.clone(), graph[step.node].len)).collect()
+}
+
+/// A model of 8-pixel images, whose last node is its output.
+fn model(batch: Axis, build: impl FnOnce(&mut OnnxGraph)) -> Vec<u8> {
+    let axes = vec![batch, Axis::with_extent(3), Axis::with_extent(8), Axis::with_extent(8)];
+    let mut graph = OnnxGraph::new("test", ValueInfo::floats("x", axes), ValueInfo::floats("y", Vec::new()));
+    build(&mut graph);
+    graph.outputs[0].name = graph.nodes.last().unwrap().outputs[0].clone();
+    Model::new(graph, 8, 18).to_bytes()
+}
+
+/// Adds `operator` of the last result and of these whole numbers.
+fn then(graph: &mut OnnxGraph, operator: &str, integers: &[&[i64]], attributes: Vec<Attribute>) {
+    let number = graph.nodes.len();
+    let mut inputs = vec![graph.nodes.last().map_or("x".into(), |node| node.outputs[0].clone())];
+    for (index, values) in integers.iter().enumerate() {
+        inputs.push(graph.add_integers(format!("{number}.{index}"), values));
+    }
+    graph.add_node(operator, inputs, attributes, number.to_string());
+}
+
+fn any_view(len: usize) -> impl Strategy<Value = View> {
+    any::<[usize; 6]>().prop_map(move |choices| {
+        let divisor = |of: usize, choice: usize| {
+            let divisors: Vec<usize> = (1..=of).filter(|&divisor| of.is_multiple_of(divisor)).collect();
+            divisors[choice % divisors.len()]
+        };
+        let first = divisor(len, choices[0]);
+        let second = divisor(len / first, choices[1]);
+        let shape = [first, second, len / first / second];
+        let axis = choices[2] % 3;
+        let start = choices[3] % shape[axis];
+        match choices[4] % 5 {
+            0 => View::slice(&shape, axis, start, 1 + choices[5] % (shape[axis] - start), 1),
+            1 => View::slice(&shape, axis, start, start / 2 + 1, -2),
+            2 => View::broadcast(&[first, 1, len / first], &[first, 3, len / first]),
+            _ => View::transposition(&shape, &[[0, 2, 1], [1, 0, 2], [2, 0, 1], [1, 2, 0]][choices[5] % 4]),
+        }
+    })
+}
+
+proptest! {
+    #![proptest_config(seeded(2000))]
+
+    #[test]
+    fn two_views_as_one_visit_the_same_places(
+        (first, second) in any_view(360).prop_flat_map(|first| (Just(first.clone()), any_view(first.count()))),
+    ) {
+        let places: Vec<usize> = first.offsets().collect();
+        let expected: Vec<usize> = second.offsets().map(|offset| places[offset]).collect();
+        if let Some(both) = first.then(&second) {
+            prop_assert_eq!(both.offsets().collect::<Vec<_>>(), expected);
+        }
+        let (stored, back) = first.in_storage_order();
+        let stored: Vec<usize> = stored.offsets().collect();
+        prop_assert_eq!(back.offsets().map(|offset| stored[offset]).collect::<Vec<_>>(), places);
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(150))]
+
+    #[test]
+    fn each_pass_keeps_the_outputs_alone_and_after_the_others(seed: u64) {
+        let model = random_onnx(seed);
+        let Imported { graph: naive, weights, .. } = imported(model.bytes, model.size).unwrap();
+        let expected = outputs(&naive, &weights, 1, &model.pixels);
+        let mut graph = naive.clone();
+        for pass in passes::ALL {
+            assert_near(pass.name, &outputs(&(pass.run)(&naive), &weights, 2, &model.pixels), &expected, 1e-4);
+            graph = (pass.run)(&graph);
+            assert_near(pass.name, &outputs(&graph, &weights, 8, &model.pixels), &expected, 1e-4);
+        }
+    }
+
+    #[test]
+    fn bf16_stays_near_f32(seed: u64) {
+        let model = random_onnx(seed);
+        let Imported { graph, weights, .. } = imported(model.bytes, model.size).unwrap();
+        let expected = outputs(&graph, &weights, 1, &model.pixels);
+        let network = Network::new(Arc::new(Plan::new(optimize(&graph), 8).unwrap()), weights, Precision::Bf16);
+        assert_near("bf16", &network.run(&model.pixels), &expected, 5e-2);
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(3000))]
+
+    /// Most of a file is weights, so the damage goes to its nodes, which come first.
+    #[test]
+    fn a_damaged_file_is_refused_or_runs((seed, start) in (0..20u64).prop_flat_map(|seed| {
+        let model = Model::read(random_onnx(seed).bytes).unwrap();
+        let nodes = Model::new(OnnxGraph { nodes: model.graph.nodes, ..OnnxGraph::default() }, 8, 18).to_bytes().len();
+        (Just(seed), damaged(random_onnx(seed).bytes[..nodes].to_vec()))
+    }), numbers in proptest::collection::vec((any::<usize>(), prop_oneof![-3..9i64, any::<i64>()]), 0..3)) {
+        let mut original = random_onnx(seed);
+        original.bytes[..start.len()].copy_from_slice(&start);
+        let Ok(mut model) = Model::read(original.bytes) else { return Ok(()) };
+        let mut lists: Vec<_> = model.graph.initializers.iter_mut().filter(|tensor| tensor.element == 7).collect();
+        for (place, number) in numbers {
+            let count = lists.len().max(1);
+            let Some(tensor) = lists.get_mut(place % count) else { continue };
+            let mut bytes = tensor.bytes.to_vec();
+            let at = place / count % (bytes.len() / 8) * 8;
+            bytes[at..at + 8].copy_from_slice(&number.to_le_bytes());
+            tensor.bytes = bytes.into();
+        }
+        let Some(input) = ImageInput::of(&model) else { return Ok(()) };
+        if let Ok(found) = import(&model, &ExternalFiles::new(), &input, original.size, [0.3, 0.6, 0.1]) {
+            let expected = 3 * found.output_shape.iter().product::<usize>();
+            prop_assert_eq!(outputs(&optimize(&found.graph), &found.weights, 8, &original.pixels).len(), expected);
+        }
+    }
+}
+
+#[test]
+fn every_pass_finds_something_to_do() {
+    let mut idle: BTreeSet<&str> = passes::ALL.iter().map(|pass| pass.name).collect();
+    for model in (0..40).map(random_onnx) {
+        let mut graph = imported(model.bytes, model.size).unwrap().graph;
+        for pass in passes::ALL {
+            let before = steps(&graph);
+            graph = (pass.run)(&graph);
+            if steps(&graph) != before {
+                idle.remove(pass.name);
+            }
+        }
+    }
+    assert_eq!(idle, BTreeSet::new());
+}
+
+#[test]
+fn other_weights_give_the_same_graph() {
+    let original = random_onnx(1);
+    let mut model = Model::read(original.bytes.clone()).unwrap();
+    for tensor in model.graph.initializers.iter_mut().filter(|tensor| tensor.element == 1 && tensor.shape.len() > 1) {
+        tensor.bytes = vec![0; tensor.bytes.len()].into();
+    }
+    let [first, second] = [original.bytes, model.to_bytes()].map(|bytes| imported(bytes, original.size).unwrap());
+    assert_eq!(first.graph, second.graph);
+    let [first, second] = [first, second].map(|found| outputs(&found.graph, &found.weights, 1, &original.pixels));
+    assert_ne!(first, second);
+}
+
+#[test]
+fn a_fixed_batch_is_dropped_only_where_that_is_safe() {
+    let images_for = |shapes: &[&[i64]]| {
+        let build = |graph: &mut OnnxGraph| {
+            for shape in shapes {
+                then(graph, "Reshape", &[shape], Vec::new());
+                then(graph, "Softmax", &[], Vec::new());
+            }
+        };
+        imported(model(Axis::with_extent(4), build), 8).unwrap().images
+    };
+    assert_eq!(images_for(&[&[4, 192]]), 1);
+    assert_eq!(images_for(&[&[-1, 3, 64], &[4, -1]]), 1);
+    // With one image these would cut it into other parts than they do with four.
+    assert_eq!(images_for(&[&[12, -1], &[4, -1]]), 4);
+    assert_eq!(images_for(&[&[-1, 4, 48], &[4, -1]]), 4);
+}
+
+#[test]
+fn an_operator_that_the_graph_lacks_is_named() {
+    let bytes = model(Axis::named("batch"), |graph| then(graph, "LRN", &[], Vec::new()));
+    assert_eq!(
+        imported(bytes, 8).err(),
+        Some(ImportError::Unsupported("the operator LRN (it is not supported)".into()))
+    );
+}
+
+#[track_caller]
+fn assert_too_large(operator: &str, integers: &[&[i64]], attributes: Vec<Attribute>) {
+    let bytes = model(Axis::named("batch"), |graph| then(graph, operator, integers, attributes));
+    let planned = imported(bytes, 8).and_then(|found| Ok(Plan::new(found.graph, 1)?));
+    assert!(matches!(planned, Err(ImportError::TooLarge(TooLarge(cause))) if cause.contains("over the limit")));
+}
+
+#[test]
+fn absurd_sizes_are_refused_before_anything_is_computed() {
+    let large = 1 << 40;
+    assert_too_large("Expand", &[&[large, 1, 1, 1]], Vec::new());
+    assert_too_large("Tile", &[&[1, large, large, large]], Vec::new());
+    assert_too_large("Pad", &[&[0, 0, i64::MAX, 0, 0, 0, i64::MAX, 0]], Vec::new());
+    assert_too_large("Reshape", &[&[-1; 40]], Vec::new());
+    let window = vec![Attribute::ints("kernel_shape", &[20_000; 2]), Attribute::ints("pads", &[10_500; 4])];
+    assert_too_large("MaxPool", &[], window);
+}

@@ -1,0 +1,111 @@
+//! An inference graph as a classifier, on our kernels or on Burn.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use dawnwatch_graph::{Graph, Network, Plan, Precision, Weights, passes};
+
+use crate::compute::{BurnNetwork, Compute};
+use crate::config::{FloatType, Kernels};
+use crate::eval::classifier::{Batching, Classifier};
+
+/// Makes the classifiers of one run. A checkpoint whose graph is that of the one before only has its weights packed.
+pub struct Planner {
+    pub compute: Compute,
+    pub largest_batch: usize,
+    /// The last graph as it was imported, and its plan.
+    last: Option<(Graph, Arc<Plan>)>,
+    /// Why the last network could not be a graph.
+    last_cause: Option<String>,
+}
+
+impl Planner {
+    pub fn new(compute: &Compute, largest_batch: usize) -> Self {
+        Self { compute: compute.clone(), largest_batch, last: None, last_cause: None }
+    }
+
+    /// `item_images` is the number of images that the graph takes at once.
+    pub fn classifier(&mut self, graph: Graph, weights: Weights, item_images: usize) -> Result<GraphClassifier> {
+        let most_items = (self.largest_batch / item_images).max(1);
+        let plan = match self.last.take().filter(|(last, _)| *last == graph) {
+            Some((_, plan)) => plan,
+            None => {
+                let plan = Plan::new(passes::optimize(&graph), most_items)?;
+                log::debug!("planned the network in {} steps", plan.steps().len());
+                Arc::new(plan)
+            }
+        };
+        let classes = graph[graph.output].len / item_images;
+        let item_len = graph[Graph::INPUT].len;
+        self.last = Some((graph, plan.clone()));
+        let dtype = self.compute.dtype;
+        let (executor, items, workers) = match self.compute.kernels {
+            Kernels::Tuned => {
+                let precision = if dtype == FloatType::Bf16 { Precision::Bf16 } else { Precision::F32 };
+                let items = plan.best_items();
+                // Each core takes a few images through the whole network, which keeps them in its cache.
+                (Executor::Kernels(Network::new(plan, weights, precision)), items, rayon::current_num_threads())
+            }
+            // One batch is prepared while the other is computed.
+            Kernels::Stock => (Executor::Burn(BurnNetwork::new(plan, weights, &self.compute)), most_items, 2),
+        };
+        self.compute.release_copies();
+        let batching = Batching { images: items * item_images, workers };
+        Ok(GraphClassifier { executor, dtype, classes, item_len, batching })
+    }
+
+    /// Says once, and not for each checkpoint, that another engine takes the network.
+    pub fn log_fallback(&mut self, cause: &str) {
+        if self.last_cause.as_deref() == Some(cause) {
+            return;
+        }
+        self.last_cause = Some(cause.to_owned());
+        let is_plain = self.compute.is_cpu() && self.compute.dtype == FloatType::Fp32;
+        let unused = if is_plain { "" } else { ", on the CPU and in fp32" };
+        log::warn!("the slower engine rten will score this network{unused}, because of {cause}");
+    }
+}
+
+enum Executor {
+    Kernels(Network),
+    Burn(BurnNetwork),
+}
+
+pub struct GraphClassifier {
+    executor: Executor,
+    dtype: FloatType,
+    classes: usize,
+    item_len: usize,
+    batching: Batching,
+}
+
+impl Classifier for GraphClassifier {
+    fn engine(&self) -> &'static str {
+        match self.executor {
+            Executor::Kernels(_) => "kernels",
+            Executor::Burn(_) => "burn",
+        }
+    }
+
+    fn dtype(&self) -> FloatType {
+        self.dtype
+    }
+
+    fn classes(&self) -> usize {
+        self.classes
+    }
+
+    fn batching(&self) -> Batching {
+        self.batching
+    }
+
+    fn logits(&self, mut pixels: Vec<f32>, [images, ..]: [usize; 4]) -> Result<Vec<f32>> {
+        pixels.resize(pixels.len().next_multiple_of(self.item_len), 0.0);
+        let mut logits = match &self.executor {
+            Executor::Kernels(network) => network.run(&pixels),
+            Executor::Burn(network) => network.run(pixels)?,
+        };
+        logits.truncate(images * self.classes);
+        Ok(logits)
+    }
+}
