@@ -1,6 +1,6 @@
-"""Measures dawnwatch beside PyTorch, ONNX Runtime and OpenVINO: f32, the same threads, taking turns.
+"""Measures dawnwatch beside PyTorch, ONNX Runtime and OpenVINO: the same precision and threads, taking turns.
 
-Each peer first tries its batch sizes and layouts, and then runs with its best. The peers compute on one batch
+Each peer first tries its batch sizes, layouts and streams, and then runs with its best. The peers compute on one batch
 that is already in memory. dawnwatch is timed as it is used: training includes its input pipeline, and scoring
 includes reading and preparing each checkpoint.
 """
@@ -8,11 +8,13 @@ includes reading and preparing each checkpoint.
 import argparse
 import json
 import os
+import shutil
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from functools import partial
+from itertools import product
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -30,16 +32,28 @@ class Work:
     batches: tuple[int, ...]
     # Training steps, or validation images, in one timing of dawnwatch on two cores.
     amount: int
+    # What dawnwatch is given: its trainer's "own" checkpoints, or timm's network as "safetensors" or as "onnx".
+    form: str = "own"
+
+
+def timm_scoring(model: str, amount: int, form: str = "safetensors") -> Work:
+    return Work(model, size=224, training=False, batches=(1, 8), amount=amount, form=form)
 
 
 WORKS = {
     "score-resnet50": Work("resnet50", size=224, training=False, batches=(1, 8), amount=160),
+    "score-resnet50-onnx": timm_scoring("resnet50", amount=160, form="onnx"),
     "score-resnet18": Work("resnet18", size=224, training=False, batches=(1, 8), amount=480),
     "score-resnet56": Work("resnet56", size=32, training=False, batches=(8, 32, 128), amount=4000),
+    "score-mobilenetv3": timm_scoring("mobilenetv3_large_100", amount=1000),
+    "score-efficientnet": timm_scoring("efficientnet_b0", amount=800),
+    "score-convnext": timm_scoring("convnext_tiny", amount=160),
+    "score-vit": timm_scoring("vit_small_patch16_224", amount=160),
     "train-resnet56": Work("resnet56", size=32, training=True, batches=(128,), amount=10),
     "train-resnet50": Work("resnet50", size=224, training=True, batches=(16,), amount=2),
 }
-VARIANTS = {"PyTorch": ("channels_last", "contiguous"), "ONNX Runtime": ("",), "OpenVINO": ("streams", "latency")}
+# ONNX Runtime and OpenVINO choose their own.
+LAYOUTS = {"PyTorch": ("channels_last", "contiguous"), "ONNX Runtime": ("",), "OpenVINO": ("",)}
 
 
 class Peer:
@@ -67,7 +81,8 @@ class Peer:
 class OurTraining:
     def __init__(self, work: Work, folder: Path, flags: list[object]) -> None:
         self.batch = work.batches[0]
-        flags = [*flags, "--data_dir", write_noise(folder / "data", work.size, 20 * self.batch, 10)]
+        data = write_noise(folder / "data", work.size, 20 * self.batch, 10)
+        flags = [*flags, *training_flags(work), "--data_dir", data]
         self.training = Training(folder / "run", [*flags, "--batch_size", self.batch, "--train_steps", work.amount + 1])
         self.peaks: list[float] = []
 
@@ -89,14 +104,26 @@ class OurTraining:
 class OurScoring:
     """One evaluator, which is handed a checkpoint for each round."""
 
-    def __init__(self, work: Work, folder: Path, flags: list[object], rounds: int) -> None:
+    def __init__(self, work: Work, folder: Path, flags: list[object], options: argparse.Namespace) -> None:
         self.model_dir = folder / "run"
         self.step = 1
-        common = ["--model_dir", self.model_dir, "--data_dir", write_noise(folder / "data", work.size, 20, work.amount)]
-        steps = ["--batch_size", 2, "--train_steps", rounds + 2, "--save_checkpoints_steps", 1]
-        run([binary("trainer"), *flags, *common, *steps])
-        self.held = hold_back_checkpoints(self.model_dir, range(2, rounds + 3))
-        self.evaluator = Background([binary("evaluator"), *flags, *common, "--nice", 0])
+        self.dtype = options.dtype
+        flags = [*flags, "--model_dir", self.model_dir]
+        flags += ["--data_dir", write_noise(folder / "data", work.size, 20, work.amount)]
+        # One more than is scored, so that the run never looks finished.
+        later_steps = range(2, options.rounds + 3)
+        if work.form == "own":
+            steps = ["--batch_size", 2, "--train_steps", later_steps[-1], "--save_checkpoints_steps", 1]
+            run([binary("trainer"), *flags, *training_flags(work), *steps])
+            self.held = hold_back_checkpoints(self.model_dir, later_steps)
+        else:
+            self.model_dir.mkdir()
+            shutil.copy(folder / f"model.{work.form}", self.model_dir / f"epoch_1.{work.form}")
+            self.held = [folder / f"epoch_{step}.{work.form}" for step in later_steps]
+            for path in self.held:
+                shutil.copy(folder / f"model.{work.form}", path)
+            flags += ["--settle_secs", 0, *network_flags(work)]
+        self.evaluator = Background([binary("evaluator"), *flags, "--dtype", options.dtype, "--nice", 0])
         # The header, and the first checkpoint, which fills the image cache.
         self.evaluator.read_line()
         self.evaluator.read_line()
@@ -110,6 +137,8 @@ class OurScoring:
     def speed(self, contestant: Contestant) -> float:
         self.evaluator.read_line()
         score = json.loads((self.model_dir / f"eval/scores/{self.step}.json").read_text())
+        if score["engine"] not in ("kernels", "burn") or (score["dtype"] == "bf16") != (self.dtype == "bf16"):
+            sys.exit(f"dawnwatch scored on {score['engine']} in {score['dtype']}, which is not what is to be compared")
         began = score["evaluated_at"]
         return int(score["images"]) / contestant.seconds_running(began, began + score["eval_seconds"])
 
@@ -118,35 +147,51 @@ class OurScoring:
         return self.evaluator.peak_mb
 
 
+def training_flags(work: Work) -> list[object]:
+    return ["--model", work.model, "--base_learning_rate", 0.001]
+
+
+def network_flags(work: Work) -> list[object]:
+    return ["--network", f"timm:{work.model}", "--python", sys.executable] if work.form == "safetensors" else []
+
+
 def worker(job: dict[str, Any]) -> list[object]:
     return [sys.executable, ROOT / "scripts/peer_worker.py", json.dumps(job)]
 
 
 def flops_per_image(work: Work, job: dict[str, Any]) -> float:
-    """Also writes the ONNX file that the peers load."""
+    """Also writes the files that the peers and dawnwatch load."""
     forward = float(run(worker(job | {"peer": "export", "batch": 2})).output.split()[-1])
     # A backward pass costs twice as much as a forward one.
     return 3 * forward if work.training else forward
 
 
-def start_peers(work: Work, job: dict[str, Any], device: str) -> dict[str, Peer]:
-    """Only PyTorch takes part in training, or on a GPU."""
-    names = ["PyTorch"] if work.training or device != "cpu" else list(VARIANTS)
+def start_peers(work: Work, job: dict[str, Any]) -> dict[str, Peer]:
+    """Only PyTorch takes part in training, or on a GPU. ONNX Runtime has no bf16."""
+    is_alone = work.training or job["device"] != "cpu"
+    names = ["PyTorch"] if is_alone else [name for name in LAYOUTS if job["dtype"] == "f32" or name != "ONNX Runtime"]
+    streams = [1] if is_alone else sorted({1, job["threads"]})
     peers = {}
     for name in names:
-        choices = [{"batch": batch, "variant": variant} for batch in work.batches for variant in VARIANTS[name]]
+        settings = product(work.batches, LAYOUTS[name], streams)
+        choices = [{"batch": batch, "layout": layout, "streams": count} for batch, layout, count in settings]
         peers[name] = Peer(job | {"peer": name}, choices)
     return peers
 
 
+def job_for(work: Work, folder: Path, threads: int, device: str = "cpu", dtype: str = "f32") -> dict[str, Any]:
+    folder.mkdir()
+    files = {form: str(folder / f"model.{form}") for form in ("onnx", "safetensors")}
+    return asdict(work) | files | {"threads": threads, "device": device, "dtype": dtype}
+
+
 def compare(name: str, folder: Path, options: argparse.Namespace, peak_gflops: float) -> str:
     work = WORKS[name]
-    job = asdict(work) | {"onnx": str(folder / "model.onnx"), "threads": options.threads, "device": options.device}
-    flags = ["--threads", options.threads, "--device", options.device, "--model", work.model]
-    flags += ["--image_size", work.size, "--base_learning_rate", 0.001]
-    ours = OurTraining(work, folder, flags) if work.training else OurScoring(work, folder, flags, options.rounds)
+    job = job_for(work, folder, options.threads, options.device, options.dtype)
     flops = flops_per_image(work, job)
-    peers = start_peers(work, job, options.device)
+    flags: list[object] = ["--threads", options.threads, "--device", options.device, "--image_size", work.size]
+    ours = OurTraining(work, folder, flags) if work.training else OurScoring(work, folder, flags, options)
+    peers = start_peers(work, job)
     peer_starts = {who: partial(peer.start, options.seconds) for who, peer in peers.items()}
     speeds: dict[str, list[float]] = {who: [] for who in ["dawnwatch", *peers]}
     for _ in range(options.rounds):
@@ -160,7 +205,7 @@ def compare(name: str, folder: Path, options: argparse.Namespace, peak_gflops: f
         speeds["dawnwatch"][index] / max(speeds[peer][index] for peer in peers) for index in range(options.rounds)
     ]
     memory = {who: peer.peak_mb() for who, peer in peers.items()}
-    cells = [name, *(f"{typical[who]:.1f}" if who in typical else "" for who in ["dawnwatch", *VARIANTS])]
+    cells = [name, *(f"{typical[who]:.1f}" if who in typical else "" for who in ["dawnwatch", *LAYOUTS])]
     cells.append(f"{median(ratios):.2f}× ({min(ratios):.2f}–{max(ratios):.2f})")
     cells.append(f"{typical['dawnwatch'] * flops / peak_gflops / 1e9:.0%}" if options.device == "cpu" else "")
     cells.append(f"{ours.peak_mb():.0f} / {memory['PyTorch']:.0f}")
@@ -186,13 +231,15 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=4, help="about how long a peer runs in a round")
     parser.add_argument("--device", choices=["cpu", "wgpu", "cuda"], default="cpu", help="PyTorch's GPU is CUDA")
+    parser.add_argument("--dtype", choices=["f32", "bf16"], default="f32", help="for scoring")
     options = parser.parse_args()
+    works = [name for name in options.work if options.dtype == "f32" or not WORKS[name].training]
     with tempfile.TemporaryDirectory() as scratch:
         peak = fma_peak(options.threads, Path(scratch))
         print(f"Images/s on {options.threads} threads, whose FMA peak is {peak:.0f} GFLOP/s.\n")
-        print(f"| Work | dawnwatch | {' | '.join(VARIANTS)} | To the fastest | Of FMA peak | Peak MB, ours / PyTorch |")
+        print(f"| Work | dawnwatch | {' | '.join(LAYOUTS)} | To the fastest | Of FMA peak | Peak MB, ours / PyTorch |")
         print("|---" * 8 + "|")
-        for name in options.work:
+        for name in works:
             print(compare(name, Path(scratch) / name, options, peak), flush=True)
 
 

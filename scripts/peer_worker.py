@@ -9,6 +9,7 @@ import os
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +17,8 @@ import numpy as np
 
 Job = dict[str, Any]
 CLASSES = 10
+# In one step, so that little of it is spent waiting for the last stream.
+BATCHES_FOR_A_STREAM = 4
 
 
 @dataclass(frozen=True)
@@ -52,21 +55,46 @@ def batch_of(job: Job) -> Any:
     return np.random.default_rng(0).standard_normal((job["batch"], 3, job["size"], job["size"]), dtype=np.float32)
 
 
+def threads_of_a_stream(job: Job) -> int:
+    return int(job["threads"] // job["streams"])
+
+
+def in_streams(job: Job, run: Callable[[], object]) -> Step:
+    """Each stream has a thread that takes batches of its own."""
+    if job["streams"] == 1:
+        return Step(run, job["batch"])
+    pool = ThreadPoolExecutor(job["streams"])
+    batches = range(BATCHES_FOR_A_STREAM * job["streams"])
+    return Step(lambda: list(pool.map(lambda _: run(), batches)), len(batches) * job["batch"])
+
+
+def build(job: Job) -> Any:
+    if job["form"] == "own":
+        import networks
+
+        return networks.build(job["model"], CLASSES, same_padding=False)
+    import timm
+
+    return timm.create_model(job["model"], num_classes=CLASSES)
+
+
 def pytorch(job: Job) -> Step:
-    import networks
     import torch
 
-    torch.set_num_threads(job["threads"])
+    torch.set_num_threads(threads_of_a_stream(job))
     device = torch.device("cpu" if job["device"] == "cpu" else "cuda")
     torch.backends.cudnn.benchmark = True
-    layout = torch.channels_last if job["variant"] == "channels_last" else torch.contiguous_format
-    network: Any = networks.build(job["model"], CLASSES, same_padding=False)
-    network = network.to(device, memory_format=layout)
+    layout = torch.channels_last if job["layout"] == "channels_last" else torch.contiguous_format
+    network = build(job).to(device, memory_format=layout)
     images = torch.from_numpy(batch_of(job)).contiguous(memory_format=layout)
     if not job["training"]:
-        with torch.inference_mode():
-            network.eval()
-            return Step(lambda: network(images.to(device)).cpu(), job["batch"])
+        network.eval()
+
+        def score() -> object:
+            with torch.inference_mode(), torch.autocast(device.type, torch.bfloat16, enabled=job["dtype"] == "bf16"):
+                return network(images.to(device)).cpu()
+
+        return in_streams(job, score)
     optimizer = torch.optim.SGD(network.parameters(), lr=1e-3, momentum=0.9, weight_decay=1e-4)
     labels = torch.arange(job["batch"], device=device) % CLASSES
 
@@ -86,11 +114,11 @@ def onnx_runtime(job: Job) -> Step:
 
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = job["threads"]
+    options.intra_op_num_threads = threads_of_a_stream(job)
     provider = "CPUExecutionProvider" if job["device"] == "cpu" else "CUDAExecutionProvider"
     session = onnxruntime.InferenceSession(job["onnx"], options, [provider])
     feed = {"images": batch_of(job)}
-    return Step(lambda: session.run(None, feed), job["batch"])
+    return in_streams(job, lambda: session.run(None, feed))
 
 
 def open_vino(job: Job) -> Step:
@@ -102,27 +130,32 @@ def open_vino(job: Job) -> Step:
     images = batch_of(job)
     model = core.read_model(job["onnx"])
     model.reshape(list(images.shape))
-    streams = job["threads"] if job["variant"] == "streams" else 1
+    streams = job["streams"]
     # Left to itself it would compute in bf16 where the CPU has it.
-    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": job["threads"], "NUM_STREAMS": streams}
+    settings = {
+        "INFERENCE_PRECISION_HINT": job["dtype"],
+        "INFERENCE_NUM_THREADS": job["threads"],
+        "NUM_STREAMS": streams,
+    }
     settings["ENABLE_HYPER_THREADING"] = True
     queue = openvino.AsyncInferQueue(core.compile_model(model, "CPU", settings), streams)
 
     def step() -> None:
-        for _ in range(4 * streams):
+        for _ in range(BATCHES_FOR_A_STREAM * streams):
             queue.start_async({0: images})
         queue.wait_all()
 
-    return Step(step, 4 * streams * job["batch"])
+    return Step(step, BATCHES_FOR_A_STREAM * streams * job["batch"])
 
 
 def export(job: Job) -> float:
-    """Writes the ONNX file, and gives the floating-point operations of one image's forward pass."""
-    import networks
+    """Writes the network as ONNX and as safetensors, and gives the floating-point operations for one image."""
     import torch
+    from safetensors.torch import save_model
+    from torch.nn.attention import SDPBackend, sdpa_kernel
     from torch.utils.flop_counter import FlopCounterMode
 
-    network = networks.build(job["model"], CLASSES, same_padding=False)
+    network = build(job)
     images = torch.from_numpy(batch_of(job))
     if not job["training"]:
         # These passes give batch norm realistic running statistics.
@@ -132,8 +165,11 @@ def export(job: Job) -> float:
     network.eval()
     if not job["training"]:
         shapes = ({0: torch.export.Dim("batch")},)
-        torch.onnx.export(network, (images,), job["onnx"], input_names=["images"], dynamic_shapes=shapes, verbose=False)
-    with FlopCounterMode(display=False) as counter:
+        options: dict[str, Any] = {"input_names": ["images"], "external_data": False, "verbose": False}
+        torch.onnx.export(network, (images,), job["onnx"], dynamic_shapes=shapes, **options)
+        save_model(network, job["safetensors"])
+    # The counter does not see the fused kernel.
+    with FlopCounterMode(display=False) as counter, sdpa_kernel(SDPBackend.MATH):
         network(images[:1])
     return float(counter.get_total_flops())
 

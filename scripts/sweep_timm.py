@@ -1,6 +1,6 @@
 """Scores the smallest network of each timm family with `--network`, and compares the logits with PyTorch's.
 
-Each has random weights. It must agree within 1e-3, on our engine or else on PyTorch's with the reason given.
+Each has random weights. It must agree within 1e-3, on our kernels or else on another engine with the reason given.
 """
 
 import argparse
@@ -32,7 +32,8 @@ NETWORKS = """
 """
 CLASSES = 5
 TOLERANCE = 1e-3
-FALLBACK = "because it cannot be described: "
+# What the log says before the reason for each other engine.
+FALLBACKS = {"pytorch": "because it cannot be described: ", "rten": "rten will score this network, because of "}
 
 
 def write_images(folder: Path, size: int) -> torch.Tensor:
@@ -86,8 +87,10 @@ def check(name: str, folder: Path) -> tuple[str, str]:
     remark = f"{worst:.0e}, where images differ by {spread:.0e}"
     if not worst < min(TOLERANCE, spread / 20):
         return "FAILED", remark
-    reasons = [line.partition(FALLBACK)[2] for line in done.stderr.splitlines() if FALLBACK in line]
-    return ("pytorch", f"{remark}; {reasons[0]}") if reasons else ("ours", remark)
+    for engine, words in FALLBACKS.items():
+        if words in done.stderr:
+            return engine, f"{remark}; {done.stderr.partition(words)[2].splitlines()[0]}"
+    return "kernels", remark
 
 
 def main() -> None:

@@ -15,6 +15,7 @@ mod folders;
 mod following;
 mod front_door;
 mod gpu;
+mod graphs;
 mod histories;
 mod hub;
 mod kills;

@@ -59,14 +59,14 @@ def test_a_network_is_described_once_and_then_needs_no_python(tmp_path, photos, 
     save_model(own, tmp_path / "epoch_2.safetensors")
     log = evaluate(tmp_path, photos, named("Own"), "--phases=0:64,1:96")
     assert log.count("described own_networks.py:Own") == 2
-    assert_scored(tmp_path, 1, own(images), "rten")
-    assert_scored(tmp_path, 2, own(inputs(photos, 96)), "rten")
+    assert_scored(tmp_path, 1, own(images), "kernels")
+    assert_scored(tmp_path, 2, own(inputs(photos, 96)), "kernels")
     assert sum(path.stat().st_size for path in (tmp_path / "eval.network").iterdir()) < 20_000
 
     half = copy.deepcopy(own).half()
     torch.save(torch.compile(half).state_dict(), tmp_path / "epoch_3.pt")
     evaluate(tmp_path, photos, NO_PYTHON, "--phases=0:64,1:96")
-    assert_scored(tmp_path, 3, half.float()(inputs(photos, 96)), "rten")
+    assert_scored(tmp_path, 3, half.float()(inputs(photos, 96)), "kernels")
     rows = predict(
         tmp_path, tmp_path / "epoch_1.pt", "--data_dir", photos, "--image_size=64", "--weights=ema", NO_PYTHON
     )
@@ -98,7 +98,7 @@ def test_a_librarys_network_gets_its_classes_from_the_checkpoint(tmp_path, photo
     assert "--network" in evaluate(tmp_path, photos, status=1)
     (tmp_path / "epoch_1.safetensors").write_bytes((tmp_path / "epoch_2.safetensors").read_bytes()[:-1])
     assert "1 corrupt" in evaluate(tmp_path, photos, "--network=torchvision:shufflenet_v2_x0_5", status=3)
-    assert_scored(tmp_path, 2, network(images), "rten")
+    assert_scored(tmp_path, 2, network(images), "kernels")
 
 
 def test_a_look_alike_of_a_resnet_is_built_as_its_configuration_says(tmp_path, photos):
@@ -144,7 +144,7 @@ def test_a_transformer_of_one_channel_gets_grey_images(tmp_path, photos):
     assert worst_difference(predict(tmp_path, tmp_path, "--data_dir", photos, *flags), expected) < 5e-3
 
 
-@pytest.mark.parametrize(("name", "engine"), [("ReadsAWeight", "rten"), ("SortsInPython", "pytorch")])
+@pytest.mark.parametrize(("name", "engine"), [("ReadsAWeight", "kernels"), ("SortsInPython", "pytorch")])
 def test_a_graph_with_a_traced_constant_is_never_used(tmp_path, photos, images, own, name, engine):
     network = getattr(own_networks, name)().eval().requires_grad_(False)
     network.load_state_dict(own.state_dict())

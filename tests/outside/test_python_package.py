@@ -75,7 +75,7 @@ def test_keras_files_give_keras_numbers_on_both_routes(tmp_path, data):
     flags = ["--data_dir", data, "--once", "--start_time", int((tmp_path / "whole").stat().st_ctime) - 600]
     run("evaluator", "--model_dir", tmp_path / "whole", *flags)
     assert_own_numbers(tmp_path / "whole", validated)
-    assert json.loads((tmp_path / "whole/eval/scores/3.json").read_text())["engine"] == "rten"
+    assert json.loads((tmp_path / "whole/eval/scores/3.json").read_text())["engine"] == "kernels"
     assert "give --network" in run("evaluator", "--model_dir", tmp_path / "weights", *flags, status=1).stderr
     by_code = [f"--network={HERE}/own_keras.py:build", "--engine=pytorch"]
     run("evaluator", "--model_dir", tmp_path / "weights", *flags, *by_code)

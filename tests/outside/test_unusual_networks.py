@@ -151,8 +151,9 @@ def test_shards_are_one_checkpoint_and_a_missing_one_is_named(tmp_path, photos, 
     assert shards[1].name in run("evaluator", "--checkpoint", folder, "--data_dir", photos, status=1).stderr
 
 
-def test_a_graph_is_recorded_as_computed_in_fp32(tmp_path, photos, images, network):
-    exported(tmp_path / "epoch_1.onnx", network, images)
+def test_a_tflite_file_is_recorded_as_computed_in_fp32(tmp_path, photos, network):
+    weights = saved(tmp_path / "weights", network)
+    run("evaluator", "--mode=export", "--checkpoint", weights, FLAGS[0], "--output", tmp_path / "epoch_1.tflite")
     log = run(
         "evaluator", "--model_dir", tmp_path, "--data_dir", photos, "--once", "--dtype=bf16", "--kernels=stock"
     ).stderr

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::ops::Deref;
 
 use dawnwatch_kernels::Buffer;
-use dawnwatch_kernels::inference::{self as kernels, Operands, PackedLayer, Precision, Reduction};
+use dawnwatch_kernels::inference::{self as kernels, Layer, Operands, PackedLayer, Precision, Reduction};
 
 use crate::graph::{Graph, Node, Op, len_of};
 
@@ -34,25 +34,18 @@ pub(crate) fn packed_inputs(op: &Op) -> std::ops::Range<usize> {
 }
 
 /// A node's layers, from the values of its inputs. `items` is how many it usually runs on.
-pub(crate) fn pack(
-    graph: &Graph,
-    node: &Node,
-    inputs: &[&[f32]],
-    items: usize,
-    precision: Precision,
-) -> Vec<PackedLayer> {
-    let layers = match &node.op {
-        Op::Layer { layer, .. } => std::slice::from_ref(layer),
-        Op::ExpandedDepthwise(layers) => layers,
-        _ => return Vec::new(),
+pub(crate) fn pack(node: &Node, inputs: &[&[f32]], items: usize, precision: Precision) -> Vec<PackedLayer> {
+    let pack_layer = |layer: Layer, weights: usize| {
+        let images = items * node.len / layer.conv.output_len();
+        PackedLayer::new(layer, inputs[weights], inputs[weights + 1], images, precision)
     };
-    let images = items * graph[node.inputs[0]].len / layers[0].conv.input_len();
-    let parameters = inputs[1..].chunks(2);
-    layers
-        .iter()
-        .zip(parameters)
-        .map(|(&layer, both)| PackedLayer::new(layer, both[0], both[1], images, precision))
-        .collect()
+    match node.op {
+        Op::Layer { layer, .. } => vec![pack_layer(layer, 1)],
+        Op::ExpandedDepthwise([first, second]) => {
+            vec![PackedLayer::expansion(first, inputs[1], inputs[2], precision), pack_layer(second, 3)]
+        }
+        _ => Vec::new(),
+    }
 }
 
 /// A constant input has one item's values, and any other has those of all the `items`.

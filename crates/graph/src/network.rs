@@ -34,7 +34,7 @@ impl Network {
                 if packed_inputs(&node.op).contains(&index) { Vec::new() } else { values.to_vec() }
             };
             let constants = inputs.iter().enumerate().map(kept).collect();
-            BoundStep { layers: pack(plan.graph(), node, inputs, items, precision), constants }
+            BoundStep { layers: pack(node, inputs, items, precision), constants }
         });
         Self { plan, bound }
     }

@@ -116,7 +116,7 @@ impl Plan {
                 Op::Literal(literal) => Tensor::Given(literal[..].into()),
                 _ => {
                     let inputs: Vec<&[f32]> = node.inputs.iter().map(|input| &values[input][..]).collect();
-                    let layers = pack(&self.graph, node, &inputs, 1, Precision::F32);
+                    let layers = pack(node, &inputs, 1, Precision::F32);
                     Tensor::Computed(compute(&self.graph, node, &inputs, &layers, 1))
                 }
             };

@@ -130,7 +130,7 @@ proptest! {
             bytes[at..at + 8].copy_from_slice(&number.to_le_bytes());
             tensor.bytes = bytes.into();
         }
-        let Some(input) = ImageInput::of(&model) else { return Ok(()) };
+        let Ok(input) = ImageInput::of(&model) else { return Ok(()) };
         if let Ok(found) = import(&model, &ExternalFiles::new(), &input, original.size, [0.3, 0.6, 0.1]) {
             let expected = 3 * found.output_shape.iter().product::<usize>();
             prop_assert_eq!(outputs(&optimize(&found.graph), &found.weights, 8, &original.pixels).len(), expected);

@@ -41,6 +41,20 @@ macro_rules! vectorized {
     }};
 }
 
+/// A loop of at most eight turns that is sure to be unrolled, so that arrays which it indexes stay in registers.
+macro_rules! unrolled {
+    (for $index:ident in 0..$count:ident $body:block) => {{
+        const { assert!($count <= 8) };
+        unrolled!(@turns $index, $count, $body, 0 1 2 3 4 5 6 7);
+    }};
+    (@turns $index:ident, $count:ident, $body:block, $($turn:literal)*) => {
+        $(if const { $turn < $count } {
+            let $index = std::convert::identity($turn);
+            $body
+        })*
+    };
+}
+
 /// Makes a closure `FnOnce` only. Any other is called through a shim that does not have its
 /// `#[inline(always)]`, and a large one then loses its vector instructions.
 #[inline(always)]

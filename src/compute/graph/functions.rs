@@ -47,6 +47,8 @@ pub fn combine(arithmetic: Arithmetic, operands: [Rows; 2], shapes: &[Shape; 2])
         Arithmetic::Divide => left / right,
         Arithmetic::Max => left.max_pair(right),
         Arithmetic::Min => left.min_pair(right),
+        Arithmetic::Greater => left.greater(right).float(),
+        Arithmetic::Mask => right.mask_fill(left.equal_elem(0.0), 0.0),
     }
 }
 

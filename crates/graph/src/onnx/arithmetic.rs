@@ -53,6 +53,14 @@ impl Call<'_, '_> {
                 Arithmetic::Divide => left / right,
                 Arithmetic::Max => left.max(right),
                 Arithmetic::Min => left.min(right),
+                Arithmetic::Greater => f64::from(left > right),
+                Arithmetic::Mask => {
+                    if left == 0.0 {
+                        0.0
+                    } else {
+                        right
+                    }
+                }
             });
         }
         let shape = broadcast_together(&left.shape, &right.shape)?;
@@ -73,6 +81,32 @@ impl Call<'_, '_> {
 pub fn combine_all(call: &mut Call, arithmetic: Arithmetic) -> Result<Value> {
     let operands = call.all_inputs()?;
     operands[1..].iter().try_fold(operands[0].clone(), |total, operand| call.combine(arithmetic, &total, operand))
+}
+
+/// Whether the input `greater` is greater than the other one. A computed truth is a float, 1 or 0.
+pub fn compare(call: &mut Call, greater: usize) -> Result<Value> {
+    let [left, right] = [call.input(greater)?, call.input(1 - greater)?];
+    call.combine(Arithmetic::Greater, &left, &right)
+}
+
+/// The same with "or equal".
+pub fn compare_or_equal(call: &mut Call, greater: usize) -> Result<Value> {
+    let truth = compare(call, 1 - greater)?;
+    call.combine(Arithmetic::Subtract, &Value::scalar(1.0), &truth)
+}
+
+pub fn not(call: &mut Call) -> Result<Value> {
+    let truth = call.input(0)?;
+    call.combine(Arithmetic::Subtract, &Value::scalar(1.0), &truth)
+}
+
+/// `Where`, with a computed condition. Products would not do, since what is not chosen may be infinite.
+pub fn choose(call: &mut Call) -> Result<Value> {
+    let [condition, yes, no] = [call.input(0)?, call.input(1)?, call.input(2)?];
+    let opposite = not(call)?;
+    let chosen = call.combine(Arithmetic::Mask, &condition, &yes)?;
+    let others = call.combine(Arithmetic::Mask, &opposite, &no)?;
+    call.combine(Arithmetic::Add, &chosen, &others)
 }
 
 pub fn negate(call: &mut Call) -> Result<Value> {

@@ -145,6 +145,25 @@ pub fn running_sum(call: &mut Call) -> Result<Value> {
     call.known(input.shape.clone(), input.is_float(), || sums)
 }
 
+/// `ScatterND`, with which exporters fill in masks.
+pub fn scatter(call: &mut Call) -> Result<Value> {
+    require!(call.text("reduction", "none") == "none", "it has a reduction");
+    let [target, indices, updates] = [call.input(0)?, call.input(1)?, call.input(2)?];
+    let axes = indices.shape.last().copied().filter(|axes| (1..=target.rank()).contains(axes));
+    let axes = axes.ok_or_else(|| unsupported("its indices do not fit"))?;
+    let width = len_of(&target.shape[axes..]);
+    require!(width > 0 && indices.count() / axes * width == updates.count(), "its updates do not fit");
+    let mut numbers = call.numbers(&target)?.to_vec();
+    for (index, update) in call.numbers(&indices)?.chunks(axes).zip(call.numbers(&updates)?.chunks(width)) {
+        let mut row = 0;
+        for (&place, &extent) in index.iter().zip(&target.shape) {
+            row = row * extent + axis_among(place as i64, extent)?;
+        }
+        numbers[row * width..][..width].copy_from_slice(update);
+    }
+    call.known(target.shape.clone(), target.is_float(), || numbers)
+}
+
 /// The condition depends on shapes alone, so only one branch is imported.
 pub fn branch(call: &mut Call) -> Result<Vec<Value>> {
     let name = if call.number("condition", 0, 0.0)? == 0.0 { "else_branch" } else { "then_branch" };

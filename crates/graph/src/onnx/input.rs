@@ -2,7 +2,8 @@
 
 use std::collections::HashSet;
 
-use dawnwatch_formats::onnx::{Model, element};
+use dawnwatch_formats::FormatError;
+use dawnwatch_formats::onnx::{Model, ValueInfo, element};
 
 /// An extent is `None` where the file leaves it dynamic.
 #[derive(Clone)]
@@ -25,12 +26,23 @@ pub enum Channels {
 }
 
 impl ImageInput {
-    /// `None` unless the model's only input is a batch of RGB or grey images, in floats or bytes.
-    pub fn of(model: &Model) -> Option<Self> {
+    /// Fails unless the model's only input is a batch of RGB or grey images, in floats or bytes.
+    pub fn of(model: &Model) -> Result<Self, FormatError> {
         // Old exporters list the weights as inputs too.
         let weights: HashSet<&str> = model.graph.initializers.iter().map(|tensor| &*tensor.name).collect();
         let mut inputs = model.graph.inputs.iter().filter(|input| !weights.contains(&*input.name));
-        let (Some(input), None) = (inputs.next(), inputs.next()) else { return None };
+        let input = inputs.next().and_then(Self::of_declared);
+        let other = inputs.next().map(|other| format!(", but it also has `{}`", other.name));
+        input.filter(|_| other.is_none()).ok_or_else(|| {
+            FormatError::Unsuitable(format!(
+                "it must have one input, a batch of RGB or grey images in floats or bytes{}; export it again, or score it \
+                 with --eval_command",
+                other.unwrap_or_default()
+            ))
+        })
+    }
+
+    fn of_declared(input: &ValueInfo) -> Option<Self> {
         let takes_bytes = match input.element() {
             Some(element::U8) => true,
             Some(other) if !element::is_float(other) => return None,

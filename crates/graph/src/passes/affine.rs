@@ -10,7 +10,7 @@ use crate::view::View;
 pub fn run(graph: &Graph) -> Graph {
     rewrite(graph, |new, node| {
         let Op::Combine { arithmetic, .. } = node.op else { return None };
-        if matches!(arithmetic, Arithmetic::Max | Arithmetic::Min) {
+        if !matches!(arithmetic, Arithmetic::Add | Arithmetic::Subtract | Arithmetic::Multiply | Arithmetic::Divide) {
             return None;
         }
         orders(node, arithmetic).iter().find_map(|&sides| fold(new, node, arithmetic, sides))

@@ -51,8 +51,8 @@ impl Rewriter {
 pub fn orders(node: &Node, wanted: Arithmetic) -> &'static [[usize; 2]] {
     match node.op {
         Op::Combine { arithmetic, .. } if arithmetic != wanted => &[],
-        Op::Combine { arithmetic: Arithmetic::Subtract | Arithmetic::Divide, .. } => &[[0, 1]],
-        Op::Combine { .. } => &[[0, 1], [1, 0]],
+        Op::Combine { arithmetic: Arithmetic::Add | Arithmetic::Multiply, .. } => &[[0, 1], [1, 0]],
+        Op::Combine { .. } => &[[0, 1]],
         _ => &[],
     }
 }

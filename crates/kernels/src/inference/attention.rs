@@ -1,8 +1,9 @@
 //! Products of two activations: plain ones, and attention, which keeps only a few rows of its scores at a time.
 
 use super::bf16::Precision;
+use super::function::Function;
 use super::geometry::items_in;
-use super::product::{Finish, Left, Reach, Right};
+use super::product::{Addend, Left, Reach, Right};
 use super::rows::exponentiate;
 use super::tile::Rows;
 use crate::buffer::Buffer;
@@ -11,6 +12,7 @@ use crate::matrix::{Matrix, MatrixMut};
 use crate::parallel::{self, blocks};
 use crate::scratch::{staggered, with_scratch};
 use crate::shape::len_of;
+use crate::simd;
 
 /// The queries whose scores exist at one time.
 const QUERY_BLOCK: usize = 2 * ROW_MULTIPLE;
@@ -38,9 +40,9 @@ fn packed(values: &[f32], index: usize, depth: usize, columns: usize) -> Right {
     Right::pack(Matrix::dense(&values[index * depth * columns..], depth, columns), &[], Precision::F32)
 }
 
-fn multiply(left: &[f32], stride: usize, reach: &Reach, right: &Right, output: MatrixMut) {
-    let left = Left::new(left, Rows::Even { count: output.rows(), stride }, reach);
-    right.multiply(left, 0..right.panels().len(), output, Finish::NOTHING);
+fn multiply(left: &[f32], stride: usize, reach: &Reach, right: &Right, mut output: MatrixMut) {
+    let left = Left::new(left, Rows::even(output.rows(), stride), reach);
+    right.multiply(left, 0..right.panels().len(), &mut output, Addend::Nothing, Function::Identity);
 }
 
 /// Each matrix of `left` times its own of `right`.
@@ -69,6 +71,7 @@ pub fn attention(shape: AttentionShape, [queries, keys, values]: [&[f32]; 3], bi
     let bias = bias.map(|bias| (bias, items_in(bias, len_of([rows, columns]))));
     let query_reach = Reach::whole(depth);
     let score_reach = Reach::whole(columns);
+    let padded_columns = columns.next_multiple_of(simd::lanes());
     let stride = staggered(columns);
     let mut output = Buffer::new(len_of([heads, rows, value_width]));
     parallel::for_each_chunk(&mut output, rows * value_width, |head, output| {
@@ -77,14 +80,23 @@ pub fn attention(shape: AttentionShape, [queries, keys, values]: [&[f32]; 3], bi
         with_scratch(QUERY_BLOCK * stride, |scores| {
             for block in blocks(0..rows, QUERY_BLOCK) {
                 let queries = &queries[(head * rows + block.start) * depth..];
-                multiply(queries, depth, &query_reach, &keys, MatrixMut::new(scores, block.len(), columns, stride));
+                multiply(
+                    queries,
+                    depth,
+                    &query_reach,
+                    &keys,
+                    MatrixMut::new(scores, block.len(), padded_columns, stride),
+                );
                 let mut sums = [0.0; QUERY_BLOCK];
                 vectorized!(|simd| for ((row, scores), sum) in
                     block.clone().zip(scores.chunks_mut(stride)).zip(&mut sums)
                 {
-                    let scores = &mut scores[..columns];
+                    let scores = &mut scores[..padded_columns];
+                    scores[columns..].fill(f32::NEG_INFINITY);
                     if let Some((bias, count)) = bias {
-                        for (score, bias) in scores.iter_mut().zip(&bias[(head % count * rows + row) * columns..]) {
+                        for (score, bias) in
+                            scores[..columns].iter_mut().zip(&bias[(head % count * rows + row) * columns..])
+                        {
                             *score = *score * scale + bias;
                         }
                     }

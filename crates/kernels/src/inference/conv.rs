@@ -8,20 +8,16 @@ use super::elementwise::{Arithmetic, combine};
 use super::function::{Function, apply_in_place};
 use super::geometry::{Convolution, items_in};
 use super::movement::pad;
-use super::product::{Finish, Left, Reach, Right};
+use super::product::{Addend, Left, Reach, Right, Tasks};
+use super::strassen::Strassen;
 use super::tile::Rows;
 use crate::buffer::Buffer;
 use crate::conv::Algorithm;
 use crate::epilogue::Epilogue;
-use crate::gemm::ROW_MULTIPLE;
 use crate::matrix::{Matrix, SharedMatrix};
-use crate::parallel::{self, block, even_block};
+use crate::parallel;
 use crate::scratch::with_scratch;
 use crate::shape::len_of;
-
-/// Floats of a left-hand matrix in use at one time: well inside a second-level cache.
-const LEFT_BUDGET: usize = 48 * 1024;
-const MOST_ROWS: usize = 10 * ROW_MULTIPLE;
 
 /// A convolution and its bias, and the function of their sum.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -48,6 +44,7 @@ pub struct PackedLayer {
 enum Method {
     Products(Products),
     Winograd { algorithm: Algorithm, weights: Buffer, bias: Vec<f32> },
+    Strassen(Box<Strassen>),
     Depthwise(Depthwise),
 }
 
@@ -74,9 +71,18 @@ impl PackedLayer {
             Some((algorithm, shape)) if algorithm != Algorithm::Direct => {
                 Method::Winograd { algorithm, weights: algorithm.pack(&shape, weights), bias: bias.to_vec() }
             }
+            _ if precision == Precision::F32 && Strassen::pays(conv, usual_images) => {
+                Method::Strassen(Box::new(Strassen::pack(Matrix::dense(weights, conv.inputs, conv.outputs), bias)))
+            }
             _ => Method::Products(Products::pack(conv, weights, bias, precision)),
         };
         Self { layer, method }
+    }
+
+    /// A linear layer for [`Self::run_with_depthwise`].
+    pub fn expansion(layer: Layer, weights: &[f32], bias: &[f32], precision: Precision) -> Self {
+        assert!(layer.conv.is_linear(), "the layer is not linear");
+        Self { layer, method: Method::Products(Products::pack(&layer.conv, weights, bias, precision)) }
     }
 
     pub fn run(&self, operands: Operands) -> Buffer {
@@ -92,6 +98,7 @@ impl PackedLayer {
         }
         match &self.method {
             Method::Products(products) => products.run(&self.layer, operands),
+            Method::Strassen(strassen) => strassen.run(input, residual, function),
             Method::Winograd { algorithm, weights, bias } => {
                 let shape = conv.as_square(images).expect("Winograd's window is square");
                 let relu = function == Function::Relu;
@@ -108,7 +115,7 @@ impl PackedLayer {
         }
     }
 
-    /// This linear layer and then a depthwise one. What lies between them never leaves the cache.
+    /// This expansion and then a depthwise one. What lies between them never leaves the cache.
     pub fn run_with_depthwise(&self, next: &Self, input: &[f32]) -> Buffer {
         let (Method::Products(products), Method::Depthwise(depthwise)) = (&self.method, &next.method) else {
             panic!("the layers are of the wrong kinds")
@@ -179,27 +186,20 @@ impl Products {
         );
         let residual = operands.residual.map(|values| Matrix::dense(values, rows, outputs));
 
-        let wanted_rows = (LEFT_BUDGET / self.reach.block_depth()).min(MOST_ROWS);
-        // Few rows are not divided between threads, since each would then read all the weights.
-        let block_rows = if rows <= wanted_rows { rows } else { even_block(rows, wanted_rows, ROW_MULTIPLE) };
-        let row_blocks = rows.div_ceil(block_rows);
-        let panel_count = self.groups[0].panels().len();
-        let task_panels = panel_count.div_ceil(parallel::threads().div_ceil(row_blocks));
-        let panel_runs = panel_count.div_ceil(task_panels);
         let shared = SharedMatrix::new(&mut output, outputs);
-        parallel::for_each(row_blocks * panel_runs, &|task| {
-            let rows = block(task / panel_runs, block_rows, rows);
-            let panels = block(task % panel_runs, task_panels, panel_count);
+        Tasks::new(rows, &self.reach, &self.groups[0]).for_each(&|rows, panels| {
             self.with_rows(input, operands.gate, rows.clone(), |values, starts| {
                 for (group, weights) in self.groups.iter().enumerate() {
                     let left = Left::new(&values[group * (inputs / groups)..], starts, &self.reach);
                     let columns = weights.columns(&panels);
                     let first = group * (outputs / groups);
                     let channels = first + columns.start..first + columns.end;
-                    let residual = residual.map(|residual| residual.block(rows.clone(), channels.clone()));
+                    let addend = residual.map_or(Addend::Nothing, |residual| {
+                        Addend::Residual(residual.block(rows.clone(), channels.clone()))
+                    });
                     // SAFETY: two tasks have different rows, or different columns of each group.
-                    let target = unsafe { shared.block(rows.clone(), channels) };
-                    weights.multiply(left, panels.clone(), target, Finish { residual, function: layer.function });
+                    let mut target = unsafe { shared.block(rows.clone(), channels) };
+                    weights.multiply(left, panels.clone(), &mut target, addend, layer.function);
                 }
             });
         });
@@ -209,7 +209,7 @@ impl Products {
     /// Lends the values that hold the patches of some output pixels, and where each patch starts.
     fn with_rows(&self, input: &[f32], gate: Option<&[f32]>, rows: Range<usize>, work: impl FnOnce(&[f32], Rows)) {
         let inputs = self.conv.inputs;
-        let even = Rows::Even { count: rows.len(), stride: inputs };
+        let even = Rows::even(rows.len(), inputs);
         if let Some(gate) = gate {
             let image_rows = len_of(self.conv.pixels);
             return with_scratch(rows.len() * inputs, |gated| {
@@ -233,6 +233,6 @@ impl Products {
             let columns = rows.start.saturating_sub(first)..output_width.min(rows.end - first);
             starts.extend(columns.map(|x| (line_start + x * across) * inputs));
         }
-        work(input, Rows::Listed(&starts));
+        work(input, Rows::listed(&starts));
     }
 }

@@ -10,13 +10,14 @@ use pulp::Simd;
 use super::function::Function;
 use super::geometry::{Convolution, items_in};
 use super::product::{Left, Reach, Right, panels};
+use super::slide::Slide;
 use super::tile::Rows;
 use crate::buffer::Buffer;
-use crate::matrix::{Matrix, MatrixMut, SharedMatrix};
+use crate::matrix::{Matrix, SharedMatrix};
 use crate::parallel::{self, block, blocks};
 use crate::scratch::{staggered, with_scratch};
 use crate::shape::len_of;
-use crate::simd::{self, load_some, store_some};
+use crate::simd::{self, load_some};
 
 /// A whole image is one band if its plane has at most this many floats.
 const WHOLE_PLANE: usize = 8 * 1024;
@@ -40,20 +41,16 @@ pub struct Depthwise {
     panels: Vec<Range<usize>>,
     /// Output pixels that are summed at once.
     tile: usize,
-    /// Vectors in a row of a plane.
-    pitch: usize,
-    /// Output rows in a band.
-    band: usize,
-    /// Rows in a plane. Input row `y` is at `y % ring`, where the next band finds it again.
-    ring: usize,
+    /// Floats from one plane to the next.
+    plane_len: usize,
+    bands: Vec<Band>,
 }
 
-/// The rows of one image that are computed together.
+/// The rows of an image that are computed together. A plane's rows are a ring, so the next band finds those that both
+/// need where they were.
 struct Band {
-    /// Counted through all the images.
-    first_input_row: usize,
-    /// The input rows that no earlier band has staged.
-    new_rows: Range<usize>,
+    /// The first input row that no earlier band has staged.
+    first_new_row: usize,
     output_rows: Range<usize>,
     /// Where each new pixel goes in a plane.
     places: Vec<usize>,
@@ -84,7 +81,9 @@ impl Depthwise {
             (rows.saturating_sub(window.span(0)) / window.stride[0] + 1).max(2).min(output_height)
         };
         let ring = height.min((band - 1) * window.stride[0] + window.span(0));
-        Self { conv: *conv, weights: packed, panels: panels(channels), tile, pitch, band, ring }
+        let plane_len = staggered(ring * pitch * lanes);
+        let bands = Band::all(conv, band, ring, pitch);
+        Self { conv: *conv, weights: packed, panels: panels(channels), tile, plane_len, bands }
     }
 
     /// With an expansion, `input` is that layer's.
@@ -98,36 +97,58 @@ impl Depthwise {
         let mut output = Buffer::new(len_of([images, conv.output_len()]));
         let shared = SharedMatrix::new(&mut output, conv.outputs);
 
-        let plane_len = staggered(self.ring * self.pitch * lanes);
-        let sums_len = staggered(self.band * output_width.next_multiple_of(self.tile) * lanes);
+        let plane_len = self.plane_len;
         let widest = self.panels.iter().map(|panel| panel.len().div_ceil(lanes)).max().unwrap_or(0);
         let task_panels = self.panels.len().div_ceil(parallel::threads());
         // With one band, nothing has to be kept, and every panel uses the same planes.
-        let has_one_band = self.band == output_height;
+        let has_one_band = self.bands.len() == 1;
+        let places: Vec<Option<Rows>> =
+            self.bands.iter().map(|band| (!band.places.is_empty()).then(|| Rows::listed(&band.places))).collect();
         parallel::for_each(self.panels.len().div_ceil(task_panels), &|task| {
             let panels = block(task, task_panels, self.panels.len());
             let channels = self.panels[panels.start].start..self.panels[panels.end - 1].end;
             let plane_count = if has_one_band { widest } else { channels.len().div_ceil(lanes) };
-            with_scratch(plane_count * plane_len + widest * sums_len, |scratch| {
-                let (all_planes, sums) = scratch.split_at_mut(plane_count * plane_len);
+            with_scratch(plane_count * plane_len, |all_planes| {
                 all_planes.fill(0.0);
                 for image in 0..images {
-                    for band in self.bands(image) {
+                    for (band, &places) in self.bands.iter().zip(&places) {
+                        let first_input = (image * conv.pixels[0] + band.first_new_row) * conv.pixels[1];
+                        let first_output = (image * output_height + band.output_rows.start) * output_width;
+                        let output_pixels = first_output..first_output + band.output_rows.len() * output_width;
                         for panel in panels.clone() {
-                            let own = &self.panels[panel];
-                            let vectors = own.len().div_ceil(lanes);
+                            let own = self.panels[panel].clone();
                             let first_plane = if has_one_band { 0 } else { (own.start - channels.start) / lanes };
-                            let planes = &mut all_planes[first_plane * plane_len..][..vectors * plane_len];
-                            self.stage(input, expansion, &band, panel, planes);
-                            let pairs = planes.chunks(plane_len).zip(sums.chunks_mut(sums_len));
-                            for (index, (plane, sums)) in pairs.enumerate() {
-                                self.slide(&band, own.start / lanes + index, plane, sums);
+                            let planes =
+                                &mut all_planes[first_plane * plane_len..][..own.len().div_ceil(lanes) * plane_len];
+                            match (places, expansion) {
+                                (None, _) => {}
+                                (Some(places), Some(Expansion { weights, reach, function, .. })) => {
+                                    let left = Left::new(
+                                        input.values_from(first_input),
+                                        Rows::even(places.count(), inputs),
+                                        reach,
+                                    );
+                                    weights.multiply_into_planes(left, panel, planes, places, function);
+                                }
+                                (Some(places), None) => {
+                                    let source = input.block(first_input..first_input + places.count(), own.clone());
+                                    vectorized!(|simd| copy_into_planes(simd, source, &band.places, planes));
+                                }
                             }
-                            let first = (image * output_height + band.output_rows.start) * output_width;
-                            let pixels = first..first + band.output_rows.len() * output_width;
-                            // SAFETY: two tasks have different channels.
-                            let target = unsafe { shared.block(pixels, own.clone()) };
-                            vectorized!(|simd| self.write(simd, sums, sums_len, function, target));
+                            for (plane, channels) in planes.chunks(plane_len).zip(blocks(own, lanes)) {
+                                let weights =
+                                    &self.weights[channels.start * (conv.depth() + 1)..][..lanes * (conv.depth() + 1)];
+                                let slide = Slide {
+                                    window: &conv.window,
+                                    output_width,
+                                    sources: &band.sources,
+                                    weights,
+                                    plane,
+                                    function,
+                                };
+                                // SAFETY: two tasks have different channels.
+                                slide.run(self.tile, unsafe { shared.block(output_pixels.clone(), channels) });
+                            }
                         }
                     }
                 }
@@ -135,76 +156,32 @@ impl Depthwise {
         });
         output
     }
+}
 
-    fn bands(&self, image: usize) -> impl Iterator<Item = Band> {
-        let Convolution { pixels: [height, width], window, .. } = self.conv;
+impl Band {
+    /// Cuts the output into bands of `rows` rows, for planes of `ring` rows of `pitch` vectors.
+    fn all(conv: &Convolution, rows: usize, ring: usize, pitch: usize) -> Vec<Self> {
+        let Convolution { pixels: [height, width], window, .. } = *conv;
         let lanes = simd::lanes();
-        let input_row = move |padded: usize| padded.saturating_sub(window.padding[0].0).min(height);
-        let end_of = move |output_row: usize| input_row(output_row * window.stride[0] + window.span(0));
-        blocks(0..self.conv.output_pixels()[0], self.band).map(move |output_rows| {
+        let input_row = |padded: usize| padded.saturating_sub(window.padding[0].0).min(height);
+        let end_of = |output_row: usize| input_row(output_row * window.stride[0] + window.span(0));
+        let mut bands = Vec::new();
+        for output_rows in blocks(0..conv.output_pixels()[0], rows) {
             let staged = output_rows.start.checked_sub(1).map_or(0, end_of);
-            let new_rows = staged.max(input_row(output_rows.start * window.stride[0]))..end_of(output_rows.end - 1);
-            let mut places = Vec::with_capacity(new_rows.len() * width);
-            for y in new_rows.clone() {
-                let start = y % self.ring * self.pitch + window.padding[1].0;
+            let first_new_row = staged.max(input_row(output_rows.start * window.stride[0]));
+            let mut places = Vec::new();
+            for y in first_new_row..end_of(output_rows.end - 1) {
+                let start = y % ring * pitch + window.padding[1].0;
                 places.extend((start..start + width).map(|place| place * lanes));
             }
-            let mut sources = Vec::with_capacity(output_rows.len() * window.size[0]);
+            let mut sources = Vec::new();
             for y in output_rows.clone() {
                 let rows = (0..window.size[0]).map(|tap| window.source(0, y, tap, height));
-                sources.extend(rows.map(|row| row.map(|row| row % self.ring * self.pitch)));
+                sources.extend(rows.map(|row| row.map(|row| row % ring * pitch)));
             }
-            Band { first_input_row: image * height, new_rows, output_rows, places, sources }
-        })
-    }
-
-    /// Puts a band's new rows into a panel's planes.
-    fn stage(&self, input: Matrix, expansion: Option<Expansion>, band: &Band, panel: usize, planes: &mut [f32]) {
-        if band.places.is_empty() {
-            return;
+            bands.push(Self { first_new_row, output_rows, places, sources });
         }
-        let first = (band.first_input_row + band.new_rows.start) * self.conv.pixels[1];
-        let pixels = first..first + band.places.len();
-        match expansion {
-            Some(Expansion { weights, reach, inputs, function }) => {
-                let rows = Rows::Even { count: pixels.len(), stride: inputs };
-                let left = Left::new(input.values_from(first), rows, reach);
-                weights.multiply_into_planes(left, panel, planes, &band.places, function);
-            }
-            None => {
-                let source = input.block(pixels, self.panels[panel].clone());
-                vectorized!(|simd| copy_into_planes(simd, source, &band.places, planes));
-            }
-        }
-    }
-
-    /// The sums of one vector of channels, in rows of whole tiles.
-    fn slide(&self, band: &Band, vector: usize, plane: &[f32], sums: &mut [f32]) {
-        let len = (self.conv.depth() + 1) * simd::lanes();
-        let slide = Slide { depthwise: self, band, weights: &self.weights[vector * len..][..len], plane };
-        if self.tile == 7 { slide.choose::<7>(sums) } else { slide.choose::<8>(sums) }
-    }
-
-    /// From planes of sums, `sums_len` floats apart, to the output.
-    #[inline(always)]
-    fn write<S: Simd>(&self, simd: S, sums: &[f32], sums_len: usize, function: Function, mut target: MatrixMut) {
-        let width = self.conv.output_pixels()[1];
-        let padded_width = width.next_multiple_of(self.tile);
-        let (sums, _) = S::as_simd_f32s(sums);
-        let plane_len = sums_len / S::F32_LANES;
-        with_function!(simd, function, |apply| for y in 0..target.rows() / width {
-            for x in 0..width {
-                let (vectors, rest) = S::as_mut_simd_f32s(target.row_mut(y * width + x));
-                let mut place = y * padded_width + x;
-                for vector in vectors {
-                    *vector = apply(sums[place]);
-                    place += plane_len;
-                }
-                if !rest.is_empty() {
-                    store_some(simd, rest, apply(sums[place]));
-                }
-            }
-        });
+        bands
     }
 }
 
@@ -221,82 +198,6 @@ fn copy_into_planes<S: Simd>(simd: S, source: Matrix, places: &[usize], planes: 
         }
         if !rest.is_empty() {
             planes[place] = load_some(simd, rest);
-        }
-    }
-}
-
-/// A window's way over one plane.
-struct Slide<'a> {
-    depthwise: &'a Depthwise,
-    band: &'a Band,
-    weights: &'a [f32],
-    plane: &'a [f32],
-}
-
-impl Slide<'_> {
-    fn choose<const TILE: usize>(&self, sums: &mut [f32]) {
-        let window = &self.depthwise.conv.window;
-        match (window.size[1], window.stride[1], window.dilation[1]) {
-            (3, 1, 1) => self.run::<TILE, 3, 1>(sums),
-            (3, 2, 1) => self.run::<TILE, 3, 2>(sums),
-            (5, 1, 1) => self.run::<TILE, 5, 1>(sums),
-            (5, 2, 1) => self.run::<TILE, 5, 2>(sums),
-            (7, 1, 1) => self.run::<TILE, 7, 1>(sums),
-            (7, 2, 1) => self.run::<TILE, 7, 2>(sums),
-            _ => self.run::<TILE, 0, 0>(sums),
-        }
-    }
-
-    /// A `SIZE` of zero serves any window, more slowly.
-    #[inline(never)]
-    fn run<const TILE: usize, const SIZE: usize, const STRIDE: usize>(&self, sums: &mut [f32]) {
-        vectorized!(|simd| self.run_with::<_, TILE, SIZE, STRIDE>(simd, sums));
-    }
-
-    #[inline(always)]
-    fn run_with<S: Simd, const TILE: usize, const SIZE: usize, const STRIDE: usize>(&self, simd: S, sums: &mut [f32]) {
-        let window = self.depthwise.conv.window;
-        let tiles_across = self.depthwise.conv.output_pixels()[1].div_ceil(TILE);
-        let size = if SIZE == 0 { window.size[1] } else { SIZE };
-        let stride = if SIZE == 0 { window.stride[1] } else { STRIDE };
-        let (plane, _) = S::as_simd_f32s(self.plane);
-        let (bias, taps) = S::as_simd_f32s(self.weights).0.split_first().expect("the bias comes first");
-        let (tiles, _) = S::as_mut_simd_f32s(sums).0.as_chunks_mut::<TILE>();
-        for (sources, tiles) in self.band.sources.chunks(window.size[0]).zip(tiles.chunks_mut(tiles_across)) {
-            for (index, tile) in tiles.iter_mut().enumerate() {
-                let mut sums = [*bias; TILE];
-                for (source, taps) in sources.iter().zip(taps.chunks_exact(size)) {
-                    let Some(source) = source else { continue };
-                    let start = source + index * TILE * stride;
-                    if SIZE > 0 {
-                        add_row::<S, TILE, SIZE, STRIDE>(simd, &mut sums, &plane[start..], taps);
-                        continue;
-                    }
-                    for (tap, &weight) in taps.iter().enumerate() {
-                        let row = &plane[start + tap * window.dilation[1]..];
-                        for x in 0..TILE {
-                            sums[x] = simd.mul_add_e_f32s(row[x * stride], weight, sums[x]);
-                        }
-                    }
-                }
-                *tile = sums;
-            }
-        }
-    }
-}
-
-/// Adds one row of the window to a tile's sums.
-#[inline(always)]
-fn add_row<S: Simd, const TILE: usize, const SIZE: usize, const STRIDE: usize>(
-    simd: S,
-    sums: &mut [S::f32s; TILE],
-    row: &[S::f32s],
-    taps: &[S::f32s],
-) {
-    let row = &row[..(TILE - 1) * STRIDE + SIZE];
-    for x in 0..TILE {
-        for tap in 0..SIZE {
-            sums[x] = simd.mul_add_e_f32s(row[x * STRIDE + tap], taps[tap], sums[x]);
         }
     }
 }

@@ -1,5 +1,7 @@
 //! Functions of each value, arithmetic with broadcasting, and reductions along an axis.
 
+use pulp::Simd;
+
 use super::function::{Function, apply_in_place};
 use super::geometry::items_in;
 use super::movement::{Offsets, Step};
@@ -19,6 +21,10 @@ pub enum Arithmetic {
     Divide,
     Max,
     Min,
+    /// 1 where the left is greater, and otherwise 0.
+    Greater,
+    /// The right where the left is not 0, and otherwise 0.
+    Mask,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,7 +35,7 @@ pub enum Reduction {
 }
 
 impl Arithmetic {
-    /// A NaN on either side gives a NaN.
+    /// `Max` and `Min` give a NaN if either side is one.
     #[inline(always)]
     pub fn of(self, left: f32, right: f32) -> f32 {
         match self {
@@ -40,6 +46,9 @@ impl Arithmetic {
             Self::Max if (right > left) | right.is_nan() => right,
             Self::Min if (right < left) | right.is_nan() => right,
             Self::Max | Self::Min => left,
+            Self::Greater => f32::from(left > right),
+            Self::Mask if left == 0.0 => 0.0,
+            Self::Mask => right,
         }
     }
 }
@@ -88,7 +97,7 @@ pub fn combine(arithmetic: Arithmetic, operands: [&[f32]; 2], shapes: [&[usize];
         Arithmetic::Multiply => combine_rows(Arithmetic::Multiply, sides, &mut output),
         Arithmetic::Divide => combine_rows(Arithmetic::Divide, sides, &mut output),
         Arithmetic::Max => combine_rows(Arithmetic::Max, sides, &mut output),
-        Arithmetic::Min => combine_rows(Arithmetic::Min, sides, &mut output),
+        rarer => combine_rows(rarer, sides, &mut output),
     });
     output
 }
@@ -136,7 +145,7 @@ pub fn reduce(reduction: Reduction, input: &[f32], along: usize, inner: usize) -
         output.copy_from_slice(first);
         if reduction == Reduction::Max {
             for row in others.chunks(inner) {
-                keep_larger(output, row);
+                keep_larger(simd, output, row);
             }
         } else {
             crate::simd::add_rows(simd, output, others);
@@ -151,8 +160,14 @@ pub fn reduce(reduction: Reduction, input: &[f32], along: usize, inner: usize) -
 }
 
 #[inline(always)]
-pub(super) fn keep_larger(largest: &mut [f32], values: &[f32]) {
+pub(super) fn keep_larger<S: Simd>(simd: S, largest: &mut [f32], values: &[f32]) {
+    let (largest, largest_rest) = S::as_mut_simd_f32s(largest);
+    let (values, values_rest) = S::as_simd_f32s(values);
     for (largest, &value) in largest.iter_mut().zip(values) {
+        let larger = simd.select_f32s(simd.less_than_f32s(*largest, value), value, *largest);
+        *largest = simd.select_f32s(simd.equal_f32s(value, value), larger, value);
+    }
+    for (largest, &value) in largest_rest.iter_mut().zip(values_rest) {
         *largest = Arithmetic::Max.of(*largest, value);
     }
 }

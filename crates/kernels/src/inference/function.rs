@@ -4,6 +4,9 @@ use std::f32::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E, SQRT_2};
 
 use pulp::Simd;
 
+use super::group::Group;
+use crate::simd::{load_some, store_some};
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Function {
     Identity,
@@ -43,45 +46,91 @@ pub enum Function {
     },
 }
 
-/// Evaluates `$body` with `$apply` bound to the function on vectors. Those that are common in a network's
-/// large tensors get a loop of their own.
-macro_rules! with_function {
-    ($simd:ident, $function:expr, |$apply:ident| $body:expr) => {{
-        use $crate::inference::function::{self as of, Function};
-        match $function {
-            Function::Identity => with_function!(@as $apply, x, x, $body),
-            Function::Relu => with_function!(@as $apply, x, of::at_least($simd, x, 0.0), $body),
-            Function::Clamp { low, high } => with_function!(@as $apply, x, of::clamp($simd, x, low, high), $body),
-            Function::Swish { slope } => with_function!(@as $apply, x, of::swish($simd, x, slope), $body),
-            Function::HardSwish => with_function!(@as $apply, x, of::hard_swish($simd, x), $body),
-            Function::Gelu => with_function!(@as $apply, x, of::gelu($simd, x), $body),
-            other => with_function!(@as $apply, x, of::any($simd, other, x), $body),
-        }
-    }};
-    (@as $apply:ident, $x:ident, $value:expr, $body:expr) => {{
-        let $apply = $crate::inference::function::on_vectors(#[inline(always)] |$x| $value);
-        $body
-    }};
-}
+/// Adding this rounds a small number to the nearest whole one, and leaves that in the sum's lowest bits.
+const ROUNDER: f32 = 12_582_912.0;
 
-/// Only gives a closure a place for its attribute, and a type.
-#[inline(always)]
-pub fn on_vectors<V, F: Fn(V) -> V>(closure: F) -> F {
-    closure
+impl Function {
+    /// Those that are common in a network's large tensors are compiled into the caller.
+    #[inline(always)]
+    pub(super) fn apply<S: Simd, const N: usize>(self, x: Group<S, N>) -> Group<S, N> {
+        match self {
+            Self::Identity => x,
+            Self::Relu => x.at_least(0.0),
+            Self::Clamp { low, high } => x.at_least(low).at_most(high),
+            Self::Swish { slope } => x / inverse_sigmoid(x, slope),
+            Self::HardSwish => x * x.polynomial([0.5, 1.0 / 6.0]).at_least(0.0).at_most(1.0),
+            // Beyond 12 the tail no longer shows, and would become subnormal.
+            Self::Gelu => x.at_least(0.0) - x.abs() / inverse_normal_tail(x.abs().at_most(12.0)),
+            _ => {
+                let mut vectors = x.vectors;
+                self.apply_rare(x.simd, &mut vectors);
+                Group::new(x.simd, vectors)
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn apply_rare<S: Simd>(self, simd: S, vectors: &mut [S::f32s]) {
+        simd.vectorize(crate::simd::once(
+            #[inline(always)]
+            || {
+                for vector in vectors {
+                    [*vector] = self.rare(Group::new(simd, [*vector])).vectors;
+                }
+            },
+        ));
+    }
+
+    #[inline(always)]
+    fn rare<S: Simd>(self, x: Group<S, 1>) -> Group<S, 1> {
+        let zero = x.all(0.0);
+        let one = x.all(1.0);
+        match self {
+            Self::LeakyRelu { slope } => x.where_less(zero, x * slope, x),
+            Self::HardSigmoid { slope, offset } => x.polynomial([offset, slope]).at_least(0.0).at_most(1.0),
+            Self::TanhGelu => {
+                // Half of one plus tanh(y) is the sigmoid of 2y.
+                const SLOPE: f32 = 2.0 * 0.797_884_6;
+                x / inverse_sigmoid(x * (x * x).polynomial([SLOPE, SLOPE * 0.044_715]), 1.0)
+            }
+            Self::Sigmoid => one / inverse_sigmoid(x, 1.0),
+            Self::Erf => {
+                let magnitude = one - x.all(2.0) / inverse_normal_tail(x.abs() * SQRT_2);
+                x.where_less(zero, zero - magnitude, magnitude)
+            }
+            Self::Abs => x.abs(),
+            Self::Power(2.0) => x * x,
+            Self::Power(3.0) => x * x * x,
+            Self::Power(0.5) => x.sqrt(),
+            Self::Power(-1.0) => one / x,
+            Self::Power(exponent) => x.each_lane(|x| x.powf(exponent)),
+            Self::Tanh => x.each_lane(f32::tanh),
+            Self::Exp => x.each_lane(f32::exp),
+            Self::Log => x.each_lane(f32::ln),
+            Self::Softplus => x.each_lane(|x| x.max(0.0) + (-x.abs()).exp().ln_1p()),
+            Self::Quantize { scale, low, high } => {
+                ((x / scale).at_least(low).at_most(high) + ROUNDER - ROUNDER) * scale
+            }
+            Self::Identity | Self::Relu | Self::Clamp { .. } | Self::Swish { .. } | Self::HardSwish | Self::Gelu => {
+                unreachable!("`apply` has these")
+            }
+        }
+    }
 }
 
 /// Replaces each value by the function of it.
 pub fn apply_in_place(function: Function, values: &mut [f32]) {
     #[inline(always)]
     fn with<S: Simd>(simd: S, function: Function, values: &mut [f32]) {
-        let (vectors, rest) = S::as_mut_simd_f32s(values);
-        with_function!(simd, function, |apply| {
-            for vector in vectors {
-                *vector = apply(*vector);
-            }
-        });
-        if !rest.is_empty() {
-            simd.partial_store_f32s(rest, any(simd, function, simd.partial_load_f32s(rest)));
+        const AT_ONCE: usize = 4;
+        let mut groups = values.chunks_exact_mut(AT_ONCE * S::F32_LANES);
+        for group in &mut groups {
+            let vectors = S::as_mut_simd_f32s(group).0.first_chunk_mut::<AT_ONCE>().expect("the group is whole");
+            *vectors = function.apply(Group::new(simd, *vectors)).vectors;
+        }
+        for rest in groups.into_remainder().chunks_mut(S::F32_LANES) {
+            let [vector] = function.apply(Group::new(simd, [load_some(simd, rest)])).vectors;
+            store_some(simd, rest, vector);
         }
     }
     if function != Function::Identity {
@@ -89,132 +138,35 @@ pub fn apply_in_place(function: Function, values: &mut [f32]) {
     }
 }
 
-/// Any function, in one place, so that the loops which call it stay small.
-#[inline(never)]
-pub fn any<S: Simd>(simd: S, function: Function, x: S::f32s) -> S::f32s {
-    simd.vectorize(crate::simd::once(
-        #[inline(always)]
-        || choose(simd, function, x),
-    ))
-}
-
+/// Two to the power of `exponent`, within 3e-7 of it, as two factors.
+/// The exponent is held within ±100, so that no result is subnormal, which would be slow.
 #[inline(always)]
-fn choose<S: Simd>(simd: S, function: Function, x: S::f32s) -> S::f32s {
-    let one = simd.splat_f32s(1.0);
-    match function {
-        Function::Identity => x,
-        Function::Relu => at_least(simd, x, 0.0),
-        Function::Clamp { low, high } => clamp(simd, x, low, high),
-        Function::LeakyRelu { slope } => {
-            let is_negative = simd.less_than_f32s(x, simd.splat_f32s(0.0));
-            simd.select_f32s(is_negative, simd.mul_f32s(x, simd.splat_f32s(slope)), x)
-        }
-        Function::Swish { slope } => swish(simd, x, slope),
-        Function::HardSwish => hard_swish(simd, x),
-        Function::HardSigmoid { slope, offset } => clamp(simd, polynomial(simd, x, [offset, slope]), 0.0, 1.0),
-        Function::Gelu => gelu(simd, x),
-        Function::TanhGelu => {
-            // Half of one plus tanh(y) is the sigmoid of 2y.
-            const SLOPE: f32 = 2.0 * 0.797_884_6;
-            let factor = polynomial(simd, simd.mul_f32s(x, x), [SLOPE, SLOPE * 0.044_715]);
-            simd.div_f32s(x, inverse_sigmoid(simd, simd.mul_f32s(x, factor), 1.0))
-        }
-        Function::Sigmoid => {
-            let sigmoid = simd.div_f32s(one, inverse_sigmoid(simd, x, 1.0));
-            simd.select_f32s(simd.equal_f32s(x, x), sigmoid, x)
-        }
-        Function::Erf => {
-            let scaled = simd.mul_f32s(simd.abs_f32s(x), simd.splat_f32s(SQRT_2));
-            let magnitude = simd.sub_f32s(one, simd.div_f32s(simd.splat_f32s(2.0), inverse_normal_tail(simd, scaled)));
-            simd.select_f32s(simd.less_than_f32s(x, simd.splat_f32s(0.0)), simd.neg_f32s(magnitude), magnitude)
-        }
-        Function::Abs => simd.abs_f32s(x),
-        Function::Power(2.0) => simd.mul_f32s(x, x),
-        Function::Power(0.5) => simd.sqrt_f32s(x),
-        Function::Power(-1.0) => simd.div_f32s(one, x),
-        Function::Power(exponent) => each_lane::<S>(x, |x| x.powf(exponent)),
-        Function::Tanh => each_lane::<S>(x, f32::tanh),
-        Function::Exp => each_lane::<S>(x, f32::exp),
-        Function::Log => each_lane::<S>(x, f32::ln),
-        Function::Softplus => each_lane::<S>(x, |x| x.max(0.0) + (-x.abs()).exp().ln_1p()),
-        Function::Quantize { scale, low, high } => {
-            let scale = simd.splat_f32s(scale);
-            let rounder = simd.splat_f32s(ROUNDER);
-            let steps = clamp(simd, simd.div_f32s(x, scale), low, high);
-            simd.mul_f32s(simd.sub_f32s(simd.add_f32s(steps, rounder), rounder), scale)
-        }
-    }
-}
-
-/// Adding this rounds a small number to the nearest whole one, and leaves that in the sum's lowest bits.
-const ROUNDER: f32 = 12_582_912.0;
-
-#[inline(always)]
-fn each_lane<S: Simd>(mut x: S::f32s, function: impl Fn(f32) -> f32) -> S::f32s {
-    for lane in bytemuck::cast_slice_mut::<_, f32>(std::slice::from_mut(&mut x)) {
-        *lane = function(*lane);
-    }
-    x
-}
-
-/// The coefficients begin with the constant.
-#[inline(always)]
-fn polynomial<S: Simd, const N: usize>(simd: S, x: S::f32s, coefficients: [f32; N]) -> S::f32s {
-    let mut sum = simd.splat_f32s(coefficients[N - 1]);
-    for index in (0..N - 1).rev() {
-        sum = simd.mul_add_e_f32s(sum, x, simd.splat_f32s(coefficients[index]));
-    }
-    sum
-}
-
-/// Not `max`, which would hide a NaN.
-#[inline(always)]
-pub fn at_least<S: Simd>(simd: S, x: S::f32s, low: f32) -> S::f32s {
-    let low = simd.splat_f32s(low);
-    simd.select_f32s(simd.less_than_f32s(x, low), low, x)
-}
-
-#[inline(always)]
-pub fn clamp<S: Simd>(simd: S, x: S::f32s, low: f32, high: f32) -> S::f32s {
-    let x = at_least(simd, x, low);
-    let high = simd.splat_f32s(high);
-    simd.select_f32s(simd.less_than_f32s(high, x), high, x)
-}
-
-/// Within 3e-7 of the value. The exponent is held within ±100, so that no result is subnormal, which would be slow.
-/// This alone hides a NaN.
-#[inline(always)]
-pub fn power_of_two<S: Simd>(simd: S, exponent: S::f32s) -> S::f32s {
+fn power_of_two_in_parts<S: Simd, const N: usize>(exponent: Group<S, N>) -> [Group<S, N>; 2] {
     const ON_A_FRACTION: [f32; 6] = [1.0, LN_2, 0.240_222_42, 0.055_507_34, 0.009_671_513, 0.001_326_473];
-    let exponent = simd.min_f32s(simd.max_f32s(exponent, simd.splat_f32s(-100.0)), simd.splat_f32s(100.0));
-    let rounder = simd.splat_f32s(ROUNDER);
-    let rounded = simd.add_f32s(exponent, rounder);
-    let power = polynomial(simd, simd.sub_f32s(exponent, simd.sub_f32s(rounded, rounder)), ON_A_FRACTION);
-    let exponent_bits = simd.wrapping_dyn_shl_u32s(simd.transmute_u32s_f32s(rounded), simd.splat_u32s(23));
-    simd.transmute_f32s_u32s(simd.add_u32s(simd.transmute_u32s_f32s(power), exponent_bits))
+    // With the bias of a float's exponent, so that the lowest bits only have to be moved there.
+    const BIASED_ROUNDER: f32 = ROUNDER + 127.0;
+    let exponent = exponent.at_least(-100.0).at_most(100.0);
+    let rounded = exponent + BIASED_ROUNDER;
+    [(exponent - (rounded - BIASED_ROUNDER)).polynomial(ON_A_FRACTION), rounded.shifted_left(23)]
+}
+
+#[inline(always)]
+pub(super) fn power_of_two<S: Simd, const N: usize>(exponent: Group<S, N>) -> Group<S, N> {
+    let [of_fraction, of_whole] = power_of_two_in_parts(exponent);
+    of_fraction * of_whole
 }
 
 /// `1 + exp(-slope · x)`.
 #[inline(always)]
-fn inverse_sigmoid<S: Simd>(simd: S, x: S::f32s, slope: f32) -> S::f32s {
-    simd.add_f32s(simd.splat_f32s(1.0), power_of_two(simd, simd.mul_f32s(x, simd.splat_f32s(-slope * LOG2_E))))
-}
-
-#[inline(always)]
-pub fn swish<S: Simd>(simd: S, x: S::f32s, slope: f32) -> S::f32s {
-    simd.div_f32s(x, inverse_sigmoid(simd, x, slope))
-}
-
-#[inline(always)]
-pub fn hard_swish<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
-    let gate = simd.max_f32s(polynomial(simd, x, [0.5, 1.0 / 6.0]), simd.splat_f32s(0.0));
-    simd.mul_f32s(x, simd.min_f32s(gate, simd.splat_f32s(1.0)))
+fn inverse_sigmoid<S: Simd, const N: usize>(x: Group<S, N>, slope: f32) -> Group<S, N> {
+    let [of_fraction, of_whole] = power_of_two_in_parts(x * (-slope * LOG2_E));
+    of_fraction.mul_add(of_whole, x.all(1.0))
 }
 
 /// One over the share of a standard normal distribution that lies above `x`, which is not negative.
 /// It is formula 7.1.28 of Abramowitz and Stegun's handbook, and the share is within 1e-6.
 #[inline(always)]
-fn inverse_normal_tail<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
+fn inverse_normal_tail<S: Simd, const N: usize>(x: Group<S, N>) -> Group<S, N> {
     const COEFFICIENTS: [f32; 7] = {
         let mut terms = [1.0, 0.070_523_08, 0.042_282_01, 0.009_270_527, 0.000_152_014_3, 0.000_276_567_2, 4.306_38e-5];
         // The formula is for the error function: this scales its argument, and doubles its sixteenth power.
@@ -227,17 +179,9 @@ fn inverse_normal_tail<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
         }
         terms
     };
-    let mut power = polynomial(simd, x, COEFFICIENTS);
-    for _ in 0..4 {
-        power = simd.mul_f32s(power, power);
-    }
-    power
-}
-
-#[inline(always)]
-pub fn gelu<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
-    let magnitude = simd.abs_f32s(x);
-    // Further out the tail no longer shows, and would become subnormal.
-    let tail = inverse_normal_tail(simd, simd.min_f32s(magnitude, simd.splat_f32s(12.0)));
-    simd.sub_f32s(simd.max_f32s(x, simd.splat_f32s(0.0)), simd.div_f32s(magnitude, tail))
+    let base = x.polynomial(COEFFICIENTS);
+    let square = base * base;
+    let fourth = square * square;
+    let eighth = fourth * fourth;
+    eighth * eighth
 }

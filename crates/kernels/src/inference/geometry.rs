@@ -52,6 +52,12 @@ impl Sliding {
         let position = (at * self.stride[axis] + tap * self.dilation[axis]).wrapping_sub(self.padding[axis].0);
         (position < extent).then_some(position)
     }
+
+    /// Those of all the taps.
+    #[inline(always)]
+    pub(super) fn sources(&self, axis: usize, at: usize, extent: usize) -> impl Iterator<Item = usize> {
+        (0..self.size[axis]).filter_map(move |tap| self.source(axis, at, tap, extent))
+    }
 }
 
 impl From<Window> for Sliding {

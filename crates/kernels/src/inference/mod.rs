@@ -1,18 +1,19 @@
 //! What the inference graph runs on. Every kernel takes several items that lie one after another, and gives as many.
 
-#[macro_use]
-mod function;
-
 mod attention;
 mod bf16;
 mod conv;
 mod depthwise;
 mod elementwise;
+mod function;
 mod geometry;
+mod group;
 mod movement;
 mod pool;
 mod product;
 mod rows;
+mod slide;
+mod strassen;
 mod tile;
 
 pub use attention::{AttentionShape, ProductShape, attention, multiply_matrices};

@@ -68,10 +68,15 @@ pub fn walk(input: &[f32], item_len: usize, start: usize, steps: &[Step]) -> Buf
         for (output, start) in output.chunks_mut(matrix_len).zip(Offsets::new(start, matrices)) {
             for strip in blocks(0..inner.count, STRIP) {
                 let start = start.wrapping_add_signed(inner.stride.wrapping_mul(strip.start as isize));
-                for (row, mut offset) in output.chunks_mut(inner.count).zip(Offsets::new(start, rows)) {
-                    for value in &mut row[strip.clone()] {
-                        *value = input[offset];
-                        offset = offset.wrapping_add_signed(inner.stride);
+                for (row, offset) in output.chunks_mut(inner.count).zip(Offsets::new(start, rows)) {
+                    let value = |at: usize| input[offset.wrapping_add_signed(inner.stride.wrapping_mul(at as isize))];
+                    match row[strip.clone()].first_chunk_mut::<STRIP>() {
+                        Some(whole) => *whole = std::array::from_fn(value),
+                        None => {
+                            for at in 0..strip.len() {
+                                row[strip.start + at] = value(at);
+                            }
+                        }
                     }
                 }
             }

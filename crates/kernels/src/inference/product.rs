@@ -8,12 +8,17 @@ use super::bf16::{Precision, pair};
 use super::function::Function;
 use super::tile::{PanelProduct, Rows, Run};
 use crate::buffer::Buffer;
+use crate::gemm::ROW_MULTIPLE;
 use crate::matrix::{Matrix, MatrixMut};
+use crate::parallel::{self, block, even_block};
 use crate::shape::len_of;
-use crate::{parallel, simd};
+use crate::simd;
 
 /// Steps of the sum taken before moving on, so that a panel stays near the core while the rows pass.
 const DEPTH_BLOCK: usize = 384;
+/// Floats of a left-hand matrix in use at one time: well inside a second-level cache.
+const LEFT_BUDGET: usize = 48 * 1024;
+const MOST_ROWS: usize = 10 * ROW_MULTIPLE;
 
 /// Cuts columns into panels, each as wide as a register tile. Only the last may end inside a vector.
 pub fn panels(columns: usize) -> Vec<Range<usize>> {
@@ -68,11 +73,6 @@ impl Reach {
     pub fn whole(len: usize) -> Self {
         Self::new([0], len)
     }
-
-    /// How many floats of a row are in use at one time.
-    pub fn block_depth(&self) -> usize {
-        self.depth.div_ceil(self.blocks.len())
-    }
 }
 
 /// A left-hand matrix, known to be inside its slice.
@@ -100,15 +100,42 @@ pub struct Right {
     precision: Precision,
 }
 
-/// What is done to the sums after the bias, in this order.
+/// What is added to the sums, besides the bias. A matrix has the output's size and stride.
 #[derive(Clone, Copy)]
-pub struct Finish<'a> {
-    pub residual: Option<Matrix<'a>>,
-    pub function: Function,
+pub enum Addend<'a> {
+    Nothing,
+    Residual(Matrix<'a>),
+    /// Another block of the tensor that is being written.
+    Block(&'a MatrixMut<'a>),
+    /// The output's own values.
+    Output,
 }
 
-impl Finish<'_> {
-    pub const NOTHING: Self = Self { residual: None, function: Function::Identity };
+/// How a product is cut into blocks of rows and runs of panels.
+pub struct Tasks {
+    rows: usize,
+    block_rows: usize,
+    panels: usize,
+    run_panels: usize,
+}
+
+impl Tasks {
+    pub fn new(rows: usize, reach: &Reach, right: &Right) -> Self {
+        let wanted = (LEFT_BUDGET / reach.depth.div_ceil(reach.blocks.len())).min(MOST_ROWS);
+        // Few rows are not divided between threads, since each would then read all the weights.
+        let block_rows = if rows <= wanted { rows } else { even_block(rows, wanted, ROW_MULTIPLE) };
+        let panels = right.panels.len();
+        let run_panels = panels.div_ceil(parallel::threads().div_ceil(rows.div_ceil(block_rows)));
+        Self { rows, block_rows, panels, run_panels }
+    }
+
+    /// Calls `task` with some rows and some panels. No two calls have both a row and a panel in common.
+    pub fn for_each(&self, task: &(dyn Fn(Range<usize>, Range<usize>) + Sync)) {
+        let runs = self.panels.div_ceil(self.run_panels);
+        parallel::for_each(self.rows.div_ceil(self.block_rows) * runs, &|index| {
+            task(block(index / runs, self.block_rows, self.rows), block(index % runs, self.run_panels, self.panels));
+        });
+    }
 }
 
 /// Where a product's sums go: the first column of its first panel, and so on from there.
@@ -116,7 +143,7 @@ struct Target<'a> {
     output: *mut f32,
     rows: Rows<'a>,
     vector_stride: usize,
-    residual: *const f32,
+    addend: *const f32,
     has_whole_vectors: bool,
     function: Function,
 }
@@ -167,48 +194,61 @@ impl Right {
         self.panels[panels.start].start..self.panels[panels.end - 1].end
     }
 
-    /// `output = finish(left · self + bias)`, for the columns of these panels alone.
-    pub fn multiply(&self, left: Left, panels: Range<usize>, output: MatrixMut, finish: Finish) {
-        let size = [left.rows.count(), self.columns(&panels).len(), output.stride()];
+    /// `output = function(left · self + bias + addend)`, for the columns of these panels alone.
+    /// It is faster if the output has spare columns that fill up its last vector.
+    pub fn multiply(
+        &self,
+        left: Left,
+        panels: Range<usize>,
+        output: &mut MatrixMut,
+        addend: Addend,
+        function: Function,
+    ) {
+        let columns = self.columns(&panels).len();
+        let has_whole_vectors = output.columns() == columns.next_multiple_of(simd::lanes());
+        let size = [left.rows.count(), if has_whole_vectors { output.columns() } else { columns }, output.stride()];
         assert!([output.rows(), output.columns(), output.stride()] == size, "the output has the wrong size");
-        let fits = |residual: Matrix| [residual.rows(), residual.columns(), residual.stride()] == size;
-        assert!(finish.residual.is_none_or(fits), "the residual has the wrong size");
+        let (addend, addend_size) = match addend {
+            Addend::Nothing => (ptr::null(), size),
+            Addend::Residual(matrix) => (matrix.start(), [matrix.rows(), matrix.columns(), matrix.stride()]),
+            Addend::Block(block) => (block.start().cast_const(), [block.rows(), block.columns(), block.stride()]),
+            Addend::Output => (output.start().cast_const(), size),
+        };
+        assert!(addend_size == size, "the addend has the wrong size");
         let target = Target {
             output: output.start(),
-            rows: Rows::Even { count: output.rows(), stride: output.stride() },
+            rows: Rows::even(output.rows(), output.stride()),
             vector_stride: simd::lanes(),
-            residual: finish.residual.map_or(ptr::null(), |residual| residual.start()),
-            has_whole_vectors: false,
-            function: finish.function,
+            addend,
+            has_whole_vectors,
+            function,
         };
-        // SAFETY: by the assertions, and both matrices are still borrowed.
+        // SAFETY: by the assertions, and all the matrices are still borrowed.
         unsafe { self.multiply_into(left, panels, &target) }
     }
 
     /// The same for one panel. `planes` has an equal part for each of its vectors, and a row's vector goes
     /// to its place in that part.
-    pub fn multiply_into_planes(
-        &self,
-        left: Left,
-        panel: usize,
-        planes: &mut [f32],
-        places: &[usize],
-        function: Function,
-    ) {
+    pub fn multiply_into_planes(&self, left: Left, panel: usize, planes: &mut [f32], places: Rows, function: Function) {
         let lanes = simd::lanes();
         let plane_len = planes.len() / self.panels[panel].len().div_ceil(lanes);
-        let rows = Rows::Listed(places);
-        rows.assert_fit(lanes, plane_len);
-        assert_eq!(places.len(), left.rows.count(), "each row needs one place");
+        places.assert_fit(lanes, plane_len);
+        assert_eq!(places.count(), left.rows.count(), "each row needs one place");
         let output = planes.as_mut_ptr();
-        let target =
-            Target { output, rows, vector_stride: plane_len, residual: ptr::null(), has_whole_vectors: true, function };
+        let target = Target {
+            output,
+            rows: places,
+            vector_stride: plane_len,
+            addend: ptr::null(),
+            has_whole_vectors: true,
+            function,
+        };
         // SAFETY: by the assertions each plane has a whole vector at each place, and the planes are still borrowed.
         unsafe { self.multiply_into(left, panel..panel + 1, &target) }
     }
 
     /// # Safety
-    /// The target's output, and its residual unless that is null, have all the left-hand rows and the columns of
+    /// The target's output, and its addend unless that is null, have all the left-hand rows and the columns of
     /// these panels. Nothing else uses the output.
     unsafe fn multiply_into(&self, left: Left, panels: Range<usize>, target: &Target) {
         assert_eq!(left.reach.depth, self.depth, "the left matrix has the wrong depth");
@@ -225,8 +265,7 @@ impl Right {
                 let vectors = columns.len().div_ceil(lanes);
                 let offset = columns.start - all[0].start;
                 let output = target.output.wrapping_add(offset);
-                let residual = target.residual;
-                let residual = if residual.is_null() { residual } else { residual.wrapping_add(offset) };
+                let addend = if target.addend.is_null() { target.addend } else { target.addend.wrapping_add(offset) };
                 let product = PanelProduct {
                     left: left.values.as_ptr(),
                     left_rows: left.rows,
@@ -241,7 +280,7 @@ impl Right {
                     vectors,
                     last_lanes: if target.has_whole_vectors { lanes } else { columns.len() - (vectors - 1) * lanes },
                     bias: if first_row == 0 { self.bias[columns.start..].as_ptr() } else { ptr::null() },
-                    addend: if first_row == 0 { residual } else { output },
+                    addend: if first_row == 0 { addend } else { output },
                     output,
                     output_rows: target.rows,
                     vector_stride: target.vector_stride,

@@ -6,6 +6,7 @@ use pulp::Simd;
 
 use super::function::power_of_two;
 use super::geometry::items_in;
+use super::group::Group;
 use crate::buffer::Buffer;
 use crate::parallel;
 use crate::simd::{load_some, store_some};
@@ -39,28 +40,38 @@ pub fn softmax(input: &[f32], width: usize) -> Buffer {
 /// Makes a row proportional to the softmax of `scale` times it, and returns its sum. `scale` is positive.
 #[inline(always)]
 pub(super) fn exponentiate<S: Simd>(simd: S, row: &mut [f32], scale: f32) -> f32 {
+    const AT_ONCE: usize = 4;
     let (vectors, rest) = S::as_mut_simd_f32s(row);
-    let mut largest = simd.splat_f32s(f32::NEG_INFINITY);
-    for &vector in &*vectors {
+    let (groups, others) = vectors.as_chunks_mut::<AT_ONCE>();
+    let mut largest = [simd.splat_f32s(f32::NEG_INFINITY); AT_ONCE];
+    for group in &*groups {
+        for at in 0..AT_ONCE {
+            largest[at] = simd.max_f32s(largest[at], group[at]);
+        }
+    }
+    let mut largest = simd.max_f32s(simd.max_f32s(largest[0], largest[1]), simd.max_f32s(largest[2], largest[3]));
+    for &vector in &*others {
         largest = simd.max_f32s(largest, vector);
     }
-    let largest = simd.splat_f32s(rest.iter().copied().fold(simd.reduce_max_f32s(largest), f32::max));
-    let factor = simd.splat_f32s(scale * LOG2_E);
-    let mut sum = simd.splat_f32s(0.0);
-    // No exponent is positive, so these add up to a NaN only if one of them is. The powers would hide it.
-    let mut exponents = sum;
-    for vector in vectors {
-        let exponent = simd.mul_f32s(simd.sub_f32s(*vector, largest), factor);
-        *vector = power_of_two(simd, exponent);
+    let largest = rest.iter().copied().fold(simd.reduce_max_f32s(largest), f32::max);
+    let factor = scale * LOG2_E;
+    let mut sums = Group::new(simd, [simd.splat_f32s(0.0); AT_ONCE]);
+    for group in groups {
+        let powers = power_of_two((Group::new(simd, *group) - largest) * factor);
+        *group = powers.vectors;
+        sums = sums + powers;
+    }
+    let [first, second, third, fourth] = sums.vectors;
+    let mut sum = simd.add_f32s(simd.add_f32s(first, second), simd.add_f32s(third, fourth));
+    for vector in others {
+        [*vector] = power_of_two((Group::new(simd, [*vector]) - largest) * factor).vectors;
         sum = simd.add_f32s(sum, *vector);
-        exponents = simd.add_f32s(exponents, exponent);
     }
-    let has_nan = simd.reduce_sum_f32s(exponents).is_nan() || rest.iter().any(|value| value.is_nan());
     if !rest.is_empty() {
-        let exponent = simd.mul_f32s(simd.sub_f32s(load_some(simd, rest), largest), factor);
-        store_some(simd, rest, power_of_two(simd, exponent));
+        let [powers] = power_of_two((Group::new(simd, [load_some(simd, rest)]) - largest) * factor).vectors;
+        store_some(simd, rest, powers);
     }
-    if has_nan { f32::NAN } else { simd.reduce_sum_f32s(sum) + rest.iter().sum::<f32>() }
+    simd.reduce_sum_f32s(sum) + rest.iter().sum::<f32>()
 }
 
 /// The sum of `term` of each value. It is given vectors, of which a last one is filled up with `neutral`.

@@ -168,6 +168,21 @@ proptest! {
     }
 
     #[test]
+    fn a_layer_of_strassens_size_matches_naive_loops(
+        (rows, inputs, outputs) in (1..9usize, 12..15usize, 12..15usize),
+        (function, threads, has_residual, seed) in (any_function(), any_threads(), any::<bool>(), any::<u64>()),
+    ) {
+        let mut random = Random::new(seed);
+        let [inputs, outputs] = [inputs, outputs].map(|vectors| 2 * vectors * crate::simd::lanes());
+        let layer = Layer { conv: Convolution::linear(rows, inputs, outputs), function };
+        let [input, weights, bias] = [rows * inputs, inputs * outputs, outputs].map(|len| random.values(len));
+        let residual = has_residual.then(|| random.values(rows * outputs));
+        let operands = Operands { input: &input, gate: None, residual: residual.as_deref() };
+        let output = on_threads(threads, || PackedLayer::new(layer, &weights, &bias, 1000, Precision::F32).run(operands));
+        assert_close("the output", &output, &convolve(&layer, &widen(&input), &weights, &bias, residual.as_deref()));
+    }
+
+    #[test]
     fn an_expanded_depthwise_layer_matches_its_two_parts(
         (conv, functions) in (any_depthwise(), proptest::array::uniform2(any_function())),
         (inputs, images, threads) in (1..12usize, 1..3usize, any_threads()),
@@ -182,7 +197,11 @@ proptest! {
             let weights = in_bf16(random.values(layer.conv.depth() * conv.outputs));
             let bias = random.values(conv.outputs);
             expected = convolve(&layer, &expected, &weights, &bias, None);
-            PackedLayer::new(layer, &weights, &bias, images, if is_bf16 { Precision::Bf16 } else { Precision::F32 })
+            let precision = if is_bf16 { Precision::Bf16 } else { Precision::F32 };
+            if layer.conv == expand {
+                return PackedLayer::expansion(layer, &weights, &bias, precision);
+            }
+            PackedLayer::new(layer, &weights, &bias, images, precision)
         });
         assert_close("the output", &on_threads(threads, || first.run_with_depthwise(&second, &input)), &expected);
     }

@@ -141,7 +141,13 @@ impl Builder {
     fn any_activation(&mut self, x: &Value) -> Value {
         let gate = match self.between(0, 9) {
             0 => return x.clone(),
-            1 | 2 => return self.apply("Relu", x, &[]),
+            1 => return self.apply("Relu", x, &[]),
+            2 => {
+                let is_positive = self.with_number("Greater", x, 0.0);
+                let slope = if self.chance() { 0.0 } else { 0.3 };
+                let lowered = self.with_number("Mul", x, slope);
+                return self.apply("Where", &is_positive, &[&x.name, &lowered.name]);
+            }
             3 => {
                 let operators = ["HardSwish", "HardSigmoid", "Tanh", "Sigmoid", "LeakyRelu", "Softplus", "Abs", "Erf"];
                 let operator = operators[self.between(0, operators.len() - 1)];

@@ -59,10 +59,7 @@ impl Onnx {
         let names = model.external_files().into_iter().map(String::from);
         let files = names.zip(external.into_iter().map(Bytes::from)).collect();
         model.check_tensors(&files)?;
-        let Some(input) = ImageInput::of(&model) else {
-            let cause = "it must have one input, a batch of RGB or grey images in floats or bytes; score it with --eval_command";
-            return Err(FormatError::unsuitable(cause));
-        };
+        let input = ImageInput::of(&model)?;
         Ok(Self { bytes, model, files, input, origin })
     }
 

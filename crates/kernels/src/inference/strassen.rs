@@ -1,0 +1,176 @@
+//! A large linear layer by one level of Strassen's algorithm, in Winograd's form: seven products of half the size
+//! in place of eight. The weights' sums are made once, so the packed weights are 1.75 times as large.
+//!
+//! Each two rows are taken as one. Its four quarters are then the blocks `11`, `12`, `21` and `22`, of the input `A`
+//! and of the output `C` alike.
+
+use std::ops::Range;
+
+use pulp::Simd;
+
+use super::bf16::Precision;
+use super::function::{Function, apply_in_place};
+use super::geometry::{Convolution, items_in};
+use super::product::{Addend, Left, Reach, Right, Tasks};
+use super::tile::Rows;
+use crate::buffer::Buffer;
+use crate::matrix::{Matrix, MatrixMut, SharedMatrix};
+use crate::scratch::{staggered, with_scratch};
+use crate::shape::len_of;
+use crate::simd;
+
+/// With fewer rows, reading the larger weights costs what is saved.
+const FEWEST_ROWS: usize = 256;
+/// With fewer vectors of inputs or of outputs, so do the additions.
+const FEWEST_VECTORS: usize = 24;
+
+pub struct Strassen {
+    /// Half of the layer's.
+    inputs: usize,
+    outputs: usize,
+    /// In the order in which they are used.
+    weights: [Right; 7],
+    /// Of the outputs' second half, for the one block that no product finishes.
+    last_bias: Vec<f32>,
+    reach: Reach,
+}
+
+impl Strassen {
+    pub fn pays(conv: &Convolution, images: usize) -> bool {
+        let is_large =
+            |channels: usize| channels >= FEWEST_VECTORS * simd::lanes() && channels.is_multiple_of(2 * simd::lanes());
+        conv.is_linear()
+            && is_large(conv.inputs)
+            && is_large(conv.outputs)
+            && images * len_of(conv.pixels) >= FEWEST_ROWS
+    }
+
+    /// Each half of the inputs and of the outputs is whole vectors.
+    pub fn pack(weights: Matrix, bias: &[f32]) -> Self {
+        let (inputs, outputs) = (weights.rows() / 2, weights.columns() / 2);
+        let (first_bias, last_bias) = bias.split_at(outputs);
+        let mut sum = Buffer::new(inputs * outputs);
+        // `signs` are those of the blocks 11, 12, 21 and 22.
+        let mut pack = |signs: [f32; 4], bias: &[f32]| {
+            vectorized!(|_| for (row, sum) in sum.chunks_mut(outputs).enumerate() {
+                let (b11, b12) = weights.row(row).split_at(outputs);
+                let (b21, b22) = weights.row(inputs + row).split_at(outputs);
+                for ((((sum, b11), b12), b21), b22) in sum.iter_mut().zip(b11).zip(b12).zip(b21).zip(b22) {
+                    *sum = (signs[0] * b11 + signs[1] * b12) + (signs[2] * b21 + signs[3] * b22);
+                }
+            });
+            Right::pack(Matrix::dense(&sum, inputs, outputs), bias, Precision::F32)
+        };
+        let weights = [
+            pack([1.0, 0.0, 0.0, 0.0], &[]),
+            pack([1.0, -1.0, 0.0, 1.0], &[]),
+            pack([0.0, -1.0, 0.0, 1.0], &[]),
+            pack([-1.0, 1.0, 0.0, 0.0], &[]),
+            pack([0.0, 0.0, 1.0, 0.0], first_bias),
+            pack([0.0, 0.0, 0.0, 1.0], last_bias),
+            pack([-1.0, 1.0, 1.0, -1.0], first_bias),
+        ];
+        Self { inputs, outputs, weights, last_bias: last_bias.to_vec(), reach: Reach::whole(inputs) }
+    }
+
+    pub fn run(&self, input: &[f32], residual: Option<&[f32]>, function: Function) -> Buffer {
+        let rows = items_in(input, 2 * self.inputs);
+        assert!(
+            residual.is_none_or(|values| values.len() == rows * 2 * self.outputs),
+            "the residual has the wrong length"
+        );
+        if rows % 2 == 1 {
+            let with_spare_row =
+                |values: &[f32]| super::movement::pad(values, &[rows, values.len() / rows], &[(0, 1), (0, 0)], 0.0);
+            let output = self.run(&with_spare_row(input), residual.map(with_spare_row).as_deref(), function);
+            return Buffer::copy_of(&output[..rows * 2 * self.outputs]);
+        }
+        let pairs = rows / 2;
+        let input = Matrix::dense(input, pairs, 4 * self.inputs);
+        let residual = residual.map(|values| Matrix::dense(values, pairs, 4 * self.outputs));
+        let mut output = Buffer::new(pairs * 4 * self.outputs);
+        let shared = SharedMatrix::new(&mut output, 4 * self.outputs);
+        Tasks::new(pairs, &self.reach, &self.weights[0]).for_each(&|pairs, panels| {
+            let columns = self.weights[0].columns(&panels);
+            let quarters = [0, 1, 2, 3]
+                .map(|quarter| quarter * self.outputs + columns.start..quarter * self.outputs + columns.end);
+            let residuals =
+                residual.map(|residual| quarters.clone().map(|quarter| residual.block(pairs.clone(), quarter)));
+            // SAFETY: the quarters do not overlap, and two tasks have different rows or different columns of each.
+            let blocks = quarters.map(|quarter| unsafe { shared.block(pairs.clone(), quarter) });
+            self.run_task(input.block(pairs, 0..input.columns()), panels, blocks, residuals, function);
+        });
+        output
+    }
+
+    fn run_task(
+        &self,
+        input: Matrix,
+        panels: Range<usize>,
+        blocks: [MatrixMut; 4],
+        residuals: Option<[Matrix; 4]>,
+        function: Function,
+    ) {
+        let rows = input.rows();
+        let stride = staggered(self.inputs);
+        with_scratch(4 * rows * stride, |sums| {
+            self.add_inputs(input, sums, stride);
+            let a = |quarter: usize| {
+                Left::new(&input.values_from(0)[quarter * self.inputs..], Rows::even(rows, input.stride()), &self.reach)
+            };
+            let s = |index: usize| Left::new(&sums[index * rows * stride..], Rows::even(rows, stride), &self.reach);
+            let multiply = |index: usize, left: Left, output: &mut MatrixMut, addend: Addend, function: Function| {
+                self.weights[index].multiply(left, panels.clone(), output, addend, function);
+            };
+            let [mut c11, mut c12, mut c21, mut c22] = blocks;
+            // The blocks of the output hold the partial sums that several of them need.
+            multiply(0, a(0), &mut c11, Addend::Nothing, Function::Identity);
+            multiply(1, s(1), &mut c12, Addend::Block(&c11), Function::Identity);
+            multiply(2, s(2), &mut c21, Addend::Block(&c12), Function::Identity);
+            multiply(3, s(0), &mut c22, Addend::Nothing, Function::Identity);
+            let bias = &self.last_bias[self.weights[0].columns(&panels)];
+            for row in 0..rows {
+                let mut outputs = [&mut c11, &mut c12, &mut c21, &mut c22].map(|block| block.row_mut(row));
+                vectorized!(|simd| {
+                    let [_, c12, c21, c22] = &mut outputs;
+                    for (((c12, c21), c22), bias) in c12.iter_mut().zip(&**c21).zip(&mut **c22).zip(bias) {
+                        *c12 += *c22;
+                        *c22 += c21 + bias;
+                    }
+                    for (output, residual) in outputs.iter_mut().zip(residuals.iter().flatten()) {
+                        simd::add(simd, output, residual.row(row));
+                    }
+                });
+                apply_in_place(function, outputs[3]);
+            }
+            multiply(4, a(1), &mut c11, Addend::Output, function);
+            multiply(5, s(3), &mut c12, Addend::Output, function);
+            multiply(6, a(3), &mut c21, Addend::Output, function);
+        });
+    }
+
+    /// The four sums of the input's blocks, one matrix after another.
+    fn add_inputs(&self, input: Matrix, sums: &mut [f32], stride: usize) {
+        let (first, second) = sums.split_at_mut(sums.len() / 2);
+        let [(s1, s2), (s3, s4)] = [first, second].map(|half| half.split_at_mut(half.len() / 2));
+        #[inline(always)]
+        fn with<S: Simd>(simd: S, row: &[f32], sums: [&mut [f32]; 4]) {
+            let (row, _) = S::as_simd_f32s(row);
+            let len = row.len() / 4;
+            let [s1, s2, s3, s4] = sums;
+            let [s1, s2] = [&mut S::as_mut_simd_f32s(s1).0[..len], &mut S::as_mut_simd_f32s(s2).0[..len]];
+            let [s3, s4] = [&mut S::as_mut_simd_f32s(s3).0[..len], &mut S::as_mut_simd_f32s(s4).0[..len]];
+            for at in 0..len {
+                let [a11, a12, a21, a22] = [row[at], row[len + at], row[2 * len + at], row[3 * len + at]];
+                s1[at] = simd.add_f32s(a21, a22);
+                s2[at] = simd.sub_f32s(s1[at], a11);
+                s3[at] = simd.sub_f32s(a11, a21);
+                s4[at] = simd.sub_f32s(a12, s2[at]);
+            }
+        }
+        vectorized!(|simd| for row in 0..input.rows() {
+            let at = row * stride;
+            with(simd, input.row(row), [&mut s1[at..], &mut s2[at..], &mut s3[at..], &mut s4[at..]]);
+        });
+    }
+}
