@@ -143,8 +143,10 @@ class OurScoring:
         return int(score["images"]) / contestant.seconds_running(began, began + score["eval_seconds"])
 
     def peak_mb(self) -> float:
+        """Without the Python that describes a network, which runs once for a run and may be on another host."""
+        own = self.evaluator.own_peak_mb() if sys.platform == "linux" else None
         self.evaluator.finish(kill=True)
-        return self.evaluator.peak_mb
+        return own or self.evaluator.peak_mb
 
 
 def training_flags(work: Work) -> list[object]:

@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import re
 import tempfile
 from pathlib import Path
 
@@ -11,12 +10,6 @@ from measuring import Background, binary, write_noise
 
 EARLY = 10
 IMAGES = 10
-
-
-def peak_mb(evaluator: Background) -> float:
-    found = re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{evaluator.process.pid}/status").read_text())
-    assert found
-    return int(found[1]) / 2**10
 
 
 def measure(name: str, folder: Path, checkpoints: int) -> str:
@@ -33,7 +26,7 @@ def measure(name: str, folder: Path, checkpoints: int) -> str:
     peaks = []
     for _ in range(checkpoints):
         evaluator.read_line()
-        peaks.append(peak_mb(evaluator))
+        peaks.append(evaluator.own_peak_mb())
     evaluator.finish(kill=True)
     return f"| {name} | {peaks[EARLY - 1]:.0f} | {peaks[-1]:.0f} |"
 

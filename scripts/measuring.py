@@ -63,6 +63,11 @@ class Background:
             self.finish()
         return line
 
+    def own_peak_mb(self) -> float:
+        """So far, and without its children. It needs Linux."""
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) / 2**10
+
     def finish(self, kill: bool = False) -> str:
         """Waits for its end, and returns the rest of its output."""
         assert self.process.stdin and self.process.stdout

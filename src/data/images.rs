@@ -80,8 +80,8 @@ impl dyn Images {
                 Err(ReadError::BadImage { .. }) => continue,
                 Err(ReadError::Failed(error)) => return Err(error),
             };
-            let mut values = vec![0.0; size * size * 3];
-            crop_and_resize(&image, preprocessing, size).normalize_into(preprocessing.normalization, &mut values);
+            let mut values = Vec::new();
+            crop_and_resize(&image, preprocessing, size).append_normalized(preprocessing.normalization, &mut values);
             sample.push(values);
         }
         Ok(sample)

@@ -72,9 +72,13 @@ impl Pixels {
         }
     }
 
-    pub fn normalize_into(&self, normalization: Normalization, output: &mut [f32]) {
-        self.copy_to(output);
-        normalize(normalization, output);
+    pub fn append_normalized(&self, normalization: Normalization, output: &mut Vec<f32>) {
+        let start = output.len();
+        match self {
+            Self::Bytes(values) => output.extend(values.iter().map(|&value| f32::from(value))),
+            Self::Floats(values) => output.extend_from_slice(values),
+        }
+        normalize(normalization, &mut output[start..]);
     }
 }
 

@@ -194,6 +194,14 @@ fn an_operator_that_the_graph_lacks_is_named() {
     );
 }
 
+#[test]
+fn an_operator_that_only_a_later_output_needs_does_not_matter() {
+    let mut model = Model::read(model(Axis::named("batch"), |graph| then(graph, "Flatten", &[], Vec::new()))).unwrap();
+    then(&mut model.graph, "ArgMax", &[], Vec::new());
+    model.graph.outputs.push(ValueInfo::floats("1", Vec::new()));
+    assert_eq!(imported(model.to_bytes(), 8).unwrap().output_shape, [1, 192]);
+}
+
 #[track_caller]
 fn assert_too_large(operator: &str, integers: &[&[i64]], attributes: Vec<Attribute>) {
     let bytes = model(Axis::named("batch"), |graph| then(graph, operator, integers, attributes));

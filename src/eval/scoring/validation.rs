@@ -289,15 +289,15 @@ impl Validation {
             return Ok(Vec::new());
         }
         let classes = classifier.classes();
-        let mut values = vec![0.0; readable.len() * size * size * 3];
-        for (&(index, image), output) in readable.iter().zip(values.chunks_mut(size * size * 3)) {
+        let mut values = Vec::with_capacity(readable.len() * size * size * 3);
+        for &(index, image) in &readable {
             ensure!(
                 image.label < classes,
                 "the image {} has label {}, but the model has only {classes} classes; check --data_dir and --classes",
                 self.image_name(index, size),
                 image.label
             );
-            image.pixels.normalize_into(self.preprocessing.normalization, output);
+            image.pixels.append_normalized(self.preprocessing.normalization, &mut values);
         }
         let logits = self.logits(classifier, values, [readable.len(), size, size, 3])?;
         let rows = readable.iter().zip(logits.chunks(classes));
@@ -327,10 +327,10 @@ impl Validation {
     pub fn for_each_input(&mut self, size: usize, mut visit: impl FnMut(&[f32], usize) -> Result<()>) -> Result<()> {
         self.cache = Cache::new(self.images.len(), 0);
         self.cached_size = Some(size);
-        let mut values = vec![0.0; size * size * 3];
         for &index in &self.chosen {
             if let Some(image) = &*self.resized(index, size)? {
-                image.pixels.normalize_into(self.preprocessing.normalization, &mut values);
+                let mut values = Vec::new();
+                image.pixels.append_normalized(self.preprocessing.normalization, &mut values);
                 visit(&values, image.label)?;
             }
         }

@@ -168,5 +168,7 @@ pub fn scatter(call: &mut Call) -> Result<Value> {
 pub fn branch(call: &mut Call) -> Result<Vec<Value>> {
     let name = if call.number("condition", 0, 0.0)? == 0.0 { "else_branch" } else { "then_branch" };
     let graph = call.attribute(name).and_then(|attribute| attribute.graph.as_ref());
-    call.run(graph.ok_or_else(|| unsupported("a branch is missing"))?)
+    let graph = graph.ok_or_else(|| unsupported("a branch is missing"))?;
+    call.run(graph)?;
+    graph.outputs.iter().map(|output| call.named(&output.name)).collect()
 }

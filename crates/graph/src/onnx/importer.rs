@@ -79,6 +79,8 @@ pub struct Importer<'a> {
     /// Those that nothing has read yet.
     initializers: HashMap<&'a str, &'a Tensor>,
     values: HashMap<&'a str, Value>,
+    /// The values that the graph cannot compute, and why. That only matters if the first output needs one.
+    lacking: HashMap<&'a str, Rc<str>>,
     known_count: usize,
 }
 
@@ -114,6 +116,7 @@ impl<'a> Importer<'a> {
             weights: Vec::new(),
             initializers: HashMap::new(),
             values: HashMap::new(),
+            lacking: HashMap::new(),
             known_count: 0,
         };
         let graph = &mut importer.graph;
@@ -134,34 +137,51 @@ impl<'a> Importer<'a> {
     }
 
     pub fn finish(mut self, source: &'a onnx::Graph) -> Result<Imported> {
-        let output = self.run(source)?.swap_remove(0);
+        self.run(source)?;
+        let output = self.named(&source.outputs.first().ok_or_else(|| unsupported("a graph with no output"))?.name)?;
         self.graph.output = self.node(&output)?;
         require!(!self.graph[self.graph.output].is_constant, "an output that does not depend on the image");
         let weights = self.weights.into_iter().map(|values| Arc::new(values) as Arc<dyn Weight>).collect();
         Ok(Imported { graph: self.graph, weights, images: self.images, output_shape: output.shape })
     }
 
-    /// Adds the nodes of the main graph or of a branch, and gives its outputs. There is at least one.
-    pub fn run(&mut self, source: &'a onnx::Graph) -> Result<Vec<Value>> {
-        require!(!source.outputs.is_empty(), "a branch with no output");
+    /// Adds the nodes of the main graph or of a branch.
+    pub fn run(&mut self, source: &'a onnx::Graph) -> Result<()> {
         self.initializers.extend(source.initializers.iter().map(|tensor| (&*tensor.name, tensor)));
         for node in &source.nodes {
-            let outputs = operators::import(&mut Call::new(self, node)).map_err(|error| match error {
-                ImportError::Unsupported(cause) => unsupported(format!("the operator {} ({cause})", node.operator)),
-                too_large => too_large,
-            })?;
-            for (name, value) in node.outputs.iter().zip(outputs) {
-                check_shape(&value.shape)?;
-                self.values.insert(name, value);
+            let mut cause = node.inputs.iter().find_map(|input| self.lacking.get(&**input)).cloned();
+            if cause.is_none() {
+                match self.run_node(node) {
+                    Err(ImportError::Unsupported(own)) => {
+                        cause = Some(format!("the operator {} ({own})", node.operator).into())
+                    }
+                    outcome => outcome?,
+                }
+            }
+            if let Some(cause) = cause {
+                let outputs = node.outputs.iter().filter(|output| !output.is_empty());
+                self.lacking.extend(outputs.map(|output| (&**output, cause.clone())));
             }
             if self.graph.nodes().len() > MAX_NODES {
                 return Err(TooLarge(format!("it is over the limit of {MAX_NODES} operations")).into());
             }
         }
-        source.outputs.iter().map(|output| self.named(&output.name)).collect()
+        Ok(())
+    }
+
+    fn run_node(&mut self, node: &'a onnx::Node) -> Result<()> {
+        let outputs = operators::import(&mut Call::new(self, node))?;
+        for (name, value) in node.outputs.iter().zip(outputs) {
+            check_shape(&value.shape)?;
+            self.values.insert(name, value);
+        }
+        Ok(())
     }
 
     pub fn named(&mut self, name: &'a str) -> Result<Value> {
+        if let Some(cause) = self.lacking.get(name) {
+            return Err(unsupported(&**cause));
+        }
         if let Some(tensor) = self.initializers.remove(name) {
             // What may change from one checkpoint to the next is a weight, so that the graph stays the same.
             let most_known = if tensor.is_external() { 0 } else { 1 };

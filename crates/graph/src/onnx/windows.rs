@@ -7,6 +7,8 @@ use super::importer::{Value, check_shape};
 use super::{Result, unsupported};
 use crate::graph::Op;
 
+/// A stride may be longer than a small map, but the kernels make room for a few of them.
+const MOST_IDLE_STRIDE: usize = 64;
 const CHANNELS_LAST: [usize; 4] = [0, 2, 3, 1];
 const CHANNELS_FIRST: [usize; 4] = [0, 3, 1, 2];
 
@@ -46,7 +48,8 @@ fn window(call: &Call, input: &Value, size: [usize; 2]) -> Result<Sliding> {
     let [stride] = pairs(call, "strides", input, 1)?;
     let [dilation] = pairs(call, "dilations", input, 1)?;
     let [before, after] = pairs(call, "pads", input, 0)?;
-    require!(!stride.contains(&0), "a stride is 0");
+    let padded = [before[0] + height + after[0], before[1] + width + after[1]];
+    require!((0..2).all(|axis| (1..=padded[axis].max(MOST_IDLE_STRIDE)).contains(&stride[axis])), "a stride is absurd");
     let stated = Sliding { size, stride, dilation, padding: [(before[0], after[0]), (before[1], after[1])] };
     let same = stated.padded_to_cover([height, width]);
     Ok(match call.text("auto_pad", "NOTSET") {

@@ -3,7 +3,7 @@
 //! Exporters spell each in several ways. So no spelling is matched: any chain that is a function of one tensor alone
 //! is tried on a range of numbers, and compared with the known functions.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use dawnwatch_kernels::inference::{Function, map};
@@ -15,6 +15,8 @@ use crate::graph::{Graph, Id, Node, Op};
 const TOLERANCE: f32 = 2e-6;
 /// No known function has more pieces.
 const MAX_PIECES: usize = 12;
+/// Nor are its pieces further apart.
+const REMEMBERED_NODES: usize = 256;
 
 const KNOWN: [Function; 9] = [
     Function::Relu,
@@ -46,7 +48,7 @@ struct Curve {
 pub fn run(graph: &Graph) -> Graph {
     let known = KNOWN.map(|function| (function, map(function, &SAMPLES)));
     // For each node, its curve over each earlier node that it is a function of.
-    let mut curves = HashMap::<Id, Vec<Curve>>::new();
+    let mut curves = BTreeMap::<Id, Vec<Curve>>::new();
     rewrite(graph, |new, node| {
         let found = curves_of(&new.graph, node, &curves);
         let is_close =
@@ -61,11 +63,14 @@ pub fn run(graph: &Graph) -> Graph {
             None => new.graph.add(node.op.clone(), &node.inputs),
         };
         curves.insert(id, found);
+        if curves.len() > REMEMBERED_NODES {
+            curves.pop_first();
+        }
         Some(id)
     })
 }
 
-fn curves_of(graph: &Graph, node: &Node, curves: &HashMap<Id, Vec<Curve>>) -> Vec<Curve> {
+fn curves_of(graph: &Graph, node: &Node, curves: &BTreeMap<Id, Vec<Curve>>) -> Vec<Curve> {
     let all_of = |input: Id| {
         let itself = Curve { source: input, values: SAMPLES.clone(), pieces: 0 };
         let earlier = curves.get(&input).into_iter().flatten().filter(|curve| curve.pieces < MAX_PIECES);
