@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use dawnwatch_formats::{Element, StoredTensors};
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::naming::{missing, prefixes};
@@ -30,8 +31,8 @@ pub struct Slots {
 }
 
 pub struct BoundWeights {
-    /// The values of all the slots, one after another, as `f32`.
-    pub bytes: Vec<u8>,
+    /// For each slot.
+    pub values: Vec<Vec<f32>>,
     pub weight_set: WeightSet,
 }
 
@@ -87,12 +88,9 @@ impl Slots {
         }
         self.check_no_extras(tensors, prefix, &all)?;
         self.check_integers(tensors, prefix)?;
-        let mut bytes = Vec::new();
-        for name in stored {
-            let values = tensors[&name].values().map_err(|error| format!("the tensor {name} {error}"))?;
-            bytes.extend_from_slice(bytemuck::cast_slice(&values));
-        }
-        Ok(BoundWeights { bytes, weight_set })
+        let values_of = |name: &String| tensors[name].values().map_err(|error| format!("the tensor {name} {error}"));
+        let values: Vec<_> = stored.par_iter().map(values_of).collect();
+        Ok(BoundWeights { values: values.into_iter().collect::<Result<_, _>>()?, weight_set })
     }
 
     fn check_no_extras(&self, tensors: &StoredTensors, prefix: &str, all: &BTreeSet<&str>) -> Result<(), String> {
@@ -149,7 +147,7 @@ mod tests {
             )
         };
         let bound = network().bind(&names.split(' ').enumerate().map(tensor).collect(), wanted)?;
-        Ok(bytemuck::pod_collect_to_vec(&bound.bytes))
+        Ok(bound.values.concat())
     }
 
     #[test]

@@ -78,7 +78,7 @@ pub fn open(
             let misfit =
                 |cause| CheckpointError::Unsuitable(format!("{cause}. It is read as {}", network.description.name));
             let bound = bound.map_err(misfit)?;
-            let model = Model::Described { network: network.clone(), weights: bound.bytes };
+            let model = Model::Described { network: network.clone(), weights: bound.values };
             return Ok(Checkpoint {
                 path,
                 model,

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
-use dawnwatch_kernels::inference::Precision;
+use dawnwatch_kernels::inference::{Convolution, Precision};
 use rayon::prelude::*;
 
 use crate::compute::{Tensor, compute, pack};
@@ -16,10 +16,12 @@ const ENOUGH_ROWS: usize = 384;
 /// What the classifier asks for, and any other layer on a few vectors. More would leave the workers uneven shares.
 const ITEMS_FOR_A_HEAD: usize = 8;
 const ROWS_OF_A_HEAD: usize = 4;
-/// Floats that one item may keep at once, and that all the constants together may have: 8 GiB.
+/// Floats that one item may keep at once, and that the constants of one step may have: 8 GiB.
 const MAX_FLOATS: usize = 1 << 31;
 /// Multiplications for one item. A ViT-g needs a fiftieth of this.
 const MAX_WORK: usize = 1 << 44;
+/// Floats of dropped weights.
+const WORTH_RELEASING: usize = 1 << 19;
 /// What any node counts as, in floats, so that very many small ones are over a limit too.
 const NODE_COST: usize = 256;
 
@@ -60,6 +62,7 @@ pub struct Plan {
     graph: Graph,
     steps: Vec<Step>,
     pub(crate) stages: Vec<Stage>,
+    items_that_fit: usize,
 }
 
 impl Plan {
@@ -67,9 +70,9 @@ impl Plan {
     pub fn new(graph: Graph, most_items: usize) -> Result<Self, TooLarge> {
         assert!(!graph[graph.output].is_constant, "the output does not depend on the input");
         let steps = schedule(&graph)?;
-        let most_live = check_size(&graph, &steps)?;
-        let stages = stages(&graph, &steps, most_items.min(MAX_FLOATS / most_live).max(1));
-        Ok(Self { graph, steps, stages })
+        let items_that_fit = MAX_FLOATS / check_size(&graph, &steps)?;
+        let stages = stages(&graph, &steps, most_items.min(items_that_fit).max(1));
+        Ok(Self { graph, steps, stages, items_that_fit })
     }
 
     pub fn graph(&self) -> &Graph {
@@ -78,6 +81,11 @@ impl Plan {
 
     pub fn steps(&self) -> &[Step] {
         &self.steps
+    }
+
+    /// How many items may be in work at once, in all threads together, within the limit on activations.
+    pub fn items_that_fit(&self) -> usize {
+        self.items_that_fit
     }
 
     /// How many items our kernels are best given at once.
@@ -97,10 +105,19 @@ impl Plan {
         };
         let shares: Vec<_> = self.steps.iter().map(weights_of).collect();
         drop(weights);
-        let bind_step = |(number, (step, weights)): (usize, (&Step, _))| {
-            let constants = self.constants(step, &weights);
-            let value = |input| constants.get(input).map_or(&[][..], |values: &Tensor| values);
-            prepare(number, &self.graph[step.node].inputs.iter().map(value).collect::<Vec<_>>())
+        let bind_step = |(number, (step, weights)): (usize, (&Step, BTreeMap<Id, _>))| {
+            let prepared = {
+                let constants = self.constants(step, &weights);
+                let value = |input| constants.get(input).map_or(&[][..], |values: &Tensor| values);
+                prepare(number, &self.graph[step.node].inputs.iter().map(value).collect::<Vec<_>>())
+            };
+            let floats: usize = weights.keys().map(|&id| self.graph[id].len).sum();
+            drop(weights);
+            // Or the allocator would keep all the weights' memory, while the packed ones take as much again.
+            if floats >= WORTH_RELEASING {
+                dawnwatch_kernels::release_freed();
+            }
+            prepared
         };
         // One step to a task, since their sizes differ by thousands of times.
         let steps = self.steps.par_iter().zip(shares).enumerate().with_max_len(1);
@@ -172,11 +189,11 @@ fn check_size(graph: &Graph, steps: &[Step]) -> Result<usize, TooLarge> {
     let mut total_work = 0usize;
     for step in steps {
         live = live.saturating_add(graph[step.node].len);
-        most_live = most_live.max(live.saturating_add(padded_len(graph, &graph[step.node])));
-        live = live.saturating_sub(step.last_reads.iter().map(|&id| graph[id].len).sum());
         for &id in step.constants.iter().chain([&step.node]) {
             total_work = total_work.saturating_add(work(graph, &graph[id]));
+            most_live = most_live.max(live.saturating_add(working_len(&graph[id])));
         }
+        live = live.saturating_sub(step.last_reads.iter().map(|&id| graph[id].len).sum());
     }
     if most_live > MAX_FLOATS {
         return Err(TooLarge("its activations are over the limit of 8 GiB an image".into()));
@@ -187,13 +204,16 @@ fn check_size(graph: &Graph, steps: &[Step]) -> Result<usize, TooLarge> {
     Ok(most_live)
 }
 
-/// The floats in the padded copy that a convolution may make of its input.
-fn padded_len(graph: &Graph, node: &Node) -> usize {
-    let (Op::Layer { layer, .. } | Op::ExpandedDepthwise([_, layer])) = &node.op else { return 0 };
-    let conv = &layer.conv;
-    let [height, width] =
-        [0, 1].map(|axis| conv.pixels[axis] + conv.window.padding[axis].0 + conv.window.padding[axis].1);
-    len_of(&[graph[node.inputs[0]].len.div_ceil(conv.input_len()), height, width, conv.inputs])
+/// At least the floats that a window needs besides its input and its output.
+fn working_len(node: &Node) -> usize {
+    let conv = match node.op {
+        Op::Layer { layer, .. } | Op::ExpandedDepthwise([_, layer]) => layer.conv,
+        Op::Pool { image: [height, width, channels], window, .. } => {
+            Convolution { pixels: [height, width], inputs: channels, outputs: channels, groups: 1, window }
+        }
+        _ => return 0,
+    };
+    conv.working_len(node.len / conv.output_len())
 }
 
 /// About how many multiplications or additions a node needs.

@@ -218,4 +218,51 @@ fn absurd_sizes_are_refused_before_anything_is_computed() {
     assert_too_large("Reshape", &[&[-1; 40]], Vec::new());
     let window = vec![Attribute::ints("kernel_shape", &[20_000; 2]), Attribute::ints("pads", &[10_500; 4])];
     assert_too_large("MaxPool", &[], window);
+    let wide = vec![Attribute::ints("dilations", &[1 << 20; 2]), Attribute::ints("pads", &[1 << 19; 4])];
+    assert_too_large("MaxPool", &[], [wide, vec![Attribute::ints("kernel_shape", &[2; 2])]].concat());
+}
+
+#[test]
+fn a_small_output_does_not_hide_a_huge_work_space() {
+    let long = 1 << 29;
+    let window = Sliding { stride: [1, long], padding: [(0, 0), (0, long)], ..Sliding::POINT };
+    let conv = Convolution { pixels: [1, 1], inputs: 2, outputs: 2, groups: 2, window };
+    for is_constant in [false, true] {
+        let mut graph = Graph::new(2);
+        let ones = graph.filled(1.0, 2);
+        let inputs = [if is_constant { ones } else { Graph::INPUT }, ones, ones];
+        let layer = graph.add(Op::layer(Layer { conv, function: Function::Identity }), &inputs);
+        graph.output = graph.combine_rows(Arithmetic::Add, layer, Graph::INPUT);
+        assert!(Plan::new(graph, 1).is_err());
+    }
+}
+
+#[test]
+fn an_epsilon_or_a_threshold_is_not_taken_for_a_relu() {
+    let optimized = |build: fn(&mut Graph, Id) -> Id, number: f32, x: f32| {
+        let mut graph = Graph::new(1);
+        let number = graph.filled(number, 1);
+        graph.output = build(&mut graph, number);
+        outputs(&optimize(&graph), &Vec::new(), 1, &[x])[0]
+    };
+    assert_eq!(
+        optimized(|graph, epsilon| graph.combine_rows(Arithmetic::Max, Graph::INPUT, epsilon), 1e-12, 0.0),
+        1e-12
+    );
+    let above = |graph: &mut Graph, threshold| {
+        let is_above = graph.combine_rows(Arithmetic::Greater, Graph::INPUT, threshold);
+        graph.combine_rows(Arithmetic::Mask, is_above, Graph::INPUT)
+    };
+    assert_eq!([0.05, 0.2].map(|x| optimized(above, 0.1, x)), [0.0, 0.2]);
+}
+
+#[test]
+fn a_scale_gives_the_size_that_it_does_in_f32() {
+    let mut model = Model::read(model(Axis::named("batch"), |graph| {
+        let scales = graph.add_constant("scales".into(), &[4], &[1.0, 1.0, 0.7, 0.9]);
+        graph.add_node("Resize", vec!["x".into(), String::new(), scales], Vec::new(), "resized".into());
+    }))
+    .unwrap();
+    model.graph.inputs = vec![ValueInfo::floats("x", [1, 3, 320, 320].map(Axis::with_extent).into())];
+    assert_eq!(imported(model.to_bytes(), 320).unwrap().output_shape, [1, 3, 224, 288]);
 }

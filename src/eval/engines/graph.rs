@@ -44,10 +44,14 @@ impl Planner {
                 let precision = if dtype == FloatType::Bf16 { Precision::Bf16 } else { Precision::F32 };
                 let items = plan.best_items();
                 // Each core takes a few images through the whole network, which keeps them in its cache.
-                (Executor::Kernels(Network::new(plan, weights, precision)), items, rayon::current_num_threads())
+                let workers = rayon::current_num_threads().min(plan.items_that_fit() / items);
+                (Executor::Kernels(Network::new(plan, weights, precision)), items, workers)
             }
             // One batch is prepared while the other is computed.
-            Kernels::Stock => (Executor::Burn(BurnNetwork::new(plan, weights, &self.compute)), most_items, 2),
+            Kernels::Stock => {
+                let items = most_items.min(plan.items_that_fit());
+                (Executor::Burn(BurnNetwork::new(plan, weights, &self.compute)), items, 2)
+            }
         };
         self.compute.release_copies();
         let batching = Batching { images: items * item_images, workers };

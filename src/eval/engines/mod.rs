@@ -31,7 +31,7 @@ pub enum Model {
     /// Any other network, which Python has built. `weights` are those of its slots.
     Described {
         network: Arc<DescribedNetwork>,
-        weights: Vec<u8>,
+        weights: Vec<Vec<f32>>,
     },
     /// Not read, because it is left to `--eval_command`.
     Opaque,

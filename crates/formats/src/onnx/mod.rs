@@ -9,7 +9,7 @@ use std::collections::{BTreeSet, HashMap};
 use prost::Message;
 pub use prost::bytes::Bytes;
 pub use proto::{Attribute, Axis, Graph, Model, Node, Property, Tensor, ValueInfo};
-pub use values::{ExternalFiles, Values, element};
+pub use values::{ExternalFile, ExternalFiles, Values, element};
 
 use crate::FormatError;
 
@@ -107,8 +107,9 @@ mod tests {
     #[test]
     fn external_weights_need_not_be_aligned_but_must_be_whole() {
         let model = Model::read(model(&["Gemm"])).unwrap();
-        let content = Bytes::from([&[0][..], &1.5f32.to_le_bytes(), &(-2.0f32).to_le_bytes()].concat());
-        let files = |len| ExternalFiles::from([("net.data".into(), content.slice(..len))]);
+        let content = [&[0][..], &1.5f32.to_le_bytes(), &(-2.0f32).to_le_bytes()].concat();
+        let files =
+            |len: usize| ExternalFiles::from([("net.data".into(), ExternalFile::whole(content[..len].to_vec()))]);
         assert_eq!(*model.graph.initializers[0].values(&files(9)).unwrap().unwrap().floats(), [1.5, -2.0]);
         assert!(matches!(model.check_tensors(&files(8)), Err(FormatError::Damaged(_))));
     }

@@ -37,8 +37,54 @@ pub mod element {
     }
 }
 
-/// The content of a model's external files, by the names that it gives them.
-pub type ExternalFiles = BTreeMap<String, Bytes>;
+/// A model's external files, by the names that it gives them.
+pub type ExternalFiles = BTreeMap<String, ExternalFile>;
+
+/// The content of one, in pieces that no tensor crosses. Each piece is freed when the last tensor in it is dropped.
+pub struct ExternalFile {
+    /// By their offsets.
+    pieces: BTreeMap<usize, Bytes>,
+}
+
+struct Floats(Vec<f32>);
+
+impl AsRef<[u8]> for Floats {
+    fn as_ref(&self) -> &[u8] {
+        bytemuck::cast_slice(&self.0)
+    }
+}
+
+impl ExternalFile {
+    pub fn whole(bytes: Vec<u8>) -> Self {
+        Self { pieces: [(0, bytes.into())].into() }
+    }
+
+    /// These tensors, one after another.
+    pub fn of_tensors(tensors: Vec<Vec<f32>>) -> Self {
+        let mut pieces = BTreeMap::new();
+        let mut offset = 0;
+        for values in tensors {
+            let len = size_of_val(&values[..]);
+            pieces.insert(offset, Bytes::from_owner(Floats(values)));
+            offset += len;
+        }
+        Self { pieces }
+    }
+
+    pub fn into_bytes(self) -> Vec<u8> {
+        let mut bytes = Vec::with_capacity(self.pieces.values().map(Bytes::len).sum());
+        for piece in self.pieces.into_values() {
+            bytes.extend_from_slice(&piece);
+        }
+        bytes
+    }
+
+    fn part(&self, start: usize, len: usize) -> Option<Bytes> {
+        let (offset, piece) = self.pieces.range(..=start).next_back()?;
+        let end = (start - offset).checked_add(len).filter(|&end| end <= piece.len())?;
+        Some(piece.slice(start - offset..end))
+    }
+}
 
 /// A tensor's values, known to be as many as its shape says.
 #[derive(Clone)]
@@ -73,11 +119,10 @@ impl Tensor {
         Ok(Some(Values { shape, element: self.element, bytes: bytes.ok_or_else(damaged)? }))
     }
 
-    fn external_bytes(&self, file: Option<&Bytes>, len: usize) -> Option<Bytes> {
-        let start: usize = self.external("offset").unwrap_or("0").parse().ok()?;
+    fn external_bytes(&self, file: Option<&ExternalFile>, len: usize) -> Option<Bytes> {
+        let start = self.external("offset").unwrap_or("0").parse().ok()?;
         let has_this_len = self.external("length").is_none_or(|stated| stated.parse() == Ok(len));
-        let end = start.checked_add(len).filter(|_| has_this_len)?;
-        file.filter(|file| end <= file.len()).map(|file| file.slice(start..end))
+        file?.part(start, len).filter(|_| has_this_len)
     }
 
     fn own_bytes(&self, size: usize) -> Bytes {

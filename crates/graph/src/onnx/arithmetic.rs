@@ -100,10 +100,12 @@ pub fn not(call: &mut Call) -> Result<Value> {
     call.combine(Arithmetic::Subtract, &Value::scalar(1.0), &truth)
 }
 
-/// `Where`, with a computed condition. Products would not do, since what is not chosen may be infinite.
+/// `Where`, on computed tensors. Products would not do, since what is not chosen may be infinite.
 pub fn choose(call: &mut Call) -> Result<Value> {
-    let [condition, yes, no] = [call.input(0)?, call.input(1)?, call.input(2)?];
+    let [yes, no] = [call.input(1)?, call.input(2)?];
     let opposite = not(call)?;
+    // Unlike the input, this is in floats even if it is known.
+    let condition = call.combine(Arithmetic::Subtract, &Value::scalar(1.0), &opposite)?;
     let chosen = call.combine(Arithmetic::Mask, &condition, &yes)?;
     let others = call.combine(Arithmetic::Mask, &opposite, &no)?;
     call.combine(Arithmetic::Add, &chosen, &others)

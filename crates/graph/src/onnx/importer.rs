@@ -219,9 +219,7 @@ impl<'a> Importer<'a> {
     pub fn reserve(&mut self, shape: &[usize]) -> Result<()> {
         check_shape(shape)?;
         self.known_count += len_of(shape);
-        if self.known_count > MAX_KNOWN {
-            return Err(TooLarge(format!("its shapes and constants are over the limit of {MAX_KNOWN} numbers")).into());
-        }
+        require!(self.known_count <= MAX_KNOWN, "the shapes and constants so far have over {MAX_KNOWN} numbers");
         Ok(())
     }
 

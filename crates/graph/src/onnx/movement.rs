@@ -222,7 +222,7 @@ pub fn gather(call: &mut Call) -> Result<Value> {
     Ok(call.gathered(&input, axis, indices)?.reshaped(shape))
 }
 
-/// `Where`, with a constant condition. It gathers from both alternatives, laid end to end.
+/// `Where`, on known numbers. It gathers from both alternatives, laid end to end.
 pub fn choose(call: &mut Call) -> Result<Value> {
     let [condition, yes, no] = [call.input(0)?, call.input(1)?, call.input(2)?];
     let shape = broadcast_together(&broadcast_together(&condition.shape, &yes.shape)?, &no.shape)?;

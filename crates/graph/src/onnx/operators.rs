@@ -43,7 +43,7 @@ pub fn import(call: &mut Call) -> Result<Vec<Value>> {
         "Tile" => movement::tile(call),
         "Concat" => movement::concat(call),
         "Gather" => movement::gather(call),
-        "Where" if call.input(0)?.numbers().is_some() => movement::choose(call),
+        "Where" if call.all_inputs()?.iter().all(|input| input.numbers().is_some()) => movement::choose(call),
         "Pad" => movement::pad(call),
         "Resize" => resize::resize(call),
 

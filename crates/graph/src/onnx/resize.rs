@@ -19,8 +19,12 @@ pub fn resize(call: &mut Call) -> Result<Value> {
     for (&axis, &wanted) in axes.iter().zip(wanted.iter()) {
         let axis = axis_among(axis, value.rank())?;
         let extent = value.shape[axis] as f64;
-        let (count, scale) =
-            if sizes.is_some() { (wanted, wanted / extent) } else { ((extent * wanted).floor(), wanted) };
+        // In f32, as the scale is: otherwise 0.7 of 320 would fall short of 224.
+        let (count, scale) = if sizes.is_some() {
+            (wanted, wanted / extent)
+        } else {
+            (f64::from((extent as f32 * wanted as f32).floor()), wanted)
+        };
         require!(count >= 1.0 && extent >= 1.0, "a size is 0");
         if scale != 1.0 {
             value = resized(call, &value, axis, count as usize, scale)?;

@@ -31,11 +31,19 @@ const KNOWN: [Function; 9] = [
     Function::Sigmoid,
 ];
 
-/// Close together where the functions bend, and then far out, where a clamp would show.
+/// Close together where the functions bend. Then far out and near zero, where a clamp or a threshold would show.
 static SAMPLES: LazyLock<Vec<f32>> = LazyLock::new(|| {
     let near = (-64..=64).map(|step| step as f32 * 0.13);
-    near.chain((4..36).flat_map(|power| [1.0, -1.0].map(|sign| sign * 2f32.powi(power)))).collect()
+    near.chain((-40..36).flat_map(|power| [1.0, -1.0].map(|sign| sign * 2f32.powi(power)))).collect()
 });
+
+/// The tolerance shrinks toward zero, since an epsilon that keeps a divisor from being 0 must not be lost.
+fn are_close(values: &[f32], expected: &[f32]) -> bool {
+    let is_close = |((value, expected), x): ((&f32, &f32), &f32)| {
+        (value - expected).abs() <= TOLERANCE * expected.abs().max(x.abs().min(1.0))
+    };
+    values.iter().zip(expected).zip(&*SAMPLES).all(is_close)
+}
 
 /// A node's values where the result of `source` is [`SAMPLES`].
 #[derive(Clone)]
@@ -51,11 +59,8 @@ pub fn run(graph: &Graph) -> Graph {
     let mut curves = BTreeMap::<Id, Vec<Curve>>::new();
     rewrite(graph, |new, node| {
         let found = curves_of(&new.graph, node, &curves);
-        let is_close =
-            |(value, expected): (&f32, &f32)| (value - expected).abs() <= TOLERANCE * expected.abs().max(1.0);
         let recognise = |curve: &Curve| {
-            let (function, _) =
-                known.iter().find(|(_, expected)| curve.values.iter().zip(&expected[..]).all(is_close))?;
+            let (function, _) = known.iter().find(|(_, expected)| are_close(&curve.values, expected))?;
             Some((curve.source, *function))
         };
         let id = match found.iter().filter_map(recognise).min_by_key(|(source, _)| *source) {

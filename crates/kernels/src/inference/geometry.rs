@@ -99,6 +99,18 @@ impl Convolution {
         len_of(self.window.size).saturating_mul(self.inputs / self.groups)
     }
 
+    /// At least the floats that it needs for these images, besides its input and its output.
+    pub fn working_len(&self, images: usize) -> usize {
+        let Self { pixels, inputs, window, .. } = *self;
+        let [height, width] = [0, 1].map(|axis| pixels[axis] + window.padding[axis].0 + window.padding[axis].1);
+        if !self.is_depthwise() {
+            return if [height, width] == pixels { 0 } else { len_of([images, height, width, inputs]) };
+        }
+        // Planes of whole vectors with room for a last tile, and the table of their rows.
+        let planes = len_of([height, width + 8 * window.stride[1], inputs.next_multiple_of(16)]);
+        planes.saturating_add(len_of([4, height, window.size[0]]))
+    }
+
     pub fn is_linear(&self) -> bool {
         self.window == Sliding::POINT && self.groups == 1
     }

@@ -93,7 +93,7 @@ impl Slide<'_> {
         first: usize,
     ) {
         let sums = self.function.apply(Group::new(simd, sums)).vectors;
-        if count == TILE && output.columns() == S::F32_LANES && first + TILE <= output.rows() {
+        if count == TILE && output.columns() == S::F32_LANES && output.rows().saturating_sub(first) >= TILE {
             let start = output.start().wrapping_add(first * output.stride());
             unrolled!(for pixel in 0..TILE {
                 // SAFETY: the row is in the output, and is one whole vector.

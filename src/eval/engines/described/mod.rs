@@ -17,6 +17,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow};
+use dawnwatch_formats::onnx::ExternalFile;
 use serde_json::{Value, json};
 use xxhash_rust::xxh3::Xxh3;
 
@@ -24,6 +25,7 @@ use super::graph::Planner;
 use super::onnx::Onnx;
 use crate::checkpoint::binding::Slots;
 use crate::checkpoint::{NetworkRecipe, entries};
+use crate::config::FloatType;
 use crate::eval::classifier::Classifier;
 use crate::eval::settings::{Engine, NetworkSettings};
 use crate::units::WallTime;
@@ -133,7 +135,12 @@ impl DescribedNetwork {
         })
     }
 
-    pub fn classifier(&self, weights: Vec<u8>, planner: &mut Planner, size: usize) -> Result<Box<dyn Classifier>> {
+    pub fn classifier(
+        &self,
+        weights: Vec<Vec<f32>>,
+        planner: &mut Planner,
+        size: usize,
+    ) -> Result<Box<dyn Classifier>> {
         let mut state = self.state();
         // A checkpoint has fitted the new description, so it may take the place of a stored one.
         if state.builder.is_some() {
@@ -151,11 +158,14 @@ impl DescribedNetwork {
             Some(engine) => engine.clone(),
             None => {
                 let blueprint = self.blueprint(|| "--engine pytorch is given".into())?;
+                if planner.compute.dtype != FloatType::Fp32 {
+                    log::warn!("--dtype {} is unused: PyTorch scores in fp32", planner.compute.dtype);
+                }
                 let engine = PythonEngine::new(blueprint.clone(), self.slots().slots.clone(), self.settings.clone());
                 state.engine.insert(Arc::new(engine)).clone()
             }
         };
-        Ok(Box::new(engine.classifier(weights, size, planner.largest_batch)?))
+        Ok(Box::new(engine.classifier(ExternalFile::of_tensors(weights).into_bytes(), size, planner.largest_batch)?))
     }
 
     /// The stored graph, or else a new one. `None` if there can be none, which the log then explains.

@@ -48,10 +48,11 @@ impl Probe {
     pub fn check(&self, graph: &[u8], slots: &Slots, size: usize) -> Result<()> {
         let is_sound = self.weights.len() == slots.slots.len() && (1..=MAX_IMAGES).contains(&self.images);
         ensure!(is_sound && slots.count() as u64 <= MAX_BYTES / 2, "its probe is not of this network");
-        let mut weights = Vec::with_capacity(size_of::<f32>() * slots.count());
+        let mut weights = Vec::new();
+        let mut start = 0;
         for (slot, &range) in slots.slots.iter().zip(&self.weights) {
-            let start = weights.len() / size_of::<f32>();
-            weights.extend_from_slice(bytemuck::cast_slice(&noise(WEIGHT_SEED, start, slot.count(), range)));
+            weights.push(noise(WEIGHT_SEED, start, slot.count(), range));
+            start += slot.count();
         }
         let pixels = noise(PIXEL_SEED, 0, self.images * size * size * 3, self.pixels);
         let mut planner = Planner::new(&Compute::cpu(Kernels::Tuned), self.images);

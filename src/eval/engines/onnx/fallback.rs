@@ -46,11 +46,11 @@ fn checked(load: impl FnOnce() -> Result<rten::Model, LoadError>) -> Result<rten
     }
 }
 
-fn write_copy(model: &[u8], files: &ExternalFiles) -> io::Result<TempDir> {
+fn write_copy(model: &[u8], files: ExternalFiles) -> io::Result<TempDir> {
     let folder = tempfile::tempdir()?;
     fs::write(folder.path().join(COPY), model)?;
     for (name, content) in files {
-        fs::write(folder.path().join(name), content)?;
+        fs::write(folder.path().join(name), content.into_bytes())?;
     }
     Ok(folder)
 }
@@ -70,12 +70,12 @@ pub fn load(model: Vec<u8>, files: ExternalFiles, origin: Origin) -> Result<rten
             checked(|| options.load_file(path))
         }
         Origin::Bucket if !files.is_empty() => {
-            let copy = write_copy(&model, &files).context("cannot write to the temporary directory; set TMPDIR")?;
+            let copy = write_copy(&model, files).context("cannot write to the temporary directory; set TMPDIR")?;
             checked(|| options.load_file(copy.path().join(COPY)))
         }
         _ => {
             for (name, content) in files {
-                options.external_data(&name, content.into());
+                options.external_data(&name, content.into_bytes());
             }
             checked(|| options.load(model))
         }

@@ -3,7 +3,7 @@
 mod fallback;
 
 use anyhow::{Result, bail, ensure};
-use dawnwatch_formats::onnx::{Bytes, ExternalFiles, Model};
+use dawnwatch_formats::onnx::{Bytes, ExternalFile, ExternalFiles, Model};
 use dawnwatch_graph::onnx::{self as importer, ImageInput, ImportError, Imported};
 use dawnwatch_storage::{Storage, local_path};
 
@@ -45,19 +45,20 @@ impl Onnx {
         let external = read_parts(storage, &paths)?;
         let hash = hash_all([&bytes[..]].into_iter().chain(external.iter().map(Vec::as_slice)));
         let origin = local_path(storage, name).map_or(Origin::Bucket, Origin::Disk);
+        let external = external.into_iter().map(ExternalFile::whole).collect();
         Ok((Self::new(bytes, model, external, origin)?, hash))
     }
 
     /// A described network's graph, with the weights that it leaves out.
-    pub fn with_weights(graph: &[u8], weights: Vec<u8>) -> Result<Self, FormatError> {
+    pub fn with_weights(graph: &[u8], weights: Vec<Vec<f32>>) -> Result<Self, FormatError> {
         let bytes = Bytes::copy_from_slice(graph);
-        Self::new(bytes.clone(), Model::read(bytes)?, vec![weights], Origin::Described)
+        Self::new(bytes.clone(), Model::read(bytes)?, vec![ExternalFile::of_tensors(weights)], Origin::Described)
     }
 
     /// `external` is in the order of the model's external files.
-    fn new(bytes: Bytes, model: Model, external: Vec<Vec<u8>>, origin: Origin) -> Result<Self, FormatError> {
+    fn new(bytes: Bytes, model: Model, external: Vec<ExternalFile>, origin: Origin) -> Result<Self, FormatError> {
         let names = model.external_files().into_iter().map(String::from);
-        let files = names.zip(external.into_iter().map(Bytes::from)).collect();
+        let files = names.zip(external).collect();
         model.check_tensors(&files)?;
         let input = ImageInput::of(&model)?;
         Ok(Self { bytes, model, files, input, origin })
