@@ -128,6 +128,7 @@ impl Reporter {
             training: self.training_curve.clone(),
             details,
             model: None,
+            config: None,
         }];
         seal::publish(outputs, &self.names.page(), &page::render(&runs, &self.criteria))?;
         seal::publish(outputs, &self.names.workbook(), &workbook::render(&runs, &self.criteria)?)?;

@@ -4,15 +4,14 @@ use std::cmp::Ordering;
 
 use super::doubts::Bound;
 use super::phrases::{self, TimeStyle};
+use super::seeds::{self, Spread, Summary};
 use super::{Criteria, Run, human_time};
 use crate::config::{Metric, format_epoch};
 
-/// Indices of `runs`, the winner first: by time to the target, and then by the best checkpoint.
-pub fn ranking(runs: &[Run], criteria: &Criteria) -> Vec<usize> {
-    let keys: Vec<_> = runs.iter().map(|run| RankKey::of(run, criteria)).collect();
-    let mut order: Vec<_> = (0..runs.len()).collect();
-    order.sort_by(|&a, &b| keys[a].compare(&keys[b]));
-    order
+/// Sets of indices of `runs`, the winner first: by the median time to the target, and then by the best checkpoint.
+pub fn ranked(mut sets: Vec<Vec<usize>>, runs: &[Run], criteria: &Criteria) -> Vec<Vec<usize>> {
+    sets.sort_by(|a, b| RankKey::of(runs, a, criteria).compare(&RankKey::of(runs, b, criteria)));
+    sets
 }
 
 struct RankKey {
@@ -22,13 +21,13 @@ struct RankKey {
 }
 
 impl RankKey {
-    fn of(run: &Run, criteria: &Criteria) -> Self {
-        let crossing = run.first_at_target(criteria);
+    fn of(runs: &[Run], set: &[usize], criteria: &Criteria) -> Self {
+        let summary = Summary::of(runs, set, criteria);
         Self {
-            has_missed: crossing.is_none(),
+            has_missed: !summary.has_reached(),
             // Hours that leave out the beginning must not beat those that do not.
-            hours_to_target: crossing.and_then(|point| point.hours).filter(|_| run.is_start_known()),
-            best_error: run.best(criteria).and_then(|point| point.lower_is_better(criteria.best_metric)),
+            hours_to_target: summary.hours.median.filter(|_| set.iter().all(|&index| runs[index].is_start_known())),
+            best_error: summary.best.median.map(|best| if criteria.best_metric == Metric::Loss { best } else { -best }),
         }
     }
 
@@ -56,17 +55,34 @@ pub struct Comparison {
 
 pub struct RankedRun {
     pub rank: usize,
-    pub run_index: usize,
+    /// Several if they differ only in their seed.
+    pub run_indices: Vec<usize>,
     pub cells: Vec<String>,
 }
 
 impl Comparison {
     pub fn new(runs: &[Run], criteria: &Criteria, style: TimeStyle) -> Self {
+        let sets = ranked(seeds::sets(runs), runs, criteria);
+        let counts_seeds = sets.len() < runs.len() && criteria.target.is_some();
         let mut rows = Vec::new();
-        for (rank, run_index) in (1..).zip(ranking(runs, criteria)) {
-            rows.push(RankedRun { rank, run_index, cells: cells(&runs[run_index], criteria, style) });
+        for (rank, run_indices) in (1..).zip(sets) {
+            let summary = Summary::of(runs, &run_indices, criteria);
+            let mut cells = match run_indices[..] {
+                [only] => cells(&runs[only], criteria, style),
+                _ => summary_cells(&summary, criteria, style),
+            };
+            cells.extend(counts_seeds.then(|| format!("{} of {}", summary.reached, summary.runs)));
+            rows.push(RankedRun { rank, run_indices, cells });
         }
-        Self { titles: titles(criteria, style), rows }
+        let mut titles = titles(criteria, style);
+        titles.extend(counts_seeds.then(|| "reached".to_owned()));
+        Self { titles, rows }
+    }
+
+    /// What a row of several runs shows, if there is one.
+    pub fn seeds_note(&self) -> Option<&'static str> {
+        let has_seeds = self.rows.iter().any(|row| row.run_indices.len() > 1);
+        has_seeds.then_some("Runs that differ only in their seed share a row, which has their median and their range.")
     }
 }
 
@@ -102,6 +118,28 @@ fn cells(run: &Run, criteria: &Criteria, style: TimeStyle) -> Vec<String> {
         metric => phrases::accuracy(point, metric),
     });
     cells.push(best.unwrap_or_default());
+    cells
+}
+
+fn summary_cells(summary: &Summary, criteria: &Criteria, style: TimeStyle) -> Vec<String> {
+    let with_range = |median: String, spread: Spread, show: &dyn Fn(f64) -> String| match spread.range {
+        Some([lowest, highest]) => format!("{median} ({} to {})", show(lowest), show(highest)),
+        None => median,
+    };
+    let mut cells = Vec::new();
+    if criteria.target.is_some() {
+        let hours = summary.hours;
+        let median =
+            if summary.has_reached() { time_cell(hours.median, summary.bound, style) } else { "missed".to_owned() };
+        cells.push(with_range(median, hours, &|hours| time_cell(Some(hours), Bound::Exact, style)));
+        cells.push(summary.epoch.median.map(format_epoch).unwrap_or_default());
+        if let Some(price) = criteria.cost_per_hour {
+            cells.push(hours.median.map(|hours| phrases::money(hours * price)).unwrap_or_default());
+        }
+    }
+    let show =
+        |value: f64| if criteria.best_metric == Metric::Loss { format!("{value:.4}") } else { format!("{value:.2}%") };
+    cells.push(with_range(summary.best.median.map(show).unwrap_or_default(), summary.best, &show));
     cells
 }
 

@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::comparison::ranking;
+use super::comparison::ranked;
+use super::seeds::{self, Spread, Summary};
 use super::{Criteria, Details, Point, Run};
 use crate::config::Metric;
 
@@ -22,11 +23,25 @@ fn point_json(point: &Point, criteria: &Criteria) -> Value {
     })
 }
 
-fn run_json(run: &Run, rank: usize, criteria: &Criteria) -> Value {
+fn seeds_json(runs: &[Run], set: &[usize], rank: usize, criteria: &Criteria) -> Value {
+    let summary = Summary::of(runs, set, criteria);
+    let spread = |spread: Spread| json!({"median": spread.median, "range": spread.range});
+    json!({
+        "paths": Vec::from_iter(set.iter().map(|&index| &runs[index].path)),
+        "rank": rank,
+        "reached": criteria.target.map(|_| summary.reached),
+        "hours": spread(summary.hours),
+        "epoch": spread(summary.epoch),
+        "best": spread(summary.best),
+    })
+}
+
+fn run_json(run: &Run, rank: usize, seeds: Value, criteria: &Criteria) -> Value {
     json!({
         "format_version": 1,
         "path": run.path,
         "rank": rank,
+        "seeds": seeds,
         "state": run.state.map(|state| state.trainer),
         "checkpoints": run.state,
         "rows": run.points.len(),
@@ -45,9 +60,17 @@ fn run_json(run: &Run, rank: usize, criteria: &Criteria) -> Value {
 /// The runs keep the order in which they are given.
 pub fn render(runs: &[Run], criteria: &Criteria) -> String {
     let mut ranks = vec![0; runs.len()];
-    for (rank, index) in (1..).zip(ranking(runs, criteria)) {
-        ranks[index] = rank;
+    let alone = (0..runs.len()).map(|index| vec![index]).collect();
+    for (rank, set) in (1..).zip(ranked(alone, runs, criteria)) {
+        ranks[set[0]] = rank;
     }
-    let list: Value = runs.iter().zip(ranks).map(|(run, rank)| run_json(run, rank, criteria)).collect();
+    let mut summaries = vec![Value::Null; runs.len()];
+    for (rank, set) in (1..).zip(ranked(seeds::sets(runs), runs, criteria)).filter(|(_, set)| set.len() > 1) {
+        for &index in &set {
+            summaries[index] = seeds_json(runs, &set, rank, criteria);
+        }
+    }
+    let each = runs.iter().zip(ranks).zip(summaries);
+    let list: Value = each.map(|((run, rank), seeds)| run_json(run, rank, seeds, criteria)).collect();
     format!("{list:#}\n")
 }

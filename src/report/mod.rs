@@ -20,6 +20,7 @@ mod point;
 mod results_file;
 mod run;
 pub mod seal;
+mod seeds;
 mod state;
 pub mod text;
 pub mod workbook;

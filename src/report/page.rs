@@ -72,23 +72,25 @@ impl RunSummary {
 struct ComparisonTable {
     titles: Vec<String>,
     rows: Vec<ComparisonRow>,
+    note: Option<&'static str>,
 }
 
 struct ComparisonRow {
     rank: usize,
-    run: RunLabel,
+    runs: Vec<RunLabel>,
     cells: Vec<String>,
 }
 
 impl ComparisonTable {
     fn new(runs: &[Run], criteria: &Criteria) -> Self {
         let comparison = Comparison::new(runs, criteria, TimeStyle::Human);
+        let note = comparison.seeds_note();
         let mut rows = Vec::new();
         for row in comparison.rows {
-            let run = RunLabel::new(row.run_index, &runs[row.run_index]);
-            rows.push(ComparisonRow { rank: row.rank, run, cells: row.cells });
+            let runs = row.run_indices.iter().map(|&index| RunLabel::new(index, &runs[index])).collect();
+            rows.push(ComparisonRow { rank: row.rank, runs, cells: row.cells });
         }
-        Self { titles: comparison.titles, rows }
+        Self { titles: comparison.titles, rows, note }
     }
 }
 

@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use dawnwatch_storage::{self as storage, Storage};
 
 use super::{Criteria, Curve, Details, Point, ReadOptions, RunState, best, directory, results_file};
+use crate::config::RunConfig;
 use crate::run::search::runs_below;
 
 #[derive(Default)]
@@ -22,6 +23,8 @@ pub struct Run {
     pub details: Option<Details>,
     /// Known if our trainer made the run.
     pub model: Option<String>,
+    /// Likewise.
+    pub config: Option<RunConfig>,
 }
 
 impl Run {

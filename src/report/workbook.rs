@@ -5,6 +5,7 @@ use rust_xlsxwriter::{Chart, ChartAxis, ChartLegendPosition, ChartType, Format, 
 
 use super::details::Group;
 use super::human_time::{DAY, HOUR, round_intervals};
+use super::seeds::{self, Summary};
 use super::{Criteria, Details, Point, Run, seal};
 use crate::config::Metric;
 
@@ -56,6 +57,9 @@ fn build(runs: &[Run], criteria: &Criteria) -> Result<Vec<u8>, XlsxError> {
         workbook.push_worksheet(sheet);
     }
     if let Some(sheet) = trainer_sheet(runs)? {
+        workbook.push_worksheet(sheet);
+    }
+    if let Some(sheet) = seeds_sheet(runs, criteria)? {
         workbook.push_worksheet(sheet);
     }
     if let Some(sheet) = notes_sheet(runs)? {
@@ -164,6 +168,25 @@ fn trainer_sheet(runs: &[Run]) -> Result<Option<Worksheet>, XlsxError> {
         }
     }
     (!rows.is_empty()).then(|| new_sheet("Trainer", &["epoch", "top1Accuracy", "trainerTop1", "run"], rows)).transpose()
+}
+
+/// `None` unless some runs differ only in their seed.
+fn seeds_sheet(runs: &[Run], criteria: &Criteria) -> Result<Option<Worksheet>, XlsxError> {
+    let mut rows = Vec::new();
+    for set in seeds::sets(runs).into_iter().filter(|set| set.len() > 1) {
+        let summary = Summary::of(runs, &set, criteria);
+        let reached = criteria.target.map(|_| summary.reached as f64);
+        let mut cells = vec![Cell::Number(Some(set.len() as f64), "0"), Cell::Number(reached, "0")];
+        for (spread, format) in [(summary.hours, "0.000000"), (summary.best, "0.00##")] {
+            let [lowest, highest] = [0, 1].map(|end| spread.range.map(|range| range[end]));
+            cells.extend([spread.median, lowest, highest].map(|number| Cell::Number(number, format)));
+        }
+        cells.push(Cell::text(&Vec::from_iter(set.iter().map(|&index| &*runs[index].path)).join(", ")));
+        rows.push(cells);
+    }
+    let titles =
+        ["seeds", "reached", "medianHours", "minHours", "maxHours", "medianBest", "minBest", "maxBest", "runs"];
+    (!rows.is_empty()).then(|| new_sheet("Seeds", &titles, rows)).transpose()
 }
 
 fn notes_sheet(runs: &[Run]) -> Result<Option<Worksheet>, XlsxError> {

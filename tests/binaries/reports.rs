@@ -19,6 +19,36 @@ fn with_tables() -> Scratch {
 }
 
 #[test]
+fn runs_that_differ_only_in_their_seed_share_a_row() {
+    let scratch = Scratch::new();
+    for (run, flags) in [("a", "--seed 1"), ("b", "--seed 2"), ("c", "--seed 3"), ("other", "--seed 4 --momentum 0.5")]
+    {
+        scratch.run(&format!("{TRAIN} --model_dir {run} --train_steps 2 --phases 0:8 {flags}")).ends(0);
+        scratch.run(&format!("{EVALUATE} --model_dir {run}")).ends(0);
+    }
+    let flags = "a other b c a --target top5=99";
+    let runs = report(&scratch, flags, 0);
+    let mut hours = [0, 2, 3].map(|index| runs[index]["target"]["hours"].as_f64().unwrap());
+    hours.sort_by(f64::total_cmp);
+    let seeds = &runs[0]["seeds"];
+    assert_eq!(seeds["hours"], json!({"median": hours[1], "range": [hours[0], hours[2]]}));
+    assert_eq!([&seeds["paths"], &seeds["reached"]], [&json!(["a", "b", "c"]), &json!(3)]);
+    assert!(runs[1]["seeds"].is_null() && runs[4]["seeds"].is_null() && runs[3]["seeds"] == *seeds);
+
+    let text = scratch.run(&format!("{REPORT} {flags}")).ends(0).output();
+    let row = text.lines().find(|line| line.ends_with("a, b, c")).expect(&text);
+    assert!(
+        row.contains(&format!("{:.6} ({:.6} to {:.6})", hours[1], hours[0], hours[2])) && row.contains("3 of 3"),
+        "{text}"
+    );
+    scratch.run(&format!("{REPORT} {flags} --output page.html")).ends(0);
+    assert!(scratch.text("page.html").contains("<td>3 of 3</td>"));
+
+    scratch.run(&format!("{EVALUATE} --model_dir c --tta flip --rescore")).ends(0);
+    assert_eq!(report(&scratch, flags, 0)[0]["seeds"]["paths"], json!(["a", "b"]));
+}
+
+#[test]
 fn runs_are_ranked_by_their_time_to_the_target() {
     let scratch = with_tables();
     let runs = report(&scratch, "never.tsv slow.tsv --target top1=94 quick.csv --cost_per_hour 3", 5);
