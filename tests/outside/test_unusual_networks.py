@@ -155,7 +155,15 @@ def test_a_tflite_file_is_recorded_as_computed_in_fp32(tmp_path, photos, network
     weights = saved(tmp_path / "weights", network)
     run("evaluator", "--mode=export", "--checkpoint", weights, FLAGS[0], "--output", tmp_path / "epoch_1.tflite")
     log = run(
-        "evaluator", "--model_dir", tmp_path, "--data_dir", photos, "--once", "--dtype=bf16", "--kernels=stock"
+        "evaluator",
+        "--model_dir",
+        tmp_path,
+        "--data_dir",
+        photos,
+        "--once",
+        "--dtype=bf16",
+        "--kernels=stock",
+        "--checkpoint_pattern=epoch_(?<epoch>\\d+)\\.tflite",
     ).stderr
     assert "--dtype bf16 is unused" in log
     score = json.loads((tmp_path / "eval/scores/1.json").read_text())

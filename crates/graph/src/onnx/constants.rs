@@ -5,6 +5,7 @@ use dawnwatch_formats::onnx::element;
 use super::arithmetic::broadcast_together;
 use super::call::{Call, as_extents, axis_among};
 use super::importer::{Content, Value};
+use super::movement::{broadcast_offsets, indexed_rows};
 use super::{Result, unsupported};
 use crate::graph::len_of;
 
@@ -103,7 +104,7 @@ pub fn combine_known(
     let shape = broadcast_together(&operands[0].shape, &operands[1].shape)?;
     let left = call.numbers(operands[0])?;
     let right = call.numbers(operands[1])?;
-    let offsets = |side: usize| super::movement::broadcast_offsets(&operands[side].shape, &shape);
+    let offsets = |side: usize| broadcast_offsets(&operands[side].shape, &shape);
     call.known(shape.clone(), is_float, || {
         offsets(0).zip(offsets(1)).map(|(at, other)| function(left[at], right[other])).collect()
     })
@@ -149,16 +150,11 @@ pub fn running_sum(call: &mut Call) -> Result<Value> {
 pub fn scatter(call: &mut Call) -> Result<Value> {
     require!(call.text("reduction", "none") == "none", "it has a reduction");
     let [target, indices, updates] = [call.input(0)?, call.input(1)?, call.input(2)?];
-    let axes = indices.shape.last().copied().filter(|axes| (1..=target.rank()).contains(axes));
-    let axes = axes.ok_or_else(|| unsupported("its indices do not fit"))?;
+    let (axes, rows) = indexed_rows(call, &target, &indices)?;
     let width = len_of(&target.shape[axes..]);
-    require!(width > 0 && indices.count() / axes * width == updates.count(), "its updates do not fit");
+    require!(width > 0 && rows.len() * width == updates.count(), "its updates do not fit");
     let mut numbers = call.numbers(&target)?.to_vec();
-    for (index, update) in call.numbers(&indices)?.chunks(axes).zip(call.numbers(&updates)?.chunks(width)) {
-        let mut row = 0;
-        for (&place, &extent) in index.iter().zip(&target.shape) {
-            row = row * extent + axis_among(place as i64, extent)?;
-        }
+    for (row, update) in rows.into_iter().zip(call.numbers(&updates)?.chunks(width)) {
         numbers[row * width..][..width].copy_from_slice(update);
     }
     call.known(target.shape.clone(), target.is_float(), || numbers)

@@ -35,8 +35,8 @@ impl ImageInput {
         let other = inputs.next().map(|other| format!(", but it also has `{}`", other.name));
         input.filter(|_| other.is_none()).ok_or_else(|| {
             FormatError::Unsuitable(format!(
-                "it must have one input, a batch of RGB or grey images in floats or bytes{}; export it again, or score it \
-                 with --eval_command",
+                "it must have one input, a batch of RGB or grey images in floats or bytes{}; export it again, or score \
+                 it with --eval_command",
                 other.unwrap_or_default()
             ))
         })

@@ -222,6 +222,32 @@ pub fn gather(call: &mut Call) -> Result<Value> {
     Ok(call.gathered(&input, axis, indices)?.reshaped(shape))
 }
 
+/// Reads indices whose last axis has a place on each of `tensor`'s first axes. Returns the number of those axes, and
+/// each index as a row of the tensor with them flattened.
+pub fn indexed_rows(call: &mut Call, tensor: &Value, indices: &Value) -> Result<(usize, Vec<usize>)> {
+    let axes = indices.shape.last().copied().filter(|axes| (1..=tensor.rank()).contains(axes));
+    let axes = axes.ok_or_else(|| unsupported("its indices do not fit"))?;
+    let mut rows = Vec::new();
+    for index in call.numbers(indices)?.chunks(axes) {
+        let mut row = 0;
+        for (&place, &extent) in index.iter().zip(&tensor.shape) {
+            row = row * extent + axis_among(place as i64, extent)?;
+        }
+        rows.push(row);
+    }
+    Ok((axes, rows))
+}
+
+/// `GatherND`, which is how PyTorch's newer exporter indexes with a tensor.
+pub fn gather_rows(call: &mut Call) -> Result<Value> {
+    require!(!call.flag("batch_dims"), "it has batch axes");
+    let [input, indices] = [call.input(0)?, call.input(1)?];
+    let (axes, rows) = indexed_rows(call, &input, &indices)?;
+    let (outer, inner) = input.shape.split_at(axes);
+    let matrix = input.reshaped([&[len_of(outer)], inner].concat());
+    Ok(call.gathered(&matrix, 0, rows)?.reshaped([&indices.shape[..indices.rank() - 1], inner].concat()))
+}
+
 /// `Where`, on known numbers. It gathers from both alternatives, laid end to end.
 pub fn choose(call: &mut Call) -> Result<Value> {
     let [condition, yes, no] = [call.input(0)?, call.input(1)?, call.input(2)?];

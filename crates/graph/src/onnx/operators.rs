@@ -44,6 +44,7 @@ pub fn import(call: &mut Call) -> Result<Vec<Value>> {
         "Concat" => movement::concat(call),
         "Gather" => movement::gather(call),
         "Where" if call.all_inputs()?.iter().all(|input| input.numbers().is_some()) => movement::choose(call),
+        "GatherND" => movement::gather_rows(call),
         "Pad" => movement::pad(call),
         "Resize" => resize::resize(call),
 

@@ -115,7 +115,7 @@ impl PackedLayer {
         }
     }
 
-    /// This expansion and then a depthwise one. What lies between them never leaves the cache.
+    /// This expansion and then a depthwise layer. What lies between them never leaves the cache.
     pub fn run_with_depthwise(&self, next: &Self, input: &[f32]) -> Buffer {
         let (Method::Products(products), Method::Depthwise(depthwise)) = (&self.method, &next.method) else {
             panic!("the layers are of the wrong kinds")

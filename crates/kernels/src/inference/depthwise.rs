@@ -39,6 +39,7 @@ pub struct Depthwise {
     /// For each vector of channels, its bias and then its taps.
     weights: Buffer,
     panels: Vec<Range<usize>>,
+    output_width: usize,
     /// Output pixels that are summed at once.
     tile: usize,
     /// Floats from one plane to the next.
@@ -83,7 +84,7 @@ impl Depthwise {
         let ring = height.min((band - 1) * window.stride[0] + window.span(0));
         let plane_len = staggered(ring * pitch * lanes);
         let bands = Band::all(conv, band, ring, pitch);
-        Self { conv: *conv, weights: packed, panels: panels(channels), tile, plane_len, bands }
+        Self { conv: *conv, weights: packed, panels: panels(channels), output_width, tile, plane_len, bands }
     }
 
     /// With an expansion, `input` is that layer's.
@@ -120,32 +121,12 @@ impl Depthwise {
                             let first_plane = if has_one_band { 0 } else { (own.start - channels.start) / lanes };
                             let planes =
                                 &mut all_planes[first_plane * plane_len..][..own.len().div_ceil(lanes) * plane_len];
-                            match (places, expansion) {
-                                (None, _) => {}
-                                (Some(places), Some(Expansion { weights, reach, function, .. })) => {
-                                    let left = Left::new(
-                                        input.values_from(first_input),
-                                        Rows::even(places.count(), inputs),
-                                        reach,
-                                    );
-                                    weights.multiply_into_planes(left, panel, planes, places, function);
-                                }
-                                (Some(places), None) => {
-                                    let source = input.block(first_input..first_input + places.count(), own.clone());
-                                    vectorized!(|simd| copy_into_planes(simd, source, &band.places, planes));
-                                }
+                            if let Some(places) = places {
+                                let source = input.block(first_input..first_input + places.count(), 0..inputs);
+                                self.stage(source, expansion, band, places, panel, planes);
                             }
                             for (plane, channels) in planes.chunks(plane_len).zip(blocks(own, lanes)) {
-                                let weights =
-                                    &self.weights[channels.start * (conv.depth() + 1)..][..lanes * (conv.depth() + 1)];
-                                let slide = Slide {
-                                    window: &conv.window,
-                                    output_width,
-                                    sources: &band.sources,
-                                    weights,
-                                    plane,
-                                    function,
-                                };
+                                let slide = self.slide(band, channels.start, plane, function);
                                 // SAFETY: two tasks have different channels.
                                 slide.run(self.tile, unsafe { shared.block(output_pixels.clone(), channels) });
                             }
@@ -155,6 +136,38 @@ impl Depthwise {
             });
         });
         output
+    }
+
+    /// Puts a band's new pixels into one panel's planes. `places` are the band's.
+    fn stage(
+        &self,
+        pixels: Matrix,
+        expansion: Option<Expansion>,
+        band: &Band,
+        places: Rows,
+        panel: usize,
+        planes: &mut [f32],
+    ) {
+        if let Some(Expansion { weights, reach, function, .. }) = expansion {
+            let left = Left::new(pixels.values_from(0), Rows::even(pixels.rows(), pixels.stride()), reach);
+            return weights.multiply_into_planes(left, panel, planes, places, function);
+        }
+        let source = pixels.block(0..pixels.rows(), self.panels[panel].clone());
+        vectorized!(|simd| copy_into_planes(simd, source, &band.places, planes));
+    }
+
+    /// For the vector of channels that begins with `channel`.
+    fn slide<'a>(&'a self, band: &'a Band, channel: usize, plane: &'a [f32], function: Function) -> Slide<'a> {
+        let channel_len = self.conv.depth() + 1;
+        let weights = &self.weights[channel * channel_len..(channel + simd::lanes()) * channel_len];
+        Slide {
+            window: &self.conv.window,
+            output_width: self.output_width,
+            sources: &band.sources,
+            weights,
+            plane,
+            function,
+        }
     }
 }
 

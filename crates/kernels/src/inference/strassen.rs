@@ -2,7 +2,7 @@
 //! in place of eight. The weights' sums are made once, so the packed weights are 1.75 times as large.
 //!
 //! Each two rows are taken as one. Its four quarters are then the blocks `11`, `12`, `21` and `22`, of the input `A`
-//! and of the output `C` alike.
+//! and of the output `C` alike. So a row's rounding depends on its neighbour, which may be the next image's.
 
 use std::ops::Range;
 
@@ -47,7 +47,8 @@ impl Strassen {
 
     /// Each half of the inputs and of the outputs is whole vectors.
     pub fn pack(weights: Matrix, bias: &[f32]) -> Self {
-        let (inputs, outputs) = (weights.rows() / 2, weights.columns() / 2);
+        let inputs = weights.rows() / 2;
+        let outputs = weights.columns() / 2;
         let (first_bias, last_bias) = bias.split_at(outputs);
         let mut sum = Buffer::new(inputs * outputs);
         // `signs` are those of the blocks 11, 12, 21 and 22.
