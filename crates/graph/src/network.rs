@@ -39,10 +39,6 @@ impl Network {
         Self { plan, bound }
     }
 
-    pub fn plan(&self) -> &Plan {
-        &self.plan
-    }
-
     /// The outputs of one or more items. Panics unless `input` is whole items.
     pub fn run(&self, input: &[f32]) -> Vec<f32> {
         self.run_observed(input, &mut |_, _| {})
