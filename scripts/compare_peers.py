@@ -34,6 +34,8 @@ class Work:
     amount: int
     # What dawnwatch is given: its trainer's "own" checkpoints, or timm's network as "safetensors" or as "onnx".
     form: str = "own"
+    # For dawnwatch alone. PyTorch trains with plain SGD, which costs less than a recipe's optimiser.
+    recipe: str | None = None
 
 
 def timm_scoring(model: str, amount: int, form: str = "safetensors") -> Work:
@@ -50,7 +52,8 @@ WORKS = {
     "score-convnext": timm_scoring("convnext_tiny", amount=160),
     "score-vit": timm_scoring("vit_small_patch16_224", amount=160),
     "train-resnet56": Work("resnet56", size=32, training=True, batches=(128,), amount=10),
-    "train-resnet50": Work("resnet50", size=224, training=True, batches=(16,), amount=2),
+    "train-resnet50": Work("resnet50", size=224, training=True, batches=(16,), amount=3),
+    "train-cifar10-94": Work("convnet8", size=32, training=True, batches=(500,), amount=5, recipe="cifar10-94"),
 }
 # ONNX Runtime and OpenVINO choose their own.
 LAYOUTS = {"PyTorch": ("channels_last", "contiguous"), "ONNX Runtime": ("",), "OpenVINO": ("",)}
@@ -79,10 +82,14 @@ class Peer:
 
 
 class OurTraining:
-    def __init__(self, work: Work, folder: Path, flags: list[object]) -> None:
+    def __init__(self, work: Work, folder: Path, flags: list[object], dtype: str) -> None:
         self.batch = work.batches[0]
         data = write_noise(folder / "data", work.size, 20 * self.batch, 10)
-        flags = [*flags, *training_flags(work), "--data_dir", data]
+        flags = [*flags, *training_flags(work), "--data_dir", data, "--dtype", dtype]
+        if dtype == "bf16":
+            trial = ["--model_dir", folder / "trial", "--batch_size", 2, "--train_steps", 1]
+            if "is not supported" in run([binary("trainer"), *flags, *trial]).log:
+                sys.exit("dawnwatch has no bf16 on this device, so there is nothing to compare")
         self.training = Training(folder / "run", [*flags, "--batch_size", self.batch, "--train_steps", work.amount + 1])
         self.peaks: list[float] = []
 
@@ -150,7 +157,7 @@ class OurScoring:
 
 
 def training_flags(work: Work) -> list[object]:
-    return ["--model", work.model, "--base_learning_rate", 0.001]
+    return ["--recipe", work.recipe] if work.recipe else ["--model", work.model, "--base_learning_rate", 0.001]
 
 
 def network_flags(work: Work) -> list[object]:
@@ -192,7 +199,9 @@ def compare(name: str, folder: Path, options: argparse.Namespace, peak_gflops: f
     job = job_for(work, folder, options.threads, options.device, options.dtype)
     flops = flops_per_image(work, job)
     flags: list[object] = ["--threads", options.threads, "--device", options.device, "--image_size", work.size]
-    ours = OurTraining(work, folder, flags) if work.training else OurScoring(work, folder, flags, options)
+    ours = (
+        OurTraining(work, folder, flags, options.dtype) if work.training else OurScoring(work, folder, flags, options)
+    )
     peers = start_peers(work, job)
     peer_starts = {who: partial(peer.start, options.seconds) for who, peer in peers.items()}
     speeds: dict[str, list[float]] = {who: [] for who in ["dawnwatch", *peers]}
@@ -233,15 +242,14 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=4, help="about how long a peer runs in a round")
     parser.add_argument("--device", choices=["cpu", "wgpu", "cuda"], default="cpu", help="PyTorch's GPU is CUDA")
-    parser.add_argument("--dtype", choices=["f32", "bf16"], default="f32", help="for scoring")
+    parser.add_argument("--dtype", choices=["f32", "bf16"], default="f32")
     options = parser.parse_args()
-    works = [name for name in options.work if options.dtype == "f32" or not WORKS[name].training]
     with tempfile.TemporaryDirectory() as scratch:
         peak = fma_peak(options.threads, Path(scratch))
         print(f"Images/s on {options.threads} threads, whose FMA peak is {peak:.0f} GFLOP/s.\n")
         print(f"| Work | dawnwatch | {' | '.join(LAYOUTS)} | To the fastest | Of FMA peak | Peak MB, ours / PyTorch |")
         print("|---" * 8 + "|")
-        for name in works:
+        for name in options.work:
             print(compare(name, Path(scratch) / name, options, peak), flush=True)
 
 

@@ -70,7 +70,7 @@ def memory_growth(folder: Path, options: argparse.Namespace) -> None:
         return write_noise(folder / f"idx{count}", 32, count, count // 5)
 
     print("| Peak MB | Trainer, 50,000 → 500,000 images | Evaluator, 10,000 → 100,000 |\n|---|---|---|")
-    makers: dict[str, Callable[[int], Path]] = {"JPEG files": files, "IDX": idx}
+    makers: dict[str, Callable[[int], Path]] = {"Image files": files, "IDX": idx}
     for name, make in makers.items():
         trainer_peaks = []
         evaluator_peaks = []
@@ -89,7 +89,7 @@ PARTS = {"input": input_cost, "checkpoints": checkpoint_cost, "evaluator": evalu
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cifar", type=Path, required=True, help="CIFAR-10 as JPEG files in train/ and test/")
+    parser.add_argument("--cifar", type=Path, required=True, help="CIFAR-10 as cifar_folders.py writes it")
     parser.add_argument("--photos", type=Path, required=True, help="a folder with JPEG photographs")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     options = parser.parse_args()

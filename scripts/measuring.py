@@ -24,6 +24,7 @@ ROOT = Path(__file__).resolve().parent.parent
 @dataclass(frozen=True)
 class Finished:
     output: str
+    log: str
     seconds: float
     peak_mb: float
 
@@ -87,7 +88,9 @@ def run(command: Sequence[object]) -> Finished:
     began = time.perf_counter()
     program = Background(command)
     output = program.finish()
-    return Finished(output, time.perf_counter() - began, program.peak_mb)
+    seconds = time.perf_counter() - began
+    program.log.seek(0)
+    return Finished(output, program.log.read(), seconds, program.peak_mb)
 
 
 class Training:

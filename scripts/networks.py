@@ -1,5 +1,7 @@
 """dawnwatch's networks in PyTorch, under the same tensor names."""
 
+from itertools import pairwise
+
 import torch
 import torchvision
 from torch import Tensor, nn
@@ -80,7 +82,33 @@ class ResNet9(nn.Module):
         return logits
 
 
+class ConvNet8(nn.Module):
+    def __init__(self, classes: int) -> None:
+        super().__init__()
+        for number, (inputs, width) in enumerate(pairwise([3, 32, 64, 64, 256, 256, 256, 256]), 1):
+            batch_norm = nn.BatchNorm2d(width)
+            batch_norm.weight.requires_grad_(False)
+            self.add_module(f"conv{number}", nn.Conv2d(inputs, width, 3, 1, 1, bias=False))
+            self.add_module(f"bn{number}", batch_norm)
+        # The stem whitens, and never learns.
+        for name in ("conv1", "bn1"):
+            self.get_submodule(name).requires_grad_(False)
+        self.fc = nn.Linear(256, classes)
+
+    def forward(self, images: Tensor) -> Tensor:
+        features = images
+        for number in range(1, 8):
+            features = self.get_submodule(f"conv{number}")(features)
+            if number % 2 == 0:
+                features = nn.functional.max_pool2d(features, 2, ceil_mode=True)
+            features = nn.functional.gelu(self.get_submodule(f"bn{number}")(features))
+        logits: Tensor = self.fc(features.flatten(2).max(2).values)
+        return logits
+
+
 def build(name: str, classes: int, same_padding: bool = True) -> nn.Module:
+    if name == "convnet8":
+        return ConvNet8(classes)
     depth = int(name.removeprefix("resnet"))
     if depth == 9:
         return ResNet9(classes)

@@ -100,7 +100,8 @@ def pytorch(job: Job) -> Step:
 
     def step() -> float:
         optimizer.zero_grad()
-        loss = torch.nn.functional.cross_entropy(network(images.to(device)), labels)
+        with torch.autocast(device.type, torch.bfloat16, enabled=job["dtype"] == "bf16"):
+            loss = torch.nn.functional.cross_entropy(network(images.to(device)), labels)
         loss.backward()
         optimizer.step()
         return loss.item()

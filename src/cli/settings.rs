@@ -171,7 +171,7 @@ fn scoring_settings(args: &EvalArgs) -> Result<eval::ScoringSettings> {
         command: evaluation.command.eval_command.clone(),
         command_timeout: Duration::from_secs_f64(evaluation.command.eval_command_timeout),
         network: Some(network_settings(args)),
-        tta: evaluation.scoring.tta.unwrap_or_default(),
+        tta: evaluation.scoring.tta,
         batch_size: evaluation.scoring.eval_batch_size,
         max_batches: evaluation.eval_steps,
         skip_bad_images: evaluation.scoring.skip_bad_images,

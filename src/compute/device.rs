@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use burn::tensor::{Device, FloatDType, Tensor, TensorData};
-use dawnwatch_kernels::inference::has_bf16;
+use dawnwatch_kernels::{Precision, has_bf16};
 
 use super::gpu;
 use crate::config::{FloatType, Hardware, Kernels, Share, Unsupported};
@@ -35,17 +35,13 @@ impl Compute {
     /// One device, for scoring.
     pub fn select(hardware: &Hardware) -> Result<Self> {
         let one_gpu = Hardware { gpus: hardware.gpus.map(|gpus| gpus.min(1)), ..*hardware };
-        // tensorflow/tpu's command lines say bfloat16 for the sake of their training, wherever they run.
-        let cpu_has_bf16 = has_bf16() && !hardware.is_meant_for_tpus;
-        Ok(Self::find(&one_gpu, Share::WHOLE, cpu_has_bf16)?.swap_remove(0))
+        Ok(Self::for_replicas(&one_gpu, Share::WHOLE)?.swap_remove(0))
     }
 
     /// A device for each of this process's replicas, and at least one.
     pub fn for_replicas(hardware: &Hardware, host: Share) -> Result<Vec<Self>> {
-        Self::find(hardware, host, false)
-    }
-
-    fn find(hardware: &Hardware, host: Share, kernels_have_bf16: bool) -> Result<Vec<Self>> {
+        // tensorflow/tpu's command lines say bfloat16 for the sake of a TPU, wherever they run.
+        let kernels_have_bf16 = has_bf16() && !hardware.is_meant_for_tpus;
         Self::size_thread_pool(hardware.threads);
         let mut computes: Vec<_> = gpu::find(hardware, host)?.into_iter().map(Self::on_gpu).collect();
         if computes.is_empty() {
@@ -56,7 +52,7 @@ impl Compute {
             return Ok(computes.into_iter().map(|compute| Self { dtype, ..compute }).collect());
         };
         let remedy = if unsupported.is_cpu() {
-            "It needs a GPU, or for scoring in bf16 a CPU with AVX512-BF16; --kernels stock emulates it, slowly"
+            "It needs a GPU, or for bf16 a CPU with AVX512-BF16; --kernels stock emulates it, slowly"
         } else {
             "Another --dtype or --device may work"
         };
@@ -115,6 +111,11 @@ impl Compute {
         let mut data = TensorData::new(values, dims);
         self.device.staging(std::iter::once(&mut data));
         Tensor::from_data(data, &self.device)
+    }
+
+    /// [`Self::dtype`] as the CPU kernels know it.
+    pub fn precision(&self) -> Precision {
+        if self.dtype == FloatType::Bf16 { Precision::Bf16 } else { Precision::F32 }
     }
 
     /// In the type that convolutions are computed in.

@@ -9,7 +9,9 @@ mod stock;
 mod tests;
 mod tuned;
 
-pub use dawnwatch_kernels::{ConvShape, GlobalPool, Parameters, SgdStep, UnitShape, Window, on_this_thread};
+pub use dawnwatch_kernels::{
+    ConvShape, GlobalPool, Nonlinearity, Parameters, SgdStep, UnitShape, Window, on_this_thread,
+};
 pub use device::{Compute, read_back};
 pub use graph::BurnNetwork;
 pub use tuned::{add_on_the_host, copy_on_the_host};

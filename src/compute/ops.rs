@@ -29,35 +29,34 @@ pub trait Wiring {
     fn summary(&self) -> GlobalPool;
 }
 
-/// What a training step finds for one unit.
-pub struct UnitResult {
-    /// Of the convolution's output over the batch.
+/// Of what a unit's batch norm is given, over the batch.
+pub struct Statistics {
     pub mean: Tensor<1>,
     /// Biased.
     pub variance: Tensor<1>,
-    /// `None` unless the unit learns.
-    pub gradients: Option<Parameters<Tensor<1>>>,
 }
 
 pub struct StepResult {
     /// In the order of the units' indices.
-    pub units: Vec<UnitResult>,
+    pub statistics: Vec<Statistics>,
     /// For the head's own parameters.
     pub head_gradients: Gradients,
 }
 
-/// A step's forward and backward passes. `head` is given the images' features, tracked and in f32,
-/// and returns the loss.
+/// A step's forward and backward passes. `head` is given the images' features, tracked and in f32, and returns the loss.
+/// `take_gradients` is given the index and the gradients of each unit that learns, from the last that ran to the first.
+/// On the CPU kernels, that happens while the backward pass goes on.
 pub fn differentiate(
     compute: &Compute,
     wiring: &impl Wiring,
     units: &[TrainingUnit],
     images: Tensor<4>,
     head: impl FnOnce(Tensor<2>) -> Tensor<1>,
+    take_gradients: impl FnMut(usize, Parameters<Tensor<1>>),
 ) -> StepResult {
     match compute.kernels {
-        Kernels::Tuned => tuned::differentiate(wiring, units, images, head),
-        Kernels::Stock => stock::differentiate(wiring, units, compute.narrowed(images), head),
+        Kernels::Tuned => tuned::differentiate(compute.precision(), wiring, units, images, head, take_gradients),
+        Kernels::Stock => stock::differentiate(wiring, units, compute.narrowed(images), head, take_gradients),
     }
 }
 

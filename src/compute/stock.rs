@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use burn::tensor::ops::{ConvOptions, MaxPoolOptions};
 use burn::tensor::{FloatDType, Gradients, Tensor, activation, module};
-use dawnwatch_kernels::{ConvShape, GlobalPool, Parameters, SgdStep, UnitShape, Window};
+use dawnwatch_kernels::{ConvShape, GlobalPool, Nonlinearity, Parameters, SgdStep, Window};
 
-use super::ops::{Layers, StepResult, TrainingUnit, UnitResult, Wiring};
+use super::ops::{Layers, Statistics, StepResult, TrainingUnit, Wiring};
 
 fn channels_first(tensor: Tensor<4>) -> Tensor<4> {
     tensor.permute([0, 3, 1, 2])
@@ -24,16 +24,18 @@ fn convolve(input: Tensor<4>, weights: Tensor<1>, shape: &ConvShape) -> Tensor<4
     module::conv2d(channels_first(input), weights, None, options)
 }
 
-/// The residual, the ReLU and the pool. `values` is channels-first, and the output channels-last.
-fn activate(values: Tensor<4>, residual: Option<Tensor<4>>, shape: &UnitShape) -> Tensor<4> {
-    let values = match residual {
-        Some(residual) => channels_last(values) + residual,
-        None => channels_last(values),
-    };
-    let values = if shape.relu { activation::relu(values) } else { values };
-    let Some(Window { size, stride, padding }) = shape.pool else { return values };
-    let options = MaxPoolOptions::new([size; 2]).with_stride([stride; 2]).with_padding_pairs(padding);
-    channels_last(module::max_pool2d(channels_first(values), options))
+/// On channels-first values.
+fn max_pool(values: Tensor<4>, window: Option<Window>) -> Tensor<4> {
+    let Some(Window { size, stride, padding }) = window else { return values };
+    module::max_pool2d(values, MaxPoolOptions::new([size; 2]).with_stride([stride; 2]).with_padding_pairs(padding))
+}
+
+fn apply(nonlinearity: Nonlinearity, values: Tensor<4>) -> Tensor<4> {
+    match nonlinearity {
+        Nonlinearity::Identity => values,
+        Nonlinearity::Relu => activation::relu(values),
+        Nonlinearity::Gelu => activation::gelu(values),
+    }
 }
 
 fn global_pool(features: Tensor<4>, summary: GlobalPool) -> Tensor<2> {
@@ -50,7 +52,9 @@ fn global_pool(features: Tensor<4>, summary: GlobalPool) -> Tensor<2> {
 struct AutodiffLayers<'a> {
     units: &'a [TrainingUnit],
     parameters: Vec<Parameters<Tensor<1>>>,
-    results: BTreeMap<usize, UnitResult>,
+    statistics: BTreeMap<usize, Statistics>,
+    /// The indices of the units that have run.
+    order: Vec<usize>,
 }
 
 impl Layers for AutodiffLayers<'_> {
@@ -61,12 +65,17 @@ impl Layers for AutodiffLayers<'_> {
         let Parameters { kernel, gamma, beta } = self.parameters[index].clone();
         let shape = &self.units[index].shape;
         let dtype = input.dtype();
-        let convolved = convolve(input, kernel.cast(dtype), &shape.conv).cast(FloatDType::F32);
-        let normalized = module::batch_norm_train(convolved, gamma, beta, shape.epsilon.into());
-        let result =
-            UnitResult { mean: normalized.mean.inner(), variance: normalized.variance.inner(), gradients: None };
-        self.results.insert(index, result);
-        activate(normalized.output.cast(dtype), residual, shape)
+        let [early_pool, late_pool] = if shape.pools_first { [shape.pool, None] } else { [None, shape.pool] };
+        let convolved = max_pool(convolve(input, kernel.cast(dtype), &shape.conv), early_pool);
+        let normalized = module::batch_norm_train(convolved.cast(FloatDType::F32), gamma, beta, shape.epsilon.into());
+        let statistics = Statistics { mean: normalized.mean.inner(), variance: normalized.variance.inner() };
+        self.statistics.insert(index, statistics);
+        self.order.push(index);
+        let mut values = channels_last(max_pool(normalized.output.cast(dtype), late_pool));
+        if let Some(residual) = residual {
+            values = values + residual;
+        }
+        apply(shape.nonlinearity, values)
     }
 }
 
@@ -75,20 +84,23 @@ pub fn differentiate(
     units: &[TrainingUnit],
     images: Tensor<4>,
     head: impl FnOnce(Tensor<2>) -> Tensor<1>,
+    mut take_gradients: impl FnMut(usize, Parameters<Tensor<1>>),
 ) -> StepResult {
     let tracked =
         |unit: &TrainingUnit| unit.parameters.clone().map(|values| values.autodiff().set_require_grad(unit.learns));
-    let mut layers =
-        AutodiffLayers { units, parameters: units.iter().map(tracked).collect(), results: BTreeMap::new() };
+    let parameters = units.iter().map(tracked).collect();
+    let mut layers = AutodiffLayers { units, parameters, statistics: BTreeMap::new(), order: Vec::new() };
     let last = wiring.run(&mut layers, images.autodiff());
     let mut gradients = head(global_pool(last, wiring.summary())).backward();
-    for (&index, result) in &mut layers.results {
-        result.gradients = take_gradients(&layers.parameters[index], &mut gradients);
+    for &index in layers.order.iter().rev() {
+        if let Some(found) = remove_gradients(&layers.parameters[index], &mut gradients) {
+            take_gradients(index, found);
+        }
     }
-    StepResult { units: layers.results.into_values().collect(), head_gradients: gradients }
+    StepResult { statistics: layers.statistics.into_values().collect(), head_gradients: gradients }
 }
 
-fn take_gradients(parameters: &Parameters<Tensor<1>>, gradients: &mut Gradients) -> Option<Parameters<Tensor<1>>> {
+fn remove_gradients(parameters: &Parameters<Tensor<1>>, gradients: &mut Gradients) -> Option<Parameters<Tensor<1>>> {
     Some(Parameters {
         kernel: parameters.kernel.grad_remove(gradients)?,
         gamma: parameters.gamma.grad_remove(gradients)?,
@@ -102,6 +114,10 @@ pub fn sgd_update(
     gradient: Tensor<1>,
     step: SgdStep,
 ) -> (Tensor<1>, Tensor<1>) {
+    let gradient = match step.relative_to_filters {
+        Some(filters) => gradient * ((weights.clone() * weights.clone()).sum() / filters as f32).clamp_min(1.0),
+        None => gradient,
+    };
     let gradient = gradient + weights.clone() * step.weight_decay;
     let velocity = velocity * step.momentum + gradient.clone();
     let direction = if step.nesterov { gradient + velocity.clone() * step.momentum } else { velocity.clone() };

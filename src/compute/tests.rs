@@ -1,14 +1,14 @@
 //! The CPU kernels against Burn's own operations, over awkward shapes.
 
 use burn::tensor::Tensor;
-use dawnwatch_kernels::{Algorithm, Buffer, Epilogue};
+use dawnwatch_kernels::{Algorithm, BackwardPass, InputGradient, Precision, WriteMode};
 use dawnwatch_testing::seeded;
 use proptest::prelude::*;
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 
 use super::ops::{self, Layers, TrainingUnit, Wiring};
-use super::{Compute, ConvShape, GlobalPool, Parameters, SgdStep, UnitShape, Window, read_back};
+use super::{Compute, ConvShape, GlobalPool, Nonlinearity, Parameters, SgdStep, UnitShape, Window, read_back};
 use crate::config::Kernels;
 
 struct Random(Pcg64Mcg);
@@ -86,8 +86,9 @@ fn pointwise(input: [usize; 4], outputs: usize) -> UnitShape {
     UnitShape {
         conv: ConvShape { batch, height, width, inputs, outputs, groups: 1, window },
         epsilon: 1e-5,
-        relu: false,
+        nonlinearity: Nonlinearity::Identity,
         pool: None,
+        pools_first: false,
     }
 }
 
@@ -118,10 +119,10 @@ impl TestNetwork {
         let conv = self.shape.conv;
         let mut shapes = vec![pointwise([conv.batch, conv.height, conv.width, 24], conv.inputs), self.shape];
         if self.residual {
-            shapes.push(UnitShape { relu: false, ..self.shape });
+            shapes.push(UnitShape { nonlinearity: Nonlinearity::Identity, ..self.shape });
         }
         // Without its ReLU, every pixel of an image would get one gradient.
-        shapes.push(UnitShape { relu: true, ..pointwise(self.shape.output_dims(), 5) });
+        shapes.push(UnitShape { nonlinearity: Nonlinearity::Relu, ..pointwise(self.shape.output_dims(), 5) });
         let mut units = Vec::new();
         for shape in shapes {
             let parameters = Parameters {
@@ -134,19 +135,22 @@ impl TestNetwork {
         units
     }
 
-    /// The features, and every unit's mean, variance and gradients.
+    /// The features, every unit's gradients in the order that they come, and its mean and variance.
     fn results(&self, kernels: Kernels, seed: u64) -> Vec<Vec<f32>> {
         let mut random = Random::new(seed);
         let units = self.units(&mut random);
         let images = random.tensor(units[0].shape.conv.input_dims());
         let mut results = Vec::new();
-        let step = ops::differentiate(&Compute::cpu(kernels), self, &units, images, |features| {
+        let head = |features: Tensor<2>| {
             results.push(read(features.clone().inner()));
             (features * random.tensor([self.shape.conv.batch, 5]).autodiff()).sum()
-        });
-        for unit in step.units {
-            results.extend([read(unit.mean), read(unit.variance)]);
-            results.extend(unit.gradients.unwrap().map(read).into_array());
+        };
+        let mut gradients = Vec::new();
+        let take = |_, found: Parameters<_>| gradients.extend(found.map(read).into_array());
+        let step = ops::differentiate(&Compute::cpu(kernels), self, &units, images, head, take);
+        results.extend(gradients);
+        for statistics in step.statistics {
+            results.extend([read(statistics.mean), read(statistics.variance)]);
         }
         assert_eq!(results.len(), 1 + 5 * units.len());
         results
@@ -169,15 +173,17 @@ proptest! {
     fn a_training_step_matches_stock(
         conv in prop_oneof![3 => any_shape(), 1 => winograd_shape()],
         pool in proptest::option::weighted(0.3, any_pool()),
-        (relu, residual, by_max) in any::<(bool, bool, bool)>(),
+        nonlinearity in proptest::sample::select(&[Nonlinearity::Identity, Nonlinearity::Relu, Nonlinearity::Gelu]),
+        (pools_first, residual, by_max) in any::<(bool, bool, bool)>(),
         threads in any_threads(),
         seed: u64,
     ) {
         prop_assume!(conv.output_dims()[1..3].iter().all(|&side| side >= 3));
-        let shape = UnitShape { conv, epsilon: 1e-5, relu, pool };
+        let shape = UnitShape { conv, epsilon: 1e-5, nonlinearity, pool, pools_first };
         prop_assume!(shape.output_dims()[..3].iter().product::<usize>() >= 8 && conv.batch > 1);
         let summary = if by_max { GlobalPool::Max } else { GlobalPool::Average };
-        let network = TestNetwork { shape, residual: residual && pool.is_none(), summary };
+        let residual = residual && pool.is_none() && nonlinearity != Nonlinearity::Gelu;
+        let network = TestNetwork { shape, residual, summary };
         let results = |kernels| on_threads(threads, || network.results(kernels, seed));
         assert_close(&results(Kernels::Tuned), &results(Kernels::Stock));
     }
@@ -188,21 +194,23 @@ proptest! {
         let input = random.values(shape.input_len());
         let weights = random.values(shape.weight_len());
         let gradient = random.values(shape.output_len());
-        let passes = |algorithm: Algorithm| [
-            algorithm.forward(&shape, &input, &algorithm.pack(&shape, &weights), Epilogue::default()),
-            algorithm.input_gradient(&shape, &gradient, &weights, None),
-            algorithm.input_gradient(&shape, &gradient, &weights, Some(Buffer::copy_of(&input))),
-            algorithm.weight_gradient(&shape, &input, &gradient),
-        ].map(|buffer| buffer.to_vec());
-        let direct = passes(Algorithm::Direct);
+        let passes = |algorithm: Algorithm| {
+            let output = algorithm.forward(&shape, &input, &algorithm.pack(&shape, &weights));
+            let weights = &algorithm.pack_reversed(&shape, &weights);
+            let mut values = input.clone();
+            let input_gradient = Some(InputGradient { weights, values: &mut values, mode: WriteMode::Add });
+            let kernel = algorithm.backward(BackwardPass { shape: &shape, input: &input, gradient: &gradient, input_gradient });
+            [output.to_vec(), values, kernel.to_vec()]
+        };
+        let direct = passes(Algorithm::Direct(Precision::F32));
         for algorithm in [Algorithm::Winograd2, Algorithm::Winograd3, Algorithm::Winograd4] {
             assert_close(&passes(algorithm), &direct);
         }
     }
 
     #[test]
-    fn sgd_matches_stock(len in 1..70_000usize, nesterov: bool, seed: u64) {
-        let step = SgdStep { rate: 0.3, momentum: 0.9, nesterov, weight_decay: 0.05 };
+    fn sgd_matches_stock(len in 1..70_000usize, nesterov: bool, filters in proptest::option::of(1..9000usize), seed: u64) {
+        let step = SgdStep { rate: 0.3, momentum: 0.9, nesterov, weight_decay: 0.05, relative_to_filters: filters };
         let results = |kernels| {
             let mut random = Random::new(seed);
             let weights = random.tensor([len]);
@@ -222,7 +230,7 @@ fn gradients_repeat_bit_for_bit() {
     for stride in [1, 2] {
         let conv = ConvShape { window: Window { stride, ..window }, ..shape };
         let network = TestNetwork {
-            shape: UnitShape { conv, epsilon: 1e-5, relu: true, pool: None },
+            shape: UnitShape { conv, epsilon: 1e-5, nonlinearity: Nonlinearity::Relu, pool: None, pools_first: false },
             residual: true,
             summary: GlobalPool::Average,
         };

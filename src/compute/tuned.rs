@@ -6,9 +6,9 @@ use burn::backend::flex::Layout;
 use burn::backend::tensor::FloatTensor;
 use burn::backend::{DType, Flex, Shape, TensorMetadata};
 use burn::tensor::Tensor;
-use dawnwatch_kernels::{Activation, Buffer, LARGE_OUTPUT, Parameters, SgdStep, Tape, Unit};
+use dawnwatch_kernels::{Activation, Buffer, LARGE_OUTPUT, Parameters, Precision, SgdStep, Tape, Unit};
 
-use super::ops::{Layers, StepResult, TrainingUnit, UnitResult, Wiring};
+use super::ops::{Layers, Statistics, StepResult, TrainingUnit, Wiring};
 
 type Primitive = FloatTensor<Flex>;
 
@@ -82,8 +82,10 @@ struct TapeLayers<'a> {
     tape: Tape<'a>,
     units: &'a [TrainingUnit],
     parameters: &'a [Parameters<Contiguous>],
-    /// Each unit's index and result, in the order that they ran.
-    results: Vec<(usize, UnitResult)>,
+    precision: Precision,
+    statistics: BTreeMap<usize, Statistics>,
+    /// The indices of the units that have run.
+    order: Vec<usize>,
 }
 
 impl Layers for TapeLayers<'_> {
@@ -92,36 +94,41 @@ impl Layers for TapeLayers<'_> {
     fn unit(&mut self, index: usize, input: Activation, residual: Option<Activation>) -> Activation {
         let TrainingUnit { shape, learns, .. } = self.units[index];
         let parameters = self.parameters[index].as_ref().map(Contiguous::values);
-        let output = self.tape.forward(Unit { shape, parameters, learns }, input, residual);
-        let mean = copy_on_the_host(output.mean);
-        let variance = copy_on_the_host(output.variance);
-        self.results.push((index, UnitResult { mean, variance, gradients: None }));
+        let output = self.tape.forward(Unit { shape, parameters, learns, precision: self.precision }, input, residual);
+        let statistics =
+            Statistics { mean: copy_on_the_host(output.mean), variance: copy_on_the_host(output.variance) };
+        self.statistics.insert(index, statistics);
+        self.order.push(index);
         output.activation
     }
 }
 
 /// The tape differentiates the units, and Burn the head.
 pub fn differentiate(
+    precision: Precision,
     wiring: &impl Wiring,
     units: &[TrainingUnit],
     images: Tensor<4>,
     head: impl FnOnce(Tensor<2>) -> Tensor<1>,
+    mut take_gradients: impl FnMut(usize, Parameters<Tensor<1>>),
 ) -> StepResult {
-    let parameters: Vec<_> = units.iter().map(|unit| unit.parameters.clone().map(Contiguous::new)).collect();
+    let parameters = &units.iter().map(|unit| unit.parameters.clone().map(Contiguous::new)).collect::<Vec<_>>();
     let dims = images.dims();
-    let (tape, images) = Tape::new(Contiguous::new(images).values(), dims, LARGE_OUTPUT);
-    let mut layers = TapeLayers { tape, units, parameters: &parameters, results: Vec::new() };
+    let images = Contiguous::new(images);
+    let (tape, images) = Tape::new(images.values(), dims, LARGE_OUTPUT);
+    let mut layers = TapeLayers { tape, units, parameters, precision, statistics: BTreeMap::new(), order: Vec::new() };
     let last = wiring.run(&mut layers, images);
+    let TapeLayers { tape, statistics, order, .. } = layers;
 
     let [batch, .., channels] = last.dims();
-    let features = tensor(last.global_pool(wiring.summary()), [batch, channels]).autodiff().require_grad();
+    let features = tensor(tape.global_pool(last, wiring.summary()), [batch, channels]).autodiff().require_grad();
     let mut head_gradients = head(features.clone()).backward();
     let feature_gradient = features.grad_remove(&mut head_gradients).expect("the loss depends on the features");
-    let unit_gradients = layers.tape.backward(last, wiring.summary(), Contiguous::new(feature_gradient).values());
-
-    let mut results = BTreeMap::new();
-    for ((index, result), gradients) in layers.results.into_iter().zip(unit_gradients) {
-        results.insert(index, UnitResult { gradients: gradients.map(|gradients| gradients.map(flat)), ..result });
+    let unit_gradients = tape.backward(last, wiring.summary(), Contiguous::new(feature_gradient).values());
+    for (index, gradients) in order.into_iter().rev().zip(unit_gradients) {
+        if let Some(gradients) = gradients {
+            take_gradients(index, gradients.map(flat));
+        }
     }
-    StepResult { units: results.into_values().collect(), head_gradients }
+    StepResult { statistics: statistics.into_values().collect(), head_gradients }
 }

@@ -10,6 +10,8 @@ const IMAGENET_DEPTHS: [usize; 6] = [18, 34, 50, 101, 152, 200];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Family {
+    /// Without shortcuts.
+    Plain,
     SpeedRun,
     Cifar,
     ImageNet,
@@ -22,6 +24,7 @@ pub struct ModelName {
 }
 
 impl ModelName {
+    pub const CONVNET8: Self = Self { depth: 8 };
     pub const RESNET9: Self = Self { depth: 9 };
     pub const RESNET18: Self = Self { depth: 18 };
     pub const RESNET20: Self = Self { depth: 20 };
@@ -38,6 +41,7 @@ impl ModelName {
 
     pub fn family(self) -> Family {
         match self.depth {
+            8 => Family::Plain,
             9 => Family::SpeedRun,
             depth if CIFAR_DEPTHS.contains(&depth) => Family::Cifar,
             _ => Family::ImageNet,
@@ -50,12 +54,15 @@ impl FromStr for ModelName {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let lower = text.trim().to_lowercase();
+        if lower.replace(['-', '_'], "") == Self::CONVNET8.to_string() {
+            return Ok(Self::CONVNET8);
+        }
         let digits = lower.trim_start_matches("resnet").trim_start_matches(['-', '_']);
         match digits.parse() {
             Ok(depth) if depth == 9 || CIFAR_DEPTHS.contains(&depth) || IMAGENET_DEPTHS.contains(&depth) => {
                 Ok(Self { depth })
             }
-            _ => Err("the models are resnet9, and resnet20, 32, 44, 56 and 110 for small images, and \
+            _ => Err("the models are convnet8, resnet9, and resnet20, 32, 44, 56 and 110 for small images, and \
                       resnet18, 34, 50, 101, 152 and 200 for large ones"
                 .into()),
         }
@@ -64,7 +71,8 @@ impl FromStr for ModelName {
 
 impl fmt::Display for ModelName {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "resnet{}", self.depth)
+        let kind = if self.family() == Family::Plain { "convnet" } else { "resnet" };
+        write!(f, "{kind}{}", self.depth)
     }
 }
 

@@ -257,15 +257,24 @@ pub enum Tta {
     #[default]
     None,
     Flip,
+    /// Six views of each image that the network is unsure of.
+    Selective,
+}
+
+impl Tta {
+    pub fn is_none(&self) -> bool {
+        *self == Self::None
+    }
 }
 
 impl Choice for Tta {
-    const ALL: &[Self] = &[Self::None, Self::Flip];
+    const ALL: &[Self] = &[Self::None, Self::Flip, Self::Selective];
 
     fn name(self) -> &'static str {
         match self {
             Self::None => "none",
             Self::Flip => "flip",
+            Self::Selective => "selective",
         }
     }
 }

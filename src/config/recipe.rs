@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Augmentation, Choice, ModelName, ModelSpec, Noise, Normalization, PhaseList, Preprocessing, RateSchedule};
+use super::{
+    Augmentation, Choice, ModelName, ModelSpec, Noise, Normalization, PhaseList, Preprocessing, RateSchedule, Tta,
+};
 
 /// The longest side of images that get the `small` recipe.
 const SMALL_IMAGE: usize = 64;
@@ -13,6 +15,7 @@ pub enum RecipeName {
     Small,
     Photos,
     Cifar10Fast,
+    Cifar10To94,
     Cifar10Resnet56,
     ImagenetResnet50,
     ImagenetResnet50Fast,
@@ -24,6 +27,7 @@ impl Choice for RecipeName {
         Self::Small,
         Self::Photos,
         Self::Cifar10Fast,
+        Self::Cifar10To94,
         Self::Cifar10Resnet56,
         Self::ImagenetResnet50,
         Self::ImagenetResnet50Fast,
@@ -35,6 +39,7 @@ impl Choice for RecipeName {
             Self::Small => "small",
             Self::Photos => "photos",
             Self::Cifar10Fast => "cifar10-fast",
+            Self::Cifar10To94 => "cifar10-94",
             Self::Cifar10Resnet56 => "cifar10-resnet56",
             Self::ImagenetResnet50 => "imagenet-resnet50",
             Self::ImagenetResnet50Fast => "imagenet-resnet50-fast",
@@ -46,7 +51,7 @@ impl RecipeName {
     /// What stands in for its data under `--use_synthetic_data`.
     pub fn noise(self) -> Noise {
         match self {
-            Self::Demo | Self::Small | Self::Cifar10Fast | Self::Cifar10Resnet56 => {
+            Self::Demo | Self::Small | Self::Cifar10Fast | Self::Cifar10To94 | Self::Cifar10Resnet56 => {
                 Noise { images: 50_000, size: 32, classes: 10 }
             }
             Self::Photos | Self::ImagenetResnet50 | Self::ImagenetResnet50Fast => {
@@ -79,15 +84,18 @@ impl std::fmt::Display for RecipeName {
 pub enum Optimizer {
     #[default]
     Sgd,
+    /// SGD that moves a kernel as far, for its norm, as it would move one whose filters have a norm of one.
+    RelativeSgd,
     Muon,
 }
 
 impl Choice for Optimizer {
-    const ALL: &[Self] = &[Self::Sgd, Self::Muon];
+    const ALL: &[Self] = &[Self::Sgd, Self::RelativeSgd, Self::Muon];
 
     fn name(self) -> &'static str {
         match self {
             Self::Sgd => "sgd",
+            Self::RelativeSgd => "relative_sgd",
             Self::Muon => "muon",
         }
     }
@@ -138,6 +146,7 @@ pub struct Recipe {
     pub batch_norm_decay: f64,
     pub augmentation: Augmentation,
     pub preprocessing: Preprocessing,
+    pub tta: Tta,
     timing: Timing,
 }
 
@@ -148,6 +157,7 @@ impl Recipe {
             RecipeName::Small => Self::small(),
             RecipeName::Photos => Self::photos(),
             RecipeName::Cifar10Fast => Self::cifar10_fast(),
+            RecipeName::Cifar10To94 => Self::cifar10_to_94(),
             RecipeName::Cifar10Resnet56 => Self::cifar10_resnet56(),
             RecipeName::ImagenetResnet50 => Self::imagenet_resnet50(),
             RecipeName::ImagenetResnet50Fast => Self::imagenet_resnet50_fast(),
@@ -174,6 +184,7 @@ impl Recipe {
             batch_norm_decay: 0.997,
             augmentation: Augmentation::ShiftFlip,
             preprocessing: Preprocessing::SMALL_IMAGES,
+            tta: Tta::None,
             timing: Timing::Fixed { phases: &[(0.0, 32)], levels: &[(1.0, 0.0), (0.1, 91.0), (0.01, 136.0)] },
         }
     }
@@ -195,6 +206,19 @@ impl Recipe {
             preprocessing: Preprocessing { normalization: Normalization::IMAGENET, ..Preprocessing::SMALL_IMAGES },
             timing: Timing::Triangle { phases: &[(0.0, 16), (0.25, 24), (0.625, 32)], warmup: 0.05 },
             ..Self::cifar10_resnet56()
+        }
+    }
+
+    fn cifar10_to_94() -> Self {
+        Self {
+            model: ModelSpec::Named(ModelName::CONVNET8),
+            epochs: 12.0,
+            base_learning_rate: 0.06,
+            // Under Muon it reaches only the classifier.
+            weight_decay: 0.2,
+            tta: Tta::Selective,
+            timing: Timing::Triangle { phases: &[(0.0, 16), (1.0 / 12.0, 24), (5.0 / 12.0, 32)], warmup: 0.02 },
+            ..Self::cifar10_fast()
         }
     }
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Augmentation, Choice, LearningRate, ModelName, ModelSpec, Optimizer, PhaseList, Phases, Preprocessing,
-    RateSchedule, Recipe, format_epoch, step_at,
+    RateSchedule, Recipe, Tta, format_epoch, step_at,
 };
 use crate::units::Step;
 
@@ -90,6 +90,21 @@ pub struct RunConfig {
     pub batch_norm_decay: f64,
     pub augmentation: Augmentation,
     pub preprocessing: Preprocessing,
+    /// How the run is scored, unless `--tta` says otherwise.
+    #[serde(default, skip_serializing_if = "Tta::is_none")]
+    pub tta: Tta,
+}
+
+/// Trained kernels' norms differ tenfold between sources, and plain SGD would need a rate for each.
+fn optimizer(recipe: &Recipe, flags: &Overrides, earlier: Option<&RunConfig>) -> Optimizer {
+    let is_left_to_us = recipe.init.is_some() && flags.base_learning_rate.is_none();
+    // Earlier releases always began with plain SGD.
+    let began_plainly = earlier.is_some_and(|earlier| earlier.optimizer == Optimizer::Sgd);
+    match flags.optimizer {
+        Some(given) => given,
+        None if recipe.optimizer == Optimizer::Sgd && is_left_to_us && !began_plainly => Optimizer::RelativeSgd,
+        None => recipe.optimizer,
+    }
 }
 
 fn batch_size(recipe: &Recipe, requested: Option<usize>, images: usize) -> Result<usize> {
@@ -105,8 +120,8 @@ fn batch_size(recipe: &Recipe, requested: Option<usize>, images: usize) -> Resul
 }
 
 impl RunConfig {
-    /// `planned_steps` is that of the run being continued, if any.
-    pub fn resolve(recipe: &Recipe, flags: &Overrides, data: DataRecord, planned_steps: Option<Step>) -> Result<Self> {
+    /// `earlier` is the run being continued, if any.
+    pub fn resolve(recipe: &Recipe, flags: &Overrides, data: DataRecord, earlier: Option<&Self>) -> Result<Self> {
         let batch_size = batch_size(recipe, flags.batch_size, data.train_images)?;
         let steps_per_epoch = NonZeroU64::try_from((data.train_images / batch_size) as u64)?;
         let per_epoch = steps_per_epoch.get() as f64;
@@ -120,7 +135,7 @@ impl RunConfig {
             total_steps > Step(0),
             "--train_epochs is less than one step ({steps_per_epoch} make an epoch); raise it"
         );
-        let planned_steps = planned_steps.unwrap_or(total_steps);
+        let planned_steps = earlier.map_or(total_steps, |earlier| earlier.planned_steps);
         let planned_epochs = planned_steps.0 as f64 / per_epoch;
 
         let phases_must_begin_by = if flags.is_sample { Step::MAX } else { total_steps };
@@ -148,7 +163,7 @@ impl RunConfig {
             total_steps,
             phases,
             learning_rate: schedule.in_steps(peak, per_epoch, planned_steps.0),
-            optimizer: flags.optimizer.unwrap_or(recipe.optimizer),
+            optimizer: optimizer(recipe, flags, earlier),
             momentum: flags.momentum.unwrap_or(recipe.momentum),
             nesterov: flags.nesterov.unwrap_or(recipe.nesterov),
             weight_decay: flags.weight_decay.unwrap_or(recipe.weight_decay),
@@ -156,6 +171,7 @@ impl RunConfig {
             batch_norm_decay: flags.batch_norm_decay.unwrap_or(recipe.batch_norm_decay),
             augmentation: flags.augmentation.unwrap_or(recipe.augmentation),
             preprocessing: recipe.preprocessing,
+            tta: recipe.tta,
         })
     }
 
@@ -184,7 +200,7 @@ impl RunConfig {
     }
 
     /// What must stay the same when a run continues, by name and value.
-    fn settings(&self, steps_taken: Step) -> [(&'static str, String); 17] {
+    fn settings(&self, steps_taken: Step) -> [(&'static str, String); 18] {
         let DataRecord { train_images, fingerprint, val_split, classes, .. } = &self.data;
         [
             ("--model", self.model.to_string()),
@@ -204,6 +220,7 @@ impl RunConfig {
             ("--batch_norm_decay", self.batch_norm_decay.to_string()),
             ("--augmentation", format!("{:?}", self.augmentation)),
             ("the preprocessing (--recipe)", self.preprocessing.to_string()),
+            ("the test-time augmentation (--recipe)", self.tta.name().to_owned()),
         ]
     }
 }
@@ -229,8 +246,12 @@ mod tests {
     use super::*;
     use crate::config::RecipeName;
 
-    fn resolve(name: RecipeName, images: usize, flags: Overrides, planned: Option<Step>) -> RunConfig {
-        let data = DataRecord {
+    fn resolve(name: RecipeName, images: usize, flags: Overrides, earlier: Option<&RunConfig>) -> RunConfig {
+        RunConfig::resolve(&Recipe::named(name), &flags, data(images), earlier).unwrap()
+    }
+
+    fn data(images: usize) -> DataRecord {
+        DataRecord {
             source: DataSource::Synthetic,
             small_copies: None,
             val_split: None,
@@ -238,8 +259,7 @@ mod tests {
             train_images: images,
             image_size: 32,
             fingerprint: String::new(),
-        };
-        RunConfig::resolve(&Recipe::named(name), &flags, data, planned).unwrap()
+        }
     }
 
     #[test]
@@ -256,6 +276,20 @@ mod tests {
     }
 
     #[test]
+    fn only_a_new_fine_tuning_without_a_rate_is_relative() {
+        let small = Recipe::named(RecipeName::Small);
+        let recipe = small.clone().for_fine_tuning(small.model, "weights".into(), &small.preprocessing, None);
+        let resolve = |flags, earlier| RunConfig::resolve(&recipe, &flags, data(1280), earlier).unwrap();
+        let new = resolve(Overrides::default(), None);
+        assert_eq!(new.optimizer, Optimizer::RelativeSgd);
+        assert_eq!(resolve(Overrides::default(), Some(&new)), new);
+        let with_rate = resolve(Overrides { base_learning_rate: Some(0.1), ..Overrides::default() }, None);
+        assert_eq!(with_rate.optimizer, Optimizer::Sgd);
+        let old = RunConfig { optimizer: Optimizer::Sgd, ..new.clone() };
+        assert_eq!(resolve(Overrides::default(), Some(&old)), old);
+    }
+
+    #[test]
     fn a_default_batch_shrinks_to_fit() {
         let batch = |images| resolve(RecipeName::Small, images, Overrides::default(), None).batch_size;
         assert_eq!([2, 3, 27, 127, 128].map(batch), [2, 2, 8, 32, 128]);
@@ -265,12 +299,12 @@ mod tests {
     fn an_extension_keeps_the_schedule_and_only_the_past_must_agree() {
         let epochs = |epochs| Overrides { epochs: Some(epochs), ..Overrides::default() };
         let first = resolve(RecipeName::Small, 1280, epochs(6.0), None);
-        let longer = resolve(RecipeName::Small, 1280, epochs(9.0), Some(first.planned_steps));
+        let longer = resolve(RecipeName::Small, 1280, epochs(9.0), Some(&first));
         assert_eq!(first.differences(&longer, Step(60)), Vec::<String>::new());
         assert_eq!(longer.learning_rate.after(Step(89)), first.learning_rate.after(Step(59)));
 
         let flags = Overrides { phases: Some("0:16,2:24,4:28".parse().unwrap()), ..epochs(6.0) };
-        let other = resolve(RecipeName::Small, 1280, flags, Some(Step(60)));
+        let other = resolve(RecipeName::Small, 1280, flags, Some(&first));
         assert!(first.differences(&other, Step(40)).is_empty());
         assert_eq!(first.differences(&other, Step(41)), ["--phases so far: was 0:16,2:24,4:32, now 0:16,2:24,4:28"]);
     }

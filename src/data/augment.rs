@@ -52,10 +52,15 @@ fn slide(values: &mut [f32], by: isize) {
 }
 
 /// Moves the picture by up to a sixteenth of its size each way, bringing in its reflection.
-fn shift_with_reflection(values: &mut [f32], size: usize, random: &mut Pcg64Mcg) {
+fn nudge(values: &mut [f32], size: usize, random: &mut Pcg64Mcg) {
     let reach = (size as i32 + 8) / 16;
     let down = random.random_range(-reach..=reach);
     let right = random.random_range(-reach..=reach);
+    shift_with_reflection(values, size, [down, right]);
+}
+
+/// Moves one picture by less than its size.
+pub fn shift_with_reflection(values: &mut [f32], size: usize, [down, right]: [i32; 2]) {
     let last = size as i32 - 1;
     let source = |at: usize, by: i32| {
         let reflected_at_start = (at as i32 - by).abs();
@@ -96,7 +101,7 @@ pub fn training_view(
     resize(image, region, preprocessing.interpolation, size).copy_to(output);
     match augmentation {
         Augmentation::Shift | Augmentation::ShiftFlip => shift_with_black(output, size, random),
-        Augmentation::NudgeAlternate => shift_with_reflection(output, size, random),
+        Augmentation::NudgeAlternate => nudge(output, size, random),
         _ => {}
     }
     let is_mirrored = match augmentation {

@@ -28,6 +28,7 @@ mod tf_resize;
 
 use anyhow::{Result, bail, ensure};
 
+pub use augment::shift_with_reflection;
 pub use cache::Cache;
 pub use classes::{ClassList, FolderRule};
 pub use hold_out::DEFAULT_VAL_SPLIT;

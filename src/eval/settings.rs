@@ -77,7 +77,8 @@ pub struct ScoringSettings {
     pub command_timeout: Duration,
     /// `None` where only our ResNets are of use, as for an export.
     pub network: Option<NetworkSettings>,
-    pub tta: Tta,
+    /// `None` leaves it to the run's recipe.
+    pub tta: Option<Tta>,
     pub batch_size: usize,
     /// `--eval_steps`.
     pub max_batches: Option<usize>,

@@ -1,10 +1,12 @@
 //! ONNX, opset 13, with batch norm folded in and free batch, height and width.
 
+use std::f32::consts::SQRT_2;
+
 use dawnwatch_formats::onnx::{Attribute, Axis, Graph, Model, Property, ValueInfo};
 
 use crate::checkpoint::embedded::ONNX_KEY;
-use crate::compute::GlobalPool;
 use crate::compute::ops::{Layers, Wiring};
+use crate::compute::{GlobalPool, Nonlinearity};
 use crate::model::{Architecture, Folded, Padding, WindowSpec};
 
 const IR_VERSION: i64 = 7;
@@ -65,14 +67,30 @@ impl Layers for GraphBuilder<'_> {
         if let Some(residual) = residual {
             value = self.graph.add_node("Add", vec![value, residual], Vec::new(), named("joined"));
         }
-        if unit.relu {
+        if unit.nonlinearity == Nonlinearity::Relu {
             value = self.graph.add_node("Relu", vec![value], Vec::new(), named("relu"));
         }
         if let Some(pool) = unit.pool {
             value = self.graph.add_node("MaxPool", vec![value], window_attributes(pool), named("pooled"));
         }
+        if unit.nonlinearity == Nonlinearity::Gelu {
+            value = add_gelu(&mut self.graph, value, &named("gelu"));
+        }
         value
     }
+}
+
+/// Spelt out as PyTorch spells it, since this operator set has no GELU.
+fn add_gelu(graph: &mut Graph, input: String, name: &str) -> String {
+    let [root, one, half] = [("root_of_two", SQRT_2), ("one", 1.0), ("half", 0.5)]
+        .map(|(part, value)| graph.add_constant(format!("{name}.{part}"), &[], &[value]));
+    let mut node =
+        |operator, inputs, part: &str| graph.add_node(operator, inputs, Vec::new(), format!("{name}.{part}"));
+    let scaled = node("Div", vec![input.clone(), root], "scaled");
+    let error_function = node("Erf", vec![scaled], "erf");
+    let doubled_share = node("Add", vec![error_function, one], "doubled_share");
+    let doubled = node("Mul", vec![input, doubled_share], "doubled");
+    node("Mul", vec![doubled, half], "output")
 }
 
 fn window_attributes(window: WindowSpec) -> Vec<Attribute> {

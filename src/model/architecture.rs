@@ -1,4 +1,4 @@
-//! A residual network as a description, which training, scoring and checkpoints all read.
+//! A convolutional network as a description, which training, scoring and checkpoints all read.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -6,7 +6,7 @@ use std::ops::Range;
 use dawnwatch_graph::Sliding;
 
 use crate::compute::ops::{Layers, Wiring};
-use crate::compute::{ConvShape, GlobalPool, UnitShape, Window};
+use crate::compute::{ConvShape, GlobalPool, Nonlinearity, UnitShape, Window};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Padding {
@@ -48,7 +48,7 @@ impl WindowSpec {
     }
 }
 
-/// A convolution and its batch norm, then perhaps a residual, a ReLU and a max pool.
+/// A convolution and its batch norm, then perhaps a residual or a max pool, and a nonlinearity.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Unit {
     pub conv_name: String,
@@ -57,7 +57,7 @@ pub struct Unit {
     pub outputs: usize,
     pub groups: usize,
     pub window: WindowSpec,
-    pub relu: bool,
+    pub nonlinearity: Nonlinearity,
     pub pool: Option<WindowSpec>,
 }
 
@@ -93,6 +93,9 @@ pub enum Initialization {
 pub struct Architecture {
     pub units: Vec<Unit>,
     pub blocks: Vec<Block>,
+    /// Whether pools come before their batch norms. Every gamma then stays one: a negative gamma could not be folded
+    /// into the kernel across a pool.
+    pub pools_first: bool,
     pub summary: GlobalPool,
     pub classes: usize,
     pub epsilon: f32,
@@ -152,7 +155,8 @@ impl Architecture {
 
     /// Bytes of activations that one training step keeps for its backward pass.
     pub fn training_bytes(&self, batch: usize, size: usize) -> u64 {
-        let lens: Vec<_> = self.shapes(batch, size).iter().map(|shape| shape.conv.output_len()).collect();
+        let lens: Vec<_> =
+            self.shapes(batch, size).iter().map(|shape| shape.normalised_pixels() * shape.conv.outputs).collect();
         let convolved: usize = lens.iter().sum();
         let residual_blocks = self.blocks.iter().filter(|block| block.shortcut != Shortcut::Absent);
         let block_outputs: usize = residual_blocks.map(|block| lens[block.last_unit()]).sum();
@@ -173,10 +177,11 @@ impl Layers for ShapeTracer<'_> {
 
     fn unit(&mut self, index: usize, input: [usize; 4], _residual: Option<[usize; 4]>) -> [usize; 4] {
         let [batch, height, width, _] = input;
-        let Unit { inputs, outputs, groups, window, relu, pool, .. } = self.architecture.units[index];
+        let Unit { inputs, outputs, groups, window, nonlinearity, pool, .. } = self.architecture.units[index];
         let conv = ConvShape { batch, height, width, inputs, outputs, groups, window: window.over(input) };
         let pool = pool.map(|pool| pool.over(conv.output_dims()));
-        let shape = UnitShape { conv, epsilon: self.architecture.epsilon, relu, pool };
+        let Architecture { epsilon, pools_first, .. } = *self.architecture;
+        let shape = UnitShape { conv, epsilon, nonlinearity, pool, pools_first };
         self.shapes.insert(index, shape);
         shape.output_dims()
     }

@@ -6,7 +6,7 @@ use dawnwatch_graph::{self as graph, Arithmetic, Convolution, Function, Graph, I
 
 use super::weights::{Folded, Weights};
 use crate::compute::ops::{Layers, Wiring};
-use crate::compute::{GlobalPool, UnitShape};
+use crate::compute::{GlobalPool, Nonlinearity, UnitShape};
 
 impl Weights {
     /// For images of exactly `size`.
@@ -49,18 +49,22 @@ impl Layers for Builder {
     type Value = Id;
 
     fn unit(&mut self, index: usize, input: Id, residual: Option<Id>) -> Id {
-        let UnitShape { conv, relu, pool, .. } = self.shapes[index];
+        let UnitShape { conv, nonlinearity, pool, .. } = self.shapes[index];
         let parameters = std::mem::take(&mut self.units[index]);
         let mut value = self.layer(input, conv.into(), parameters);
         if let Some(residual) = residual {
             value = self.graph.combine_rows(Arithmetic::Add, value, residual);
         }
-        if relu {
+        if nonlinearity == Nonlinearity::Relu {
             value = self.graph.add(Op::Map(Function::Relu), &[value]);
         }
         if let Some(window) = pool {
             let [_, image @ ..] = conv.output_dims();
             value = self.graph.add(Op::Pool { pooling: Pooling::Max, image, window: window.into() }, &[value]);
+        }
+        // Unlike a ReLU, it does not keep the order of values, so it must follow the pool.
+        if nonlinearity == Nonlinearity::Gelu {
+            value = self.graph.add(Op::Map(Function::Gelu), &[value]);
         }
         value
     }

@@ -5,7 +5,7 @@ use burn::tensor::Tensor;
 
 use super::architecture::Architecture;
 use super::weights::Weights;
-use crate::compute::ops::{self, StepResult, TrainingUnit, UnitResult};
+use crate::compute::ops::{self, Statistics, StepResult, TrainingUnit};
 use crate::compute::{Compute, Parameters, read_back};
 
 /// Every tensor is flat and in f32, in the order and layout of [`Weights`], so that optimisers and
@@ -44,40 +44,46 @@ impl Network {
         Ok(true)
     }
 
-    /// The gradient of a batch's loss for each parameter, or `None` for one that does not learn.
-    /// `loss` is given the logits. Running statistics keep `decay` of their old value.
-    pub fn gradients(
+    /// Gives `take_gradient` the index of each parameter that learns, and the gradient of a batch's loss, always in the
+    /// same order. `loss` is given the logits. Running statistics keep `decay` of their old value.
+    pub fn differentiate(
         &mut self,
         images: Tensor<4>,
         decay: f32,
         loss: impl FnOnce(Tensor<2>) -> Tensor<1>,
-    ) -> Vec<Option<Tensor<1>>> {
+        mut take_gradient: impl FnMut(usize, Tensor<1>),
+    ) {
         let [batch, size, ..] = images.dims();
         let units = self.training_units(batch, size);
         let [weights, bias] = self.parameters.last_chunk().expect("the classifier's parameters come last").clone();
         let classifier =
             Classifier { weights: weights.autodiff().require_grad(), bias: bias.autodiff().require_grad() };
         let head = |features| loss(classifier.logits(features));
-        let StepResult { units: results, mut head_gradients } =
-            ops::differentiate(&self.compute, &self.architecture, &units, images, head);
+        let take_unit = |unit: usize, Parameters { kernel, gamma, beta }| {
+            take_gradient(3 * unit, kernel);
+            if !self.architecture.pools_first {
+                take_gradient(3 * unit + 1, gamma);
+            }
+            take_gradient(3 * unit + 2, beta);
+        };
+        let StepResult { statistics, mut head_gradients } =
+            ops::differentiate(&self.compute, &self.architecture, &units, images, head, take_unit);
+        for (index, parameter) in (3 * units.len()..).zip([classifier.weights, classifier.bias]) {
+            take_gradient(
+                index,
+                parameter.grad_remove(&mut head_gradients).expect("the loss depends on the classifier"),
+            );
+        }
 
-        let mut gradients = Vec::new();
-        let (statistics, _) = self.statistics.as_chunks_mut();
-        for ((result, unit), [running_mean, running_variance]) in results.into_iter().zip(&units).zip(statistics) {
-            let UnitResult { mean, variance, gradients: unit_gradients } = result;
+        let (running, _) = self.statistics.as_chunks_mut();
+        for ((found, unit), [running_mean, running_variance]) in statistics.into_iter().zip(&units).zip(running) {
+            let Statistics { mean, variance } = found;
             // As in PyTorch, the running variance is the unbiased one.
-            let pixels = unit.shape.conv.output_pixels() as f32;
+            let pixels = unit.shape.normalised_pixels() as f32;
             let correction = pixels / (pixels - 1.0);
             *running_mean = running_mean.clone() * decay + mean * (1.0 - decay);
             *running_variance = running_variance.clone() * decay + variance * ((1.0 - decay) * correction);
-            match unit_gradients {
-                Some(unit_gradients) => gradients.extend(unit_gradients.into_array().map(Some)),
-                None => gradients.extend([None, None, None]),
-            }
         }
-        gradients.push(classifier.weights.grad_remove(&mut head_gradients));
-        gradients.push(classifier.bias.grad_remove(&mut head_gradients));
-        gradients
     }
 
     fn training_units(&self, batch: usize, size: usize) -> Vec<TrainingUnit> {

@@ -1,7 +1,7 @@
-//! The ResNet families, under torchvision's tensor names.
+//! The families of networks that the trainer builds, under torchvision's tensor names.
 
 use super::architecture::{Architecture, Block, Initialization, Shortcut, Unit, WindowSpec};
-use crate::compute::GlobalPool;
+use crate::compute::{GlobalPool, Nonlinearity};
 use crate::config::{ConvLayout, Family, Layout, ModelSpec, stride_of};
 
 /// One convolution on a block's main path.
@@ -26,6 +26,7 @@ impl Architecture {
         match model {
             ModelSpec::Named(name) if name.family() == Family::Cifar => cifar((name.depth() - 2) / 6, classes),
             ModelSpec::Named(name) if name.family() == Family::SpeedRun => speed_run(classes),
+            ModelSpec::Named(name) if name.family() == Family::Plain => plain(classes),
             ModelSpec::Named(name) => imagenet(&Layout::torchvision(name.depth()), classes),
             ModelSpec::Described(layout) => imagenet(layout, classes),
         }
@@ -36,6 +37,7 @@ impl Architecture {
         let mut network = Self {
             units: Vec::new(),
             blocks: Vec::new(),
+            pools_first: false,
             summary: GlobalPool::Average,
             classes,
             epsilon: 1e-5,
@@ -55,7 +57,7 @@ impl Architecture {
             outputs,
             groups: 1,
             window,
-            relu: true,
+            nonlinearity: Nonlinearity::Relu,
             pool,
         });
         self.blocks.push(Block { main: index..index + 1, shortcut: Shortcut::Absent });
@@ -74,7 +76,7 @@ impl Architecture {
                 outputs: conv.outputs,
                 groups: conv.groups,
                 window: conv.window,
-                relu: true,
+                nonlinearity: Nonlinearity::Relu,
                 pool: None,
             });
             channels = conv.outputs;
@@ -89,7 +91,7 @@ impl Architecture {
                 outputs: channels,
                 groups: 1,
                 window: WindowSpec::centred(1, stride),
-                relu: false,
+                nonlinearity: Nonlinearity::Identity,
                 pool: None,
             });
         }
@@ -124,6 +126,22 @@ fn speed_run(classes: usize) -> Architecture {
         }
     }
     Architecture { summary: GlobalPool::Max, initialization: Initialization::Whitened, ..network }
+}
+
+/// Keller Jordan's network for 94% on CIFAR-10, with the stem of [`speed_run`]. Its maps keep even sides, which fill
+/// Winograd's tiles.
+fn plain(classes: usize) -> Architecture {
+    let window = WindowSpec::centred(3, 1);
+    let mut network = Architecture::with_stem(window, 32, None, classes);
+    for outputs in [64, 256, 256] {
+        for pool in [Some(WindowSpec::same(2, 2)), None] {
+            network.push_plain(network.units.len() + 1, window, outputs, pool);
+        }
+    }
+    for unit in &mut network.units {
+        unit.nonlinearity = Nonlinearity::Gelu;
+    }
+    Architecture { pools_first: true, summary: GlobalPool::Max, initialization: Initialization::Whitened, ..network }
 }
 
 fn imagenet(layout: &Layout, classes: usize) -> Architecture {

@@ -1,8 +1,8 @@
 //! Summing tensors over the replicas of this process, and then over the ranks.
 
-use std::ops::Range;
+use std::sync::mpsc::Receiver;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use burn::tensor::Tensor;
 
 use super::ranks::Ranks;
@@ -11,20 +11,21 @@ use crate::compute::{Compute, add_on_the_host, copy_on_the_host, read_back};
 /// 4 MB: large enough to hide a message's latency, and small enough to stay in cache.
 const BUCKET_FLOATS: usize = 1 << 20;
 
-/// Groups consecutive tensors into buckets of at least `floats` values. The last may be smaller.
-fn buckets(lens: &[usize], floats: usize) -> Vec<Range<usize>> {
-    let mut buckets = Vec::new();
-    let mut first = 0;
+pub type Labelled<L> = (L, Tensor<1>);
+
+/// Waits for a replica's next tensors, until they have at least `floats` values or there are no more.
+fn next_bucket<L>(part: &Receiver<Labelled<L>>, floats: usize) -> (Vec<L>, Vec<Tensor<1>>) {
+    let mut labels = Vec::new();
+    let mut tensors = Vec::new();
     let mut filled = 0;
-    for (index, len) in lens.iter().enumerate() {
-        filled += len;
-        if filled >= floats || index + 1 == lens.len() {
-            buckets.push(first..index + 1);
-            first = index + 1;
-            filled = 0;
-        }
+    while filled < floats
+        && let Ok((label, tensor)) = part.recv()
+    {
+        filled += tensor.dims()[0];
+        labels.push(label);
+        tensors.push(tensor);
     }
-    buckets
+    (labels, tensors)
 }
 
 /// Keeps its buffers from step to step: fresh memory costs more than the sums do.
@@ -37,33 +38,35 @@ pub struct AllReduce {
 }
 
 impl AllReduce {
-    /// Takes each replica's tensors, and gives every replica the same sums on its own device.
-    pub fn sum(
+    /// Sums each bucket of tensors as soon as every replica has sent it, until they hang up. All send the same labels in
+    /// the same order. Gives every replica the same sums on its own device.
+    pub fn sum<L: Copy + PartialEq>(
         &mut self,
-        parts: Vec<Vec<Tensor<1>>>,
+        parts: Vec<Receiver<Labelled<L>>>,
         computes: &[Compute],
         ranks: Ranks,
-    ) -> Result<Vec<Vec<Tensor<1>>>> {
-        let lens: Vec<usize> = parts[0].iter().map(|tensor| tensor.dims()[0]).collect();
-        let mut parts: Vec<_> = parts.into_iter().map(Vec::into_iter).collect();
+    ) -> Result<Vec<Vec<Labelled<L>>>> {
         let mut sums = vec![Vec::new(); computes.len()];
-        for (number, bucket) in buckets(&lens, BUCKET_FLOATS).into_iter().enumerate() {
-            let lens = &lens[bucket];
-            let mut bucket_parts = Vec::new();
-            for part in &mut parts {
-                bucket_parts.push(part.take(lens.len()).collect());
+        // The devices take turns at summing, which spreads the traffic.
+        for summing_device in computes.iter().cycle() {
+            let (all_labels, bucket_parts): (Vec<_>, Vec<_>) =
+                parts.iter().map(|part| next_bucket(part, BUCKET_FLOATS)).unzip();
+            let labels = &all_labels[0];
+            ensure!(all_labels.iter().all(|others| others == labels), "a replica stopped in the middle of a step");
+            if labels.is_empty() {
+                break;
             }
-            // The devices take turns at summing, which spreads the traffic.
-            let summing_device = &computes[number % computes.len()];
+            let lens: Vec<usize> = bucket_parts[0].iter().map(|tensor| tensor.dims()[0]).collect();
             if summing_device.is_cpu() {
-                let tensors = self.sum_on_host(bucket_parts, lens, ranks);
+                let tensors = self.sum_on_host(bucket_parts, &lens, ranks);
                 for replica_sums in &mut sums {
-                    replica_sums.extend(tensors.iter().cloned());
+                    replica_sums.extend(labels.iter().copied().zip(tensors.iter().cloned()));
                 }
             } else {
                 let sum = self.sum_on_device(bucket_parts, summing_device, ranks)?;
                 for (replica_sums, compute) in sums.iter_mut().zip(computes) {
-                    replica_sums.extend(sum.clone().to_device(&compute.device).split_with_sizes(lens.to_vec(), 0));
+                    let tensors = sum.clone().to_device(&compute.device).split_with_sizes(lens.clone(), 0);
+                    replica_sums.extend(labels.iter().copied().zip(tensors));
                 }
             }
         }
@@ -102,21 +105,22 @@ impl AllReduce {
 
 #[cfg(test)]
 mod tests {
-    use dawnwatch_testing::seeded;
-    use proptest::prelude::*;
+    use std::sync::mpsc::channel;
 
     use super::*;
     use crate::config::Kernels;
 
-    proptest! {
-        #![proptest_config(seeded(200))]
-
-        #[test]
-        fn buckets_hold_each_tensor_once_and_are_full(lens in prop::collection::vec(1..50usize, 1..30)) {
-            let found = buckets(&lens, 60);
-            prop_assert!(found.iter().cloned().flatten().eq(0..lens.len()));
-            prop_assert!(found.iter().rev().skip(1).all(|run| (60..110).contains(&lens[run.clone()].iter().sum::<usize>())));
+    #[test]
+    fn a_full_bucket_does_not_wait_for_the_rest_of_the_pass() {
+        let cpu = Compute::cpu(Kernels::Tuned);
+        let (sender, receiver) = channel();
+        for len in [20, 39, 1, 70, 5] {
+            sender.send((len, cpu.flat(vec![0.0; len]))).unwrap();
         }
+        assert_eq!(next_bucket(&receiver, 60).0, [20, 39, 1]);
+        assert_eq!(next_bucket(&receiver, 60).0, [70]);
+        drop(sender);
+        assert_eq!(next_bucket(&receiver, 60).0, [5]);
     }
 
     /// What GPUs do, on the one device that every machine has.
@@ -133,11 +137,15 @@ mod tests {
         let computes = vec![Compute::cpu(Kernels::Tuned); 3];
         let lens = [3, BUCKET_FLOATS, 1, 5];
         let part = |scale: f32| {
-            (1u8..).zip(lens).map(|(number, len)| computes[0].flat(vec![scale * f32::from(number); len])).collect()
+            let (sender, receiver) = channel();
+            for (number, len) in (1u8..).zip(lens) {
+                sender.send((number, computes[0].flat(vec![scale * f32::from(number); len]))).unwrap();
+            }
+            receiver
         };
         for sums in AllReduce::default().sum([1.0, 10.0, 100.0].map(part).into(), &computes, Ranks::ALONE).unwrap() {
-            let expected = [111.0, 222.0, 333.0, 444.0].into_iter().zip(lens).map(|(sum, len)| vec![sum; len]);
-            assert!(sums.into_iter().map(|sum| read_back(sum).unwrap()).eq(expected));
+            let expected = (1u8..).zip(lens).map(|(number, len)| (number, vec![111.0 * f32::from(number); len]));
+            assert!(sums.into_iter().map(|(number, sum)| (number, read_back(sum).unwrap())).eq(expected));
         }
     }
 }

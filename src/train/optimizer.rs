@@ -34,6 +34,7 @@ impl UpdateRule {
             momentum: config.momentum as f32,
             nesterov: config.nesterov,
             weight_decay: config.weight_decay as f32,
+            relative_to_filters: None,
         };
         Self { optimizer: config.optimizer, kernels, sgd }
     }
@@ -42,6 +43,9 @@ impl UpdateRule {
         let mut step = self.sgd;
         if matches!(slot.role, Role::Gamma | Role::Beta) {
             step.weight_decay = 0.0;
+        }
+        if self.optimizer == Optimizer::RelativeSgd && slot.role == Role::Kernel {
+            step.relative_to_filters = Some(slot.shape[0]);
         }
         if self.optimizer == Optimizer::Muon {
             match slot.role {

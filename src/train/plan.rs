@@ -103,7 +103,7 @@ impl Plan {
     /// The configuration, with sizes and rates laid out as they were for an earlier start.
     pub(super) fn config_continuing(&self, earlier: &RunConfig) -> Result<RunConfig> {
         let data = self.config.data.clone();
-        RunConfig::resolve(&self.recipe, &self.settings.overrides, data, Some(earlier.planned_steps))
+        RunConfig::resolve(&self.recipe, &self.settings.overrides, data, Some(earlier))
     }
 
     pub(super) fn initial_state(&mut self) -> Result<TrainState> {

@@ -34,12 +34,15 @@ impl DeviceBatch {
     }
 }
 
-/// The result of a forward and a backward pass. A batch's is the sum of its parts'.
-pub struct PassOutput {
-    /// One for each parameter; `None` if it is frozen.
-    pub gradients: Vec<Option<Tensor<1>>>,
+/// One of the tensors that a forward and a backward pass give. A batch's is the sum of its parts'.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Output {
     /// The cross-entropy and the top-1 accuracy.
-    pub metrics: Tensor<1>,
+    Metrics,
+    /// Of the parameter with this index. A frozen one has none.
+    Gradient(usize),
+    /// The running statistic with this index, weighted by the part's share of the batch.
+    Statistic(usize),
 }
 
 pub struct Replica {
@@ -59,12 +62,18 @@ impl Replica {
         }
     }
 
-    /// Also updates the running statistics.
-    pub fn forward_backward(&mut self, batch: DeviceBatch, config: &RunConfig) -> PassOutput {
+    /// Gives `take` each output as soon as it is known, always in the same order.
+    pub fn forward_backward(
+        &mut self,
+        batch: DeviceBatch,
+        config: &RunConfig,
+        mut take: impl FnMut(Output, Tensor<1>),
+    ) {
         let DeviceBatch { images, targets } = batch;
         let batch_size = config.batch_size as f32;
+        let share = images.dims()[0] as f32 / batch_size;
         let mut metrics = None;
-        let gradients = self.state.network.gradients(images, config.batch_norm_decay as f32, |logits| {
+        let loss = |logits: Tensor<2>| {
             let correct = logits.clone().inner().argmax(1).equal(targets.clone().argmax(1)).float().sum();
             let loss = (activation::log_softmax(logits, 1) * targets.autodiff()).sum() / -batch_size;
             metrics = Some(Tensor::cat(vec![loss.clone().inner(), correct / batch_size], 0));
@@ -72,12 +81,32 @@ impl Replica {
                 Some(scale) => scale.apply(loss),
                 None => loss,
             }
-        });
-        PassOutput { gradients, metrics: metrics.expect("computing the gradients computes the loss") }
+        };
+        let network = &mut self.state.network;
+        let decay = config.batch_norm_decay as f32;
+        network.differentiate(images, decay, loss, |index, gradient| take(Output::Gradient(index), gradient));
+        take(Output::Metrics, metrics.expect("computing the gradients computes the loss"));
+        for (index, running) in network.statistics.iter().cloned().enumerate() {
+            take(Output::Statistic(index), if share < 1.0 { running * share } else { running });
+        }
     }
 
-    /// Takes the step after `steps_taken`.
-    pub fn update(&mut self, mut gradients: Vec<Option<Tensor<1>>>, config: &RunConfig, steps_taken: Step) {
+    /// Takes the step after `steps_taken`, from the whole batch's outputs. Returns its metrics.
+    pub fn update(&mut self, outputs: Vec<(Output, Tensor<1>)>, config: &RunConfig, steps_taken: Step) -> Tensor<1> {
+        let mut metrics = None;
+        let mut gradients = vec![None; self.slots.len()];
+        for (output, tensor) in outputs {
+            match output {
+                Output::Metrics => metrics = Some(tensor),
+                Output::Gradient(index) => gradients[index] = Some(tensor),
+                Output::Statistic(index) => self.state.network.statistics[index] = tensor,
+            }
+        }
+        self.update_parameters(gradients, config, steps_taken);
+        metrics.expect("every pass gives its metrics")
+    }
+
+    fn update_parameters(&mut self, mut gradients: Vec<Option<Tensor<1>>>, config: &RunConfig, steps_taken: Step) {
         let mut overflow = None;
         if let Some(scale) = &mut self.loss_scale {
             overflow = Some(scale.unscale(&mut gradients));

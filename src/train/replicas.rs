@@ -5,15 +5,16 @@
 
 use std::iter::repeat_n;
 use std::ops::Range;
+use std::sync::mpsc::{Sender, channel};
 
 use anyhow::Result;
 use burn::tensor::Tensor;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use super::all_reduce::AllReduce;
+use super::all_reduce::{AllReduce, Labelled};
 use super::plan::Plan;
 use super::ranks::Ranks;
-use super::replica::{DeviceBatch, PassOutput, Replica};
+use super::replica::{DeviceBatch, Output, Replica};
 use super::state::{DeviceState, TrainState};
 use crate::compute::Compute;
 use crate::config::{RunConfig, Share};
@@ -31,6 +32,8 @@ pub struct Replicas {
     rows: Vec<Range<usize>>,
     ranks: Ranks,
     all_reduce: AllReduce,
+    /// The thread that sums while the replicas compute. `None` if the whole job has one replica.
+    summing_thread: Option<ThreadPool>,
     has_warned_of_drift: bool,
 }
 
@@ -41,6 +44,7 @@ impl Replicas {
         let count = computes.len();
         let share = |index| Share { index: ranks.job.index * count + index, count: ranks.job.count * count };
         let states = repeat_n(state, count);
+        let are_several = count > 1 || ranks.are_several();
         Ok(Self {
             replicas: states.zip(&computes).map(|(state, compute)| Replica::new(state, compute)).collect(),
             pools: thread_pools(&computes)?,
@@ -48,13 +52,9 @@ impl Replicas {
             computes,
             ranks,
             all_reduce: AllReduce::default(),
+            summing_thread: are_several.then(|| ThreadPoolBuilder::new().num_threads(1).build()).transpose()?,
             has_warned_of_drift: false,
         })
-    }
-
-    /// Whether the whole job has several.
-    fn are_several(&self) -> bool {
-        self.replicas.len() > 1 || self.ranks.are_several()
     }
 
     pub fn state(&self) -> &DeviceState {
@@ -86,73 +86,33 @@ impl Replicas {
 
     /// Takes the step after `steps_taken`. Returns the batch's loss and accuracy, still on a device.
     pub fn step(&mut self, batches: Vec<DeviceBatch>, config: &RunConfig, steps_taken: Step) -> Result<Tensor<1>> {
-        let mut outputs = self.in_parallel(batches, |replica, batch| replica.forward_backward(batch, config));
-        if self.are_several() {
-            outputs = self.sum_outputs(outputs, config.batch_size)?;
-        }
-        let mut metrics = self.in_parallel(outputs, |replica, output| {
-            replica.update(output.gradients, config, steps_taken);
-            output.metrics
-        });
-        Ok(metrics.swap_remove(0))
-    }
-
-    /// Runs `work` on every replica at once, each with its own input.
-    fn in_parallel<I: Send, O: Send>(&mut self, inputs: Vec<I>, work: impl Fn(&mut Replica, I) -> O + Sync) -> Vec<O> {
-        let work = &work;
-        let tasks = self.replicas.iter_mut().zip(inputs);
-        let mut outputs = Vec::new();
-        if self.pools.is_empty() {
-            for (replica, input) in tasks {
-                outputs.push(work(replica, input));
+        let Self { replicas, pools, computes, all_reduce, ranks, .. } = self;
+        let outputs = match &self.summing_thread {
+            None => in_parallel(replicas, pools, batches, |replica, batch| {
+                let mut outputs = Vec::new();
+                replica.forward_backward(batch, config, |output, tensor| outputs.push((output, tensor)));
+                outputs
+            }),
+            Some(summing_thread) => {
+                let (senders, receivers): (Vec<_>, Vec<_>) = batches.iter().map(|_| channel()).unzip();
+                let mut sums = Ok(Vec::new());
+                summing_thread.in_place_scope(|scope| {
+                    scope.spawn(|_| sums = all_reduce.sum(receivers, computes, *ranks));
+                    let inputs = batches.into_iter().zip(senders).collect();
+                    in_parallel(replicas, pools, inputs, |replica, (batch, sender)| {
+                        send_pass(replica, batch, config, sender)
+                    });
+                });
+                sums?
             }
-            return outputs;
-        }
-        std::thread::scope(|scope| {
-            let mut threads = Vec::new();
-            for ((replica, input), pool) in tasks.zip(&self.pools) {
-                threads.push(scope.spawn(move || pool.install(|| work(replica, input))));
-            }
-            for thread in threads {
-                outputs.push(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-            }
-        });
-        outputs
-    }
-
-    /// Gives each replica the whole batch's gradients and metrics, and averages the running statistics.
-    fn sum_outputs(&mut self, outputs: Vec<PassOutput>, batch_size: usize) -> Result<Vec<PassOutput>> {
-        let has_gradient: Vec<bool> = outputs[0].gradients.iter().map(Option::is_some).collect();
-        // A replica sends its metrics, then its gradients, then its statistics.
-        let mut parts = Vec::new();
-        for ((output, replica), rows) in outputs.into_iter().zip(&mut self.replicas).zip(&self.rows) {
-            let weight = rows.len() as f32 / batch_size as f32;
-            let mut tensors = vec![output.metrics];
-            tensors.extend(output.gradients.into_iter().flatten());
-            for running in replica.state.network.statistics.drain(..) {
-                tensors.push(running * weight);
-            }
-            parts.push(tensors);
-        }
-        let all_sums = self.all_reduce.sum(parts, &self.computes, self.ranks)?;
-
-        let mut totals = Vec::new();
-        for (sums, replica) in all_sums.into_iter().zip(&mut self.replicas) {
-            let mut sums = sums.into_iter();
-            let metrics = sums.next().expect("the metrics come first");
-            let mut gradients = Vec::new();
-            for &is_sent in &has_gradient {
-                gradients.push(if is_sent { sums.next() } else { None });
-            }
-            replica.state.network.statistics.extend(sums);
-            totals.push(PassOutput { gradients, metrics });
-        }
-        Ok(totals)
+        };
+        let update = |replica: &mut Replica, outputs| replica.update(outputs, config, steps_taken);
+        Ok(in_parallel(replicas, pools, outputs, update).swap_remove(0))
     }
 
     /// Gives every replica the first one's state if they differ, as they can when processors round differently.
     pub fn synchronise(&mut self, config: &RunConfig, step: Step) -> Result<()> {
-        if !self.are_several() {
+        if self.summing_thread.is_none() {
             return Ok(());
         }
         let checksums = self.replicas.iter().map(|replica| replica.state.checksum()).collect::<Result<Vec<_>>>()?;
@@ -185,6 +145,41 @@ impl Replicas {
             compute.release_memory();
         }
     }
+}
+
+fn send_pass(replica: &mut Replica, batch: DeviceBatch, config: &RunConfig, sender: Sender<Labelled<Output>>) {
+    replica.forward_backward(batch, config, |output, tensor| {
+        // Sending fails only after the summing has, which reports its own error.
+        let _unheard = sender.send((output, tensor));
+    });
+}
+
+/// Runs `work` on every replica at once, each with its own input.
+fn in_parallel<I: Send, O: Send>(
+    replicas: &mut [Replica],
+    pools: &[ThreadPool],
+    inputs: Vec<I>,
+    work: impl Fn(&mut Replica, I) -> O + Sync,
+) -> Vec<O> {
+    let work = &work;
+    let tasks = replicas.iter_mut().zip(inputs);
+    let mut outputs = Vec::new();
+    if pools.is_empty() {
+        for (replica, input) in tasks {
+            outputs.push(work(replica, input));
+        }
+        return outputs;
+    }
+    std::thread::scope(|scope| {
+        let mut threads = Vec::new();
+        for ((replica, input), pool) in tasks.zip(pools) {
+            threads.push(scope.spawn(move || pool.install(|| work(replica, input))));
+        }
+        for thread in threads {
+            outputs.push(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+        }
+    });
+    outputs
 }
 
 fn thread_pools(computes: &[Compute]) -> Result<Vec<ThreadPool>> {

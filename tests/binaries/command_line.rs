@@ -144,7 +144,7 @@ fn a_mode_refuses_mistakes_even_in_flags_that_it_ignores() {
     for mode in MODES {
         for (flags, words) in [
             ("--momentum 2", "below 1"),
-            ("--tta mirror", "[possible values: none, flip]"),
+            ("--tta mirror", "[possible values: none, flip, selective]"),
             ("--data_dir data --dataset cifar10", "cannot be used with"),
             ("--max_regression 1%", "--baseline"),
         ] {

@@ -30,6 +30,25 @@ fn the_fast_recipe_learns_keeps_its_stem_and_resumes_exactly() {
 }
 
 #[test]
+fn a_recipes_own_views_are_recorded_and_can_be_turned_off() {
+    let scratch = Scratch::new();
+    let train = format!("{FAST} --recipe cifar10-94 --model_dir run --base_learning_rate 3");
+    scratch.run(&format!("{train} --mode train_and_eval")).ends(0).says("convnet8").says("--tta selective");
+    assert!(scratch.score(18)["top1_correct"].as_u64() >= Some(18), "{}", scratch.text("run/results.tsv"));
+    scratch.run(&format!("{EVALUATE} --tta none")).ends(1).says("--tta selective").says("--eval_name");
+    scratch.run(&format!("{EVALUATE} --tta none --eval_name plain")).ends(0);
+    let [own, plain] = [scratch.score(6), scratch.json("run/eval_plain/scores/6.json")];
+    assert_eq!([&own["tta"], &plain["tta"]], ["selective", "none"]);
+    assert_ne!(own["loss"], plain["loss"]);
+
+    let last = scratch.weights("run", 18);
+    assert!(floats(&last["bn2.weight"]).iter().all(|&gamma| gamma == 1.0));
+    scratch.remove(&checkpoint(18));
+    scratch.run(&train).ends(0).says("resuming from step 12");
+    assert!(scratch.weights("run", 18) == last);
+}
+
+#[test]
 fn a_run_file_without_an_optimiser_means_sgd() {
     let scratch = Scratch::trained();
     let mut run = scratch.json("run/run.json");
@@ -77,13 +96,28 @@ fn mixed_precision_keeps_f32_weights_and_follows_f32() {
 
 #[test]
 fn a_type_that_the_device_lacks_is_named_and_changes_nothing() {
-    let scratch = Scratch::trained();
+    let scratch = Scratch::new();
+    scratch.run(&format!("env DAWNWATCH_SIMD=avx2 {TRAIN}")).ends(0);
     scratch
-        .run(&format!("{TRAIN} --model_dir other --precision bfloat16"))
+        .run(&format!("env DAWNWATCH_SIMD=avx2 {TRAIN} --model_dir other --precision bfloat16"))
         .ends(0)
         .says("--dtype bf16 is not supported on the CPU");
     assert!(scratch.weights("other", 18) == scratch.weights("run", 18));
     scratch.run(&format!("{TRAIN} --dtype int8")).ends(2).says("fp16");
+}
+
+#[test]
+fn the_kernels_train_in_bf16_where_the_cpu_has_it() {
+    let scratch = Scratch::trained();
+    let train =
+        format!("env DAWNWATCH_SIMD=emulated-bf16 {TRAIN} --model_dir mixed --dtype bf16 --mode train_and_eval");
+    scratch.run(&train).ends(0).says(", in bf16");
+    let mixed = scratch.weights("mixed", 18);
+    assert!(mixed != scratch.weights("run", 18));
+    assert_eq!(scratch.json("mixed/eval/scores/18.json")["dtype"], "fp32");
+    scratch.remove("mixed/model.ckpt-18.safetensors");
+    scratch.run(&train).ends(0).says("resuming from step 12");
+    assert!(scratch.weights("mixed", 18) == mixed);
 }
 
 #[test]

@@ -45,7 +45,9 @@ def in_litert(path, images, at_once=4):
 
 
 @pytest.mark.parametrize(
-    ("recipe", "normalise"), [("small", standardised), ("cifar10-fast", IMAGENET)], ids=["resnet20", "resnet9"]
+    ("recipe", "normalise"),
+    [("small", standardised), ("cifar10-fast", IMAGENET), ("cifar10-94", IMAGENET)],
+    ids=["resnet20", "resnet9", "convnet8"],
 )
 def test_our_networks_give_our_logits_at_any_size(tmp_path, recipe, normalise):
     flags = ["--recipe", recipe, "--image_size=24", "--train_steps=8", "--batch_size=8", "--batch_norm_decay=0.2"]
@@ -63,6 +65,16 @@ def test_our_networks_give_our_logits_at_any_size(tmp_path, recipe, normalise):
         for path in (free, lite):
             rows = predict(tmp_path, path, "--data_dir", folder, "--image_size", size)
             assert worst_difference(rows, in_litert(lite, images)) < 1e-3
+
+
+def test_a_gelu_runs_as_int8(tmp_path):
+    flags = ["--recipe=cifar10-94", "--image_size=24", "--train_steps=8", "--batch_size=8", "--batch_norm_decay=0.2"]
+    data = photographs(tmp_path / "data", 24)
+    run("trainer", "--data_dir", data, "--model_dir", tmp_path / "run", *flags)
+    images, _ = batch(data, transforms.ToTensor(), IMAGENET)
+    exact = in_litert(export(tmp_path / "f32.tflite", "--model_dir", tmp_path / "run"), images)
+    small = in_litert(export(tmp_path / "int8.tflite", "--model_dir", tmp_path / "run", "--quantize=int8"), images)
+    assert np.abs(small - exact).max() < 0.1 * np.ptp(exact)
 
 
 @pytest.mark.parametrize("name", ["resnet18", "resnext"])

@@ -6,9 +6,10 @@ import networks
 import numpy as np
 import pytest
 import torch
+import torchvision
 from conftest import run, shared, table, top5
 from PIL import Image
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from torchvision import datasets, transforms
 
 IMAGES, CLASSES = 16, 4
@@ -100,6 +101,55 @@ def test_sgd_steps_match(tmp_path, model, size, nesterov, smoothing):
         error, movement = ((tensor - expected).double().norm() for tensor in (ours[name], first[name]))
         # The reference is in f64, and can move by less than f32 can hold.
         assert error <= 0.01 * movement + torch.finfo(torch.float32).eps * expected.double().norm(), name
+
+
+def test_fine_tuning_scales_each_kernels_gradient_by_its_norm(tmp_path):
+    torch.manual_seed(0)
+    network = torchvision.models.resnet18(num_classes=4).double()
+    kernels = [tensor for tensor in network.parameters() if tensor.ndim == 4]
+    # From below the limit of one, to as large as those of timm's weights.
+    for kernel, scale in zip(kernels, np.geomspace(0.3, 10, len(kernels)), strict=True):
+        kernel.data *= scale
+    save_file(network.state_dict(), tmp_path / "start.safetensors")
+    first = {name: tensor.clone() for name, tensor in network.named_parameters()}
+    data = photographs(tmp_path / "data", 64)
+    flags = ["--image_size=64", "--train_epochs=2", "--batch_size", IMAGES, "--augmentation=none", "--lr_schedule=1:0"]
+    flags += ["--init_checkpoint", tmp_path / "start.safetensors", "--weight_decay=0"]
+    run("trainer", "--data_dir", data, "--model_dir", tmp_path / "run", *flags)
+
+    optimizer = torch.optim.SGD(network.parameters(), lr=0.01 * IMAGES / 128, momentum=0.9)
+    images, labels = batch(data, transforms.ToTensor(), IMAGENET)
+    for _ in range(2):
+        optimizer.zero_grad()
+        torch.nn.functional.cross_entropy(network(images.double()), labels).backward()
+        for kernel in kernels:
+            kernel.grad *= max(1, kernel.data.square().sum() / len(kernel))
+        optimizer.step()
+    ours = load_file(tmp_path / "run/model.ckpt-2.safetensors")
+    for name, expected in network.named_parameters():
+        assert (ours[name] - expected).norm() <= 0.02 * (first[name] - expected).norm(), name
+
+
+def test_bf16_is_at_least_as_near_to_the_exact_gradients_as_autocast(tmp_path, monkeypatch):
+    """The first rate is zero, so the first checkpoint has the first weights, and its velocities are their gradients."""
+    monkeypatch.setenv("DAWNWATCH_SIMD", "emulated-bf16")
+    data = photographs(tmp_path / "data", 16)
+    flags = ["--image_size=16", "--train_steps=1", "--batch_size", IMAGES, "--augmentation=none", "--weight_decay=0"]
+    run("trainer", "--data_dir", data, "--model_dir", tmp_path, "--lr_schedule=1:2", "--dtype=bf16", *flags)
+    images, labels = batch(data, transforms.ToTensor(), standardised)
+
+    def gradients(is_mixed):
+        network = loaded("resnet20", tmp_path / "model.ckpt-1.safetensors")
+        with torch.autocast("cpu", torch.bfloat16, enabled=is_mixed):
+            torch.nn.functional.cross_entropy(network(images), labels).backward()
+        return {name: tensor.grad for name, tensor in network.named_parameters()}
+
+    exact = gradients(False)
+    ours, theirs = (
+        sum((found[name] - exact[name]).square().sum() for name in exact).sqrt()
+        for found in (load_file(tmp_path / "train/optimizer-1.safetensors"), gradients(True))
+    )
+    assert theirs / 100 < ours < theirs
 
 
 @pytest.mark.parametrize("schedule", ["cosine", "onecycle"])

@@ -116,6 +116,20 @@ def test_the_workbook_shows_and_charts_times_as_people_say_them(tmp_path):
     assert domain.get(OFFICE % "table" + "cell-range-address") == "Results.I2:Results.I3"
 
 
+def test_the_workbook_sums_up_seeds(tmp_path):
+    runs = [tmp_path / name for name in "abc"]
+    for seed, folder in enumerate(runs):
+        flags = ["--train_steps=2", "--image_size=8", "--seed", seed, "--model_dir", folder]
+        run("trainer", "--mode=train_and_eval", *flags)
+    report(*runs, "--target=top5=1", "--output", tmp_path / "all.xlsx")
+    sheets, _ = opened_in_calc(tmp_path / "all.xlsx", tmp_path)
+    rows = [table(folder / "results.tsv")[0] for folder in runs]
+    hours, top1 = (sorted(float(row[column]) for row in rows) for column in ("hours", "top1Accuracy"))
+    spreads = [values[index] for values in (hours, top1) for index in (1, 0, 2)]
+    assert sheets["Seeds"][1][:8] == pytest.approx([3, 3, *spreads], abs=1e-6)
+    assert sheets["Seeds"][1][8] == ", ".join(map(str, runs))
+
+
 def test_chromium_shows_the_page_alone_and_without_errors(model_dir, tmp_path):
     others = sorted(shared("dawnbench").glob("cifar10*"))
     report(model_dir, *others, "--target=top1=94", "--output", tmp_path / "all.html", status=5)

@@ -102,6 +102,7 @@ impl Imported {
                 let op = Op::Combine { arithmetic: Arithmetic::Add, shapes: [image.to_vec(), image.to_vec()] };
                 (self.graph.add(op, &[input, other]), image)
             }
+            (OperatorKind::Gelu, []) => (self.graph.add(Op::Map(Function::Gelu), &[input]), image),
             (OperatorKind::Pad, [Tensor { values: Values::I32(amounts), .. }]) => {
                 let amounts: Vec<usize> =
                     amounts.iter().map(|&pixels| pixels.try_into().ok()).collect::<Option<_>>()?;

@@ -1,17 +1,19 @@
-//! Convolution: choosing an algorithm, and its three passes.
+//! Convolution: choosing an algorithm, and its two passes.
 
+use crate::bf16::Precision;
 use crate::buffer::Buffer;
 use crate::epilogue::Epilogue;
-use crate::matrix::{Matrix, WriteMode};
+use crate::matrix::{MatrixMut, WriteMode};
 use crate::shape::ConvShape;
-use crate::tasks::ForwardPass;
-use crate::{direct, parallel, winograd};
+use crate::tasks::BackwardPass;
+use crate::tiles::{TRANSFORM_WORK, positions};
+use crate::{direct, simd, winograd};
 
 /// A way to compute a convolution. Each pass panics if a slice does not have the length that the
 /// shape gives it, or if the algorithm does not apply to the shape.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Algorithm {
-    Direct,
+    Direct(Precision),
     /// Winograd's F(2×2, 3×3): 16 multiplications instead of 36.
     Winograd2,
     /// Winograd's F(3×3, 3×3): 25 multiplications instead of 81.
@@ -20,125 +22,165 @@ pub enum Algorithm {
     Winograd4,
 }
 
+/// Evaluates `$direct` with the precision, or `$winograd` with the side of a tile as a constant.
+macro_rules! by_algorithm {
+    ($algorithm:expr, |$precision:pat_param| $direct:expr, |$side:ident| $winograd:expr) => {
+        match $algorithm {
+            Algorithm::Direct($precision) => $direct,
+            Algorithm::Winograd2 => by_algorithm!(@side $side, 2, $winograd),
+            Algorithm::Winograd3 => by_algorithm!(@side $side, 3, $winograd),
+            Algorithm::Winograd4 => by_algorithm!(@side $side, 4, $winograd),
+        }
+    };
+    (@side $side:ident, $value:literal, $body:expr) => {{
+        const $side: usize = $value;
+        $body
+    }};
+}
+
 impl Algorithm {
-    /// The cheapest algorithm for a shape whose weights change with every call.
-    pub(crate) fn for_training(shape: &ConvShape) -> Self {
-        Self::cheapest(shape, 40)
+    /// The cheapest algorithm for a shape whose weights change with every call. Winograd's stays in f32, where it
+    /// saves more than bf16 would. In bf16 it would be too inexact.
+    pub(crate) fn for_training(shape: &ConvShape, precision: Precision) -> Self {
+        Self::cheapest_winograd(shape, 40).unwrap_or(Self::Direct(precision))
     }
 
-    /// The cheapest algorithm for a shape whose weights are packed once.
-    pub fn for_scoring(shape: &ConvShape) -> Self {
-        Self::cheapest(shape, 10)
+    /// The cheapest of Winograd's algorithms for a shape whose weights are packed once, if one beats the direct way.
+    pub(crate) fn winograd_for_scoring(shape: &ConvShape) -> Option<Self> {
+        Self::cheapest_winograd(shape, 10)
     }
 
     /// `weight_cost` is what moving a packed weight costs, in multiplications by it.
-    fn cheapest(shape: &ConvShape, weight_cost: usize) -> Self {
+    fn cheapest_winograd(shape: &ConvShape, weight_cost: usize) -> Option<Self> {
         if !winograd::applies(shape) {
-            return Self::Direct;
+            return None;
         }
         let cost = |tile: usize, products: usize| {
             let tiles = shape.batch * shape.height.div_ceil(tile) * shape.width.div_ceil(tile);
             products * (tiles + weight_cost)
         };
         let costs = [
-            (cost(1, 9), Self::Direct),
-            (cost(2, 16), Self::Winograd2),
-            (cost(3, 25), Self::Winograd3),
-            (cost(4, 36), Self::Winograd4),
+            (cost(1, 9), None),
+            (cost(2, 16), Some(Self::Winograd2)),
+            (cost(3, 25), Some(Self::Winograd3)),
+            (cost(4, 36), Some(Self::Winograd4)),
         ];
-        costs.into_iter().min_by_key(|(cost, _)| *cost).map_or(Self::Direct, |(_, best)| best)
+        costs.into_iter().min_by_key(|(cost, _)| *cost)?.1
+    }
+
+    /// The rows of the left-hand matrices: pixels, or tiles.
+    pub(crate) fn rows(self, shape: &ConvShape) -> usize {
+        by_algorithm!(self, |_| shape.output_pixels(), |M| shape.batch
+            * shape.height.div_ceil(M)
+            * shape.width.div_ceil(M))
+    }
+
+    /// About how many vector multiplications take as long as a forward pass.
+    pub(crate) fn work(self, shape: &ConvShape) -> usize {
+        let for_a_row = by_algorithm!(self, |precision| shape.weight_len() / precision.packing(), |M| {
+            positions(M) * shape.inputs * shape.outputs + TRANSFORM_WORK * (shape.inputs + shape.outputs)
+        });
+        self.rows(shape).saturating_mul(for_a_row) / simd::lanes()
     }
 
     /// Rearranges weights for [`Self::forward`]. The result serves for any batch and image size.
     pub fn pack(self, shape: &ConvShape, weights: &[f32]) -> Buffer {
-        shape.assert_valid();
-        assert_eq!(weights.len(), shape.weight_len(), "the weights have the wrong length");
-        match self {
-            Self::Direct => direct::pack(shape, weights),
-            Self::Winograd2 => winograd::pack::<2>(shape, weights),
-            Self::Winograd3 => winograd::pack::<3>(shape, weights),
-            Self::Winograd4 => winograd::pack::<4>(shape, weights),
-        }
+        assert_weights(shape, weights);
+        by_algorithm!(self, |precision| direct::pack(shape, weights, precision), |M| winograd::pack::<M>(
+            shape, weights
+        ))
     }
 
-    pub fn forward(self, shape: &ConvShape, input: &[f32], packed_weights: &[f32], epilogue: Epilogue) -> Buffer {
-        let pass = ForwardPass { epilogue, ..ForwardPass::new(shape, input, packed_weights) };
+    /// The same for the input's gradient.
+    pub fn pack_reversed(self, shape: &ConvShape, weights: &[f32]) -> Buffer {
+        assert_weights(shape, weights);
+        by_algorithm!(self, |precision| direct::pack_reversed(shape, weights, precision), |M| {
+            winograd::pack_reversed::<M>(shape, weights)
+        })
+    }
+
+    pub fn forward(self, shape: &ConvShape, input: &[f32], packed_weights: &[f32]) -> Buffer {
+        self.forward_with(shape, input, packed_weights, Epilogue::default())
+    }
+
+    /// Only Winograd's algorithm takes an epilogue, since scoring has its own direct product.
+    pub(crate) fn forward_with(self, shape: &ConvShape, input: &[f32], packed: &[f32], epilogue: Epilogue) -> Buffer {
+        assert_input(shape, input);
         let mut output = Buffer::new(shape.output_len());
-        self.run(&pass, &mut output);
+        self.forward_into(shape, input, packed, epilogue, &mut output);
         output
     }
 
-    /// The convolution, and its channels' sums followed by their sums of squares.
-    pub(crate) fn forward_with_moments(
+    pub(crate) fn forward_into(
         self,
         shape: &ConvShape,
         input: &[f32],
-        packed_weights: &[f32],
-    ) -> (Buffer, Vec<f64>) {
-        let pass = ForwardPass { wants_moments: true, ..ForwardPass::new(shape, input, packed_weights) };
-        let mut output = Buffer::new(shape.output_len());
-        let moments = self.run(&pass, &mut output);
-        (output, moments)
+        packed: &[f32],
+        epilogue: Epilogue,
+        output: &mut [f32],
+    ) {
+        assert_input(shape, input);
+        assert_eq!(output.len(), shape.output_len(), "the output has the wrong length");
+        by_algorithm!(
+            self,
+            |precision| {
+                assert!(epilogue == Epilogue::default(), "the direct product has no epilogue");
+                direct::forward(shape, input, packed, precision, output)
+            },
+            |M| winograd::forward::<M>(shape, input, packed, epilogue, output)
+        )
     }
 
-    fn run(self, pass: &ForwardPass, output: &mut [f32]) -> Vec<f64> {
-        match self {
-            Self::Direct => direct::forward(pass, output),
-            Self::Winograd2 => winograd::forward::<2>(pass, output),
-            Self::Winograd3 => winograd::forward::<3>(pass, output),
-            Self::Winograd4 => winograd::forward::<4>(pass, output),
-        }
-    }
-
-    /// The gradient of the input, from that of the output. It is added to `earlier`, if the input
-    /// already has a gradient from elsewhere.
-    pub fn input_gradient(
-        self,
-        shape: &ConvShape,
-        gradient: &[f32],
-        weights: &[f32],
-        earlier: Option<Buffer>,
-    ) -> Buffer {
-        shape.assert_valid();
-        assert_eq!(gradient.len(), shape.output_len(), "the gradient has the wrong length");
-        assert_eq!(weights.len(), shape.weight_len(), "the weights have the wrong length");
-        let mode = if earlier.is_some() { WriteMode::Add } else { WriteMode::Replace };
-        let mut result = earlier.unwrap_or_else(|| Buffer::new(shape.input_len()));
-        assert_eq!(result.len(), shape.input_len(), "the earlier gradient has the wrong length");
-        if self == Self::Direct {
-            direct::input_gradient(shape, gradient, weights, &mut result, mode);
-            return result;
-        }
-        winograd::assert_applies(shape);
-        // Winograd's shapes keep the image's size, so the gradient is itself such a convolution.
-        let reversed = ConvShape { inputs: shape.outputs, outputs: shape.inputs, ..*shape };
-        let packed_weights = self.pack(&reversed, &mirrored(shape, weights));
-        let pass = ForwardPass { mode, ..ForwardPass::new(&reversed, gradient, &packed_weights) };
-        self.run(&pass, &mut result);
-        result
-    }
-
-    /// The gradient of the weights, from that of the output.
-    pub fn weight_gradient(self, shape: &ConvShape, input: &[f32], gradient: &[f32]) -> Buffer {
-        shape.assert_valid();
-        assert_eq!(input.len(), shape.input_len(), "the input has the wrong length");
-        assert_eq!(gradient.len(), shape.output_len(), "the gradient has the wrong length");
-        match self {
-            Self::Direct => direct::weight_gradient(shape, input, gradient),
-            Self::Winograd2 => winograd::weight_gradient::<2>(shape, input, gradient),
-            Self::Winograd3 => winograd::weight_gradient::<3>(shape, input, gradient),
-            Self::Winograd4 => winograd::weight_gradient::<4>(shape, input, gradient),
-        }
+    /// Returns the gradient of the weights.
+    pub fn backward(self, pass: BackwardPass) -> Buffer {
+        pass.assert_valid();
+        by_algorithm!(self, |precision| direct::backward(pass, precision), |M| winograd::backward::<M>(pass))
     }
 }
 
-/// The weights turned by 180°, with inputs and outputs exchanged.
-fn mirrored(shape: &ConvShape, weights: &[f32]) -> Buffer {
-    let tap_len = shape.inputs * shape.outputs;
-    let mut result = Buffer::new(weights.len());
-    parallel::for_each_chunk(&mut result, tap_len, |tap, target| {
-        let opposite_tap = &weights[weights.len() - (tap + 1) * tap_len..];
-        Matrix::dense(opposite_tap, shape.inputs, shape.outputs).transpose_into(target, shape.inputs);
-    });
-    result
+fn assert_weights(shape: &ConvShape, weights: &[f32]) {
+    shape.assert_valid();
+    assert_eq!(weights.len(), shape.weight_len(), "the weights have the wrong length");
+}
+
+fn assert_input(shape: &ConvShape, input: &[f32]) {
+    shape.assert_valid();
+    assert_eq!(input.len(), shape.input_len(), "the input has the wrong length");
+}
+
+/// The weights' gradient over several backward passes on one thread, in whatever form the algorithm adds it up.
+pub struct WeightSums {
+    algorithm: Algorithm,
+    weight_dims: [usize; 4],
+    sums: Buffer,
+    mode: WriteMode,
+}
+
+impl WeightSums {
+    pub fn new(algorithm: Algorithm, shape: &ConvShape) -> Self {
+        let len =
+            by_algorithm!(algorithm, |_| shape.weight_len(), |M| winograd::sums_len::<M>(shape.inputs, shape.outputs));
+        Self { algorithm, weight_dims: shape.weight_dims(), sums: Buffer::new(len), mode: WriteMode::Replace }
+    }
+
+    pub fn add(&mut self, pass: BackwardPass) {
+        pass.assert_valid();
+        assert_eq!(pass.shape.weight_dims(), self.weight_dims, "the weights have the wrong shape");
+        let mode = std::mem::replace(&mut self.mode, WriteMode::Add);
+        let sums = &mut self.sums;
+        by_algorithm!(self.algorithm, |precision| direct::backward_into(pass, precision, sums, mode), |M| {
+            winograd::backward_into::<M>(pass, sums, mode)
+        })
+    }
+
+    /// Panics unless a pass has been added.
+    pub fn into_gradient(self) -> Buffer {
+        assert_eq!(self.mode, WriteMode::Add, "there are no sums");
+        let [height, width, inputs, outputs] = self.weight_dims;
+        by_algorithm!(self.algorithm, |_| self.sums, |M| {
+            let mut gradient = Buffer::new(height * width * inputs * outputs);
+            winograd::sums_to_taps::<M>(&self.sums, MatrixMut::dense(&mut gradient, height * width, inputs * outputs));
+            gradient
+        })
+    }
 }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use crate::bf16::{self, Precision};
 use crate::buffer::Buffer;
 use crate::gemm::{self, ROW_MULTIPLE, TRANSPOSED_MULTIPLE};
 use crate::matrix::{Matrix, MatrixMut, SharedMatrix, WriteMode};
@@ -11,7 +12,7 @@ use crate::patches::{PatchBlock, Patches};
 use crate::scratch::{staggered, with_scratch};
 use crate::shape::{ConvShape, len_of};
 use crate::simd;
-use crate::tasks::{ForwardPass, WeightBlock, batch_parts, sum_parts};
+use crate::tasks::{BackwardPass, InputGradient, WeightBlock, batch_parts, sum_parts};
 
 /// Floats of a left-hand matrix taken at once: well inside a second-level cache.
 const LEFT_BUDGET: usize = 64 * 1024;
@@ -29,13 +30,14 @@ struct Products<'a> {
     pixels: usize,
     depth: usize,
     outputs: usize,
+    precision: Precision,
 }
 
 impl<'a> Products<'a> {
-    fn new(shape: &'a ConvShape) -> Self {
+    fn new(shape: &'a ConvShape, precision: Precision) -> Self {
         let patches = Patches::new(shape);
         let outputs = shape.outputs / shape.groups;
-        Self { shape, patches, pixels: shape.output_pixels(), depth: patches.depth(), outputs }
+        Self { shape, patches, pixels: shape.output_pixels(), depth: patches.depth(), outputs, precision }
     }
 
     /// Some of a group's outputs, counted among those of all groups.
@@ -47,53 +49,78 @@ impl<'a> Products<'a> {
     fn group_block<'b>(&self, values: &'b [f32], group: usize, rows: Range<usize>) -> Matrix<'b> {
         Matrix::dense(values, self.pixels, self.shape.outputs).block(rows, self.channels(group, 0..self.outputs))
     }
+
+    /// The floats that one column of a packed matrix takes, if it has `rows` numbers.
+    fn packed(&self, rows: usize) -> usize {
+        rows.div_ceil(self.precision.packing())
+    }
+
+    /// Packs a matrix with `rows` rows for each group. `fill` is given a group, a panel's columns, and its floats.
+    fn pack(&self, [rows, columns]: [usize; 2], fill: impl Fn(usize, Range<usize>, &mut [f32]) + Sync) -> Buffer {
+        let panels = Panels::new(columns);
+        let width = panels.width();
+        let mut packed = Buffer::new(len_of([self.shape.groups, self.packed(rows), panels.columns()]));
+        parallel::for_each_chunk(&mut packed, self.packed(rows) * width, |index, panel| {
+            let columns = block(index % panels.count(), width, columns);
+            let fill_padded = |panel: &mut [f32]| {
+                if columns.len() < width {
+                    panel.fill(0.0);
+                }
+                fill(index / panels.count(), columns.clone(), panel);
+            };
+            match self.precision {
+                Precision::F32 => fill_padded(panel),
+                Precision::Bf16 => with_scratch(rows * width, |floats| {
+                    fill_padded(floats);
+                    bf16::pair_rows(Matrix::dense(floats, rows, width), panel);
+                }),
+            }
+        });
+        packed
+    }
+
+    /// `output = left · right`, where `right` is from [`Self::pack`].
+    fn multiply(&self, left: Matrix, right: &[f32], panels: Panels, output: MatrixMut, mode: WriteMode) {
+        let depth = self.packed(left.columns());
+        let pairs = (self.precision == Precision::Bf16).then(|| bf16::paired_columns(left));
+        let left = pairs.as_ref().map_or(left, |pairs| Matrix::dense(pairs, left.rows(), depth));
+        gemm::multiply(left, PanelMatrix::packed(right, depth, panels), output, mode, self.precision);
+    }
 }
 
 /// Packs each group's `[depth, outputs]` matrix into panels, padded with zeros.
-pub fn pack(shape: &ConvShape, weights: &[f32]) -> Buffer {
-    let products @ Products { depth, outputs, .. } = Products::new(shape);
-    let panels = Panels::new(outputs);
-    let mut packed = Buffer::new(len_of([shape.groups, depth, panels.columns()]));
-    parallel::for_each_chunk(&mut packed, depth * panels.width(), |index, panel| {
-        let columns = block(index % panels.count(), panels.width(), outputs);
-        let channels = products.channels(index / panels.count(), columns);
-        if channels.len() < panels.width() {
-            panel.fill(0.0);
-        }
-        for (line, source) in panel.chunks_mut(panels.width()).zip(weights.chunks(shape.outputs)) {
-            line[..channels.len()].copy_from_slice(&source[channels.clone()]);
-        }
-    });
-    packed
+pub fn pack(shape: &ConvShape, weights: &[f32], precision: Precision) -> Buffer {
+    let products @ Products { depth, outputs, .. } = Products::new(shape, precision);
+    products.pack([depth, outputs], |group, columns, panel| {
+        let channels = products.channels(group, columns);
+        let width = panel.len() / depth;
+        vectorized!(|simd| for (line, source) in panel.chunks_mut(width).zip(weights.chunks(shape.outputs)) {
+            simd::copy(simd, &mut line[..channels.len()], &source[channels.clone()]);
+        });
+    })
 }
 
 /// Packs each group's `[outputs, depth]` matrix likewise.
-fn pack_transposed(shape: &ConvShape, weights: &[f32]) -> Buffer {
-    let products @ Products { depth, outputs, .. } = Products::new(shape);
+pub fn pack_reversed(shape: &ConvShape, weights: &[f32], precision: Precision) -> Buffer {
+    let products @ Products { depth, outputs, .. } = Products::new(shape, precision);
     let weights = Matrix::dense(weights, depth, shape.outputs);
-    let panels = Panels::new(depth);
-    let mut packed = Buffer::new(len_of([shape.groups, outputs, panels.columns()]));
-    parallel::for_each_chunk(&mut packed, outputs * panels.width(), |index, panel| {
-        let rows = block(index % panels.count(), panels.width(), depth);
-        if rows.len() < panels.width() {
-            panel.fill(0.0);
-        }
-        let channels = products.channels(index / panels.count(), 0..outputs);
-        weights.block(rows, channels).transpose_into(panel, panels.width());
-    });
-    packed
+    products.pack([outputs, depth], |group, rows, panel| {
+        let width = panel.len() / outputs;
+        weights.block(rows, products.channels(group, 0..outputs)).transpose_into(panel, width);
+    })
 }
 
-pub fn forward(pass: &ForwardPass, output: &mut [f32]) -> Vec<f64> {
-    let products @ Products { shape, patches, pixels, depth, outputs } = Products::new(pass.shape);
+pub fn forward(shape: &ConvShape, input: &[f32], packed: &[f32], precision: Precision, output: &mut [f32]) {
+    let products @ Products { patches, pixels, depth, outputs, .. } = Products::new(shape, precision);
     let panels = Panels::new(outputs);
-    let packed_len = len_of([shape.groups, depth, panels.columns()]);
-    assert_eq!(pass.packed_weights.len(), packed_len, "the packed weights have the wrong length");
+    let packed_len = len_of([shape.groups, products.packed(depth), panels.columns()]);
+    assert_eq!(packed.len(), packed_len, "the packed weights have the wrong length");
     let block_rows = even_block(pixels, rows_in_budget(depth), ROW_MULTIPLE);
     let row_blocks = pixels.div_ceil(block_rows);
     let column_runs = panels.split_for_threads(row_blocks);
     let stride = staggered(depth);
-    pass.run_tasks(output, row_blocks * column_runs.len(), &|task, mut output| {
+    let output = SharedMatrix::new(output, shape.outputs);
+    parallel::for_each(row_blocks * column_runs.len(), &|task| {
         let rows = block(task / column_runs.len(), block_rows, pixels);
         let columns = &column_runs[task % column_runs.len()];
         let own_panels = panels.only(columns);
@@ -102,38 +129,75 @@ pub fn forward(pass: &ForwardPass, output: &mut [f32]) -> Vec<f64> {
             for group in 0..shape.groups {
                 let left = if patches.is_the_input() {
                     let start = rows.start * shape.inputs + group * depth;
-                    Matrix::new(&pass.input[start..], rows.len(), depth, shape.inputs)
+                    Matrix::new(&input[start..], rows.len(), depth, shape.inputs)
                 } else {
                     let block = PatchBlock { group, rows: rows.clone(), columns: 0..depth, stride };
-                    patches.gather(&block, pass.input, gathered);
+                    patches.gather(&block, input, gathered);
                     Matrix::new(gathered, rows.len(), depth, stride)
                 };
-                let weights = &pass.packed_weights[(group * panels.columns() + columns.start) * depth..];
-                let right = PanelMatrix::packed(weights, depth, own_panels);
+                let weights = &packed[(group * panels.columns() + columns.start) * products.packed(depth)..];
                 let channels = products.channels(group, columns.start..columns.end.min(outputs));
                 // SAFETY: two tasks have different rows, or different columns of each group.
-                let target = unsafe { output.block(rows.clone(), channels.clone()) };
+                let mut target = unsafe { output.block(rows.clone(), channels.clone()) };
                 if channels.len() == columns.len() {
-                    gemm::multiply_with_epilogue(left, right, target);
+                    products.multiply(left, weights, own_panels, target, WriteMode::Replace);
                 } else {
                     // The last vector is partly padding, which the output has no room for.
                     let sums = MatrixMut::dense(padded, rows.len(), columns.len());
-                    gemm::multiply(left, right, sums, WriteMode::Replace);
-                    target.write_scalars(Matrix::new(padded, rows.len(), channels.len(), columns.len()));
+                    products.multiply(left, weights, own_panels, sums, WriteMode::Replace);
+                    target.write(Matrix::new(padded, rows.len(), channels.len(), columns.len()), WriteMode::Replace);
                 }
             }
         });
-    })
+    });
 }
 
-pub fn input_gradient(shape: &ConvShape, gradient: &[f32], weights: &[f32], result: &mut [f32], mode: WriteMode) {
-    let products = Products::new(shape);
-    let packed = pack_transposed(shape, weights);
-    let fills_vectors = Panels::new(products.depth).columns() == shape.inputs;
-    if products.patches.is_the_input() && shape.groups == 1 && fills_vectors {
-        pointwise_input_gradient(products, gradient, &packed, result, mode);
+/// The whole pass. Returns the weights' gradient.
+pub fn backward(pass: BackwardPass, precision: Precision) -> Buffer {
+    let products @ Products { shape, pixels, .. } = Products::new(pass.shape, precision);
+    let most_parts = pixels.div_ceil(4 * BLOCK_PIXELS);
+    let part_pixels = pixels.div_ceil(batch_parts(weight_blocks(products).len(), most_parts));
+    // Each part of the batch gets a whole gradient of its own.
+    let mut parts = Buffer::new(len_of([pixels.div_ceil(part_pixels), shape.weight_len()]));
+    backward_in_parts(products, pass, part_pixels, &mut parts, WriteMode::Replace);
+    sum_parts(parts, shape.weight_len())
+}
+
+/// The whole pass, with the weights' gradient written or added to `sums`.
+pub fn backward_into(pass: BackwardPass, precision: Precision, sums: &mut [f32], mode: WriteMode) {
+    let products = Products::new(pass.shape, precision);
+    backward_in_parts(products, pass, products.pixels, sums, mode);
+}
+
+fn backward_in_parts(products: Products, pass: BackwardPass, part_pixels: usize, parts: &mut [f32], mode: WriteMode) {
+    let Products { shape, pixels, depth, .. } = products;
+    let BackwardPass { input, gradient, .. } = pass;
+    let weight_blocks = weight_blocks(products);
+    let shared = SharedMatrix::new(parts, shape.outputs);
+    parallel::for_each(pixels.div_ceil(part_pixels) * weight_blocks.len(), &|task| {
+        let part = task / weight_blocks.len();
+        let weights = &weight_blocks[task % weight_blocks.len()];
+        let rows = part * depth + weights.rows.start..part * depth + weights.rows.end;
+        // SAFETY: two tasks have different parts, or blocks of the weights that do not overlap.
+        let target = unsafe { shared.block(rows, products.channels(weights.group, weights.columns.clone())) };
+        let operands = [input, gradient];
+        weight_block_gradient(products, operands, block(part, part_pixels, pixels), weights, target, mode);
+    });
+    if let Some(wanted) = pass.input_gradient {
+        input_gradient(products, gradient, wanted);
+    }
+}
+
+fn input_gradient(products: Products, gradient: &[f32], wanted: InputGradient) {
+    let Products { shape, depth, outputs, .. } = products;
+    let InputGradient { weights, values, mode } = wanted;
+    let columns = Panels::new(depth).columns();
+    let packed_len = len_of([shape.groups, products.packed(outputs), columns]);
+    assert_eq!(weights.len(), packed_len, "the packed weights have the wrong length");
+    if products.patches.is_the_input() && shape.groups == 1 && columns == shape.inputs {
+        pointwise_input_gradient(products, gradient, weights, values, mode);
     } else {
-        scattered_input_gradient(products, gradient, &packed, result, mode);
+        scattered_input_gradient(products, gradient, weights, values, mode);
     }
 }
 
@@ -149,16 +213,16 @@ fn pointwise_input_gradient(products: Products, gradient: &[f32], packed: &[f32]
         let rows = block(task / column_runs.len(), block_rows, pixels);
         let columns = &column_runs[task % column_runs.len()];
         let left = products.group_block(gradient, 0, rows.clone());
-        let right = PanelMatrix::packed(&packed[columns.start * outputs..], outputs, panels.only(columns));
+        let right = &packed[columns.start * products.packed(outputs)..];
         // SAFETY: two tasks have different rows or different columns.
         let target = unsafe { result.block(rows, columns.clone()) };
-        gemm::multiply(left, right, target, mode);
+        products.multiply(left, right, panels.only(columns), target, mode);
     });
 }
 
 /// Computes the gradient of the patch matrix a block at a time, and adds each patch to its pixels.
 fn scattered_input_gradient(products: Products, gradient: &[f32], packed: &[f32], result: &mut [f32], mode: WriteMode) {
-    let Products { shape, patches, pixels, depth, outputs } = products;
+    let Products { shape, patches, pixels, depth, outputs, .. } = products;
     let panels = Panels::new(depth);
     let stride = staggered(panels.columns());
     // Patches overlap within an image, so each task takes whole images.
@@ -176,9 +240,9 @@ fn scattered_input_gradient(products: Products, gradient: &[f32], packed: &[f32]
             for rows in blocks(task_rows, block_rows) {
                 for group in 0..shape.groups {
                     let left = products.group_block(gradient, group, rows.clone());
-                    let right = PanelMatrix::packed(&packed[group * outputs * panels.columns()..], outputs, panels);
+                    let right = &packed[group * products.packed(outputs) * panels.columns()..];
                     let sums = MatrixMut::new(scratch, rows.len(), panels.columns(), stride);
-                    gemm::multiply(left, right, sums, WriteMode::Replace);
+                    products.multiply(left, right, panels, sums, WriteMode::Replace);
                     let block = PatchBlock { group, rows: rows.clone(), columns: 0..depth, stride };
                     patches.scatter(&block, scratch, target, task * task_len);
                 }
@@ -192,56 +256,69 @@ const BLOCK_DEPTH: usize = 288;
 const BLOCK_OUTPUTS: usize = 256;
 const BLOCK_PIXELS: usize = 128;
 
-pub fn weight_gradient(shape: &ConvShape, input: &[f32], gradient: &[f32]) -> Buffer {
-    let products @ Products { pixels, depth, outputs, .. } = Products::new(shape);
-    let block_depth = depth.div_ceil(depth.div_ceil(BLOCK_DEPTH)).next_multiple_of(16);
-    let weight_blocks = WeightBlock::all(shape.groups, [depth, outputs], [block_depth, BLOCK_OUTPUTS]);
-    let part_pixels = pixels.div_ceil(batch_parts(weight_blocks.len(), pixels.div_ceil(4 * BLOCK_PIXELS)));
-    let part_count = pixels.div_ceil(part_pixels);
-    // Each part of the batch gets a whole gradient of its own.
-    let mut parts = Buffer::new(len_of([part_count, depth, shape.outputs]));
-    let shared = SharedMatrix::new(&mut parts, shape.outputs);
-    parallel::for_each(part_count * weight_blocks.len(), &|task| {
-        let part = task / weight_blocks.len();
-        let weights = &weight_blocks[task % weight_blocks.len()];
-        let rows = part * depth + weights.rows.start..part * depth + weights.rows.end;
-        // SAFETY: two tasks have different parts, or blocks of the weights that do not overlap.
-        let target = unsafe { shared.block(rows, products.channels(weights.group, weights.columns.clone())) };
-        weight_block_gradient(products, input, gradient, block(part, part_pixels, pixels), weights, target);
-    });
-    sum_parts(parts, shape.weight_len())
+fn weight_blocks(products: Products) -> Vec<WeightBlock> {
+    let Products { shape, depth, outputs, .. } = products;
+    // Each block copies its operands, so a thread that works alone takes few large ones.
+    let larger = if parallel::threads() == 1 { 4 } else { 1 };
+    let block_depth = depth.div_ceil(depth.div_ceil(larger * BLOCK_DEPTH)).next_multiple_of(2 * ROW_MULTIPLE);
+    WeightBlock::all(shape.groups, [depth, outputs], [block_depth, larger * BLOCK_OUTPUTS])
 }
 
 /// The gradient that some pixels give one block of the weights.
 fn weight_block_gradient(
     products: Products,
-    input: &[f32],
-    gradient: &[f32],
+    [input, gradient]: [&[f32]; 2],
     pixels: Range<usize>,
     weights: &WeightBlock,
     mut target: MatrixMut,
+    mut mode: WriteMode,
 ) {
     let WeightBlock { group, rows, columns } = weights;
     let gradient = Matrix::dense(gradient, products.pixels, products.shape.outputs);
     let panels = Panels::new(columns.len());
     let stride = staggered(rows.len());
-    with_scratch(BLOCK_PIXELS * stride + (BLOCK_PIXELS + rows.len()) * panels.columns(), |scratch| {
-        let (gathered, scratch) = scratch.split_at_mut(BLOCK_PIXELS * stride);
-        let (packed, sums) = scratch.split_at_mut(BLOCK_PIXELS * panels.columns());
-        let mut mode = WriteMode::Replace;
-        for pixels in blocks(pixels, BLOCK_PIXELS) {
+    let block_pixels = pixels.len().div_ceil(pixels.len().div_ceil(BLOCK_PIXELS));
+    with_scratch(block_pixels * stride + (block_pixels + rows.len()) * panels.columns(), |scratch| {
+        let (gathered, scratch) = scratch.split_at_mut(block_pixels * stride);
+        let (packed, padded) = scratch.split_at_mut(block_pixels * panels.columns());
+        for pixels in blocks(pixels, block_pixels) {
             let block = PatchBlock { group: *group, rows: pixels.clone(), columns: rows.clone(), stride };
             products.patches.gather(&block, input, gathered);
-            pack_rows(gradient.block(pixels.clone(), products.channels(*group, columns.clone())), panels, packed);
             let left = Matrix::new(gathered, pixels.len(), rows.len().next_multiple_of(TRANSPOSED_MULTIPLE), stride);
-            let right = PanelMatrix::packed(packed, pixels.len(), panels);
-            gemm::multiply_transposed(left, right, MatrixMut::dense(sums, rows.len(), panels.columns()), mode);
+            let right = gradient.block(pixels.clone(), products.channels(*group, columns.clone()));
+            if panels.columns() == columns.len() {
+                multiply_transposed(products.precision, left, right, packed, target.reborrow(), mode);
+            } else {
+                // The last vector is partly padding, which the target has no room for.
+                let sums = MatrixMut::dense(padded, rows.len(), panels.columns());
+                multiply_transposed(products.precision, left, right, packed, sums, WriteMode::Replace);
+                target.write(Matrix::new(padded, rows.len(), columns.len(), panels.columns()), mode);
+            }
             mode = WriteMode::Add;
         }
-        for (row, sums) in sums.chunks(panels.columns()).enumerate() {
-            target.row_mut(row).copy_from_slice(&sums[..columns.len()]);
-        }
     });
+}
+
+/// `output = leftᵀ · right`. `packed` is room for `right` in whole panels.
+fn multiply_transposed(
+    precision: Precision,
+    left: Matrix,
+    right: Matrix,
+    packed: &mut [f32],
+    output: MatrixMut,
+    mode: WriteMode,
+) {
+    let pairs = (precision == Precision::Bf16).then(|| [left, right].map(bf16::paired_rows));
+    let depth = left.rows().div_ceil(precision.packing());
+    let [left, right] = match &pairs {
+        Some([lefts, rights]) => {
+            [Matrix::dense(lefts, depth, left.columns()), Matrix::dense(rights, depth, right.columns())]
+        }
+        None => [left, right],
+    };
+    let panels = Panels::new(right.columns());
+    pack_rows(right, panels, packed);
+    gemm::multiply_transposed(left, PanelMatrix::packed(packed, depth, panels), output, mode, precision);
 }
 
 /// Packs a matrix into panels, padded with zeros.

@@ -2,10 +2,11 @@
 
 use pulp::Simd;
 
-use crate::epilogue::{OutputBlock, RawEpilogue, Writer};
+use crate::bf16::{EmulatedPairs, Floats, MultiplyAdd, Precision};
+use crate::lookahead::Lookahead;
 use crate::matrix::{Matrix, MatrixMut, WriteMode};
 use crate::panels::PanelMatrix;
-use crate::simd::{load, prefetch, store};
+use crate::simd::{load, opaque, prefetch, store};
 
 /// Row counts that are a multiple of this leave no register tile partly empty.
 pub const ROW_MULTIPLE: usize = 24;
@@ -17,38 +18,26 @@ const DEPTH_BLOCK: usize = 256;
 const RIGHT_BLOCK: usize = 16 * 1024;
 /// A right-hand matrix of up to this many floats is taken to be in cache.
 const SMALL_RIGHT: usize = 1024;
+/// From this many steps on, a tile takes long enough to fetch its output meanwhile.
+const LONG_SUM: usize = 32;
 /// Steps of the sum in one turn of the innermost loop.
 const UNROLL: usize = 4;
 
-/// `output = left · right`, where `right` is packed.
+/// `output = left · right`, where `right` is packed. In bf16, both hold pairs along the sum.
 #[inline(always)]
-pub fn multiply(left: Matrix, right: PanelMatrix, output: MatrixMut, mode: WriteMode) {
+pub fn multiply(left: Matrix, right: PanelMatrix, output: MatrixMut, mode: WriteMode, precision: Precision) {
     let product = Product::new(left, Layout::Packed, right, &output, mode);
     // SAFETY: `new` checked the sizes, and all three matrices are still borrowed.
-    unsafe { product.run() }
-}
-
-/// `output = epilogue(left · right)`, where `right` is packed.
-#[inline(always)]
-pub fn multiply_with_epilogue(left: Matrix, right: PanelMatrix, output: OutputBlock) {
-    let product = Product::new(left, Layout::Packed, right, output.matrix(), WriteMode::Replace);
-    // SAFETY: `new` checked the sizes, all three matrices are still borrowed, and a block's epilogue covers it.
-    unsafe {
-        if *output.epilogue() == RawEpilogue::NOTHING {
-            product.run();
-        } else {
-            product.run_with_epilogue(output.epilogue());
-        }
-    }
+    unsafe { product.run::<true>(precision) }
 }
 
 /// `output = leftᵀ · right`. `left` has a column for each row of `output`, and then padding up to a
 /// multiple of [`TRANSPOSED_MULTIPLE`]. The padding is read, but its values do not matter.
 #[inline(always)]
-pub fn multiply_transposed(left: Matrix, right: PanelMatrix, output: MatrixMut, mode: WriteMode) {
+pub fn multiply_transposed(left: Matrix, right: PanelMatrix, output: MatrixMut, mode: WriteMode, precision: Precision) {
     let product = Product::new(left, Layout::Transposed, right, &output, mode);
     // SAFETY: `new` checked the sizes, and all three matrices are still borrowed.
-    unsafe { product.run_transposed() }
+    unsafe { product.run::<false>(precision) }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -62,6 +51,7 @@ enum Layout {
 /// `output[rows, columns] = left[rows, depth] · right[depth, columns]`. Strides are in floats.
 ///
 /// `PACKED`, below, is true where the layout is [`Layout::Packed`].
+#[derive(Clone, Copy)]
 struct Product {
     rows: usize,
     depth: usize,
@@ -127,41 +117,59 @@ impl Product {
         }
     }
 
-    // One function for each of the three cases keeps its values in registers.
-
     /// # Safety
-    /// `new` made this with [`Layout::Packed`], from matrices that are still borrowed.
-    unsafe fn run(&self) {
-        // SAFETY: the caller's promise.
-        unsafe { vectorized!(|simd| self.choose_tile::<_, true>(simd, None)) }
-    }
-
-    /// # Safety
-    /// As for `run`. The epilogue covers the output, and no other thread uses its moments.
-    unsafe fn run_with_epilogue(&self, epilogue: &RawEpilogue) {
-        // SAFETY: the caller's promise.
-        unsafe { vectorized!(|simd| self.choose_tile::<_, true>(simd, Some(epilogue))) }
-    }
-
-    /// # Safety
-    /// `new` made this with [`Layout::Transposed`], from matrices that are still borrowed.
-    unsafe fn run_transposed(&self) {
-        // SAFETY: the caller's promise.
-        unsafe { vectorized!(|simd| self.choose_tile::<_, false>(simd, None)) }
-    }
-
-    /// # Safety
-    /// As for the `run` function of this case, and `S` is the instruction set that `vectorized!` chooses.
+    /// `new` made this with the layout that `PACKED` stands for, from matrices that are still borrowed.
     #[inline(always)]
-    unsafe fn choose_tile<S: Simd, const PACKED: bool>(&self, simd: S, epilogue: Option<&RawEpilogue>) {
+    unsafe fn run<const PACKED: bool>(&self, precision: Precision) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match precision {
+                Precision::F32 => self.run_on_floats::<PACKED>(),
+                Precision::Bf16 => self.run_on_pairs::<PACKED>(),
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for `run`.
+    unsafe fn run_on_floats<const PACKED: bool>(&self) {
+        // SAFETY: the caller's promise.
+        unsafe { vectorized!(|simd| self.choose_tile::<_, PACKED>(simd, Floats)) }
+    }
+
+    /// # Safety
+    /// As for `run`.
+    unsafe fn run_on_pairs<const PACKED: bool>(&self) {
+        #[cfg(target_arch = "x86_64")]
+        if let Some(simd) = crate::bf16::native() {
+            // SAFETY: the caller's promise, and the CPU has these instructions.
+            return unsafe { self.run_on_native_pairs::<PACKED>(simd) };
+        }
+        // SAFETY: the caller's promise.
+        unsafe { vectorized!(|simd| self.choose_tile::<_, PACKED>(simd, EmulatedPairs)) }
+    }
+
+    /// # Safety
+    /// As for `run`.
+    #[cfg(target_arch = "x86_64")]
+    #[target_feature(enable = "avx512bf16,avx512f,avx512bw,avx512cd,avx512dq,avx512vl,avx2,fma,bmi1,bmi2")]
+    unsafe fn run_on_native_pairs<const PACKED: bool>(&self, simd: pulp::x86::V4) {
+        // SAFETY: the caller's promise, and this function only runs with AVX512-BF16.
+        unsafe { self.choose_tile::<_, PACKED>(simd, crate::bf16::NativePairs::new()) }
+    }
+
+    /// # Safety
+    /// As for `run`, and `S` is the instruction set that `vectorized!` chooses.
+    #[inline(always)]
+    unsafe fn choose_tile<S: Simd, const PACKED: bool>(&self, simd: S, step: impl MultiplyAdd<S>) {
         let has_32_registers = S::REGISTER_COUNT >= 32;
         // SAFETY: the caller's promise. `Panels` has no width but these.
         unsafe {
             match self.panel_width / S::F32_LANES {
-                4 if has_32_registers => self.all_tiles::<S, 6, 4, PACKED>(simd, epilogue),
-                2 if has_32_registers => self.all_tiles::<S, 8, 2, PACKED>(simd, epilogue),
-                2 => self.all_tiles::<S, 6, 2, PACKED>(simd, epilogue),
-                _ => self.all_tiles::<S, 8, 1, PACKED>(simd, epilogue),
+                4 if has_32_registers => self.all_tiles::<S, 6, 4, PACKED>(simd, step),
+                2 if has_32_registers => self.all_tiles::<S, 8, 2, PACKED>(simd, step),
+                2 => self.all_tiles::<S, 6, 2, PACKED>(simd, step),
+                _ => self.all_tiles::<S, 8, 1, PACKED>(simd, step),
             }
         }
     }
@@ -170,10 +178,12 @@ impl Product {
     /// As for `choose_tile`. A panel is `VECTORS` vectors wide, and `ROWS` is 6 or 8.
     #[inline(always)]
     unsafe fn all_tiles<S: Simd, const ROWS: usize, const VECTORS: usize, const PACKED: bool>(
-        &self,
+        // A copy, or every store would make the compiler load the fields again.
+        self,
         simd: S,
-        epilogue: Option<&RawEpilogue>,
+        step: impl MultiplyAdd<S>,
     ) {
+        let lookahead = Lookahead::of_this_thread();
         let width = VECTORS * S::F32_LANES;
         let panels = self.columns / width;
         let mut panels_at_once = panels;
@@ -214,18 +224,15 @@ impl Product {
                             output: self.output.wrapping_add(offset),
                             accumulate: self.accumulate || first > 0,
                         };
-                        let epilogue = match epilogue {
-                            Some(epilogue) if is_last => Some(epilogue.advanced(offset, panel * width)),
-                            _ => None,
-                        };
+                        lookahead.advance(ROWS * VECTORS * depth);
                         // SAFETY: the tile's own rows are inside the matrices. At its full height, a last tile ends
                         // at a multiple of eight if `ROWS` is 8. Otherwise it ends at row 4 or at the first
                         // even row that covers the matrix. Both are inside a transposed left matrix's padding.
                         unsafe {
                             if is_short {
-                                self.tile::<S, 4, VECTORS, PACKED>(simd, &tile, epilogue);
+                                self.tile::<S, 4, VECTORS, PACKED>(simd, step, &tile);
                             } else {
-                                self.tile::<S, ROWS, VECTORS, PACKED>(simd, &tile, epilogue);
+                                self.tile::<S, ROWS, VECTORS, PACKED>(simd, step, &tile);
                             }
                         }
                     }
@@ -238,37 +245,27 @@ impl Product {
     }
 
     /// # Safety
-    /// The tile has from 1 to `ROWS` rows of `VECTORS` vectors, which are inside the matrices and the epilogue.
+    /// The tile has from 1 to `ROWS` rows of `VECTORS` vectors, which are inside the matrices.
     /// Unless `PACKED`, the left matrix has `ROWS` columns from the tile's first.
     #[inline(always)]
     unsafe fn tile<S: Simd, const ROWS: usize, const VECTORS: usize, const PACKED: bool>(
         &self,
         simd: S,
+        step: impl MultiplyAdd<S>,
         tile: &Tile,
-        epilogue: Option<RawEpilogue>,
     ) {
-        // SAFETY: the caller's promise.
-        unsafe {
-            if let Some(epilogue) = epilogue {
-                self.prefetch_tile::<S, ROWS, VECTORS>(epilogue.residual());
-                self.prefetch_tile::<S, ROWS, VECTORS>(tile.output);
-                let sums = self.sums::<S, ROWS, VECTORS, PACKED>(simd, tile);
-                self.store_with_epilogue(simd, tile, &sums, epilogue);
-            } else {
-                let sums = self.sums::<S, ROWS, VECTORS, PACKED>(simd, tile);
-                self.store::<S, ROWS, VECTORS>(tile, &sums);
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn prefetch_tile<S: Simd, const ROWS: usize, const VECTORS: usize>(&self, start: *const f32) {
-        if !start.is_null() {
+        // The old values are fetched meanwhile and added last, so that the sums never wait for them.
+        if tile.depth >= LONG_SUM {
             for row in 0..ROWS {
                 for line in 0..(VECTORS * S::F32_LANES).div_ceil(16) {
-                    prefetch(start.wrapping_add(row * self.output_stride + line * 16));
+                    prefetch(tile.output.wrapping_add(row * self.output_stride + line * 16));
                 }
             }
+        }
+        // SAFETY: the caller's promise.
+        unsafe {
+            let sums = self.sums::<S, ROWS, VECTORS, PACKED>(simd, step, tile);
+            self.store::<S, ROWS, VECTORS>(simd, tile, &sums);
         }
     }
 
@@ -281,6 +278,7 @@ impl Product {
     unsafe fn sums<S: Simd, const ROWS: usize, const VECTORS: usize, const PACKED: bool>(
         &self,
         simd: S,
+        step: impl MultiplyAdd<S>,
         tile: &Tile,
     ) -> [[S::f32s; VECTORS]; ROWS] {
         let zero = simd.splat_f32s(0.0);
@@ -292,12 +290,6 @@ impl Product {
             for row in 0..ROWS {
                 let existing = row.min(tile.rows - 1);
                 left[row] = tile.left.add(if PACKED { existing * self.left_row_stride } else { row });
-                if tile.accumulate {
-                    let output = tile.output.add(existing * self.output_stride);
-                    for vector in 0..VECTORS {
-                        sums[row][vector] = load::<S>(output.add(vector * S::F32_LANES));
-                    }
-                }
             }
             let left_step = if PACKED { 1 } else { self.left_depth_stride };
             let right_step = if PACKED { VECTORS * S::F32_LANES } else { self.right_depth_stride };
@@ -313,13 +305,13 @@ impl Product {
                     upcoming = upcoming.wrapping_add(tile.prefetch_stride);
                 }
                 for _ in 0..UNROLL {
-                    add_products(simd, &mut sums, &left, along, right);
+                    add_products(simd, step, &mut sums, &left, along, right);
                     right = right.wrapping_add(right_step);
                     along += left_step;
                 }
             }
             for _ in 0..tile.depth % UNROLL {
-                add_products(simd, &mut sums, &left, along, right);
+                add_products(simd, step, &mut sums, &left, along, right);
                 right = right.wrapping_add(right_step);
                 along += left_step;
             }
@@ -332,42 +324,30 @@ impl Product {
     #[inline(always)]
     unsafe fn store<S: Simd, const ROWS: usize, const VECTORS: usize>(
         &self,
-        tile: &Tile,
-        sums: &[[S::f32s; VECTORS]; ROWS],
-    ) {
-        for row in 0..ROWS {
-            if row < tile.rows {
-                for vector in 0..VECTORS {
-                    let offset = row * self.output_stride + vector * S::F32_LANES;
-                    // SAFETY: the vector is in one of the tile's own rows.
-                    unsafe { store::<S>(tile.output.add(offset), sums[row][vector]) }
-                }
-            }
-        }
-    }
-
-    /// # Safety
-    /// As for `tile`.
-    #[inline(always)]
-    unsafe fn store_with_epilogue<S: Simd, const ROWS: usize, const VECTORS: usize>(
-        &self,
         simd: S,
         tile: &Tile,
         sums: &[[S::f32s; VECTORS]; ROWS],
-        epilogue: RawEpilogue,
     ) {
-        for vector in 0..VECTORS {
-            let column = vector * S::F32_LANES;
-            // SAFETY: the epilogue covers each of the tile's columns.
-            let mut writer = unsafe { Writer::new(simd, epilogue.advanced(column, column), tile.output.add(column)) };
-            for row in 0..ROWS {
-                if row < tile.rows {
-                    // SAFETY: the vector is in one of the tile's own rows.
-                    unsafe { writer.write(row * self.output_stride, sums[row][vector]) };
+        let mut output = tile.output;
+        unrolled!(for row in 0..ROWS {
+            if row < tile.rows {
+                if row > 0 {
+                    output = opaque(output.wrapping_add(self.output_stride));
+                }
+                let mut sums = sums[row];
+                // SAFETY: these vectors are in one of the tile's own rows.
+                unsafe {
+                    if tile.accumulate {
+                        for vector in 0..VECTORS {
+                            sums[vector] = simd.add_f32s(sums[vector], load::<S>(output.add(vector * S::F32_LANES)));
+                        }
+                    }
+                    for vector in 0..VECTORS {
+                        store::<S>(output.add(vector * S::F32_LANES), sums[vector]);
+                    }
                 }
             }
-            writer.close();
-        }
+        });
     }
 }
 
@@ -378,6 +358,7 @@ impl Product {
 #[inline(always)]
 unsafe fn add_products<S: Simd, const ROWS: usize, const VECTORS: usize>(
     simd: S,
+    step: impl MultiplyAdd<S>,
     sums: &mut [[S::f32s; VECTORS]; ROWS],
     left: &[*const f32; ROWS],
     along: usize,
@@ -392,7 +373,7 @@ unsafe fn add_products<S: Simd, const ROWS: usize, const VECTORS: usize>(
         for row in 0..ROWS {
             let value = simd.splat_f32s(*left[row].add(along));
             for vector in 0..VECTORS {
-                sums[row][vector] = simd.mul_add_e_f32s(value, weights[vector], sums[row][vector]);
+                sums[row][vector] = step.multiply_add(simd, value, weights[vector], sums[row][vector]);
             }
         }
     }

@@ -13,6 +13,7 @@
 mod simd;
 
 mod arena;
+mod bf16;
 mod buffer;
 mod bytes;
 mod conv;
@@ -20,6 +21,7 @@ mod direct;
 mod epilogue;
 mod gemm;
 pub mod inference;
+mod lookahead;
 mod matrix;
 mod norm;
 mod panels;
@@ -29,6 +31,7 @@ mod pool;
 mod scratch;
 mod sgd;
 mod shape;
+mod slabs;
 mod tape;
 mod tasks;
 #[cfg(test)]
@@ -38,12 +41,13 @@ mod transforms;
 mod valgrind;
 mod winograd;
 
+pub use bf16::{Precision, has_bf16};
 pub use buffer::{Buffer, release_freed, release_spare};
 pub use conv::Algorithm;
-pub use epilogue::Epilogue;
+pub use matrix::WriteMode;
 pub use parallel::on_this_thread;
-pub use pool::{MaxPool, global_pool};
 pub use sgd::{SgdStep, sgd_update};
-pub use shape::{ConvShape, GlobalPool, UnitShape, Window};
+pub use shape::{ConvShape, GlobalPool, Nonlinearity, UnitShape, Window};
 pub use simd::instruction_set;
 pub use tape::{Activation, LARGE_OUTPUT, Parameters, Tape, Unit, UnitOutput};
+pub use tasks::{BackwardPass, InputGradient};

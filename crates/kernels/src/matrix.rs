@@ -113,6 +113,21 @@ impl<'a> MatrixMut<'a> {
         Self::new(values, rows, columns, columns)
     }
 
+    /// The same matrix, for a shorter time.
+    pub fn reborrow(&mut self) -> MatrixMut<'_> {
+        MatrixMut { borrow: PhantomData, ..*self }
+    }
+
+    /// Panics unless `values` has the same size.
+    pub fn write(&mut self, values: Matrix, mode: WriteMode) {
+        assert!(values.rows == self.rows && values.columns == self.columns, "the sizes differ");
+        for row in 0..self.rows {
+            for (target, value) in self.row_mut(row).iter_mut().zip(values.row(row)) {
+                *target = if mode == WriteMode::Add { *target + value } else { *value };
+            }
+        }
+    }
+
     #[inline(always)]
     pub fn row_mut(&mut self, index: usize) -> &mut [f32] {
         assert!(index < self.rows, "the row is outside its matrix");

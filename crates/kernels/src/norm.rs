@@ -1,204 +1,174 @@
-//! Batch normalisation in training, fused with the residual and ReLU that follow it.
+//! Batch normalisation in training, fused with the residual and the nonlinearity that follow it.
+//!
+//! Every function takes whole pixels, and as few or as many of the batch's as its caller likes.
 
 use crate::buffer::Buffer;
+use crate::inference::{Function, apply_in_place, multiply_by_gelu_slope};
 use crate::parallel;
+use crate::shape::Nonlinearity;
+use crate::simd::opaque_number;
 
-/// One batch's normalisation: `output = scale · (value − mean) + shift`, channel by channel.
-#[derive(Clone, Debug)]
+/// Rows in one task.
+const TASK_ROWS: usize = 64;
+
+/// A row is enough whole pixels that even few channels make a loop long enough to vectorise.
+fn row_len(channels: usize) -> usize {
+    channels * 256usize.div_ceil(channels)
+}
+
+/// Each channel's value, repeated to fill a row.
+fn as_row(values: impl Iterator<Item = f32>) -> Vec<f32> {
+    let values: Vec<_> = values.collect();
+    values.repeat(row_len(values.len()) / values.len())
+}
+
+/// Two sums for each channel.
+pub struct ChannelSums {
+    channels: usize,
+    /// A row of first sums, and then a row of second ones.
+    rows: Vec<f64>,
+}
+
+impl ChannelSums {
+    pub fn new(channels: usize) -> Self {
+        Self { channels, rows: vec![0.0; 2 * row_len(channels)] }
+    }
+
+    /// The sum of several, in order. There is at least one.
+    pub fn total(parts: impl IntoIterator<Item = Self>) -> Self {
+        let add = |mut total: Self, part: Self| {
+            for (total, value) in total.rows.iter_mut().zip(part.rows) {
+                *total += value;
+            }
+            total
+        };
+        parts.into_iter().reduce(add).expect("there are no sums")
+    }
+
+    /// Adds each channel's values, and their squares.
+    pub fn add_moments(&mut self, values: &[f32]) {
+        const AT_ONCE: usize = 4;
+        let width = row_len(self.channels);
+        let mut task_sums = self.task_sums(values.len());
+        parallel::for_each_chunk(&mut task_sums, 2 * width, |task, sums| {
+            sums.fill(0.0);
+            let (sums, squares) = sums.split_at_mut(width);
+            let mut groups =
+                values[parallel::block(task, TASK_ROWS * width, values.len())].chunks_exact(AT_ONCE * width);
+            vectorized!(|_| {
+                // Several rows at a time save most of the sums' loads and stores.
+                for group in &mut groups {
+                    add_moments::<AT_ONCE>(sums, squares, group);
+                }
+                for row in groups.remainder().chunks(width) {
+                    add_moments::<1>(sums, squares, row);
+                }
+            })
+        });
+        self.add_task_sums(&task_sums);
+    }
+
+    /// Room for the two rows of each task, when there are `len` values.
+    fn task_sums(&self, len: usize) -> Buffer {
+        Buffer::new(len.div_ceil(TASK_ROWS * row_len(self.channels)) * self.rows.len())
+    }
+
+    fn add_task_sums(&mut self, task_sums: &[f32]) {
+        vectorized!(|_| for sums in task_sums.chunks(self.rows.len()) {
+            for (total, &value) in self.rows.iter_mut().zip(sums) {
+                *total += f64::from(value);
+            }
+        });
+    }
+
+    pub fn of_channel(&self, channel: usize) -> [f64; 2] {
+        let (first, second) = self.rows.split_at(self.rows.len() / 2);
+        [first, second].map(|row| row[channel..].iter().step_by(self.channels).sum())
+    }
+}
+
+/// One batch's normalisation, channel by channel.
 pub struct BatchNorm {
     pub mean: Vec<f32>,
     /// Biased, as the batch is normalised with it.
     pub variance: Vec<f32>,
     inverse_deviation: Vec<f32>,
-    pub scale: Vec<f32>,
-    shift: Vec<f32>,
     pixels: usize,
-}
-
-/// What tells the backward pass where the ReLU let values through.
-#[derive(Clone, Copy)]
-pub enum ReluMask<'a> {
-    NoRelu,
-    /// Nothing was added before the ReLU, so the normalised values tell, and the output need not be kept.
-    Recomputed,
-    FromOutput(&'a [f32]),
-}
-
-/// The gradient of the output, as [`BatchNorm::parameter_gradients`] left it.
-#[derive(Clone, Copy)]
-pub struct OutputGradient<'a> {
-    pub values: &'a [f32],
-    pub mask: ReluMask<'a>,
+    // Rows, where `output = scale · (value − centre) + shift`.
+    centre: Vec<f32>,
+    scale: Vec<f32>,
+    shift: Vec<f32>,
 }
 
 pub struct NormGradients {
     pub gamma: Vec<f32>,
     pub beta: Vec<f32>,
+    // Rows, where the gradient through the batch's mean and variance is `slope · value + offset`.
+    slope: Vec<f32>,
+    offset: Vec<f32>,
 }
 
 impl BatchNorm {
-    /// `moments` holds each channel's sum, then each channel's sum of squares.
-    pub fn new(moments: &[f64], pixels: usize, gamma: &[f32], beta: &[f32], epsilon: f32) -> Self {
-        assert_eq!(2 * gamma.len(), moments.len(), "gamma has the wrong length");
-        assert_eq!(2 * beta.len(), moments.len(), "beta has the wrong length");
-        let (sums, squares) = moments.split_at(gamma.len());
-        let count = pixels as f64;
-        let mean = sums.iter().map(|sum| (sum / count) as f32).collect();
-        let variance: Vec<f32> = (sums.iter().zip(squares))
-            .map(|(sum, square)| (square / count - (sum / count).powi(2)) as f32)
-            .map(|variance| if variance < 0.0 { 0.0 } else { variance })
-            .collect();
+    pub fn new(moments: &ChannelSums, pixels: usize, gamma: &[f32], beta: &[f32], epsilon: f32) -> Self {
+        assert_eq!(gamma.len(), moments.channels, "gamma has the wrong length");
+        assert_eq!(beta.len(), moments.channels, "beta has the wrong length");
+        let mut mean = Vec::new();
+        let mut variance = Vec::new();
+        for channel in 0..moments.channels {
+            let [average, average_square] = moments.of_channel(channel).map(|sum| sum / pixels as f64);
+            let difference = (average_square - average * average) as f32;
+            mean.push(average as f32);
+            // Not `max`, which would hide a NaN.
+            variance.push(if difference < 0.0 { 0.0 } else { difference });
+        }
         let inverse_deviation: Vec<f32> = variance.iter().map(|variance| 1.0 / (variance + epsilon).sqrt()).collect();
-        let scale = products(gamma, &inverse_deviation);
-        Self { mean, variance, inverse_deviation, scale, shift: beta.to_vec(), pixels }
-    }
-
-    pub fn apply(&self, values: &[f32], residual: Option<&[f32]>, relu: bool) -> Buffer {
-        let row = self.coefficients();
-        let floor = if relu { 0.0 } else { f32::NEG_INFINITY };
-        let mut output = Buffer::new(values.len());
-        parallel::for_each_chunk(&mut output, row.task_len(), |task, output| {
-            vectorized!(|_| for (index, output) in output.chunks_mut(row.len()).enumerate() {
-                let start = task * row.task_len() + index * row.len();
-                row.apply(output, &values[start..], residual.map(|residual| &residual[start..]), floor);
-            })
-        });
-        output
-    }
-
-    /// The first half of the backward pass. [`ReluMask::FromOutput`] also turns `gradient` into the residual's.
-    pub fn parameter_gradients(&self, values: &[f32], gradient: &mut [f32], mask: ReluMask) -> NormGradients {
-        let row = self.coefficients();
-        let width = row.len();
-        let task_len = row.task_len();
-        let mut task_sums = Buffer::new(values.len().div_ceil(task_len) * 2 * width);
-        parallel::for_each_chunk_pair(gradient, task_len, &mut task_sums, 2 * width, |task, gradient, sums| {
-            sums.fill(0.0);
-            let (weighted, plain) = sums.split_at_mut(width);
-            vectorized!(|_| for (index, gradient) in gradient.chunks_mut(width).enumerate() {
-                let start = task * task_len + index * width;
-                if let ReluMask::FromOutput(output) = mask {
-                    mask_by_output(gradient, &output[start..]);
-                }
-                match mask {
-                    ReluMask::Recomputed => row.add_sums::<true>(weighted, plain, gradient, &values[start..]),
-                    _ => row.add_sums::<false>(weighted, plain, gradient, &values[start..]),
-                }
-            })
-        });
-        let totals = sum_rows(&task_sums, 2 * width);
-        let (weighted, plain) = totals.split_at(width);
-        NormGradients {
-            gamma: products(&self.channel_sums(weighted), &self.inverse_deviation),
-            beta: self.channel_sums(plain),
+        Self {
+            centre: as_row(mean.iter().copied()),
+            scale: as_row(gamma.iter().zip(&inverse_deviation).map(|(gamma, inverse)| gamma * inverse)),
+            shift: as_row(beta.iter().copied()),
+            mean,
+            variance,
+            inverse_deviation,
+            pixels,
         }
     }
 
-    /// The second half, which replaces `values` by their gradient. That is the sum of two terms, and
-    /// either can be left out. One comes through the batch's mean and variance, and needs `parameters`.
-    /// The other comes from each value's own output.
-    pub fn input_gradient(
-        &self,
-        values: &mut [f32],
-        parameters: Option<&NormGradients>,
-        output: Option<OutputGradient>,
-    ) {
-        let row = self.coefficients();
-        let mut slope = vec![0.0; self.mean.len()];
-        let mut offset = vec![0.0; self.mean.len()];
-        if let Some(NormGradients { gamma, beta }) = parameters {
-            let factors: Vec<f32> = self.scale.iter().map(|scale| -scale / self.pixels as f32).collect();
-            slope = products(&factors, gamma);
-            offset = products(&factors, beta);
-        }
-        let slope = self.repeated(&products(&slope, &self.inverse_deviation));
-        let offset = self.repeated(&offset);
-        parallel::for_each_chunk(values, row.task_len(), |task, values| {
-            vectorized!(|_| for (index, values) in values.chunks_mut(row.len()).enumerate() {
-                let start = task * row.task_len() + index * row.len();
-                match output {
-                    Some(OutputGradient { values: gradient, mask: ReluMask::Recomputed }) => {
-                        row.gradient::<true>(values, &gradient[start..], &slope, &offset)
-                    }
-                    Some(output) => row.gradient::<false>(values, &output.values[start..], &slope, &offset),
-                    None => row.gradient_through_statistics(values, &slope, &offset),
-                }
+    /// Calls `work` with each row of `target` and its offset.
+    #[inline(always)]
+    fn for_each_row(&self, target: &mut [f32], work: impl Fn(usize, &mut [f32]) + Sync) {
+        let width = self.scale.len();
+        parallel::for_each_chunk(target, TASK_ROWS * width, |task, target| {
+            vectorized!(|_| for (index, row) in target.chunks_mut(width).enumerate() {
+                work((task * TASK_ROWS + index) * width, row);
             })
         });
     }
 
-    /// Repeats per-channel values, so that even few channels make a loop long enough to vectorise.
-    fn repeated(&self, values: &[f32]) -> Vec<f32> {
-        values.repeat(256usize.div_ceil(self.mean.len()))
+    pub fn apply(&self, values: &[f32], residual: Option<&[f32]>, nonlinearity: Nonlinearity, output: &mut [f32]) {
+        let floor = if nonlinearity == Nonlinearity::Relu { 0.0 } else { f32::NEG_INFINITY };
+        self.for_each_row(
+            output,
+            #[inline(always)]
+            |start, output| {
+                self.apply_to_row(output, &values[start..], residual.map(|residual| &residual[start..]), floor);
+                if nonlinearity == Nonlinearity::Gelu {
+                    apply_in_place(Function::Gelu, output);
+                }
+            },
+        );
     }
 
-    /// The reverse of `repeated`: adds up each channel's values.
-    fn channel_sums(&self, values: &[f64]) -> Vec<f32> {
-        let channels = self.mean.len();
-        (0..channels).map(|channel| values[channel..].iter().step_by(channels).sum::<f64>() as f32).collect()
-    }
-
-    fn coefficients(&self) -> Coefficients {
-        Coefficients {
-            mean: self.repeated(&self.mean),
-            scale: self.repeated(&self.scale),
-            shift: self.repeated(&self.shift),
-        }
-    }
-}
-
-fn products(left: &[f32], right: &[f32]) -> Vec<f32> {
-    left.iter().zip(right).map(|(left, right)| left * right).collect()
-}
-
-/// Adds up rows of `width` floats, in order.
-fn sum_rows(rows: &[f32], width: usize) -> Vec<f64> {
-    let mut totals = vec![0.0f64; width];
-    vectorized!(|_| for row in rows.chunks(width) {
-        for (total, &value) in totals.iter_mut().zip(row) {
-            *total += f64::from(value);
-        }
-    });
-    totals
-}
-
-/// The coefficients for a whole number of pixels. Methods handle up to that many values, and cut
-/// their other arguments to length first, which frees the loops of bounds checks.
-///
-/// With `MASKED`, they recompute where the ReLU let values through.
-struct Coefficients {
-    mean: Vec<f32>,
-    scale: Vec<f32>,
-    shift: Vec<f32>,
-}
-
-impl Coefficients {
-    #[inline(always)]
-    fn len(&self) -> usize {
-        self.mean.len()
-    }
-
-    /// Values in one task.
-    #[inline(always)]
-    fn task_len(&self) -> usize {
-        self.len() * 64
-    }
-
-    /// The first `len` means, scales and shifts.
-    #[inline(always)]
-    fn first(&self, len: usize) -> [&[f32]; 3] {
-        [&self.mean[..len], &self.scale[..len], &self.shift[..len]]
-    }
+    // These cut their arguments to length first, which frees the loops of bounds checks.
 
     #[inline(always)]
-    fn apply(&self, output: &mut [f32], values: &[f32], residual: Option<&[f32]>, floor: f32) {
+    fn apply_to_row(&self, output: &mut [f32], values: &[f32], residual: Option<&[f32]>, floor: f32) {
         let len = output.len();
-        let [mean, scale, shift] = self.first(len);
-        let values = &values[..len];
+        let [centre, scale, shift, values] =
+            [&self.centre[..len], &self.scale[..len], &self.shift[..len], &values[..len]];
         // Without a residual this is never read, so any slice will do.
         let added = &residual.unwrap_or(shift)[..len];
         for i in 0..len {
-            let mut value = (values[i] - mean[i]) * scale[i] + shift[i];
+            let mut value = (values[i] - centre[i]) * scale[i] + shift[i];
             if residual.is_some() {
                 value += added[i];
             }
@@ -207,53 +177,140 @@ impl Coefficients {
         }
     }
 
+    /// The first half of the backward pass. It takes `gradient` back through the nonlinearity, which makes it the
+    /// residual's too, and adds to `sums`. Only a ReLU needs the `output`.
+    pub fn reverse_nonlinearity(
+        &self,
+        nonlinearity: Nonlinearity,
+        [values, output]: [&[f32]; 2],
+        gradient: &mut [f32],
+        sums: &mut ChannelSums,
+    ) {
+        let width = self.scale.len();
+        let mut task_sums = sums.task_sums(gradient.len());
+        parallel::for_each_chunk_pair(
+            gradient,
+            TASK_ROWS * width,
+            &mut task_sums,
+            2 * width,
+            |task, gradient, sums| {
+                sums.fill(0.0);
+                let (plain, weighted) = sums.split_at_mut(width);
+                let mut normalised = vec![0.0; if nonlinearity == Nonlinearity::Gelu { width } else { 0 }];
+                vectorized!(|_| for (index, gradient) in gradient.chunks_mut(width).enumerate() {
+                    let start = (task * TASK_ROWS + index) * width;
+                    let values = &values[start..];
+                    match nonlinearity {
+                        Nonlinearity::Identity => self.add_sums::<false>(plain, weighted, gradient, values, values),
+                        Nonlinearity::Relu => {
+                            self.add_sums::<true>(plain, weighted, gradient, values, &output[start..])
+                        }
+                        Nonlinearity::Gelu => {
+                            let normalised = &mut normalised[..gradient.len()];
+                            self.apply_to_row(normalised, values, None, f32::NEG_INFINITY);
+                            multiply_by_gelu_slope(gradient, normalised);
+                            self.add_sums::<false>(plain, weighted, gradient, values, values);
+                        }
+                    }
+                })
+            },
+        );
+        sums.add_task_sums(&task_sums);
+    }
+
+    /// With `MASKED`, it first clears the gradient wherever the output is not positive.
     #[inline(always)]
-    fn add_sums<const MASKED: bool>(&self, weighted: &mut [f32], plain: &mut [f32], gradient: &[f32], values: &[f32]) {
+    fn add_sums<const MASKED: bool>(
+        &self,
+        plain: &mut [f32],
+        weighted: &mut [f32],
+        gradient: &mut [f32],
+        values: &[f32],
+        output: &[f32],
+    ) {
         let len = gradient.len();
-        let [mean, scale, shift] = self.first(len);
-        let weighted = &mut weighted[..len];
-        let plain = &mut plain[..len];
-        let values = &values[..len];
+        let [centre, values, output] = [&self.centre[..len], &values[..len], &output[..len]];
+        let [plain, weighted] = [&mut plain[..len], &mut weighted[..len]];
+        // If the compiler saw that some values stay as they are, it would make a conditional store, which is slow.
+        let all_bits = opaque_number(usize::MAX) as u32;
         for i in 0..len {
-            let centred = values[i] - mean[i];
-            // Loaded before the choice, so that the load is not conditional.
-            let gradient = gradient[i];
-            let gradient = if !MASKED || centred * scale[i] + shift[i] > 0.0 { gradient } else { 0.0 };
-            weighted[i] += gradient * centred;
-            plain[i] += gradient;
+            let mut value = gradient[i];
+            if MASKED {
+                value = f32::from_bits(value.to_bits() & if output[i] > 0.0 { all_bits } else { 0 });
+                gradient[i] = value;
+            }
+            plain[i] += value;
+            weighted[i] += value * (values[i] - centre[i]);
         }
     }
 
-    #[inline(always)]
-    fn gradient<const MASKED: bool>(&self, values: &mut [f32], gradient: &[f32], slope: &[f32], offset: &[f32]) {
-        let len = values.len();
-        let [mean, scale, shift] = self.first(len);
-        let gradient = &gradient[..len];
-        let slope = &slope[..len];
-        let offset = &offset[..len];
-        for i in 0..len {
-            let centred = values[i] - mean[i];
-            let gradient = gradient[i];
-            let gradient = if !MASKED || centred * scale[i] + shift[i] > 0.0 { gradient } else { 0.0 };
-            values[i] = gradient * scale[i] + centred * slope[i] + offset[i];
-        }
+    /// From what [`Self::reverse_nonlinearity`] has summed over the whole batch.
+    pub fn gradients(&self, sums: &ChannelSums) -> NormGradients {
+        let channels = 0..self.mean.len();
+        let totals: Vec<_> = channels.clone().map(|channel| sums.of_channel(channel)).collect();
+        let beta: Vec<_> = totals.iter().map(|[plain, _]| *plain as f32).collect();
+        let gamma: Vec<_> = channels.clone().map(|at| totals[at][1] as f32 * self.inverse_deviation[at]).collect();
+        let factor = |at: usize| -self.scale[at] / self.pixels as f32;
+        let slope = as_row(channels.clone().map(|at| factor(at) * gamma[at] * self.inverse_deviation[at]));
+        let offset = as_row(channels.map(|at| factor(at) * beta[at] - slope[at] * self.mean[at]));
+        NormGradients { gamma, beta, slope, offset }
     }
 
-    #[inline(always)]
-    fn gradient_through_statistics(&self, values: &mut [f32], slope: &[f32], offset: &[f32]) {
-        let len = values.len();
-        let mean = &self.mean[..len];
-        let slope = &slope[..len];
-        let offset = &offset[..len];
-        for i in 0..len {
-            values[i] = (values[i] - mean[i]) * slope[i] + offset[i];
-        }
+    /// The second half: the gradient of `values`. `gradient` is as [`Self::reverse_nonlinearity`] left it.
+    pub fn input_gradient(&self, parameters: &NormGradients, values: &[f32], gradient: &[f32], result: &mut [f32]) {
+        self.for_each_row(
+            result,
+            #[inline(always)]
+            |start, result| {
+                let len = result.len();
+                let [scale, slope, offset] = [&self.scale[..len], &parameters.slope[..len], &parameters.offset[..len]];
+                let [values, gradient] = [&values[start..][..len], &gradient[start..][..len]];
+                for i in 0..len {
+                    result[i] = gradient[i] * scale[i] + (values[i] * slope[i] + offset[i]);
+                }
+            },
+        );
+    }
+
+    /// Only its term that comes through the batch's mean and variance.
+    pub fn gradient_through_statistics(&self, parameters: &NormGradients, values: &[f32], result: &mut [f32]) {
+        self.affine(&parameters.slope, Some(&parameters.offset), values, result);
+    }
+
+    /// Only its term that comes from each value's own output.
+    pub fn gradient_through_output(&self, gradient: &[f32], result: &mut [f32]) {
+        self.affine(&self.scale, None, gradient, result);
+    }
+
+    fn affine(&self, factors: &[f32], terms: Option<&[f32]>, values: &[f32], result: &mut [f32]) {
+        self.for_each_row(
+            result,
+            #[inline(always)]
+            |start, result| {
+                let len = result.len();
+                let [factors, added, values] =
+                    [&factors[..len], &terms.unwrap_or(factors)[..len], &values[start..][..len]];
+                for i in 0..len {
+                    result[i] = values[i] * factors[i] + if terms.is_some() { added[i] } else { 0.0 };
+                }
+            },
+        );
     }
 }
 
 #[inline(always)]
-fn mask_by_output(gradient: &mut [f32], output: &[f32]) {
-    for (gradient, &output) in gradient.iter_mut().zip(output) {
-        *gradient = if output > 0.0 { *gradient } else { 0.0 };
+fn add_moments<const ROWS: usize>(sums: &mut [f32], squares: &mut [f32], rows: &[f32]) {
+    let len = rows.len() / ROWS;
+    let [sums, squares] = [&mut sums[..len], &mut squares[..len]];
+    let rows: [&[f32]; ROWS] = std::array::from_fn(|row| &rows[row * len..][..len]);
+    for i in 0..len {
+        let mut sum = sums[i];
+        let mut square = squares[i];
+        for row in 0..ROWS {
+            sum += rows[row][i];
+            square += rows[row][i] * rows[row][i];
+        }
+        sums[i] = sum;
+        squares[i] = square;
     }
 }

@@ -66,7 +66,7 @@ impl Panels {
 /// A right-hand matrix of `depth` rows, known to be inside a slice. Strides are in floats.
 #[derive(Clone, Copy)]
 pub struct PanelMatrix<'a> {
-    /// The first panel.
+    /// It begins with the first panel.
     first: Matrix<'a>,
     panels: Panels,
     panel_stride: usize,
@@ -80,11 +80,11 @@ impl<'a> PanelMatrix<'a> {
         Self { first: Matrix::dense(values, depth, panels.width), panels, panel_stride: depth * panels.width }
     }
 
-    /// Values laid out `[depth, panel, width]`, which is an ordinary dense matrix.
+    /// An ordinary matrix, read where it lies.
     #[inline(always)]
-    pub fn unpacked(values: &'a [f32], depth: usize, panels: Panels) -> Self {
-        assert!(depth.saturating_mul(panels.columns) <= values.len(), "the panels do not fit their slice");
-        Self { first: Matrix::new(values, depth, panels.width, panels.columns), panels, panel_stride: panels.width }
+    pub fn unpacked(matrix: Matrix<'a>, panels: Panels) -> Self {
+        assert!(matrix.columns() == panels.columns, "the panels do not fit their matrix");
+        Self { first: matrix, panels, panel_stride: panels.width }
     }
 
     #[inline(always)]

@@ -1,6 +1,7 @@
 //! Pooling, over windows and over whole images.
 
 use crate::buffer::Buffer;
+use crate::matrix::WriteMode;
 use crate::shape::{GlobalPool, Window, len_of};
 use crate::{parallel, simd};
 
@@ -22,77 +23,82 @@ struct Tap {
     offset: usize,
 }
 
-/// The values that a pool chose, and the number of the tap that gave each.
-pub(crate) struct Selection {
-    pub values: Buffer,
-    pub taps: Vec<u8>,
-}
-
 impl MaxPool {
     pub fn output_dims(&self) -> [usize; 4] {
         self.window.output_dims(self.input)
     }
 
-    /// Panics unless `input` has the pool's size.
-    pub fn forward(&self, input: &[f32]) -> Buffer {
-        let image_len = self.image_len(input);
-        let dims @ [_, height, width, channels] = self.output_dims();
-        let mut output = Buffer::new(len_of(dims));
-        parallel::for_each_chunk(&mut output, width * channels, |row, output| {
-            let image = &input[row / height * image_len..];
-            output.fill(f32::NEG_INFINITY);
-            vectorized!(|_| for (x, best) in output.chunks_mut(channels).enumerate() {
-                self.for_each_tap(
-                    row % height,
-                    x,
-                    #[inline(always)]
-                    |tap| keep_larger(best, &image[tap.offset..]),
-                );
-            })
-        });
-        output
-    }
-
-    /// Selects the values that will be largest once multiplied by their channel's `scale`, and the
-    /// first among equals. Pooling before the batch norm leaves less to normalise.
-    pub(crate) fn select(&self, input: &[f32], scale: &[f32]) -> Selection {
+    /// Selects the values that will be largest once multiplied by their channel's `scale`, if there is one, and the
+    /// first among equals. `taps` gets the number of the tap that gave each.
+    pub fn select(&self, input: &[f32], scale: Option<&[f32]>, values: &mut [f32], taps: &mut [u8]) {
         assert!(self.window.size <= 16, "a tap's number must fit a byte");
         let image_len = self.image_len(input);
         let dims @ [_, height, width, channels] = self.output_dims();
-        let mut values = Buffer::new(len_of(dims));
-        let mut taps = vec![0; values.len()];
+        assert!(values.len() == len_of(dims) && taps.len() == values.len(), "the selection has the wrong length");
+        let ones = vec![1.0; channels];
+        let scale = scale.unwrap_or(&ones);
         let row_len = width * channels;
-        parallel::for_each_chunk_pair(&mut values, row_len, &mut taps, row_len, |row, values, taps| {
+        parallel::for_each_chunk_pair(values, row_len, taps, row_len, |row, values, taps| {
             let image = &input[row / height * image_len..];
+            let y = row % height;
             let pixels = values.chunks_mut(channels).zip(taps.chunks_mut(channels));
             vectorized!(|_| for (x, (best, best_taps)) in pixels.enumerate() {
-                self.for_each_tap(
-                    row % height,
-                    x,
-                    #[inline(always)]
-                    |tap| select_larger(best, best_taps, tap, &image[tap.offset..], scale),
-                );
+                if self.is_in_quads() {
+                    let top = &image[self.quad_start(y, x)..];
+                    select_of_four(best, best_taps, [top, &top[2 * row_len..]], scale);
+                } else {
+                    self.for_each_tap(
+                        y,
+                        x,
+                        #[inline(always)]
+                        |tap| select_larger(best, best_taps, tap, &image[tap.offset..], scale),
+                    );
+                }
             })
         });
-        Selection { values, taps }
     }
 
-    /// Adds each value of `gradient` to `target`, at the input that [`Self::select`] chose for it.
-    pub(crate) fn add_gradient(&self, gradient: &[f32], taps: &[u8], target: &mut [f32]) {
+    /// Writes or adds to `target` the gradient of the input, from that of the values that [`Self::select`] chose.
+    pub fn gradient(&self, gradient: &[f32], taps: &[u8], target: &mut [f32], mode: WriteMode) {
         let image_len = self.image_len(target);
         let [_, height, width, channels] = self.output_dims();
         parallel::for_each_chunk(target, image_len, |image, target| {
-            vectorized!(|_| for pixel in 0..height * width {
-                let start = (image * height * width + pixel) * channels;
+            let writes_once = mode == WriteMode::Replace && self.is_in_quads();
+            if mode == WriteMode::Replace && !writes_once {
+                target.fill(0.0);
+            }
+            let pixels = (0..height).flat_map(|y| (0..width).map(move |x| (y, x)));
+            vectorized!(|_| for (y, x) in pixels {
+                let start = ((image * height + y) * width + x) * channels;
                 let gradient = &gradient[start..start + channels];
-                self.for_each_tap(
-                    pixel / width,
-                    pixel % width,
-                    #[inline(always)]
-                    |tap| add_where_selected(&mut target[tap.offset..], tap.number, &taps[start..], gradient),
-                );
+                let taps = &taps[start..];
+                if writes_once {
+                    let (top, bottom) = target[self.quad_start(y, x)..].split_at_mut(2 * width * channels);
+                    write_to_four([top, bottom], taps, gradient);
+                } else {
+                    self.for_each_tap(
+                        y,
+                        x,
+                        #[inline(always)]
+                        |tap| add_where_selected(&mut target[tap.offset..], tap.number, taps, gradient),
+                    );
+                }
             })
         });
+    }
+
+    /// Whether the windows are squares of four pixels that cover the image exactly.
+    #[inline(always)]
+    fn is_in_quads(&self) -> bool {
+        let [_, height, width, _] = self.input;
+        self.window == Window { size: 2, stride: 2, padding: [(0, 0); 2] } && height % 2 == 0 && width % 2 == 0
+    }
+
+    /// The offset of such a square within its image.
+    #[inline(always)]
+    fn quad_start(&self, y: usize, x: usize) -> usize {
+        let [_, _, width, channels] = self.input;
+        2 * (y * width + x) * channels
     }
 
     /// Floats in one image of `input`, which must have the pool's size.
@@ -138,7 +144,42 @@ fn select_larger(best: &mut [f32], best_taps: &mut [u8], tap: Tap, values: &[f32
         // Masks, because a choice would become a conditional store, which is slow.
         let mask = u32::from(is_larger).wrapping_neg();
         best[i] = f32::from_bits(values[i].to_bits() & mask | best[i].to_bits() & !mask);
-        best_taps[i] = best_taps[i].max(tap.number & mask as u8);
+        best_taps[i] = tap.number & mask as u8 | best_taps[i] & !mask as u8;
+    }
+}
+
+/// Each of `rows` begins with two pixels.
+#[inline(always)]
+fn select_of_four(best: &mut [f32], best_taps: &mut [u8], rows: [&[f32]; 2], scale: &[f32]) {
+    let len = best.len();
+    let best_taps = &mut best_taps[..len];
+    let scale = &scale[..len];
+    let pixels = [&rows[0][..len], &rows[0][len..][..len], &rows[1][..len], &rows[1][len..][..len]];
+    for i in 0..len {
+        let mut largest = pixels[0][i];
+        let mut number = 0u32;
+        for tap in 1..4 {
+            let value = pixels[tap][i];
+            let is_larger = (value - largest) * scale[i] > 0.0;
+            largest = if is_larger { value } else { largest };
+            number = if is_larger { tap as u32 } else { number };
+        }
+        best[i] = largest;
+        best_taps[i] = number as u8;
+    }
+}
+
+#[inline(always)]
+fn write_to_four(rows: [&mut [f32]; 2], selected: &[u8], gradient: &[f32]) {
+    let len = gradient.len();
+    for (y, row) in (0..).zip(rows) {
+        let (left, right) = row[..2 * len].split_at_mut(len);
+        for (((left, right), &selected), gradient) in left.iter_mut().zip(right).zip(selected).zip(gradient) {
+            let only_at =
+                |tap: u32| f32::from_bits(gradient.to_bits() & u32::from(u32::from(selected) == tap).wrapping_neg());
+            *left = only_at(2 * y);
+            *right = only_at(2 * y + 1);
+        }
     }
 }
 

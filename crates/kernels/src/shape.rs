@@ -94,13 +94,23 @@ impl ConvShape {
     }
 }
 
-/// A convolution, its batch norm, perhaps a residual, perhaps a ReLU, and perhaps a max pool.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Nonlinearity {
+    Identity,
+    Relu,
+    /// It never follows a residual.
+    Gelu,
+}
+
+/// A convolution, its batch norm, perhaps a residual or a max pool, and a nonlinearity.
 #[derive(Clone, Copy, Debug)]
 pub struct UnitShape {
     pub conv: ConvShape,
     pub epsilon: f32,
-    pub relu: bool,
+    pub nonlinearity: Nonlinearity,
     pub pool: Option<Window>,
+    /// Whether the pool comes before the batch norm.
+    pub pools_first: bool,
 }
 
 impl UnitShape {
@@ -109,6 +119,12 @@ impl UnitShape {
             Some(window) => window.output_dims(self.conv.output_dims()),
             None => self.conv.output_dims(),
         }
+    }
+
+    /// How many values of each channel the batch norm's statistics are taken over.
+    pub fn normalised_pixels(&self) -> usize {
+        let [batch, height, width, _] = if self.pools_first { self.output_dims() } else { self.conv.output_dims() };
+        len_of([batch, height, width])
     }
 }
 

@@ -151,7 +151,7 @@ pub fn opaque(pointer: *mut f32) -> *mut f32 {
 
 /// Returns its argument, which the compiler cannot tell.
 #[inline(always)]
-fn opaque_number(mut number: usize) -> usize {
+pub fn opaque_number(mut number: usize) -> usize {
     #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
     // SAFETY: the template is only a comment, so no instruction runs.
     unsafe {
@@ -219,27 +219,4 @@ pub fn prefetch(address: *const f32) {
     }
     #[cfg(not(target_arch = "x86_64"))]
     let _ = address;
-}
-
-/// Fetches memory that will be needed soon, a share at a time, so that fetching overlaps arithmetic.
-/// Any address will do, since nothing is read.
-pub struct Prefetcher {
-    next: *const f32,
-    lines_per_share: usize,
-}
-
-impl Prefetcher {
-    /// A null `start` fetches nothing.
-    pub fn new(start: *const f32, floats: std::ops::Range<usize>, shares: usize) -> Self {
-        let lines_per_share = if start.is_null() { 0 } else { floats.len().div_ceil(16 * shares) };
-        Self { next: start.wrapping_add(floats.start), lines_per_share }
-    }
-
-    #[inline(always)]
-    pub fn fetch_share(&mut self) {
-        for _ in 0..self.lines_per_share {
-            prefetch(self.next);
-            self.next = self.next.wrapping_add(16);
-        }
-    }
 }

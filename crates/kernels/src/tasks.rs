@@ -3,64 +3,37 @@
 use std::ops::Range;
 
 use crate::buffer::Buffer;
-use crate::epilogue::{Epilogue, TaskOutput};
-use crate::matrix::{SharedMatrix, WriteMode};
+use crate::matrix::WriteMode;
 use crate::parallel::{self, blocks};
-use crate::shape::{ConvShape, len_of};
+use crate::shape::ConvShape;
+use crate::simd;
 
-/// One forward pass.
-#[derive(Clone, Copy)]
-pub struct ForwardPass<'a> {
+/// One backward pass.
+pub struct BackwardPass<'a> {
     pub shape: &'a ConvShape,
     pub input: &'a [f32],
-    pub packed_weights: &'a [f32],
-    pub epilogue: Epilogue<'a>,
-    /// `Add` is only for Winograd's algorithm, which writes each output once.
-    pub mode: WriteMode,
-    pub wants_moments: bool,
+    /// Of the output.
+    pub gradient: &'a [f32],
+    /// `None` if only the weights' gradient is wanted.
+    pub input_gradient: Option<InputGradient<'a>>,
 }
 
-impl<'a> ForwardPass<'a> {
-    /// A plain convolution. Panics unless the shape is valid and the input has its size.
-    pub fn new(shape: &'a ConvShape, input: &'a [f32], packed_weights: &'a [f32]) -> Self {
-        shape.assert_valid();
-        assert_eq!(input.len(), shape.input_len(), "the input has the wrong length");
-        Self {
-            shape,
-            input,
-            packed_weights,
-            epilogue: Epilogue::default(),
-            mode: WriteMode::Replace,
-            wants_moments: false,
-        }
-    }
+pub struct InputGradient<'a> {
+    /// From [`crate::Algorithm::pack_reversed`].
+    pub weights: &'a [f32],
+    pub values: &'a mut [f32],
+    pub mode: WriteMode,
+}
 
-    /// Calls `task` once with each index below `tasks`. If moments are wanted, returns each
-    /// channel's sum and then each channel's sum of squares.
-    pub fn run_tasks(&self, output: &mut [f32], tasks: usize, task: &(dyn Fn(usize, TaskOutput) + Sync)) -> Vec<f64> {
-        let output = SharedMatrix::new(output, self.shape.outputs);
-        if !self.wants_moments {
-            parallel::for_each(tasks, &|index| {
-                task(index, TaskOutput::new(&output, self.epilogue, self.mode, &mut []))
-            });
-            return Vec::new();
+impl BackwardPass<'_> {
+    /// Panics unless the shape is valid and every tensor has its size.
+    pub(crate) fn assert_valid(&self) {
+        self.shape.assert_valid();
+        assert_eq!(self.input.len(), self.shape.input_len(), "the input has the wrong length");
+        assert_eq!(self.gradient.len(), self.shape.output_len(), "the gradient has the wrong length");
+        if let Some(wanted) = &self.input_gradient {
+            assert_eq!(wanted.values.len(), self.input.len(), "the input's gradient has the wrong length");
         }
-        let len = 2 * self.shape.outputs;
-        // Padded so that neighbouring tasks share no cache line.
-        let stride = len.next_multiple_of(32);
-        let mut task_moments = Buffer::new(len_of([tasks, stride]));
-        parallel::for_each_chunk(&mut task_moments, stride, |index, row| {
-            let moments = &mut row[..len];
-            moments.fill(0.0);
-            task(index, TaskOutput::new(&output, self.epilogue, self.mode, moments));
-        });
-        let mut moments = vec![0.0; len];
-        for row in task_moments.chunks(stride) {
-            for (total, &value) in moments.iter_mut().zip(row) {
-                *total += f64::from(value);
-            }
-        }
-        moments
     }
 }
 
@@ -100,18 +73,19 @@ pub fn batch_parts(weight_blocks: usize, most: usize) -> usize {
 
 /// Adds up the consecutive `len`-float parts of `parts`, in order.
 pub fn sum_parts(parts: Buffer, len: usize) -> Buffer {
-    const CHUNK: usize = 16384;
-    if parts.len() == len {
-        return parts;
-    }
-    let mut total = Buffer::new(len);
+    if parts.len() == len { parts } else { sum_slices(&parts.chunks(len).collect::<Vec<_>>()) }
+}
+
+/// Adds up equally long slices, in order. There is at least one.
+pub fn sum_slices(parts: &[&[f32]]) -> Buffer {
+    const CHUNK: usize = 4096;
+    let mut total = Buffer::new(parts[0].len());
     parallel::for_each_chunk(&mut total, CHUNK, |index, total| {
-        total.fill(0.0);
-        for part in parts.chunks(len) {
-            for (total, value) in total.iter_mut().zip(&part[index * CHUNK..]) {
-                *total += value;
-            }
-        }
+        let range = index * CHUNK..index * CHUNK + total.len();
+        total.copy_from_slice(&parts[0][range.clone()]);
+        vectorized!(|simd| for part in &parts[1..] {
+            simd::add(simd, total, &part[range.clone()]);
+        });
     });
     total
 }

@@ -4,19 +4,55 @@ use std::ops::Range;
 
 use pulp::Simd;
 
-use crate::epilogue::{RawEpilogue, TaskOutput, Writer};
+use crate::epilogue::{Destination, RawEpilogue, Writer};
+use crate::lookahead::Lookahead;
 use crate::matrix::{Matrix, MatrixMut};
+use crate::scratch::staggered;
 use crate::shape::{ConvShape, len_of};
-use crate::simd::{Prefetcher, load, opaque, store};
+use crate::simd::{load, opaque, opaque_number, store};
 use crate::transforms::{Columns, Line, Output, Rows, Transform, transform_tile};
 
 pub const MAX_CHANNELS: usize = 4096;
 /// Stands in for a tile's row of padding.
 static ZEROS: [f32; 6 * MAX_CHANNELS] = [0.0; _];
 
+/// About how many vector multiplications take as long as transforming one vector of a tile.
+pub const TRANSFORM_WORK: usize = 200;
+
 /// Values in a transformed tile of `m`×`m` output pixels.
 pub const fn positions(m: usize) -> usize {
     (m + 2) * (m + 2)
+}
+
+/// Where transformed tiles lie: in a `[tile, channel]` plane for each position. Strides are in floats.
+#[derive(Clone, Copy)]
+pub struct PlaneLayout {
+    pub plane: usize,
+    pub tile: usize,
+}
+
+impl PlaneLayout {
+    pub fn new(tiles: usize, channels: usize) -> Self {
+        // A sum over tiles walks down a column, whose rows must not share a few cache sets.
+        let tile = if channels >= 64 { staggered(channels) } else { channels };
+        Self { plane: staggered(tiles * tile), tile }
+    }
+
+    /// The floats that a plane's tiles span.
+    fn used_len(self, tiles: usize, channels: usize) -> usize {
+        assert!(tiles > 0, "there are no tiles");
+        len_of([tiles - 1, self.tile]).saturating_add(channels)
+    }
+
+    #[inline(always)]
+    pub fn matrix(self, planes: &[f32], position: usize, size: [usize; 2]) -> Matrix<'_> {
+        Matrix::new(&planes[position * self.plane..], size[0], size[1], self.tile)
+    }
+
+    #[inline(always)]
+    pub fn matrix_mut(self, planes: &mut [f32], position: usize, size: [usize; 2]) -> MatrixMut<'_> {
+        MatrixMut::new(&mut planes[position * self.plane..], size[0], size[1], self.tile)
+    }
 }
 
 /// The tiles that cover a batch of images, numbered row by row.
@@ -83,37 +119,25 @@ impl<const M: usize> Grid<M> {
         }
     }
 
-    /// Fetches about the pixels of `tiles`, `rows_ahead` rows further down, in a share for each position.
-    /// It fetches nothing if the pixels have so many channels that they would crowd the cache.
-    pub fn prefetcher(
+    /// Transforms some tiles of the `[pixel, channel]` matrix `source` into `target`.
+    pub fn transform<T: Transform>(
         &self,
-        start: *const f32,
-        channels: usize,
-        tiles: &Range<usize>,
-        rows_ahead: usize,
-    ) -> Prefetcher {
-        let offset_of = |tile: usize| {
-            let Corner { image, y, .. } = self.corner(tile.next_multiple_of(self.across));
-            (image * self.height + y + rows_ahead) * self.width * channels
-        };
-        let first = offset_of(tiles.start);
-        let end = if channels <= 64 { offset_of(tiles.end) } else { first };
-        Prefetcher::new(start, first..end, positions(M))
-    }
-
-    /// Transforms some tiles of the `[pixel, channel]` matrix `source`. `target` gets one
-    /// `[tile, channel]` plane for each position, `plane` floats apart.
-    pub fn transform<T: Transform>(&self, source: Matrix, tiles: Range<usize>, target: &mut [f32], plane: usize) {
+        source: Matrix,
+        tiles: Range<usize>,
+        target: &mut [f32],
+        layout: PlaneLayout,
+    ) {
         assert!(source.rows() == self.pixels && tiles.end <= self.tiles, "the tiles are outside the images");
         assert!(source.stride() <= MAX_CHANNELS, "there are too many channels");
-        let target = MatrixMut::new(target, len_of([T::TO, T::TO]), len_of([tiles.len(), source.columns()]), plane);
+        let plane_len = layout.used_len(tiles.len(), source.columns());
+        let target = MatrixMut::new(target, len_of([T::TO, T::TO]), plane_len, layout.plane);
         // SAFETY: by the assertions, and the size that `target` was made with.
-        unsafe { vectorized!(|simd| self.transform_with::<_, T>(simd, source, tiles, target)) }
+        unsafe { vectorized!(|simd| self.transform_with::<_, T>(simd, source, tiles, target, layout.tile)) }
     }
 
     /// # Safety
     /// `tiles` are in the grid. `source` has a row for each pixel, and a stride of at most
-    /// [`MAX_CHANNELS`]. `target` has `T::TO²` rows, with room for the channels of each tile.
+    /// [`MAX_CHANNELS`]. `target` has `T::TO²` rows, with room for the channels of each tile, `tile_stride` apart.
     #[inline(always)]
     unsafe fn transform_with<S: Simd, T: Transform>(
         &self,
@@ -121,7 +145,9 @@ impl<const M: usize> Grid<M> {
         source: Matrix,
         tiles: Range<usize>,
         target: MatrixMut,
+        tile_stride: usize,
     ) {
+        let lookahead = Lookahead::of_this_thread();
         let channels = source.columns();
         let stride = source.stride();
         let vectors = whole_vectors::<S>(channels);
@@ -141,81 +167,84 @@ impl<const M: usize> Grid<M> {
                 }
             }
             for vector in 0..vectors {
-                let channel = vector * S::F32_LANES;
-                let pixels = Pixels { simd, rows, channel, stride, left, width: self.width };
-                let start = target.start().wrapping_add(index * channels + channel);
-                let mut planes = Planes { simd, start, plane: target.stride() };
+                lookahead.advance(TRANSFORM_WORK);
+                let channel = opaque_number(vector * S::F32_LANES);
+                let mut pixels = Pixels { simd, rows, offset: channel, stride, left, width: self.width };
+                let start = target.start().wrapping_add(index * tile_stride + channel);
+                let mut planes = Planes { simd, next: start, plane: target.stride() };
                 // SAFETY: each of `rows` is in the image or is `ZEROS`, which has six pixels of any allowed
                 // stride. The vector is among the source's channels, and in each row of the target.
-                unsafe { transform_tile::<S, T>(simd, &pixels, &mut planes) };
+                unsafe { transform_tile::<S, T>(simd, &mut pixels, &mut planes) };
             }
             corner = self.next(corner);
         }
     }
 
     /// Transforms products back into some channels of some tiles of the output, through its epilogue.
-    /// `products` has one `[tile, channel]` plane for each position, `plane` floats apart.
     ///
     /// # Safety
     /// No other task uses these channels of these tiles.
     pub unsafe fn write_output(
         &self,
         products: &[f32],
-        plane: usize,
+        layout: PlaneLayout,
         tiles: Range<usize>,
         channels: Range<usize>,
-        output: &mut TaskOutput,
+        output: &Destination,
     ) {
         let matrix = output.matrix();
         assert!(matrix.rows() == self.pixels && tiles.end <= self.tiles, "the tiles are outside the images");
         assert!(channels.end <= matrix.columns(), "the channels are outside the output");
-        let products = Matrix::new(products, positions(M), len_of([tiles.len(), channels.len()]), plane);
-        let target = OutputChannels {
+        let products = Matrix::new(products, positions(M), layout.used_len(tiles.len(), channels.len()), layout.plane);
+        let job = OutputJob {
+            products,
+            tile_stride: layout.tile,
+            tiles,
             start: matrix.start().wrapping_add(channels.start),
-            count: channels.len(),
+            channels: channels.len(),
             stride: matrix.columns(),
             epilogue: output.epilogue().advanced(channels.start, channels.start),
         };
         // SAFETY: by the assertions, the size that `products` was made with, and the caller's promise.
-        // A task's epilogue covers the whole output.
-        unsafe { vectorized!(|simd| self.write_output_with(simd, products, tiles, target)) }
+        // An output's epilogue covers all of it, and has the parts that it says it has.
+        unsafe {
+            match (job.epilogue.adds(), job.epilogue.activates()) {
+                (false, false) => vectorized!(|simd| self.write_output_with::<_, false, false>(simd, job)),
+                (true, false) => vectorized!(|simd| self.write_output_with::<_, true, false>(simd, job)),
+                (false, true) => vectorized!(|simd| self.write_output_with::<_, false, true>(simd, job)),
+                (true, true) => vectorized!(|simd| self.write_output_with::<_, true, true>(simd, job)),
+            }
+        }
     }
 
     /// # Safety
-    /// `tiles` are in the grid, and `products` has a row for each position with the channels of each tile.
-    /// `target` is valid at every pixel of the grid, and no other thread uses it at these tiles.
+    /// The job's tiles are in the grid, and its products have a row for each position with the channels of each tile.
+    /// Its output and epilogue are valid at every pixel of the grid, and no other thread uses them at these tiles.
+    /// With `ADDS`, the epilogue has a residual.
     #[inline(always)]
-    unsafe fn write_output_with<S: Simd>(
-        &self,
-        simd: S,
-        products: Matrix,
-        tiles: Range<usize>,
-        target: OutputChannels,
-    ) {
-        let OutputChannels { start: output, count: channels, stride, epilogue } = target;
+    unsafe fn write_output_with<S: Simd, const ADDS: bool, const ACTIVATES: bool>(&self, simd: S, job: OutputJob) {
+        let OutputJob { products, tile_stride, tiles, start: output, channels, stride, epilogue } = job;
+        let lookahead = Lookahead::of_this_thread();
         let vectors = whole_vectors::<S>(channels);
         let mut corner = self.corner(tiles.start);
         for index in 0..tiles.len() {
             let first = ((corner.image * self.height + corner.y) * self.width + corner.x) * stride;
-            let rows_left = self.height - corner.y;
-            let columns_left = self.width - corner.x;
-            let row_stride = self.width * stride;
             for vector in 0..vectors {
-                let channel = vector * S::F32_LANES;
-                let start = products.start().wrapping_add(index * channels + channel).cast_mut();
-                let planes = Planes { simd, start, plane: products.stride() };
-                let offset = first + channel;
-                let mut tile = OutputTile {
-                    // SAFETY: a corner is in its image, and the vector is among the target's channels.
-                    writer: unsafe { Writer::new(simd, epilogue.advanced(offset, channel), output.add(offset)) },
-                    rows_left,
-                    columns_left,
-                    row_stride,
+                lookahead.advance(TRANSFORM_WORK);
+                let channel = opaque_number(vector * S::F32_LANES);
+                let start = products.start().wrapping_add(index * tile_stride + channel).cast_mut();
+                let mut planes = Planes { simd, next: start, plane: products.stride() };
+                let mut tile = OutputTile::<S, ADDS, ACTIVATES> {
+                    // SAFETY: the vector is among the output's channels.
+                    writer: unsafe { Writer::new(simd, epilogue.advanced(0, channel), output) },
+                    offset: first + channel,
+                    rows_left: self.height - corner.y,
+                    columns_left: self.width - corner.x,
+                    row_stride: self.width * stride,
                     pixel_stride: stride,
                 };
                 // SAFETY: the vector is in each row of the products, and the tile is cut at the image's edge.
-                unsafe { transform_tile::<S, Output<M>>(simd, &planes, &mut tile) };
-                tile.writer.close();
+                unsafe { transform_tile::<S, Output<M>>(simd, &mut planes, &mut tile) };
             }
             corner = self.next(corner);
         }
@@ -237,10 +266,10 @@ pub fn transform_planes<T: Transform>(from: Matrix, to: MatrixMut) {
 unsafe fn transform_planes_with<S: Simd, T: Transform>(simd: S, from: Matrix, to: MatrixMut) {
     for vector in 0..whole_vectors::<S>(from.columns()) {
         let column = vector * S::F32_LANES;
-        let source = Planes { simd, start: from.start().wrapping_add(column).cast_mut(), plane: from.stride() };
-        let mut target = Planes { simd, start: to.start().wrapping_add(column), plane: to.stride() };
+        let mut source = Planes { simd, next: from.start().wrapping_add(column).cast_mut(), plane: from.stride() };
+        let mut target = Planes { simd, next: to.start().wrapping_add(column), plane: to.stride() };
         // SAFETY: the vector is in each row of both matrices.
-        unsafe { transform_tile::<S, T>(simd, &source, &mut target) };
+        unsafe { transform_tile::<S, T>(simd, &mut source, &mut target) };
     }
 }
 
@@ -250,21 +279,27 @@ fn whole_vectors<S: Simd>(channels: usize) -> usize {
     channels / S::F32_LANES
 }
 
-/// `count` channels of every pixel of an output, and their epilogue.
-struct OutputChannels {
+/// Products on their way into some channels of an output.
+struct OutputJob<'a> {
+    products: Matrix<'a>,
+    tile_stride: usize,
+    tiles: Range<usize>,
     start: *mut f32,
-    count: usize,
+    channels: usize,
     /// Floats from one pixel to the next.
     stride: usize,
     epilogue: RawEpilogue,
 }
+
+// Each of these walks from one address to the next. The compiler would otherwise keep a table of addresses on the stack.
 
 /// One vector of channels of a tile in its image. It is readable if each of the tile's `rows` has
 /// that vector at every column that is inside the image.
 struct Pixels<S> {
     simd: S,
     rows: [*const f32; 6],
-    channel: usize,
+    /// Of the next column's vector, within each row.
+    offset: usize,
     stride: usize,
     /// The first column, which wraps around if it is padding.
     left: usize,
@@ -273,14 +308,16 @@ struct Pixels<S> {
 
 impl<S: Simd> Columns<S> for Pixels<S> {
     #[inline(always)]
-    unsafe fn column(&self, x: usize, len: usize) -> Option<Line<S>> {
+    unsafe fn column(&mut self, x: usize, len: usize) -> Option<Line<S>> {
+        let offset = self.offset;
+        self.offset = opaque_number(offset + self.stride);
         if self.left.wrapping_add(x) >= self.width {
             return None;
         }
         let mut column = [self.simd.splat_f32s(0.0); 6];
         for y in 0..len {
             // SAFETY: the caller promises that the rows are readable, and the column is inside the image.
-            column[y] = unsafe { load::<S>(self.rows[y].wrapping_add(x * self.stride + self.channel)) };
+            column[y] = unsafe { load::<S>(self.rows[y].wrapping_add(offset)) };
         }
         Some(column)
     }
@@ -289,18 +326,21 @@ impl<S: Simd> Columns<S> for Pixels<S> {
 /// One vector at each of a tile's positions, `plane` floats apart. It is readable or writable if all of them are.
 struct Planes<S> {
     simd: S,
-    start: *mut f32,
+    /// The start of the next column or row.
+    next: *mut f32,
     plane: usize,
 }
 
 impl<S: Simd> Columns<S> for Planes<S> {
     #[inline(always)]
-    unsafe fn column(&self, x: usize, len: usize) -> Option<Line<S>> {
+    unsafe fn column(&mut self, _x: usize, len: usize) -> Option<Line<S>> {
         let mut column = [self.simd.splat_f32s(0.0); 6];
-        let start = opaque(self.start.wrapping_add(x * self.plane));
+        let mut at = self.next;
+        self.next = opaque(at.wrapping_add(self.plane));
         for y in 0..len {
             // SAFETY: position `y * len + x` is one of the tile's, which the caller promises are readable.
-            column[y] = unsafe { load::<S>(start.add(y * len * self.plane)) };
+            column[y] = unsafe { load::<S>(at) };
+            at = opaque(at.wrapping_add(len * self.plane));
         }
         Some(column)
     }
@@ -308,19 +348,21 @@ impl<S: Simd> Columns<S> for Planes<S> {
 
 impl<S: Simd> Rows<S> for Planes<S> {
     #[inline(always)]
-    unsafe fn write_row(&mut self, y: usize, row: &[S::f32s]) {
-        let start = opaque(self.start.wrapping_add(y * row.len() * self.plane));
+    unsafe fn write_row(&mut self, _y: usize, row: &[S::f32s]) {
         for x in 0..row.len() {
             // SAFETY: position `y * row.len() + x` is one of the tile's, which the caller promises are writable.
-            unsafe { store::<S>(start.add(x * self.plane), row[x]) }
+            unsafe { store::<S>(self.next, row[x]) }
+            self.next = opaque(self.next.wrapping_add(self.plane));
         }
     }
 }
 
 /// One vector of channels of an output tile. It is writable if the writer may write each of the
 /// tile's pixels that is inside the image.
-struct OutputTile<S: Simd> {
-    writer: Writer<S>,
+struct OutputTile<S: Simd, const ADDS: bool, const ACTIVATES: bool> {
+    writer: Writer<S, ADDS, ACTIVATES>,
+    /// Of the next row.
+    offset: usize,
     /// From the tile's corner to the image's edges.
     rows_left: usize,
     columns_left: usize,
@@ -328,15 +370,18 @@ struct OutputTile<S: Simd> {
     pixel_stride: usize,
 }
 
-impl<S: Simd> Rows<S> for OutputTile<S> {
+impl<S: Simd, const ADDS: bool, const ACTIVATES: bool> Rows<S> for OutputTile<S, ADDS, ACTIVATES> {
     #[inline(always)]
     unsafe fn write_row(&mut self, y: usize, row: &[S::f32s]) {
+        let mut offset = self.offset;
+        self.offset = opaque_number(offset + self.row_stride);
         if y < self.rows_left {
             for x in 0..row.len() {
                 if x < self.columns_left {
                     // SAFETY: the caller promises that the tile is writable, and the pixel is inside the image.
-                    unsafe { self.writer.write(y * self.row_stride + x * self.pixel_stride, row[x]) };
+                    unsafe { self.writer.write(offset, row[x]) };
                 }
+                offset = opaque_number(offset + self.pixel_stride);
             }
         }
     }

@@ -3,6 +3,8 @@
 //! `M` is the side of an output tile, from 2 to 4; an input tile's side is `M + 2`. Lines
 //! always have room for six values, and smaller ones leave the rest unused.
 
+use std::marker::PhantomData;
+
 use pulp::Simd;
 
 pub type Line<S> = [<S as Simd>::f32s; 6];
@@ -31,14 +33,14 @@ pub trait Columns<S: Simd> {
     /// Column `x` of a tile whose side is `len`, or `None` if it is all padding.
     ///
     /// # Safety
-    /// `x < len`, and the source is readable for a tile of that side, as its type describes.
-    unsafe fn column(&self, x: usize, len: usize) -> Option<Line<S>>;
+    /// The calls count `x` from zero to below `len`, and the source is readable for a tile of that side, as its type describes.
+    unsafe fn column(&mut self, x: usize, len: usize) -> Option<Line<S>>;
 }
 
 /// Where a tile goes, a row at a time.
 pub trait Rows<S: Simd> {
     /// # Safety
-    /// `y < row.len()`, and the target is writable for a tile of that side, as its type describes.
+    /// The calls count `y` from zero to below `row.len()`, and the target is writable for a tile of that side, as its type describes.
     unsafe fn write_row(&mut self, y: usize, row: &[S::f32s]);
 }
 
@@ -47,7 +49,7 @@ pub trait Rows<S: Simd> {
 /// # Safety
 /// `from` is readable for a tile of side `T::FROM`, and `to` is writable for one of side `T::TO`.
 #[inline(always)]
-pub unsafe fn transform_tile<S: Simd, T: Transform>(simd: S, from: &impl Columns<S>, to: &mut impl Rows<S>) {
+pub unsafe fn transform_tile<S: Simd, T: Transform>(simd: S, from: &mut impl Columns<S>, to: &mut impl Rows<S>) {
     // Spelt out, because loops of this size are not unrolled and would go through memory.
     macro_rules! each {
         ($index:ident below $len:expr, $body:expr) => {
@@ -59,7 +61,7 @@ pub unsafe fn transform_tile<S: Simd, T: Transform>(simd: S, from: &impl Columns
     }
     let zeros = [simd.splat_f32s(0.0); 6];
     let columns = each!(x below T::FROM, {
-        // SAFETY: the caller's promise, and `x < T::FROM`.
+        // SAFETY: the caller's promise, and `x` counts up to `T::FROM`.
         match unsafe { from.column(x, T::FROM) } {
             Some(column) => T::line(simd, column),
             None => zeros,
@@ -71,7 +73,7 @@ pub unsafe fn transform_tile<S: Simd, T: Transform>(simd: S, from: &impl Columns
             row[x] = columns[x].unwrap_or(zeros)[y];
         }
         let row = T::line(simd, row);
-        // SAFETY: the caller's promise, and `y < T::TO`.
+        // SAFETY: the caller's promise, and `y` counts up to `T::TO`.
         unsafe { to.write_row(y, &row[..T::TO]) };
     });
 }
@@ -236,5 +238,23 @@ impl<const M: usize> Transform for WeightsGradient<M> {
             u[4],
             u[5],
         ]
+    }
+}
+
+/// Another transform, with its result in the opposite order.
+pub struct Reversed<T>(PhantomData<T>);
+
+impl<T: Transform> Transform for Reversed<T> {
+    const FROM: usize = T::FROM;
+    const TO: usize = T::TO;
+
+    #[inline(always)]
+    fn line<S: Simd>(simd: S, values: Line<S>) -> Line<S> {
+        let forward = T::line(simd, values);
+        let mut reversed = forward;
+        for index in 0..T::TO {
+            reversed[index] = forward[T::TO - 1 - index];
+        }
+        reversed
     }
 }

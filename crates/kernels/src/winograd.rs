@@ -5,17 +5,21 @@
 
 use std::ops::Range;
 
+use crate::bf16::Precision::F32;
 use crate::buffer::Buffer;
+use crate::epilogue::{Destination, Epilogue};
 use crate::gemm::{self, ROW_MULTIPLE};
 use crate::matrix::{Matrix, MatrixMut, SharedMatrix, WriteMode};
 use crate::panels::{PanelMatrix, Panels};
 use crate::parallel::{self, block, blocks, even_block};
 use crate::scratch::{staggered, with_scratch};
 use crate::shape::{ConvShape, Window, len_of};
-use crate::tasks::{ForwardPass, WeightBlock, batch_parts, sum_parts};
-use crate::tiles::{Grid, MAX_CHANNELS, positions, transform_planes};
-use crate::transforms::{Input, OutputGradient, Weights, WeightsGradient};
+use crate::tasks::{BackwardPass, sum_parts};
+use crate::tiles::{Grid, MAX_CHANNELS, PlaneLayout, positions, transform_planes};
+use crate::transforms::{Input, OutputGradient, Reversed, Weights, WeightsGradient};
 
+/// The most tiles that a backward pass transforms at once.
+const BACKWARD_TILES: usize = 4 * ROW_MULTIPLE;
 /// Weights for one pair of channels.
 const TAPS: usize = 9;
 
@@ -60,129 +64,192 @@ pub fn pack<const M: usize>(shape: &ConvShape, weights: &[f32]) -> Buffer {
     packed
 }
 
-pub fn forward<const M: usize>(pass: &ForwardPass, output: &mut [f32]) -> Vec<f64> {
-    assert_applies(pass.shape);
-    let ConvShape { inputs, outputs, .. } = *pass.shape;
-    let weight_plane = staggered(inputs * outputs);
-    assert_eq!(pass.packed_weights.len(), positions(M) * weight_plane, "the packed weights have the wrong length");
-    let grid = Grid::<M>::new(pass.shape);
-    let input = Matrix::dense(pass.input, grid.pixels(), inputs);
+/// The same for the convolution that gives the input's gradient: turned by 180°, with inputs and outputs exchanged.
+pub fn pack_reversed<const M: usize>(shape: &ConvShape, weights: &[f32]) -> Buffer {
+    assert_applies(shape);
+    let tap_len = shape.inputs * shape.outputs;
+    let mut mirrored = Buffer::new(weights.len());
+    parallel::for_each_chunk(&mut mirrored, tap_len, |tap, target| {
+        let opposite_tap = &weights[weights.len() - (tap + 1) * tap_len..];
+        Matrix::dense(opposite_tap, shape.inputs, shape.outputs).transpose_into(target, shape.inputs);
+    });
+    pack::<M>(&ConvShape { inputs: shape.outputs, outputs: shape.inputs, ..*shape }, &mirrored)
+}
+
+/// The floats from one position's packed weights to the next. Panics unless `packed` has them all.
+fn weight_plane<const M: usize>(shape: &ConvShape, packed: &[f32]) -> usize {
+    let plane = staggered(shape.inputs * shape.outputs);
+    assert_eq!(packed.len(), positions(M) * plane, "the packed weights have the wrong length");
+    plane
+}
+
+pub fn forward<const M: usize>(
+    shape: &ConvShape,
+    input: &[f32],
+    packed: &[f32],
+    epilogue: Epilogue,
+    output: &mut [f32],
+) {
+    assert_applies(shape);
+    let ConvShape { inputs, outputs, .. } = *shape;
+    let weight_plane = weight_plane::<M>(shape, packed);
+    let grid = Grid::<M>::new(shape);
+    let input = Matrix::dense(input, grid.pixels(), inputs);
+    let output = Destination::new(SharedMatrix::new(output, outputs), epilogue, WriteMode::Replace);
     let panels = Panels::new(outputs);
     // Few enough tiles to stay in cache, but enough to be worth reading weights that do not.
-    let wanted_tiles = if has_small_weights(pass.shape) { ROW_MULTIPLE } else { 3 * ROW_MULTIPLE };
+    let wanted_tiles = if has_small_weights(shape) { ROW_MULTIPLE } else { 3 * ROW_MULTIPLE };
     let block_tiles = even_block(grid.tiles(), wanted_tiles, panels.tile_rows());
     // Several blocks to a task where one would be too little work to hand to a thread.
     let task_tiles = block_tiles * (2048 / (inputs * outputs)).max(1);
     let tile_runs = grid.tiles().div_ceil(task_tiles);
     let column_runs = panels.split_for_threads(tile_runs);
-    pass.run_tasks(output, tile_runs * column_runs.len(), &|task, mut output| {
+    parallel::for_each(tile_runs * column_runs.len(), &|task| {
         let columns = &column_runs[task % column_runs.len()];
         let own_panels = panels.only(columns);
-        let input_plane = staggered(block_tiles * inputs);
-        let output_plane = staggered(block_tiles * columns.len());
-        with_scratch(positions(M) * (input_plane + output_plane), |scratch| {
-            let (transformed, products) = scratch.split_at_mut(positions(M) * input_plane);
+        let input_layout = PlaneLayout::new(block_tiles, inputs);
+        let output_layout = PlaneLayout::new(block_tiles, columns.len());
+        // Each position's products take the place of inputs that have just been used, and are still in cache.
+        let headroom = (positions(M) * output_layout.plane).saturating_sub((positions(M) - 1) * input_layout.plane);
+        let headroom = headroom.max(output_layout.plane);
+        with_scratch(headroom + positions(M) * input_layout.plane, |scratch| {
             for tiles in blocks(block(task / column_runs.len(), task_tiles, grid.tiles()), block_tiles) {
-                grid.transform::<Input<M>>(input, tiles.clone(), transformed, input_plane);
-                let mut prefetchers = [
-                    grid.prefetcher(input.start(), inputs, &(tiles.end..tiles.end + block_tiles), 1),
-                    grid.prefetcher(output.matrix().start(), outputs, &tiles, 0),
-                    grid.prefetcher(output.epilogue().residual(), outputs, &tiles, 0),
-                ];
+                grid.transform::<Input<M>>(input, tiles.clone(), &mut scratch[headroom..], input_layout);
                 for position in 0..positions(M) {
-                    for prefetcher in &mut prefetchers {
-                        prefetcher.fetch_share();
-                    }
-                    let weights = &pass.packed_weights[position * weight_plane + columns.start * inputs..];
+                    let (used, unused) = scratch.split_at_mut(headroom + position * input_layout.plane);
+                    let weights = &packed[position * weight_plane + columns.start * inputs..];
                     gemm::multiply(
-                        Matrix::dense(&transformed[position * input_plane..], tiles.len(), inputs),
+                        input_layout.matrix(unused, 0, [tiles.len(), inputs]),
                         PanelMatrix::packed(weights, inputs, own_panels),
-                        MatrixMut::dense(&mut products[position * output_plane..], tiles.len(), columns.len()),
+                        output_layout.matrix_mut(used, position, [tiles.len(), columns.len()]),
                         WriteMode::Replace,
+                        F32,
                     );
                 }
                 // SAFETY: two tasks have different tiles or different columns.
-                unsafe { grid.write_output(products, output_plane, tiles, columns.clone(), &mut output) }
+                unsafe { grid.write_output(scratch, output_layout, tiles, columns.clone(), &output) }
             }
         });
-    })
+    });
 }
 
-pub fn weight_gradient<const M: usize>(shape: &ConvShape, input: &[f32], gradient: &[f32]) -> Buffer {
-    /// Channels a side in one task's block of the weights.
-    const BLOCK_SIDE: usize = 128;
-    assert_applies(shape);
-    let ConvShape { inputs, outputs, .. } = *shape;
-    let grid = Grid::<M>::new(shape);
-    let input = Matrix::dense(input, grid.pixels(), inputs);
-    let gradient = Matrix::dense(gradient, grid.pixels(), outputs);
-    let weight_blocks = WeightBlock::all(1, [inputs, outputs], [BLOCK_SIDE; 2]);
-    let block_tiles = if has_small_weights(shape) { 32 } else { 64 };
-    let part_tiles = grid.tiles().div_ceil(batch_parts(weight_blocks.len(), grid.tiles().div_ceil(2 * block_tiles)));
-    let part_count = grid.tiles().div_ceil(part_tiles);
+/// Both gradients are those of a convolution over the output's gradient, so its tiles are transformed once for the two.
+struct Backward<'a, const M: usize> {
+    shape: &'a ConvShape,
+    grid: Grid<M>,
+    input: Matrix<'a>,
+    gradient: Matrix<'a>,
+    /// The reversed weights, and where the input's gradient goes.
+    input_gradient: Option<(&'a [f32], Destination<'a>)>,
+}
+
+impl<'a, const M: usize> Backward<'a, M> {
+    fn new(pass: BackwardPass<'a>) -> Self {
+        let shape = pass.shape;
+        assert_applies(shape);
+        let grid = Grid::new(shape);
+        let input_gradient = pass.input_gradient.map(|wanted| {
+            let matrix = SharedMatrix::new(wanted.values, shape.inputs);
+            (wanted.weights, Destination::new(matrix, Epilogue::default(), wanted.mode))
+        });
+        Self {
+            shape,
+            grid,
+            input: Matrix::dense(pass.input, grid.pixels(), shape.inputs),
+            gradient: Matrix::dense(pass.gradient, grid.pixels(), shape.outputs),
+            input_gradient,
+        }
+    }
+
+    /// The pass over some tiles and some whole panels of the inputs. `sums` gets one position's `[input, output]`
+    /// matrix in each plane.
+    ///
+    /// # Safety
+    /// No other task has these inputs of these tiles.
+    unsafe fn run(&self, tiles: Range<usize>, inputs: Range<usize>, sums: &mut [f32], mut mode: WriteMode) {
+        let Self { shape, grid, gradient, .. } = *self;
+        let outputs = shape.outputs;
+        let input = self.input.block(0..grid.pixels(), inputs.clone());
+        let input_panels = Panels::new(shape.inputs).only(&inputs);
+        let output_panels = Panels::new(outputs);
+        let block_tiles = tiles.len().div_ceil(tiles.len().div_ceil(BACKWARD_TILES)).next_multiple_of(2);
+        let input_layout = PlaneLayout::new(block_tiles, inputs.len());
+        let output_layout = PlaneLayout::new(block_tiles, outputs);
+        let sums_plane = staggered(inputs.len() * outputs);
+        with_scratch(positions(M) * (input_layout.plane + output_layout.plane), |scratch| {
+            let (input_planes, gradient_planes) = scratch.split_at_mut(positions(M) * input_layout.plane);
+            for tiles in blocks(tiles, block_tiles) {
+                grid.transform::<OutputGradient<M>>(input, tiles.clone(), input_planes, input_layout);
+                grid.transform::<Input<M>>(gradient, tiles.clone(), gradient_planes, output_layout);
+                let input_size = [tiles.len(), inputs.len()];
+                for position in 0..positions(M) {
+                    let gradient = output_layout.matrix(gradient_planes, position, [tiles.len(), outputs]);
+                    gemm::multiply_transposed(
+                        input_layout.matrix(input_planes, position, input_size),
+                        PanelMatrix::unpacked(gradient, output_panels),
+                        MatrixMut::dense(&mut sums[position * sums_plane..], inputs.len(), outputs),
+                        mode,
+                        F32,
+                    );
+                    if let Some((packed, _)) = self.input_gradient {
+                        let weights = &packed[position * weight_plane::<M>(shape, packed) + inputs.start * outputs..];
+                        // The input's gradient takes the input's place, which is in cache.
+                        let products = input_layout.matrix_mut(input_planes, position, input_size);
+                        let weights = PanelMatrix::packed(weights, outputs, input_panels);
+                        gemm::multiply(gradient, weights, products, WriteMode::Replace, F32);
+                    }
+                }
+                if let Some((_, target)) = &self.input_gradient {
+                    // SAFETY: the caller's promise.
+                    unsafe { grid.write_output(input_planes, input_layout, tiles, inputs.clone(), target) }
+                }
+                mode = WriteMode::Add;
+            }
+        });
+    }
+}
+
+/// The floats that hold the weights' gradient in Winograd's domain.
+pub fn sums_len<const M: usize>(inputs: usize, outputs: usize) -> usize {
+    len_of([positions(M), staggered(len_of([inputs, outputs]))])
+}
+
+/// The whole pass on this thread, with the weights' gradient left in Winograd's domain.
+pub fn backward_into<const M: usize>(pass: BackwardPass, sums: &mut [f32], mode: WriteMode) {
+    let backward = Backward::<M>::new(pass);
+    // SAFETY: there is no other task.
+    unsafe { backward.run(0..backward.grid.tiles(), 0..backward.shape.inputs, sums, mode) }
+}
+
+/// Turns sums into the weights' gradient. `taps` has a row for each tap, with a part of its `[input, output]` matrix.
+pub fn sums_to_taps<const M: usize>(sums: &[f32], taps: MatrixMut) {
+    let sums = Matrix::new(sums, positions(M), taps.columns(), staggered(taps.columns()));
+    transform_planes::<Reversed<WeightsGradient<M>>>(sums, taps);
+}
+
+/// The whole pass on all threads. Returns the weights' gradient.
+pub fn backward<const M: usize>(pass: BackwardPass) -> Buffer {
+    /// Inputs for one task. Each transforms the output's gradient again, so they must not be few.
+    const RUN_LEN: usize = 128;
+    let backward = Backward::<M>::new(pass);
+    let ConvShape { inputs, outputs, .. } = *backward.shape;
+    let tiles = backward.grid.tiles();
+    let runs: Vec<_> = blocks(0..inputs, RUN_LEN).collect();
+    let part_tiles = tiles.div_ceil(parallel::threads().div_ceil(runs.len()).min(tiles.div_ceil(ROW_MULTIPLE)));
+    let part_count = tiles.div_ceil(part_tiles);
     // Each part of the batch gets a whole gradient of its own.
     let mut parts = Buffer::new(len_of([part_count, TAPS, inputs * outputs]));
     let shared = SharedMatrix::new(&mut parts, inputs * outputs);
-    parallel::for_each(part_count * weight_blocks.len(), &|task| {
-        let part = task / weight_blocks.len();
-        let WeightBlock { rows, columns, .. } = &weight_blocks[task % weight_blocks.len()];
-        let input = input.block(0..grid.pixels(), rows.clone());
-        let gradient = gradient.block(0..grid.pixels(), columns.clone());
-        let tiles = block(part, part_tiles, grid.tiles());
-        with_weight_sums(&grid, input, gradient, tiles, block_tiles, |sums| {
-            for (index, row) in rows.clone().enumerate() {
-                let from = sums.block(0..positions(M), index * columns.len()..(index + 1) * columns.len());
-                let start = row * outputs + columns.start;
-                // SAFETY: two tasks have different parts, or blocks of the weights that do not overlap.
-                let to = unsafe { shared.block(part * TAPS..(part + 1) * TAPS, start..start + columns.len()) };
-                transform_planes::<WeightsGradient<M>>(from, to);
-            }
-        });
-    });
-    sum_parts(parts, shape.weight_len())
-}
-
-/// Sums `inputᵀ · gradient` over some tiles, `block_tiles` at a time, in Winograd's domain.
-/// Lends the sums to `use_sums`, with one position's `[input, output]` matrix in each row.
-fn with_weight_sums<const M: usize>(
-    grid: &Grid<M>,
-    input: Matrix,
-    gradient: Matrix,
-    tiles: Range<usize>,
-    block_tiles: usize,
-    use_sums: impl FnOnce(Matrix),
-) {
-    let inputs = input.columns();
-    let outputs = gradient.columns();
-    let panels = Panels::new(outputs);
-    let left_plane = staggered(block_tiles * inputs);
-    let right_plane = staggered(block_tiles * outputs);
-    let sums_plane = staggered(inputs * outputs);
-    with_scratch(positions(M) * (left_plane + right_plane + sums_plane), |scratch| {
-        let (left, scratch) = scratch.split_at_mut(positions(M) * left_plane);
-        let (right, sums) = scratch.split_at_mut(positions(M) * right_plane);
-        let mut mode = WriteMode::Replace;
-        for tiles in blocks(tiles, block_tiles) {
-            grid.transform::<Input<M>>(input, tiles.clone(), left, left_plane);
-            grid.transform::<OutputGradient<M>>(gradient, tiles.clone(), right, right_plane);
-            let next = tiles.end..tiles.end + block_tiles;
-            let mut prefetchers = [
-                grid.prefetcher(input.start(), input.stride(), &next, 1),
-                grid.prefetcher(gradient.start(), gradient.stride(), &next, 0),
-            ];
-            for position in 0..positions(M) {
-                for prefetcher in &mut prefetchers {
-                    prefetcher.fetch_share();
-                }
-                gemm::multiply_transposed(
-                    Matrix::dense(&left[position * left_plane..], tiles.len(), inputs),
-                    PanelMatrix::unpacked(&right[position * right_plane..], tiles.len(), panels),
-                    MatrixMut::dense(&mut sums[position * sums_plane..], inputs, outputs),
-                    mode,
-                );
-            }
-            mode = WriteMode::Add;
+    parallel::for_each(part_count * runs.len(), &|task| {
+        let part = task / runs.len();
+        let run = runs[task % runs.len()].clone();
+        let mut sums = Buffer::new(sums_len::<M>(run.len(), outputs));
+        // SAFETY: two tasks have different parts or different inputs.
+        unsafe {
+            backward.run(block(part, part_tiles, tiles), run.clone(), &mut sums, WriteMode::Replace);
+            let taps = shared.block(part * TAPS..(part + 1) * TAPS, run.start * outputs..run.end * outputs);
+            sums_to_taps::<M>(&sums, taps);
         }
-        use_sums(Matrix::new(sums, positions(M), inputs * outputs, sums_plane));
     });
+    sum_parts(parts, TAPS * inputs * outputs)
 }

@@ -87,7 +87,7 @@ pub struct ScoringFlags {
     /// Keep no export/best and export/final
     #[arg(long)]
     pub skip_export: bool,
-    /// flip averages each image's logits with its mirror image's, at twice the cost [default: none]
+    /// flip averages each image's logits with its mirror image's, at twice the cost; selective averages six views of each doubtful image [default: the recipe's, or none]
     #[arg(long, value_name = "KIND", ignore_case = true)]
     pub tta: Option<Tta>,
     /// The evaluator's niceness, from 0 to 19: how far it yields to a trainer on the same cores [default: 10]

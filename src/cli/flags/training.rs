@@ -18,7 +18,7 @@ pub struct ScheduleFlags {
     /// The same as --recipe imagenet-resnet50-fast
     #[arg(long, conflicts_with = "recipe")]
     pub use_fast_lr: bool,
-    /// resnet9/20/32/44/56/110 for small images, resnet18/34/50/101/152/200 for large ones
+    /// convnet8 or resnet9/20/32/44/56/110 for small images, resnet18/34/50/101/152/200 for large ones
     #[arg(long, value_name = "NAME", visible_alias = "resnet_depth")]
     pub model: Option<ModelName>,
     /// Progressive resizing, as `first epoch:size` pairs: 0:16,2:24,4:32
@@ -58,7 +58,7 @@ pub struct TrainingFlags {
     /// Fine-tune from these weights: a file, a model's folder, or hf:OWNER/MODEL
     #[arg(long, value_name = "FILE")]
     pub init_checkpoint: Option<PathBuf>,
-    /// The peak rate at the recipe's reference batch (128; 256 for ImageNet, 500 for cifar10-fast); it scales with the batch
+    /// The peak rate at the recipe's reference batch (128; 256 for ImageNet, 500 for cifar10-fast and cifar10-94); it scales with the batch
     #[arg(long, value_name = "RATE", value_parser = parse_non_negative)]
     pub base_learning_rate: Option<f64>,
     /// `multiplier:first epoch` pairs, the first ending the warm-up (1:5,0.1:30); or cosine[:WARMUP], linear[:WARMUP], onecycle

@@ -41,7 +41,7 @@ impl Planner {
         let dtype = self.compute.dtype;
         let (executor, items, workers) = match self.compute.kernels {
             Kernels::Tuned => {
-                let precision = if dtype == FloatType::Bf16 { Precision::Bf16 } else { Precision::F32 };
+                let precision = self.compute.precision();
                 let items = plan.best_items();
                 // Each core takes a few images through the whole network, which keeps them in its cache.
                 let workers = rayon::current_num_threads().min(plan.items_that_fit() / items);

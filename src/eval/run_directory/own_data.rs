@@ -32,7 +32,7 @@ pub fn scorer_for_own_run(
             Some(_) => None,
             None => data.small_copies(full.val_split).context("--data_dir_small")?,
         };
-        Validation::new(full, small, preprocessing, settings)
+        Validation::new(full, small, preprocessing, run.config.tta, settings)
     })
 }
 

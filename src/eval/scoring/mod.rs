@@ -6,6 +6,7 @@ mod process;
 mod request;
 mod slices;
 mod validation;
+mod views;
 
 use std::fmt;
 

@@ -8,9 +8,9 @@ use rayon::prelude::*;
 
 use super::predictions::{self, Prediction};
 use super::slices::Slices;
-use crate::compute::on_this_thread;
+use super::views;
 use crate::config::{Preprocessing, Tta};
-use crate::data::{Cache, DataSet, Pixels, ReadError, SharedImages, crop_and_resize, evenly_spaced_indices, mirror};
+use crate::data::{Cache, DataSet, Pixels, ReadError, SharedImages, crop_and_resize, evenly_spaced_indices};
 use crate::eval::classifier::{Batching, Classifier};
 use crate::eval::settings::{DataSettings, ScoringSettings};
 use crate::run::conditions::DataId;
@@ -81,10 +81,12 @@ pub struct Validation {
 }
 
 impl Validation {
+    /// `usual_tta` is for when `--tta` is not given.
     pub fn new(
         data: DataSet,
         small: Option<SmallCopies>,
         preprocessing: Preprocessing,
+        usual_tta: Tta,
         settings: &ScoringSettings,
     ) -> Result<Self> {
         let images = data.validation.clone().filter(|images| images.len() > 0).with_context(|| {
@@ -112,7 +114,7 @@ impl Validation {
             images,
             small,
             preprocessing,
-            tta: settings.tta,
+            tta: settings.tta.unwrap_or(usual_tta),
             slices,
             class_names: data.classes,
             class_count,
@@ -299,28 +301,9 @@ impl Validation {
             );
             image.pixels.append_normalized(self.preprocessing.normalization, &mut values);
         }
-        let logits = self.logits(classifier, values, [readable.len(), size, size, 3])?;
+        let logits = views::logits(classifier, self.tta, values, size)?;
         let rows = readable.iter().zip(logits.chunks(classes));
         Ok(rows.map(|(&(index, image), logits)| Prediction::new(index, image.label, logits)).collect())
-    }
-
-    /// With `--tta flip`, the mean of each image's logits and its mirror image's.
-    fn logits(&self, classifier: &dyn Classifier, values: Vec<f32>, dims: [usize; 4]) -> Result<Vec<f32>> {
-        let run = |values| match classifier.batching().workers {
-            1 => classifier.logits(values, dims),
-            // Several workers fill the cores by themselves.
-            _ => on_this_thread(|| classifier.logits(values, dims)),
-        };
-        if self.tta == Tta::None {
-            return run(values);
-        }
-        let mut mirrored = values.clone();
-        mirror(&mut mirrored, dims[2]);
-        let mut logits = run(values)?;
-        for (logit, mirrored_logit) in logits.iter_mut().zip(run(mirrored)?) {
-            *logit = (*logit + mirrored_logit) / 2.0;
-        }
-        Ok(logits)
     }
 
     /// Passes on each image as a network is given it, and its label.

@@ -8,7 +8,7 @@ use dawnwatch_formats::tflite::{Graph, OperatorKind, TensorId, Values};
 pub use quantize::quantize;
 
 use crate::compute::ops::{Layers, Wiring};
-use crate::compute::{GlobalPool, UnitShape, Window};
+use crate::compute::{GlobalPool, Nonlinearity, UnitShape, Window};
 use crate::model::{Architecture, Folded, WindowSpec};
 
 pub fn graph(network: Folded, image_size: usize, config: String) -> Graph {
@@ -54,7 +54,7 @@ struct WindowInput {
 
 impl GraphBuilder<'_> {
     /// TFLite's operators pad as `SAME` or not at all, so any other padding gets an operator of its own.
-    /// Its zeros also suit a max pool, because that follows a ReLU.
+    /// Its zeros also suit a max pool, because one that is padded in this way follows a ReLU.
     fn pad(&mut self, input: TensorId, dims: [usize; 4], window: Window, name: String) -> WindowInput {
         let same = window == WindowSpec::same(window.size, window.stride).over(dims);
         if same || window.padding == [(0, 0); 2] {
@@ -75,7 +75,8 @@ impl Layers for GraphBuilder<'_> {
 
     fn unit(&mut self, index: usize, input: TensorId, residual: Option<TensorId>) -> TensorId {
         let shape = self.shapes[index];
-        let UnitShape { conv, relu, .. } = shape;
+        let UnitShape { conv, nonlinearity, .. } = shape;
+        let relu = nonlinearity == Nonlinearity::Relu;
         let conv_name = &self.architecture.units[index].conv_name;
         let named = |part: &str| format!("{conv_name}.{part}");
 
@@ -97,6 +98,9 @@ impl Layers for GraphBuilder<'_> {
             let padded = self.pad(value, dims, window, named("padded_for_pool"));
             let kind = OperatorKind::MaxPool { size: window.size, stride: window.stride, same: padded.same };
             value = self.graph.add_operator(kind, &[padded.tensor], named("pooled"), &shape.output_dims());
+        }
+        if nonlinearity == Nonlinearity::Gelu {
+            value = self.graph.add_operator(OperatorKind::Gelu, &[value], named("gelu"), &shape.output_dims());
         }
         value
     }

@@ -137,8 +137,10 @@ impl fmt::Display for ScoredBy {
         match self {
             Self::BuiltIn { preprocessing, tta, dtype } => {
                 write!(f, "{preprocessing}")?;
-                if *tta == Tta::Flip {
-                    f.write_str(", averaged with the mirror image (--tta flip)")?;
+                match tta {
+                    Tta::None => {}
+                    Tta::Flip => f.write_str(", averaged with the mirror image (--tta flip)")?,
+                    Tta::Selective => f.write_str(", averaged over six views where in doubt (--tta selective)")?,
                 }
                 if *dtype != FloatType::Fp32 {
                     write!(f, ", computed in {dtype}")?;

@@ -56,6 +56,7 @@ pub enum OperatorKind {
     Add {
         relu: bool,
     },
+    Gelu,
     /// Takes each axis's padding before and after.
     Pad,
     /// Takes the axes to reduce.
@@ -168,6 +169,7 @@ mod tests {
             (OperatorKind::Conv { stride: 2, same: false, relu: true }, vec![weights, bias]),
             (OperatorKind::Add { relu: true }, vec![graph.input]),
             (OperatorKind::MaxPool { size: 3, stride: 2, same: true }, vec![]),
+            (OperatorKind::Gelu, vec![]),
             (OperatorKind::Mean, vec![axes]),
             (OperatorKind::Max, vec![axes]),
             (OperatorKind::Dense, vec![weights, bias]),

@@ -121,6 +121,7 @@ impl StoredOperator<'_> {
             },
             schema::ADD => OperatorKind::Add { relu: self.flag(elementwise::ACTIVATION)? },
             schema::FULLY_CONNECTED if self.option(dense::ACTIVATION, 0u8)? == 0 => OperatorKind::Dense,
+            schema::GELU if !self.flag(schema::gelu::IS_APPROXIMATE)? => OperatorKind::Gelu,
             schema::PAD => OperatorKind::Pad,
             schema::MEAN => OperatorKind::Mean,
             schema::REDUCE_MAX => OperatorKind::Max,

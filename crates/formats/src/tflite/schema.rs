@@ -20,6 +20,9 @@ pub const PAD: i32 = 34;
 pub const MEAN: i32 = 40;
 pub const REDUCE_MAX: i32 = 82;
 pub const QUANTIZE: i32 = 114;
+pub const GELU: i32 = 150;
+/// What the old field of one byte holds for any larger number.
+pub const LARGEST_DEPRECATED: i32 = 127;
 
 /// Where a table's `index`th field is listed in its vtable.
 pub const fn slot(index: u16) -> u16 {
@@ -47,6 +50,7 @@ fields! {
     pool { WIDTH = 3, HEIGHT = 4, ACTIVATION = 5 }
     elementwise { ACTIVATION = 0 }
     dense { ACTIVATION = 0 }
+    gelu { IS_APPROXIMATE = 0 }
 }
 
 /// Members of the union of options.
@@ -57,4 +61,5 @@ pub mod options {
     pub const ADD: u8 = 11;
     pub const PAD: u8 = 22;
     pub const REDUCER: u8 = 27;
+    pub const GELU: u8 = 116;
 }

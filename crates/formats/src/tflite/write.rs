@@ -33,6 +33,7 @@ impl OperatorCode {
             OperatorKind::Conv { .. } => (schema::CONV_2D, 3),
             OperatorKind::MaxPool { .. } => (schema::MAX_POOL_2D, 2),
             OperatorKind::Add { .. } => (schema::ADD, 2),
+            OperatorKind::Gelu => (schema::GELU, 2),
             OperatorKind::Pad => (schema::PAD, 2),
             OperatorKind::Mean => (schema::MEAN, 2),
             OperatorKind::Max => (schema::REDUCE_MAX, 2),
@@ -194,6 +195,7 @@ fn options_type(kind: OperatorKind) -> Option<u8> {
         OperatorKind::Conv { .. } => Some(options::CONV),
         OperatorKind::MaxPool { .. } => Some(options::POOL),
         OperatorKind::Add { .. } => Some(options::ADD),
+        OperatorKind::Gelu => Some(options::GELU),
         OperatorKind::Pad => Some(options::PAD),
         OperatorKind::Mean | OperatorKind::Max => Some(options::REDUCER),
         OperatorKind::Dense => Some(options::DENSE),
@@ -222,7 +224,7 @@ fn write_options(builder: &mut Builder, kind: OperatorKind) -> Table {
 
 fn write_code(builder: &mut Builder, source: OperatorCode) -> Table {
     table(builder, |fields| {
-        fields.push_slot_always(code::DEPRECATED_BUILTIN, source.number as i8);
+        fields.push_slot_always(code::DEPRECATED_BUILTIN, source.number.min(schema::LARGEST_DEPRECATED) as i8);
         fields.push_slot_always(code::VERSION, source.version);
         fields.push_slot_always(code::BUILTIN, source.number);
     })

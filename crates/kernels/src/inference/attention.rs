@@ -1,11 +1,11 @@
 //! Products of two activations: plain ones, and attention, which keeps only a few rows of its scores at a time.
 
-use super::bf16::Precision;
 use super::function::Function;
 use super::geometry::items_in;
 use super::product::{Addend, Left, Reach, Right};
 use super::rows::exponentiate;
 use super::tile::Rows;
+use crate::bf16::Precision;
 use crate::buffer::Buffer;
 use crate::gemm::ROW_MULTIPLE;
 use crate::matrix::{Matrix, MatrixMut};

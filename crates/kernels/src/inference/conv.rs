@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use super::bf16::{Precision, in_pairs};
 use super::depthwise::{Depthwise, Expansion};
 use super::elementwise::{Arithmetic, combine};
 use super::function::{Function, apply_in_place};
@@ -11,6 +10,7 @@ use super::movement::pad;
 use super::product::{Addend, Left, Reach, Right, Tasks};
 use super::strassen::Strassen;
 use super::tile::Rows;
+use crate::bf16::{Precision, in_pairs};
 use crate::buffer::Buffer;
 use crate::conv::Algorithm;
 use crate::epilogue::Epilogue;
@@ -65,10 +65,11 @@ impl PackedLayer {
         assert!(divides && conv.input_len() > 0 && conv.output_len() > 0, "it is no convolution: {conv:?}");
         assert_eq!(weights.len(), len_of([conv.depth(), conv.outputs]), "the weights have the wrong length");
         assert_eq!(bias.len(), conv.outputs, "the bias has the wrong length");
-        let square = conv.as_square(usual_images).map(|shape| (Algorithm::for_scoring(&shape), shape));
+        let square =
+            conv.as_square(usual_images).and_then(|shape| Some((Algorithm::winograd_for_scoring(&shape)?, shape)));
         let method = match square {
             _ if conv.is_depthwise() => Method::Depthwise(Depthwise::pack(conv, weights, bias)),
-            Some((algorithm, shape)) if algorithm != Algorithm::Direct => {
+            Some((algorithm, shape)) => {
                 Method::Winograd { algorithm, weights: algorithm.pack(&shape, weights), bias: bias.to_vec() }
             }
             _ if precision == Precision::F32 && Strassen::pays(conv, usual_images) => {
@@ -102,7 +103,8 @@ impl PackedLayer {
             Method::Winograd { algorithm, weights, bias } => {
                 let shape = conv.as_square(images).expect("Winograd's window is square");
                 let relu = function == Function::Relu;
-                let output = algorithm.forward(&shape, input, weights, Epilogue { bias: Some(bias), residual, relu });
+                let output =
+                    algorithm.forward_with(&shape, input, weights, Epilogue { bias: Some(bias), residual, relu });
                 if relu { output } else { applied(function, output) }
             }
             Method::Depthwise(depthwise) => match residual {

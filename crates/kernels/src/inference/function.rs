@@ -138,6 +138,36 @@ pub fn apply_in_place(function: Function, values: &mut [f32]) {
     }
 }
 
+/// Multiplies each value of `gradient` by the slope of GELU at the input in the same place.
+pub fn multiply_by_gelu_slope(gradient: &mut [f32], inputs: &[f32]) {
+    #[inline(always)]
+    fn slope<S: Simd, const N: usize>(x: Group<S, N>) -> Group<S, N> {
+        const DENSITY_AT_ZERO: f32 = 0.398_942_3;
+        let distance = x.abs().at_most(8.0);
+        let density = power_of_two(distance * distance * (-0.5 * LOG2_E)) * DENSITY_AT_ZERO;
+        let at_negative = x.all(1.0) / inverse_normal_tail(distance) - distance * density;
+        x.where_less(x.all(0.0), at_negative, x.all(1.0) - at_negative)
+    }
+    #[inline(always)]
+    fn with<S: Simd>(simd: S, gradient: &mut [f32], inputs: &[f32]) {
+        const AT_ONCE: usize = 4;
+        let mut groups = gradient.chunks_exact_mut(AT_ONCE * S::F32_LANES);
+        let mut input_groups = inputs.chunks_exact(AT_ONCE * S::F32_LANES);
+        for (group, inputs) in (&mut groups).zip(&mut input_groups) {
+            let vectors = S::as_mut_simd_f32s(group).0.first_chunk_mut::<AT_ONCE>().expect("the group is whole");
+            let inputs = S::as_simd_f32s(inputs).0.first_chunk().expect("the group is whole");
+            *vectors = (slope(Group::new(simd, *inputs)) * Group::new(simd, *vectors)).vectors;
+        }
+        let rests = groups.into_remainder().chunks_mut(S::F32_LANES);
+        for (rest, inputs) in rests.zip(input_groups.remainder().chunks(S::F32_LANES)) {
+            let [factor] = slope(Group::new(simd, [load_some(simd, inputs)])).vectors;
+            store_some(simd, rest, simd.mul_f32s(factor, load_some(simd, rest)));
+        }
+    }
+    assert_eq!(gradient.len(), inputs.len(), "the inputs have the wrong length");
+    vectorized!(|simd| with(simd, gradient, inputs));
+}
+
 /// Two to the power of `exponent`, within 3e-7 of it, as two factors.
 /// The exponent is held within ±100, so that no result is subnormal, which would be slow.
 #[inline(always)]

@@ -1,7 +1,6 @@
 //! What the inference graph runs on. Every kernel takes several items that lie one after another, and gives as many.
 
 mod attention;
-mod bf16;
 mod conv;
 mod depthwise;
 mod elementwise;
@@ -16,11 +15,12 @@ mod slide;
 mod strassen;
 mod tile;
 
+pub use crate::bf16::{Precision, has_bf16};
 pub use attention::{AttentionShape, ProductShape, attention, multiply_matrices};
-pub use bf16::{Precision, has_bf16};
 pub use conv::{Layer, Operands, PackedLayer};
 pub use elementwise::{Arithmetic, Reduction, combine, map, reduce};
 pub use function::Function;
+pub(crate) use function::{apply_in_place, multiply_by_gelu_slope};
 pub use geometry::{Convolution, Sliding};
 pub use movement::{Offsets, Step, concatenate, gather, pad, walk};
 pub use pool::{Pooling, pool};

@@ -4,9 +4,9 @@
 use std::ops::Range;
 use std::ptr;
 
-use super::bf16::{Precision, pair};
 use super::function::Function;
 use super::tile::{PanelProduct, Rows, Run};
+use crate::bf16::{Precision, pair};
 use crate::buffer::Buffer;
 use crate::gemm::ROW_MULTIPLE;
 use crate::matrix::{Matrix, MatrixMut};

@@ -8,11 +8,11 @@ use std::ops::Range;
 
 use pulp::Simd;
 
-use super::bf16::Precision;
 use super::function::{Function, apply_in_place};
 use super::geometry::{Convolution, items_in};
 use super::product::{Addend, Left, Reach, Right, Tasks};
 use super::tile::Rows;
+use crate::bf16::Precision;
 use crate::buffer::Buffer;
 use crate::matrix::{Matrix, MatrixMut, SharedMatrix};
 use crate::scratch::{staggered, with_scratch};

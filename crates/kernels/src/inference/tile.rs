@@ -5,9 +5,9 @@ use std::sync::atomic::{Ordering, compiler_fence};
 
 use pulp::Simd;
 
-use super::bf16::{EmulatedPairs, Floats, MultiplyAdd, Precision};
 use super::function::Function;
 use super::group::Group;
+use crate::bf16::{EmulatedPairs, Floats, MultiplyAdd, Precision};
 use crate::simd::{load, load_some, opaque, prefetch, store, store_some};
 
 /// Steps of the sum in one turn of the innermost loop.
@@ -122,7 +122,7 @@ impl PanelProduct<'_> {
             return unsafe { vectorized!(|simd| self.choose_tile::<_, _, VECTORS>(simd, Floats)) };
         }
         #[cfg(target_arch = "x86_64")]
-        if let Some(simd) = super::bf16::native() {
+        if let Some(simd) = crate::bf16::native() {
             // SAFETY: the caller's promise, and the CPU has these instructions.
             return unsafe { self.run_on_native_pairs::<VECTORS>(simd) };
         }
@@ -136,7 +136,7 @@ impl PanelProduct<'_> {
     #[target_feature(enable = "avx512bf16,avx512f,avx512bw,avx512cd,avx512dq,avx512vl,avx2,fma,bmi1,bmi2")]
     unsafe fn run_on_native_pairs<const VECTORS: usize>(&self, simd: pulp::x86::V4) {
         // SAFETY: the caller's promise, and this function only runs with AVX512-BF16.
-        unsafe { self.choose_tile::<_, _, VECTORS>(simd, super::bf16::NativePairs::new()) }
+        unsafe { self.choose_tile::<_, _, VECTORS>(simd, crate::bf16::NativePairs::new()) }
     }
 
     /// # Safety

@@ -2,19 +2,21 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use super::{POINTWISE, THREE_BY_THREE, conv_shape};
-use crate::epilogue::TaskOutput;
+use super::{POINTWISE, THREE_BY_THREE, conv_shape, plain_unit};
+use crate::conv::WeightSums;
+use crate::epilogue::Epilogue;
 use crate::matrix::{Matrix, MatrixMut, SharedMatrix, WriteMode};
 use crate::panels::{PanelMatrix, Panels};
-use crate::tiles::{Grid, MAX_CHANNELS, transform_planes};
+use crate::pool::{MaxPool, global_pool};
+use crate::tiles::{Grid, MAX_CHANNELS, PlaneLayout, transform_planes};
 use crate::transforms::{Input, Weights};
 use crate::{
-    Algorithm, Buffer, ConvShape, Epilogue, GlobalPool, LARGE_OUTPUT, MaxPool, Parameters, SgdStep, Tape, Unit,
-    UnitShape, Window, gemm, global_pool, scratch, sgd_update,
+    Algorithm, BackwardPass, Buffer, ConvShape, GlobalPool, InputGradient, LARGE_OUTPUT, Parameters, Precision,
+    SgdStep, Tape, Window, gemm, scratch, sgd_update,
 };
 
-const ALGORITHMS: [Algorithm; 4] =
-    [Algorithm::Direct, Algorithm::Winograd2, Algorithm::Winograd3, Algorithm::Winograd4];
+const DIRECT: [Algorithm; 2] = [Algorithm::Direct(Precision::F32), Algorithm::Direct(Precision::Bf16)];
+const WINOGRAD: [Algorithm; 3] = [Algorithm::Winograd2, Algorithm::Winograd3, Algorithm::Winograd4];
 /// Times an even number, this wraps around to zero.
 const HALF_RANGE: usize = usize::MAX / 2 + 1;
 
@@ -42,6 +44,14 @@ fn small_shape() -> ConvShape {
     conv_shape([2, 3, 2, 16], 16, THREE_BY_THREE)
 }
 
+/// The tensors are the input, the output's gradient, the reversed weights and the input's earlier gradient.
+fn backward(algorithm: Algorithm, shape: &ConvShape, tensors: [&[f32]; 4]) -> Buffer {
+    let [input, gradient, weights, earlier] = tensors;
+    let values = &mut earlier.to_vec();
+    let input_gradient = Some(InputGradient { weights, values, mode: WriteMode::Add });
+    algorithm.backward(BackwardPass { shape, input, gradient, input_gradient })
+}
+
 #[test]
 fn a_convolution_refuses_wrong_lengths() {
     let shape = &small_shape();
@@ -49,21 +59,33 @@ fn a_convolution_refuses_wrong_lengths() {
     let weights = &zeros(shape.weight_len());
     let gradient = &zeros(shape.output_len());
     let plain = Epilogue::default();
-    for algorithm in ALGORITHMS {
+    for algorithm in DIRECT.into_iter().chain(WINOGRAD) {
         let packed = &algorithm.pack(shape, weights);
-        let finish = |epilogue: Epilogue| algorithm.forward(shape, input, packed, epilogue);
         assert_needs_len(weights.len(), |weights| algorithm.pack(shape, weights));
-        assert_needs_len(input.len(), |input| algorithm.forward(shape, input, packed, plain));
-        assert_needs_len(packed.len(), |packed| algorithm.forward(shape, input, packed, plain));
+        assert_needs_len(weights.len(), |weights| algorithm.pack_reversed(shape, weights));
+        assert_needs_len(input.len(), |input| algorithm.forward(shape, input, packed));
+        assert_needs_len(packed.len(), |packed| algorithm.forward(shape, input, packed));
+        assert_needs_len(gradient.len(), |output| {
+            algorithm.forward_into(shape, input, packed, plain, &mut output.to_vec())
+        });
+        let good: [&[f32]; 4] = [input, gradient, &algorithm.pack_reversed(shape, weights), input];
+        for index in 0..good.len() {
+            assert_needs_len(good[index].len(), |tensor| {
+                let mut tensors = good;
+                tensors[index] = tensor;
+                backward(algorithm, shape, tensors)
+            });
+        }
+        assert_panics("wrong shape", || {
+            let mut sums = WeightSums::new(algorithm, &ConvShape { outputs: 32, ..*shape });
+            sums.add(BackwardPass { shape, input, gradient, input_gradient: None });
+        });
+    }
+    for algorithm in WINOGRAD {
+        let packed = &algorithm.pack(shape, weights);
+        let finish = |epilogue: Epilogue| algorithm.forward_with(shape, input, packed, epilogue);
         assert_needs_len(shape.outputs, |bias| finish(Epilogue { bias: Some(bias), ..plain }));
         assert_needs_len(gradient.len(), |residual| finish(Epilogue { residual: Some(residual), ..plain }));
-        assert_needs_len(gradient.len(), |gradient| algorithm.input_gradient(shape, gradient, weights, None));
-        assert_needs_len(weights.len(), |weights| algorithm.input_gradient(shape, gradient, weights, None));
-        assert_needs_len(input.len(), |earlier| {
-            algorithm.input_gradient(shape, gradient, weights, Some(Buffer::copy_of(earlier)))
-        });
-        assert_needs_len(input.len(), |input| algorithm.weight_gradient(shape, input, gradient));
-        assert_needs_len(gradient.len(), |gradient| algorithm.weight_gradient(shape, input, gradient));
     }
 }
 
@@ -87,12 +109,11 @@ fn a_convolution_refuses_impossible_shapes() {
     let input = zeros(good.input_len());
     let weights = zeros(good.weight_len());
     let gradient = zeros(good.output_len());
-    for algorithm in ALGORITHMS {
+    for algorithm in DIRECT.into_iter().chain(WINOGRAD) {
         let packed = algorithm.pack(&good, &weights);
         for (message, shape) in &cases {
-            assert_panics(message, || algorithm.forward(shape, &input, &packed, Epilogue::default()));
-            assert_panics(message, || algorithm.input_gradient(shape, &gradient, &weights, None));
-            assert_panics(message, || algorithm.weight_gradient(shape, &input, &gradient));
+            assert_panics(message, || algorithm.forward(shape, &input, &packed));
+            assert_panics(message, || backward(algorithm, shape, [&input, &gradient, &packed, &input]));
         }
     }
 }
@@ -101,9 +122,8 @@ fn a_convolution_refuses_impossible_shapes() {
 fn an_output_too_large_to_count_is_refused() {
     let window = Window { padding: [(0, u32::MAX as usize); 2], ..POINTWISE };
     let shape = conv_shape([1, 1, 1, 1], 1, window);
-    let packed = Algorithm::Direct.pack(&shape, &[1.0]);
-    assert_panics("too large", || Algorithm::Direct.forward(&shape, &[1.0], &packed, Epilogue::default()));
-    assert_panics("too large", || MaxPool { input: [1; 4], window }.forward(&[1.0]));
+    let packed = DIRECT[0].pack(&shape, &[1.0]);
+    assert_panics("too large", || DIRECT[0].forward(&shape, &[1.0], &packed));
     assert_panics("overflow", || scratch::with_scratch(usize::MAX, |_| {}));
 }
 
@@ -122,11 +142,11 @@ fn winograd_refuses_shapes_that_it_does_not_apply_to() {
         let input = zeros(shape.input_len());
         let weights = zeros(shape.weight_len());
         let gradient = zeros(shape.output_len());
-        for algorithm in &ALGORITHMS[1..] {
+        for algorithm in WINOGRAD {
             assert_panics("does not apply", || algorithm.pack(shape, &weights));
-            assert_panics("does not apply", || algorithm.forward(shape, &input, &weights, Epilogue::default()));
-            assert_panics("does not apply", || algorithm.input_gradient(shape, &gradient, &weights, None));
-            assert_panics("does not apply", || algorithm.weight_gradient(shape, &input, &gradient));
+            assert_panics("does not apply", || algorithm.forward(shape, &input, &weights));
+            assert_panics("does not apply", || algorithm.pack_reversed(shape, &weights));
+            assert_panics("does not apply", || backward(algorithm, shape, [&input, &gradient, &weights, &input]));
         }
     }
 }
@@ -134,13 +154,15 @@ fn winograd_refuses_shapes_that_it_does_not_apply_to() {
 #[test]
 fn pooling_and_sgd_refuse_wrong_lengths() {
     let dims = [2, 3, 3, 4];
-    assert_needs_len(72, |input| MaxPool { input: dims, window: THREE_BY_THREE }.forward(input));
-    assert_panics("does not fit", || {
-        MaxPool { input: dims, window: Window { size: 4, ..POINTWISE } }.forward(&zeros(72))
-    });
+    let select = |window, input: &[f32], values: &[f32]| {
+        MaxPool { input: dims, window }.select(input, None, &mut values.to_vec(), &mut [0; 72])
+    };
+    assert_needs_len(72, |input| select(THREE_BY_THREE, input, &zeros(72)));
+    assert_needs_len(72, |values| select(THREE_BY_THREE, &zeros(72), values));
+    assert_panics("does not fit", || select(Window { size: 4, ..POINTWISE }, &zeros(72), &[]));
     assert_needs_len(72, |input| global_pool(GlobalPool::Max, input, dims));
     assert_panics("wrong length", || global_pool(GlobalPool::Average, &zeros(72), [HALF_RANGE + 2, 3, 3, 4]));
-    let step = SgdStep { rate: 0.1, momentum: 0.9, nesterov: false, weight_decay: 0.0 };
+    let step = SgdStep { rate: 0.1, momentum: 0.9, nesterov: false, weight_decay: 0.0, relative_to_filters: None };
     assert_needs_len(9, |velocity| sgd_update(&mut zeros(9), &mut velocity.to_vec(), &zeros(9), step));
     assert_needs_len(9, |gradient| sgd_update(&mut zeros(9), &mut zeros(9), gradient, step));
 }
@@ -148,12 +170,12 @@ fn pooling_and_sgd_refuse_wrong_lengths() {
 #[test]
 fn the_tape_refuses_wrong_lengths_and_shapes() {
     let dims = [2, 3, 1, 4];
-    let shape = UnitShape { conv: conv_shape(dims, 5, POINTWISE), epsilon: 1e-5, relu: true, pool: None };
+    let conv = conv_shape(dims, 5, POINTWISE);
     let good = Parameters::<&[f32]> { kernel: &[0.0; 20], gamma: &[0.0; 5], beta: &[0.0; 5] };
     let step = |images: &[f32], dims, parameters: Parameters<&[f32]>, gradient: &[f32]| {
         let (mut tape, images) = Tape::new(images, dims, LARGE_OUTPUT);
-        let last = tape.forward(Unit { shape, parameters, learns: true }, images, None).activation;
-        tape.backward(last, GlobalPool::Average, gradient)
+        let last = tape.forward(plain_unit(conv, parameters), images, None).activation;
+        tape.backward(last, GlobalPool::Average, gradient).count()
     };
     let images = &zeros(24);
     let gradient = &zeros(10);
@@ -165,7 +187,7 @@ fn the_tape_refuses_wrong_lengths_and_shapes() {
     assert_panics("input has the wrong shape", || step(images, [2, 1, 3, 4], good, gradient));
     assert_panics("residual has the wrong shape", || {
         let (mut tape, images) = Tape::new(images, dims, LARGE_OUTPUT);
-        tape.forward(Unit { shape, parameters: good, learns: true }, images.clone(), Some(images));
+        tape.forward(plain_unit(conv, good), images, Some(images));
     });
 }
 
@@ -181,7 +203,7 @@ fn views_stay_inside_their_slices() {
     assert_panics("does not fit", || MatrixMut::dense(&mut zeros(10), 3, 4).rows());
     assert_panics("outside", || MatrixMut::dense(&mut zeros(10), 2, 4).row_mut(2).len());
     assert_panics("do not fit", || PanelMatrix::packed(&zeros(255), 2, Panels::new(128)).depth());
-    assert_panics("do not fit", || PanelMatrix::unpacked(&zeros(255), 2, Panels::new(128)).depth());
+    assert_panics("do not fit", || PanelMatrix::unpacked(Matrix::dense(&zeros(255), 2, 127), Panels::new(128)).depth());
     assert_panics("whole panels", || Panels::new(128).only(&(1..128)));
 
     let mut output = zeros(10);
@@ -190,9 +212,6 @@ fn views_stay_inside_their_slices() {
     assert_panics("outside", || unsafe { shared.block(1..3, 0..5) });
     // SAFETY: likewise.
     assert_panics("outside", || unsafe { shared.block(0..2, 3..6) });
-    assert_panics("moments", || {
-        TaskOutput::new(&shared, Epilogue::default(), WriteMode::Replace, &mut zeros(9));
-    });
 }
 
 #[test]
@@ -200,9 +219,9 @@ fn products_and_transforms_refuse_sizes_that_disagree() {
     let values = zeros(4096);
     let matrix = |rows, columns| Matrix::dense(&values, rows, columns);
     let packed = PanelMatrix::packed(&values, 4, Panels::new(128));
-    let unpacked = PanelMatrix::unpacked(&values, 4, Panels::new(128));
+    let unpacked = PanelMatrix::unpacked(matrix(4, 128), Panels::new(128));
     let multiply = |left, right, columns| {
-        gemm::multiply(left, right, MatrixMut::dense(&mut zeros(4096), 3, columns), WriteMode::Replace)
+        gemm::multiply(left, right, MatrixMut::dense(&mut zeros(4096), 3, columns), WriteMode::Replace, Precision::F32)
     };
     multiply(matrix(3, 4), packed, 128);
     assert_panics("left matrix", || multiply(matrix(2, 4), packed, 128));
@@ -211,12 +230,20 @@ fn products_and_transforms_refuse_sizes_that_disagree() {
     assert_panics("not packed", || multiply(matrix(3, 4), unpacked, 128));
     assert_panics("left matrix", || {
         let without_padding = matrix(4, 3);
-        gemm::multiply_transposed(without_padding, packed, MatrixMut::dense(&mut zeros(384), 3, 128), WriteMode::Add)
+        gemm::multiply_transposed(
+            without_padding,
+            packed,
+            MatrixMut::dense(&mut zeros(384), 3, 128),
+            WriteMode::Add,
+            Precision::F32,
+        )
     });
 
     // Twelve pixels in four tiles, each with sixteen positions.
     let grid = Grid::<2>::new(&small_shape());
-    let transform = |source, tiles, len| grid.transform::<Input<2>>(source, tiles, &mut zeros(len), 64);
+    let transform = |source, tiles, len| {
+        grid.transform::<Input<2>>(source, tiles, &mut zeros(len), PlaneLayout { plane: 64, tile: 16 })
+    };
     transform(matrix(12, 16), 0..4, 1024);
     assert_panics("outside", || transform(matrix(11, 16), 0..4, 1024));
     assert_panics("outside", || transform(matrix(12, 16), 1..5, 1024));

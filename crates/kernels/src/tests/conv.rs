@@ -2,7 +2,9 @@ use dawnwatch_testing::seeded;
 use proptest::prelude::*;
 
 use super::{POINTWISE, Random, THREE_BY_THREE, any_threads, assert_close, conv_shape, on_threads, reference, widen};
-use crate::{Algorithm, Buffer, ConvShape, Epilogue, Window};
+use crate::conv::WeightSums;
+use crate::epilogue::Epilogue;
+use crate::{Algorithm, BackwardPass, ConvShape, InputGradient, Precision, Window, WriteMode, on_this_thread};
 
 const WINOGRAD: [Algorithm; 3] = [Algorithm::Winograd2, Algorithm::Winograd3, Algorithm::Winograd4];
 
@@ -14,8 +16,22 @@ struct EpilogueParts {
     relu: bool,
 }
 
+const NO_EPILOGUE: EpilogueParts = EpilogueParts { bias: false, residual: false, relu: false };
+
 fn any_epilogue() -> impl Strategy<Value = EpilogueParts> {
     any::<[bool; 3]>().prop_map(|[bias, residual, relu]| EpilogueParts { bias, residual, relu })
+}
+
+fn any_direct() -> impl Strategy<Value = Algorithm> {
+    prop_oneof![2 => Just(Precision::F32), 1 => Just(Precision::Bf16)].prop_map(Algorithm::Direct)
+}
+
+/// An operand as the algorithm multiplies with it.
+fn rounded(algorithm: Algorithm, values: &[f32]) -> Vec<f64> {
+    match algorithm {
+        Algorithm::Direct(Precision::Bf16) => values.iter().map(|&value| half::bf16::from_f32(value).into()).collect(),
+        _ => widen(values),
+    }
 }
 
 /// Some cover only padding at the image's edge.
@@ -54,7 +70,7 @@ fn winograd_shape() -> impl Strategy<Value = ConvShape> {
     let many = || prop_oneof![Just(48), Just(64), Just(144), Just(272)];
     let sizes = prop_oneof![
         2 => (1..3usize, 1..8usize, 1..8usize, few(), few()),
-        1 => (2..5usize, 9..15usize, 9..15usize, Just(16), Just(16)),
+        1 => (2..7usize, 9..15usize, 9..15usize, Just(16), Just(16)),
         1 => (1..3usize, 1..5usize, 1..5usize, many(), Just(16)),
         1 => (1..3usize, 1..5usize, 1..5usize, Just(16), many()),
     ];
@@ -71,8 +87,7 @@ fn check_forward(algorithms: &[Algorithm], shape: &ConvShape, parts: EpiloguePar
     let residual = parts.residual.then(|| random.values(shape.output_len()));
     let epilogue = Epilogue { bias: bias.as_deref(), residual: residual.as_deref(), relu: parts.relu };
 
-    let convolved = reference::convolve(shape, &widen(&input), &widen(&weights));
-    let mut finished = convolved.clone();
+    let mut finished = reference::convolve(shape, &rounded(algorithms[0], &input), &rounded(algorithms[0], &weights));
     if let Some(bias) = &bias {
         finished = reference::add(&finished, &widen(bias).repeat(shape.output_pixels()));
     }
@@ -85,12 +100,8 @@ fn check_forward(algorithms: &[Algorithm], shape: &ConvShape, parts: EpiloguePar
 
     for algorithm in algorithms {
         let packed = algorithm.pack(shape, &weights);
-        let output = algorithm.forward(shape, &input, &packed, epilogue);
-        assert_close(&format!("{algorithm:?}'s output after the epilogue"), &output, &finished);
-        let (output, moments) = algorithm.forward_with_moments(shape, &input, &packed);
-        assert_close(&format!("{algorithm:?}'s output"), &output, &convolved);
-        let moments: Vec<f32> = moments.iter().map(|&moment| moment as f32).collect();
-        assert_close(&format!("{algorithm:?}'s moments"), &moments, &reference::moments(&convolved, shape.outputs));
+        let output = algorithm.forward_with(shape, &input, &packed, epilogue);
+        assert_close(&format!("{algorithm:?}'s output"), &output, &finished);
     }
 }
 
@@ -100,15 +111,29 @@ fn check_gradients(algorithms: &[Algorithm], shape: &ConvShape, seed: u64) {
     let weights = random.values(shape.weight_len());
     let gradient = random.values(shape.output_len());
     let earlier = random.values(shape.input_len());
-    let expected = reference::conv_gradients(shape, &widen(&input), &widen(&weights), &widen(&gradient));
+    let [exact_input, exact_weights, exact_gradient] =
+        [&input, &weights, &gradient].map(|values| rounded(algorithms[0], values));
+    let expected = reference::conv_gradients(shape, &exact_input, &exact_weights, &exact_gradient);
     let expected_total = reference::add(&expected.input, &widen(&earlier));
-    for algorithm in algorithms {
-        let found = algorithm.input_gradient(shape, &gradient, &weights, None);
+    let weights_only = || BackwardPass { shape, input: &input, gradient: &gradient, input_gradient: None };
+    for &algorithm in algorithms {
+        let weights = &algorithm.pack_reversed(shape, &weights);
+        let mut found = earlier.clone();
+        let input_gradient = Some(InputGradient { weights, values: &mut found, mode: WriteMode::Replace });
+        let kernel = algorithm.backward(BackwardPass { input_gradient, ..weights_only() });
         assert_close(&format!("{algorithm:?}'s input gradient"), &found, &expected.input);
-        let found = algorithm.input_gradient(shape, &gradient, &weights, Some(Buffer::copy_of(&earlier)));
+        assert_close(&format!("{algorithm:?}'s weight gradient"), &kernel, &expected.weights);
+
+        let mut found = earlier.clone();
+        let mut sums = WeightSums::new(algorithm, shape);
+        on_this_thread(|| {
+            sums.add(weights_only());
+            let input_gradient = Some(InputGradient { weights, values: &mut found, mode: WriteMode::Add });
+            sums.add(BackwardPass { input_gradient, ..weights_only() });
+        });
         assert_close(&format!("{algorithm:?}'s added input gradient"), &found, &expected_total);
-        let found = algorithm.weight_gradient(shape, &input, &gradient);
-        assert_close(&format!("{algorithm:?}'s weight gradient"), &found, &expected.weights);
+        let twice = reference::add(&expected.weights, &expected.weights);
+        assert_close(&format!("{algorithm:?}'s weight gradient over two passes"), &sums.into_gradient(), &twice);
     }
 }
 
@@ -116,13 +141,13 @@ proptest! {
     #![proptest_config(seeded(200))]
 
     #[test]
-    fn direct_forward(shape in direct_shape(), parts in any_epilogue(), threads in any_threads(), seed: u64) {
-        on_threads(threads, || check_forward(&[Algorithm::Direct], &shape, parts, seed));
+    fn direct_forward(shape in direct_shape(), direct in any_direct(), threads in any_threads(), seed: u64) {
+        on_threads(threads, || check_forward(&[direct], &shape, NO_EPILOGUE, seed));
     }
 
     #[test]
-    fn direct_gradients(shape in direct_shape(), threads in any_threads(), seed: u64) {
-        on_threads(threads, || check_gradients(&[Algorithm::Direct], &shape, seed));
+    fn direct_gradients(shape in direct_shape(), direct in any_direct(), threads in any_threads(), seed: u64) {
+        on_threads(threads, || check_gradients(&[direct], &shape, seed));
     }
 
     #[test]
@@ -140,5 +165,5 @@ proptest! {
 #[test]
 fn winograd_at_its_most_channels() {
     let shape = conv_shape([1, 1, 9, crate::tiles::MAX_CHANNELS], 16, THREE_BY_THREE);
-    check_forward(&[Algorithm::Winograd4], &shape, EpilogueParts { bias: false, residual: false, relu: false }, 1);
+    check_forward(&[Algorithm::Winograd4], &shape, NO_EPILOGUE, 1);
 }

@@ -2,6 +2,7 @@ use dawnwatch_testing::seeded;
 use proptest::prelude::*;
 
 use super::{Random, assert_close, widen};
+use crate::bf16::Precision::F32;
 use crate::gemm::{self, TRANSPOSED_MULTIPLE};
 use crate::matrix::{Matrix, MatrixMut, WriteMode};
 use crate::panels::{PanelMatrix, Panels};
@@ -72,7 +73,9 @@ impl Case {
         self.check(
             |row, step| left.at(row, step),
             |step, column| right[self.packed_index(panels, step, column)],
-            |output| gemm::multiply(left.view(), PanelMatrix::packed(&right, self.depth, panels), output, self.mode),
+            |output| {
+                gemm::multiply(left.view(), PanelMatrix::packed(&right, self.depth, panels), output, self.mode, F32)
+            },
         );
     }
 
@@ -85,7 +88,7 @@ impl Case {
             row[self.rows..].fill(f32::NAN);
         }
         let right = random.values(self.depth * panels.columns());
-        let multiply = |right, output: MatrixMut| gemm::multiply_transposed(left.view(), right, output, self.mode);
+        let multiply = |right, output: MatrixMut| gemm::multiply_transposed(left.view(), right, output, self.mode, F32);
         self.check(
             |row, step| left.at(step, row),
             |step, column| right[self.packed_index(panels, step, column)],
@@ -94,7 +97,9 @@ impl Case {
         self.check(
             |row, step| left.at(step, row),
             |step, column| right[step * panels.columns() + column],
-            |output| multiply(PanelMatrix::unpacked(&right, self.depth, panels), output),
+            |output| {
+                multiply(PanelMatrix::unpacked(Matrix::dense(&right, self.depth, panels.columns()), panels), output)
+            },
         );
     }
 

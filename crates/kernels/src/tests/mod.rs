@@ -20,7 +20,7 @@ use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use crate::{ConvShape, GlobalPool, Window};
+use crate::{ConvShape, GlobalPool, Nonlinearity, Parameters, Precision, Unit, UnitShape, Window};
 
 pub const POINTWISE: Window = Window { size: 1, stride: 1, padding: [(0, 0); 2] };
 /// The window that Winograd's algorithm applies to.
@@ -31,6 +31,16 @@ const THREAD_COUNTS: [usize; 4] = [1, 2, 3, 16];
 pub fn conv_shape(input: [usize; 4], outputs: usize, window: Window) -> ConvShape {
     let [batch, height, width, inputs] = input;
     ConvShape { batch, height, width, inputs, outputs, groups: 1, window }
+}
+
+/// With a ReLU, and no pool.
+pub fn plain_unit(conv: ConvShape, parameters: Parameters<&[f32]>) -> Unit<'_> {
+    let shape = UnitShape { conv, epsilon: 1e-5, nonlinearity: Nonlinearity::Relu, pool: None, pools_first: false };
+    Unit { shape, parameters, learns: true, precision: Precision::F32 }
+}
+
+fn any_nonlinearity() -> impl Strategy<Value = Nonlinearity> {
+    proptest::sample::select(&[Nonlinearity::Identity, Nonlinearity::Relu, Nonlinearity::Gelu])
 }
 
 fn any_threads() -> impl Strategy<Value = usize> {
@@ -51,7 +61,8 @@ fn any_summary() -> impl Strategy<Value = GlobalPool> {
 /// It fits a map of three pixels a side, and never covers only padding.
 fn any_pool() -> impl Strategy<Value = Window> {
     let padding = proptest::array::uniform2((0..2usize, 0..2usize));
-    (2..4usize, 1..4usize, padding).prop_map(|(size, stride, padding)| Window { size, stride, padding })
+    let general = (2..4usize, 1..4usize, padding).prop_map(|(size, stride, padding)| Window { size, stride, padding });
+    prop_oneof![general, Just(Window { size: 2, stride: 2, padding: [(0, 0); 2] })]
 }
 
 struct Random(Pcg64Mcg);

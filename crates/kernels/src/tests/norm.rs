@@ -1,8 +1,9 @@
 use dawnwatch_testing::seeded;
 use proptest::prelude::*;
 
-use super::{Random, any_threads, assert_close, on_threads, reference, widen};
-use crate::norm::{BatchNorm, OutputGradient, ReluMask};
+use super::{Random, any_nonlinearity, any_threads, assert_close, on_threads, reference, widen};
+use crate::Nonlinearity;
+use crate::norm::{BatchNorm, ChannelSums};
 
 const EPSILON: f32 = 1e-5;
 
@@ -10,62 +11,67 @@ const EPSILON: f32 = 1e-5;
 struct Case {
     pixels: usize,
     channels: usize,
+    /// The batch is given in runs of this many pixels.
+    slab_pixels: usize,
+    nonlinearity: Nonlinearity,
     residual: bool,
-    relu: bool,
     seed: u64,
 }
 
 fn any_case() -> impl Strategy<Value = Case> {
-    // The last two have enough values for several tasks.
-    let sizes = prop_oneof![(8..60usize, 1..70usize), (600..1200usize, 17..40usize), (60..140usize, 250..270usize)];
-    (sizes, any::<[bool; 2]>(), any::<u64>()).prop_map(|((pixels, channels), [residual, relu], seed)| Case {
-        pixels,
-        channels,
-        residual,
-        relu,
-        seed,
-    })
+    // Some are several tasks.
+    let sizes = prop_oneof![3 => (4..40usize, 1..70usize), 1 => (4000..6000usize, 3..8usize), 1 => (60..80usize, 250..270usize)];
+    let slab_pixels = prop_oneof![1..50usize, Just(10_000)];
+    (sizes, slab_pixels, any_nonlinearity(), any::<bool>(), any::<u64>()).prop_map(
+        |((pixels, channels), slab_pixels, nonlinearity, residual, seed)| {
+            let residual = residual && nonlinearity != Nonlinearity::Gelu;
+            Case { pixels, channels, slab_pixels, nonlinearity, residual, seed }
+        },
+    )
 }
 
 fn check(case: Case) {
-    let Case { pixels, channels, relu, .. } = case;
+    let Case { pixels, channels, nonlinearity, .. } = case;
+    let len = pixels * channels;
+    let slab_len = case.slab_pixels * channels;
     let mut random = Random::new(case.seed);
-    let mut values = random.values(pixels * channels);
-    let gamma = random.values(channels);
+    let values = random.values(len);
+    // Large enough to reach GELU's tails.
+    let gamma: Vec<_> = random.values(channels).iter().map(|gamma| 6.0 * gamma).collect();
     let beta = random.values(channels);
-    let residual = case.residual.then(|| random.values(values.len()));
-    let mut gradient = random.values(values.len());
+    let residual = case.residual.then(|| random.values(len));
+    let mut gradient = random.values(len);
 
     let expected = reference::BatchNorm::new(&widen(&values), &widen(&gamma), &widen(&beta), EPSILON);
-    let mut expected_output = expected.output.clone();
-    if let Some(residual) = &residual {
-        expected_output = reference::add(&expected_output, &widen(residual));
+    let joined =
+        residual.as_ref().map_or(expected.output.clone(), |added| reference::add(&expected.output, &widen(added)));
+    let mut moments = ChannelSums::new(channels);
+    for slab in values.chunks(slab_len) {
+        moments.add_moments(slab);
     }
-    if relu {
-        expected_output = reference::relu(&expected_output);
-    }
-    let norm = BatchNorm::new(&reference::moments(&widen(&values), channels), pixels, &gamma, &beta, EPSILON);
+    let norm = BatchNorm::new(&moments, pixels, &gamma, &beta, EPSILON);
     assert_close("the mean", &norm.mean, &expected.mean);
     assert_close("the variance", &norm.variance, &expected.variance);
-    let output = norm.apply(&values, residual.as_deref(), relu);
-    assert_close("the output", &output, &expected_output);
+    let mut output = vec![f32::NAN; len];
+    norm.apply(&values, residual.as_deref(), nonlinearity, &mut output);
+    assert_close("the output", &output, &reference::apply(nonlinearity, &joined));
 
-    // The mask is taken from the checked output, since rounding can move a value across zero.
-    let masked = if relu { reference::relu_gradient(&widen(&output), &widen(&gradient)) } else { widen(&gradient) };
-    let expected = expected.gradients(&masked);
-    let mask = match &residual {
-        _ if !relu => ReluMask::NoRelu,
-        Some(_) => ReluMask::FromOutput(&output),
-        None => ReluMask::Recomputed,
-    };
-    let parameters = norm.parameter_gradients(&values, &mut gradient, mask);
+    // A ReLU's mask is taken from the checked output, since rounding can move a value across zero.
+    let before = if nonlinearity == Nonlinearity::Relu { widen(&output) } else { joined };
+    let reversed = reference::reverse(nonlinearity, &before, &widen(&gradient));
+    let expected = expected.gradients(&reversed);
+    let mut sums = ChannelSums::new(channels);
+    for ((gradient, values), output) in
+        gradient.chunks_mut(slab_len).zip(values.chunks(slab_len)).zip(output.chunks(slab_len))
+    {
+        norm.reverse_nonlinearity(nonlinearity, [values, output], gradient, &mut sums);
+    }
+    assert_close("the residual's gradient", &gradient, &reversed);
+    let parameters = norm.gradients(&sums);
     assert_close("gamma's gradient", &parameters.gamma, &expected.gamma);
     assert_close("beta's gradient", &parameters.beta, &expected.beta);
-    if case.residual {
-        assert_close("the residual's gradient", &gradient, &masked);
-    }
-    norm.input_gradient(&mut values, Some(&parameters), Some(OutputGradient { values: &gradient, mask }));
-    assert_close("the input's gradient", &values, &expected.input);
+    norm.input_gradient(&parameters, &values, &gradient, &mut output);
+    assert_close("the input's gradient", &output, &expected.input);
 }
 
 proptest! {

@@ -2,6 +2,7 @@ use dawnwatch_testing::seeded;
 use proptest::prelude::*;
 
 use super::{Random, any_pool, any_summary, any_threads, assert_close, on_threads, reference, widen};
+use crate::matrix::WriteMode;
 use crate::pool::{self, MaxPool};
 use crate::shape::len_of;
 
@@ -13,34 +14,31 @@ proptest! {
     #![proptest_config(seeded(100))]
 
     #[test]
-    fn max_pool(dims in any_dims(), window in any_pool(), threads in any_threads(), seed: u64) {
-        let input = Random::new(seed).values(len_of(dims));
-        let output = on_threads(threads, || MaxPool { input: dims, window }.forward(&input));
-        let largest = reference::argmax(&widen(&input), dims[3], &reference::pool_regions(dims, window));
-        prop_assert_eq!(widen(&output), reference::gather(&widen(&input), &largest));
-    }
-
-    #[test]
     fn selection_follows_the_scale_and_takes_the_first_of_equals(
         dims in any_dims(),
         window in any_pool(),
+        (is_scaled, adds) in any::<(bool, bool)>(),
         threads in any_threads(),
         seed: u64,
     ) {
         let pool = MaxPool { input: dims, window };
         let mut random = Random::new(seed);
         let input = random.coarse_values(len_of(dims));
-        let scale = random.coarse_values(dims[3]);
+        let scale = if is_scaled { random.coarse_values(dims[3]) } else { vec![1.0; dims[3]] };
         let gradient = random.values(len_of(pool.output_dims()));
         let mut total = random.values(input.len());
 
         let scaled = reference::multiply(&widen(&input), &widen(&scale).repeat(input.len() / scale.len()));
         let largest = reference::argmax(&scaled, dims[3], &reference::pool_regions(dims, window));
-        let expected_total = reference::add(&widen(&total), &reference::scatter(&widen(&gradient), &largest, input.len()));
+        let scattered = reference::scatter(&widen(&gradient), &largest, input.len());
+        let expected_total = if adds { reference::add(&widen(&total), &scattered) } else { scattered };
 
-        let selection = on_threads(threads, || pool.select(&input, &scale));
-        prop_assert_eq!(widen(&selection.values), reference::gather(&widen(&input), &largest));
-        on_threads(threads, || pool.add_gradient(&gradient, &selection.taps, &mut total));
+        let mut values = vec![f32::NAN; gradient.len()];
+        let mut taps = vec![u8::MAX; gradient.len()];
+        on_threads(threads, || pool.select(&input, is_scaled.then_some(&scale), &mut values, &mut taps));
+        prop_assert_eq!(widen(&values), reference::gather(&widen(&input), &largest));
+        let mode = if adds { WriteMode::Add } else { WriteMode::Replace };
+        on_threads(threads, || pool.gradient(&gradient, &taps, &mut total, mode));
         assert_close("the gradient", &total, &expected_total);
     }
 

@@ -1,6 +1,6 @@
 //! Each operation by its definition, in `f64`. Nothing here shares code with the kernels.
 
-use crate::{ConvShape, GlobalPool, Window};
+use crate::{ConvShape, GlobalPool, Nonlinearity, Window};
 
 /// For each output pixel, the window's taps row by row: the input pixel under each, or `None` in the padding.
 fn windows(input: [usize; 4], window: Window) -> Vec<Vec<Option<usize>>> {
@@ -78,17 +78,42 @@ pub fn relu(values: &[f64]) -> Vec<f64> {
     values.iter().map(|value| value.max(0.0)).collect()
 }
 
-pub fn relu_gradient(input: &[f64], gradient: &[f64]) -> Vec<f64> {
-    input.iter().zip(gradient).map(|(&input, &gradient)| if input > 0.0 { gradient } else { 0.0 }).collect()
+/// The density of the standard normal distribution at `x`, and its share below `x` by Marsaglia's series.
+fn normal(x: f64) -> [f64; 2] {
+    let density = (-x * x / 2.0).exp() / std::f64::consts::TAU.sqrt();
+    let mut term = x.clamp(-8.0, 8.0);
+    let square = term * term;
+    let mut sum = 0.0;
+    for odd in (3..300).step_by(2) {
+        sum += term;
+        term *= square / f64::from(odd);
+    }
+    [density, 0.5 + sum * (-square / 2.0).exp() / std::f64::consts::TAU.sqrt()]
+}
+
+pub fn apply(nonlinearity: Nonlinearity, values: &[f64]) -> Vec<f64> {
+    match nonlinearity {
+        Nonlinearity::Identity => values.to_vec(),
+        Nonlinearity::Relu => relu(values),
+        Nonlinearity::Gelu => values.iter().map(|&x| x * normal(x)[1]).collect(),
+    }
+}
+
+/// The gradient of `apply`'s input.
+pub fn reverse(nonlinearity: Nonlinearity, input: &[f64], gradient: &[f64]) -> Vec<f64> {
+    let slope = |x: f64| match nonlinearity {
+        Nonlinearity::Identity => 1.0,
+        Nonlinearity::Relu => f64::from(x > 0.0),
+        Nonlinearity::Gelu => {
+            let [density, below] = normal(x);
+            below + x * density
+        }
+    };
+    input.iter().zip(gradient).map(|(&x, gradient)| slope(x) * gradient).collect()
 }
 
 pub fn channel_sums(values: &[f64], channels: usize) -> Vec<f64> {
     (0..channels).map(|channel| values[channel..].iter().step_by(channels).sum()).collect()
-}
-
-/// Each channel's sum, then each channel's sum of squares.
-pub fn moments(values: &[f64], channels: usize) -> Vec<f64> {
-    [channel_sums(values, channels), channel_sums(&multiply(values, values), channels)].concat()
 }
 
 /// For each pixel of `input`'s pool, the input pixels that it covers.

@@ -2,11 +2,11 @@ use dawnwatch_testing::seeded;
 use proptest::prelude::*;
 
 use super::{
-    POINTWISE, Random, THREE_BY_THREE, any_pool, any_summary, any_threads, assert_close, conv_shape, on_threads,
-    reference, widen,
+    POINTWISE, Random, THREE_BY_THREE, any_nonlinearity, any_pool, any_summary, any_threads, assert_close, conv_shape,
+    on_threads, reference, widen,
 };
 use crate::shape::len_of;
-use crate::{GlobalPool, Parameters, Tape, Unit, UnitShape, Window};
+use crate::{GlobalPool, Nonlinearity, Parameters, Precision, Tape, Unit, UnitShape, Window};
 
 /// Closer to a ReLU's corner or to a tie than this, rounding could send a gradient another way.
 const SMALLEST_MARGIN: f64 = 1e-5;
@@ -19,6 +19,8 @@ enum Block {
     Identity,
     /// Two units around a projection, which halve the map.
     Projected,
+    /// One unit without a shortcut.
+    Plain(Nonlinearity),
 }
 
 #[derive(Clone, Debug)]
@@ -26,6 +28,8 @@ struct Case {
     images: [usize; 4],
     channels: usize,
     stem_pool: Option<Window>,
+    pools_first: bool,
+    stem_nonlinearity: Nonlinearity,
     stem_learns: bool,
     blocks: Vec<Block>,
     summary: GlobalPool,
@@ -33,21 +37,18 @@ struct Case {
 }
 
 fn any_case() -> impl Strategy<Value = Case> {
-    let images = (3..5usize, 5..8usize, 5..8usize, Just(3)).prop_map(<[usize; 4]>::from);
+    // The larger batches are cut into parts and slabs.
+    let images = (prop_oneof![3..5usize, 16..20usize], 5..9usize, 5..9usize, Just(3)).prop_map(<[usize; 4]>::from);
     // Sixteen channels allow Winograd's algorithm.
     let channels = prop_oneof![2 => 4..10usize, 1 => Just(16)];
-    let stem_pool = proptest::option::weighted(0.4, any_pool());
-    let block = prop_oneof![Just(Block::Single), Just(Block::Identity), Just(Block::Projected)];
+    let stem = (proptest::option::weighted(0.5, any_pool()), any::<bool>(), any_nonlinearity(), any::<bool>());
+    let plain = any_nonlinearity().prop_map(Block::Plain);
+    let block = prop_oneof![Just(Block::Single), Just(Block::Identity), Just(Block::Projected), plain];
     let blocks = proptest::collection::vec(block, 0..4);
-    (images, channels, stem_pool, any::<bool>(), blocks, any_summary(), any::<u64>()).prop_map(
-        |(images, channels, stem_pool, stem_learns, blocks, summary, seed)| Case {
-            images,
-            channels,
-            stem_pool,
-            stem_learns,
-            blocks,
-            summary,
-            seed,
+    (images, channels, stem, blocks, any_summary(), any::<u64>()).prop_map(
+        |(images, channels, stem, blocks, summary, seed)| {
+            let (stem_pool, pools_first, stem_nonlinearity, stem_learns) = stem;
+            Case { images, channels, stem_pool, pools_first, stem_nonlinearity, stem_learns, blocks, summary, seed }
         },
     )
 }
@@ -83,9 +84,9 @@ impl Network {
             summary: case.summary,
             summary_gradient: random.values(case.images[0] * case.channels),
         };
-        let mut push = |input: usize, window, pool, relu, residual| {
+        let mut push = |input: usize, window, pool, nonlinearity, residual| {
             let conv = conv_shape(network.dims[input], case.channels, window);
-            let shape = UnitShape { conv, epsilon: 1e-2, relu, pool };
+            let shape = UnitShape { conv, epsilon: 1e-2, nonlinearity, pool, pools_first: case.pools_first };
             let lens = Parameters { kernel: conv.weight_len(), gamma: case.channels, beta: case.channels };
             let learns = case.stem_learns || input > 0;
             network.layers.push(Layer {
@@ -98,18 +99,19 @@ impl Network {
             network.dims.push(shape.output_dims());
             network.layers.len()
         };
-        let mut last = push(0, THREE_BY_THREE, case.stem_pool, true, None);
+        let mut last = push(0, THREE_BY_THREE, case.stem_pool, case.stem_nonlinearity, None);
         for block in &case.blocks {
             last = match block {
-                Block::Single => push(last, THREE_BY_THREE, None, true, Some(last)),
+                Block::Plain(nonlinearity) => push(last, THREE_BY_THREE, None, *nonlinearity, None),
+                Block::Single => push(last, THREE_BY_THREE, None, Nonlinearity::Relu, Some(last)),
                 Block::Identity => {
-                    let inner = push(last, POINTWISE, None, true, None);
-                    push(inner, THREE_BY_THREE, None, true, Some(last))
+                    let inner = push(last, POINTWISE, None, Nonlinearity::Relu, None);
+                    push(inner, THREE_BY_THREE, None, Nonlinearity::Relu, Some(last))
                 }
                 Block::Projected => {
-                    let shortcut = push(last, Window { stride: 2, ..POINTWISE }, None, false, None);
-                    let inner = push(last, Window { stride: 2, ..THREE_BY_THREE }, None, true, None);
-                    push(inner, POINTWISE, None, true, Some(shortcut))
+                    let shortcut = push(last, Window { stride: 2, ..POINTWISE }, None, Nonlinearity::Identity, None);
+                    let inner = push(last, Window { stride: 2, ..THREE_BY_THREE }, None, Nonlinearity::Relu, None);
+                    push(inner, POINTWISE, None, Nonlinearity::Relu, Some(shortcut))
                 }
             };
         }
@@ -125,15 +127,17 @@ impl Network {
                 shape: layer.shape,
                 parameters: layer.parameters.as_ref().map(Vec::as_slice),
                 learns: layer.learns,
+                precision: Precision::F32,
             };
-            let residual = layer.residual.map(|index| activations[index].clone());
-            let output = tape.forward(unit, activations[layer.input].clone(), residual);
+            let residual = layer.residual.map(|index| activations[index]);
+            let output = tape.forward(unit, activations[layer.input], residual);
             results.extend([output.mean.to_vec(), output.variance.to_vec()]);
             activations.push(output.activation);
         }
         let last = activations.pop().unwrap();
-        results.insert(0, last.global_pool(self.summary).to_vec());
-        for gradients in tape.backward(last, self.summary, &self.summary_gradient).into_iter().flatten() {
+        results.insert(0, tape.global_pool(last, self.summary).to_vec());
+        let from_the_last: Vec<_> = tape.backward(last, self.summary, &self.summary_gradient).flatten().collect();
+        for gradients in from_the_last.into_iter().rev() {
             results.extend(gradients.map(|gradient| gradient.to_vec()).into_array());
         }
         results
@@ -181,39 +185,54 @@ fn has_near_tie(values: &[f64], channels: usize, regions: &[Vec<usize>]) -> bool
     })
 }
 
+/// A max pool's choices, or none.
+struct NaivePool {
+    indices: Vec<usize>,
+    input_len: usize,
+}
+
+impl NaivePool {
+    /// `None` near a tie.
+    fn new(values: &[f64], dims: [usize; 4], window: Option<Window>) -> Option<Self> {
+        let input_len = values.len();
+        let Some(window) = window else { return Some(Self { indices: (0..input_len).collect(), input_len }) };
+        let regions = reference::pool_regions(dims, window);
+        let indices = reference::argmax(values, dims[3], &regions);
+        (!has_near_tie(values, dims[3], &regions)).then_some(Self { indices, input_len })
+    }
+
+    fn reverse(&self, gradient: &[f64]) -> Vec<f64> {
+        reference::scatter(gradient, &self.indices, self.input_len)
+    }
+}
+
 /// One layer, computed in the order of its definition.
 struct NaivePass {
+    early_pool: NaivePool,
     norm: reference::BatchNorm,
-    before_relu: Vec<f64>,
-    pooled_indices: Option<Vec<usize>>,
+    late_pool: NaivePool,
+    before_nonlinearity: Vec<f64>,
     output: Vec<f64>,
 }
 
 impl NaivePass {
     fn new(layer: &Layer, activations: &[Vec<f64>]) -> Option<Self> {
-        let UnitShape { conv, epsilon, relu, pool } = layer.shape;
+        let UnitShape { conv, epsilon, nonlinearity, pool, pools_first } = layer.shape;
         let Parameters { kernel, gamma, beta } = layer.parameters.as_ref().map(|values| widen(values));
         let convolved = reference::convolve(&conv, &activations[layer.input], &kernel);
-        let norm = reference::BatchNorm::new(&convolved, &gamma, &beta, epsilon);
-        let before_relu = match layer.residual {
-            Some(residual) => reference::add(&norm.output, &activations[residual]),
-            None => norm.output.clone(),
-        };
-        if relu && before_relu.iter().any(|value| value.abs() < SMALLEST_MARGIN) {
+        let early_pool = NaivePool::new(&convolved, conv.output_dims(), pool.filter(|_| pools_first))?;
+        let norm =
+            reference::BatchNorm::new(&reference::gather(&convolved, &early_pool.indices), &gamma, &beta, epsilon);
+        let late_pool = NaivePool::new(&norm.output, conv.output_dims(), pool.filter(|_| !pools_first))?;
+        let mut before_nonlinearity = reference::gather(&norm.output, &late_pool.indices);
+        if let Some(residual) = layer.residual {
+            before_nonlinearity = reference::add(&before_nonlinearity, &activations[residual]);
+        }
+        if nonlinearity == Nonlinearity::Relu && before_nonlinearity.iter().any(|value| value.abs() < SMALLEST_MARGIN) {
             return None;
         }
-        let mut output = if relu { reference::relu(&before_relu) } else { before_relu.clone() };
-        let mut pooled_indices = None;
-        if let Some(window) = pool {
-            let regions = reference::pool_regions(conv.output_dims(), window);
-            if has_near_tie(&output, conv.outputs, &regions) {
-                return None;
-            }
-            let indices = reference::argmax(&output, conv.outputs, &regions);
-            output = reference::gather(&output, &indices);
-            pooled_indices = Some(indices);
-        }
-        Some(Self { norm, before_relu, pooled_indices, output })
+        let output = reference::apply(nonlinearity, &before_nonlinearity);
+        Some(Self { early_pool, norm, late_pool, before_nonlinearity, output })
     }
 
     /// Adds to the gradients of the `earlier` activations, and returns those of the parameters.
@@ -221,20 +240,16 @@ impl NaivePass {
         &self,
         layer: &Layer,
         input: &[f64],
-        mut gradient: Vec<f64>,
+        gradient: Vec<f64>,
         earlier: &mut [Vec<f64>],
     ) -> Parameters<Vec<f64>> {
-        if let Some(indices) = &self.pooled_indices {
-            gradient = reference::scatter(&gradient, indices, self.before_relu.len());
-        }
-        if layer.shape.relu {
-            gradient = reference::relu_gradient(&self.before_relu, &gradient);
-        }
+        let gradient = reference::reverse(layer.shape.nonlinearity, &self.before_nonlinearity, &gradient);
         if let Some(residual) = layer.residual {
             earlier[residual] = reference::add(&earlier[residual], &gradient);
         }
-        let norm = self.norm.gradients(&gradient);
-        let conv = reference::conv_gradients(&layer.shape.conv, input, &widen(&layer.parameters.kernel), &norm.input);
+        let norm = self.norm.gradients(&self.late_pool.reverse(&gradient));
+        let convolved = self.early_pool.reverse(&norm.input);
+        let conv = reference::conv_gradients(&layer.shape.conv, input, &widen(&layer.parameters.kernel), &convolved);
         earlier[layer.input] = reference::add(&earlier[layer.input], &conv.input);
         Parameters { kernel: conv.weights, gamma: norm.gamma, beta: norm.beta }
     }
@@ -254,5 +269,35 @@ proptest! {
         }
         let recomputed = on_threads(threads, || network.run_on_tape(0));
         prop_assert_eq!(recomputed, kept);
+    }
+}
+
+/// The random cases are too small for a part to have several slabs.
+#[test]
+fn a_training_step_in_many_slabs() {
+    let halving = Some(Window { size: 2, stride: 2, padding: [(0, 0); 2] });
+    let blocks = [vec![Block::Plain(Nonlinearity::Gelu)], vec![Block::Identity], vec![Block::Projected]];
+    for (index, blocks) in blocks.into_iter().enumerate() {
+        let case = |seed| Case {
+            images: [10, 31 + index % 2, 32, 3],
+            channels: 16,
+            stem_pool: halving,
+            pools_first: index == 1,
+            stem_nonlinearity: Nonlinearity::Gelu,
+            stem_learns: true,
+            blocks: blocks.clone(),
+            summary: GlobalPool::Average,
+            seed,
+        };
+        let far_from_ties = |seed| {
+            let network = Network::new(&case(seed));
+            Some((network.run_naively()?, network))
+        };
+        let (expected, network) = (0..100).find_map(far_from_ties).unwrap();
+        for threads in [1, 2] {
+            for (found, expected) in on_threads(threads, || network.run_on_tape(0)).iter().zip(&expected) {
+                assert_close(&format!("a result of {blocks:?}"), found, expected);
+            }
+        }
     }
 }

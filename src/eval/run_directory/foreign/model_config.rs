@@ -14,7 +14,7 @@ use crate::checkpoint::native::{self, Metadata};
 use crate::checkpoint::sidecar::{CONFIG, Sidecar};
 use crate::checkpoint::trainers::{Description, Record, RecordedView, Trainer};
 use crate::compute::Compute;
-use crate::config::{DataSource, Origin, Sourced, WeightSet};
+use crate::config::{DataSource, Origin, Sourced, Tta, WeightSet};
 use crate::eval::engines::described::{DescribedNetwork, NamedBy, Store};
 use crate::eval::open::{Expected, USUAL_IMAGE_SIZE};
 use crate::eval::scoring::{SmallCopies, Validation};
@@ -230,7 +230,7 @@ impl ModelConfig {
                 data.description
             );
         }
-        let mut validation = Validation::new(data, small, view.preprocessing(), settings)?;
+        let mut validation = Validation::new(data, small, view.preprocessing(), Tta::None, settings)?;
         let image_sizes = ImageSizes::measure(&**validation.images())?;
         view.assume_from(image_sizes);
         validation.set_preprocessing(view.preprocessing());

@@ -364,7 +364,7 @@ fn settle(
         counting: numbering.counting,
     };
     let run = ForeignRun {
-        is_comparable: files.config.scores_the_validated_weights() && scoring.tta == Tta::None,
+        is_comparable: files.config.scores_the_validated_weights() && scoring.tta.unwrap_or_default() == Tta::None,
         files,
         hours,
         image_size: view.size.value,

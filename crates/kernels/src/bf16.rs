@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 use pulp::Simd;
 
 use crate::buffer::Buffer;
+use crate::matrix::Matrix;
 
 /// What the operands of a layer's products are rounded to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,7 +18,7 @@ pub enum Precision {
 
 impl Precision {
     /// How many numbers share one float's bits.
-    pub(super) fn packing(self) -> usize {
+    pub(crate) fn packing(self) -> usize {
         match self {
             Self::F32 => 1,
             Self::Bf16 => 2,
@@ -27,7 +28,7 @@ impl Precision {
 
 /// The instruction set, if it has AVX512-BF16's dot product.
 #[cfg(target_arch = "x86_64")]
-pub(super) fn native() -> Option<pulp::x86::V4> {
+pub(crate) fn native() -> Option<pulp::x86::V4> {
     match *crate::simd::ARCH {
         pulp::Arch::V4(token) if is_x86_feature_detected!("avx512bf16") => Some(token),
         _ => None,
@@ -62,6 +63,45 @@ pub fn in_pairs(values: &[f32]) -> Buffer {
     vectorized!(|_| for (target, &[first, second]) in pairs.iter_mut().zip(values.as_chunks().0) {
         *target = pair(first, second);
     });
+    pairs
+}
+
+/// A dense matrix in which every two columns are one. An odd last one is paired with zeros.
+pub fn paired_columns(matrix: Matrix) -> Buffer {
+    let width = matrix.columns().div_ceil(2);
+    let mut pairs = Buffer::new(matrix.rows() * width);
+    vectorized!(|_| for (row, targets) in pairs.chunks_mut(width).enumerate() {
+        let (whole, rest) = matrix.row(row).as_chunks();
+        for (target, &[first, second]) in targets.iter_mut().zip(whole) {
+            *target = pair(first, second);
+        }
+        if let [last] = *rest {
+            targets[width - 1] = pair(last, 0.0);
+        }
+    });
+    pairs
+}
+
+/// The same for every two rows, into `target`.
+pub fn pair_rows(matrix: Matrix, target: &mut [f32]) {
+    assert_eq!(target.len(), matrix.rows().div_ceil(2) * matrix.columns(), "the target has the wrong length");
+    vectorized!(|_| for (index, targets) in target.chunks_mut(matrix.columns()).enumerate() {
+        let firsts = targets.iter_mut().zip(matrix.row(2 * index));
+        if 2 * index + 1 < matrix.rows() {
+            for ((target, &first), &second) in firsts.zip(matrix.row(2 * index + 1)) {
+                *target = pair(first, second);
+            }
+        } else {
+            for (target, &first) in firsts {
+                *target = pair(first, 0.0);
+            }
+        }
+    });
+}
+
+pub fn paired_rows(matrix: Matrix) -> Buffer {
+    let mut pairs = Buffer::new(matrix.rows().div_ceil(2) * matrix.columns());
+    pair_rows(matrix, &mut pairs);
     pairs
 }
 
