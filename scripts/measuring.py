@@ -146,16 +146,16 @@ def hold_back_checkpoints(model_dir: Path, steps: range) -> list[Path]:
 
 
 def link_images(source: Path, folder: Path, count: int) -> Path:
-    """Ten classes of `count` files in all, which repeat the JPEG files under `source`."""
+    """Ten classes of `count` files in all, which repeat the JPEG or PNG files under `source`."""
     # The list is kept short, because a child's peak memory includes what this process held when it started the child.
     found = (Path(root, name) for root, _, names in os.walk(source.resolve()) for name in sorted(names))
-    files = list(islice((path for path in found if path.suffix.lower() in (".jpg", ".jpeg")), 2000))
+    files = list(islice((path for path in found if path.suffix.lower() in (".jpg", ".jpeg", ".png")), 2000))
     if not files:
-        sys.exit(f"{source} holds no JPEG files")
+        sys.exit(f"{source} holds no JPEG or PNG files")
     for label in range(10):
         (folder / str(label)).mkdir(parents=True)
     for index, path in enumerate(islice(cycle(files), count)):
-        (folder / f"{index % 10}/{index}.jpg").symlink_to(path)
+        (folder / f"{index % 10}/{index}{path.suffix}").symlink_to(path)
     return folder
 
 

@@ -92,7 +92,7 @@ def selectively_averaged(network, images):
     six_views = mirror_averaged(network, images) / 2 + sum(shifted) / 4
     plain = network(images)
     best, second = plain.topk(2).values.T
-    is_doubtful = best - second < 1.5
+    is_doubtful = best - second < 1
     assert 0 < is_doubtful.sum() < len(images), best - second
     return torch.where(is_doubtful[:, None], six_views, plain)
 

@@ -8,7 +8,7 @@ use crate::data::{mirror, shift_with_reflection};
 use crate::eval::classifier::Classifier;
 
 /// An image is doubtful if its best logit leads the next by less than this. Other views seldom overturn a larger lead.
-const SURE_LEAD: f32 = 1.5;
+const SURE_LEAD: f32 = 1.0;
 
 #[derive(Clone, Copy)]
 struct View {
