@@ -109,10 +109,11 @@ enum Timing {
         largest: usize,
         multiple: usize,
     },
-    /// Rates as for `Scaled`, at the images' own size within these limits.
+    /// At the images' own size within these limits. The rates are as for `Scaled`, or else as for `Triangle`.
     OneSize {
         smallest: usize,
         largest: usize,
+        triangle_warmup: Option<f64>,
     },
     /// Sizes by their first share of the run, and a rate that rises for `warmup` of it and then falls to zero.
     Triangle {
@@ -283,7 +284,9 @@ impl Recipe {
     ) -> Self {
         let largest = trained_size.unwrap_or(224);
         let timing = match self.timing {
-            Timing::Scaled { .. } => Timing::OneSize { smallest: SMALL_IMAGE.min(largest), largest },
+            Timing::Scaled { .. } => {
+                Timing::OneSize { smallest: SMALL_IMAGE.min(largest), largest, triangle_warmup: None }
+            }
             fixed => fixed,
         };
         let Preprocessing { interpolation, normalization, .. } = *trained_with;
@@ -294,6 +297,24 @@ impl Recipe {
             base_learning_rate: self.base_learning_rate / 10.0,
             preprocessing,
             timing,
+            ..self
+        }
+    }
+
+    /// This fine-tuning recipe with a rate that suits weights from any source. Their kernels' norms differ tenfold, and
+    /// plain SGD would need a rate for each.
+    pub fn with_relative_rate(mut self) -> Self {
+        if let Timing::OneSize { triangle_warmup, .. } = &mut self.timing {
+            *triangle_warmup = Some(0.1);
+        }
+        if self.augmentation == Augmentation::ShiftFlip {
+            self.augmentation = Augmentation::NudgeAlternate;
+        }
+        Self {
+            optimizer: Optimizer::RelativeSgd,
+            base_learning_rate: 2.5 * self.base_learning_rate,
+            momentum: 0.8,
+            nesterov: true,
             ..self
         }
     }
@@ -310,7 +331,7 @@ impl Recipe {
             Timing::Triangle { phases, .. } => {
                 PhaseList(phases.iter().map(|&(share, size)| (share * epochs, size)).collect())
             }
-            Timing::OneSize { smallest, largest } => PhaseList(vec![(0.0, image_size.clamp(smallest, largest))]),
+            Timing::OneSize { smallest, largest, .. } => PhaseList(vec![(0.0, image_size.clamp(smallest, largest))]),
             Timing::Scaled { largest, multiple } => {
                 let full = image_size.clamp(8, largest);
                 let size = |quarters: usize| (full * quarters / 4).next_multiple_of(multiple).max(8).min(full);
@@ -328,7 +349,9 @@ impl Recipe {
 
     pub fn rate_schedule(&self, epochs: f64) -> RateSchedule {
         match self.timing {
-            Timing::Triangle { warmup, .. } => RateSchedule::Linear { warmup_epochs: warmup * epochs },
+            Timing::Triangle { warmup, .. } | Timing::OneSize { triangle_warmup: Some(warmup), .. } => {
+                RateSchedule::Linear { warmup_epochs: warmup * epochs }
+            }
             Timing::Fixed { levels, .. } => RateSchedule::Stepped(levels.to_vec()),
             Timing::Scaled { .. } | Timing::OneSize { .. } => {
                 let warmup_epochs = (epochs / 6.0).min(5.0);

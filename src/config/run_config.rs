@@ -95,16 +95,12 @@ pub struct RunConfig {
     pub tta: Tta,
 }
 
-/// Trained kernels' norms differ tenfold between sources, and plain SGD would need a rate for each.
-fn optimizer(recipe: &Recipe, flags: &Overrides, earlier: Option<&RunConfig>) -> Optimizer {
-    let is_left_to_us = recipe.init.is_some() && flags.base_learning_rate.is_none();
+/// Whether this is a fine-tuning whose rate is left to us.
+fn takes_relative_rate(recipe: &Recipe, flags: &Overrides, earlier: Option<&RunConfig>) -> bool {
+    let is_chosen = flags.base_learning_rate.is_some() || flags.rate_schedule.is_some() || flags.optimizer.is_some();
     // Earlier releases always began with plain SGD.
     let began_plainly = earlier.is_some_and(|earlier| earlier.optimizer == Optimizer::Sgd);
-    match flags.optimizer {
-        Some(given) => given,
-        None if recipe.optimizer == Optimizer::Sgd && is_left_to_us && !began_plainly => Optimizer::RelativeSgd,
-        None => recipe.optimizer,
-    }
+    recipe.init.is_some() && recipe.optimizer == Optimizer::Sgd && !is_chosen && !began_plainly
 }
 
 fn batch_size(recipe: &Recipe, requested: Option<usize>, images: usize) -> Result<usize> {
@@ -122,6 +118,8 @@ fn batch_size(recipe: &Recipe, requested: Option<usize>, images: usize) -> Resul
 impl RunConfig {
     /// `earlier` is the run being continued, if any.
     pub fn resolve(recipe: &Recipe, flags: &Overrides, data: DataRecord, earlier: Option<&Self>) -> Result<Self> {
+        let relative = takes_relative_rate(recipe, flags, earlier).then(|| recipe.clone().with_relative_rate());
+        let recipe = relative.as_ref().unwrap_or(recipe);
         let batch_size = batch_size(recipe, flags.batch_size, data.train_images)?;
         let steps_per_epoch = NonZeroU64::try_from((data.train_images / batch_size) as u64)?;
         let per_epoch = steps_per_epoch.get() as f64;
@@ -163,7 +161,7 @@ impl RunConfig {
             total_steps,
             phases,
             learning_rate: schedule.in_steps(peak, per_epoch, planned_steps.0),
-            optimizer: optimizer(recipe, flags, earlier),
+            optimizer: flags.optimizer.unwrap_or(recipe.optimizer),
             momentum: flags.momentum.unwrap_or(recipe.momentum),
             nesterov: flags.nesterov.unwrap_or(recipe.nesterov),
             weight_decay: flags.weight_decay.unwrap_or(recipe.weight_decay),
@@ -285,7 +283,8 @@ mod tests {
         assert_eq!(resolve(Overrides::default(), Some(&new)), new);
         let with_rate = resolve(Overrides { base_learning_rate: Some(0.1), ..Overrides::default() }, None);
         assert_eq!(with_rate.optimizer, Optimizer::Sgd);
-        let old = RunConfig { optimizer: Optimizer::Sgd, ..new.clone() };
+        let old = resolve(Overrides { optimizer: Some(Optimizer::Sgd), ..Overrides::default() }, None);
+        assert_eq!((old.momentum, old.learning_rate.after(Step(100)) as f32), (0.9, 0.01));
         assert_eq!(resolve(Overrides::default(), Some(&old)), old);
     }
 

@@ -56,14 +56,15 @@ def test_our_networks_give_our_logits_at_any_size(tmp_path, recipe, normalise):
     # `SAME` pads an odd size differently.
     for size, folder in [(24, data), (21, photographs(tmp_path / "21", 21))]:
         images, _ = batch(folder, transforms.ToTensor(), normalise)
-        ours = predict(tmp_path, model_dir / "model.ckpt-8.safetensors", "--data_dir", folder, "--image_size", size)
+        plainly = ["--data_dir", folder, "--image_size", size, "--tta=none"]
+        ours = predict(tmp_path, model_dir / "model.ckpt-8.safetensors", *plainly)
         free = model_dir / "export/final/model.onnx"
         lite = export(tmp_path / "model.tflite", "--model_dir", model_dir, "--step=8", "--image_size", size)
         assert worst_difference(ours, in_onnx_runtime(free, images)) < 1e-3
         assert worst_difference(ours, in_litert(lite, images)) < 1e-3
         assert in_onnx_runtime(free, images).std(0).min() > 0.01, "the network should tell images apart"
         for path in (free, lite):
-            rows = predict(tmp_path, path, "--data_dir", folder, "--image_size", size)
+            rows = predict(tmp_path, path, *plainly)
             assert worst_difference(rows, in_litert(lite, images)) < 1e-3
 
 

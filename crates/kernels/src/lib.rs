@@ -16,6 +16,7 @@ mod arena;
 mod bf16;
 mod buffer;
 mod bytes;
+mod channel_sums;
 mod conv;
 mod direct;
 mod epilogue;

@@ -1,6 +1,6 @@
 //! The optimiser's update in one pass over the weights.
 
-use crate::norm::ChannelSums;
+use crate::channel_sums::ChannelSums;
 use crate::parallel;
 
 /// Weights in one task.

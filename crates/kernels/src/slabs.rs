@@ -116,8 +116,8 @@ impl Slabs {
         assert_eq!(jobs.len(), self.parts, "the targets have the wrong length");
         parallel::for_each_chunk(&mut jobs, 1, |index, job| {
             let (target, result) = &mut job[0];
-            let work = || target.take().map(|target| task(&self.turns(index), target));
-            *result = if self.is_shared { crate::simd::once(work)() } else { on_this_thread(work) };
+            let mut work = || target.take().map(|target| task(&self.turns(index), target));
+            *result = if self.is_shared { work() } else { on_this_thread(work) };
         });
         jobs.into_iter().filter_map(|(_, result)| result).collect()
     }

@@ -1,4 +1,4 @@
-//! How both convolution algorithms cut a pass into tasks, and add up what the tasks find.
+//! A convolution's backward pass: what it is given, how it is cut into tasks, and how their results are added up.
 
 use std::ops::Range;
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use dawnwatch_graph::{Graph, Network, Plan, Precision, Weights, passes};
+use dawnwatch_graph::{Graph, Network, Plan, Weights, passes};
 
 use crate::compute::{BurnNetwork, Compute};
 use crate::config::{FloatType, Kernels};

@@ -2,10 +2,11 @@
 
 use super::{Activation, Parameters, Record, Source, Tape};
 use crate::buffer::Buffer;
+use crate::channel_sums::ChannelSums;
 use crate::conv::WeightSums;
 use crate::lookahead::Wanted;
 use crate::matrix::WriteMode;
-use crate::norm::{ChannelSums, NormGradients};
+use crate::norm::NormGradients;
 use crate::pool::{self, MaxPool};
 use crate::shape::{GlobalPool, Nonlinearity};
 use crate::slabs::{Slab, Slabs, Turn};

@@ -2,9 +2,10 @@
 
 use super::{Activation, Record, Source, Tape, Unit, UnitOutput, Values};
 use crate::buffer::Buffer;
+use crate::channel_sums::ChannelSums;
 use crate::epilogue::Epilogue;
 use crate::lookahead::Wanted;
-use crate::norm::{BatchNorm, ChannelSums};
+use crate::norm::BatchNorm;
 use crate::pool::MaxPool;
 use crate::shape::{Nonlinearity, len_of};
 use crate::slabs::{Slab, Slabs, Turn};

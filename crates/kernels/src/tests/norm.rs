@@ -3,7 +3,8 @@ use proptest::prelude::*;
 
 use super::{Random, any_nonlinearity, any_threads, assert_close, on_threads, reference, widen};
 use crate::Nonlinearity;
-use crate::norm::{BatchNorm, ChannelSums};
+use crate::channel_sums::ChannelSums;
+use crate::norm::BatchNorm;
 
 const EPSILON: f32 = 1e-5;
 
