@@ -186,6 +186,20 @@ impl Product {
         let lookahead = Lookahead::of_this_thread();
         let width = VECTORS * S::F32_LANES;
         let panels = self.columns / width;
+        let mut done_rows = 0;
+        if PACKED && !self.accumulate && self.left_row_stride == self.depth {
+            // SAFETY: the caller's promise, and the depth is the constant.
+            done_rows = unsafe {
+                match self.depth {
+                    16 => self.shallow_tiles::<S, ROWS, VECTORS, 16>(simd, step),
+                    32 => self.shallow_tiles::<S, ROWS, VECTORS, 32>(simd, step),
+                    _ => 0,
+                }
+            };
+            if done_rows == self.rows {
+                return;
+            }
+        }
         let mut panels_at_once = panels;
         let mut prefetch_stride = 0;
         // Small products are many, and these divisions would slow them.
@@ -206,7 +220,7 @@ impl Product {
                 } else {
                     start.wrapping_add(depth * self.right_depth_stride)
                 };
-                let mut row = 0;
+                let mut row = done_rows;
                 while row < self.rows {
                     let left = self.left.wrapping_add(row * self.left_row_stride + first * self.left_depth_stride);
                     // Powers of two end in one or two tiles of four rows.
@@ -242,6 +256,45 @@ impl Product {
             }
             first_panel = end_panel;
         }
+    }
+
+    /// Takes the whole tiles of a short sum, whose constant sizes save setting each one up. Returns how many rows they have.
+    ///
+    /// # Safety
+    /// As for `all_tiles`, with [`Layout::Packed`]. `DEPTH` is the depth and the left matrix's stride. The output is replaced.
+    #[inline(always)]
+    unsafe fn shallow_tiles<S: Simd, const ROWS: usize, const VECTORS: usize, const DEPTH: usize>(
+        self,
+        simd: S,
+        step: impl MultiplyAdd<S>,
+    ) -> usize {
+        let lookahead = Lookahead::of_this_thread();
+        let width = VECTORS * S::F32_LANES;
+        let known = Self { left_row_stride: DEPTH, ..self };
+        let whole_rows = self.rows - self.rows % ROWS;
+        for row in (0..whole_rows).step_by(ROWS) {
+            lookahead.advance(ROWS * DEPTH * self.columns / S::F32_LANES);
+            for panel in 0..self.columns / width {
+                // Or the compiler would copy the weights to the stack, since every tile reads the same ones.
+                let right = opaque(self.right.wrapping_add(panel * DEPTH * width).cast_mut());
+                let tile = Tile {
+                    rows: ROWS,
+                    depth: DEPTH,
+                    left: self.left.wrapping_add(row * DEPTH),
+                    right,
+                    prefetch_start: right,
+                    prefetch_stride: 0,
+                    output: self.output.wrapping_add(row * self.output_stride + panel * width),
+                    accumulate: false,
+                };
+                // SAFETY: the tile is whole, and inside the matrices.
+                unsafe {
+                    let sums = known.sums::<S, ROWS, VECTORS, true>(simd, step, &tile);
+                    known.store::<S, ROWS, VECTORS>(simd, &tile, &sums);
+                }
+            }
+        }
+        whole_rows
     }
 
     /// # Safety

@@ -10,7 +10,7 @@ use crate::simd::prefetch;
 /// More floats than this would push what is in use out of the second-level cache.
 const MOST_FLOATS: usize = 256 * 1024;
 const MOST_RUNS: usize = 12;
-/// Lines are counted in this many parts, since a step of work may earn less than one.
+/// Lines are counted in this many parts, since one multiplication earns far less than a line.
 const PARTS: usize = 1 << 16;
 const LINE_BYTES: usize = LINE * size_of::<f32>();
 
@@ -61,8 +61,6 @@ struct State {
     current: Cell<Run>,
     /// Parts of a line for each vector multiplication.
     rate: Cell<usize>,
-    /// Parts of a line that have been earned.
-    credit: Cell<usize>,
 }
 
 thread_local! {
@@ -72,7 +70,6 @@ thread_local! {
             count: Cell::new(0),
             current: Cell::new(Run { next: 0, end: 0 }),
             rate: Cell::new(0),
-            credit: Cell::new(0),
         }
     };
 }
@@ -95,10 +92,10 @@ impl Lookahead {
         if state.rate.get() == 0 {
             return;
         }
-        let credit = state.credit.get() + work * state.rate.get();
-        state.credit.set(credit % PARTS);
+        // Rounded up each time, since a count that varied would be mispredicted.
+        let lines = (work * state.rate.get()).div_ceil(PARTS);
         let Run { mut next, end } = state.current.get();
-        let stop = end.min(next + credit / PARTS * LINE_BYTES);
+        let stop = end.min(next + lines * LINE_BYTES);
         while next < stop {
             prefetch(std::ptr::without_provenance(next));
             next += LINE_BYTES;

@@ -109,7 +109,7 @@ impl Case {
 }
 
 fn any_case() -> impl Strategy<Value = Case> {
-    let depth = prop_oneof![3 => 1..20usize, 1 => 250..270usize, 1 => Just(513)];
+    let depth = prop_oneof![3 => 1..20usize, 2 => prop_oneof![Just(16), Just(32)], 1 => 250..270usize, 1 => Just(513)];
     let columns = prop_oneof![1..100usize, Just(64), Just(128)];
     let mode = prop_oneof![Just(WriteMode::Replace), Just(WriteMode::Add)];
     (1..28usize, depth, columns, 0..3usize, mode, any::<u64>())
