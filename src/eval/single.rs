@@ -117,6 +117,7 @@ impl<'a> SingleCheckpoint<'a> {
     pub fn measure_latency(mut self, compute: &Compute) -> Result<(Tally, Vec<f64>)> {
         self.check_runs_on(compute)?;
         let mut validation = self.validation(compute)?;
+        validation.leave_out_views();
         let Checkpoint { path, model, .. } = self.checkpoint;
         let classifier = model.into_classifier(&mut Planner::new(compute, 1), self.image_size)?;
         let timed = TimedClassifier::warmed_up(classifier, self.image_size, compute.is_cpu())?;

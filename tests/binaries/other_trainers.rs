@@ -270,7 +270,8 @@ fn fine_tuning_keeps_the_body_and_replaces_a_last_layer_that_does_not_fit() {
 fn a_fine_tuning_that_began_with_plain_sgd_keeps_it() {
     let scratch = Scratch::new();
     scratch.write("net.safetensors", plain());
-    let train = format!("{TRAIN} --init_checkpoint net.safetensors --phases 0:12");
+    let train =
+        "trainer --data_dir data --init_checkpoint net.safetensors --train_batch_size 8 --phases 0:12 --device cpu";
     for (run, flags, expected) in [("new", "", "relative_sgd"), ("old", "--optimizer sgd", "sgd")] {
         scratch.run(&format!("{train} --model_dir {run} --train_steps 1 {flags}")).ends(0);
         scratch.run(&format!("{train} --model_dir {run} --train_steps 2")).ends(0).says("resuming from step 1 ");

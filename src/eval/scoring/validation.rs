@@ -149,6 +149,11 @@ impl Validation {
         self.cached_size = None;
     }
 
+    /// Scores only the images themselves, whatever the run's recipe says.
+    pub fn leave_out_views(&mut self) {
+        self.tta = Tta::None;
+    }
+
     /// Lets a model have more outputs than the data has classes.
     pub fn allow_spare_outputs(&mut self) {
         self.class_count = None;
