@@ -4,7 +4,8 @@ use std::borrow::Cow;
 use std::ops::Deref;
 
 use dawnwatch_kernels::Buffer;
-use dawnwatch_kernels::inference::{self as kernels, Layer, Operands, PackedLayer, Precision, Reduction};
+use dawnwatch_kernels::Precision;
+use dawnwatch_kernels::inference::{self as kernels, Layer, Operands, PackedLayer, Reduction};
 
 use crate::graph::{Graph, Node, Op, len_of};
 

@@ -22,8 +22,9 @@ mod tests;
 pub mod tflite;
 mod view;
 
+pub use dawnwatch_kernels::Precision;
 pub use dawnwatch_kernels::inference::{
-    Arithmetic, AttentionShape, Convolution, Function, Layer, Pooling, Precision, ProductShape, Reduction, Sliding,
+    Arithmetic, AttentionShape, Convolution, Function, Layer, Pooling, ProductShape, Reduction, Sliding,
 };
 pub use graph::{Graph, Id, Node, Op, Shape};
 pub use network::Network;

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
-use dawnwatch_kernels::inference::{Convolution, Precision};
+use dawnwatch_kernels::Precision;
+use dawnwatch_kernels::inference::Convolution;
 use rayon::prelude::*;
 
 use crate::compute::{Tensor, compute, pack};

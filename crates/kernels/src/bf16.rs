@@ -57,15 +57,6 @@ pub fn pair(first: f32, second: f32) -> f32 {
     f32::from_bits(rounded(first) | rounded(second) << 16)
 }
 
-/// Every two values as one pair.
-pub fn in_pairs(values: &[f32]) -> Buffer {
-    let mut pairs = Buffer::new(values.len() / 2);
-    vectorized!(|_| for (target, &[first, second]) in pairs.iter_mut().zip(values.as_chunks().0) {
-        *target = pair(first, second);
-    });
-    pairs
-}
-
 /// A dense matrix in which every two columns are one. An odd last one is paired with zeros.
 pub fn paired_columns(matrix: Matrix) -> Buffer {
     let width = matrix.columns().div_ceil(2);

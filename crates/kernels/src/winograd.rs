@@ -176,6 +176,7 @@ impl<'a, const M: usize> Backward<'a, M> {
         let input_layout = PlaneLayout::new(block_tiles, inputs.len());
         let output_layout = PlaneLayout::new(block_tiles, outputs);
         let sums_plane = staggered(inputs.len() * outputs);
+        let weights = self.input_gradient.as_ref().map(|&(packed, _)| (packed, weight_plane::<M>(shape, packed)));
         with_scratch(positions(M) * (input_layout.plane + output_layout.plane), |scratch| {
             let (input_planes, gradient_planes) = scratch.split_at_mut(positions(M) * input_layout.plane);
             for tiles in blocks(tiles, block_tiles) {
@@ -191,8 +192,8 @@ impl<'a, const M: usize> Backward<'a, M> {
                         mode,
                         F32,
                     );
-                    if let Some((packed, _)) = self.input_gradient {
-                        let weights = &packed[position * weight_plane::<M>(shape, packed) + inputs.start * outputs..];
+                    if let Some((packed, plane)) = weights {
+                        let weights = &packed[position * plane + inputs.start * outputs..];
                         // The input's gradient takes the input's place, which is in cache.
                         let products = input_layout.matrix_mut(input_planes, position, input_size);
                         let weights = PanelMatrix::packed(weights, outputs, input_panels);

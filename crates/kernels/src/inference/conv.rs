@@ -10,7 +10,7 @@ use super::movement::pad;
 use super::product::{Addend, Left, Reach, Right, Tasks};
 use super::strassen::Strassen;
 use super::tile::Rows;
-use crate::bf16::{Precision, in_pairs};
+use crate::bf16::{Precision, paired_columns};
 use crate::buffer::Buffer;
 use crate::conv::Algorithm;
 use crate::epilogue::Epilogue;
@@ -167,7 +167,7 @@ impl Products {
 
     /// `None` if the products can read the input as it is.
     fn prepared(&self, original: &Convolution, input: &[f32]) -> Option<Buffer> {
-        let pairs = (self.precision == Precision::Bf16).then(|| in_pairs(input));
+        let pairs = (self.precision == Precision::Bf16).then(|| paired_columns(Matrix::dense(input, 1, input.len())));
         let [vertical, horizontal] = original.window.padding;
         if [vertical, horizontal] == [(0, 0); 2] {
             return pairs;

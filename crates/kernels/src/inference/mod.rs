@@ -15,7 +15,6 @@ mod slide;
 mod strassen;
 mod tile;
 
-pub use crate::bf16::{Precision, has_bf16};
 pub use attention::{AttentionShape, ProductShape, attention, multiply_matrices};
 pub use conv::{Layer, Operands, PackedLayer};
 pub use elementwise::{Arithmetic, Reduction, combine, map, reduce};

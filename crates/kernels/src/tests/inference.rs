@@ -4,6 +4,7 @@ use dawnwatch_testing::seeded;
 use proptest::prelude::*;
 
 use super::{Random, any_threads, assert_close, on_threads, widen};
+use crate::Precision;
 use crate::inference::*;
 
 const FUNCTIONS: [Function; 8] = [
