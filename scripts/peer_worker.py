@@ -79,13 +79,17 @@ def build(job: Job) -> Any:
 
 
 def pytorch(job: Job) -> Step:
+    return pytorch_step(build(job), job)
+
+
+def pytorch_step(network: Any, job: Job) -> Step:
     import torch
 
     torch.set_num_threads(threads_of_a_stream(job))
     device = torch.device("cpu" if job["device"] == "cpu" else "cuda")
     torch.backends.cudnn.benchmark = True
     layout = torch.channels_last if job["layout"] == "channels_last" else torch.contiguous_format
-    network = build(job).to(device, memory_format=layout)
+    network = network.to(device, memory_format=layout)
     images = torch.from_numpy(batch_of(job)).contiguous(memory_format=layout)
     if not job["training"]:
         network.eval()

@@ -1,4 +1,4 @@
-//! Calling a library that panics on some damaged files.
+//! Calling a library that panics on some damaged files, or when a device fails.
 
 use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};
@@ -10,6 +10,11 @@ thread_local! {
 
 /// `None` if `work` panics. Nothing is printed then, so that the caller's error is all that the user sees.
 pub fn catch_quietly<T>(work: impl FnOnce() -> T) -> Option<T> {
+    catch_with_message(work).ok()
+}
+
+/// As [`catch_quietly`], with what the panic said.
+pub fn catch_with_message<T>(work: impl FnOnce() -> T) -> Result<T, String> {
     static HOOK: Once = Once::new();
     HOOK.call_once(|| {
         let print = panic::take_hook();
@@ -22,5 +27,8 @@ pub fn catch_quietly<T>(work: impl FnOnce() -> T) -> Option<T> {
     let outer = IS_EXPECTED.replace(true);
     let outcome = panic::catch_unwind(AssertUnwindSafe(work));
     IS_EXPECTED.set(outer);
-    outcome.ok()
+    outcome.map_err(|panic| match panic.downcast::<String>() {
+        Ok(message) => *message,
+        Err(panic) => panic.downcast_ref::<&str>().map_or("a panic", |message| message).to_owned(),
+    })
 }

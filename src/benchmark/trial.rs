@@ -145,6 +145,11 @@ fn new_execution_id() -> String {
 }
 
 fn cargo_features() -> Vec<&'static str> {
-    let features = [("wgpu", cfg!(feature = "wgpu")), ("cuda", cfg!(feature = "cuda")), ("mpi", cfg!(feature = "mpi"))];
+    let features = [
+        ("wgpu", cfg!(feature = "wgpu")),
+        ("vulkan", cfg!(feature = "vulkan")),
+        ("cuda", cfg!(feature = "cuda")),
+        ("mpi", cfg!(feature = "mpi")),
+    ];
     features.into_iter().filter_map(|(name, is_on)| is_on.then_some(name)).collect()
 }

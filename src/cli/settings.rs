@@ -141,10 +141,13 @@ fn network_settings(args: &EvalArgs) -> eval::NetworkSettings {
         named: args.network.network.clone(),
         engine: args.network.engine,
         python: args.network.python.program(),
-        device: match devices.device {
-            _ if devices.gpu_count() == Some(0) => "cpu",
-            DeviceChoice::Cuda => "cuda",
-            _ => "auto",
+        device: match (devices.device.choice, devices.device.number) {
+            _ if devices.gpu_count() == Some(0) => "cpu".into(),
+            (DeviceChoice::Cuda, Some(number)) => format!("cuda:{number}"),
+            (DeviceChoice::Cuda, None) => "cuda".into(),
+            // PyTorch may number the GPUs otherwise, and the others were not offered.
+            (_, Some(_)) => "cpu".into(),
+            (_, None) => "auto".into(),
         },
         timeout: Duration::from_secs_f64(args.evaluation.command.eval_command_timeout),
         describes_afresh: args.evaluation.rescore,
@@ -196,8 +199,13 @@ pub fn hardware(model: &ModelFlags, run: &RunFlags, replicas: &ReplicaFlags) -> 
         strategy != Strategy::Off || gpus.max(cpu_replicas) <= Some(1),
         Usage("--distribution_strategy off is one device; leave it out, or lower --num_gpus or --cpu_replicas".into())
     );
+    ensure!(
+        flags.devices.device.number.is_none() || gpus <= Some(1),
+        Usage("--device names one GPU, and --num_gpus asks for several; leave out the number or --num_gpus".into())
+    );
     Ok(Hardware {
-        device: flags.devices.device,
+        device: flags.devices.device.choice,
+        gpu_number: flags.devices.device.number,
         threads: model.threads.count,
         kernels: flags.kernels,
         dtype: flags.dtype.float_type,

@@ -4,8 +4,8 @@ use anyhow::{Context, Result, ensure};
 use burn::tensor::{Device, FloatDType, Tensor, TensorData};
 use dawnwatch_kernels::{Precision, has_bf16};
 
-use super::gpu;
-use crate::config::{FloatType, Hardware, Kernels, Share, Unsupported};
+use super::{DeviceFailure, gpu};
+use crate::config::{FloatType, GpuSharing, Hardware, Kernels, Strategy, Unsupported};
 
 /// A device, and the kernels that run on it.
 #[derive(Clone, Debug)]
@@ -16,6 +16,8 @@ pub struct Compute {
     pub dtype: FloatType,
     /// The GPU's name and backend; `None` on the CPU.
     gpu: Option<String>,
+    /// Whether products in f32 may round their operands to TF32.
+    pub has_tf32: bool,
 }
 
 fn burn_type(dtype: FloatType) -> FloatDType {
@@ -34,16 +36,16 @@ impl Compute {
 
     /// One device, for scoring.
     pub fn select(hardware: &Hardware) -> Result<Self> {
-        let one_gpu = Hardware { gpus: hardware.gpus.map(|gpus| gpus.min(1)), ..*hardware };
-        Ok(Self::for_replicas(&one_gpu, Share::WHOLE)?.swap_remove(0))
+        let one_gpu = Hardware { gpus: hardware.gpus.map(|gpus| gpus.min(1)), strategy: Strategy::Off, ..*hardware };
+        Ok(Self::for_replicas(&one_gpu, GpuSharing::ALONE)?.swap_remove(0))
     }
 
     /// A device for each of this process's replicas, and at least one.
-    pub fn for_replicas(hardware: &Hardware, host: Share) -> Result<Vec<Self>> {
+    pub fn for_replicas(hardware: &Hardware, sharing: GpuSharing) -> Result<Vec<Self>> {
         // tensorflow/tpu's command lines say bfloat16 for the sake of a TPU, wherever they run.
         let kernels_have_bf16 = has_bf16() && !hardware.is_meant_for_tpus;
         Self::size_thread_pool(hardware.threads);
-        let mut computes: Vec<_> = gpu::find(hardware, host)?.into_iter().map(Self::on_gpu).collect();
+        let mut computes: Vec<_> = gpu::find(hardware, sharing)?.into_iter().map(Self::on_gpu).collect();
         if computes.is_empty() {
             computes = vec![Self::cpu(hardware.kernels); hardware.cpu_replicas.unwrap_or(1)];
         }
@@ -83,7 +85,7 @@ impl Compute {
     }
 
     pub fn cpu(kernels: Kernels) -> Self {
-        Self { device: Device::flex(), kernels, dtype: FloatType::Fp32, gpu: None }
+        Self { device: Device::flex(), kernels, dtype: FloatType::Fp32, gpu: None, has_tf32: false }
     }
 
     /// The same device without `--dtype`. `reason` is for the warning.
@@ -94,8 +96,8 @@ impl Compute {
         Self { dtype: FloatType::Fp32, ..self.clone() }
     }
 
-    fn on_gpu(gpu: gpu::Gpu) -> Self {
-        Self { gpu: Some(gpu.name()), device: gpu.device, kernels: Kernels::Stock, dtype: FloatType::Fp32 }
+    fn on_gpu(gpu::Gpu { device, name, has_tf32 }: gpu::Gpu) -> Self {
+        Self { gpu: Some(name), device, kernels: Kernels::Stock, dtype: FloatType::Fp32, has_tf32 }
     }
 
     pub fn is_cpu(&self) -> bool {
@@ -154,6 +156,8 @@ impl std::fmt::Display for Compute {
         }
         if self.dtype != FloatType::Fp32 {
             write!(f, ", in {}", self.dtype)?;
+        } else if self.has_tf32 {
+            f.write_str(", with TF32")?;
         }
         Ok(())
     }
@@ -161,6 +165,7 @@ impl std::fmt::Display for Compute {
 
 /// A tensor's values, in order, on the host.
 pub fn read_back<const D: usize>(tensor: Tensor<D>) -> Result<Vec<f32>> {
-    let data = tensor.try_into_data().context("cannot read a result back from the device")?;
+    let data = tensor.try_into_data().map_err(|error| DeviceFailure::from_burn(&error.to_string()));
+    let data = data.context("cannot read a result back from the device")?;
     Ok(data.as_slice::<f32>().context("the device gave a result that is not f32")?.to_vec())
 }

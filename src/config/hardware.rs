@@ -26,6 +26,16 @@ impl Choice for DeviceChoice {
             Self::Cuda => "cuda",
         }
     }
+
+    fn aliases(self) -> &'static [&'static str] {
+        if self == Self::Wgpu { &["vulkan"] } else { &[] }
+    }
+}
+
+impl DeviceChoice {
+    pub fn is_gpu_backend(self) -> bool {
+        matches!(self, Self::Wgpu | Self::Cuda)
+    }
 }
 
 impl fmt::Display for DeviceChoice {
@@ -129,9 +139,31 @@ pub struct Share {
 impl Share {
     pub const WHOLE: Self = Self { index: 0, count: 1 };
 
+    /// The place of `values[index]` among the values that equal it.
+    #[cfg(any(feature = "mpi", test))]
+    pub fn among_equals<T: PartialEq>(values: &[T], index: usize) -> Self {
+        let equal_in = |values_to: usize| values[..values_to].iter().filter(|value| **value == values[index]).count();
+        Self { index: equal_in(index), count: equal_in(values.len()) }
+    }
+
     /// Its part of `len` things. Parts differ by one at most.
     pub fn of(self, len: usize) -> std::ops::Range<usize> {
         self.index * len / self.count..(self.index + 1) * len / self.count
+    }
+}
+
+/// A process's place among those of its host that see the same GPUs, and so have to divide them.
+#[derive(Clone, Copy, Debug)]
+pub struct GpuSharing {
+    pub wgpu: Share,
+    pub cuda: Share,
+}
+
+impl GpuSharing {
+    pub const ALONE: Self = Self { wgpu: Share::WHOLE, cuda: Share::WHOLE };
+
+    pub fn of(self, backend: DeviceChoice) -> Share {
+        if backend == DeviceChoice::Cuda { self.cuda } else { self.wgpu }
     }
 }
 
@@ -141,6 +173,8 @@ pub struct Hardware {
     /// Whether the flags are tensorflow/tpu's, in which case a `dtype` that the device lacks is expected.
     pub is_meant_for_tpus: bool,
     pub device: DeviceChoice,
+    /// The one GPU that `--device` names, if it does.
+    pub gpu_number: Option<usize>,
     pub kernels: Kernels,
     /// `None` takes every core.
     pub threads: Option<usize>,

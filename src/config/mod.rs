@@ -21,7 +21,7 @@ use anyhow::Context;
 
 pub use choice::{Choice, write_name};
 pub use goal::{Metric, Target};
-pub use hardware::{DeviceChoice, FloatType, Hardware, Kernels, Share, Strategy, Unsupported};
+pub use hardware::{DeviceChoice, FloatType, GpuSharing, Hardware, Kernels, Share, Strategy, Unsupported};
 pub use layout::{BlockLayout, ConvLayout, Layout, MAX_BLOCKS, MAX_STAGES, ModelSpec, Place, stride_of};
 pub use model_name::{Family, ModelName};
 pub use origin::{Origin, Sourced};

@@ -21,6 +21,11 @@ pub trait Classifier: Sync {
         FloatType::Fp32
     }
 
+    /// Whether its products in f32 may round their operands to TF32.
+    fn has_tf32(&self) -> bool {
+        false
+    }
+
     fn classes(&self) -> usize;
 
     fn batching(&self) -> Batching;

@@ -94,8 +94,8 @@ pub struct NetworkSettings {
     pub named: Option<NetworkRecipe>,
     pub engine: Engine,
     pub python: PathBuf,
-    /// For PyTorch: `auto`, `cpu` or `cuda`.
-    pub device: &'static str,
+    /// For PyTorch: `auto`, `cpu`, `cuda` or `cuda:N`.
+    pub device: String,
     /// The longest that Python may take over one request.
     pub timeout: Duration,
     /// Whether a stored description is made again, in case the library or an imported file has changed.

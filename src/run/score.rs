@@ -120,6 +120,9 @@ pub struct Score {
     /// What that engine computed in. The conditions have what was asked for, which only our graph follows.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub dtype: Option<FloatType>,
+    /// Whether the device was free to round the operands of f32 products to TF32.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub tf32: bool,
     #[serde(default)]
     pub tta: Tta,
     /// A hash of the checkpoint's directory entry. While that is unchanged, the file need not be read again.

@@ -41,7 +41,7 @@ impl Plan {
         let began = Instant::now();
         let began_at = WallTime::now();
         let threads = settings.hardware.threads.or(settings.ranks.threads());
-        let mut computes = Compute::for_replicas(&Hardware { threads, ..settings.hardware }, settings.ranks.host)?;
+        let mut computes = Compute::for_replicas(&Hardware { threads, ..settings.hardware }, settings.ranks.gpus)?;
 
         let data = DataSet::open(&data_request(&settings))?;
         let images = training_images(&data)?;

@@ -13,7 +13,7 @@ use bytemuck::Pod;
 
 pub use mpi::abort;
 
-use crate::config::Share;
+use crate::config::{GpuSharing, Share};
 
 /// Set by Open MPI; by MPICH, Intel MPI and Slurm's PMI-2; by MVAPICH; and by `srun`. `SLURM_NTASKS` is left out,
 /// because the one process of a batch script has it too.
@@ -30,6 +30,7 @@ pub struct Ranks {
     pub job: Share,
     /// Among the ranks on this host.
     pub host: Share,
+    pub gpus: GpuSharing,
     /// How many ranks on this host, including this one, are bound to the same set of cores.
     pub sharing_cores: usize,
 }
@@ -57,7 +58,7 @@ impl MpiJob {
 }
 
 impl Ranks {
-    pub const ALONE: Self = Self { job: Share::WHOLE, host: Share::WHOLE, sharing_cores: 1 };
+    pub const ALONE: Self = Self { job: Share::WHOLE, host: Share::WHOLE, gpus: GpuSharing::ALONE, sharing_cores: 1 };
 
     pub fn are_several(self) -> bool {
         self.job.count > 1

@@ -14,6 +14,16 @@ fn a_build_without_cuda_says_how_to_get_it() {
     Scratch::new().run(&format!("{TRAIN} --device cuda")).ends(1).says("--features cuda");
 }
 
+#[test]
+fn a_gpus_number_is_checked() {
+    let scratch = Scratch::new();
+    for wrong in ["cpu:0", "cuda:one", "cuda:0,1"] {
+        scratch.run(&format!("{TRAIN} --device {wrong}")).ends(2).says("as in cuda:1");
+    }
+    scratch.run(&format!("{TRAIN} --device wgpu:1 --num_gpus 2")).ends(2).says("names one GPU");
+    scratch.run(&format!("{TRAIN} --device cuda:0 --num_gpus 0")).ends(2).says("both the CPU and a GPU");
+}
+
 #[cfg(all(feature = "wgpu", target_os = "linux"))]
 #[test]
 fn a_machine_without_a_driver_is_told_what_to_install() {
@@ -21,7 +31,8 @@ fn a_machine_without_a_driver_is_told_what_to_install() {
     let without =
         format!("env VK_DRIVER_FILES=/none VK_ICD_FILENAMES=/none __EGL_VENDOR_LIBRARY_FILENAMES=/none {TRAIN}");
     scratch.run(&format!("{without} --device wgpu")).ends(1).says("Vulkan driver");
-    scratch.run(&format!("{without} --device auto")).ends(0).says("on the CPU");
+    scratch.run(&format!("{without} --device auto")).ends(0).says("no GPU is used: ").says("on the CPU");
+    scratch.run(&format!("{without} --device auto --num_gpus 1")).ends(1).says("Vulkan driver");
 }
 
 /// The weights in `run/` and in `cpu/`.
@@ -49,9 +60,10 @@ fn checkpoints_move_between_devices_and_give_the_same_numbers() {
     }
     assert_close(&scratch, 3);
     scratch.run(&format!("{train} --device wgpu --num_gpus 64")).ends(1).says("this machine has");
+    scratch.run(&format!("{EVALUATE} --device wgpu:63")).ends(1).says("numbered from 0");
 
     scratch.run(EVALUATE).ends(0);
-    scratch.run(&format!("{EVALUATE} --device wgpu --eval_name gpu --latest_only")).ends(0).says("(wgpu)");
+    scratch.run(&format!("{EVALUATE} --device wgpu:0 --eval_name gpu --latest_only")).ends(0).says("(wgpu)");
     let [cpu, gpu] = [scratch.score(3), scratch.json("run/eval_gpu/scores/3.json")];
     assert!((cpu["loss"].as_f64().unwrap() - gpu["loss"].as_f64().unwrap()).abs() < 1e-4);
     assert_eq!(cpu["per_class"], gpu["per_class"]);
@@ -68,4 +80,38 @@ fn ranks_on_a_gpu_take_the_step_of_cpu_replicas() {
     scratch.run(&format!("{train} --cpu_replicas 2 --model_dir cpu")).ends(0);
     scratch.run(&format!("{MPIRUN} -n 2 {train} --device wgpu")).ends(0).says("(wgpu)");
     assert_close(&scratch, 1);
+}
+
+/// A classifier of 32-pixel images that needs a tensor of 9 MiB for each.
+#[cfg(feature = "wgpu")]
+fn hungry_classifier() -> Vec<u8> {
+    use dawnwatch_formats::onnx::{Axis, Graph, Model, ValueInfo};
+
+    let axes = vec![Axis::named("batch"), Axis::with_extent(3), Axis::with_extent(32), Axis::with_extent(32)];
+    let mut graph = Graph::new("test", ValueInfo::floats("x", axes), ValueInfo::floats("y", Vec::new()));
+    let shape = graph.add_integers("shape".into(), &[-1, 3072, 1]);
+    let column = graph.add_node("Reshape", vec!["x".into(), shape], Vec::new(), "column".into());
+    let factors: Vec<f32> = (0..768).map(|index| (index as f32).cos()).collect();
+    let row = graph.add_constant("row".into(), &[768], &factors);
+    let table = graph.add_node("Mul", vec![column, row], Vec::new(), "table".into());
+    let shape = graph.add_integers("flat_shape".into(), &[-1, 3072 * 768]);
+    let flat = graph.add_node("Reshape", vec![table, shape], Vec::new(), "flat".into());
+    let chosen = graph.add_integers("chosen".into(), &[5, 1_000_000, 2_000_000]);
+    let axis = vec![dawnwatch_formats::onnx::Attribute::int("axis", 1)];
+    graph.add_node("Gather", vec![flat, chosen], axis, "y".into());
+    Model::new(graph, 8, 18).to_bytes()
+}
+
+#[cfg(feature = "wgpu")]
+#[test]
+#[ignore = "needs Mesa's software Vulkan driver, whose buffers end at 128 MiB, and no GPU"]
+fn a_batch_that_does_not_fit_is_halved() {
+    let scratch = Scratch::new();
+    scratch.write("run/epoch_1.onnx", hungry_classifier());
+    let score = "evaluator --model_dir run --data_dir data --once --settle_secs 0";
+    scratch.run(&format!("{score} --device cpu")).ends(0);
+    scratch.run(&format!("{score} --device wgpu --eval_name gpu")).ends(0).says("goes on in batches of 11");
+    let [cpu, gpu] = ["eval", "eval_gpu"].map(|folder| scratch.json(&format!("run/{folder}/scores/1.json")));
+    assert!((cpu["loss"].as_f64().unwrap() - gpu["loss"].as_f64().unwrap()).abs() < 1e-5);
+    assert_eq!(cpu["per_class"], gpu["per_class"]);
 }

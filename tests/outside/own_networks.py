@@ -57,6 +57,13 @@ class Unreliable(Own):
         return super().forward(images)
 
 
+class Hungry(Own):
+    def forward(self, images):
+        if len(images) > 3:
+            raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
+        return super().forward(images)
+
+
 def broken():
     return {}["network"]
 

@@ -154,6 +154,16 @@ def test_a_graph_with_a_traced_constant_is_never_used(tmp_path, photos, images, 
     assert ("PyTorch will score" in log and "fails the probe" in log) == (engine == "pytorch")
 
 
+def test_pytorch_goes_on_in_smaller_batches_when_it_is_out_of_memory(tmp_path, photos, images, own):
+    for epoch in (1, 2):
+        torch.save(own.state_dict(), tmp_path / f"epoch_{epoch}.pt")
+    flags = [named("Hungry"), "--engine=pytorch"]
+    assert "PyTorch has no GPU cuda:63" in evaluate(tmp_path, photos, *flags, "--device=cuda:63", status=1)
+    log = evaluate(tmp_path, photos, *flags)
+    assert log.count("out of memory") == 2 and "batches of 2" in log
+    assert_scored(tmp_path, 2, own(images), "pytorch")
+
+
 def test_a_changed_network_is_scored_again_and_never_scrambled(tmp_path, photos, images, own):
     torch.save(own.state_dict(), tmp_path / "epoch_1.pt")
     shutil.copy(own_networks.__file__, tmp_path)

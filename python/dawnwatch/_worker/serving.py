@@ -55,7 +55,7 @@ class Server:
 
 def explain(error: Exception) -> dict[str, Any]:
     if isinstance(error, ModuleNotFoundError):
-        return {"error": f"{sys.executable} has no module `{error.name}`", "is_module_missing": True}
+        return {"error": f"{sys.executable} has no module `{error.name}`", "kind": "module_missing"}
     from .describing import in_one_line
 
     frames = traceback.extract_tb(error.__traceback__)
@@ -64,7 +64,9 @@ def explain(error: Exception) -> dict[str, Any]:
         frame for frame in of_user if not frame.filename.startswith((os.path.dirname(__file__), sys.base_prefix))
     ]
     place = f" (line {of_user[-1].lineno} of {of_user[-1].filename})" if of_user else ""
-    return {"error": in_one_line(error) + place}
+    # Only CUDA's allocator has an exception of its own for this. Its libraries and MPS raise a RuntimeError.
+    is_out_of_memory = any(words in str(error) for words in ("out of memory", "_ALLOC_FAILED"))
+    return {"error": in_one_line(error) + place, "kind": "out_of_memory" if is_out_of_memory else "raised"}
 
 
 def main(own_folder: str) -> None:

@@ -29,6 +29,12 @@ def unwrapped(module: torch.nn.Module) -> torch.nn.Module:
 
 
 def choose_device(asked: str) -> str:
+    if asked.startswith("cuda"):
+        number = int(asked.partition(":")[2] or 0)
+        if number >= (count := torch.cuda.device_count()):
+            raise ValueError(f"PyTorch has no GPU {asked}: it finds {count}, numbered from 0. Change --device")
+        # Keras, and some networks' own code, take the current one.
+        torch.cuda.set_device(number)
     if asked != "auto":
         return asked
     return "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"

@@ -2,6 +2,7 @@
 
 use clap::Args;
 
+use super::device_name::{DeviceName, DeviceParser};
 use super::values::count;
 use super::{ChildFlags, TpuScriptFlags, Unlisted, heading};
 use crate::config::{DeviceChoice, FloatType, Kernels, Strategy};
@@ -26,9 +27,9 @@ pub struct HardwareFlags {
 #[derive(Args, Clone)]
 #[command(rename_all = "snake_case", next_help_heading = heading::HARDWARE)]
 pub struct DeviceFlags {
-    /// auto takes a real GPU if the build supports one, else the CPU
-    #[arg(long, default_value = "auto", ignore_case = true)]
-    pub device: DeviceChoice,
+    /// auto takes a real GPU if the build supports one, else the CPU. cuda:1 or wgpu:1 names one GPU
+    #[arg(long, default_value = "auto", value_parser = DeviceParser)]
+    pub device: DeviceName,
     /// How many GPUs divide each training batch; 0 is the CPU. The evaluator takes one [default: all real GPUs]
     #[arg(long, value_name = "N", value_parser = count(0..=1024))]
     pub num_gpus: Option<usize>,
@@ -37,11 +38,11 @@ pub struct DeviceFlags {
 impl DeviceFlags {
     /// How many GPUs are asked for, if the flags say.
     pub fn gpu_count(&self) -> Option<usize> {
-        if self.device == DeviceChoice::Cpu { Some(0) } else { self.num_gpus }
+        if self.device.choice == DeviceChoice::Cpu { Some(0) } else { self.num_gpus.or(self.device.number.map(|_| 1)) }
     }
 
     pub fn names_a_gpu_backend(&self) -> bool {
-        matches!(self.device, DeviceChoice::Wgpu | DeviceChoice::Cuda)
+        self.device.choice.is_gpu_backend()
     }
 }
 

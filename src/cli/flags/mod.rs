@@ -5,6 +5,7 @@
 mod benchmark;
 mod choices;
 mod data;
+mod device_name;
 mod evaluation;
 mod foreign;
 mod general;

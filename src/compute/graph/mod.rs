@@ -15,7 +15,8 @@ use anyhow::Result;
 use burn::tensor::{Int, Tensor, TensorData};
 use dawnwatch_graph::{Graph, Id, Node, Op, Plan, Weights};
 
-use super::{Compute, read_back};
+use super::{Compute, DeviceFailure, read_back};
+use crate::panics::catch_with_message;
 
 type Rows = Tensor<2>;
 
@@ -51,6 +52,13 @@ impl BurnNetwork {
 
     /// The outputs of one or more whole items.
     pub fn run(&self, input: Vec<f32>) -> Result<Vec<f32>> {
+        let outcome = catch_with_message(|| self.run_steps(input));
+        let outcome = outcome.unwrap_or_else(|panic| Err(DeviceFailure::from_burn(&panic).into()));
+        // A smaller batch may follow.
+        outcome.inspect_err(|_| self.compute.release_memory())
+    }
+
+    fn run_steps(&self, input: Vec<f32>) -> Result<Vec<f32>> {
         let graph = self.plan.graph();
         let item_len = graph[Graph::INPUT].len;
         let items = input.len() / item_len;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use dawnwatch_graph::{Graph, Network, Plan, Weights, passes};
 
+use super::batch_limit::{BatchLimit, Item};
 use crate::compute::{BurnNetwork, Compute};
 use crate::config::{FloatType, Kernels};
 use crate::eval::classifier::{Batching, Classifier};
@@ -13,6 +14,7 @@ use crate::eval::classifier::{Batching, Classifier};
 pub struct Planner {
     pub compute: Compute,
     pub largest_batch: usize,
+    batch_limit: BatchLimit,
     /// The last graph as it was imported, and its plan.
     last: Option<(Graph, Arc<Plan>)>,
     /// Why the last network could not be a graph.
@@ -21,7 +23,13 @@ pub struct Planner {
 
 impl Planner {
     pub fn new(compute: &Compute, largest_batch: usize) -> Self {
-        Self { compute: compute.clone(), largest_batch, last: None, last_cause: None }
+        Self {
+            compute: compute.clone(),
+            largest_batch,
+            batch_limit: BatchLimit::default(),
+            last: None,
+            last_cause: None,
+        }
     }
 
     /// `item_images` is the number of images that the graph takes at once.
@@ -36,9 +44,9 @@ impl Planner {
             }
         };
         let classes = graph[graph.output].len / item_images;
-        let item_len = graph[Graph::INPUT].len;
+        let item = Item { images: item_images, floats: graph[Graph::INPUT].len };
         self.last = Some((graph, plan.clone()));
-        let dtype = self.compute.dtype;
+        let Compute { dtype, has_tf32, .. } = self.compute;
         let (executor, items, workers) = match self.compute.kernels {
             Kernels::Tuned => {
                 let precision = self.compute.precision();
@@ -50,12 +58,12 @@ impl Planner {
             // One batch is prepared while the other is computed.
             Kernels::Stock => {
                 let items = most_items.min(plan.items_that_fit());
-                (Executor::Burn(BurnNetwork::new(plan, weights, &self.compute)), items, 2)
+                (Executor::Burn(BurnNetwork::new(plan, weights, &self.compute), self.batch_limit.clone()), items, 2)
             }
         };
         self.compute.release_copies();
         let batching = Batching { images: items * item_images, workers };
-        Ok(GraphClassifier { executor, dtype, classes, item_len, batching })
+        Ok(GraphClassifier { executor, dtype, has_tf32, classes, item, batching })
     }
 
     /// Says once, and not for each checkpoint, that another engine takes the network.
@@ -72,14 +80,15 @@ impl Planner {
 
 enum Executor {
     Kernels(Network),
-    Burn(BurnNetwork),
+    Burn(BurnNetwork, BatchLimit),
 }
 
 pub struct GraphClassifier {
     executor: Executor,
     dtype: FloatType,
+    has_tf32: bool,
     classes: usize,
-    item_len: usize,
+    item: Item,
     batching: Batching,
 }
 
@@ -87,12 +96,16 @@ impl Classifier for GraphClassifier {
     fn engine(&self) -> &'static str {
         match self.executor {
             Executor::Kernels(_) => "kernels",
-            Executor::Burn(_) => "burn",
+            Executor::Burn(..) => "burn",
         }
     }
 
     fn dtype(&self) -> FloatType {
         self.dtype
+    }
+
+    fn has_tf32(&self) -> bool {
+        self.has_tf32
     }
 
     fn classes(&self) -> usize {
@@ -104,10 +117,10 @@ impl Classifier for GraphClassifier {
     }
 
     fn logits(&self, mut pixels: Vec<f32>, [images, ..]: [usize; 4]) -> Result<Vec<f32>> {
-        pixels.resize(pixels.len().next_multiple_of(self.item_len), 0.0);
+        pixels.resize(pixels.len().next_multiple_of(self.item.floats), 0.0);
         let mut logits = match &self.executor {
             Executor::Kernels(network) => network.run(&pixels),
-            Executor::Burn(network) => network.run(pixels)?,
+            Executor::Burn(network, limit) => limit.run(&pixels, self.item, |part| network.run(part.to_vec()))?,
         };
         logits.truncate(images * self.classes);
         Ok(logits)

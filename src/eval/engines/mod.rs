@@ -1,5 +1,6 @@
 //! The kinds of model that a checkpoint can hold, and what runs each.
 
+mod batch_limit;
 pub mod described;
 mod graph;
 mod onnx;

@@ -89,6 +89,10 @@ impl Classifier for Converted {
         self.inner.dtype()
     }
 
+    fn has_tf32(&self) -> bool {
+        self.inner.has_tf32()
+    }
+
     fn classes(&self) -> usize {
         self.outputs.classes()
     }

@@ -41,6 +41,10 @@ impl Classifier for TimedClassifier {
         self.classifier.dtype()
     }
 
+    fn has_tf32(&self) -> bool {
+        self.classifier.has_tf32()
+    }
+
     fn classes(&self) -> usize {
         self.classifier.classes()
     }

@@ -19,7 +19,7 @@ pub use validation::{SmallCopies, Validation};
 use super::engines::{Model, Planner};
 use super::error::CheckpointError;
 use super::settings::ScoringSettings;
-use crate::compute::Compute;
+use crate::compute::{Compute, DeviceFailure};
 use crate::config::{DataSource, FloatType, Normalization};
 use crate::progress::{Progress, counted};
 use crate::run::conditions::{DataId, ScoredBy};
@@ -43,6 +43,7 @@ pub struct ScoreResult {
     pub engine: Option<&'static str>,
     /// `None` with `--eval_command`.
     pub dtype: Option<FloatType>,
+    pub tf32: bool,
     /// Empty with `--eval_command`.
     pub predictions: Vec<Prediction>,
     /// The predictions as a table, with `--save_predictions`.
@@ -139,6 +140,7 @@ impl Scorer {
                     tally,
                     engine: None,
                     dtype: None,
+                    tf32: false,
                     predictions: Vec::new(),
                     predictions_file: None,
                 });
@@ -156,10 +158,12 @@ impl Scorer {
         if model.takes_bytes() && validation.preprocessing().normalization != Normalization::BYTES {
             return Err(unsuitable(anyhow!("it takes bytes, and the run's first checkpoint did not")));
         }
-        // Its tensors have fitted already, so a failure of Python's is no fault of this checkpoint.
+        // Its tensors have fitted already, so a failure of Python's is no fault of this checkpoint. Nor is a device's.
         let is_described = matches!(model, Model::Described { .. });
         let classifier = model.into_classifier(&mut self.planner, size);
-        let classifier = classifier.map_err(|error| if is_described { fatal(error) } else { unsuitable(error) })?;
+        let classifier = classifier.map_err(|error| {
+            if is_described || error.is::<DeviceFailure>() { fatal(error) } else { unsuitable(error) }
+        })?;
         validation.check_classes(classifier.classes()).map_err(unsuitable)?;
 
         let total = validation.len();
@@ -180,6 +184,7 @@ impl Scorer {
             tally,
             engine: Some(classifier.engine()),
             dtype: Some(classifier.dtype()),
+            tf32: classifier.has_tf32(),
             predictions,
             predictions_file,
         })

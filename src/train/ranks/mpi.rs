@@ -11,6 +11,7 @@ use mpi::topology::SimpleCommunicator;
 use mpi::traits::{Communicator, CommunicatorCollectives, Root};
 
 use super::Ranks;
+use crate::compute::gpu_sharing;
 use crate::config::Share;
 
 static IS_JOINED: AtomicBool = AtomicBool::new(false);
@@ -45,11 +46,15 @@ impl World {
             world.size()
         );
         let host = world.split_shared(world.rank());
-        let own = allowed_cores();
-        let mut all = vec![0; host.size() as usize];
-        host.all_gather_into(&own, &mut all[..]);
-        let sharing_cores = all.iter().filter(|&&cores| cores == own).count();
-        Ok((Self(universe), Ranks { job: share(&world), host: share(&host), sharing_cores }))
+        let gather = |own: u64| {
+            let mut all = vec![0; host.size() as usize];
+            host.all_gather_into(&own, &mut all[..]);
+            all
+        };
+        let index = share(&host).index;
+        let sharing_cores = Share::among_equals(&gather(allowed_cores()), index).count;
+        let gpus = gpu_sharing(index, gather);
+        Ok((Self(universe), Ranks { job: share(&world), host: share(&host), gpus, sharing_cores }))
     }
 
     pub fn leave(self) {

@@ -8,7 +8,9 @@ use serde_json::{Value, json};
 
 use super::worker::{Answer, Blueprint, Worker, WorkerError};
 use crate::checkpoint::binding::Slot;
+use crate::compute::DeviceFailure;
 use crate::eval::classifier::{Batching, Classifier};
+use crate::eval::engines::batch_limit::{BatchLimit, Item};
 use crate::eval::engines::output::{Outputs, check_shape};
 use crate::eval::settings::NetworkSettings;
 
@@ -27,6 +29,7 @@ pub struct PythonEngine {
     /// The order in which the weights are sent.
     slots: Vec<Slot>,
     settings: NetworkSettings,
+    batch_limit: BatchLimit,
     state: Mutex<State>,
 }
 
@@ -41,7 +44,7 @@ struct State {
 
 impl PythonEngine {
     pub fn new(blueprint: Blueprint, slots: Vec<Slot>, settings: NetworkSettings) -> Self {
-        Self { blueprint, slots, settings, state: Mutex::default() }
+        Self { blueprint, slots, settings, batch_limit: BatchLimit::default(), state: Mutex::default() }
     }
 
     pub fn classifier(
@@ -93,14 +96,17 @@ impl PythonEngine {
                 }
                 outcome => {
                     state.worker = Some(worker);
-                    return Ok(outcome?);
+                    return outcome.map_err(|error| match error {
+                        WorkerError::OutOfMemory(cause) => DeviceFailure { cause, is_out_of_memory: true }.into(),
+                        other => other.into(),
+                    });
                 }
             }
         }
     }
 
     fn start(&self, state: &mut State) -> Result<Worker> {
-        let (worker, built) = Worker::build(&self.blueprint, &self.settings, self.settings.device)?;
+        let (worker, built) = Worker::build(&self.blueprint, &self.settings, &self.settings.device)?;
         ensure!(
             built.contents.slots.slots == self.slots,
             "{} now has other tensors than when it was described, or has them in another order; add --rescore",
@@ -130,6 +136,18 @@ pub struct PythonClassifier {
     slowest_batch: Mutex<Option<Duration>>,
 }
 
+impl PythonClassifier {
+    fn run(&self, pixels: &[f32], size: usize) -> Result<Vec<f32>> {
+        let pixels = Arc::new(bytemuck::cast_slice(pixels).to_vec());
+        let mut slowest = self.slowest_batch.lock().unwrap_or_else(PoisonError::into_inner);
+        let longest = self.engine.settings.timeout;
+        let patience = slowest.map_or(longest, |slowest| (HANG_RATIO * slowest).max(SHORTEST_HANG).min(longest));
+        let (answer, took) = self.engine.ask(&self.weights, &json!({"do": "run", "size": size}), &pixels, patience)?;
+        *slowest = slowest.max(Some(took));
+        Ok(bytemuck::pod_collect_to_vec(&answer.bytes))
+    }
+}
+
 impl Classifier for PythonClassifier {
     fn engine(&self) -> &'static str {
         "pytorch"
@@ -145,12 +163,7 @@ impl Classifier for PythonClassifier {
     }
 
     fn logits(&self, pixels: Vec<f32>, [images, size, ..]: [usize; 4]) -> Result<Vec<f32>> {
-        let pixels = Arc::new(bytemuck::cast_slice(&pixels).to_vec());
-        let mut slowest = self.slowest_batch.lock().unwrap_or_else(PoisonError::into_inner);
-        let longest = self.engine.settings.timeout;
-        let patience = slowest.map_or(longest, |slowest| (HANG_RATIO * slowest).max(SHORTEST_HANG).min(longest));
-        let (answer, took) = self.engine.ask(&self.weights, &json!({"do": "run", "size": size}), &pixels, patience)?;
-        *slowest = slowest.max(Some(took));
-        self.outputs.logits(bytemuck::pod_collect_to_vec(&answer.bytes), images)
+        let item = Item { images: 1, floats: size * size * 3 };
+        self.outputs.logits(self.engine.batch_limit.run(&pixels, item, |part| self.run(part, size))?, images)
     }
 }

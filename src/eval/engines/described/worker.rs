@@ -65,6 +65,8 @@ pub enum WorkerError {
     Raised(String),
     #[error("{0}")]
     ModuleMissing(String),
+    #[error("{0}")]
+    OutOfMemory(String),
     /// It has died or hung.
     #[error("{0}")]
     Lost(String),
@@ -130,7 +132,7 @@ impl Worker {
         let request = json!({"do": "build", "recipe": recipe, "shapes": shapes, "device": device, "threads": threads});
         let answer = worker.ask(request, Arc::default()).map_err(|error| match error {
             WorkerError::ModuleMissing(cause) => anyhow!("cannot build {recipe}: {cause}; {remedy}"),
-            WorkerError::Raised(cause) | WorkerError::Lost(cause) => anyhow!("cannot build {recipe}: {cause}"),
+            other => anyhow!("cannot build {recipe}: {other}"),
         })?;
         Ok((worker, serde_json::from_value(answer.fields).context("Python's answer cannot be read")?))
     }
@@ -176,11 +178,10 @@ impl Worker {
         };
         let Some(cause) = answer.fields["error"].as_str() else { return Ok(answer) };
         log::debug!("Python's output:\n{}", self.log());
-        let is_module_missing = answer.fields["is_module_missing"] == true;
-        Err(if is_module_missing {
-            WorkerError::ModuleMissing(cause.into())
-        } else {
-            WorkerError::Raised(cause.into())
+        Err(match answer.fields["kind"].as_str() {
+            Some("module_missing") => WorkerError::ModuleMissing(cause.into()),
+            Some("out_of_memory") => WorkerError::OutOfMemory(cause.into()),
+            _ => WorkerError::Raised(cause.into()),
         })
     }
 
