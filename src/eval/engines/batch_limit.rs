@@ -7,6 +7,8 @@ use anyhow::Result;
 
 use crate::compute::DeviceFailure;
 
+const REMEDY: &str = "name another in --device, or give --device cpu";
+
 /// The most images that the device is given at once. Copies share it, so it holds for later checkpoints too.
 #[derive(Clone)]
 pub struct BatchLimit(Arc<AtomicUsize>);
@@ -36,16 +38,12 @@ impl BatchLimit {
                     outputs.extend(values);
                     pixels = rest;
                 }
-                Err(error) if !error.downcast_ref().is_some_and(|failure: &DeviceFailure| failure.is_out_of_memory) => {
-                    return Err(error);
-                }
-                Err(error) if items == 1 => {
-                    return Err(error.context(
-                        "the GPU has no memory for the smallest batch. Name another GPU in --device, or give \
-                         --device cpu",
-                    ));
-                }
-                Err(_) => self.lower_to(items.div_ceil(2) * item.images),
+                Err(error) => match error.downcast_ref().map(|failure: &DeviceFailure| failure.is_out_of_memory) {
+                    Some(true) if items > 1 => self.lower_to(items.div_ceil(2) * item.images),
+                    Some(true) => return Err(error.context(format!("even one image does not fit the GPU ({REMEDY})"))),
+                    Some(false) => return Err(error.context(format!("the device has failed ({REMEDY})"))),
+                    None => return Err(error),
+                },
             }
         }
         Ok(outputs)
@@ -99,8 +97,9 @@ mod tests {
             let outcome = BatchLimit::default().run(&[0.0; 8], Item { images: 1, floats: 1 }, |_| Err(failure()));
             outcome.unwrap_err()
         };
-        assert_eq!(run(|| anyhow!(DeviceFailure::from_burn("it is lost"))).to_string(), "it is lost");
+        assert_eq!(run(|| anyhow!("Python has ended")).to_string(), "Python has ended");
+        assert!(run(|| DeviceFailure::from_burn("it is lost").into()).to_string().contains("has failed"));
         let full = run(|| no_memory().into());
-        assert!(full.to_string().contains("--device cpu") && full.is::<DeviceFailure>());
+        assert!(full.to_string().contains("even one image") && full.is::<DeviceFailure>());
     }
 }
