@@ -19,7 +19,9 @@ pub fn catch_with_message<T>(work: impl FnOnce() -> T) -> Result<T, String> {
     HOOK.call_once(|| {
         let print = panic::take_hook();
         panic::set_hook(Box::new(move |info| {
-            if !IS_EXPECTED.get() {
+            // This one is on the GPU's own thread, which goes on, and then gives whoever waits for it an error.
+            let is_full_gpu = info.payload_as_str().is_some_and(|text| text.starts_with("wgpu error: Out of Memory"));
+            if !IS_EXPECTED.get() && !is_full_gpu {
                 print(info);
             }
         }));

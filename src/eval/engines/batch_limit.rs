@@ -7,8 +7,6 @@ use anyhow::Result;
 
 use crate::compute::DeviceFailure;
 
-const REMEDY: &str = "name another in --device, or give --device cpu";
-
 /// The most images that the device is given at once. Copies share it, so it holds for later checkpoints too.
 #[derive(Clone)]
 pub struct BatchLimit(Arc<AtomicUsize>);
@@ -38,12 +36,14 @@ impl BatchLimit {
                     outputs.extend(values);
                     pixels = rest;
                 }
-                Err(error) => match error.downcast_ref().map(|failure: &DeviceFailure| failure.is_out_of_memory) {
-                    Some(true) if items > 1 => self.lower_to(items.div_ceil(2) * item.images),
-                    Some(true) => return Err(error.context(format!("even one image does not fit the GPU ({REMEDY})"))),
-                    Some(false) => return Err(error.context(format!("the device has failed ({REMEDY})"))),
-                    None => return Err(error),
-                },
+                Err(error) if !error.is::<DeviceFailure>() => return Err(error),
+                Err(_) if items > 1 => self.lower_to(items.div_ceil(2) * item.images),
+                Err(error) => {
+                    return Err(error.context(
+                        "the device fails on even the smallest batch, and may be full (name another in --device, or \
+                         give --device cpu)",
+                    ));
+                }
             }
         }
         Ok(outputs)
@@ -51,7 +51,7 @@ impl BatchLimit {
 
     fn lower_to(&self, images: usize) {
         if self.0.fetch_min(images, Ordering::Relaxed) > images {
-            log::warn!("the GPU is out of memory, so scoring goes on in batches of {images}");
+            log::warn!("the device seems to be out of memory, so scoring goes on in batches of {images}");
         }
     }
 }
@@ -98,8 +98,7 @@ mod tests {
             outcome.unwrap_err()
         };
         assert_eq!(run(|| anyhow!("Python has ended")).to_string(), "Python has ended");
-        assert!(run(|| DeviceFailure::from_burn("it is lost").into()).to_string().contains("has failed"));
         let full = run(|| no_memory().into());
-        assert!(full.to_string().contains("even one image") && full.is::<DeviceFailure>());
+        assert!(full.to_string().contains("--device cpu") && full.is::<DeviceFailure>());
     }
 }

@@ -97,7 +97,7 @@ impl PythonEngine {
                 outcome => {
                     state.worker = Some(worker);
                     return outcome.map_err(|error| match error {
-                        WorkerError::OutOfMemory(cause) => DeviceFailure { cause, is_out_of_memory: true }.into(),
+                        WorkerError::OutOfMemory(cause) => DeviceFailure(cause).into(),
                         other => other.into(),
                     });
                 }
