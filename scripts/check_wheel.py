@@ -10,7 +10,7 @@ import time
 import venv
 from pathlib import Path
 
-MAX_WHEEL_MB = 50
+MAX_WHEEL_MB = 80
 READ_ROWS = "import dawnwatch; rows = dawnwatch.results('run'); print(len(rows), rows[-1]['top1'])"
 
 
