@@ -203,8 +203,8 @@ proptest! {
             [output.to_vec(), values, kernel.to_vec()]
         };
         let direct = passes(Algorithm::Direct(Precision::F32));
-        for algorithm in [Algorithm::Winograd2, Algorithm::Winograd3, Algorithm::Winograd4] {
-            assert_close(&passes(algorithm), &direct);
+        for winograd in [Algorithm::Winograd2, Algorithm::Winograd3, Algorithm::Winograd4] {
+            assert_close(&passes(winograd(Precision::F32)), &direct);
         }
     }
 

@@ -129,25 +129,28 @@ def test_fine_tuning_scales_each_kernels_gradient_by_its_norm(tmp_path):
         assert (ours[name] - expected).norm() <= 0.05 * (first[name] - expected).norm(), name
 
 
-def test_bf16_is_at_least_as_near_to_the_exact_gradients_as_autocast(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("model", "size"), [("resnet20", 16), ("convnet8", 32)])
+def test_bf16_is_at_least_as_near_to_the_exact_gradients_as_autocast(tmp_path, monkeypatch, model, size):
     """The first rate is zero, so the first checkpoint has the first weights, and its velocities are their gradients."""
     monkeypatch.setenv("DAWNWATCH_SIMD", "emulated-bf16")
-    data = photographs(tmp_path / "data", 16)
-    flags = ["--image_size=16", "--train_steps=1", "--batch_size", IMAGES, "--augmentation=none", "--weight_decay=0"]
-    run("trainer", "--data_dir", data, "--model_dir", tmp_path, "--lr_schedule=1:2", "--dtype=bf16", *flags)
+    data = photographs(tmp_path / "data", size)
+    flags = ["--model", model, "--image_size", size, "--train_steps=1", "--batch_size", IMAGES, "--augmentation=none"]
+    flags += ["--weight_decay=0", "--lr_schedule=1:2", "--dtype=bf16"]
+    run("trainer", "--data_dir", data, "--model_dir", tmp_path, *flags)
     images, labels = batch(data, transforms.ToTensor(), standardised)
 
     def gradients(is_mixed):
-        network = loaded("resnet20", tmp_path / "model.ckpt-1.safetensors")
+        network = loaded(model, tmp_path / "model.ckpt-1.safetensors")
         with torch.autocast("cpu", torch.bfloat16, enabled=is_mixed):
             torch.nn.functional.cross_entropy(network(images), labels).backward()
-        return {name: tensor.grad for name, tensor in network.named_parameters()}
+        return {name: tensor.grad for name, tensor in network.named_parameters() if tensor.requires_grad}
 
     exact = gradients(False)
     ours, theirs = (
         sum((found[name] - exact[name]).square().sum() for name in exact).sqrt()
         for found in (load_file(tmp_path / "train/optimizer-1.safetensors"), gradients(True))
     )
+    print(f"{model}: the error in bf16 is {ours / theirs:.2f} of autocast's")
     assert theirs / 100 < ours < theirs
 
 

@@ -1,12 +1,47 @@
 //! Products in bfloat16. Two neighbouring numbers share the bits of one float, so a matrix has half the columns
 //! and is otherwise laid out as before. Sums stay in f32.
 
+#[cfg(target_arch = "x86_64")]
+use std::arch::x86_64::{__m512, __m512bh, _mm512_cvtne2ps_pbh, _mm512_dpbf16_ps, _mm512_permutexvar_epi16};
+#[cfg(target_arch = "x86_64")]
+use std::mem::transmute;
 use std::sync::LazyLock;
 
 use pulp::Simd;
 
+use crate::arena::LINE;
 use crate::buffer::Buffer;
-use crate::matrix::Matrix;
+use crate::matrix::{Matrix, MatrixMut};
+
+/// Evaluates `$body` with `$rounding` bound to the CPU's own rounding, or else to the emulation.
+macro_rules! with_rounding {
+    (|$rounding:ident| $body:expr) => {
+        'done: {
+            #[cfg(target_arch = "x86_64")]
+            if native().is_some() {
+                let body = crate::simd::once(
+                    #[inline(always)]
+                    || {
+                        // SAFETY: the CPU has AVX512-BF16.
+                        let $rounding = unsafe { NativePairs::new() };
+                        $body
+                    },
+                );
+                // SAFETY: the CPU has these instructions.
+                unsafe { with_native_instructions(body) };
+                break 'done;
+            }
+            let $rounding = EmulatedPairs;
+            vectorized!(|_| $body)
+        }
+    };
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx512bf16,avx512f,avx512bw,avx512cd,avx512dq,avx512vl,avx2,fma,bmi1,bmi2")]
+fn with_native_instructions(work: impl FnOnce()) {
+    work()
+}
 
 /// What the operands of a layer's products are rounded to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,6 +58,12 @@ impl Precision {
             Self::F32 => 1,
             Self::Bf16 => 2,
         }
+    }
+
+    /// The floats that hold this many numbers.
+    #[inline(always)]
+    pub(crate) fn packed(self, numbers: usize) -> usize {
+        numbers.div_ceil(self.packing())
     }
 }
 
@@ -61,39 +102,84 @@ pub fn pair(first: f32, second: f32) -> f32 {
 pub fn paired_columns(matrix: Matrix) -> Buffer {
     let width = matrix.columns().div_ceil(2);
     let mut pairs = Buffer::new(matrix.rows() * width);
-    vectorized!(|_| for (row, targets) in pairs.chunks_mut(width).enumerate() {
-        let (whole, rest) = matrix.row(row).as_chunks();
-        for (target, &[first, second]) in targets.iter_mut().zip(whole) {
-            *target = pair(first, second);
+    with_rounding!(|rounding| for (row, targets) in pairs.chunks_mut(width).enumerate() {
+        let (whole, rest) = matrix.row(row).as_chunks::<{ 2 * LINE }>();
+        let (lines, last_targets) = targets.split_at_mut(whole.len() * LINE);
+        for (line, values) in lines.as_chunks_mut().0.iter_mut().zip(whole) {
+            *line = rounding.neighbours(values);
         }
-        if let [last] = *rest {
-            targets[width - 1] = pair(last, 0.0);
+        for (target, values) in last_targets.iter_mut().zip(rest.chunks(2)) {
+            *target = pair(values[0], values.get(1).copied().unwrap_or(0.0));
         }
     });
     pairs
 }
 
 /// The same for every two rows, into `target`.
-pub fn pair_rows(matrix: Matrix, target: &mut [f32]) {
-    assert_eq!(target.len(), matrix.rows().div_ceil(2) * matrix.columns(), "the target has the wrong length");
-    vectorized!(|_| for (index, targets) in target.chunks_mut(matrix.columns()).enumerate() {
-        let firsts = targets.iter_mut().zip(matrix.row(2 * index));
-        if 2 * index + 1 < matrix.rows() {
-            for ((target, &first), &second) in firsts.zip(matrix.row(2 * index + 1)) {
-                *target = pair(first, second);
-            }
-        } else {
-            for (target, &first) in firsts {
-                *target = pair(first, 0.0);
-            }
+pub fn pair_rows(matrix: Matrix, mut target: MatrixMut) {
+    let is_as_large = target.rows() == matrix.rows().div_ceil(2) && target.columns() == matrix.columns();
+    assert!(is_as_large, "the target has the wrong size");
+    with_rounding!(|rounding| for index in 0..matrix.rows() / 2 {
+        let (lines, last_targets) = target.row_mut(index).as_chunks_mut();
+        let (firsts, last_firsts) = matrix.row(2 * index).as_chunks();
+        let (seconds, last_seconds) = matrix.row(2 * index + 1).as_chunks();
+        for ((line, firsts), seconds) in lines.iter_mut().zip(firsts).zip(seconds) {
+            *line = rounding.interleaved(firsts, seconds);
+        }
+        for ((target, &first), &second) in last_targets.iter_mut().zip(last_firsts).zip(last_seconds) {
+            *target = pair(first, second);
         }
     });
+    if matrix.rows() % 2 == 1 {
+        let last = matrix.rows() - 1;
+        vectorized!(|_| for (target, &first) in target.row_mut(last / 2).iter_mut().zip(matrix.row(last)) {
+            *target = pair(first, 0.0);
+        });
+    }
 }
 
-pub fn paired_rows(matrix: Matrix) -> Buffer {
-    let mut pairs = Buffer::new(matrix.rows().div_ceil(2) * matrix.columns());
-    pair_rows(matrix, &mut pairs);
-    pairs
+/// Makes a cache line of pairs.
+trait Rounding: Copy {
+    fn neighbours(self, values: &[f32; 2 * LINE]) -> [f32; LINE];
+    fn interleaved(self, firsts: &[f32; LINE], seconds: &[f32; LINE]) -> [f32; LINE];
+}
+
+impl Rounding for EmulatedPairs {
+    #[inline(always)]
+    fn neighbours(self, values: &[f32; 2 * LINE]) -> [f32; LINE] {
+        std::array::from_fn(|index| pair(values[2 * index], values[2 * index + 1]))
+    }
+
+    #[inline(always)]
+    fn interleaved(self, firsts: &[f32; LINE], seconds: &[f32; LINE]) -> [f32; LINE] {
+        std::array::from_fn(|index| pair(firsts[index], seconds[index]))
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+impl Rounding for NativePairs {
+    #[inline(always)]
+    fn neighbours(self, values: &[f32; 2 * LINE]) -> [f32; LINE] {
+        let [low, high] = bytemuck::cast(*values);
+        // SAFETY: `self` shows that the CPU has the instruction. Both types are any 512 bits.
+        unsafe { transmute(_mm512_cvtne2ps_pbh(high, low)) }
+    }
+
+    #[inline(always)]
+    fn interleaved(self, firsts: &[f32; LINE], seconds: &[f32; LINE]) -> [f32; LINE] {
+        const ORDER: [[u16; 2]; LINE] = {
+            let mut order = [[0; 2]; LINE];
+            let mut index = 0;
+            while index < LINE {
+                order[index] = [index as u16, (LINE + index) as u16];
+                index += 1;
+            }
+            order
+        };
+        let rounded = self.neighbours(&bytemuck::cast([*firsts, *seconds]));
+        // SAFETY: `self` shows that the CPU has AVX-512.
+        bytemuck::cast(unsafe { _mm512_permutexvar_epi16(bytemuck::cast(ORDER), bytemuck::cast(rounded)) })
+    }
 }
 
 /// One step of a product's sums.
@@ -154,9 +240,6 @@ impl MultiplyAdd<pulp::x86::V4> for NativePairs {
         right: pulp::f32x16,
         sum: pulp::f32x16,
     ) -> pulp::f32x16 {
-        use std::arch::x86_64::{__m512, __m512bh, _mm512_dpbf16_ps};
-        use std::mem::transmute;
-
         use pulp::f32x16;
         // SAFETY: `self` shows that the CPU has the instruction. All these types are any 512 bits.
         unsafe {

@@ -9,27 +9,33 @@ use crate::tasks::BackwardPass;
 use crate::tiles::{TRANSFORM_WORK, positions};
 use crate::{direct, simd, winograd};
 
+/// With fewer inputs or outputs, rounding the operands takes longer than bf16 saves.
+const FEWEST_BF16_CHANNELS: usize = 32;
+
 /// A way to compute a convolution. Each pass panics if a slice does not have the length that the
 /// shape gives it, or if the algorithm does not apply to the shape.
+///
+/// With Winograd's algorithm, the precision is that of the backward pass alone. In bf16 it rounds three times as much as
+/// the direct product. That is little in a gradient, but in the forward pass it would switch many ReLUs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Algorithm {
     Direct(Precision),
     /// Winograd's F(2×2, 3×3): 16 multiplications instead of 36.
-    Winograd2,
+    Winograd2(Precision),
     /// Winograd's F(3×3, 3×3): 25 multiplications instead of 81.
-    Winograd3,
+    Winograd3(Precision),
     /// Winograd's F(4×4, 3×3): 36 multiplications instead of 144.
-    Winograd4,
+    Winograd4(Precision),
 }
 
-/// Evaluates `$direct` with the precision, or `$winograd` with the side of a tile as a constant.
+/// Evaluates `$direct` with the precision, or `$winograd` with the side of a tile as a constant and the precision.
 macro_rules! by_algorithm {
-    ($algorithm:expr, |$precision:pat_param| $direct:expr, |$side:ident| $winograd:expr) => {
+    ($algorithm:expr, |$precision:pat_param| $direct:expr, |$side:ident, $of_backward:pat_param| $winograd:expr) => {
         match $algorithm {
             Algorithm::Direct($precision) => $direct,
-            Algorithm::Winograd2 => by_algorithm!(@side $side, 2, $winograd),
-            Algorithm::Winograd3 => by_algorithm!(@side $side, 3, $winograd),
-            Algorithm::Winograd4 => by_algorithm!(@side $side, 4, $winograd),
+            Algorithm::Winograd2($of_backward) => by_algorithm!(@side $side, 2, $winograd),
+            Algorithm::Winograd3($of_backward) => by_algorithm!(@side $side, 3, $winograd),
+            Algorithm::Winograd4($of_backward) => by_algorithm!(@side $side, 4, $winograd),
         }
     };
     (@side $side:ident, $value:literal, $body:expr) => {{
@@ -39,19 +45,20 @@ macro_rules! by_algorithm {
 }
 
 impl Algorithm {
-    /// The cheapest algorithm for a shape whose weights change with every call. Winograd's stays in f32, where it
-    /// saves more than bf16 would. In bf16 it would be too inexact.
+    /// The cheapest algorithm for a shape whose weights change with every call.
     pub(crate) fn for_training(shape: &ConvShape, precision: Precision) -> Self {
-        Self::cheapest_winograd(shape, 40).unwrap_or(Self::Direct(precision))
+        let is_narrow = shape.inputs.min(shape.outputs) / shape.groups < FEWEST_BF16_CHANNELS;
+        let precision = if is_narrow { Precision::F32 } else { precision };
+        Self::cheapest_winograd(shape, 40, precision).unwrap_or(Self::Direct(precision))
     }
 
     /// The cheapest of Winograd's algorithms for a shape whose weights are packed once, if one beats the direct way.
     pub(crate) fn winograd_for_scoring(shape: &ConvShape) -> Option<Self> {
-        Self::cheapest_winograd(shape, 10)
+        Self::cheapest_winograd(shape, 10, Precision::F32)
     }
 
     /// `weight_cost` is what moving a packed weight costs, in multiplications by it.
-    fn cheapest_winograd(shape: &ConvShape, weight_cost: usize) -> Option<Self> {
+    fn cheapest_winograd(shape: &ConvShape, weight_cost: usize, precision: Precision) -> Option<Self> {
         if !winograd::applies(shape) {
             return None;
         }
@@ -61,23 +68,23 @@ impl Algorithm {
         };
         let costs = [
             (cost(1, 9), None),
-            (cost(2, 16), Some(Self::Winograd2)),
-            (cost(3, 25), Some(Self::Winograd3)),
-            (cost(4, 36), Some(Self::Winograd4)),
+            (cost(2, 16), Some(Self::Winograd2(precision))),
+            (cost(3, 25), Some(Self::Winograd3(precision))),
+            (cost(4, 36), Some(Self::Winograd4(precision))),
         ];
         costs.into_iter().min_by_key(|(cost, _)| *cost)?.1
     }
 
     /// The rows of the left-hand matrices: pixels, or tiles.
     pub(crate) fn rows(self, shape: &ConvShape) -> usize {
-        by_algorithm!(self, |_| shape.output_pixels(), |M| shape.batch
+        by_algorithm!(self, |_| shape.output_pixels(), |M, _| shape.batch
             * shape.height.div_ceil(M)
             * shape.width.div_ceil(M))
     }
 
     /// About how many vector multiplications take as long as a forward pass.
     pub(crate) fn work(self, shape: &ConvShape) -> usize {
-        let for_a_row = by_algorithm!(self, |precision| shape.weight_len() / precision.packing(), |M| {
+        let for_a_row = by_algorithm!(self, |precision| shape.weight_len() / precision.packing(), |M, _| {
             positions(M) * shape.inputs * shape.outputs + TRANSFORM_WORK * (shape.inputs + shape.outputs)
         });
         self.rows(shape).saturating_mul(for_a_row) / simd::lanes()
@@ -86,16 +93,18 @@ impl Algorithm {
     /// Rearranges weights for [`Self::forward`]. The result serves for any batch and image size.
     pub fn pack(self, shape: &ConvShape, weights: &[f32]) -> Buffer {
         assert_weights(shape, weights);
-        by_algorithm!(self, |precision| direct::pack(shape, weights, precision), |M| winograd::pack::<M>(
-            shape, weights
+        by_algorithm!(self, |precision| direct::pack(shape, weights, precision), |M, _| winograd::pack::<M>(
+            shape,
+            weights,
+            Precision::F32
         ))
     }
 
     /// The same for the input's gradient.
     pub fn pack_reversed(self, shape: &ConvShape, weights: &[f32]) -> Buffer {
         assert_weights(shape, weights);
-        by_algorithm!(self, |precision| direct::pack_reversed(shape, weights, precision), |M| {
-            winograd::pack_reversed::<M>(shape, weights)
+        by_algorithm!(self, |precision| direct::pack_reversed(shape, weights, precision), |M, precision| {
+            winograd::pack_reversed::<M>(shape, weights, precision)
         })
     }
 
@@ -127,14 +136,16 @@ impl Algorithm {
                 assert!(epilogue == Epilogue::default(), "the direct product has no epilogue");
                 direct::forward(shape, input, packed, precision, output)
             },
-            |M| winograd::forward::<M>(shape, input, packed, epilogue, output)
+            |M, _| winograd::forward::<M>(shape, input, packed, epilogue, output)
         )
     }
 
     /// Returns the gradient of the weights.
     pub fn backward(self, pass: BackwardPass) -> Buffer {
         pass.assert_valid();
-        by_algorithm!(self, |precision| direct::backward(pass, precision), |M| winograd::backward::<M>(pass))
+        by_algorithm!(self, |precision| direct::backward(pass, precision), |M, precision| winograd::backward::<M>(
+            pass, precision
+        ))
     }
 }
 
@@ -158,8 +169,10 @@ pub struct WeightSums {
 
 impl WeightSums {
     pub fn new(algorithm: Algorithm, shape: &ConvShape) -> Self {
-        let len =
-            by_algorithm!(algorithm, |_| shape.weight_len(), |M| winograd::sums_len::<M>(shape.inputs, shape.outputs));
+        let len = by_algorithm!(algorithm, |_| shape.weight_len(), |M, _| winograd::sums_len::<M>(
+            shape.inputs,
+            shape.outputs
+        ));
         Self { algorithm, weight_dims: shape.weight_dims(), sums: Buffer::new(len), mode: WriteMode::Replace }
     }
 
@@ -168,8 +181,8 @@ impl WeightSums {
         assert_eq!(pass.shape.weight_dims(), self.weight_dims, "the weights have the wrong shape");
         let mode = std::mem::replace(&mut self.mode, WriteMode::Add);
         let sums = &mut self.sums;
-        by_algorithm!(self.algorithm, |precision| direct::backward_into(pass, precision, sums, mode), |M| {
-            winograd::backward_into::<M>(pass, sums, mode)
+        by_algorithm!(self.algorithm, |precision| direct::backward_into(pass, precision, sums, mode), |M, precision| {
+            winograd::backward_into::<M>(pass, precision, sums, mode)
         })
     }
 
@@ -177,7 +190,7 @@ impl WeightSums {
     pub fn into_gradient(self) -> Buffer {
         assert_eq!(self.mode, WriteMode::Add, "there are no sums");
         let [height, width, inputs, outputs] = self.weight_dims;
-        by_algorithm!(self.algorithm, |_| self.sums, |M| {
+        by_algorithm!(self.algorithm, |_| self.sums, |M, _| {
             let mut gradient = Buffer::new(height * width * inputs * outputs);
             winograd::sums_to_taps::<M>(&self.sums, MatrixMut::dense(&mut gradient, height * width, inputs * outputs));
             gradient

@@ -29,6 +29,7 @@ mod panels;
 mod parallel;
 mod patches;
 mod pool;
+mod rounded;
 mod scratch;
 mod sgd;
 mod shape;

@@ -5,13 +5,14 @@
 
 use std::ops::Range;
 
-use crate::bf16::Precision::F32;
+use crate::bf16::{self, Precision};
 use crate::buffer::Buffer;
 use crate::epilogue::{Destination, Epilogue};
 use crate::gemm::{self, ROW_MULTIPLE};
 use crate::matrix::{Matrix, MatrixMut, SharedMatrix, WriteMode};
 use crate::panels::{PanelMatrix, Panels};
 use crate::parallel::{self, block, blocks, even_block};
+use crate::rounded;
 use crate::scratch::{staggered, with_scratch};
 use crate::shape::{ConvShape, Window, len_of};
 use crate::tasks::{BackwardPass, sum_parts};
@@ -40,32 +41,44 @@ fn has_small_weights(shape: &ConvShape) -> bool {
     shape.inputs * shape.outputs <= 64 * 64
 }
 
-/// Weights as `[position, panel, input, width]`.
-pub fn pack<const M: usize>(shape: &ConvShape, weights: &[f32]) -> Buffer {
-    const INPUTS_PER_TASK: usize = 64;
+/// Weights as `[position, panel, input, width]`. In bf16, two inputs share a row.
+pub fn pack<const M: usize>(shape: &ConvShape, weights: &[f32], precision: Precision) -> Buffer {
+    const ROWS_PER_TASK: usize = 64;
     assert_applies(shape);
     let ConvShape { inputs, outputs, .. } = *shape;
     let panels = Panels::new(outputs);
-    let plane = staggered(inputs * outputs);
+    let width = panels.width();
+    let depth = precision.packed(inputs);
+    let plane = staggered(depth * outputs);
     let mut packed = Buffer::new(positions(M) * plane);
     let shared = SharedMatrix::new(&mut packed, plane);
-    parallel::for_each(inputs.div_ceil(INPUTS_PER_TASK), &|task| {
-        let width = panels.width();
-        for panel in 0..panels.count() {
-            for input in block(task, INPUTS_PER_TASK, inputs) {
-                let from = Matrix::new(&weights[input * outputs + panel * width..], TAPS, width, inputs * outputs);
-                let start = (panel * inputs + input) * width;
-                // SAFETY: each panel and input has its own columns, and two tasks have different inputs.
-                let to = unsafe { shared.block(0..positions(M), start..start + width) };
-                transform_planes::<Weights<M>>(from, to);
+    let taps = |input, panel| Matrix::new(&weights[input * outputs + panel * width..], TAPS, width, inputs * outputs);
+    parallel::for_each(depth.div_ceil(ROWS_PER_TASK), &|task| {
+        with_scratch(2 * positions(M) * width, |unrounded| {
+            for panel in 0..panels.count() {
+                for row in block(task, ROWS_PER_TASK, depth) {
+                    let start = (panel * depth + row) * width;
+                    // SAFETY: each panel and row has its own columns, and two tasks have different rows.
+                    let to = unsafe { shared.block(0..positions(M), start..start + width) };
+                    if precision == Precision::F32 {
+                        transform_planes::<Weights<M>>(taps(row, panel), to);
+                        continue;
+                    }
+                    for half in 0..2 {
+                        let every_other_row =
+                            MatrixMut::new(&mut unrounded[half * width..], positions(M), width, 2 * width);
+                        transform_planes::<Weights<M>>(taps(2 * row + half, panel), every_other_row);
+                    }
+                    bf16::pair_rows(Matrix::dense(unrounded, 2 * positions(M), width), to);
+                }
             }
-        }
+        });
     });
     packed
 }
 
 /// The same for the convolution that gives the input's gradient: turned by 180°, with inputs and outputs exchanged.
-pub fn pack_reversed<const M: usize>(shape: &ConvShape, weights: &[f32]) -> Buffer {
+pub fn pack_reversed<const M: usize>(shape: &ConvShape, weights: &[f32], precision: Precision) -> Buffer {
     assert_applies(shape);
     let tap_len = shape.inputs * shape.outputs;
     let mut mirrored = Buffer::new(weights.len());
@@ -73,12 +86,12 @@ pub fn pack_reversed<const M: usize>(shape: &ConvShape, weights: &[f32]) -> Buff
         let opposite_tap = &weights[weights.len() - (tap + 1) * tap_len..];
         Matrix::dense(opposite_tap, shape.inputs, shape.outputs).transpose_into(target, shape.inputs);
     });
-    pack::<M>(&ConvShape { inputs: shape.outputs, outputs: shape.inputs, ..*shape }, &mirrored)
+    pack::<M>(&ConvShape { inputs: shape.outputs, outputs: shape.inputs, ..*shape }, &mirrored, precision)
 }
 
 /// The floats from one position's packed weights to the next. Panics unless `packed` has them all.
-fn weight_plane<const M: usize>(shape: &ConvShape, packed: &[f32]) -> usize {
-    let plane = staggered(shape.inputs * shape.outputs);
+fn weight_plane<const M: usize>(shape: &ConvShape, packed: &[f32], precision: Precision) -> usize {
+    let plane = staggered(precision.packed(shape.inputs) * shape.outputs);
     assert_eq!(packed.len(), positions(M) * plane, "the packed weights have the wrong length");
     plane
 }
@@ -92,7 +105,7 @@ pub fn forward<const M: usize>(
 ) {
     assert_applies(shape);
     let ConvShape { inputs, outputs, .. } = *shape;
-    let weight_plane = weight_plane::<M>(shape, packed);
+    let weight_plane = weight_plane::<M>(shape, packed, Precision::F32);
     let grid = Grid::<M>::new(shape);
     let input = Matrix::dense(input, grid.pixels(), inputs);
     let output = Destination::new(SharedMatrix::new(output, outputs), epilogue, WriteMode::Replace);
@@ -117,13 +130,13 @@ pub fn forward<const M: usize>(
                 grid.transform::<Input<M>>(input, tiles.clone(), &mut scratch[headroom..], input_layout);
                 for position in 0..positions(M) {
                     let (used, unused) = scratch.split_at_mut(headroom + position * input_layout.plane);
-                    let weights = &packed[position * weight_plane + columns.start * inputs..];
-                    gemm::multiply(
+                    rounded::multiply(
                         input_layout.matrix(unused, 0, [tiles.len(), inputs]),
-                        PanelMatrix::packed(weights, inputs, own_panels),
+                        &packed[position * weight_plane + columns.start * inputs..],
+                        own_panels,
                         output_layout.matrix_mut(used, position, [tiles.len(), columns.len()]),
                         WriteMode::Replace,
-                        F32,
+                        Precision::F32,
                     );
                 }
                 // SAFETY: two tasks have different tiles or different columns.
@@ -136,6 +149,7 @@ pub fn forward<const M: usize>(
 /// Both gradients are those of a convolution over the output's gradient, so its tiles are transformed once for the two.
 struct Backward<'a, const M: usize> {
     shape: &'a ConvShape,
+    precision: Precision,
     grid: Grid<M>,
     input: Matrix<'a>,
     gradient: Matrix<'a>,
@@ -144,7 +158,7 @@ struct Backward<'a, const M: usize> {
 }
 
 impl<'a, const M: usize> Backward<'a, M> {
-    fn new(pass: BackwardPass<'a>) -> Self {
+    fn new(pass: BackwardPass<'a>, precision: Precision) -> Self {
         let shape = pass.shape;
         assert_applies(shape);
         let grid = Grid::new(shape);
@@ -154,6 +168,7 @@ impl<'a, const M: usize> Backward<'a, M> {
         });
         Self {
             shape,
+            precision,
             grid,
             input: Matrix::dense(pass.input, grid.pixels(), shape.inputs),
             gradient: Matrix::dense(pass.gradient, grid.pixels(), shape.outputs),
@@ -167,7 +182,7 @@ impl<'a, const M: usize> Backward<'a, M> {
     /// # Safety
     /// No other task has these inputs of these tiles.
     unsafe fn run(&self, tiles: Range<usize>, inputs: Range<usize>, sums: &mut [f32], mut mode: WriteMode) {
-        let Self { shape, grid, gradient, .. } = *self;
+        let Self { shape, precision, grid, gradient, .. } = *self;
         let outputs = shape.outputs;
         let input = self.input.block(0..grid.pixels(), inputs.clone());
         let input_panels = Panels::new(shape.inputs).only(&inputs);
@@ -176,7 +191,8 @@ impl<'a, const M: usize> Backward<'a, M> {
         let input_layout = PlaneLayout::new(block_tiles, inputs.len());
         let output_layout = PlaneLayout::new(block_tiles, outputs);
         let sums_plane = staggered(inputs.len() * outputs);
-        let weights = self.input_gradient.as_ref().map(|&(packed, _)| (packed, weight_plane::<M>(shape, packed)));
+        let weights =
+            self.input_gradient.as_ref().map(|&(packed, _)| (packed, weight_plane::<M>(shape, packed, precision)));
         with_scratch(positions(M) * (input_layout.plane + output_layout.plane), |scratch| {
             let (input_planes, gradient_planes) = scratch.split_at_mut(positions(M) * input_layout.plane);
             for tiles in blocks(tiles, block_tiles) {
@@ -185,19 +201,20 @@ impl<'a, const M: usize> Backward<'a, M> {
                 let input_size = [tiles.len(), inputs.len()];
                 for position in 0..positions(M) {
                     let gradient = output_layout.matrix(gradient_planes, position, [tiles.len(), outputs]);
-                    gemm::multiply_transposed(
-                        input_layout.matrix(input_planes, position, input_size),
-                        PanelMatrix::unpacked(gradient, output_panels),
-                        MatrixMut::dense(&mut sums[position * sums_plane..], inputs.len(), outputs),
-                        mode,
-                        F32,
-                    );
+                    let input = input_layout.matrix(input_planes, position, input_size);
+                    let sums = MatrixMut::dense(&mut sums[position * sums_plane..], inputs.len(), outputs);
+                    match precision {
+                        Precision::F32 => {
+                            let gradient = PanelMatrix::unpacked(gradient, output_panels);
+                            gemm::multiply_transposed(input, gradient, sums, mode, precision);
+                        }
+                        Precision::Bf16 => rounded::multiply_transposed_in_bf16(input, gradient, sums, mode),
+                    }
                     if let Some((packed, plane)) = weights {
-                        let weights = &packed[position * plane + inputs.start * outputs..];
+                        let weights = &packed[position * plane + inputs.start * precision.packed(outputs)..];
                         // The input's gradient takes the input's place, which is in cache.
                         let products = input_layout.matrix_mut(input_planes, position, input_size);
-                        let weights = PanelMatrix::packed(weights, outputs, input_panels);
-                        gemm::multiply(gradient, weights, products, WriteMode::Replace, F32);
+                        rounded::multiply(gradient, weights, input_panels, products, WriteMode::Replace, precision);
                     }
                 }
                 if let Some((_, target)) = &self.input_gradient {
@@ -216,8 +233,8 @@ pub fn sums_len<const M: usize>(inputs: usize, outputs: usize) -> usize {
 }
 
 /// The whole pass on this thread, with the weights' gradient left in Winograd's domain.
-pub fn backward_into<const M: usize>(pass: BackwardPass, sums: &mut [f32], mode: WriteMode) {
-    let backward = Backward::<M>::new(pass);
+pub fn backward_into<const M: usize>(pass: BackwardPass, precision: Precision, sums: &mut [f32], mode: WriteMode) {
+    let backward = Backward::<M>::new(pass, precision);
     // SAFETY: there is no other task.
     unsafe { backward.run(0..backward.grid.tiles(), 0..backward.shape.inputs, sums, mode) }
 }
@@ -229,10 +246,10 @@ pub fn sums_to_taps<const M: usize>(sums: &[f32], taps: MatrixMut) {
 }
 
 /// The whole pass on all threads. Returns the weights' gradient.
-pub fn backward<const M: usize>(pass: BackwardPass) -> Buffer {
+pub fn backward<const M: usize>(pass: BackwardPass, precision: Precision) -> Buffer {
     /// Inputs for one task. Each transforms the output's gradient again, so they must not be few.
     const RUN_LEN: usize = 128;
-    let backward = Backward::<M>::new(pass);
+    let backward = Backward::<M>::new(pass, precision);
     let ConvShape { inputs, outputs, .. } = *backward.shape;
     let tiles = backward.grid.tiles();
     let runs: Vec<_> = blocks(0..inputs, RUN_LEN).collect();

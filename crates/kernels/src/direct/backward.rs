@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::{Products, rows_in_budget};
-use crate::bf16::{self, Precision};
+use crate::bf16::Precision;
 use crate::buffer::Buffer;
 use crate::gemm::{self, ROW_MULTIPLE, TRANSPOSED_MULTIPLE};
 use crate::matrix::{Matrix, MatrixMut, SharedMatrix, WriteMode};
@@ -12,8 +12,8 @@ use crate::parallel::{self, block, blocks, even_block};
 use crate::patches::PatchBlock;
 use crate::scratch::{staggered, with_scratch};
 use crate::shape::len_of;
-use crate::simd;
 use crate::tasks::{BackwardPass, InputGradient, WeightBlock, batch_parts, sum_parts};
+use crate::{rounded, simd};
 
 /// The whole pass. Returns the weights' gradient.
 pub fn backward(pass: BackwardPass, precision: Precision) -> Buffer {
@@ -171,17 +171,12 @@ fn multiply_transposed(
     output: MatrixMut,
     mode: WriteMode,
 ) {
-    let pairs = (precision == Precision::Bf16).then(|| [left, right].map(bf16::paired_rows));
-    let depth = left.rows().div_ceil(precision.packing());
-    let [left, right] = match &pairs {
-        Some([lefts, rights]) => {
-            [Matrix::dense(lefts, depth, left.columns()), Matrix::dense(rights, depth, right.columns())]
-        }
-        None => [left, right],
-    };
+    if precision == Precision::Bf16 {
+        return rounded::multiply_transposed_in_bf16(left, right, output, mode);
+    }
     let panels = Panels::new(right.columns());
     pack_rows(right, panels, packed);
-    gemm::multiply_transposed(left, PanelMatrix::packed(packed, depth, panels), output, mode, precision);
+    gemm::multiply_transposed(left, PanelMatrix::packed(packed, left.rows(), panels), output, mode, precision);
 }
 
 /// Packs a matrix into panels, padded with zeros.

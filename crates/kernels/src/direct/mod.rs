@@ -8,14 +8,14 @@ pub use backward::{backward, backward_into};
 
 use crate::bf16::{self, Precision};
 use crate::buffer::Buffer;
-use crate::gemm::{self, ROW_MULTIPLE};
+use crate::gemm::ROW_MULTIPLE;
 use crate::matrix::{Matrix, MatrixMut, SharedMatrix, WriteMode};
-use crate::panels::{PanelMatrix, Panels};
+use crate::panels::Panels;
 use crate::parallel::{self, block, even_block};
 use crate::patches::{PatchBlock, Patches};
 use crate::scratch::{staggered, with_scratch};
 use crate::shape::{ConvShape, len_of};
-use crate::simd;
+use crate::{rounded, simd};
 
 /// Floats of a left-hand matrix taken at once: well inside a second-level cache.
 const LEFT_BUDGET: usize = 64 * 1024;
@@ -55,7 +55,7 @@ impl<'a> Products<'a> {
 
     /// The floats that one column of a packed matrix takes, if it has `rows` numbers.
     fn packed(&self, rows: usize) -> usize {
-        rows.div_ceil(self.precision.packing())
+        self.precision.packed(rows)
     }
 
     /// Packs a matrix with `rows` rows for each group. `fill` is given a group, a panel's columns, and its floats.
@@ -75,7 +75,10 @@ impl<'a> Products<'a> {
                 Precision::F32 => fill_padded(panel),
                 Precision::Bf16 => with_scratch(rows * width, |floats| {
                     fill_padded(floats);
-                    bf16::pair_rows(Matrix::dense(floats, rows, width), panel);
+                    bf16::pair_rows(
+                        Matrix::dense(floats, rows, width),
+                        MatrixMut::dense(panel, self.packed(rows), width),
+                    );
                 }),
             }
         });
@@ -84,10 +87,7 @@ impl<'a> Products<'a> {
 
     /// `output = left · right`, where `right` is from [`Self::pack`].
     fn multiply(&self, left: Matrix, right: &[f32], panels: Panels, output: MatrixMut, mode: WriteMode) {
-        let depth = self.packed(left.columns());
-        let pairs = (self.precision == Precision::Bf16).then(|| bf16::paired_columns(left));
-        let left = pairs.as_ref().map_or(left, |pairs| Matrix::dense(pairs, left.rows(), depth));
-        gemm::multiply(left, PanelMatrix::packed(right, depth, panels), output, mode, self.precision);
+        rounded::multiply(left, right, panels, output, mode, self.precision);
     }
 }
 

@@ -6,7 +6,9 @@ use crate::conv::WeightSums;
 use crate::epilogue::Epilogue;
 use crate::{Algorithm, BackwardPass, ConvShape, InputGradient, Precision, Window, WriteMode, on_this_thread};
 
-const WINOGRAD: [Algorithm; 3] = [Algorithm::Winograd2, Algorithm::Winograd3, Algorithm::Winograd4];
+fn winograd(precision: Precision) -> [Algorithm; 3] {
+    [Algorithm::Winograd2(precision), Algorithm::Winograd3(precision), Algorithm::Winograd4(precision)]
+}
 
 /// Which parts of an [`Epilogue`] a case has.
 #[derive(Clone, Copy, Debug)]
@@ -22,8 +24,12 @@ fn any_epilogue() -> impl Strategy<Value = EpilogueParts> {
     any::<[bool; 3]>().prop_map(|[bias, residual, relu]| EpilogueParts { bias, residual, relu })
 }
 
+fn any_precision() -> impl Strategy<Value = Precision> {
+    prop_oneof![2 => Just(Precision::F32), 1 => Just(Precision::Bf16)]
+}
+
 fn any_direct() -> impl Strategy<Value = Algorithm> {
-    prop_oneof![2 => Just(Precision::F32), 1 => Just(Precision::Bf16)].prop_map(Algorithm::Direct)
+    any_precision().prop_map(Algorithm::Direct)
 }
 
 /// An operand as the algorithm multiplies with it.
@@ -32,6 +38,20 @@ fn rounded(algorithm: Algorithm, values: &[f32]) -> Vec<f64> {
         Algorithm::Direct(Precision::Bf16) => values.iter().map(|&value| half::bf16::from_f32(value).into()).collect(),
         _ => widen(values),
     }
+}
+
+/// Winograd's algorithm rounds what it has transformed, which the naive loops cannot imitate.
+#[track_caller]
+fn assert_gradient(algorithm: Algorithm, what: &str, actual: &[f32], expected: &[f64]) {
+    let what = format!("{algorithm:?}'s {what}");
+    if !winograd(Precision::Bf16).contains(&algorithm) {
+        return assert_close(&what, actual, expected);
+    }
+    assert_eq!(actual.len(), expected.len(), "length of {what}");
+    let error: f64 = widen(actual).iter().zip(expected).map(|(actual, expected)| (actual - expected).powi(2)).sum();
+    let size: f64 = expected.iter().map(|value| value * value).sum();
+    let share = (error / size).sqrt();
+    assert!((1e-4..0.02).contains(&share), "{what} is off by {share} of its size");
 }
 
 /// Some cover only padding at the image's edge.
@@ -121,8 +141,8 @@ fn check_gradients(algorithms: &[Algorithm], shape: &ConvShape, seed: u64) {
         let mut found = earlier.clone();
         let input_gradient = Some(InputGradient { weights, values: &mut found, mode: WriteMode::Replace });
         let kernel = algorithm.backward(BackwardPass { input_gradient, ..weights_only() });
-        assert_close(&format!("{algorithm:?}'s input gradient"), &found, &expected.input);
-        assert_close(&format!("{algorithm:?}'s weight gradient"), &kernel, &expected.weights);
+        assert_gradient(algorithm, "input gradient", &found, &expected.input);
+        assert_gradient(algorithm, "weight gradient", &kernel, &expected.weights);
 
         let mut found = earlier.clone();
         let mut sums = WeightSums::new(algorithm, shape);
@@ -131,9 +151,9 @@ fn check_gradients(algorithms: &[Algorithm], shape: &ConvShape, seed: u64) {
             let input_gradient = Some(InputGradient { weights, values: &mut found, mode: WriteMode::Add });
             sums.add(BackwardPass { input_gradient, ..weights_only() });
         });
-        assert_close(&format!("{algorithm:?}'s added input gradient"), &found, &expected_total);
+        assert_gradient(algorithm, "added input gradient", &found, &expected_total);
         let twice = reference::add(&expected.weights, &expected.weights);
-        assert_close(&format!("{algorithm:?}'s weight gradient over two passes"), &sums.into_gradient(), &twice);
+        assert_gradient(algorithm, "weight gradient over two passes", &sums.into_gradient(), &twice);
     }
 }
 
@@ -151,13 +171,19 @@ proptest! {
     }
 
     #[test]
-    fn winograd_forward(shape in winograd_shape(), parts in any_epilogue(), threads in any_threads(), seed: u64) {
-        on_threads(threads, || check_forward(&WINOGRAD, &shape, parts, seed));
+    fn winograd_forward_is_exact_in_any_precision(
+        shape in winograd_shape(),
+        precision in any_precision(),
+        parts in any_epilogue(),
+        threads in any_threads(),
+        seed: u64,
+    ) {
+        on_threads(threads, || check_forward(&winograd(precision), &shape, parts, seed));
     }
 
     #[test]
-    fn winograd_gradients(shape in winograd_shape(), threads in any_threads(), seed: u64) {
-        on_threads(threads, || check_gradients(&WINOGRAD, &shape, seed));
+    fn winograd_gradients(shape in winograd_shape(), precision in any_precision(), threads in any_threads(), seed: u64) {
+        on_threads(threads, || check_gradients(&winograd(precision), &shape, seed));
     }
 }
 
@@ -165,5 +191,5 @@ proptest! {
 #[test]
 fn winograd_at_its_most_channels() {
     let shape = conv_shape([1, 1, 9, crate::tiles::MAX_CHANNELS], 16, THREE_BY_THREE);
-    check_forward(&[Algorithm::Winograd4], &shape, NO_EPILOGUE, 1);
+    check_forward(&[Algorithm::Winograd4(Precision::F32)], &shape, NO_EPILOGUE, 1);
 }

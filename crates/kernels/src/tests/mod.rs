@@ -4,6 +4,7 @@
 //! and a shape is large along only one axis at a time.
 
 mod bad_arguments;
+mod bf16;
 mod conv;
 mod gemm;
 mod inference;
