@@ -37,9 +37,11 @@ macro_rules! with_rounding {
     };
 }
 
+/// # Safety
+/// The CPU has AVX512-BF16.
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx512bf16,avx512f,avx512bw,avx512cd,avx512dq,avx512vl,avx2,fma,bmi1,bmi2")]
-fn with_native_instructions(work: impl FnOnce()) {
+unsafe fn with_native_instructions(work: impl FnOnce()) {
     work()
 }
 
