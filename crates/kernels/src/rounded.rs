@@ -24,7 +24,9 @@ pub fn multiply_transposed_in_bf16(left: Matrix, right: Matrix, output: MatrixMu
     let panels = Panels::new(right.columns());
     let mut pairs = Buffer::new(depth * (stride + panels.columns()));
     let (lefts, rights) = pairs.split_at_mut(depth * stride);
-    bf16::pair_rows(left, MatrixMut::new(lefts, depth, left.columns(), stride));
+    // The padding of `left` may be unwritten, so it is not rounded.
+    let unpadded = left.block(0..left.rows(), 0..output.rows());
+    bf16::pair_rows(unpadded, MatrixMut::new(lefts, depth, unpadded.columns(), stride));
     if panels.columns() != right.columns() {
         rights.fill(0.0);
     }
