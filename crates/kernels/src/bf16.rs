@@ -91,7 +91,7 @@ pub fn has_bf16() -> bool {
 
 /// Both rounded to the nearest, with ties to even.
 #[inline(always)]
-pub fn pair(first: f32, second: f32) -> f32 {
+fn pair(first: f32, second: f32) -> f32 {
     #[inline(always)]
     fn rounded(value: f32) -> u32 {
         let bits = value.to_bits();

@@ -6,7 +6,7 @@ use std::ptr;
 
 use super::function::Function;
 use super::tile::{PanelProduct, Rows, Run};
-use crate::bf16::{Precision, pair};
+use crate::bf16::{Precision, pair_rows};
 use crate::buffer::Buffer;
 use crate::gemm::ROW_MULTIPLE;
 use crate::matrix::{Matrix, MatrixMut};
@@ -162,21 +162,18 @@ impl Right {
         vectorized!(|simd| for rows in parallel::blocks(0..depth, 16) {
             for columns in &panels {
                 let width = columns.len().next_multiple_of(lanes);
-                for row in rows.clone() {
-                    let line = &mut values[columns.start * depth + row * width..][..width];
-                    let (line, padding) = line.split_at_mut(columns.len());
-                    if !padding.is_empty() {
-                        padding.fill(0.0);
+                let lines = &mut values[columns.start * depth + rows.start * width..][..rows.len() * width];
+                if width != columns.len() {
+                    lines.fill(0.0);
+                }
+                let mut target = MatrixMut::new(lines, rows.len(), columns.len(), width);
+                match precision {
+                    Precision::F32 => {
+                        for (index, row) in rows.clone().enumerate() {
+                            simd::copy(simd, target.row_mut(index), &matrix.row(row)[columns.start..]);
+                        }
                     }
-                    if precision == Precision::F32 {
-                        simd::copy(simd, line, &matrix.row(row)[columns.start..]);
-                        continue;
-                    }
-                    let firsts = &matrix.row(2 * row)[columns.clone()];
-                    let seconds = &matrix.row(2 * row + 1)[columns.clone()];
-                    for ((value, &first), &second) in line.iter_mut().zip(firsts).zip(seconds) {
-                        *value = pair(first, second);
-                    }
+                    Precision::Bf16 => pair_rows(matrix.block(2 * rows.start..2 * rows.end, columns.clone()), target),
                 }
             }
         });
