@@ -1,6 +1,7 @@
 //! Watching a model directory, and scoring each checkpoint in it once.
 //!
-//! Start with `evaluator.rs`, which holds the loop. A checkpoint passes through these stages, and each owns its state:
+//! Start with `evaluator/main_loop.rs`, which holds the loop. A checkpoint passes through these stages, and each
+//! owns its state:
 //!
 //! | Stage | Module |
 //! |---|---|
