@@ -3,10 +3,10 @@
 
 #![cfg(not(test))]
 
-#[path = "../src/checkpoint/naming/mod.rs"]
+#[path = "../crates/models/src/checkpoint/naming/mod.rs"]
 pub mod naming;
 
-#[path = "../src/config"]
+#[path = "../crates/core/src/config"]
 pub mod config {
     mod layout;
     mod model_name;

@@ -4,23 +4,10 @@
 //! and offers nothing but their entry points.
 
 mod benchmark;
-mod checkpoint;
 mod cli;
-mod compute;
-mod config;
-mod data;
-mod eval;
-mod export;
 #[cfg(test)]
 mod faulty_storage;
-mod model;
-mod panics;
-mod progress;
-mod report;
-mod run;
-mod table;
-mod train;
-mod units;
+mod python_worker;
 
 use std::process::ExitCode;
 

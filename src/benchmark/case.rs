@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use crate::config::{Choice, write_name};
+use dawnwatch_core::config::{Choice, write_name};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum ExecutionMode {
@@ -14,6 +14,8 @@ pub enum ExecutionMode {
     TfliteAccuracy,
     Inference,
 }
+
+dawnwatch_core::impl_value_enum!(ExecutionMode);
 
 impl Choice for ExecutionMode {
     const ALL: &[Self] = &[Self::Performance, Self::Accuracy, Self::TfliteAccuracy, Self::Inference];

@@ -1,9 +1,9 @@
 //! What a command tells the harness that has started it.
 
+use dawnwatch_models::device::Device;
 use serde::{Deserialize, Serialize};
 
 use super::summary::MemoryUse;
-use crate::compute::Compute;
 
 /// The exit status of a command that this machine cannot run. Automake uses it for a skipped test.
 pub const EXIT_UNSUPPORTED: u8 = 77;
@@ -53,9 +53,9 @@ impl Latency {
 }
 
 impl ChildReport {
-    pub fn on(computes: &[Compute]) -> Self {
-        let gpus = computes.iter().filter_map(Compute::gpu).map(str::to_owned).collect();
-        Self { device: computes.first().map(Compute::to_string), gpus, ..Self::default() }
+    pub fn on(devices: &[Device]) -> Self {
+        let gpus = devices.iter().filter_map(|device| device.gpu.clone()).collect();
+        Self { device: devices.first().map(Device::to_string), gpus, ..Self::default() }
     }
 
     pub fn with_latencies(self, seconds: Vec<f64>) -> Self {

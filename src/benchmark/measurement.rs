@@ -4,6 +4,11 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use dawnwatch_core::config::{RunConfig, Unsupported};
+use dawnwatch_core::run::names::{self, EvalNames};
+use dawnwatch_core::run::run_file::RunFile;
+use dawnwatch_core::run::score::{Score, Tally};
+use dawnwatch_core::units::{Step, WallTime};
 use dawnwatch_storage::{self as storage, Storage};
 
 use super::process::{self, Supervision};
@@ -15,11 +20,6 @@ use super::tflite::LiteRt;
 use super::throughput::Throughput;
 use super::trial_folder::TrialFolder;
 use super::{Bounds, Case, ChildReport, ExecutionMode};
-use crate::config::{RunConfig, Unsupported};
-use crate::run::names::{self, EvalNames};
-use crate::run::run_file::RunFile;
-use crate::run::score::{Score, Tally};
-use crate::units::{Step, WallTime};
 
 const MODEL_DIR: &str = "model";
 

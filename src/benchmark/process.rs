@@ -8,11 +8,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
+use dawnwatch_core::config::Unsupported;
 
 use super::sampler::Sampler;
 use super::summary::ProcessInfo;
 use super::{ChildReport, EXIT_UNSUPPORTED};
-use crate::config::Unsupported;
 
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(250);
 const POLL_INTERVAL: Duration = Duration::from_millis(25);

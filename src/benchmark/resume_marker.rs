@@ -3,12 +3,12 @@
 use std::sync::LazyLock;
 
 use anyhow::Result;
+use dawnwatch_core::run::{parse_versioned, versioned};
 use dawnwatch_storage::Storage;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::{Case, ExecutionMode};
-use crate::run::{parse_versioned, versioned};
 
 const MAX_BYTES: u64 = 4096;
 

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
+use dawnwatch_core::config::text;
+use dawnwatch_core::run::{parse_versioned, versioned};
 use dawnwatch_storage::Storage;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::machine::SystemInfo;
-use crate::config::text;
-use crate::run::{parse_versioned, versioned};
 
 pub const FILE: &str = "perfzero_summary.json";
 const MAX_BYTES: u64 = 4 << 20;

@@ -6,9 +6,8 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use dawnwatch_core::config::Unsupported;
 use tempfile::TempPath;
-
-use crate::config::Unsupported;
 
 const SCORER: &str = include_str!("../../scripts/litert_scorer.py");
 

@@ -3,11 +3,11 @@
 use std::ops::RangeInclusive;
 
 use anyhow::Result;
+use dawnwatch_core::run::journal::{self, Event};
+use dawnwatch_core::units::Step;
 use dawnwatch_storage::Storage;
 
 use super::summary::{EXP_PER_SECOND, Metric};
-use crate::run::journal::{self, Event};
-use crate::units::Step;
 
 /// The steps between two lines of the journal.
 #[derive(Clone, Copy)]

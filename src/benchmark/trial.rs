@@ -4,6 +4,8 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use dawnwatch_core::config::Unsupported;
+use dawnwatch_core::units::WallTime;
 use dawnwatch_storage::Storage;
 
 use super::machine::SystemInfo;
@@ -14,8 +16,6 @@ use super::summary::{self, Summary};
 use super::trial_folder::TrialFolder;
 use super::verdict::TrialResult;
 use super::{Case, Verdict};
-use crate::config::Unsupported;
-use crate::units::WallTime;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail, ensure};
 use clap::Args;
 use dawnwatch_storage as storage;
+use dawnwatch_train::ranks;
 
 use super::command_line::CommandLine;
 use super::flags::{CaseFlags, HarnessFlags};
@@ -12,7 +13,6 @@ use super::signals::Stop;
 use super::status::{FAILURE, MISSED, SUCCESS, Usage};
 use super::{benchmark_cases, terminal};
 use crate::benchmark::{Baseline, Case, Harness, TrialResult, Verdict, table};
-use crate::train::ranks;
 
 const OUTPUT_VARIABLE: &str = "BENCHMARK_OUTPUT_DIR";
 

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, ValueEnum};
+use dawnwatch_core::config::text;
 use dawnwatch_storage as storage;
 
 use super::benchmark::BenchmarkArgs;
@@ -22,7 +23,6 @@ use super::train::{TrainAndEvalArgs, TrainArgs};
 use super::{config_file, settings};
 use crate::benchmark::catalogue::{Catalogue, Entry};
 use crate::benchmark::{Bounds, Case, ExecutionMode};
-use crate::config::text;
 
 /// Model Garden's.
 const PERFORMANCE_STEPS: usize = 110;

@@ -38,7 +38,7 @@ pub fn warn_of_idle_cores() {
     {
         log::warn!(
             "mpirun has bound each rank to {}, though there are {fair} for each. Give mpirun --bind-to none",
-            crate::progress::counted(own, "core")
+            dawnwatch_core::progress::counted(own, "core")
         );
     }
 }

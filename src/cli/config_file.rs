@@ -5,11 +5,11 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Arg;
 use clap::error::ErrorKind;
+use dawnwatch_core::config::text;
 
 use super::flags::values;
 use super::given_flags::{GivenFlag, GivenFlags, Value};
 use super::parser;
-use crate::config::text;
 
 const MAX_BYTES: usize = 1 << 20;
 /// How like a flag an unknown key must be for that flag to be suggested.

@@ -5,7 +5,14 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 use clap::Args;
+use dawnwatch_core::run::results::{HEADER, Row};
+use dawnwatch_core::run::score::Tally;
+use dawnwatch_core::units::Step;
+use dawnwatch_eval as eval;
+use dawnwatch_eval::single::SingleCheckpoint;
+use dawnwatch_report::Point;
 use dawnwatch_storage as storage;
+use dawnwatch_train::scoring_device;
 
 use super::command_line::CommandLine;
 use super::flags::{
@@ -15,13 +22,6 @@ use super::flags::{
 use super::status::{INCOMPLETE, MISSED, SUCCESS, TIMED_OUT, Usage};
 use super::{companion, harness_child, priority, settings, terminal};
 use crate::benchmark::{ChildReport, ChildTask};
-use crate::compute::Compute;
-use crate::eval;
-use crate::eval::single::SingleCheckpoint;
-use crate::report::Point;
-use crate::run::results::{HEADER, Row};
-use crate::run::score::Tally;
-use crate::units::Step;
 
 #[derive(Args)]
 pub struct EvalArgs {
@@ -89,7 +89,7 @@ fn watch_model_dir(args: &EvalArgs, line: &CommandLine) -> Result<u8> {
         on_row: &|row: Row| terminal::print(&format!("{}{row}", header.take())),
         on_progress: if args.child.supervised { &drop } else { &terminal::show_progress },
     };
-    Ok(match eval::run(job, &settings)? {
+    Ok(match eval::run(job, &settings, &scoring_device(&settings.hardware)?)? {
         eval::Outcome::Finished => SUCCESS,
         eval::Outcome::Incomplete => INCOMPLETE,
         eval::Outcome::TimedOut => TIMED_OUT,
@@ -109,12 +109,12 @@ fn score_checkpoint(args: &EvalArgs, checkpoint: &Path) -> Result<u8> {
     priority::set(args.evaluation.scoring.nice, None);
     let settings = settings::for_evaluation(args, Vec::new())?;
     let location = settings::locate(checkpoint)?;
-    let compute = Compute::select(&settings.hardware)?;
+    let device = scoring_device(&settings.hardware)?;
     let checkpoint = SingleCheckpoint::open(&location, &settings.run, &settings.scoring)?;
     if args.child.is_in_a_benchmark() {
-        checkpoint.check_runs_on(&compute)?;
+        checkpoint.check_runs_on(&device)?;
     }
-    let scored = checkpoint.score(&compute, &terminal::show_progress)?;
+    let scored = checkpoint.score(&device, &terminal::show_progress)?;
     print_score(scored.image_size, &scored.tally);
     if let Some(table) = &scored.predictions_file {
         let outputs = storage::open(args.evaluation.output_dir.path.as_deref().unwrap_or(Path::new(".")))?;

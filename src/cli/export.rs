@@ -4,7 +4,20 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
+use dawnwatch_core::config::Normalization;
+use dawnwatch_core::run::names;
+use dawnwatch_core::run::run_file::RunFile;
+use dawnwatch_data::{DataSet, FolderRule, Purpose, Request};
+use dawnwatch_eval as eval;
+use dawnwatch_eval::single::{Exportable, SingleCheckpoint};
+use dawnwatch_models::checkpoint::native::Metadata;
+use dawnwatch_models::checkpoint::sidecar::CONFIG;
+use dawnwatch_models::checkpoint::{Location, WEIGHTS_IN_A_FOLDER};
+use dawnwatch_models::export;
+use dawnwatch_models::export::best_and_final::{ExportKind, METRICS, has_our_config};
+use dawnwatch_report::{Criteria, ReadOptions, Run, best};
 use dawnwatch_storage as storage;
+use dawnwatch_train::size_thread_pool;
 
 use super::evaluate::EvalArgs;
 use super::files::write_file;
@@ -16,18 +29,6 @@ use super::given_flags::GivenFlags;
 use super::status::{SUCCESS, Usage};
 use super::{harness_child, settings, terminal};
 use crate::benchmark::ChildReport;
-use crate::checkpoint::native::Metadata;
-use crate::checkpoint::sidecar::CONFIG;
-use crate::checkpoint::{Location, WEIGHTS_IN_A_FOLDER};
-use crate::compute::Compute;
-use crate::config::Normalization;
-use crate::data::{DataSet, FolderRule, Purpose, Request};
-use crate::eval::single::{Exportable, SingleCheckpoint};
-use crate::export::best_and_final::{ExportKind, METRICS, has_our_config};
-use crate::report::{Criteria, ReadOptions, Run, best};
-use crate::run::names;
-use crate::run::run_file::RunFile;
-use crate::{eval, export};
 
 /// The most pixel values that calibration holds in memory.
 const MAX_CALIBRATION_FLOATS: usize = 1 << 29;
@@ -74,7 +75,7 @@ pub fn run(args: &ExportArgs) -> Result<u8> {
     };
     let mut settings = settings::for_evaluation(&evaluator_args(args)?, Vec::new())?;
     settings.scoring.network = None;
-    Compute::size_thread_pool(settings.hardware.threads);
+    size_thread_pool(settings.hardware.threads);
     let Exportable { weights, metadata, run } =
         SingleCheckpoint::open(&location, &settings.run, &settings.scoring)?.into_exportable()?;
 

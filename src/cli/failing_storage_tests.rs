@@ -6,16 +6,16 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::Result;
 use clap::FromArgMatches;
+use dawnwatch_eval::{self as eval, Outcome};
+use dawnwatch_models::builtin::NamedTensors;
+use dawnwatch_models::checkpoint::native;
 use dawnwatch_storage::StorageHandle;
+use dawnwatch_train::ranks::Ranks;
+use dawnwatch_train::{Plan, Trainer};
 
 use super::argv::Argv;
 use super::settings;
-use crate::checkpoint::native;
-use crate::eval::{self, Outcome};
 use crate::faulty_storage::Faulty;
-use crate::model::NamedTensors;
-use crate::train::ranks::Ranks;
-use crate::train::{Plan, Trainer};
 
 fn storage(path: &Path) -> StorageHandle {
     dawnwatch_storage::open(path).unwrap()
@@ -37,7 +37,11 @@ fn train(model_dir: &StorageHandle, steps: u64) -> Result<()> {
 
 fn evaluate(model_dir: &StorageHandle) -> Result<Outcome> {
     let settings = &settings::for_evaluation(&args(1), Vec::new())?;
-    eval::run(eval::EvalIo { model_dir, output_dir: model_dir, on_row: &drop, on_progress: &drop }, settings)
+    eval::run(
+        eval::EvalIo { model_dir, output_dir: model_dir, on_row: &drop, on_progress: &drop },
+        settings,
+        &dawnwatch_models::device::Device::CPU,
+    )
 }
 
 /// A run, its scores, an extension that prunes, and its scores.

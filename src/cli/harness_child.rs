@@ -4,15 +4,16 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use dawnwatch_core::run::score::Tally;
+use dawnwatch_eval::single::SingleCheckpoint;
+use dawnwatch_models::device::Device;
+use dawnwatch_train::scoring_device;
 
 use super::evaluate::EvalArgs;
 use super::flags::ChildFlags;
 use super::status::SUCCESS;
 use super::{settings, terminal};
 use crate::benchmark::ChildReport;
-use crate::compute::Compute;
-use crate::eval::single::SingleCheckpoint;
-use crate::run::score::Tally;
 
 /// Prints nothing unless the harness has started this command.
 pub fn print_report(child: &ChildFlags, report: ChildReport, tally: Option<&Tally>) {
@@ -24,11 +25,11 @@ pub fn print_report(child: &ChildFlags, report: ChildReport, tally: Option<&Tall
 
 pub fn time_inference(args: &EvalArgs, checkpoint: &Path) -> Result<u8> {
     let settings = settings::for_evaluation(args, Vec::new())?;
-    let compute = Compute::select(&settings.hardware)?;
+    let device = scoring_device(&settings.hardware)?;
     let location = settings::locate(checkpoint)?;
     let checkpoint = SingleCheckpoint::open(&location, &settings.run, &settings.scoring)?;
-    let (tally, seconds) = checkpoint.measure_latency(&compute)?;
-    print_report(&args.child, ChildReport::on(&[compute]).with_latencies(seconds), Some(&tally));
+    let (tally, seconds) = checkpoint.measure_latency(&device)?;
+    print_report(&args.child, ChildReport::on(&[device]).with_latencies(seconds), Some(&tally));
     Ok(SUCCESS)
 }
 
@@ -38,7 +39,7 @@ pub fn print_inputs(args: &EvalArgs, checkpoint: &Path) -> Result<u8> {
     let location = settings::locate(checkpoint)?;
     let mut output = std::io::stdout().lock();
     let checkpoint = SingleCheckpoint::open(&location, &settings.run, &settings.scoring)?;
-    checkpoint.for_each_input(&Compute::cpu(settings.hardware.kernels), |pixels, label| {
+    checkpoint.for_each_input(&Device::CPU, |pixels, label| {
         let mut words = vec![(label as i32).to_le_bytes()];
         words.extend(pixels.iter().map(|value| value.to_le_bytes()));
         output.write_all(words.as_flattened()).context("the scorer has stopped reading")

@@ -3,12 +3,12 @@
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use dawnwatch_core::config::text;
+use dawnwatch_core::progress::EVERY_RANK;
 use env_filter::{Builder, Filter};
 use log::{Level, LevelFilter, Log, Metadata, Record};
 
 use super::terminal;
-use crate::config::text;
-use crate::progress::EVERY_RANK;
 
 /// What the names of all our crates begin with.
 const OUR_CRATES: &str = env!("CARGO_CRATE_NAME");

@@ -35,9 +35,10 @@ use anyhow::Result;
 
 pub use program::Program;
 
+use dawnwatch_core::config::Unsupported;
+use dawnwatch_train::ranks;
+
 use crate::benchmark::{ChildTask, EXIT_UNSUPPORTED};
-use crate::config::Unsupported;
-use crate::train::ranks;
 use command_line::CommandLine;
 use mode::Mode;
 use program::Invocation;

@@ -4,6 +4,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
+use dawnwatch_core::config::Metric;
+use dawnwatch_core::run::names::EvalNames;
+use dawnwatch_report::dawnbench::{self, Entry, Task};
+use dawnwatch_report::{Criteria, ReadOptions, Run, json, page, text, workbook};
 use dawnwatch_storage as storage;
 
 use super::files::write_file;
@@ -12,10 +16,6 @@ use super::flags::{
 };
 use super::status::{FAILURE, MISSED, SUCCESS, Usage};
 use super::terminal;
-use crate::config::Metric;
-use crate::report::dawnbench::{self, Entry, Task};
-use crate::report::{Criteria, ReadOptions, Run, json, page, text, workbook};
-use crate::run::names::EvalNames;
 
 #[derive(Args)]
 pub struct ReportArgs {

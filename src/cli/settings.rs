@@ -4,24 +4,25 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
+use dawnwatch_core::config::{
+    DataSource, DeviceChoice, Family, Hardware, Noise, Overrides, PhaseList, RecipeName, Strategy, Unsupported,
+};
+use dawnwatch_core::run::run_file::RunFile;
+use dawnwatch_core::units::{Step, WallTime};
+use dawnwatch_data::{ClassList, DEFAULT_VAL_SPLIT, remote};
+use dawnwatch_eval as eval;
+use dawnwatch_eval::backlog::Policy;
+use dawnwatch_models::checkpoint::{Location, hub};
 use dawnwatch_storage::is_url;
+use dawnwatch_train as train;
+use dawnwatch_train::ranks::Ranks;
+use dawnwatch_train::{Retention, SaveEvery};
 
 use super::evaluate::EvalArgs;
 use super::flags::{ClassesFlag, DataFlags, ModelFlags, ReplicaFlags, RunFlags, SaveIntervalFlags, Watch};
 use super::status::Usage;
 use super::terminal;
 use super::train::TrainArgs;
-use crate::checkpoint::{Location, hub};
-use crate::config::{
-    DataSource, DeviceChoice, Family, Hardware, Noise, Overrides, PhaseList, RecipeName, Strategy, Unsupported,
-};
-use crate::data::{ClassList, DEFAULT_VAL_SPLIT, remote};
-use crate::run::backlog::Policy;
-use crate::run::run_file::RunFile;
-use crate::train::ranks::Ranks;
-use crate::train::{Retention, SaveEvery};
-use crate::units::{Step, WallTime};
-use crate::{eval, train};
 
 /// An epoch's order has to fit in memory.
 const MAX_NOISE_IMAGES: usize = 20_000_000;
@@ -141,6 +142,7 @@ fn network_settings(args: &EvalArgs) -> eval::NetworkSettings {
         named: args.network.network.clone(),
         engine: args.network.engine,
         python: args.network.python.program(),
+        worker_sources: crate::python_worker::SOURCES,
         device: match (devices.device.choice, devices.device.number) {
             _ if devices.gpu_count() == Some(0) => "cpu".into(),
             (DeviceChoice::Cuda, Some(number)) => format!("cuda:{number}"),

@@ -4,9 +4,8 @@ use std::io::{IsTerminal, Write, stderr, stdout};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use dawnwatch_core::progress::Progress;
 use indicatif::{ProgressBar, ProgressStyle};
-
-use crate::progress::Progress;
 
 /// Between progress lines, where there is no terminal to draw a bar on.
 const LINE_INTERVAL: Duration = Duration::from_secs(10);

@@ -5,7 +5,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
+use dawnwatch_core::config::{RecipeName, Strategy};
 use dawnwatch_storage as storage;
+use dawnwatch_train::ranks::MpiJob;
+use dawnwatch_train::{self as train, Outcome, Plan, Trainer};
 
 use super::command_line::CommandLine;
 use super::companion::{self, Companion};
@@ -14,9 +17,6 @@ use super::signals::Stop;
 use super::status::{FAILURE, SUCCESS};
 use super::{harness_child, logging, settings, terminal};
 use crate::benchmark::ChildReport;
-use crate::config::{RecipeName, Strategy};
-use crate::train::ranks::MpiJob;
-use crate::train::{self, Outcome, Plan, Trainer};
 
 #[derive(Args)]
 pub struct TrainArgs {
@@ -56,7 +56,7 @@ fn run_rank(args: &TrainArgs, lead: impl FnOnce(Plan, MpiJob, &Stop) -> Result<u
         logging::become_follower(job.ranks.job.index);
     }
     let plan = Plan::new(settings::for_training(args, job.ranks)?)?;
-    let child_report = ChildReport::on(plan.computes());
+    let child_report = ChildReport::on(&plan.devices());
     let stop = Stop::on_signals()?;
     if args.child.is_in_a_benchmark() {
         stop.also_on_request()?;

@@ -170,7 +170,7 @@ fn a_crash_and_a_skip_are_reported_and_the_rest_go_on() {
         serve(Vec::new())
     );
     scratch.run(&format!("{BENCHMARK} {mirror}")).ends(1).says("crashed: cannot download");
-    if !cfg!(feature = "gpu") {
+    if !cfg!(any(feature = "wgpu", feature = "cuda")) {
         assert!(
             scratch
                 .run(&format!("{mine} tiny_2_gpu"))

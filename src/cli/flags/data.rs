@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use dawnwatch_core::config::{MAX_CLASSES, parse_image_size};
+use dawnwatch_data::download::PublicData;
 
 use super::heading;
 use super::values::count;
-use crate::config::{MAX_CLASSES, parse_image_size};
-use crate::data::download::PublicData;
 
 /// Where the images are.
 #[derive(Args, Clone)]

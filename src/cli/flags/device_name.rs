@@ -4,8 +4,7 @@ use std::ffi::OsStr;
 
 use clap::builder::{PossibleValue, TypedValueParser};
 use clap::{Arg, Command, ValueEnum};
-
-use crate::config::{Choice, DeviceChoice};
+use dawnwatch_core::config::{Choice, DeviceChoice};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct DeviceName {

@@ -3,14 +3,14 @@
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
+use dawnwatch_core::config::{Metric, PhaseBoundary, Target, Tta, parse_non_negative};
+use dawnwatch_core::run::clock::Clock;
+use dawnwatch_core::run::names::EvalNames;
+use dawnwatch_eval::EvalCommand;
+use dawnwatch_report::Criteria;
 
 use super::values::{above_zero, count, lease_term};
 use super::{MAX_BATCH, MAX_STEPS, heading};
-use crate::config::{Metric, PhaseBoundary, Target, Tta, parse_non_negative};
-use crate::eval::EvalCommand;
-use crate::report::Criteria;
-use crate::run::clock::Clock;
-use crate::run::names::EvalNames;
 
 /// What an evaluator takes, whether it runs alone or beside its trainer.
 #[derive(Args, Clone)]

@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use dawnwatch_core::config::{Crop, Interpolation};
+use dawnwatch_eval::{Engine, Pattern};
+use dawnwatch_models::checkpoint::NetworkRecipe;
 
 use super::values::{channels, count, crop, time};
 use super::{MAX_STEPS, heading};
-use crate::checkpoint::NetworkRecipe;
-use crate::config::{Crop, Interpolation};
-use crate::eval::{Engine, Pattern};
 
 #[derive(Args, Clone)]
 #[command(rename_all = "snake_case", next_help_heading = heading::OTHER_TRAINERS)]

@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use dawnwatch_core::config::WeightSet;
 
 use super::{
     ClassesFlag, DataFlags, HardwareFlags, ImageSizeFlag, LoadingFlags, ScheduleFlags, SmallCopiesFlag, ThreadsFlag,
 };
 use crate::benchmark::ChildTask;
 use crate::cli::Mode;
-use crate::config::WeightSet;
 
 /// What every mode takes.
 #[derive(Args, Clone)]

@@ -1,11 +1,11 @@
 //! Where to compute.
 
 use clap::Args;
+use dawnwatch_core::config::{DeviceChoice, FloatType, Kernels, Strategy};
 
 use super::device_name::{DeviceName, DeviceParser};
 use super::values::count;
 use super::{ChildFlags, TpuScriptFlags, Unlisted, heading};
-use crate::config::{DeviceChoice, FloatType, Kernels, Strategy};
 
 #[derive(Args, Clone)]
 #[command(rename_all = "snake_case", next_help_heading = heading::HARDWARE)]

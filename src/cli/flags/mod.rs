@@ -3,7 +3,6 @@
 //! To add a flag, add a field to a group. Help, `--config` and the warning about unused flags follow from the types.
 
 mod benchmark;
-mod choices;
 mod data;
 mod device_name;
 mod evaluation;

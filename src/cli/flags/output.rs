@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
+use dawnwatch_core::units::Step;
+use dawnwatch_report::dawnbench::Task;
 
 use super::values::count;
 use super::{MAX_STEPS, heading};
-use crate::report::dawnbench::Task;
-use crate::units::Step;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Format {

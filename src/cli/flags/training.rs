@@ -3,10 +3,12 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use dawnwatch_core::config::{
+    Augmentation, ModelName, Optimizer, PhaseList, RateSchedule, RecipeName, parse_non_negative,
+};
 
 use super::values::{above_zero, count, fraction, share};
 use super::{MAX_BATCH, MAX_STEPS, ReplicaFlags, heading};
-use crate::config::{Augmentation, ModelName, Optimizer, PhaseList, RateSchedule, RecipeName, parse_non_negative};
 
 /// The outline of a run. The evaluator takes it too, for a run that does not describe itself.
 #[derive(Args, Clone)]

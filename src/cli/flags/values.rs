@@ -3,8 +3,7 @@
 use std::ops::RangeInclusive;
 
 use chrono::{DateTime, Local, NaiveDateTime};
-
-use crate::config::Crop;
+use dawnwatch_core::config::Crop;
 
 pub fn count(range: RangeInclusive<usize>) -> impl Fn(&str) -> Result<usize, String> + Clone {
     move |text| {

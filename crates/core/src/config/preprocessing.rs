@@ -1,0 +1,281 @@
+//! How an image becomes a network's input.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::Choice;
+
+/// The shares of red, green and blue in a grey value, as in Pillow and torchvision.
+pub const LUMA: [f32; 3] = [0.299, 0.587, 0.114];
+
+/// What `--crop_pct` asks for.
+#[derive(Clone, Copy)]
+pub enum Crop {
+    Share(f64),
+    /// The whole image, as in `Resize((size, size))`.
+    Squash,
+}
+
+/// Which part of an image is scored.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Framing {
+    /// torchvision's and timm's: the shorter side is resized to size / `crop_pct`, and the
+    /// centre cut out.
+    Centre { crop_pct: f64 },
+    /// Hugging Face's: the same, but a crop that cannot be centred lies up and to the left.
+    CentreRoundedDown { crop_pct: f64 },
+    /// Both sides are resized to size / `crop_pct`, whatever their ratio, and the centre cut out.
+    Squash { crop_pct: f64 },
+    /// The same, with Hugging Face's rounding.
+    SquashRoundedDown { crop_pct: f64 },
+    /// tensorflow/tpu's: a centre square of size / (size + 32) of the shorter side is resized.
+    Tpu,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Interpolation {
+    Nearest,
+    Bilinear,
+    Bicubic,
+    Lanczos,
+    /// TensorFlow 1's, which does not antialias; the others are Pillow's.
+    TfBicubic,
+    /// TensorFlow 2's and Keras's, which does not antialias either.
+    TfBilinear,
+}
+
+impl Choice for Interpolation {
+    const ALL: &[Self] =
+        &[Self::Nearest, Self::Bilinear, Self::Bicubic, Self::Lanczos, Self::TfBicubic, Self::TfBilinear];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Nearest => "nearest",
+            Self::Bilinear => "bilinear",
+            Self::Bicubic => "bicubic",
+            Self::Lanczos => "lanczos",
+            Self::TfBicubic => "tf_bicubic",
+            Self::TfBilinear => "tf_bilinear",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Normalization {
+    /// Each image by its own mean and deviation.
+    PerImage,
+    /// By channel, on a scale of 0 to 1.
+    Fixed { mean: [f32; 3], std: [f32; 3] },
+}
+
+impl Normalization {
+    pub const IMAGENET_MOMENTS: [[f32; 3]; 2] = [[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]];
+    pub const IMAGENET: Self = Self::Fixed { mean: Self::IMAGENET_MOMENTS[0], std: Self::IMAGENET_MOMENTS[1] };
+
+    /// Leaves the values from 0 to 255.
+    pub const BYTES: Self = Self::Fixed { mean: [0.0; 3], std: [1.0 / 255.0; 3] };
+
+    pub fn checked(mean: [f32; 3], std: [f32; 3]) -> Result<Self, String> {
+        let mean_fits = mean.iter().all(|mean| (0.0..=1.0).contains(mean));
+        let std_fits = std.iter().all(|std| (1e-4..=1.0).contains(std));
+        if !(mean_fits && std_fits) {
+            return Err(format!("the mean {mean:?} and std {std:?} must be on a scale of 0 to 1, with std above 0"));
+        }
+        Ok(Self::Fixed { mean, std })
+    }
+
+    /// With another mean, another deviation or both. If it has none of its own to keep, ImageNet's is taken.
+    pub fn with_moments(self, new_mean: Option<[f32; 3]>, new_std: Option<[f32; 3]>) -> Result<Self, String> {
+        let [mean, std] = match self {
+            Self::Fixed { mean, std } => [mean, std],
+            Self::PerImage => Self::IMAGENET_MOMENTS,
+        };
+        Self::checked(new_mean.unwrap_or(mean), new_std.unwrap_or(std))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Preprocessing {
+    pub framing: Framing,
+    pub interpolation: Interpolation,
+    pub normalization: Normalization,
+    /// Whether a photograph is first turned upright by its EXIF orientation.
+    #[serde(rename = "upright")]
+    pub exif_transpose: bool,
+    /// Whether the network takes blue first and red last. The mean and deviation are in that order too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub blue_first: bool,
+}
+
+impl Framing {
+    /// torchvision's `Resize(resized)` and `CenterCrop(size)`.
+    pub fn resize_and_crop(resized: usize, size: usize) -> Self {
+        let share = size as f64 / resized as f64;
+        // Dividing the size by the share must not give a hair under `resized`, which is then rounded down.
+        let falls_short = size as f64 / share < resized as f64;
+        Self::Centre { crop_pct: if falls_short { share.next_down() } else { share } }
+    }
+
+    /// The same way of cropping, with another share. tensorflow/tpu's way has no share of its own.
+    pub fn with_crop_pct(self, crop_pct: f64) -> Self {
+        match self {
+            Self::Centre { .. } | Self::Tpu => Self::Centre { crop_pct },
+            Self::CentreRoundedDown { .. } => Self::CentreRoundedDown { crop_pct },
+            Self::Squash { .. } => Self::Squash { crop_pct },
+            Self::SquashRoundedDown { .. } => Self::SquashRoundedDown { crop_pct },
+        }
+    }
+
+    /// The share of the shorter side that is kept at `size`.
+    pub fn crop_pct(self, size: usize) -> f64 {
+        match self {
+            Self::Centre { crop_pct }
+            | Self::CentreRoundedDown { crop_pct }
+            | Self::Squash { crop_pct }
+            | Self::SquashRoundedDown { crop_pct } => crop_pct,
+            Self::Tpu => size as f64 / (size + 32) as f64,
+        }
+    }
+}
+
+impl Preprocessing {
+    /// What Keras's `image_dataset_from_directory` gives.
+    pub const KERAS: Self = Self {
+        framing: Framing::Squash { crop_pct: 1.0 },
+        interpolation: Interpolation::TfBilinear,
+        normalization: Normalization::BYTES,
+        ..Self::TORCHVISION
+    };
+
+    /// Whether its numbers are in range. People edit the files that it is read from.
+    pub fn is_sound(&self) -> bool {
+        let is_usable = match self.normalization {
+            Normalization::Fixed { mean, std } => Normalization::checked(mean, std).is_ok(),
+            Normalization::PerImage => true,
+        };
+        is_usable && (0.1..=1.0).contains(&self.framing.crop_pct(32))
+    }
+
+    pub const SMALL_IMAGES: Self = Self {
+        framing: Framing::Centre { crop_pct: 1.0 },
+        interpolation: Interpolation::Bilinear,
+        normalization: Normalization::PerImage,
+        exif_transpose: true,
+        blue_first: false,
+    };
+    pub const TORCHVISION: Self = Self {
+        framing: Framing::Centre { crop_pct: 0.875 },
+        interpolation: Interpolation::Bilinear,
+        normalization: Normalization::IMAGENET,
+        exif_transpose: false,
+        blue_first: false,
+    };
+    pub const TPU: Self = Self { framing: Framing::Tpu, interpolation: Interpolation::TfBicubic, ..Self::TORCHVISION };
+}
+
+impl fmt::Display for Framing {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Centre { crop_pct } => write!(f, "centre crop of {crop_pct}"),
+            Self::CentreRoundedDown { crop_pct } => write!(f, "centre crop of {crop_pct} rounded as Hugging Face does"),
+            Self::Squash { crop_pct } => write!(f, "squashed square, centre crop of {crop_pct}"),
+            Self::SquashRoundedDown { crop_pct } => {
+                write!(f, "squashed square, centre crop of {crop_pct} rounded as Hugging Face does")
+            }
+            Self::Tpu => write!(f, "centre crop of size/(size+32)"),
+        }
+    }
+}
+
+impl Interpolation {
+    pub fn in_words(self) -> &'static str {
+        match self {
+            Self::Nearest => "nearest-neighbour",
+            Self::Bilinear => "bilinear",
+            Self::Bicubic => "bicubic",
+            Self::Lanczos => "Lanczos",
+            Self::TfBicubic => "TensorFlow 1 bicubic",
+            Self::TfBilinear => "TensorFlow bilinear",
+        }
+    }
+}
+
+impl fmt::Display for Normalization {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::PerImage => write!(f, "each image standardised"),
+            Self::Fixed { mean, std } => write!(f, "mean {mean:?}, std {std:?}"),
+        }
+    }
+}
+
+impl fmt::Display for Preprocessing {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}, {} resize, {}", self.framing, self.interpolation.in_words(), self.normalization)?;
+        if self.blue_first {
+            write!(f, ", channels in BGR order")?;
+        }
+        write!(f, ", EXIF rotation {}", if self.exif_transpose { "applied" } else { "ignored" })
+    }
+}
+
+/// The random changes made to training images.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Augmentation {
+    None,
+    Shift,
+    ShiftFlip,
+    NudgeAlternate,
+    MildCropFlip,
+    CropFlip,
+}
+
+impl Choice for Augmentation {
+    const ALL: &[Self] =
+        &[Self::None, Self::Shift, Self::ShiftFlip, Self::NudgeAlternate, Self::MildCropFlip, Self::CropFlip];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::None => "none",
+            Self::Shift => "shift",
+            Self::ShiftFlip => "shift_flip",
+            Self::NudgeAlternate => "nudge_alternate",
+            Self::MildCropFlip => "mild_crop_flip",
+            Self::CropFlip => "crop_flip",
+        }
+    }
+}
+
+/// Test-time augmentation: the views of each image whose logits are averaged.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Tta {
+    #[default]
+    None,
+    Flip,
+    /// Six views of each image that the network is unsure of.
+    Selective,
+}
+
+impl Tta {
+    pub fn is_none(&self) -> bool {
+        *self == Self::None
+    }
+}
+
+impl Choice for Tta {
+    const ALL: &[Self] = &[Self::None, Self::Flip, Self::Selective];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::None => "none",
+            Self::Flip => "flip",
+            Self::Selective => "selective",
+        }
+    }
+}

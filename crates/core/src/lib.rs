@@ -1,0 +1,9 @@
+//! Plain types, and the files that a model directory stores.
+
+pub mod config;
+mod flag_values;
+pub mod panics;
+pub mod progress;
+pub mod run;
+pub mod table;
+pub mod units;

@@ -1,0 +1,119 @@
+//! Reading the images of a [`Collection`] once its labels are classes.
+
+use std::fs::{self, File};
+use std::io::{Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use xxhash_rust::xxh3::Xxh3;
+
+use super::collection::{Collection, Container, Item, Location};
+use crate::classes::canonical;
+use crate::decode::decode;
+use crate::files::read_image_file;
+use crate::hold_out::hold_out;
+use crate::{ClassList, Example, Images, ReadError, evenly_spaced_indices};
+
+pub struct ListedImages {
+    place: PathBuf,
+    containers: Arc<[Container]>,
+    /// By class and then by name, as class folders would list them, so that training sees the same batches.
+    items: Vec<Item>,
+}
+
+impl ListedImages {
+    /// `classes` has the class of each of the collection's labels.
+    pub fn new(collection: Collection, classes: &[usize]) -> Self {
+        let mut items = collection.items;
+        for item in &mut items {
+            item.label = classes[item.label as usize] as u32;
+        }
+        items.sort_unstable_by(|a, b| {
+            let position = |item: &Item| (item.location.container, item.location.offset);
+            (a.label, &a.name, position(a)).cmp(&(b.label, &b.name, position(b)))
+        });
+        Self { place: collection.place, containers: collection.containers.into(), items }
+    }
+
+    /// Removes and returns the images that the same files in class folders would hold out.
+    pub fn hold_out(&mut self, classes: &ClassList, share: f64, seed: u64) -> Self {
+        let name_in_class_folder = |item: &Item| {
+            let stem = Path::new(&*item.name).file_stem().unwrap_or_default().to_string_lossy();
+            format!("{}/{stem}", classes.names[item.label as usize])
+        };
+        let items = hold_out(&mut self.items, |item| item.label as usize, name_in_class_folder, share, seed);
+        Self { place: self.place.clone(), containers: self.containers.clone(), items }
+    }
+
+    pub fn warn_of_empty_classes(&self, classes: &ClassList) {
+        classes.warn_of_missing(self.items.iter().map(|item| item.label as usize), &self.place);
+    }
+
+    fn container(&self, item: &Item) -> &Container {
+        &self.containers[item.location.container as usize]
+    }
+
+    fn bytes(&self, item: &Item) -> Result<Vec<u8>, ReadError> {
+        match self.container(item) {
+            Container::Folder(folder) => read_image_file(&folder.join(&*item.name)),
+            Container::Shard { path, copy } => Ok(read_range(copy.as_deref().unwrap_or(path), item.location)
+                .with_context(|| format!("cannot read {} from {}", item.name, path.display()))?),
+        }
+    }
+
+    fn size(&self, item: &Item) -> u64 {
+        match self.container(item) {
+            Container::Folder(folder) => fs::metadata(folder.join(&*item.name)).map_or(0, |file| file.len()),
+            Container::Shard { .. } => item.location.len.into(),
+        }
+    }
+
+    fn place_of(&self, item: &Item) -> String {
+        match self.container(item) {
+            Container::Folder(folder) => folder.join(&*item.name).display().to_string(),
+            Container::Shard { path, .. } => format!("{} in {}", item.name, path.display()),
+        }
+    }
+}
+
+fn read_range(path: &Path, location: Location) -> std::io::Result<Vec<u8>> {
+    let mut file = File::open(path)?;
+    file.seek(SeekFrom::Start(location.offset))?;
+    let mut bytes = vec![0; location.len as usize];
+    file.read_exact(&mut bytes)?;
+    Ok(bytes)
+}
+
+impl Images for ListedImages {
+    fn len(&self) -> usize {
+        self.items.len()
+    }
+
+    fn name(&self, index: usize) -> String {
+        self.items[index].name.to_string()
+    }
+
+    fn read(&self, index: usize, exif_transpose: bool) -> Result<Example, ReadError> {
+        let item = &self.items[index];
+        let image = decode(&self.bytes(item)?, exif_transpose)
+            .map_err(|cause| ReadError::BadImage { place: self.place_of(item), cause: cause.to_string() })?;
+        Ok(Example { image, label: item.label as usize })
+    }
+
+    fn hash_contents(&self, hash: &mut Xxh3, thorough: bool) -> Result<()> {
+        for item in &self.items {
+            let size = if thorough { self.size(item) } else { 0 };
+            hash.update(format!("{}\t{}\t{size}\n", canonical(&item.name), item.label).as_bytes());
+        }
+        let sampled = if thorough { 64 } else { 8 };
+        for index in evenly_spaced_indices(self.len(), sampled) {
+            match self.bytes(&self.items[index]) {
+                Ok(bytes) => hash.update(&bytes),
+                Err(ReadError::BadImage { .. }) => continue,
+                Err(ReadError::Failed(error)) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,87 @@
+//! What a name says of a file's or a folder's part in a data set.
+
+use std::path::Path;
+
+use crate::files::VALIDATION_FOLDERS;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Role {
+    Training,
+    Validation,
+    Test,
+}
+
+/// Words in the names of folders that hold images of any class.
+const GENERIC_WORDS: [&str; 12] =
+    ["images", "image", "imgs", "img", "data", "dataset", "photos", "pictures", "jpg", "jpeg", "png", "files"];
+
+impl Role {
+    /// `None` unless the words of `name` speak of exactly one role.
+    pub fn of(name: &str) -> Option<Self> {
+        let words = words(name);
+        let mut roles = words.iter().filter_map(|word| Self::of_word(word));
+        let first = roles.next()?;
+        roles.all(|role| role == first).then_some(first)
+    }
+
+    pub fn of_path(path: &Path) -> Option<Self> {
+        Self::of(&path.file_name()?.to_string_lossy())
+    }
+
+    fn of_word(word: &str) -> Option<Self> {
+        let stem = ["set", "data", "images", "labels"].iter().find_map(|suffix| word.strip_suffix(suffix));
+        match stem.unwrap_or(word) {
+            "train" | "training" | "trainval" => Some(Self::Training),
+            "val" | "valid" | "validation" | "dev" | "eval" | "evaluation" => Some(Self::Validation),
+            "test" | "testing" => Some(Self::Test),
+            _ => None,
+        }
+    }
+}
+
+/// The runs of letters in a name, in lower case. A capital after a small letter begins another.
+pub fn words(name: &str) -> Vec<String> {
+    let mut spaced = String::new();
+    let mut follows_small_letter = false;
+    for character in name.chars() {
+        if follows_small_letter && character.is_uppercase() {
+            spaced.push(' ');
+        }
+        spaced.push(if character.is_alphabetic() { character } else { ' ' });
+        follows_small_letter = character.is_lowercase();
+    }
+    spaced.split_whitespace().map(str::to_lowercase).collect()
+}
+
+/// `name` is in lower case.
+pub fn is_usual_part_name(name: &str) -> bool {
+    ["train", "training"].iter().chain(&VALIDATION_FOLDERS).any(|usual| *usual == name)
+}
+
+/// Whether a folder's name, such as `images` or `val`, is not that of a class.
+pub fn is_generic(folder: &Path) -> bool {
+    let name = folder.file_name().unwrap_or_default().to_string_lossy();
+    Role::of(&name).is_some() || words(&name).iter().any(|word| GENERIC_WORDS.contains(&word.as_str()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn whole_words_give_the_role() {
+        for (name, role) in [
+            ("trainLabels.csv", Some(Role::Training)),
+            ("seg_train", Some(Role::Training)),
+            ("LOC_val_solution.csv", Some(Role::Validation)),
+            ("imagenet1k-validation-07.tar", Some(Role::Validation)),
+            ("val2017", Some(Role::Validation)),
+            ("TESTSET", Some(Role::Test)),
+            ("train_val_split.txt", None),
+            ("valley", None),
+            ("latest", None),
+        ] {
+            assert_eq!(Role::of(name), role, "{name}");
+        }
+    }
+}

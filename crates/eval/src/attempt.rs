@@ -1,0 +1,160 @@
+//! One attempt at a checkpoint: opening it and scoring it. Nothing is written here.
+
+use std::time::Instant;
+
+use dawnwatch_core::config::{WeightSet, format_epoch};
+use dawnwatch_core::progress::{OnProgress, counted};
+use dawnwatch_core::run::score::{Score, Status, Tally};
+use dawnwatch_core::units::{Step, WallTime};
+use dawnwatch_storage::Entry;
+
+use super::error::CheckpointError;
+use super::run_directory::RunDirectory;
+use super::score_store::ScoreStore;
+use super::scoring::{Prediction, ScoreRequest, ScoreResult, Scorer};
+
+pub enum Attempt {
+    /// The file was only copied or touched. This is its earlier score, with the file's new version.
+    SameWeights(Box<Score>),
+    Scored(Box<NewScore>),
+}
+
+pub struct NewScore {
+    pub score: Score,
+    pub predictions: Vec<Prediction>,
+    /// With `--save_predictions`.
+    pub predictions_file: Option<Vec<u8>>,
+}
+
+pub fn score(
+    step: Step,
+    file: &Entry,
+    run: &mut dyn RunDirectory,
+    scorer: &mut Scorer,
+    scores: &ScoreStore,
+    on_progress: OnProgress,
+) -> Result<Attempt, CheckpointError> {
+    let began = Instant::now();
+    let blank = blank_score(step, Some(file), run, scores);
+    // Free the previous checkpoint's weights before reading this one.
+    if scorer.device().is_cpu() {
+        scorer.device().release_memory();
+    }
+    let (checkpoint, progress) = run.open(step, file)?;
+
+    let earlier = scores.earlier_score(step).map_err(CheckpointError::Fatal)?;
+    // An abandoned checkpoint that was deleted, and is there again, has been trained again.
+    let earlier = earlier.filter(|earlier| earlier.status == Status::Scored || earlier.file_version.is_some());
+    let has_same_bytes = |earlier: &&Score| earlier.weights.as_ref() == Some(&checkpoint.hash);
+    if let Some(earlier) = earlier.as_ref().filter(has_same_bytes)
+        && scores.covers_request(earlier)
+    {
+        return Ok(Attempt::SameWeights(Box::new(Score { file_version: Some(file.version), ..earlier.clone() })));
+    }
+    let request =
+        ScoreRequest { path: &checkpoint.path, step: Some(step), image_size: progress.image_size, on_progress };
+    let result = scorer.score(checkpoint.model, &request)?;
+    let mut score = Score {
+        epoch: progress.epoch,
+        image_size: progress.image_size,
+        started_at: Some(progress.run_start),
+        wall_hours: progress.wall_hours,
+        train_hours: progress.train_hours,
+        eval_seconds: began.elapsed().as_secs_f64(),
+        weights: Some(checkpoint.hash),
+        weight_set: checkpoint.weight_set,
+        engine: result.engine.map(String::from),
+        dtype: result.dtype,
+        tf32: result.tf32,
+        predictions_saved: result.predictions_file.is_some(),
+        trainer_top1: progress.trainer_top1,
+        ends_run: progress.ends_run,
+        tally: result.tally,
+        ..blank
+    };
+    let is_same_file = earlier.as_ref().is_some_and(|earlier| earlier.weights == score.weights);
+    // Only a trainer that went back leaves a file that is newer than later steps, with all of those deleted.
+    let has_lost_later_steps = !is_same_file
+        && run.later_files(step).is_some_and(|later| {
+            (scores.lineage().may_precede_older_row(&score) || later.first().is_some_and(|next| next.is_older))
+                && !later.iter().any(|file| file.is_older && file.is_present)
+        });
+    match earlier {
+        // Copying or converting changes a file's time, so the same weights keep their first hours.
+        Some(earlier) if is_same_file || (!has_lost_later_steps && is_converted(&earlier, &score)) => {
+            score.wall_hours = earlier.wall_hours;
+            score.train_hours = earlier.train_hours;
+            score.rollback_seen_at = earlier.rollback_seen_at;
+        }
+        Some(_) => score.rollback_seen_at = Some(score.evaluated_at),
+        None => score.rollback_seen_at = has_lost_later_steps.then_some(score.evaluated_at),
+    }
+    let ScoreResult { predictions, predictions_file, .. } = result;
+    Ok(Attempt::Scored(Box::new(NewScore { score, predictions, predictions_file })))
+}
+
+/// Whether another trainer's file has other bytes, but its loss shows the same weights.
+fn is_converted(earlier: &Score, score: &Score) -> bool {
+    const SAME_LOSS: f64 = 1e-4;
+    let losses = earlier.tally.loss.zip(score.tally.loss);
+    let has_same_loss = losses.is_some_and(|(was, now)| (was - now).abs() <= SAME_LOSS * was.abs());
+    score.train_hours.is_none() && has_same_loss && earlier.tally.agrees_with(score.tally.accuracies()[0])
+}
+
+/// A score with only what is known without opening the checkpoint.
+pub fn blank_score(step: Step, file: Option<&Entry>, run: &dyn RunDirectory, scores: &ScoreStore) -> Score {
+    let conditions = scores.conditions();
+    Score {
+        step,
+        epoch: run.epoch(step),
+        status: Status::Scored,
+        reason: None,
+        image_size: run.image_size(step),
+        started_at: None,
+        wall_hours: None,
+        train_hours: None,
+        evaluated_at: WallTime::now(),
+        eval_seconds: 0.0,
+        weights: None,
+        weight_set: None,
+        engine: None,
+        dtype: None,
+        tf32: false,
+        tta: conditions.tta(),
+        file_version: file.map(|file| file.version),
+        predictions_saved: false,
+        rollback_seen_at: None,
+        trainer_top1: None,
+        ends_run: false,
+        basis: scores.basis().cloned(),
+        conditions: conditions.clone(),
+        tally: Tally::default(),
+    }
+}
+
+impl NewScore {
+    pub fn log(&self, checkpoints_behind: usize) {
+        let Score { step, epoch, image_size, eval_seconds, tally, weight_set, trainer_top1, .. } = &self.score;
+        let [top1, top5] = tally.accuracies();
+        let mut line = format!(
+            "epoch {} (step {step}, {image_size} px): top-1 {top1:.2}%, top-5 {top5:.2}%, in {eval_seconds:.1} s",
+            format_epoch(*epoch)
+        );
+        if *weight_set == Some(WeightSet::Ema) {
+            line += ", with the EMA weights";
+        }
+        if let Some(theirs) = trainer_top1 {
+            line += &format!(", against the trainer's {theirs:.2}%");
+        }
+        if tally.bad_images > 0 {
+            line += &format!(", without {}", counted(tally.bad_images as usize, "undecodable image"));
+        }
+        if self.score.status == Status::Abandoned {
+            line += "; it is from before a rollback, and gets no row";
+        }
+        if checkpoints_behind > 0 {
+            line += &format!("; {} behind", counted(checkpoints_behind, "checkpoint"));
+        }
+        log::info!("{line}");
+    }
+}

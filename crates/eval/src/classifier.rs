@@ -1,0 +1,34 @@
+//! What scoring needs of a model: logits for a batch of pixels. The implementations are in `engines`.
+
+use anyhow::Result;
+use dawnwatch_core::config::FloatType;
+
+/// How a classifier wants the images divided.
+#[derive(Clone, Copy)]
+pub struct Batching {
+    pub images: usize,
+    /// Batches in flight at once, each on its own thread.
+    pub workers: usize,
+}
+
+pub trait Classifier: Sync {
+    /// What computes the logits. Scores store this word.
+    fn engine(&self) -> &'static str;
+
+    /// What its products are really computed in.
+    fn dtype(&self) -> FloatType {
+        FloatType::Fp32
+    }
+
+    /// Whether its products in f32 may round their operands to TF32.
+    fn has_tf32(&self) -> bool {
+        false
+    }
+
+    fn classes(&self) -> usize;
+
+    fn batching(&self) -> Batching;
+
+    /// Takes `[images, size, size, 3]`, and returns `[images, classes]`.
+    fn logits(&self, pixels: Vec<f32>, dims: [usize; 4]) -> Result<Vec<f32>>;
+}

@@ -1,0 +1,219 @@
+//! Networks that are no ResNet of ours. Python builds one once, and describes it as ONNX without its weights.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | [`worker`] | the Python process, whose code is in `python/dawnwatch/_worker` |
+//! | [`store`] | the description's files, with which a host needs no Python |
+//! | [`probe`] | proving that a graph computes what Python does |
+//! | [`python_engine`] | scoring in Python, for `--engine pytorch` and where there is no graph |
+
+mod probe;
+mod python_engine;
+mod store;
+mod worker;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
+
+use anyhow::{Context, Result, anyhow};
+use dawnwatch_core::config::FloatType;
+use dawnwatch_core::units::WallTime;
+use dawnwatch_formats::onnx::ExternalFile;
+use dawnwatch_models::checkpoint::binding::Slots;
+use dawnwatch_models::checkpoint::{NetworkRecipe, entries};
+use serde_json::{Value, json};
+use xxhash_rust::xxh3::Xxh3;
+
+use super::graph::Planner;
+use super::onnx::Onnx;
+use crate::classifier::Classifier;
+use crate::settings::{Engine, NetworkSettings};
+use probe::Probe;
+use python_engine::PythonEngine;
+pub use store::{Description, NamedBy, Store};
+use worker::{Blueprint, Worker};
+
+/// The older of PyTorch's exporters is several times as fast, so the newer is for what that cannot do.
+const USES_DYNAMO: [bool; 2] = [false, true];
+
+pub struct DescribedNetwork {
+    pub description: Description,
+    /// Whether the file that `--network` names has been edited since the stored description was made.
+    pub has_edited_code: bool,
+    /// `None` if the description was stored, and nothing names the network now.
+    blueprint: Option<Blueprint>,
+    store: Store,
+    settings: NetworkSettings,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// By size. `None` where Python has to do the scoring.
+    graphs: BTreeMap<usize, Option<Arc<[u8]>>>,
+    /// The process that has just built the network, until the first graph has been made.
+    builder: Option<Worker>,
+    engine: Option<Arc<PythonEngine>>,
+}
+
+/// Changes whenever the recipe does, or the file that it names.
+fn id_of(recipe: &NetworkRecipe, shapes: &Value) -> Result<String> {
+    let mut hash = Xxh3::new();
+    match recipe {
+        NetworkRecipe::Code { file, function } => {
+            hash.update(
+                &std::fs::read(file).with_context(|| format!("cannot read {}; check --network", file.display()))?,
+            );
+            hash.update(function.as_bytes());
+        }
+        _ => hash.update(&serde_json::to_vec(recipe)?),
+    }
+    // These decide the number of classes.
+    let extents: BTreeSet<u64> =
+        entries(shapes).filter_map(|(_, shape)| shape[0].as_u64()).filter(|&rows| rows > 1).collect();
+    hash.update(format!("{extents:?}").as_bytes());
+    Ok(hash.digest().to_string())
+}
+
+impl DescribedNetwork {
+    /// Takes the stored description if it is of this recipe. `shapes` are those of a checkpoint's tensors.
+    pub fn of_recipe(
+        recipe: NetworkRecipe,
+        named_by: NamedBy,
+        shapes: Value,
+        store: Store,
+        settings: &NetworkSettings,
+    ) -> Result<Self> {
+        let id = id_of(&recipe, &shapes)?;
+        let name = recipe.to_string();
+        let is_code = matches!(recipe, NetworkRecipe::Code { .. });
+        let blueprint = Blueprint { recipe, shapes };
+        let mut state = State::default();
+        let stored = store.description()?.map(|(stored, _)| stored).filter(|stored| stored.name == name);
+        let (stored, rebuilt_at) = if settings.describes_afresh {
+            (None, is_code.then(WallTime::now))
+        } else {
+            let rebuilt_at = stored.as_ref().and_then(|stored| stored.rebuilt_at);
+            (stored, rebuilt_at)
+        };
+        let has_edited_code = is_code && stored.as_ref().is_some_and(|stored| stored.id != id);
+        let description = match stored.filter(|stored| stored.id == id) {
+            Some(stored) => Description { named_by, ..stored },
+            None => {
+                log::info!("building {name} with {}", settings.python.display());
+                let (worker, built) = Worker::build(&blueprint, settings, "cpu")?;
+                state.builder = Some(worker);
+                Description { id, name, named_by, overrides: None, rebuilt_at, contents: built.contents }
+            }
+        };
+        let stored = Self::of_stored(description, store, settings);
+        Ok(Self { has_edited_code, blueprint: Some(blueprint), state: Mutex::new(state), ..stored })
+    }
+
+    pub fn of_stored(description: Description, store: Store, settings: &NetworkSettings) -> Self {
+        let settings = settings.clone();
+        Self { description, has_edited_code: false, blueprint: None, store, settings, state: Mutex::default() }
+    }
+
+    pub fn slots(&self) -> &Slots {
+        &self.description.contents.slots
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// `why` begins the message if the user has not named the network.
+    fn blueprint(&self, why: impl FnOnce() -> String) -> Result<&Blueprint> {
+        self.blueprint.as_ref().with_context(|| {
+            format!(
+                "{}, so Python has to build {}. Give --network FILE.py:FUNCTION, or `network=` to dawnwatch.Run",
+                why(),
+                self.description.name
+            )
+        })
+    }
+
+    pub fn classifier(
+        &self,
+        weights: Vec<Vec<f32>>,
+        planner: &mut Planner,
+        size: usize,
+    ) -> Result<Box<dyn Classifier>> {
+        let mut state = self.state();
+        // A checkpoint has fitted the new description, so it may take the place of a stored one.
+        if state.builder.is_some() {
+            self.store.replace_description(&self.description)?;
+        }
+        if !state.graphs.contains_key(&size) {
+            let graph = if self.settings.engine == Engine::Pytorch { None } else { self.graph(size, &mut state)? };
+            state.graphs.insert(size, graph);
+            state.builder = None;
+        }
+        if let Some(graph) = &state.graphs[&size] {
+            return Ok(Box::new(Onnx::with_weights(graph, weights)?.into_classifier(planner, size)?));
+        }
+        let engine = match &state.engine {
+            Some(engine) => engine.clone(),
+            None => {
+                let blueprint = self.blueprint(|| "--engine pytorch is given".into())?;
+                if planner.device.dtype != FloatType::Fp32 {
+                    log::warn!("--dtype {} is unused: PyTorch scores in fp32", planner.device.dtype);
+                }
+                let engine = PythonEngine::new(blueprint.clone(), self.slots().slots.clone(), self.settings.clone());
+                state.engine.insert(Arc::new(engine)).clone()
+            }
+        };
+        Ok(Box::new(engine.classifier(ExternalFile::of_tensors(weights).into_bytes(), size, planner.largest_batch)?))
+    }
+
+    /// The stored graph, or else a new one. `None` if there can be none, which the log then explains.
+    fn graph(&self, size: usize, state: &mut State) -> Result<Option<Arc<[u8]>>> {
+        let Description { id, name, .. } = &self.description;
+        let mut cause = format!("it is not described at {size} pixels");
+        let is_stored_one_wanted = self.blueprint.is_none() || !self.settings.describes_afresh;
+        if let Some((graph, probe)) = self.store.graph(id, size)?.filter(|_| is_stored_one_wanted) {
+            match probe.check(&graph, self.slots(), size) {
+                Ok(()) => return Ok(Some(graph.into())),
+                Err(error) => cause = format!("{error:#}"),
+            }
+        }
+        let blueprint = self.blueprint(|| cause)?;
+        let began = Instant::now();
+        let mut causes = Vec::new();
+        for uses_dynamo in USES_DYNAMO {
+            // A tracer can leave a network changed, and a crash leaves no process.
+            let mut worker = match state.builder.take() {
+                Some(worker) => worker,
+                None => Worker::build(blueprint, &self.settings, "cpu")?.0,
+            };
+            let request = json!({"do": "look", "size": size});
+            worker.ask(request, Arc::default()).map_err(|error| anyhow!("{name} fails at {size} pixels: {error}"))?;
+            match self.describe(&mut worker, size, uses_dynamo) {
+                Ok((graph, probe)) => {
+                    let place = self.store.add_graph(id, size, &graph, &probe)?;
+                    log::info!(
+                        "described {name} at {size} pixels in {:.1} s, in {place}",
+                        began.elapsed().as_secs_f64()
+                    );
+                    return Ok(Some(graph.into()));
+                }
+                Err(error) => causes.push(format!("{error:#}")),
+            }
+        }
+        causes.dedup();
+        log::warn!(
+            "PyTorch will score {name}, because it cannot be described: {}",
+            causes.join("; and by the newer exporter: ")
+        );
+        Ok(None)
+    }
+
+    fn describe(&self, worker: &mut Worker, size: usize, uses_dynamo: bool) -> Result<(Vec<u8>, Probe)> {
+        let answer = worker.ask(json!({"do": "describe", "size": size, "dynamo": uses_dynamo}), Arc::default())?;
+        let probe: Probe = serde_json::from_value(answer.fields)?;
+        probe.check(&answer.bytes, self.slots(), size)?;
+        Ok((answer.bytes, probe))
+    }
+}

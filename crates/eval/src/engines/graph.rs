@@ -1,0 +1,121 @@
+//! An inference graph as a classifier, on our kernels or on another backend.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use dawnwatch_core::config::FloatType;
+use dawnwatch_graph::{Graph, Network, Plan, Weights, passes};
+use dawnwatch_models::device::{Device, LoadedNetwork, precision};
+
+use super::batch_limit::{BatchLimit, Item};
+use crate::classifier::{Batching, Classifier};
+
+/// Makes the classifiers of one run. A checkpoint whose graph is that of the one before only has its weights packed.
+pub struct Planner {
+    pub device: Device,
+    pub largest_batch: usize,
+    batch_limit: BatchLimit,
+    /// The last graph as it was imported, and its plan.
+    last: Option<(Graph, Arc<Plan>)>,
+    /// Why the last network could not be a graph.
+    last_cause: Option<String>,
+}
+
+impl Planner {
+    pub fn new(device: &Device, largest_batch: usize) -> Self {
+        Self { device: device.clone(), largest_batch, batch_limit: BatchLimit::default(), last: None, last_cause: None }
+    }
+
+    /// `item_images` is the number of images that the graph takes at once.
+    pub fn classifier(&mut self, graph: Graph, weights: Weights, item_images: usize) -> Result<GraphClassifier> {
+        let most_items = (self.largest_batch / item_images).max(1);
+        let plan = match self.last.take().filter(|(last, _)| *last == graph) {
+            Some((_, plan)) => plan,
+            None => {
+                let plan = Plan::new(passes::optimize(&graph), most_items)?;
+                log::debug!("planned the network in {} steps", plan.steps().len());
+                Arc::new(plan)
+            }
+        };
+        let classes = graph[graph.output].len / item_images;
+        let item = Item { images: item_images, floats: graph[Graph::INPUT].len };
+        self.last = Some((graph, plan.clone()));
+        let Device { dtype, has_tf32, .. } = self.device;
+        let (executor, items, workers) = match &self.device.backend {
+            None => {
+                let items = plan.best_items();
+                // Each core takes a few images through the whole network, which keeps them in its cache.
+                let workers = rayon::current_num_threads().min(plan.items_that_fit() / items);
+                (Executor::Kernels(Network::new(plan, weights, precision(dtype))), items, workers)
+            }
+            // One batch is prepared while the other is computed.
+            Some(backend) => {
+                let items = most_items.min(plan.items_that_fit());
+                (Executor::Backend(backend.load(plan, weights, dtype), self.batch_limit.clone()), items, 2)
+            }
+        };
+        dawnwatch_kernels::release_freed();
+        let batching = Batching { images: items * item_images, workers };
+        Ok(GraphClassifier { executor, dtype, has_tf32, classes, item, batching })
+    }
+
+    /// Says once, and not for each checkpoint, that another engine takes the network.
+    pub fn log_fallback(&mut self, cause: &str) {
+        if self.last_cause.as_deref() == Some(cause) {
+            return;
+        }
+        self.last_cause = Some(cause.to_owned());
+        let is_plain = self.device.is_cpu() && self.device.dtype == FloatType::Fp32;
+        let unused = if is_plain { "" } else { ", on the CPU and in fp32" };
+        log::warn!("the slower engine rten will score this network{unused}, because of {cause}");
+    }
+}
+
+enum Executor {
+    Kernels(Network),
+    Backend(Box<dyn LoadedNetwork>, BatchLimit),
+}
+
+pub struct GraphClassifier {
+    executor: Executor,
+    dtype: FloatType,
+    has_tf32: bool,
+    classes: usize,
+    item: Item,
+    batching: Batching,
+}
+
+impl Classifier for GraphClassifier {
+    fn engine(&self) -> &'static str {
+        match self.executor {
+            Executor::Kernels(_) => "kernels",
+            Executor::Backend(..) => "burn",
+        }
+    }
+
+    fn dtype(&self) -> FloatType {
+        self.dtype
+    }
+
+    fn has_tf32(&self) -> bool {
+        self.has_tf32
+    }
+
+    fn classes(&self) -> usize {
+        self.classes
+    }
+
+    fn batching(&self) -> Batching {
+        self.batching
+    }
+
+    fn logits(&self, mut pixels: Vec<f32>, [images, ..]: [usize; 4]) -> Result<Vec<f32>> {
+        pixels.resize(pixels.len().next_multiple_of(self.item.floats), 0.0);
+        let mut logits = match &self.executor {
+            Executor::Kernels(network) => network.run(&pixels),
+            Executor::Backend(network, limit) => limit.run(&pixels, self.item, |part| network.run(part.to_vec()))?,
+        };
+        logits.truncate(images * self.classes);
+        Ok(logits)
+    }
+}

@@ -1,0 +1,84 @@
+//! The kinds of model that a checkpoint can hold, and what runs each.
+
+mod batch_limit;
+pub mod described;
+mod graph;
+mod onnx;
+mod output;
+mod timed;
+
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use dawnwatch_graph::tflite::Imported as Tflite;
+
+pub use graph::Planner;
+pub use onnx::Onnx;
+pub use timed::TimedClassifier;
+
+use dawnwatch_core::config::{ModelSpec, parse_image_size};
+use dawnwatch_models::builtin::Weights;
+
+use super::classifier::Classifier;
+use described::DescribedNetwork;
+
+pub enum Model {
+    /// A ResNet of ours, which can also be exported.
+    Network {
+        weights: Weights,
+        spec: ModelSpec,
+    },
+    Onnx(Box<Onnx>),
+    Tflite(Box<Tflite>),
+    /// Any other network, which Python has built. `weights` are those of its slots.
+    Described {
+        network: Arc<DescribedNetwork>,
+        weights: Vec<Vec<f32>>,
+    },
+    /// Not read, because it is left to `--eval_command`.
+    Opaque,
+}
+
+impl Model {
+    /// The only size that it takes, if there is one.
+    pub fn fixed_image_size(&self) -> Option<usize> {
+        let size = match self {
+            Self::Onnx(onnx) => onnx.fixed_height()?,
+            Self::Tflite(tflite) => tflite.size,
+            Self::Network { .. } | Self::Described { .. } | Self::Opaque => return None,
+        };
+        parse_image_size(&size.to_string()).ok()
+    }
+
+    pub fn takes_bytes(&self) -> bool {
+        matches!(self, Self::Onnx(onnx) if onnx.takes_bytes())
+    }
+
+    /// Whether it is sure to run on whichever device and in whichever type it is given.
+    pub fn follows_the_device(&self, size: usize) -> bool {
+        match self {
+            Self::Network { .. } => true,
+            Self::Onnx(onnx) => onnx.import(size).is_ok(),
+            Self::Tflite(_) | Self::Described { .. } | Self::Opaque => false,
+        }
+    }
+
+    pub fn into_classifier(self, planner: &mut Planner, size: usize) -> Result<Box<dyn Classifier>> {
+        match self {
+            Self::Network { weights, .. } => {
+                let (graph, weights) = weights.into_graph(size);
+                Ok(Box::new(planner.classifier(graph, weights, 1)?))
+            }
+            Self::Onnx(onnx) => Ok(Box::new(onnx.into_classifier(planner, size)?)),
+            Self::Tflite(tflite) if tflite.size == size => {
+                Ok(Box::new(planner.classifier(tflite.graph, tflite.weights, 1)?))
+            }
+            Self::Tflite(tflite) => bail!(
+                "its input is fixed at {} pixels, but it is to be scored at {size}; export it with that --image_size",
+                tflite.size
+            ),
+            Self::Described { network, weights } => network.classifier(weights, planner, size),
+            Self::Opaque => bail!("only --eval_command can score it"),
+        }
+    }
+}

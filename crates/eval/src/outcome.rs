@@ -1,0 +1,52 @@
+//! How an evaluation ended.
+
+use dawnwatch_core::config::Target;
+use dawnwatch_core::progress::counted;
+use dawnwatch_core::run::score::Status;
+
+use super::run_directory::TrainerState;
+use crate::backlog::Backlog;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Finished,
+    /// Finished, but some checkpoint was corrupt or vanished.
+    Incomplete,
+    TimedOut,
+    /// Finished without a row at `--target`.
+    Missed,
+}
+
+/// As in `12 checkpoints scored, 1 corrupt`. `whole_scores` counts those that cover every image.
+pub fn summary(backlog: &Backlog, whole_scores: usize) -> String {
+    let scored = backlog.count(Status::Scored);
+    let mut summary = format!("{} scored", counted(scored, "checkpoint"));
+    if scored > whole_scores {
+        summary += &format!(" ({} of them only in part)", scored - whole_scores);
+    }
+    for (status, word) in [
+        (Status::Skipped, "skipped"),
+        (Status::Corrupt, "corrupt"),
+        (Status::Vanished, "vanished"),
+        (Status::Abandoned, "abandoned"),
+    ] {
+        let count = backlog.count(status);
+        if count > 0 {
+            summary += &format!(", {count} {word}");
+        }
+    }
+    summary
+}
+
+/// Logs what went wrong, if anything did.
+pub fn conclude(backlog: &Backlog, trainer: TrainerState, missed_target: Option<Target>) -> Outcome {
+    if trainer == TrainerState::Dead {
+        log::warn!("the trainer is not running, and did not finish: it has died or been stopped");
+    }
+    if let Some(target) = missed_target {
+        log::warn!("the target, {target}, was missed");
+        return Outcome::Missed;
+    }
+    let lost = backlog.count(Status::Corrupt) + backlog.count(Status::Vanished);
+    if lost > 0 { Outcome::Incomplete } else { Outcome::Finished }
+}

@@ -1,0 +1,320 @@
+//! The recording stage: the files in `eval/scores/`, from which every other output is derived.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, bail};
+use dawnwatch_core::config::Metric;
+use dawnwatch_core::run::basis::Basis;
+use dawnwatch_core::run::clock::Clock;
+use dawnwatch_core::run::conditions::Conditions;
+use dawnwatch_core::run::lineage::Lineage;
+use dawnwatch_core::run::names::{self, EvalNames};
+use dawnwatch_core::run::score::{Score, Status};
+use dawnwatch_core::units::{Step, WallTime};
+use dawnwatch_report::{Point, best};
+use dawnwatch_storage::{Lock, LockAttempt, Sharing, Storage, StorageHandle};
+
+use super::scoring::Coverage;
+use super::settings::OutputSettings;
+use crate::backlog::StepOutcome;
+
+/// Tells one score of a step from another.
+#[derive(Clone, Copy, PartialEq)]
+struct ScoreId {
+    evaluated_at: WallTime,
+    file_version: Option<u64>,
+    status: Status,
+}
+
+impl ScoreId {
+    fn of(score: &Score) -> Self {
+        Self { evaluated_at: score.evaluated_at, file_version: score.file_version, status: score.status }
+    }
+}
+
+pub struct ScoreStore {
+    storage: StorageHandle,
+    names: EvalNames,
+    clock: Clock,
+    best_metric: Metric,
+    conditions: Conditions,
+    basis: Option<Basis>,
+    rescore: bool,
+    coverage: Coverage,
+    /// Every score of this run that has been read or written.
+    known: BTreeMap<Step, ScoreId>,
+    /// The scores that cover every validation image.
+    points: BTreeMap<Step, Point>,
+    /// The best of those.
+    best: Option<Point>,
+    lineage: Lineage,
+    /// The epochs of the checkpoints that got no row.
+    unscored_epochs: BTreeMap<Step, f64>,
+    _lock: Lock,
+}
+
+impl ScoreStore {
+    /// Fails if another evaluator is writing the same files.
+    pub fn open_locked(
+        storage: StorageHandle,
+        settings: &OutputSettings,
+        sharing: Sharing,
+        conditions: Conditions,
+        basis: Option<Basis>,
+        coverage: Coverage,
+    ) -> Result<Self> {
+        let lock = match storage.lock(&settings.names.lock(), sharing)? {
+            LockAttempt::Granted(lock) => lock,
+            LockAttempt::Refused(holder) => bail!(
+                "another evaluator ({holder}) is writing {}; stop it, give both --shared, or give this one an --eval_name \
+                 or --output_dir",
+                storage.locate(&settings.names.results())
+            ),
+        };
+        Ok(Self {
+            storage,
+            names: settings.names.clone(),
+            clock: settings.clock,
+            best_metric: settings.criteria.best_metric,
+            conditions,
+            basis,
+            rescore: settings.rescore,
+            coverage,
+            known: BTreeMap::new(),
+            points: BTreeMap::new(),
+            best: None,
+            lineage: Lineage::default(),
+            unscored_epochs: BTreeMap::new(),
+            _lock: lock,
+        })
+    }
+
+    /// Sets this run's scores aside if `--rescore` finds them scored in another way, or if they have no basis and are
+    /// `outdated` for the reason given.
+    pub fn set_aside_if_wrong(&self, claimed_storage: &dyn Storage, outdated: Option<&str>) -> Result<()> {
+        if !self.rescore && outdated.is_none() {
+            return Ok(());
+        }
+        for step in Score::steps(&*self.storage, &self.names)? {
+            let Some(score) = self.read(step)?.filter(|score| score.conditions.run_id == self.conditions.run_id) else {
+                continue;
+            };
+            let is_other_way = self.rescore && score.status == Status::Scored && score.conditions != self.conditions;
+            let cause = outdated
+                .filter(|_| score.basis.is_none())
+                .or(is_other_way.then_some("they were scored in another way"));
+            if let Some(cause) = cause {
+                let kept = self.storage.locate(&names::set_aside(claimed_storage, &self.names.folder())?);
+                log::warn!(
+                    "the earlier rows are set aside in {kept}, because {cause}. The checkpoints that are left are scored \
+                     again\n  was: {}\n  now: {}",
+                    score.conditions.describe_method(),
+                    self.conditions.describe_method()
+                );
+                return Ok(());
+            }
+        }
+        if self.rescore {
+            log::info!("no row was scored in another way, so --rescore sets none aside");
+        }
+        Ok(())
+    }
+
+    /// Reads this run's stored scores, and passes each to `visit`. An earlier run's are set aside through `claimed_storage`.
+    pub fn load(
+        &mut self,
+        claimed_storage: &dyn Storage,
+        mut visit: impl FnMut(&Score),
+    ) -> Result<BTreeMap<Step, StepOutcome>> {
+        let mut outcomes = BTreeMap::new();
+        let mut has_other_run = false;
+        for step in Score::steps(&*self.storage, &self.names)? {
+            let Some(score) = self.read(step)? else { continue };
+            if score.conditions.run_id != self.conditions.run_id {
+                has_other_run = true;
+                continue;
+            }
+            self.check_conditions(&score)?;
+            self.remember(&score);
+            visit(&score);
+            let mut outcome = self.outcome_of(&score);
+            if score.status == Status::Corrupt {
+                // Each start gives it another try.
+                outcome.version = None;
+            }
+            outcomes.insert(step, outcome);
+        }
+        // If this run has scores too, the other run's are ignored: a paused evaluator wrote them late.
+        if has_other_run && outcomes.is_empty() {
+            let kept = self.storage.locate(&names::set_aside(claimed_storage, &self.names.folder())?);
+            log::warn!("the directory holds a new run; the earlier run's scores are kept in {kept}");
+        }
+        Ok(outcomes)
+    }
+
+    /// The step's score, if another evaluator has written one that this one has not seen.
+    pub fn read_if_new(&mut self, step: Step) -> Result<Option<Score>> {
+        let Some(score) = self.read(step)? else { return Ok(None) };
+        let is_known = self.known.get(&step) == Some(&ScoreId::of(&score));
+        if is_known || score.conditions.run_id != self.conditions.run_id {
+            return Ok(None);
+        }
+        self.check_conditions(&score)?;
+        self.remember(&score);
+        Ok(Some(score))
+    }
+
+    pub fn read(&self, step: Step) -> Result<Option<Score>> {
+        Score::read(&*self.storage, &self.names, step)
+    }
+
+    /// The step's score, if it has been scored before.
+    pub fn earlier_score(&self, step: Step) -> Result<Option<Score>> {
+        if !self.known.contains_key(&step) {
+            return Ok(None);
+        }
+        Ok(self.read(step)?.filter(Score::has_counts))
+    }
+
+    pub fn write(&mut self, claimed_storage: &dyn Storage, score: &Score) -> Result<()> {
+        score.write(claimed_storage, &self.names)?;
+        self.remember(score);
+        Ok(())
+    }
+
+    /// Without new predictions the old ones are deleted, since they may be from other weights.
+    pub fn replace_predictions(&self, claimed_storage: &dyn Storage, step: Step, content: Option<&[u8]>) -> Result<()> {
+        let name = self.names.predictions(step);
+        match content {
+            Some(content) => claimed_storage.publish(&name, content),
+            None if self.known.contains_key(&step) => claimed_storage.delete(&name),
+            None => Ok(()),
+        }
+    }
+
+    fn remember(&mut self, score: &Score) {
+        self.known.insert(score.step, ScoreId::of(score));
+        self.lineage.insert(score);
+        if score.has_counts() {
+            self.unscored_epochs.remove(&score.step);
+        } else {
+            self.unscored_epochs.insert(score.step, score.epoch);
+        }
+        self.best = self.best_with(score);
+        if score.covers_all_images() {
+            self.points.insert(score.step, Point::of(score, self.clock));
+        } else {
+            self.points.remove(&score.step);
+        }
+    }
+
+    /// Refuses to put rows that were scored in different ways into one table.
+    fn check_conditions(&self, score: &Score) -> Result<()> {
+        let old = &score.conditions;
+        let new = &self.conditions;
+        if score.status != Status::Scored || old == new {
+            return Ok(());
+        }
+        let difference = if old.data != new.data {
+            format!("on other validation images or labels (fingerprint {}; these have {})", old.data, new.data)
+        } else {
+            format!("in another way:\n  was: {}\n  now: {}", old.describe_method(), new.describe_method())
+        };
+        bail!(
+            "the rows of {} were scored {difference}\nAdd --rescore to set them aside and score everything again, or \
+             give this evaluation its own --eval_name",
+            self.storage.locate(&self.names.results())
+        )
+    }
+
+    /// Whether a stored score has all that is asked for now: the images, the slices and the predictions.
+    pub fn covers_request(&self, score: &Score) -> bool {
+        if score.status != Status::Scored {
+            return true;
+        }
+        let tally = &score.tally;
+        let has_images = !tally.partial || tally.images + tally.bad_images == self.coverage.images;
+        let has_slices = self.coverage.sliced_by.is_none() || self.coverage.sliced_by == tally.sliced_by;
+        let has_predictions =
+            || score.predictions_saved && matches!(self.storage.stat(&self.names.predictions(score.step)), Ok(Some(_)));
+        has_images && has_slices && (!self.coverage.predictions || has_predictions())
+    }
+
+    /// What the backlog needs to know of a stored score.
+    pub fn outcome_of(&self, score: &Score) -> StepOutcome {
+        let version = if self.covers_request(score) { score.file_version } else { None };
+        StepOutcome { status: score.status, version }
+    }
+
+    /// False once someone has removed the folder, which is how one asks for everything to be scored again. A score that
+    /// was being written may have made it again, so the first one is looked for.
+    pub fn folder_still_exists(&self) -> Result<bool> {
+        let Some(&first) = self.known.keys().next() else { return Ok(true) };
+        Ok(self.storage.stat(&self.names.score(first))?.is_some())
+    }
+
+    pub fn steps(&self) -> impl Iterator<Item = &Step> {
+        self.known.keys()
+    }
+
+    pub fn conditions(&self) -> &Conditions {
+        &self.conditions
+    }
+
+    pub fn basis(&self) -> Option<&Basis> {
+        self.basis.as_ref()
+    }
+
+    pub fn unscored_epochs(&self) -> Vec<f64> {
+        self.unscored_epochs.values().copied().collect()
+    }
+
+    /// The scores that have a row in `results.tsv`.
+    pub fn points(&self) -> &BTreeMap<Step, Point> {
+        &self.points
+    }
+
+    /// The best by `--best_metric` among the steps that `is_eligible`.
+    pub fn best_step(&self, is_eligible: impl Fn(Step) -> bool) -> Option<Step> {
+        let eligible = self.points.iter().filter(|(step, _)| is_eligible(**step));
+        best(eligible.map(|(_, point)| point), self.best_metric)?.step
+    }
+
+    /// For a score that is not stored yet.
+    pub fn would_be_best(&self, score: &Score) -> bool {
+        self.best_with(score).is_some_and(|best| best.step == Some(score.step))
+    }
+
+    /// The best point once this score has replaced any other of its step.
+    fn best_with(&self, score: &Score) -> Option<Point> {
+        let step = Some(score.step);
+        let mut rivals: Vec<Point> = match self.best {
+            Some(best) if best.step == step => {
+                self.points.values().filter(|point| point.step != step).copied().collect()
+            }
+            best => best.into_iter().collect(),
+        };
+        rivals.extend(score.covers_all_images().then(|| Point::of(score, self.clock)));
+        rivals.sort_by_key(|point| point.step);
+        best(&rivals, self.best_metric).copied()
+    }
+
+    pub fn lineage(&self) -> &Lineage {
+        &self.lineage
+    }
+
+    /// Lets a score that is about to be stored count for the lineage, and gives it the status that follows.
+    pub fn place_in_lineage(&mut self, score: &mut Score) {
+        self.lineage.insert(score);
+        if self.lineage.is_abandoned(score.step) {
+            *score = score.clone().with_abandoned(true);
+            self.lineage.insert(score);
+        }
+    }
+
+    /// The stored score with the status that its lineage gives it. `None` if another evaluator has just changed it.
+    pub fn with_right_status(&self, step: Step) -> Result<Option<Score>> {
+        let score = self.read(step)?.filter(|score| self.known.get(&step) == Some(&ScoreId::of(score)));
+        Ok(score.filter(Score::has_counts).map(|score| score.with_abandoned(self.lineage.is_abandoned(step))))
+    }
+}

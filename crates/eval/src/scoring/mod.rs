@@ -1,0 +1,206 @@
+//! The scoring stage: from a model to counts, by our own pass over the validation images or by the user's program.
+
+mod command;
+mod predictions;
+mod process;
+mod request;
+mod slices;
+mod validation;
+mod views;
+
+use std::fmt;
+
+use anyhow::{Result, anyhow};
+
+pub use predictions::Prediction;
+pub use request::ScoreRequest;
+pub use validation::{SmallCopies, Validation};
+
+use dawnwatch_core::config::{DataSource, FloatType, Normalization};
+use dawnwatch_core::progress::{Progress, counted};
+use dawnwatch_core::run::conditions::{DataId, ScoredBy};
+use dawnwatch_core::run::score::Tally;
+use dawnwatch_models::device::{Device, DeviceFailure};
+
+use super::engines::{Model, Planner};
+use super::error::CheckpointError;
+use super::settings::ScoringSettings;
+use command::CommandScorer;
+
+pub struct Scorer {
+    kind: Kind,
+    planner: Planner,
+    save_predictions: bool,
+}
+
+enum Kind {
+    BuiltIn(Box<Validation>),
+    Command(CommandScorer),
+}
+
+pub struct ScoreResult {
+    pub tally: Tally,
+    /// `None` with `--eval_command`.
+    pub engine: Option<&'static str>,
+    /// `None` with `--eval_command`.
+    pub dtype: Option<FloatType>,
+    pub tf32: bool,
+    /// Empty with `--eval_command`.
+    pub predictions: Vec<Prediction>,
+    /// The predictions as a table, with `--save_predictions`.
+    pub predictions_file: Option<Vec<u8>>,
+}
+
+/// What a score from this scorer includes. A stored score that has less is made again.
+#[derive(Default)]
+pub struct Coverage {
+    pub images: u64,
+    /// The fingerprint of `--slices`.
+    pub sliced_by: Option<String>,
+    pub predictions: bool,
+}
+
+impl Scorer {
+    /// With `--eval_command`, the program is told of `data`. Otherwise `load_images` is called.
+    pub fn new(
+        settings: &ScoringSettings,
+        device: &Device,
+        data: Option<&DataSource>,
+        load_images: impl FnOnce() -> Result<Validation>,
+    ) -> Result<Self> {
+        let kind = match &settings.command {
+            Some(command) => Kind::Command(CommandScorer::new(command.clone(), settings.command_timeout, data)?),
+            None => Kind::BuiltIn(Box::new(load_images()?)),
+        };
+        Ok(Self {
+            kind,
+            planner: Planner::new(device, settings.batch_size),
+            save_predictions: settings.save_predictions,
+        })
+    }
+
+    pub fn device(&self) -> &Device {
+        &self.planner.device
+    }
+
+    /// `None` with `--eval_command`, which reads the images itself.
+    pub fn validation(&self) -> Option<&Validation> {
+        match &self.kind {
+            Kind::BuiltIn(validation) => Some(validation),
+            Kind::Command(_) => None,
+        }
+    }
+
+    pub fn into_validation(self) -> Option<Validation> {
+        match self.kind {
+            Kind::BuiltIn(validation) => Some(*validation),
+            Kind::Command(_) => None,
+        }
+    }
+
+    /// Whether `--eval_steps` leaves some images out.
+    pub fn is_partial(&self) -> bool {
+        self.validation().is_some_and(Validation::is_partial)
+    }
+
+    pub fn coverage(&self) -> Coverage {
+        let Some(validation) = self.validation() else { return Coverage::default() };
+        Coverage {
+            images: validation.len() as u64,
+            sliced_by: validation.sliced_by(),
+            predictions: self.save_predictions,
+        }
+    }
+
+    pub fn data_id(&self) -> Result<DataId> {
+        match &self.kind {
+            Kind::BuiltIn(validation) => validation.data_id(),
+            Kind::Command(command) => Ok(command.data_id()),
+        }
+    }
+
+    pub fn scored_by(&self) -> ScoredBy {
+        match &self.kind {
+            Kind::BuiltIn(validation) => ScoredBy::BuiltIn {
+                preprocessing: validation.preprocessing(),
+                tta: validation.tta(),
+                dtype: self.planner.device.dtype,
+            },
+            Kind::Command(command) => command.scored_by(),
+        }
+    }
+
+    pub fn score(&mut self, model: Model, request: &ScoreRequest) -> Result<ScoreResult, CheckpointError> {
+        let validation = match &mut self.kind {
+            Kind::BuiltIn(validation) => validation,
+            Kind::Command(command) => {
+                // The program may need the memory.
+                drop(model);
+                let tally = command.score(request)?;
+                return Ok(ScoreResult {
+                    tally,
+                    engine: None,
+                    dtype: None,
+                    tf32: false,
+                    predictions: Vec::new(),
+                    predictions_file: None,
+                });
+            }
+        };
+        let size = request.image_size;
+        let fatal = |error: anyhow::Error| CheckpointError::Fatal(anyhow!("cannot score {}: {error:#}", request.path));
+        let unsuitable = |error: anyhow::Error| CheckpointError::Unsuitable(format!("{error:#}"));
+        if let Model::Onnx(onnx) = &model {
+            onnx.check_size(size).map_err(fatal)?;
+        }
+        if matches!(model, Model::Tflite(_)) && self.planner.device.dtype != FloatType::Fp32 {
+            return Err(unsuitable(anyhow!("it can only be computed in fp32; leave out --dtype")));
+        }
+        if model.takes_bytes() && validation.preprocessing().normalization != Normalization::BYTES {
+            return Err(unsuitable(anyhow!("it takes bytes, and the run's first checkpoint did not")));
+        }
+        // Its tensors have fitted already, so a failure of Python's is no fault of this checkpoint. Nor is a device's.
+        let is_described = matches!(model, Model::Described { .. });
+        let classifier = model.into_classifier(&mut self.planner, size);
+        let classifier = classifier.map_err(|error| {
+            if is_described || error.is::<DeviceFailure>() { fatal(error) } else { unsuitable(error) }
+        })?;
+        validation.check_classes(classifier.classes()).map_err(unsuitable)?;
+
+        let total = validation.len();
+        let of_step = request.step.map(|step| format!(" step {step}")).unwrap_or_default();
+        let on_progress = |done: usize| {
+            let note = format!("scoring{of_step}: {done} of {total} images");
+            (request.on_progress)(Progress { done: done as u64, total: total as u64, note });
+        };
+        let (tally, predictions) = validation.score(&*classifier, size, &on_progress).map_err(fatal)?;
+        on_progress(total);
+
+        let mut predictions_file = None;
+        if self.save_predictions {
+            let image_name = |index| validation.image_name(index, size);
+            predictions_file = Some(predictions::table(&predictions, image_name).map_err(fatal)?);
+        }
+        Ok(ScoreResult {
+            tally,
+            engine: Some(classifier.engine()),
+            dtype: Some(classifier.dtype()),
+            tf32: classifier.has_tf32(),
+            predictions,
+            predictions_file,
+        })
+    }
+}
+
+/// For the log: `scoring runs/first with ...`.
+impl fmt::Display for Scorer {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self.validation() {
+            Some(validation) => {
+                let images = counted(validation.len(), "image");
+                write!(f, "{images} of {}, on {}", validation.description(), self.device())
+            }
+            None => f.write_str("--eval_command"),
+        }
+    }
+}

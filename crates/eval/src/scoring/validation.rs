@@ -1,0 +1,343 @@
+//! The validation images, and one pass of a classifier over them.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use dawnwatch_core::config::{Preprocessing, Tta};
+use dawnwatch_core::run::conditions::DataId;
+use dawnwatch_core::run::score::Tally;
+use dawnwatch_data::{Cache, DataSet, Pixels, ReadError, SharedImages, crop_and_resize, evenly_spaced_indices};
+use rayon::prelude::*;
+
+use super::predictions::{self, Prediction};
+use super::slices::Slices;
+use super::views;
+use crate::classifier::{Batching, Classifier};
+use crate::settings::{DataSettings, ScoringSettings};
+
+/// Copies of the images that stand in for them at small sizes.
+pub struct SmallCopies {
+    images: SharedImages,
+    up_to: usize,
+}
+
+impl SmallCopies {
+    pub fn of(data: DataSet, up_to: usize) -> Option<Self> {
+        data.validation.map(|images| Self { images, up_to })
+    }
+}
+
+/// An image that is resized and cropped, but not yet normalised.
+struct ResizedImage {
+    pixels: Pixels,
+    label: usize,
+}
+
+/// How many classes a model must have.
+struct ExpectedClasses {
+    count: usize,
+    /// What says so, for messages.
+    origin: String,
+}
+
+impl ExpectedClasses {
+    /// `None` if neither the data nor a flag tells.
+    fn of(data: &DataSet, settings: &DataSettings) -> Result<Option<Self>> {
+        // Where the data shows every class, the count must match: one folder too few shifts all later labels.
+        let has_every_class = data.format.shows_every_class() || settings.classes.is_some();
+        if !has_every_class {
+            return Ok(settings.class_count.map(|count| Self { count, origin: "--num_label_classes".to_owned() }));
+        }
+        if let Some(count) = settings.class_count {
+            ensure!(
+                count == data.classes.len(),
+                "--num_label_classes is {count}, but {} has {} classes; name all {count} with --classes FILE",
+                data.description,
+                data.classes.len()
+            );
+        }
+        Ok(Some(Self { count: data.classes.len(), origin: data.description.clone() }))
+    }
+}
+
+pub struct Validation {
+    description: String,
+    images: SharedImages,
+    small: Option<SmallCopies>,
+    preprocessing: Preprocessing,
+    tta: Tta,
+    slices: Option<Slices>,
+    class_names: Vec<String>,
+    class_count: Option<ExpectedClasses>,
+    /// The indices of the images that are scored.
+    chosen: Vec<usize>,
+    skip_bad_images: bool,
+    cache_bytes: usize,
+    /// Holds `None` for a bad image that is skipped.
+    cache: Cache<Option<ResizedImage>>,
+    /// Only one size is cached, since a run does not go back to an earlier one.
+    cached_size: Option<usize>,
+}
+
+impl Validation {
+    /// `usual_tta` is for when `--tta` is not given.
+    pub fn new(
+        data: DataSet,
+        small: Option<SmallCopies>,
+        preprocessing: Preprocessing,
+        usual_tta: Tta,
+        settings: &ScoringSettings,
+    ) -> Result<Self> {
+        let images = data.validation.clone().filter(|images| images.len() > 0).with_context(|| {
+            format!("{} has no validation images; give --data_dir a data set that has some", data.description)
+        })?;
+        if let Some(small) = &small {
+            ensure!(
+                small.images.len() == images.len(),
+                "--data_dir_small has {} validation images and --data_dir has {}; it must hold a copy of each",
+                small.images.len(),
+                images.len()
+            );
+        }
+        let class_count = ExpectedClasses::of(&data, &settings.data)?;
+        let mut slices = None;
+        if let Some(path) = &settings.slices {
+            let names: Vec<_> = (0..images.len()).map(|index| images.name(index)).collect();
+            slices = Some(Slices::read(path, &names)?);
+        }
+        let wanted = settings.max_batches.map_or(usize::MAX, |batches| batches.saturating_mul(settings.batch_size));
+        Ok(Self {
+            description: data.description,
+            // They are spread out, because folders list their images class by class.
+            chosen: evenly_spaced_indices(images.len(), wanted).collect(),
+            images,
+            small,
+            preprocessing,
+            tta: settings.tta.unwrap_or(usual_tta),
+            slices,
+            class_names: data.classes,
+            class_count,
+            skip_bad_images: settings.skip_bad_images,
+            cache_bytes: settings.data.cache_bytes,
+            cache: Cache::new(0, 0),
+            cached_size: None,
+        })
+    }
+
+    /// The same images, or some of them, prepared in another way and without a cache.
+    pub fn trial(&self, preprocessing: Preprocessing, most_images: usize) -> Self {
+        Self {
+            description: self.description.clone(),
+            images: self.images.clone(),
+            small: None,
+            preprocessing,
+            tta: Tta::None,
+            slices: None,
+            class_names: Vec::new(),
+            class_count: None,
+            chosen: evenly_spaced_indices(self.images.len(), most_images).collect(),
+            skip_bad_images: self.skip_bad_images,
+            cache_bytes: 0,
+            cache: Cache::new(0, 0),
+            cached_size: None,
+        }
+    }
+
+    pub fn set_preprocessing(&mut self, preprocessing: Preprocessing) {
+        self.preprocessing = preprocessing;
+        self.cached_size = None;
+    }
+
+    /// Scores only the images themselves, whatever the run's recipe says.
+    pub fn leave_out_views(&mut self) {
+        self.tta = Tta::None;
+    }
+
+    /// Lets a model have more outputs than the data has classes.
+    pub fn allow_spare_outputs(&mut self) {
+        self.class_count = None;
+    }
+
+    /// How many images are scored.
+    pub fn len(&self) -> usize {
+        self.chosen.len()
+    }
+
+    pub fn is_partial(&self) -> bool {
+        self.len() < self.images.len()
+    }
+
+    pub fn description(&self) -> &str {
+        &self.description
+    }
+
+    pub fn images(&self) -> &SharedImages {
+        &self.images
+    }
+
+    /// As far as the data names them.
+    pub fn class_names(&self) -> &[String] {
+        &self.class_names
+    }
+
+    pub fn preprocessing(&self) -> Preprocessing {
+        self.preprocessing
+    }
+
+    pub fn tta(&self) -> Tta {
+        self.tta
+    }
+
+    /// The fingerprint of `--slices`.
+    pub fn sliced_by(&self) -> Option<String> {
+        self.slices.as_ref().map(|slices| slices.fingerprint.clone())
+    }
+
+    pub fn data_id(&self) -> Result<DataId> {
+        let fingerprint = self.images.thorough_fingerprint()?;
+        let small_copies = self.small.as_ref().map(|small| small.images.thorough_fingerprint()).transpose()?;
+        Ok(DataId::Images { fingerprint, small_copies })
+    }
+
+    fn images_at(&self, size: usize) -> &SharedImages {
+        match &self.small {
+            Some(small) if size <= small.up_to => &small.images,
+            _ => &self.images,
+        }
+    }
+
+    pub fn image_name(&self, index: usize, size: usize) -> String {
+        self.images_at(size).name(index)
+    }
+
+    pub fn check_classes(&self, classes: usize) -> Result<()> {
+        let Some(ExpectedClasses { count, origin }) = &self.class_count else { return Ok(()) };
+        ensure!(
+            classes == *count,
+            "it has {classes} classes, but {origin} has {count}. Check the data, or give --classes a file that names \
+             all the model's classes in label order"
+        );
+        Ok(())
+    }
+
+    /// `on_progress` is told how many images have been started on.
+    pub fn score(
+        &mut self,
+        classifier: &dyn Classifier,
+        size: usize,
+        on_progress: &(dyn Fn(usize) + Sync),
+    ) -> Result<(Tally, Vec<Prediction>)> {
+        if self.cached_size != Some(size) {
+            self.cache = Cache::new(self.images.len(), self.cache_bytes);
+            self.cached_size = Some(size);
+        }
+        let predictions = self.classify_all(classifier, size, on_progress)?;
+        ensure!(!predictions.is_empty(), "no image of {} can be decoded; check --data_dir", self.description);
+        let tally = Tally {
+            bad_images: (self.len() - predictions.len()) as u64,
+            partial: self.is_partial(),
+            slices: self.slices.as_ref().map(|slices| slices.count(&predictions)).unwrap_or_default(),
+            sliced_by: self.sliced_by(),
+            ..predictions::tally(&predictions, classifier.classes())
+        };
+        Ok((tally, predictions))
+    }
+
+    /// Several workers take batches from one queue. The predictions come back in the images' order.
+    fn classify_all(
+        &self,
+        classifier: &dyn Classifier,
+        size: usize,
+        on_progress: &(dyn Fn(usize) + Sync),
+    ) -> Result<Vec<Prediction>> {
+        let Batching { images: batch_size, workers } = classifier.batching();
+        let batches: Vec<_> = self.chosen.chunks(batch_size).collect();
+        let next_batch = AtomicUsize::new(0);
+        let work = || {
+            let mut predictions = Vec::new();
+            loop {
+                let number = next_batch.fetch_add(1, Ordering::Relaxed);
+                let Some(batch) = batches.get(number) else { return Ok(predictions) };
+                on_progress(number * batch_size);
+                match self.classify_batch(classifier, batch, size) {
+                    Ok(found) => predictions.extend(found),
+                    Err(error) => {
+                        // This stops the other workers too.
+                        next_batch.store(batches.len(), Ordering::Relaxed);
+                        return Err(error);
+                    }
+                }
+            }
+        };
+        // These are not rayon's threads: one of those that waited inside a kernel would start another batch meanwhile.
+        let outcomes: Vec<_> = std::thread::scope(|scope| {
+            let threads: Vec<_> = (0..workers.min(batches.len())).map(|_| scope.spawn(work)).collect();
+            threads.into_iter().map(|thread| thread.join()).collect()
+        });
+        let mut predictions = Vec::new();
+        for outcome in outcomes {
+            predictions.extend(outcome.unwrap_or_else(|_panic| Err(anyhow!("scoring crashed")))?);
+        }
+        predictions.sort_unstable_by_key(|prediction| prediction.index);
+        Ok(predictions)
+    }
+
+    fn classify_batch(&self, classifier: &dyn Classifier, batch: &[usize], size: usize) -> Result<Vec<Prediction>> {
+        let has_spare_cores = classifier.batching().workers < rayon::current_num_threads();
+        let resized: Vec<_> = if has_spare_cores {
+            batch.par_iter().map(|&index| self.resized(index, size)).collect::<Result<_>>()?
+        } else {
+            batch.iter().map(|&index| self.resized(index, size)).collect::<Result<_>>()?
+        };
+        let readable: Vec<(usize, &ResizedImage)> =
+            batch.iter().zip(&resized).filter_map(|(&index, image)| Some((index, (**image).as_ref()?))).collect();
+        if readable.is_empty() {
+            return Ok(Vec::new());
+        }
+        let classes = classifier.classes();
+        let mut values = Vec::with_capacity(readable.len() * size * size * 3);
+        for &(index, image) in &readable {
+            ensure!(
+                image.label < classes,
+                "the image {} has label {}, but the model has only {classes} classes; check --data_dir and --classes",
+                self.image_name(index, size),
+                image.label
+            );
+            image.pixels.append_normalized(self.preprocessing.normalization, &mut values);
+        }
+        let logits = views::logits(classifier, self.tta, values, size)?;
+        let rows = readable.iter().zip(logits.chunks(classes));
+        Ok(rows.map(|(&(index, image), logits)| Prediction::new(index, image.label, logits)).collect())
+    }
+
+    /// Passes on each image as a network is given it, and its label.
+    pub fn for_each_input(&mut self, size: usize, mut visit: impl FnMut(&[f32], usize) -> Result<()>) -> Result<()> {
+        self.cache = Cache::new(self.images.len(), 0);
+        self.cached_size = Some(size);
+        for &index in &self.chosen {
+            if let Some(image) = &*self.resized(index, size)? {
+                let mut values = Vec::new();
+                image.pixels.append_normalized(self.preprocessing.normalization, &mut values);
+                visit(&values, image.label)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn resized(&self, index: usize, size: usize) -> Result<Arc<Option<ResizedImage>>> {
+        self.cache.get_or_load(index, || match self.images_at(size).read(index, self.preprocessing.exif_transpose) {
+            Ok(example) => {
+                let pixels = crop_and_resize(&example.image, &self.preprocessing, size);
+                let bytes = pixels.memory();
+                Ok((Some(ResizedImage { pixels, label: example.label }), bytes))
+            }
+            Err(ReadError::Failed(error)) => Err(error),
+            Err(error) if self.skip_bad_images => {
+                log::warn!("skipping a validation image: {error}");
+                Ok((None, 0))
+            }
+            Err(error) => bail!("{error}. Replace or remove it, or score without it with --skip_bad_images"),
+        })
+    }
+}

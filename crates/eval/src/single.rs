@@ -1,0 +1,216 @@
+//! `--checkpoint`: one file, scored or read for export without a model directory's records.
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use dawnwatch_core::config::{FloatType, Unsupported, cache_folder};
+use dawnwatch_core::progress::OnProgress;
+use dawnwatch_core::run::names::EvalNames;
+use dawnwatch_core::run::run_file::RunFile;
+use dawnwatch_core::run::score::Tally;
+use dawnwatch_core::units::{Step, WallTime};
+use dawnwatch_data::ClassList;
+use dawnwatch_models::builtin::Weights;
+use dawnwatch_models::checkpoint::native::Metadata;
+use dawnwatch_models::checkpoint::{Location, weights};
+use dawnwatch_models::device::Device;
+use dawnwatch_storage::StorageHandle;
+
+use super::classifier::Classifier;
+use super::engines::described::Store;
+use super::engines::{Model, Planner, TimedClassifier};
+use super::error::CheckpointError;
+use super::open::{Checkpoint, open};
+use super::run_directory::{ModelConfig, check_class_order, scorer_for_own_run};
+use super::scoring::{ScoreRequest, Scorer, Validation};
+use super::settings::{RunSettings, ScoringSettings};
+
+/// One opened checkpoint, with what is known of it.
+pub struct SingleCheckpoint<'a> {
+    settings: &'a RunSettings,
+    scoring: &'a ScoringSettings,
+    checkpoint: Checkpoint,
+    config: ModelConfig,
+    /// Its run, if that is at hand. It names the data, and which of that was held out.
+    run: Option<RunFile>,
+    /// The validation images may change it, if it is only assumed.
+    image_size: usize,
+}
+
+pub struct SingleScore {
+    pub image_size: usize,
+    pub tally: Tally,
+    /// With `--save_predictions`.
+    pub predictions_file: Option<Vec<u8>>,
+}
+
+pub struct Exportable {
+    pub weights: Weights,
+    pub metadata: Metadata,
+    pub run: Option<RunFile>,
+}
+
+/// There is no later attempt, so every reason is final.
+fn final_error(path: &str, error: CheckpointError) -> anyhow::Error {
+    match error {
+        CheckpointError::Damaged(cause)
+        | CheckpointError::Unsuitable(cause)
+        | CheckpointError::CommandFailed(cause) => {
+            anyhow!("cannot use {path}: {cause}")
+        }
+        CheckpointError::StorageFailed(error) | CheckpointError::Fatal(error) => error,
+        CheckpointError::Gone | CheckpointError::ConfigPending => anyhow!("{path} is no longer there"),
+    }
+}
+
+/// Where the description of one checkpoint's network is kept, since nothing is written beside that.
+fn cache_for(location: &Location) -> Result<StorageHandle> {
+    let cache = cache_folder().unwrap_or_else(|_| std::env::temp_dir().join("dawnwatch"));
+    let path = std::path::absolute(location.path())?;
+    dawnwatch_storage::open(&cache.join("networks").join(weights::hash(path.as_os_str().as_encoded_bytes())))
+}
+
+/// Looks beside the file, and then in the model directory that would hold it as `export/best`.
+fn find_run(location: &Location, run_id: Option<&str>) -> Result<Option<RunFile>> {
+    let is_its_run = |run: &RunFile| run_id == Some(&run.run_id);
+    if let Some(run) = RunFile::read_if_ours(&*location.storage)?.filter(is_its_run) {
+        return Ok(Some(run));
+    }
+    let Some(above) = dawnwatch_storage::open_ancestor(&*location.storage, 2) else { return Ok(None) };
+    Ok(RunFile::read(&*above).ok().flatten().filter(is_its_run))
+}
+
+impl<'a> SingleCheckpoint<'a> {
+    pub fn open(location: &Location, settings: &'a RunSettings, scoring: &'a ScoringSettings) -> Result<Self> {
+        let storage = &*location.storage;
+        let store =
+            Store { outputs: cache_for(location)?, names: EvalNames::default(), model_dir: location.storage.clone() };
+        let mut config = ModelConfig::read(store, storage, &location.name, settings, scoring)?;
+        let checkpoint = open(storage, &location.name, config.expected(&config.sidecar), settings.weight_set)
+            .map_err(|error| final_error(&location.path(), error))?;
+        let run = find_run(location, config.run_id())?;
+        config.view.set_size(settings.image_size, checkpoint.own_image_size().or(config.own_size));
+        if checkpoint.model.takes_bytes() {
+            config.view.leave_bytes();
+        }
+        Ok(Self { settings, scoring, checkpoint, image_size: config.view.size.value, config, run })
+    }
+
+    pub fn score(mut self, device: &Device, on_progress: OnProgress) -> Result<SingleScore> {
+        let mut scorer = self.scorer(device)?;
+        let Checkpoint { path, model, .. } = self.checkpoint;
+        let request = ScoreRequest { path: &path, step: None, image_size: self.image_size, on_progress };
+        let result = scorer.score(model, &request).map_err(|error| final_error(&path, error))?;
+        Ok(SingleScore { image_size: self.image_size, tally: result.tally, predictions_file: result.predictions_file })
+    }
+
+    /// For a benchmark, whose figures would otherwise be filed under a device or precision that they did not use.
+    pub fn check_runs_on(&self, device: &Device) -> Result<()> {
+        let path = &self.checkpoint.path;
+        ensure!(
+            (device.is_cpu() && device.dtype == FloatType::Fp32)
+                || self.checkpoint.model.follows_the_device(self.image_size),
+            Unsupported(format!("{path} can only be run on the CPU, as it is; give --device cpu and no --dtype"))
+        );
+        Ok(())
+    }
+
+    /// Scores one image at a time. Also returns the seconds that each took.
+    pub fn measure_latency(mut self, device: &Device) -> Result<(Tally, Vec<f64>)> {
+        self.check_runs_on(device)?;
+        let mut validation = self.validation(device)?;
+        validation.leave_out_views();
+        let Checkpoint { path, model, .. } = self.checkpoint;
+        let classifier = model.into_classifier(&mut Planner::new(device, 1), self.image_size)?;
+        let timed = TimedClassifier::warmed_up(classifier, self.image_size, device.is_cpu())?;
+        validation.check_classes(timed.classes()).with_context(|| format!("cannot use {path}"))?;
+        let (tally, _predictions) = validation.score(&timed, self.image_size, &|_| {})?;
+        Ok((tally, timed.seconds()))
+    }
+
+    /// Passes on each validation image as the network would be given it, and its label.
+    pub fn for_each_input(mut self, device: &Device, visit: impl FnMut(&[f32], usize) -> Result<()>) -> Result<()> {
+        let mut validation = self.validation(device)?;
+        if let Model::Network { weights, .. } = &self.checkpoint.model {
+            let checked = validation.check_classes(weights.architecture.classes);
+            checked.with_context(|| format!("cannot use {}", self.checkpoint.path))?;
+        }
+        validation.for_each_input(self.image_size, visit)
+    }
+
+    pub fn into_exportable(self) -> Result<Exportable> {
+        let Checkpoint { path, model, hash, native, .. } = self.checkpoint;
+        let Model::Network { weights, spec } = model else {
+            bail!("{path} is an export already; give the checkpoint that it was made from");
+        };
+        ensure!(weights.are_finite(), "{path} has weights that are not finite; choose an earlier one");
+        let listed = self.scoring.data.classes.as_ref();
+        let classes = class_names(weights.architecture.classes, listed, self.config.classes())?;
+        let image_size = self.image_size;
+        let preprocessing = self.config.view.preprocessing();
+        let metadata = match native {
+            Some(saved) => Metadata { image_size, classes, preprocessing, ..saved },
+            None => Metadata {
+                run_id: hash,
+                step: Step(0),
+                epoch: 0.0,
+                image_size,
+                saved_at: WallTime::now(),
+                train_seconds: 0.0,
+                model: spec,
+                classes,
+                preprocessing,
+            },
+        };
+        Ok(Exportable { weights, metadata, run: self.run })
+    }
+
+    /// Also logs how the checkpoint will be scored.
+    fn scorer(&mut self, device: &Device) -> Result<Scorer> {
+        let Self { settings, scoring, .. } = *self;
+        let device = &self.config.device_for(device, scoring);
+        let follows_its_run = scoring.command.is_some() || !settings.preprocessing.ignore_saved;
+        let mut view = self.config.view.clone();
+        let mut statements = self.config.network_statements();
+        let scorer = match &self.run {
+            Some(run) if follows_its_run => {
+                scorer_for_own_run(run, settings.image_size, view.preprocessing(), scoring, device)?
+            }
+            _ => Scorer::new(scoring, device, scoring.data.source.as_ref(), || {
+                let prepared = self.config.validation(&mut view, scoring, None)?;
+                statements.extend(prepared.statements);
+                Ok(prepared.validation)
+            })?,
+        };
+        self.image_size = view.size.value;
+        let has_phases = settings.schedule.phases.is_some() || settings.schedule.recipe.is_some();
+        if has_phases && settings.image_size.is_none() {
+            log::warn!("phases are unused for one checkpoint; --image_size gives its size");
+        }
+        let weights = self.checkpoint.weight_set.map(|set| format!(" ({set} weights)")).unwrap_or_default();
+        log::info!("scoring {}{weights} with {scorer}", self.checkpoint.path);
+        for statement in statements.into_iter().chain(self.config.view_statements(&view)) {
+            statement.log();
+        }
+        Ok(scorer)
+    }
+
+    fn validation(&mut self, device: &Device) -> Result<Validation> {
+        self.scorer(device)?.into_validation().context("--eval_command reads the images itself; leave it out")
+    }
+}
+
+/// The names for an export of a model with `count` classes: `--classes`, else the model's own, else numbers.
+fn class_names(count: usize, listed: Option<&ClassList>, own: Option<&[String]>) -> Result<Vec<String>> {
+    if let Some(ClassList { names, origin }) = listed {
+        ensure!(
+            names.len() == count,
+            "{origin} names {} classes, and the model has {count}; write one a line, with no title",
+            names.len()
+        );
+        check_class_order(names, own.unwrap_or_default())?;
+        return Ok(names.clone());
+    }
+    Ok(match own {
+        Some(names) if names.len() == count => names.to_vec(),
+        _ => (0..count).map(|label| label.to_string()).collect(),
+    })
+}

@@ -1,0 +1,220 @@
+//! What timm's and Hugging Face's JSON files beside a checkpoint say about it.
+
+pub mod processor;
+pub mod timm;
+pub mod values;
+
+use anyhow::{Context, Result, ensure};
+use dawnwatch_core::config::json::Document;
+use dawnwatch_core::config::{Preprocessing, text};
+use dawnwatch_storage::Storage;
+use serde_json::Value;
+
+use super::naming::pytorch::Strides;
+use super::recipe::entries;
+use super::{NetworkRecipe, architecture, folder_of};
+use processor::Processor;
+
+pub const CONFIG: &str = "config.json";
+pub const PREPROCESSOR: &str = "preprocessor_config.json";
+const MAX_BYTES: u64 = 64 << 20;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Sidecar {
+    /// The preprocessing, and the name of the file that gave it.
+    pub preprocessing: Option<(Preprocessing, &'static str)>,
+    /// If the preprocessing is a Hugging Face processor's: whether we know its type.
+    pub is_known_processor: Option<bool>,
+    pub image_size: Option<usize>,
+    /// If it names a library's network.
+    pub architecture: Option<String>,
+    /// How that library builds it.
+    pub recipe: Option<NetworkRecipe>,
+    pub classes: Option<Vec<String>>,
+    /// Only in our own exports.
+    pub run_id: Option<String>,
+    pub strides: Strides,
+    /// A way in which the network differs from a ResNet of the same tensors.
+    pub unsupported_feature: Option<String>,
+}
+
+/// `Null` if the file is not there.
+pub fn read_json(storage: &dyn Storage, name: &str) -> Result<Value> {
+    let Some(bytes) = storage.read(name, MAX_BYTES)? else { return Ok(Value::Null) };
+    let place = storage.locate(name);
+    let text = text::decode(&bytes);
+    drop(bytes);
+    let document =
+        Document::parse(&text).with_context(|| format!("{place} is not valid JSON (repair it, or move it away)"))?;
+    if let Some(key) = document.oversized_key {
+        log::warn!("`{key}` in {place} is too large to be a setting, and is left unread");
+    }
+    Ok(document.value)
+}
+
+/// From `folder` if the file is there, or else from the top of `storage`.
+fn read_nearest_json(storage: &dyn Storage, folder: &str, name: &str) -> Result<Value> {
+    let json = read_json(storage, &format!("{folder}{name}"))?;
+    if json.is_null() && !folder.is_empty() { read_json(storage, name) } else { Ok(json) }
+}
+
+impl Sidecar {
+    /// From `folder`, which is empty or ends in `/`, or else from the top of `storage`.
+    /// With `network_only`, the preprocessing and the image size are left unread.
+    pub fn read(storage: &dyn Storage, folder: &str, network_only: bool) -> Result<Self> {
+        let config = read_nearest_json(storage, folder, CONFIG)?;
+        if network_only {
+            return Ok(Self::of_network(&config));
+        }
+        let preprocessor = read_nearest_json(storage, folder, PREPROCESSOR)?;
+        Self::parse(&config, &preprocessor)
+            .with_context(|| format!("cannot follow the JSON configuration in {}", storage.locate(folder)))
+    }
+
+    /// The configuration inside the checkpoint `name`, or else the one beside it.
+    pub fn of(storage: &dyn Storage, name: &str, network_only: bool) -> Result<Self> {
+        let Some(json) = super::embedded::config(storage, name)? else {
+            return Self::read(storage, folder_of(name), network_only);
+        };
+        Self::parse_embedded(&json)
+            .with_context(|| format!("cannot follow the configuration in {}", storage.locate(name)))
+    }
+
+    fn parse_embedded(json: &str) -> Result<Self> {
+        let mut sidecar = Self::parse(&Document::parse(json)?.value, &Value::Null)?;
+        if let Some((_, origin)) = &mut sidecar.preprocessing {
+            *origin = "the model file";
+        }
+        Ok(sidecar)
+    }
+
+    fn parse(config: &Value, preprocessor: &Value) -> Result<Self> {
+        let mut sidecar = Self::of_network(config);
+        let data_config = &preprocessor["data_config"];
+        let timm_keys = [data_config, &config["pretrained_cfg"], config].into_iter().find(|keys| timm::has_keys(keys));
+        if is_our_export(config) {
+            sidecar.preprocessing = Some((our_preprocessing(config)?, CONFIG));
+            sidecar.image_size = values::image_size(&config["image_size"])?;
+        } else if preprocessor.is_object() && data_config.is_null() {
+            let processor = Processor::parse(preprocessor, config).context(PREPROCESSOR)?;
+            sidecar.preprocessing = Some((processor.preprocessing, PREPROCESSOR));
+            sidecar.is_known_processor = Some(processor.is_of_known_type);
+            sidecar.image_size = Some(processor.image_size);
+        } else if let Some(keys) = timm_keys {
+            let file = if data_config.is_null() { CONFIG } else { PREPROCESSOR };
+            sidecar.image_size = timm::image_size(keys)?;
+            sidecar.preprocessing = Some((timm::preprocessing(keys).context(file)?, file));
+        }
+        Ok(sidecar)
+    }
+
+    fn of_network(config: &Value) -> Self {
+        Self {
+            preprocessing: None,
+            is_known_processor: None,
+            image_size: None,
+            architecture: library_name(config).or(config["model_type"].as_str()).map(String::from),
+            recipe: recipe(config),
+            // A binary classifier with one logit has one name, which does not say what its other class is.
+            classes: class_names(config).filter(|names| names.len() > 1),
+            run_id: if is_our_export(config) { config["run_id"].as_str().map(String::from) } else { None },
+            strides: Strides {
+                in_first_stage: config["downsample_in_first_stage"] == true,
+                before_bottleneck: config["downsample_in_bottleneck"] == true,
+            },
+            unsupported_feature: unsupported_feature(config),
+        }
+    }
+}
+
+fn is_our_export(config: &Value) -> bool {
+    ["format_version", "run_id", "preprocessing"].iter().all(|key| !config[key].is_null())
+}
+
+fn our_preprocessing(config: &Value) -> Result<Preprocessing> {
+    ensure!(config["format_version"] == 1, "it has a later format version; upgrade dawnwatch");
+    let preprocessing = serde_json::from_value(config["preprocessing"].clone()).ok().filter(Preprocessing::is_sound);
+    preprocessing.context("its `preprocessing` is not valid; export the model again")
+}
+
+/// Hugging Face's `id2label`, or else timm's `label_names`. Either is a table by label, or a list.
+fn class_names(config: &Value) -> Option<Vec<String>> {
+    let name = |label: &Value| label.as_str().map(String::from);
+    match config.get("id2label").filter(|names| !names.is_null()).unwrap_or(&config["label_names"]) {
+        Value::Object(by_id) => (0..by_id.len()).map(|id| name(by_id.get(&id.to_string())?)).collect(),
+        list => list.as_array()?.iter().map(name).collect(),
+    }
+}
+
+/// The name that timm built the network from. Our exports have timm's keys too, but names of their own.
+fn library_name(config: &Value) -> Option<&str> {
+    config["architecture"].as_str().filter(|_| config["pretrained_cfg"].is_object() && !is_our_export(config))
+}
+
+fn recipe(config: &Value) -> Option<NetworkRecipe> {
+    if config["model_type"].is_string() && !is_our_export(config) {
+        return Some(NetworkRecipe::HuggingFace { config: config.clone() });
+    }
+    NetworkRecipe::timm(
+        library_name(config)?,
+        [("global_pool", &config["global_pool"])].into_iter().chain(entries(&config["model_args"])),
+    )
+}
+
+fn unsupported_feature(config: &Value) -> Option<String> {
+    let activation = config["hidden_act"].as_str().filter(|&name| name != "relu");
+    let by_name = match library_name(config) {
+        Some(name) => architecture::unsupported_name(name),
+        None => config["architecture"].as_str().and_then(architecture::unsupported_free_name),
+    };
+    let pooling = serde_json::json!({"global_pool": config["global_pool"]});
+    by_name
+        .or(activation.map(|name| format!("the activation {name}")))
+        .or(architecture::unsupported_option(&config["model_args"]))
+        .or(architecture::unsupported_option(&pooling))
+}
+
+#[cfg(test)]
+mod tests {
+    use dawnwatch_core::config::Framing;
+    use dawnwatch_testing::{damaged, seeded};
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+
+    const TIMM: &str =
+        r#"{"pretrained_cfg":{"input_size":[3,160,160],"crop_pct":0.95,"std":[1,1,1]},"label_names":["a"]}"#;
+
+    #[test]
+    fn each_processor_gets_its_own_framing() {
+        for (keys, framing, size) in [
+            (json!({"size": 224, "crop_pct": 0.875}), Framing::CentreRoundedDown { crop_pct: 0.875 }, 224),
+            (json!({"size": {"shortest_edge": 384}, "crop_pct": 0.875}), Framing::Squash { crop_pct: 1.0 }, 384),
+            (json!({"size": {"height": 64, "width": 64}}), Framing::Squash { crop_pct: 1.0 }, 64),
+            (
+                json!({"size": {"shortest_edge": 256}, "crop_size": 192}),
+                Framing::CentreRoundedDown { crop_pct: 0.75 },
+                192,
+            ),
+        ] {
+            let sidecar = Sidecar::parse(&Value::Null, &keys).unwrap();
+            assert_eq!((sidecar.preprocessing.unwrap().0.framing, sidecar.image_size), (framing, Some(size)));
+        }
+    }
+
+    #[test]
+    fn a_trainers_own_configuration_says_nothing() {
+        assert_eq!(Sidecar::parse(&json!({"lr": 0.1, "input_size": "big"}), &Value::Null).unwrap(), Sidecar::default());
+    }
+
+    proptest! {
+        #![proptest_config(seeded(1000))]
+
+        #[test]
+        fn a_damaged_configuration_is_refused_or_usable(bytes in damaged(TIMM.into())) {
+            let sidecar = serde_json::from_slice(&bytes).ok().and_then(|config| Sidecar::parse(&config, &Value::Null).ok());
+            prop_assert!(sidecar.and_then(|sidecar| sidecar.image_size).is_none_or(|size| size >= 4));
+        }
+    }
+}

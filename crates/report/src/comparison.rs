@@ -1,0 +1,154 @@
+//! Ranking runs, and the table that compares them.
+
+use std::cmp::Ordering;
+
+use dawnwatch_core::config::{Metric, format_epoch};
+
+use super::doubts::Bound;
+use super::phrases::{self, TimeStyle};
+use super::seeds::{self, Spread, Summary};
+use super::{Criteria, Run, human_time};
+
+/// Sets of indices of `runs`, the winner first: by the median time to the target, and then by the best checkpoint.
+pub fn ranked(mut sets: Vec<Vec<usize>>, runs: &[Run], criteria: &Criteria) -> Vec<Vec<usize>> {
+    sets.sort_by(|a, b| RankKey::of(runs, a, criteria).compare(&RankKey::of(runs, b, criteria)));
+    sets
+}
+
+struct RankKey {
+    has_missed: bool,
+    hours_to_target: Option<f64>,
+    best_error: Option<f64>,
+}
+
+impl RankKey {
+    fn of(runs: &[Run], set: &[usize], criteria: &Criteria) -> Self {
+        let summary = Summary::of(runs, set, criteria);
+        Self {
+            has_missed: !summary.has_reached(),
+            // Hours that leave out the beginning must not beat those that do not.
+            hours_to_target: summary.hours.median.filter(|_| set.iter().all(|&index| runs[index].is_start_known())),
+            best_error: summary.best.median.map(|best| if criteria.best_metric == Metric::Loss { best } else { -best }),
+        }
+    }
+
+    fn compare(&self, other: &Self) -> Ordering {
+        let by_reaching = self.has_missed.cmp(&other.has_missed);
+        let by_time = unknown_last(self.hours_to_target, other.hours_to_target);
+        let by_best = unknown_last(self.best_error, other.best_error);
+        by_reaching.then(by_time).then(by_best)
+    }
+}
+
+fn unknown_last(a: Option<f64>, b: Option<f64>) -> Ordering {
+    match (a, b) {
+        (Some(a), Some(b)) => a.total_cmp(&b),
+        _ => a.is_none().cmp(&b.is_none()),
+    }
+}
+
+/// The columns other than the rank and the run's name, which each format places for itself.
+pub struct Comparison {
+    pub titles: Vec<String>,
+    /// The winner first.
+    pub rows: Vec<RankedRun>,
+}
+
+pub struct RankedRun {
+    pub rank: usize,
+    /// Several if they differ only in their seed.
+    pub run_indices: Vec<usize>,
+    pub cells: Vec<String>,
+}
+
+impl Comparison {
+    pub fn new(runs: &[Run], criteria: &Criteria, style: TimeStyle) -> Self {
+        let sets = ranked(seeds::sets(runs), runs, criteria);
+        let counts_seeds = sets.len() < runs.len() && criteria.target.is_some();
+        let mut rows = Vec::new();
+        for (rank, run_indices) in (1..).zip(sets) {
+            let summary = Summary::of(runs, &run_indices, criteria);
+            let mut cells = match run_indices[..] {
+                [only] => cells(&runs[only], criteria, style),
+                _ => summary_cells(&summary, criteria, style),
+            };
+            cells.extend(counts_seeds.then(|| format!("{} of {}", summary.reached, summary.runs)));
+            rows.push(RankedRun { rank, run_indices, cells });
+        }
+        let mut titles = titles(criteria, style);
+        titles.extend(counts_seeds.then(|| "reached".to_owned()));
+        Self { titles, rows }
+    }
+
+    /// What a row of several runs shows, if there is one.
+    pub fn seeds_note(&self) -> Option<&'static str> {
+        let has_seeds = self.rows.iter().any(|row| row.run_indices.len() > 1);
+        has_seeds.then_some("Runs that differ only in their seed share a row, which has their median and their range.")
+    }
+}
+
+fn titles(criteria: &Criteria, style: TimeStyle) -> Vec<String> {
+    let mut titles = Vec::new();
+    if criteria.target.is_some() {
+        titles.push(match style {
+            TimeStyle::Hours => "hours to target".to_owned(),
+            TimeStyle::Human => "time to target".to_owned(),
+        });
+        titles.push("epoch".to_owned());
+        if criteria.cost_per_hour.is_some() {
+            titles.push("cost".to_owned());
+        }
+    }
+    titles.push(format!("best {}", criteria.best_metric));
+    titles
+}
+
+fn cells(run: &Run, criteria: &Criteria, style: TimeStyle) -> Vec<String> {
+    let mut cells = Vec::new();
+    if criteria.target.is_some() {
+        let crossing = run.first_at_target(criteria);
+        cells.push(crossing.map_or("missed".to_owned(), |point| time_cell(point.hours, run.bound(point), style)));
+        cells.push(crossing.map(|point| format_epoch(point.epoch)).unwrap_or_default());
+        if criteria.cost_per_hour.is_some() {
+            let cost = crossing.and_then(|point| criteria.cost(point));
+            cells.push(cost.map(phrases::money).unwrap_or_default());
+        }
+    }
+    let best = run.best(criteria).and_then(|point| match criteria.best_metric {
+        Metric::Loss => point.loss.map(|loss| format!("{loss:.4}")),
+        metric => phrases::accuracy(point, metric),
+    });
+    cells.push(best.unwrap_or_default());
+    cells
+}
+
+fn summary_cells(summary: &Summary, criteria: &Criteria, style: TimeStyle) -> Vec<String> {
+    let with_range = |median: String, spread: Spread, show: &dyn Fn(f64) -> String| match spread.range {
+        Some([lowest, highest]) => format!("{median} ({} to {})", show(lowest), show(highest)),
+        None => median,
+    };
+    let mut cells = Vec::new();
+    if criteria.target.is_some() {
+        let hours = summary.hours;
+        let median =
+            if summary.has_reached() { time_cell(hours.median, summary.bound, style) } else { "missed".to_owned() };
+        cells.push(with_range(median, hours, &|hours| time_cell(Some(hours), Bound::Exact, style)));
+        cells.push(summary.epoch.median.map(format_epoch).unwrap_or_default());
+        if let Some(price) = criteria.cost_per_hour {
+            cells.push(hours.median.map(|hours| phrases::money(hours * price)).unwrap_or_default());
+        }
+    }
+    let show =
+        |value: f64| if criteria.best_metric == Metric::Loss { format!("{value:.4}") } else { format!("{value:.2}%") };
+    cells.push(with_range(summary.best.median.map(show).unwrap_or_default(), summary.best, &show));
+    cells
+}
+
+fn time_cell(hours: Option<f64>, bound: Bound, style: TimeStyle) -> String {
+    let Some(hours) = hours.filter(|_| bound != Bound::Unknown) else { return "unknown".to_owned() };
+    let prefix = phrases::bound_prefix(bound);
+    match style {
+        TimeStyle::Hours => format!("{prefix}{hours:.6}"),
+        TimeStyle::Human => format!("{prefix}{}", human_time::rounded(hours * human_time::HOUR)),
+    }
+}

@@ -1,0 +1,81 @@
+//! One checkpoint's accuracy by class and by slice, and pictures of its mistakes.
+
+use anyhow::Result;
+use dawnwatch_core::run::mistakes::{Mistakes, Picture};
+use dawnwatch_core::run::names::EvalNames;
+use dawnwatch_core::run::score::{PerClass, Score};
+use dawnwatch_core::units::Step;
+use dawnwatch_storage::Storage;
+use serde::Serialize;
+
+/// Some of the validation images: a class, or a slice.
+#[derive(Serialize)]
+pub struct Group<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub attribute: Option<&'a str>,
+    pub name: String,
+    pub images: u64,
+    pub top1: Option<f64>,
+    pub top5: Option<f64>,
+}
+
+/// All that is known of one checkpoint.
+pub struct Details {
+    pub score: Score,
+    classes: Vec<String>,
+    pub pictures: Vec<Picture>,
+}
+
+impl Details {
+    /// `classes` are the run's, if it is ours.
+    pub fn read(
+        storage: &dyn Storage,
+        evaluation: &EvalNames,
+        step: Step,
+        classes: Option<&[String]>,
+    ) -> Result<Option<Self>> {
+        let Some(score) = Score::read(storage, evaluation, step)? else { return Ok(None) };
+        let mut mistakes = Mistakes::read(storage, evaluation)?.unwrap_or_default();
+        if mistakes.step != score.step || mistakes.weights != score.weights {
+            mistakes.pictures.clear();
+        }
+        // The evaluator's names come first, since `--classes` may have given better ones.
+        let classes = if mistakes.classes.is_empty() { classes.unwrap_or_default().to_vec() } else { mistakes.classes };
+        Ok(Some(Self { score, classes, pictures: mistakes.pictures }))
+    }
+
+    pub fn class_name(&self, label: usize) -> String {
+        self.classes.get(label).cloned().unwrap_or_else(|| label.to_string())
+    }
+
+    /// In label order.
+    pub fn classes(&self) -> Vec<Group<'_>> {
+        let PerClass { images, top1_correct, top5_correct } = &self.score.tally.per_class;
+        let mut groups = Vec::new();
+        for (label, ((&images, &top1), &top5)) in images.iter().zip(top1_correct).zip(top5_correct).enumerate() {
+            groups.push(Group {
+                attribute: None,
+                name: self.class_name(label),
+                images,
+                top1: percent(top1, images),
+                top5: percent(top5, images),
+            });
+        }
+        groups
+    }
+
+    pub fn slices(&self) -> Vec<Group<'_>> {
+        let groups = self.score.tally.slices.iter().map(|slice| Group {
+            attribute: Some(&slice.attribute),
+            name: slice.value.clone(),
+            images: slice.images,
+            top1: percent(slice.top1_correct, slice.images),
+            top5: percent(slice.top5_correct, slice.images),
+        });
+        groups.collect()
+    }
+}
+
+fn percent(correct: u64, images: u64) -> Option<f64> {
+    (images > 0).then(|| 100.0 * correct as f64 / images as f64)
+}

@@ -1,0 +1,76 @@
+//! Reading a run, finished or not, from its model directory.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use dawnwatch_core::run::lineage::Lineage;
+use dawnwatch_core::run::names::{self, EvalNames};
+use dawnwatch_core::run::results::HEADER;
+use dawnwatch_core::run::run_file::RunFile;
+use dawnwatch_core::run::score::{Score, Status};
+use dawnwatch_core::units::Step;
+use dawnwatch_storage::Storage;
+
+use super::{Criteria, Details, Point, ReadOptions, Run, RunState, TrainerStatus};
+
+/// `None` if it has no scores, and either no run of ours or a results table to read in their place.
+pub(super) fn read(storage: &dyn Storage, options: &ReadOptions, criteria: &Criteria) -> Result<Option<Run>> {
+    let evaluation = &options.evaluation;
+    let own_run = RunFile::read_if_ours(storage)?;
+    let scored_steps = Score::steps(storage, evaluation)?;
+    if scored_steps.is_empty() && (own_run.is_none() || table_has_rows(storage, evaluation)?) {
+        return Ok(None);
+    }
+    let is_running = storage.is_locked(names::TRAINER_LOCK)?;
+    let is_done = storage.stat(names::DONE)?.is_some();
+    let entries = storage.list("")?.unwrap_or_default();
+    let mut pending: BTreeSet<Step> = names::checkpoints_among(entries).into_keys().collect();
+    let has_last_checkpoint = own_run.as_ref().is_some_and(|own| pending.contains(&own.config.total_steps));
+    let trainer = if is_running {
+        TrainerStatus::Running
+    } else if is_done || has_last_checkpoint {
+        TrainerStatus::Finished
+    } else if own_run.is_some() {
+        TrainerStatus::Dead
+    } else {
+        TrainerStatus::Unknown
+    };
+
+    let mut run = Run { path: storage.locate(""), ..Run::default() };
+    let mut state = RunState { trainer, ..RunState::default() };
+    let mut lineage = Lineage::default();
+    for step in scored_steps {
+        let Some(score) = Score::read(storage, evaluation, step)? else { continue };
+        if own_run.as_ref().is_some_and(|own| own.run_id != score.conditions.run_id) {
+            continue;
+        }
+        // An evaluator may have been killed before it had marked every row that a rollback abandons.
+        lineage.insert(&score);
+        let score = if lineage.is_abandoned(step) { score.with_abandoned(true) } else { score };
+        pending.remove(&step);
+        state.count(&score);
+        if score.covers_all_images() {
+            run.points.push(Point::of(&score, options.clock));
+        } else if !score.has_counts() {
+            run.unscored_epochs.push(score.epoch);
+        }
+        if trainer == TrainerStatus::Unknown && score.status != Status::Abandoned {
+            state.trainer = if score.ends_run { TrainerStatus::Finished } else { trainer };
+        }
+    }
+    run.state = Some(RunState { pending: pending.len(), ..state });
+    if let Some(step) = run.best(criteria).and_then(|point| point.step) {
+        let classes = own_run.as_ref().map(|own| &own.classes[..]);
+        run.details = Details::read(storage, evaluation, step, classes)?;
+    }
+    if let Some(own) = own_run {
+        run.training.update(storage, own.config.steps_per_epoch.get())?;
+        run.model = Some(own.config.model.to_string());
+        run.config = Some(own.config);
+    }
+    Ok(Some(run))
+}
+
+fn table_has_rows(storage: &dyn Storage, evaluation: &EvalNames) -> Result<bool> {
+    Ok(storage.stat(&evaluation.results())?.is_some_and(|table| table.size > HEADER.len() as u64))
+}

@@ -1,0 +1,116 @@
+//! What a run's rows leave open: epochs without a row, an unknown start, and disagreement with the trainer.
+
+use dawnwatch_core::config::format_epoch;
+use dawnwatch_core::progress::counted;
+use dawnwatch_core::run::basis::Basis;
+use dawnwatch_core::run::conditions::HoursFrom;
+use dawnwatch_core::run::gaps::Gap;
+use dawnwatch_core::run::score::agrees_within_rounding;
+use serde::Serialize;
+
+use super::{Point, Run};
+
+const GAPS_SHOWN: usize = 8;
+
+/// What a row's hours say of the time that the run took to reach its accuracy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Bound {
+    Exact,
+    /// An earlier epoch has no row, and may have reached it.
+    AtMost,
+    /// The hours leave out some of the run's beginning.
+    AtLeast,
+    /// Both of those.
+    Unknown,
+}
+
+impl Run {
+    pub(super) fn basis(&self) -> Option<&Basis> {
+        self.details.as_ref()?.score.basis.as_ref()
+    }
+
+    /// `None` unless the run is another trainer's.
+    fn hours_from(&self) -> Option<HoursFrom> {
+        self.details.as_ref()?.score.conditions.method.as_ref()?.hours_from
+    }
+
+    pub(super) fn is_start_known(&self) -> bool {
+        let starts_at_first_row = self.points.first().is_some_and(|point| point.hours == Some(0.0));
+        let by_rows = !(self.hours_from() == Some(HoursFrom::FirstTrace) && starts_at_first_row);
+        self.basis().map_or(by_rows, |basis| basis.is_start_known)
+    }
+
+    /// Where it is not recorded, rows of whole and consecutive epochs show it.
+    fn save_interval(&self) -> Option<f64> {
+        let are_whole = self.points.iter().all(|point| point.epoch.fract() == 0.0);
+        let has_consecutive = self.points.windows(2).any(|pair| pair[1].epoch - pair[0].epoch == 1.0);
+        let by_rows = (self.hours_from().is_some() && are_whole && has_consecutive).then_some(1.0);
+        self.basis().and_then(|basis| basis.save_interval).or(by_rows)
+    }
+
+    /// In order.
+    pub(super) fn gaps(&self) -> Vec<Gap> {
+        let mut gaps = Vec::new();
+        if let Some(interval) = self.save_interval() {
+            let epochs: Vec<f64> = [0.0].into_iter().chain(self.points.iter().map(|point| point.epoch)).collect();
+            gaps.extend(epochs.windows(2).filter_map(|pair| Gap::between(pair[0], pair[1], interval)));
+        }
+        gaps.extend(self.unscored_epochs.iter().map(|&epoch| Gap { first: epoch, last: epoch }));
+        gaps.sort_by(|a, b| a.first.total_cmp(&b.first).then(b.last.total_cmp(&a.last)));
+        gaps.dedup_by(|later, earlier| later.last <= earlier.last);
+        gaps
+    }
+
+    pub(super) fn bound(&self, point: &Point) -> Bound {
+        let follows_a_gap = self.gaps().first().is_some_and(|gap| gap.first < point.epoch);
+        match (follows_a_gap, self.is_start_known()) {
+            (false, true) => Bound::Exact,
+            (true, true) => Bound::AtMost,
+            (false, false) => Bound::AtLeast,
+            (true, false) => Bound::Unknown,
+        }
+    }
+
+    /// A title and a sentence for each thing that a reader should know before trusting the rows.
+    pub(super) fn notes(&self) -> Vec<(&'static str, String)> {
+        let mut notes = Vec::new();
+        notes.extend(self.missing_note().map(|note| ("missing", note)));
+        notes.extend(self.trainer_note().map(|note| ("trainer", note)));
+        match (self.basis(), &self.details) {
+            (Some(basis), _) => {
+                notes.extend(basis.statements.iter().map(|statement| (statement.topic.name(), statement.explained())));
+            }
+            (None, Some(details)) if self.hours_from().is_some() => {
+                notes.push(("method", details.score.conditions.describe_method()));
+            }
+            _ => {}
+        }
+        notes
+    }
+
+    fn missing_note(&self) -> Option<String> {
+        let gaps = self.gaps();
+        let shown: Vec<_> = gaps.iter().take(GAPS_SHOWN).map(Gap::to_string).collect();
+        let more = if gaps.len() > GAPS_SHOWN { ", and more" } else { "" };
+        (!gaps.is_empty()).then(|| format!("no row for {}{more}", shown.join(", ")))
+    }
+
+    fn trainer_note(&self) -> Option<String> {
+        let name = &self.basis()?.trainer;
+        let compared: Vec<_> = self.points.iter().filter_map(|point| Some((point, point.trainer_top1?))).collect();
+        let agrees = |point: &Point, theirs| agrees_within_rounding(point.top1, theirs, point.images.unwrap_or(1));
+        let differing: Vec<_> = compared.iter().filter(|(point, theirs)| !agrees(point, *theirs)).collect();
+        let rows = counted(compared.len(), "row");
+        Some(match differing.first() {
+            _ if compared.is_empty() => format!("{name}; there is no accuracy of its own to compare with"),
+            None => format!("{name}; its own top-1 agrees with ours in {rows}"),
+            Some((point, theirs)) => format!(
+                "{name}; its own top-1 DIFFERS from ours in {} of {rows}, first at epoch {} ({theirs:.2}% against our {:.2}%)",
+                differing.len(),
+                format_epoch(point.epoch),
+                point.top1
+            ),
+        })
+    }
+}

@@ -1,0 +1,134 @@
+//! The report as one HTML file, with no script and no network use.
+//!
+//! These modules work out what the page says. The markup is in `templates/report`, which escapes every value.
+
+mod breakdown;
+mod charts;
+mod run_label;
+
+use askama::Template;
+use dawnwatch_core::progress::counted;
+
+use super::comparison::Comparison;
+use super::phrases::{self, TimeStyle};
+use super::{Criteria, Point, Run, seal};
+use breakdown::Breakdown;
+use charts::Charts;
+use run_label::RunLabel;
+
+#[derive(Template)]
+#[template(path = "report/page.html")]
+struct Page {
+    subject: String,
+    /// `None` for a single run.
+    comparison: Option<ComparisonTable>,
+    summaries: Vec<RunSummary>,
+    charts: Charts,
+    breakdowns: Vec<Breakdown>,
+    written_at: String,
+}
+
+pub fn render(runs: &[Run], criteria: &Criteria) -> Vec<u8> {
+    let page = Page {
+        subject: match runs {
+            [run] => phrases::printable(&run.path),
+            _ => counted(runs.len(), "run"),
+        },
+        comparison: (runs.len() != 1).then(|| ComparisonTable::new(runs, criteria)),
+        summaries: runs.iter().enumerate().map(|(index, run)| RunSummary::new(index, run, criteria)).collect(),
+        charts: Charts::new(runs, criteria),
+        breakdowns: runs.iter().enumerate().filter_map(|(index, run)| Breakdown::new(index, run)).collect(),
+        written_at: chrono::Local::now().format("%Y-%m-%d %H:%M:%S").to_string(),
+    };
+    seal::sealed(format!("{page}\n").into_bytes())
+}
+
+struct RunSummary {
+    run: RunLabel,
+    target: Option<String>,
+    best: Option<String>,
+    last: Option<String>,
+    state: String,
+    /// Titles and sentences.
+    notes: Vec<(&'static str, String)>,
+}
+
+impl RunSummary {
+    fn new(run_index: usize, run: &Run, criteria: &Criteria) -> Self {
+        let scores = |point: &Point| {
+            format!("{} at {}", phrases::accuracies(point), phrases::moment(point, criteria, TimeStyle::Human))
+        };
+        Self {
+            run: RunLabel::new(run_index, run),
+            target: phrases::verdict(run, criteria, TimeStyle::Human),
+            best: run.best(criteria).map(scores),
+            last: run.points.last().map(scores),
+            state: phrases::state(run),
+            notes: run.notes().into_iter().map(|(title, note)| (title, phrases::printable(&note))).collect(),
+        }
+    }
+}
+
+struct ComparisonTable {
+    titles: Vec<String>,
+    rows: Vec<ComparisonRow>,
+    note: Option<&'static str>,
+}
+
+struct ComparisonRow {
+    rank: usize,
+    runs: Vec<RunLabel>,
+    cells: Vec<String>,
+}
+
+impl ComparisonTable {
+    fn new(runs: &[Run], criteria: &Criteria) -> Self {
+        let comparison = Comparison::new(runs, criteria, TimeStyle::Human);
+        let note = comparison.seeds_note();
+        let mut rows = Vec::new();
+        for row in comparison.rows {
+            let runs = row.run_indices.iter().map(|&index| RunLabel::new(index, &runs[index])).collect();
+            rows.push(ComparisonRow { rank: row.rank, runs, cells: row.cells });
+        }
+        Self { titles: comparison.titles, rows, note }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn run(path: &str, hours: f64) -> Run {
+        let point = Point { epoch: 14.0, hours: Some(hours), top1: 89.0, ..Point::default() };
+        Run { path: path.to_owned(), points: vec![point], ..Run::default() }
+    }
+
+    fn html(runs: &[Run]) -> String {
+        let criteria = Criteria { target: Some("top1=88".parse().unwrap()), ..Criteria::default() };
+        String::from_utf8(render(runs, &criteria)).unwrap()
+    }
+
+    #[test]
+    fn every_time_is_shown_as_people_say_it() {
+        let html = html(&[run("quick", 0.214395), run("slow", 0.37)]);
+        for expected in [
+            "<th>time to target</th>",
+            "<td>12m 52s</td>",
+            "reached at epoch 14, 12m 52s</strong>",
+            "<title>89.00 at 12m 52s</title>",
+            ">25m</text>",
+        ] {
+            assert!(html.contains(expected), "{expected} is not in {html}");
+        }
+        assert!(!html.contains("0.214") && !html.contains("hours"), "{html}");
+    }
+
+    #[test]
+    fn a_path_stays_text() {
+        let path = "<i>\"it's\"\u{1b}&";
+        for html in [html(&[run(path, 1.0)]), html(&[run(path, 1.0), run(path, 2.0)])] {
+            assert!(html.contains("&#60;i&#62;&#34;it&#39;s&#34;\u{fffd}&#38;"), "{html}");
+            assert!(!html.contains("<i>") && !html.contains('\u{1b}'), "{html}");
+        }
+    }
+}

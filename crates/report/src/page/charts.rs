@@ -1,0 +1,100 @@
+//! The charts that all runs share: accuracy by time and by epoch, and the training loss and speed.
+
+use crate::chart::{Band, Chart, DataPoint, Figure, Series, XAxis};
+use crate::curve::Sample;
+use crate::{Criteria, Point, Run, human_time, phrases};
+
+/// A run with more phases than this is not shaded.
+const MAX_BANDS: usize = 50;
+
+pub struct Charts {
+    pub figures: Vec<Figure>,
+    /// The path of the run whose phases are shaded, if there are several runs.
+    pub shaded_run: Option<String>,
+}
+
+impl Charts {
+    pub fn new(runs: &[Run], criteria: &Criteria) -> Self {
+        let shaded = run_to_shade(runs);
+        let loss = training_chart("Training loss", runs, shaded, |sample| sample.loss);
+        let speed = training_chart("Training images per second", runs, shaded, |sample| sample.images_per_second);
+        let charts = [
+            accuracy_chart(XAxis::Time, runs, shaded, criteria),
+            accuracy_chart(XAxis::Epoch, runs, shaded, criteria),
+            loss,
+            Chart { y_from_zero: true, ..speed },
+        ];
+        let shaded_run = if runs.len() > 1 { shaded.map(|run| phrases::printable(&run.path)) } else { None };
+        Self { figures: charts.into_iter().filter_map(Chart::lay_out).collect(), shaded_run }
+    }
+}
+
+/// Only one run's phases can be shaded: of several runs, the first that changes its image size.
+fn run_to_shade(runs: &[Run]) -> Option<&Run> {
+    match runs {
+        [only] => Some(only),
+        _ => runs.iter().find(|run| bands(run, XAxis::Epoch).len() > 1),
+    }
+}
+
+fn x_value(point: &Point, x_axis: XAxis) -> Option<f64> {
+    match x_axis {
+        XAxis::Time => Some(point.hours? * human_time::HOUR),
+        XAxis::Epoch => Some(point.epoch),
+        XAxis::Rank => None,
+    }
+}
+
+fn accuracy_chart(x_axis: XAxis, runs: &[Run], shaded: Option<&Run>, criteria: &Criteria) -> Chart {
+    let metric = criteria.charted_metric();
+    let data_point = |point: &Point| Some(DataPoint { x: x_value(point, x_axis)?, y: point.value(metric)? });
+    let mut series = Vec::new();
+    for (run_index, run) in runs.iter().enumerate() {
+        series.push(Series {
+            run_index,
+            points: run.points.iter().filter_map(data_point).collect(),
+            crossing: run.first_at_target(criteria).and_then(data_point),
+        });
+    }
+    Chart {
+        title: format!("Validation {metric} (%) by {}", x_axis.title()),
+        x_axis,
+        series,
+        bands: shaded.map(|run| bands(run, x_axis)).unwrap_or_default(),
+        target: criteria.target.map(|target| target.percent),
+        y_from_zero: false,
+    }
+}
+
+fn training_chart(title: &str, runs: &[Run], shaded: Option<&Run>, y_value: fn(&Sample) -> f64) -> Chart {
+    let mut series = Vec::new();
+    for (run_index, run) in runs.iter().enumerate() {
+        let samples = run.training.samples.iter();
+        let points = samples.map(|sample| DataPoint { x: sample.epoch, y: y_value(sample) }).collect();
+        series.push(Series { run_index, points, crossing: None });
+    }
+    Chart {
+        title: title.to_owned(),
+        x_axis: XAxis::Epoch,
+        series,
+        bands: shaded.map(|run| bands(run, XAxis::Epoch)).unwrap_or_default(),
+        target: None,
+        y_from_zero: false,
+    }
+}
+
+/// A checkpoint's image size is that of the training that led up to it, so each band ends at a checkpoint.
+fn bands(run: &Run, x_axis: XAxis) -> Vec<Band> {
+    let mut bands: Vec<Band> = Vec::new();
+    for point in &run.points {
+        let Some(x) = x_value(point, x_axis) else { continue };
+        let Some(image_size) = point.image_size else { continue };
+        let previous_end = bands.last().map_or(0.0, |last| last.span.end);
+        let end = x.max(previous_end);
+        match bands.last_mut() {
+            Some(last) if last.image_size == image_size => last.span.end = end,
+            _ => bands.push(Band { span: previous_end..end, image_size }),
+        }
+    }
+    if bands.len() > MAX_BANDS { Vec::new() } else { bands }
+}

@@ -1,0 +1,92 @@
+//! Phrases that the terminal's report and the page share.
+
+use dawnwatch_core::config::{Metric, format_epoch};
+use dawnwatch_core::progress::{counted, duration};
+
+use super::doubts::Bound;
+use super::{Criteria, Point, Run, best, human_time};
+
+#[derive(Clone, Copy)]
+pub enum TimeStyle {
+    /// `0.214395`, as in `results.tsv`.
+    Hours,
+    /// `12m 52s`.
+    Human,
+}
+
+/// The epoch and the time, with the cost if there is a price.
+pub fn moment(point: &Point, criteria: &Criteria, style: TimeStyle) -> String {
+    bounded_moment(point, Bound::Exact, criteria, style)
+}
+
+fn bounded_moment(point: &Point, bound: Bound, criteria: &Criteria, style: TimeStyle) -> String {
+    let hours = point.hours.filter(|_| bound != Bound::Unknown);
+    let prefix = bound_prefix(bound);
+    let time = match (hours, style) {
+        (Some(hours), TimeStyle::Hours) => format!("{prefix}{hours:.6} hours ({})", duration(hours * human_time::HOUR)),
+        (Some(hours), TimeStyle::Human) => format!("{prefix}{}", human_time::rounded(hours * human_time::HOUR)),
+        (None, TimeStyle::Hours) => "hours unknown".to_owned(),
+        (None, TimeStyle::Human) => "time unknown".to_owned(),
+    };
+    let cost =
+        hours.and(criteria.cost(point)).map(|cost| format!(", cost {prefix}{}", money(cost))).unwrap_or_default();
+    let earlier = if matches!(bound, Bound::AtMost | Bound::Unknown) { " or before" } else { "" };
+    format!("epoch {}{earlier}, {time}{cost}", format_epoch(point.epoch))
+}
+
+pub fn bound_prefix(bound: Bound) -> &'static str {
+    match bound {
+        Bound::AtMost => "at most ",
+        Bound::AtLeast => "at least ",
+        Bound::Exact | Bound::Unknown => "",
+    }
+}
+
+pub fn money(cost: f64) -> String {
+    if cost < 0.1 { format!("{cost:.4}") } else { format!("{cost:.2}") }
+}
+
+/// `94.06% (93.58–94.51)`.
+pub fn accuracy(point: &Point, metric: Metric) -> Option<String> {
+    let percent = point.value(metric)?;
+    Some(match point.interval(metric) {
+        Some([low, high]) => format!("{percent:.2}% ({low:.2}–{high:.2})"),
+        None => format!("{percent:.2}%"),
+    })
+}
+
+/// `top-1 94.06% (93.58–94.51)`, and top-5 and the trainer's own top-1 if they are known.
+pub fn accuracies(point: &Point) -> String {
+    let mut parts = Vec::new();
+    for metric in [Metric::Top1, Metric::Top5] {
+        if let Some(accuracy) = accuracy(point, metric) {
+            parts.push(format!("{metric} {accuracy}"));
+        }
+    }
+    parts.extend(point.trainer_top1.map(|theirs| format!("the trainer's own top-1 {theirs:.2}%")));
+    parts.join(", ")
+}
+
+pub fn state(run: &Run) -> String {
+    match run.state {
+        Some(state) => state.to_string(),
+        None => format!("a results file with {}", counted(run.points.len(), "row")),
+    }
+}
+
+/// When the target was reached, or how near the run came. `None` without a target.
+pub fn verdict(run: &Run, criteria: &Criteria, style: TimeStyle) -> Option<String> {
+    let target = criteria.target?;
+    if let Some(point) = run.first_at_target(criteria) {
+        return Some(format!("{target} reached at {}", bounded_moment(point, run.bound(point), criteria, style)));
+    }
+    Some(match best(&run.points, target.metric).and_then(|point| point.value(target.metric)) {
+        Some(highest) => format!("{target} missed; the highest is {highest:.2}%"),
+        None => format!("{target} missed; nothing is scored"),
+    })
+}
+
+/// Replaces control characters, which names and paths may hold.
+pub fn printable(text: &str) -> String {
+    text.replace(char::is_control, "\u{fffd}")
+}

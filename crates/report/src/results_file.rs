@@ -1,0 +1,191 @@
+//! A DAWNBench-style results file, however it was saved.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use dawnwatch_core::config::text;
+use dawnwatch_core::table::{Row, Table, key};
+
+use super::Point;
+
+struct Column {
+    name: &'static str,
+    /// The titles that mean this column, as [`key`] spells them.
+    keys: &'static [&'static str],
+    max: f64,
+}
+
+const EPOCH: Column = Column { name: "epoch", keys: &["epoch", "epochs"], max: 1e9 };
+const HOURS: Column = Column { name: "hours", keys: &["hours", "hour", "hoursh", "timehours", "timeh"], max: 1e9 };
+const TOP1: Column = Column { name: "top1Accuracy", keys: &["top1accuracy", "top1", "top1acc"], max: 100.0 };
+const TOP5: Column = Column { name: "top5Accuracy", keys: &["top5accuracy", "top5", "top5acc"], max: 100.0 };
+const EMPTY_CELLS: [&str; 7] = ["", "-", "na", "n/a", "nan", "null", "none"];
+
+pub fn read(path: &Path) -> Result<Vec<Point>> {
+    let text = text::read_from_disk_or_bucket(path)?;
+    let points = parse(&text).with_context(|| format!("cannot use {}", path.display()))?;
+    let looks_like_fractions = points.iter().all(|point| point.top1.max(point.top5.unwrap_or(0.0)) <= 1.0);
+    if points.len() > 1 && looks_like_fractions {
+        log::warn!(
+            "{} is read as percentages, and none is above 1; if they are fractions, multiply them by 100",
+            path.display()
+        );
+    }
+    Ok(points)
+}
+
+fn parse(text: &str) -> Result<Vec<Point>> {
+    let Some(table) = Table::find(text, is_header)? else {
+        bail!(
+            "no line near its top is a header with the columns epoch, hours and top1Accuracy; add one, or check the path"
+        );
+    };
+    let mut parser = RowParser::new(&table)?;
+    let mut points = Vec::new();
+    for row in &table.rows {
+        points.push(parser.point(row)?);
+    }
+    // A spreadsheet may have sorted them by accuracy.
+    let all_have_hours = points.iter().all(|point| point.hours.is_some());
+    let time = |point: &Point| if all_have_hours { point.hours.unwrap_or(0.0) } else { 0.0 };
+    points.sort_by(|a, b| a.epoch.total_cmp(&b.epoch).then(time(a).total_cmp(&time(b))));
+    Ok(points)
+}
+
+fn is_header(keys: &[String]) -> bool {
+    [EPOCH, HOURS, TOP1].iter().all(|column| keys.iter().any(|key| column.keys.contains(&key.as_str())))
+}
+
+struct RowParser {
+    /// Where each column is, by its name.
+    positions: BTreeMap<&'static str, usize>,
+    first_mark: Option<DecimalMark>,
+}
+
+#[derive(Clone, Copy)]
+struct DecimalMark {
+    mark: char,
+    line: usize,
+}
+
+impl RowParser {
+    fn new(table: &Table) -> Result<Self> {
+        let mut positions = BTreeMap::new();
+        for (position, title) in table.header.iter().enumerate() {
+            let key = key(title);
+            for column in [EPOCH, HOURS, TOP1, TOP5] {
+                if column.keys.contains(&key.as_str()) {
+                    ensure!(!positions.contains_key(column.name), "it has two {} columns; remove one", column.name);
+                    positions.insert(column.name, position);
+                }
+            }
+        }
+        Ok(Self { positions, first_mark: None })
+    }
+
+    fn point(&mut self, row: &Row) -> Result<Point> {
+        let epoch = self.number(row, &EPOCH)?;
+        let hours = self.number(row, &HOURS)?;
+        let top1 = self.number(row, &TOP1)?;
+        let top5 = self.number(row, &TOP5)?;
+        let missing = |name| format!("line {} has no {name}; complete it, or begin it with `# `", row.line);
+        let epoch = epoch.with_context(|| missing(EPOCH.name))?;
+        let top1 = top1.with_context(|| missing(TOP1.name))?;
+        Ok(Point { epoch, hours, top1, top5, ..Point::default() })
+    }
+
+    /// `None` if the cell is empty, or the file has no such column.
+    fn number(&mut self, row: &Row, column: &Column) -> Result<Option<f64>> {
+        let Column { name, max, .. } = *column;
+        let Some(&position) = self.positions.get(name) else { return Ok(None) };
+        let cell = row.cell(position);
+        let line = row.line;
+        if EMPTY_CELLS.contains(&cell.to_lowercase().as_str()) {
+            return Ok(None);
+        }
+        let digits = cell.trim_start_matches('\'').trim_end_matches('%').trim();
+        let parsed = digits.replace(',', ".").parse().ok();
+        let Some(number) = parsed.filter(|number| (0.0..=max).contains(number)) else {
+            bail!(
+                "line {line}: `{cell}` under {name} is not a number from 0 to {max}. Correct it, or begin the line \
+                 with `# `; a spreadsheet may have taken a decimal mark for a date or for thousands"
+            );
+        };
+        if let Some(mark) = digits.chars().find(|c| ['.', ','].contains(c)) {
+            let first = *self.first_mark.get_or_insert(DecimalMark { mark, line });
+            ensure!(
+                mark == first.mark,
+                "line {line}: `{cell}` has `{mark}` where line {} has `{}`, so one of them may mark thousands; use one \
+                 decimal mark, and no other",
+                first.line,
+                first.mark
+            );
+        }
+        Ok(Some(number))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use dawnwatch_testing::{damaged, seeded};
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const PLAIN: &str = "epoch\thours\ttop1Accuracy\ttop5Accuracy\n1\t0.081944\t12.40\t29.85\n2.5\t1.234\t94\t100\n";
+
+    #[test]
+    fn every_spelling_gives_the_same_rows() {
+        let point =
+            |epoch, hours, top1, top5| Point { epoch, hours: Some(hours), top1, top5: Some(top5), ..Point::default() };
+        for text in [
+            PLAIN.to_owned(),
+            PLAIN.replace('\t', ","),
+            PLAIN.replace('\t', "   "),
+            PLAIN.replace('\t', " | ").to_uppercase(),
+            PLAIN.replace('.', ",").replace('\t', ";"),
+            format!("\"{}\"", PLAIN.trim().replace('.', ",").replace('\t', "\",\"").replace('\n', "\"\n\"")),
+            format!("sep=;\nMy run, epoch by epoch;;;\n\n{};;;\n# the end\n", PLAIN.replace('\t', ";")),
+            "Top-5 (%),,Top-1 Accuracy,Hours,Epoch,note\n100%,,94%,1.234,2.5,good\n\n29.85 %,,12.4%,8.1944E-02,1"
+                .into(),
+        ] {
+            assert_eq!(
+                parse(&text).unwrap(),
+                [point(1.0, 0.081944, 12.4, 29.85), point(2.5, 1.234, 94.0, 100.0)],
+                "{text}"
+            );
+        }
+    }
+
+    #[test]
+    fn what_is_doubtful_is_refused_by_line() {
+        for (text, cause) in [
+            (PLAIN.replace(['.', '\t'], ","), "line 2 has 7 cells"),
+            (PLAIN.replace("1.234", "1,234"), "line 3: `1,234` has `,` where line 2 has `.`"),
+            (PLAIN.replace("12.40", "1240"), "line 2: `1240` under top1Accuracy"),
+            (PLAIN.replace("\n2.5", "\n\n\n02. Mai"), "line 5: `02. Mai` under epoch"),
+            (PLAIN.replace("\t94\t100", ""), "line 3 has no top1Accuracy"),
+            (PLAIN.replace("top5Accuracy", "top1"), "two top1Accuracy columns"),
+            (PLAIN.replace("hours", "minutes"), "header"),
+            (PLAIN.replace("\t1.234", "").replace('\t', " "), "line 3 has 3 words"),
+            (PLAIN.replace("29.85", "\"29.85"), "line 2 opens a quotation"),
+            (PLAIN.replace("\n2.5", "\n#REF!"), "line 3: `#REF!`"),
+            ("PK\u{3}\u{4}".into(), "workbook"),
+        ] {
+            let message = parse(&text).unwrap_err().to_string();
+            assert!(message.contains(cause), "{message}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded(1000))]
+
+        #[test]
+        fn a_damaged_file_is_refused_or_in_range(bytes in damaged(PLAIN.into())) {
+            for point in parse(&text::decode(&bytes)).unwrap_or_default() {
+                prop_assert!((0.0..=100.0).contains(&point.top1) && point.epoch.is_finite());
+            }
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! The report for a terminal.
+
+use dawnwatch_core::progress::counted;
+
+use super::comparison::Comparison;
+use super::phrases::{self, TimeStyle};
+use super::{Criteria, Details, Point, Run};
+
+const MAX_CLASSES: usize = 5;
+const MAX_SLICES: usize = 30;
+
+/// `epoch 3, 0.081944 hours (4m 55s)`, with the cost if there is a price.
+pub fn moment(point: &Point, criteria: &Criteria) -> String {
+    phrases::moment(point, criteria, TimeStyle::Hours)
+}
+
+/// When the target was reached, or how near the run came.
+pub fn verdict(run: &Run, criteria: &Criteria) -> Option<String> {
+    phrases::verdict(run, criteria, TimeStyle::Hours)
+}
+
+pub fn render(runs: &[Run], criteria: &Criteria) -> String {
+    let mut paragraphs: Vec<_> = runs.iter().map(|run| run_lines(run, criteria)).collect();
+    if runs.len() > 1 {
+        paragraphs.push(comparison_lines(runs, criteria));
+    }
+    paragraphs.push(interval_notes(runs));
+
+    let mut text = String::new();
+    for lines in paragraphs.iter().filter(|lines| !lines.is_empty()) {
+        if !text.is_empty() {
+            text.push('\n');
+        }
+        for line in lines {
+            // Names may hold escape sequences.
+            text += &phrases::printable(line);
+            text.push('\n');
+        }
+    }
+    text
+}
+
+fn run_lines(run: &Run, criteria: &Criteria) -> Vec<String> {
+    let mut lines = vec![format!("{}: {}", run.path, phrases::state(run))];
+    if let Some(point) = run.best(criteria) {
+        lines.push(format!("  best    {}", scores(point, criteria)));
+    }
+    if let Some(point) = run.points.last() {
+        lines.push(format!("  last    {}", scores(point, criteria)));
+    }
+    if let Some(verdict) = verdict(run, criteria) {
+        lines.push(format!("  target  {verdict}"));
+    }
+    if let Some(details) = &run.details {
+        lines.extend(weakest_classes_line(details));
+        lines.extend(slice_lines(details));
+    }
+    lines.extend(run.notes().into_iter().map(|(title, note)| format!("  {title:7} {note}")));
+    lines
+}
+
+fn scores(point: &Point, criteria: &Criteria) -> String {
+    let loss = point.loss.map(|loss| format!(", loss {loss:.4}")).unwrap_or_default();
+    format!("{}{loss} at {}", phrases::accuracies(point), moment(point, criteria))
+}
+
+fn weakest_classes_line(details: &Details) -> Option<String> {
+    let mut classes: Vec<_> =
+        details.classes().into_iter().filter_map(|class| Some((class.name, class.top1?))).collect();
+    if classes.is_empty() {
+        return None;
+    }
+    classes.sort_by(|(_, a), (_, b)| a.total_cmp(b));
+    let weakest: Vec<_> = classes.iter().take(MAX_CLASSES).map(|(name, top1)| format!("{name} {top1:.1}%")).collect();
+    Some(format!("  weakest {}", weakest.join(", ")))
+}
+
+fn slice_lines(details: &Details) -> Vec<String> {
+    let slices = details.slices();
+    let mut lines = Vec::new();
+    for slice in slices.iter().take(MAX_SLICES) {
+        let attribute = slice.attribute.unwrap_or_default();
+        let top1 = slice.top1.unwrap_or_default();
+        let top5 = slice.top5.unwrap_or_default();
+        let images = counted(slice.images as usize, "image");
+        lines.push(format!("  slice   {attribute} = {}: top-1 {top1:.2}%, top-5 {top5:.2}%, of {images}", slice.name));
+    }
+    if slices.len() > MAX_SLICES {
+        lines.push(format!("  slice   and {} more, which --format html shows", slices.len() - MAX_SLICES));
+    }
+    lines
+}
+
+fn comparison_lines(runs: &[Run], criteria: &Criteria) -> Vec<String> {
+    let comparison = Comparison::new(runs, criteria, TimeStyle::Hours);
+    let note = comparison.seeds_note();
+    let mut rows = vec![[vec!["rank".to_owned()], comparison.titles, vec!["run".to_owned()]].concat()];
+    for row in comparison.rows {
+        let paths: Vec<&str> = row.run_indices.iter().map(|&index| &*runs[index].path).collect();
+        rows.push([vec![row.rank.to_string()], row.cells, vec![paths.join(", ")]].concat());
+    }
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let widths: Vec<_> = (0..rows[0].len()).map(width).collect();
+    let mut lines = Vec::new();
+    for row in &rows {
+        let line: String = row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
+        lines.push(line.trim_end().to_owned());
+    }
+    lines.extend(note.map(String::from));
+    lines
+}
+
+fn interval_notes(runs: &[Run]) -> Vec<String> {
+    let last_points: Vec<_> = runs.iter().filter_map(|run| run.points.last()).collect();
+    let mut notes = Vec::new();
+    if last_points.iter().any(|point| point.images.is_some()) {
+        notes.push("In brackets: the 95% interval for this many images.".to_owned());
+    }
+    if last_points.iter().any(|point| point.images.is_none()) {
+        notes.push("A results file gets intervals from --num_eval_images.".to_owned());
+    }
+    notes
+}

@@ -1,0 +1,65 @@
+//! `imagenet/main.py` of PyTorch's examples. It overwrites one file in its working directory, and saves no arguments.
+
+use dawnwatch_core::config::{Origin, Preprocessing, Sourced};
+use dawnwatch_data::FolderRule;
+use dawnwatch_models::checkpoint::{NetworkRecipe, architecture};
+use serde_json::Value;
+
+use super::interface::{Description, Epoch, Facts, Habits, Measured, Places, RecordedView, StartTrace, Trainer};
+
+const IMAGE_SIZE: usize = 224;
+
+pub struct ImagenetExample;
+
+/// The second name is from before 2018.
+fn best_top1(record: &Value) -> Option<f64> {
+    record["best_acc1"].as_f64().or(record["best_prec1"].as_f64())
+}
+
+impl Trainer for ImagenetExample {
+    fn name(&self) -> &'static str {
+        "PyTorch's ImageNet example"
+    }
+
+    fn recognises(&self, record: &Value) -> bool {
+        record["arch"].is_string() && record["epoch"].is_u64() && best_top1(record).is_some()
+    }
+
+    fn facts(&self, record: &Value, file_name: &str) -> Facts {
+        let best_top1 = best_top1(record);
+        let is_the_best = record["epoch"] == 1 || file_name.starts_with("model_best");
+        let measured = |top1| Measured { top1, loss: None, place: "best_acc1 in the checkpoint".into() };
+        Facts {
+            epoch: record["epoch"].as_f64().map(Epoch::Done),
+            measured: best_top1.filter(|_| is_the_best).map(measured),
+            best_top1,
+            ..Facts::default()
+        }
+    }
+
+    fn describe(&self, record: &Value, _places: Places) -> Description {
+        let origin = Origin::Recorded("that script's fixed settings".into());
+        let view = RecordedView::of(Preprocessing::TORCHVISION, Some(IMAGE_SIZE), &origin);
+        let architecture = record["arch"].as_str().map(|name| Sourced::recorded(name.to_owned(), "the checkpoint"));
+        Description {
+            recipe: architecture
+                .clone()
+                .map(|name| name.map(|name| NetworkRecipe::Torchvision { name, is_fine_tuned: None })),
+            architecture,
+            // Many copies of the script have been edited.
+            view: RecordedView { is_only_likely: true, ..view },
+            folder_rule: Some(FolderRule::Torchvision),
+            keeps_spare_outputs: true,
+            save_interval: Some(1.0),
+            ..Description::default()
+        }
+    }
+
+    fn unsupported_feature(&self, record: &Value) -> Option<String> {
+        architecture::unsupported_name(record["arch"].as_str()?)
+    }
+
+    fn habits(&self) -> Habits {
+        Habits { start: StartTrace::Process, ..Habits::default() }
+    }
+}

@@ -1,0 +1,179 @@
+//! PyTorch Lightning. It records its progress exactly, but leaves the data to the user's code, so the preprocessing is
+//! known only as far as the hyperparameters have the usual names.
+
+use dawnwatch_core::config::{Framing, Normalization, Sourced, WeightSet};
+use dawnwatch_core::units::Step;
+use dawnwatch_models::checkpoint::architecture;
+use dawnwatch_models::checkpoint::sidecar::values;
+use dawnwatch_storage::Storage;
+use serde_json::Value;
+
+use super::files::{logged_numbers, read_yaml};
+use super::interface::{Description, Epoch, Facts, Habits, Measured, Places, RecordedView, StartTrace, Trainer};
+use super::metrics::measured_among;
+
+const HPARAMS: &str = "hparams.yaml";
+const METRICS: &str = "metrics.csv";
+/// What `LightningCLI` saves.
+const CONFIG: &str = "config.yaml";
+const HYPERPARAMETERS: &str = "the hyperparameters";
+const ARCHITECTURE_KEYS: [&str; 6] = ["arch", "architecture", "model_name", "backbone", "model", "network"];
+/// A step's metrics are logged before the step is counted.
+const LOG_LAG: u64 = 1;
+
+pub struct Lightning;
+
+/// The module's and the data module's, from the checkpoint and then from the logger's file.
+struct Hyperparameters<'a>([&'a Value; 3]);
+
+impl<'a> Hyperparameters<'a> {
+    fn of(record: &'a Value, logged: &'a Value) -> Self {
+        Self([&record["hyper_parameters"], &record["datamodule_hyper_parameters"], logged])
+    }
+
+    /// The user chose the names, so a value that cannot be read means something else.
+    fn find<T>(&self, keys: &[&str], read: impl Fn(&'a Value) -> Option<T>) -> Option<Sourced<T>> {
+        let mut values = keys.iter().flat_map(|key| self.0.map(|group| &group[key]));
+        values.find_map(read).map(|value| Sourced::recorded(value, HYPERPARAMETERS))
+    }
+
+    fn text(&self, keys: &[&str]) -> Option<Sourced<String>> {
+        self.find(keys, |value| value.as_str().map(String::from))
+    }
+
+    fn normalization(&self) -> Option<Sourced<Normalization>> {
+        let of_group = |group: &Value| {
+            let channels = |name| values::per_channel(group, name).ok().flatten();
+            Normalization::checked(channels("mean")?, channels("std")?).ok()
+        };
+        self.0.into_iter().find_map(of_group).map(|value| Sourced::recorded(value, HYPERPARAMETERS))
+    }
+
+    fn view(&self) -> RecordedView {
+        let side = |value: &Value| values::square_side(value).ok().flatten();
+        let size = self.find(&["val_crop_size", "crop_size", "image_size", "img_size", "input_size"], side);
+        let by_resizing = self.find(&["val_resize_size", "resize_size", "resize"], |value| {
+            let (resized, size) = side(value).zip(size.as_ref())?;
+            (size.value <= resized).then(|| Framing::resize_and_crop(resized, size.value))
+        });
+        let by_share = self.find(&["crop_pct"], |value| values::crop_pct(value).ok().flatten());
+        RecordedView {
+            size,
+            framing: by_resizing.or(by_share.map(|share| share.map(|crop_pct| Framing::Centre { crop_pct }))),
+            interpolation: self.find(&["interpolation"], |value| values::interpolation(value).ok().flatten()),
+            normalization: self.normalization(),
+            is_only_likely: true,
+            ..RecordedView::default()
+        }
+    }
+}
+
+/// The states of the callbacks of one class, each with its key, which also holds some of its settings.
+fn callbacks<'a>(record: &'a Value, class: &'a str) -> impl Iterator<Item = (&'a String, &'a Value)> {
+    record["callbacks"].as_object().into_iter().flatten().filter(move |(key, _)| key.starts_with(class))
+}
+
+/// The epochs done, and the optimiser's steps in each if they are known yet.
+fn progress(record: &Value) -> Option<(Epoch, Option<f64>)> {
+    let fit_loop = &record["loops"]["fit_loop"];
+    let epochs = &fit_loop["epoch_progress"]["current"];
+    let batches = &fit_loop["epoch_loop.batch_progress"];
+    let started = epochs["started"].as_f64()?;
+    let in_this_epoch = batches["current"]["processed"].as_f64()?;
+    let in_earlier_epochs = batches["total"]["processed"].as_f64()? - in_this_epoch;
+    let done = if batches["is_last_batch"] == true {
+        started
+    } else if started > 1.0 && in_earlier_epochs > 0.0 {
+        let batches_per_epoch = in_earlier_epochs / (started - 1.0);
+        started - 1.0 + (in_this_epoch / batches_per_epoch).min(1.0)
+    } else if epochs["processed"] == epochs["started"] {
+        started
+    } else {
+        return Some((Epoch::Unfinished, None));
+    };
+    Some((
+        Epoch::Done(done),
+        record["global_step"].as_f64().map(|steps| steps / done).filter(|steps| steps.is_normal()),
+    ))
+}
+
+/// A monitoring callback lists each file that it keeps with its score.
+fn monitored_accuracy(record: &Value, file_name: &str) -> Option<Measured> {
+    callbacks(record, "ModelCheckpoint").find_map(|(_, state)| {
+        let mut kept = state["best_k_models"].as_object()?.iter();
+        let (_, score) = kept.find(|(path, _)| path.rsplit(['/', '\\']).next() == Some(file_name))?;
+        measured_among(&[(state["monitor"].as_str()?, score.as_f64()?)], "the checkpoint")
+    })
+}
+
+impl Trainer for Lightning {
+    fn name(&self) -> &'static str {
+        "Lightning"
+    }
+
+    fn recognises(&self, record: &Value) -> bool {
+        record["pytorch-lightning_version"].is_string()
+    }
+
+    fn facts(&self, record: &Value, file_name: &str) -> Facts {
+        let by_index = record["epoch"].as_f64().map(|index| (Epoch::Done(index + 1.0), None));
+        let (epoch, steps_per_epoch) = progress(record).or(by_index).unzip();
+        Facts {
+            step: record["global_step"].as_u64().map(Step),
+            epoch,
+            steps_per_epoch: steps_per_epoch.flatten(),
+            measured: monitored_accuracy(record, file_name),
+            ends_run: callbacks(record, "EarlyStopping").any(|(_, state)| state["stopped_epoch"].as_u64() > Some(0)),
+            ..Facts::default()
+        }
+    }
+
+    fn describe(&self, record: &Value, Places { run, .. }: Places) -> Description {
+        let logged = if record["hyper_parameters"].is_null() { read_yaml(run, HPARAMS) } else { Value::Null };
+        let hyperparameters = Hyperparameters::of(record, &logged);
+        let configured_epochs = read_yaml(run, CONFIG)["trainer"]["max_epochs"].as_f64();
+        let epochs =
+            configured_epochs.or(hyperparameters.find(&["max_epochs"], Value::as_f64).map(|found| found.value));
+        // Stochastic weight averaging adds an epoch, in which it only updates the batch norms.
+        let added_epochs = callbacks(record, "StochasticWeightAveraging").count().min(1) as f64;
+        let saves_each_epoch =
+            callbacks(record, "ModelCheckpoint").any(|(key, _)| key.contains("'every_n_epochs': 1,"));
+        let is_plain = |name: &Sourced<String>| {
+            architecture::ArchitectureName::parse(&name.value).is_some_and(|name| name.is_plain_resnet())
+        };
+        Description {
+            architecture: hyperparameters.text(&ARCHITECTURE_KEYS).filter(is_plain),
+            view: hyperparameters.view(),
+            data: hyperparameters.text(&["data_dir", "data_path", "data_root"]),
+            planned_epochs: epochs.filter(|&epochs| epochs > 0.0).map(|epochs| epochs + added_epochs),
+            save_interval: saves_each_epoch.then_some(1.0),
+            ..Description::default()
+        }
+    }
+
+    fn unsupported_feature(&self, record: &Value) -> Option<String> {
+        let hyperparameters = Hyperparameters::of(record, &Value::Null);
+        let found =
+            hyperparameters.find(&ARCHITECTURE_KEYS, |name| architecture::unsupported_free_name(name.as_str()?));
+        found.map(|found| found.value)
+    }
+
+    /// The `WeightAveraging` callback validates the average, and keeps the other weights under this key.
+    fn validated_weights(&self, record: &Value) -> Option<WeightSet> {
+        record.get("current_model_state").map(|_| WeightSet::Ema)
+    }
+
+    fn logged_accuracy(&self, facts: &Facts, run: &dyn Storage) -> Option<Measured> {
+        let step = facts.step?.0.checked_sub(LOG_LAG)?;
+        measured_among(&logged_numbers(run, METRICS, "step", step as f64), METRICS)
+    }
+
+    fn habits(&self) -> Habits {
+        Habits {
+            event_lag: LOG_LAG,
+            logs_accuracy_as_events: true,
+            start: StartTrace::File(HPARAMS),
+            ..Habits::default()
+        }
+    }
+}

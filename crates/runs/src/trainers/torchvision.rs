@@ -1,0 +1,70 @@
+//! torchvision's `references/classification/train.py`. It pickles its arguments, and records no accuracy.
+
+use anyhow::{Result, ensure};
+use dawnwatch_core::config::{Framing, Normalization, Sourced};
+use dawnwatch_data::FolderRule;
+use dawnwatch_models::checkpoint::sidecar::values;
+use dawnwatch_models::checkpoint::{NetworkRecipe, architecture};
+use serde_json::Value;
+
+use super::files::usable;
+use super::interface::{Description, Epoch, Facts, Habits, Places, RecordedView, StartTrace, Trainer};
+
+const ARGS: &str = "the checkpoint's args";
+
+pub struct Torchvision;
+
+fn framing(args: &Value) -> Result<Option<Framing>> {
+    let sides = values::image_size(&args["val_resize_size"])?.zip(values::image_size(&args["val_crop_size"])?);
+    let Some((resized, size)) = sides else { return Ok(None) };
+    ensure!(size <= resized, "a crop that is larger than the resized image is not supported");
+    Ok(Some(Framing::resize_and_crop(resized, size)))
+}
+
+impl Trainer for Torchvision {
+    fn name(&self) -> &'static str {
+        "torchvision's reference script"
+    }
+
+    fn recognises(&self, record: &Value) -> bool {
+        let args = &record["args"];
+        record["epoch"].is_u64() && args["model"].is_string() && args["val_crop_size"].is_u64()
+    }
+
+    fn facts(&self, record: &Value, _file_name: &str) -> Facts {
+        Facts { epoch: record["epoch"].as_f64().map(|index| Epoch::Done(index + 1.0)), ..Facts::default() }
+    }
+
+    fn describe(&self, record: &Value, _places: Places) -> Description {
+        fn recorded<T>(value: Result<Option<T>>) -> Option<Sourced<T>> {
+            usable(ARGS, value).map(|value| Sourced::recorded(value, ARGS))
+        }
+        let args = &record["args"];
+        let text = |key: &str| args[key].as_str().map(|text| Sourced::recorded(text.to_owned(), ARGS));
+        let is_fine_tuned = Some(!args["weights"].is_null() || args["pretrained"] == true);
+        Description {
+            architecture: text("model"),
+            recipe: text("model").map(|name| name.map(|name| NetworkRecipe::Torchvision { name, is_fine_tuned })),
+            view: RecordedView {
+                size: recorded(values::image_size(&args["val_crop_size"])),
+                framing: recorded(framing(args)),
+                interpolation: recorded(values::interpolation(&args["interpolation"])),
+                normalization: Some(Sourced::recorded(Normalization::IMAGENET, "that script's fixed settings")),
+                ..RecordedView::default()
+            },
+            data: text("data_path"),
+            folder_rule: Some(FolderRule::Torchvision),
+            planned_epochs: args["epochs"].as_f64(),
+            save_interval: Some(1.0),
+            ..Description::default()
+        }
+    }
+
+    fn unsupported_feature(&self, record: &Value) -> Option<String> {
+        architecture::unsupported_name(record["args"]["model"].as_str()?)
+    }
+
+    fn habits(&self) -> Habits {
+        Habits { start: StartTrace::Folder, ..Habits::default() }
+    }
+}

@@ -1,0 +1,62 @@
+//! The fused operations that networks are trained with, on `[batch, height, width, channels]` tensors.
+
+use burn::tensor::{Gradients, Tensor};
+use dawnwatch_core::config::Kernels;
+use dawnwatch_kernels::{Parameters, SgdStep, UnitShape};
+use dawnwatch_models::builtin::Wiring;
+
+use super::{Compute, stock, tuned};
+
+/// A unit's part in a training step.
+pub struct TrainingUnit {
+    pub shape: UnitShape,
+    /// The kernel is flat, in the order of [`super::ConvShape`].
+    pub parameters: Parameters<Tensor<1>>,
+    /// Units that do not learn must come first.
+    pub learns: bool,
+}
+
+/// Of what a unit's batch norm is given, over the batch.
+pub struct Statistics {
+    pub mean: Tensor<1>,
+    /// Biased.
+    pub variance: Tensor<1>,
+}
+
+pub struct StepResult {
+    /// In the order of the units' indices.
+    pub statistics: Vec<Statistics>,
+    /// For the head's own parameters.
+    pub head_gradients: Gradients,
+}
+
+/// A step's forward and backward passes. `head` is given the images' features, tracked and in f32, and returns the loss.
+/// `take_gradients` is given the index and the gradients of each unit that learns, from the last that ran to the first.
+/// On the CPU kernels, that happens while the backward pass goes on.
+pub fn differentiate(
+    compute: &Compute,
+    wiring: &impl Wiring,
+    units: &[TrainingUnit],
+    images: Tensor<4>,
+    head: impl FnOnce(Tensor<2>) -> Tensor<1>,
+    take_gradients: impl FnMut(usize, Parameters<Tensor<1>>),
+) -> StepResult {
+    match compute.kernels {
+        Kernels::Tuned => tuned::differentiate(compute.precision(), wiring, units, images, head, take_gradients),
+        Kernels::Stock => stock::differentiate(wiring, units, compute.narrowed(images), head, take_gradients),
+    }
+}
+
+/// The new weights and the new velocity.
+pub fn sgd_update(
+    kernels: Kernels,
+    weights: Tensor<1>,
+    velocity: Tensor<1>,
+    gradient: Tensor<1>,
+    step: SgdStep,
+) -> (Tensor<1>, Tensor<1>) {
+    match kernels {
+        Kernels::Tuned => tuned::sgd_update(weights, velocity, gradient, step),
+        Kernels::Stock => stock::sgd_update(weights, velocity, gradient, step),
+    }
+}

@@ -1,0 +1,140 @@
+//! Deleting old checkpoints, but none that the evaluator has still to score.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use dawnwatch_core::run::names::{self, EvalNames};
+use dawnwatch_core::run::score::{Score, Status};
+use dawnwatch_core::units::Step;
+use dawnwatch_storage::{LockAttempt, Sharing, Storage};
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Retention {
+    /// How many of the newest checkpoints to keep; `None` keeps all.
+    pub keep: Option<usize>,
+    pub prune_unscored: bool,
+}
+
+impl Retention {
+    /// Prunes once more, for scores that came after the last save.
+    pub fn apply(self, storage: &dyn Storage, run_id: &str) -> Result<()> {
+        match storage.lock(names::TRAINER_LOCK, Sharing::Alone)? {
+            LockAttempt::Granted(_lock) => Pruner::new(self).prune(storage, run_id),
+            LockAttempt::Refused(_) => Ok(()),
+        }
+    }
+}
+
+/// What the default evaluation made of one version of a checkpoint.
+#[derive(Clone, Copy)]
+struct CachedScore {
+    file_version: u64,
+    /// `None` if the evaluator dealt with the checkpoint without scoring it.
+    accuracy: Option<Accuracy>,
+}
+
+#[derive(Clone, Copy)]
+struct Accuracy {
+    covers_every_image: bool,
+    top1: f64,
+}
+
+impl Accuracy {
+    /// A score of every image beats any partial one.
+    fn beats(self, other: Self) -> bool {
+        let by_coverage = self.covers_every_image.cmp(&other.covers_every_image);
+        by_coverage.then(self.top1.total_cmp(&other.top1)).is_gt()
+    }
+}
+
+impl CachedScore {
+    /// `None` protects the checkpoint.
+    fn read(storage: &dyn Storage, run_id: &str, step: Step, file_version: u64) -> Option<Self> {
+        // A score that cannot be read must not stop training.
+        let score = Score::read(storage, &EvalNames::default(), step).ok().flatten()?;
+        if score.conditions.run_id != run_id || score.file_version != Some(file_version) {
+            return None;
+        }
+        let accuracy = match score.status {
+            // The checkpoint may be sound, and only its `--eval_command` at fault.
+            Status::Corrupt => return None,
+            Status::Scored => {
+                Some(Accuracy { covers_every_image: !score.tally.partial, top1: score.tally.accuracies()[0] })
+            }
+            Status::Skipped | Status::Vanished | Status::Abandoned => None,
+        };
+        Some(Self { file_version, accuracy })
+    }
+}
+
+pub struct Pruner {
+    retention: Retention,
+    scores: BTreeMap<Step, CachedScore>,
+    /// The number of checkpoints held back that is next worth a warning.
+    warn_at: usize,
+}
+
+impl Pruner {
+    pub fn new(retention: Retention) -> Self {
+        Self { retention, scores: BTreeMap::new(), warn_at: 2 }
+    }
+
+    pub fn prune(&mut self, storage: &dyn Storage, run_id: &str) -> Result<()> {
+        let Some(keep) = self.retention.keep else { return Ok(()) };
+        let files = names::checkpoints_among(storage.list("")?.unwrap_or_default());
+        let versions: BTreeMap<Step, u64> = files.iter().map(|(&step, file)| (step, file.version)).collect();
+        self.refresh_scores(storage, run_id, &versions);
+        let best_step = self.best_step();
+        let resumable_steps = names::optimizer_steps(storage)?;
+
+        let mut held_back = 0;
+        for &step in files.keys().rev().skip(keep) {
+            if Some(step) == best_step || resumable_steps.contains(&step) {
+                continue;
+            }
+            if self.retention.prune_unscored || self.scores.contains_key(&step) {
+                storage.delete(&names::checkpoint(step))?;
+            } else {
+                held_back += 1;
+            }
+        }
+        if held_back >= self.warn_at {
+            self.warn_at = 2 * held_back;
+            log::warn!(
+                "{held_back} checkpoints beyond --keep_checkpoint_max {keep} are kept because they are not scored \
+                 yet. Start the evaluator, give it --latest_only, or put the disk first with --prune_unscored"
+            );
+        }
+        Ok(())
+    }
+
+    /// `versions` has each checkpoint's file version, by step. Only an accuracy is final, so the rest is read again.
+    fn refresh_scores(&mut self, storage: &dyn Storage, run_id: &str, versions: &BTreeMap<Step, u64>) {
+        // The best may have been abandoned since it was read.
+        if let Some(best) = self.best_step() {
+            self.scores.remove(&best);
+        }
+        self.scores.retain(|step, score| score.accuracy.is_some() && versions.get(step) == Some(&score.file_version));
+        for (&step, &version) in versions {
+            if !self.scores.contains_key(&step)
+                && let Some(score) = CachedScore::read(storage, run_id, step, version)
+            {
+                self.scores.insert(step, score);
+            }
+        }
+    }
+
+    /// Of equals, the earliest is the best.
+    fn best_step(&self) -> Option<Step> {
+        let mut best_step = None;
+        let mut best_accuracy = None;
+        for (&step, score) in &self.scores {
+            let Some(accuracy) = score.accuracy else { continue };
+            if best_accuracy.is_none_or(|best| accuracy.beats(best)) {
+                best_step = Some(step);
+                best_accuracy = Some(accuracy);
+            }
+        }
+        best_step
+    }
+}

@@ -1,0 +1,17 @@
+//! The Python files that build networks. They are compiled in, so that the commands need no installed package.
+
+macro_rules! sources {
+    ($($name:literal),*) => {
+        [$(($name, include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/python/dawnwatch/_worker/", $name)))),*]
+    };
+}
+
+pub const SOURCES: &[(&str, &str)] = &sources!(
+    "__init__.py",
+    "building.py",
+    "describing.py",
+    "keras_network.py",
+    "network.py",
+    "serving.py",
+    "torch_network.py"
+);
