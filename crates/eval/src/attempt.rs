@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use dawnwatch_core::config::{WeightSet, format_epoch};
 use dawnwatch_core::progress::{OnProgress, counted};
+use dawnwatch_core::run::lineage::LaterFile;
 use dawnwatch_core::run::score::{Score, Status, Tally};
 use dawnwatch_core::units::{Step, WallTime};
 use dawnwatch_storage::Entry;
@@ -24,6 +25,7 @@ pub struct NewScore {
     pub predictions: Vec<Prediction>,
     /// With `--save_predictions`.
     pub predictions_file: Option<Vec<u8>>,
+    pub began: Instant,
 }
 
 pub fn score(
@@ -43,8 +45,6 @@ pub fn score(
     let (checkpoint, progress) = run.open(step, file)?;
 
     let earlier = scores.earlier_score(step).map_err(CheckpointError::Fatal)?;
-    // An abandoned checkpoint that was deleted, and is there again, has been trained again.
-    let earlier = earlier.filter(|earlier| earlier.status == Status::Scored || earlier.file_version.is_some());
     let has_same_bytes = |earlier: &&Score| earlier.weights.as_ref() == Some(&checkpoint.hash);
     if let Some(earlier) = earlier.as_ref().filter(has_same_bytes)
         && scores.covers_request(earlier)
@@ -72,33 +72,12 @@ pub fn score(
         tally: result.tally,
         ..blank
     };
-    let is_same_file = earlier.as_ref().is_some_and(|earlier| earlier.weights == score.weights);
-    // Only a trainer that went back leaves a file that is newer than later steps, with all of those deleted.
-    let has_lost_later_steps = !is_same_file
-        && run.later_files(step).is_some_and(|later| {
-            (scores.lineage().may_precede_older_row(&score) || later.first().is_some_and(|next| next.is_older))
-                && !later.iter().any(|file| file.is_older && file.is_present)
-        });
-    match earlier {
-        // Copying or converting changes a file's time, so the same weights keep their first hours.
-        Some(earlier) if is_same_file || (!has_lost_later_steps && is_converted(&earlier, &score)) => {
-            score.wall_hours = earlier.wall_hours;
-            score.train_hours = earlier.train_hours;
-            score.rollback_seen_at = earlier.rollback_seen_at;
-        }
-        Some(_) => score.rollback_seen_at = Some(score.evaluated_at),
-        None => score.rollback_seen_at = has_lost_later_steps.then_some(score.evaluated_at),
-    }
+    let later_files: Option<Vec<_>> = run.later_files(step).map(|files| {
+        files.iter().map(|file| LaterFile { is_older: file.is_older, is_present: file.is_present }).collect()
+    });
+    scores.lineage().detect_rollback(&mut score, earlier.as_ref(), later_files.as_deref());
     let ScoreResult { predictions, predictions_file, .. } = result;
-    Ok(Attempt::Scored(Box::new(NewScore { score, predictions, predictions_file })))
-}
-
-/// Whether another trainer's file has other bytes, but its loss shows the same weights.
-fn is_converted(earlier: &Score, score: &Score) -> bool {
-    const SAME_LOSS: f64 = 1e-4;
-    let losses = earlier.tally.loss.zip(score.tally.loss);
-    let has_same_loss = losses.is_some_and(|(was, now)| (was - now).abs() <= SAME_LOSS * was.abs());
-    score.train_hours.is_none() && has_same_loss && earlier.tally.agrees_with(score.tally.accuracies()[0])
+    Ok(Attempt::Scored(Box::new(NewScore { score, predictions, predictions_file, began })))
 }
 
 /// A score with only what is known without opening the checkpoint.

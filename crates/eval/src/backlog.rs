@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use dawnwatch_core::run::score::Status;
+use dawnwatch_core::run::score::{Score, Status};
 use dawnwatch_core::units::Step;
 
 /// How long a missing checkpoint gets to reappear, as one that is being replaced does.
@@ -25,6 +25,12 @@ pub struct StepOutcome {
     pub status: Status,
     /// The version of the checkpoint's file that it is valid for. With `None`, the file has to be read again.
     pub version: Option<u64>,
+}
+
+impl StepOutcome {
+    pub fn of(score: &Score) -> Self {
+        Self { status: score.status, version: score.file_version }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -173,6 +179,16 @@ impl Backlog {
         self.ready.remove(&step);
         self.delayed.remove(&step);
         self.outcomes.insert(step, outcome);
+    }
+
+    /// The outcome to keep when another evaluator has scored a step whose file has this version.
+    ///
+    /// Two hosts may see one file under different versions. If each took the other's version, they would go on
+    /// rewriting the score for ever.
+    pub fn merged_outcome(&self, step: Step, theirs: StepOutcome, version: Option<u64>) -> StepOutcome {
+        let own = StepOutcome { status: Status::Scored, version };
+        let is_own_current = version.is_some() && self.outcome(step) == Some(own);
+        if is_own_current && theirs.status == Status::Scored { own } else { theirs }
     }
 
     /// `began` is when the work on a new score began.

@@ -1,11 +1,13 @@
 //! Claims: leases in `.eval.claims/` by which evaluators with `--shared` say what they are working on.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use dawnwatch_storage::lease::{Lease, LeaseState, LeaseWatcher, OnRelease, WORST_CLOCK_SKEW};
 use dawnwatch_storage::{Fenced, StorageHandle};
+
+use crate::tick::WouldBlock;
 
 pub struct Claims {
     storage: StorageHandle,
@@ -19,8 +21,12 @@ impl Claims {
         Self { storage, folder, term, watcher: LeaseWatcher::default() }
     }
 
-    /// How long to leave another evaluator's claim before looking at it again.
-    pub fn retry_interval(&self) -> Duration {
+    /// When to look again at another evaluator's claim.
+    pub fn retry_time(&self) -> Instant {
+        Instant::now() + self.retry_interval()
+    }
+
+    fn retry_interval(&self) -> Duration {
         (self.term / 4).min(self.storage.pacing().poll_interval)
     }
 
@@ -41,14 +47,9 @@ impl Claims {
         Ok(Some(Arc::new(Fenced { storage: self.storage.clone(), lease })))
     }
 
-    /// As [`Self::try_take`], but it waits for the claim.
+    /// As [`Self::try_take`], for a claim that the evaluator cannot go on without. It fails with [`WouldBlock`].
     pub fn take(&mut self, subject: &str) -> Result<StorageHandle> {
-        loop {
-            if let Some(claim) = self.try_take(subject)? {
-                return Ok(claim);
-            }
-            std::thread::sleep(self.retry_interval() / 4);
-        }
+        Ok(self.try_take(subject)?.ok_or(WouldBlock { retry_at: Instant::now() + self.retry_interval() / 4 })?)
     }
 
     /// Removes every claim whose subject `is_finished`, whoever holds it.

@@ -1,53 +1,52 @@
 //! Watching a model directory, and scoring each checkpoint in it once.
 //!
-//! Start with `evaluator/main_loop.rs`, which holds the loop. A checkpoint passes through these stages, and each
-//! owns its state:
+//! Start with `tick` in `evaluator`, which is the loop over one run. A `job` finds that run in `--model_dir`, and the
+//! `scheduler` ticks jobs and sleeps. `stages` takes a checkpoint through these, each of which owns its state:
 //!
 //! | Stage | Module |
 //! |---|---|
 //! | list | `listing`, which asks the `run_directory` |
-//! | decide | `crate::backlog`, and `failures` for a checkpoint that cannot be read |
+//! | decide | `backlog`, and `failures` for a checkpoint that cannot be read |
 //! | open and score | `attempt`, which calls `open`, `engines` and `scoring` |
-//! | record | `score_store`, and `rollback` for rows that the trainer has gone back on |
-//! | derive | `tables`, `cross_check`, `target`, `exporting`, `reporting` |
+//! | record | `score_store`, which asks `dawnwatch_core::run::lineage` about rollbacks |
+//! | derive | `outputs` |
 //!
-//! With `--shared`, `sharing` wraps the work on a checkpoint in a claim.
+//! With `--shared`, `sharing` wraps the stages in claims.
 
 mod attempt;
 pub mod backlog;
 mod claims;
 mod classifier;
 mod cross_check;
-mod daemon;
 mod engines;
 mod error;
 mod eval_command;
 mod evaluator;
-mod exporting;
 mod failures;
+mod job;
 mod listing;
+mod notifications;
 mod open;
 mod outcome;
+mod outputs;
 mod pattern;
-mod reporting;
-mod rollback;
 mod run_directory;
+mod scheduler;
 mod score_store;
 mod scoring;
 mod settings;
 mod sharing;
 pub mod single;
-mod tables;
-mod target;
-mod thumbnails;
+mod stages;
+mod tick;
 mod waiting;
 
-pub use daemon::run;
 pub use eval_command::EvalCommand;
-pub use evaluator::EvalIo;
 pub use outcome::Outcome;
 pub use pattern::Pattern;
+pub use scheduler::run;
 pub use settings::{
     DataSettings, Engine, NetworkSettings, OutputSettings, PreprocessingFlags, RunSettings, ScheduleFlags,
     ScoringSettings, Settings, WatchSettings,
 };
+pub use stages::EvalIo;

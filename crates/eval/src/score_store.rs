@@ -7,16 +7,17 @@ use dawnwatch_core::config::Metric;
 use dawnwatch_core::run::basis::Basis;
 use dawnwatch_core::run::clock::Clock;
 use dawnwatch_core::run::conditions::Conditions;
-use dawnwatch_core::run::lineage::Lineage;
+use dawnwatch_core::run::lineage::{self, Lineage};
 use dawnwatch_core::run::names::{self, EvalNames};
 use dawnwatch_core::run::score::{Score, Status};
 use dawnwatch_core::units::{Step, WallTime};
 use dawnwatch_report::{Point, best};
-use dawnwatch_storage::{Lock, LockAttempt, Sharing, Storage, StorageHandle};
+use dawnwatch_storage::{Entry, Lock, LockAttempt, Storage, StorageHandle};
 
-use super::scoring::Coverage;
-use super::settings::OutputSettings;
 use crate::backlog::StepOutcome;
+use crate::run_directory::OpenedRun;
+use crate::scoring::Coverage;
+use crate::settings::Settings;
 
 /// Tells one score of a step from another.
 #[derive(Clone, Copy, PartialEq)]
@@ -40,6 +41,8 @@ pub struct ScoreStore {
     conditions: Conditions,
     basis: Option<Basis>,
     rescore: bool,
+    /// Why stored scores without a basis are wrong, if they are.
+    outdated: Option<&'static str>,
     coverage: Coverage,
     /// Every score of this run that has been read or written.
     known: BTreeMap<Step, ScoreId>,
@@ -55,14 +58,8 @@ pub struct ScoreStore {
 
 impl ScoreStore {
     /// Fails if another evaluator is writing the same files.
-    pub fn open_locked(
-        storage: StorageHandle,
-        settings: &OutputSettings,
-        sharing: Sharing,
-        conditions: Conditions,
-        basis: Option<Basis>,
-        coverage: Coverage,
-    ) -> Result<Self> {
+    pub fn open_locked(storage: StorageHandle, settings: &Settings, run: &OpenedRun) -> Result<Self> {
+        let (sharing, settings) = (settings.sharing(), &settings.outputs);
         let lock = match storage.lock(&settings.names.lock(), sharing)? {
             LockAttempt::Granted(lock) => lock,
             LockAttempt::Refused(holder) => bail!(
@@ -76,10 +73,11 @@ impl ScoreStore {
             names: settings.names.clone(),
             clock: settings.clock,
             best_metric: settings.criteria.best_metric,
-            conditions,
-            basis,
+            conditions: run.conditions.clone(),
+            basis: run.basis.clone(),
             rescore: settings.rescore,
-            coverage,
+            outdated: run.outdated,
+            coverage: run.scorer.coverage(),
             known: BTreeMap::new(),
             points: BTreeMap::new(),
             best: None,
@@ -89,10 +87,9 @@ impl ScoreStore {
         })
     }
 
-    /// Sets this run's scores aside if `--rescore` finds them scored in another way, or if they have no basis and are
-    /// `outdated` for the reason given.
-    pub fn set_aside_if_wrong(&self, claimed_storage: &dyn Storage, outdated: Option<&str>) -> Result<()> {
-        if !self.rescore && outdated.is_none() {
+    /// Sets this run's scores aside if `--rescore` finds them scored in another way, or if they are outdated.
+    fn set_aside_if_wrong(&self, claimed_storage: &dyn Storage) -> Result<()> {
+        if !self.rescore && self.outdated.is_none() {
             return Ok(());
         }
         for step in Score::steps(&*self.storage, &self.names)? {
@@ -100,7 +97,8 @@ impl ScoreStore {
                 continue;
             };
             let is_other_way = self.rescore && score.status == Status::Scored && score.conditions != self.conditions;
-            let cause = outdated
+            let cause = self
+                .outdated
                 .filter(|_| score.basis.is_none())
                 .or(is_other_way.then_some("they were scored in another way"));
             if let Some(cause) = cause {
@@ -120,12 +118,13 @@ impl ScoreStore {
         Ok(())
     }
 
-    /// Reads this run's stored scores, and passes each to `visit`. An earlier run's are set aside through `claimed_storage`.
+    /// Reads this run's stored scores, and passes each to `visit`. Others are set aside through `claimed_storage`.
     pub fn load(
         &mut self,
         claimed_storage: &dyn Storage,
         mut visit: impl FnMut(&Score),
     ) -> Result<BTreeMap<Step, StepOutcome>> {
+        self.set_aside_if_wrong(claimed_storage)?;
         let mut outcomes = BTreeMap::new();
         let mut has_other_run = false;
         for step in Score::steps(&*self.storage, &self.names)? {
@@ -168,12 +167,12 @@ impl ScoreStore {
         Score::read(&*self.storage, &self.names, step)
     }
 
-    /// The step's score, if it has been scored before.
+    /// The step's score, if it has been scored before and that still counts.
     pub fn earlier_score(&self, step: Step) -> Result<Option<Score>> {
         if !self.known.contains_key(&step) {
             return Ok(None);
         }
-        Ok(self.read(step)?.filter(Score::has_counts))
+        Ok(self.read(step)?.filter(lineage::may_be_same_save))
     }
 
     pub fn write(&mut self, claimed_storage: &dyn Storage, score: &Score) -> Result<()> {
@@ -303,18 +302,17 @@ impl ScoreStore {
         &self.lineage
     }
 
-    /// Lets a score that is about to be stored count for the lineage, and gives it the status that follows.
     pub fn place_in_lineage(&mut self, score: &mut Score) {
-        self.lineage.insert(score);
-        if self.lineage.is_abandoned(score.step) {
-            *score = score.clone().with_abandoned(true);
-            self.lineage.insert(score);
-        }
+        self.lineage.place(score);
     }
 
-    /// The stored score with the status that its lineage gives it. `None` if another evaluator has just changed it.
-    pub fn with_right_status(&self, step: Step) -> Result<Option<Score>> {
-        let score = self.read(step)?.filter(|score| self.known.get(&step) == Some(&ScoreId::of(score)));
-        Ok(score.filter(Score::has_counts).map(|score| score.with_abandoned(self.lineage.is_abandoned(step))))
+    /// The stored scores whose status the lineage changes. One that another evaluator has just changed is left out.
+    pub fn corrections(&self, checkpoints: &BTreeMap<Step, Entry>) -> Result<Vec<Score>> {
+        let mut corrected = Vec::new();
+        for &step in self.lineage.with_wrong_status() {
+            let score = self.read(step)?.filter(|score| self.known.get(&step) == Some(&ScoreId::of(score)));
+            corrected.extend(score.and_then(|score| self.lineage.corrected(score, checkpoints.contains_key(&step))));
+        }
+        Ok(corrected)
     }
 }

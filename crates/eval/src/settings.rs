@@ -12,6 +12,7 @@ use dawnwatch_core::units::{Step, WallTime};
 use dawnwatch_data::ClassList;
 use dawnwatch_models::checkpoint::NetworkRecipe;
 use dawnwatch_report::Criteria;
+use dawnwatch_storage::Sharing;
 
 use super::eval_command::EvalCommand;
 use super::pattern::Pattern;
@@ -26,6 +27,12 @@ pub struct Settings {
     pub backlog: Policy,
     /// With `--shared`, how long a claim lasts unless it is renewed.
     pub claim_duration: Option<Duration>,
+}
+
+impl Settings {
+    pub(crate) fn sharing(&self) -> Sharing {
+        if self.claim_duration.is_some() { Sharing::Shared } else { Sharing::Alone }
+    }
 }
 
 /// How to find a run's checkpoints, and what to assume where the run does not describe itself.

@@ -1,123 +1,193 @@
-//! `--shared`: dividing the checkpoints between evaluators, and noticing the others' scores.
+//! `--shared`: a wrapper around the stages, which divides the checkpoints between evaluators.
 //!
 //! A claim keeps two evaluators from doing the same work. One that is paused can lose its claim without knowing, so
-//! a write under a lost claim fails, and the tables are replaced only by compare-and-swap.
+//! a write under a lost claim fails, and the table is replaced only by compare-and-swap.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use anyhow::Result;
-use dawnwatch_core::run::names::{EvalNames, score_step};
-use dawnwatch_core::run::score::{Score, Status};
+use anyhow::{Result, bail};
+use dawnwatch_core::run::names::score_step;
 use dawnwatch_core::units::Step;
-use dawnwatch_storage::{Entry, StorageHandle};
+use dawnwatch_storage::StorageHandle;
+use dawnwatch_storage::lease::LeaseLost;
 
-use super::claims::Claims;
-use super::score_store::ScoreStore;
-use crate::backlog::{Backlog, StepOutcome};
+use crate::attempt::NewScore;
+use crate::claims::Claims;
+use crate::outcome::Outcome;
+use crate::score_store::ScoreStore;
+use crate::settings::Settings;
+use crate::stages::{ListOutcome, Stages, Task};
+use crate::tick::{StartOver, WouldBlock};
 
-/// The subject of the claim on the exports, the report and the events. Every other subject is a step.
+/// The subject of the claim on the exports, the page and the events. Every other subject is a step.
 const OUTPUTS: &str = "outputs";
 /// How many times an evaluator may lose that claim while it finishes, before it exits with an error.
 const MAX_FINISH_ATTEMPTS: u32 = 10;
 
-pub enum StepClaim {
-    /// The storage to write the step's score through.
-    Granted(StorageHandle),
-    /// Another evaluator is working on the step.
-    Busy { retry_at: Instant },
-    /// Another evaluator has written this score.
-    Done(Box<Score>),
+/// Runs the stages that write, alone or beside other evaluators. Where it would wait, it fails with [`WouldBlock`].
+pub trait Coordinator {
+    fn load(&mut self, stages: &mut Stages) -> Result<()>;
+
+    fn list(&mut self, stages: &mut Stages) -> Result<ListOutcome>;
+
+    fn score_and_record(&mut self, stages: &mut Stages, step: Step, task: Task) -> Result<()>;
+
+    /// Records a score that had to wait, and says whether there was one.
+    fn resume(&mut self, _stages: &mut Stages) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// The storage for the outputs that only one evaluator at a time may write.
+    fn output_storage(&mut self, stages: &mut Stages) -> Result<StorageHandle>;
+
+    fn finish(&mut self, stages: &mut Stages) -> Result<Outcome>;
 }
 
-/// This evaluator's view of the others.
-pub struct Team {
+pub fn coordinator(output_dir: &StorageHandle, settings: &Settings) -> Box<dyn Coordinator> {
+    let Some(term) = settings.claim_duration else { return Box::new(Alone(output_dir.clone())) };
+    let names = &settings.outputs.names;
+    Box::new(Shared {
+        storage: output_dir.clone(),
+        scores_folder: names.scores_folder(),
+        claims: Claims::new(output_dir.clone(), names.claims(), term),
+        score_versions: BTreeMap::new(),
+        unrecorded: None,
+        finish_attempts: 0,
+    })
+}
+
+struct Alone(StorageHandle);
+
+impl Coordinator for Alone {
+    fn load(&mut self, stages: &mut Stages) -> Result<()> {
+        stages.load(&*self.0)
+    }
+
+    fn list(&mut self, stages: &mut Stages) -> Result<ListOutcome> {
+        let may_restore = true;
+        stages.list(|scores| Ok(scores.folder_still_exists()?.then(BTreeSet::new)), may_restore)
+    }
+
+    fn score_and_record(&mut self, stages: &mut Stages, step: Step, task: Task) -> Result<()> {
+        let Some(new) = stages.work_on(step, task, &*self.0)? else { return Ok(()) };
+        stages.record_new(&new, &*self.0, &*self.0)
+    }
+
+    fn output_storage(&mut self, _stages: &mut Stages) -> Result<StorageHandle> {
+        Ok(self.0.clone())
+    }
+
+    fn finish(&mut self, stages: &mut Stages) -> Result<Outcome> {
+        stages.finish(&*self.0)
+    }
+}
+
+struct Shared {
     storage: StorageHandle,
     scores_folder: String,
     claims: Claims,
-    /// The version of each score file in the last listing.
+    /// The version of each score file that has been looked at.
     score_versions: BTreeMap<Step, u64>,
-    /// The steps whose score files have changed, and have not been read since.
-    changed_steps: BTreeSet<Step>,
+    /// A new best score that waits for the claim on the outputs, and the claim on its step.
+    unrecorded: Option<(Box<NewScore>, StorageHandle)>,
     finish_attempts: u32,
 }
 
-impl Team {
-    pub fn new(storage: StorageHandle, names: &EvalNames, claim_duration: Duration) -> Self {
-        Self {
-            claims: Claims::new(storage.clone(), names.claims(), claim_duration),
-            storage,
-            scores_folder: names.scores_folder(),
-            score_versions: BTreeMap::new(),
-            changed_steps: BTreeSet::new(),
-            finish_attempts: 0,
+impl Coordinator for Shared {
+    fn load(&mut self, stages: &mut Stages) -> Result<()> {
+        stages.load(&*self.claims.take(OUTPUTS)?)
+    }
+
+    fn list(&mut self, stages: &mut Stages) -> Result<ListOutcome> {
+        let mut versions = BTreeMap::new();
+        let changed_scores = |scores: &ScoreStore| {
+            let files = self.storage.list(&self.scores_folder)?.unwrap_or_default();
+            versions.extend(files.iter().filter_map(|file| Some((score_step(&file.name)?, file.version))));
+            let changed = versions.keys().filter(|step| self.score_versions.get(step) != versions.get(step));
+            // If a score has been removed, an evaluator that joins later would not know its row. So all start over.
+            Ok(scores.steps().all(|step| versions.contains_key(step)).then(|| changed.copied().collect()))
+        };
+        // Another evaluator abandons rows just before it writes the score that explains why.
+        let may_restore = false;
+        let outcome = stages.list(changed_scores, may_restore)?;
+        if outcome != ListOutcome::Failed {
+            self.score_versions = versions;
         }
+        Ok(outcome)
     }
 
-    /// Notes which score files have changed. Returns false if a known one has been removed: an evaluator that joins
-    /// later would not know its row, so all have to start over.
-    pub fn list_scores(&mut self, scores: &ScoreStore) -> Result<bool> {
-        let files = self.storage.list(&self.scores_folder)?.unwrap_or_default();
-        let versions: BTreeMap<Step, u64> =
-            files.iter().filter_map(|file| Some((score_step(&file.name)?, file.version))).collect();
-        for (step, version) in &versions {
-            if self.score_versions.get(step) != Some(version) {
-                self.changed_steps.insert(*step);
-            }
-        }
-        self.score_versions = versions;
-        Ok(scores.steps().all(|step| self.score_versions.contains_key(step)))
-    }
-
-    pub fn take_changed_steps(&mut self) -> BTreeSet<Step> {
-        std::mem::take(&mut self.changed_steps)
-    }
-
-    pub fn claim_step(&mut self, step: Step, scores: &mut ScoreStore) -> Result<StepClaim> {
-        if let Some(score) = scores.read_if_new(step)? {
-            return Ok(StepClaim::Done(Box::new(score)));
+    fn score_and_record(&mut self, stages: &mut Stages, step: Step, task: Task) -> Result<()> {
+        let file = stages.lister().checkpoints().get(&step).cloned();
+        if stages.adopt_if_new(step, file.as_ref())? {
+            return Ok(());
         }
         let Some(claim) = self.claims.try_take(&step.to_string())? else {
-            return Ok(StepClaim::Busy { retry_at: self.retry_time() });
+            stages.leave(step, self.claims.retry_time());
+            return Ok(());
         };
         // The claim may have been free because its holder has only just finished.
-        Ok(match scores.read_if_new(step)? {
-            Some(score) => StepClaim::Done(Box::new(score)),
-            None => StepClaim::Granted(claim),
-        })
+        if stages.adopt_if_new(step, file.as_ref())? {
+            return Ok(());
+        }
+        match stages.work_on(step, task, &*claim) {
+            Ok(new) => self.unrecorded = new.map(|new| (new, claim)),
+            Err(error) => self.leave_if_taken_over(stages, step, error)?,
+        }
+        self.resume(stages).map(drop)
     }
 
-    /// When to come back to a step that another evaluator has claimed.
-    pub fn retry_time(&self) -> Instant {
-        Instant::now() + self.claims.retry_interval()
+    fn resume(&mut self, stages: &mut Stages) -> Result<bool> {
+        let Some((new, claim)) = self.unrecorded.take() else { return Ok(false) };
+        // Only a new best changes the exports and the page's mistakes.
+        let is_best = stages.scores().would_be_best(&new.score);
+        let outputs = if is_best { self.output_storage(stages) } else { Ok(claim.clone()) };
+        match outputs.and_then(|outputs| stages.record_new(&new, &*claim, &*outputs)) {
+            Ok(()) => {}
+            Err(error) if error.is::<WouldBlock>() => {
+                self.unrecorded = Some((new, claim));
+                return Err(error);
+            }
+            Err(error) => self.leave_if_taken_over(stages, new.score.step, error)?,
+        }
+        Ok(true)
     }
 
-    pub fn claim_outputs(&mut self) -> Result<StorageHandle> {
-        self.claims.take(OUTPUTS)
+    /// It lists again under the claim, so that no output is overwritten by an evaluator that knows fewer scores.
+    fn output_storage(&mut self, stages: &mut Stages) -> Result<StorageHandle> {
+        let claim = self.claims.take(OUTPUTS)?;
+        match self.list(stages) {
+            Ok(ListOutcome::Listed | ListOutcome::TableChanged) => Ok(claim),
+            Err(error) if !error.is::<StartOver>() => Err(error),
+            // The loop's next listing finds out why.
+            Ok(ListOutcome::Failed) | Err(_) => bail!(LeaseLost(stages.model_dir().locate(""))),
+        }
     }
 
-    pub fn try_claim_outputs(&mut self) -> Result<Option<StorageHandle>> {
-        self.claims.try_take(OUTPUTS)
-    }
-
-    /// An evaluator that is killed just after it has written a score leaves its claim behind.
-    pub fn remove_leftover_claims(&self, backlog: &Backlog) -> Result<()> {
-        self.claims.remove(|subject| subject.parse().is_ok_and(|step| backlog.outcome(step).is_some()))
-    }
-
-    /// Counts an attempt to finish that lost its claim. Returns whether to try again.
-    pub fn allow_another_finish(&mut self) -> bool {
-        self.finish_attempts += 1;
-        self.finish_attempts < MAX_FINISH_ATTEMPTS
+    fn finish(&mut self, stages: &mut Stages) -> Result<Outcome> {
+        let outcome = self.output_storage(stages).and_then(|outputs| {
+            // An evaluator that is killed just after it has written a score leaves its claim behind.
+            self.claims.remove(|subject| subject.parse().is_ok_and(|step| stages.backlog().outcome(step).is_some()))?;
+            stages.finish(&*outputs)
+        });
+        if outcome.as_ref().is_err_and(|error| error.is::<LeaseLost>()) {
+            self.finish_attempts += 1;
+            if self.finish_attempts < MAX_FINISH_ATTEMPTS {
+                stages.lister_mut().mark_due();
+                bail!(WouldBlock { retry_at: Instant::now() });
+            }
+        }
+        outcome
     }
 }
 
-/// The outcome to keep when another evaluator has written a step's score.
-///
-/// Two hosts may see one file under different versions. If each took the other's version, they would go on
-/// rewriting the score for ever.
-pub fn merge_outcomes(own: Option<StepOutcome>, theirs: StepOutcome, file: Option<&Entry>) -> StepOutcome {
-    let (Some(own), Some(file)) = (own, file) else { return theirs };
-    let are_both_scored = own.status == Status::Scored && theirs.status == Status::Scored;
-    if are_both_scored && own.version == Some(file.version) { own } else { theirs }
+impl Shared {
+    fn leave_if_taken_over(&self, stages: &mut Stages, step: Step, error: anyhow::Error) -> Result<()> {
+        if !error.is::<LeaseLost>() {
+            return Err(error);
+        }
+        log::info!("leaving step {step}: {error}");
+        stages.leave(step, self.claims.retry_time());
+        Ok(())
+    }
 }

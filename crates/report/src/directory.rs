@@ -40,13 +40,12 @@ pub(super) fn read(storage: &dyn Storage, options: &ReadOptions, criteria: &Crit
     let mut state = RunState { trainer, ..RunState::default() };
     let mut lineage = Lineage::default();
     for step in scored_steps {
-        let Some(score) = Score::read(storage, evaluation, step)? else { continue };
+        let Some(mut score) = Score::read(storage, evaluation, step)? else { continue };
         if own_run.as_ref().is_some_and(|own| own.run_id != score.conditions.run_id) {
             continue;
         }
         // An evaluator may have been killed before it had marked every row that a rollback abandons.
-        lineage.insert(&score);
-        let score = if lineage.is_abandoned(step) { score.with_abandoned(true) } else { score };
+        lineage.place(&mut score);
         pending.remove(&step);
         state.count(&score);
         if score.covers_all_images() {

@@ -19,7 +19,7 @@ use std::time::SystemTime;
 use anyhow::Result;
 
 pub use bucket::is_url;
-pub use bucket::patience::{Outage, Refused, stop_waiting, without_waiting};
+pub use bucket::patience::{Outage, Refused, without_waiting};
 pub use fenced::Fenced;
 pub use local::{LocalDisk, Moved};
 pub use pacing::Pacing;
@@ -68,6 +68,9 @@ pub trait Storage: Send + Sync {
 
     /// From now on a write fails with [`Moved`] if the top folder is not there. A bucket's folders cannot move.
     fn never_make_again(&self) {}
+
+    /// For work that is ending: soon no request through this handle, from any thread, waits for a failing bucket.
+    fn stop_waiting(&self) {}
 
     fn list(&self, folder: &str) -> Result<Option<Vec<Entry>>>;
 

@@ -31,7 +31,7 @@ impl Process {
 impl Drop for Process {
     fn drop(&mut self) {
         #[cfg(unix)]
-        group::kill();
+        group::kill(&self.0);
         let _ended_already = self.0.kill().and_then(|()| self.0.wait());
     }
 }
@@ -46,24 +46,26 @@ mod group {
     use rustix::process::{Pid, Signal, kill_process_group};
     use signal_hook::consts::{SIGINT, SIGTERM};
 
-    fn current_group() -> MutexGuard<'static, Option<Pid>> {
-        static GROUP: Mutex<Option<Pid>> = Mutex::new(None);
-        GROUP.lock().unwrap_or_else(PoisonError::into_inner)
+    /// Those of every run, since a signal is for the whole process.
+    fn running_groups() -> MutexGuard<'static, Vec<Pid>> {
+        static GROUPS: Mutex<Vec<Pid>> = Mutex::new(Vec::new());
+        GROUPS.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn start(command: &mut Command) -> anyhow::Result<Child> {
         static HANDLER: Once = Once::new();
         HANDLER.call_once(kill_on_signals);
-        let mut group = current_group();
+        let mut groups = running_groups();
         let child = command.process_group(0).spawn()?;
-        *group = Some(Pid::from_child(&child));
+        groups.push(Pid::from_child(&child));
         Ok(child)
     }
 
-    pub fn kill() {
-        if let Some(group) = current_group().take() {
-            let _empty_already = kill_process_group(group, Signal::KILL);
-        }
+    pub fn kill(leader: &Child) {
+        let group = Pid::from_child(leader);
+        let mut groups = running_groups();
+        groups.retain(|&other| other != group);
+        let _empty_already = kill_process_group(group, Signal::KILL);
     }
 
     fn kill_on_signals() {
@@ -71,12 +73,24 @@ mod group {
         std::thread::spawn(move || {
             for signal in signals.forever() {
                 // The lock is held until this process ends, so that the killed program is not recorded as failed.
-                let group = current_group();
-                if let Some(group) = *group {
+                let groups = running_groups();
+                for &group in groups.iter() {
                     let _empty_already = kill_process_group(group, Signal::KILL);
                 }
                 let _never_returns = signal_hook::low_level::emulate_default_handler(signal);
             }
         });
+    }
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_end_of_one_program_leaves_another_running() {
+        let [first, second] = [(); 2].map(|()| Process::start(Command::new("sleep").arg("60")).unwrap());
+        drop(first);
+        assert_eq!(second.wait_then_kill(Duration::from_millis(50)).unwrap(), None);
     }
 }

@@ -14,7 +14,7 @@ use tokio::runtime::Runtime;
 
 use super::address::{Address, Service};
 use super::connect::{self, Stores};
-use super::patience::{self, Refused};
+use super::patience::{self, Deadline, Refused};
 use crate::locked;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
@@ -151,7 +151,8 @@ impl Client {
         })?;
         let client = Arc::new(Self::new(stores, service));
         let probe = prefix.clone().join("train");
-        client.request("use", &place, None, async |store| store.list(Some(&probe)).next().await.transpose())?;
+        let list = async |store: &dyn ObjectStore| store.list(Some(&probe)).next().await.transpose();
+        client.request("use", &place, None, &Deadline::default(), list)?;
         clients.insert((service, bucket.clone()), client.clone());
         Ok(client)
     }
@@ -168,6 +169,7 @@ impl Client {
         action: &str,
         place: &str,
         permit: Option<&dyn Fn() -> Result<()>>,
+        deadline: &Deadline,
         attempt: impl AsyncFn(&dyn ObjectStore) -> Result<T, Error>,
     ) -> Result<T> {
         let runtime = RUNTIME.as_ref().map_err(|error| anyhow!("cannot start the threads for {place}: {error}"))?;
@@ -183,8 +185,8 @@ impl Client {
                 permit()?;
             }
             let store = if is_write { &self.stores.for_writing } else { &self.stores.for_reading };
-            let Some(outcome) = runtime.block_on(self.unless_out_of_time(pause_before, attempt(&**store))) else {
-                bail!("cannot {action} {place}: the bucket does not answer, and this process is ending");
+            let Some(outcome) = runtime.block_on(self.unless_past(deadline, pause_before, attempt(&**store))) else {
+                bail!("cannot {action} {place}: the bucket does not answer, and the time to wait for it is over");
             };
             let mut health = locked(&self.health);
             let error = match outcome {
@@ -221,10 +223,15 @@ impl Client {
         }
     }
 
-    /// Pauses, and then makes the attempt. `None` if the process stops waiting for a failing bucket first.
-    async fn unless_out_of_time<T>(&self, pause: Duration, attempt: impl Future<Output = T>) -> Option<T> {
+    /// Pauses, and then makes the attempt. `None` if the deadline passes first, while the bucket is failing.
+    async fn unless_past<T>(
+        &self,
+        deadline: &Deadline,
+        pause: Duration,
+        attempt: impl Future<Output = T>,
+    ) -> Option<T> {
         let out_of_time = async {
-            while !(patience::is_past_deadline() && self.has_failed_within(SHORT_PATIENCE)) {
+            while !(deadline.is_past() && self.has_failed_within(SHORT_PATIENCE)) {
                 tokio::time::sleep(DEADLINE_POLL).await;
             }
         };

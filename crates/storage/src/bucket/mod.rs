@@ -28,11 +28,16 @@ use appends::Appends;
 use client::Client;
 use locks::{Acquired, Locks};
 use objects::unless_absent;
+use patience::Deadline;
+
+/// What work that is ending has left for its last requests to a failing bucket.
+const LAST_WAIT: Duration = Duration::from_secs(5);
 
 struct State {
     appends: Appends,
     flusher: Once,
     locks: Locks,
+    deadline: Deadline,
 }
 
 #[derive(Clone)]
@@ -67,11 +72,11 @@ fn below<'a>(folder: &Key, key: &'a Key) -> Option<&'a str> {
 impl Bucket {
     pub fn open(url: &Path) -> Result<Self> {
         let address = Address::parse(url)?;
-        Ok(Self::new(Client::of(&address)?, address))
+        Ok(Self::new(Client::of(&address)?, address, Deadline::default()))
     }
 
-    fn new(client: Arc<Client>, address: Address) -> Self {
-        let state = State { appends: Appends::default(), flusher: Once::new(), locks: Locks::default() };
+    fn new(client: Arc<Client>, address: Address, deadline: Deadline) -> Self {
+        let state = State { appends: Appends::default(), flusher: Once::new(), locks: Locks::default(), deadline };
         Self { client, address, state: Arc::new(state) }
     }
 
@@ -83,12 +88,13 @@ impl Bucket {
         Self::new(
             Arc::new(Client::new(connect::Stores { for_reading: store.clone(), for_writing: store }, address.service)),
             address,
+            Deadline::default(),
         )
     }
 
     /// The same place, for writes that do not depend on this one's locks.
     pub fn unlocked(&self) -> StorageHandle {
-        Arc::new(Self::new(self.client.clone(), self.address.clone()))
+        Arc::new(Self::new(self.client.clone(), self.address.clone(), self.state.deadline.clone()))
     }
 
     fn read_request<T>(
@@ -98,7 +104,8 @@ impl Bucket {
         attempt: impl AsyncFn(&dyn ObjectStore, &Key) -> object_store::Result<T>,
     ) -> Result<T> {
         let key = self.address.key(name)?;
-        self.client.request(action, &self.locate(name), None, async |store| attempt(store, &key).await)
+        self.client
+            .request(action, &self.locate(name), None, &self.state.deadline, async |store| attempt(store, &key).await)
     }
 
     fn write_request<T>(
@@ -109,7 +116,9 @@ impl Bucket {
     ) -> Result<T> {
         let key = self.address.key(name)?;
         let permit = || self.state.locks.permit_write();
-        self.client.request(action, &self.locate(name), Some(&permit), async |store| attempt(store, &key).await)
+        self.client.request(action, &self.locate(name), Some(&permit), &self.state.deadline, async |store| {
+            attempt(store, &key).await
+        })
     }
 
     fn put(&self, name: &str, bytes: &[u8]) -> Result<()> {
@@ -179,6 +188,10 @@ impl Storage for Bucket {
 
     fn pacing(&self) -> Pacing {
         Pacing::BUCKET
+    }
+
+    fn stop_waiting(&self) {
+        self.state.deadline.start(LAST_WAIT);
     }
 
     fn list(&self, name: &str) -> Result<Option<Vec<Entry>>> {
@@ -286,5 +299,29 @@ impl Storage for Bucket {
 
     fn is_locked(&self, name: &str) -> Result<bool> {
         self.state.locks.is_locked(&self.unlocked(), &self.client, name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    fn read_through_a_short_outage(bucket: &Bucket) -> Result<()> {
+        let is_back = Cell::new(false);
+        let silence = || Error::Generic { store: "S3", source: "error sending request".into() };
+        bucket.read_request("read", "file", async |_, _| if is_back.replace(true) { Ok(()) } else { Err(silence()) })
+    }
+
+    #[test]
+    fn one_run_that_stops_waiting_leaves_another_in_its_bucket_patient() {
+        let ending = Bucket::in_memory();
+        let other = Bucket::new(ending.client.clone(), ending.address.clone(), Deadline::default());
+        ending.list("").unwrap();
+        ending.state.deadline.start(Duration::ZERO);
+        assert!(read_through_a_short_outage(&ending).unwrap_err().to_string().contains("does not answer"));
+        assert!(ending.unlocked().list("").is_err(), "its leases must not hold it up either");
+        read_through_a_short_outage(&other).unwrap();
     }
 }

@@ -1,13 +1,8 @@
 //! How long a request waits for a bucket. By default it waits out any outage.
 
 use std::cell::RefCell;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
-
-/// What a process that is ending has left for its last requests to a failing bucket.
-const LAST_WAIT: Duration = Duration::from_secs(5);
-
-static DEADLINE: OnceLock<Instant> = OnceLock::new();
 
 thread_local! {
     /// `Some` within [`without_waiting`], and then the outage that it has met.
@@ -32,13 +27,18 @@ pub fn without_waiting<T>(work: impl FnOnce() -> T) -> (T, Option<Outage>) {
     (value, IMPATIENCE.replace(outer).flatten())
 }
 
-/// For a process that is ending: soon no request of any thread waits for a failing bucket.
-pub fn stop_waiting() {
-    DEADLINE.get_or_init(|| Instant::now() + LAST_WAIT);
-}
+/// When requests stop waiting for a failing bucket. Its copies share it, and it never comes unless it is started.
+#[derive(Clone, Default)]
+pub struct Deadline(Arc<OnceLock<Instant>>);
 
-pub(super) fn is_past_deadline() -> bool {
-    DEADLINE.get().is_some_and(|&deadline| Instant::now() >= deadline)
+impl Deadline {
+    pub fn start(&self, time_left: Duration) {
+        self.0.get_or_init(|| Instant::now() + time_left);
+    }
+
+    pub fn is_past(&self) -> bool {
+        self.0.get().is_some_and(|&deadline| Instant::now() >= deadline)
+    }
 }
 
 pub(super) fn note_outage(message: &str) {

@@ -7,7 +7,7 @@ use dawnwatch_data::Images;
 use image::codecs::jpeg::JpegEncoder;
 use image::imageops;
 
-use super::scoring::Prediction;
+use crate::scoring::Prediction;
 
 const PER_CONFUSION: usize = 4;
 /// The page shows them at 64 pixels. This keeps them sharp on a dense screen.

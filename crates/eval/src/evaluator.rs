@@ -1,0 +1,141 @@
+//! The loop over one run. It only chooses what comes next; the work is in `stages`.
+
+use std::time::Instant;
+
+use anyhow::{Result, bail};
+use dawnwatch_core::units::Step;
+use dawnwatch_storage::StorageHandle;
+
+use crate::backlog::Action;
+use crate::outcome::Outcome;
+use crate::outputs::When;
+use crate::settings::Settings;
+use crate::sharing::{self, Coordinator};
+use crate::stages::{ListOutcome, Stages, Task};
+use crate::tick::{StartOver, Tick, WouldBlock};
+use crate::waiting::Waiter;
+
+pub struct Evaluator<'a> {
+    stages: Stages<'a>,
+    coordinator: Box<dyn Coordinator>,
+    waiter: Waiter,
+    has_loaded: bool,
+}
+
+impl<'a> Evaluator<'a> {
+    pub fn new(stages: Stages<'a>, settings: &Settings) -> Self {
+        let coordinator = sharing::coordinator(stages.output_dir(), settings);
+        Self { stages, coordinator, waiter: Waiter::new(&settings.watch, Instant::now()), has_loaded: false }
+    }
+
+    /// Works on at most one checkpoint. Besides real errors, it may end with [`WouldBlock`] or [`StartOver`].
+    pub fn tick(&mut self) -> Result<Tick> {
+        if !self.has_loaded {
+            self.coordinator.load(&mut self.stages)?;
+            self.has_loaded = true;
+        }
+        if self.coordinator.resume(&mut self.stages)? {
+            return self.after_work();
+        }
+        if self.stages.lister().is_due() {
+            match self.coordinator.list(&mut self.stages)? {
+                ListOutcome::Listed => {}
+                ListOutcome::TableChanged => return self.wait(Some(Instant::now())),
+                ListOutcome::Failed => return self.wait(None),
+            }
+        }
+        let exits_when_idle = self.stages.lister().exits_when_idle();
+        match self.stages.backlog().next(Instant::now(), exits_when_idle) {
+            Action::Score(step) => self.work_on(step, Task::Score),
+            Action::GiveUp(step, status) => self.work_on(step, Task::GiveUp(status)),
+            // Never wait or exit on a listing from before the last piece of work.
+            Action::WaitUntil(_) | Action::Idle if !self.stages.lister().is_fresh() => {
+                self.stages.lister_mut().mark_due();
+                Ok(Tick::Again)
+            }
+            Action::WaitUntil(time) => self.wait(Some(time)),
+            Action::Idle if exits_when_idle => self.coordinator.finish(&mut self.stages).map(Tick::Done),
+            Action::Idle => self.idle(),
+        }
+    }
+
+    pub fn model_dir(&self) -> &StorageHandle {
+        self.stages.model_dir()
+    }
+
+    fn work_on(&mut self, step: Step, task: Task) -> Result<Tick> {
+        self.coordinator.score_and_record(&mut self.stages, step, task)?;
+        self.after_work()
+    }
+
+    fn after_work(&mut self) -> Result<Tick> {
+        self.stages.lister_mut().mark_stale();
+        // Downloads that stall may leave the evaluator no time to wait.
+        if !self.note_news() && self.stages.backlog().ready_count() == 0 && self.waiter.check_timeout() {
+            return self.time_out();
+        }
+        self.write_if_due(When::Throttled);
+        Ok(Tick::Again)
+    }
+
+    /// Everything is scored, but the run goes on.
+    fn idle(&mut self) -> Result<Tick> {
+        if self.stages.has_successor() {
+            bail!(StartOver::NewerRun);
+        }
+        self.write_if_due(When::Idle);
+        self.stages.release_memory();
+        self.note_news();
+        self.waiter.announce_idle(self.stages.lister().trainer());
+        self.wait(self.stages.outputs_due_at(When::Idle))
+    }
+
+    /// Asks for a tick at the next poll, or at the time given if that is sooner.
+    fn wait(&mut self, until: Option<Instant>) -> Result<Tick> {
+        self.write_if_due(When::Throttled);
+        self.note_news();
+        // Checkpoints that `--throttle_secs` holds back keep `--eval_timeout` from running out.
+        if self.stages.backlog().ready_count() > 0 && !self.stages.lister().is_failing() {
+            self.waiter.reset_idle_timer();
+        }
+        if self.waiter.check_timeout() {
+            return self.time_out();
+        }
+        self.stages.lister_mut().mark_due();
+        let poll = self.waiter.after(self.waiter.listing_pause(self.stages.lister().cost()));
+        Ok(Tick::At(until.into_iter().chain(self.stages.outputs_due_at(When::Throttled)).fold(poll, Instant::min)))
+    }
+
+    /// Restarts `--eval_timeout` if anything has happened, and says whether it has.
+    fn note_news(&mut self) -> bool {
+        let has_news = self.stages.take_news();
+        if has_news {
+            self.waiter.reset_idle_timer();
+        }
+        has_news
+    }
+
+    fn write_if_due(&mut self, when: When) {
+        if self.stages.outputs_due_at(when).is_some_and(|due| due <= Instant::now()) {
+            let storage = self.coordinator.output_storage(&mut self.stages);
+            if let Err(error) = storage.and_then(|storage| self.stages.write_outputs(when, &*storage)) {
+                self.stages.postpone_outputs(when, &error);
+            }
+        }
+    }
+
+    fn time_out(&mut self) -> Result<Tick> {
+        let output_dir = self.stages.output_dir().clone();
+        output_dir.stop_waiting();
+        self.model_dir().stop_waiting();
+        let storage = self.coordinator.output_storage(&mut self.stages);
+        if let Err(error) = storage.and_then(|storage| self.stages.finish_outputs(When::Throttled, &*storage))
+            && !error.is::<WouldBlock>()
+        {
+            log::warn!("{error:#}");
+        }
+        // A table that is shared may still be written by another evaluator.
+        self.stages.finish_outputs(When::AtOnce, &*output_dir)?;
+        Ok(Tick::Done(Outcome::TimedOut))
+    }
+}

@@ -1,0 +1,198 @@
+//! Keeps `export/best` and `export/final` in step with the scores, whatever was interrupted.
+
+use std::collections::HashSet;
+
+use anyhow::Result;
+use dawnwatch_core::config::{Metric, Preprocessing};
+use dawnwatch_core::run::names::{EvalNames, set_aside};
+use dawnwatch_core::run::score::Score;
+use dawnwatch_core::units::Step;
+use dawnwatch_models::checkpoint::native::Metadata;
+use dawnwatch_models::device::Device;
+use dawnwatch_models::export::best_and_final::{Contents, ExportId, ExportKind, NewExport};
+use dawnwatch_storage::lease::LeaseLost;
+
+use super::interface::{Output, OutputContext};
+use crate::attempt::NewScore;
+use crate::engines::Model;
+use crate::open::Checkpoint;
+use crate::run_directory::TrainerState;
+use crate::scoring::Scorer;
+use crate::settings::OutputSettings;
+
+#[derive(PartialEq)]
+enum Exported {
+    /// The export holds the score's weights.
+    UpToDate,
+    /// It is not ours to make.
+    Skipped,
+    /// The step has no row, or its checkpoint is gone or holds other weights.
+    Unavailable,
+}
+
+pub struct Exports {
+    names: EvalNames,
+    best_metric: Metric,
+    device: Device,
+    preprocessing: Preprocessing,
+    class_names: Vec<String>,
+    /// False once a checkpoint has turned out to be no network of ours.
+    is_exportable: bool,
+    warnings_given: HashSet<String>,
+}
+
+impl Output for Exports {
+    /// A failed export must not stop the scoring.
+    fn before_score(&mut self, new: &NewScore, context: &mut OutputContext) -> Result<()> {
+        if context.scores.would_be_best(&new.score)
+            && let Err(error) = self.export(context, ExportKind::Best, &new.score)
+            && !error.is::<LeaseLost>()
+        {
+            self.warn_once(format!("{error:#}. Scoring goes on, and the export is made when it can be"));
+        }
+        Ok(())
+    }
+
+    fn write(&mut self, context: &mut OutputContext) -> Result<()> {
+        if self.is_exportable {
+            self.update_best(context)?;
+        }
+        if self.is_exportable && context.is_ending && context.lister.trainer() == TrainerState::Finished {
+            self.update_final(context)?;
+        }
+        Ok(())
+    }
+}
+
+impl Exports {
+    /// `None` with `--skip_export` or `--eval_command`.
+    pub fn new(settings: &OutputSettings, scorer: &Scorer) -> Option<Self> {
+        let validation = scorer.validation().filter(|_| settings.write_exports)?;
+        Some(Self {
+            names: settings.names.clone(),
+            best_metric: settings.criteria.best_metric,
+            device: scorer.device().clone(),
+            preprocessing: validation.preprocessing(),
+            class_names: validation.class_names().to_vec(),
+            is_exportable: true,
+            warnings_given: HashSet::new(),
+        })
+    }
+
+    /// Makes `export/best` the best of the checkpoints that still exist, or are exported already.
+    fn update_best(&mut self, context: &mut OutputContext) -> Result<()> {
+        self.set_aside_abandoned(context)?;
+        let mut candidates: HashSet<Step> = context.lister.checkpoints().keys().copied().collect();
+        candidates.extend(ExportKind::Best.step(context.storage, &self.names)?);
+        while let Some(step) = context.scores.best_step(|step| candidates.contains(&step)) {
+            if self.export_step(context, ExportKind::Best, step)? == Exported::Unavailable {
+                candidates.remove(&step);
+                continue;
+            }
+            if let Some(overall) = context.scores.best_step(|_| true)
+                && overall != step
+            {
+                self.warn_once(format!(
+                    "the best checkpoint, of step {overall}, is gone, so the export is of step {step}"
+                ));
+            }
+            break;
+        }
+        Ok(())
+    }
+
+    fn set_aside_abandoned(&self, context: &OutputContext) -> Result<()> {
+        for export in [ExportKind::Best, ExportKind::Final] {
+            let Contents::Ours { metrics, .. } = export.contents(context.storage, &self.names)? else { continue };
+            let exported = &metrics.score.id;
+            if context.scores.read(exported.step())?.is_some_and(|score| exported.is_abandoned_by(&score)) {
+                let folder = export.folder(&self.names);
+                let kept = set_aside(context.storage, &folder)?;
+                log::warn!("{} is from before the rollback, and is kept as {kept}", context.storage.locate(&folder));
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes `export/final` the run's last checkpoint, if that has a row.
+    fn update_final(&mut self, context: &mut OutputContext) -> Result<()> {
+        if let Some(step) = context.lister.last_step(context.backlog) {
+            let is_left_out_by_once = !context.lister.checkpoints().contains_key(&step);
+            if is_left_out_by_once || self.export_step(context, ExportKind::Final, step)? != Exported::Unavailable {
+                return Ok(());
+            }
+        }
+        if let Some(step) = ExportKind::Final.step(context.storage, &self.names)? {
+            self.warn_once(format!(
+                "the last checkpoint has no whole score, so the final export is still of step {step}"
+            ));
+        }
+        Ok(())
+    }
+
+    fn export_step(&mut self, context: &mut OutputContext, export: ExportKind, step: Step) -> Result<Exported> {
+        match context.scores.read(step)? {
+            Some(score) if score.covers_all_images() => self.export(context, export, &score),
+            _ => Ok(Exported::Unavailable),
+        }
+    }
+
+    fn export(&mut self, context: &mut OutputContext, export: ExportKind, score: &Score) -> Result<Exported> {
+        if !self.is_exportable {
+            return Ok(Exported::Skipped);
+        }
+        let if_checkpoint_is_gone = match export.contents(context.storage, &self.names)? {
+            Contents::Ours { metrics, is_complete } if metrics.score.id == ExportId::of(score) => {
+                if is_complete {
+                    return Ok(Exported::UpToDate);
+                }
+                Exported::UpToDate
+            }
+            Contents::Foreign => {
+                let folder = context.storage.locate(&export.folder(&self.names));
+                self.warn_once(format!(
+                    "{folder} is not ours, and is left alone; --output_dir gives the exports another place"
+                ));
+                return Ok(Exported::Skipped);
+            }
+            Contents::Ours { .. } | Contents::Nothing | Contents::WithoutMetrics => Exported::Unavailable,
+        };
+        self.device.release_memory();
+        let Some(checkpoint) = reopen(context, score) else { return Ok(if_checkpoint_is_gone) };
+        let Model::Network { weights, spec } = checkpoint.model else {
+            self.is_exportable = false;
+            return Ok(Exported::Skipped);
+        };
+        let class_name = |label: usize| self.class_names.get(label).cloned().unwrap_or_else(|| label.to_string());
+        let saved = checkpoint.native.as_ref();
+        let metadata = Metadata {
+            run_id: score.conditions.run_id.clone(),
+            step: score.step,
+            epoch: score.epoch,
+            image_size: score.image_size,
+            saved_at: saved.map_or(score.evaluated_at, |saved| saved.saved_at),
+            train_seconds: saved.map_or(0.0, |saved| saved.train_seconds),
+            model: spec,
+            classes: (0..weights.architecture.classes).map(class_name).collect(),
+            preprocessing: self.preprocessing,
+        };
+        let has_checkpoint = &|step| context.lister.checkpoints().contains_key(&step);
+        let new = NewExport { weights, metadata: &metadata, score, best_metric: self.best_metric, has_checkpoint };
+        export.replace(context.storage, &self.names, new)?;
+        Ok(Exported::UpToDate)
+    }
+
+    fn warn_once(&mut self, message: String) {
+        if !self.warnings_given.contains(&message) {
+            log::warn!("{message}");
+            self.warnings_given.insert(message);
+        }
+    }
+}
+
+/// `None` if the checkpoint is gone, or holds other weights than were scored.
+fn reopen(context: &mut OutputContext, score: &Score) -> Option<Checkpoint> {
+    let file = context.lister.checkpoints().get(&score.step)?;
+    let (checkpoint, _) = context.directory.open(score.step, file).ok()?;
+    (score.weights.as_ref() == Some(&checkpoint.hash)).then_some(checkpoint)
+}

@@ -1,0 +1,54 @@
+//! What every output implements. The scores are the truth, and an output is only ever derived from them.
+
+use anyhow::Result;
+use dawnwatch_core::run::score::Score;
+use dawnwatch_core::units::Step;
+use dawnwatch_storage::Storage;
+
+use crate::attempt::NewScore;
+use crate::backlog::Backlog;
+use crate::listing::Lister;
+use crate::run_directory::RunDirectory;
+use crate::score_store::ScoreStore;
+
+pub trait Output {
+    /// Told of each score once it is stored, whoever stored it and whenever. It replaces any earlier one of its step.
+    fn insert(&mut self, _score: &Score) {}
+
+    /// Makes the output show the scores, whatever has become of it and wherever an earlier write was interrupted.
+    fn write(&mut self, context: &mut OutputContext) -> Result<()>;
+
+    /// Writes what must not be lost if the process dies just after this score is stored. A failure ends the evaluator.
+    fn before_score(&mut self, _new: &NewScore, _context: &mut OutputContext) -> Result<()> {
+        Ok(())
+    }
+
+    /// For an output that has to be read before the scores are.
+    fn before_listing(&mut self, _storage: &dyn Storage) -> Result<()> {
+        Ok(())
+    }
+
+    /// The first step whose row waits for an earlier one, if any does.
+    fn held_back_from(&self) -> Option<Step> {
+        None
+    }
+}
+
+/// What an output may use.
+pub struct OutputContext<'a> {
+    /// Where it writes.
+    pub storage: &'a dyn Storage,
+    pub directory: &'a mut dyn RunDirectory,
+    pub lister: &'a Lister,
+    pub backlog: &'a Backlog,
+    pub scores: &'a ScoreStore,
+    /// The first step whose row the table holds back, if it holds back any.
+    pub held_back_from: Option<Step>,
+    /// Whether the evaluator exits next.
+    pub is_ending: bool,
+}
+
+/// Another evaluator has changed the table since it was read, so the directory has to be listed again.
+#[derive(Debug, thiserror::Error)]
+#[error("another evaluator is writing the table")]
+pub struct TableChanged;

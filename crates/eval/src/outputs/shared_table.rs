@@ -1,0 +1,86 @@
+//! `results.tsv` and `results.partial.tsv` of evaluators with `--shared`.
+//!
+//! Any of them may write a table, but only by swapping out the content that it read before its last listing. A row
+//! waits for the rows before it, so that a table only grows.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, bail};
+use dawnwatch_core::run::clock::Clock;
+use dawnwatch_core::run::results::{Row, WhenEmpty};
+use dawnwatch_core::run::score::Score;
+use dawnwatch_core::run::shared_table::{SharedTable, Synced};
+use dawnwatch_core::units::Step;
+use dawnwatch_storage::Storage;
+
+use super::interface::{Output, OutputContext, TableChanged};
+use crate::settings::OutputSettings;
+
+struct Table {
+    file: SharedTable,
+    rows: BTreeMap<Step, Row>,
+}
+
+impl Table {
+    fn new(name: String, when_empty: WhenEmpty) -> Self {
+        Self { file: SharedTable::new(name, when_empty), rows: BTreeMap::new() }
+    }
+
+    fn insert(&mut self, score: &Score, clock: Clock) {
+        self.rows.insert(score.step, Row::of(score, clock));
+        // Another evaluator may have been given the other `--clock`.
+        for clock in [Clock::Wall, Clock::Train] {
+            self.file.register_known_row(score.step, Row::of(score, clock));
+        }
+    }
+}
+
+pub struct SwappedTable {
+    clock: Clock,
+    whole: Table,
+    partial: Table,
+    held_back_from: Option<Step>,
+}
+
+impl SwappedTable {
+    pub fn new(settings: &OutputSettings) -> Self {
+        Self {
+            clock: settings.clock,
+            whole: Table::new(settings.names.results(), WhenEmpty::HeaderOnly),
+            partial: Table::new(settings.names.partial_results(), WhenEmpty::NoFile),
+            held_back_from: Some(Step(0)),
+        }
+    }
+}
+
+impl Output for SwappedTable {
+    fn insert(&mut self, score: &Score) {
+        self.whole.rows.remove(&score.step);
+        self.partial.rows.remove(&score.step);
+        if score.covers_all_images() {
+            self.whole.insert(score, self.clock);
+        } else if score.is_partial() {
+            self.partial.insert(score, self.clock);
+        }
+    }
+
+    fn before_listing(&mut self, storage: &dyn Storage) -> Result<()> {
+        self.whole.file.read(storage)?;
+        self.partial.file.read(storage)
+    }
+
+    fn write(&mut self, context: &mut OutputContext) -> Result<()> {
+        let first_pending = context.lister.first_pending(context.backlog);
+        // Rows stay in order even if the file cannot be written.
+        self.held_back_from = first_pending;
+        let whole = self.whole.file.sync(context.storage, &self.whole.rows, first_pending)?;
+        let partial = self.partial.file.sync(context.storage, &self.partial.rows, first_pending)?;
+        let (Synced::Before(whole_end), Synced::Before(partial_end)) = (whole, partial) else { bail!(TableChanged) };
+        self.held_back_from = whole_end.max(partial_end);
+        Ok(())
+    }
+
+    fn held_back_from(&self) -> Option<Step> {
+        self.held_back_from
+    }
+}

@@ -1,0 +1,332 @@
+//! One checkpoint's way: list, score, record, and tell the outputs.
+//!
+//! Nothing here waits, or takes a claim. A method that writes is given the storage to write through.
+
+use std::collections::BTreeSet;
+use std::time::Instant;
+
+use anyhow::{Result, bail};
+use dawnwatch_core::progress::OnProgress;
+use dawnwatch_core::run::results::Row;
+use dawnwatch_core::run::score::{Score, Status};
+use dawnwatch_core::units::Step;
+use dawnwatch_storage::{Entry, Storage, StorageHandle, without_waiting};
+
+use crate::attempt::{self, Attempt, NewScore};
+use crate::backlog::{Backlog, StepOutcome};
+use crate::cross_check::CrossCheck;
+use crate::error::CheckpointError;
+use crate::failures::Failures;
+use crate::listing::Lister;
+use crate::outcome::{self, Outcome};
+use crate::outputs::{self, OutputContext, Outputs, TableChanged, When};
+use crate::run_directory::{OpenedRun, RunDirectory};
+use crate::score_store::ScoreStore;
+use crate::scoring::Scorer;
+use crate::settings::Settings;
+use crate::tick::StartOver;
+
+/// Where an evaluation reads, writes and prints.
+#[derive(Clone, Copy)]
+pub struct EvalIo<'a> {
+    pub model_dir: &'a StorageHandle,
+    /// The model directory again, unless `--output_dir` is given.
+    pub output_dir: &'a StorageHandle,
+    /// Called with each row: first those that were stored already, then each new one.
+    pub on_row: &'a dyn Fn(Row),
+    pub on_progress: OnProgress<'a>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Task {
+    Score,
+    /// Record that the step gets no row, for this reason.
+    GiveUp(Status),
+}
+
+#[derive(PartialEq)]
+pub enum ListOutcome {
+    Listed,
+    /// Listed, but another evaluator wrote the table meanwhile, perhaps without one of this one's rows.
+    TableChanged,
+    Failed,
+}
+
+pub struct Stages<'a> {
+    settings: &'a Settings,
+    model_dir: StorageHandle,
+    output_dir: StorageHandle,
+    on_progress: OnProgress<'a>,
+    directory: Box<dyn RunDirectory>,
+    lister: Lister,
+    backlog: Backlog,
+    failures: Failures,
+    scorer: Scorer,
+    scores: ScoreStore,
+    outputs: Outputs<'a>,
+    cross_check: CrossCheck,
+    /// Whether anything has happened that restarts `--eval_timeout`.
+    has_news: bool,
+}
+
+impl<'a> Stages<'a> {
+    /// The two folders are the run's, which may lie below those of `io`.
+    pub fn new(
+        io: EvalIo<'a>,
+        model_dir: &StorageHandle,
+        output_dir: &StorageHandle,
+        settings: &'a Settings,
+        run: OpenedRun,
+    ) -> Result<Self> {
+        Ok(Self {
+            settings,
+            model_dir: model_dir.clone(),
+            output_dir: output_dir.clone(),
+            on_progress: io.on_progress,
+            lister: Lister::new(&settings.watch, model_dir.pacing()),
+            backlog: Backlog::new(settings.backlog, Default::default()),
+            failures: Failures::new(model_dir.clone(), settings.backlog.settle_time),
+            scores: ScoreStore::open_locked(output_dir.clone(), settings, &run)?,
+            outputs: Outputs::new(model_dir, settings, &run, io.on_row),
+            directory: run.directory,
+            scorer: run.scorer,
+            cross_check: CrossCheck::default(),
+            has_news: true,
+        })
+    }
+
+    /// Takes in the scores that are stored already. Those that do not belong are set aside through `storage`.
+    pub fn load(&mut self, storage: &dyn Storage) -> Result<()> {
+        for (step, outcome) in self.scores.load(storage, |score| self.outputs.insert(score))? {
+            self.set_outcome(step, outcome);
+        }
+        log::info!("scoring {} with {}", self.model_dir.locate(""), self.scorer);
+        match self.scores.basis() {
+            Some(basis) => basis.log(),
+            None => log::info!("preprocessing: {}", self.scores.conditions().describe_method()),
+        }
+        if self.scorer.is_partial() {
+            let table = self.table_name();
+            log::warn!("--eval_steps leaves images out, so the scores are marked partial and their rows go to {table}");
+        }
+        Ok(())
+    }
+
+    /// Lists the directory for the backlog, and brings the table up to date. `changed_scores` gives the steps whose
+    /// scores others may have written, or `None` if the scores are gone. `may_restore` is for [`Self::correct_statuses`].
+    pub fn list(
+        &mut self,
+        changed_scores: impl FnOnce(&ScoreStore) -> Result<Option<BTreeSet<Step>>>,
+        may_restore: bool,
+    ) -> Result<ListOutcome> {
+        let began = self.lister.begin();
+        // Read the table, then the scores, then the checkpoints. That is the reverse of the order in which they are
+        // written, so nothing refers to a file that was missed.
+        let (found, _outage) = without_waiting(|| {
+            self.outputs.before_listing(&*self.output_dir)?;
+            let Some(changed) = changed_scores(&self.scores)? else { return Ok(None) };
+            Ok(self.directory.list()?.map(|listing| (changed, listing)))
+        });
+        let (changed, listing) = match found {
+            Ok(found) => found.ok_or(StartOver::RunIsGone)?,
+            Err(error) => return self.lister.note_failure(error).map(|()| ListOutcome::Failed),
+        };
+        for step in changed {
+            self.adopt_if_new(step, listing.checkpoints.get(&step))?;
+        }
+        self.lister.accept(listing, began, &mut self.backlog);
+        let storage = self.output_dir.clone();
+        self.write_outputs(When::AtOnce, &*storage)?;
+        match self.write_outputs(When::AfterListing, &*storage) {
+            Err(error) if error.is::<TableChanged>() => {
+                self.lister.mark_due();
+                return Ok(ListOutcome::TableChanged);
+            }
+            outcome => outcome?,
+        }
+        self.correct_statuses(&*storage, may_restore)?;
+        self.write_outputs(When::AfterTable, &*storage)?;
+        Ok(ListOutcome::Listed)
+    }
+
+    /// Takes in the step's stored score if another evaluator has written one, and says whether it has.
+    pub fn adopt_if_new(&mut self, step: Step, file: Option<&Entry>) -> Result<bool> {
+        let Some(score) = self.scores.read_if_new(step)? else { return Ok(false) };
+        let outcome = self.backlog.merged_outcome(step, self.scores.outcome_of(&score), file.map(|file| file.version));
+        self.set_outcome(step, outcome);
+        self.outputs.insert(&score);
+        Ok(true)
+    }
+
+    /// Leaves a step to another evaluator for a while.
+    pub fn leave(&mut self, step: Step, until: Instant) {
+        self.backlog.mark_claimed(step, until);
+        self.has_news = true;
+    }
+
+    /// A new score is returned, and is still to be given to [`Self::record_new`]. Any other result is recorded here.
+    pub fn work_on(&mut self, step: Step, task: Task, storage: &dyn Storage) -> Result<Option<Box<NewScore>>> {
+        match task {
+            Task::Score => self.score(step, storage),
+            Task::GiveUp(status) => self.give_up(step, status, storage).map(|()| None),
+        }
+    }
+
+    fn score(&mut self, step: Step, storage: &dyn Storage) -> Result<Option<Box<NewScore>>> {
+        let file = self.lister.checkpoints()[&step].clone();
+        let Self { directory, scorer, scores, on_progress, .. } = self;
+        let (attempt, outage) =
+            without_waiting(|| attempt::score(step, &file, &mut **directory, scorer, scores, *on_progress));
+        match outage.map_or(attempt, |outage| Err(CheckpointError::StorageFailed(outage.into()))) {
+            Ok(Attempt::Scored(mut new)) => {
+                self.scores.place_in_lineage(&mut new.score);
+                self.correct_statuses(storage, true)?;
+                return Ok(Some(new));
+            }
+            Ok(Attempt::SameWeights(score)) => self.record(&[(&score, StepOutcome::of(&score))], storage)?,
+            Err(error) => {
+                self.has_news |= !matches!(error, CheckpointError::StorageFailed(_) | CheckpointError::ConfigPending);
+                self.failures.retry_or_fail(step, &file, error, self.lister.exits_when_idle(), &mut self.backlog)?;
+            }
+        }
+        Ok(None)
+    }
+
+    fn give_up(&mut self, step: Step, status: Status, storage: &dyn Storage) -> Result<()> {
+        let file = self.lister.checkpoints().get(&step);
+        if self.backlog.is_scored(step) {
+            self.failures.keep_earlier_row(step, status, file, &mut self.backlog);
+            return Ok(());
+        }
+        let reason = Some(self.failures.explain(step, status, file));
+        let score = Score { status, reason, ..attempt::blank_score(step, file, &*self.directory, &self.scores) };
+        self.record(&[(&score, StepOutcome::of(&score))], storage)
+    }
+
+    /// The score comes after all that needs its checkpoint, because it is what lets the trainer delete that.
+    pub fn record_new(&mut self, new: &NewScore, storage: &dyn Storage, output_storage: &dyn Storage) -> Result<()> {
+        self.scores.replace_predictions(storage, new.score.step, new.predictions_file.as_deref())?;
+        let (outputs, mut context) = self.outputs_with_context(output_storage);
+        outputs.before_score(new, &mut context)?;
+        self.record(&[(&new.score, StepOutcome::of(&new.score))], storage)?;
+        self.backlog.throttle_from(new.began);
+        new.log(self.backlog.ready_count());
+        self.cross_check.check(&new.score);
+        self.write_outputs(When::AfterTable, &*self.output_dir.clone())
+    }
+
+    /// Marks the rows that a rollback has abandoned and, if it `may_restore`, those that are no longer so.
+    fn correct_statuses(&mut self, storage: &dyn Storage, may_restore: bool) -> Result<()> {
+        let mut corrected = self.scores.corrections(self.lister.checkpoints())?;
+        corrected.retain(|score| may_restore || score.status == Status::Abandoned);
+        if corrected.is_empty() {
+            return Ok(());
+        }
+        outputs::announce_rollback(&corrected, storage, &self.table_name())?;
+        self.lister.mark_due();
+        self.record(&Vec::from_iter(corrected.iter().map(|score| (score, self.scores.outcome_of(score)))), storage)
+    }
+
+    /// The only writer of scores. Each reaches the disk before its row does.
+    fn record(&mut self, scores: &[(&Score, StepOutcome)], storage: &dyn Storage) -> Result<()> {
+        for &(score, outcome) in scores {
+            self.scores.write(storage, score)?;
+            self.set_outcome(score.step, outcome);
+            self.outputs.insert(score);
+        }
+        self.write_outputs(When::AtOnce, &*self.output_dir.clone())
+    }
+
+    fn set_outcome(&mut self, step: Step, outcome: StepOutcome) {
+        self.backlog.set_outcome(step, outcome);
+        if let Some(version) = outcome.version {
+            self.directory.release(step, version);
+        }
+        self.failures.forget(step);
+        self.has_news = true;
+    }
+
+    /// Everything is scored and no more will come, so all the outputs are brought up to date.
+    pub fn finish(&mut self, output_storage: &dyn Storage) -> Result<Outcome> {
+        for when in [When::AtOnce, When::AfterListing, When::Idle, When::Throttled] {
+            self.finish_outputs(when, output_storage)?;
+        }
+        let points = self.scores.points();
+        let summary = outcome::summary(&self.backlog, points.len());
+        if self.lister.has_parent_trainer_died() {
+            bail!("the trainer ended before its last step; {summary}");
+        }
+        log::info!("{summary}; the results are in {}", self.output_dir.locate(&self.table_name()));
+        let target = self.settings.outputs.criteria.target;
+        let missed_target = target.filter(|&target| !points.values().any(|point| point.meets(target)));
+        Ok(outcome::conclude(&self.backlog, self.lister.trainer(), missed_target))
+    }
+
+    pub fn write_outputs(&mut self, when: When, storage: &dyn Storage) -> Result<()> {
+        let (outputs, mut context) = self.outputs_with_context(storage);
+        outputs.write(when, &mut context)
+    }
+
+    /// The last write, for which any failure is an error.
+    pub fn finish_outputs(&mut self, when: When, storage: &dyn Storage) -> Result<()> {
+        let (outputs, context) = self.outputs_with_context(storage);
+        outputs.write(when, &mut OutputContext { is_ending: true, ..context })
+    }
+
+    /// None is due while listings fail, since a write would wait through an outage whatever `--eval_timeout` says.
+    pub fn outputs_due_at(&self, when: When) -> Option<Instant> {
+        self.outputs.due_at(when).filter(|_| !self.lister.is_failing())
+    }
+
+    pub fn postpone_outputs(&mut self, when: When, error: &anyhow::Error) {
+        self.outputs.postpone(when, error);
+    }
+
+    fn outputs_with_context<'b>(&'b mut self, storage: &'b dyn Storage) -> (&'b mut Outputs<'a>, OutputContext<'b>) {
+        let Self { directory, lister, backlog, scores, outputs, .. } = self;
+        let (directory, held_back_from) = (&mut **directory, outputs.held_back_from());
+        (outputs, OutputContext { storage, directory, lister, backlog, scores, held_back_from, is_ending: false })
+    }
+
+    /// The file that this evaluator's rows go to.
+    fn table_name(&self) -> String {
+        let names = &self.settings.outputs.names;
+        if self.scorer.is_partial() { names.partial_results() } else { names.results() }
+    }
+
+    pub fn release_memory(&self) {
+        self.scorer.device().release_memory();
+    }
+
+    pub fn has_successor(&mut self) -> bool {
+        self.directory.has_successor()
+    }
+
+    pub fn take_news(&mut self) -> bool {
+        std::mem::take(&mut self.has_news)
+    }
+
+    pub fn model_dir(&self) -> &StorageHandle {
+        &self.model_dir
+    }
+
+    pub fn output_dir(&self) -> &StorageHandle {
+        &self.output_dir
+    }
+
+    pub fn lister(&self) -> &Lister {
+        &self.lister
+    }
+
+    pub fn lister_mut(&mut self) -> &mut Lister {
+        &mut self.lister
+    }
+
+    pub fn backlog(&self) -> &Backlog {
+        &self.backlog
+    }
+
+    pub fn scores(&self) -> &ScoreStore {
+        &self.scores
+    }
+}
