@@ -46,7 +46,8 @@ fn bf16_is_recorded_and_is_not_mixed_with_rows_in_fp32() {
     scratch.run(&format!("{EVALUATE} --once")).wait();
     scratch.rename("last", &checkpoint(18));
     let in_bf16 = format!("{EMULATING} {EVALUATE} --dtype bf16");
-    scratch.run(&in_bf16).ends(0).says("--dtype bf16 is unused: the earlier rows are in fp32");
+    scratch.run(&in_bf16).ends(1).says("computed in bf16").says("--rescore");
+    scratch.run(EVALUATE).ends(0);
     assert_eq!(scratch.score(18)["dtype"], "fp32");
 
     scratch.run(&format!("{in_bf16} --eval_name half")).ends(0).says("in bf16");

@@ -124,7 +124,7 @@ def as_release_1_stored_them(folder):
         path.write_text(json.dumps({key: stored[key] for key in stored.keys() - {"basis", "conditions", "ends_run"}}))
 
 
-def test_rows_that_ignored_the_record_are_set_aside_and_right_ones_stay(tmp_path, photos):
+def test_rows_that_ignored_the_record_are_refused_and_right_ones_stay(tmp_path, photos):
     network = narrow_resnet(photos)
     for name in ("wrong", "right"):
         save_as_timm(tmp_path / name, network, epochs=2)
@@ -139,9 +139,19 @@ def test_rows_that_ignored_the_record_are_set_aside_and_right_ones_stay(tmp_path
     assert "--rescore" in run("evaluator", *right, "--mean=0.1", status=1).stderr
     assert "set aside" not in run("evaluator", *right).stderr
     assert "basis" not in score(tmp_path / "right", 2)
-    assert "set aside" in run("evaluator", *wrong).stderr
+    rows = table(tmp_path / "wrong/results.tsv")
+    assert "--rescore" in run("evaluator", *wrong, status=1).stderr
+    assert table(tmp_path / "wrong/results.tsv") == rows
+    assert "set aside" in run("evaluator", *wrong, "--rescore").stderr
     assert score(tmp_path / "wrong", 2)["loss"] == score(tmp_path / "right", 2)["loss"]
     assert len(list(tmp_path.glob("wrong/eval.kept-*/scores/*.json"))) == 2
+
+    # The same method, but a row under another epoch than the run records.
+    misplaced = tmp_path / "right/eval/scores/2.json"
+    misplaced.write_text(json.dumps(json.loads(misplaced.read_text()) | {"epoch": 1.5}))
+    assert "not those that the run records" in run("evaluator", *right, status=1).stderr
+    assert "set aside" in run("evaluator", *right, "--rescore").stderr
+    assert [row["epoch"] for row in table(tmp_path / "right/results.tsv")] == ["1", "2"]
 
 
 class Module(lightning.LightningModule):

@@ -7,10 +7,10 @@ use dawnwatch_core::progress::{OnProgress, counted};
 use dawnwatch_core::run::lineage::LaterFile;
 use dawnwatch_core::run::score::{Score, Status, Tally};
 use dawnwatch_core::units::{Step, WallTime};
+use dawnwatch_runs::error::CheckpointError;
 use dawnwatch_storage::Entry;
 
-use super::error::CheckpointError;
-use super::run_directory::RunDirectory;
+use super::run_directory::Run;
 use super::score_store::ScoreStore;
 use super::scoring::{Prediction, ScoreRequest, ScoreResult, Scorer};
 
@@ -31,7 +31,7 @@ pub struct NewScore {
 pub fn score(
     step: Step,
     file: &Entry,
-    run: &mut dyn RunDirectory,
+    run: &mut Run,
     scorer: &mut Scorer,
     scores: &ScoreStore,
     on_progress: OnProgress,
@@ -81,7 +81,7 @@ pub fn score(
 }
 
 /// A score with only what is known without opening the checkpoint.
-pub fn blank_score(step: Step, file: Option<&Entry>, run: &dyn RunDirectory, scores: &ScoreStore) -> Score {
+pub fn blank_score(step: Step, file: Option<&Entry>, run: &Run, scores: &ScoreStore) -> Score {
     let conditions = scores.conditions();
     Score {
         step,

@@ -7,9 +7,9 @@ use anyhow::{Result, bail};
 use dawnwatch_core::config::text;
 use dawnwatch_core::run::score::Status;
 use dawnwatch_core::units::{Step, WallTime};
+use dawnwatch_runs::error::CheckpointError;
 use dawnwatch_storage::{Entry, Outage, StorageHandle};
 
-use super::error::CheckpointError;
 use crate::backlog::{Backlog, StepOutcome};
 
 /// An evaluator that is about to exit tries an unreadable checkpoint this many times, with this pause.

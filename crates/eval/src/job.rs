@@ -4,13 +4,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use dawnwatch_models::device::Device;
+use dawnwatch_runs::directory::FoundIn;
 use dawnwatch_runs::search;
 use dawnwatch_storage::{Moved, StorageHandle, open_folder, without_waiting};
 
 use crate::evaluator::Evaluator;
 use crate::notifications::Notifications;
 use crate::outcome::Outcome;
-use crate::run_directory::{self, Detected, FoundIn, RunContext};
+use crate::run_directory::{self, Detected, RunContext};
 use crate::settings::Settings;
 use crate::stages::{EvalIo, Stages};
 use crate::tick::{StartOver, Tick, WouldBlock};

@@ -19,7 +19,6 @@ mod claims;
 mod classifier;
 mod cross_check;
 mod engines;
-mod error;
 mod eval_command;
 mod evaluator;
 mod failures;
@@ -29,7 +28,6 @@ mod notifications;
 mod open;
 mod outcome;
 mod outputs;
-mod pattern;
 mod run_directory;
 mod scheduler;
 mod score_store;
@@ -41,12 +39,10 @@ mod stages;
 mod tick;
 mod waiting;
 
+pub use dawnwatch_runs::flags::{DataSettings, PreprocessingFlags, RunSettings, ScheduleFlags};
+pub use dawnwatch_runs::pattern::Pattern;
 pub use eval_command::EvalCommand;
 pub use outcome::Outcome;
-pub use pattern::Pattern;
 pub use scheduler::run;
-pub use settings::{
-    DataSettings, Engine, NetworkSettings, OutputSettings, PreprocessingFlags, RunSettings, ScheduleFlags,
-    ScoringSettings, Settings, WatchSettings,
-};
+pub use settings::{Engine, NetworkSettings, OutputSettings, ScoringSettings, Settings, WatchSettings};
 pub use stages::EvalIo;

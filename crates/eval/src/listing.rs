@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use dawnwatch_core::units::Step;
+use dawnwatch_runs::directory::{Listing, TrainerState};
 use dawnwatch_storage::{Entry, Outage, Pacing, Refused};
 
-use super::run_directory::{Listing, TrainerState};
 use super::settings::WatchSettings;
 use crate::backlog::Backlog;
 

@@ -1,8 +1,8 @@
-//! Opening a checkpoint. Our runs, other trainers' runs, `--checkpoint` and the exports all come through [`open`].
+//! Opening a checkpoint. Our runs, other trainers' runs, `--checkpoint` and the exports all come through a [`Loader`].
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use dawnwatch_core::config::WeightSet;
 use dawnwatch_formats::tflite::Graph;
 use dawnwatch_graph::tflite;
@@ -11,31 +11,33 @@ use dawnwatch_models::checkpoint::sidecar::Sidecar;
 use dawnwatch_models::checkpoint::tensors::TensorFiles;
 use dawnwatch_models::checkpoint::weights::{self, StoredNetwork};
 use dawnwatch_models::checkpoint::{FormatError, Kind, MAX_BYTES};
-use dawnwatch_runs::trainers;
+use dawnwatch_runs::error::CheckpointError;
+use dawnwatch_runs::record::notes;
 use dawnwatch_storage::Storage;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::engines::described::DescribedNetwork;
 use super::engines::{Model, Onnx};
-use super::error::CheckpointError;
-
-/// The size that torchvision and TensorFlow score at.
-pub const USUAL_IMAGE_SIZE: usize = 224;
 
 const HASH_CHUNK_BYTES: u64 = 8 << 20;
 const MAX_FOLDER_DEPTH: usize = 8;
 
+pub struct Loader {
+    pub expected: Expected,
+    /// `--weights`.
+    pub weight_set: Option<WeightSet>,
+}
+
 /// What a file is expected to hold.
-#[derive(Clone, Copy)]
-pub enum Expected<'a> {
+pub enum Expected {
     /// Our trainer's format. Anything else is damage.
     Native,
-    /// Any format that we read, with the configuration that was found beside it.
-    AnyFormat(&'a Sidecar),
+    /// Any format that we read.
+    AnyFormat,
     /// The tensors of this network.
-    Described(&'a Arc<DescribedNetwork>),
+    Described(Arc<DescribedNetwork>),
     /// Something that only `--eval_command` has to understand. It may be a folder.
-    Opaque,
+    LeftToCommand,
 }
 
 pub struct Checkpoint {
@@ -57,45 +59,52 @@ impl Checkpoint {
     }
 }
 
-pub fn open(
-    storage: &dyn Storage,
-    name: &str,
-    expected: Expected,
-    weight_set: Option<WeightSet>,
-) -> Result<Checkpoint, CheckpointError> {
-    let path = storage.locate(name);
-    let network = match expected {
-        Expected::Native => weights::read_native(storage, name, weight_set)?,
-        Expected::AnyFormat(sidecar) if !Kind::of(name).is_graph() => {
-            weights::read(storage, name, weight_set, sidecar, trainers::notes)?
+impl Loader {
+    /// `sidecar` is the configuration that was found beside it.
+    pub fn load(&self, storage: &dyn Storage, name: &str, sidecar: &Sidecar) -> Result<Checkpoint, CheckpointError> {
+        let wanted = self.weight_set;
+        let of = |model, hash, weight_set, native| Checkpoint {
+            path: storage.locate(name),
+            model,
+            hash,
+            weight_set,
+            native,
+        };
+        let of_resnet = |StoredNetwork { model: spec, weights, weight_set, hash, native }| {
+            of(Model::Network { weights, spec }, hash, Some(weight_set), native)
+        };
+        Ok(match &self.expected {
+            Expected::Native => of_resnet(weights::read_native(storage, name, wanted)?),
+            Expected::AnyFormat if Kind::of(name).is_graph() => {
+                let (model, hash) = read_graph(storage, name, wanted)?;
+                of(model, hash, None, None)
+            }
+            Expected::AnyFormat => of_resnet(weights::read(storage, name, wanted, sidecar, notes)?),
+            Expected::Described(network) => {
+                let files = TensorFiles::read(storage, name)?;
+                let bound = network.slots().bind(&files.tensors()?, wanted.or(notes(&files).validated_weights));
+                let misfit =
+                    |cause| CheckpointError::Unsuitable(format!("{cause}. It is read as {}", network.description.name));
+                let bound = bound.map_err(misfit)?;
+                let model = Model::Described { network: network.clone(), weights: bound.values };
+                of(model, files.hash(), Some(bound.weight_set), None)
+            }
+            Expected::LeftToCommand => of(Model::LeftToCommand, hash_files(storage, name)?, None, None),
+        })
+    }
+}
+
+/// For where there is no later attempt, so that every reason is final.
+pub fn final_error(path: &str, error: CheckpointError) -> anyhow::Error {
+    match error {
+        CheckpointError::Damaged(cause)
+        | CheckpointError::Unsuitable(cause)
+        | CheckpointError::CommandFailed(cause) => {
+            anyhow!("cannot use {path}: {cause}")
         }
-        Expected::AnyFormat(_) => {
-            let (model, hash) = read_graph(storage, name, weight_set)?;
-            return Ok(Checkpoint { path, model, hash, weight_set: None, native: None });
-        }
-        Expected::Described(network) => {
-            let files = TensorFiles::read(storage, name)?;
-            let bound =
-                network.slots().bind(&files.tensors()?, weight_set.or(trainers::notes(&files).validated_weights));
-            let misfit =
-                |cause| CheckpointError::Unsuitable(format!("{cause}. It is read as {}", network.description.name));
-            let bound = bound.map_err(misfit)?;
-            let model = Model::Described { network: network.clone(), weights: bound.values };
-            return Ok(Checkpoint {
-                path,
-                model,
-                hash: files.hash(),
-                weight_set: Some(bound.weight_set),
-                native: None,
-            });
-        }
-        Expected::Opaque => {
-            let hash = hash_files(storage, name)?;
-            return Ok(Checkpoint { path, model: Model::Opaque, hash, weight_set: None, native: None });
-        }
-    };
-    let StoredNetwork { model: spec, weights, weight_set, hash, native } = network;
-    Ok(Checkpoint { path, model: Model::Network { weights, spec }, hash, weight_set: Some(weight_set), native })
+        CheckpointError::StorageFailed(error) | CheckpointError::Fatal(error) => error,
+        CheckpointError::Gone | CheckpointError::ConfigPending => anyhow!("{path} is no longer there"),
+    }
 }
 
 /// An ONNX or TFLite file, and its hash.

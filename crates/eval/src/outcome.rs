@@ -3,8 +3,8 @@
 use dawnwatch_core::config::Target;
 use dawnwatch_core::progress::counted;
 use dawnwatch_core::run::score::Status;
+use dawnwatch_runs::directory::TrainerState;
 
-use super::run_directory::TrainerState;
 use crate::backlog::Backlog;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -3,19 +3,15 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use dawnwatch_core::config::{
-    Crop, DataSource, Hardware, Interpolation, PhaseBoundary, PhaseList, RecipeName, Tta, WeightSet,
-};
+use dawnwatch_core::config::{Hardware, Tta};
 use dawnwatch_core::run::clock::Clock;
 use dawnwatch_core::run::names::EvalNames;
-use dawnwatch_core::units::{Step, WallTime};
-use dawnwatch_data::ClassList;
 use dawnwatch_models::checkpoint::NetworkRecipe;
 use dawnwatch_report::Criteria;
+use dawnwatch_runs::flags::{DataSettings, Flags, Purpose, RunSettings};
 use dawnwatch_storage::Sharing;
 
 use super::eval_command::EvalCommand;
-use super::pattern::Pattern;
 use crate::backlog::Policy;
 
 pub struct Settings {
@@ -35,50 +31,6 @@ impl Settings {
     }
 }
 
-/// How to find a run's checkpoints, and what to assume where the run does not describe itself.
-#[derive(Clone)]
-pub struct RunSettings {
-    pub weight_set: Option<WeightSet>,
-    /// `None` scores each checkpoint at the size it was trained at.
-    pub image_size: Option<usize>,
-    pub boundary: PhaseBoundary,
-    pub pattern: Option<Pattern>,
-    pub start_time: Option<WallTime>,
-    pub schedule: ScheduleFlags,
-    pub preprocessing: PreprocessingFlags,
-    /// The names of the given flags that a `run.json` makes needless.
-    pub flags_superseded_by_run_json: Vec<String>,
-}
-
-/// Another trainer's schedule, as far as flags give it.
-#[derive(Clone)]
-pub struct ScheduleFlags {
-    pub recipe: Option<RecipeName>,
-    pub phases: Option<PhaseList>,
-    pub epochs: Option<f64>,
-    pub last_step: Option<Step>,
-    pub steps_per_epoch: Option<u64>,
-    pub train_images: Option<u64>,
-    pub batch_size: Option<u64>,
-}
-
-impl ScheduleFlags {
-    pub fn gives_epoch_length(&self) -> bool {
-        self.steps_per_epoch.or(self.train_images).is_some()
-    }
-}
-
-/// Another trainer's preprocessing, as far as flags give it.
-#[derive(Clone, Copy)]
-pub struct PreprocessingFlags {
-    pub interpolation: Option<Interpolation>,
-    pub crop_pct: Option<Crop>,
-    pub mean: Option<[f32; 3]>,
-    pub std: Option<[f32; 3]>,
-    /// Whether to leave the recorded preprocessing unread, even for what no flag gives.
-    pub ignore_saved: bool,
-}
-
 /// How one checkpoint is scored.
 pub struct ScoringSettings {
     pub data: DataSettings,
@@ -95,6 +47,27 @@ pub struct ScoringSettings {
     pub skip_bad_images: bool,
     pub slices: Option<PathBuf>,
     pub save_predictions: bool,
+}
+
+impl ScoringSettings {
+    /// As they bear on reading a run or a checkpoint.
+    pub fn flags(&self, run: &RunSettings) -> Flags {
+        let network = self.network.as_ref();
+        Flags {
+            purpose: match (&self.command, network) {
+                (Some(_), _) => Purpose::Command,
+                (None, Some(_)) => Purpose::Scoring,
+                (None, None) => Purpose::Export,
+            },
+            run: run.clone(),
+            data: self.data.clone(),
+            network: network.and_then(|network| network.named.clone()),
+            wants_pytorch: network.is_some_and(|network| network.engine == Engine::Pytorch),
+            tta: self.tta,
+            rescore: network.is_some_and(|network| network.describes_afresh),
+            clock: Clock::Wall,
+        }
+    }
 }
 
 /// How to score a network that is no ResNet of ours.
@@ -118,17 +91,6 @@ pub struct NetworkSettings {
 pub enum Engine {
     Auto,
     Pytorch,
-}
-
-/// Which images are scored.
-pub struct DataSettings {
-    /// `None` takes the run's own.
-    pub source: Option<DataSource>,
-    /// `--data_dir_small`.
-    pub small_copies: Option<PathBuf>,
-    pub classes: Option<ClassList>,
-    pub class_count: Option<usize>,
-    pub cache_bytes: usize,
 }
 
 /// What is made of the scores.

@@ -1,6 +1,6 @@
 //! `--checkpoint`: one file, scored or read for export without a model directory's records.
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use dawnwatch_core::config::{FloatType, Unsupported, cache_folder};
 use dawnwatch_core::progress::OnProgress;
 use dawnwatch_core::run::names::EvalNames;
@@ -12,26 +12,30 @@ use dawnwatch_models::builtin::Weights;
 use dawnwatch_models::checkpoint::native::Metadata;
 use dawnwatch_models::checkpoint::{Location, weights};
 use dawnwatch_models::device::Device;
+use dawnwatch_runs::evidence::records::Records;
+use dawnwatch_runs::evidence::stored::StoredScores;
+use dawnwatch_runs::evidence::{Evidence, Subject};
+use dawnwatch_runs::flags::{RunSettings, check_class_order};
+use dawnwatch_runs::resolve::spec::RunSpec;
+use dawnwatch_runs::trainers::dawnwatch::find_run;
 use dawnwatch_storage::StorageHandle;
 
 use super::classifier::Classifier;
 use super::engines::described::Store;
 use super::engines::{Model, Planner, TimedClassifier};
-use super::error::CheckpointError;
-use super::open::{Checkpoint, open};
-use super::run_directory::{ModelConfig, check_class_order, scorer_for_own_run};
+use super::open::{Checkpoint, final_error};
+use super::run_directory::Gatherer;
 use super::scoring::{ScoreRequest, Scorer, Validation};
-use super::settings::{RunSettings, ScoringSettings};
+use super::settings::ScoringSettings;
 
 /// One opened checkpoint, with what is known of it.
 pub struct SingleCheckpoint<'a> {
     settings: &'a RunSettings,
-    scoring: &'a ScoringSettings,
+    gatherer: Gatherer<'a>,
     checkpoint: Checkpoint,
-    config: ModelConfig,
-    /// Its run, if that is at hand. It names the data, and which of that was held out.
+    spec: RunSpec,
+    /// Its run, if that is at hand.
     run: Option<RunFile>,
-    /// The validation images may change it, if it is only assumed.
     image_size: usize,
 }
 
@@ -48,19 +52,6 @@ pub struct Exportable {
     pub run: Option<RunFile>,
 }
 
-/// There is no later attempt, so every reason is final.
-fn final_error(path: &str, error: CheckpointError) -> anyhow::Error {
-    match error {
-        CheckpointError::Damaged(cause)
-        | CheckpointError::Unsuitable(cause)
-        | CheckpointError::CommandFailed(cause) => {
-            anyhow!("cannot use {path}: {cause}")
-        }
-        CheckpointError::StorageFailed(error) | CheckpointError::Fatal(error) => error,
-        CheckpointError::Gone | CheckpointError::ConfigPending => anyhow!("{path} is no longer there"),
-    }
-}
-
 /// Where the description of one checkpoint's network is kept, since nothing is written beside that.
 fn cache_for(location: &Location) -> Result<StorageHandle> {
     let cache = cache_folder().unwrap_or_else(|_| std::env::temp_dir().join("dawnwatch"));
@@ -68,30 +59,18 @@ fn cache_for(location: &Location) -> Result<StorageHandle> {
     dawnwatch_storage::open(&cache.join("networks").join(weights::hash(path.as_os_str().as_encoded_bytes())))
 }
 
-/// Looks beside the file, and then in the model directory that would hold it as `export/best`.
-fn find_run(location: &Location, run_id: Option<&str>) -> Result<Option<RunFile>> {
-    let is_its_run = |run: &RunFile| run_id == Some(&run.run_id);
-    if let Some(run) = RunFile::read_if_ours(&*location.storage)?.filter(is_its_run) {
-        return Ok(Some(run));
-    }
-    let Some(above) = dawnwatch_storage::open_ancestor(&*location.storage, 2) else { return Ok(None) };
-    Ok(RunFile::read(&*above).ok().flatten().filter(is_its_run))
-}
-
 impl<'a> SingleCheckpoint<'a> {
     pub fn open(location: &Location, settings: &'a RunSettings, scoring: &'a ScoringSettings) -> Result<Self> {
-        let storage = &*location.storage;
+        let flags = scoring.flags(settings);
         let store =
             Store { outputs: cache_for(location)?, names: EvalNames::default(), model_dir: location.storage.clone() };
-        let mut config = ModelConfig::read(store, storage, &location.name, settings, scoring)?;
-        let checkpoint = open(storage, &location.name, config.expected(&config.sidecar), settings.weight_set)
-            .map_err(|error| final_error(&location.path(), error))?;
-        let run = find_run(location, config.run_id())?;
-        config.view.set_size(settings.image_size, checkpoint.own_image_size().or(config.own_size));
-        if checkpoint.model.takes_bytes() {
-            config.view.leave_bytes();
-        }
-        Ok(Self { settings, scoring, checkpoint, image_size: config.view.size.value, config, run })
+        let records = Records::read(&*location.storage, location, &flags)?;
+        let run = find_run(&*location.storage, records.run_id())?;
+        let mut gatherer = Gatherer::new(flags, scoring, store, &records);
+        let mut evidence = Evidence::new(Subject::Checkpoint(run.clone().map(Box::new)), records);
+        let spec = gatherer.settle(&mut evidence, &StoredScores::default(), location, None)?;
+        let checkpoint = gatherer.checkpoint.take().context("the checkpoint has not been opened")?;
+        Ok(Self { settings, gatherer, checkpoint, image_size: spec.transform.size.value, spec, run })
     }
 
     pub fn score(mut self, device: &Device, on_progress: OnProgress) -> Result<SingleScore> {
@@ -142,10 +121,10 @@ impl<'a> SingleCheckpoint<'a> {
             bail!("{path} is an export already; give the checkpoint that it was made from");
         };
         ensure!(weights.are_finite(), "{path} has weights that are not finite; choose an earlier one");
-        let listed = self.scoring.data.classes.as_ref();
-        let classes = class_names(weights.architecture.classes, listed, self.config.classes())?;
+        let listed = self.gatherer.flags.data.classes.as_ref();
+        let classes = class_names(weights.architecture.classes, listed, self.spec.classes.as_deref())?;
         let image_size = self.image_size;
-        let preprocessing = self.config.view.preprocessing();
+        let preprocessing = self.spec.transform.preprocessing();
         let metadata = match native {
             Some(saved) => Metadata { image_size, classes, preprocessing, ..saved },
             None => Metadata {
@@ -165,29 +144,15 @@ impl<'a> SingleCheckpoint<'a> {
 
     /// Also logs how the checkpoint will be scored.
     fn scorer(&mut self, device: &Device) -> Result<Scorer> {
-        let Self { settings, scoring, .. } = *self;
-        let device = &self.config.device_for(device, scoring);
-        let follows_its_run = scoring.command.is_some() || !settings.preprocessing.ignore_saved;
-        let mut view = self.config.view.clone();
-        let mut statements = self.config.network_statements();
-        let scorer = match &self.run {
-            Some(run) if follows_its_run => {
-                scorer_for_own_run(run, settings.image_size, view.preprocessing(), scoring, device)?
-            }
-            _ => Scorer::new(scoring, device, scoring.data.source.as_ref(), || {
-                let prepared = self.config.validation(&mut view, scoring, None)?;
-                statements.extend(prepared.statements);
-                Ok(prepared.validation)
-            })?,
-        };
-        self.image_size = view.size.value;
+        let settings = self.settings;
+        let scorer = self.gatherer.scorer(&self.spec, device)?;
         let has_phases = settings.schedule.phases.is_some() || settings.schedule.recipe.is_some();
         if has_phases && settings.image_size.is_none() {
             log::warn!("phases are unused for one checkpoint; --image_size gives its size");
         }
         let weights = self.checkpoint.weight_set.map(|set| format!(" ({set} weights)")).unwrap_or_default();
         log::info!("scoring {}{weights} with {scorer}", self.checkpoint.path);
-        for statement in statements.into_iter().chain(self.config.view_statements(&view)) {
+        for statement in &self.spec.statements {
             statement.log();
         }
         Ok(scorer)

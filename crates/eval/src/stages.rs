@@ -10,17 +10,17 @@ use dawnwatch_core::progress::OnProgress;
 use dawnwatch_core::run::results::Row;
 use dawnwatch_core::run::score::{Score, Status};
 use dawnwatch_core::units::Step;
+use dawnwatch_runs::error::CheckpointError;
 use dawnwatch_storage::{Entry, Storage, StorageHandle, without_waiting};
 
 use crate::attempt::{self, Attempt, NewScore};
 use crate::backlog::{Backlog, StepOutcome};
 use crate::cross_check::CrossCheck;
-use crate::error::CheckpointError;
 use crate::failures::Failures;
 use crate::listing::Lister;
 use crate::outcome::{self, Outcome};
 use crate::outputs::{self, OutputContext, Outputs, TableChanged, When};
-use crate::run_directory::{OpenedRun, RunDirectory};
+use crate::run_directory::{OpenedRun, Run};
 use crate::score_store::ScoreStore;
 use crate::scoring::Scorer;
 use crate::settings::Settings;
@@ -57,7 +57,7 @@ pub struct Stages<'a> {
     model_dir: StorageHandle,
     output_dir: StorageHandle,
     on_progress: OnProgress<'a>,
-    directory: Box<dyn RunDirectory>,
+    directory: Run,
     lister: Lister,
     backlog: Backlog,
     failures: Failures,
@@ -176,7 +176,7 @@ impl<'a> Stages<'a> {
         let file = self.lister.checkpoints()[&step].clone();
         let Self { directory, scorer, scores, on_progress, .. } = self;
         let (attempt, outage) =
-            without_waiting(|| attempt::score(step, &file, &mut **directory, scorer, scores, *on_progress));
+            without_waiting(|| attempt::score(step, &file, directory, scorer, scores, *on_progress));
         match outage.map_or(attempt, |outage| Err(CheckpointError::StorageFailed(outage.into()))) {
             Ok(Attempt::Scored(mut new)) => {
                 self.scores.place_in_lineage(&mut new.score);
@@ -199,7 +199,7 @@ impl<'a> Stages<'a> {
             return Ok(());
         }
         let reason = Some(self.failures.explain(step, status, file));
-        let score = Score { status, reason, ..attempt::blank_score(step, file, &*self.directory, &self.scores) };
+        let score = Score { status, reason, ..attempt::blank_score(step, file, &self.directory, &self.scores) };
         self.record(&[(&score, StepOutcome::of(&score))], storage)
     }
 
@@ -284,7 +284,7 @@ impl<'a> Stages<'a> {
 
     fn outputs_with_context<'b>(&'b mut self, storage: &'b dyn Storage) -> (&'b mut Outputs<'a>, OutputContext<'b>) {
         let Self { directory, lister, backlog, scores, outputs, .. } = self;
-        let (directory, held_back_from) = (&mut **directory, outputs.held_back_from());
+        let held_back_from = outputs.held_back_from();
         (outputs, OutputContext { storage, directory, lister, backlog, scores, held_back_from, is_ending: false })
     }
 

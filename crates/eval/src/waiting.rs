@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
+use dawnwatch_runs::directory::TrainerState;
 use dawnwatch_storage::Pacing;
 
-use crate::run_directory::TrainerState;
 use crate::settings::WatchSettings;
 
 const DEFAULT_POLL: Duration = Duration::from_secs(2);

@@ -3,11 +3,11 @@
 use std::sync::LazyLock;
 
 use dawnwatch_core::units::Step;
-use dawnwatch_models::checkpoint::WEIGHTS_IN_A_FOLDER;
-use dawnwatch_models::checkpoint::parts::SHARD_INDEXES;
 use regex::{Regex, RegexBuilder};
 
-use crate::trainers::Epoch;
+use crate::layout::{checkpoints_folders, is_checkpoints_folder, is_not_weights, layouts};
+use crate::trainers::TRAINERS;
+use crate::trainers::interface::Epoch;
 
 /// In order of preference, where a step is saved in several formats.
 const EXTENSIONS: [&str; 12] = [
@@ -28,8 +28,6 @@ const EXTENSIONS: [&str; 12] = [
 const COMMAND_EXTENSIONS: [&str; 5] = [".h5", ".hdf5", ".msgpack", ".pdparams", ".tflite"];
 /// Only these can hold an epoch.
 const PICKLE_EXTENSIONS: [&str; 4] = [".pt", ".pth", ".pth.tar", ".ckpt"];
-/// Lightning's, within a run's folder.
-pub const CHECKPOINTS_FOLDER: &str = "checkpoints";
 /// A larger number in a name is no step or epoch.
 pub const MAX_NUMBER: u64 = (1 << 48) - 1;
 
@@ -47,7 +45,7 @@ pub enum NameKind {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Named {
+pub struct ParsedName {
     pub kind: NameKind,
     pub step: Option<Step>,
     pub epoch: Option<Epoch>,
@@ -72,12 +70,6 @@ pub fn format_rank(name: &str) -> Option<usize> {
     EXTENSIONS.iter().position(|extension| lower.ends_with(extension))
 }
 
-/// Hugging Face's `checkpoint-500`.
-pub fn is_folder_of_one_step(folder: &str) -> bool {
-    let name = folder.trim_end_matches('/').rsplit('/').next().unwrap_or_default();
-    name.strip_prefix("checkpoint-").is_some_and(|step| step.parse::<Step>().is_ok())
-}
-
 impl CheckpointNames {
     pub fn given(pattern: &Regex) -> Self {
         Self { patterns: vec![pattern.clone()], is_given: true, takes_any_format: true }
@@ -85,31 +77,16 @@ impl CheckpointNames {
 
     /// With `--eval_command` the format is left to the command, so any extension will do, or a folder.
     pub fn usual(takes_any_format: bool) -> Self {
-        const KERAS_METRICS: &str = r"(?:-\d+\.\d+)+\.(?:keras|weights\.h5)";
-        let escaped = |names: &[&str]| names.iter().map(|name| regex::escape(name)).collect::<Vec<_>>().join("|");
-        let extension =
-            if takes_any_format { r"(?:\.[^/]+)?".to_owned() } else { format!("(?:{})", escaped(&EXTENSIONS)) };
-        let weights = escaped(&[&WEIGHTS_IN_A_FOLDER[..], &SHARD_INDEXES].concat());
-        let in_folder = if takes_any_format { String::new() } else { format!("/(?:{weights})") };
-        let patterns = [
-            // TensorFlow's, and ours.
-            format!(r"model\.ckpt-(?<step>\d+){extension}"),
-            // Hugging Face's.
-            format!(r"checkpoint-(?<step>\d+){in_folder}"),
-            // Lightning's.
-            r"[^/]*?epoch=(?<epoch0>\d+)(?:-step=(?<step>\d+))?[^/]*\.ckpt".to_owned(),
-            // As in Keras's guides: a number, and then some metrics.
-            format!(r"[^/]*?(?:step|iter)[a-z]*[-_=.]?(?<step>\d+){KERAS_METRICS}"),
-            format!(r"(?:[^/]*?[^/\d])??(?<epoch>\d+){KERAS_METRICS}"),
-            // timm's.
-            r"checkpoint-(?<epoch0>\d+)\.pth\.tar".to_owned(),
-        ];
-        let anchored = patterns.map(|pattern| case_blind(&format!("^(?:{CHECKPOINTS_FOLDER}/)?{pattern}$")));
-        Self { patterns: anchored.into(), is_given: false, takes_any_format }
+        let known = EXTENSIONS.map(regex::escape).join("|");
+        let extension = if takes_any_format { r"(?:\.[^/]+)?".to_owned() } else { format!("(?:{known})") };
+        let folders = checkpoints_folders().collect::<Vec<_>>().join("|");
+        let names = TRAINERS.into_iter().flat_map(|trainer| trainer.checkpoint_names(&extension, takes_any_format));
+        let patterns = names.map(|name| case_blind(&format!("^(?:(?:{folders})/)?{name}$"))).collect();
+        Self { patterns, is_given: false, takes_any_format }
     }
 
     /// `path` is relative to the run's folder.
-    pub fn recognise(&self, path: &str) -> Option<Named> {
+    pub fn recognise(&self, path: &str) -> Option<ParsedName> {
         let Some(groups) = self.patterns.iter().find_map(|pattern| pattern.captures(path)) else {
             return if self.is_given { None } else { self.recognise_loosely(path) };
         };
@@ -118,13 +95,11 @@ impl CheckpointNames {
         let epochs = number("epoch").or(number("epoch0").map(|index| index + 1));
         let kind = if self.is_given { NameKind::Given } else { NameKind::Usual };
         let epoch = epochs.map(|epochs| Epoch::Done(epochs as f64));
-        (step.is_some() || epoch.is_some()).then_some(Named { kind, step, epoch, bare_number: None })
+        (step.is_some() || epoch.is_some()).then_some(ParsedName { kind, step, epoch, bare_number: None })
     }
 
-    fn recognise_loosely(&self, path: &str) -> Option<Named> {
-        static NOT_WEIGHTS: LazyLock<Regex> = LazyLock::new(|| {
-            case_blind(r"optim|sched|scaler|rng_state|recovery|training_args|(^|[^a-z])(tmp|temp)([^a-z]|$)")
-        });
+    fn recognise_loosely(&self, path: &str) -> Option<ParsedName> {
+        static TEMPORARY: LazyLock<Regex> = LazyLock::new(|| case_blind(r"(^|[^a-z])(tmp|temp)([^a-z]|$)"));
         static EPOCH: LazyLock<Regex> =
             LazyLock::new(|| case_blind(r"(?:epochs?|(?:^|[^a-z0-9])ep?)[-_=.]?(\d+)|(\d+)[-_]?epochs?$"));
         static STEP: LazyLock<Regex> =
@@ -133,10 +108,11 @@ impl CheckpointNames {
         static OVERWRITTEN: LazyLock<Regex> =
             LazyLock::new(|| case_blind(r"last|best|final|checkpoint|ckpt|^model$|^latest"));
 
-        let name = path.strip_prefix(&format!("{CHECKPOINTS_FOLDER}/")).unwrap_or(path).to_lowercase();
+        let inner = path.split_once('/').filter(|(folder, _)| is_checkpoints_folder(folder));
+        let name = inner.map_or(path, |(_, name)| name).to_lowercase();
         let further: &[&str] = if self.takes_any_format { &COMMAND_EXTENSIONS } else { &[] };
         let stem = EXTENSIONS.iter().chain(further).find_map(|extension| name.strip_suffix(extension))?;
-        if stem.contains('/') || NOT_WEIGHTS.is_match(stem) {
+        if stem.contains('/') || is_not_weights(stem) || TEMPORARY.is_match(stem) {
             return None;
         }
         let number = |pattern: &Regex| small_number(pattern.captures(stem)?.iter().skip(1).flatten().next()?.as_str());
@@ -144,12 +120,12 @@ impl CheckpointNames {
         let epoch = number(&EPOCH).map(Epoch::Number);
         let bare_number = number(&BARE).filter(|_| step.is_none() && epoch.is_none());
         if step.is_some() || epoch.is_some() || bare_number.is_some() {
-            return Some(Named { kind: NameKind::Numbered, step, epoch, bare_number });
+            return Some(ParsedName { kind: NameKind::Numbered, step, epoch, bare_number });
         }
-        // Lightning's users name their files freely.
-        let is_overwritten = name.ends_with(".ckpt")
-            || (OVERWRITTEN.is_match(stem) && PICKLE_EXTENSIONS.iter().any(|extension| name.ends_with(extension)));
-        is_overwritten.then_some(Named { kind: NameKind::Overwritten, step, epoch, bare_number })
+        let is_overwritten =
+            layouts().filter_map(|layout| layout.own_extension).any(|extension| name.ends_with(extension))
+                || (OVERWRITTEN.is_match(stem) && PICKLE_EXTENSIONS.iter().any(|extension| name.ends_with(extension)));
+        is_overwritten.then_some(ParsedName { kind: NameKind::Overwritten, step, epoch, bare_number })
     }
 }
 

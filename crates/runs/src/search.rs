@@ -1,4 +1,4 @@
-//! Finding the runs in the folders below a directory, such as timm's `output/train/NAME`.
+//! Finding the runs in the folders below a directory.
 
 use std::cmp::Reverse;
 use std::collections::VecDeque;
@@ -6,18 +6,16 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::Result;
-use dawnwatch_core::run::names;
 use dawnwatch_core::units::WallTime;
 use dawnwatch_storage::{Entry, Storage};
 
-use super::checkpoint_names::{CHECKPOINTS_FOLDER, CheckpointNames, is_folder_of_one_step};
+use crate::checkpoint_names::CheckpointNames;
+use crate::layout::{is_checkpoints_folder, is_evaluator_folder, is_first_file, is_step_folder, layouts};
 
 const MAX_DEPTH: usize = 4;
 /// The search may be started in a folder that also holds the data, so it is kept short. Newer folders come first.
 const MAX_FOLDERS: usize = 400;
 const MAX_ENTRIES: usize = 20_000;
-/// What a trainer writes before its first checkpoint.
-const FIRST_FILES: [&str; 4] = [names::START, names::RUN, "args.yaml", "hparams.yaml"];
 /// A run that has saved nothing for this long is no reason to pass over one that has.
 const FIRST_CHECKPOINT_PATIENCE: Duration = Duration::from_secs(3600);
 const NEVER_RUNS: [&str; 5] = ["__pycache__", "node_modules", "site-packages", "venv", "wandb"];
@@ -29,31 +27,26 @@ pub struct FoundRun {
     last_change: WallTime,
 }
 
-/// An evaluator's events and exports say nothing of the trainer.
-pub fn is_evaluator_folder(name: &str) -> bool {
-    matches!(name.split(['_', '.']).next(), Some("eval" | "export"))
-}
-
 /// Whether a trainer has begun to write in the directory itself.
 pub fn has_first_file(storage: &dyn Storage) -> Result<bool> {
     let entries = storage.list("")?.unwrap_or_default();
-    Ok(entries.iter().any(|entry| FIRST_FILES.contains(&entry.name.as_str())))
+    Ok(entries.iter().any(|entry| is_first_file(&entry.name)))
 }
 
 fn is_checkpoint(entry: &Entry) -> bool {
     static NAMES: LazyLock<CheckpointNames> = LazyLock::new(|| CheckpointNames::usual(false));
-    if entry.is_folder { is_folder_of_one_step(&entry.name) } else { NAMES.recognise(&entry.name).is_some() }
+    if entry.is_folder { is_step_folder(&entry.name) } else { NAMES.recognise(&entry.name).is_some() }
 }
 
 /// `entries` are the folder's own.
 fn run_in(storage: &dyn Storage, folder: &str, entries: &[Entry]) -> Result<Option<FoundRun>> {
     let mut inner = Vec::new();
-    if entries.iter().any(|entry| entry.is_folder && entry.name == CHECKPOINTS_FOLDER) {
-        inner = storage.list(&format!("{folder}/{CHECKPOINTS_FOLDER}"))?.unwrap_or_default();
+    for entry in entries.iter().filter(|entry| entry.is_folder && is_checkpoints_folder(&entry.name)) {
+        inner.extend(storage.list(&format!("{folder}/{}", entry.name))?.unwrap_or_default());
     }
     let last_saved =
         entries.iter().chain(&inner).filter(|entry| is_checkpoint(entry)).map(|entry| entry.modified).max();
-    let first_files = entries.iter().filter(|entry| FIRST_FILES.contains(&entry.name.as_str()));
+    let first_files = entries.iter().filter(|entry| is_first_file(&entry.name));
     let began = first_files.map(|entry| entry.modified).max();
     let is_recent = |time: &_| WallTime::from(*time).elapsed() < FIRST_CHECKPOINT_PATIENCE;
     let last_change = last_saved.max(began.filter(is_recent));
@@ -76,7 +69,7 @@ pub fn runs_below(storage: &dyn Storage) -> Result<Vec<FoundRun>> {
         };
         entries_seen += entries.len();
         // A `checkpoints` folder belongs to the run above it.
-        let may_be_run = !folder.is_empty() && folder.rsplit('/').next() != Some(CHECKPOINTS_FOLDER);
+        let may_be_run = !folder.is_empty() && !folder.rsplit('/').next().is_some_and(is_checkpoints_folder);
         if may_be_run && let Some(run) = run_in(storage, &folder, &entries)? {
             runs.push(run);
         } else if folder.split_terminator('/').count() < MAX_DEPTH {
@@ -97,11 +90,11 @@ pub fn runs_below(storage: &dyn Storage) -> Result<Vec<FoundRun>> {
 
 fn may_hold_runs(entry: &Entry) -> bool {
     let name = entry.name.as_str();
-    let is_other_kind = is_evaluator_folder(name) || is_folder_of_one_step(name) || NEVER_RUNS.contains(&name);
+    let is_other_kind = is_evaluator_folder(name) || is_step_folder(name) || NEVER_RUNS.contains(&name);
     entry.is_folder && !name.starts_with('.') && !is_other_kind
 }
 
 fn is_where_trainers_write(path: &str) -> bool {
-    path.split('/')
-        .any(|name| ["output", "outputs", "runs", "logs", "lightning_logs", "trainer_output"].contains(&name))
+    let is_a_default = |name| layouts().any(|layout| layout.output_folder == Some(name));
+    path.split('/').any(|name| ["outputs", "runs", "logs"].contains(&name) || is_a_default(name))
 }

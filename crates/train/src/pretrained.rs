@@ -6,7 +6,7 @@ use dawnwatch_models::builtin::{Architecture, Weights};
 use dawnwatch_models::checkpoint::sidecar::Sidecar;
 use dawnwatch_models::checkpoint::weights::{self, StoredNetwork};
 use dawnwatch_models::checkpoint::{Kind, Location};
-use dawnwatch_runs::trainers;
+use dawnwatch_runs::record::notes;
 
 pub struct Pretrained {
     opened: StoredNetwork,
@@ -27,7 +27,7 @@ impl Pretrained {
         let network_only = false;
         let sidecar = Sidecar::read(storage, "", network_only)?;
         // A resumed run must find the weights that it began with, so the trainer's choice of an average is not followed.
-        let read = |wanted| weights::read(storage, &location.name, wanted, &sidecar, trainers::notes);
+        let read = |wanted| weights::read(storage, &location.name, wanted, &sidecar, notes);
         let opened = read(wanted.or(Some(WeightSet::Raw)))
             .or_else(|error| if wanted.is_none() { read(None) } else { Err(error) })
             .with_context(|| format!("cannot use --init_checkpoint {place}"))?;

@@ -36,7 +36,7 @@ pub enum Model {
         weights: Vec<Vec<f32>>,
     },
     /// Not read, because it is left to `--eval_command`.
-    Opaque,
+    LeftToCommand,
 }
 
 impl Model {
@@ -45,7 +45,7 @@ impl Model {
         let size = match self {
             Self::Onnx(onnx) => onnx.fixed_height()?,
             Self::Tflite(tflite) => tflite.size,
-            Self::Network { .. } | Self::Described { .. } | Self::Opaque => return None,
+            Self::Network { .. } | Self::Described { .. } | Self::LeftToCommand => return None,
         };
         parse_image_size(&size.to_string()).ok()
     }
@@ -59,7 +59,7 @@ impl Model {
         match self {
             Self::Network { .. } => true,
             Self::Onnx(onnx) => onnx.import(size).is_ok(),
-            Self::Tflite(_) | Self::Described { .. } | Self::Opaque => false,
+            Self::Tflite(_) | Self::Described { .. } | Self::LeftToCommand => false,
         }
     }
 
@@ -78,7 +78,7 @@ impl Model {
                 tflite.size
             ),
             Self::Described { network, weights } => network.classifier(weights, planner, size),
-            Self::Opaque => bail!("only --eval_command can score it"),
+            Self::LeftToCommand => bail!("only --eval_command can score it"),
         }
     }
 }

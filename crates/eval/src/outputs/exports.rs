@@ -10,13 +10,13 @@ use dawnwatch_core::units::Step;
 use dawnwatch_models::checkpoint::native::Metadata;
 use dawnwatch_models::device::Device;
 use dawnwatch_models::export::best_and_final::{Contents, ExportId, ExportKind, NewExport};
+use dawnwatch_runs::directory::TrainerState;
 use dawnwatch_storage::lease::LeaseLost;
 
 use super::interface::{Output, OutputContext};
 use crate::attempt::NewScore;
 use crate::engines::Model;
 use crate::open::Checkpoint;
-use crate::run_directory::TrainerState;
 use crate::scoring::Scorer;
 use crate::settings::OutputSettings;
 

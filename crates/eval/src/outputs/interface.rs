@@ -8,7 +8,7 @@ use dawnwatch_storage::Storage;
 use crate::attempt::NewScore;
 use crate::backlog::Backlog;
 use crate::listing::Lister;
-use crate::run_directory::RunDirectory;
+use crate::run_directory::Run;
 use crate::score_store::ScoreStore;
 
 pub trait Output {
@@ -38,7 +38,7 @@ pub trait Output {
 pub struct OutputContext<'a> {
     /// Where it writes.
     pub storage: &'a dyn Storage,
-    pub directory: &'a mut dyn RunDirectory,
+    pub directory: &'a mut Run,
     pub lister: &'a Lister,
     pub backlog: &'a Backlog,
     pub scores: &'a ScoreStore,

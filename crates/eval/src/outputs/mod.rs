@@ -18,11 +18,12 @@ use anyhow::Result;
 use dawnwatch_core::run::results::Row;
 use dawnwatch_core::run::score::Score;
 use dawnwatch_core::units::Step;
+use dawnwatch_runs::directory::TrainerState;
 use dawnwatch_storage::lease::LeaseLost;
 use dawnwatch_storage::{Sharing, Storage, StorageHandle};
 
 use crate::attempt::NewScore;
-use crate::run_directory::{OpenedRun, TrainerState};
+use crate::run_directory::OpenedRun;
 use crate::settings::Settings;
 use crate::tick::WouldBlock;
 use events::{AppendedEvents, SharedEvents};

@@ -6,13 +6,14 @@ use dawnwatch_core::run::names::EvalNames;
 use dawnwatch_core::run::score::Status;
 use dawnwatch_data::SharedImages;
 use dawnwatch_report::{Criteria, Curve, Details, Run, RunState, TrainerStatus, page, seal, workbook};
+use dawnwatch_runs::directory::TrainerState;
 use dawnwatch_storage::StorageHandle;
 
 use super::interface::{Output, OutputContext};
 use super::thumbnails;
 use crate::attempt::NewScore;
 use crate::backlog::Backlog;
-use crate::run_directory::{OpenedRun, TrainerState};
+use crate::run_directory::OpenedRun;
 use crate::score_store::ScoreStore;
 use crate::settings::OutputSettings;
 

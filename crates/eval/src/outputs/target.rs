@@ -5,10 +5,10 @@ use dawnwatch_core::run::names;
 use dawnwatch_core::run::score::Score;
 use dawnwatch_core::run::shared_table::before;
 use dawnwatch_report::{Criteria, text};
+use dawnwatch_runs::directory::TrainerState;
 use dawnwatch_storage::StorageHandle;
 
 use super::interface::{Output, OutputContext};
-use crate::run_directory::TrainerState;
 use crate::settings::OutputSettings;
 
 const REQUEST: &[u8] = b"the target is reached\n";

@@ -12,6 +12,7 @@ use dawnwatch_core::run::run_file::RunFile;
 use dawnwatch_core::units::{Step, WallTime};
 use dawnwatch_models::builtin::Role;
 use dawnwatch_models::checkpoint::native::{self, Metadata};
+use dawnwatch_runs::flags::{DataSettings, PreprocessingFlags, RunSettings, ScheduleFlags};
 use dawnwatch_storage::StorageHandle;
 use tempfile::TempDir;
 

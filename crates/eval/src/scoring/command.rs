@@ -13,12 +13,12 @@ use dawnwatch_core::run::conditions::{DataId, ScoredBy};
 use dawnwatch_core::run::score::{PerClass, Tally};
 use dawnwatch_data::remote;
 use dawnwatch_models::checkpoint::parts;
+use dawnwatch_runs::error::CheckpointError;
 use dawnwatch_storage::{LocalCopy, is_url};
 use serde::Deserialize;
 
 use super::process::Process;
 use super::request::ScoreRequest;
-use crate::error::CheckpointError;
 use crate::eval_command::EvalCommand;
 
 /// Only this much of the end of the program's output is read.

@@ -21,9 +21,9 @@ use dawnwatch_core::progress::{Progress, counted};
 use dawnwatch_core::run::conditions::{DataId, ScoredBy};
 use dawnwatch_core::run::score::Tally;
 use dawnwatch_models::device::{Device, DeviceFailure};
+use dawnwatch_runs::error::CheckpointError;
 
 use super::engines::{Model, Planner};
-use super::error::CheckpointError;
 use super::settings::ScoringSettings;
 use command::CommandScorer;
 

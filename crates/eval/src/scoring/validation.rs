@@ -8,13 +8,14 @@ use dawnwatch_core::config::{Preprocessing, Tta};
 use dawnwatch_core::run::conditions::DataId;
 use dawnwatch_core::run::score::Tally;
 use dawnwatch_data::{Cache, DataSet, Pixels, ReadError, SharedImages, crop_and_resize, evenly_spaced_indices};
+use dawnwatch_runs::flags::DataSettings;
 use rayon::prelude::*;
 
 use super::predictions::{self, Prediction};
 use super::slices::Slices;
 use super::views;
 use crate::classifier::{Batching, Classifier};
-use crate::settings::{DataSettings, ScoringSettings};
+use crate::settings::ScoringSettings;
 
 /// Copies of the images that stand in for them at small sizes.
 pub struct SmallCopies {

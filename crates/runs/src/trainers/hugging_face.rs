@@ -1,19 +1,36 @@
 //! The `Trainer` of Hugging Face's transformers. A checkpoint's record is the `trainer_state.json` in its folder, which
 //! is written last. The network and the processor are in the files that `sidecar` reads.
 
+use std::time::Duration;
+
+use anyhow::Result;
+use dawnwatch_core::config::json::SyntaxError;
 use dawnwatch_core::config::text;
 use dawnwatch_core::units::Step;
 use dawnwatch_formats::pytorch::read_plain_data;
+use dawnwatch_models::checkpoint::parts::SHARD_INDEXES;
+use dawnwatch_models::checkpoint::sidecar::read_json;
+use dawnwatch_models::checkpoint::{WEIGHTS_IN_A_FOLDER, folder_of};
+use dawnwatch_storage::{Entry, Storage};
 use serde_json::Value;
 
-use super::interface::{Description, Epoch, Facts, Habits, Places, StartTrace, Trainer};
-use super::metrics::{measured_among, numbers_in};
+use super::interface::{
+    Conventions, Epoch, Facts, FoundRecord, Layout, Places, RunRecord, StartTrace, StepFolders, Trainer,
+};
+use super::metrics::{accuracy_among, numbers_in};
 
-pub const TRAINER_STATE: &str = "trainer_state.json";
-/// Written with the weights, so it shows that a state is to come.
-pub const TRAINING_ARGS: &str = "training_args.bin";
+const TRAINER_STATE: &str = "trainer_state.json";
+const TRAINING_ARGS: &str = "training_args.bin";
+
+const STEP_FOLDERS: StepFolders =
+    StepFolders { prefix: "checkpoint-", marker: TRAINING_ARGS, record_delay: Duration::from_secs(60) };
 
 pub struct HuggingFace;
+
+/// Whether these are only the labels, bare or as a model's configuration has them until the user names its classes.
+pub fn are_placeholders(classes: &[String]) -> bool {
+    classes.iter().enumerate().all(|(label, name)| name.trim_start_matches("LABEL_") == label.to_string())
+}
 
 fn steps_per_epoch(state: &Value) -> Option<f64> {
     Some(state["global_step"].as_f64()? / state["epoch"].as_f64()?).filter(|steps| steps.is_normal())
@@ -34,9 +51,32 @@ impl Trainer for HuggingFace {
         "Hugging Face's Trainer"
     }
 
-    /// It is known by its state's file name, and pickles nothing into its weights.
-    fn recognises(&self, _record: &Value) -> bool {
-        false
+    fn layout(&self) -> Layout {
+        Layout {
+            output_folder: Some("trainer_output"),
+            step_folders: Some(STEP_FOLDERS),
+            not_weights: &["rng_state", "training_args"],
+            ..Layout::default()
+        }
+    }
+
+    fn checkpoint_names(&self, _extension: &str, any_format: bool) -> Vec<String> {
+        let weights: Vec<_> = WEIGHTS_IN_A_FOLDER.into_iter().chain(SHARD_INDEXES).map(regex::escape).collect();
+        let in_folder = if any_format { String::new() } else { format!("/(?:{})", weights.join("|")) };
+        vec![format!(r"{}(?<step>\d+){in_folder}", STEP_FOLDERS.prefix)]
+    }
+
+    fn find_record(&self, storage: &dyn Storage, file: &Entry) -> Result<FoundRecord> {
+        let folder = if file.is_folder { &format!("{}/", file.name) } else { folder_of(&file.name) };
+        // A state in any other folder is the whole run's, and not this checkpoint's.
+        if !folder.contains(|c: char| c.is_ascii_digit()) {
+            return Ok(FoundRecord::NotItsFile);
+        }
+        match read_json(storage, &format!("{folder}{TRAINER_STATE}")) {
+            Ok(Value::Null) => Ok(FoundRecord::NotItsFile),
+            Err(error) if error.is::<SyntaxError>() => Ok(FoundRecord::Unfinished),
+            state => state.map(FoundRecord::Whole),
+        }
     }
 
     fn facts(&self, state: &Value, _file_name: &str) -> Facts {
@@ -50,17 +90,17 @@ impl Trainer for HuggingFace {
             step: step.map(Step),
             epoch: state["epoch"].as_f64().filter(|epoch| *epoch >= 0.0).map(Epoch::Done),
             steps_per_epoch: steps_per_epoch(state),
-            measured: measured_among(&logged, TRAINER_STATE),
+            accuracy: accuracy_among(&logged, TRAINER_STATE),
             ends_run: is_planned_end || is_stopped,
             ..Facts::default()
         }
     }
 
-    fn describe(&self, state: &Value, places: Places) -> Description {
-        Description { save_interval: save_interval(state, places), ..Description::default() }
+    fn describe(&self, state: &Value, places: Places) -> Result<RunRecord> {
+        Ok(RunRecord { save_interval: save_interval(state, places), ..RunRecord::default() })
     }
 
-    fn habits(&self) -> Habits {
-        Habits { start: StartTrace::Folder, ..Habits::default() }
+    fn conventions(&self) -> Conventions {
+        Conventions { start: StartTrace::Folder, ..Conventions::USUAL }
     }
 }

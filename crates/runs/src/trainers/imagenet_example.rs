@@ -1,11 +1,14 @@
 //! `imagenet/main.py` of PyTorch's examples. It overwrites one file in its working directory, and saves no arguments.
 
+use anyhow::Result;
 use dawnwatch_core::config::{Origin, Preprocessing, Sourced};
 use dawnwatch_data::FolderRule;
 use dawnwatch_models::checkpoint::{NetworkRecipe, architecture};
 use serde_json::Value;
 
-use super::interface::{Description, Epoch, Facts, Habits, Measured, Places, RecordedView, StartTrace, Trainer};
+use super::interface::{
+    Conventions, Epoch, Facts, Places, RecordedTransform, ReportedAccuracy, RunRecord, StartTrace, Trainer,
+};
 
 const IMAGE_SIZE: usize = 224;
 
@@ -28,38 +31,38 @@ impl Trainer for ImagenetExample {
     fn facts(&self, record: &Value, file_name: &str) -> Facts {
         let best_top1 = best_top1(record);
         let is_the_best = record["epoch"] == 1 || file_name.starts_with("model_best");
-        let measured = |top1| Measured { top1, loss: None, place: "best_acc1 in the checkpoint".into() };
+        let accuracy = |top1| ReportedAccuracy { top1, loss: None, place: "best_acc1 in the checkpoint".into() };
         Facts {
             epoch: record["epoch"].as_f64().map(Epoch::Done),
-            measured: best_top1.filter(|_| is_the_best).map(measured),
+            accuracy: best_top1.filter(|_| is_the_best).map(accuracy),
             best_top1,
             ..Facts::default()
         }
     }
 
-    fn describe(&self, record: &Value, _places: Places) -> Description {
+    fn describe(&self, record: &Value, _places: Places) -> Result<RunRecord> {
         let origin = Origin::Recorded("that script's fixed settings".into());
-        let view = RecordedView::of(Preprocessing::TORCHVISION, Some(IMAGE_SIZE), &origin);
+        let transform = RecordedTransform::of(Preprocessing::TORCHVISION, Some(IMAGE_SIZE), &origin);
         let architecture = record["arch"].as_str().map(|name| Sourced::recorded(name.to_owned(), "the checkpoint"));
-        Description {
+        Ok(RunRecord {
             recipe: architecture
                 .clone()
                 .map(|name| name.map(|name| NetworkRecipe::Torchvision { name, is_fine_tuned: None })),
             architecture,
             // Many copies of the script have been edited.
-            view: RecordedView { is_only_likely: true, ..view },
+            transform: RecordedTransform { may_be_overridden: true, ..transform },
             folder_rule: Some(FolderRule::Torchvision),
             keeps_spare_outputs: true,
             save_interval: Some(1.0),
-            ..Description::default()
-        }
+            ..RunRecord::default()
+        })
     }
 
     fn unsupported_feature(&self, record: &Value) -> Option<String> {
         architecture::unsupported_name(record["arch"].as_str()?)
     }
 
-    fn habits(&self) -> Habits {
-        Habits { start: StartTrace::Process, ..Habits::default() }
+    fn conventions(&self) -> Conventions {
+        Conventions { start: StartTrace::Process, ..Conventions::USUAL }
     }
 }

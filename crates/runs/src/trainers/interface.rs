@@ -1,34 +1,60 @@
-//! The questions that each trainer's module answers. Every answer is optional.
+//! What each trainer's module tells of it. Every answer is optional.
 
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
 use dawnwatch_core::config::{Framing, Interpolation, Normalization, Origin, Preprocessing, Sourced, WeightSet};
 use dawnwatch_core::units::{Step, WallTime};
-use dawnwatch_data::FolderRule;
-use dawnwatch_models::checkpoint::{NetworkRecipe, sidecar};
-use dawnwatch_storage::Storage;
+use dawnwatch_data::{ClassList, FolderRule};
+use dawnwatch_models::checkpoint::NetworkRecipe;
+use dawnwatch_storage::{Entry, Storage};
 use serde_json::Value;
+
+use super::logs::Logs;
 
 /// A `record` is what a checkpoint holds besides its weights, as JSON.
 pub trait Trainer: Sync {
     /// For the log and the report.
     fn name(&self) -> &'static str;
 
-    fn recognises(&self, record: &Value) -> bool;
+    fn layout(&self) -> Layout {
+        Layout::default()
+    }
+
+    fn conventions(&self) -> Conventions {
+        Conventions::USUAL
+    }
+
+    /// Regular expressions for its checkpoints' paths, with the groups of `--checkpoint_pattern`. With `any_format`
+    /// the checkpoints are left to `--eval_command`. `extension` matches those that can be scored.
+    fn checkpoint_names(&self, _extension: &str, _any_format: bool) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// For a trainer that keeps its record elsewhere than in the pickle of its weights.
+    fn find_record(&self, _storage: &dyn Storage, _file: &Entry) -> Result<FoundRecord> {
+        Ok(FoundRecord::NotItsFile)
+    }
+
+    /// Whether it wrote this pickle.
+    fn recognises(&self, _record: &Value) -> bool {
+        false
+    }
 
     /// `file_name` is the checkpoint's, without its folder.
-    fn facts(&self, record: &Value, file_name: &str) -> Facts;
+    fn facts(&self, _record: &Value, _file_name: &str) -> Facts {
+        Facts::default()
+    }
 
-    fn describe(&self, _record: &Value, _places: Places) -> Description {
-        Description::default()
+    /// Fails if the record cannot be followed.
+    fn describe(&self, _record: &Value, _places: Places) -> Result<RunRecord> {
+        Ok(RunRecord::default())
     }
 
     /// A way in which the network differs from a ResNet of the same tensors.
     fn unsupported_feature(&self, _record: &Value) -> Option<String> {
         None
-    }
-
-    /// Why the record cannot be followed, if it cannot.
-    fn check(&self, _record: &Value) -> anyhow::Result<()> {
-        Ok(())
     }
 
     /// The weights that it validates, if the checkpoint has several sets.
@@ -37,13 +63,21 @@ pub trait Trainer: Sync {
     }
 
     /// What its log in the run's folder says of this checkpoint.
-    fn logged_accuracy(&self, _facts: &Facts, _run: &dyn Storage) -> Option<Measured> {
+    fn logged_accuracy(&self, _facts: &Facts, _run: &dyn Storage, _logs: &mut Logs) -> Option<ReportedAccuracy> {
         None
     }
 
-    fn habits(&self) -> Habits {
-        Habits::default()
+    /// Reads the file that [`RunRecord::class_map`] names.
+    fn read_class_map(&self, _path: &Path) -> Result<ClassList> {
+        bail!("{} has no class maps", self.name())
     }
+}
+
+pub enum FoundRecord {
+    NotItsFile,
+    /// Or damaged.
+    Unfinished,
+    Whole(Value),
 }
 
 /// Where a run's records are.
@@ -57,9 +91,39 @@ pub struct Places<'a> {
     pub folder: &'a str,
 }
 
+/// The files and folders that a trainer writes besides its checkpoints.
+#[derive(Default)]
+pub struct Layout {
+    /// The folder that its runs go below by default.
+    pub output_folder: Option<&'static str>,
+    /// The folder within a run that holds its checkpoints.
+    pub checkpoints_folder: Option<&'static str>,
+    pub step_folders: Option<StepFolders>,
+    /// A file with this extension is a checkpoint, however it is named.
+    pub own_extension: Option<&'static str>,
+    /// What it writes before its first checkpoint.
+    pub first_files: &'static [&'static str],
+    /// What shows that it is still at work.
+    pub progress_files: &'static [&'static str],
+    /// Words in the names of files that look like weights, and are never worth scoring.
+    pub not_weights: &'static [&'static str],
+}
+
+/// Each checkpoint has a folder, named by its step.
+#[derive(Clone, Copy)]
+pub struct StepFolders {
+    pub prefix: &'static str,
+    /// Written with the weights, so it shows that a record is to come.
+    pub marker: &'static str,
+    /// How long that may take.
+    pub record_delay: Duration,
+}
+
 /// What holds for every run of a trainer.
-#[derive(Clone, Copy, Default)]
-pub struct Habits {
+#[derive(Clone, Copy)]
+pub struct Conventions {
+    /// Whether its checkpoints are known by their records. Those then count for more than their names.
+    pub signs_its_records: bool,
     /// Whether it gives a name a new file, and never writes into the old one. A hard link then keeps the content.
     pub replaces_files: bool,
     /// How far the step of a checkpoint's TensorBoard events lags behind the checkpoint's own.
@@ -67,12 +131,31 @@ pub struct Habits {
     /// Whether its accuracy is among those events.
     pub logs_accuracy_as_events: bool,
     pub start: StartTrace,
+    /// If it trains in steps on an endless stream of images: the epoch that its flags give by default.
+    pub streamed_epoch: Option<EpochSize>,
+}
+
+impl Conventions {
+    pub const USUAL: Self = Self {
+        signs_its_records: true,
+        replaces_files: false,
+        event_lag: 0,
+        logs_accuracy_as_events: false,
+        start: StartTrace::Nothing,
+        streamed_epoch: None,
+    };
+    pub const UNSIGNED: Self = Self { signs_its_records: false, ..Self::USUAL };
+}
+
+#[derive(Clone, Copy)]
+pub struct EpochSize {
+    pub images: u64,
+    pub batch: u64,
 }
 
 /// What shows when a run began.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum StartTrace {
-    #[default]
     Nothing,
     /// It writes this file before the first step.
     File(&'static str),
@@ -91,7 +174,7 @@ pub struct Facts {
     pub saved_at: Option<WallTime>,
     /// The size to score it at, where that can change within a run.
     pub image_size: Option<usize>,
-    pub measured: Option<Measured>,
+    pub accuracy: Option<ReportedAccuracy>,
     /// The highest top-1 up to this checkpoint, in percent.
     pub best_top1: Option<f64>,
     /// Whether the trainer stops after it.
@@ -109,7 +192,7 @@ pub enum Epoch {
 
 /// The trainer's own validation of a checkpoint.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Measured {
+pub struct ReportedAccuracy {
     /// In percent.
     pub top1: f64,
     pub loss: Option<f64>,
@@ -119,20 +202,22 @@ pub struct Measured {
 
 /// What a run says of its network, its data and its plan.
 #[derive(Clone, Default)]
-pub struct Description {
+pub struct RunRecord {
+    /// If our own trainer wrote it.
+    pub run_id: Option<String>,
     pub architecture: Option<Sourced<String>>,
     pub recipe: Option<Sourced<NetworkRecipe>>,
     /// Whether the trainer writes a description of its network beside the checkpoints.
     pub is_described: bool,
     /// In label order.
     pub classes: Option<Vec<String>>,
-    pub view: RecordedView,
+    pub transform: RecordedTransform,
     /// The data folder as the trainer was given it, so perhaps relative to its working directory.
     pub data: Option<Sourced<String>>,
     /// The names of the validation split's folder, in the order in which the trainer tries them.
     pub splits: Vec<String>,
     /// The path of a file that lists the classes, as the trainer was given it.
-    pub class_map: Option<Sourced<String>>,
+    pub class_map: Option<String>,
     /// How the trainer labels class folders, if that is known.
     pub folder_rule: Option<FolderRule>,
     /// Whether it leaves the last layer wider than the data needs.
@@ -144,9 +229,9 @@ pub struct Description {
     pub save_interval: Option<f64>,
 }
 
-/// How the trainer prepares a validation image.
+/// How the trainer prepares a validation image. A part that is marked as assumed is only the trainer's usual one.
 #[derive(Clone, Default, PartialEq)]
-pub struct RecordedView {
+pub struct RecordedTransform {
     pub size: Option<Sourced<usize>>,
     pub framing: Option<Sourced<Framing>>,
     pub interpolation: Option<Sourced<Interpolation>>,
@@ -156,10 +241,10 @@ pub struct RecordedView {
     pub exif_transpose: bool,
     pub blue_first: bool,
     /// Whether the user's own code comes between these values and the validation, and may do otherwise.
-    pub is_only_likely: bool,
+    pub may_be_overridden: bool,
 }
 
-impl RecordedView {
+impl RecordedTransform {
     pub fn of(preprocessing: Preprocessing, size: Option<usize>, origin: &Origin) -> Self {
         fn sourced<T>(value: T, origin: &Origin) -> Option<Sourced<T>> {
             Some(Sourced { value, origin: origin.clone() })
@@ -169,31 +254,9 @@ impl RecordedView {
             framing: sourced(preprocessing.framing, origin),
             interpolation: sourced(preprocessing.interpolation, origin),
             normalization: sourced(preprocessing.normalization, origin),
-            recorded_moments: [None; 2],
             exif_transpose: preprocessing.exif_transpose,
             blue_first: preprocessing.blue_first,
-            is_only_likely: false,
+            ..Self::default()
         }
-    }
-}
-
-impl RecordedView {
-    /// Puts timm's `pretrained_cfg` for the network `name` in the place of the defaults that were assumed for it.
-    pub fn correct_timm_defaults(&mut self, keys: &Value, name: &str) {
-        fn correct<T>(part: &mut Option<Sourced<T>>, default: Option<Sourced<T>>) {
-            if part.as_ref().is_some_and(|part| part.origin == Origin::Assumed) && default.is_some() {
-                *part = default;
-            }
-        }
-        let Ok(mut preprocessing) = sidecar::timm::preprocessing(keys) else { return };
-        let Ok(size) = sidecar::timm::image_size(keys) else { return };
-        let [mean, std] = self.recorded_moments;
-        let Ok(normalization) = preprocessing.normalization.with_moments(mean, std) else { return };
-        preprocessing.normalization = normalization;
-        let defaults = Self::of(preprocessing, size, &Origin::Recorded(format!("the defaults for {name}")));
-        correct(&mut self.size, defaults.size);
-        correct(&mut self.framing, defaults.framing);
-        correct(&mut self.interpolation, defaults.interpolation);
-        correct(&mut self.normalization, defaults.normalization);
     }
 }

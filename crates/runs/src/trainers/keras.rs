@@ -1,18 +1,20 @@
 //! Keras 3's `ModelCheckpoint`. A `.keras` file holds its model's layers, but nothing of the run.
 
+use anyhow::Result;
 use dawnwatch_core::config::{Sourced, json, text};
 use dawnwatch_data::FolderRule;
 use dawnwatch_formats::{FormatError, keras};
-use dawnwatch_models::checkpoint::NetworkRecipe;
 use dawnwatch_models::checkpoint::tensors::read_keras;
+use dawnwatch_models::checkpoint::{Kind, MAX_BYTES, NetworkRecipe};
+use dawnwatch_storage::{Entry, Storage};
 use serde_json::Value;
 
-use super::interface::{Description, Facts, Places, Trainer};
+use super::interface::{FoundRecord, Places, RunRecord, Trainer};
 
 pub struct Keras;
 
 /// The model's configuration, or `Null` for weights alone. Keras writes in place, so this also checks that it is done.
-pub fn record(bytes: &[u8]) -> Result<Value, FormatError> {
+fn record(bytes: &[u8]) -> Result<Value, FormatError> {
     match keras::config(bytes)? {
         Some(config) => json::parse(&text::decode(&config)).map_err(FormatError::unsuitable),
         None => read_keras(bytes).map(|_| Value::Null),
@@ -24,21 +26,28 @@ impl Trainer for Keras {
         "Keras"
     }
 
-    /// It is known by its files' extensions.
-    fn recognises(&self, _record: &Value) -> bool {
-        false
+    /// As in its guides: a number, and then some metrics.
+    fn checkpoint_names(&self, _extension: &str, _any_format: bool) -> Vec<String> {
+        let numbers = [r"[^/]*?(?:step|iter)[a-z]*[-_=.]?(?<step>\d+)", r"(?:[^/]*?[^/\d])??(?<epoch>\d+)"];
+        numbers.map(|number| format!(r"{number}(?:-\d+\.\d+)+\.(?:keras|weights\.h5)")).into()
     }
 
-    fn facts(&self, _record: &Value, _file_name: &str) -> Facts {
-        Facts::default()
+    fn find_record(&self, storage: &dyn Storage, file: &Entry) -> Result<FoundRecord> {
+        if Kind::of(&file.name) != Kind::Keras || file.is_folder || file.size > MAX_BYTES {
+            return Ok(FoundRecord::NotItsFile);
+        }
+        Ok(match record(&storage.read_range(&file.name, 0, MAX_BYTES)?.unwrap_or_default()) {
+            Err(FormatError::Damaged(_)) => FoundRecord::Unfinished,
+            config => FoundRecord::Whole(config.unwrap_or_default()),
+        })
     }
 
-    fn describe(&self, config: &Value, _places: Places) -> Description {
+    fn describe(&self, config: &Value, _places: Places) -> Result<RunRecord> {
         let recipe = || Sourced::recorded(NetworkRecipe::Keras { config: config.clone() }, "the checkpoint");
-        Description {
+        Ok(RunRecord {
             recipe: config.is_object().then(recipe),
             folder_rule: Some(FolderRule::Torchvision),
-            ..Description::default()
-        }
+            ..RunRecord::default()
+        })
     }
 }

@@ -1,6 +1,7 @@
 //! PyTorch Lightning. It records its progress exactly, but leaves the data to the user's code, so the preprocessing is
 //! known only as far as the hyperparameters have the usual names.
 
+use anyhow::Result;
 use dawnwatch_core::config::{Framing, Normalization, Sourced, WeightSet};
 use dawnwatch_core::units::Step;
 use dawnwatch_models::checkpoint::architecture;
@@ -8,9 +9,11 @@ use dawnwatch_models::checkpoint::sidecar::values;
 use dawnwatch_storage::Storage;
 use serde_json::Value;
 
-use super::files::{logged_numbers, read_yaml};
-use super::interface::{Description, Epoch, Facts, Habits, Measured, Places, RecordedView, StartTrace, Trainer};
-use super::metrics::measured_among;
+use super::interface::{
+    Conventions, Epoch, Facts, Layout, Places, RecordedTransform, ReportedAccuracy, RunRecord, StartTrace, Trainer,
+};
+use super::logs::{Logs, read_yaml};
+use super::metrics::accuracy_among;
 
 const HPARAMS: &str = "hparams.yaml";
 const METRICS: &str = "metrics.csv";
@@ -49,7 +52,7 @@ impl<'a> Hyperparameters<'a> {
         self.0.into_iter().find_map(of_group).map(|value| Sourced::recorded(value, HYPERPARAMETERS))
     }
 
-    fn view(&self) -> RecordedView {
+    fn transform(&self) -> RecordedTransform {
         let side = |value: &Value| values::square_side(value).ok().flatten();
         let size = self.find(&["val_crop_size", "crop_size", "image_size", "img_size", "input_size"], side);
         let by_resizing = self.find(&["val_resize_size", "resize_size", "resize"], |value| {
@@ -57,13 +60,13 @@ impl<'a> Hyperparameters<'a> {
             (size.value <= resized).then(|| Framing::resize_and_crop(resized, size.value))
         });
         let by_share = self.find(&["crop_pct"], |value| values::crop_pct(value).ok().flatten());
-        RecordedView {
+        RecordedTransform {
             size,
             framing: by_resizing.or(by_share.map(|share| share.map(|crop_pct| Framing::Centre { crop_pct }))),
             interpolation: self.find(&["interpolation"], |value| values::interpolation(value).ok().flatten()),
             normalization: self.normalization(),
-            is_only_likely: true,
-            ..RecordedView::default()
+            may_be_overridden: true,
+            ..RecordedTransform::default()
         }
     }
 }
@@ -98,17 +101,32 @@ fn progress(record: &Value) -> Option<(Epoch, Option<f64>)> {
 }
 
 /// A monitoring callback lists each file that it keeps with its score.
-fn monitored_accuracy(record: &Value, file_name: &str) -> Option<Measured> {
+fn monitored_accuracy(record: &Value, file_name: &str) -> Option<ReportedAccuracy> {
     callbacks(record, "ModelCheckpoint").find_map(|(_, state)| {
         let mut kept = state["best_k_models"].as_object()?.iter();
         let (_, score) = kept.find(|(path, _)| path.rsplit(['/', '\\']).next() == Some(file_name))?;
-        measured_among(&[(state["monitor"].as_str()?, score.as_f64()?)], "the checkpoint")
+        accuracy_among(&[(state["monitor"].as_str()?, score.as_f64()?)], "the checkpoint")
     })
 }
 
 impl Trainer for Lightning {
     fn name(&self) -> &'static str {
         "Lightning"
+    }
+
+    fn layout(&self) -> Layout {
+        Layout {
+            output_folder: Some("lightning_logs"),
+            checkpoints_folder: Some("checkpoints"),
+            own_extension: Some(".ckpt"),
+            first_files: &[HPARAMS],
+            progress_files: &[METRICS],
+            ..Layout::default()
+        }
+    }
+
+    fn checkpoint_names(&self, _extension: &str, _any_format: bool) -> Vec<String> {
+        vec![r"[^/]*?epoch=(?<epoch0>\d+)(?:-step=(?<step>\d+))?[^/]*\.ckpt".into()]
     }
 
     fn recognises(&self, record: &Value) -> bool {
@@ -122,13 +140,13 @@ impl Trainer for Lightning {
             step: record["global_step"].as_u64().map(Step),
             epoch,
             steps_per_epoch: steps_per_epoch.flatten(),
-            measured: monitored_accuracy(record, file_name),
+            accuracy: monitored_accuracy(record, file_name),
             ends_run: callbacks(record, "EarlyStopping").any(|(_, state)| state["stopped_epoch"].as_u64() > Some(0)),
             ..Facts::default()
         }
     }
 
-    fn describe(&self, record: &Value, Places { run, .. }: Places) -> Description {
+    fn describe(&self, record: &Value, Places { run, .. }: Places) -> Result<RunRecord> {
         let logged = if record["hyper_parameters"].is_null() { read_yaml(run, HPARAMS) } else { Value::Null };
         let hyperparameters = Hyperparameters::of(record, &logged);
         let configured_epochs = read_yaml(run, CONFIG)["trainer"]["max_epochs"].as_f64();
@@ -141,14 +159,14 @@ impl Trainer for Lightning {
         let is_plain = |name: &Sourced<String>| {
             architecture::ArchitectureName::parse(&name.value).is_some_and(|name| name.is_plain_resnet())
         };
-        Description {
+        Ok(RunRecord {
             architecture: hyperparameters.text(&ARCHITECTURE_KEYS).filter(is_plain),
-            view: hyperparameters.view(),
+            transform: hyperparameters.transform(),
             data: hyperparameters.text(&["data_dir", "data_path", "data_root"]),
             planned_epochs: epochs.filter(|&epochs| epochs > 0.0).map(|epochs| epochs + added_epochs),
             save_interval: saves_each_epoch.then_some(1.0),
-            ..Description::default()
-        }
+            ..RunRecord::default()
+        })
     }
 
     fn unsupported_feature(&self, record: &Value) -> Option<String> {
@@ -163,17 +181,17 @@ impl Trainer for Lightning {
         record.get("current_model_state").map(|_| WeightSet::Ema)
     }
 
-    fn logged_accuracy(&self, facts: &Facts, run: &dyn Storage) -> Option<Measured> {
+    fn logged_accuracy(&self, facts: &Facts, run: &dyn Storage, logs: &mut Logs) -> Option<ReportedAccuracy> {
         let step = facts.step?.0.checked_sub(LOG_LAG)?;
-        measured_among(&logged_numbers(run, METRICS, "step", step as f64), METRICS)
+        accuracy_among(&logs.numbers(run, METRICS, "step", step as f64), METRICS)
     }
 
-    fn habits(&self) -> Habits {
-        Habits {
+    fn conventions(&self) -> Conventions {
+        Conventions {
             event_lag: LOG_LAG,
             logs_accuracy_as_events: true,
             start: StartTrace::File(HPARAMS),
-            ..Habits::default()
+            ..Conventions::USUAL
         }
     }
 }

@@ -3,8 +3,8 @@
 use dawnwatch_core::units::Step;
 use serde_json::Value;
 
-use super::interface::{Epoch, Facts, Trainer};
-use super::metrics::{measured_among, numbers_in};
+use super::interface::{Conventions, Epoch, Facts, Trainer};
+use super::metrics::{accuracy_among, numbers_in};
 
 const STEP_KEYS: [&str; 4] = ["global_step", "step", "iteration", "iter"];
 
@@ -15,8 +15,8 @@ impl Trainer for OwnLoop {
         "another trainer"
     }
 
-    fn recognises(&self, _record: &Value) -> bool {
-        true
+    fn conventions(&self) -> Conventions {
+        Conventions::UNSIGNED
     }
 
     fn facts(&self, record: &Value, _file_name: &str) -> Facts {
@@ -25,7 +25,7 @@ impl Trainer for OwnLoop {
         Facts {
             step: STEP_KEYS.iter().find_map(|key| record[key].as_u64()).map(Step),
             epoch: epoch.as_u64().map(Epoch::Number).or(fraction.map(Epoch::Done)),
-            measured: measured_among(&numbers_in(record), "the checkpoint"),
+            accuracy: accuracy_among(&numbers_in(record), "the checkpoint"),
             ..Facts::default()
         }
     }

@@ -8,8 +8,8 @@ use dawnwatch_models::checkpoint::sidecar::processor::Processor;
 use dawnwatch_models::checkpoint::sidecar::values;
 use serde_json::Value;
 
-use super::interface::{Description, Epoch, Facts, Habits, Places, RecordedView, Trainer};
-use super::metrics::{measured_among, numbers_in};
+use super::interface::{Conventions, Epoch, Facts, Places, RecordedTransform, RunRecord, Trainer};
+use super::metrics::{accuracy_among, numbers_in};
 
 const KEY: &str = "dawnwatch";
 const PLACE: &str = "dawnwatch.Run";
@@ -42,10 +42,6 @@ fn preprocessing(record: &Value) -> Result<Sourced<Preprocessing>> {
     Ok(if is_of_known_type { Sourced::recorded(preprocessing, PLACE) } else { Sourced::assumed(preprocessing) })
 }
 
-fn image_size(record: &Value) -> Option<usize> {
-    values::image_size(&record["image_size"]).ok()?
-}
-
 impl Trainer for PythonRun {
     fn name(&self) -> &'static str {
         PLACE
@@ -55,37 +51,33 @@ impl Trainer for PythonRun {
         record[KEY]["format_version"].is_u64()
     }
 
-    fn check(&self, record: &Value) -> Result<()> {
-        ensure!(record[KEY]["format_version"] == 1, "it has a later format version; upgrade dawnwatch");
-        values::image_size(&record[KEY]["image_size"])?;
-        preprocessing(&record[KEY]).context("its transform cannot be followed").map(drop)
-    }
-
     fn facts(&self, record: &Value, _file_name: &str) -> Facts {
         let record = &record[KEY];
         Facts {
             epoch: record["epoch"].as_f64().filter(|epoch| *epoch >= 0.0).map(Epoch::Done),
             saved_at: record["saved_at"].as_f64().map(WallTime::from_unix_seconds),
-            image_size: image_size(record),
-            measured: measured_among(&numbers_in(&record["metrics"]), "the checkpoint"),
+            image_size: values::image_size(&record["image_size"]).ok().flatten(),
+            accuracy: accuracy_among(&numbers_in(&record["metrics"]), "the checkpoint"),
             ..Facts::default()
         }
     }
 
-    fn describe(&self, record: &Value, _places: Places) -> Description {
+    fn describe(&self, record: &Value, _places: Places) -> Result<RunRecord> {
         let record = &record[KEY];
-        let view = |Sourced { value, origin }| RecordedView::of(value, image_size(record), &origin);
-        Description {
+        ensure!(record["format_version"] == 1, "it has a later format version; upgrade dawnwatch");
+        let size = values::image_size(&record["image_size"])?;
+        let Sourced { value, origin } = preprocessing(record).context("its transform cannot be followed")?;
+        Ok(RunRecord {
             is_described: true,
             classes: serde_json::from_value(record["classes"].clone()).ok(),
-            view: preprocessing(record).map(view).unwrap_or_default(),
+            transform: RecordedTransform::of(value, size, &origin),
             data: record["val_dir"].as_str().map(|folder| Sourced::recorded(folder.to_owned(), PLACE)),
             folder_rule: Some(FolderRule::Torchvision),
-            ..Description::default()
-        }
+            ..RunRecord::default()
+        })
     }
 
-    fn habits(&self) -> Habits {
-        Habits { replaces_files: true, ..Habits::default() }
+    fn conventions(&self) -> Conventions {
+        Conventions { replaces_files: true, ..Conventions::USUAL }
     }
 }

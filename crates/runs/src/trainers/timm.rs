@@ -1,17 +1,23 @@
 //! timm's `train.py`. It pickles its arguments into each checkpoint, and writes them to `args.yaml` at the start.
 
-use anyhow::{Error, Result};
-use dawnwatch_core::config::{Normalization, Origin, Sourced, WeightSet};
-use dawnwatch_data::FolderRule;
+use std::path::Path;
+
+use anyhow::{Context, Error, Result, ensure};
+use dawnwatch_core::config::{
+    Framing, Interpolation, MAX_CLASSES, Normalization, Origin, Preprocessing, Sourced, WeightSet, text,
+};
+use dawnwatch_data::{ClassList, FolderRule};
+use dawnwatch_formats::pytorch::read_plain_pickle;
 use dawnwatch_models::checkpoint::architecture::{self, ArchitectureName};
 use dawnwatch_models::checkpoint::sidecar::{self, values};
 use dawnwatch_models::checkpoint::{NetworkRecipe, entries};
 use dawnwatch_storage::Storage;
 use serde_json::Value;
 
-use super::files::{logged_numbers, read_yaml, usable};
-use super::interface::{Description, Epoch, Facts, Habits, Measured, Places, RecordedView, StartTrace, Trainer};
-use super::timm_defaults;
+use super::interface::{
+    Conventions, Epoch, Facts, Layout, Places, RecordedTransform, ReportedAccuracy, RunRecord, StartTrace, Trainer,
+};
+use super::logs::{Logs, read_yaml, usable};
 
 const ARGS: &str = "args.yaml";
 const SUMMARY: &str = "summary.csv";
@@ -20,37 +26,38 @@ const VALIDATION_NAMES: [&str; 5] = ["val", "valid", "validation", "eval", "eval
 
 pub struct Timm;
 
-/// What the arguments set, over the defaults of the architecture `name`.
-fn view(args: &Value, place: &str, name: &str) -> RecordedView {
-    let (defaults, default_size, origin) = match ArchitectureName::parse(name).as_ref().and_then(timm_defaults::of) {
+/// The run's size, crop, filter and normalisation: what the arguments set, over the defaults of the architecture `name`.
+/// Those are known here only for ResNets. For other networks they are assumed, until [`with_network_defaults`].
+fn transform(args: &Value, place: &str, name: &str) -> RecordedTransform {
+    let (defaults, default_size, origin) = match ArchitectureName::parse(name).as_ref().and_then(resnet_defaults) {
         Some((defaults, size)) => (defaults, size, Origin::Recorded(format!("timm's defaults for {name}"))),
         None => (sidecar::timm::DEFAULT, 224, Origin::Assumed),
     };
-    let mut view = RecordedView::of(defaults, Some(default_size), &origin);
+    let mut transform = RecordedTransform::of(defaults, Some(default_size), &origin);
     let size_key = if args["input_size"].is_null() { "img_size" } else { "input_size" };
     let framing = values::crop_pct(&args["crop_pct"])
         .and_then(|share| share.map(|share| sidecar::timm::framing(args, share)).transpose());
-    overwrite(&mut view.size, values::square_side(&args[size_key]), place);
-    overwrite(&mut view.framing, framing, place);
-    overwrite(&mut view.interpolation, values::interpolation(&args["interpolation"]), place);
-    overwrite(&mut view.normalization, normalization(args, defaults.normalization), place);
-    view.recorded_moments = ["mean", "std"].map(|key| values::per_channel(args, key).ok().flatten());
-    if let Some(normalization) = view.normalization.as_mut()
+    overwrite(&mut transform.size, values::square_side(&args[size_key]), place);
+    overwrite(&mut transform.framing, framing, place);
+    overwrite(&mut transform.interpolation, values::interpolation(&args["interpolation"]), place);
+    overwrite(&mut transform.normalization, normalization(args, defaults.normalization), place);
+    transform.recorded_moments = ["mean", "std"].map(|key| values::per_channel(args, key).ok().flatten());
+    if let Some(normalization) = transform.normalization.as_mut()
         && origin == Origin::Assumed
-        && view.recorded_moments.contains(&None)
+        && transform.recorded_moments.contains(&None)
     {
         normalization.origin = Origin::Assumed;
     }
     let is_grey = args["in_chans"] == 1 || args["input_size"][0] == 1;
     if let Some(Sourced { value: Normalization::Fixed { mean, std }, .. }) =
-        view.normalization.as_mut().filter(|_| is_grey)
+        transform.normalization.as_mut().filter(|_| is_grey)
     {
         // For one channel, its loader takes the average of the three.
         for moments in [mean, std] {
             *moments = [moments.iter().sum::<f32>() / 3.0; 3];
         }
     }
-    view
+    transform
 }
 
 /// A value that is set but cannot be followed leaves the matter open, since the default is then wrong too.
@@ -58,6 +65,63 @@ fn overwrite<T>(default: &mut Option<Sourced<T>>, value: Result<Option<T>>, plac
     if !matches!(value, Ok(None)) {
         *default = usable(place, value).map(|value| Sourced::recorded(value, place));
     }
+}
+
+/// The tag that timm takes when a name has none.
+fn default_tag(network: &str) -> &'static str {
+    match network {
+        "resnet18" | "resnet34" | "resnet50" => "a1_in1k",
+        "resnet101" | "resnet152" | "resnext50_32x4d" => "a1h_in1k",
+        "resnext101_64x4d" => "c1_in1k",
+        "resnet26" | "resnet200" | "wide_resnet50_2" => "untrained",
+        _ => "tv_in1k",
+    }
+}
+
+/// What timm 1.0 gives a plain ResNet, where the arguments leave it unset. `None` for another network, or a tag from a later timm.
+fn resnet_defaults(name: &ArchitectureName) -> Option<(Preprocessing, usize)> {
+    use Interpolation::{Bicubic, Bilinear};
+
+    if !name.is_plain_resnet() {
+        return None;
+    }
+    let recipe = name.tag.unwrap_or(default_tag(name.network)).split('_').next()?;
+    let (size, crop_pct, interpolation) = match recipe {
+        "a1h" if name.network == "resnet50" => (176, 0.9, Bicubic),
+        "a1" | "a1h" | "a2" | "b1k" | "b2k" | "c1" | "c2" | "d" => (224, 0.95, Bicubic),
+        "a3" => (160, 0.95, Bicubic),
+        "am" | "bt" | "gluon" | "ra" | "racm" | "ram" | "untrained" => (224, 0.875, Bicubic),
+        "bamboo" => (224, 1.0, Bicubic),
+        "fb" | "tv" => (224, 0.875, Bilinear),
+        "ra4" => (224, 0.9, Bicubic),
+        "tv2" => (176, 0.875, Bilinear),
+        _ => return None,
+    };
+    let halves = Normalization::Fixed { mean: [0.5; 3], std: [0.5; 3] };
+    let normalization = if recipe == "ra4" { halves } else { Normalization::IMAGENET };
+    let framing = Framing::Centre { crop_pct };
+    Some((Preprocessing { framing, interpolation, normalization, ..Preprocessing::TORCHVISION }, size))
+}
+
+/// Puts the `pretrained_cfg` that timm gave the network `name`, once it was built, in the place of what was assumed.
+pub fn with_network_defaults(transform: &RecordedTransform, keys: &Value, name: &str) -> Option<RecordedTransform> {
+    fn unless_assumed<T: Clone>(part: &Option<Sourced<T>>, default: Option<Sourced<T>>) -> Option<Sourced<T>> {
+        let is_assumed = part.as_ref().is_some_and(|part| part.origin == Origin::Assumed);
+        default.filter(|_| is_assumed).or(part.clone())
+    }
+    keys.as_object()?;
+    let mut preprocessing = sidecar::timm::preprocessing(keys).ok()?;
+    let [mean, std] = transform.recorded_moments;
+    preprocessing.normalization = preprocessing.normalization.with_moments(mean, std).ok()?;
+    let origin = Origin::Recorded(format!("the defaults for {name}"));
+    let defaults = RecordedTransform::of(preprocessing, sidecar::timm::image_size(keys).ok()?, &origin);
+    Some(RecordedTransform {
+        size: unless_assumed(&transform.size, defaults.size),
+        framing: unless_assumed(&transform.framing, defaults.framing),
+        interpolation: unless_assumed(&transform.interpolation, defaults.interpolation),
+        normalization: unless_assumed(&transform.normalization, defaults.normalization),
+        ..*transform
+    })
 }
 
 fn normalization(args: &Value, default: Normalization) -> Result<Option<Normalization>> {
@@ -98,6 +162,20 @@ impl Trainer for Timm {
         "timm"
     }
 
+    fn layout(&self) -> Layout {
+        Layout {
+            output_folder: Some("output"),
+            first_files: &[ARGS],
+            progress_files: &[ARGS, SUMMARY, "tmp.pth.tar"],
+            not_weights: &["recovery"],
+            ..Layout::default()
+        }
+    }
+
+    fn checkpoint_names(&self, _extension: &str, _any_format: bool) -> Vec<String> {
+        vec![r"checkpoint-(?<epoch0>\d+)\.pth\.tar".into()]
+    }
+
     fn recognises(&self, record: &Value) -> bool {
         record["arch"].is_string() && record["epoch"].is_u64() && record["version"].is_u64()
     }
@@ -105,15 +183,15 @@ impl Trainer for Timm {
     fn facts(&self, record: &Value, _file_name: &str) -> Facts {
         let is_counted_from_zero = record["version"].as_u64() >= Some(2);
         let is_top1 = record["args"]["eval_metric"] == "top1";
-        let measured = |top1| Measured { top1, loss: None, place: "metric in the checkpoint".into() };
+        let accuracy = |top1| ReportedAccuracy { top1, loss: None, place: "metric in the checkpoint".into() };
         Facts {
             epoch: record["epoch"].as_f64().map(|epoch| Epoch::Done(epoch + f64::from(is_counted_from_zero))),
-            measured: record["metric"].as_f64().filter(|_| is_top1).map(measured),
+            accuracy: record["metric"].as_f64().filter(|_| is_top1).map(accuracy),
             ..Facts::default()
         }
     }
 
-    fn describe(&self, record: &Value, Places { run, .. }: Places) -> Description {
+    fn describe(&self, record: &Value, Places { run, .. }: Places) -> Result<RunRecord> {
         let logged = read_yaml(run, ARGS);
         // The checkpoint's arguments are surely its own. The file's plan is later, if the run has been resumed.
         let (args, place) = match &record["args"] {
@@ -123,26 +201,26 @@ impl Trainer for Timm {
         let text = |key: &str| {
             args[key].as_str().filter(|text| !text.is_empty()).map(|text| Sourced::recorded(text.to_owned(), place))
         };
-        let Some(architecture) = text("model") else { return Description::default() };
+        let Some(architecture) = text("model") else { return Ok(RunRecord::default()) };
         let folder_rule = match args["dataset"].as_str().unwrap_or_default() {
             "" | "folder" | "image_folder" => Some(FolderRule::Timm),
             "torch/folder" | "torch/image_folder" => Some(FolderRule::Torchvision),
             _ => None,
         };
-        Description {
-            view: view(args, place, &architecture.value),
+        Ok(RunRecord {
+            transform: transform(args, place, &architecture.value),
             recipe: recipe(args, &architecture.value).map(|recipe| Sourced::recorded(recipe, place)),
             architecture: Some(architecture).filter(|name| ArchitectureName::parse(&name.value).is_some()),
             data: text("data_dir").or(text("data")).filter(|_| folder_rule.is_some()),
             splits: splits(args),
-            class_map: text("class_map"),
+            class_map: text("class_map").map(|path| path.value),
             folder_rule,
             keeps_spare_outputs: true,
-            is_continuation: text("resume").is_some() && logged_numbers(run, SUMMARY, "epoch", 0.0).is_empty(),
+            is_continuation: text("resume").is_some() && Logs::default().numbers(run, SUMMARY, "epoch", 0.0).is_empty(),
             planned_epochs: planned_epochs(&logged).or(planned_epochs(args)),
             save_interval: Some(args["val_interval"].as_f64().unwrap_or(1.0)),
-            ..Description::default()
-        }
+            ..RunRecord::default()
+        })
     }
 
     fn unsupported_feature(&self, record: &Value) -> Option<String> {
@@ -158,16 +236,36 @@ impl Trainer for Timm {
         record.get("state_dict_ema").filter(|_| is_validated).map(|_| WeightSet::Ema)
     }
 
-    fn logged_accuracy(&self, facts: &Facts, run: &dyn Storage) -> Option<Measured> {
+    fn logged_accuracy(&self, facts: &Facts, run: &dyn Storage, logs: &mut Logs) -> Option<ReportedAccuracy> {
         // The checkpoint's own number is surely its own, and the log may be from before a rollback.
-        let (Some(Epoch::Done(epochs)), None) = (facts.epoch, &facts.measured) else { return None };
-        let numbers = logged_numbers(run, SUMMARY, "epoch", epochs - 1.0);
+        let (Some(Epoch::Done(epochs)), None) = (facts.epoch, &facts.accuracy) else { return None };
+        let numbers = logs.numbers(run, SUMMARY, "epoch", epochs - 1.0);
         let &(_, top1) = numbers.iter().find(|(title, _)| title == "eval_top1")?;
-        Some(Measured { top1, loss: None, place: format!("eval_top1 in {SUMMARY}") })
+        Some(ReportedAccuracy { top1, loss: None, place: format!("eval_top1 in {SUMMARY}") })
     }
 
-    fn habits(&self) -> Habits {
-        Habits { replaces_files: true, start: StartTrace::File(ARGS), ..Habits::default() }
+    /// A name on each line, or a pickled table of names and labels.
+    fn read_class_map(&self, path: &Path) -> Result<ClassList> {
+        let origin = path.display().to_string();
+        if path.extension().is_none_or(|extension| extension != "pkl") {
+            return ClassList::of_names(text::read(path)?.lines().map(str::trim), origin);
+        }
+        let table = read_plain_pickle(&std::fs::read(path)?)?;
+        let mut names = Vec::new();
+        for (name, label) in table.as_object().context("it is not a table")? {
+            let label =
+                label.as_u64().filter(|&label| label < MAX_CLASSES as u64).context("a label is out of range")? as usize;
+            names.resize(names.len().max(label + 1), "");
+            ensure!(
+                std::mem::replace(&mut names[label], name).is_empty(),
+                "it gives several folders the label {label}"
+            );
+        }
+        ClassList::of_names(names, origin)
+    }
+
+    fn conventions(&self) -> Conventions {
+        Conventions { replaces_files: true, start: StartTrace::File(ARGS), ..Conventions::USUAL }
     }
 }
 
@@ -179,8 +277,9 @@ mod tests {
 
     #[test]
     fn a_mean_alone_keeps_the_networks_own_deviation() {
-        let mut view = view(&json!({"mean": [0.25]}), ARGS, "vit_tiny_patch16_224");
-        view.correct_timm_defaults(&json!({"mean": [0.5, 0.5, 0.5], "std": [0.5, 0.5, 0.5]}), "a ViT");
-        assert_eq!(view.normalization.unwrap().value, Normalization::Fixed { mean: [0.25; 3], std: [0.5; 3] });
+        let by_args = transform(&json!({"mean": [0.25]}), ARGS, "vit_tiny_patch16_224");
+        let keys = json!({"mean": [0.5, 0.5, 0.5], "std": [0.5, 0.5, 0.5]});
+        let transform = with_network_defaults(&by_args, &keys, "a ViT").unwrap();
+        assert_eq!(transform.normalization.unwrap().value, Normalization::Fixed { mean: [0.25; 3], std: [0.5; 3] });
     }
 }

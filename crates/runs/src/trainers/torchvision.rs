@@ -7,8 +7,8 @@ use dawnwatch_models::checkpoint::sidecar::values;
 use dawnwatch_models::checkpoint::{NetworkRecipe, architecture};
 use serde_json::Value;
 
-use super::files::usable;
-use super::interface::{Description, Epoch, Facts, Habits, Places, RecordedView, StartTrace, Trainer};
+use super::interface::{Conventions, Epoch, Facts, Places, RecordedTransform, RunRecord, StartTrace, Trainer};
+use super::logs::usable;
 
 const ARGS: &str = "the checkpoint's args";
 
@@ -35,36 +35,36 @@ impl Trainer for Torchvision {
         Facts { epoch: record["epoch"].as_f64().map(|index| Epoch::Done(index + 1.0)), ..Facts::default() }
     }
 
-    fn describe(&self, record: &Value, _places: Places) -> Description {
+    fn describe(&self, record: &Value, _places: Places) -> Result<RunRecord> {
         fn recorded<T>(value: Result<Option<T>>) -> Option<Sourced<T>> {
             usable(ARGS, value).map(|value| Sourced::recorded(value, ARGS))
         }
         let args = &record["args"];
         let text = |key: &str| args[key].as_str().map(|text| Sourced::recorded(text.to_owned(), ARGS));
         let is_fine_tuned = Some(!args["weights"].is_null() || args["pretrained"] == true);
-        Description {
+        Ok(RunRecord {
             architecture: text("model"),
             recipe: text("model").map(|name| name.map(|name| NetworkRecipe::Torchvision { name, is_fine_tuned })),
-            view: RecordedView {
+            transform: RecordedTransform {
                 size: recorded(values::image_size(&args["val_crop_size"])),
                 framing: recorded(framing(args)),
                 interpolation: recorded(values::interpolation(&args["interpolation"])),
                 normalization: Some(Sourced::recorded(Normalization::IMAGENET, "that script's fixed settings")),
-                ..RecordedView::default()
+                ..RecordedTransform::default()
             },
             data: text("data_path"),
             folder_rule: Some(FolderRule::Torchvision),
             planned_epochs: args["epochs"].as_f64(),
             save_interval: Some(1.0),
-            ..Description::default()
-        }
+            ..RunRecord::default()
+        })
     }
 
     fn unsupported_feature(&self, record: &Value) -> Option<String> {
         architecture::unsupported_name(record["args"]["model"].as_str()?)
     }
 
-    fn habits(&self) -> Habits {
-        Habits { start: StartTrace::Folder, ..Habits::default() }
+    fn conventions(&self) -> Conventions {
+        Conventions { start: StartTrace::Folder, ..Conventions::USUAL }
     }
 }

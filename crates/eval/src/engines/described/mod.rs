@@ -22,6 +22,7 @@ use dawnwatch_core::units::WallTime;
 use dawnwatch_formats::onnx::ExternalFile;
 use dawnwatch_models::checkpoint::binding::Slots;
 use dawnwatch_models::checkpoint::{NetworkRecipe, entries};
+use dawnwatch_runs::evidence::network::{NamedBy, NetworkFacts};
 use serde_json::{Value, json};
 use xxhash_rust::xxh3::Xxh3;
 
@@ -31,7 +32,7 @@ use crate::classifier::Classifier;
 use crate::settings::{Engine, NetworkSettings};
 use probe::Probe;
 use python_engine::PythonEngine;
-pub use store::{Description, NamedBy, Store};
+pub use store::{Description, Store};
 use worker::{Blueprint, Worker};
 
 /// The older of PyTorch's exporters is several times as fast, so the newer is for what that cannot do.
@@ -40,7 +41,7 @@ const USES_DYNAMO: [bool; 2] = [false, true];
 pub struct DescribedNetwork {
     pub description: Description,
     /// Whether the file that `--network` names has been edited since the stored description was made.
-    pub has_edited_code: bool,
+    has_edited_code: bool,
     /// `None` if the description was stored, and nothing names the network now.
     blueprint: Option<Blueprint>,
     store: Store,
@@ -114,6 +115,19 @@ impl DescribedNetwork {
     pub fn of_stored(description: Description, store: Store, settings: &NetworkSettings) -> Self {
         let settings = settings.clone();
         Self { description, has_edited_code: false, blueprint: None, store, settings, state: Mutex::default() }
+    }
+
+    pub fn facts(&self) -> NetworkFacts {
+        let Description { name, named_by, rebuilt_at, contents, .. } = &self.description;
+        let rebuilt = rebuilt_at.map(|time| format!(", as built at {time}")).unwrap_or_default();
+        NetworkFacts {
+            name: Some(name.clone()),
+            flag_value: (*named_by == NamedBy::Flag).then(|| format!("{name}{rebuilt}")),
+            has_edited_code: self.has_edited_code,
+            timm_defaults: contents.timm_defaults.clone(),
+            described_size: contents.image_size,
+            ..NetworkFacts::default()
+        }
     }
 
     pub fn slots(&self) -> &Slots {

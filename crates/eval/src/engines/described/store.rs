@@ -5,6 +5,7 @@ use dawnwatch_core::run::names::EvalNames;
 use dawnwatch_core::run::{parse_versioned, versioned};
 use dawnwatch_core::units::WallTime;
 use dawnwatch_models::checkpoint::binding::Slots;
+use dawnwatch_runs::evidence::network::NamedBy;
 use dawnwatch_storage::StorageHandle;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -28,16 +29,6 @@ pub struct Description {
     /// When `--rescore` last had the user's code build it. Nothing else shows a change in the files that it imports.
     pub rebuilt_at: Option<WallTime>,
     pub contents: Contents,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum NamedBy {
-    /// The run's own records.
-    Run,
-    Flag,
-    /// `dawnwatch.Run`, which had the model at hand.
-    Python,
 }
 
 #[derive(Serialize, Deserialize)]

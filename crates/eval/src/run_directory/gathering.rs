@@ -1,0 +1,216 @@
+//! Giving `resolve` the evidence that it asks for, and making a scorer of its answer.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use dawnwatch_core::config::{Preprocessing, Tta};
+use dawnwatch_data::DataSet;
+use dawnwatch_models::checkpoint::Location;
+use dawnwatch_models::device::Device;
+use dawnwatch_runs::evidence::images::{DataRequest, ImageReader};
+use dawnwatch_runs::evidence::network::{NetworkFacts, StoredNetwork, fits_resnet, shapes};
+use dawnwatch_runs::evidence::records::Records;
+use dawnwatch_runs::evidence::stored::StoredScores;
+use dawnwatch_runs::evidence::{Evidence, Subject};
+use dawnwatch_runs::flags::{Flags, Purpose};
+use dawnwatch_runs::opening::{WatchedRun, ensure_not_deleted};
+use dawnwatch_runs::resolve::spec::{DataSpec, RunSpec};
+use dawnwatch_runs::resolve::{Candidate, Need, NetworkSource, Unresolved, resolve};
+use dawnwatch_runs::trainers::dawnwatch::images::OwnImages;
+use dawnwatch_storage::{Storage, local_path};
+
+use super::matching::Matcher;
+use crate::engines::Planner;
+use crate::engines::described::{DescribedNetwork, Store};
+use crate::open::{Checkpoint, Expected, Loader, final_error};
+use crate::scoring::{Scorer, SmallCopies, Validation};
+use crate::settings::ScoringSettings;
+
+/// It keeps what it has opened on the way, so that nothing is opened twice.
+pub struct Gatherer<'a> {
+    pub flags: Flags,
+    scoring: &'a ScoringSettings,
+    store: Store,
+    images: ImageReader,
+    data: Option<(DataRequest, DataSet)>,
+    validation: Option<Validation>,
+    pub loader: Loader,
+    /// The one that the records are of, if it has been opened.
+    pub checkpoint: Option<Checkpoint>,
+}
+
+impl<'a> Gatherer<'a> {
+    pub fn new(flags: Flags, scoring: &'a ScoringSettings, store: Store, records: &Records) -> Self {
+        let run_folder = local_path(&*store.model_dir, "");
+        Self {
+            scoring,
+            store,
+            images: ImageReader { trainer: records.trainer, run_folder, cache_bytes: flags.data.cache_bytes },
+            data: None,
+            validation: None,
+            loader: Loader { expected: Expected::Native, weight_set: flags.run.weight_set },
+            checkpoint: None,
+            flags,
+        }
+    }
+
+    /// Asks until `resolve` has its answer. `checkpoint` is where the records are from. `run` is another trainer's, with
+    /// the device to try its checkpoints on.
+    pub fn settle(
+        &mut self,
+        evidence: &mut Evidence,
+        stored: &StoredScores,
+        checkpoint: &Location,
+        mut run: Option<(&mut WatchedRun, &Device)>,
+    ) -> Result<RunSpec> {
+        if self.flags.purpose == Purpose::Scoring && !evidence.records.is_native() {
+            evidence.stored_network = self.store.description()?.map(|(stored, folder)| StoredNetwork {
+                named_by: stored.named_by,
+                overrides: stored.overrides,
+                folder,
+            });
+        }
+        loop {
+            let need = match resolve(&self.flags, evidence, stored) {
+                Ok(spec) => {
+                    spec.warnings.iter().for_each(|warning| log::warn!("{warning}"));
+                    return Ok(spec);
+                }
+                Err(Unresolved::Refused(error)) => return Err(error),
+                Err(Unresolved::Needs(need)) => need,
+            };
+            match need {
+                Need::FitsResnet => evidence.fits_resnet = Some(fits_resnet(checkpoint, &evidence.records.sidecar)),
+                Need::Network(source) => {
+                    let facts = self.network(source, checkpoint, evidence);
+                    ensure_not_deleted(checkpoint)?;
+                    evidence.network = Some(facts?);
+                }
+                Need::Images(request) => {
+                    let (data, facts) = self.images.open(&request)?;
+                    self.data = Some((request, data));
+                    evidence.images = Some(facts);
+                }
+                Need::Match(request, candidates) => {
+                    let (run, device) = run.as_mut().context("only a run reports its accuracy")?;
+                    let found = self.find_match(run, device, &evidence.records, &request, &candidates)?;
+                    evidence.matched = Some(found.map(|candidate| (candidate.preprocessing, candidate.size)));
+                }
+            }
+        }
+    }
+
+    fn network(&mut self, source: NetworkSource, checkpoint: &Location, evidence: &Evidence) -> Result<NetworkFacts> {
+        let is_graph = source == NetworkSource::Graph;
+        let store = self.store.clone();
+        let settings = || self.scoring.network.as_ref().context("only a ResNet can be exported");
+        self.loader.expected = match source {
+            NetworkSource::BuiltIn | NetworkSource::Graph => Expected::AnyFormat,
+            NetworkSource::Command => Expected::LeftToCommand,
+            NetworkSource::Stored => {
+                let (stored, _) = store.description()?.context("the network's description has been deleted")?;
+                Expected::Described(Arc::new(DescribedNetwork::of_stored(stored, store, settings()?)))
+            }
+            NetworkSource::Recipe { recipe, named_by, overrides } => {
+                let mut network =
+                    DescribedNetwork::of_recipe(recipe, named_by, shapes(checkpoint)?, store, settings()?)?;
+                network.description.overrides = overrides;
+                Expected::Described(Arc::new(network))
+            }
+            NetworkSource::Unnamed => {
+                // A damaged file names nothing either.
+                shapes(checkpoint)?;
+                bail!(
+                    "nothing names the network of {}; give --network timm:NAME, torchvision:NAME or FILE.py:FUNCTION",
+                    checkpoint.path()
+                );
+            }
+        };
+        let load = || self.loader.load(&*checkpoint.storage, &checkpoint.name, &evidence.records.sidecar);
+        self.checkpoint = match evidence.subject {
+            Subject::Checkpoint(_) => Some(load().map_err(|error| final_error(&checkpoint.path(), error))?),
+            // In a run, a failure is left for the scoring to report.
+            _ => is_graph.then(|| load().ok()).flatten(),
+        };
+        let described = match &self.loader.expected {
+            Expected::Described(network) => network.facts(),
+            _ => NetworkFacts::default(),
+        };
+        Ok(NetworkFacts {
+            own_size: self.checkpoint.as_ref().and_then(Checkpoint::own_image_size),
+            takes_bytes: self.checkpoint.as_ref().is_some_and(|opened| opened.model.takes_bytes()),
+            ..described
+        })
+    }
+
+    fn find_match(
+        &mut self,
+        run: &mut WatchedRun,
+        device: &Device,
+        records: &Records,
+        request: &DataRequest,
+        candidates: &[Candidate],
+    ) -> Result<Option<Candidate>> {
+        let validation = self.open_validation(request, None, Preprocessing::TORCHVISION)?;
+        let validated = run.validated_checkpoints();
+        let open = |index: usize| {
+            let (step, found, _) = &validated[index];
+            let load = |storage: &dyn Storage, name: &_, sidecar: &_| self.loader.load(storage, name, sidecar);
+            Some(run.files.read(*step, found, &records.sidecar, load).ok()?.model)
+        };
+        let reported = validated.iter().map(|(.., accuracy)| accuracy).collect();
+        let planner = Planner::new(device, self.scoring.batch_size);
+        let found = Matcher::new(reported, &open, &validation, planner).find(candidates);
+        self.validation = Some(validation);
+        Ok(found)
+    }
+
+    fn open_validation(
+        &mut self,
+        request: &DataRequest,
+        small: Option<SmallCopies>,
+        preprocessing: Preprocessing,
+    ) -> Result<Validation> {
+        let data = match self.data.take().filter(|(opened, _)| opened == request) {
+            Some((_, data)) => data,
+            None => self.images.open(request)?.0,
+        };
+        Validation::new(data, small, preprocessing, Tta::None, self.scoring)
+    }
+
+    pub fn scorer(&mut self, spec: &RunSpec, device: &Device) -> Result<Scorer> {
+        let device = spec.fp32_because.map_or_else(|| device.clone(), |reason| device.in_fp32(reason));
+        let for_command = if let DataSpec::ForCommand(source) = &spec.data { source.as_ref() } else { None };
+        Scorer::new(self.scoring, &device, for_command, || self.validation(spec))
+    }
+
+    fn validation(&mut self, spec: &RunSpec) -> Result<Validation> {
+        let preprocessing = spec.transform.preprocessing();
+        match &spec.data {
+            DataSpec::Unused | DataSpec::ForCommand(_) => bail!("no images are opened for an export or a command"),
+            DataSpec::OfOwnRun { run, uses_small_copies } => {
+                let images = OwnImages { run, settings: &self.flags.data };
+                let full = images.validation()?;
+                let small = uses_small_copies.then(|| images.small_copies(full.val_split)).transpose();
+                let small = small.context("--data_dir_small")?.flatten();
+                let small = small.and_then(|(data, up_to)| SmallCopies::of(data, up_to));
+                Validation::new(full, small, preprocessing, spec.tta, self.scoring)
+            }
+            DataSpec::Images { request, small_copies, allows_spare_outputs } => {
+                let mut small = None;
+                if let Some((request, up_to)) = small_copies.as_deref() {
+                    small = SmallCopies::of(self.images.open(request).context("--data_dir_small")?.0, *up_to);
+                }
+                let mut validation = match self.validation.take() {
+                    Some(validation) => validation,
+                    None => self.open_validation(request, small, preprocessing)?,
+                };
+                validation.set_preprocessing(preprocessing);
+                if *allows_spare_outputs {
+                    validation.allow_spare_outputs();
+                }
+                Ok(validation)
+            }
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! What the evaluator needs to know of a model directory, whichever trainer writes it.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use dawnwatch_core::units::{Step, WallTime};
+use dawnwatch_models::checkpoint::native::Metadata;
+use dawnwatch_models::checkpoint::sidecar::Sidecar;
+use dawnwatch_storage::{Entry, Storage, StorageHandle};
+
+use crate::error::CheckpointError;
+
+/// One kind of trainer's model directory.
+pub trait RunDirectory {
+    /// `None` if the directory no longer holds this run.
+    fn list(&mut self) -> Result<Option<Listing>>;
+
+    /// A step's epoch, as far as it is known without opening the checkpoint.
+    fn epoch(&self, step: Step) -> f64;
+
+    /// The size to score a step at, as far as it is known without opening the checkpoint.
+    fn image_size(&self, step: Step) -> usize;
+
+    /// Has `load` open a listed checkpoint, and says how far the run had come.
+    fn read(&mut self, step: Step, file: &Entry, load: Load) -> Result<RunProgress, CheckpointError>;
+
+    /// The checkpoints of later steps that have been seen, in order. `None` where checkpoints hold their own times.
+    fn later_files(&self, _step: Step) -> Option<Vec<LaterFile>> {
+        None
+    }
+
+    /// Says that this version of a step's file has a stored score, and need not be kept any longer.
+    fn release(&mut self, _step: Step, _version: u64) {}
+
+    /// Whether an idle evaluator should leave this run for a newer one below `--model_dir`.
+    fn has_successor(&mut self) -> bool {
+        false
+    }
+}
+
+/// A checkpoint of a later step than some other.
+#[derive(Clone, Copy)]
+pub struct LaterFile {
+    /// Whether it was written no later than that other.
+    pub is_older: bool,
+    /// Whether the trainer still has it.
+    pub is_present: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TrainerState {
+    Running,
+    Finished,
+    /// It ended before the last step, and may resume.
+    Dead,
+}
+
+/// The directory at one moment. The checkpoints are listed last, so a step that is reported as saved is among them
+/// unless it has been deleted.
+pub struct Listing {
+    /// As far as it is known without `final_step`.
+    pub trainer: TrainerState,
+    /// The checkpoint that the run ends with, if it is there. The run is then finished, unless that is abandoned.
+    pub final_step: Option<Step>,
+    /// Steps that the trainer has reported as saved since the last listing.
+    pub newly_saved: Vec<Step>,
+    pub checkpoints: BTreeMap<Step, Entry>,
+}
+
+/// How far the run had come when a checkpoint was saved.
+pub struct RunProgress {
+    pub epoch: f64,
+    pub image_size: usize,
+    /// What `wall_hours` count from.
+    pub run_start: WallTime,
+    pub wall_hours: Option<f64>,
+    pub train_hours: Option<f64>,
+    /// What another trainer measured, if its score should be the same.
+    pub trainer_top1: Option<f64>,
+    /// Whether another trainer is known to end with it.
+    pub ends_run: bool,
+}
+
+/// Opens the checkpoint of this name, which has this configuration beside it.
+pub type Load<'a> = &'a mut dyn FnMut(&dyn Storage, &str, &Sidecar) -> Result<Header, CheckpointError>;
+
+/// What opening a checkpoint tells of it.
+pub struct Header {
+    /// The size that it was trained at, or the only one that it takes.
+    pub image_size: Option<usize>,
+    /// If our trainer wrote it.
+    pub native: Option<Metadata>,
+}
+
+/// Where a run was found, if not in `--model_dir` itself.
+#[derive(Clone)]
+pub struct FoundIn {
+    /// `--model_dir`.
+    pub parent: StorageHandle,
+    pub folder: String,
+}
+
+pub enum Detected<Run> {
+    Run(Box<Run>),
+    /// Says what is not there yet.
+    Nothing(String),
+    /// The same, where the directory has the beginnings of a run.
+    Starting(String),
+    /// The same, where a file is being written. Even `--once` looks again, after a tenth of a second.
+    Settling(String),
+}

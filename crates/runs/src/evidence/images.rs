@@ -1,0 +1,147 @@
+//! Opening the validation images of another trainer's checkpoint, and what they tell.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use dawnwatch_core::config::{DataSource, parse_image_size};
+use dawnwatch_data::{
+    ClassList, DataSet, FolderRule, Format, Images, Purpose, ReadError, Request, evenly_spaced_indices,
+};
+
+use crate::trainers::interface::Trainer;
+
+/// Trainers' default output folders are up to three below their working directory.
+const MAX_LEVELS_UP: usize = 5;
+/// Nobody crops images of this size or less for validation.
+const LARGEST_WHOLE_SIDE: usize = 64;
+const IMAGES_MEASURED: usize = 64;
+
+/// Which images to open, and how to label them.
+#[derive(Clone, Debug, PartialEq)]
+pub struct DataRequest {
+    pub place: DataPlace,
+    /// The first of these folders that is there is the validation split.
+    pub splits: Vec<String>,
+    pub classes: Option<ClassList>,
+    /// The path of a file that lists the classes, as the trainer was given it.
+    pub class_map: Option<String>,
+    pub folder_rule: FolderRule,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum DataPlace {
+    Given(DataSource),
+    /// As the trainer was given it.
+    Recorded(String),
+}
+
+pub struct ImageFacts {
+    pub description: String,
+    pub format: Format,
+    pub classes: Vec<String>,
+    /// Where the class map is, if it could be followed.
+    pub class_map: Option<String>,
+    /// Whether training images lie beside them.
+    pub has_training_part: bool,
+    pub sizes: ImageSizes,
+}
+
+/// What a sample of the validation images has in common.
+#[derive(Clone, Copy, Default)]
+pub struct ImageSizes {
+    /// If all are squares of one size.
+    pub common_side: Option<usize>,
+    /// The largest of their shorter sides, if all are small.
+    pub small_side: Option<usize>,
+}
+
+impl ImageSizes {
+    fn measure(images: &dyn Images) -> Result<Self> {
+        let mut sizes = Vec::new();
+        for index in evenly_spaced_indices(images.len(), IMAGES_MEASURED) {
+            let (width, height) = match images.read(index, false) {
+                Ok(example) => (example.image.width() as usize, example.image.height() as usize),
+                Err(ReadError::BadImage { .. }) => continue,
+                Err(ReadError::Failed(error)) => return Err(error),
+            };
+            if width.max(height) > LARGEST_WHOLE_SIDE
+                && (width != height || sizes.iter().any(|&size| size != [width; 2]))
+            {
+                return Ok(Self::default());
+            }
+            sizes.push([width, height]);
+        }
+        let first_side = sizes.first().map(|&[width, _]| width);
+        let are_small = sizes.as_flattened().iter().all(|&side| side <= LARGEST_WHOLE_SIDE);
+        let is_usable = |side: &usize| parse_image_size(&side.to_string()).is_ok();
+        Ok(Self {
+            common_side: first_side.filter(|&side| sizes.iter().all(|&size| size == [side; 2])).filter(is_usable),
+            small_side: sizes
+                .iter()
+                .map(|&[width, height]| width.min(height))
+                .max()
+                .filter(|_| are_small)
+                .filter(is_usable),
+        })
+    }
+}
+
+pub struct ImageReader {
+    pub trainer: &'static dyn Trainer,
+    /// The run's folder, unless it is in a bucket.
+    pub run_folder: Option<PathBuf>,
+    pub cache_bytes: usize,
+}
+
+impl ImageReader {
+    pub fn open(&self, request: &DataRequest) -> Result<(DataSet, ImageFacts)> {
+        match &request.place {
+            DataPlace::Given(source) => self.open_at(source, request),
+            DataPlace::Recorded(path) => {
+                let found = self.locate(path);
+                let found = found.with_context(|| format!("the run's data, {path}, is not there; give --data_dir"))?;
+                self.open_at(&DataSource::Path(found), request)
+                    .context("cannot use the data that the run names (for other data, give --data_dir)")
+            }
+        }
+    }
+
+    /// A relative path was meant for the trainer's working directory, which is most likely above its run.
+    fn locate(&self, recorded: &str) -> Option<PathBuf> {
+        let run_folder = self.run_folder.as_ref().and_then(|folder| folder.canonicalize().ok()).unwrap_or_default();
+        let places = run_folder.ancestors().take(MAX_LEVELS_UP).chain([Path::new(".")]);
+        places.map(|place| place.join(recorded)).find_map(|path| path.canonicalize().ok())
+    }
+
+    fn open_at(&self, source: &DataSource, request: &DataRequest) -> Result<(DataSet, ImageFacts)> {
+        let root = if let DataSource::Path(root) = source { Some(root) } else { None };
+        let split = root.and_then(|root| request.splits.iter().map(|name| root.join(name)).find(|path| path.is_dir()));
+        let class_map = request.class_map.as_ref().and_then(|path| self.class_map(path, split.as_ref().or(root)));
+        let data = DataSet::open(&Request {
+            source: &split.map_or_else(|| source.clone(), DataSource::Path),
+            purpose: Purpose::Scoring,
+            classes: request.classes.as_ref().or(class_map.as_ref()),
+            folder_rule: request.folder_rule,
+            class_count: None,
+            val_split: None,
+            seed: 0,
+            memory_bytes: self.cache_bytes,
+        })?;
+        let facts = ImageFacts {
+            description: data.description.clone(),
+            format: data.format,
+            classes: data.classes.clone(),
+            class_map: class_map.map(|classes| classes.origin),
+            has_training_part: root.is_some_and(|root| root.join("train").is_dir()),
+            sizes: data.validation.as_deref().map(ImageSizes::measure).transpose()?.unwrap_or_default(),
+        };
+        Ok((data, facts))
+    }
+
+    fn class_map(&self, recorded: &str, split: Option<&PathBuf>) -> Option<ClassList> {
+        let in_split = split.map(|folder| folder.join(recorded)).filter(|path| path.is_file());
+        let path = self.locate(recorded).or(in_split).context("it is not there");
+        let classes = path.and_then(|path| self.trainer.read_class_map(&path));
+        classes.inspect_err(|error| log::warn!("cannot follow the run's class map, {recorded}: {error:#}")).ok()
+    }
+}

@@ -1,0 +1,80 @@
+//! What is recorded in and beside one checkpoint.
+
+use anyhow::{Context, Result};
+use dawnwatch_core::config::WeightSet;
+use dawnwatch_core::run::run_file::RunFile;
+use dawnwatch_models::checkpoint::sidecar::Sidecar;
+use dawnwatch_models::checkpoint::{Kind, Location, folder_of};
+use dawnwatch_storage::Storage;
+
+use crate::flags::Flags;
+use crate::record::Record;
+use crate::trainers::dawnwatch::{self, Dawnwatch};
+use crate::trainers::interface::{Places, RunRecord, Trainer};
+use crate::watch::files::read_sidecar;
+
+pub struct Records {
+    /// The checkpoint's path, for messages.
+    pub path: String,
+    pub kind: Kind,
+    pub trainer: &'static dyn Trainer,
+    /// What the trainer says of the run.
+    pub run: RunRecord,
+    /// What the JSON files beside the checkpoint say.
+    pub sidecar: Sidecar,
+    /// The size that the checkpoint holds, if it can differ from the next one's.
+    pub own_size: Option<usize>,
+    /// The weights that the trainer validates, if the checkpoint has several sets.
+    pub validated_weights: Option<WeightSet>,
+}
+
+impl Records {
+    /// `checkpoint` may be a held copy. The trainer's other files are read from `run`.
+    pub fn read(run: &dyn Storage, checkpoint: &Location, flags: &Flags) -> Result<Self> {
+        let (files, name, path) = (&*checkpoint.storage, &*checkpoint.name, checkpoint.path());
+        let sidecar = read_sidecar(files, name, flags)?;
+        if let Some(own) = dawnwatch::describe_checkpoint(files, name)? {
+            let own_size = own.transform.size.as_ref().map(|size| size.value);
+            return Ok(Self { path, sidecar, own_size, ..Self::of_own_trainer(own) });
+        }
+        let record = files.stat(name)?.map(|file| Record::read(files, &file)).transpose()?.flatten();
+        let record @ Record { trainer, content } = &record.unwrap_or(Record::EMPTY);
+        let described = trainer.describe(content, Places { run, files, folder: folder_of(name) });
+        Ok(Self {
+            run: described.with_context(|| format!("cannot use {path}"))?,
+            path,
+            kind: Kind::of(name),
+            trainer: *trainer,
+            sidecar,
+            own_size: record.facts(name).image_size,
+            validated_weights: trainer.validated_weights(content),
+        })
+    }
+
+    /// It needs no checkpoint.
+    pub fn of_own_run(run: &RunFile) -> Self {
+        Self::of_own_trainer(dawnwatch::describe_run(run))
+    }
+
+    fn of_own_trainer(run: RunRecord) -> Self {
+        Self {
+            path: String::new(),
+            kind: Kind::Tensors,
+            trainer: &Dawnwatch,
+            run,
+            sidecar: Sidecar::default(),
+            own_size: None,
+            validated_weights: None,
+        }
+    }
+
+    /// Whether our trainer wrote it.
+    pub fn is_native(&self) -> bool {
+        self.run.run_id.is_some()
+    }
+
+    /// If we trained or exported it.
+    pub fn run_id(&self) -> Option<&str> {
+        self.run.run_id.as_deref().or(self.sidecar.run_id.as_deref())
+    }
+}

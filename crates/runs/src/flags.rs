@@ -1,0 +1,110 @@
+//! The flags that bear on how a run is read.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use dawnwatch_core::config::{Crop, DataSource, Interpolation, PhaseBoundary, PhaseList, RecipeName, Tta, WeightSet};
+use dawnwatch_core::run::clock::Clock;
+use dawnwatch_core::units::{Step, WallTime};
+use dawnwatch_data::ClassList;
+use dawnwatch_models::checkpoint::NetworkRecipe;
+
+use crate::pattern::Pattern;
+
+#[derive(Clone)]
+pub struct Flags {
+    pub purpose: Purpose,
+    pub run: RunSettings,
+    pub data: DataSettings,
+    pub network: Option<NetworkRecipe>,
+    /// `--engine pytorch`.
+    pub wants_pytorch: bool,
+    pub tta: Option<Tta>,
+    pub rescore: bool,
+    pub clock: Clock,
+}
+
+/// What the checkpoints are read for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Scoring,
+    /// `--eval_command`, which reads the checkpoints and the images itself.
+    Command,
+    /// It needs no images, and takes only our ResNets.
+    Export,
+}
+
+impl Flags {
+    pub fn has_command(&self) -> bool {
+        self.purpose == Purpose::Command
+    }
+}
+
+/// How to find a run's checkpoints, and what to assume where the run does not describe itself.
+#[derive(Clone)]
+pub struct RunSettings {
+    pub weight_set: Option<WeightSet>,
+    /// `None` scores each checkpoint at the size it was trained at.
+    pub image_size: Option<usize>,
+    pub boundary: PhaseBoundary,
+    pub pattern: Option<Pattern>,
+    pub start_time: Option<WallTime>,
+    pub schedule: ScheduleFlags,
+    pub preprocessing: PreprocessingFlags,
+    /// The names of the given flags that a `run.json` makes needless.
+    pub flags_superseded_by_run_json: Vec<String>,
+}
+
+/// Another trainer's schedule, as far as flags give it.
+#[derive(Clone, Default)]
+pub struct ScheduleFlags {
+    pub recipe: Option<RecipeName>,
+    pub phases: Option<PhaseList>,
+    pub epochs: Option<f64>,
+    pub last_step: Option<Step>,
+    pub steps_per_epoch: Option<u64>,
+    pub train_images: Option<u64>,
+    pub batch_size: Option<u64>,
+}
+
+impl ScheduleFlags {
+    pub fn gives_epoch_length(&self) -> bool {
+        self.steps_per_epoch.or(self.train_images).is_some()
+    }
+}
+
+/// Another trainer's preprocessing, as far as flags give it.
+#[derive(Clone, Copy, Default)]
+pub struct PreprocessingFlags {
+    pub interpolation: Option<Interpolation>,
+    pub crop_pct: Option<Crop>,
+    pub mean: Option<[f32; 3]>,
+    pub std: Option<[f32; 3]>,
+    /// Whether to leave the recorded preprocessing unread, even for what no flag gives.
+    pub ignore_saved: bool,
+}
+
+/// Which images are scored.
+#[derive(Clone, Default)]
+pub struct DataSettings {
+    /// `None` takes the run's own.
+    pub source: Option<DataSource>,
+    /// `--data_dir_small`.
+    pub small_copies: Option<PathBuf>,
+    pub classes: Option<ClassList>,
+    pub class_count: Option<usize>,
+    pub cache_bytes: usize,
+}
+
+/// `--classes` may rename a model's classes, but must not reorder them.
+pub fn check_class_order(listed: &[String], trained: &[String]) -> Result<()> {
+    let trained_names: HashSet<_> = trained.iter().collect();
+    for (listed, trained) in listed.iter().zip(trained) {
+        ensure!(
+            listed == trained || !trained_names.contains(listed),
+            "--classes has `{listed}` where the model was trained with `{trained}`; leave it out, or keep that order"
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,227 @@
+//! Recognising another trainer's run, and holding its checkpoints while it is settled how they are scored.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context as _, Result, bail};
+use dawnwatch_core::run::conditions::Conditions;
+use dawnwatch_core::run::names::{self, EvalNames};
+use dawnwatch_core::units::{Step, WallTime};
+use dawnwatch_models::checkpoint::{Location, native};
+use dawnwatch_storage::{Storage, StorageHandle};
+
+use crate::directory::{Detected, FoundIn, RunDirectory};
+use crate::evidence::clock::ClockEvidence;
+use crate::evidence::records::Records;
+use crate::evidence::stored::StoredScores;
+use crate::evidence::{Directory, Evidence, Subject};
+use crate::flags::Flags;
+use crate::other_run::{OtherRun, QUIET_TIME};
+use crate::resolve::schedule::Schedule;
+use crate::resolve::spec::RunSpec;
+use crate::search::runs_below;
+use crate::trainers::interface::{EpochSize, ReportedAccuracy};
+use crate::watch::discovery::{CheckpointFile, Discovery, Scan, State};
+use crate::watch::files::RunFiles;
+use crate::watch::hold::Hold;
+use crate::watch::markers::{DoneFile, StartFile};
+use crate::watch::numbering::NumberedFile;
+use crate::watch::tracker::{SharedTracker, Tracker};
+
+/// A preprocessing must reproduce the accuracy of the first checkpoint, and of this many of the latest.
+const LATER_CHECKPOINTS_MATCHED: usize = 2;
+const NAMES_SHOWN: usize = 5;
+
+#[derive(Debug, thiserror::Error)]
+#[error("the checkpoints were deleted while they were being read")]
+pub struct Deleted;
+
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pub model_dir: &'a StorageHandle,
+    pub output_dir: &'a StorageHandle,
+    /// Whether `--output_dir` names another folder than `--model_dir`.
+    pub has_own_output_dir: bool,
+    /// `None` if `model_dir` is `--model_dir` itself.
+    pub found_in: Option<&'a FoundIn>,
+    pub names: &'a EvalNames,
+    pub flags: &'a Flags,
+    /// `--settle_secs`.
+    pub settle_time: Duration,
+    /// `--once`.
+    pub is_once: bool,
+    /// Whether the evaluator has already looked once, and found no run.
+    pub has_waited: bool,
+}
+
+/// A run whose checkpoints are being held.
+pub struct WatchedRun<'a> {
+    context: Context<'a>,
+    run_id: String,
+    first_scan: Vec<CheckpointFile>,
+    pub files: RunFiles,
+}
+
+/// Also returns the scores that the run has already.
+pub fn watch(context: Context) -> Result<Detected<(WatchedRun, StoredScores)>> {
+    let Context { flags, output_dir, .. } = context;
+    let storage = &**context.model_dir;
+    let place = storage.locate("");
+    let mut discovery = Discovery::new(flags.run.pattern.as_ref(), flags.has_command(), context.settle_time);
+    // Before the scan, or a last checkpoint and its `DONE` could both arrive in between.
+    let was_done_at_start = !context.has_waited && DoneFile::read(storage)? == DoneFile::Present;
+    let scan = discovery.scan(storage)?;
+    let is_unfinished =
+        |file: &CheckpointFile| file.state == State::Undescribed || (file.state == State::Damaged && file.is_fresh);
+    if let Some(first) = scan.files.first().filter(|_| scan.files.iter().all(is_unfinished)) {
+        return Ok(Detected::Settling(format!("{} is not whole yet; waiting for its writer", first.entry.name)));
+    }
+    let run_id = run_id(context)?;
+    let stored = StoredScores::read(&**output_dir, context.names, &run_id)?;
+    let numbering = Schedule::resolve(flags, &scan.files, &stored)?.numbering;
+    let Some(first) = numbering.number(&scan.files).checkpoints.into_values().next() else {
+        if was_done_at_start && runs_below(storage)?.is_empty() {
+            bail!("{place} has DONE but no checkpoints; check --model_dir, or name them with --checkpoint_pattern");
+        }
+        let contents = contents(storage, &scan)?;
+        return Ok(Detected::Nothing(format!("{place} has no {} and no checkpoints{contents}", names::RUN)));
+    };
+    if flags.run.pattern.is_none() && native::may_be_ours(storage, &first.file.entry)? {
+        let missing =
+            format!("{place} has checkpoints like ours but no {} (--checkpoint scores one without it)", names::RUN);
+        return Ok(Detected::Starting(missing));
+    }
+
+    let hold = Hold::open(&**output_dir, context.names, &discovery, numbering)?;
+    let mut tracker = Tracker::new(context.model_dir.clone(), discovery, numbering, hold)?;
+    let is_recent = tracker.seen().values().any(|found| found.file.age() < QUIET_TIME);
+    if (is_recent || context.has_waited) && DoneFile::read(storage)? != DoneFile::Present {
+        let kept_rows = stored.own.as_ref().filter(|rows| rows.basis.is_some() && !flags.rescore);
+        tracker.start_keeping(kept_rows.map_or(&BTreeSet::new(), |rows| &rows.steps));
+    }
+    let mut tracker = SharedTracker::new(tracker);
+    if !context.is_once {
+        tracker.start_thread();
+    }
+    let files = RunFiles {
+        storage: context.model_dir.clone(),
+        tracker,
+        events: Default::default(),
+        logs: Default::default(),
+        flags: flags.clone(),
+        settle_time: context.settle_time,
+    };
+    Ok(Detected::Run(Box::new((WatchedRun { context, run_id, first_scan: scan.files, files }, stored))))
+}
+
+/// Which run the scores are of. They store this, so its form must not change.
+fn run_id(context: Context) -> Result<String> {
+    Ok(match (StartFile::read(&**context.model_dir)?, context.found_in.filter(|_| context.has_own_output_dir)) {
+        (Some(start), _) => format!("START {}", start.content),
+        // The runs below one directory take turns in the same `--output_dir`.
+        (None, Some(found)) => format!("without START, in {}", found.folder),
+        (None, None) => "without START".to_owned(),
+    })
+}
+
+/// What the directory has in place of checkpoints, as the end of a sentence.
+fn contents(storage: &dyn Storage, scan: &Scan) -> Result<String> {
+    let mut names: Vec<String> = scan.files.iter().map(|file| file.entry.name.clone()).collect();
+    names.extend(scan.unrecognised.iter().cloned());
+    let mut remark =
+        ", in which no step or epoch is recognised (see --checkpoint_pattern, or --checkpoint for one file)";
+    if names.is_empty() {
+        let entries = storage.list("")?.unwrap_or_default().into_iter().filter(|entry| !entry.name.starts_with('.'));
+        names = entries.map(|entry| entry.name + if entry.is_folder { "/" } else { "" }).collect();
+        remark = "";
+    }
+    names.sort_unstable();
+    Ok(match names.len() {
+        0 => "; it is empty".to_owned(),
+        1..=NAMES_SHOWN => format!("; it holds {}{remark}", names.join(", ")),
+        count => format!("; it holds {} and {} more{remark}", names[..NAMES_SHOWN].join(", "), count - NAMES_SHOWN),
+    })
+}
+
+/// A file that is gone would seem to record nothing.
+pub fn ensure_not_deleted(checkpoint: &Location) -> Result<()> {
+    Ok(checkpoint.storage.stat(&checkpoint.name)?.map(drop).ok_or(Deleted)?)
+}
+
+impl WatchedRun<'_> {
+    /// The checkpoint to learn of the run from, which is the first that is whole, and the last in case that is damaged.
+    pub fn first_and_last(&self) -> Result<[Step; 2], Deleted> {
+        let tracker = self.files.tracker.lock();
+        let available = tracker.available();
+        let first = available.iter().min_by_key(|(_, found)| found.file.state != State::Whole);
+        first.zip(available.last_key_value()).map(|((&first, _), (&last, _))| [first, last]).ok_or(Deleted)
+    }
+
+    /// With the records of the checkpoint `step`. Also returns where that can be read.
+    pub fn evidence(&mut self, step: Step) -> Result<(Evidence, Location)> {
+        let [first, _] = self.first_and_last()?;
+        let source = self.files.tracker.lock().source(step, false).ok_or(Deleted)?;
+        let checkpoint = Location { storage: source.storage, name: source.name };
+        let records = Records::read(&*self.files.storage, &checkpoint, self.context.flags);
+        ensure_not_deleted(&checkpoint)?;
+        let records = records?;
+
+        self.files.refresh_events();
+        let RunFiles { storage, events, tracker, .. } = &self.files;
+        let clock = ClockEvidence::read(&**storage, records.trainer.conventions().start, events.first_time())?;
+        let checkpoints = tracker.lock().seen().clone();
+        let first = (checkpoints[&first].clone(), storage.locate(&checkpoints[&first].file.entry.name));
+        let directory =
+            Directory { run_id: self.run_id.clone(), files: self.first_scan.clone(), checkpoints, first, clock };
+        Ok((Evidence::new(Subject::OtherRun(Box::new(directory)), records), checkpoint))
+    }
+
+    /// The checkpoints that a preprocessing is matched on, each with the accuracy that the trainer reports for it.
+    pub fn validated_checkpoints(&mut self) -> Vec<(Step, NumberedFile, ReportedAccuracy)> {
+        let tracker = self.files.tracker.lock();
+        let whole = tracker.available().into_iter().filter(|(_, found)| found.file.state == State::Whole);
+        let whole: Vec<_> = whole.map(|(step, found)| (step, found.clone())).collect();
+        drop(tracker);
+        let mut validated = whole.into_iter().filter_map(|(step, found)| {
+            self.files.reported_accuracy(step, &found).map(|accuracy| (step, found, accuracy))
+        });
+        let first = validated.next();
+        first.into_iter().chain(validated.rev().take(LATER_CHECKPOINTS_MATCHED)).collect()
+    }
+
+    /// `conditions` are those that the new scores get.
+    pub fn follow(
+        self,
+        records: Records,
+        spec: &RunSpec,
+        stored: &StoredScores,
+        conditions: &Conditions,
+    ) -> Result<Box<dyn RunDirectory>> {
+        let Self { context, files, .. } = self;
+        let (table, timeline) = spec.table.as_ref().zip(spec.timeline.clone()).context("it is not a run")?;
+        if let Some(EpochSize { images, batch }) = timeline.schedule.epoch_size {
+            log::info!("an epoch is {images} images (--num_train_images) in batches of {batch} (--train_batch_size)");
+        }
+        // Rows under other conditions are refused where they are loaded, with the differences.
+        let alike = stored.own.as_ref().filter(|rows| rows.conditions == *conditions);
+        if let Some(cause) = table.misfit.filter(|_| alike.is_some() && !context.flags.rescore) {
+            bail!(
+                "new rows cannot be added to those in {}, because {cause}. Add --rescore to set them aside and score \
+                 again, or give another --eval_name",
+                context.output_dir.locate(&context.names.folder())
+            );
+        }
+        Ok(Box::new(OtherRun {
+            files,
+            records,
+            timeline,
+            image_size: spec.transform.size.value,
+            is_once: context.is_once,
+            appeared_at: context.has_waited.then(WallTime::now),
+            next_search: context.found_in.map(|found_in| (found_in.clone(), Instant::now())),
+            accounted_epoch: alike.filter(|_| table.misfit.is_none()).map_or(0.0, |rows| rows.epoch),
+            looks_finished: false,
+            has_warned_of_copy: false,
+        }))
+    }
+}

@@ -1,0 +1,253 @@
+//! Following another trainer's run, once it is settled how that is read.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use dawnwatch_core::progress::duration;
+use dawnwatch_core::run::gaps::Gap;
+use dawnwatch_core::run::names::DONE;
+use dawnwatch_core::run::run_file::RunFile;
+use dawnwatch_core::units::{Step, WallTime};
+use dawnwatch_storage::Entry;
+
+use crate::directory::{FoundIn, LaterFile, Listing, Load, RunDirectory, RunProgress, TrainerState};
+use crate::error::CheckpointError;
+use crate::evidence::records::Records;
+use crate::hours;
+use crate::resolve::schedule::unknown_epoch;
+use crate::resolve::spec::Timeline;
+use crate::search::runs_below;
+use crate::trainers::interface::Epoch;
+use crate::watch::discovery::State;
+use crate::watch::files::RunFiles;
+use crate::watch::markers::{DoneFile, StartFile};
+use crate::watch::numbering::NumberedFile;
+use crate::watch::tracker::Tracker;
+
+/// A run looks finished once it has been quiet this long, and also for this many of its longest gaps.
+pub const QUIET_TIME: Duration = Duration::from_secs(3600);
+const QUIET_GAPS: u32 = 3;
+/// Looking for a newer run takes at most 1/N of the time.
+const SEARCH_RATIO: u32 = 400;
+
+pub struct OtherRun {
+    pub files: RunFiles,
+    /// Those of its first checkpoint.
+    pub records: Records,
+    pub timeline: Timeline,
+    /// For checkpoints that have no size of their own.
+    pub image_size: usize,
+    /// Whether the evaluator exits without waiting for later checkpoints.
+    pub is_once: bool,
+    /// When the evaluator found the run, if it had to wait for it.
+    pub appeared_at: Option<WallTime>,
+    /// If it was found as the newest run below a directory: where, and when to look there again.
+    pub next_search: Option<(FoundIn, Instant)>,
+    /// The latest epoch that has been scored, or named as missing.
+    pub accounted_epoch: f64,
+    pub looks_finished: bool,
+    pub has_warned_of_copy: bool,
+}
+
+/// The version that a checkpoint is listed in once only its held copy is left. A command that failed because the trainer
+/// deleted its file is then run again. This is its own inverse.
+fn version_of_copy(version: u64) -> u64 {
+    !version
+}
+
+impl OtherRun {
+    fn epoch_of(&self, found: &NumberedFile, tracker: &Tracker) -> Option<f64> {
+        self.timeline.schedule.epoch(found, tracker.seen())
+    }
+
+    fn unknown_epoch(&self, found: &NumberedFile) -> anyhow::Error {
+        unknown_epoch(&self.files.storage.locate(&found.file.entry.name))
+    }
+
+    /// Whether the run's record says that nothing follows this checkpoint. Flags that give its end come first.
+    fn is_last(&self, found: &NumberedFile, tracker: &Tracker) -> bool {
+        let epoch = self.epoch_of(found, tracker).unwrap_or(0.0);
+        let is_planned_end = self.records.run.planned_epochs.is_some_and(|planned| epoch >= planned);
+        self.timeline.schedule.is_last(found, epoch).unwrap_or(found.file.facts.ends_run || is_planned_end)
+    }
+
+    /// How long nothing has changed, if that is long enough for the run to look finished.
+    fn quiet_for(&self, last_activity: Option<WallTime>, tracker: &Tracker) -> Option<Duration> {
+        let saved = tracker.seen().values().map(|found| found.file.modified());
+        // A run that plans more may be in an epoch as long as its first.
+        let counts_start = self.records.run.planned_epochs.is_some() && tracker.seen().len() == 1;
+        let times: Vec<WallTime> = counts_start.then_some(self.timeline.start.time).into_iter().chain(saved).collect();
+        let longest_gap = times.windows(2).map(|pair| pair[1].duration_since(pair[0])).max().unwrap_or_default();
+        let others = [last_activity, tracker.last_arrival(), self.files.events.last_change()];
+        let quiet = times.into_iter().chain(others.into_iter().flatten()).max()?.elapsed();
+        (quiet > QUIET_TIME.max(longest_gap.saturating_mul(QUIET_GAPS))).then_some(quiet)
+    }
+
+    fn is_replaced_by_another_run(&self) -> Result<bool> {
+        let storage = &*self.files.storage;
+        let start = self.timeline.start_file.map(|start| start.content);
+        Ok((self.files.flags.run.pattern.is_none() && RunFile::read_if_ours(storage)?.is_some())
+            || StartFile::read(storage)?.is_some_and(|now| Some(now.content) != start))
+    }
+
+    /// Without those that an earlier run left.
+    fn checkpoints(&self, tracker: &mut Tracker) -> BTreeMap<Step, Entry> {
+        let mut checkpoints = BTreeMap::new();
+        for (step, found) in tracker.available() {
+            let entry = found.file.entry.clone();
+            let runs_on_copy = self.files.flags.has_command() && !tracker.is_present(step);
+            let version = if runs_on_copy { version_of_copy(entry.version) } else { entry.version };
+            checkpoints.insert(step, Entry { version, ..entry });
+        }
+        let leftovers = hours::remove_leftovers(&self.timeline, &mut checkpoints);
+        for (step, file) in &leftovers {
+            tracker.release(*step, &[file.version, version_of_copy(file.version)]);
+        }
+        let names = leftovers.into_iter().map(|(_, file)| file.name).collect();
+        tracker.log_passed_over(names, "older than START, and left from an earlier run");
+        checkpoints
+    }
+
+    /// Names the epochs before this one whose checkpoints were never seen.
+    fn note_gap(&mut self, step: Step, epoch: f64) {
+        let Some(interval) = self.records.run.save_interval else { return };
+        let tracker = self.files.tracker.lock();
+        let previous = tracker.seen().range(..step).next_back().and_then(|(_, found)| self.epoch_of(found, &tracker));
+        if let Some(gap) = Gap::between(previous.unwrap_or(0.0).max(self.accounted_epoch), epoch, interval) {
+            log::warn!(
+                "no row for {gap}: the trainer saved no checkpoint there, or deleted it before the evaluator saw it"
+            );
+        }
+        self.accounted_epoch = self.accounted_epoch.max(epoch);
+    }
+
+    /// `None` if the checkpoint is in our format, and so holds its epoch itself.
+    fn required_epoch(&self, step: Step, found: &NumberedFile) -> Result<Option<f64>, CheckpointError> {
+        let tracker = self.files.tracker.lock();
+        let unknown = || self.unknown_epoch(found);
+        let neighbours = [tracker.seen().range(..step).next_back(), tracker.seen().range(step.next()..).next()];
+        if neighbours.into_iter().flatten().any(|(_, other)| self.timeline.schedule.gives_same_epoch(found, other)) {
+            return Err(CheckpointError::Fatal(unknown()));
+        }
+        match self.epoch_of(found, &tracker) {
+            Some(epoch) => Ok(Some(epoch)),
+            None if self.records.is_native() || found.file.state != State::Whole => Ok(None),
+            // A later checkpoint will tell the length of an epoch.
+            None if found.file.facts.epoch == Some(Epoch::Unfinished) => match self.is_once || self.looks_finished {
+                true => Err(CheckpointError::Fatal(unknown())),
+                false => Err(CheckpointError::ConfigPending),
+            },
+            None => Err(CheckpointError::Unsuitable(format!("{:#}", unknown()))),
+        }
+    }
+
+    /// `saved_at` is the time inside the checkpoint, if it has one.
+    fn wall_hours(&mut self, step: Step, found: &NumberedFile, saved_at: Option<WallTime>) -> Option<f64> {
+        let last_step = self.files.tracker.lock().seen().values().next_back().and_then(|last| last.step);
+        let by_files = || hours::time_of(&self.timeline, found, &self.files.events, last_step.unwrap_or(step));
+        let time = saved_at.or_else(by_files);
+        if let Some(cause) = self.timeline.untrusted_because.filter(|_| time.is_none() && !self.has_warned_of_copy) {
+            log::warn!("hours are left empty, because {cause}. Copy with `cp -a` or `rsync -a` to keep the times");
+            self.has_warned_of_copy = true;
+        }
+        hours::since_start(&self.timeline, time?, &found.file.entry.name)
+    }
+}
+
+impl RunDirectory for OtherRun {
+    fn list(&mut self) -> Result<Option<Listing>> {
+        let done_file = DoneFile::read(&*self.files.storage)?;
+        let scan = self.files.tracker.lock().rescan()?;
+        if self.is_replaced_by_another_run()? || !scan.directory_exists {
+            return Ok(None);
+        }
+        self.files.events.expect_new_files();
+        let last_activity = scan.last_change.max(self.appeared_at);
+        if self.quiet_for(last_activity, &self.files.tracker.lock()).is_some() {
+            // Events may be all that the trainer still writes.
+            self.files.refresh_events();
+        }
+
+        let mut tracker = self.files.tracker.lock();
+        let checkpoints = self.checkpoints(&mut tracker);
+        let newest = checkpoints.iter().next_back().filter(|(_, file)| !hours::is_before_start(&self.timeline, file));
+        let final_step = newest.map(|(&step, _)| step).filter(|step| self.is_last(&tracker.seen()[step], &tracker));
+        if done_file == DoneFile::OlderThanStart {
+            tracker.log_passed_over(vec![DONE.into()], "older than START, so it does not end this run");
+        }
+        let is_done = done_file == DoneFile::Present;
+        let quiet = if is_done { None } else { self.quiet_for(last_activity, &tracker) };
+        if let Some(quiet) = quiet.filter(|_| !self.looks_finished && final_step.is_none()) {
+            log::info!("the run looks finished: nothing has changed for {}", duration(quiet.as_secs_f64()));
+        }
+        let has_ended = scan.is_complete && (is_done || quiet.is_some());
+        let final_step = final_step.filter(|_| scan.is_complete);
+        self.looks_finished = has_ended || final_step.is_some();
+        let trainer = if has_ended { TrainerState::Finished } else { TrainerState::Running };
+        // Only the tracker's thread may have seen a checkpoint that it could not keep.
+        let gone = tracker.take_arrivals().into_iter().filter(|step| !tracker.is_present(*step));
+        Ok(Some(Listing { trainer, final_step, newly_saved: gone.collect(), checkpoints }))
+    }
+
+    fn epoch(&self, step: Step) -> f64 {
+        let tracker = self.files.tracker.lock();
+        tracker.seen().get(&step).and_then(|found| self.epoch_of(found, &tracker)).unwrap_or(0.0)
+    }
+
+    fn image_size(&self, step: Step) -> usize {
+        let by_flags = self.files.found(step).and_then(|it| self.timeline.schedule.image_size(&it, self.epoch(step)));
+        by_flags.unwrap_or(self.image_size)
+    }
+
+    fn read(&mut self, step: Step, _file: &Entry, load: Load) -> Result<RunProgress, CheckpointError> {
+        let found = self.files.found(step).ok_or(CheckpointError::Gone)?;
+        let epoch = self.required_epoch(step, &found)?;
+        let header = self.files.read(step, &found, &self.records.sidecar, load)?;
+        let native = header.native.as_ref();
+        let Some(epoch) = epoch.or(native.map(|native| native.epoch)) else {
+            return Err(CheckpointError::Damaged(format!("{:#}", self.unknown_epoch(&found))));
+        };
+        self.note_gap(step, epoch);
+        self.files.refresh_events();
+        let reported = if self.timeline.is_comparable { self.files.reported_accuracy(step, &found) } else { None };
+        let facts = &found.file.facts;
+        let by_flags = self.timeline.schedule.image_size(&found, epoch);
+        Ok(RunProgress {
+            epoch,
+            image_size: by_flags.or(header.image_size).or(facts.image_size).unwrap_or(self.image_size),
+            run_start: self.timeline.start.time,
+            wall_hours: self.wall_hours(step, &found, native.map(|native| native.saved_at).or(facts.saved_at)),
+            train_hours: native.map(|native| native.train_hours()),
+            trainer_top1: reported.map(|reported| reported.top1),
+            ends_run: self.is_last(&found, &self.files.tracker.lock()),
+        })
+    }
+
+    fn later_files(&self, step: Step) -> Option<Vec<LaterFile>> {
+        let tracker = self.files.tracker.lock();
+        let own = tracker.seen().get(&step)?.file.modified();
+        let later = tracker.seen().range(step.next()..).map(|(&step, found)| LaterFile {
+            is_older: found.file.modified() <= own,
+            is_present: tracker.is_present(step),
+        });
+        Some(later.collect())
+    }
+
+    fn release(&mut self, step: Step, version: u64) {
+        self.files.tracker.lock().release(step, &[version, version_of_copy(version)]);
+    }
+
+    /// A run that has saved anything since the evaluator began is followed to its end.
+    fn has_successor(&mut self) -> bool {
+        let began = Instant::now();
+        let is_active = self.appeared_at.or(self.files.tracker.lock().last_arrival()).is_some();
+        let Some((found_in, next_search)) = self.next_search.as_mut().filter(|(_, due)| !is_active && *due <= began)
+        else {
+            return false;
+        };
+        let runs = runs_below(&*found_in.parent).unwrap_or_default();
+        *next_search = began + SEARCH_RATIO * began.elapsed();
+        runs.first().is_some_and(|newest| newest.folder != found_in.folder)
+    }
+}

@@ -1,0 +1,116 @@
+//! Which images are scored, and how their classes get labels.
+
+use std::collections::HashSet;
+
+use anyhow::Context;
+use dawnwatch_core::config::{DataSource, Origin, Sourced};
+use dawnwatch_core::run::basis::{Statement, Topic};
+use dawnwatch_data::{ClassList, FolderRule};
+
+use super::inputs::{Inputs, Need, Unresolved};
+use super::schedule::Schedule;
+use super::spec::DataSpec;
+use crate::evidence::images::{DataPlace, DataRequest, ImageFacts};
+use crate::flags::{Purpose, check_class_order};
+use crate::trainers::hugging_face::are_placeholders;
+
+const CLASSES_SHOWN: usize = 3;
+
+pub fn resolve(inputs: &Inputs, schedule: Option<&Schedule>) -> Result<(DataSpec, Vec<Statement>), Unresolved> {
+    let flags = inputs.flags;
+    let spec = match (flags.purpose, inputs.own_run()) {
+        (Purpose::Export, _) => DataSpec::Unused,
+        (Purpose::Command, run) => {
+            DataSpec::ForCommand(flags.data.source.as_ref().or(run.map(|run| &run.config.data.source)).cloned())
+        }
+        (Purpose::Scoring, Some(run)) => {
+            DataSpec::OfOwnRun { run: Box::new(run.clone()), uses_small_copies: flags.run.image_size.is_none() }
+        }
+        (Purpose::Scoring, None) => return of_another_trainer(inputs, schedule),
+    };
+    Ok((spec, Vec::new()))
+}
+
+fn of_another_trainer(inputs: &Inputs, schedule: Option<&Schedule>) -> Result<(DataSpec, Vec<Statement>), Unresolved> {
+    let (settings, run) = (&inputs.flags.data, &inputs.records.run);
+    let given = settings.source.clone().map(|source| Sourced::flag(DataPlace::Given(source)));
+    let Sourced { value: place, origin } = given
+        .or(run.data.clone().map(|path| path.map(DataPlace::Recorded)))
+        .context("this trainer's checkpoints do not name their data; give --data_dir")?;
+    let is_listed = settings.classes.is_some();
+    let mut request = DataRequest {
+        place,
+        splits: run.splits.clone(),
+        classes: settings.classes.clone(),
+        class_map: run.class_map.clone().filter(|_| !is_listed),
+        folder_rule: run.folder_rule.filter(|_| !is_listed).unwrap_or_default(),
+    };
+    let images = inputs.evidence.images.as_ref().ok_or_else(|| Need::Images(request.clone()))?;
+    if images.format.is_unsplit() && inputs.records.run_id().is_some() {
+        inputs.warn(format!(
+            "all of {} is scored: without its run.json, images that it was trained on cannot be left out",
+            images.description
+        ));
+    }
+    let classes = labels(inputs, images, &mut request)?;
+
+    // A part of a data set would get other labels than the whole did, so it must be the one that was trained on.
+    let is_trained_on = origin != Origin::Flag || images.has_training_part;
+    let had_spare_outputs = inputs.stored.own.as_ref().is_some_and(|rows| rows.outputs > classes.value.len());
+    let small_copies = settings.small_copies.clone().zip(schedule.and_then(Schedule::small_copies_up_to));
+    let spec = DataSpec::Images {
+        small_copies: small_copies.map(|(path, up_to)| {
+            Box::new((DataRequest { place: DataPlace::Given(DataSource::Path(path)), ..request.clone() }, up_to))
+        }),
+        request,
+        allows_spare_outputs: (run.keeps_spare_outputs && is_trained_on) || had_spare_outputs,
+    };
+    let data = Statement::new(Topic::Data, Sourced { value: &images.description, origin });
+    Ok((spec, vec![data, Statement::new(Topic::Classes, classes.map(in_brief))]))
+}
+
+/// Labels follow `--classes`; else the run's class map; else the model's own names, if the data has them; else the data
+/// or the trainer's way with folders. `request` is changed if the images must be opened again for that.
+fn labels<'a>(
+    inputs: &Inputs<'a>,
+    images: &'a ImageFacts,
+    request: &mut DataRequest,
+) -> anyhow::Result<Sourced<&'a [String]>> {
+    let records = inputs.records;
+    let are_names_ours = records.run_id().is_some();
+    let as_opened = &images.classes[..];
+    if request.classes.is_some() {
+        check_class_order(as_opened, inputs.own_classes().filter(|_| are_names_ours).unwrap_or_default())?;
+        return Ok(Sourced::flag(as_opened));
+    }
+    if request.class_map.is_some() {
+        return Ok(match &images.class_map {
+            Some(place) => Sourced::recorded(as_opened, &format!("the class map {place}")),
+            None => Sourced::assumed(as_opened),
+        });
+    }
+    let is_matched_by_name = |names: &&[String]| {
+        let lower: HashSet<_> = names.iter().map(|name| name.to_lowercase()).collect();
+        let is_any_in_the_data = as_opened.iter().any(|class| lower.contains(&class.to_lowercase()));
+        // Our export of another trainer's model may have no real names.
+        images.format.has_class_names() && ((are_names_ours && !are_placeholders(names)) || is_any_in_the_data)
+    };
+    if let Some(names) = inputs.own_classes().filter(is_matched_by_name) {
+        // Shards take long to open, and these would get the same labels again.
+        if !(images.format.numbers_its_classes() && as_opened == names) {
+            request.classes = Some(ClassList { names: names.to_vec(), origin: "the checkpoint".into() });
+            request.folder_rule = FolderRule::default();
+        }
+        return Ok(Sourced::recorded(names, "the checkpoint's class names"));
+    }
+    Ok(match records.run.folder_rule {
+        _ if images.format.numbers_its_classes() => Sourced::recorded(as_opened, "the data's labels"),
+        Some(_) => Sourced::recorded(as_opened, &format!("the way {} orders folders", records.trainer.name())),
+        None => Sourced::assumed(as_opened),
+    })
+}
+
+fn in_brief(classes: &[String]) -> String {
+    let more = if classes.len() > CLASSES_SHOWN { ", ..." } else { "" };
+    format!("{}, in the order {}{more}", classes.len(), classes[..classes.len().min(CLASSES_SHOWN)].join(", "))
+}

@@ -1,0 +1,120 @@
+//! The preprocessing that a run does not record may be found from the accuracy that it does. This says what to try.
+
+use dawnwatch_core::config::{Framing, Interpolation, Normalization, Origin, Preprocessing, Sourced};
+
+use super::inputs::{Candidate, Inputs, Need};
+use super::schedule::Schedule;
+use super::spec::{DataSpec, Transform};
+use crate::evidence::images::ImageSizes;
+
+const MAX_CANDIDATES: usize = 48;
+const USUAL_SIZES: [usize; 3] = [224, 128, 64];
+const SQUASH: Framing = Framing::Squash { crop_pct: 1.0 };
+const FRAMINGS: [Framing; 3] = [Framing::Centre { crop_pct: 0.875 }, Framing::Centre { crop_pct: 1.0 }, SQUASH];
+
+const HALVES: Normalization = Normalization::Fixed { mean: [0.5; 3], std: [0.5; 3] };
+const UNSCALED: Normalization = Normalization::Fixed { mean: [0.0; 3], std: [1.0; 3] };
+/// Both deviations are widely copied for CIFAR-10. The last is CIFAR-100's.
+const CIFAR: [Normalization; 3] = [
+    Normalization::Fixed { mean: [0.4914, 0.4822, 0.4465], std: [0.2023, 0.1994, 0.2010] },
+    Normalization::Fixed { mean: [0.4914, 0.4822, 0.4465], std: [0.2470, 0.2435, 0.2616] },
+    Normalization::Fixed { mean: [0.5071, 0.4865, 0.4409], std: [0.2673, 0.2564, 0.2762] },
+];
+
+/// MNIST's and Fashion-MNIST's.
+const MNIST: [Normalization; 2] = [
+    Normalization::Fixed { mean: [0.1307; 3], std: [0.3081; 3] },
+    Normalization::Fixed { mean: [0.2860; 3], std: [0.3530; 3] },
+];
+
+/// `transform` or a usual variant of it, if one reproduces the trainer's accuracy. `None` also if none is tried.
+pub fn resolve(
+    inputs: &Inputs,
+    transform: &Transform,
+    data: &DataSpec,
+    schedule: Option<&Schedule>,
+) -> Result<Option<Transform>, Need> {
+    let (DataSpec::Images { request, .. }, Some(images), Some(schedule)) = (data, &inputs.evidence.images, schedule)
+    else {
+        return Ok(None);
+    };
+    let is_settled = inputs.precedent().is_some_and(|rows| rows.basis.is_some());
+    let has_open_part = transform.size.origin == Origin::Assumed
+        || is_open(transform, &transform.framing)
+        || is_open(transform, &transform.interpolation)
+        || is_open(transform, &transform.normalization);
+    if is_settled || !has_open_part || !inputs.scores_the_validated_weights() || schedule.has_several_sizes() {
+        return Ok(None);
+    }
+    let matched = inputs.evidence.matched;
+    let matched = matched.ok_or_else(|| Need::Match(request.clone(), candidates(transform, images.sizes)))?;
+    Ok(matched.map(|(preprocessing, size)| Transform {
+        size: confirmed(&transform.size, size),
+        framing: confirmed(&transform.framing, preprocessing.framing),
+        interpolation: confirmed(&transform.interpolation, preprocessing.interpolation),
+        normalization: confirmed(&transform.normalization, preprocessing.normalization),
+        ..*transform
+    }))
+}
+
+/// Whether the trainer may have done otherwise in this part.
+fn is_open<T>(transform: &Transform, part: &Sourced<T>) -> bool {
+    part.origin == Origin::Assumed || (transform.may_be_overridden && matches!(part.origin, Origin::Recorded(_)))
+}
+
+/// What was assumed, and what differs from the record, is marked as matched.
+fn confirmed<T: PartialEq>(before: &Sourced<T>, value: T) -> Sourced<T> {
+    let is_news = before.origin == Origin::Assumed || before.value != value;
+    Sourced { value, origin: if is_news { Origin::Matched } else { before.origin.clone() } }
+}
+
+/// The part's value, and then the others if it may be changed.
+fn choices<T: Copy + PartialEq>(part: &Sourced<T>, may_change: bool, others: impl IntoIterator<Item = T>) -> Vec<T> {
+    let mut choices = vec![part.value];
+    for other in others.into_iter().filter(|_| may_change) {
+        if !choices.contains(&other) {
+            choices.push(other);
+        }
+    }
+    choices
+}
+
+fn candidates(transform: &Transform, sizes: ImageSizes) -> Vec<Candidate> {
+    let Transform { size: first_size, framing, interpolation, normalization, .. } = transform;
+    let first = transform.preprocessing();
+    let of_data_set: &[Normalization] = match sizes.common_side {
+        Some(28) => &MNIST,
+        Some(32) => &CIFAR,
+        _ => &[],
+    };
+    let usual = [Normalization::IMAGENET, HALVES].into_iter().chain(of_data_set.iter().copied()).chain([UNSCALED]);
+    let normalizations = choices(normalization, is_open(transform, normalization), usual);
+    let usual = [Interpolation::Bilinear, Interpolation::Bicubic];
+    let filters = choices(interpolation, is_open(transform, interpolation), usual);
+    let usual = sizes.common_side.into_iter().chain(USUAL_SIZES);
+    let mut candidates = Vec::new();
+    for size in choices(first_size, first_size.origin == Origin::Assumed, usual) {
+        for framing in choices(framing, is_open(transform, framing), FRAMINGS) {
+            // Where the images are squares, squashing is cropping. If they have the size too, no filter is applied.
+            if sizes.common_side.is_some() && framing == SQUASH && framing != first.framing {
+                continue;
+            }
+            let is_resized = sizes.common_side != Some(size) || framing.crop_pct(size) < 1.0;
+            for &interpolation in &filters[..if is_resized { filters.len() } else { 1 }] {
+                for &normalization in &normalizations {
+                    let changed = [
+                        size != first_size.value,
+                        framing != first.framing,
+                        interpolation != first.interpolation,
+                        normalization != first.normalization,
+                    ];
+                    let preprocessing = Preprocessing { framing, interpolation, normalization, ..first };
+                    candidates.push(Candidate { preprocessing, size, changes: changed.map(usize::from).iter().sum() });
+                }
+            }
+        }
+    }
+    candidates.sort_by_key(|candidate| candidate.changes);
+    candidates.truncate(MAX_CANDIDATES);
+    candidates
+}

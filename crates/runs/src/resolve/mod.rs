@@ -1,0 +1,88 @@
+//! Settling how a run is scored. This is where every number's meaning is decided, and it does no I/O.
+//!
+//! As a rule a flag comes first, then what was matched to the trainer's accuracy, then what the run records, then what
+//! was assumed for its earlier rows, and last a fresh assumption. `tests.rs` has each row of that order.
+//!
+//! | Module | Decides |
+//! |---|---|
+//! | `network` | the network, and which of its weights |
+//! | `data` | the images, and their labels |
+//! | `transform` | the size, the crop, the filter and the normalisation |
+//! | `matching` | what to try where the run leaves those open |
+//! | [`schedule`] | steps, epochs, phases and the run's end |
+//! | `clock` | what hours count from |
+//! | `table` | what the scores store of all that |
+
+#![expect(clippy::result_large_err, reason = "a run is resolved only a few times")]
+
+mod clock;
+mod data;
+mod inputs;
+mod matching;
+mod network;
+pub mod schedule;
+pub mod spec;
+mod table;
+#[cfg(test)]
+mod tests;
+mod transform;
+
+use dawnwatch_core::config::{Origin, Tta};
+use dawnwatch_core::run::basis::{Statement, Topic};
+
+use crate::evidence::stored::StoredScores;
+use crate::evidence::{Evidence, Subject};
+use crate::flags::Flags;
+use inputs::Inputs;
+pub use inputs::{Candidate, Need, NetworkSource, Unresolved};
+use spec::{DataSpec, RunSpec};
+
+/// Some evidence is costly, and which of it is needed depends on what is decided first. So this may answer with a
+/// [`Need`]. The caller then adds that to the evidence, and asks again.
+pub fn resolve(flags: &Flags, evidence: &Evidence, stored: &StoredScores) -> Result<RunSpec, Unresolved> {
+    let inputs = &Inputs::new(flags, evidence, stored);
+    let network = network::resolve(inputs)?;
+    let weights = network::weights(inputs);
+    let schedule = evidence.directory().map(|directory| schedule::of_directory(inputs, directory)).transpose()?;
+    let (mut data, of_data) = data::resolve(inputs, schedule.as_ref())?;
+    let unmatched = transform::resolve(inputs, schedule.as_ref())?;
+    let matched = matching::resolve(inputs, &unmatched, &data, schedule.as_ref())?;
+
+    let mut statements = vec![Statement::new(Topic::Network, network.name)];
+    statements.extend(weights.clone().map(|set| Statement::new(Topic::Weights, set)));
+    statements.extend(of_data);
+    if let DataSpec::Images { allows_spare_outputs, .. } = &mut data {
+        // The trainer's accuracy also confirms the network, the labels and the width of the last layer.
+        *allows_spare_outputs |= matched.is_some();
+        let was_matched = |topic| stored.own.as_ref().and_then(|rows| rows.origin(topic)) == Some(&Origin::Matched);
+        for statement in statements.iter_mut().filter(|statement| statement.origin == Origin::Assumed) {
+            if matched.is_some() || was_matched(statement.topic) {
+                statement.origin = Origin::Matched;
+            }
+        }
+    }
+    let transform = matched.unwrap_or(unmatched);
+    // A command is told the size, and sees to the rest itself.
+    statements.extend(transform.statements().into_iter().filter(|it| !flags.has_command() || it.topic == Topic::Size));
+
+    let tta = flags.tta.or(inputs.own_run().map(|run| run.config.tta)).unwrap_or(Tta::None);
+    let (table, timeline) = match (&evidence.subject, schedule) {
+        (Subject::OwnRun(run), _) => (Some(table::of_own_run(inputs, run)), None),
+        (Subject::OtherRun(directory), Some(schedule)) => {
+            let timeline = clock::timeline(inputs, directory, schedule);
+            (Some(table::of_other_run(inputs, directory, &timeline, &transform, &statements)), Some(timeline))
+        }
+        _ => (None, None),
+    };
+    Ok(RunSpec {
+        fp32_because: network.fp32_because,
+        classes: inputs.own_classes().map(<[String]>::to_vec),
+        transform,
+        tta,
+        data,
+        statements,
+        table,
+        timeline,
+        warnings: inputs.take_warnings(),
+    })
+}

@@ -1,0 +1,100 @@
+//! Which network a checkpoint is of, and which of its weights are scored.
+
+use anyhow::anyhow;
+use dawnwatch_core::config::{Origin, Sourced, WeightSet};
+use dawnwatch_models::checkpoint::Kind;
+use dawnwatch_models::checkpoint::sidecar::CONFIG;
+
+use super::inputs::{Inputs, Need, NetworkSource, Unresolved};
+use crate::evidence::network::NamedBy;
+use crate::flags::Purpose;
+
+pub struct Network {
+    pub name: Sourced<String>,
+    pub fp32_because: Option<&'static str>,
+}
+
+pub fn resolve(inputs: &Inputs) -> Result<Network, Unresolved> {
+    let Inputs { flags, records, evidence, .. } = *inputs;
+    let Sourced { value: source, origin } = source(inputs)?;
+    let facts = evidence.network.as_ref();
+    // Our own run may have no checkpoint yet.
+    if facts.is_none() && !inputs.is_own_run() {
+        return Err(Need::Network(source).into());
+    }
+    if facts.is_some_and(|facts| facts.has_edited_code) && inputs.stored.own.is_some() {
+        inputs
+            .warn("the file that --network names has changed. If the network has too, add --rescore to mend its rows");
+    }
+    let described = facts.and_then(|facts| facts.name.clone()).map(|value| Sourced { value, origin });
+    let fp32_because = match source {
+        NetworkSource::Graph if records.kind == Kind::Tflite => Some("a TFLite file is computed in its own types"),
+        _ if described.is_some() && flags.wants_pytorch => Some("--engine pytorch computes in fp32"),
+        _ => None,
+    };
+    let name = match source {
+        NetworkSource::Command => Sourced::recorded("whatever the command runs".to_owned(), "--eval_command"),
+        NetworkSource::Graph => Sourced::recorded("a whole graph".to_owned(), "the checkpoint"),
+        _ => described
+            .or(flags.network.as_ref().filter(|_| !records.is_native()).map(|named| Sourced::flag(named.to_string())))
+            .or(records.run.architecture.clone())
+            .or(records.sidecar.architecture.clone().map(|name| Sourced::recorded(name, CONFIG)))
+            .unwrap_or(Sourced::assumed("a ResNet with torchvision's strides and activations".to_owned())),
+    };
+    Ok(Network { name, fp32_because })
+}
+
+/// The origin is of use only where Python describes the network.
+fn source(inputs: &Inputs) -> Result<Sourced<NetworkSource>, Unresolved> {
+    let Inputs { flags, records, evidence, .. } = *inputs;
+    let without_python =
+        || Ok(Sourced::assumed(if records.kind.is_graph() { NetworkSource::Graph } else { NetworkSource::BuiltIn }));
+    match flags.purpose {
+        Purpose::Command => return Ok(Sourced::flag(NetworkSource::Command)),
+        Purpose::Export => return without_python(),
+        Purpose::Scoring if records.is_native() => return without_python(),
+        Purpose::Scoring => {}
+    }
+    let is_flag = flags.network.is_some();
+    if !matches!(records.kind, Kind::Tensors | Kind::Keras) {
+        if is_flag || flags.wants_pytorch {
+            return Err(
+                anyhow!("{} is not PyTorch's or Keras's; leave out --network and --engine", records.path).into()
+            );
+        }
+        return without_python();
+    }
+    let by_sidecar = records.sidecar.recipe.clone().map(|recipe| Sourced::recorded(recipe, CONFIG));
+    let recorded = records.run.recipe.clone().or(by_sidecar);
+    let named_by_run = recorded.as_ref().map(|recipe| recipe.value.to_string());
+    // The user's own word for the network holds until `--rescore`, but their code runs only while they name it.
+    let stored = evidence.stored_network.as_ref().filter(|stored| match stored.named_by {
+        _ if is_flag => false,
+        NamedBy::Flag => stored.overrides == named_by_run && !(flags.rescore && recorded.is_some()),
+        NamedBy::Python => records.run.is_described,
+        NamedBy::Run => false,
+    });
+    if let Some(stored) = stored {
+        return Ok(Sourced::recorded(NetworkSource::Stored, &stored.folder));
+    }
+    let Some(Sourced { value: recipe, origin }) = flags.network.clone().map(Sourced::flag).or(recorded) else {
+        let needs_python = flags.wants_pytorch || records.kind == Kind::Keras || records.run.is_described;
+        return if needs_python { Ok(Sourced::assumed(NetworkSource::Unnamed)) } else { without_python() };
+    };
+    let may_be_resnet = recipe.may_be_plain_resnet() && records.sidecar.unsupported_feature.is_none();
+    if may_be_resnet && !flags.wants_pytorch && evidence.fits_resnet.ok_or(Need::FitsResnet)? {
+        return without_python();
+    }
+    let named_by = if origin == Origin::Flag { NamedBy::Flag } else { NamedBy::Run };
+    Ok(Sourced {
+        value: NetworkSource::Recipe { recipe, named_by, overrides: named_by_run.filter(|_| is_flag) },
+        origin,
+    })
+}
+
+/// `None` unless a flag or the trainer chooses between several sets.
+pub fn weights(inputs: &Inputs) -> Option<Sourced<WeightSet>> {
+    let place = format!("what {} validates", inputs.records.trainer.name());
+    let by_trainer = inputs.validated_weights().map(|set| Sourced::recorded(set, &place));
+    inputs.flags.run.weight_set.map(Sourced::flag).or(by_trainer)
+}

@@ -1,0 +1,183 @@
+//! The size, the crop, the filter and the normalisation of a validation image. [`Part::settle`] has their precedence.
+
+use anyhow::{Context, Error, Result};
+use dawnwatch_core::config::{Crop, Framing, Normalization, Origin, Preprocessing, Sourced};
+use dawnwatch_core::run::basis::Topic;
+use dawnwatch_core::run::conditions::ScoredBy;
+
+use super::inputs::Inputs;
+use super::schedule::Schedule;
+use super::spec::Transform;
+use crate::flags::{PreprocessingFlags, Purpose};
+use crate::trainers::interface::RecordedTransform;
+use crate::trainers::timm;
+
+/// The size that torchvision and TensorFlow score at.
+pub const USUAL_IMAGE_SIZE: usize = 224;
+
+/// What each source says of one part.
+struct Part<T> {
+    topic: Topic,
+    flag: Option<T>,
+    /// Marked as assumed where it is only the trainer's usual value.
+    recorded: Option<Sourced<T>>,
+    /// What the earlier rows have.
+    earlier: Option<T>,
+    /// What the checkpoint's framework does when nothing says otherwise.
+    usual: T,
+    /// What the images suggest in the place of an assumption.
+    suggested: Option<T>,
+}
+
+impl<T: Copy + PartialEq> Part<T> {
+    fn settle(self, inputs: &Inputs) -> Sourced<T> {
+        let Self { topic, flag, earlier, usual, suggested, .. } = self;
+        let recorded = self.recorded.unwrap_or(Sourced::assumed(usual));
+        if let Some(value) = flag {
+            // Scoring at another size is often meant, so that needs no warning.
+            if let Origin::Recorded(place) = &recorded.origin
+                && value != recorded.value
+                && topic != Topic::Size
+            {
+                inputs.warn(format!("{} overrides the {} from {place}", topic.flag(), topic.name()));
+            }
+            return Sourced::flag(value);
+        }
+        // Rows without a basis do not say where a value came from, but a usual one needed no flag.
+        let earlier_origin = inputs.precedent().and_then(|rows| match rows.basis {
+            Some(_) => rows.origin(topic).cloned(),
+            None => (earlier == Some(usual)).then_some(Origin::Assumed),
+        });
+        let assumption = suggested.unwrap_or(recorded.value);
+        match earlier.zip(earlier_origin) {
+            Some((value, Origin::Matched)) => Sourced { value, origin: Origin::Matched },
+            _ if recorded.origin != Origin::Assumed => recorded,
+            Some((value, Origin::Assumed)) if value != assumption => {
+                let name = topic.name();
+                inputs.warn(format!("the {name} stays as it was for the earlier rows; --rescore assumes it afresh"));
+                Sourced::assumed(value)
+            }
+            _ => Sourced::assumed(assumption),
+        }
+    }
+}
+
+pub fn resolve(inputs: &Inputs, schedule: Option<&Schedule>) -> Result<Transform> {
+    let Inputs { evidence, records, .. } = *inputs;
+    // `run.json` makes them needless.
+    let flags = if inputs.is_own_run() { PreprocessingFlags::default() } else { inputs.flags.run.preprocessing };
+    let recorded = if flags.ignore_saved { RecordedTransform::default() } else { recorded(inputs) };
+    let network = evidence.network.as_ref();
+    let usual = records.kind.usual_preprocessing();
+    let sizes = evidence.images.as_ref().map(|images| images.sizes).unwrap_or_default();
+    let (earlier, earlier_size) = earlier(inputs).unzip();
+
+    let size = Part {
+        topic: Topic::Size,
+        flag: match schedule.zip(evidence.directory()) {
+            Some((schedule, directory)) => schedule.first_image_size(directory),
+            None => inputs.flags.run.image_size,
+        },
+        recorded: own_size(inputs)
+            .map(|size| Sourced::recorded(size, "the checkpoint"))
+            .or(recorded.size)
+            .or(network.and_then(|it| it.described_size).map(|size| Sourced::recorded(size, "the network's input"))),
+        earlier: earlier_size,
+        usual: USUAL_IMAGE_SIZE,
+        suggested: sizes.small_side,
+    }
+    .settle(inputs);
+
+    let way = recorded.framing.as_ref().map_or(usual.framing, |framing| framing.value);
+    // Images that are small, or have the network's size already, are used whole, unless the way has no share of its own.
+    let are_used_whole = (sizes.small_side.is_some() || sizes.common_side == Some(size.value)) && way != Framing::Tpu;
+    let framing = Part {
+        topic: Topic::Crop,
+        flag: flags.crop_pct.map(|crop| match crop {
+            Crop::Share(share) => way.with_crop_pct(share),
+            Crop::Squash => Framing::Squash { crop_pct: 1.0 },
+        }),
+        recorded: recorded.framing,
+        earlier: earlier.map(|earlier| earlier.framing),
+        usual: usual.framing,
+        suggested: are_used_whole.then(|| way.with_crop_pct(1.0)),
+    };
+    let interpolation = Part {
+        topic: Topic::Interpolation,
+        flag: flags.interpolation,
+        recorded: recorded.interpolation,
+        earlier: earlier.map(|earlier| earlier.interpolation),
+        usual: usual.interpolation,
+        suggested: None,
+    };
+    // A flag for the mean alone keeps the recorded deviation.
+    let moments = recorded.normalization.as_ref().map_or(usual.normalization, |recorded| recorded.value);
+    let by_flags = flags.mean.or(flags.std).map(|_| moments.with_moments(flags.mean, flags.std));
+    let normalization = Part {
+        topic: Topic::Normalization,
+        flag: by_flags.transpose().map_err(Error::msg).context("--mean and --std")?,
+        recorded: recorded.normalization,
+        earlier: earlier.map(|earlier| earlier.normalization),
+        usual: usual.normalization,
+        suggested: None,
+    };
+    let takes_bytes = network.is_some_and(|network| network.takes_bytes);
+    if takes_bytes && normalization.flag.is_some() {
+        inputs.warn("--mean and --std are unused: the network takes bytes");
+    }
+    let settled = earlier.filter(|_| inputs.precedent().is_some_and(|rows| rows.basis.is_some()));
+    Ok(Transform {
+        size,
+        framing: framing.settle(inputs),
+        interpolation: interpolation.settle(inputs),
+        normalization: match takes_bytes {
+            true => Sourced::recorded(Normalization::BYTES, "the network's input, which takes bytes"),
+            false => normalization.settle(inputs),
+        },
+        exif_transpose: settled.map_or(recorded.exif_transpose, |earlier| earlier.exif_transpose),
+        blue_first: recorded.blue_first,
+        may_be_overridden: recorded.may_be_overridden,
+    })
+}
+
+/// The size that the checkpoint itself holds.
+pub fn own_size(inputs: &Inputs) -> Option<usize> {
+    inputs.evidence.network.as_ref().and_then(|network| network.own_size).or(inputs.records.own_size)
+}
+
+/// Our own trainer's record; else the JSON files beside the checkpoint; else another trainer's record. A network's own
+/// defaults then take the place of what was only assumed.
+fn recorded(inputs: &Inputs) -> RecordedTransform {
+    let Inputs { records, evidence, .. } = *inputs;
+    let sidecar = &records.sidecar;
+    let recorded = match sidecar.preprocessing.filter(|_| !records.is_native()) {
+        None => records.run.transform.clone(),
+        Some((preprocessing, file)) => {
+            let is_unknown = sidecar.is_known_processor == Some(false);
+            if is_unknown {
+                inputs.warn(format!(
+                    "{file} is of a type that dawnwatch does not know, so its keys are taken at their usual meaning"
+                ));
+            }
+            let origin = if is_unknown { Origin::Assumed } else { Origin::Recorded(file.into()) };
+            RecordedTransform {
+                size: sidecar.image_size.map(|size| Sourced::recorded(size, file)),
+                // Many training scripts save a processor, but validate with transforms of their own.
+                may_be_overridden: sidecar.is_known_processor.is_some(),
+                ..RecordedTransform::of(preprocessing, None, &origin)
+            }
+        }
+    };
+    let network = evidence.network.as_ref();
+    let completed = network.and_then(|it| timm::with_network_defaults(&recorded, &it.timm_defaults, it.name.as_ref()?));
+    completed.unwrap_or(recorded)
+}
+
+/// The preprocessing and the size of the rows that set the precedent.
+fn earlier(inputs: &Inputs) -> Option<(Preprocessing, usize)> {
+    let rows = inputs.precedent().filter(|_| inputs.flags.purpose == Purpose::Scoring)?;
+    match rows.conditions.method.as_ref()?.scored_by {
+        ScoredBy::BuiltIn { preprocessing, .. } => Some((preprocessing, rows.image_size)),
+        ScoredBy::Command { .. } => None,
+    }
+}

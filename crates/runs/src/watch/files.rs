@@ -1,0 +1,108 @@
+//! Reading the checkpoints that the tracker has, and the accuracy that the trainer reports for each.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use dawnwatch_core::units::Step;
+use dawnwatch_models::checkpoint::sidecar::Sidecar;
+use dawnwatch_storage::{Storage, StorageHandle};
+
+use super::discovery::{CONFIG_DELAY, State};
+use super::events::Events;
+use super::hold::is_replaced;
+use super::numbering::NumberedFile;
+use super::tracker::SharedTracker;
+use crate::error::CheckpointError;
+use crate::flags::Flags;
+use crate::trainers::interface::ReportedAccuracy;
+use crate::trainers::logs::Logs;
+
+pub struct RunFiles {
+    pub storage: StorageHandle,
+    pub tracker: SharedTracker,
+    pub events: Events,
+    pub logs: Logs,
+    pub flags: Flags,
+    pub settle_time: Duration,
+}
+
+/// The JSON files beside a checkpoint. `--eval_command` is left to read them itself.
+pub fn read_sidecar(storage: &dyn Storage, name: &str, flags: &Flags) -> Result<Sidecar> {
+    if flags.has_command() {
+        return Ok(Sidecar::default());
+    }
+    Sidecar::of(storage, name, flags.run.preprocessing.ignore_saved)
+}
+
+impl RunFiles {
+    pub fn found(&self, step: Step) -> Option<NumberedFile> {
+        self.tracker.lock().seen().get(&step).cloned()
+    }
+
+    pub fn refresh_events(&mut self) {
+        if let Err(error) = self.events.refresh(&*self.storage) {
+            log::warn!("{error:#}; TensorBoard events may be missed");
+        }
+    }
+
+    pub fn reported_accuracy(&mut self, step: Step, found: &NumberedFile) -> Option<ReportedAccuracy> {
+        let file = &found.file;
+        let conventions = file.trainer.conventions();
+        let in_events = || {
+            let logged_step = found.step?.0.checked_sub(conventions.event_lag)?;
+            self.events.accuracy_at(Step(logged_step)).filter(|_| conventions.logs_accuracy_as_events)
+        };
+        // A best accuracy that has risen since the last epoch is this epoch's.
+        let by_rise = || {
+            let best = file.facts.best_top1?;
+            let tracker = self.tracker.lock();
+            let (_, before) = tracker.seen().range(..step).next_back()?;
+            let is_last_epoch = before.epochs.map(|epochs| epochs + 1.0) == found.epochs;
+            let has_risen = is_last_epoch && before.file.facts.best_top1? < best;
+            has_risen.then(|| ReportedAccuracy {
+                top1: best,
+                loss: None,
+                place: "the checkpoint's best accuracy".into(),
+            })
+        };
+        let logged = file.trainer.logged_accuracy(&file.facts, &*self.storage, &mut self.logs).or_else(in_events);
+        logged.or(file.facts.accuracy.clone()).or_else(by_rise)
+    }
+
+    /// Gives `load` the checkpoint's place and configuration, which must ask for the same images as `first` does.
+    pub fn read<T>(
+        &self,
+        step: Step,
+        found: &NumberedFile,
+        first: &Sidecar,
+        load: impl FnOnce(&dyn Storage, &str, &Sidecar) -> Result<T, CheckpointError>,
+    ) -> Result<T, CheckpointError> {
+        let file = &found.file;
+        if file.state == State::Undescribed {
+            return Err(CheckpointError::ConfigPending);
+        }
+        let source = self.tracker.lock().source(step, self.flags.has_command()).ok_or(CheckpointError::Gone)?;
+        let sidecar = read_sidecar(&*source.storage, &source.name, &self.flags).and_then(|own| alike(own, first));
+        // Beside fresh weights, the JSON files may still be missing or half written.
+        let sidecar = sidecar.map_err(|error| match file.age() < self.settle_time.max(CONFIG_DELAY) {
+            true => CheckpointError::ConfigPending,
+            false => CheckpointError::Unsuitable(format!("{error:#}")),
+        })?;
+        let loaded = load(&*source.storage, &source.name, &sidecar);
+        if !source.is_held && is_replaced(&*self.storage, file).map_err(CheckpointError::StorageFailed)? {
+            return Err(CheckpointError::Gone);
+        }
+        loaded
+    }
+}
+
+fn alike(own: Sidecar, first: &Sidecar) -> Result<Sidecar> {
+    let preprocessing_of = |sidecar: &Sidecar| sidecar.preprocessing.map(|(preprocessing, _origin)| preprocessing);
+    ensure!(
+        preprocessing_of(&own) == preprocessing_of(first)
+            && own.image_size == first.image_size
+            && own.classes == first.classes,
+        "its configuration gives other preprocessing or classes than the first checkpoint's did; score it with --checkpoint"
+    );
+    Ok(own)
+}
