@@ -1,7 +1,9 @@
-//! The root package's `checkpoint::naming`, and the two files of `config` that it uses. They are included by
-//! path, because depending on that package would build Burn.
+//! `checkpoint::naming` of `crates/models`, and the two files of `crates/core` that it uses. They are included by path,
+//! because depending on those crates would build the kernels and the clients for buckets with every fuzzer.
 
 #![cfg(not(test))]
+
+extern crate self as dawnwatch_core;
 
 #[path = "../crates/models/src/checkpoint/naming/mod.rs"]
 pub mod naming;

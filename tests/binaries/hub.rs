@@ -23,6 +23,12 @@ enum Fault {
     StorageFails,
     /// The weights are said to have 9 GiB.
     HugeWeights,
+    /// The download of the weights gives a short page, and calls that a success.
+    StorageSendsAPage,
+    /// It has the files, as a plain file server would, but no API.
+    NoApi,
+    /// The next request finds it busy.
+    BusyOnce,
 }
 
 /// The hub has one model, `me/net`, which was once called `old/net`. Its commits differ only in their `config.json`.
@@ -102,11 +108,15 @@ fn answer_as_storage(state: &mut State, request: &Request) -> Response {
     state.storage_saw_token |= request.token.is_some();
     match state.fault {
         Some(Fault::StorageFails) => Response::new(403, "the link has expired"),
+        Some(Fault::StorageSendsAPage) => Response::new(200, "please log in"),
         _ => Response::new(200, plain()),
     }
 }
 
-fn answer_as_hub(state: &State, request: &Request, storage: &str) -> Response {
+fn answer_as_hub(state: &mut State, request: &Request, storage: &str) -> Response {
+    if state.fault.take_if(|fault| *fault == Fault::BusyOnce).is_some() {
+        return Response::new(503, "");
+    }
     if state.token.is_some() && request.token.as_deref() != state.token {
         return Response::new(401, "");
     }
@@ -115,7 +125,9 @@ fn answer_as_hub(state: &State, request: &Request, storage: &str) -> Response {
     }
     let parts: Vec<&str> = request.path.split('/').skip(1).collect();
     match parts[..] {
-        ["api", "models", "me", "net", "revision", revision @ ("main" | FIRST | SECOND)] => {
+        ["api", "models", "me", "net", "revision", revision @ ("main" | FIRST | SECOND)]
+            if state.fault != Some(Fault::NoApi) =>
+        {
             let commit = if revision == "main" { state.main } else { revision };
             Response::new(200, format!(r#"{{"id": "me/net", "sha": "{commit}"}}"#))
         }
@@ -172,15 +184,19 @@ impl Hub {
         self.score_with("", model)
     }
 
-    /// `variables` is of the form `NAME=value NAME=value`.
     fn score_with(&self, variables: &str, model: &str) -> Process {
+        self.scratch.run(&self.command(variables, model))
+    }
+
+    /// `variables` is of the form `NAME=value NAME=value`.
+    fn command(&self, variables: &str, model: &str) -> String {
         let inherited = "-u HF_TOKEN -u HF_TOKEN_PATH -u HF_HUB_DISABLE_IMPLICIT_TOKEN -u HF_HUB_OFFLINE \
                          -u HF_HUB_CACHE -u HUGGINGFACE_HUB_CACHE";
-        self.scratch.run(&format!(
+        format!(
             "env {inherited} HF_HOME=hf HF_ENDPOINT={} {variables} \
              evaluator --checkpoint hf:{model} --data_dir data --image_size 8 --save_predictions",
             self.address
-        ))
+        )
     }
 
     /// The predictions of a run that succeeds. They depend on the `config.json`.
@@ -317,6 +333,26 @@ fn an_error_page_or_a_huge_file_is_not_kept() {
     assert_eq!(hub.weight_downloads(), 0);
     hub.state().fault = Some(Fault::StorageFails);
     hub.score("me/net").ends(1).says("try again");
-    hub.state().fault = None;
+    hub.state().fault = Some(Fault::StorageSendsAPage);
+    hub.score("me/net").ends(1).says("sent 13 bytes");
+    hub.state().fault = Some(Fault::BusyOnce);
     hub.score("me/net").ends(0).says("downloading");
+}
+
+#[test]
+fn an_endpoint_must_be_an_address_that_has_the_api() {
+    let hub = Hub::start();
+    hub.score_with("HF_ENDPOINT=localhost:1", "me/net").ends(1).says("HF_ENDPOINT is not of the form");
+    hub.state().fault = Some(Fault::NoApi);
+    hub.score("me/net").ends(1).says("HF_ENDPOINT serves the hub's API");
+}
+
+#[test]
+fn processes_that_start_together_download_once() {
+    let hub = Hub::start();
+    let command = hub.command("", "me/net").replace(" --save_predictions", "");
+    for mut process in [(); 3].map(|()| hub.scratch.start(&command)) {
+        process.ends(0);
+    }
+    assert_eq!(hub.weight_downloads(), 1);
 }

@@ -69,3 +69,11 @@ fn oversized_text_is_neither_quoted_nor_kept() {
     scratch.write("theirs/config.json", format!(r#"{{"history": [{}0], "num_classes": 3}}"#, "0,".repeat(5_000_000)));
     scratch.run(&format!("{FOREIGN} --once")).ends(0).says("`history` in").says("is left unread");
 }
+
+#[test]
+fn a_code_page_is_named_because_it_is_a_guess() {
+    let scratch = Scratch::new();
+    scratch.write("names.txt", b"ma\xe7\xe3\r\nna\xefve\r\n");
+    let mut trainer = scratch.run(&format!("{TRAIN} --classes names.txt"));
+    trainer.ends(1).says("names.txt is not UTF-8, and is read as windows-1252").says("the first is `maçã`");
+}

@@ -2,6 +2,7 @@
 
 pub mod config;
 mod flag_values;
+pub mod migrations;
 pub mod panics;
 pub mod progress;
 pub mod run;

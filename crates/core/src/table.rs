@@ -37,7 +37,8 @@ pub fn key(title: &str) -> String {
 impl Table {
     /// `None` if no line near the top is a header. `is_header` is given the [`key`] of each cell of a line.
     pub fn find(text: &str, is_header: impl Fn(&[String]) -> bool) -> Result<Option<Self>> {
-        if text.starts_with("PK\u{3}\u{4}") || text.starts_with("ÐÏ\u{11}à") {
+        // An `.xls` file begins with two bytes that are not ASCII, and this one.
+        if text.starts_with("PK\u{3}\u{4}") || text.chars().take(3).any(|c| c == '\u{11}') {
             bail!("it is a workbook or an archive; save the table as CSV or tab-separated text");
         }
         // Blanks only as a last resort: they would make a header of a title that names a column.

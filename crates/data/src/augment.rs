@@ -5,7 +5,8 @@ use image::RgbImage;
 use rand::RngExt;
 use rand_pcg::Pcg64Mcg;
 
-use super::preprocess::{Region, mirror, normalize, resize, scored_region};
+use super::preprocess::{mirror, normalize, resize, scored_region};
+use super::region::Region;
 
 /// A region of at least `least_area` of the image with an aspect from 3:4 to 4:3, if ten
 /// attempts find one.

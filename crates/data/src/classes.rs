@@ -7,8 +7,6 @@ use anyhow::{Context, Result, bail, ensure};
 use dawnwatch_core::config::{MAX_CLASSES, text};
 use unicode_normalization::UnicodeNormalization;
 
-use super::Request;
-
 pub(super) const MAX_NAME_BYTES: usize = 2000;
 
 /// Column titles that people put above a list of classes.
@@ -157,39 +155,6 @@ impl ClassList {
             );
         }
     }
-}
-
-/// What a data set's labels show about its number of classes.
-#[derive(Clone, Copy)]
-pub(super) enum ClassCount {
-    Exactly(usize),
-    /// The labels that were read may lack the last classes.
-    AtLeast(usize),
-}
-
-impl ClassCount {
-    fn allows(self, count: usize) -> bool {
-        match self {
-            Self::Exactly(needed) => count == needed,
-            Self::AtLeast(needed) => count >= needed,
-        }
-    }
-}
-
-/// Class names for data whose labels are numbers: those of the request, or else the data's own, or else the numbers.
-pub(super) fn for_numeric_labels(request: &Request, own: Option<ClassList>, count: ClassCount) -> Result<Vec<String>> {
-    let (ClassCount::Exactly(needed) | ClassCount::AtLeast(needed)) = count;
-    let Some(list) = request.classes.cloned().or(own) else {
-        let classes = request.class_count.filter(|&requested| count.allows(requested)).unwrap_or(needed);
-        return Ok((0..classes).map(|label| label.to_string()).collect());
-    };
-    let ClassList { names, origin } = if list.names.len() > needed { list.without_title(&[]) } else { list };
-    ensure!(
-        count.allows(names.len()),
-        "{origin} names {} classes, but the data has {needed}; write one name a line, without a title",
-        names.len()
-    );
-    Ok(names)
 }
 
 #[cfg(test)]

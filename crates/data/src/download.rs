@@ -3,16 +3,17 @@
 use std::fs::{self, File};
 use std::io::{Read, Seek, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use dawnwatch_core::progress::OnDownload;
+use dawnwatch_storage::http::client_config;
 use md5::{Digest, Md5};
-use ureq::tls::{RootCerts, TlsConfig};
 
 /// Several times the largest file fetched.
 const MAX_BYTES: u64 = 1 << 30;
+/// How long a server may stay silent.
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum PublicData {
@@ -132,7 +133,7 @@ impl RemoteFile<'_> {
 
     /// Copies what `url` gives into `file`, and returns its MD5 sum.
     fn receive(&self, url: &str, file: &mut File, progress: OnDownload) -> Result<String> {
-        let mut response = agent().get(url).call()?;
+        let mut response = client_config(TIMEOUT).build().new_agent().get(url).call()?;
         let total = response.body().content_length();
         let mut body = response.body_mut().with_config().limit(MAX_BYTES).reader();
         let mut md5 = Md5::new();
@@ -151,19 +152,6 @@ impl RemoteFile<'_> {
         file.sync_all()?;
         Ok(md5.finalize().iter().map(|byte| format!("{byte:02x}")).collect())
     }
-}
-
-/// Trusts the system's certificates. The crypto provider is named, because rustls has two and will not choose.
-#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but needs no more than a C compiler to build")]
-fn agent() -> ureq::Agent {
-    let tls = TlsConfig::builder()
-        .root_certs(RootCerts::PlatformVerifier)
-        .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
-    let config = ureq::Agent::config_builder()
-        .tls_config(tls.build())
-        .timeout_connect(Some(Duration::from_secs(30)))
-        .timeout_recv_response(Some(Duration::from_secs(60)));
-    config.build().into()
 }
 
 #[cfg(test)]

@@ -8,8 +8,8 @@ use anyhow::{Context, Result};
 use dawnwatch_formats::tensorflow::record;
 use flate2::read::{MultiGzDecoder, ZlibDecoder};
 
-use super::ReadError;
 use super::decode::{MAX_FILE_BYTES, looks_like_image};
+use super::images::ReadError;
 
 const IMAGE_EXTENSIONS: [&str; 16] = [
     "jpg", "jpeg", "jpe", "jfif", "png", "webp", "bmp", "gif", "tif", "tiff", "ppm", "pgm", "pbm", "heic", "heif",
@@ -17,6 +17,8 @@ const IMAGE_EXTENSIONS: [&str; 16] = [
 ];
 /// What operating systems and tools leave in folders, besides hidden files.
 const IGNORED_NAMES: [&str; 6] = ["thumbs.db", "desktop.ini", "__macosx", "__pycache__", "@eadir", "lost+found"];
+/// How far below `--data_dir` a data set is looked for, as in `root/FashionMNIST/raw`.
+pub const SEARCH_DEPTH: usize = 2;
 pub const VALIDATION_FOLDERS: [&str; 4] = ["val", "valid", "validation", "test"];
 
 /// Where a data set's training part and its validation part are.

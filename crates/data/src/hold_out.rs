@@ -2,8 +2,8 @@
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::Request;
 use super::classes::canonical;
+use super::request::Request;
 
 /// The share of each class that the trainer holds out unless it is told another.
 pub const DEFAULT_VAL_SPLIT: f64 = 0.1;

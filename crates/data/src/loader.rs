@@ -17,7 +17,8 @@ use rayon::prelude::*;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::augment::{Randomness, training_view};
-use super::{Cache, Example, ReadError, SharedImages};
+use super::cache::Cache;
+use super::images::{Example, ReadError, SharedImages};
 
 const BATCHES_AHEAD: usize = 1;
 /// One training image in this many may be undecodable; a smaller data set may have one.

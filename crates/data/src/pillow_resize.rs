@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use image::RgbImage;
 
-use super::preprocess::{Region, Span};
+use super::region::{Region, Span};
 
 /// Weights are integers with this many bits after the point.
 const PRECISION: u32 = 22;

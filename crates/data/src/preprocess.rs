@@ -5,32 +5,7 @@ use image::RgbImage;
 
 use super::pillow_resize::{self, Filter};
 use super::tf_resize;
-
-/// A part of an image, in pixels.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Region {
-    pub left: f64,
-    pub top: f64,
-    pub width: f64,
-    pub height: f64,
-}
-
-/// A part of one axis, in pixels.
-#[derive(Clone, Copy)]
-pub struct Span {
-    pub start: f64,
-    pub len: f64,
-}
-
-impl Region {
-    pub fn across(self) -> Span {
-        Span { start: self.left, len: self.width }
-    }
-
-    pub fn down(self) -> Span {
-        Span { start: self.top, len: self.height }
-    }
-}
+use crate::region::{Region, Span};
 
 /// A square of RGB values from 0 to 255, not yet normalised.
 #[derive(Clone)]

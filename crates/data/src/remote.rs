@@ -6,11 +6,10 @@ use std::sync::{Mutex, PoisonError};
 
 use anyhow::Result;
 use dawnwatch_core::progress::{OnProgress, Progress};
-use dawnwatch_storage::bucket::mirror::mirror;
-use dawnwatch_storage::{Entry, is_url};
+use dawnwatch_storage::{Entry, is_url, mirror};
 
 use super::files::{VALIDATION_FOLDERS, has_image_extension};
-use super::sources::{Role, has_table_name};
+use super::roles::{Role, has_table_name};
 
 /// A local copy of a folder in a bucket.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]

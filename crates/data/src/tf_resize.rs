@@ -2,7 +2,7 @@
 
 use image::RgbImage;
 
-use super::preprocess::{Region, Span};
+use super::region::{Region, Span};
 
 /// One of the inputs that an output is blended from.
 #[derive(Clone, Copy)]

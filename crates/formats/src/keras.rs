@@ -5,10 +5,11 @@
 use std::fmt::Display;
 use std::io::{Cursor, Read};
 
-use hdf5_pure::{DType, File, Group};
+use hdf5_pure::{DType, Dataset, Datatype, DatatypeByteOrder, File, FloatingPointType, Group};
 use zip::ZipArchive;
 
-use crate::{Element, FormatError, StoredTensor, StoredTensors};
+use crate::error::FormatError;
+use crate::tensor::{Element, StoredTensor, StoredTensors};
 
 const MAX_CONFIG_BYTES: u64 = 64 << 20;
 const MAX_NESTING: usize = 64;
@@ -51,6 +52,16 @@ pub fn read(bytes: &[u8]) -> Result<StoredTensors<'static>, FormatError> {
     Ok(collector.tensors)
 }
 
+/// The library is built without optimisation, so it converts only what is not little-endian f32 already.
+fn f32_bytes(dataset: &Dataset) -> Result<Vec<u8>, hdf5_pure::Error> {
+    let usual = Datatype::FloatingPoint(FloatingPointType::ieee754_binary32(DatatypeByteOrder::LittleEndian));
+    if dataset.datatype()? == usual {
+        dataset.read_raw()
+    } else {
+        Ok(bytemuck::pod_collect_to_vec(&dataset.read_f32()?))
+    }
+}
+
 struct Collector {
     tensors: StoredTensors<'static>,
     groups: usize,
@@ -75,7 +86,7 @@ impl Collector {
             let count = shape.iter().fold(1u64, |count, &extent| count.saturating_mul(extent));
             let values_left = self.values_left.checked_sub(count);
             self.values_left = values_left.ok_or_else(|| damaged("its tensors are larger than the file"))?;
-            let bytes: Vec<u8> = bytemuck::cast_slice(&dataset.read_f32().map_err(damaged)?).to_vec();
+            let bytes = f32_bytes(&dataset).map_err(damaged)?;
             let shape = shape.into_iter().map(|extent| extent as usize).collect();
             let tensor = StoredTensor { shape, strides: None, element: Element::F32, bytes: bytes.into() };
             self.tensors.insert(format!("{prefix}{name}"), tensor);
@@ -86,5 +97,19 @@ impl Collector {
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn single_and_double_precision_give_the_same_values() {
+        let mut file = hdf5_pure::FileBuilder::new();
+        file.create_dataset("single").with_f32_data(&[1.5, -2.0]);
+        file.create_dataset("double").with_f64_data(&[1.5, -2.0]);
+        let tensors = read(&file.finish().unwrap()).unwrap();
+        assert_eq!(["single", "double"].map(|name| tensors[name].values().unwrap()), [[1.5, -2.0]; 2]);
     }
 }

@@ -21,6 +21,7 @@
 //! memory a small file can claim, and returns an error where it could panic. A reader for a new format does
 //! the same, and gets a property test on damaged copies of a good file.
 
+mod error;
 pub mod keras;
 pub mod onnx;
 mod pickle;
@@ -30,32 +31,8 @@ mod tensor;
 pub mod tensorflow;
 pub mod tflite;
 
-use std::collections::BTreeMap;
-
-pub use tensor::{Element, StoredTensor, TensorError};
-
-/// A checkpoint's tensors, by name.
-pub type StoredTensors<'a> = BTreeMap<String, StoredTensor<'a>>;
-
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum FormatError {
-    /// The file is broken, or is still being written.
-    #[error("{0}")]
-    Damaged(String),
-    /// The file is complete, but holds something that cannot be used.
-    #[error("{0}")]
-    Unsuitable(String),
-}
-
-impl FormatError {
-    pub fn damaged(cause: impl ToString) -> Self {
-        Self::Damaged(cause.to_string())
-    }
-
-    pub fn unsuitable(cause: impl ToString) -> Self {
-        Self::Unsuitable(cause.to_string())
-    }
-}
+pub use error::FormatError;
+pub use tensor::{Element, StoredTensor, StoredTensors, TensorError};
 
 /// Reads a PyTorch or safetensors file, whichever the content shows it to be.
 pub fn read(bytes: &[u8]) -> Result<StoredTensors<'_>, FormatError> {

@@ -2,7 +2,8 @@
 
 use safetensors::{Dtype, SafeTensors};
 
-use crate::{Element, FormatError, StoredTensor, StoredTensors};
+use crate::error::FormatError;
+use crate::tensor::{Element, StoredTensor, StoredTensors};
 
 pub fn read(bytes: &[u8]) -> Result<StoredTensors<'_>, FormatError> {
     let file = SafeTensors::deserialize(bytes)

@@ -1,8 +1,12 @@
 //! A tensor as a file stores it.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 
 use half::{bf16, f16};
+
+/// A checkpoint's tensors, by name.
+pub type StoredTensors<'a> = BTreeMap<String, StoredTensor<'a>>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Element {

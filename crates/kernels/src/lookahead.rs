@@ -22,13 +22,13 @@ struct Run {
 }
 
 /// Runs of memory that will soon be needed.
-pub struct Wanted {
+pub struct PrefetchList {
     runs: [Run; MOST_RUNS],
     count: usize,
     floats: usize,
 }
 
-impl Wanted {
+impl PrefetchList {
     pub const NOTHING: Self = Self { runs: [Run { next: 0, end: 0 }; MOST_RUNS], count: 0, floats: 0 };
 
     /// What does not fit is left out.

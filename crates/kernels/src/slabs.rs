@@ -56,7 +56,7 @@ impl Slab {
 }
 
 /// One slab of a task's part.
-pub struct Turn {
+pub struct SlabJob {
     pub conv: ConvShape,
     pub in_batch: Slab,
     pub in_part: Slab,
@@ -110,25 +110,25 @@ impl Slabs {
     pub fn run<T: Send, R: Send>(
         &self,
         targets: impl Iterator<Item = T>,
-        task: impl Fn(&[Turn], T) -> R + Sync,
+        task: impl Fn(&[SlabJob], T) -> R + Sync,
     ) -> Vec<R> {
         let mut jobs: Vec<_> = targets.map(|target| (Some(target), None)).collect();
         assert_eq!(jobs.len(), self.parts, "the targets have the wrong length");
         parallel::for_each_chunk(&mut jobs, 1, |index, job| {
             let (target, result) = &mut job[0];
-            let mut work = || target.take().map(|target| task(&self.turns(index), target));
+            let mut work = || target.take().map(|target| task(&self.jobs(index), target));
             *result = if self.is_shared { work() } else { on_this_thread(work) };
         });
         jobs.into_iter().filter_map(|(_, result)| result).collect()
     }
 
-    fn turns(&self, index: usize) -> Vec<Turn> {
+    fn jobs(&self, index: usize) -> Vec<SlabJob> {
         let part = self.part(index);
-        let turn = |images: Range<usize>| Turn {
+        let job = |images: Range<usize>| SlabJob {
             conv: ConvShape { batch: images.len(), ..self.conv },
             in_part: Slab { images: images.start - part.start..images.end - part.start, out_of: part.len() },
             in_batch: Slab { images, out_of: self.conv.batch },
         };
-        blocks(part.clone(), self.slab_images).map(turn).collect()
+        blocks(part.clone(), self.slab_images).map(job).collect()
     }
 }

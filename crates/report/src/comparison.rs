@@ -4,10 +4,12 @@ use std::cmp::Ordering;
 
 use dawnwatch_core::config::{Metric, format_epoch};
 
-use super::doubts::Bound;
+use super::caveats::Bound;
+use super::criteria::Criteria;
+use super::human_time;
 use super::phrases::{self, TimeStyle};
+use super::run::Run;
 use super::seeds::{self, Spread, Summary};
-use super::{Criteria, Run, human_time};
 
 /// Sets of indices of `runs`, the winner first: by the median time to the target, and then by the best checkpoint.
 pub fn ranked(mut sets: Vec<Vec<usize>>, runs: &[Run], criteria: &Criteria) -> Vec<Vec<usize>> {

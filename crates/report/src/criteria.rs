@@ -4,7 +4,7 @@ use dawnwatch_core::config::{Metric, Target};
 use dawnwatch_core::run::clock::Clock;
 use dawnwatch_core::run::names::EvalNames;
 
-use super::Point;
+use super::point::Point;
 
 /// What runs are judged by.
 #[derive(Clone, Debug, Default)]

@@ -4,7 +4,8 @@ use anyhow::{Context, Result, ensure};
 use dawnwatch_core::config::{Metric, Target, format_epoch};
 use serde_json::json;
 
-use super::{Point, Run};
+use super::point::Point;
+use super::run::Run;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Task {

@@ -11,7 +11,11 @@ use dawnwatch_core::run::score::{Score, Status};
 use dawnwatch_core::units::Step;
 use dawnwatch_storage::Storage;
 
-use super::{Criteria, Details, Point, ReadOptions, Run, RunState, TrainerStatus};
+use super::criteria::{Criteria, ReadOptions};
+use super::details::Details;
+use super::point::Point;
+use super::run::Run;
+use super::state::{RunState, TrainerStatus};
 
 /// `None` if it has no scores, and either no run of ours or a results table to read in their place.
 pub(super) fn read(storage: &dyn Storage, options: &ReadOptions, criteria: &Criteria) -> Result<Option<Run>> {

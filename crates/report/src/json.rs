@@ -4,8 +4,11 @@ use dawnwatch_core::config::Metric;
 use serde_json::{Value, json};
 
 use super::comparison::ranked;
+use super::criteria::Criteria;
+use super::details::Details;
+use super::point::Point;
+use super::run::Run;
 use super::seeds::{self, Spread, Summary};
-use super::{Criteria, Details, Point, Run};
 
 fn point_json(point: &Point, criteria: &Criteria) -> Value {
     json!({

@@ -4,6 +4,7 @@
 //! render runs in one format.
 
 mod axis;
+mod caveats;
 mod chart;
 mod comparison;
 mod criteria;
@@ -11,12 +12,12 @@ mod curve;
 pub mod dawnbench;
 mod details;
 mod directory;
-mod doubts;
 mod human_time;
 pub mod json;
 pub mod page;
 mod phrases;
 mod point;
+mod reading;
 mod results_file;
 mod run;
 pub mod seal;

@@ -10,8 +10,11 @@ use askama::Template;
 use dawnwatch_core::progress::counted;
 
 use super::comparison::Comparison;
+use super::criteria::Criteria;
 use super::phrases::{self, TimeStyle};
-use super::{Criteria, Point, Run, seal};
+use super::point::Point;
+use super::run::Run;
+use super::seal;
 use breakdown::Breakdown;
 use charts::Charts;
 use run_label::RunLabel;

@@ -3,8 +3,11 @@
 use dawnwatch_core::config::{Metric, format_epoch};
 use dawnwatch_core::progress::{counted, duration};
 
-use super::doubts::Bound;
-use super::{Criteria, Point, Run, best, human_time};
+use super::caveats::Bound;
+use super::criteria::Criteria;
+use super::human_time;
+use super::point::{Point, best};
+use super::run::Run;
 
 #[derive(Clone, Copy)]
 pub enum TimeStyle {

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use dawnwatch_core::config::text;
 use dawnwatch_core::table::{Row, Table, key};
 
-use super::Point;
+use super::point::Point;
 
 struct Column {
     name: &'static str,

@@ -3,8 +3,9 @@
 use dawnwatch_core::config::{DataSource, RunConfig};
 use dawnwatch_core::run::conditions::{DataId, Method};
 
-use super::doubts::Bound;
-use super::{Criteria, Run};
+use super::caveats::Bound;
+use super::criteria::Criteria;
+use super::run::Run;
 
 /// All that decides a run's rows, besides its seed.
 #[derive(PartialEq)]

@@ -3,8 +3,11 @@
 use dawnwatch_core::progress::counted;
 
 use super::comparison::Comparison;
+use super::criteria::Criteria;
+use super::details::Details;
 use super::phrases::{self, TimeStyle};
-use super::{Criteria, Details, Point, Run};
+use super::point::Point;
+use super::run::Run;
 
 const MAX_CLASSES: usize = 5;
 const MAX_SLICES: usize = 30;

@@ -4,10 +4,13 @@ use anyhow::{Context, Result};
 use dawnwatch_core::config::Metric;
 use rust_xlsxwriter::{Chart, ChartAxis, ChartLegendPosition, ChartType, Format, Workbook, Worksheet, XlsxError};
 
-use super::details::Group;
+use super::criteria::Criteria;
+use super::details::{Details, Group};
 use super::human_time::{DAY, HOUR, round_intervals};
+use super::point::Point;
+use super::run::Run;
+use super::seal;
 use super::seeds::{self, Summary};
-use super::{Criteria, Details, Point, Run, seal};
 
 const RESULTS_SHEET: &str = "Results";
 const RESULTS_TITLES: [&str; 9] =

@@ -2,8 +2,9 @@
 
 use anyhow::Result;
 
+use super::interface::{Entry, LockAttempt, Sharing, Storage, StorageHandle};
 use super::lease::Lease;
-use super::{Entry, LockAttempt, Pacing, Sharing, Storage, StorageHandle};
+use super::pacing::Pacing;
 
 /// A bucket takes larger files in parts, and then takes no condition.
 const LARGEST_CONDITIONAL: usize = 16 << 20;

@@ -10,7 +10,8 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::{StorageHandle, holder, locked};
+use crate::interface::StorageHandle;
+use crate::mutex::locked;
 
 const FORMAT_VERSION: u32 = 1;
 const MAX_BYTES: u64 = 4096;
@@ -240,4 +241,10 @@ impl Drop for Lease {
     fn drop(&mut self) {
         let _expires_otherwise = self.file.release(self.on_release);
     }
+}
+
+/// Who this process is, for those that find its lock.
+pub(crate) fn holder() -> String {
+    let since = chrono::Local::now().format("%Y-%m-%d %H:%M:%S");
+    format!("process {} on {}, since {since}", std::process::id(), gethostname::gethostname().display())
 }

@@ -5,153 +5,27 @@
 
 pub mod bucket;
 mod fenced;
+pub mod http;
+mod interface;
 pub mod lease;
 mod local;
+mod mirror;
+mod mutex;
 mod pacing;
 mod paths;
 mod reader;
 #[cfg(test)]
 mod tests;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::SystemTime;
-
-use anyhow::Result;
-
 pub use bucket::is_url;
 pub use bucket::patience::{Outage, Refused, without_waiting};
 pub use fenced::Fenced;
-pub use local::{LocalDisk, Moved};
+pub use interface::{Entry, Lock, LockAttempt, Sharing, Storage, StorageHandle};
+pub use local::{LocalDisk, Moved, final_name_of_temp_file};
+pub use mirror::mirror;
 pub use pacing::Pacing;
 pub use paths::{
     LocalCopy, copy_to_disk, is_folder, is_same_file, link_to_disk, local_path, open, open_ancestor, open_folder,
     open_parent,
 };
 pub use reader::FileReader;
-
-pub type StorageHandle = Arc<dyn Storage>;
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Entry {
-    pub name: String,
-    pub is_folder: bool,
-    pub size: u64,
-    pub modified: SystemTime,
-    /// Changes whenever the content may have.
-    pub version: u64,
-}
-
-/// Held until it is dropped or its process ends, however that ends.
-pub type Lock = Box<dyn Send + Sync>;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Sharing {
-    Alone,
-    /// Held together with other sharers, but not with a holder that is alone.
-    Shared,
-}
-
-pub enum LockAttempt {
-    Granted(Lock),
-    /// Who holds it.
-    Refused(String),
-}
-
-/// `None` always means that the thing does not exist; failing to find out is an error.
-pub trait Storage: Send + Sync {
-    /// Where `name` is, for messages.
-    fn locate(&self, name: &str) -> String;
-
-    fn pacing(&self) -> Pacing {
-        Pacing::DISK
-    }
-
-    /// From now on a write fails with [`Moved`] if the top folder is not there. A bucket's folders cannot move.
-    fn never_make_again(&self) {}
-
-    /// For work that is ending: soon no request through this handle, from any thread, waits for a failing bucket.
-    fn stop_waiting(&self) {}
-
-    fn list(&self, folder: &str) -> Result<Option<Vec<Entry>>>;
-
-    fn stat(&self, name: &str) -> Result<Option<Entry>>;
-
-    /// Up to `len` bytes from `offset`; fewer at the end of the file.
-    fn read_range(&self, name: &str, offset: u64, len: u64) -> Result<Option<Vec<u8>>>;
-
-    /// Replaces or creates a file, and its folders, so that readers and crashes see all of it
-    /// or none.
-    fn publish(&self, name: &str, bytes: &[u8]) -> Result<()>;
-
-    /// Publishes `new` only if the file holds `old`, or with `None` does not exist. Returns whether it now holds
-    /// `new`. Unlike the other writes, any number of processes may try this at once.
-    fn compare_and_swap(&self, name: &str, old: Option<&[u8]>, new: &[u8]) -> Result<bool>;
-
-    /// Adds to the end of a file, creating it if need be. A crash may leave only a part, or none before a flush.
-    fn append(&self, name: &str, bytes: &[u8]) -> Result<()>;
-
-    /// Makes a file hold `content`, of which it holds the first `stored_len` bytes already. Readers see the change at
-    /// once. Where it can, it appends, so that `tail -f` and other readers with the file open go on working.
-    fn extend(&self, name: &str, content: &[u8], stored_len: usize) -> Result<()> {
-        if stored_len == content.len() {
-            return Ok(());
-        }
-        if self.pacing().is_object_store {
-            return self.publish(name, content);
-        }
-        // A read-only file can still be replaced.
-        self.append(name, &content[stored_len..]).or_else(|_| self.publish(name, content))
-    }
-
-    /// Returns once all that was appended is stored.
-    fn flush(&self) -> Result<()> {
-        Ok(())
-    }
-
-    /// Renames a file or a folder.
-    fn rename(&self, from: &str, to: &str) -> Result<()>;
-
-    /// Puts the folder `from` in the place of `to`, so that readers and crashes see one or the
-    /// other, and removes the old one. A bucket can only promise that `commit_file` is written after the others.
-    fn replace_folder(&self, from: &str, to: &str, commit_file: &str) -> Result<()>;
-
-    /// Succeeds if the file is gone already.
-    fn delete(&self, name: &str) -> Result<()>;
-
-    fn delete_folder(&self, name: &str) -> Result<()>;
-
-    fn lock(&self, name: &str, sharing: Sharing) -> Result<LockAttempt>;
-
-    fn is_locked(&self, name: &str) -> Result<bool>;
-
-    /// A whole file, refused if it has more than `limit` bytes.
-    fn read(&self, name: &str, limit: u64) -> Result<Option<Vec<u8>>> {
-        let Some(entry) = self.stat(name)? else { return Ok(None) };
-        check_size(&self.locate(name), entry.size, limit)?;
-        self.read_range(name, 0, limit)
-    }
-}
-
-fn check_size(place: &str, size: u64, limit: u64) -> Result<()> {
-    anyhow::ensure!(
-        size <= limit,
-        "{place} has {size} bytes, more than the limit of {limit} for such a file; move it away"
-    );
-    Ok(())
-}
-
-/// A panic in another thread leaves none of this crate's shared state half changed, so poisoning is ignored.
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Who this process is, for those that find its lock.
-fn holder() -> String {
-    let since = chrono::Local::now().format("%Y-%m-%d %H:%M:%S");
-    format!("process {} on {}, since {since}", std::process::id(), gethostname::gethostname().display())
-}
-
-/// The name that an unfinished [`Storage::publish`] was for, if `name` is the remains of one.
-pub fn final_name_of_temp_file(name: &str) -> Option<&str> {
-    name.strip_prefix('.')?.strip_suffix(".tmp")
-}

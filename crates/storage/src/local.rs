@@ -1,10 +1,11 @@
 //! A directory on a local or network file system.
 
+mod files;
 mod lock;
 mod swap;
 
-use std::fs::{self, DirEntry, File, Metadata, OpenOptions, TryLockError};
-use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
+use std::fs::{self, DirEntry, File, Metadata, TryLockError};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::UNIX_EPOCH;
@@ -12,7 +13,9 @@ use std::time::UNIX_EPOCH;
 use anyhow::{Result, anyhow};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Entry, LockAttempt, Sharing, Storage};
+use super::interface::{Entry, LockAttempt, Sharing, Storage};
+pub use files::final_name_of_temp_file;
+use files::{append, folder_of, publish, remove_folder, replace_folder, sync_folder, unless_absent};
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0} has been moved or deleted, and is not made again; to go on, give its new path as --model_dir")]
@@ -106,75 +109,6 @@ fn metadata_of_target(item: &DirEntry) -> io::Result<Metadata> {
     if metadata.is_symlink() { Ok(fs::metadata(item.path()).unwrap_or(metadata)) } else { Ok(metadata) }
 }
 
-fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
-}
-
-/// Makes the names in a folder survive a power cut, where the system can.
-fn sync_folder(folder: &Path) -> io::Result<()> {
-    match File::open(folder).and_then(|folder| folder.sync_all()) {
-        Err(error) if !cfg!(unix) || matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::Unsupported) => Ok(()),
-        result => result,
-    }
-}
-
-fn publish(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let folder = folder_of(path);
-    // Each name has one writer, so the next attempt reuses what a killed one left.
-    let temporary = folder.join(format!(".{}.tmp", path.file_name().unwrap_or_default().display()));
-    let written = File::create(&temporary).and_then(|mut file| {
-        file.write_all(bytes)?;
-        file.sync_all()?;
-        fs::rename(&temporary, path)
-    });
-    if written.is_err() {
-        let _best_effort = fs::remove_file(&temporary);
-    }
-    written.and_then(|()| sync_folder(folder))
-}
-
-fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        result => result.map(Some),
-    }
-}
-
-fn remove_folder(folder: &Path) -> io::Result<()> {
-    unless_absent(fs::remove_dir_all(folder))?;
-    Ok(())
-}
-
-fn replace_folder(from: &Path, to: &Path) -> io::Result<()> {
-    #[cfg(any(target_os = "linux", target_vendor = "apple"))]
-    {
-        use rustix::fs::{CWD, RenameFlags, renameat_with};
-        if renameat_with(CWD, from, CWD, to, RenameFlags::EXCHANGE).is_ok() {
-            sync_folder(folder_of(to))?;
-            return remove_folder(from);
-        }
-    }
-    // Where folders cannot be exchanged, as on NFS, the name is missing for an instant.
-    let old = from.with_extension("old");
-    // Nothing is moved unless the new folder exists.
-    from.metadata()?;
-    remove_folder(&old)?;
-    unless_absent(fs::rename(to, &old))?;
-    fs::rename(from, to)?;
-    sync_folder(folder_of(to))?;
-    remove_folder(&old)
-}
-
-fn append(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let mut file = OpenOptions::new().append(true).create(true).open(path)?;
-    let before = file.metadata()?.len();
-    let written = file.write_all(bytes);
-    if written.is_err() {
-        let _best_effort = file.set_len(before);
-    }
-    written
-}
-
 impl Storage for LocalDisk {
     fn locate(&self, name: &str) -> String {
         self.path(name).display().to_string()
@@ -222,7 +156,8 @@ impl Storage for LocalDisk {
     }
 
     fn compare_and_swap(&self, name: &str, old: Option<&[u8]>, new: &[u8]) -> Result<bool> {
-        swap::swap(self, name, old, new).map_err(|error| self.explain("write", name, error))
+        swap::swap(&self.root, name, old, new, |folder| self.create_folder(folder))
+            .map_err(|error| self.explain("write", name, error))
     }
 
     fn append(&self, name: &str, bytes: &[u8]) -> Result<()> {

@@ -8,9 +8,10 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use tempfile::TempDir;
 
-use crate::bucket::mirror::download_all;
 use crate::bucket::{Bucket, is_url};
-use crate::{Entry, LocalDisk, Storage, StorageHandle};
+use crate::interface::{Entry, Storage, StorageHandle};
+use crate::local::LocalDisk;
+use crate::mirror::download_all;
 
 /// A directory, or the prefix of an `s3://` or `gs://` address.
 pub fn open(path: &Path) -> Result<StorageHandle> {

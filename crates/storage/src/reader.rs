@@ -2,7 +2,7 @@
 
 use std::io::{self, Read, Seek, SeekFrom};
 
-use crate::{Entry, Storage};
+use crate::interface::{Entry, Storage};
 
 /// In a bucket each block is a request.
 const BLOCK: u64 = 256 << 10;

@@ -63,7 +63,7 @@ pub struct Means {
 }
 
 /// Metrics that are still on the device.
-struct Unread {
+struct PendingMetrics {
     sum: Tensor<1>,
     steps: u64,
 }
@@ -72,7 +72,7 @@ pub struct Meter<'a> {
     config: &'a RunConfig,
     read_interval: Duration,
     on_progress: OnProgress<'a>,
-    unread: Option<Unread>,
+    unread: Option<PendingMetrics>,
     last_read: Instant,
     /// Since the journal's last line.
     unlogged: Totals,
@@ -96,8 +96,8 @@ impl<'a> Meter<'a> {
     /// Takes a step's loss and accuracy, without waiting for the device.
     pub fn add(&mut self, metrics: Tensor<1>) {
         self.unread = Some(match self.unread.take() {
-            Some(Unread { sum, steps }) => Unread { sum: sum + metrics, steps: steps + 1 },
-            None => Unread { sum: metrics, steps: 1 },
+            Some(PendingMetrics { sum, steps }) => PendingMetrics { sum: sum + metrics, steps: steps + 1 },
+            None => PendingMetrics { sum: metrics, steps: 1 },
         });
     }
 

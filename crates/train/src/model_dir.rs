@@ -11,7 +11,7 @@ use dawnwatch_core::units::Step;
 use dawnwatch_storage::{Lock, LockAttempt, Sharing, Storage, StorageHandle, final_name_of_temp_file};
 
 use super::plan::Plan;
-use super::resume::{self, SavedState, Survey};
+use super::resume::{self, ResumePoint, SavedState};
 use super::set_aside;
 use super::state::TrainState;
 
@@ -172,7 +172,7 @@ fn continue_run(
     checkpoints: &BTreeSet<Step>,
     journal: &JournalSummary,
 ) -> Result<Option<(RunFile, Option<SavedState>)>> {
-    let Survey { saved, damaged } = resume::survey(storage, &run, checkpoints)?;
+    let ResumePoint { saved, damaged } = resume::find(storage, &run, checkpoints)?;
     let steps_taken = saved.as_ref().map_or(Step(0), |saved| saved.metadata.step);
     let config = plan.config_continuing(&run.config)?;
     resume::check_same_run(&run, &config, &plan.classes, steps_taken, &storage.locate(""))?;

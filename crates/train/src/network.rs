@@ -4,8 +4,7 @@ use anyhow::Result;
 use burn::tensor::Tensor;
 use dawnwatch_models::builtin::{Architecture, Weights};
 
-use crate::compute::ops::{self, Statistics, StepResult, TrainingUnit};
-use crate::compute::{Compute, Parameters, read_back};
+use crate::compute::{Compute, Parameters, Statistics, StepResult, TrainingUnit, ops, read_back};
 
 /// Every tensor is flat and in f32, in the order and layout of [`Weights`], so that optimisers and
 /// checkpoints treat them all alike. A clone shares their memory until either changes.

@@ -7,13 +7,13 @@ mod mpi;
 #[cfg(not(feature = "mpi"))]
 #[path = "ranks/without_mpi.rs"]
 mod mpi;
+mod place;
 
 use anyhow::Result;
 use bytemuck::Pod;
 
 pub use mpi::abort;
-
-use dawnwatch_core::config::{GpuSharing, Share};
+pub use place::Ranks;
 
 /// Set by Open MPI; by MPICH, Intel MPI and Slurm's PMI-2; by MVAPICH; and by `srun`. `SLURM_NTASKS` is left out,
 /// because the one process of a batch script has it too.
@@ -23,16 +23,6 @@ const SIZE_VARIABLES: [&str; 4] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM
 pub fn launched() -> Option<usize> {
     let count: usize = SIZE_VARIABLES.iter().find_map(|name| std::env::var(name).ok()?.trim().parse().ok())?;
     (count > 1).then_some(count)
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Ranks {
-    pub job: Share,
-    /// Among the ranks on this host.
-    pub host: Share,
-    pub gpus: GpuSharing,
-    /// How many ranks on this host, including this one, are bound to the same set of cores.
-    pub sharing_cores: usize,
 }
 
 /// This process's place in an MPI job. Leave it only after success, because leaving waits for the other ranks.
@@ -58,26 +48,6 @@ impl MpiJob {
 }
 
 impl Ranks {
-    pub const ALONE: Self = Self { job: Share::WHOLE, host: Share::WHOLE, gpus: GpuSharing::ALONE, sharing_cores: 1 };
-
-    pub fn are_several(self) -> bool {
-        self.job.count > 1
-    }
-
-    /// This rank's part of the cores, if it has to share them.
-    pub fn threads(self) -> Option<usize> {
-        if self.sharing_cores <= 1 {
-            return None;
-        }
-        let cores = std::thread::available_parallelism().ok()?;
-        Some((cores.get() / self.sharing_cores).max(1))
-    }
-
-    /// The one rank that touches the model directory.
-    pub fn is_leader(self) -> bool {
-        self.job.index == 0
-    }
-
     /// Gives every rank the leader's values.
     pub fn broadcast<T: Pod>(self, values: &mut [T]) {
         if self.are_several() {

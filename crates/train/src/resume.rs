@@ -30,13 +30,13 @@ struct SavedFile {
     metadata: Metadata,
 }
 
-pub struct Survey {
+pub struct ResumePoint {
     pub saved: Option<SavedState>,
     /// The later checkpoints that cannot be read. Training would come to their steps again.
     pub damaged: BTreeSet<Step>,
 }
 
-pub fn survey(storage: &dyn Storage, run: &RunFile, checkpoints: &BTreeSet<Step>) -> Result<Survey> {
+pub fn find(storage: &dyn Storage, run: &RunFile, checkpoints: &BTreeSet<Step>) -> Result<ResumePoint> {
     let mut damaged = BTreeSet::new();
     let saved = newest_intact(storage, run, checkpoints, &mut damaged)?;
     if let Some(saved) = &saved {
@@ -47,7 +47,7 @@ pub fn survey(storage: &dyn Storage, run: &RunFile, checkpoints: &BTreeSet<Step>
             }
         }
     }
-    Ok(Survey { saved, damaged })
+    Ok(ResumePoint { saved, damaged })
 }
 
 /// The newest checkpoint with its optimiser state or, failing that, the newest without.

@@ -1,12 +1,13 @@
-//! JSON as Python writes it, read within a memory budget.
+//! JSON as Python writes it, read by `jiter`. `NaN` and `Infinity` become null, and `32.0` becomes 32.
 //!
-//! `NaN` and `Infinity` become null, and `32.0` becomes 32.
+//! Values can take 80 times the memory of their text, and no parser limits that. So text is measured before it is parsed.
 
-use std::cell::Cell;
 use std::collections::VecDeque;
-use std::fmt;
 
-use serde::de::{self, Deserialize, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
+use jiter::serde::{Error, JiterDeserializer};
+use jiter::{Jiter, JiterError, JsonErrorType, JsonValue, Peek};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 
 const MAX_DEPTH: usize = 64;
@@ -15,13 +16,17 @@ const BUDGET_BYTES: usize = 64 << 20;
 /// What a value and an object take besides their text.
 const VALUE_BYTES: usize = 2 * size_of::<Value>();
 const OBJECT_BYTES: usize = 640;
-/// Hugging Face's log grows with the run, and only its end concerns a checkpoint.
-const LOG_KEY: &str = "log_history";
 const LOG_ENTRIES_KEPT: usize = 1000;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct SyntaxError(String);
+
+impl From<JiterError> for SyntaxError {
+    fn from(error: JiterError) -> Self {
+        Self(error.to_string())
+    }
+}
 
 pub struct Document {
     pub value: Value,
@@ -31,150 +36,113 @@ pub struct Document {
 
 impl Document {
     pub fn parse(text: &str) -> Result<Self, SyntaxError> {
-        json5::from_str(text).map_err(|error| SyntaxError(error.to_string()))
+        Self::parse_with_log(text, None)
     }
 
     /// Whatever follows the first value is ignored.
     pub fn parse_beginning(text: &str) -> Result<Self, SyntaxError> {
-        Self::deserialize(&mut json5::Deserializer::from_str(text)).map_err(|error| SyntaxError(error.to_string()))
+        let first = next_text(&mut Jiter::new(text.as_bytes()).with_allow_inf_nan())?;
+        Self::parse(&text[..first.len()])
+    }
+
+    /// `log_key` names a list at the top that grows without bound. Only its last entries are kept.
+    pub fn parse_with_log(text: &str, log_key: Option<&str>) -> Result<Self, SyntaxError> {
+        let mut reader = Jiter::new(text.as_bytes()).with_allow_inf_nan();
+        if !matches!(reader.peek(), Ok(Peek::Object)) {
+            return Ok(Self { value: parse(text)?, oversized_key: None });
+        }
+        check(text)?;
+        let mut object = Map::new();
+        let mut oversized_key = None;
+        let mut budget = BUDGET_BYTES;
+        let mut next_key = reader.known_object()?.map(String::from);
+        while let Some(key) = next_key {
+            let is_log = log_key == Some(&key) && reader.peek()? == Peek::Array;
+            let entry = if is_log { &last_entries(&mut reader)? } else { next_text(&mut reader)? };
+            match budget.checked_sub(2 * VALUE_BYTES + key.len() + memory_needed(entry)) {
+                Some(left) => {
+                    budget = left;
+                    object.insert(key, to_value(entry)?);
+                }
+                None => oversized_key = oversized_key.or(Some(key)),
+            }
+            next_key = reader.next_key()?.map(String::from);
+        }
+        Ok(Self { value: object.into(), oversized_key })
     }
 }
 
 /// For a text whose every key is needed.
 pub fn parse(text: &str) -> Result<Value, SyntaxError> {
-    let Document { value, oversized_key } = Document::parse(text)?;
-    match oversized_key {
-        None => Ok(value),
-        Some(key) => Err(SyntaxError(format!("`{key}` takes more than the limit of {} MiB", BUDGET_BYTES >> 20))),
+    check(text)?;
+    if memory_needed(text.as_bytes()) > BUDGET_BYTES {
+        return Err(SyntaxError(format!("its values take more than the limit of {} MiB", BUDGET_BYTES >> 20)));
     }
+    to_value(text.as_bytes())
 }
 
-impl<'de> Deserialize<'de> for Document {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let budget = Budget { left: Cell::new(Some(BUDGET_BYTES)), oversized_key: Cell::new(None) };
-        let value = ValueReader { budget: &budget, depth: 0, is_log: false }.deserialize(deserializer)?;
-        if budget.left.get().is_none() {
-            return Err(de::Error::custom(format!(
-                "its values take more than the limit of {} MiB",
-                BUDGET_BYTES >> 20
-            )));
+/// Checks the syntax and the nesting, and keeps nothing.
+fn check(text: &str) -> Result<(), SyntaxError> {
+    let mut reader = JiterDeserializer::new(text.as_bytes()).with_allow_inf_nan().with_recursion_limit(MAX_DEPTH);
+    IgnoredAny::deserialize(&mut reader).and_then(|_| reader.finish()).map_err(|error| match error {
+        Error::Syntax(error) if error.error_type == JsonErrorType::RecursionLimitExceeded => {
+            SyntaxError(format!("it is nested deeper than the limit of {MAX_DEPTH} levels"))
         }
-        Ok(Self { value, oversized_key: budget.oversized_key.take() })
-    }
+        error => SyntaxError(error.description(text.as_bytes())),
+    })
 }
 
-struct Budget {
-    /// `None` once it is spent. Values are then read, but not kept.
-    left: Cell<Option<usize>>,
-    oversized_key: Cell<Option<String>>,
+/// An estimate, which errs upwards where strings hold punctuation.
+fn memory_needed(text: &[u8]) -> usize {
+    let bytes_for = |byte: &u8| match byte {
+        b'{' => OBJECT_BYTES,
+        b'[' | b',' | b':' => VALUE_BYTES,
+        _ => 1,
+    };
+    text.iter().map(bytes_for).sum()
 }
 
-impl Budget {
-    fn spend(&self, bytes: usize) -> bool {
-        self.left.set(self.left.get().and_then(|left| left.checked_sub(bytes)));
-        self.left.get().is_some()
-    }
+/// The text of the next value.
+fn next_text<'a>(reader: &mut Jiter<'a>) -> Result<&'a [u8], JiterError> {
+    let start = reader.current_index();
+    reader.next_skip()?;
+    Ok(reader.slice_to_current(start))
 }
 
-#[derive(Clone, Copy)]
-struct ValueReader<'a> {
-    budget: &'a Budget,
-    depth: usize,
-    is_log: bool,
-}
-
-impl ValueReader<'_> {
-    fn inner<E: de::Error>(self) -> Result<Self, E> {
-        if self.depth >= MAX_DEPTH {
-            return Err(E::custom(format!("it is nested deeper than the limit of {MAX_DEPTH} levels")));
+/// The text of the next list, without all but its last entries.
+fn last_entries(reader: &mut Jiter) -> Result<Vec<u8>, JiterError> {
+    let mut entries = VecDeque::new();
+    let mut next = reader.next_array()?;
+    while next.is_some() {
+        if entries.len() == LOG_ENTRIES_KEPT {
+            entries.pop_front();
         }
-        Ok(Self { depth: self.depth + 1, is_log: false, ..self })
+        entries.push_back(next_text(reader)?);
+        next = reader.array_step()?;
     }
+    Ok([b"[", &entries.make_contiguous().join(&b',')[..], b"]"].concat())
 }
 
-impl<'de> DeserializeSeed<'de> for ValueReader<'_> {
-    type Value = Value;
-
-    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
-        deserializer.deserialize_any(self)
-    }
-}
-
-impl<'de> Visitor<'de> for ValueReader<'_> {
-    type Value = Value;
-
-    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str("a JSON value")
-    }
-
-    fn visit_unit<E>(self) -> Result<Value, E> {
-        Ok(Value::Null)
-    }
-
-    fn visit_bool<E>(self, value: bool) -> Result<Value, E> {
-        Ok(value.into())
-    }
-
-    fn visit_u64<E>(self, number: u64) -> Result<Value, E> {
-        Ok(number.into())
-    }
-
-    fn visit_i64<E>(self, number: i64) -> Result<Value, E> {
-        Ok(number.into())
-    }
-
-    fn visit_u128<E>(self, number: u128) -> Result<Value, E> {
-        Ok((number as f64).into())
-    }
-
-    fn visit_i128<E>(self, number: i128) -> Result<Value, E> {
-        Ok((number as f64).into())
-    }
-
-    fn visit_f64<E>(self, number: f64) -> Result<Value, E> {
-        let is_whole = number.fract() == 0.0 && number.abs() < 2f64.powi(53);
-        Ok(if is_whole { (number as i64).into() } else { number.into() })
-    }
-
-    fn visit_str<E>(self, text: &str) -> Result<Value, E> {
-        Ok(if self.budget.spend(text.len()) { text.into() } else { Value::Null })
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Value, A::Error> {
-        let inner = self.inner()?;
-        let mut items = VecDeque::new();
-        let mut left_before = self.budget.left.get();
-        while let Some(item) = list.next_element_seed(inner)? {
-            if self.budget.spend(VALUE_BYTES) {
-                let cost = left_before.zip(self.budget.left.get()).map_or(0, |(before, after)| before - after);
-                items.push_back((item, cost));
+/// `jiter`'s own way to a [`Value`] would turn `NaN` into text, which may also be the name of a class.
+fn to_value(text: &[u8]) -> Result<Value, SyntaxError> {
+    fn convert(value: &JsonValue) -> Value {
+        match value {
+            JsonValue::Null => Value::Null,
+            JsonValue::Bool(value) => (*value).into(),
+            JsonValue::Int(number) => (*number).into(),
+            JsonValue::BigInt(number) => number.to_string().parse().unwrap_or_default(),
+            JsonValue::Float(number) if number.fract() == 0.0 && number.abs() < 2f64.powi(53) => {
+                (*number as i64).into()
             }
-            if self.is_log && items.len() > LOG_ENTRIES_KEPT {
-                let refund = items.pop_front().map_or(0, |(_, cost)| cost);
-                self.budget.left.set(self.budget.left.get().map(|left| left + refund));
-            }
-            left_before = self.budget.left.get();
+            JsonValue::Float(number) => (*number).into(),
+            JsonValue::Str(text) => text.as_ref().into(),
+            JsonValue::Array(items) => items.iter().map(convert).collect(),
+            JsonValue::Object(entries) => entries.iter().map(|(key, value)| (key.as_ref(), convert(value))).collect(),
         }
-        Ok(if left_before.is_some() { items.into_iter().map(|(item, _)| item).collect() } else { Value::Null })
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
-        let inner = self.inner()?;
-        let mut object = Map::new();
-        self.budget.spend(OBJECT_BYTES);
-        while let Some(key) = entries.next_key::<String>()? {
-            self.budget.spend(2 * VALUE_BYTES + key.len());
-            let left_before = self.budget.left.get();
-            let value = entries.next_value_seed(ValueReader { is_log: self.depth == 0 && key == LOG_KEY, ..inner })?;
-            if self.budget.left.get().is_some() {
-                object.insert(key, value);
-            } else if self.depth == 0 && left_before.is_some() {
-                self.budget.left.set(left_before);
-                self.budget.oversized_key.set(self.budget.oversized_key.take().or(Some(key)));
-            }
-        }
-        Ok(object.into())
-    }
+    let allow_inf_nan = true;
+    Ok(convert(&JsonValue::parse(text, allow_inf_nan).map_err(|error| SyntaxError(error.to_string()))?))
 }
 
 #[cfg(test)]
@@ -184,6 +152,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::config::MAX_CLASSES;
 
     #[test]
     fn pythons_numbers_are_read_and_text_is_left_alone() {
@@ -195,15 +164,38 @@ mod tests {
     #[test]
     fn an_oversized_entry_costs_only_itself_and_a_log_keeps_its_end() {
         let zeros = "0,".repeat(BUDGET_BYTES / VALUE_BYTES);
-        let text = format!(r#"{{"before": 1, "weights": [{zeros}0], "log_history": [{zeros}7], "after": 2}}"#);
-        let Document { value, oversized_key } = Document::parse(&text).unwrap();
+        let text = format!(r#"{{"before": 1, "weights": [{zeros}0], "log": [{zeros}7], "after": 2}}"#);
+        let Document { value, oversized_key } = Document::parse_with_log(&text, Some("log")).unwrap();
         assert_eq!(oversized_key.as_deref(), Some("weights"));
-        assert_eq!([&value["before"], &value["after"], &value[LOG_KEY][LOG_ENTRIES_KEPT - 1]], [1, 2, 7]);
+        assert_eq!([&value["before"], &value["after"], &value["log"][LOG_ENTRIES_KEPT - 1]], [1, 2, 7]);
         assert!(Document::parse(&format!("[{zeros}0]")).is_err_and(|error| error.0.contains("limit of 64 MiB")));
     }
 
     #[test]
+    fn integers_of_any_length_are_read() {
+        let expected = json!([u64::MAX, i64::MIN, 1e30]);
+        assert_eq!(parse(&format!("[{}, {}, 1{}]", u64::MAX, i64::MIN, "0".repeat(30))).unwrap(), expected);
+    }
+
+    #[test]
+    fn the_names_of_the_most_classes_fit() {
+        let names = (0..MAX_CLASSES).map(|label| (label.to_string(), format!("tench, Tinca tinca {label}")));
+        let reversed = names.clone().map(|(label, name)| (name, label));
+        let config = json!({"id2label": Value::from_iter(names), "label2id": Value::from_iter(reversed)});
+        assert_eq!(Document::parse(&format!("{config:#}")).unwrap().value, config);
+    }
+
+    #[test]
+    fn a_mistake_is_named_with_its_place() {
+        assert!(
+            Document::parse("{\n  \"a\": 1,\n}").is_err_and(|error| error.0 == "trailing comma at line 3 column 1")
+        );
+    }
+
+    #[test]
     fn deep_nesting_is_refused() {
+        let nested = |depth| format!("{}0{}", r#"{"a":"#.repeat(depth), "}".repeat(depth));
+        assert!(Document::parse(&nested(MAX_DEPTH)).is_ok() && Document::parse(&nested(MAX_DEPTH + 1)).is_err());
         assert!(Document::parse(&"[".repeat(1_000_000)).is_err_and(|error| error.0.contains("64 levels")));
     }
 

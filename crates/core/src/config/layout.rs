@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
-use super::ModelName;
+use super::model_name::ModelName;
 
 const WIDTHS: RangeInclusive<usize> = 1..=16_384;
 pub const MAX_STAGES: usize = 8;

@@ -5,7 +5,9 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Choice, format_epoch, pairs, parse_non_negative, step_at};
+use super::choice::Choice;
+use super::epochs::{format_epoch, step_at};
+use super::numbers::{pairs, parse_non_negative};
 use crate::units::Step;
 
 const SIZES: RangeInclusive<usize> = 4..=2048;

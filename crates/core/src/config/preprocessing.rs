@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::Choice;
+use super::choice::Choice;
 
 /// The shares of red, green and blue in a grey value, as in Pillow and torchvision.
 pub const LUMA: [f32; 3] = [0.299, 0.587, 0.114];

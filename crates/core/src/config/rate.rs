@@ -5,7 +5,8 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{pairs, parse_non_negative, step_at};
+use super::epochs::step_at;
+use super::numbers::{pairs, parse_non_negative};
 use crate::units::Step;
 
 /// A schedule as people write it, in epochs.

@@ -2,9 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Augmentation, Choice, ModelName, ModelSpec, Noise, Normalization, PhaseList, Preprocessing, RateSchedule, Tta,
-};
+use super::choice::{Choice, write_name};
+use super::data_source::Noise;
+use super::layout::ModelSpec;
+use super::model_name::ModelName;
+use super::phases::PhaseList;
+use super::preprocessing::{Augmentation, Normalization, Preprocessing, Tta};
+use super::rate::RateSchedule;
 
 /// The longest side of images that get the `small` recipe.
 const SMALL_IMAGE: usize = 64;
@@ -75,14 +79,13 @@ impl RecipeName {
 
 impl std::fmt::Display for RecipeName {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        super::write_name(self, f)
+        write_name(self, f)
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Optimizer {
-    #[default]
     Sgd,
     /// SGD that moves a kernel as far, for its norm, as it would move one whose filters have a norm of one.
     RelativeSgd,

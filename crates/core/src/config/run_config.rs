@@ -1,48 +1,20 @@
 //! Everything that decides what a run computes, resolved from a recipe, the flags and the data.
 
 use std::num::NonZeroU64;
-use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Augmentation, Choice, LearningRate, ModelName, ModelSpec, Optimizer, PhaseList, Phases, Preprocessing,
-    RateSchedule, Recipe, Tta, format_epoch, step_at,
-};
+use super::choice::Choice;
+use super::data_source::DataRecord;
+use super::epochs::{format_epoch, step_at};
+use super::layout::ModelSpec;
+use super::model_name::ModelName;
+use super::phases::{PhaseList, Phases};
+use super::preprocessing::{Augmentation, Preprocessing, Tta};
+use super::rate::{LearningRate, RateSchedule};
+use super::recipe::{Optimizer, Recipe};
 use crate::units::Step;
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum DataSource {
-    /// The built-in generated shapes.
-    Synthetic,
-    Noise(Noise),
-    Path(PathBuf),
-}
-
-/// Random pixels in the place of a data set.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Noise {
-    pub images: usize,
-    pub size: usize,
-    pub classes: usize,
-}
-
-/// What a run was trained on.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct DataRecord {
-    pub source: DataSource,
-    pub small_copies: Option<PathBuf>,
-    /// The share of each class held out, by the run's seed, where the data has no validation set.
-    pub val_split: Option<f64>,
-    pub classes: usize,
-    pub train_images: usize,
-    /// The shorter side of a typical image.
-    pub image_size: usize,
-    /// Of the training images; it does not depend on where they are stored.
-    pub fingerprint: String,
-}
 
 /// What the flags change in a recipe.
 #[derive(Clone, Debug, Default)]
@@ -81,7 +53,6 @@ pub struct RunConfig {
     pub total_steps: Step,
     pub phases: Phases,
     pub learning_rate: LearningRate,
-    #[serde(default)]
     pub optimizer: Optimizer,
     pub momentum: f64,
     pub nesterov: bool,
@@ -98,7 +69,7 @@ pub struct RunConfig {
 /// Whether this is a fine-tuning whose rate is left to us.
 fn takes_relative_rate(recipe: &Recipe, flags: &Overrides, earlier: Option<&RunConfig>) -> bool {
     let is_chosen = flags.base_learning_rate.is_some() || flags.rate_schedule.is_some() || flags.optimizer.is_some();
-    // Earlier releases always began with plain SGD.
+    // A run goes on with the optimiser that it began with.
     let began_plainly = earlier.is_some_and(|earlier| earlier.optimizer == Optimizer::Sgd);
     recipe.init.is_some() && recipe.optimizer == Optimizer::Sgd && !is_chosen && !began_plainly
 }
@@ -242,7 +213,7 @@ fn checked_phases(list: &PhaseList, steps_per_epoch: f64, total_steps: Step) -> 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::config::RecipeName;
+    use crate::config::{DataSource, RecipeName};
 
     fn resolve(name: RecipeName, images: usize, flags: Overrides, earlier: Option<&RunConfig>) -> RunConfig {
         RunConfig::resolve(&Recipe::named(name), &flags, data(images), earlier).unwrap()

@@ -6,7 +6,7 @@ use dawnwatch_storage::Storage;
 use serde::{Deserialize, Serialize};
 
 use super::names::JOURNAL;
-use super::{parse_versioned, versioned};
+use super::versioned::{parse_versioned, versioned};
 use crate::units::Step;
 
 const CHUNK: u64 = 1 << 20;
@@ -19,7 +19,6 @@ pub enum Event {
         step: Step,
         loss: f64,
         /// The share of the training images, as augmented, that were classified correctly.
-        #[serde(default)]
         top1: Option<f64>,
         learning_rate: f64,
         image_size: usize,

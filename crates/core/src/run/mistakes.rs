@@ -5,7 +5,7 @@ use dawnwatch_storage::Storage;
 use serde::{Deserialize, Serialize};
 
 use super::names::EvalNames;
-use super::{MAX_JSON_BYTES, parse_versioned, versioned};
+use super::versioned::{MAX_JSON_BYTES, parse_versioned, versioned};
 use crate::units::Step;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

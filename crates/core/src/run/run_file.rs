@@ -5,8 +5,9 @@ use dawnwatch_storage::Storage;
 use serde::{Deserialize, Serialize};
 
 use super::names::{RUN, TRAINER_LOCK};
-use super::{MAX_JSON_BYTES, parse_versioned, versioned};
+use super::versioned::{MAX_JSON_BYTES, versioned};
 use crate::config::{RunConfig, text};
+use crate::migrations::parse_run_file;
 use crate::units::WallTime;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -25,7 +26,7 @@ impl RunFile {
 
     pub fn read(storage: &dyn Storage) -> Result<Option<Self>> {
         let Some(bytes) = storage.read(RUN, MAX_JSON_BYTES)? else { return Ok(None) };
-        let run = parse_versioned(&bytes).with_context(|| {
+        let run = parse_run_file(&bytes).with_context(|| {
             format!("cannot use {} (restore it, or choose another --model_dir)", storage.locate(RUN))
         })?;
         Ok(Some(run))

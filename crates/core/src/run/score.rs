@@ -7,10 +7,11 @@ use dawnwatch_storage::Storage;
 use serde::{Deserialize, Serialize};
 
 use super::basis::Basis;
-use super::conditions::{Conditions, Method, ScoredBy};
+use super::conditions::Conditions;
 use super::names::{EvalNames, score_step};
-use super::{JsonError, MAX_JSON_BYTES, parse_versioned, versioned};
+use super::versioned::{JsonError, MAX_JSON_BYTES, versioned};
 use crate::config::{FloatType, Tta, WeightSet};
+use crate::migrations::parse_score;
 use crate::units::{Step, WallTime};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -64,12 +65,9 @@ pub struct Tally {
     pub partial: bool,
     pub per_class: PerClass,
     /// The most frequent mistakes, in falling order.
-    #[serde(default)]
     pub confusions: Vec<Confusion>,
-    #[serde(default)]
     pub slices: Vec<Slice>,
     /// A fingerprint of the `--slices` table.
-    #[serde(default)]
     pub sliced_by: Option<String>,
 }
 
@@ -115,30 +113,29 @@ pub struct Score {
     pub weights: Option<String>,
     pub weight_set: Option<WeightSet>,
     /// What computed the logits.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub engine: Option<String>,
     /// What that engine computed in. The conditions have what was asked for, which only our graph follows.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub dtype: Option<FloatType>,
     /// Whether the device was free to round the operands of f32 products to TF32.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub tf32: bool,
-    #[serde(default)]
     pub tta: Tta,
     /// A hash of the checkpoint's directory entry. While that is unchanged, the file need not be read again.
     #[serde(with = "hexadecimal")]
     pub file_version: Option<u64>,
     pub predictions_saved: bool,
     /// When the evaluator found that the trainer had gone back, and saved this checkpoint in place of others.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub rollback_seen_at: Option<WallTime>,
     /// This and the next two are for another trainer's run. It is the top-1 that the trainer measured, in percent.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub trainer_top1: Option<f64>,
     /// Whether the run's record or the flags say that this checkpoint is its last.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub ends_run: bool,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub basis: Option<Basis>,
     #[serde(flatten)]
     pub conditions: Conditions,
@@ -180,16 +177,6 @@ impl Score {
         self.status == Status::Scored && self.tally.partial
     }
 
-    /// Earlier releases stored `--dtype` even for an ONNX or TFLite file, which has no set of weights and ran in fp32.
-    fn with_true_dtype(mut self) -> Self {
-        if let (None, Some(Method { scored_by: ScoredBy::BuiltIn { dtype, .. }, .. })) =
-            (self.weight_set, &mut self.conditions.method)
-        {
-            *dtype = FloatType::Fp32;
-        }
-        self
-    }
-
     /// The steps that have a file, in order.
     pub fn steps(storage: &dyn Storage, evaluation: &EvalNames) -> Result<BTreeSet<Step>> {
         let entries = storage.list(&evaluation.scores_folder())?.unwrap_or_default();
@@ -199,8 +186,8 @@ impl Score {
     /// A damaged score counts as none, since its checkpoint can be scored again.
     pub fn read(storage: &dyn Storage, evaluation: &EvalNames, step: Step) -> Result<Option<Self>> {
         let name = evaluation.score(step);
-        match storage.read(&name, MAX_JSON_BYTES)?.map(|bytes| parse_versioned::<Self>(&bytes)) {
-            Some(Ok(score)) => Ok(Some(score.with_true_dtype()).filter(|score| score.step == step)),
+        match storage.read(&name, MAX_JSON_BYTES)?.map(|bytes| parse_score::<Self>(&bytes)) {
+            Some(Ok(score)) => Ok(Some(score).filter(|score| score.step == step)),
             Some(Err(error @ JsonError::Newer(_))) => bail!("cannot use {}: {error}", storage.locate(&name)),
             Some(Err(error)) => {
                 log::warn!("ignoring {}: {error}", storage.locate(&name));
@@ -230,9 +217,9 @@ mod tests {
 
     #[test]
     fn version_1_is_read_and_a_later_one_is_named() {
-        let score: Score = parse_versioned(SCORE.as_bytes()).unwrap();
+        let score: Score = parse_score(SCORE.as_bytes()).unwrap();
         assert_eq!((score.tally.accuracies(), score.file_version), ([12.5, 50.0], Some(u64::MAX)));
-        assert!(matches!(parse_versioned::<Score>(br#"{"format_version":2}"#), Err(JsonError::Newer(2))));
+        assert!(matches!(parse_score::<Score>(br#"{"format_version":2}"#), Err(JsonError::Newer(2))));
     }
 
     proptest! {
@@ -240,7 +227,7 @@ mod tests {
 
         #[test]
         fn a_damaged_score_is_refused_or_has_finite_accuracies(bytes in damaged(SCORE.into())) {
-            if let Ok(score) = parse_versioned::<Score>(&bytes) {
+            if let Ok(score) = parse_score::<Score>(&bytes) {
                 prop_assert!(score.tally.accuracies().iter().all(|accuracy| accuracy.is_finite()));
             }
         }

@@ -7,10 +7,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::packed::{PackedImages, PixelStore};
-use crate::classes::{self, ClassCount, ClassList};
+use crate::classes::ClassList;
+use crate::data_set::{DataSet, Format};
 use crate::files::{Splits, lower_name};
-use crate::images::shared;
-use crate::{DataSet, Format, Request, SharedImages};
+use crate::images::{SharedImages, shared};
+use crate::request::{ClassCount, Request, classes_of_numeric_labels};
 
 const IMAGE_BYTES: usize = 3 * 32 * 32;
 const MAX_FILE_BYTES: u64 = 4 << 30;
@@ -110,7 +111,7 @@ pub fn open(files: &Files, request: &Request) -> Result<DataSet> {
     Ok(DataSet {
         format: Format::Cifar,
         description: format!("CIFAR-{classes} in {}", parts.root.display()),
-        classes: classes::for_numeric_labels(request, own_names, ClassCount::Exactly(classes))?,
+        classes: classes_of_numeric_labels(request, own_names, ClassCount::Exactly(classes))?,
         train: load(train_files, classes, request.memory_bytes)?,
         validation: load(&parts.validation, classes, request.memory_bytes)?,
         val_split: None,

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::packed::{PackedImages, PixelStore};
-use crate::classes::{self, ClassCount};
+use crate::data_set::{DataSet, Format};
 use crate::files::{Decompressed, Splits, lower_name, peek};
 use crate::images::shared;
-use crate::{DataSet, Format, Request};
+use crate::request::{ClassCount, Request, classes_of_numeric_labels};
 
 const MAX_BYTES: u64 = 4 << 30;
 /// The most files whose first bytes are looked at, for each part.
@@ -72,7 +72,7 @@ pub fn open(files: &Files, request: &Request) -> Result<DataSet> {
     Ok(DataSet {
         format: Format::Idx,
         description: format!("the IDX data set in {}", files.root.display()),
-        classes: classes::for_numeric_labels(request, None, count)?,
+        classes: classes_of_numeric_labels(request, None, count)?,
         train: train.map(shared),
         validation: validation.map(shared),
         val_split: None,

@@ -3,8 +3,8 @@
 //! To add a source, with `idx.rs` (read whole) and `tfrecord/` (shards) as examples:
 //!
 //! 1. Write a module here with two functions. `recognise` looks at names and first bytes, and returns the files
-//!    that it would read. `open` turns those into a [`DataSet`], whose parts implement [`super::Images`].
-//! 2. Give it a variant in [`Found`] and in [`super::Format`], and a line in [`recognise`] and in [`Found::open`].
+//!    that it would read. `open` turns those into a [`DataSet`], whose parts implement [`crate::Images`].
+//! 2. Give it a variant in [`Found`] and in [`crate::Format`], and a line in [`recognise`] and in [`Found::open`].
 //!    The compiler then points to the questions that `Format` has to answer.
 //! 3. Name it in [`EXPECTED`] and in `docs/data.md`.
 //!
@@ -23,24 +23,37 @@ mod tfrecord;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail, ensure};
-use dawnwatch_core::config::DataSource;
+use dawnwatch_core::config::{DataSource, MAX_CLASSES};
 
-use super::files::{Listing, VALIDATION_FOLDERS, has_image_extension, holds_images};
-use super::{DataSet, Request, remote};
-pub use labelled::{Role, has_table_name};
+use super::data_set::DataSet;
+use super::files::{Listing, SEARCH_DEPTH, VALIDATION_FOLDERS, has_image_extension, holds_images};
+use super::remote;
+use super::request::Request;
 
-/// How far below `--data_dir` a data set is looked for, as in `root/FashionMNIST/raw`.
-const SEARCH_DEPTH: usize = 2;
 const MAX_FOLDERS_SEARCHED: usize = 100;
 const EXPECTED: &str = "Give a folder with train/CLASS/IMAGE and val/CLASS/IMAGE, a folder of CLASS/IMAGE, images with a \
                         CSV file of their labels, CIFAR's binary files, IDX files, or shards in Parquet, WebDataset's \
                         tar or TFRecord";
 
-pub fn open(request: &Request) -> Result<DataSet> {
-    match request.source {
-        DataSource::Synthetic => Ok(synthetic::open()),
-        DataSource::Noise(noise) => Ok(noise::open(*noise, request)),
-        DataSource::Path(path) => open_path(path, request),
+impl DataSet {
+    pub fn open(request: &Request) -> Result<Self> {
+        let data = match request.source {
+            DataSource::Synthetic => synthetic::open(),
+            DataSource::Noise(noise) => noise::open(*noise, request),
+            DataSource::Path(path) => open_path(path, request)?,
+        };
+        let description = &data.description;
+        let found = data.classes.len();
+        ensure!(found <= MAX_CLASSES, "{description} has {found} classes; the limit is {MAX_CLASSES}");
+        if let Some(count) = request.class_count
+            && count != found
+        {
+            bail!(
+                "--num_label_classes is {count}, but {description} has {found} classes. Leave the flag \
+                 out, or name all {count} classes with --classes FILE"
+            );
+        }
+        Ok(data)
     }
 }
 

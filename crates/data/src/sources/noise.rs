@@ -9,7 +9,9 @@ use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 use xxhash_rust::xxh3::Xxh3;
 
-use crate::{DataSet, Example, Format, Images, ReadError, Request};
+use crate::data_set::{DataSet, Format};
+use crate::images::{Example, Images, ReadError};
+use crate::request::Request;
 
 const VALIDATION_IMAGES: usize = 1000;
 

@@ -8,7 +8,7 @@ use image::RgbImage;
 use tempfile::SpooledTempFile;
 use xxhash_rust::xxh3::Xxh3;
 
-use crate::{Example, Images, ReadError};
+use crate::images::{Example, Images, ReadError};
 
 const HASH_CHUNK: usize = 1 << 20;
 

@@ -9,7 +9,8 @@ use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 use xxhash_rust::xxh3::Xxh3;
 
-use crate::{DataSet, Example, Format, Images, ReadError};
+use crate::data_set::{DataSet, Format};
+use crate::images::{Example, Images, ReadError};
 
 const SIDE: u32 = 32;
 const TRAIN_IMAGES: usize = 4096;

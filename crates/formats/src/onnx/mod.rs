@@ -1,6 +1,7 @@
 //! ONNX models, read and written. A model that is read shares the file's bytes, and copies no weights.
 
-mod census;
+pub mod element;
+mod limits;
 mod proto;
 mod values;
 
@@ -9,9 +10,9 @@ use std::collections::{BTreeSet, HashMap};
 use prost::Message;
 pub use prost::bytes::Bytes;
 pub use proto::{Attribute, Axis, Graph, Model, Node, Property, Tensor, ValueInfo};
-pub use values::{ExternalFile, ExternalFiles, Values, element};
+pub use values::{ExternalFile, ExternalFiles, Values};
 
-use crate::FormatError;
+use crate::error::FormatError;
 
 /// Operators that pass on the values of their first input, or some of them.
 const PASSING_ON: [&str; 9] =
@@ -25,7 +26,7 @@ pub fn is_standard(domain: &str) -> bool {
 impl Model {
     pub fn read(bytes: impl Into<Bytes>) -> Result<Self, FormatError> {
         let bytes = bytes.into();
-        census::check(&bytes)?;
+        limits::check(&bytes)?;
         let model = Self::decode(bytes)
             .map_err(|error| FormatError::Damaged(format!("it is cut short, or not an ONNX model ({error})")))?;
         // The operator sets follow the graph, so a file that is cut between two fields lacks them.

@@ -6,8 +6,9 @@ use std::io::Cursor;
 
 use zip::{CompressionMethod, ZipArchive};
 
+use crate::error::FormatError;
 use crate::pickle::{Id, Object, Pickle};
-use crate::{Element, FormatError};
+use crate::tensor::Element;
 
 /// The first pickle of the older format holds this number.
 pub const LEGACY_MAGIC: &[u8] = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";

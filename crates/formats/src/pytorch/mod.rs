@@ -5,8 +5,9 @@
 mod archive;
 mod plain;
 
+use crate::error::FormatError;
 use crate::pickle::{Id, Object};
-use crate::{FormatError, StoredTensor, StoredTensors};
+use crate::tensor::{StoredTensor, StoredTensors};
 use archive::{Archive, StorageRef};
 pub use plain::{read_plain_data, read_plain_pickle};
 

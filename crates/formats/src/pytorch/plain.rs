@@ -8,8 +8,9 @@ use serde_json::{Map, Value};
 use zip::ZipArchive;
 
 use super::archive::{Archive, StorageRef, broken, is_legacy, next_pickle};
+use crate::error::FormatError;
 use crate::pickle::{Id, Object, Pickle};
-use crate::{FormatError, StoredTensor};
+use crate::tensor::StoredTensor;
 
 const MAX_NESTING: usize = 16;
 /// Shared references let a small pickle stand for an enormous tree.

@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 
 use prost::Message;
 
-use crate::tensorflow::{has_checksum, table};
-use crate::{Element, FormatError, StoredTensor};
+use super::checksum::has_checksum;
+use crate::error::FormatError;
+use crate::tensor::{Element, StoredTensor};
+use crate::tensorflow::table;
 
 pub const MAX_INDEX_BYTES: u64 = 64 << 20;
 const MAX_AXES: usize = 8;

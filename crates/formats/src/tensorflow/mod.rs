@@ -1,17 +1,10 @@
 //! TensorFlow's checkpoints, records, examples and events, and the checksum that they share.
 
 pub mod bundle;
+mod checksum;
 pub mod event;
 pub mod example;
 pub mod record;
 mod table;
 
-/// CRC-32C, masked as TensorFlow and LevelDB store it.
-pub fn masked_crc(bytes: &[u8]) -> u32 {
-    crc32c::crc32c(bytes).rotate_right(15).wrapping_add(0xa282_ead8)
-}
-
-/// A fuzzer cannot find checksums, so for it they all hold.
-pub fn has_checksum(bytes: &[u8], stored: u32) -> bool {
-    masked_crc(bytes) == stored || cfg!(fuzzing)
-}
+pub use checksum::{has_checksum, masked_crc};

@@ -1,6 +1,6 @@
 //! TFRecord framing: a length and its checksum, then a payload and its checksum.
 
-use super::{has_checksum, masked_crc};
+use super::checksum::{has_checksum, masked_crc};
 
 pub const HEADER_LEN: usize = 12;
 pub const FOOTER_LEN: usize = 4;

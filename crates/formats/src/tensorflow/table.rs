@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::has_checksum;
+use super::checksum::has_checksum;
 
 const FOOTER_LEN: usize = 48;
 const MAGIC: u64 = 0xdb47_7524_8b80_fb57;

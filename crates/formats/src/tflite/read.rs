@@ -4,11 +4,11 @@ use anyhow::{Context, Result, bail, ensure};
 use bytemuck::Pod;
 
 use super::flatbuffer::{DAMAGED, FlatBuffer, Table};
+use super::graph::{Graph, Operator, OperatorKind, Quantization, Tensor, Values, unsupported};
 use super::schema::{
     self, buffer, code, conv, dense, elementwise, metadata, model, operator, pool, quantization, subgraph, tensor,
     window,
 };
-use super::{Graph, Operator, OperatorKind, Quantization, Tensor, Values, unsupported};
 
 impl Graph {
     /// Checks the file's structure, but not that each operator's operands exist and fit it.

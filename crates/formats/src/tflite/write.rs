@@ -2,11 +2,11 @@
 
 use flatbuffers::{FlatBufferBuilder, TableFinishedWIPOffset, WIPOffset};
 
+use super::graph::{Graph, Operator, OperatorKind, Quantization, Tensor, Values};
 use super::schema::{
     self, buffer, code, conv, elementwise, metadata, model, operator, options, pool, quantization, subgraph, tensor,
     window,
 };
-use super::{Graph, Operator, OperatorKind, Quantization, Tensor, Values};
 
 type Builder<'a> = FlatBufferBuilder<'a>;
 type Table = WIPOffset<TableFinishedWIPOffset>;

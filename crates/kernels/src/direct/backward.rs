@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Products, rows_in_budget};
+use super::products::{Products, rows_in_budget};
 use crate::bf16::Precision;
 use crate::buffer::Buffer;
 use crate::gemm::{self, ROW_MULTIPLE, TRANSPOSED_MULTIPLE};

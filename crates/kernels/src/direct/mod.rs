@@ -1,95 +1,21 @@
 //! Convolution of any shape: a block of pixels' patches is gathered in cache, then multiplied.
 
 mod backward;
-
-use std::ops::Range;
+mod products;
 
 pub use backward::{backward, backward_into};
 
-use crate::bf16::{self, Precision};
+use crate::bf16::Precision;
 use crate::buffer::Buffer;
 use crate::gemm::ROW_MULTIPLE;
 use crate::matrix::{Matrix, MatrixMut, SharedMatrix, WriteMode};
 use crate::panels::Panels;
 use crate::parallel::{self, block, even_block};
-use crate::patches::{PatchBlock, Patches};
+use crate::patches::PatchBlock;
 use crate::scratch::{staggered, with_scratch};
 use crate::shape::{ConvShape, len_of};
-use crate::{rounded, simd};
-
-/// Floats of a left-hand matrix taken at once: well inside a second-level cache.
-const LEFT_BUDGET: usize = 64 * 1024;
-
-/// How many rows of a left-hand matrix with `depth` columns to take at once.
-fn rows_in_budget(depth: usize) -> usize {
-    (LEFT_BUDGET / depth).clamp(2 * ROW_MULTIPLE, 8 * ROW_MULTIPLE)
-}
-
-/// A convolution as one product for each group: `[pixels, depth] · [depth, outputs]`.
-#[derive(Clone, Copy)]
-struct Products<'a> {
-    shape: &'a ConvShape,
-    patches: Patches<'a>,
-    pixels: usize,
-    depth: usize,
-    outputs: usize,
-    precision: Precision,
-}
-
-impl<'a> Products<'a> {
-    fn new(shape: &'a ConvShape, precision: Precision) -> Self {
-        let patches = Patches::new(shape);
-        let outputs = shape.outputs / shape.groups;
-        Self { shape, patches, pixels: shape.output_pixels(), depth: patches.depth(), outputs, precision }
-    }
-
-    /// Some of a group's outputs, counted among those of all groups.
-    fn channels(&self, group: usize, columns: Range<usize>) -> Range<usize> {
-        group * self.outputs + columns.start..group * self.outputs + columns.end
-    }
-
-    /// One group's part of some rows of an output or its gradient.
-    fn group_block<'b>(&self, values: &'b [f32], group: usize, rows: Range<usize>) -> Matrix<'b> {
-        Matrix::dense(values, self.pixels, self.shape.outputs).block(rows, self.channels(group, 0..self.outputs))
-    }
-
-    /// The floats that one column of a packed matrix takes, if it has `rows` numbers.
-    fn packed(&self, rows: usize) -> usize {
-        self.precision.packed(rows)
-    }
-
-    /// Packs a matrix with `rows` rows for each group. `fill` is given a group, a panel's columns, and its floats.
-    fn pack(&self, [rows, columns]: [usize; 2], fill: impl Fn(usize, Range<usize>, &mut [f32]) + Sync) -> Buffer {
-        let panels = Panels::new(columns);
-        let width = panels.width();
-        let mut packed = Buffer::new(len_of([self.shape.groups, self.packed(rows), panels.columns()]));
-        parallel::for_each_chunk(&mut packed, self.packed(rows) * width, |index, panel| {
-            let columns = block(index % panels.count(), width, columns);
-            let fill_padded = |panel: &mut [f32]| {
-                if columns.len() < width {
-                    panel.fill(0.0);
-                }
-                fill(index / panels.count(), columns.clone(), panel);
-            };
-            match self.precision {
-                Precision::F32 => fill_padded(panel),
-                Precision::Bf16 => with_scratch(rows * width, |floats| {
-                    fill_padded(floats);
-                    bf16::pair_rows(
-                        Matrix::dense(floats, rows, width),
-                        MatrixMut::dense(panel, self.packed(rows), width),
-                    );
-                }),
-            }
-        });
-        packed
-    }
-
-    /// `output = left · right`, where `right` is from [`Self::pack`].
-    fn multiply(&self, left: Matrix, right: &[f32], panels: Panels, output: MatrixMut, mode: WriteMode) {
-        rounded::multiply(left, right, panels, output, mode, self.precision);
-    }
-}
+use crate::simd;
+use products::{Products, rows_in_budget};
 
 /// Packs each group's `[depth, outputs]` matrix into panels, padded with zeros.
 pub fn pack(shape: &ConvShape, weights: &[f32], precision: Precision) -> Buffer {

@@ -169,7 +169,7 @@ impl PanelProduct<'_> {
         let whole_tiles = if self.last_lanes < S::F32_LANES { 0 } else { tiles - usize::from(ends_in_two_short) };
         // The tiles share the fetching of the next panel evenly.
         let mut upcoming =
-            Upcoming { next: self.upcoming, stride: (UNROLL * VECTORS * S::F32_LANES).div_ceil(tiles.max(1)) };
+            PrefetchCursor { next: self.upcoming, stride: (UNROLL * VECTORS * S::F32_LANES).div_ceil(tiles.max(1)) };
         // SAFETY: the caller's promise, and these rows exist.
         unsafe {
             for tile in 0..whole_tiles {
@@ -211,7 +211,7 @@ impl PanelProduct<'_> {
     ) {
         let count = self.left_rows.count;
         let stride = if first == 0 { (UNROLL * VECTORS * S::F32_LANES).div_ceil(count.div_ceil(ROWS)) } else { 0 };
-        let mut upcoming = Upcoming { next: self.upcoming, stride };
+        let mut upcoming = PrefetchCursor { next: self.upcoming, stride };
         for first in (first..count).step_by(ROWS) {
             let mut starts = [0; ROWS];
             unrolled!(for row in 0..ROWS {
@@ -238,7 +238,7 @@ impl PanelProduct<'_> {
         simd: S,
         step: M,
         starts: [usize; ROWS],
-        upcoming: &mut Upcoming,
+        upcoming: &mut PrefetchCursor,
     ) -> [[S::f32s; VECTORS]; ROWS] {
         let width = VECTORS * S::F32_LANES;
         let mut bias = [simd.splat_f32s(0.0); VECTORS];
@@ -341,7 +341,7 @@ impl PanelProduct<'_> {
 
 /// Where prefetching has got to, and how far it moves with each turn of the innermost loop.
 #[derive(Clone, Copy)]
-struct Upcoming {
+struct PrefetchCursor {
     next: *const f32,
     stride: usize,
 }

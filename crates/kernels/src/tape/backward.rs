@@ -1,19 +1,19 @@
 //! The backward pass, one unit at a time.
 
-use super::{Activation, Parameters, Record, Source, Tape};
+use super::records::{Activation, Parameters, Record, Source, Tape};
 use crate::buffer::Buffer;
 use crate::channel_sums::ChannelSums;
 use crate::conv::WeightSums;
-use crate::lookahead::Wanted;
+use crate::lookahead::PrefetchList;
 use crate::matrix::WriteMode;
 use crate::norm::NormGradients;
 use crate::pool::{self, MaxPool};
 use crate::shape::{GlobalPool, Nonlinearity};
-use crate::slabs::{Slab, Slabs, Turn};
+use crate::slabs::{Slab, SlabJob, Slabs};
 use crate::tasks::{BackwardPass, InputGradient, sum_slices};
 
 /// A unit that has left the tape, with all that its tasks share.
-struct Reversal<'a> {
+struct UnitBackward<'a> {
     tape: &'a Tape<'a>,
     record: &'a Record<'a>,
     /// Of the batch norm's output.
@@ -31,7 +31,7 @@ struct Reversal<'a> {
 /// What one part of the batch adds up to.
 struct PartSums {
     kernel: Buffer,
-    /// For the batch norm of [`Reversal::completed`].
+    /// For the batch norm of [`UnitBackward::completed`].
     input_norm: ChannelSums,
 }
 
@@ -76,7 +76,7 @@ impl<'a> Tape<'a> {
         let algorithm = record.unit.algorithm();
         let slabs = Slabs::new(&record.unit.shape, algorithm);
         let completed = input.filter(|_| record.is_first_reader);
-        let reversal = Reversal {
+        let backward = UnitBackward {
             tape: self,
             record: &record,
             gradient: &gradient,
@@ -87,8 +87,8 @@ impl<'a> Tape<'a> {
             is_shared: slabs.is_shared(),
         };
         let mut input_gradient = earlier.unwrap_or_else(|| Buffer::new(input.map_or(0, |_| conv.input_len())));
-        let parts = slabs.run(slabs.split(&mut input_gradient), |turns, target| reversal.run_part(turns, target));
-        drop(reversal);
+        let parts = slabs.run(slabs.split(&mut input_gradient), |jobs, target| backward.run_part(jobs, target));
+        drop(backward);
 
         let (mut kernels, input_norms): (Vec<_>, Vec<_>) =
             parts.into_iter().map(|part| (part.kernel, part.input_norm)).unzip();
@@ -126,23 +126,24 @@ impl<'a> Tape<'a> {
     }
 }
 
-impl Reversal<'_> {
+impl UnitBackward<'_> {
     /// `input_gradient` is the part's, or empty.
-    fn run_part(&self, turns: &[Turn], input_gradient: &mut [f32]) -> PartSums {
+    fn run_part(&self, jobs: &[SlabJob], input_gradient: &mut [f32]) -> PartSums {
         let unit = &self.record.unit;
         let algorithm = unit.algorithm();
         let mut input_norm = ChannelSums::new(unit.shape.conv.inputs);
         if self.is_shared {
-            let kernel = self.run_slab(&turns[0], input_gradient, &mut input_norm, |pass| algorithm.backward(pass));
+            let kernel = self.run_slab(&jobs[0], input_gradient, &mut input_norm, |pass| algorithm.backward(pass));
             return PartSums { kernel, input_norm };
         }
         let mut sums = WeightSums::new(algorithm, &unit.shape.conv);
         let passes = if self.reversed_weights.is_some() { 2 } else { 1 };
-        for (index, turn) in turns.iter().enumerate() {
-            let wanted = turns.get(index + 1).map_or(Wanted::NOTHING, |next| self.wanted_for(next, input_gradient));
-            self.run_slab(turn, turn.in_part.of_mut(input_gradient), &mut input_norm, |pass| {
+        for (index, job) in jobs.iter().enumerate() {
+            let prefetch =
+                jobs.get(index + 1).map_or(PrefetchList::NOTHING, |next| self.prefetch_list(next, input_gradient));
+            self.run_slab(job, job.in_part.of_mut(input_gradient), &mut input_norm, |pass| {
                 // The two gradients share some of their work.
-                wanted.fetch_during(passes * algorithm.work(&turn.conv) * 4 / 5);
+                prefetch.fetch_during(passes * algorithm.work(&job.conv) * 4 / 5);
                 sums.add(pass);
             });
         }
@@ -152,15 +153,15 @@ impl Reversal<'_> {
     /// Does all that comes before and after the convolution's backward pass, which `convolve` is given.
     fn run_slab<T>(
         &self,
-        turn: &Turn,
+        job: &SlabJob,
         input_gradient: &mut [f32],
         input_norm: &mut ChannelSums,
         convolve: impl FnOnce(BackwardPass) -> T,
     ) -> T {
-        let gradient = self.convolved_gradient(turn);
-        let input = self.tape.values(self.record.input, &turn.in_batch);
+        let gradient = self.convolved_gradient(job);
+        let input = self.tape.values(self.record.input, &job.in_batch);
         let result = convolve(BackwardPass {
-            shape: &turn.conv,
+            shape: &job.conv,
             input: &input,
             gradient: &gradient,
             input_gradient: (self.reversed_weights.as_deref()).map(|weights| InputGradient {
@@ -170,16 +171,16 @@ impl Reversal<'_> {
             }),
         });
         if let Some(Record { unit, norm, norm_input, .. }) = self.completed {
-            let values = [turn.in_batch.of(norm_input), &input];
+            let values = [job.in_batch.of(norm_input), &input];
             norm.reverse_nonlinearity(unit.shape.nonlinearity, values, input_gradient, input_norm);
         }
         result
     }
 
     /// The gradient of a slab of the convolution's output.
-    fn convolved_gradient(&self, turn: &Turn) -> Buffer {
+    fn convolved_gradient(&self, job: &SlabJob) -> Buffer {
         let Record { unit, norm, norm_input, taps, unpooled, .. } = self.record;
-        let slab = &turn.in_batch;
+        let slab = &job.in_batch;
         let gradient = slab.of(self.gradient);
         let mut of_norm_input = Buffer::new(gradient.len());
         if unpooled.is_empty() {
@@ -188,29 +189,29 @@ impl Reversal<'_> {
             norm.gradient_through_output(gradient, &mut of_norm_input);
         }
         let Some(window) = unit.shape.pool else { return of_norm_input };
-        let mut result = Buffer::new(turn.conv.output_len());
+        let mut result = Buffer::new(job.conv.output_len());
         let mut mode = WriteMode::Replace;
         if !unpooled.is_empty() {
             // Every value counts in the mean and variance, but only the selected ones have an output.
             norm.gradient_through_statistics(self.norm_gradients, slab.of(unpooled), &mut result);
             mode = WriteMode::Add;
         }
-        MaxPool { input: turn.conv.output_dims(), window }.gradient(&of_norm_input, slab.of(taps), &mut result, mode);
+        MaxPool { input: job.conv.output_dims(), window }.gradient(&of_norm_input, slab.of(taps), &mut result, mode);
         result
     }
 
-    /// The memory that a slab's turn will touch.
-    fn wanted_for(&self, turn: &Turn, input_gradient: &[f32]) -> Wanted {
+    /// The memory that a job will touch.
+    fn prefetch_list(&self, job: &SlabJob, input_gradient: &[f32]) -> PrefetchList {
         let Record { input, norm_input, unpooled, .. } = self.record;
-        let slab = &turn.in_batch;
-        let mut wanted = Wanted::NOTHING;
-        wanted.push(slab.of(self.gradient));
-        wanted.push(slab.of(if unpooled.is_empty() { norm_input } else { unpooled }));
-        self.tape.want_values(*input, slab, &mut wanted);
+        let slab = &job.in_batch;
+        let mut prefetch = PrefetchList::NOTHING;
+        prefetch.push(slab.of(self.gradient));
+        prefetch.push(slab.of(if unpooled.is_empty() { norm_input } else { unpooled }));
+        self.tape.prefetch_values(*input, slab, &mut prefetch);
         if let Some(kept) = self.completed.filter(|input| input.output.is_some()) {
-            wanted.push(slab.of(&kept.norm_input));
+            prefetch.push(slab.of(&kept.norm_input));
         }
-        wanted.push(turn.in_part.of(input_gradient));
-        wanted
+        prefetch.push(job.in_part.of(input_gradient));
+        prefetch
     }
 }

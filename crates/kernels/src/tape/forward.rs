@@ -1,14 +1,14 @@
 //! One unit's forward pass.
 
-use super::{Activation, Record, Source, Tape, Unit, UnitOutput, Values};
+use super::records::{Activation, Record, Source, Tape, Unit, UnitOutput, Values};
 use crate::buffer::Buffer;
 use crate::channel_sums::ChannelSums;
 use crate::epilogue::Epilogue;
-use crate::lookahead::Wanted;
+use crate::lookahead::PrefetchList;
 use crate::norm::BatchNorm;
 use crate::pool::MaxPool;
 use crate::shape::{Nonlinearity, len_of};
-use crate::slabs::{Slab, Slabs, Turn};
+use crate::slabs::{Slab, SlabJob, Slabs};
 
 /// What a task writes, for its part of the batch. What the unit does not keep is empty.
 struct Targets<'a> {
@@ -40,8 +40,7 @@ impl<'a> Tape<'a> {
         let parts = (slabs.split(&mut kept_input).zip(slabs.split(&mut norm_input)))
             .zip(slabs.split(&mut taps).zip(slabs.split(&mut unpooled)))
             .map(|((input, norm_input), (taps, unpooled))| Targets { input, norm_input, taps, unpooled });
-        let moments =
-            slabs.run(parts, |turns, targets| self.forward_part(&unit, &packed, input.source, turns, targets));
+        let moments = slabs.run(parts, |jobs, targets| self.forward_part(&unit, &packed, input.source, jobs, targets));
 
         if let Source::Unit(index) = input.source
             && !kept_input.is_empty()
@@ -68,19 +67,26 @@ impl<'a> Tape<'a> {
     }
 
     /// Returns the moments of what the batch norm is given.
-    fn forward_part(&self, unit: &Unit, packed: &[f32], source: Source, turns: &[Turn], part: Targets) -> ChannelSums {
+    fn forward_part(
+        &self,
+        unit: &Unit,
+        packed: &[f32],
+        source: Source,
+        jobs: &[SlabJob],
+        part: Targets,
+    ) -> ChannelSums {
         let algorithm = unit.algorithm();
         let shape = unit.shape;
         let mut moments = ChannelSums::new(shape.conv.outputs);
-        for (index, Turn { conv, in_batch, in_part }) in turns.iter().enumerate() {
+        for (index, SlabJob { conv, in_batch, in_part }) in jobs.iter().enumerate() {
             let input = self.input_values(source, in_batch, in_part.of_mut(part.input));
-            let mut wanted = Wanted::NOTHING;
-            if let Some(next) = turns.get(index + 1) {
-                self.want_values(source, &next.in_batch, &mut wanted);
-                wanted.push(next.in_part.of(part.norm_input));
-                wanted.push(next.in_part.of(part.unpooled));
+            let mut prefetch = PrefetchList::NOTHING;
+            if let Some(next) = jobs.get(index + 1) {
+                self.prefetch_values(source, &next.in_batch, &mut prefetch);
+                prefetch.push(next.in_part.of(part.norm_input));
+                prefetch.push(next.in_part.of(part.unpooled));
             }
-            wanted.fetch_during(algorithm.work(conv));
+            prefetch.fetch_during(algorithm.work(conv));
 
             let norm_input = in_part.of_mut(part.norm_input);
             let Some(window) = shape.pool else {

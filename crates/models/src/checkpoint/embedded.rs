@@ -5,7 +5,8 @@ use dawnwatch_formats::onnx::Model;
 use dawnwatch_formats::tflite::Graph;
 use dawnwatch_storage::Storage;
 
-use super::{Kind, MAX_BYTES};
+use super::files::MAX_BYTES;
+use super::kind::Kind;
 
 /// Our entry among an ONNX model's metadata.
 pub const ONNX_KEY: &str = "dawnwatch";

@@ -11,7 +11,8 @@ use dawnwatch_formats::onnx::Model;
 use dawnwatch_storage::Storage;
 use regex::Regex;
 
-use super::{Kind, MAX_BYTES, folder_of};
+use super::files::{MAX_BYTES, folder_of};
+use super::kind::Kind;
 
 /// What Hugging Face calls the list of a sharded model's files.
 pub const SHARD_INDEXES: [&str; 2] = ["model.safetensors.index.json", "pytorch_model.bin.index.json"];

@@ -4,9 +4,10 @@ use dawnwatch_core::panics::catch_quietly;
 use dawnwatch_formats::{self as formats, FormatError, StoredTensors};
 use dawnwatch_storage::Storage;
 
+use super::files::{MAX_BYTES, ReadError, hash_all, read_file, read_parts};
+use super::kind::Kind;
 use super::naming::prefixes::without_wrappers;
-use super::weights::{ReadError, hash_all, read_file, read_parts};
-use super::{Kind, MAX_BYTES, parts};
+use super::parts;
 
 /// One file, or the shards that an index names.
 pub struct TensorFiles {

@@ -5,26 +5,16 @@ use dawnwatch_formats::tensorflow::bundle::{self, Index};
 use dawnwatch_formats::{FormatError, StoredTensor};
 use dawnwatch_storage::Storage;
 use rayon::prelude::*;
-use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
-use super::naming::{self, OTHER_NETWORKS, Recognised, missing};
+use super::files::MAX_BYTES;
+pub use super::files::{ReadError, hash, hash_all, read_file, read_parts};
+use super::kind::Kind;
+use super::naming::{self, OTHER_NETWORKS, RecognisedNetwork, missing};
 use super::native::{self, Metadata, NativeError};
 use super::sidecar::Sidecar;
 use super::tensors::TensorFiles;
 use super::widening::Widening;
-use super::{Kind, MAX_BYTES};
 use crate::builtin::{Architecture, HostTensor, NamedTensors, Weights};
-
-#[derive(Debug, thiserror::Error)]
-pub enum ReadError {
-    #[error("it does not exist")]
-    Gone,
-    #[error(transparent)]
-    Format(#[from] FormatError),
-    /// The storage failed. That may pass.
-    #[error(transparent)]
-    Unreadable(#[from] anyhow::Error),
-}
 
 pub struct StoredNetwork {
     pub model: ModelSpec,
@@ -42,49 +32,6 @@ pub struct TrainerNotes {
     pub validated_weights: Option<WeightSet>,
     /// A way in which the network differs from a ResNet of the same tensors.
     pub unsupported_feature: Option<String>,
-}
-
-pub fn read_file(storage: &dyn Storage, name: &str, limit: u64) -> Result<Vec<u8>, ReadError> {
-    let entry = storage.stat(name)?.ok_or(ReadError::Gone)?;
-    if entry.is_folder || entry.size > limit {
-        return Err(
-            FormatError::Damaged(format!("it is a folder, or larger than the limit of {} MiB", limit >> 20)).into()
-        );
-    }
-    storage.read_range(name, 0, limit)?.ok_or(ReadError::Gone)
-}
-
-/// The other files of a checkpoint. One that is missing may still be to come.
-pub fn read_parts(storage: &dyn Storage, names: &[String]) -> Result<Vec<Vec<u8>>, ReadError> {
-    let mut parts = Vec::new();
-    let mut bytes_left = MAX_BYTES;
-    for name in names {
-        let part = read_file(storage, name, bytes_left).map_err(|error| match error {
-            ReadError::Gone => FormatError::Damaged(format!("{name} is missing")).into(),
-            ReadError::Format(_) => FormatError::Unsuitable(format!(
-                "{name} is a folder, or takes it past the limit of {} GiB",
-                MAX_BYTES >> 30
-            ))
-            .into(),
-            unreadable => unreadable,
-        })?;
-        bytes_left -= (part.len() as u64).min(bytes_left);
-        parts.push(part);
-    }
-    Ok(parts)
-}
-
-/// One hash for the content of several files.
-pub fn hash_all(files: impl IntoIterator<Item = impl AsRef<[u8]>>) -> String {
-    let mut hash = Xxh3::new();
-    for bytes in files {
-        hash.update(bytes.as_ref());
-    }
-    format!("{:016x}", hash.digest())
-}
-
-pub fn hash(bytes: &[u8]) -> String {
-    format!("{:016x}", xxh3_64(bytes))
 }
 
 /// `wanted` is `--weights`. Without it, the weights that the trainer validated are taken.
@@ -161,12 +108,12 @@ fn read_bundle(storage: &dyn Storage, name: &str, wanted: Option<WeightSet>) -> 
 
 /// `fetch` gives a tensor by the file's name for it, with PyTorch's order of axes.
 fn assemble<'a>(
-    network: Recognised,
+    network: RecognisedNetwork,
     hash: String,
     file_bytes: u64,
     mut fetch: impl FnMut(&str) -> Result<Option<StoredTensor<'a>>, ReadError>,
 ) -> Result<StoredNetwork, ReadError> {
-    let Recognised { layout, classes, weight_set, units, classifier } = network;
+    let RecognisedNetwork { layout, classes, weight_set, units, classifier } = network;
     let unsuitable = |cause: String| ReadError::from(FormatError::Unsuitable(cause));
     if !(1..=MAX_CLASSES).contains(&classes) {
         return Err(unsuitable(format!(

@@ -4,15 +4,17 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
 use dawnwatch_core::config::Metric;
+use dawnwatch_core::migrations::parse_score;
 use dawnwatch_core::run::conditions::Conditions;
 use dawnwatch_core::run::names::{EvalNames, set_aside};
 use dawnwatch_core::run::score::{Score, Status};
-use dawnwatch_core::run::{JsonError, parse_versioned, versioned};
+use dawnwatch_core::run::{JsonError, versioned};
 use dawnwatch_core::units::Step;
 use dawnwatch_storage::{Entry, Storage};
 use serde::{Deserialize, Serialize};
 
-use super::{Format, config, encode, safetensors};
+use super::config::config;
+use super::format::{Format, encode, safetensors};
 use crate::builtin::Weights;
 use crate::checkpoint;
 use crate::checkpoint::native::Metadata;
@@ -175,7 +177,7 @@ impl ExportKind {
         let entries = storage.list(&folder)?.unwrap_or_default();
         let has = |name: &str| entries.iter().any(|entry| entry.name == name);
         let metrics = storage.read(&format!("{folder}/{METRICS}"), MAX_BYTES)?;
-        Ok(match metrics.map(|bytes| parse_versioned(&bytes)) {
+        Ok(match metrics.map(|bytes| parse_score(&bytes)) {
             Some(Ok(metrics)) => {
                 let has_all = has(CONFIG) && has(METRICS) && FORMATS.iter().all(|format| has(&format.file_name()));
                 Contents::Ours { metrics, is_complete: has_all && !self.was_replacement_interrupted(storage, names)? }

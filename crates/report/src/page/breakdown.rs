@@ -5,9 +5,9 @@ use dawnwatch_core::progress::counted;
 
 use super::run_label::RunLabel;
 use crate::chart::{Chart, DataPoint, Figure, Series, XAxis};
-use crate::details::Group;
+use crate::details::{Details, Group};
 use crate::phrases::printable;
-use crate::{Details, Run};
+use crate::run::Run;
 
 /// Rows shown before the rest are folded away.
 const OPEN_ROWS: usize = 20;

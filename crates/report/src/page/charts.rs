@@ -1,8 +1,11 @@
 //! The charts that all runs share: accuracy by time and by epoch, and the training loss and speed.
 
 use crate::chart::{Band, Chart, DataPoint, Figure, Series, XAxis};
+use crate::criteria::Criteria;
 use crate::curve::Sample;
-use crate::{Criteria, Point, Run, human_time, phrases};
+use crate::point::Point;
+use crate::run::Run;
+use crate::{human_time, phrases};
 
 /// A run with more phases than this is not shaded.
 const MAX_BANDS: usize = 50;

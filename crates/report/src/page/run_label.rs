@@ -1,6 +1,7 @@
 //! A run's name beside a sample of its line.
 
-use crate::{Run, chart, phrases};
+use crate::run::Run;
+use crate::{chart, phrases};
 
 pub struct RunLabel {
     pub css_class: String,

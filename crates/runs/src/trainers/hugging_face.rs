@@ -9,7 +9,7 @@ use dawnwatch_core::config::text;
 use dawnwatch_core::units::Step;
 use dawnwatch_formats::pytorch::read_plain_data;
 use dawnwatch_models::checkpoint::parts::SHARD_INDEXES;
-use dawnwatch_models::checkpoint::sidecar::read_json;
+use dawnwatch_models::checkpoint::sidecar::read_json_with_log;
 use dawnwatch_models::checkpoint::{WEIGHTS_IN_A_FOLDER, folder_of};
 use dawnwatch_storage::{Entry, Storage};
 use serde_json::Value;
@@ -72,7 +72,7 @@ impl Trainer for HuggingFace {
         if !folder.contains(|c: char| c.is_ascii_digit()) {
             return Ok(FoundRecord::NotItsFile);
         }
-        match read_json(storage, &format!("{folder}{TRAINER_STATE}")) {
+        match read_json_with_log(storage, &format!("{folder}{TRAINER_STATE}"), Some("log_history")) {
             Ok(Value::Null) => Ok(FoundRecord::NotItsFile),
             Err(error) if error.is::<SyntaxError>() => Ok(FoundRecord::Unfinished),
             state => state.map(FoundRecord::Whole),

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::{Storage, locked};
+use crate::interface::Storage;
+use crate::mutex::locked;
 
 const SHORTEST_INTERVAL: Duration = Duration::from_secs(10);
 /// The longer the files, the less often they are sent, so that the traffic stays level.

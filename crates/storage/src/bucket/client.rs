@@ -9,13 +9,13 @@ use anyhow::{Result, anyhow, bail};
 use futures_util::StreamExt;
 use futures_util::future::{Either, select};
 use object_store::{Error, ObjectStore};
-use regex::Regex;
 use tokio::runtime::Runtime;
 
 use super::address::{Address, Service};
 use super::connect::{self, Stores};
+use super::errors::{ErrorKind, error_kind, explain};
 use super::patience::{self, Deadline, Refused};
-use crate::locked;
+use crate::mutex::locked;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
@@ -26,66 +26,6 @@ const REMINDER: Duration = Duration::from_secs(300);
 
 static RUNTIME: LazyLock<std::io::Result<Runtime>> =
     LazyLock::new(|| tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build());
-
-#[derive(Debug, PartialEq)]
-enum ErrorKind {
-    /// No answer, or one that asks for patience.
-    Outage,
-    Refusal,
-    /// Trying again cannot help.
-    Final,
-}
-
-/// `object_store` keeps the status to itself, except in its messages.
-pub fn status(error: &Error) -> Option<u16> {
-    error.to_string().split_once("status code: ")?.1.get(..3)?.parse().ok()
-}
-
-fn error_kind(error: &Error) -> ErrorKind {
-    match (error, status(error)) {
-        (Error::InvalidPath { .. } | Error::NotSupported { .. } | Error::NotImplemented { .. }, _) => ErrorKind::Final,
-        (_, Some(408 | 429 | 500 | 502..)) => ErrorKind::Outage,
-        (Error::Generic { .. }, None)
-            if !["redirect", "non-partial"].iter().any(|word| error.to_string().contains(word)) =>
-        {
-            ErrorKind::Outage
-        }
-        _ => ErrorKind::Refusal,
-    }
-}
-
-/// A server's answer may quote the request, credentials and all, so only its code and message are kept.
-fn explain(error: &(dyn std::error::Error + 'static), secrets: &[String]) -> String {
-    static PATTERNS: LazyLock<[Regex; 4]> = LazyLock::new(|| {
-        [
-            r"status code: (\d{3}[^:]*)|error response",
-            r"<(?:Code|Message)>([^<]*)<",
-            r"://[^/@\s]*@",
-            r"Error performing (\w+ \S+) in .*? - ",
-        ]
-        .map(|text| Regex::new(text).expect("a valid pattern"))
-    });
-    let [answer, field, password, timing] = &*PATTERNS;
-    let mut text = error.to_string();
-    if let Some(found) = answer.captures(&text) {
-        let fields = field.captures_iter(&text).filter_map(|found| found.get(1));
-        text = Vec::from_iter(found.get(1).into_iter().chain(fields).map(|part| part.as_str().trim_end_matches('.')))
-            .join(": ");
-    } else {
-        if let Some(found) = timing.captures(&text) {
-            text = format!("{}: {}", &found[1], &text[found.get_match().end()..]);
-        }
-        let cause = std::iter::successors(error.source(), |error| error.source()).last().map(ToString::to_string);
-        if let Some(cause) = cause.filter(|cause| !error.to_string().contains(cause)) {
-            text = format!("{text}: {cause}");
-        }
-    }
-    let mut text = password.replace_all(&text, "://").into_owned();
-    for secret in secrets {
-        text = text.replace(secret, "[hidden]");
-    }
-    text
-}
 
 struct Outage {
     began: Instant,
@@ -245,31 +185,5 @@ impl Client {
             Either::Left(_) => None,
             Either::Right((outcome, _)) => Some(outcome),
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn generic(message: &str) -> Error {
-        Error::Generic { store: "S3", source: message.into() }
-    }
-
-    #[test]
-    fn an_answer_is_shown_without_what_it_quotes() {
-        let answer = "Error performing GET http://me:pw@host/b - Server returned non-2xx status code: 403 Forbidden: <Error>\
-                      <Code>SignatureDoesNotMatch</Code><Message>No, AKIA1.</Message><Request>token:abc</Request></Error>";
-        assert_eq!(explain(&generic(answer), &["AKIA1".into()]), "403 Forbidden: SignatureDoesNotMatch: No, [hidden]");
-        let silence = "Error performing GET http://me:pw@host/b in 3ms, after 2 retries - refused";
-        assert_eq!(explain(&generic(silence), &[]), "GET http://host/b: refused");
-    }
-
-    #[test]
-    fn only_a_busy_or_silent_store_is_waited_for_without_end() {
-        let of = |code: u16| error_kind(&generic(&format!("Server returned non-2xx status code: {code} Words: ")));
-        assert!([408, 429, 500, 503].map(of).iter().all(|kind| *kind == ErrorKind::Outage));
-        assert!([400, 403, 404, 501].map(of).iter().all(|kind| *kind == ErrorKind::Refusal));
-        assert_eq!(error_kind(&generic("HTTP error: error sending request")), ErrorKind::Outage);
     }
 }

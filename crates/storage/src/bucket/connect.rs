@@ -3,12 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
 use object_store::{ClientConfigKey, ObjectStore, RetryConfig};
 
 use super::address::Service;
+use super::errors::name_credential_type;
+use crate::http::crypto_provider;
 
 /// Enough for one part of a file on a slow line.
 const TIMEOUT: &str = "120s";
@@ -54,8 +56,7 @@ fn trimmed(mut builder: AmazonS3Builder) -> Result<AmazonS3Builder> {
 }
 
 pub fn stores(service: Service, bucket: &str) -> Result<Stores> {
-    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but needs no more than a C compiler to build")]
-    let _installed_already = rustls::crypto::ring::default_provider().install_default();
+    let _installed_already = crypto_provider().install_default();
     // The library retries only briefly. `Client` makes the longer waits, which the user has to be told of.
     let retry = RetryConfig { max_retries: 2, retry_timeout: Duration::from_secs(5), ..RetryConfig::default() };
     Ok(match service {
@@ -103,18 +104,6 @@ pub fn stores(service: Service, bucket: &str) -> Result<Stores> {
             }
         }
     })
-}
-
-/// `object_store` reads two of Google's types of credentials, and calls a file of any other type undecodable.
-fn name_credential_type(error: object_store::Error) -> anyhow::Error {
-    let text = error.to_string();
-    let Some(kind) = text.split_once("unknown variant `").and_then(|(_, rest)| rest.split('`').next()) else {
-        return error.into();
-    };
-    anyhow!(
-        "Google credentials of type {kind} are not supported. Use a service account's key, the instance's account, or \
-         `gcloud auth application-default login` without impersonation"
-    )
 }
 
 /// What to set, if the store cannot be used.

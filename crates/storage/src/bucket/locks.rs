@@ -6,8 +6,9 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::client::Client;
+use crate::interface::{Sharing, StorageHandle};
 use crate::lease::{Lease, LeaseState, LeaseWatcher, OnRelease, WORST_CLOCK_SKEW};
-use crate::{Sharing, StorageHandle, locked};
+use crate::mutex::locked;
 
 const TERM: Duration = Duration::from_secs(30);
 const POLL_INTERVAL: Duration = Duration::from_millis(500);

@@ -4,8 +4,8 @@ mod address;
 mod appends;
 mod client;
 mod connect;
+mod errors;
 mod locks;
-pub mod mirror;
 mod objects;
 pub(crate) mod patience;
 
@@ -21,13 +21,14 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 pub use address::{check_address, is_url};
 
-use super::{Entry, LockAttempt, Pacing, Sharing, Storage, StorageHandle, check_size};
+use super::interface::{Entry, LockAttempt, Sharing, Storage, StorageHandle, check_size};
+use super::pacing::Pacing;
 use crate::lease::Lease;
 use address::Address;
 use appends::Appends;
 use client::Client;
+use errors::unless_absent;
 use locks::{Acquired, Locks};
-use objects::unless_absent;
 use patience::Deadline;
 
 /// What work that is ending has left for its last requests to a failing bucket.
@@ -126,7 +127,7 @@ impl Bucket {
     }
 
     /// Every file at any depth, named from `folder` on.
-    fn list_all(&self, folder: &str) -> Result<Vec<Entry>> {
+    pub(crate) fn list_all(&self, folder: &str) -> Result<Vec<Entry>> {
         self.read_request("list", folder, async |store, key| {
             let entry = async |meta: ObjectMeta| Ok(below(key, &meta.location).map(|name| file_entry(name, &meta)));
             store.list(Some(key)).try_filter_map(entry).try_collect().await

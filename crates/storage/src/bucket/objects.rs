@@ -7,29 +7,13 @@ use object_store::{
     PutOptions, Result, UpdateVersion,
 };
 
-use super::client::status;
+use super::errors::{is_past_the_end, status, unless_absent};
 
 /// S3 takes parts of 5 MiB or more, and 10,000 of them.
 const PART: usize = 8 << 20;
 const PARTS_AT_ONCE: usize = 4;
-const RANGE_NOT_SATISFIABLE: u16 = 416;
 /// Conditional writes that fail although the content is as expected, before the store is taken to lack them.
 const SWAP_ATTEMPTS: usize = 8;
-
-pub fn unless_absent<T>(result: Result<T>) -> Result<Option<T>> {
-    match result {
-        Err(error @ Error::NotFound { .. }) if !error.to_string().contains("NoSuchBucket") => Ok(None),
-        result => result.map(Some),
-    }
-}
-
-/// The server says so with a status. Where it only sends nothing, `object_store` says so in its message.
-fn is_past_the_end(error: &Error) -> bool {
-    let text = error.to_string();
-    status(error) == Some(RANGE_NOT_SATISFIABLE)
-        || text.contains("Wanted range starting")
-        || text.contains("non-partial response")
-}
 
 /// The type lets a browser show the page, rather than save it. Without `Cache-Control`, Google serves a public object
 /// from its caches for up to an hour after it has been replaced.

@@ -5,7 +5,8 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::path::Path;
 use std::time::Duration;
 
-use crate::{LockAttempt, Sharing, holder};
+use crate::interface::{LockAttempt, Sharing};
+use crate::lease::holder;
 
 pub fn lock(path: &Path, sharing: Sharing) -> io::Result<LockAttempt> {
     let mut file = OpenOptions::new().read(true).write(true).create(true).truncate(false).open(path)?;

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{LocalDisk, folder_of, sync_folder, unless_absent};
+use super::files::{folder_of, sync_folder, unless_absent};
 
 const FOLDER: &str = ".swaps";
 /// Removing a file that is still wanted only makes its writer try again.
@@ -36,9 +36,15 @@ fn content(path: &Path, len: usize) -> io::Result<Option<Vec<u8>>> {
     Ok(unless_absent(read)?.is_some().then_some(bytes))
 }
 
-pub fn swap(disk: &LocalDisk, name: &str, old: Option<&[u8]>, new: &[u8]) -> io::Result<bool> {
-    let path = disk.path(name);
-    let folder = disk.path(FOLDER);
+pub fn swap(
+    root: &Path,
+    name: &str,
+    old: Option<&[u8]>,
+    new: &[u8],
+    create_folder: impl Fn(&Path) -> io::Result<()>,
+) -> io::Result<bool> {
+    let path = root.join(name);
+    let folder = root.join(FOLDER);
     let key = format!("{:016x}", xxh3_64(name.as_bytes()));
     let len = new.len().max(old.map_or(0, <[u8]>::len));
     let try_once = |own: &Path| -> io::Result<bool> {
@@ -54,8 +60,8 @@ pub fn swap(disk: &LocalDisk, name: &str, old: Option<&[u8]>, new: &[u8]) -> io:
         if found.as_deref() != old {
             return Ok(found.as_deref() == Some(new));
         }
-        disk.create_folder(&folder)?;
-        disk.create_folder(folder_of(&path))?;
+        create_folder(&folder)?;
+        create_folder(folder_of(&path))?;
         let own = folder.join(format!("{key}-{:016x}", rand::random::<u64>()));
         let renamed = try_once(&own);
         if let Ok(true) = renamed {

@@ -2,7 +2,7 @@
 
 use dawnwatch_formats::onnx::Attribute;
 
-use super::{Builder, Value};
+use super::builder::{Builder, Value};
 
 /// Each field is for the height and then the width.
 #[derive(Clone, Copy)]

@@ -1,6 +1,6 @@
 //! A transformer's block. Its values are `[tokens, features]`.
 
-use super::{Builder, Value};
+use super::builder::{Builder, Value};
 
 /// More would make the tests slow.
 const MOST_TOKENS: usize = 70;

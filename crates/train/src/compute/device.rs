@@ -1,11 +1,10 @@
 //! Choosing where to compute.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use burn::tensor::{Device, FloatDType, Tensor, TensorData};
 use dawnwatch_core::config::{FloatType, GpuSharing, Hardware, Kernels, Unsupported};
 use dawnwatch_kernels::{Precision, has_bf16};
 
-use super::failure::device_failure;
 use super::gpu;
 
 /// A device, and the kernels that run on it.
@@ -118,11 +117,4 @@ impl Compute {
         dawnwatch_kernels::release_spare();
         self.device.memory_cleanup();
     }
-}
-
-/// A tensor's values, in order, on the host.
-pub fn read_back<const D: usize>(tensor: Tensor<D>) -> Result<Vec<f32>> {
-    let data = tensor.try_into_data().map_err(|error| device_failure(&error.to_string()));
-    let data = data.context("cannot read a result back from the device")?;
-    Ok(data.as_slice::<f32>().context("the device gave a result that is not f32")?.to_vec())
 }

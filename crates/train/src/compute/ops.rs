@@ -1,34 +1,13 @@
 //! The fused operations that networks are trained with, on `[batch, height, width, channels]` tensors.
 
-use burn::tensor::{Gradients, Tensor};
+use burn::tensor::Tensor;
 use dawnwatch_core::config::Kernels;
-use dawnwatch_kernels::{Parameters, SgdStep, UnitShape};
+use dawnwatch_kernels::{Parameters, SgdStep};
 use dawnwatch_models::builtin::Wiring;
 
-use super::{Compute, stock, tuned};
-
-/// A unit's part in a training step.
-pub struct TrainingUnit {
-    pub shape: UnitShape,
-    /// The kernel is flat, in the order of [`super::ConvShape`].
-    pub parameters: Parameters<Tensor<1>>,
-    /// Units that do not learn must come first.
-    pub learns: bool,
-}
-
-/// Of what a unit's batch norm is given, over the batch.
-pub struct Statistics {
-    pub mean: Tensor<1>,
-    /// Biased.
-    pub variance: Tensor<1>,
-}
-
-pub struct StepResult {
-    /// In the order of the units' indices.
-    pub statistics: Vec<Statistics>,
-    /// For the head's own parameters.
-    pub head_gradients: Gradients,
-}
+use super::device::Compute;
+pub use super::step::{StepResult, TrainingUnit};
+use super::{stock, tuned};
 
 /// A step's forward and backward passes. `head` is given the images' features, tracked and in f32, and returns the loss.
 /// `take_gradients` is given the index and the gradients of each unit that learns, from the last that ran to the first.

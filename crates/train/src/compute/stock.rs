@@ -7,7 +7,7 @@ use burn::tensor::{FloatDType, Gradients, Tensor, activation, module};
 use dawnwatch_kernels::{ConvShape, GlobalPool, Nonlinearity, Parameters, SgdStep, Window};
 use dawnwatch_models::builtin::{Layers, Wiring};
 
-use super::ops::{Statistics, StepResult, TrainingUnit};
+use super::step::{Statistics, StepResult, TrainingUnit};
 
 fn channels_first(tensor: Tensor<4>) -> Tensor<4> {
     tensor.permute([0, 3, 1, 2])

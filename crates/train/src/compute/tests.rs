@@ -12,7 +12,8 @@ use proptest::prelude::*;
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 
-use super::ops::{self, TrainingUnit};
+use super::ops;
+use super::step::TrainingUnit;
 use super::{Compute, Parameters, SgdStep, read_back};
 
 struct Random(Pcg64Mcg);

@@ -9,7 +9,7 @@ use burn::tensor::Tensor;
 use dawnwatch_kernels::{Activation, Buffer, LARGE_OUTPUT, Parameters, Precision, SgdStep, Tape, Unit};
 use dawnwatch_models::builtin::{Layers, Wiring};
 
-use super::ops::{Statistics, StepResult, TrainingUnit};
+use super::step::{Statistics, StepResult, TrainingUnit};
 
 type Primitive = FloatTensor<Flex>;
 

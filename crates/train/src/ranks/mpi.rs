@@ -11,7 +11,7 @@ use mpi::environment::Universe;
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::{Communicator, CommunicatorCollectives, Root};
 
-use super::Ranks;
+use super::place::Ranks;
 use crate::compute::gpu_sharing;
 
 static IS_JOINED: AtomicBool = AtomicBool::new(false);

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 
-use super::Ranks;
+use super::place::Ranks;
 
 pub enum World {}
 

@@ -27,7 +27,7 @@ pub struct Method {
     pub hours_from: Option<HoursFrom>,
     pub ema_weights: bool,
     /// What `--network` named.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub network: Option<String>,
 }
 
@@ -70,7 +70,7 @@ pub enum HoursFrom {
 }
 
 impl SizeRule {
-    /// Epochs are rounded as `results.tsv` shows them, which is also all that release 1 kept of them.
+    /// Epochs are rounded as `results.tsv` shows them.
     pub fn of_phases(list: &PhaseList, boundary: PhaseBoundary) -> Self {
         if let [(_, pixels)] = list.0[..] {
             return Self::Fixed { pixels };

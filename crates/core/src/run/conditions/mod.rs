@@ -1,7 +1,6 @@
 //! What scores must have in common to stand in one table.
 
 mod method;
-mod release_1;
 
 use serde::{Deserialize, Serialize};
 
@@ -15,7 +14,7 @@ use crate::config::{FloatType, Tta};
 pub struct Conditions {
     pub run_id: String,
     pub data: DataId,
-    /// `None` only for a score of release 1 whose description has been edited.
+    /// `None` only for a migrated score whose description had been edited.
     pub method: Option<Method>,
 }
 
@@ -47,12 +46,10 @@ impl Conditions {
 #[derive(Serialize, Deserialize)]
 struct StoredFields {
     run_id: String,
-    /// This and `preprocessing` are for people. They are read only where `conditions` is missing.
+    /// This and `preprocessing` are for people.
     data: String,
     preprocessing: String,
-    /// Missing from the scores of release 1.
-    #[serde(default)]
-    conditions: Option<StoredConditions>,
+    conditions: StoredConditions,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -67,18 +64,14 @@ impl From<Conditions> for StoredFields {
             data: conditions.data.to_string(),
             preprocessing: conditions.describe_method(),
             run_id: conditions.run_id,
-            conditions: Some(StoredConditions { data: conditions.data, method: conditions.method }),
+            conditions: StoredConditions { data: conditions.data, method: conditions.method },
         }
     }
 }
 
 impl From<StoredFields> for Conditions {
     fn from(fields: StoredFields) -> Self {
-        let stored = fields.conditions.unwrap_or_else(|| StoredConditions {
-            data: release_1::parse_data(&fields.data),
-            method: release_1::parse_method(&fields.preprocessing),
-        });
-        Self { run_id: fields.run_id, data: stored.data, method: stored.method }
+        Self { run_id: fields.run_id, data: fields.conditions.data, method: fields.conditions.method }
     }
 }
 
@@ -90,12 +83,13 @@ mod tests {
 
     fn of_release_1() -> Conditions {
         let fields = json!({
+            "format_version": 1,
             "run_id": "START 1798249313.2830098",
             "data": "db686ca217c4d0f1",
             "preprocessing": "6 steps an epoch, 32 pixels, centre crop of 0.9, bicubic resize, mean [0.485, 0.456, \
                               0.406], std [0.229, 0.224, 0.225], EXIF rotation ignored, hours from START",
         });
-        serde_json::from_value(fields).unwrap()
+        crate::migrations::parse_score(fields.to_string().as_bytes()).unwrap()
     }
 
     #[test]

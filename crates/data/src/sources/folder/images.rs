@@ -8,11 +8,11 @@ use anyhow::{Result, ensure};
 use rayon::prelude::*;
 use xxhash_rust::xxh3::Xxh3;
 
-use crate::classes::canonical;
+use crate::classes::{ClassList, FolderRule, canonical};
 use crate::decode::decode;
 use crate::files::{Listing, is_image, read_image_file};
 use crate::hold_out::hold_out;
-use crate::{ClassList, Example, FolderRule, Images, ReadError, evenly_spaced_indices};
+use crate::images::{Example, Images, ReadError, evenly_spaced_indices};
 
 /// How deep folders may nest within a class's folder. It also ends a loop of links.
 const MAX_NESTING: usize = 8;

@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::classes::natural_key;
+use crate::classes::{ClassList, FolderRule, natural_key};
+use crate::data_set::{DataSet, Format};
 use crate::files::{Listing, Splits, holds_images};
 use crate::hold_out::share_to_hold_out;
-use crate::images::shared;
-use crate::{ClassList, DataSet, FolderRule, Format, Images, Request};
+use crate::images::{Images, shared};
+use crate::request::Request;
 pub use images::ImageFolder;
 use images::class_names;
 

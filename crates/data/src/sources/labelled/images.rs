@@ -9,11 +9,11 @@ use anyhow::{Context, Result};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::collection::{Collection, Container, Item, Location};
-use crate::classes::canonical;
+use crate::classes::{ClassList, canonical};
 use crate::decode::decode;
 use crate::files::read_image_file;
 use crate::hold_out::hold_out;
-use crate::{ClassList, Example, Images, ReadError, evenly_spaced_indices};
+use crate::images::{Example, Images, ReadError, evenly_spaced_indices};
 
 pub struct ListedImages {
     place: PathBuf,

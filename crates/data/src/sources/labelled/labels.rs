@@ -6,8 +6,9 @@ use anyhow::{Result, bail};
 use dawnwatch_core::config::MAX_CLASSES;
 
 use super::collection::Collection;
-use crate::classes::{self, ClassCount, natural_key};
-use crate::{ClassList, FolderRule, LabelKind, Request};
+use crate::classes::{ClassList, FolderRule, natural_key};
+use crate::data_set::LabelKind;
+use crate::request::{ClassCount, Request, classes_of_numeric_labels};
 
 /// `None` unless a label is written as a class's number would be.
 pub fn number(label: &str) -> Option<usize> {
@@ -46,7 +47,7 @@ pub fn class_list(main: &Collection, other: Option<&Collection>, request: &Reque
     }
     numbers_seen.extend(other.and_then(numbers).unwrap_or_default());
     let count = numbers_seen.into_iter().max().map_or(0, |highest| highest + 1);
-    Ok(ClassList { names: classes::for_numeric_labels(request, None, ClassCount::AtLeast(count))?, origin })
+    Ok(ClassList { names: classes_of_numeric_labels(request, None, ClassCount::AtLeast(count))?, origin })
 }
 
 fn warn_of_letter_case(names: &[String], origin: &str) {

@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, anyhow};
 
 use super::collection::NoLabels;
+use super::inventory::{Folder, Inventory, holds_parts};
 use super::part::Part;
-use super::roles::{Role, is_generic, is_usual_part_name, words};
-use super::survey::{Folder, Survey, holds_parts};
-use super::table::{has_table_name, is_list_of_images};
+use super::table::is_list_of_images;
 use super::tables::{self, Parts};
-use crate::Request;
 use crate::files::{Listing, VALIDATION_FOLDERS, holds_images, lower_name};
+use crate::request::Request;
+use crate::roles::{Role, has_table_name, is_generic, is_usual_part_name, words};
 use crate::sources::folder::holds_classes;
 
 const ARCHIVE_WORDS: [&str; 6] = ["zip", "tar", "tgz", "rar", "z", "gz"];
@@ -37,22 +37,22 @@ pub struct Candidate {
 
 /// `None` if `root` has no part with labels. It may still be a bare folder of classes.
 pub fn recognise(root: &Path, listing: &Listing, request: &Request) -> Result<Option<Layout>> {
-    let survey = Survey::of(root, listing)?;
-    let mut parts = class_folders(&survey, listing);
-    let usual = usual_validation(&survey);
+    let inventory = Inventory::of(root, listing)?;
+    let mut parts = class_folders(&inventory, listing);
+    let usual = usual_validation(&inventory);
     if usual.is_none() {
-        if !parts.is_empty() || !survey.is_class_root {
-            for (role, shards) in survey.shards() {
+        if !parts.is_empty() || !inventory.is_class_root {
+            for (role, shards) in inventory.shards() {
                 parts.entry(role).or_insert(shards);
             }
         }
-        tables::add_parts(&survey, request, &mut parts);
-        drop_borrowed_images(&survey, listing, &mut parts);
+        tables::add_parts(&inventory, request, &mut parts);
+        drop_borrowed_images(&inventory, listing, &mut parts);
     }
     if parts.is_empty() && is_generic(root) && holds_images(root) {
         parts = tables_above(root);
     }
-    let unusable = unusable_parts(&survey, listing, &parts);
+    let unusable = unusable_parts(&inventory, listing, &parts);
     if parts.is_empty() {
         return refuse_if_only_parts(listing, unusable).map(|()| None);
     }
@@ -76,17 +76,18 @@ pub fn recognise(root: &Path, listing: &Listing, request: &Request) -> Result<Op
     Ok(Some(layout))
 }
 
-fn usual_validation(survey: &Survey) -> Option<Candidate> {
-    let with_name = |name| survey.folders.iter().find(|folder| folder.has_classes && lower_name(&folder.named) == name);
+fn usual_validation(inventory: &Inventory) -> Option<Candidate> {
+    let with_name =
+        |name| inventory.folders.iter().find(|folder| folder.has_classes && lower_name(&folder.named) == name);
     let folder = VALIDATION_FOLDERS.into_iter().find_map(with_name)?;
     Some(Candidate { role: folder.role?, part: Part::ClassFolders(folder.content.clone()), is_usual: true })
 }
 
 /// A name such as `seg_train` counts only where it cannot be that of a class, as `bullet_train` is.
-fn class_folders(survey: &Survey, listing: &Listing) -> Parts {
+fn class_folders(inventory: &Inventory, listing: &Listing) -> Parts {
     let has_usual_name = |folder: &Folder| is_usual_part_name(&lower_name(&folder.named));
     let mut found: Vec<&Folder> =
-        survey.folders.iter().filter(|folder| folder.has_classes && folder.role.is_some()).collect();
+        inventory.folders.iter().filter(|folder| folder.has_classes && folder.role.is_some()).collect();
     found.sort_by_key(|folder| !has_usual_name(folder));
     let is_other_data =
         |folder: &PathBuf| Role::of_path(folder).is_none() && (holds_images(folder) || holds_classes(folder));
@@ -104,8 +105,8 @@ fn class_folders(survey: &Survey, listing: &Listing) -> Parts {
 }
 
 /// Parts often number their images alike, so a table whose own images are missing seems to name the training images.
-fn drop_borrowed_images(survey: &Survey, listing: &Listing, parts: &mut Parts) {
-    let Some(train) = survey.folders.iter().find(|folder| folder.role == Some(Role::Training)) else { return };
+fn drop_borrowed_images(inventory: &Inventory, listing: &Listing, parts: &mut Parts) {
+    let Some(train) = inventory.folders.iter().find(|folder| folder.role == Some(Role::Training)) else { return };
     for role in [Role::Validation, Role::Test].map(Some) {
         let Some(rows) = parts.get(&role).and_then(Part::rows) else { continue };
         if !rows.files().any(|(file, _)| file.starts_with(&train.named)) {
@@ -139,7 +140,7 @@ fn tables_above(folder: &Path) -> Parts {
     let read = || -> Option<Parts> {
         let folder = std::path::absolute(folder).ok()?;
         let parent = folder.parent()?;
-        let (found, mut finder) = Survey::of(parent, &Listing::of(parent).ok()?).ok()?.tables();
+        let (found, mut finder) = Inventory::of(parent, &Listing::of(parent).ok()?).ok()?.tables();
         let mut parts = tables::read(&found, &mut finder);
         parts.retain(|role, part| match part.rows() {
             Some(rows) => rows.files().all(|(file, _)| file.starts_with(&folder)),
@@ -151,7 +152,7 @@ fn tables_above(folder: &Path) -> Parts {
 }
 
 /// What is named for a role that `parts` lacks, each with the reason why it is no part.
-fn unusable_parts(survey: &Survey, listing: &Listing, parts: &Parts) -> Parts {
+fn unusable_parts(inventory: &Inventory, listing: &Listing, parts: &Parts) -> Parts {
     let mut unusable = Parts::new();
     let mut add = |role: Option<Role>, path: &Path, cause: &str| {
         if role.is_some() && !parts.contains_key(&role) {
@@ -159,7 +160,7 @@ fn unusable_parts(survey: &Survey, listing: &Listing, parts: &Parts) -> Parts {
             unusable.entry(role).or_insert_with(|| Part::Unusable(error()));
         }
     };
-    for folder in &survey.folders {
+    for folder in &inventory.folders {
         let table = listing.files.iter().find(|file| Role::of_path(file) == folder.role && has_table_name(file));
         let remark = table.map(|table| format!(" ({} has no row with one of them and a label)", table.display()));
         if holds_images(&folder.content) {

@@ -2,19 +2,18 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | [`roles`], [`titles`] | what the names of files and columns say |
-//! | [`survey`], [`tables`], [`layout`] | what a folder has, and which [`part`] each thing is |
+//! | [`titles`] | what the titles of columns say |
+//! | [`inventory`], [`tables`], [`layout`] | what a folder has, and which [`part`] each thing is |
 //! | [`table`], [`webdataset`], [`parquet`] | each reads its files into a [`collection`] |
 //! | [`labels`], [`images`] | matching a collection's labels to classes, and reading its images |
 
 mod collection;
 mod images;
+mod inventory;
 mod labels;
 mod layout;
 mod parquet;
 mod part;
-mod roles;
-mod survey;
 mod table;
 mod tables;
 mod titles;
@@ -25,17 +24,18 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, anyhow, ensure};
 
 use super::folder::{self, Folders, ImageFolder};
+use crate::classes::ClassList;
+use crate::data_set::{DataSet, Format, LabelKind};
 use crate::files::Splits;
 use crate::hold_out::share_to_hold_out;
-use crate::images::shared;
-use crate::{ClassList, DataSet, Format, Images, LabelKind, Request, SharedImages};
+use crate::images::{Images, SharedImages, shared};
+use crate::request::Request;
+use crate::roles::Role;
 use collection::{Collection, NoLabels};
 use images::ListedImages;
 use layout::Candidate;
 pub use layout::{Layout, NO_CLASS_FOLDERS, recognise};
 use part::{LoadedPart, Part};
-pub use roles::Role;
-pub use table::has_table_name;
 
 pub fn open(layout: Layout, request: &Request) -> Result<DataSet> {
     let Layout { root, train, is_train_named, validation } = layout;

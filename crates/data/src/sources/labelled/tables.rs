@@ -6,22 +6,21 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, anyhow};
 
 use super::collection::Collection;
+use super::inventory::Inventory;
 use super::labels;
 use super::part::Part;
-use super::roles::{Role, is_usual_part_name};
-use super::survey::Survey;
 use super::table::{Finder, LabelTable};
-use crate::Request;
 use crate::classes::canonical;
-use crate::files::lower_name;
-use crate::sources::SEARCH_DEPTH;
+use crate::files::{SEARCH_DEPTH, lower_name};
+use crate::request::Request;
+use crate::roles::{Role, is_usual_part_name};
 
 pub type Parts = BTreeMap<Option<Role>, Part>;
 
 /// Adds the parts that tables give, unless class folders or shards give them already.
-pub fn add_parts(survey: &Survey, request: &Request, parts: &mut Parts) {
+pub fn add_parts(inventory: &Inventory, request: &Request, parts: &mut Parts) {
     const TRAINING: Option<Role> = Some(Role::Training);
-    let (mut found, mut finder) = survey.tables();
+    let (mut found, mut finder) = inventory.tables();
     // Kaggle's `test.csv` has the columns of its `train.csv`, all but the labels.
     if found.iter().any(|table| table.has_titled_labels) {
         found.retain(|table| table.has_titled_labels || !table.has_header);
@@ -33,7 +32,7 @@ pub fn add_parts(survey: &Survey, request: &Request, parts: &mut Parts) {
     let Some(first_table) = found.first().map(|table| table.path.display()) else { return };
     let mut listed = read(&found, &mut finder);
     let is_in_doubt = found.iter().all(|table| table.role.is_none() && !table.has_titled_labels);
-    match folders_of(&listed, &survey.folders[0].named) {
+    match folders_of(&listed, &inventory.folders[0].named) {
         // Such tables are only needed to say which images are for validation.
         Folders::OneForEachLabel => {
             let has_validation = listed.keys().any(|role| *role > TRAINING);
@@ -51,7 +50,7 @@ pub fn add_parts(survey: &Survey, request: &Request, parts: &mut Parts) {
             );
             return;
         }
-        _ if survey.is_class_root && parts.is_empty() => {
+        _ if inventory.is_class_root && parts.is_empty() => {
             log::warn!(
                 "{first_table} is not read, because the folders beside it are taken as the classes. To use it, move \
                  them into a folder called images"
@@ -69,7 +68,7 @@ pub fn add_parts(survey: &Survey, request: &Request, parts: &mut Parts) {
             }
         }
     }
-    if folders_of(&listed, &survey.folders[0].named) == Folders::OneForEachLabel {
+    if folders_of(&listed, &inventory.folders[0].named) == Folders::OneForEachLabel {
         name_numbers_after_folders(&mut listed);
     }
     for (role, part) in listed {

@@ -12,11 +12,11 @@ use dawnwatch_formats::tensorflow::record::{self, HEADER_LEN};
 use rayon::prelude::*;
 use xxhash_rust::xxh3::Xxh3;
 
-use crate::classes::{self, ClassCount};
+use crate::data_set::{DataSet, Format};
 use crate::decode::decode;
 use crate::files::{Splits, lower_name, peek, warn_of_missing_shards};
-use crate::images::shared;
-use crate::{DataSet, Example, Format, Images, ReadError, Request, evenly_spaced_indices};
+use crate::images::{Example, Images, ReadError, evenly_spaced_indices, shared};
+use crate::request::{ClassCount, Request, classes_of_numeric_labels};
 use shard::Shard;
 
 /// How many records have their labels checked before a run. The rest are checked as they are read.
@@ -66,7 +66,7 @@ pub fn open(files: &Files, request: &Request) -> Result<DataSet> {
         let sampled = if only_labels_tell { validation.len() } else { SAMPLED_VALIDATION_LABELS };
         seen = seen.max(validation.classes_seen(sampled)?);
     }
-    let classes = classes::for_numeric_labels(request, None, ClassCount::AtLeast(seen))?;
+    let classes = classes_of_numeric_labels(request, None, ClassCount::AtLeast(seen))?;
     // The evaluator checks labels against its network, which knows better than a sample.
     let max_label = if request.is_for_training() { classes.len() } else { MAX_CLASSES };
     Ok(DataSet {

@@ -1,19 +1,21 @@
 //! `hf:OWNER/MODEL[@REVISION]`: a model from the Hugging Face Hub, kept in the cache that Python's client uses.
 
+mod client;
 mod download;
+mod environment;
 mod model;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use dawnwatch_core::migrations::old_hub_copy;
+use dawnwatch_core::progress::OnDownload;
 use dawnwatch_storage::LocalDisk;
 
-pub use download::Unreachable;
+pub use client::Unreachable;
 
-use dawnwatch_core::progress::OnDownload;
-
-use super::WEIGHTS_IN_A_FOLDER;
+use super::location::WEIGHTS_IN_A_FOLDER;
 use super::sidecar::Sidecar;
 use download::download;
 use model::HubModel;
@@ -28,7 +30,7 @@ pub fn fetch(reference: &str, progress: OnDownload) -> Result<PathBuf> {
     let model = HubModel::parse(reference)?;
     let cached = cached_copy(&model);
     let failure = || format!("cannot download {model} (a copy on disk can be given by its path)");
-    let folder = if is_offline() {
+    let folder = if environment::is_offline() {
         cached
             .context(Unreachable("it is not in the cache, and HF_HUB_OFFLINE is set; unset that".into()))
             .with_context(failure)?
@@ -48,14 +50,9 @@ pub fn fetch(reference: &str, progress: OnDownload) -> Result<PathBuf> {
     Ok(folder)
 }
 
-/// `hf-hub` does not read this variable. These are the values that Python's client accepts.
-fn is_offline() -> bool {
-    let value = std::env::var("HF_HUB_OFFLINE").unwrap_or_default();
-    ["1", "on", "yes", "true"].contains(&value.to_lowercase().as_str())
-}
-
 fn cached_copy(model: &HubModel) -> Option<PathBuf> {
-    let copies = [Some(model.cached_snapshot()), model.plain_copy().ok()].into_iter().flatten();
+    let old_copy = old_hub_copy(&model.owner, &model.name, &model.revision);
+    let copies = [Some(model.cached_snapshot()), old_copy].into_iter().flatten();
     let copies: Vec<PathBuf> = copies.filter(|folder| has_weights(folder)).collect();
     // Python's libraries may have cached the weights without the files that give the preprocessing.
     copies.iter().find(|folder| has_preprocessing(folder)).or(copies.first()).cloned()

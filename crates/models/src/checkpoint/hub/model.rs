@@ -1,11 +1,13 @@
 //! A model's name on the hub, and its place in the shared cache.
 
-use std::path::PathBuf;
-use std::{fmt, fs};
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::{fmt, io};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 
-#[derive(Clone)]
+use super::environment;
+
 pub struct HubModel {
     pub owner: String,
     pub name: String,
@@ -45,15 +47,58 @@ impl HubModel {
         Ok(())
     }
 
-    /// Where a copy is kept that belongs to no commit: one from a plain file server, or one that release 1 made.
-    pub fn plain_copy(&self) -> Result<PathBuf> {
-        let Self { owner, name, revision } = self;
-        Ok(dawnwatch_core::config::cache_folder()?.join(format!("models/{owner}/{name}@{revision}")))
+    /// Puts a file in a commit's snapshot. `receive` is called unless the cache has the content that `etag` names.
+    pub fn store(
+        &self,
+        commit: &str,
+        file: &str,
+        etag: &str,
+        receive: impl FnOnce(&mut File) -> Result<()>,
+    ) -> Result<()> {
+        // Another process, such as another rank, may be downloading the same file.
+        let lock = environment::cache().join(".locks").join(self.folder_name()).join(format!("{etag}.lock"));
+        let _lock = create(&lock).and_then(|lock| lock.lock().map(|()| lock)).with_context(unwritable_cache)?;
+        let blob = self.cache_folder().join("blobs").join(etag);
+        if !blob.is_file() {
+            let partial = blob.with_added_extension("incomplete");
+            let mut target = create(&partial).with_context(unwritable_cache)?;
+            receive(&mut target).inspect_err(|_| drop(fs::remove_file(&partial)))?;
+            target.sync_all().and_then(|()| fs::rename(&partial, &blob)).with_context(unwritable_cache)?;
+        }
+        link(&self.snapshot(commit), file, etag).with_context(unwritable_cache)
+    }
+
+    fn folder_name(&self) -> String {
+        format!("models--{}--{}", self.owner, self.name)
     }
 
     fn cache_folder(&self) -> PathBuf {
-        hf_hub::resolve_cache_dir().join(format!("models--{}--{}", self.owner, self.name))
+        environment::cache().join(self.folder_name())
     }
+}
+
+/// With its folders.
+fn create(path: &Path) -> io::Result<File> {
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    File::create(path)
+}
+
+fn link(snapshot: &Path, file: &str, etag: &str) -> io::Result<()> {
+    let blob = Path::new("../../blobs").join(etag);
+    let link = snapshot.join(file);
+    if link.is_file() {
+        return Ok(());
+    }
+    fs::create_dir_all(snapshot)?;
+    let _absent_unless_it_dangles = fs::remove_file(&link);
+    #[cfg(unix)]
+    return std::os::unix::fs::symlink(blob, link);
+    #[cfg(not(unix))]
+    return fs::hard_link(snapshot.join(blob), link);
+}
+
+pub fn unwritable_cache() -> String {
+    format!("cannot write to {}; set HF_HUB_CACHE to another folder", environment::cache().display())
 }
 
 /// Whether it is safe as one part of a path or a URL.

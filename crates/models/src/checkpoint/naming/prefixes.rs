@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use dawnwatch_core::config::WeightSet;
 
-use super::no_such_weights;
+use super::recognised::no_such_weights;
 
 /// The most networks looked at in one file.
 const MAX_NETWORKS: usize = 16;

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use dawnwatch_core::config::{BlockLayout, ConvLayout, Layout, MAX_BLOCKS, MAX_STAGES, Place, WeightSet, stride_of};
 
-use super::{OTHER_NETWORKS, Recognised, Shapes, missing, prefixes};
+use super::prefixes;
+use super::recognised::{OTHER_NETWORKS, RecognisedNetwork, Shapes, missing};
 
 /// How many layers a `Sequential` head may have.
 const MAX_HEAD_LAYERS: usize = 8;
@@ -18,7 +19,7 @@ pub struct Strides {
 }
 
 /// If `wanted` is `None`, the raw weights are taken where there are any.
-pub fn recognise(shapes: &Shapes, wanted: Option<WeightSet>, strides: Strides) -> Result<Recognised, String> {
+pub fn recognise(shapes: &Shapes, wanted: Option<WeightSet>, strides: Strides) -> Result<RecognisedNetwork, String> {
     let networks = find_networks(shapes);
     if networks.is_empty() {
         let seen = match shapes.keys().next() {
@@ -38,7 +39,7 @@ pub fn recognise(shapes: &Shapes, wanted: Option<WeightSet>, strides: Strides) -
     let [weights, bias] = &classifier;
     let classes = first_extent(shapes, bias).or(first_extent(shapes, weights)).ok_or_else(|| missing(weights))?;
     let units = layout.places().into_iter().map(|place| network.tensor_names(place)).collect();
-    let recognised = Recognised { layout, classes, weight_set, units, classifier };
+    let recognised = RecognisedNetwork { layout, classes, weight_set, units, classifier };
 
     recognised.check_no_extras(shapes.keys().filter(|name| prefixes::is_weight_of(prefix, name, &all)))?;
     Ok(recognised)
@@ -99,7 +100,7 @@ struct Network<'a> {
 }
 
 impl Network<'_> {
-    /// In the order of [`Recognised::units`].
+    /// In the order of [`RecognisedNetwork::units`].
     fn tensor_names(&self, place: Place) -> [String; 5] {
         let prefix = self.prefix;
         let [conv, norm] = self.scheme.layer_names(place);

@@ -2,11 +2,11 @@
 
 use dawnwatch_core::config::{Layout, ModelName, WeightSet};
 
-use super::{OTHER_NETWORKS, Recognised, Shapes, missing, no_such_weights};
+use super::recognised::{OTHER_NETWORKS, RecognisedNetwork, Shapes, missing, no_such_weights};
 
 const EMA_SUFFIX: &str = "/ExponentialMovingAverage";
 
-pub fn recognise(shapes: &Shapes, wanted: Option<WeightSet>) -> Result<Recognised, String> {
+pub fn recognise(shapes: &Shapes, wanted: Option<WeightSet>) -> Result<RecognisedNetwork, String> {
     let Some(scope) = shapes.keys().find_map(|name| scope_of(name)) else {
         return Err(format!("it has no conv2d/kernel, so it is not tensorflow/tpu's ResNet. {OTHER_NETWORKS}"));
     };
@@ -28,7 +28,7 @@ pub fn recognise(shapes: &Shapes, wanted: Option<WeightSet>) -> Result<Recognise
     let [_, bias] = &classifier;
     let classes = *shapes.get(bias).and_then(|shape| shape.first()).ok_or_else(|| missing(bias))?;
     let units = unit_names(&layout, scope);
-    let mut network = Recognised { layout, classes, weight_set, units, classifier };
+    let mut network = RecognisedNetwork { layout, classes, weight_set, units, classifier };
     network.check_no_extras(variables.into_iter())?;
     if weight_set == WeightSet::Ema {
         use_averages(&mut network, shapes);
@@ -66,7 +66,7 @@ fn unit_names(layout: &Layout, scope: &str) -> Vec<[String; 5]> {
 }
 
 /// Replaces each variable's name by that of its moving average.
-fn use_averages(network: &mut Recognised, shapes: &Shapes) {
+fn use_averages(network: &mut RecognisedNetwork, shapes: &Shapes) {
     for name in network.units.iter_mut().flatten().chain(&mut network.classifier) {
         let average = format!("{name}{EMA_SUFFIX}");
         // Batch norm's statistics are averages already, and need not have a second one.

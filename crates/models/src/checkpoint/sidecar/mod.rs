@@ -10,9 +10,10 @@ use dawnwatch_core::config::{Preprocessing, text};
 use dawnwatch_storage::Storage;
 use serde_json::Value;
 
+use super::architecture;
+use super::files::folder_of;
 use super::naming::pytorch::Strides;
-use super::recipe::entries;
-use super::{NetworkRecipe, architecture, folder_of};
+use super::recipe::{NetworkRecipe, entries};
 use processor::Processor;
 
 pub const CONFIG: &str = "config.json";
@@ -40,12 +41,17 @@ pub struct Sidecar {
 
 /// `Null` if the file is not there.
 pub fn read_json(storage: &dyn Storage, name: &str) -> Result<Value> {
+    read_json_with_log(storage, name, None)
+}
+
+/// As [`read_json`], but of the list at `log_key` only the last entries are kept.
+pub fn read_json_with_log(storage: &dyn Storage, name: &str, log_key: Option<&str>) -> Result<Value> {
     let Some(bytes) = storage.read(name, MAX_BYTES)? else { return Ok(Value::Null) };
     let place = storage.locate(name);
-    let text = text::decode(&bytes);
+    let text = text::decode_file(&bytes, &place);
     drop(bytes);
-    let document =
-        Document::parse(&text).with_context(|| format!("{place} is not valid JSON (repair it, or move it away)"))?;
+    let document = Document::parse_with_log(&text, log_key)
+        .with_context(|| format!("{place} is not valid JSON (repair it, or move it away)"))?;
     if let Some(key) = document.oversized_key {
         log::warn!("`{key}` in {place} is too large to be a setting, and is left unread");
     }

@@ -5,7 +5,7 @@ use burn::tensor::{Device, Tensor};
 use dawnwatch_core::config::DeviceChoice;
 use dawnwatch_core::panics::catch_with_message;
 
-use crate::compute::read_back;
+use crate::compute::failure::read_back;
 
 /// The best first.
 pub const BUILT: &[DeviceChoice] = &[

@@ -3,8 +3,8 @@
 use burn::tensor::{Tensor, activation};
 use dawnwatch_graph::{Arithmetic, Function, Reduction, Shape};
 
-use super::Rows;
 use super::movement::around;
+use super::rows::Rows;
 
 pub fn apply(function: Function, x: Rows) -> Rows {
     match function {

@@ -4,8 +4,9 @@ use burn::tensor::ops::{AvgPoolOptions, ConvOptions, MaxPoolOptions};
 use burn::tensor::{FloatDType, Tensor, activation, module};
 use dawnwatch_graph::{AttentionShape, Convolution, Layer, Pooling, ProductShape, Sliding};
 
-use super::{Rows, functions, in_rows, matrices, movement};
-use crate::compute::Compute;
+use super::rows::{Rows, in_rows, matrices};
+use super::{functions, movement};
+use crate::compute::device::Compute;
 
 fn channels_first(values: Rows, image: [usize; 3]) -> Tensor<4> {
     let [height, width, channels] = image.map(|extent| extent as i64);

@@ -5,6 +5,7 @@
 mod functions;
 mod layers;
 mod movement;
+mod rows;
 #[cfg(test)]
 mod tests;
 
@@ -16,10 +17,9 @@ use burn::tensor::{Int, Tensor, TensorData};
 use dawnwatch_core::panics::catch_with_message;
 use dawnwatch_graph::{Graph, Id, Node, Op, Plan, Weights};
 
-use super::device::{Compute, read_back};
-use super::failure::device_failure;
-
-type Rows = Tensor<2>;
+use super::device::Compute;
+use super::failure::{device_failure, read_back};
+use rows::Rows;
 
 pub struct BurnNetwork {
     plan: Arc<Plan>,
@@ -121,14 +121,4 @@ impl BurnNetwork {
             }
         }
     }
-}
-
-/// The same values as any number of matrices.
-fn matrices(values: Rows, rows: usize, columns: usize) -> Tensor<3> {
-    values.reshape([-1, rows as i64, columns as i64])
-}
-
-/// The same values in rows of this width.
-fn in_rows(values: Rows, width: usize) -> Rows {
-    values.reshape([-1, width as i64])
 }

@@ -3,7 +3,7 @@
 use burn::tensor::{Int, Tensor};
 use dawnwatch_graph::{Op, View};
 
-use super::{Rows, matrices};
+use super::rows::{Rows, matrices};
 
 /// The axes of a transposition that Burn does itself, besides the items'.
 const MOST_AXES: usize = 5;

@@ -7,7 +7,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::classes::canonical;
 use crate::files::{Listing, has_image_extension};
-use crate::sources::labelled::roles::Role;
+use crate::roles::Role;
 
 /// A folder that names may be relative to.
 #[derive(Clone)]
@@ -25,11 +25,11 @@ pub struct FoundImage {
 }
 
 /// A folder's images, sorted by the hash of their [`stem`]. A map would take twice the memory.
-struct Stems(Vec<(u64, Box<str>)>);
+struct StemIndex(Vec<(u64, Box<str>)>);
 
 pub struct Finder {
     bases: Vec<Base>,
-    stems: HashMap<PathBuf, Stems>,
+    stems: HashMap<PathBuf, StemIndex>,
 }
 
 impl Finder {
@@ -72,7 +72,7 @@ impl Finder {
         if file.is_empty() || !(self.stems.contains_key(&folder) || folder.is_dir()) {
             return None;
         }
-        let stems = self.stems.entry(folder).or_insert_with_key(|folder| Stems::of(folder));
+        let stems = self.stems.entry(folder).or_insert_with_key(|folder| StemIndex::of(folder));
         Some(format!("{folders}{}", stems.only_image(&stem(file))?))
     }
 }
@@ -83,7 +83,7 @@ fn stem(file: &str) -> String {
     canonical(without_extension.map_or(file, |(stem, _)| stem)).to_lowercase()
 }
 
-impl Stems {
+impl StemIndex {
     fn of(folder: &Path) -> Self {
         let entry = |path: PathBuf| {
             let name = path.file_name()?.to_str().filter(|_| has_image_extension(&path))?;

@@ -12,17 +12,15 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use dawnwatch_core::config::text;
 
 use super::collection::Collection;
-use super::roles::{Role, words};
 use crate::files::has_image_extension;
+use crate::roles::Role;
+use crate::roles::has_table_name;
 pub use finder::{Base, Finder};
 use shape::Shape;
 
 const MAX_BYTES: u64 = 256 << 20;
 /// How much of a file is read to see whether it is a table of images.
 const PROBED_BYTES: u64 = 64 << 10;
-const EXTENSIONS: [&str; 4] = ["csv", "tsv", "txt", "jsonl"];
-/// Words in the names of tables whose labels are guesses.
-const OTHER_TABLES: [&str; 6] = ["submission", "prediction", "predictions", "preds", "readme", "slices"];
 
 /// The rows of each part. Those whose part nothing names are under `None`.
 pub type RowsByRole = BTreeMap<Option<Role>, Result<Collection>>;
@@ -38,12 +36,6 @@ pub struct LabelTable {
     pub has_split_column: bool,
     /// The part that its first image is in.
     first_role: Option<Role>,
-}
-
-pub fn has_table_name(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    path.extension().is_some_and(|found| EXTENSIONS.iter().any(|known| found.eq_ignore_ascii_case(known)))
-        && !words(&name).iter().any(|word| OTHER_TABLES.contains(&word.as_str()))
 }
 
 /// Whether a file has names with an image's extension near its top, even if no such image is there.
@@ -94,7 +86,7 @@ impl LabelTable {
 
     fn read_rows(&self, finder: &mut Finder) -> Result<BTreeMap<Option<Role>, Collection>> {
         ensure!(self.path.metadata()?.len() <= MAX_BYTES, "it is over the limit of 256 MiB for a table of labels");
-        let text = text::decode(&read_start(&self.path, MAX_BYTES)?);
+        let text = text::decode_file(&read_start(&self.path, MAX_BYTES)?, self.path.display());
         let shape = Shape::find(&text, |cell| finder.find(cell, self.role, self.folder()).is_some());
         let shape = shape.context("it has mixed encodings; save it as UTF-8")?;
         let label_column = shape.label_column()?.context("it has no column called `label`")?;

@@ -11,7 +11,7 @@ use dawnwatch_core::table::{MAX_COLUMNS, MAX_TITLE_LINES, Row, Separator, key, l
 use serde_json::Value;
 
 use crate::files::has_image_extension;
-use crate::sources::labelled::roles::Role;
+use crate::roles::Role;
 use crate::sources::labelled::titles;
 
 #[derive(Clone, Copy)]

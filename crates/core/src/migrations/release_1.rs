@@ -6,8 +6,8 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
-use super::method::{DataId, HoursFrom, Method, ScoredBy, SizeRule};
 use crate::config::{FloatType, Framing, Interpolation, Normalization, PhaseBoundary, Preprocessing, Tta};
+use crate::run::conditions::{DataId, HoursFrom, Method, ScoredBy, SizeRule};
 
 static DESCRIPTION: LazyLock<Regex> = LazyLock::new(|| {
     let pattern = concat!(

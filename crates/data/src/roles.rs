@@ -64,6 +64,16 @@ pub fn is_generic(folder: &Path) -> bool {
     Role::of(&name).is_some() || words(&name).iter().any(|word| GENERIC_WORDS.contains(&word.as_str()))
 }
 
+const TABLE_EXTENSIONS: [&str; 4] = ["csv", "tsv", "txt", "jsonl"];
+/// Words in the names of tables whose labels are guesses.
+const OTHER_TABLES: [&str; 6] = ["submission", "prediction", "predictions", "preds", "readme", "slices"];
+
+pub fn has_table_name(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    path.extension().is_some_and(|found| TABLE_EXTENSIONS.iter().any(|known| found.eq_ignore_ascii_case(known)))
+        && !words(&name).iter().any(|word| OTHER_TABLES.contains(&word.as_str()))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

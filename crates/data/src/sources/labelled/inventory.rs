@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::part::Part;
-use super::roles::{Role, is_generic};
-use super::table::{Base, Finder, LabelTable, has_table_name};
+use super::table::{Base, Finder, LabelTable};
 use super::{parquet, webdataset};
 use crate::files::{Listing, VALIDATION_FOLDERS, holds_images, lower_name};
+use crate::roles::{Role, has_table_name, is_generic};
 use crate::sources::folder::holds_classes;
 
 /// Folders that hold only tables.
@@ -78,17 +78,17 @@ fn is_wrapper(folder: &Path) -> bool {
     ["images", "imgs", "img", "data"].contains(&lower_name(folder).as_str())
 }
 
-pub struct Survey {
+pub struct Inventory {
     /// The root is the first.
     pub folders: Vec<Folder>,
     /// Whether the root's own folders look like classes.
     pub is_class_root: bool,
 }
 
-impl Survey {
+impl Inventory {
     pub fn of(root: &Path, listing: &Listing) -> Result<Self> {
-        let is_surveyed = |folder: &&PathBuf| is_generic(folder) || is_table_folder(folder);
-        let (mut named, others): (Vec<&PathBuf>, Vec<&PathBuf>) = listing.folders.iter().partition(is_surveyed);
+        let is_no_class = |folder: &&PathBuf| is_generic(folder) || is_table_folder(folder);
+        let (mut named, others): (Vec<&PathBuf>, Vec<&PathBuf>) = listing.folders.iter().partition(is_no_class);
         let mut with_images = others.into_iter().filter(|folder| holds_images(folder));
         let first_other = with_images.next();
         let has_second = with_images.next().is_some() || named.iter().any(|folder| holds_images(folder));

@@ -8,7 +8,8 @@ use dawnwatch_core::run::gaps::Gap;
 use dawnwatch_core::run::score::agrees_within_rounding;
 use serde::Serialize;
 
-use super::{Point, Run};
+use super::point::Point;
+use super::run::Run;
 
 const GAPS_SHOWN: usize = 8;
 

@@ -2,7 +2,7 @@
 
 use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
 
-use crate::FormatError;
+use crate::error::FormatError;
 
 /// The largest classifiers have a tenth of this.
 const MAX_FIELDS: usize = 4_000_000;

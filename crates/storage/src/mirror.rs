@@ -12,8 +12,8 @@ use rayon::prelude::*;
 use tempfile::NamedTempFile;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::Bucket;
-use crate::{Entry, Storage};
+use crate::bucket::Bucket;
+use crate::interface::{Entry, Storage};
 
 /// Small files cost a round trip each.
 const FILES_AT_ONCE: usize = 32;
@@ -43,7 +43,7 @@ fn download(storage: &dyn Storage, entry: &Entry, folder: &Path) -> Result<()> {
 }
 
 /// A file, or a folder with all that is in it.
-pub(crate) fn download_all(storage: &dyn Storage, entry: &Entry, folder: &Path) -> Result<()> {
+pub fn download_all(storage: &dyn Storage, entry: &Entry, folder: &Path) -> Result<()> {
     if !entry.is_folder {
         return download(storage, entry, folder);
     }
