@@ -87,10 +87,12 @@ class OurTraining:
         data = write_noise(folder / "data", work.size, 20 * self.batch, 10)
         flags = [*flags, *training_flags(work), "--data_dir", data, "--dtype", dtype]
         if dtype == "bf16":
-            trial = ["--model_dir", folder / "trial", "--batch_size", 2, "--train_steps", 1]
+            trial = ["--model_dir", folder / "trial", "--train_batch_size", 2, "--train_steps", 1]
             if "is not supported" in run([binary("trainer"), *flags, *trial]).log:
                 sys.exit("dawnwatch has no bf16 on this device, so there is nothing to compare")
-        self.training = Training(folder / "run", [*flags, "--batch_size", self.batch, "--train_steps", work.amount + 1])
+        self.training = Training(
+            folder / "run", [*flags, "--train_batch_size", self.batch, "--train_steps", work.amount + 1]
+        )
         self.peaks: list[float] = []
 
     def start(self) -> Contestant:
@@ -120,7 +122,7 @@ class OurScoring:
         # One more than is scored, so that the run never looks finished.
         later_steps = range(2, options.rounds + 3)
         if work.form == "own":
-            steps = ["--batch_size", 2, "--train_steps", later_steps[-1], "--save_checkpoints_steps", 1]
+            steps = ["--train_batch_size", 2, "--train_steps", later_steps[-1], "--save_checkpoints_steps", 1]
             run([binary("trainer"), *flags, *training_flags(work), *steps])
             self.held = hold_back_checkpoints(self.model_dir, later_steps)
         else:

@@ -38,7 +38,7 @@ def main() -> None:
         link_images(options.photos, folder / "data/train", 100)
         images = link_images(options.photos, folder / "data/val", 1000)
         common = ["--model_dir", folder / "run", "--device", "cpu", "--threads", options.threads]
-        steps = ["--image_size", 224, "--batch_size", 4, "--train_steps", 10, "--save_checkpoints_steps", 1]
+        steps = ["--image_size", 224, "--train_batch_size", 4, "--train_steps", 10, "--save_checkpoints_steps", 1]
         run([binary("trainer"), *common, "--data_dir", folder / "data", "--recipe", "photos", *steps])
 
         # A header, and ten rows.

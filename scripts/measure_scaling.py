@@ -60,7 +60,7 @@ def all_reduce(folder: Path, options: argparse.Namespace) -> None:
     flags = ["--recipe", "imagenet-resnet50", "--use_synthetic_data", "--image_size", 32, "--train_steps", 20]
     jobs = {
         str(ranks): Training(
-            folder / str(ranks), [*flags, "--threads", 1, "--batch_size", 2 * ranks], launcher=[*MPIRUN, ranks]
+            folder / str(ranks), [*flags, "--threads", 1, "--train_batch_size", 2 * ranks], launcher=[*MPIRUN, ranks]
         )
         for ranks in (1, 2)
     }

@@ -13,7 +13,7 @@ NO_CHECKPOINTS = ["--save_checkpoints_steps", 10**6]
 def input_cost(folder: Path, options: argparse.Namespace) -> None:
     link_images(options.photos, folder / "photos/train", 2000)
     link_images(options.photos, folder / "photos/val", 10)
-    photos = ["--recipe", "photos", "--image_size", 224, "--batch_size", 16, "--num_label_classes", 10]
+    photos = ["--recipe", "photos", "--image_size", 224, "--train_batch_size", 16, "--num_label_classes", 10]
     print("| Training, every image decoded anew | Slower than on noise by |\n|---|---|")
     for name, data, flags in [
         ("ResNet-56", options.cifar, ["--recipe", "cifar10-resnet56", "--train_steps", 30]),
@@ -33,7 +33,7 @@ def checkpoint_cost(folder: Path, _: argparse.Namespace) -> None:
         (
             "ResNet-18, 2,000 images",
             125,
-            ["--recipe", "photos", "--image_size", 224, "--batch_size", 16, "--train_steps", 15],
+            ["--recipe", "photos", "--image_size", 224, "--train_batch_size", 16, "--train_steps", 15],
         ),
     ]:
         flags = [*flags, "--use_synthetic_data"]

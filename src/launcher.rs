@@ -1,4 +1,4 @@
-//! In the wheel, `trainer` and `evaluator` only start the `dawnwatch` beside them. Three whole programs would triple it.
+//! `trainer` and `evaluator` only start the `dawnwatch` beside them, so that one program is linked and installed.
 
 use std::io;
 use std::process::{Command, ExitCode};

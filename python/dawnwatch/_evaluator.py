@@ -23,7 +23,7 @@ class Evaluator:
     def __init__(self, model_dir: Path, flags: Sequence[str]) -> None:
         # It ends when the pipe to its input closes, however this process ends. Ctrl-C is the training's to answer.
         self.process = subprocess.Popen(
-            [command(), "eval", str(model_dir), "--supervised", "--python", sys.executable, *flags],
+            [command(), "evaluator", f"--model_dir={model_dir}", "--supervised", "--python", sys.executable, *flags],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

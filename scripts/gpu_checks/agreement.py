@@ -67,7 +67,7 @@ def read_tensors(path: Path) -> dict[str, torch.Tensor]:
 def check_gradients(bench: Bench, network: Network, dtype: str) -> dict[str, Any]:
     """Without momentum or decay, the optimiser's state is the last gradient. The rate leaves the weights in place."""
     flags = ["--data_dir", bench.noise(network.training_batch * STEPS, IMAGES), "--image_size", network.size]
-    flags += ["--init_checkpoint", bench.weights(network), "--batch_size", network.training_batch]
+    flags += ["--init_checkpoint", bench.weights(network), "--train_batch_size", network.training_batch]
     flags += ["--train_steps", STEPS, "--optimizer", "sgd", "--momentum", 0, "--weight_decay", 0]
     flags += ["--base_learning_rate", 1e-9]
 
@@ -76,7 +76,7 @@ def check_gradients(bench: Bench, network: Network, dtype: str) -> dict[str, Any
         log = bench.run("train", run, *flags, *device)
         return read_tensors(run / f"train/optimizer-{STEPS}.safetensors"), log
 
-    found, log = gradients(*bench.on_device, "--dtype", dtype)
+    found, log = gradients(*bench.on_one_device, "--dtype", dtype)
     expected, _ = gradients("--device", "cpu")
     # A bias that a batch norm follows has a gradient of almost nothing.
     floor = 0.02 * max(float(gradient.norm()) for gradient in expected.values())

@@ -49,9 +49,12 @@ class Bench:
     # By `time.monotonic`.
     deadline: float = float("inf")
     on_device: list[object] = field(init=False)
+    # A trainer would otherwise take every GPU.
+    on_one_device: list[object] = field(init=False)
 
     def __post_init__(self) -> None:
-        self.on_device = ["--device", self.device, "--kernels", "stock", "--distribution_strategy", "off"]
+        self.on_device = ["--device", self.device, "--kernels", "stock"]
+        self.on_one_device = [*self.on_device, "--distribution_strategy", "off"]
 
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch))

@@ -32,10 +32,10 @@ def check_demo(bench: Bench, tiny_network: Network | None) -> dict[str, Any]:
     """A tiny network takes the demo's place on a software driver, and is not expected to learn."""
     folder = bench.new_folder()
     run = folder / "run"
-    train = ["train", run, *bench.on_device]
+    train = ["train", run, *bench.on_one_device]
     if tiny_network:
         train += ["--init_checkpoint", bench.weights(tiny_network), "--image_size", tiny_network.size]
-        train += ["--batch_size", tiny_network.training_batch, "--optimizer", "sgd"]
+        train += ["--train_batch_size", tiny_network.training_batch, "--optimizer", "sgd"]
         train += ["--train_steps", 10 * CHECKPOINTS, "--save_checkpoints_steps", 10]
     with started(bench, folder / "evaluator.log", "eval", run, *bench.on_device) as evaluator:
         with started(bench, folder / "trainer.log", *train) as trainer:

@@ -34,10 +34,10 @@ def measure_training(bench: Bench, network: Network) -> dict[str, Any]:
     batch = network.training_batch
     model = ["--init_checkpoint", bench.weights(network)] if bench.is_tiny else ["--model", network.function]
     flags = ["--data_dir", bench.noise(batch * STEPS_IN_A_STRETCH * STRETCHES, 10), "--image_size", network.size]
-    flags += ["--batch_size", batch, "--optimizer", "sgd", "--base_learning_rate", 0.001]
+    flags += ["--train_batch_size", batch, "--optimizer", "sgd", "--base_learning_rate", 0.001]
     flags += ["--train_steps", STEPS_IN_A_STRETCH * STRETCHES, "--log_steps", STEPS_IN_A_STRETCH]
     run = bench.new_folder()
-    bench.run("train", run, *model, *flags, *bench.on_device)
+    bench.run("train", run, *model, *flags, *bench.on_one_device)
     lines = map(json.loads, (run / "train/journal.jsonl").read_text().splitlines())
     ends = [line["train_seconds"] for line in lines if line["event"] == "progress"]
     ours = batch * STEPS_IN_A_STRETCH * (len(ends) - 1) / (ends[-1] - ends[0])

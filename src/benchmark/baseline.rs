@@ -6,9 +6,9 @@ use anyhow::{Context, Result, ensure};
 use dawnwatch_storage::Storage;
 use serde_json::Value;
 
+use super::case::Case;
 use super::summary::{self, EXP_PER_SECOND, LATENCY_MEAN, PEAK_MEMORY, Summary, TIME_TO_ACCURACY, TOP_1, TOP_5};
-use super::verdict::TrialResult;
-use super::{Case, Verdict};
+use super::verdict::{TrialResult, Verdict};
 
 #[derive(Clone, Copy)]
 enum Better {

@@ -28,10 +28,6 @@ impl Choice for ExecutionMode {
             Self::Inference => "inference",
         }
     }
-
-    fn aliases(self) -> &'static [&'static str] {
-        if self == Self::TfliteAccuracy { &["tflite-accuracy"] } else { &[] }
-    }
 }
 
 impl std::fmt::Display for ExecutionMode {

@@ -6,11 +6,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::Result;
 use dawnwatch_storage::{self as storage, Storage};
 
+use super::baseline::Baseline;
+use super::case::Case;
 use super::process::Supervision;
 use super::resume_marker::MarkerFile;
 use super::trial::Trial;
-use super::verdict::TrialResult;
-use super::{Baseline, Case, Verdict};
+use super::verdict::{TrialResult, Verdict};
 
 pub struct Harness<'a> {
     pub output_dir: PathBuf,

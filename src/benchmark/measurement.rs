@@ -11,6 +11,8 @@ use dawnwatch_core::run::score::{Score, Tally};
 use dawnwatch_core::units::{Step, WallTime};
 use dawnwatch_storage::{self as storage, Storage};
 
+use super::case::{Bounds, Case, ExecutionMode};
+use super::child_report::ChildReport;
 use super::process::{self, Supervision};
 use super::summary::{
     EXP_PER_SECOND, LATENCY_MEAN, LATENCY_P50, LATENCY_P99, Metric, PEAK_MEMORY, ProcessInfo, Summary,
@@ -19,7 +21,6 @@ use super::summary::{
 use super::tflite::LiteRt;
 use super::throughput::Throughput;
 use super::trial_folder::TrialFolder;
-use super::{Bounds, Case, ChildReport, ExecutionMode};
 
 const MODEL_DIR: &str = "model";
 
@@ -115,8 +116,8 @@ impl<'a> Measurement<'a> {
         let is_resumed = RunFile::read(&*model_dir)?.is_some();
         let launched_at = WallTime::now();
         let mode = if case.evaluates { "train_and_eval" } else { "train" };
-        let flags = [flag("mode", mode), flag("model_dir", &path), flag("seed", seed.to_string())];
-        let child_report = self.run_command(&case.training, &flags)?;
+        let flags = [flag("model_dir", &path), flag("seed", seed.to_string())];
+        let child_report = self.run_command(mode, &case.training, &flags)?;
         self.record_device(&child_report);
 
         let RunFile { config, started_at, .. } = RunFile::read(&*model_dir)?.context("its trainer left no run")?;
@@ -172,12 +173,12 @@ impl<'a> Measurement<'a> {
         let case = self.case;
         let checkpoint = flag("checkpoint", &model.checkpoint);
         let file = self.folder.path.join("model.tflite");
-        self.run_command(&case.exporting, &[flag("mode", "export"), checkpoint.clone(), flag("output", &file)])?;
+        self.run_command("export", &case.exporting, &[checkpoint.clone(), flag("output", &file)])?;
 
-        let mut input_arguments = case.scoring.clone();
-        input_arguments.extend([flag("mode", "eval"), checkpoint, flag("for_benchmark", "inputs")]);
+        let input_arguments =
+            [&["eval".into(), checkpoint, flag("for_benchmark", "inputs")], &case.scoring[..]].concat();
         let scorer = [flag("eval_command", litert.command(&input_arguments)?), flag("eval_command_timeout", "1e9")];
-        let child_report = self.run_command(&scorer, &[flag("mode", "eval"), flag("checkpoint", &file)])?;
+        let child_report = self.run_command("eval", &scorer, &[flag("checkpoint", &file)])?;
         Ok(Accuracy::of_child_report(&child_report))
     }
 
@@ -185,8 +186,8 @@ impl<'a> Measurement<'a> {
         // The training's figures are not what this benchmark is about.
         self.summary.benchmark_result.metrics.clear();
         self.summary.process_info = ProcessInfo::default();
-        let flags = [flag("mode", "eval"), flag("checkpoint", checkpoint), flag("for_benchmark", "latency")];
-        let child_report = self.run_command(&self.case.scoring, &flags)?;
+        let flags = [flag("checkpoint", checkpoint), flag("for_benchmark", "latency")];
+        let child_report = self.run_command("eval", &self.case.scoring, &flags)?;
         self.record_device(&child_report);
         let latency = child_report.latency.context("no image was timed")?;
         self.record(Metric::new(LATENCY_MEAN, 1e3 * latency.mean));
@@ -195,9 +196,9 @@ impl<'a> Measurement<'a> {
         Ok(Accuracy::of_child_report(&child_report))
     }
 
-    fn run_command(&mut self, arguments: &[OsString], overrides: &[OsString]) -> Result<ChildReport> {
+    fn run_command(&mut self, mode: &str, arguments: &[OsString], overrides: &[OsString]) -> Result<ChildReport> {
         // Of a flag given twice, the later one counts.
-        let arguments = [&[flag("for_benchmark", "usual")], arguments, overrides].concat();
+        let arguments = [&[mode.into(), flag("for_benchmark", "usual")], arguments, overrides].concat();
         let on_line = |line: &str| {
             (self.supervision.on_line)(line);
             // If the folder cannot be written to, writing the summary reports that.

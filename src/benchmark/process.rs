@@ -10,9 +10,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, bail};
 use dawnwatch_core::config::Unsupported;
 
+use super::child_report::{ChildReport, EXIT_UNSUPPORTED};
 use super::sampler::Sampler;
 use super::summary::ProcessInfo;
-use super::{ChildReport, EXIT_UNSUPPORTED};
 
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(250);
 const POLL_INTERVAL: Duration = Duration::from_millis(25);

@@ -8,7 +8,7 @@ use dawnwatch_storage::Storage;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::{Case, ExecutionMode};
+use super::case::{Case, ExecutionMode};
 
 const MAX_BYTES: u64 = 4096;
 

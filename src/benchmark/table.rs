@@ -1,6 +1,6 @@
 //! What the harness prints.
 
-use super::Case;
+use super::case::Case;
 use super::summary::{
     EXP_PER_SECOND, LATENCY_MEAN, LATENCY_P50, LATENCY_P99, PEAK_MEMORY, TIME_TO_ACCURACY, TOP_1, TOP_5,
 };

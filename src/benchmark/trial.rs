@@ -8,14 +8,14 @@ use dawnwatch_core::config::Unsupported;
 use dawnwatch_core::units::WallTime;
 use dawnwatch_storage::Storage;
 
+use super::case::Case;
 use super::machine::SystemInfo;
 use super::measurement::Measurement;
 use super::process::{Interrupted, Supervision};
 use super::resume_marker::{MarkerFile, ResumeMarker};
 use super::summary::{self, Summary};
 use super::trial_folder::TrialFolder;
-use super::verdict::TrialResult;
-use super::{Case, Verdict};
+use super::verdict::{TrialResult, Verdict};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 

@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    dawnwatch::dawnwatch()
+    dawnwatch::main()
 }

@@ -2,5 +2,5 @@
 mod launcher;
 
 fn main() -> std::process::ExitCode {
-    if cfg!(wheel) { launcher::launch("evaluator") } else { dawnwatch::evaluator() }
+    launcher::launch("evaluator")
 }

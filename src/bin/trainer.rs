@@ -2,5 +2,5 @@
 mod launcher;
 
 fn main() -> std::process::ExitCode {
-    if cfg!(wheel) { launcher::launch("trainer") } else { dawnwatch::trainer() }
+    launcher::launch("trainer")
 }

@@ -1,28 +1,20 @@
-//! `--mode benchmark`.
+//! `dawnwatch benchmark`.
 
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
-use clap::Args;
 use dawnwatch_storage as storage;
 use dawnwatch_train::ranks;
 
 use super::command_line::CommandLine;
-use super::flags::{CaseFlags, HarnessFlags};
+use super::flags::HarnessFlags;
+use super::modes::BenchmarkArgs;
 use super::signals::Stop;
 use super::status::{FAILURE, MISSED, SUCCESS, Usage};
 use super::{benchmark_cases, terminal};
 use crate::benchmark::{Baseline, Case, Harness, TrialResult, Verdict, table};
 
 const OUTPUT_VARIABLE: &str = "BENCHMARK_OUTPUT_DIR";
-
-#[derive(Args)]
-pub struct BenchmarkArgs {
-    #[command(flatten)]
-    pub harness: HarnessFlags,
-    #[command(flatten)]
-    pub case: CaseFlags,
-}
 
 pub fn run(args: &BenchmarkArgs, line: &CommandLine) -> Result<u8> {
     let cases = benchmark_cases::choose(args, line)?;
@@ -60,7 +52,7 @@ fn read_baseline(flags: &HarnessFlags, cases: &[Case]) -> Result<Option<Baseline
 
 /// The variable comes first, as in Model Garden.
 fn output_dir(flags: &HarnessFlags) -> PathBuf {
-    let given = &flags.output_dir.path;
+    let given = &flags.output_dir;
     let Some(variable) = std::env::var_os(OUTPUT_VARIABLE).filter(|value| !value.is_empty()) else {
         return given.clone().unwrap_or_else(|| std::env::temp_dir().join("dawnwatch-benchmarks"));
     };

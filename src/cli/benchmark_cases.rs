@@ -5,21 +5,16 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use clap::{Args, ValueEnum};
+use clap::ValueEnum;
 use dawnwatch_core::config::text;
 use dawnwatch_storage as storage;
 
-use super::benchmark::BenchmarkArgs;
 use super::command_line::CommandLine;
-use super::evaluate::EvalArgs;
-use super::export::ExportArgs;
-use super::flags::{
-    BoundFlags, CaseFlags, CheckpointFlag, DataFlags, DeviceFlags, JournalFlag, LengthFlags, MAX_STEPS,
-    SaveIntervalFlags, ScheduleFlags, SmallCopiesFlag, Top1BoundFlags, WeightsFlag,
-};
+use super::flags::values::MAX_STEPS;
+use super::flags::{BoundFlags, CaseFlags, DataFlags, DeviceFlags, LengthFlags, SaveIntervalFlags, ScheduleFlags};
 use super::given_flags::{GivenFlag, GivenFlags, Value};
+use super::modes::{BenchmarkArgs, EvalArgs, ExportArgs, TrainAndEvalArgs, TrainArgs};
 use super::status::Usage;
-use super::train::{TrainAndEvalArgs, TrainArgs};
 use super::{config_file, settings};
 use crate::benchmark::catalogue::{Catalogue, Entry};
 use crate::benchmark::{Bounds, Case, ExecutionMode};
@@ -27,17 +22,6 @@ use crate::benchmark::{Bounds, Case, ExecutionMode};
 /// Model Garden's.
 const PERFORMANCE_STEPS: usize = 110;
 const PERFORMANCE_LOG_STEPS: usize = 10;
-
-/// What describes a whole run, and so says nothing of a performance benchmark.
-#[derive(Args)]
-struct WholeRunFlags {
-    #[command(flatten)]
-    length: LengthFlags,
-    #[command(flatten)]
-    journal: JournalFlag,
-    #[command(flatten)]
-    saving: SaveIntervalFlags,
-}
 
 pub fn choose(args: &BenchmarkArgs, line: &CommandLine) -> Result<Vec<Case>> {
     let harness = &args.harness;
@@ -47,12 +31,8 @@ pub fn choose(args: &BenchmarkArgs, line: &CommandLine) -> Result<Vec<Case>> {
             .with_context(|| format!("--catalogue {}", path.display()))
             .map_err(Usage::from_error)?;
     }
-    ensure!(
-        !line.words.typed.has("target"),
-        Usage("a benchmark does not check --target; give --min_top_1 or --min_top_5".into())
-    );
 
-    let described = Entry { name: described_name(args, line.config.as_deref()), ..Entry::default() };
+    let described = Entry { name: described_name(args), ..Entry::default() };
     let entries = if !harness.benchmark_methods.is_empty() {
         catalogue.select(&harness.benchmark_methods).context("--benchmark_methods").map_err(Usage::from_error)?
     } else if harness.list {
@@ -84,11 +64,12 @@ fn add_file(catalogue: &mut Catalogue, path: &Path) -> Result<()> {
 }
 
 /// The name of the benchmark that flags alone describe.
-fn described_name(args: &BenchmarkArgs, config: Option<&Path>) -> String {
+fn described_name(args: &BenchmarkArgs) -> String {
     if let Some(name) = &args.harness.benchmark_name {
         return name.clone();
     }
-    let file_stem = config.and_then(Path::file_stem).map(|stem| stem.to_string_lossy().into_owned());
+    let file_stem =
+        args.config.path.as_deref().and_then(Path::file_stem).map(|stem| stem.to_string_lossy().into_owned());
     let recipe = args.case.run.schedule.recipe().map(|recipe| recipe.to_string());
     let subject = file_stem.or(recipe).unwrap_or("custom".into());
     let subject: String = subject.chars().take(20).map(|c| if c.is_alphanumeric() { c } else { '_' }).collect();
@@ -99,7 +80,7 @@ fn described_name(args: &BenchmarkArgs, config: Option<&Path>) -> String {
 fn flags_of_entry(entry: &Entry) -> Result<GivenFlags> {
     let mut flags = GivenFlags::default();
     for table in &entry.layers {
-        let layer = config_file::flags_of_table(table).with_context(|| entry.name.clone())?;
+        let layer = config_file::flags(&config_file::entries(table)).with_context(|| entry.name.clone())?;
         if let Some(misplaced) = layer.without::<CaseFlags>().iter().next() {
             bail!("{}: a benchmark cannot set `{}`; remove it", entry.name, misplaced.name);
         }
@@ -114,60 +95,62 @@ fn flags_of_entry(entry: &Entry) -> Result<GivenFlags> {
 }
 
 fn build_case(entry: &Entry, args: &BenchmarkArgs, line: &CommandLine) -> Result<Case> {
-    let mut draft = Draft::merge(entry, &args.case, line)?;
-    let merged: CaseFlags = draft.flags.parse()?;
-    draft.add_defaults(entry, &merged);
+    let mut builder = CaseBuilder::merge(entry, &args.case, line)?;
+    let merged: CaseFlags = builder.flags.parse()?;
+    builder.add_defaults(entry, &merged);
     if merged.training.use_synthetic_data {
-        draft.flags = draft.flags.without::<DataFlags>().without::<SmallCopiesFlag>();
+        builder.flags = builder.flags.without::<DataFlags>().except(&["data_dir_small"]);
     } else if !line.flags().has_any_of::<DataFlags>() {
-        draft.find_data(entry, args.harness.root_data_dir.as_deref())?;
+        builder.find_data(entry, args.harness.root_data_dir.as_deref())?;
     }
-    draft.into_case(entry)
+    builder.into_case(entry)
 }
 
 /// One benchmark while its flags are worked out.
-struct Draft {
+struct CaseBuilder {
     flags: GivenFlags,
     skip_reason: Option<String>,
 }
 
-impl Draft {
+impl CaseBuilder {
     /// The entry's flags, under those of `--config`, under the command line's. `asked` holds the last two.
     fn merge(entry: &Entry, asked: &CaseFlags, line: &CommandLine) -> Result<Self> {
         let mut of_entry = flags_of_entry(entry)?;
-        let mut of_file = line.words.from_file.clone();
+        let mut of_file = line.from_file.clone();
         let entry_mode = stated_mode(&of_entry).unwrap_or_default();
         if stated_mode(&line.flags()).unwrap_or(entry_mode) == ExecutionMode::Performance {
             if entry_mode != ExecutionMode::Performance {
-                of_entry = of_entry.without::<WholeRunFlags>();
+                of_entry = without_whole_run(&of_entry);
             }
             if stated_mode(&of_file).is_none() {
-                of_file = of_file.without::<WholeRunFlags>();
+                of_file = without_whole_run(&of_file);
             }
         }
 
         let own: CaseFlags = of_entry.parse()?;
-        let own_bounds = &own.measurement.bounds.top_1;
-        let asked_bounds = &asked.measurement.bounds.top_1;
+        let own_bounds = &own.measurement.bounds;
+        let asked_bounds = &asked.measurement.bounds;
         // A bound that is given also removes the entry's other one, if no accuracy could meet both.
-        if bounds_cross(asked_bounds.min, own_bounds.max) || bounds_cross(own_bounds.min, asked_bounds.max) {
-            of_entry = of_entry.without::<Top1BoundFlags>();
+        if bounds_cross(asked_bounds.min_top_1, own_bounds.max_top_1)
+            || bounds_cross(own_bounds.min_top_1, asked_bounds.max_top_1)
+        {
+            of_entry = of_entry.except(&["min_top_1", "max_top_1"]);
         }
 
-        let flags = of_entry.overlaid_with(&of_file).overlaid_with(&line.words.typed).only::<CaseFlags>();
-        let mut draft = Self { flags, skip_reason: None };
+        let flags = of_entry.overlaid_with(&of_file).overlaid_with(&line.typed).only::<CaseFlags>();
+        let mut builder = Self { flags, skip_reason: None };
 
         // An entry's name tells its hardware, so flags may choose a GPU's backend, but nothing else.
         let own_devices = &own.run.hardware.devices;
         let is_contradicted = contradicts(&asked.run.hardware.devices, own_devices);
         if is_contradicted {
-            draft.skip("--device or --num_gpus asks for other hardware than its own".into());
+            builder.skip("--device or --num_gpus asks for other hardware than its own".into());
         }
         if is_contradicted || own_devices.gpu_count() == Some(0) {
-            draft.flags = draft.flags.without::<DeviceFlags>();
-            draft.flags.append(&of_entry.only::<DeviceFlags>());
+            builder.flags = builder.flags.without::<DeviceFlags>();
+            builder.flags.append(&of_entry.only::<DeviceFlags>());
         }
-        Ok(draft)
+        Ok(builder)
     }
 
     /// The first reason is kept.
@@ -230,27 +213,32 @@ impl Draft {
             if evaluates { self.flags.only::<TrainAndEvalArgs>() } else { flags_for_training_alone(&self.flags) };
 
         // The harness names the checkpoint itself.
-        let mut of_model = self.flags.without::<CheckpointFlag>();
-        if parsed.checkpoint.path.is_none() {
+        let mut of_model = self.flags.except(&["checkpoint"]);
+        if measurement.checkpoint.is_none() {
             // `--weights` is then for `--init_checkpoint`, and what is trained here has only one set.
-            of_model = of_model.without::<WeightsFlag>();
+            of_model.remove("weights");
         }
         Ok(Case {
             name: entry.name.clone(),
             mode: measurement.execution_mode,
-            bounds: Bounds { min_top_1: bounds.top_1.min, max_top_1: bounds.top_1.max, min_top_5: bounds.min_top_5 },
+            bounds: Bounds { min_top_1: bounds.min_top_1, max_top_1: bounds.max_top_1, min_top_5: bounds.min_top_5 },
             evaluates,
             seed: parsed.training.seed,
-            log_steps: parsed.training.journal.log_steps as u64,
+            log_steps: parsed.training.log_steps as u64,
             skip_reason: self.skip_reason,
             flags: as_text(&self.flags),
             training: training.to_arguments(),
             scoring: scoring_arguments(&of_model),
             exporting: of_model.only::<ExportArgs>().to_arguments(),
-            checkpoint: parsed.checkpoint.path.clone(),
-            python: measurement.python.given().unwrap_or("python3".into()),
+            checkpoint: measurement.checkpoint.clone(),
+            python: measurement.python.clone(),
         })
     }
+}
+
+/// What describes a whole run says nothing of a performance benchmark.
+fn without_whole_run(flags: &GivenFlags) -> GivenFlags {
+    flags.without::<LengthFlags>().without::<SaveIntervalFlags>().except(&["log_steps"])
 }
 
 fn stated_mode(flags: &GivenFlags) -> Option<ExecutionMode> {
@@ -277,11 +265,8 @@ fn flags_for_training_alone(flags: &GivenFlags) -> GivenFlags {
 }
 
 fn scoring_arguments(flags: &GivenFlags) -> Vec<OsString> {
-    // The checkpoint describes the run.
-    let mut scoring = flags.only::<EvalArgs>().without::<ScheduleFlags>();
-    // A mirror image would be a second image to time.
-    scoring.remove("tta");
-    scoring.to_arguments()
+    // The checkpoint describes the run, and a mirror image would be a second image to time.
+    flags.only::<EvalArgs>().without::<ScheduleFlags>().except(&["tta"]).to_arguments()
 }
 
 fn as_text(flags: &GivenFlags) -> BTreeMap<String, String> {
@@ -293,14 +278,14 @@ fn as_text(flags: &GivenFlags) -> BTreeMap<String, String> {
 }
 
 fn check(flags: &CaseFlags) -> Result<()> {
-    settings::hardware(&flags.model, &flags.run, &flags.training.replicas)?;
+    settings::hardware(&flags.model, &flags.run, &flags.training.replicas, true)?;
     let mode = flags.measurement.execution_mode;
-    let top_1 = &flags.measurement.bounds.top_1;
-    let has_checkpoint = flags.checkpoint.path.is_some();
-    let log_steps = flags.training.journal.log_steps;
+    let bounds = &flags.measurement.bounds;
+    let has_checkpoint = flags.measurement.checkpoint.is_some();
+    let log_steps = flags.training.log_steps;
     let is_too_short = flags.run.schedule.length.train_steps.is_some_and(|steps| steps < 2 * log_steps);
 
-    let refusal = if bounds_cross(top_1.min, top_1.max) {
+    let refusal = if bounds_cross(bounds.min_top_1, bounds.max_top_1) {
         "--min_top_1 is above --max_top_1"
     } else if is_too_short && mode == ExecutionMode::Performance {
         "--train_steps must be at least twice --log_steps, since the first are not timed"

@@ -3,25 +3,31 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use clap::Arg;
 use clap::error::ErrorKind;
+use clap::{Arg, Command};
 use dawnwatch_core::config::text;
 
 use super::flags::values;
-use super::given_flags::{GivenFlag, GivenFlags, Value};
-use super::parser;
+use super::given_flags::{GivenFlag, GivenFlags, is_switch, may_repeat};
+use super::modes;
 
 const MAX_BYTES: usize = 1 << 20;
 /// How like a flag an unknown key must be for that flag to be suggested.
 const MIN_SIMILARITY: f64 = 0.7;
 
-pub fn read(path: &Path) -> Result<GivenFlags> {
+/// A table's keys, spelt as flags are, and their values.
+pub type Entries = Vec<(String, toml::Value)>;
+
+/// Empty if there is no `--config`.
+pub fn read(path: Option<&Path>) -> Result<Entries> {
+    let Some(path) = path else { return Ok(Entries::new()) };
     let text = text::read(path).context("--config")?;
-    parse(&text).with_context(|| format!("--config {}", path.display()))
+    Ok(entries(&parse_table(&text).with_context(|| format!("--config {}", path.display()))?))
 }
 
-fn parse(text: &str) -> Result<GivenFlags> {
-    flags_of_table(&parse_table(text)?)
+pub fn entries(table: &toml::Table) -> Entries {
+    let name = |key: &str| key.to_lowercase().trim_start_matches('-').replace('-', "_");
+    table.iter().map(|(key, value)| (name(key), value.clone())).collect()
 }
 
 pub fn parse_table(text: &str) -> Result<toml::Table> {
@@ -38,32 +44,33 @@ pub fn parse_table(text: &str) -> Result<toml::Table> {
     })
 }
 
-pub fn flags_of_table(table: &toml::Table) -> Result<GivenFlags> {
+/// A key may be any mode's flag.
+pub fn flags(entries: &Entries) -> Result<GivenFlags> {
     let mut flags = GivenFlags::default();
-    for (key, value) in table {
+    for (key, value) in entries {
         ensure!(!value.is_table(), "it has the section [{key}]; remove that line, since all keys stand at the top");
-        let flag = parser::find(key.to_lowercase().trim_start_matches('-')).ok_or_else(|| unknown_key(key))?;
+        let (mode, flag) = modes::find_flag(key).ok_or_else(|| unknown_key(key))?;
         let name = flag.get_id().as_str();
         ensure!(name != "config", "one file cannot name another; remove `{key}`");
         ensure!(!flags.has(name), "it sets {name} twice");
         let values = match value {
-            toml::Value::Array(values) if parser::may_repeat(flag) => values.as_slice(),
+            toml::Value::Array(values) if may_repeat(flag) => values.as_slice(),
             one => std::slice::from_ref(one),
         };
         for value in values {
-            flags.push(checked_flag(flag, value).with_context(|| format!("`{key}`"))?);
+            flags.push(checked_flag(mode, flag, value).with_context(|| format!("`{key}`"))?);
         }
     }
     Ok(flags)
 }
 
 fn unknown_key(key: &str) -> anyhow::Error {
-    let lower = key.to_lowercase();
     let similarity = |name: &str| {
-        let is_part_of_it = lower.len() > 3 && name.contains(&lower);
-        strsim::jaro(&lower, name) + f64::from(is_part_of_it)
+        let is_part_of_it = key.len() > 3 && name.contains(key);
+        strsim::jaro(key, name) + f64::from(is_part_of_it)
     };
-    let names = parser::flags().filter(|flag| !flag.is_hide_set()).filter_map(Arg::get_long);
+    let names =
+        modes::all().flat_map(Command::get_arguments).filter(|flag| !flag.is_hide_set()).filter_map(Arg::get_long);
     match names.max_by(|a, b| similarity(a).total_cmp(&similarity(b))) {
         Some(name) if similarity(name) >= MIN_SIMILARITY => anyhow!("unknown key `{key}`; did you mean `{name}`?"),
         _ => anyhow!("unknown key `{key}`; the keys are the flags that --help lists"),
@@ -84,15 +91,13 @@ fn as_text(value: &toml::Value, separators: &[&str]) -> Result<String> {
 }
 
 /// The flag is parsed alone, so that a bad value is blamed on the file.
-fn checked_flag(flag: &Arg, value: &toml::Value) -> Result<GivenFlag> {
-    let text = as_text(value, &[",", ":"])?;
-    let value = if parser::is_switch(flag) {
-        Value::Switch(values::switch(&text).context("give true or false")?)
-    } else {
-        Value::Text(text.into())
-    };
-    let given = GivenFlag::new(flag, value);
-    if let Err(error) = parser::command().try_get_matches_from(given.to_argument())
+fn checked_flag(mode: &Command, flag: &Arg, value: &toml::Value) -> Result<GivenFlag> {
+    let (name, text) = (flag.get_id().as_str(), as_text(value, &[",", ":"])?);
+    if is_switch(flag) {
+        return Ok(GivenFlag::switch(name, values::switch(&text).context("give true or false")?));
+    }
+    let given = GivenFlag::text(name, text);
+    if let Err(error) = mode.clone().no_binary_name(true).try_get_matches_from(given.to_argument())
         && error.kind() != ErrorKind::MissingRequiredArgument
     {
         let message = error.to_string();
@@ -112,7 +117,7 @@ mod tests {
     const FILE: &str = "Train-Epochs = 1.5\nnesterov = false\nphases = [[0, 16], [1, 24]]\n";
 
     fn words(text: &str) -> Result<Vec<String>> {
-        let arguments = parse(text)?.to_arguments();
+        let arguments = flags(&entries(&parse_table(text)?))?.to_arguments();
         Ok(arguments.into_iter().filter_map(|argument| argument.into_string().ok()).collect())
     }
 
@@ -129,7 +134,7 @@ mod tests {
             ("seed = 1\nmomentum = 0,9", "line 2"),
             ("momentum = 9", "below 1"),
             ("[train]\nseed = 1", "section [train]"),
-            ("batch_size = 8\ntrain_batch_size = 8", "twice"),
+            ("precision = 'fp16'\ndtype = 'fp16'", "twice"),
         ] {
             let message = format!("{:#}", words(text).unwrap_err());
             assert!(message.contains(cause), "{message}");

@@ -1,4 +1,4 @@
-//! `--mode eval`.
+//! `dawnwatch eval`.
 
 use std::cell::Cell;
 use std::path::Path;
@@ -14,39 +14,12 @@ use dawnwatch_report::Point;
 use dawnwatch_storage as storage;
 use dawnwatch_train::scoring_device;
 
-use super::command_line::CommandLine;
-use super::flags::{
-    CheckpointFlag, ChildFlags, EvaluationFlags, ForeignRunFlags, ModelDirFlag, ModelFlags, NetworkFlags,
-    PreprocessingFlags, ReplicaFlags, RunFlags, ScheduleFlags, Unlisted,
-};
+use super::flags::{NetworkFlags, OtherTrainerFlags, PreprocessingFlags, ScheduleFlags};
+use super::given_flags::GivenFlags;
+use super::modes::EvalArgs;
 use super::status::{INCOMPLETE, MISSED, SUCCESS, TIMED_OUT, Usage};
-use super::{companion, harness_child, priority, settings, terminal};
+use super::{child_evaluator, harness_child, priority, settings, terminal};
 use crate::benchmark::{ChildReport, ChildTask};
-
-#[derive(Args)]
-pub struct EvalArgs {
-    #[command(flatten)]
-    pub model_dir: ModelDirFlag,
-    #[command(flatten)]
-    pub checkpoint: CheckpointFlag,
-    #[command(flatten)]
-    pub model: ModelFlags,
-    #[command(flatten)]
-    pub run: RunFlags,
-    #[command(flatten)]
-    pub evaluation: EvaluationFlags,
-    #[command(flatten)]
-    pub foreign: ForeignRunFlags,
-    #[command(flatten)]
-    pub preprocessing: PreprocessingFlags,
-    #[command(flatten)]
-    pub network: NetworkFlags,
-    // A trainer's `--cpu_replicas` puts its evaluator on the CPU too.
-    #[command(flatten)]
-    pub replicas: Unlisted<ReplicaFlags>,
-    #[command(flatten)]
-    pub child: Unlisted<ChildFlags>,
-}
 
 /// The flags that a `run.json` makes needless.
 #[derive(Args)]
@@ -54,15 +27,15 @@ struct RunDescription {
     #[command(flatten)]
     schedule: ScheduleFlags,
     #[command(flatten)]
-    foreign: ForeignRunFlags,
+    other_trainer: OtherTrainerFlags,
     #[command(flatten)]
     preprocessing: PreprocessingFlags,
     #[command(flatten)]
     network: NetworkFlags,
 }
 
-pub fn run(args: &EvalArgs, line: &CommandLine) -> Result<u8> {
-    let Some(checkpoint) = &args.checkpoint.path else { return watch_model_dir(args, line) };
+pub fn run(args: &EvalArgs, given: &GivenFlags) -> Result<u8> {
+    let Some(checkpoint) = &args.source.checkpoint else { return watch_model_dir(args, given) };
     match args.child.for_benchmark {
         Some(ChildTask::Latency) => harness_child::time_inference(args, checkpoint),
         Some(ChildTask::Inputs) => harness_child::print_inputs(args, checkpoint),
@@ -70,22 +43,20 @@ pub fn run(args: &EvalArgs, line: &CommandLine) -> Result<u8> {
     }
 }
 
-fn watch_model_dir(args: &EvalArgs, line: &CommandLine) -> Result<u8> {
-    let Some(model_dir) = args.model_dir.path.as_deref() else {
-        bail!(Usage(
-            "--model_dir is missing; give the directory that the trainer writes to, or one --checkpoint".into()
-        ));
+fn watch_model_dir(args: &EvalArgs, given: &GivenFlags) -> Result<u8> {
+    let Some(model_dir) = args.source.model_dir.path() else {
+        bail!(Usage("there is nothing to score; give the run's directory (--model_dir), or one --checkpoint".into()));
     };
     priority::set(args.evaluation.scoring.nice, Some(priority::BESIDE_A_TRAINER));
-    let settings = settings::for_evaluation(args, flags_superseded_by_run_json(line))?;
+    let settings = settings::for_evaluation(args, flags_superseded_by_run_json(args, given))?;
     if args.child.supervised {
-        companion::end_with_parent();
+        child_evaluator::end_with_parent();
     }
     // Taking it leaves an empty string, so only the first row gets it.
     let header = Cell::new(HEADER);
     let job = eval::EvalIo {
         model_dir: &storage::open(model_dir)?,
-        output_dir: &storage::open(args.evaluation.output_dir.path.as_deref().unwrap_or(model_dir))?,
+        output_dir: &storage::open(args.evaluation.output_dir.as_deref().unwrap_or(model_dir))?,
         on_row: &|row: Row| terminal::print(&format!("{}{row}", header.take())),
         on_progress: if args.child.supervised { &drop } else { &terminal::show_progress },
     };
@@ -98,11 +69,11 @@ fn watch_model_dir(args: &EvalArgs, line: &CommandLine) -> Result<u8> {
 }
 
 /// The flags to warn of if the run describes itself. A shared file's and a trainer's are there for the trainer.
-fn flags_superseded_by_run_json(line: &CommandLine) -> Vec<String> {
-    if line.config.is_some() || line.child.supervised {
+fn flags_superseded_by_run_json(args: &EvalArgs, given: &GivenFlags) -> Vec<String> {
+    if args.config.path.is_some() || args.child.supervised {
         return Vec::new();
     }
-    line.flags().only::<RunDescription>().names()
+    given.only::<RunDescription>().names()
 }
 
 fn score_checkpoint(args: &EvalArgs, checkpoint: &Path) -> Result<u8> {
@@ -117,12 +88,12 @@ fn score_checkpoint(args: &EvalArgs, checkpoint: &Path) -> Result<u8> {
     let scored = checkpoint.score(&device, &terminal::show_progress)?;
     print_score(scored.image_size, &scored.tally);
     if let Some(table) = &scored.predictions_file {
-        let outputs = storage::open(args.evaluation.output_dir.path.as_deref().unwrap_or(Path::new(".")))?;
+        let outputs = storage::open(args.evaluation.output_dir.as_deref().unwrap_or(Path::new(".")))?;
         outputs.publish("predictions.tsv", table)?;
         log::info!("the predictions are in {}", outputs.locate("predictions.tsv"));
     }
     log_slices(&scored.tally);
-    harness_child::print_report(&args.child, ChildReport::default(), Some(&scored.tally));
+    harness_child::print_report(args.child, ChildReport::default(), Some(&scored.tally));
 
     let [top1, top5] = scored.tally.accuracies();
     let point = Point { top1, top5: Some(top5), step: Some(Step(0)), ..Point::default() };

@@ -1,9 +1,8 @@
-//! `--mode export`.
+//! `dawnwatch export`.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use clap::Args;
 use dawnwatch_core::config::Normalization;
 use dawnwatch_core::run::names;
 use dawnwatch_core::run::run_file::RunFile;
@@ -19,13 +18,10 @@ use dawnwatch_report::{Criteria, ReadOptions, Run, best};
 use dawnwatch_storage as storage;
 use dawnwatch_train::size_thread_pool;
 
-use super::evaluate::EvalArgs;
-use super::files::write_file;
-use super::flags::{
-    BestMetricFlag, CheckpointFlag, ChildFlags, EvalCommandFlags, EvalNameFlag, Format, ModelDirFlag, ModelFlags,
-    OutputDirFlag, OutputFlags, PreprocessingFlags, QuantizationFlags, ReplicaFlags, RunFlags, StepFlag, Unlisted,
-};
+use super::flags::{Format, OutputFlags};
 use super::given_flags::GivenFlags;
+use super::modes::ExportArgs;
+use super::output_file::write_file;
 use super::status::{SUCCESS, Usage};
 use super::{harness_child, settings, terminal};
 use crate::benchmark::ChildReport;
@@ -33,47 +29,15 @@ use crate::benchmark::ChildReport;
 /// The most pixel values that calibration holds in memory.
 const MAX_CALIBRATION_FLOATS: usize = 1 << 29;
 
-#[derive(Args)]
-pub struct ExportArgs {
-    #[command(flatten)]
-    model_dir: ModelDirFlag,
-    #[command(flatten)]
-    checkpoint: CheckpointFlag,
-    #[command(flatten)]
-    step: StepFlag,
-    #[command(flatten)]
-    eval_name: EvalNameFlag,
-    #[command(flatten)]
-    best: BestMetricFlag,
-    #[command(flatten)]
-    model: ModelFlags,
-    #[command(flatten)]
-    preprocessing: PreprocessingFlags,
-    #[command(flatten)]
-    quantization: QuantizationFlags,
-    #[command(flatten)]
-    output: OutputFlags,
-    #[command(flatten)]
-    output_dir: OutputDirFlag,
-    // The checkpoint is opened as an evaluator would open it, so these three groups are read too.
-    #[command(flatten)]
-    run: Unlisted<RunFlags>,
-    #[command(flatten)]
-    replicas: Unlisted<ReplicaFlags>,
-    #[command(flatten)]
-    command: Unlisted<EvalCommandFlags>,
-    #[command(flatten)]
-    child: Unlisted<ChildFlags>,
-}
-
-pub fn run(args: &ExportArgs) -> Result<u8> {
+pub fn run(args: &ExportArgs, given: &GivenFlags) -> Result<u8> {
     let format = choose_format(args)?;
-    let location = match (&args.checkpoint.path, &args.model_dir.path) {
+    let location = match (&args.source.checkpoint, args.source.model_dir.path()) {
         (Some(checkpoint), _) => settings::locate(checkpoint)?,
         (None, Some(model_dir)) => choose_checkpoint(args, model_dir)?,
         (None, None) => bail!(Usage("there is nothing to export; give --model_dir or --checkpoint".into())),
     };
-    let mut settings = settings::for_evaluation(&evaluator_args(args)?, Vec::new())?;
+    // The checkpoint is opened as an evaluator with these flags would open it.
+    let mut settings = settings::for_evaluation(&given.parse()?, Vec::new())?;
     settings.scoring.network = None;
     size_thread_pool(settings.hardware.threads);
     let Exportable { weights, metadata, run } =
@@ -104,19 +68,8 @@ pub fn run(args: &ExportArgs) -> Result<u8> {
         log::info!("timm's transforms cannot standardise each image, so do that yourself");
     }
     terminal::print(&format!("{}\n", file.display()));
-    harness_child::print_report(&args.child, ChildReport::default(), None);
+    harness_child::print_report(args.child, ChildReport::default(), None);
     Ok(SUCCESS)
-}
-
-/// An evaluator's default arguments, with what this command says of how to open a checkpoint.
-fn evaluator_args(args: &ExportArgs) -> Result<EvalArgs> {
-    let mut evaluator: EvalArgs = GivenFlags::default().parse()?;
-    evaluator.model = args.model.clone();
-    evaluator.preprocessing = args.preprocessing.clone();
-    evaluator.run = RunFlags::clone(&args.run);
-    evaluator.replicas = args.replicas.clone();
-    evaluator.evaluation.command = EvalCommandFlags::clone(&args.command);
-    Ok(evaluator)
 }
 
 /// The format in the extension of `--output`, if that names a file rather than a folder.
@@ -133,7 +86,9 @@ fn choose_format(args: &ExportArgs) -> Result<export::Format> {
         _ if is_quantized => bail!(Usage("--quantize is for --format tflite".into())),
         Some(Format::Safetensors) | None => export::Format::Safetensors,
         Some(Format::Onnx) => export::Format::Onnx,
-        Some(_) => bail!(Usage("that --format is for --mode report; an export is safetensors, onnx or tflite".into())),
+        Some(_) => {
+            bail!(Usage("that --format is for `dawnwatch report`; an export is safetensors, onnx or tflite".into()))
+        }
     };
     let of_file = format_of_output_file(&args.output);
     ensure!(of_file.is_none() || of_file == asked, Usage("--output has the extension of another --format".into()));
@@ -154,7 +109,7 @@ fn choose_checkpoint(args: &ExportArgs, model_dir: &Path) -> Result<Location> {
     let metric = args.best.metric;
     let points = Run::read(model_dir, &options, &Criteria::default())?.points;
 
-    if args.step.number.is_none()
+    if args.step.is_none()
         && let Some(step) = best(&points, metric).and_then(|point| point.step)
         && !present.contains_key(&step)
     {
@@ -166,7 +121,7 @@ fn choose_checkpoint(args: &ExportArgs, model_dir: &Path) -> Result<Location> {
     }
     let still_there = points.iter().filter(|point| point.step.is_some_and(|step| present.contains_key(&step)));
     let best_step = best(still_there, metric).and_then(|point| point.step);
-    let (step, reason) = match (args.step.number, best_step) {
+    let (step, reason) = match (args.step, best_step) {
         (Some(step), _) => (step, "as asked".to_owned()),
         (None, Some(step)) => (step, format!("the best by {metric}")),
         (None, None) => (last, "the last, since none is scored".to_owned()),
@@ -183,11 +138,11 @@ struct Destination {
 }
 
 fn choose_destination(args: &ExportArgs, format: export::Format, metadata: &Metadata) -> Destination {
-    let usual = match &args.model_dir.path {
+    let usual = match args.source.model_dir.path() {
         Some(model_dir) => model_dir.join(format!("export/step-{}", metadata.step)),
         None => PathBuf::from("export"),
     };
-    let output = args.output.path.clone().or(args.output_dir.path.clone()).unwrap_or(usual);
+    let output = args.output.path.clone().or(args.output_dir.clone()).unwrap_or(usual);
     if format_of_output_file(&args.output).is_some() {
         Destination { file: output, folder: None }
     } else {

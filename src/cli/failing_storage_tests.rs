@@ -1,11 +1,10 @@
 //! A whole run on storage that fails at each of its writes in turn.
 
-use std::ffi::OsString;
 use std::path::Path;
 use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::Result;
-use clap::FromArgMatches;
+use clap::Args;
 use dawnwatch_eval::{self as eval, Outcome};
 use dawnwatch_models::builtin::NamedTensors;
 use dawnwatch_models::checkpoint::native;
@@ -13,20 +12,20 @@ use dawnwatch_storage::StorageHandle;
 use dawnwatch_train::ranks::Ranks;
 use dawnwatch_train::{Plan, Trainer};
 
-use super::argv::Argv;
-use super::settings;
+use super::{config_file, settings};
 use crate::faulty_storage::Faulty;
 
 fn storage(path: &Path) -> StorageHandle {
     dawnwatch_storage::open(path).unwrap()
 }
 
-fn args<ModeArgs: FromArgMatches>(steps: u64) -> ModeArgs {
-    let line = format!(
-        "--train_steps {steps} --train_batch_size 4 --phases 0:8 --lr_schedule 1:0 --save_checkpoints_steps 1 \
-         --keep_checkpoint_max 1 --once --eval_batch_size 20 --eval_steps 1 --settle_secs 0 --poll_interval 0.01 --device cpu"
+fn args<ModeArgs: Args>(steps: u64) -> ModeArgs {
+    let file = format!(
+        "train_steps={steps} train_batch_size=4 phases='0:8' lr_schedule='1:0' save_checkpoints_steps=1 \
+         keep_checkpoint_max=1 once=true eval_batch_size=20 eval_steps=1 settle_secs=0 poll_interval=0.01 device='cpu'"
     );
-    Argv::read(line.split(' ').map(OsString::from)).unwrap().flags().parse().unwrap()
+    let table = file.replace(' ', "\n").parse().unwrap();
+    config_file::flags(&config_file::entries(&table)).unwrap().parse().unwrap()
 }
 
 fn train(model_dir: &StorageHandle, steps: u64) -> Result<()> {

@@ -3,10 +3,11 @@
 use std::ffi::{OsStr, OsString};
 
 use anyhow::Result;
-use clap::{Arg, Args, FromArgMatches};
+use clap::parser::ValueSource;
+use clap::{Arg, ArgAction, ArgMatches, Args, Command};
 
-use super::flags::FlagSet;
-use super::parser;
+use super::flags::MODEL_DIR;
+use super::modes;
 
 /// Pairs of flags that say one thing in two ways. Either overrides the other in a lower layer, such as `--config`.
 const ALTERNATIVES: [[&str; 2]; 8] = [
@@ -20,6 +21,18 @@ const ALTERNATIVES: [[&str; 2]; 8] = [
     ["benchmark_methods", "benchmark_name"],
 ];
 
+pub fn is_switch(flag: &Arg) -> bool {
+    matches!(flag.get_action(), ArgAction::SetTrue)
+}
+
+pub fn may_repeat(flag: &Arg) -> bool {
+    matches!(flag.get_action(), ArgAction::Append)
+}
+
+fn parser_of<Group: Args>() -> Command {
+    Group::augment_args(Command::new(modes::PROGRAM).no_binary_name(true))
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value {
     Switch(bool),
@@ -28,22 +41,17 @@ pub enum Value {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct GivenFlag {
-    /// The flag's own name, never an alias.
     pub name: String,
     pub value: Value,
 }
 
 impl GivenFlag {
-    pub fn new(flag: &Arg, value: Value) -> Self {
-        Self { name: flag.get_id().to_string(), value }
-    }
-
     pub fn text(name: &str, text: impl Into<OsString>) -> Self {
         Self { name: name.to_owned(), value: Value::Text(text.into()) }
     }
 
-    pub fn switched_on(name: &str) -> Self {
-        Self { name: name.to_owned(), value: Value::Switch(true) }
+    pub fn switch(name: &str, is_on: bool) -> Self {
+        Self { name: name.to_owned(), value: Value::Switch(is_on) }
     }
 
     /// As clap reads it. A switch that is off needs no argument, unless it has a `--no` twin.
@@ -56,8 +64,7 @@ impl GivenFlag {
             }
             Value::Switch(true) => Some(format!("--{}", self.name).into()),
             Value::Switch(false) => {
-                let twin = parser::find(&format!("no{}", self.name))?;
-                Some(format!("--{}", twin.get_id()).into())
+                modes::find_flag(&format!("no{}", self.name)).map(|(_, twin)| format!("--{}", twin.get_id()).into())
             }
         }
     }
@@ -69,11 +76,28 @@ impl GivenFlag {
     }
 }
 
-/// In the order given.
 #[derive(Clone, Debug, Default)]
 pub struct GivenFlags(Vec<GivenFlag>);
 
 impl GivenFlags {
+    /// The flags that clap has found on the command line.
+    pub fn typed(mode: &Command, matches: &ArgMatches) -> Self {
+        let mut typed = Self::default();
+        for flag in mode.get_arguments() {
+            let id = flag.get_id().as_str();
+            let name = if id == MODEL_DIR { Some("model_dir") } else { flag.get_long() };
+            let is_typed = matches.value_source(id) == Some(ValueSource::CommandLine);
+            let Some(name) = name.filter(|_| is_typed) else { continue };
+            if is_switch(flag) {
+                let turned_off = name.strip_prefix("no").filter(|twin| modes::flag_of(mode, twin).is_some());
+                typed.push(GivenFlag::switch(turned_off.unwrap_or(name), turned_off.is_none()));
+            } else {
+                typed.0.extend(matches.get_raw(id).into_iter().flatten().map(|text| GivenFlag::text(name, text)));
+            }
+        }
+        typed
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &GivenFlag> {
         self.0.iter()
     }
@@ -110,13 +134,17 @@ impl GivenFlags {
     }
 
     pub fn only<Group: Args>(&self) -> Self {
-        let group = FlagSet::of::<Group>();
-        self.filtered(|flag| group.contains(&flag.name))
+        let group = parser_of::<Group>();
+        self.filtered(|flag| modes::flag_of(&group, &flag.name).is_some())
     }
 
     pub fn without<Group: Args>(&self) -> Self {
-        let group = FlagSet::of::<Group>();
-        self.filtered(|flag| !group.contains(&flag.name))
+        let group = parser_of::<Group>();
+        self.filtered(|flag| modes::flag_of(&group, &flag.name).is_none())
+    }
+
+    pub fn except(&self, names: &[&str]) -> Self {
+        self.filtered(|flag| !names.contains(&flag.name.as_str()))
     }
 
     pub fn not_overridden_by(&self, upper: &Self) -> Self {
@@ -139,9 +167,9 @@ impl GivenFlags {
         self.iter().filter_map(GivenFlag::to_argument).collect()
     }
 
-    /// Checks all the values, and gives those of one group.
-    pub fn parse<Group: FromArgMatches>(&self) -> Result<Group> {
-        let matches = parser::command().try_get_matches_from(self.to_arguments())?;
+    /// The values of the group's flags. Any others are left out.
+    pub fn parse<Group: Args>(&self) -> Result<Group> {
+        let matches = parser_of::<Group>().try_get_matches_from(self.only::<Group>().to_arguments())?;
         Ok(Group::from_arg_matches(&matches)?)
     }
 }
@@ -153,7 +181,7 @@ mod tests {
     #[test]
     fn every_alternative_is_a_flag() {
         for name in ALTERNATIVES.as_flattened() {
-            assert!(parser::find(name).is_some_and(|flag| flag.get_id() == name), "{name}");
+            assert!(modes::find_flag(name).is_some_and(|(_, flag)| flag.get_id() == name), "{name}");
         }
     }
 }

@@ -9,14 +9,14 @@ use dawnwatch_eval::single::SingleCheckpoint;
 use dawnwatch_models::device::Device;
 use dawnwatch_train::scoring_device;
 
-use super::evaluate::EvalArgs;
 use super::flags::ChildFlags;
+use super::modes::EvalArgs;
 use super::status::SUCCESS;
 use super::{settings, terminal};
 use crate::benchmark::ChildReport;
 
 /// Prints nothing unless the harness has started this command.
-pub fn print_report(child: &ChildFlags, report: ChildReport, tally: Option<&Tally>) {
+pub fn print_report(child: ChildFlags, report: ChildReport, tally: Option<&Tally>) {
     if child.is_in_a_benchmark() {
         let counts = tally.map(|tally| [tally.images, tally.top1_correct, tally.top5_correct]);
         terminal::print(&ChildReport { counts, ..report }.into_line());
@@ -29,7 +29,7 @@ pub fn time_inference(args: &EvalArgs, checkpoint: &Path) -> Result<u8> {
     let location = settings::locate(checkpoint)?;
     let checkpoint = SingleCheckpoint::open(&location, &settings.run, &settings.scoring)?;
     let (tally, seconds) = checkpoint.measure_latency(&device)?;
-    print_report(&args.child, ChildReport::on(&[device]).with_latencies(seconds), Some(&tally));
+    print_report(args.child, ChildReport::on(&[device]).with_latencies(seconds), Some(&tally));
     Ok(SUCCESS)
 }
 

@@ -1,43 +1,23 @@
-//! `--mode report`.
+//! `dawnwatch report`.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use clap::Args;
 use dawnwatch_core::config::Metric;
 use dawnwatch_core::run::names::EvalNames;
 use dawnwatch_report::dawnbench::{self, Entry, Task};
 use dawnwatch_report::{Criteria, ReadOptions, Run, json, page, text, workbook};
 use dawnwatch_storage as storage;
 
-use super::files::write_file;
-use super::flags::{
-    ClockFlag, EvalNameFlag, Format, GoalFlags, ModelDirFlag, OutputFlags, ReportedRunFlags, SubmissionFlags,
-};
+use super::flags::{Format, SubmissionFlags};
+use super::modes::ReportArgs;
+use super::output_file::write_file;
 use super::status::{FAILURE, MISSED, SUCCESS, Usage};
 use super::terminal;
 
-#[derive(Args)]
-pub struct ReportArgs {
-    #[command(flatten)]
-    model_dir: ModelDirFlag,
-    #[command(flatten)]
-    runs: ReportedRunFlags,
-    #[command(flatten)]
-    eval_name: EvalNameFlag,
-    #[command(flatten)]
-    clock: ClockFlag,
-    #[command(flatten)]
-    goal: GoalFlags,
-    #[command(flatten)]
-    output: OutputFlags,
-    #[command(flatten)]
-    submission: SubmissionFlags,
-}
-
 pub fn run(args: &ReportArgs) -> Result<u8> {
     let format = args.output.format().unwrap_or(Format::Text);
-    let paths: Vec<&PathBuf> = args.model_dir.path.iter().chain(&args.runs.paths).collect();
+    let paths: Vec<&PathBuf> = args.model_dir.iter().chain(&args.paths).collect();
     check(args, format, &paths)?;
 
     let criteria = &args.goal.criteria();
@@ -71,7 +51,7 @@ fn check(args: &ReportArgs, format: Format, paths: &[&PathBuf]) -> Result<()> {
     let refusal = if paths.is_empty() {
         "there is nothing to report on; name model directories or results files"
     } else if matches!(format, Format::Safetensors | Format::Onnx | Format::Tflite) {
-        "that --format is for --mode export; a report is text, json, html, xlsx or dawnbench"
+        "that --format is for `dawnwatch export`; a report is text, json, html, xlsx or dawnbench"
     } else if format == Format::Xlsx && output.is_none() {
         "--format xlsx needs --output FILE"
     } else if format == Format::Dawnbench && paths.len() > 1 {
@@ -94,7 +74,7 @@ fn read_runs(args: &ReportArgs, paths: &[&PathBuf], criteria: &Criteria) -> Vec<
     let options = ReadOptions {
         evaluation: args.eval_name.evaluation(),
         clock: args.clock.kind,
-        images: args.runs.num_eval_images.map(|images| images as u64),
+        images: args.num_eval_images.map(|images| images as u64),
     };
     let mut runs = Vec::new();
     for path in paths {

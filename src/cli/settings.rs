@@ -18,21 +18,20 @@ use dawnwatch_train as train;
 use dawnwatch_train::ranks::Ranks;
 use dawnwatch_train::{Retention, SaveEvery};
 
-use super::evaluate::EvalArgs;
-use super::flags::{ClassesFlag, DataFlags, ModelFlags, ReplicaFlags, RunFlags, SaveIntervalFlags, Watch};
+use super::flags::{DataFlags, ModelFlags, ReplicaFlags, RunFlags, SaveIntervalFlags, Watch};
+use super::modes::{EvalArgs, TrainArgs};
 use super::status::Usage;
 use super::terminal;
-use super::train::TrainArgs;
 
 /// An epoch's order has to fit in memory.
 const MAX_NOISE_IMAGES: usize = 20_000_000;
 
 pub fn for_training(args: &TrainArgs, ranks: Ranks) -> Result<train::Settings> {
     let TrainArgs { model, run, training, .. } = args;
-    let classes = read_classes(&model.classes)?;
+    let classes = read_classes(model)?;
     let source = training_source(args, classes.as_ref())?;
     let recipe = if source == DataSource::Synthetic { Some(RecipeName::Demo) } else { run.schedule.recipe() };
-    let small_copies = if training.use_synthetic_data { None } else { run.small_copies.path.clone() };
+    let small_copies = if training.use_synthetic_data { None } else { run.data_dir_small.clone() };
 
     // Data in a bucket is copied before the run starts, because the run's clock leaves downloads out.
     let with_training = true;
@@ -47,28 +46,28 @@ pub fn for_training(args: &TrainArgs, ranks: Ranks) -> Result<train::Settings> {
         source,
         small_copies,
         classes,
-        class_count: run.loading.num_label_classes,
+        class_count: run.num_label_classes,
         val_split: training.val_split.or_else(|| default_split_of_earlier_start(args)),
         recipe,
         overrides: training_overrides(args),
         init,
-        init_weight_set: model.weights.set,
+        init_weight_set: model.weights,
         train_images: run.schedule.num_train_images,
-        hardware: hardware(model, run, &training.replicas)?,
+        hardware: hardware(model, run, &training.replicas, args.child.is_in_a_benchmark())?,
         ranks,
-        cache_bytes: run.loading.cache_bytes(),
-        log_steps: training.journal.log_steps as u64,
+        cache_bytes: run.cache_bytes(),
+        log_steps: training.log_steps as u64,
         save_every: save_every(&training.saving),
         retention: Retention {
-            keep: training.retention.keep_checkpoint_max.filter(|&keep| keep > 0),
-            prune_unscored: training.retention.prune_unscored,
+            keep: training.keep_checkpoint_max.filter(|&keep| keep > 0),
+            prune_unscored: training.prune_unscored,
         },
     })
 }
 
 /// A run that held images out goes on doing so, even if its data has gained labels for validation since.
 fn default_split_of_earlier_start(args: &TrainArgs) -> Option<f64> {
-    let storage = dawnwatch_storage::open(args.model_dir.path.as_ref()?).ok()?;
+    let storage = dawnwatch_storage::open(args.model_dir.path()?).ok()?;
     RunFile::read(&*storage).ok()??.config.data.val_split.filter(|&share| share == DEFAULT_VAL_SPLIT)
 }
 
@@ -88,13 +87,13 @@ pub fn for_evaluation(args: &EvalArgs, flags_superseded_by_run_json: Vec<String>
             rescore: evaluation.rescore,
         },
         watch: eval::WatchSettings {
-            once: watching.once.is_on,
+            once: watching.once,
             started_by_trainer: args.child.supervised,
             start_delay: Duration::from_secs_f64(watching.start_delay_secs),
             idle_timeout: watching.eval_timeout.map(Duration::from_secs_f64),
             poll_interval: watching.poll_interval.map(Duration::from_secs_f64),
             notify_path: match watching.watch {
-                Watch::Notify => args.model_dir.path.clone().filter(|path| !is_url(path)),
+                Watch::Notify => args.source.model_dir.path().filter(|path| !is_url(path)).map(Path::to_owned),
                 Watch::Poll => None,
             },
         },
@@ -108,20 +107,20 @@ pub fn for_evaluation(args: &EvalArgs, flags_superseded_by_run_json: Vec<String>
 }
 
 fn run_settings(args: &EvalArgs, flags_superseded_by_run_json: Vec<String>) -> eval::RunSettings {
-    let EvalArgs { model, run, evaluation, foreign, preprocessing, .. } = args;
+    let EvalArgs { model, run, evaluation, other_trainer, preprocessing, .. } = args;
     let schedule = schedule_overrides(model, run);
     eval::RunSettings {
-        weight_set: model.weights.set,
-        image_size: model.image_size.pixels,
+        weight_set: model.weights,
+        image_size: model.image_size,
         boundary: evaluation.phase_boundary,
-        pattern: foreign.names.pattern.clone(),
-        start_time: foreign.start_time.map(WallTime::from_unix_seconds),
+        pattern: other_trainer.checkpoint_pattern.clone(),
+        start_time: other_trainer.start_time.map(WallTime::from_unix_seconds),
         schedule: eval::ScheduleFlags {
             recipe: run.schedule.recipe(),
             phases: schedule.phases,
             epochs: schedule.epochs,
             last_step: schedule.steps,
-            steps_per_epoch: foreign.steps_per_epoch.map(|steps| steps as u64),
+            steps_per_epoch: other_trainer.steps_per_epoch.map(|steps| steps as u64),
             train_images: run.schedule.num_train_images.map(|images| images as u64),
             batch_size: schedule.batch_size.map(|images| images as u64),
         },
@@ -141,7 +140,7 @@ fn network_settings(args: &EvalArgs) -> eval::NetworkSettings {
     eval::NetworkSettings {
         named: args.network.network.clone(),
         engine: args.network.engine,
-        python: args.network.python.program(),
+        python: args.network.python(),
         worker_sources: crate::python_worker::SOURCES,
         device: match (devices.device.choice, devices.device.number) {
             _ if devices.gpu_count() == Some(0) => "cpu".into(),
@@ -151,14 +150,14 @@ fn network_settings(args: &EvalArgs) -> eval::NetworkSettings {
             (_, Some(_)) => "cpu".into(),
             (_, None) => "auto".into(),
         },
-        timeout: Duration::from_secs_f64(args.evaluation.command.eval_command_timeout),
+        timeout: Duration::from_secs_f64(args.evaluation.eval_command_timeout),
         describes_afresh: args.evaluation.rescore,
     }
 }
 
 /// With `--engine pytorch` the GPU is PyTorch's, whatever this build supports.
 fn evaluator_hardware(args: &EvalArgs) -> Result<Hardware> {
-    let asked = hardware(&args.model, &args.run, &args.replicas)?;
+    let asked = hardware(&args.model, &args.run, &ReplicaFlags::default(), args.child.is_in_a_benchmark())?;
     let on_cpu = Hardware { device: DeviceChoice::Cpu, gpus: None, ..asked };
     Ok(if args.network.engine == eval::Engine::Pytorch { on_cpu } else { asked })
 }
@@ -167,14 +166,14 @@ fn scoring_settings(args: &EvalArgs) -> Result<eval::ScoringSettings> {
     let EvalArgs { model, run, evaluation, .. } = args;
     Ok(eval::ScoringSettings {
         data: eval::DataSettings {
-            classes: read_classes(&model.classes)?,
+            classes: read_classes(model)?,
             source: fetch_data(&model.data)?,
-            small_copies: run.small_copies.path.clone(),
-            class_count: run.loading.num_label_classes,
-            cache_bytes: run.loading.cache_bytes(),
+            small_copies: run.data_dir_small.clone(),
+            class_count: run.num_label_classes,
+            cache_bytes: run.cache_bytes(),
         },
-        command: evaluation.command.eval_command.clone(),
-        command_timeout: Duration::from_secs_f64(evaluation.command.eval_command_timeout),
+        command: evaluation.eval_command.clone(),
+        command_timeout: Duration::from_secs_f64(evaluation.eval_command_timeout),
         network: Some(network_settings(args)),
         tta: evaluation.scoring.tta,
         batch_size: evaluation.scoring.eval_batch_size,
@@ -185,7 +184,7 @@ fn scoring_settings(args: &EvalArgs) -> Result<eval::ScoringSettings> {
     })
 }
 
-pub fn hardware(model: &ModelFlags, run: &RunFlags, replicas: &ReplicaFlags) -> Result<Hardware> {
+pub fn hardware(model: &ModelFlags, run: &RunFlags, replicas: &ReplicaFlags, requires_dtype: bool) -> Result<Hardware> {
     let flags = &run.hardware;
     let gpus = flags.devices.num_gpus;
     let cpu_replicas = replicas.cpu_replicas;
@@ -208,14 +207,13 @@ pub fn hardware(model: &ModelFlags, run: &RunFlags, replicas: &ReplicaFlags) -> 
     Ok(Hardware {
         device: flags.devices.device.choice,
         gpu_number: flags.devices.device.number,
-        threads: model.threads.count,
+        threads: model.threads,
         kernels: flags.kernels,
-        dtype: flags.dtype.float_type,
-        is_meant_for_tpus: flags.tpu_script.is_any_given,
+        dtype: flags.dtype,
         gpus,
         cpu_replicas,
         strategy,
-        requires_dtype: flags.child.is_in_a_benchmark(),
+        requires_dtype,
     })
 }
 
@@ -247,8 +245,8 @@ fn mark_if_offline(error: anyhow::Error) -> anyhow::Error {
     if is_offline { Unsupported(format!("{error:#}")).into() } else { error }
 }
 
-fn read_classes(flag: &ClassesFlag) -> Result<Option<ClassList>> {
-    flag.path.as_deref().map(ClassList::read).transpose()
+fn read_classes(flags: &ModelFlags) -> Result<Option<ClassList>> {
+    flags.classes.as_deref().map(ClassList::read).transpose()
 }
 
 /// Noise, the data that is named, or else the demo's.
@@ -278,14 +276,14 @@ fn noise(run: &RunFlags, classes: Option<&ClassList>) -> Noise {
     let listed_classes = classes.map(|list| list.names.len());
     Noise {
         images: run.schedule.num_train_images.unwrap_or(usual.images).min(MAX_NOISE_IMAGES),
-        classes: run.loading.num_label_classes.or(listed_classes).unwrap_or(usual.classes),
+        classes: run.num_label_classes.or(listed_classes).unwrap_or(usual.classes),
         ..usual
     }
 }
 
 fn schedule_overrides(model: &ModelFlags, run: &RunFlags) -> Overrides {
     let schedule = &run.schedule;
-    let one_phase = model.image_size.pixels.map(|size| PhaseList(vec![(0.0, size)]));
+    let one_phase = model.image_size.map(|size| PhaseList(vec![(0.0, size)]));
     Overrides {
         model: schedule.model,
         phases: schedule.phases.clone().or(one_phase),

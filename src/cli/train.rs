@@ -1,51 +1,29 @@
-//! `--mode train` and `--mode train_and_eval`.
+//! `dawnwatch train` and `dawnwatch train_and_eval`.
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use clap::Args;
 use dawnwatch_core::config::{RecipeName, Strategy};
 use dawnwatch_storage as storage;
 use dawnwatch_train::ranks::MpiJob;
 use dawnwatch_train::{self as train, Outcome, Plan, Trainer};
 
-use super::command_line::CommandLine;
-use super::companion::{self, Companion};
-use super::flags::{ChildFlags, EvaluationFlags, ModelDirFlag, ModelFlags, RunFlags, TrainingFlags, Unlisted};
+use super::child_evaluator::{self, ChildEvaluator};
+use super::flags::EvaluationFlags;
+use super::given_flags::GivenFlags;
+use super::modes::{TrainAndEvalArgs, TrainArgs};
 use super::signals::Stop;
 use super::status::{FAILURE, SUCCESS};
 use super::{harness_child, logging, settings, terminal};
 use crate::benchmark::ChildReport;
 
-#[derive(Args)]
-pub struct TrainArgs {
-    #[command(flatten)]
-    pub model_dir: ModelDirFlag,
-    #[command(flatten)]
-    pub model: ModelFlags,
-    #[command(flatten)]
-    pub run: RunFlags,
-    #[command(flatten)]
-    pub training: TrainingFlags,
-    #[command(flatten)]
-    pub child: Unlisted<ChildFlags>,
-}
-
-#[derive(Args)]
-pub struct TrainAndEvalArgs {
-    #[command(flatten)]
-    pub train: TrainArgs,
-    #[command(flatten)]
-    pub evaluation: EvaluationFlags,
-}
-
 pub fn run(args: &TrainArgs) -> Result<u8> {
     run_rank(args, |plan, job, stop| lead(args, plan, job, stop))
 }
 
-pub fn run_with_evaluator(args: &TrainAndEvalArgs, line: &CommandLine) -> Result<u8> {
-    run_rank(&args.train, |plan, job, stop| lead_with_evaluator(args, line, plan, job, stop))
+pub fn run_with_evaluator(args: &TrainAndEvalArgs, given: &GivenFlags) -> Result<u8> {
+    run_rank(&args.train, |plan, job, stop| lead_with_evaluator(args, given, plan, job, stop))
 }
 
 /// Joins the job, and then leads it if this process is rank 0 or alone, or else follows.
@@ -62,7 +40,7 @@ fn run_rank(args: &TrainArgs, lead: impl FnOnce(Plan, MpiJob, &Stop) -> Result<u
         stop.also_on_request()?;
     }
     let status = if job.ranks.is_leader() { lead(plan, job, &stop)? } else { follow(plan, job, &stop)? };
-    harness_child::print_report(&args.child, child_report, None);
+    harness_child::print_report(args.child, child_report, None);
     Ok(status)
 }
 
@@ -86,19 +64,19 @@ fn lead(args: &TrainArgs, plan: Plan, job: MpiJob, stop: &Stop) -> Result<u8> {
 
 fn lead_with_evaluator(
     args: &TrainAndEvalArgs,
-    line: &CommandLine,
+    given: &GivenFlags,
     plan: Plan,
     job: MpiJob,
     stop: &Stop,
 ) -> Result<u8> {
-    ensure!(plan.has_validation(), "there are no validation images to score; add some, or use --mode train");
+    ensure!(plan.has_validation(), "there are no validation images to score; add some, or use `dawnwatch train`");
     let model_dir = choose_model_dir(&args.train, plan.recipe())?;
     let retention = plan.retention();
     let storage = storage::open(&model_dir)?;
     let trainer = Trainer::start(plan, storage.clone())?;
     let run_id = trainer.run_id().to_owned();
 
-    let evaluator = Companion::start(companion::arguments(&args.train, &line.flags(), &model_dir))?;
+    let evaluator = ChildEvaluator::start(child_evaluator::arguments(&args.train, given, &model_dir))?;
     let outcome = match trainer.run(stop.requested(), &terminal::show_progress) {
         Ok(outcome) => outcome,
         Err(error) => {
@@ -124,7 +102,7 @@ fn lead_with_evaluator(
 }
 
 fn print_table(flags: &EvaluationFlags, model_dir: &Path) -> Result<()> {
-    let outputs = storage::open(flags.output_dir.path.as_deref().unwrap_or(model_dir))?;
+    let outputs = storage::open(flags.output_dir.as_deref().unwrap_or(model_dir))?;
     let evaluation = flags.name.evaluation();
     let mut table = None;
     if flags.eval_steps.is_some() {
@@ -140,7 +118,7 @@ fn print_table(flags: &EvaluationFlags, model_dir: &Path) -> Result<()> {
 }
 
 fn say_how_to_continue(args: &TrainArgs, model_dir: &Path) {
-    if args.model_dir.path.is_some() {
+    if args.model_dir.path().is_some() {
         log::info!("the same command continues the run");
     } else {
         log::info!("to continue the run, add --model_dir {}", model_dir.display());
@@ -149,8 +127,8 @@ fn say_how_to_continue(args: &TrainArgs, model_dir: &Path) {
 
 /// `--model_dir`, or else a new folder under `runs`.
 fn choose_model_dir(args: &TrainArgs, recipe: RecipeName) -> Result<PathBuf> {
-    if let Some(given) = &args.model_dir.path {
-        return Ok(given.clone());
+    if let Some(given) = args.model_dir.path() {
+        return Ok(given.to_owned());
     }
     let cannot_create = |path: &Path| format!("cannot create {}; give --model_dir", path.display());
     let stem = format!("{recipe}-{}", chrono::Local::now().format("%Y%m%d-%H%M%S"));

@@ -45,7 +45,7 @@ fn metric(summary: &Value, name: &str) -> f64 {
 fn a_performance_summary_has_every_field_and_the_journals_times() {
     let scratch = Scratch::new();
     // Its length and its later phases are those of a whole run.
-    scratch.write("mine.toml", "train_epochs = 90\nphases = '0:8,50:12'\nlog_steps = 100\nbatch_size = 4");
+    scratch.write("mine.toml", "train_epochs = 90\nphases = '0:8,50:12'\nlog_steps = 100\ntrain_batch_size = 4");
     let mut process = scratch.run(&format!("{BENCHMARK} --config mine.toml --use_synthetic_data --device cpu"));
     assert!(process.ends(0).output().contains("mine_performance_synthetic  1"), "{}", process.output());
     let summary = &summaries(&scratch, "out")[0];

@@ -119,7 +119,7 @@ fn every_mode_takes_a_bucket_and_large_files_go_in_parts() {
     scratch.write("folder.sh", scratch.text("score.sh").replace("$1", "$1/inner/weights"));
     let theirs = "--model_dir s3://runs/theirs --steps_per_epoch 5 --image_size 8 --once --eval_command 'sh folder.sh'";
     run(&format!("AWS_ACCESS_KEY_ID='{KEY_ID}\n' {EVALUATE} {theirs}")).ends(0).says("1 checkpoint scored");
-    let benchmark = "trainer --mode benchmark --use_synthetic_data --device cpu --train_steps 4 --batch_size 2 --output_dir s3://runs/bench";
+    let benchmark = "trainer --mode benchmark --use_synthetic_data --device cpu --train_steps 4 --train_batch_size 2 --output_dir s3://runs/bench";
     run(benchmark).ends(0);
     run(&format!("{benchmark} --baseline s3://runs/bench --max_regression 99.9%"))
         .says("the summaries are in s3://runs/bench");

@@ -23,20 +23,20 @@ const RELEASED: &[(&str, &str)] = &[
     (WITH_A_TRAINER, "nesterov=false weight_decay=0 label_smoothing=0 batch_norm_decay=0.5 augmentation=shift_flip"),
     (WITH_A_TRAINER, "val_split=10% seed=1 use_synthetic_data=true log_steps=1 save_checkpoints_steps=1"),
     (WITH_A_TRAINER, "save_checkpoints_secs=1 keep_checkpoint_max=1 prune_unscored=true"),
-    (WITH_A_TRAINER, "cpu_replicas=1 distribution_strategy=one_device"),
+    (WITH_A_TRAINER, "cpu_replicas=1 distribution_strategy=off"),
     (WITH_AN_EVALUATOR, "save_predictions=true slices=a.csv phase_boundary=next eval_steps=1"),
     (WITH_AN_EVALUATOR, "eval_command=true eval_command_timeout=1 once=true shared=true claim_secs=1 eval_timeout=1"),
     (WITH_AN_EVALUATOR, "watch=poll poll_interval=1 settle_secs=1 latest_only=true throttle_secs=1 start_delay_secs=1"),
     (WITH_AN_EVALUATOR, "stop_at_target=false rescore=true"),
     ("eval train_and_eval benchmark", "skip_export=true tta=flip nice=19 eval_batch_size=1 skip_bad_images=true"),
     ("eval train_and_eval report", "clock=train target=top1=94 cost_per_hour=1"),
-    ("eval train_and_eval report export", "eval_name=second best_metric=top-5"),
+    ("eval train_and_eval report export", "eval_name=second best_metric=top5"),
     ("eval train_and_eval export benchmark", "output_dir=out"),
     ("eval", "checkpoint_pattern=(?<step>[0-9]+) steps_per_epoch=1 start_time=0"),
     ("eval export benchmark", "checkpoint=a interpolation=tf_bicubic crop_pct=1 mean=0.5 std=0.5"),
     ("eval export benchmark", "ignore_saved_preprocessing=true"),
     ("report", "num_eval_images=1 task=cifar10 author=a author_email=a hardware=a model_name=a framework=a code_url=a"),
-    ("report export", "format=txt output=a"),
+    ("report export", "format=text output=a"),
     ("export", "step=1"),
     ("export benchmark", "quantize=int8 calibration_images=1"),
     ("benchmark", "list=false catalogue=a.toml root_data_dir=a execution_mode=accuracy benchmark_name=a"),
@@ -90,17 +90,24 @@ fn listed(help: &str) -> BTreeSet<String> {
 }
 
 #[test]
-fn every_mode_accepts_every_flag_and_warns_once_of_those_it_does_not_use() {
+fn each_mode_takes_its_own_flags_and_says_whose_the_others_are() {
     let scratch = Scratch::new();
     for mode in MODES {
         for (modes, row) in RELEASED {
-            let log = log_of_accepted(&scratch, mode, &as_flags(row));
-            let warnings: Vec<_> = log.lines().filter_map(|line| line.split_once("this mode does not use ")).collect();
-            let named: Vec<_> = warnings.iter().map(|(_, flags)| flags.to_string()).collect();
-            let expected = if uses(modes, mode) { Vec::new() } else { vec![names(row).join(", ")] };
-            assert_eq!(named, expected, "{mode} {row}");
+            if uses(modes, mode) {
+                let log = log_of_accepted(&scratch, mode, &as_flags(row));
+                assert!(!log.contains("does not use"), "{mode} {row}: {log}");
+                continue;
+            }
+            for name in names(row).iter().filter(|name| mode != "benchmark" || !name.ends_with("target")) {
+                let log = scratch.run(&format!("dawnwatch {mode} {name}")).ends(2).log();
+                let tip = format!("{mode} does not use {name}; leave it out. It is for ");
+                let owners = log.lines().find_map(|line| line.split_once(&tip)).unwrap_or_else(|| panic!("{log}")).1;
+                assert_eq!(BTreeSet::from_iter(owners.split(", ")), modes.split(' ').collect(), "{name}");
+            }
         }
     }
+    scratch.run("trainer --author me").ends(2).says("It is for report");
 }
 
 #[test]
@@ -129,42 +136,47 @@ fn the_tpu_scripts_flags_are_noted_in_every_mode() {
 }
 
 #[test]
-fn aliases_and_abseils_spellings_work_in_a_mode_that_ignores_them() {
-    let flags = "-resnet_depth 50 --batch-size=8 --iterations_per_loop 1 --log_step_count_steps 1 --precision=bfloat16 \
-                 --nonesterov --no-once --shared False --catalog a --num_trials 2";
+fn a_mode_warns_of_the_tpu_scripts_flags_that_are_for_another() {
+    let flags = "-resnet_depth 50 --train-batch-size=8 --iterations_per_loop 1 --log_step_count_steps 1 \
+                 --precision=bfloat16 --nouse_fast_lr --num_eval_images 5";
     Scratch::new().run(&format!("evaluator --mode report {flags}")).says(
-        "does not use --model, --train_batch_size, --save_checkpoints_steps, --log_steps, --dtype, --nesterov, --once, \
-         --shared, --catalogue, --trials\n",
+        "does not use --resnet_depth, --train_batch_size, --iterations_per_loop, --log_step_count_steps, --precision, \
+         --use_fast_lr\n",
     );
 }
 
 #[test]
-fn a_mode_refuses_mistakes_even_in_flags_that_it_ignores() {
-    let scratch = Scratch::new();
-    for mode in MODES {
-        for (flags, words) in [
-            ("--momentum 2", "below 1"),
-            ("--tta mirror", "[possible values: none, flip, selective]"),
-            ("--data_dir data --dataset cifar10", "cannot be used with"),
-            ("--max_regression 1%", "--baseline"),
-        ] {
-            scratch.run(&format!("trainer --mode {mode} {flags}")).ends(2).says(words);
+fn a_config_file_is_checked_even_in_another_modes_flags() {
+    let scratch = Scratch::empty();
+    for (line, words) in [("momentum = 2", "below 1"), ("tta = 'mirror'", "[possible values: none, flip, selective]")] {
+        scratch.write("shared.toml", line);
+        for mode in MODES {
+            scratch.run(&format!("dawnwatch {mode} --config shared.toml")).ends(2).says("shared.toml").says(words);
         }
     }
 }
 
 #[test]
-fn the_evaluator_and_exports_check_the_trainers_hardware_flags() {
-    let scratch = Scratch::trained();
-    for mode in ["eval", "export"] {
-        let command = format!("evaluator --mode {mode} --model_dir run --cpu_replicas 2 --num_gpus 1");
-        scratch.run(&command).ends(2).says("both the CPU and a GPU");
+fn flags_that_do_not_go_together_are_refused() {
+    let scratch = Scratch::empty();
+    for mode in NOT_IN_REPORT.split(' ') {
+        scratch.run(&format!("dawnwatch {mode} --data_dir data --dataset cifar10")).ends(2).says("cannot be used with");
     }
+    scratch.run("dawnwatch benchmark --max_regression 1%").ends(2).says("--baseline");
+    scratch.run("dawnwatch eval run --device cpu --num_gpus 1").ends(2).says("both the CPU and a GPU");
 }
 
 #[test]
-fn the_companion_repeats_no_warning() {
-    let log = Scratch::new().run(&format!("{TRAIN} --mode train_and_eval --author me")).ends(0).log();
+fn a_file_gives_what_a_flag_requires_and_yields_to_the_folder_that_is_typed() {
+    let scratch = Scratch::trained();
+    scratch.write("shared.toml", "model_dir = 'elsewhere'\ntarget = 'top1=1'\ndevice = 'cpu'\nmomentum = 0.5");
+    scratch.run("dawnwatch eval run --config shared.toml --stop_at_target --once").ends(0);
+    assert_eq!(scratch.epochs(), ["1", "2", "3"]);
+}
+
+#[test]
+fn the_trainers_evaluator_repeats_no_warning() {
+    let log = Scratch::new().run(&format!("{TRAIN} --mode train_and_eval --num_eval_images 1")).ends(0).log();
     assert_eq!(log.matches("does not use").count(), 1, "{log}");
 }
 
@@ -174,7 +186,7 @@ fn long_help_lists_all_of_a_modes_flags_and_short_help_about_a_dozen() {
     for mode in MODES {
         let rows = RELEASED.iter().filter(|(modes, _)| uses(modes, mode));
         let mut expected: BTreeSet<_> = rows.flat_map(|(_, row)| names(row)).collect();
-        expected.extend(["--mode".into(), "--config".into()]);
+        expected.insert("--config".into());
         let long = scratch.run(&format!("trainer --mode {mode} --help")).ends(0).output();
         assert_eq!(listed(&long), expected, "{mode}");
 
@@ -188,7 +200,7 @@ fn long_help_lists_all_of_a_modes_flags_and_short_help_about_a_dozen() {
 fn rust_log_chooses_the_lines_but_cannot_hide_an_error() {
     let scratch = Scratch::new();
     // It gives a warning, a note on the demo, and an error.
-    let command = "trainer --author me --init_checkpoint nowhere";
+    let command = "trainer --eval_batch_size 1 --init_checkpoint nowhere";
     for (setting, expected) in [
         ("-u RUST_LOG", [true, true, true]),
         ("RUST_LOG=", [true, true, true]),
@@ -212,7 +224,7 @@ fn libraries_log_only_when_rust_log_asks() {
 }
 
 #[test]
-fn the_companion_and_the_harness_work_under_any_rust_log() {
+fn the_trainers_evaluator_and_the_harness_work_under_any_rust_log() {
     for level in ["off", "trace"] {
         let scratch = Scratch::new();
         let mut both = scratch.run(&format!("env RUST_LOG={level} {TRAIN} --mode train_and_eval"));

@@ -136,7 +136,7 @@ fn bad_requests_are_named() {
         ("", 2, "--model_dir or --checkpoint"),
         ("--model_dir data", 1, "no checkpoints"),
         ("--model_dir run --step 7", 1, "--step 7"),
-        ("--model_dir run --format html", 2, "--mode report"),
+        ("--model_dir run --format html", 2, "dawnwatch report"),
         ("--model_dir run --format onnx --quantize int8", 2, "tflite"),
         ("--model_dir run --format onnx --output m.tflite", 2, "extension"),
         ("--model_dir run --output taken", 1, "not ours"),

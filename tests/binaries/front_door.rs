@@ -18,7 +18,7 @@ fn each_mode_is_a_first_word_and_the_folder_needs_no_flag() {
     scratch.run("dawnwatch export run --output model.onnx").ends(0);
     assert!(scratch.bytes("model.onnx") == scratch.bytes("run/export/best/model.onnx"));
     let benchmark =
-        "dawnwatch benchmark --use_synthetic_data --device cpu --train_steps 4 --batch_size 2 --output_dir bench";
+        "dawnwatch benchmark --use_synthetic_data --device cpu --train_steps 4 --train_batch_size 2 --output_dir bench";
     scratch.run(benchmark).ends(0).says("the summaries are in");
 }
 
@@ -29,15 +29,17 @@ fn mistakes_are_named() {
         ("dawnwatch", "dawnwatch eval runs/mine"),
         ("dawnwatch evl run", "a similar subcommand exists: 'eval'"),
         ("dawnwatch eval run photos", "give the images with --data_dir"),
-        ("dawnwatch eval run --model_dir other", "one model directory"),
-        ("dawnwatch eval run --mode train", "leave out --mode"),
+        ("dawnwatch eval run --model_dir other", "'[MODEL_DIR]' cannot be used with '--model_dir <DIR>'"),
+        ("dawnwatch eval run --checkpoint best.pt", "cannot be used with '--checkpoint <FILE>'"),
+        ("dawnwatch eval run --mode train", "unexpected argument '--mode'"),
+        ("dawnwatch train --train_epochs -1", "negative number"),
         ("dawnwatch eval --datadir photos", "--data_dir"),
         ("dawnwatch eval run --network resnet", "timm:NAME"),
         ("dawnwatch eval s3://key:hush@runs/a", "no credentials"),
     ] {
         scratch.run(line).ends(2).says(words);
     }
-    assert!(scratch.run("dawnwatch eval -h").ends(0).output().contains("dawnwatch eval [MODEL_DIR]"));
+    assert!(scratch.run("dawnwatch eval -h").ends(0).output().contains("dawnwatch eval [OPTIONS] [MODEL_DIR]"));
     assert!(scratch.run("dawnwatch --version").ends(0).output().starts_with("dawnwatch "));
 }
 

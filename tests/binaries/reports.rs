@@ -88,7 +88,7 @@ fn bad_paths_and_flags_are_named() {
         ("quick.csv --target top5=93", 1, "no top-5 column"),
         ("slow.tsv --target top1=0.94", 2, "percentages"),
         ("slow.tsv --format xlsx", 2, "--output"),
-        ("slow.tsv --format onnx", 2, "--mode export"),
+        ("slow.tsv --format onnx", 2, "dawnwatch export"),
         ("slow.tsv --output ./slow.tsv", 2, "one of the files"),
         ("quick.csv --format dawnbench --author A", 2, "--author_email, --hardware"),
     ] {

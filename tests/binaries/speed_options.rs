@@ -123,7 +123,7 @@ fn the_kernels_train_in_bf16_where_the_cpu_has_it() {
 #[test]
 fn synthetic_data_needs_no_files_and_has_the_recipes_shape() {
     let scratch = Scratch::new();
-    let flags = "--use_synthetic_data --model_dir run --train_steps 2 --batch_size 4 --image_size 8 --device cpu";
+    let flags = "--use_synthetic_data --model_dir run --train_steps 2 --train_batch_size 4 --image_size 8 --device cpu";
     scratch
         .run(&format!("trainer --recipe cifar10-resnet56 --mode train_and_eval --data_dir none {flags}"))
         .ends(0)

@@ -26,7 +26,8 @@ def environment(tmp_path_factory):
 
 
 def run(name, *flags, status=0):
-    finished = subprocess.run([binary(name), "--device=cpu", *map(str, flags)], capture_output=True, text=True)
+    device = [] if {"--mode=report", "--mode=export"} & set(flags) else ["--device=cpu"]
+    finished = subprocess.run([binary(name), *device, *map(str, flags)], capture_output=True, text=True)
     assert finished.returncode == status, finished.stderr
     return finished
 

@@ -14,7 +14,13 @@ from data_layouts import LAYOUTS, as_dataset, labelled_files, write_parquet, wri
 from measuring import binary
 from safetensors.numpy import load_file
 
-TRAINING = ["--train_steps=6", "--image_size=32", "--batch_size=12", "--model=resnet20", "--save_checkpoints_steps=6"]
+TRAINING = [
+    "--train_steps=6",
+    "--image_size=32",
+    "--train_batch_size=12",
+    "--model=resnet20",
+    "--save_checkpoints_steps=6",
+]
 CLASSES = ["Bee", "ant", "golden retriever", "öl"]
 
 

@@ -50,7 +50,7 @@ def in_litert(path, images, at_once=4):
     ids=["resnet20", "resnet9", "convnet8"],
 )
 def test_our_networks_give_our_logits_at_any_size(tmp_path, recipe, normalise):
-    flags = ["--recipe", recipe, "--image_size=24", "--train_steps=8", "--batch_size=8", "--batch_norm_decay=0.2"]
+    flags = ["--recipe", recipe, "--image_size=24", "--train_steps=8", "--train_batch_size=8", "--batch_norm_decay=0.2"]
     data, model_dir = photographs(tmp_path / "24", 24), tmp_path / "run"
     run("trainer", "--mode=train_and_eval", "--data_dir", data, "--model_dir", model_dir, *flags)
     # `SAME` pads an odd size differently.
@@ -69,7 +69,13 @@ def test_our_networks_give_our_logits_at_any_size(tmp_path, recipe, normalise):
 
 
 def test_a_gelu_runs_as_int8(tmp_path):
-    flags = ["--recipe=cifar10-94", "--image_size=24", "--train_steps=8", "--batch_size=8", "--batch_norm_decay=0.2"]
+    flags = [
+        "--recipe=cifar10-94",
+        "--image_size=24",
+        "--train_steps=8",
+        "--train_batch_size=8",
+        "--batch_norm_decay=0.2",
+    ]
     data = photographs(tmp_path / "data", 24)
     run("trainer", "--data_dir", data, "--model_dir", tmp_path / "run", *flags)
     images, _ = batch(data, transforms.ToTensor(), IMAGENET)
@@ -98,7 +104,7 @@ def test_pytorchs_networks_give_pytorchs_logits(tmp_path, photos, name):
 
 def test_timm_loads_an_exported_resnet18_with_its_preprocessing(tmp_path):
     data = photographs(tmp_path / "data", 96)
-    flags = ["--image_size=64", "--train_steps=6", "--batch_size=8", "--batch_norm_decay=0.2"]
+    flags = ["--image_size=64", "--train_steps=6", "--train_batch_size=8", "--batch_norm_decay=0.2"]
     run("trainer", "--mode=train_and_eval", "--data_dir", data, "--model_dir", tmp_path / "run", *flags)
     network = timm.create_model(f"local-dir:{tmp_path}/run/export/final", pretrained=True).eval().requires_grad_(False)
     assert network.pretrained_cfg["label_names"] == [f"class{number}" for number in range(4)]

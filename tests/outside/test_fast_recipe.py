@@ -24,7 +24,7 @@ def trained(tmp_path_factory, recipe):
     """An epoch is one batch. The rates are 0, 0.05, 0.1 and 0.05."""
     folder = tmp_path_factory.mktemp("fast")
     data = photographs(folder / "data", SIZE)
-    flags = ["--recipe", recipe, "--image_size", SIZE, "--train_epochs", 4, "--batch_size", IMAGES]
+    flags = ["--recipe", recipe, "--image_size", SIZE, "--train_epochs", 4, "--train_batch_size", IMAGES]
     flags += ["--base_learning_rate", 0.1 * 500 / IMAGES, "--lr_schedule=linear:2", "--augmentation=none"]
     run("trainer", "--data_dir", data, "--model_dir", folder, "--momentum=0.7", "--label_smoothing=0.2", *flags)
     return folder, *batch(data, transforms.ToTensor(), IMAGENET)

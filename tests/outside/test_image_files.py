@@ -82,7 +82,7 @@ def logits(tmp_path_factory):
     flags = [
         "--train_steps=40",
         "--image_size=32",
-        "--batch_size=20",
+        "--train_batch_size=20",
         "--save_checkpoints_steps=40",
         "--save_predictions",
     ]
@@ -122,7 +122,14 @@ def test_what_else_pillow_writes_is_read_or_told_how_to_be_converted(tmp_path, p
         file = OTHER_KINDS[kind](Image.open(path).resize((32, 32)))
         Image.open(io.BytesIO(file)).load()
         (tmp_path / f"data/{index % 2}/{index}.tif").write_bytes(file)
-    flags = ["--data_dir", tmp_path / "data", "--model_dir", tmp_path / "run", "--train_steps=1", "--batch_size=2"]
+    flags = [
+        "--data_dir",
+        tmp_path / "data",
+        "--model_dir",
+        tmp_path / "run",
+        "--train_steps=1",
+        "--train_batch_size=2",
+    ]
     finished = subprocess.run([binary("trainer"), "--device=cpu", *flags], capture_output=True, text=True)
     if finished.returncode != 0:
         assert ".tif: " in finished.stderr and "convert it to JPEG or PNG" in finished.stderr, finished.stderr

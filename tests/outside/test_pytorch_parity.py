@@ -51,7 +51,7 @@ def test_torchvision_loads_a_checkpoint_strictly_and_gives_its_logits(tmp_path, 
         112,
         "--train_steps",
         12,
-        "--batch_size",
+        "--train_batch_size",
         8,
         "--base_learning_rate",
         0.05,
@@ -75,7 +75,17 @@ def test_torchvision_loads_a_checkpoint_strictly_and_gives_its_logits(tmp_path, 
 def test_sgd_steps_match(tmp_path, model, size, nesterov, smoothing):
     # An epoch is one batch, and the warm-up's first rate is zero, so checkpoint 1 holds the first weights.
     data = photographs(tmp_path / "data", size)
-    flags = ["--model", model, "--image_size", size, "--train_epochs", 5, "--batch_size", IMAGES, "--augmentation=none"]
+    flags = [
+        "--model",
+        model,
+        "--image_size",
+        size,
+        "--train_epochs",
+        5,
+        "--train_batch_size",
+        IMAGES,
+        "--augmentation=none",
+    ]
     flags += ["--base_learning_rate=0.08", "--lr_schedule=1:2,0.5:4", "--weight_decay=0.05", f"--nesterov={nesterov}"]
     run("trainer", "--data_dir", data, "--model_dir", tmp_path, "--label_smoothing", smoothing, *flags)
 
@@ -113,7 +123,14 @@ def test_fine_tuning_scales_each_kernels_gradient_by_its_norm(tmp_path):
     save_file(network.state_dict(), tmp_path / "start.safetensors")
     first = {name: tensor.clone() for name, tensor in network.named_parameters()}
     data = photographs(tmp_path / "data", 64)
-    flags = ["--image_size=64", "--train_epochs=1", "--batch_size", IMAGES, "--augmentation=none", "--lr_schedule=1:0"]
+    flags = [
+        "--image_size=64",
+        "--train_epochs=1",
+        "--train_batch_size",
+        IMAGES,
+        "--augmentation=none",
+        "--lr_schedule=1:0",
+    ]
     flags += ["--init_checkpoint", tmp_path / "start.safetensors", "--weight_decay=0", "--optimizer=relative_sgd"]
     run("trainer", "--data_dir", data, "--model_dir", tmp_path / "run", *flags)
 
@@ -134,7 +151,16 @@ def test_bf16_is_at_least_as_near_to_the_exact_gradients_as_autocast(tmp_path, m
     """The first rate is zero, so the first checkpoint has the first weights, and its velocities are their gradients."""
     monkeypatch.setenv("DAWNWATCH_SIMD", "emulated-bf16")
     data = photographs(tmp_path / "data", size)
-    flags = ["--model", model, "--image_size", size, "--train_steps=1", "--batch_size", IMAGES, "--augmentation=none"]
+    flags = [
+        "--model",
+        model,
+        "--image_size",
+        size,
+        "--train_steps=1",
+        "--train_batch_size",
+        IMAGES,
+        "--augmentation=none",
+    ]
     flags += ["--weight_decay=0", "--lr_schedule=1:2", "--dtype=bf16"]
     run("trainer", "--data_dir", data, "--model_dir", tmp_path, *flags)
     images, labels = batch(data, transforms.ToTensor(), standardised)
@@ -156,7 +182,7 @@ def test_bf16_is_at_least_as_near_to_the_exact_gradients_as_autocast(tmp_path, m
 
 @pytest.mark.parametrize("schedule", ["cosine", "onecycle"])
 def test_schedules_match(tmp_path, schedule):
-    flags = ["--train_steps=40", "--batch_size=2", "--image_size=8", "--log_steps=1", "--base_learning_rate=0.64"]
+    flags = ["--train_steps=40", "--train_batch_size=2", "--image_size=8", "--log_steps=1", "--base_learning_rate=0.64"]
     run("trainer", "--model_dir", tmp_path, "--lr_schedule", schedule, *flags)
     lines = map(json.loads, (tmp_path / "train/journal.jsonl").read_text().splitlines())
     ours = [line["learning_rate"] for line in lines if line["event"] == "progress"]

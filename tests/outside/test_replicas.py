@@ -38,7 +38,7 @@ def test_two_replicas_take_pytorchs_sharded_step(tmp_path):
         if int(path.stem) >= 5:
             path.unlink()
     # The warm-up's first rate is zero, so checkpoint 1 holds the first weights.
-    flags = ["--model=resnet20", "--image_size=24", "--train_epochs=2", "--batch_size=5", "--augmentation=none"]
+    flags = ["--model=resnet20", "--image_size=24", "--train_epochs=2", "--train_batch_size=5", "--augmentation=none"]
     flags += ["--base_learning_rate", RATE * 128 / 5, "--lr_schedule=1:1", "--weight_decay=0", "--momentum=0"]
     run("trainer", "--data_dir", data, "--model_dir", tmp_path, "--cpu_replicas=2", *flags)
     first, ours = tmp_path / "model.ckpt-1.safetensors", load_file(tmp_path / "model.ckpt-2.safetensors")

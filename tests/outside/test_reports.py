@@ -54,7 +54,7 @@ def model_dir(tmp_path_factory):
     rows = [f"{name}/0.png\t{AWKWARD[index % 3]}\n" for index, name in enumerate(CLASSES)]
     (folder / "slices.tsv").write_text("image\t<b>kind</b>\n" + "".join(rows))
     flags = ["--mode=train_and_eval", "--model_dir", folder / "=run<i>", "--data_dir", folder / "data", "--log_steps=2"]
-    flags += ["--phases=0:8,1:12", "--batch_size=100", "--lr_schedule=1:1", "--slices", folder / "slices.tsv"]
+    flags += ["--phases=0:8,1:12", "--train_batch_size=100", "--lr_schedule=1:1", "--slices", folder / "slices.tsv"]
     run("trainer", *flags, "--train_epochs=2")
     run("trainer", *flags, "--train_epochs=3", "--target=top1=90", status=5)
     return folder / "=run<i>"

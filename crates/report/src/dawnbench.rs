@@ -9,7 +9,6 @@ use super::run::Run;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Task {
-    #[value(alias = "cifar-10")]
     Cifar10,
     Imagenet,
 }

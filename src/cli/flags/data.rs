@@ -3,14 +3,14 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use dawnwatch_core::config::{MAX_CLASSES, parse_image_size};
+use dawnwatch_core::config::{WeightSet, parse_image_size};
 use dawnwatch_data::download::PublicData;
 
 use super::heading;
 use super::values::count;
 
 /// Where the images are.
-#[derive(Args, Clone)]
+#[derive(Args)]
 #[command(rename_all = "snake_case", next_help_heading = heading::DATA)]
 pub struct DataFlags {
     /// Image folders, CIFAR binary files, IDX files or TFRecords
@@ -24,43 +24,22 @@ pub struct DataFlags {
     pub dataset_mirror: Option<String>,
 }
 
-#[derive(Args, Clone)]
+/// What every mode that opens a model takes.
+#[derive(Args)]
 #[command(rename_all = "snake_case", next_help_heading = heading::DATA)]
-pub struct SmallCopiesFlag {
-    /// Small copies of the same images, for the first phase
-    #[arg(id = "data_dir_small", long = "data_dir_small", value_name = "DIR")]
-    pub path: Option<PathBuf>,
-}
-
-#[derive(Args, Clone)]
-#[command(rename_all = "snake_case", next_help_heading = heading::DATA)]
-pub struct ClassesFlag {
+pub struct ModelFlags {
+    #[command(flatten)]
+    pub data: DataFlags,
     /// Class names, one a line, in label order
-    #[arg(id = "classes", long = "classes", value_name = "FILE")]
-    pub path: Option<PathBuf>,
-}
-
-#[derive(Args, Clone)]
-#[command(rename_all = "snake_case", next_help_heading = heading::DATA)]
-pub struct ImageSizeFlag {
+    #[arg(long, value_name = "FILE")]
+    pub classes: Option<PathBuf>,
     /// One size to score at, and to train at unless --phases is given
-    #[arg(id = "image_size", long = "image_size", value_name = "PIXELS", value_parser = parse_image_size)]
-    pub pixels: Option<usize>,
-}
-
-#[derive(Args, Clone)]
-#[command(rename_all = "snake_case", next_help_heading = heading::DATA)]
-pub struct LoadingFlags {
-    /// The number of classes, checked against the data
-    #[arg(long, value_name = "N", value_parser = count(1..=MAX_CLASSES))]
-    pub num_label_classes: Option<usize>,
-    /// Memory for decoded images; those beyond it are read again each time
-    #[arg(long, value_name = "MB", default_value = "1024", value_parser = count(0..=1 << 30))]
-    pub cache_mb: usize,
-}
-
-impl LoadingFlags {
-    pub fn cache_bytes(&self) -> usize {
-        self.cache_mb << 20
-    }
+    #[arg(long, value_name = "PIXELS", value_parser = parse_image_size)]
+    pub image_size: Option<usize>,
+    /// Which weights to take from a checkpoint that has a moving average too [default: raw]
+    #[arg(long, value_name = "WEIGHTS", ignore_case = true, help_heading = heading::OTHER_TRAINERS)]
+    pub weights: Option<WeightSet>,
+    /// CPU threads [default: every core]
+    #[arg(long, value_name = "N", value_parser = count(1..=1024), help_heading = heading::HARDWARE)]
+    pub threads: Option<usize>,
 }

@@ -9,17 +9,18 @@ use dawnwatch_core::run::names::EvalNames;
 use dawnwatch_eval::EvalCommand;
 use dawnwatch_report::Criteria;
 
-use super::values::{above_zero, count, lease_term};
-use super::{MAX_BATCH, MAX_STEPS, heading};
+use super::heading;
+use super::values::{MAX_BATCH, MAX_STEPS, above_zero, count, lease_term};
 
 /// What an evaluator takes, whether it runs alone or beside its trainer.
-#[derive(Args, Clone)]
+#[derive(Args)]
 #[command(rename_all = "snake_case", next_help_heading = heading::EVALUATION)]
 pub struct EvaluationFlags {
     #[command(flatten)]
     pub name: EvalNameFlag,
-    #[command(flatten)]
-    pub output_dir: OutputDirFlag,
+    /// Write scores and results here, and nothing to the model directory
+    #[arg(long, value_name = "DIR")]
+    pub output_dir: Option<PathBuf>,
     /// If the stored rows were scored in another way, set them aside and score everything again
     #[arg(long)]
     pub rescore: bool,
@@ -42,15 +43,19 @@ pub struct EvaluationFlags {
     pub eval_steps: Option<usize>,
     #[command(flatten)]
     pub scoring: ScoringFlags,
-    #[command(flatten)]
-    pub command: EvalCommandFlags,
+    /// A program that scores a checkpoint: it gets the path and the size, and prints one JSON object
+    #[arg(long, value_name = "COMMAND", conflicts_with_all = ["save_predictions", "eval_steps", "weights", "tta", "slices"])]
+    pub eval_command: Option<EvalCommand>,
+    /// How long --eval_command may take for one checkpoint, or Python for one request
+    #[arg(long, value_name = "SECS", default_value = "3600", value_parser = above_zero)]
+    pub eval_command_timeout: f64,
     #[command(flatten)]
     pub watching: WatchingFlags,
     #[command(flatten)]
     pub goal: GoalFlags,
 }
 
-#[derive(Args, Clone)]
+#[derive(Args)]
 #[command(rename_all = "snake_case", next_help_heading = heading::EVALUATION)]
 pub struct EvalNameFlag {
     /// Name a second evaluation: results_NAME.tsv and eval_NAME/
@@ -64,15 +69,7 @@ impl EvalNameFlag {
     }
 }
 
-#[derive(Args, Clone)]
-#[command(rename_all = "snake_case", next_help_heading = heading::EVALUATION)]
-pub struct OutputDirFlag {
-    /// Write scores and results here, and nothing to the model directory; for benchmarks, their folders
-    #[arg(id = "output_dir", long = "output_dir", value_name = "DIR")]
-    pub path: Option<PathBuf>,
-}
-
-#[derive(Args, Clone)]
+#[derive(Args)]
 #[command(rename_all = "snake_case", next_help_heading = heading::EVALUATION)]
 pub struct ClockFlag {
     /// Count hours from START (wall), or only while a trainer ran (train)
@@ -81,7 +78,7 @@ pub struct ClockFlag {
 }
 
 /// The evaluator's flags that a benchmark takes too.
-#[derive(Args, Clone)]
+#[derive(Args)]
 #[command(rename_all = "snake_case", next_help_heading = heading::EVALUATION)]
 pub struct ScoringFlags {
     /// Keep no export/best and export/final
@@ -101,28 +98,18 @@ pub struct ScoringFlags {
     pub skip_bad_images: bool,
 }
 
-#[derive(Args, Clone)]
-#[command(rename_all = "snake_case", next_help_heading = heading::EVALUATION)]
-pub struct EvalCommandFlags {
-    /// A program that scores a checkpoint: it gets the path and the size, and prints one JSON object
-    #[arg(long, value_name = "COMMAND", conflicts_with_all = ["save_predictions", "eval_steps", "weights", "tta", "slices"])]
-    pub eval_command: Option<EvalCommand>,
-    /// How long --eval_command may take for one checkpoint, or Python for one request
-    #[arg(long, value_name = "SECS", default_value = "3600", value_parser = above_zero)]
-    pub eval_command_timeout: f64,
-}
-
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Watch {
     Notify,
     Poll,
 }
 
-#[derive(Args, Clone)]
-#[command(rename_all = "snake_case", next_help_heading = heading::WATCHING)]
+#[derive(Args)]
+#[command(rename_all = "snake_case", next_help_heading = "Watching")]
 pub struct WatchingFlags {
-    #[command(flatten)]
-    pub once: OnceFlag,
+    /// Score what is there, and exit
+    #[arg(long)]
+    pub once: bool,
     /// Divide the checkpoints with other evaluators that have this flag, on this host or others
     #[arg(long)]
     pub shared: bool,
@@ -152,15 +139,7 @@ pub struct WatchingFlags {
     pub start_delay_secs: f64,
 }
 
-#[derive(Args, Clone)]
-#[command(rename_all = "snake_case", next_help_heading = heading::WATCHING)]
-pub struct OnceFlag {
-    /// Score what is there, and exit
-    #[arg(id = "once", long = "once")]
-    pub is_on: bool,
-}
-
-#[derive(Args, Clone)]
+#[derive(Args)]
 #[command(rename_all = "snake_case", next_help_heading = heading::GOAL)]
 pub struct GoalFlags {
     /// The accuracy to reach, in percent: top1=94 or top5=93. Missing it is exit status 5
@@ -179,7 +158,7 @@ impl GoalFlags {
     }
 }
 
-#[derive(Args, Clone)]
+#[derive(Args)]
 #[command(rename_all = "snake_case", next_help_heading = heading::GOAL)]
 pub struct BestMetricFlag {
     /// What makes a checkpoint the best

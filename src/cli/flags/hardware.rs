@@ -4,10 +4,10 @@ use clap::Args;
 use dawnwatch_core::config::{DeviceChoice, FloatType, Kernels, Strategy};
 
 use super::device_name::{DeviceName, DeviceParser};
+use super::heading;
 use super::values::count;
-use super::{ChildFlags, TpuScriptFlags, Unlisted, heading};
 
-#[derive(Args, Clone)]
+#[derive(Args)]
 #[command(rename_all = "snake_case", next_help_heading = heading::HARDWARE)]
 pub struct HardwareFlags {
     #[command(flatten)]
@@ -15,16 +15,12 @@ pub struct HardwareFlags {
     /// stock uses only Burn's own operations on the CPU
     #[arg(long, default_value = "tuned", ignore_case = true)]
     pub kernels: Kernels,
-    #[command(flatten)]
-    pub dtype: DtypeFlag,
-    // These two decide what happens if the device lacks `--dtype`.
-    #[command(flatten)]
-    pub tpu_script: Unlisted<TpuScriptFlags>,
-    #[command(flatten)]
-    pub child: Unlisted<ChildFlags>,
+    /// What convolutions and linear layers are computed in: on a GPU, or on a CPU with bf16
+    #[arg(long, default_value = "fp32", visible_alias = "precision", ignore_case = true)]
+    pub dtype: FloatType,
 }
 
-#[derive(Args, Clone)]
+#[derive(Args)]
 #[command(rename_all = "snake_case", next_help_heading = heading::HARDWARE)]
 pub struct DeviceFlags {
     /// auto takes a real GPU if the build supports one, else the CPU. cuda:1 or wgpu:1 names one GPU
@@ -46,31 +42,8 @@ impl DeviceFlags {
     }
 }
 
-#[derive(Args, Clone)]
+#[derive(Args, Default)]
 #[command(rename_all = "snake_case", next_help_heading = heading::HARDWARE)]
-pub struct DtypeFlag {
-    /// What convolutions and linear layers are computed in: on a GPU, or for scoring on a CPU with bf16
-    #[arg(
-        id = "dtype",
-        long = "dtype",
-        value_name = "DTYPE",
-        default_value = "fp32",
-        visible_alias = "precision",
-        ignore_case = true
-    )]
-    pub float_type: FloatType,
-}
-
-#[derive(Args, Clone)]
-#[command(rename_all = "snake_case", next_help_heading = heading::HARDWARE)]
-pub struct ThreadsFlag {
-    /// CPU threads [default: every core]
-    #[arg(id = "threads", long = "threads", value_name = "N", value_parser = count(1..=1024))]
-    pub count: Option<usize>,
-}
-
-#[derive(Args, Clone)]
-#[command(rename_all = "snake_case", next_help_heading = heading::TRAINING)]
 pub struct ReplicaFlags {
     /// Divide each batch and the threads among this many replicas on the CPU
     #[arg(long, value_name = "N", value_parser = count(1..=1024))]

@@ -3,15 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
-use dawnwatch_core::units::Step;
 use dawnwatch_report::dawnbench::Task;
 
 use super::values::count;
-use super::{MAX_STEPS, heading};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Format {
-    #[value(alias = "txt")]
     Text,
     Json,
     Html,
@@ -29,8 +26,8 @@ impl Format {
     }
 }
 
-#[derive(Args, Clone)]
-#[command(rename_all = "snake_case", next_help_heading = heading::OUTPUT)]
+#[derive(Args)]
+#[command(rename_all = "snake_case", next_help_heading = "Output")]
 pub struct OutputFlags {
     /// What to write [default: by the extension of --output; else text for a report, safetensors for an export]
     #[arg(long, ignore_case = true)]
@@ -46,19 +43,8 @@ impl OutputFlags {
     }
 }
 
-#[derive(Args, Clone)]
-#[command(rename_all = "snake_case", next_help_heading = heading::RUNS)]
-pub struct ReportedRunFlags {
-    /// Model directories, finished or not, and DAWNBench-style results files
-    #[arg(value_name = "PATH")]
-    pub paths: Vec<PathBuf>,
-    /// The validation images behind a results file, which give it intervals
-    #[arg(long, value_name = "N", value_parser = count(1..=MAX_STEPS))]
-    pub num_eval_images: Option<usize>,
-}
-
-#[derive(Args, Clone)]
-#[command(rename_all = "snake_case", next_help_heading = heading::SUBMISSION)]
+#[derive(Args)]
+#[command(rename_all = "snake_case", next_help_heading = "With --format dawnbench")]
 pub struct SubmissionFlags {
     /// Which of DAWNBench's tables [default: by --target, or by the number of classes]
     #[arg(long, ignore_case = true)]
@@ -83,21 +69,13 @@ pub struct SubmissionFlags {
     pub code_url: Option<String>,
 }
 
-#[derive(Args, Clone)]
-#[command(rename_all = "snake_case", next_help_heading = heading::EXPORT)]
-pub struct StepFlag {
-    /// Which checkpoint of --model_dir [default: the best if there are scores, else the last]
-    #[arg(id = "step", long = "step", value_name = "N", conflicts_with = "checkpoint")]
-    pub number: Option<Step>,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Quantize {
     Int8,
 }
 
-#[derive(Args, Clone)]
-#[command(rename_all = "snake_case", next_help_heading = heading::EXPORT)]
+#[derive(Args)]
+#[command(rename_all = "snake_case", next_help_heading = "Export")]
 pub struct QuantizationFlags {
     /// Make a TFLite model of integers, calibrated on training images
     #[arg(long, value_name = "TYPE", ignore_case = true)]

@@ -7,11 +7,12 @@ use dawnwatch_core::config::{
     Augmentation, ModelName, Optimizer, PhaseList, RateSchedule, RecipeName, parse_non_negative,
 };
 
-use super::values::{above_zero, count, fraction, share};
-use super::{MAX_BATCH, MAX_STEPS, ReplicaFlags, heading};
+use super::hardware::ReplicaFlags;
+use super::heading;
+use super::values::{MAX_BATCH, MAX_STEPS, above_zero, count, fraction, share};
 
 /// The outline of a run. The evaluator takes it too, for a run that does not describe itself.
-#[derive(Args, Clone)]
+#[derive(Args)]
 #[command(rename_all = "snake_case", next_help_heading = heading::SCHEDULE)]
 pub struct ScheduleFlags {
     /// A full set of defaults [default: chosen from the data]
@@ -21,7 +22,7 @@ pub struct ScheduleFlags {
     #[arg(long, conflicts_with = "recipe")]
     pub use_fast_lr: bool,
     /// convnet8 or resnet9/20/32/44/56/110 for small images, resnet18/34/50/101/152/200 for large ones
-    #[arg(long, value_name = "NAME", visible_alias = "resnet_depth")]
+    #[arg(long, value_name = "NAME")]
     pub model: Option<ModelName>,
     /// Progressive resizing, as `first epoch:size` pairs: 0:16,2:24,4:32
     #[arg(long, value_name = "LIST")]
@@ -29,7 +30,7 @@ pub struct ScheduleFlags {
     #[command(flatten)]
     pub length: LengthFlags,
     /// Images in a training step
-    #[arg(long, value_name = "N", visible_alias = "batch_size", value_parser = count(2..=MAX_BATCH))]
+    #[arg(long, value_name = "N", value_parser = count(2..=MAX_BATCH))]
     pub train_batch_size: Option<usize>,
     /// For another trainer's run: an epoch is this many images div --train_batch_size steps
     #[arg(long, value_name = "N", value_parser = count(1..=MAX_STEPS))]
@@ -42,7 +43,7 @@ impl ScheduleFlags {
     }
 }
 
-#[derive(Args, Clone)]
+#[derive(Args)]
 #[command(rename_all = "snake_case", next_help_heading = heading::SCHEDULE)]
 pub struct LengthFlags {
     /// The run's length; raise it to extend a finished run
@@ -54,7 +55,7 @@ pub struct LengthFlags {
 }
 
 /// What only a trainer takes.
-#[derive(Args, Clone)]
+#[derive(Args)]
 #[command(rename_all = "snake_case", next_help_heading = heading::TRAINING)]
 pub struct TrainingFlags {
     /// Fine-tune from these weights: a file, a model's folder, or hf:OWNER/MODEL
@@ -98,14 +99,19 @@ pub struct TrainingFlags {
     /// Repeat one batch of noise in place of any data, to measure speed without the input pipeline
     #[arg(long)]
     pub use_synthetic_data: bool,
-    #[command(flatten)]
-    pub journal: JournalFlag,
+    /// Steps between lines of train/journal.jsonl
+    #[arg(long, value_name = "N", default_value = "100", value_parser = count(1..=MAX_STEPS))]
+    pub log_steps: usize,
     #[command(flatten)]
     pub replicas: ReplicaFlags,
     #[command(flatten)]
     pub saving: SaveIntervalFlags,
-    #[command(flatten)]
-    pub retention: RetentionFlags,
+    /// Keep the newest K, the best, two to resume from, and any not yet scored; 0 keeps all
+    #[arg(long, value_name = "K", value_parser = count(0..=MAX_STEPS), help_heading = heading::CHECKPOINTS)]
+    pub keep_checkpoint_max: Option<usize>,
+    /// Let --keep_checkpoint_max delete checkpoints that are not scored yet
+    #[arg(long, requires = "keep_checkpoint_max", help_heading = heading::CHECKPOINTS)]
+    pub prune_unscored: bool,
 }
 
 impl TrainingFlags {
@@ -116,32 +122,13 @@ impl TrainingFlags {
     }
 }
 
-#[derive(Args, Clone)]
-#[command(rename_all = "snake_case", next_help_heading = heading::TRAINING)]
-pub struct JournalFlag {
-    /// Steps between lines of train/journal.jsonl
-    #[arg(long, value_name = "N", alias = "log_step_count_steps", default_value = "100", value_parser = count(1..=MAX_STEPS))]
-    pub log_steps: usize,
-}
-
-#[derive(Args, Clone)]
+#[derive(Args)]
 #[command(rename_all = "snake_case", next_help_heading = heading::CHECKPOINTS)]
 pub struct SaveIntervalFlags {
     /// Steps between checkpoints [default: an epoch]; each phase's end and the last step are saved too
-    #[arg(long, value_name = "N", visible_alias = "iterations_per_loop", value_parser = count(1..=MAX_STEPS))]
+    #[arg(long, value_name = "N", value_parser = count(1..=MAX_STEPS))]
     pub save_checkpoints_steps: Option<usize>,
     /// Seconds between checkpoints
     #[arg(long, value_name = "SECS", conflicts_with = "save_checkpoints_steps", value_parser = above_zero)]
     pub save_checkpoints_secs: Option<f64>,
-}
-
-#[derive(Args, Clone)]
-#[command(rename_all = "snake_case", next_help_heading = heading::CHECKPOINTS)]
-pub struct RetentionFlags {
-    /// Keep the newest K, the best, two to resume from, and any not yet scored; 0 keeps all
-    #[arg(long, value_name = "K", value_parser = count(0..=MAX_STEPS))]
-    pub keep_checkpoint_max: Option<usize>,
-    /// Let --keep_checkpoint_max delete checkpoints that are not scored yet
-    #[arg(long, requires = "keep_checkpoint_max")]
-    pub prune_unscored: bool,
 }

@@ -5,6 +5,9 @@ use std::ops::RangeInclusive;
 use chrono::{DateTime, Local, NaiveDateTime};
 use dawnwatch_core::config::Crop;
 
+pub const MAX_BATCH: usize = 1 << 20;
+pub const MAX_STEPS: usize = 1 << 40;
+
 pub fn count(range: RangeInclusive<usize>) -> impl Fn(&str) -> Result<usize, String> + Clone {
     move |text| {
         let number = text.trim().parse().ok().filter(|number| range.contains(number));
@@ -86,7 +89,7 @@ fn date_and_time(text: &str) -> Option<DateTime<Local>> {
     local.and_local_timezone(Local).earliest()
 }
 
-/// Abseil's spellings of a switch's value.
+/// The ways to write a switch's value.
 pub fn switch(text: &str) -> Option<bool> {
     match text.to_lowercase().as_str() {
         "true" | "t" | "yes" | "y" | "1" => Some(true),

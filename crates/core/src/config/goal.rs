@@ -26,14 +26,6 @@ impl Choice for Metric {
             Self::Loss => "loss",
         }
     }
-
-    fn aliases(self) -> &'static [&'static str] {
-        match self {
-            Self::Top1 => &["top-1", "top_1", "top1Accuracy", "top_1_accuracy"],
-            Self::Top5 => &["top-5", "top_5", "top5Accuracy", "top_5_accuracy"],
-            Self::Loss => &[],
-        }
-    }
 }
 
 impl fmt::Display for Metric {
@@ -85,7 +77,7 @@ mod tests {
 
     #[test]
     fn a_target_is_a_percentage_however_it_is_written() {
-        for text in ["top5=93.5", "Top-5 >= 93,5 %", "top5Accuracy:93.5"] {
+        for text in ["top5=93.5", "Top5 >= 93,5 %", "top5:93.5"] {
             assert_eq!(text.parse(), Ok(Target { metric: Metric::Top5, percent: 93.5 }), "{text}");
         }
         assert_eq!("94".parse(), Ok(Target { metric: Metric::Top1, percent: 94.0 }));

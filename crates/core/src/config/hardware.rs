@@ -114,14 +114,6 @@ impl Choice for Strategy {
             Self::Mirrored => "mirrored",
         }
     }
-
-    /// TensorFlow Model Garden's spellings.
-    fn aliases(self) -> &'static [&'static str] {
-        match self {
-            Self::Off => &["one_device", "none"],
-            Self::Mirrored => &["default", "multi_worker_mirrored"],
-        }
-    }
 }
 
 /// This machine cannot do what is asked, though another could.
@@ -169,8 +161,6 @@ impl GpuSharing {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Hardware {
     pub dtype: FloatType,
-    /// Whether the flags are tensorflow/tpu's, in which case a `dtype` that the device lacks is expected.
-    pub is_meant_for_tpus: bool,
     pub device: DeviceChoice,
     /// The one GPU that `--device` names, if it does.
     pub gpu_number: Option<usize>,

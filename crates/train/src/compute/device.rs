@@ -36,15 +36,13 @@ pub fn size_thread_pool(threads: Option<usize>) {
 impl Compute {
     /// A device for each of this process's replicas, and at least one.
     pub fn for_replicas(hardware: &Hardware, sharing: GpuSharing) -> Result<Vec<Self>> {
-        // tensorflow/tpu's command lines say bfloat16 for the sake of a TPU, wherever they run.
-        let kernels_have_bf16 = has_bf16() && !hardware.is_meant_for_tpus;
         size_thread_pool(hardware.threads);
         let mut computes: Vec<_> = gpu::find(hardware, sharing)?.into_iter().map(Self::on_gpu).collect();
         if computes.is_empty() {
             computes = vec![Self::cpu(hardware.kernels); hardware.cpu_replicas.unwrap_or(1)];
         }
         let dtype = hardware.dtype;
-        let Some(unsupported) = computes.iter().find(|compute| !compute.supports(dtype, kernels_have_bf16)) else {
+        let Some(unsupported) = computes.iter().find(|compute| !compute.supports(dtype)) else {
             return Ok(computes.into_iter().map(|compute| Self { dtype, ..compute }).collect());
         };
         let remedy = if unsupported.is_cpu() {
@@ -56,19 +54,14 @@ impl Compute {
             !hardware.requires_dtype,
             Unsupported(format!("--dtype {dtype} is not supported on {unsupported}. {remedy}"))
         );
-        // Not an error, because tensorflow/tpu's command lines say bfloat16 wherever they run.
-        let level = if hardware.is_meant_for_tpus { log::Level::Info } else { log::Level::Warn };
-        log::log!(
-            level,
-            "--dtype {dtype} is not supported on {unsupported}, so everything is computed in fp32. {remedy}"
-        );
+        log::warn!("--dtype {dtype} is not supported on {unsupported}, so everything is computed in fp32. {remedy}");
         Ok(computes)
     }
 
-    fn supports(&self, dtype: FloatType, kernels_have_bf16: bool) -> bool {
+    fn supports(&self, dtype: FloatType) -> bool {
         match self.kernels {
             _ if dtype == FloatType::Fp32 => true,
-            Kernels::Tuned => dtype == FloatType::Bf16 && kernels_have_bf16,
+            Kernels::Tuned => dtype == FloatType::Bf16 && has_bf16(),
             Kernels::Stock => self.device.supports_dtype(burn_type(dtype)),
         }
     }

@@ -1,10 +1,11 @@
-"""The two promises to the users of release 1, tested on directories that release 1 wrote.
+"""The two promises to the users of a release, tested on directories that each release wrote.
 
-1. A program written against a release (its flags, exit statuses and output files) keeps working.
+1. A program written against a release (its flags, exit statuses and output files) keeps working, but for what
+   CHANGELOG.md lists.
 2. A model directory that a release wrote opens, whole, in every later release.
 
-Each test works on a copy of the archive, in which no file is edited. The archive's `run.json` files name their data by
-an absolute path, so a copy is given its own data with --data_dir, as a user would do after moving a run.
+Each test works on a copy of an archive, in which no file is edited. An archive's runs name their data by an
+absolute path, so a copy is given its own data with --data_dir, as a user would do after moving a run.
 """
 
 import http.server
@@ -14,6 +15,7 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -27,7 +29,12 @@ EVALUATIONS = {
     "flip": ("finished/eval_flip/scores", "finished/results_flip.tsv"),
     "pytorch": ("pytorch/eval/scores", "pytorch/results.tsv"),
     "onnx": ("onnx/eval/scores", "onnx/results.tsv"),
+    "described": ("described/eval/scores", "described/results.tsv"),
+    "loop": ("loop/eval/scores", "loop/results.tsv"),
 }
+# Each archive, and the evaluations that it has.
+RELEASES = {"release-1": list(EVALUATIONS)[:4], "release-2": list(EVALUATIONS)}
+EVERY_EVALUATION = [(name, evaluation) for name, evaluations in RELEASES.items() for evaluation in evaluations]
 # What the evaluator logs when it has scored a checkpoint.
 SCORING_LINE = re.compile(r"\(step (\d+), \d+ px\): top-1")
 # A copied checkpoint has another file version, and a migrated score may have another format version.
@@ -37,27 +44,37 @@ REWRITTEN = ["*.html", "*.xlsx", ".*.lock", "scores/*.json"]
 
 
 @pytest.fixture(scope="module")
-def archive(tmp_path_factory):
+def archives(tmp_path_factory):
     """Never written to."""
-    return unpacked("release-1", tmp_path_factory)
+    return {name: unpacked(name, tmp_path_factory) for name in RELEASES}
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(params=RELEASES)
+def name(request):
+    return request.param
+
+
+@pytest.fixture
+def archive(archives, name):
+    return archives[name]
+
+
+@pytest.fixture
 def release(archive):
     return json.loads((archive / "release.json").read_text())
 
 
-@pytest.fixture(scope="module")
-def commands(release):
-    """The command that opens each of `EVALUATIONS`."""
-    lines = release["commands_that_change_no_row"]
-    return {name: [*shlex.split(line), "--data_dir", "data"] for name, line in zip(EVALUATIONS, lines, strict=True)}
+@pytest.fixture
+def commands(release, name):
+    """The command that opens each of the release's evaluations."""
+    lines = zip(RELEASES[name], release["commands_that_change_no_row"], strict=True)
+    return {evaluation: [*shlex.split(line), "--data_dir", "data"] for evaluation, line in lines}
 
 
 @pytest.fixture
 def copy(archive, tmp_path):
     """Keeps the modification times, which give other trainers' checkpoints their hours."""
-    folder = shutil.copytree(archive, tmp_path / "release-1")
+    folder = shutil.copytree(archive, tmp_path / archive.name)
     yield folder
     shutil.rmtree(folder)
 
@@ -111,10 +128,10 @@ def assert_nothing_changed(archive, copy):
         if path.is_file() and not any(name.match(pattern) for pattern in REWRITTEN):
             is_same = (copy / name).read_bytes() == path.read_bytes()
             assert is_same, f"{name} has changed"
-    assert not list(copy.rglob("*.kept-*")), "a file of release 1 was set aside as someone else's"
+    assert not list(copy.rglob("*.kept-*")), "a file of the release was set aside as someone else's"
 
 
-@pytest.mark.parametrize("evaluation", EVALUATIONS)
+@pytest.mark.parametrize(("name", "evaluation"), EVERY_EVALUATION)
 def test_opening_a_directory_changes_no_row_and_scores_nothing(archive, copy, commands, evaluation):
     _, results = EVALUATIONS[evaluation]
     # The second start reads whatever the first has migrated.
@@ -170,16 +187,17 @@ def test_other_conditions_are_refused(archive, copy, commands, evaluation, chang
     assert_nothing_changed(archive, copy)
 
 
-@pytest.mark.parametrize("evaluation", EVALUATIONS)
+@pytest.mark.parametrize(("name", "evaluation"), EVERY_EVALUATION)
 def test_a_removed_score_is_scored_again_into_the_same_table(archive, copy, commands, evaluation):
     scores, results = EVALUATIONS[evaluation]
-    (copy / scores / "12.json").unlink()
-    assert steps_scored(succeed(commands[evaluation], copy)) == [12]
+    first, last = sorted(int(path.stem) for path in (copy / scores).iterdir())
+    (copy / scores / f"{last}.json").unlink()
+    assert steps_scored(succeed(commands[evaluation], copy)) == [last]
     assert (copy / results).read_bytes() == (archive / results).read_bytes()
-    assert_score_stays(archive, copy, f"{scores}/6.json")
+    assert_score_stays(archive, copy, f"{scores}/{first}.json")
 
-    old = json.loads((archive / scores / "12.json").read_text())
-    new = json.loads((copy / scores / "12.json").read_text())
+    old = json.loads((archive / scores / f"{last}.json").read_text())
+    new = json.loads((copy / scores / f"{last}.json").read_text())
     assert new.keys() >= old.keys()
     for field in ("status", "run_id", "weights", "data", "image_size", "per_class", "confusions", "slices"):
         assert_contains(new[field], old[field], field)
@@ -203,6 +221,19 @@ def test_the_interrupted_run_resumes_and_keeps_its_row(archive, copy, release):
     assert not list(run.rglob("*.kept-*"))
 
 
+@pytest.mark.parametrize("name", ["release-2"])
+def test_the_manuals_python_loop_resumes_its_run(archive, copy, release):
+    script = [sys.executable, *release["python"]["command"].split()]
+    finished = subprocess.run(script, cwd=copy, capture_output=True, text=True, timeout=300)
+    assert finished.returncode == 0, finished.stderr
+    assert finished.stdout.splitlines()[-1] == release["python"]["prints"]
+    assert steps_scored(finished) == [3]
+    assert (copy / "loop/results.tsv").read_bytes().startswith((archive / "loop/results.tsv").read_bytes())
+    for step in (1, 2):
+        assert_score_stays(archive, copy, f"loop/eval/scores/{step}.json")
+    assert not list(copy.rglob("*.kept-*"))
+
+
 def test_the_json_report_has_everything_that_it_had(copy, release, commands):
     paths = [run["path"] for run in release["report"]]
     report = ["evaluator", "--mode", "report", *paths, "--format", "json"]
@@ -222,15 +253,21 @@ SHORT_COMMANDS = {
     "export": "evaluator --mode export --model_dir absent",
     "benchmark": "trainer --mode benchmark --list --benchmark_methods fashion_mnist_inference_cpu",
 }
-# Flags that release 1 accepted and that no --help listed: other spellings, and those of tensorflow/tpu's script.
-UNLISTED_FLAGS = """
-    --catalog --log_step_count_steps --nonesterov --num_trials --use_tpu --transpose_input --skip_host_call --use_cache
-    --use_async_checkpointing --tpu --tpu_name --tpu_zone --gcp_project --master --num_cores --data_format
-    --num_parallel_calls --steps_per_eval --profile_every_n_steps --export_dir
+# Flags that the releases' help listed, and that CHANGELOG.md lists as gone.
+DELETED_FLAGS = {"--batch_size"}
+# Flags that the manual or the help names in passing, and the modes that take them.
+UNLISTED_FLAGS = {"--nonesterov": ["train", "train_and_eval", "benchmark"], "--noskip_eval": ["benchmark"]}
+# These work in every mode.
+TPU_SCRIPT_FLAGS = """
+    --use_tpu --transpose_input --skip_host_call --use_cache --use_async_checkpointing --tpu --tpu_name --tpu_zone
+    --gcp_project --master --num_cores --data_format --num_parallel_calls --steps_per_eval --profile_every_n_steps
+    --export_dir --data_dir --data_dir_small --model_dir --use_fast_lr --resnet_depth --train_steps --train_batch_size
+    --eval_batch_size --num_train_images --num_eval_images --num_label_classes --eval_timeout --iterations_per_loop
+    --precision --base_learning_rate --momentum --weight_decay --label_smoothing --log_step_count_steps
 """
 SWITCHES = """
     --ignore_saved_preprocessing --latest_only --list --nesterov --nonesterov --noskip_eval --once --save_predictions
-    --shared --skip_bad_images --skip_export --skip_host_call --transpose_input --use_async_checkpointing
+    --rescore --shared --skip_bad_images --skip_export --skip_host_call --transpose_input --use_async_checkpointing
     --use_cache --use_fast_lr --use_synthetic_data --use_tpu
 """
 PATH_FLAGS = """
@@ -246,7 +283,6 @@ ARGUMENTS = {
     "--benchmark_methods": "fashion_mnist_inference_cpu",
     "--benchmark_name": "mine",
     "--best_metric": "loss",
-    "--catalog": "empty.toml",
     "--catalogue": "empty.toml",
     "--checkpoint_pattern": "net_(?<step>[0-9]+)",
     "--claim_secs": "2 --shared",
@@ -258,6 +294,7 @@ ARGUMENTS = {
     "--device": "cpu",
     "--distribution_strategy": "off",
     "--dtype": "fp32",
+    "--engine": "pytorch",
     "--eval_name": "other",
     "--execution_mode": "accuracy",
     "--format": "{format}",
@@ -274,13 +311,14 @@ ARGUMENTS = {
     "--mode": "{mode}",
     "--model": "resnet20",
     "--momentum": "0.9",
+    "--network": "timm:resnet18",
     "--num_gpus": "0",
     "--optimizer": "muon",
     "--phase_boundary": "next",
     "--phases": "0:16,1:24",
     "--precision": "fp32",
     "--prune_unscored": "--keep_checkpoint_max 2",
-    "--quantize": "int8 --execution_mode tflite_accuracy",
+    "--quantize": "int8",
     "--recipe": "demo",
     "--resnet_depth": "50",
     "--root_data_dir": ".",
@@ -316,6 +354,8 @@ def refusal(mode, flag, folder, mirror):
         command = command.removesuffix(" --benchmark_methods fashion_mnist_inference_cpu")
     output_format = "onnx" if mode == "export" else "json"
     arguments = ARGUMENTS.get(flag, "2").format(mode=mode, mirror=mirror, format=output_format)
+    if flag == "--quantize" and mode == "benchmark":
+        arguments += " --execution_mode tflite_accuracy"
     finished = execute([*command.split(), flag, *arguments.split()], folder)
     if mode == "benchmark":
         has_begun = finished.returncode == 0 and "fashion_mnist_inference_cpu" in finished.stdout
@@ -324,27 +364,34 @@ def refusal(mode, flag, folder, mirror):
     return None if has_begun else f"status {finished.returncode}: {finished.stderr}"
 
 
+def listed_flags(archives, mode):
+    """Those that the mode's help has listed in any release."""
+    of_releases = [json.loads((archive / "release.json").read_text())["flags"] for archive in archives.values()]
+    assert all(flags.keys() == SHORT_COMMANDS.keys() for flags in of_releases)
+    return {flag for flags in of_releases for flag in flags[mode]} - DELETED_FLAGS
+
+
 @pytest.mark.parametrize("mode", SHORT_COMMANDS)
-def test_every_released_flag_is_accepted_in_every_mode(release, tmp_path, mirror, mode):
-    assert release["flags"].keys() == SHORT_COMMANDS.keys()
+def test_each_mode_accepts_its_released_flags_and_the_tpu_scripts(archives, tmp_path, mirror, mode):
     (tmp_path / "empty.toml").touch()
-    flags = set(UNLISTED_FLAGS.split()).union(*release["flags"].values())
+    flags = listed_flags(archives, mode).union(TPU_SCRIPT_FLAGS.split())
+    flags |= {flag for flag, modes in UNLISTED_FLAGS.items() if mode in modes}
     # These two end the command before the rest is parsed, and have the next test.
     flags -= {"--help", "--version"}
     refusals = {flag: refusal(mode, flag, tmp_path, mirror) for flag in sorted(flags)}
-    if mode == "benchmark":
-        # Release 1 refuses these on purpose, because to ignore a target would let a benchmark pass unchecked.
-        for flag in ("--target", "--stop_at_target"):
-            message = refusals.pop(flag)
-            assert message.startswith("status 2") and "--min_top_1" in message
     refused = [f"{flag}: {message}" for flag, message in refusals.items() if message]
     assert not refused, "".join(refused)
     assert refusal(mode, "--invented_flag", tmp_path, mirror).startswith("status 2")
+    if mode == "benchmark":
+        # To ignore a target would let a benchmark pass unchecked.
+        for flag in ("--target", "--stop_at_target"):
+            message = refusal(mode, flag, tmp_path, mirror)
+            assert message.startswith("status 2") and "--min_top_1" in message
 
 
 @pytest.mark.parametrize("mode", SHORT_COMMANDS)
-def test_help_lists_the_released_flags(release, tmp_path, mode):
+def test_help_lists_the_released_flags(archives, tmp_path, mode):
     for program in ("trainer", "evaluator"):
         listed = re.findall(r"--\w+", succeed([program, "--mode", mode, "--help"], tmp_path).stdout)
-        assert set(release["flags"][mode]) - set(listed) == set()
+        assert listed_flags(archives, mode) - set(listed) == set()
         assert succeed([program, "--mode", mode, "--version"], tmp_path).stdout.startswith(f"{program} ")

@@ -7,23 +7,16 @@ use dawnwatch_core::config::{Crop, Interpolation};
 use dawnwatch_eval::{Engine, Pattern};
 use dawnwatch_models::checkpoint::NetworkRecipe;
 
-use super::values::{channels, count, crop, time};
-use super::{MAX_STEPS, heading};
-
-#[derive(Args, Clone)]
-#[command(rename_all = "snake_case", next_help_heading = heading::OTHER_TRAINERS)]
-pub struct CheckpointFlag {
-    /// One checkpoint in place of --model_dir: a file, a model's folder, or hf:OWNER/MODEL
-    #[arg(id = "checkpoint", long = "checkpoint", value_name = "FILE", conflicts_with = "model_dir")]
-    pub path: Option<PathBuf>,
-}
+use super::heading;
+use super::values::{MAX_STEPS, channels, count, crop, time};
 
 /// How to read another trainer's model directory.
-#[derive(Args, Clone)]
+#[derive(Args)]
 #[command(rename_all = "snake_case", next_help_heading = heading::OTHER_TRAINERS)]
-pub struct ForeignRunFlags {
-    #[command(flatten)]
-    pub names: PatternFlag,
+pub struct OtherTrainerFlags {
+    /// Checkpoints' paths in the model directory, with a group named step, epoch, or epoch0 (counted from zero)
+    #[arg(long, value_name = "REGEX")]
+    pub checkpoint_pattern: Option<Pattern>,
     /// The steps in an epoch, where the run does not record its epochs
     #[arg(long, value_name = "N", value_parser = count(1..=MAX_STEPS))]
     pub steps_per_epoch: Option<usize>,
@@ -32,15 +25,7 @@ pub struct ForeignRunFlags {
     pub start_time: Option<f64>,
 }
 
-#[derive(Args, Clone)]
-#[command(rename_all = "snake_case", next_help_heading = heading::OTHER_TRAINERS)]
-pub struct PatternFlag {
-    /// Checkpoints' paths in the model directory, with a group named step, epoch, or epoch0 (counted from zero)
-    #[arg(id = "checkpoint_pattern", long = "checkpoint_pattern", value_name = "REGEX")]
-    pub pattern: Option<Pattern>,
-}
-
-#[derive(Args, Clone)]
+#[derive(Args)]
 #[command(rename_all = "snake_case", next_help_heading = heading::OTHER_TRAINERS)]
 pub struct PreprocessingFlags {
     /// How images are resized [default: as the run records, or bilinear]
@@ -62,7 +47,7 @@ pub struct PreprocessingFlags {
 }
 
 /// For a network that is no plain ResNet.
-#[derive(Args, Clone)]
+#[derive(Args)]
 #[command(rename_all = "snake_case", next_help_heading = heading::OTHER_TRAINERS)]
 pub struct NetworkFlags {
     /// timm:NAME, torchvision:NAME, or FILE.py:FUNCTION that returns the model [default: as the run records]
@@ -71,25 +56,14 @@ pub struct NetworkFlags {
     /// pytorch scores in your own PyTorch, on its GPU if it has one. auto does so only where ours cannot
     #[arg(long, default_value = "auto", ignore_case = true, conflicts_with = "eval_command")]
     pub engine: Engine,
-    #[command(flatten)]
-    pub python: PythonFlag,
+    /// The Python that builds networks [default: the one that dawnwatch is in]
+    #[arg(long, value_name = "PROGRAM")]
+    python: Option<PathBuf>,
 }
 
-#[derive(Args, Clone)]
-#[command(rename_all = "snake_case", next_help_heading = heading::OTHER_TRAINERS)]
-pub struct PythonFlag {
-    /// The Python that builds networks [default: the one that dawnwatch is in], or has LiteRT for a benchmark
-    #[arg(id = "python", long = "python", value_name = "PROGRAM")]
-    path: Option<PathBuf>,
-}
-
-impl PythonFlag {
-    pub fn given(&self) -> Option<PathBuf> {
-        self.path.clone()
-    }
-
+impl NetworkFlags {
     /// Without the flag, that of the environment that this program is installed in, or else the usual one.
-    pub fn program(&self) -> PathBuf {
+    pub fn python(&self) -> PathBuf {
         let beside = || {
             let folder = std::env::current_exe().and_then(std::fs::canonicalize).ok()?.parent()?.to_owned();
             ["python3", "python.exe", "../python.exe"]
@@ -97,6 +71,6 @@ impl PythonFlag {
                 .into_iter()
                 .find(|path| path.is_file())
         };
-        self.given().or_else(beside).unwrap_or_else(|| if cfg!(windows) { "python" } else { "python3" }.into())
+        self.python.clone().or_else(beside).unwrap_or_else(|| if cfg!(windows) { "python" } else { "python3" }.into())
     }
 }

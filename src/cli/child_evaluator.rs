@@ -10,60 +10,36 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use clap::Args;
 
-use super::flags::{
-    CheckpointFlag, ChildFlags, CommandFlags, DataFlags, DtypeFlag, ImageSizeFlag, ModelDirFlag, OnceFlag, PatternFlag,
-    SmallCopiesFlag, WeightsFlag,
-};
+use super::flags::{ChildFlags, DataFlags};
 use super::given_flags::{GivenFlag, GivenFlags};
+use super::modes::{EvalArgs, TrainArgs};
 use super::signals::Stop;
 use super::status::{FAILURE, INCOMPLETE, MISSED, SUCCESS, TIMED_OUT};
 use super::terminal;
-use super::train::TrainArgs;
-
-/// What the evaluator never takes over from its trainer's command line.
-#[derive(Args)]
-struct NotPassedOn {
-    #[command(flatten)]
-    command: CommandFlags,
-    #[command(flatten)]
-    child: ChildFlags,
-    // It scores all of this run's checkpoints.
-    #[command(flatten)]
-    model_dir: ModelDirFlag,
-    #[command(flatten)]
-    checkpoint: CheckpointFlag,
-    #[command(flatten)]
-    pattern: PatternFlag,
-    #[command(flatten)]
-    once: OnceFlag,
-    // This is for `--init_checkpoint`.
-    #[command(flatten)]
-    weights: WeightsFlag,
-    // Mixed precision is for training: scores stay comparable in fp32.
-    #[command(flatten)]
-    dtype: DtypeFlag,
-}
 
 /// The evaluator's command line, from its trainer's.
 pub fn arguments(args: &TrainArgs, given: &GivenFlags, model_dir: &Path) -> Vec<OsString> {
-    let mut flags = given.without::<NotPassedOn>();
+    // `--weights` is for `--init_checkpoint`, and mixed precision for training: scores stay comparable in fp32.
+    let mut flags = given.only::<EvalArgs>().without::<ChildFlags>().except(&["config", "once", "weights", "dtype"]);
     if args.training.use_synthetic_data {
-        flags = flags.without::<DataFlags>().without::<SmallCopiesFlag>();
+        flags = flags.without::<DataFlags>().except(&["data_dir_small"]);
     }
     if args.run.schedule.phases.is_none() {
         // It is then the size trained at, and a later plain evaluator must find its own rows.
-        flags = flags.without::<ImageSizeFlag>();
+        flags.remove("image_size");
     }
-    flags.push(GivenFlag::text("mode", "eval"));
+    // Of a flag given twice, the later one counts.
+    if args.training.replicas.cpu_replicas.is_some() {
+        flags.push(GivenFlag::text("device", "cpu"));
+    }
     flags.push(GivenFlag::text("model_dir", model_dir));
-    flags.push(GivenFlag::switched_on("supervised"));
-    flags.to_arguments()
+    flags.push(GivenFlag::switch("supervised", true));
+    [vec!["eval".into()], flags.to_arguments()].concat()
 }
 
 /// Killed when dropped.
-pub struct Companion {
+pub struct ChildEvaluator {
     arguments: Vec<OsString>,
     process: Child,
     relay: Option<JoinHandle<()>>,
@@ -71,7 +47,7 @@ pub struct Companion {
     may_end: Arc<AtomicBool>,
 }
 
-impl Companion {
+impl ChildEvaluator {
     pub fn start(arguments: Vec<OsString>) -> Result<Self> {
         let mut command = Command::new(std::env::current_exe().context("cannot find this program to start it again")?);
         // The pipe to its input closes however this process ends; see `end_with_parent`.
@@ -104,7 +80,9 @@ impl Companion {
         }
         match exit_code(status) {
             Some(code @ (SUCCESS | FAILURE | INCOMPLETE | TIMED_OUT | MISSED)) => Ok(Some(code)),
-            _ => bail!("the evaluator crashed ({status}); the checkpoints are intact, and `evaluator` can score them"),
+            _ => bail!(
+                "the evaluator crashed ({status}); the checkpoints are intact, and `dawnwatch eval` can score them"
+            ),
         }
     }
 
@@ -120,7 +98,7 @@ impl Companion {
     }
 }
 
-impl Drop for Companion {
+impl Drop for ChildEvaluator {
     fn drop(&mut self) {
         self.may_end.store(true, Ordering::SeqCst);
         if self.process.kill().is_ok() {
