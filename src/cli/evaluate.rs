@@ -81,7 +81,7 @@ fn score_checkpoint(args: &EvalArgs, checkpoint: &Path) -> Result<u8> {
     let settings = settings::for_evaluation(args, Vec::new())?;
     let location = settings::locate(checkpoint)?;
     let device = scoring_device(&settings.hardware)?;
-    let checkpoint = SingleCheckpoint::open(&location, &settings.run, &settings.scoring)?;
+    let checkpoint = SingleCheckpoint::open(&location, &settings)?;
     if args.child.is_in_a_benchmark() {
         checkpoint.check_runs_on(&device)?;
     }

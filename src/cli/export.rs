@@ -7,7 +7,6 @@ use dawnwatch_core::config::Normalization;
 use dawnwatch_core::run::names;
 use dawnwatch_core::run::run_file::RunFile;
 use dawnwatch_data::{DataSet, FolderRule, Purpose, Request};
-use dawnwatch_eval as eval;
 use dawnwatch_eval::single::{Exportable, SingleCheckpoint};
 use dawnwatch_models::checkpoint::native::Metadata;
 use dawnwatch_models::checkpoint::sidecar::CONFIG;
@@ -15,6 +14,7 @@ use dawnwatch_models::checkpoint::{Location, WEIGHTS_IN_A_FOLDER};
 use dawnwatch_models::export;
 use dawnwatch_models::export::best_and_final::{ExportKind, METRICS, has_our_config};
 use dawnwatch_report::{Criteria, ReadOptions, Run, best};
+use dawnwatch_runs::flags::{self, DataSettings};
 use dawnwatch_storage as storage;
 use dawnwatch_train::size_thread_pool;
 
@@ -38,10 +38,9 @@ pub fn run(args: &ExportArgs, given: &GivenFlags) -> Result<u8> {
     };
     // The checkpoint is opened as an evaluator with these flags would open it.
     let mut settings = settings::for_evaluation(&given.parse()?, Vec::new())?;
-    settings.scoring.network = None;
+    settings.run.purpose = flags::Purpose::Export;
     size_thread_pool(settings.hardware.threads);
-    let Exportable { weights, metadata, run } =
-        SingleCheckpoint::open(&location, &settings.run, &settings.scoring)?.into_exportable()?;
+    let Exportable { weights, metadata, run } = SingleCheckpoint::open(&location, &settings)?.into_exportable()?;
 
     let Destination { file, folder } = choose_destination(args, format, &metadata);
     let is_the_source = storage::is_same_file(&file, Path::new(&location.path()));
@@ -51,12 +50,9 @@ pub fn run(args: &ExportArgs, given: &GivenFlags) -> Result<u8> {
     }
 
     let images = match args.quantization.quantize {
-        Some(_) => Some(calibration_images(
-            &settings.scoring.data,
-            run.as_ref(),
-            &metadata,
-            args.quantization.calibration_images,
-        )?),
+        Some(_) => {
+            Some(calibration_images(&settings.run.data, run.as_ref(), &metadata, args.quantization.calibration_images)?)
+        }
         None => None,
     };
     write_file(&file, &export::encode(format, weights, &metadata, images.as_deref())?)?;
@@ -167,7 +163,7 @@ fn check_folder(path: &Path, format: export::Format, metadata: &Metadata) -> Res
 }
 
 fn calibration_images(
-    settings: &eval::DataSettings,
+    settings: &DataSettings,
     run: Option<&RunFile>,
     metadata: &Metadata,
     count: usize,

@@ -27,7 +27,7 @@ pub fn time_inference(args: &EvalArgs, checkpoint: &Path) -> Result<u8> {
     let settings = settings::for_evaluation(args, Vec::new())?;
     let device = scoring_device(&settings.hardware)?;
     let location = settings::locate(checkpoint)?;
-    let checkpoint = SingleCheckpoint::open(&location, &settings.run, &settings.scoring)?;
+    let checkpoint = SingleCheckpoint::open(&location, &settings)?;
     let (tally, seconds) = checkpoint.measure_latency(&device)?;
     print_report(args.child, ChildReport::on(&[device]).with_latencies(seconds), Some(&tally));
     Ok(SUCCESS)
@@ -38,7 +38,7 @@ pub fn print_inputs(args: &EvalArgs, checkpoint: &Path) -> Result<u8> {
     let settings = settings::for_evaluation(args, Vec::new())?;
     let location = settings::locate(checkpoint)?;
     let mut output = std::io::stdout().lock();
-    let checkpoint = SingleCheckpoint::open(&location, &settings.run, &settings.scoring)?;
+    let checkpoint = SingleCheckpoint::open(&location, &settings)?;
     checkpoint.for_each_input(&Device::CPU, |pixels, label| {
         let mut words = vec![(label as i32).to_le_bytes()];
         words.extend(pixels.iter().map(|value| value.to_le_bytes()));

@@ -13,6 +13,7 @@ use dawnwatch_data::{ClassList, DEFAULT_VAL_SPLIT, remote};
 use dawnwatch_eval as eval;
 use dawnwatch_eval::backlog::Policy;
 use dawnwatch_models::checkpoint::{Location, hub};
+use dawnwatch_runs::flags::{DataSettings, Flags, PreprocessingFlags, Purpose, ScheduleFlags};
 use dawnwatch_storage::is_url;
 use dawnwatch_train as train;
 use dawnwatch_train::ranks::Ranks;
@@ -71,12 +72,12 @@ fn default_split_of_earlier_start(args: &TrainArgs) -> Option<f64> {
     RunFile::read(&*storage).ok()??.config.data.val_split.filter(|&share| share == DEFAULT_VAL_SPLIT)
 }
 
-pub fn for_evaluation(args: &EvalArgs, flags_superseded_by_run_json: Vec<String>) -> Result<eval::Settings> {
+pub fn for_evaluation(args: &EvalArgs, superseded_by_run_json: Vec<String>) -> Result<eval::Settings> {
     let evaluation = &args.evaluation;
     let watching = &evaluation.watching;
     Ok(eval::Settings {
-        run: run_settings(args, flags_superseded_by_run_json),
-        scoring: scoring_settings(args)?,
+        run: run_flags(args, superseded_by_run_json)?,
+        scoring: scoring_settings(args),
         hardware: evaluator_hardware(args)?,
         outputs: eval::OutputSettings {
             names: evaluation.name.evaluation(),
@@ -106,16 +107,17 @@ pub fn for_evaluation(args: &EvalArgs, flags_superseded_by_run_json: Vec<String>
     })
 }
 
-fn run_settings(args: &EvalArgs, flags_superseded_by_run_json: Vec<String>) -> eval::RunSettings {
+fn run_flags(args: &EvalArgs, superseded_by_run_json: Vec<String>) -> Result<Flags> {
     let EvalArgs { model, run, evaluation, other_trainer, preprocessing, .. } = args;
     let schedule = schedule_overrides(model, run);
-    eval::RunSettings {
+    Ok(Flags {
+        purpose: if evaluation.eval_command.is_some() { Purpose::Command } else { Purpose::Scoring },
         weight_set: model.weights,
         image_size: model.image_size,
         boundary: evaluation.phase_boundary,
         pattern: other_trainer.checkpoint_pattern.clone(),
         start_time: other_trainer.start_time.map(WallTime::from_unix_seconds),
-        schedule: eval::ScheduleFlags {
+        schedule: ScheduleFlags {
             recipe: run.schedule.recipe(),
             phases: schedule.phases,
             epochs: schedule.epochs,
@@ -124,21 +126,32 @@ fn run_settings(args: &EvalArgs, flags_superseded_by_run_json: Vec<String>) -> e
             train_images: run.schedule.num_train_images.map(|images| images as u64),
             batch_size: schedule.batch_size.map(|images| images as u64),
         },
-        preprocessing: eval::PreprocessingFlags {
+        preprocessing: PreprocessingFlags {
             interpolation: preprocessing.interpolation,
             crop_pct: preprocessing.crop_pct,
             mean: preprocessing.mean,
             std: preprocessing.std,
             ignore_saved: preprocessing.ignore_saved_preprocessing,
         },
-        flags_superseded_by_run_json,
-    }
+        data: DataSettings {
+            classes: read_classes(model)?,
+            source: fetch_data(&model.data)?,
+            small_copies: run.data_dir_small.clone(),
+            class_count: run.num_label_classes,
+            cache_bytes: run.cache_bytes(),
+        },
+        network: args.network.network.clone(),
+        wants_pytorch: args.network.engine == eval::Engine::Pytorch,
+        tta: evaluation.scoring.tta,
+        rescore: evaluation.rescore,
+        clock: evaluation.clock.kind,
+        superseded_by_run_json,
+    })
 }
 
 fn network_settings(args: &EvalArgs) -> eval::NetworkSettings {
     let devices = &args.run.hardware.devices;
     eval::NetworkSettings {
-        named: args.network.network.clone(),
         engine: args.network.engine,
         python: args.network.python(),
         worker_sources: crate::python_worker::SOURCES,
@@ -162,26 +175,18 @@ fn evaluator_hardware(args: &EvalArgs) -> Result<Hardware> {
     Ok(if args.network.engine == eval::Engine::Pytorch { on_cpu } else { asked })
 }
 
-fn scoring_settings(args: &EvalArgs) -> Result<eval::ScoringSettings> {
-    let EvalArgs { model, run, evaluation, .. } = args;
-    Ok(eval::ScoringSettings {
-        data: eval::DataSettings {
-            classes: read_classes(model)?,
-            source: fetch_data(&model.data)?,
-            small_copies: run.data_dir_small.clone(),
-            class_count: run.num_label_classes,
-            cache_bytes: run.cache_bytes(),
-        },
+fn scoring_settings(args: &EvalArgs) -> eval::ScoringSettings {
+    let evaluation = &args.evaluation;
+    eval::ScoringSettings {
         command: evaluation.eval_command.clone(),
         command_timeout: Duration::from_secs_f64(evaluation.eval_command_timeout),
         network: Some(network_settings(args)),
-        tta: evaluation.scoring.tta,
         batch_size: evaluation.scoring.eval_batch_size,
         max_batches: evaluation.eval_steps,
         skip_bad_images: evaluation.scoring.skip_bad_images,
         slices: evaluation.slices.clone(),
         save_predictions: evaluation.save_predictions,
-    })
+    }
 }
 
 pub fn hardware(model: &ModelFlags, run: &RunFlags, replicas: &ReplicaFlags, requires_dtype: bool) -> Result<Hardware> {

@@ -4,7 +4,6 @@ use std::time::Instant;
 
 use dawnwatch_core::config::{WeightSet, format_epoch};
 use dawnwatch_core::progress::{OnProgress, counted};
-use dawnwatch_core::run::lineage::LaterFile;
 use dawnwatch_core::run::score::{Score, Status, Tally};
 use dawnwatch_core::units::{Step, WallTime};
 use dawnwatch_runs::error::CheckpointError;
@@ -72,10 +71,7 @@ pub fn score(
         tally: result.tally,
         ..blank
     };
-    let later_files: Option<Vec<_>> = run.later_files(step).map(|files| {
-        files.iter().map(|file| LaterFile { is_older: file.is_older, is_present: file.is_present }).collect()
-    });
-    scores.lineage().detect_rollback(&mut score, earlier.as_ref(), later_files.as_deref());
+    scores.lineage().detect_rollback(&mut score, earlier.as_ref(), run.later_files(step).as_deref());
     let ScoreResult { predictions, predictions_file, .. } = result;
     Ok(Attempt::Scored(Box::new(NewScore { score, predictions, predictions_file, began })))
 }

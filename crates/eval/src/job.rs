@@ -5,13 +5,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use dawnwatch_models::device::Device;
 use dawnwatch_runs::directory::FoundIn;
+use dawnwatch_runs::opening::Context;
 use dawnwatch_runs::search;
 use dawnwatch_storage::{Moved, StorageHandle, open_folder, without_waiting};
 
 use crate::evaluator::Evaluator;
 use crate::notifications::Notifications;
 use crate::outcome::Outcome;
-use crate::run_directory::{self, Detected, RunContext};
+use crate::run_directory::{self, Detected};
 use crate::settings::Settings;
 use crate::stages::{EvalIo, Stages};
 use crate::tick::{StartOver, Tick, WouldBlock};
@@ -22,7 +23,8 @@ const SETTLING_POLL: Duration = Duration::from_millis(100);
 pub struct Job<'a> {
     io: EvalIo<'a>,
     settings: &'a Settings,
-    context: RunContext<'a>,
+    device: &'a Device,
+    context: Context<'a>,
     starts_at: Instant,
     notifications: Notifications,
     /// For the time without a run.
@@ -43,23 +45,31 @@ impl<'a> Job<'a> {
         if !has_own_output_dir {
             io.output_dir.never_make_again();
         }
-        let context = RunContext {
+        let context = Context {
             model_dir: io.model_dir,
             output_dir: io.output_dir,
             has_own_output_dir,
             found_in: None,
-            settings: &settings.run,
-            scoring: &settings.scoring,
-            outputs: &settings.outputs,
+            flags: &settings.run,
+            names: &settings.outputs.names,
             settle_time: settings.backlog.settle_time,
-            device,
             is_once: watch.once,
             has_waited: false,
         };
         let starts_at = Instant::now() + watch.start_delay;
         let notifications = Notifications::new(watch.notify_path.clone().filter(|_| !watch.once));
         let waiter = Waiter::new(watch, starts_at);
-        Self { io, settings, context, starts_at, notifications, waiter, last_choice: String::new(), evaluator: None }
+        Self {
+            io,
+            settings,
+            device,
+            context,
+            starts_at,
+            notifications,
+            waiter,
+            last_choice: String::new(),
+            evaluator: None,
+        }
     }
 
     /// Does one piece of work, or says when to come back.
@@ -138,7 +148,7 @@ impl<'a> Job<'a> {
 
     /// Also returns the folder that it looked in last: `--model_dir`, or one below it.
     fn detect(&mut self) -> Result<(Detected, StorageHandle)> {
-        let detected = run_directory::detect(&self.context)?;
+        let detected = run_directory::detect(self.context, self.settings, self.device)?;
         let may_search = self.settings.run.pattern.is_none() && !self.settings.watch.started_by_trainer;
         if may_search
             && matches!(detected, Detected::Nothing(_))
@@ -147,8 +157,8 @@ impl<'a> Job<'a> {
             let folder = open_folder(&**self.io.model_dir, &found_in.folder)?;
             folder.never_make_again();
             let output_dir = self.output_dir(&folder);
-            let context = RunContext { model_dir: &folder, output_dir, found_in: Some(&found_in), ..self.context };
-            return Ok((run_directory::detect(&context)?, folder));
+            let context = Context { model_dir: &folder, output_dir, found_in: Some(&found_in), ..self.context };
+            return Ok((run_directory::detect(context, self.settings, self.device)?, folder));
         }
         Ok((detected, self.io.model_dir.clone()))
     }

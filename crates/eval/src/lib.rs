@@ -39,8 +39,6 @@ mod stages;
 mod tick;
 mod waiting;
 
-pub use dawnwatch_runs::flags::{DataSettings, PreprocessingFlags, RunSettings, ScheduleFlags};
-pub use dawnwatch_runs::pattern::Pattern;
 pub use eval_command::EvalCommand;
 pub use outcome::Outcome;
 pub use scheduler::run;

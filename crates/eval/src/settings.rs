@@ -3,19 +3,18 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use dawnwatch_core::config::{Hardware, Tta};
+use dawnwatch_core::config::Hardware;
 use dawnwatch_core::run::clock::Clock;
 use dawnwatch_core::run::names::EvalNames;
-use dawnwatch_models::checkpoint::NetworkRecipe;
 use dawnwatch_report::Criteria;
-use dawnwatch_runs::flags::{DataSettings, Flags, Purpose, RunSettings};
+use dawnwatch_runs::flags::Flags;
 use dawnwatch_storage::Sharing;
 
 use super::eval_command::EvalCommand;
 use crate::backlog::Policy;
 
 pub struct Settings {
-    pub run: RunSettings,
+    pub run: Flags,
     pub scoring: ScoringSettings,
     pub hardware: Hardware,
     pub outputs: OutputSettings,
@@ -33,14 +32,11 @@ impl Settings {
 
 /// How one checkpoint is scored.
 pub struct ScoringSettings {
-    pub data: DataSettings,
     /// `--eval_command`, which then reads the checkpoints and the images itself.
     pub command: Option<EvalCommand>,
     pub command_timeout: Duration,
-    /// `None` where only our ResNets are of use, as for an export.
+    /// `None` where no Python may be used.
     pub network: Option<NetworkSettings>,
-    /// `None` leaves it to the run's recipe.
-    pub tta: Option<Tta>,
     pub batch_size: usize,
     /// `--eval_steps`.
     pub max_batches: Option<usize>,
@@ -49,32 +45,9 @@ pub struct ScoringSettings {
     pub save_predictions: bool,
 }
 
-impl ScoringSettings {
-    /// As they bear on reading a run or a checkpoint.
-    pub fn flags(&self, run: &RunSettings) -> Flags {
-        let network = self.network.as_ref();
-        Flags {
-            purpose: match (&self.command, network) {
-                (Some(_), _) => Purpose::Command,
-                (None, Some(_)) => Purpose::Scoring,
-                (None, None) => Purpose::Export,
-            },
-            run: run.clone(),
-            data: self.data.clone(),
-            network: network.and_then(|network| network.named.clone()),
-            wants_pytorch: network.is_some_and(|network| network.engine == Engine::Pytorch),
-            tta: self.tta,
-            rescore: network.is_some_and(|network| network.describes_afresh),
-            clock: Clock::Wall,
-        }
-    }
-}
-
 /// How to score a network that is no ResNet of ours.
 #[derive(Clone)]
 pub struct NetworkSettings {
-    /// `--network`.
-    pub named: Option<NetworkRecipe>,
     pub engine: Engine,
     pub python: PathBuf,
     /// The names and contents of the files that it is to run.

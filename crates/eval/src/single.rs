@@ -15,7 +15,7 @@ use dawnwatch_models::device::Device;
 use dawnwatch_runs::evidence::records::Records;
 use dawnwatch_runs::evidence::stored::StoredScores;
 use dawnwatch_runs::evidence::{Evidence, Subject};
-use dawnwatch_runs::flags::{RunSettings, check_class_order};
+use dawnwatch_runs::flags::{Flags, check_class_order};
 use dawnwatch_runs::resolve::spec::RunSpec;
 use dawnwatch_runs::trainers::dawnwatch::find_run;
 use dawnwatch_storage::StorageHandle;
@@ -26,11 +26,11 @@ use super::engines::{Model, Planner, TimedClassifier};
 use super::open::{Checkpoint, final_error};
 use super::run_directory::Gatherer;
 use super::scoring::{ScoreRequest, Scorer, Validation};
-use super::settings::ScoringSettings;
+use super::settings::Settings;
 
 /// One opened checkpoint, with what is known of it.
 pub struct SingleCheckpoint<'a> {
-    settings: &'a RunSettings,
+    flags: &'a Flags,
     gatherer: Gatherer<'a>,
     checkpoint: Checkpoint,
     spec: RunSpec,
@@ -60,17 +60,17 @@ fn cache_for(location: &Location) -> Result<StorageHandle> {
 }
 
 impl<'a> SingleCheckpoint<'a> {
-    pub fn open(location: &Location, settings: &'a RunSettings, scoring: &'a ScoringSettings) -> Result<Self> {
-        let flags = scoring.flags(settings);
+    pub fn open(location: &Location, settings: &'a Settings) -> Result<Self> {
+        let flags = &settings.run;
         let store =
             Store { outputs: cache_for(location)?, names: EvalNames::default(), model_dir: location.storage.clone() };
-        let records = Records::read(&*location.storage, location, &flags)?;
+        let records = Records::read(&*location.storage, location, flags)?;
         let run = find_run(&*location.storage, records.run_id())?;
-        let mut gatherer = Gatherer::new(flags, scoring, store, &records);
+        let mut gatherer = Gatherer::new(settings, store, &records);
         let mut evidence = Evidence::new(Subject::Checkpoint(run.clone().map(Box::new)), records);
         let spec = gatherer.settle(&mut evidence, &StoredScores::default(), location, None)?;
         let checkpoint = gatherer.checkpoint.take().context("the checkpoint has not been opened")?;
-        Ok(Self { settings, gatherer, checkpoint, image_size: spec.transform.size.value, spec, run })
+        Ok(Self { flags, gatherer, checkpoint, image_size: spec.transform.size.value, spec, run })
     }
 
     pub fn score(mut self, device: &Device, on_progress: OnProgress) -> Result<SingleScore> {
@@ -121,7 +121,7 @@ impl<'a> SingleCheckpoint<'a> {
             bail!("{path} is an export already; give the checkpoint that it was made from");
         };
         ensure!(weights.are_finite(), "{path} has weights that are not finite; choose an earlier one");
-        let listed = self.gatherer.flags.data.classes.as_ref();
+        let listed = self.flags.data.classes.as_ref();
         let classes = class_names(weights.architecture.classes, listed, self.spec.classes.as_deref())?;
         let image_size = self.image_size;
         let preprocessing = self.spec.transform.preprocessing();
@@ -144,10 +144,10 @@ impl<'a> SingleCheckpoint<'a> {
 
     /// Also logs how the checkpoint will be scored.
     fn scorer(&mut self, device: &Device) -> Result<Scorer> {
-        let settings = self.settings;
+        let flags = self.flags;
         let scorer = self.gatherer.scorer(&self.spec, device)?;
-        let has_phases = settings.schedule.phases.is_some() || settings.schedule.recipe.is_some();
-        if has_phases && settings.image_size.is_none() {
+        let has_phases = flags.schedule.phases.is_some() || flags.schedule.recipe.is_some();
+        if has_phases && flags.image_size.is_none() {
             log::warn!("phases are unused for one checkpoint; --image_size gives its size");
         }
         let weights = self.checkpoint.weight_set.map(|set| format!(" ({set} weights)")).unwrap_or_default();

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use dawnwatch_core::run::lineage::LaterFile;
 use dawnwatch_core::units::{Step, WallTime};
 use dawnwatch_models::checkpoint::native::Metadata;
 use dawnwatch_models::checkpoint::sidecar::Sidecar;
@@ -36,15 +37,6 @@ pub trait RunDirectory {
     fn has_successor(&mut self) -> bool {
         false
     }
-}
-
-/// A checkpoint of a later step than some other.
-#[derive(Clone, Copy)]
-pub struct LaterFile {
-    /// Whether it was written no later than that other.
-    pub is_older: bool,
-    /// Whether the trainer still has it.
-    pub is_present: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -12,10 +12,17 @@ use dawnwatch_models::checkpoint::NetworkRecipe;
 
 use crate::pattern::Pattern;
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Flags {
     pub purpose: Purpose,
-    pub run: RunSettings,
+    pub pattern: Option<Pattern>,
+    pub weight_set: Option<WeightSet>,
+    /// `None` scores each checkpoint at the size it was trained at.
+    pub image_size: Option<usize>,
+    pub boundary: PhaseBoundary,
+    pub start_time: Option<WallTime>,
+    pub schedule: ScheduleFlags,
+    pub preprocessing: PreprocessingFlags,
     pub data: DataSettings,
     pub network: Option<NetworkRecipe>,
     /// `--engine pytorch`.
@@ -23,11 +30,14 @@ pub struct Flags {
     pub tta: Option<Tta>,
     pub rescore: bool,
     pub clock: Clock,
+    /// The names of the given flags that a `run.json` makes needless.
+    pub superseded_by_run_json: Vec<String>,
 }
 
 /// What the checkpoints are read for.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Purpose {
+    #[default]
     Scoring,
     /// `--eval_command`, which reads the checkpoints and the images itself.
     Command,
@@ -39,21 +49,6 @@ impl Flags {
     pub fn has_command(&self) -> bool {
         self.purpose == Purpose::Command
     }
-}
-
-/// How to find a run's checkpoints, and what to assume where the run does not describe itself.
-#[derive(Clone)]
-pub struct RunSettings {
-    pub weight_set: Option<WeightSet>,
-    /// `None` scores each checkpoint at the size it was trained at.
-    pub image_size: Option<usize>,
-    pub boundary: PhaseBoundary,
-    pub pattern: Option<Pattern>,
-    pub start_time: Option<WallTime>,
-    pub schedule: ScheduleFlags,
-    pub preprocessing: PreprocessingFlags,
-    /// The names of the given flags that a `run.json` makes needless.
-    pub flags_superseded_by_run_json: Vec<String>,
 }
 
 /// Another trainer's schedule, as far as flags give it.

@@ -67,7 +67,7 @@ pub fn watch(context: Context) -> Result<Detected<(WatchedRun, StoredScores)>> {
     let Context { flags, output_dir, .. } = context;
     let storage = &**context.model_dir;
     let place = storage.locate("");
-    let mut discovery = Discovery::new(flags.run.pattern.as_ref(), flags.has_command(), context.settle_time);
+    let mut discovery = Discovery::new(flags.pattern.as_ref(), flags.has_command(), context.settle_time);
     // Before the scan, or a last checkpoint and its `DONE` could both arrive in between.
     let was_done_at_start = !context.has_waited && DoneFile::read(storage)? == DoneFile::Present;
     let scan = discovery.scan(storage)?;
@@ -86,7 +86,7 @@ pub fn watch(context: Context) -> Result<Detected<(WatchedRun, StoredScores)>> {
         let contents = contents(storage, &scan)?;
         return Ok(Detected::Nothing(format!("{place} has no {} and no checkpoints{contents}", names::RUN)));
     };
-    if flags.run.pattern.is_none() && native::may_be_ours(storage, &first.file.entry)? {
+    if flags.pattern.is_none() && native::may_be_ours(storage, &first.file.entry)? {
         let missing =
             format!("{place} has checkpoints like ours but no {} (--checkpoint scores one without it)", names::RUN);
         return Ok(Detected::Starting(missing));

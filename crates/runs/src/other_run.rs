@@ -6,12 +6,13 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use dawnwatch_core::progress::duration;
 use dawnwatch_core::run::gaps::Gap;
+use dawnwatch_core::run::lineage::LaterFile;
 use dawnwatch_core::run::names::DONE;
 use dawnwatch_core::run::run_file::RunFile;
 use dawnwatch_core::units::{Step, WallTime};
 use dawnwatch_storage::Entry;
 
-use crate::directory::{FoundIn, LaterFile, Listing, Load, RunDirectory, RunProgress, TrainerState};
+use crate::directory::{FoundIn, Listing, Load, RunDirectory, RunProgress, TrainerState};
 use crate::error::CheckpointError;
 use crate::evidence::records::Records;
 use crate::hours;
@@ -87,7 +88,7 @@ impl OtherRun {
     fn is_replaced_by_another_run(&self) -> Result<bool> {
         let storage = &*self.files.storage;
         let start = self.timeline.start_file.map(|start| start.content);
-        Ok((self.files.flags.run.pattern.is_none() && RunFile::read_if_ours(storage)?.is_some())
+        Ok((self.files.flags.pattern.is_none() && RunFile::read_if_ours(storage)?.is_some())
             || StartFile::read(storage)?.is_some_and(|now| Some(now.content) != start))
     }
 

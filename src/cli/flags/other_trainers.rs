@@ -4,8 +4,9 @@ use std::path::PathBuf;
 
 use clap::Args;
 use dawnwatch_core::config::{Crop, Interpolation};
-use dawnwatch_eval::{Engine, Pattern};
+use dawnwatch_eval::Engine;
 use dawnwatch_models::checkpoint::NetworkRecipe;
+use dawnwatch_runs::pattern::Pattern;
 
 use super::heading;
 use super::values::{MAX_STEPS, channels, count, crop, time};

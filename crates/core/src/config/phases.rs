@@ -18,9 +18,10 @@ pub fn parse_image_size(text: &str) -> Result<usize, String> {
 }
 
 /// Which phase a checkpoint saved exactly at a phase's end is scored in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum PhaseBoundary {
+    #[default]
     Own,
     Next,
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use dawnwatch_core::config::{Preprocessing, Tta};
+use dawnwatch_core::config::Preprocessing;
 use dawnwatch_data::DataSet;
 use dawnwatch_models::checkpoint::Location;
 use dawnwatch_models::device::Device;
@@ -24,11 +24,11 @@ use crate::engines::Planner;
 use crate::engines::described::{DescribedNetwork, Store};
 use crate::open::{Checkpoint, Expected, Loader, final_error};
 use crate::scoring::{Scorer, SmallCopies, Validation};
-use crate::settings::ScoringSettings;
+use crate::settings::{ScoringSettings, Settings};
 
 /// It keeps what it has opened on the way, so that nothing is opened twice.
 pub struct Gatherer<'a> {
-    pub flags: Flags,
+    flags: &'a Flags,
     scoring: &'a ScoringSettings,
     store: Store,
     images: ImageReader,
@@ -40,7 +40,8 @@ pub struct Gatherer<'a> {
 }
 
 impl<'a> Gatherer<'a> {
-    pub fn new(flags: Flags, scoring: &'a ScoringSettings, store: Store, records: &Records) -> Self {
+    pub fn new(settings: &'a Settings, store: Store, records: &Records) -> Self {
+        let Settings { run: flags, scoring, .. } = settings;
         let run_folder = local_path(&*store.model_dir, "");
         Self {
             scoring,
@@ -48,7 +49,7 @@ impl<'a> Gatherer<'a> {
             images: ImageReader { trainer: records.trainer, run_folder, cache_bytes: flags.data.cache_bytes },
             data: None,
             validation: None,
-            loader: Loader { expected: Expected::Native, weight_set: flags.run.weight_set },
+            loader: Loader { expected: Expected::Native, weight_set: flags.weight_set },
             checkpoint: None,
             flags,
         }
@@ -71,7 +72,7 @@ impl<'a> Gatherer<'a> {
             });
         }
         loop {
-            let need = match resolve(&self.flags, evidence, stored) {
+            let need = match resolve(self.flags, evidence, stored) {
                 Ok(spec) => {
                     spec.warnings.iter().for_each(|warning| log::warn!("{warning}"));
                     return Ok(spec);
@@ -103,7 +104,7 @@ impl<'a> Gatherer<'a> {
     fn network(&mut self, source: NetworkSource, checkpoint: &Location, evidence: &Evidence) -> Result<NetworkFacts> {
         let is_graph = source == NetworkSource::Graph;
         let store = self.store.clone();
-        let settings = || self.scoring.network.as_ref().context("only a ResNet can be exported");
+        let settings = || self.scoring.network.as_ref().context("its network needs Python");
         self.loader.expected = match source {
             NetworkSource::BuiltIn | NetworkSource::Graph => Expected::AnyFormat,
             NetworkSource::Command => Expected::LeftToCommand,
@@ -151,7 +152,7 @@ impl<'a> Gatherer<'a> {
         request: &DataRequest,
         candidates: &[Candidate],
     ) -> Result<Option<Candidate>> {
-        let validation = self.open_validation(request, None, Preprocessing::TORCHVISION)?;
+        let validation = self.open_validation(request, None)?;
         let validated = run.validated_checkpoints();
         let open = |index: usize| {
             let (step, found, _) = &validated[index];
@@ -165,17 +166,20 @@ impl<'a> Gatherer<'a> {
         Ok(found)
     }
 
-    fn open_validation(
-        &mut self,
-        request: &DataRequest,
-        small: Option<SmallCopies>,
-        preprocessing: Preprocessing,
-    ) -> Result<Validation> {
+    /// Its preprocessing is still to be set.
+    fn open_validation(&mut self, request: &DataRequest, small: Option<SmallCopies>) -> Result<Validation> {
         let data = match self.data.take().filter(|(opened, _)| opened == request) {
             Some((_, data)) => data,
             None => self.images.open(request)?.0,
         };
-        Validation::new(data, small, preprocessing, Tta::None, self.scoring)
+        Validation::new(
+            data,
+            small,
+            Preprocessing::TORCHVISION,
+            self.flags.tta.unwrap_or_default(),
+            &self.flags.data,
+            self.scoring,
+        )
     }
 
     pub fn scorer(&mut self, spec: &RunSpec, device: &Device) -> Result<Scorer> {
@@ -194,7 +198,7 @@ impl<'a> Gatherer<'a> {
                 let small = uses_small_copies.then(|| images.small_copies(full.val_split)).transpose();
                 let small = small.context("--data_dir_small")?.flatten();
                 let small = small.and_then(|(data, up_to)| SmallCopies::of(data, up_to));
-                Validation::new(full, small, preprocessing, spec.tta, self.scoring)
+                Validation::new(full, small, preprocessing, spec.tta, &self.flags.data, self.scoring)
             }
             DataSpec::Images { request, small_copies, allows_spare_outputs } => {
                 let mut small = None;
@@ -203,7 +207,7 @@ impl<'a> Gatherer<'a> {
                 }
                 let mut validation = match self.validation.take() {
                     Some(validation) => validation,
-                    None => self.open_validation(request, small, preprocessing)?,
+                    None => self.open_validation(request, small)?,
                 };
                 validation.set_preprocessing(preprocessing);
                 if *allows_spare_outputs {

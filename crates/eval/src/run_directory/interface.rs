@@ -1,41 +1,16 @@
-//! What is needed to open a run, and what that gives.
+//! A run that is ready to score.
 
 use std::ops::{Deref, DerefMut};
-use std::time::Duration;
 
 use dawnwatch_core::run::basis::Basis;
 use dawnwatch_core::run::conditions::Conditions;
 use dawnwatch_core::units::Step;
-use dawnwatch_models::device::Device;
-use dawnwatch_runs::directory::{FoundIn, Header, RunDirectory, RunProgress};
+use dawnwatch_runs::directory::{Header, RunDirectory, RunProgress};
 use dawnwatch_runs::error::CheckpointError;
-use dawnwatch_runs::flags::RunSettings;
-use dawnwatch_storage::{Entry, StorageHandle};
+use dawnwatch_storage::Entry;
 
 use crate::open::{Checkpoint, Loader};
 use crate::scoring::Scorer;
-use crate::settings::{OutputSettings, ScoringSettings};
-
-/// What is needed to recognise a run and to prepare its scoring.
-#[derive(Clone, Copy)]
-pub struct RunContext<'a> {
-    pub model_dir: &'a StorageHandle,
-    pub output_dir: &'a StorageHandle,
-    /// Whether `--output_dir` names another folder than `--model_dir`.
-    pub has_own_output_dir: bool,
-    /// `None` if `model_dir` is `--model_dir` itself.
-    pub found_in: Option<&'a FoundIn>,
-    pub settings: &'a RunSettings,
-    pub scoring: &'a ScoringSettings,
-    pub outputs: &'a OutputSettings,
-    /// `--settle_secs`.
-    pub settle_time: Duration,
-    pub device: &'a Device,
-    /// `--once`.
-    pub is_once: bool,
-    /// Whether the evaluator has already looked once, and found no run.
-    pub has_waited: bool,
-}
 
 pub type Detected = dawnwatch_runs::directory::Detected<OpenedRun>;
 

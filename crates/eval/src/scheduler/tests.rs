@@ -4,15 +4,12 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
-use dawnwatch_core::config::{
-    DataRecord, DataSource, Overrides, PhaseBoundary, PhaseList, Recipe, RecipeName, RunConfig,
-};
+use dawnwatch_core::config::{DataRecord, DataSource, Overrides, PhaseList, Recipe, RecipeName, RunConfig};
 use dawnwatch_core::run::names::{self, EvalNames};
 use dawnwatch_core::run::run_file::RunFile;
 use dawnwatch_core::units::{Step, WallTime};
 use dawnwatch_models::builtin::Role;
 use dawnwatch_models::checkpoint::native::{self, Metadata};
-use dawnwatch_runs::flags::{DataSettings, PreprocessingFlags, RunSettings, ScheduleFlags};
 use dawnwatch_storage::StorageHandle;
 use tempfile::TempDir;
 
@@ -27,36 +24,11 @@ const LABELS: [usize; 8] = [0, 1, 1, 2, 2, 2, 2, 2];
 
 fn settings() -> Settings {
     Settings {
-        run: RunSettings {
-            weight_set: None,
-            image_size: None,
-            boundary: PhaseBoundary::Own,
-            pattern: None,
-            start_time: None,
-            schedule: ScheduleFlags {
-                recipe: None,
-                phases: None,
-                epochs: None,
-                last_step: None,
-                steps_per_epoch: None,
-                train_images: None,
-                batch_size: None,
-            },
-            preprocessing: PreprocessingFlags {
-                interpolation: None,
-                crop_pct: None,
-                mean: None,
-                std: None,
-                ignore_saved: false,
-            },
-            flags_superseded_by_run_json: Vec::new(),
-        },
+        run: Default::default(),
         scoring: ScoringSettings {
-            data: DataSettings { source: None, small_copies: None, classes: None, class_count: None, cache_bytes: 0 },
             command: None,
             command_timeout: HOUR,
             network: None,
-            tta: None,
             batch_size: 8,
             max_batches: None,
             skip_bad_images: false,

@@ -82,12 +82,12 @@ pub struct Validation {
 }
 
 impl Validation {
-    /// `usual_tta` is for when `--tta` is not given.
     pub fn new(
         data: DataSet,
         small: Option<SmallCopies>,
         preprocessing: Preprocessing,
-        usual_tta: Tta,
+        tta: Tta,
+        data_settings: &DataSettings,
         settings: &ScoringSettings,
     ) -> Result<Self> {
         let images = data.validation.clone().filter(|images| images.len() > 0).with_context(|| {
@@ -101,7 +101,7 @@ impl Validation {
                 images.len()
             );
         }
-        let class_count = ExpectedClasses::of(&data, &settings.data)?;
+        let class_count = ExpectedClasses::of(&data, data_settings)?;
         let mut slices = None;
         if let Some(path) = &settings.slices {
             let names: Vec<_> = (0..images.len()).map(|index| images.name(index)).collect();
@@ -115,12 +115,12 @@ impl Validation {
             images,
             small,
             preprocessing,
-            tta: settings.tta.unwrap_or(usual_tta),
+            tta,
             slices,
             class_names: data.classes,
             class_count,
             skip_bad_images: settings.skip_bad_images,
-            cache_bytes: settings.data.cache_bytes,
+            cache_bytes: data_settings.cache_bytes,
             cache: Cache::new(0, 0),
             cached_size: None,
         })

@@ -37,7 +37,7 @@ pub fn timeline(inputs: &Inputs, directory: &Directory, schedule: Schedule) -> T
     let clock = &directory.clock;
     let saved = directory.checkpoints.values().map(|found| found.file.modified());
     let first_saved = saved.fold(directory.first.0.file.modified(), WallTime::min);
-    let start = (flags.run.start_time.map(given))
+    let start = (flags.start_time.map(given))
         .or(clock.start_file.map(|start| recorded(start.content, START)))
         .or(earlier.and_then(of_earlier_rows))
         .or(clock
@@ -94,7 +94,7 @@ fn why_untrusted(inputs: &Inputs, directory: &Directory, first_saved: WallTime) 
     // A copy would have written the trainer's first file along with the rest.
     let has_older_record = matches!(inputs.records.trainer.conventions().start, StartTrace::File(_))
         && directory.clock.trace.is_some_and(|time| first_saved.duration_since(time) > START_TOLERANCE);
-    let looks_copied = are_all_at_once(&files) && inputs.flags.run.start_time.is_none() && !has_older_record;
+    let looks_copied = are_all_at_once(&files) && inputs.flags.start_time.is_none() && !has_older_record;
     // A rollback leaves files out of order too. One that has kept its time since it was scored rules out a copy.
     let is_as_scored = inputs.stored.own.as_ref().is_some_and(|rows| {
         directory.checkpoints.get(&rows.step).is_some_and(|found| Some(found.file.entry.version) == rows.timed_version)

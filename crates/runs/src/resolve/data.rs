@@ -24,7 +24,7 @@ pub fn resolve(inputs: &Inputs, schedule: Option<&Schedule>) -> Result<(DataSpec
             DataSpec::ForCommand(flags.data.source.as_ref().or(run.map(|run| &run.config.data.source)).cloned())
         }
         (Purpose::Scoring, Some(run)) => {
-            DataSpec::OfOwnRun { run: Box::new(run.clone()), uses_small_copies: flags.run.image_size.is_none() }
+            DataSpec::OfOwnRun { run: Box::new(run.clone()), uses_small_copies: flags.image_size.is_none() }
         }
         (Purpose::Scoring, None) => return of_another_trainer(inputs, schedule),
     };

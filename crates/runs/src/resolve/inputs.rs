@@ -96,7 +96,7 @@ impl<'a> Inputs<'a> {
 
     /// Our run whose data and recipe are followed.
     pub fn own_run(&self) -> Option<&'a RunFile> {
-        let is_followed = self.flags.has_command() || !self.flags.run.preprocessing.ignore_saved;
+        let is_followed = self.flags.has_command() || !self.flags.preprocessing.ignore_saved;
         match &self.evidence.subject {
             Subject::OwnRun(run) => Some(run),
             Subject::Checkpoint(run) => run.as_deref().filter(|_| is_followed),
@@ -122,6 +122,6 @@ impl<'a> Inputs<'a> {
     }
 
     pub fn scores_the_validated_weights(&self) -> bool {
-        self.flags.run.weight_set.is_none_or(|set| set == self.validated_weights().unwrap_or(WeightSet::Raw))
+        self.flags.weight_set.is_none_or(|set| set == self.validated_weights().unwrap_or(WeightSet::Raw))
     }
 }

@@ -96,5 +96,5 @@ fn source(inputs: &Inputs) -> Result<Sourced<NetworkSource>, Unresolved> {
 pub fn weights(inputs: &Inputs) -> Option<Sourced<WeightSet>> {
     let place = format!("what {} validates", inputs.records.trainer.name());
     let by_trainer = inputs.validated_weights().map(|set| Sourced::recorded(set, &place));
-    inputs.flags.run.weight_set.map(Sourced::flag).or(by_trainer)
+    inputs.flags.weight_set.map(Sourced::flag).or(by_trainer)
 }

@@ -71,8 +71,7 @@ pub(super) fn of_directory(inputs: &Inputs, directory: &Directory) -> Result<Sch
 impl Schedule {
     /// It needs only a first look at the directory, so that checkpoints can be held while the rest is read.
     pub fn resolve(flags: &Flags, files: &[CheckpointFile], stored: &StoredScores) -> Result<Self> {
-        let settings = &flags.run;
-        let given = &settings.schedule;
+        let given = &flags.schedule;
         let earlier = stored.own.as_ref().and_then(|rows| Some((rows.basis.as_ref()?, &rows.conditions.method)));
         let counting = earlier.map_or_else(|| infer_counting(files, given.gives_epoch_length()), |it| it.0.counting);
         let found = Numbering { counting, steps_per_epoch: None }.number(files).checkpoints;
@@ -100,17 +99,17 @@ impl Schedule {
         let recipe = given.recipe.map(Recipe::named);
         let last_epoch = given.epochs.or(recipe.as_ref().filter(|_| is_fast_recipe).map(|recipe| recipe.epochs));
         let step_of_last_epoch = last_epoch.zip(trainers_steps).map(|(epochs, steps)| step_at(epochs, steps));
-        let one_size = settings.image_size.map(|size| PhaseList(vec![(0.0, size)]));
+        let one_size = flags.image_size.map(|size| PhaseList(vec![(0.0, size)]));
         Ok(Self {
             numbering: Numbering { counting, steps_per_epoch: steps_per_epoch.as_ref().map(|steps| steps.value) },
             steps_per_epoch,
             epoch_size,
-            steps_per_phase_epoch: match settings.boundary {
+            steps_per_phase_epoch: match flags.boundary {
                 PhaseBoundary::Own => trainers_steps,
                 PhaseBoundary::Next => whole_steps,
             },
             phases: one_size.or(given.phases.clone()).or(recipe.and_then(|recipe| recipe.fixed_phases())),
-            boundary: settings.boundary,
+            boundary: flags.boundary,
             last_step: given.last_step.into_iter().chain(step_of_last_epoch).min(),
             last_epoch: if trainers_steps.is_none() { last_epoch } else { None },
         })

@@ -14,16 +14,16 @@ use crate::evidence::Directory;
 use crate::evidence::stored::StoredRows;
 
 pub fn of_own_run(inputs: &Inputs, run: &RunFile) -> TableSpec {
-    let settings = &inputs.flags.run;
-    if !settings.flags_superseded_by_run_json.is_empty() {
-        let unused = settings.flags_superseded_by_run_json.join(", ");
+    let flags = inputs.flags;
+    if !flags.superseded_by_run_json.is_empty() {
+        let unused = flags.superseded_by_run_json.join(", ");
         inputs.warn(format!("run.json describes this run, so these are unused: {unused}"));
     }
     TableSpec {
         run_id: run.run_id.clone(),
-        size_rule: match settings.image_size {
+        size_rule: match flags.image_size {
             Some(pixels) => SizeRule::Fixed { pixels },
-            None => SizeRule::AsTrained { boundary: settings.boundary },
+            None => SizeRule::AsTrained { boundary: flags.boundary },
         },
         steps_per_epoch: None,
         hours_from: None,
@@ -47,7 +47,7 @@ pub fn of_other_run(
     let is_fixed = own_size(inputs).is_none() && transform.size.value != USUAL_IMAGE_SIZE;
     let size_rule = schedule.size_rule(records.sidecar.image_size.or(is_fixed.then_some(transform.size.value)));
     let by_files = if timeline.start_file.is_some() { HoursFrom::StartFile } else { HoursFrom::FirstTrace };
-    let hours_from = flags.run.start_time.map_or(by_files, HoursFrom::Given);
+    let hours_from = flags.start_time.map_or(by_files, HoursFrom::Given);
 
     let mut statements = statements.to_vec();
     for size in statements.iter_mut().filter(|it| it.topic == Topic::Size && schedule.has_several_sizes()) {

@@ -5,10 +5,9 @@ use std::path::PathBuf;
 use std::time::{Duration, UNIX_EPOCH};
 
 use dawnwatch_core::config::{
-    Crop, DataRecord, DataSource, FloatType, Framing, Interpolation, PhaseBoundary, Preprocessing, Recipe, RecipeName,
-    RunConfig, WeightSet,
+    Crop, DataRecord, DataSource, FloatType, Framing, Interpolation, Preprocessing, Recipe, RecipeName, RunConfig,
+    WeightSet,
 };
-use dawnwatch_core::run::clock::Clock;
 use dawnwatch_core::run::conditions::{DataId, ScoredBy};
 use dawnwatch_core::run::run_file::RunFile;
 use dawnwatch_core::units::{Step, WallTime};
@@ -27,7 +26,7 @@ use crate::evidence::images::{ImageFacts, ImageSizes};
 use crate::evidence::network::{NamedBy, NetworkFacts, StoredNetwork};
 use crate::evidence::records::Records;
 use crate::evidence::stored::StoredRows;
-use crate::flags::{DataSettings, Purpose, RunSettings};
+use crate::flags::{DataSettings, Purpose};
 use crate::record::Record;
 use crate::trainers::interface::{Epoch, Facts, Places, RecordedTransform};
 use crate::trainers::tensorflow_tpu::TensorflowTpu;
@@ -68,27 +67,8 @@ fn recipe(name: &str) -> NetworkRecipe {
 impl Case {
     /// A loop that records nothing, on photographs in `--data_dir`.
     fn new() -> Self {
-        let run = RunSettings {
-            weight_set: None,
-            image_size: None,
-            boundary: PhaseBoundary::Own,
-            pattern: None,
-            start_time: None,
-            schedule: Default::default(),
-            preprocessing: Default::default(),
-            flags_superseded_by_run_json: Vec::new(),
-        };
         let data = DataSettings { source: Some(DataSource::Path("photos".into())), ..DataSettings::default() };
-        let flags = Flags {
-            purpose: Purpose::Scoring,
-            run,
-            data,
-            network: None,
-            wants_pytorch: false,
-            tta: None,
-            rescore: false,
-            clock: Clock::Wall,
-        };
+        let flags = Flags { data, ..Flags::default() };
         let records = Records {
             path: "run/first".into(),
             kind: Kind::Tensors,
@@ -263,7 +243,7 @@ fn the_crop() {
         (|case| case.is_timm(json!({"model": "resnet18", "crop_pct": 0.8})), "centre crop of 0.8 (from the checkpoint's args)"),
         (|case| case.evidence.records.sidecar.preprocessing = Some((centre(0.7), CONFIG)), "centre crop of 0.7 (from config.json)"),
         (Case::is_native, "centre crop of 0.6 (from ours)"),
-        (|case| case.flags.run.preprocessing.crop_pct = Some(Crop::Share(0.5)), "centre crop of 0.5 (from --crop_pct)"),
+        (|case| case.flags.preprocessing.crop_pct = Some(Crop::Share(0.5)), "centre crop of 0.5 (from --crop_pct)"),
     ]);
 }
 
@@ -281,7 +261,7 @@ fn a_match() {
         (|case| { case.evidence.matched = Some(Some((centre(1.0), 224))); case.store_rows(); case.evidence.matched = None },
             "centre crop of 1 (reproduces the trainer's accuracy)"),
         (|case| case.stored.of_default_name = case.stored.own.take(), "centre crop of 1 (reproduces the trainer's accuracy)"),
-        (|case| case.flags.run.preprocessing.crop_pct = Some(Crop::Share(0.5)), "centre crop of 0.5 (from --crop_pct)"),
+        (|case| case.flags.preprocessing.crop_pct = Some(Crop::Share(0.5)), "centre crop of 0.5 (from --crop_pct)"),
         (|case| { case.stored.own = case.stored.of_default_name.take(); case.flags.rescore = true }, "try 18 candidates"),
     ]);
 }
@@ -290,8 +270,8 @@ fn a_match() {
 #[rustfmt::skip]
 fn no_match_is_sought_where_the_trainers_accuracy_cannot_confirm_it() {
     let reasons: [fn(&mut Case); 4] = [
-        |case| case.flags.run.weight_set = Some(WeightSet::Ema),
-        |case| case.flags.run.schedule.phases = Some("0:64,1:128".parse().unwrap()),
+        |case| case.flags.weight_set = Some(WeightSet::Ema),
+        |case| case.flags.schedule.phases = Some("0:64,1:128".parse().unwrap()),
         |case| case.is_timm(json!({"model": "resnet18"})),
         |case| case.files.clear(),
     ];
@@ -317,7 +297,7 @@ fn a_match_confirms_the_other_assumptions() {
 fn what_sets_a_recorded_or_an_earlier_crop_aside() {
     check(said(Topic::Crop), &[
         (|case| case.is_timm(json!({"model": "resnet18"})), "centre crop of 0.95 (from timm's defaults for resnet18)"),
-        (|case| case.flags.run.preprocessing.ignore_saved = true, "centre crop of 0.875 (assumed; set it with --crop_pct)"),
+        (|case| case.flags.preprocessing.ignore_saved = true, "centre crop of 0.875 (assumed; set it with --crop_pct)"),
         (|case| { case.store_rows(); case.images().sizes.small_side = Some(32) }, "centre crop of 0.875 (assumed; set it with --crop_pct)"),
         // Rows without a basis keep a usual value, which needed no flag.
         (|case| case.stored.own.as_mut().unwrap().basis = None, "centre crop of 0.875 (assumed; set it with --crop_pct)"),
@@ -327,7 +307,7 @@ fn what_sets_a_recorded_or_an_earlier_crop_aside() {
     ]);
     check(said(Topic::Crop), &[
         (Case::is_tpu_script, "centre crop of size/(size+32) (from tensorflow/tpu's script)"),
-        (|case| { case.flags.run.preprocessing.ignore_saved = true; case.images().sizes.small_side = Some(32) },
+        (|case| { case.flags.preprocessing.ignore_saved = true; case.images().sizes.small_side = Some(32) },
             "centre crop of size/(size+32) (assumed; set it with --crop_pct)"),
     ]);
     check(said(Topic::Crop), &[(|case| {
@@ -348,8 +328,8 @@ fn the_size() {
             "56 pixels (from config.json)"),
         (|case| case.evidence.records.own_size = Some(64), "64 pixels (from the checkpoint)"),
         (|case| case.network().own_size = Some(72), "72 pixels (from the checkpoint)"),
-        (|case| case.flags.run.schedule.phases = Some("0:80,5:88".parse().unwrap()), "phases 0:80,5:88 (from --image_size or --phases)"),
-        (|case| case.flags.run.image_size = Some(96), "96 pixels (from --image_size or --phases)"),
+        (|case| case.flags.schedule.phases = Some("0:80,5:88".parse().unwrap()), "phases 0:80,5:88 (from --image_size or --phases)"),
+        (|case| case.flags.image_size = Some(96), "96 pixels (from --image_size or --phases)"),
     ]);
 }
 
@@ -360,13 +340,13 @@ fn the_filter_and_the_normalisation() {
         (|_| {}, "bilinear (assumed; set it with --interpolation)"),
         (|case| case.evidence.records.kind = Kind::Keras, "TensorFlow bilinear (assumed; set it with --interpolation)"),
         (|case| case.is_timm(json!({"model": "resnet18", "interpolation": "bicubic"})), "bicubic (from the checkpoint's args)"),
-        (|case| case.flags.run.preprocessing.interpolation = Some(Interpolation::Lanczos), "Lanczos (from --interpolation)"),
+        (|case| case.flags.preprocessing.interpolation = Some(Interpolation::Lanczos), "Lanczos (from --interpolation)"),
     ]);
     check(said(Topic::Normalization), &[
         (|_| {}, "mean [0.485, 0.456, 0.406], std [0.229, 0.224, 0.225] (assumed; set it with --mean or --std)"),
         (|case| case.is_timm(json!({"model": "resnet18", "mean": [0.5], "std": [0.25]})),
             "mean [0.5, 0.5, 0.5], std [0.25, 0.25, 0.25] (from the checkpoint's args)"),
-        (|case| case.flags.run.preprocessing.mean = Some([0.1; 3]), "mean [0.1, 0.1, 0.1], std [0.25, 0.25, 0.25] (from --mean or --std)"),
+        (|case| case.flags.preprocessing.mean = Some([0.1; 3]), "mean [0.1, 0.1, 0.1], std [0.25, 0.25, 0.25] (from --mean or --std)"),
         (|case| case.network().takes_bytes = true,
             "mean [0.0, 0.0, 0.0], std [0.003921569, 0.003921569, 0.003921569] (from the network's input, which takes bytes)"),
     ]);
@@ -390,9 +370,9 @@ fn the_exif_rotation() {
 #[rustfmt::skip]
 fn overriding_the_run_is_warned_of() {
     check(warnings, &[
-        (|case| { case.is_timm(json!({"model": "resnet18", "crop_pct": 0.8})); case.flags.run.image_size = Some(96) }, ""),
-        (|case| case.flags.run.preprocessing.crop_pct = Some(Crop::Share(0.8)), ""),
-        (|case| case.flags.run.preprocessing.crop_pct = Some(Crop::Squash), "--crop_pct overrides the crop from the checkpoint's args"),
+        (|case| { case.is_timm(json!({"model": "resnet18", "crop_pct": 0.8})); case.flags.image_size = Some(96) }, ""),
+        (|case| case.flags.preprocessing.crop_pct = Some(Crop::Share(0.8)), ""),
+        (|case| case.flags.preprocessing.crop_pct = Some(Crop::Squash), "--crop_pct overrides the crop from the checkpoint's args"),
     ]);
 }
 
@@ -436,7 +416,7 @@ fn the_networks_name_and_weights() {
     check(said(Topic::Weights), &[
         (|_| {}, ""),
         (|case| case.has_pickle(json!({"arch": "net", "epoch": 0, "version": 2, "state_dict_ema": {}})), "EMA (from what timm validates)"),
-        (|case| case.flags.run.weight_set = Some(WeightSet::Raw), "raw (from --weights)"),
+        (|case| case.flags.weight_set = Some(WeightSet::Raw), "raw (from --weights)"),
     ]);
     check(|spec| spec.fp32_because.unwrap_or_default().into(), &[
         (|_| {}, ""),
@@ -512,18 +492,18 @@ fn the_epochs() {
     check(with_steps, &[
         (|case| case.has_files(&["step_7.pt"]),
             "refused: the epoch of run/first is not known; give --steps_per_epoch, or --num_train_images with --train_batch_size"),
-        (|case| (case.flags.run.schedule.train_images, case.flags.run.schedule.batch_size) = (Some(105), Some(10)),
+        (|case| (case.flags.schedule.train_images, case.flags.schedule.batch_size) = (Some(105), Some(10)),
             "Some(11): 11 steps each (assumed; set it with --steps_per_epoch or --checkpoint_pattern)"),
         (|case| case.has_files(&["step_20.pt"]), "Some(10): 10 steps each (from --num_train_images and --train_batch_size)"),
         (|case| { case.store_rows(); case.has_files(&["step_22.pt"]) },
             "Some(10): 10 steps each (assumed; set it with --steps_per_epoch or --checkpoint_pattern)"),
-        (|case| case.flags.run.schedule.steps_per_epoch = Some(7), "Some(7): 7 steps each (from --steps_per_epoch or --checkpoint_pattern)"),
+        (|case| case.flags.schedule.steps_per_epoch = Some(7), "Some(7): 7 steps each (from --steps_per_epoch or --checkpoint_pattern)"),
     ]);
     check(with_steps, &[
         (Case::is_tpu_script, "Some(1251): 1251 steps each (from --num_train_images and --train_batch_size)"),
-        (|case| case.flags.run.schedule.batch_size = Some(100), "Some(12811): 12811 steps each (from --num_train_images and --train_batch_size)"),
+        (|case| case.flags.schedule.batch_size = Some(100), "Some(12811): 12811 steps each (from --num_train_images and --train_batch_size)"),
     ]);
-    check(with_steps, &[(|case| case.flags.run.schedule.recipe = Some(RecipeName::ImagenetResnet50),
+    check(with_steps, &[(|case| case.flags.schedule.recipe = Some(RecipeName::ImagenetResnet50),
         "Some(1251): 1251 steps each (from --num_train_images and --train_batch_size)")]);
 }
 
@@ -542,7 +522,7 @@ fn the_start() {
         (|case| case.clock.empty_start = Some(at(10_800)), "03:00:00 UTC (from the time of the empty START)"),
         (|case| { case.store_rows(); case.clock.empty_start = Some(at(14_400)) }, "03:00:00 UTC (from the time of the empty START)"),
         (|case| case.clock.start_file = Some(StartFile { content: at(18_000), modified: at(18_000) }), "05:00:00 UTC (from START)"),
-        (|case| case.flags.run.start_time = Some(at(21_600)), "06:00:00 UTC (from --start_time)"),
+        (|case| case.flags.start_time = Some(at(21_600)), "06:00:00 UTC (from --start_time)"),
     ]);
 }
 
@@ -595,12 +575,12 @@ fn our_own_run() {
         (|case| {
             case.files.clear();
             case.evidence = Evidence::new(Subject::OwnRun(own_run()), Records::of_own_run(&own_run()));
-            case.flags.run.preprocessing.crop_pct = Some(Crop::Share(0.5));
+            case.flags.preprocessing.crop_pct = Some(Crop::Share(0.5));
         }, "centre crop of 1, Flip, held out: true"),
         // Flags can change the preprocessing of one of its checkpoints.
         (|case| { case.evidence.subject = Subject::Checkpoint(Some(own_run())); case.evidence.network = Some(NetworkFacts::default()) },
             "centre crop of 0.5, Flip, held out: true"),
-        (|case| { case.flags.run.preprocessing.ignore_saved = true; case.evidence.images = Case::new().evidence.images },
+        (|case| { case.flags.preprocessing.ignore_saved = true; case.evidence.images = Case::new().evidence.images },
             "centre crop of 0.5, None, held out: false"),
         (|case| case.flags.tta = Some(Tta::Selective), "centre crop of 0.5, Selective, held out: false"),
     ]);

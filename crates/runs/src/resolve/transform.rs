@@ -65,7 +65,7 @@ impl<T: Copy + PartialEq> Part<T> {
 pub fn resolve(inputs: &Inputs, schedule: Option<&Schedule>) -> Result<Transform> {
     let Inputs { evidence, records, .. } = *inputs;
     // `run.json` makes them needless.
-    let flags = if inputs.is_own_run() { PreprocessingFlags::default() } else { inputs.flags.run.preprocessing };
+    let flags = if inputs.is_own_run() { PreprocessingFlags::default() } else { inputs.flags.preprocessing };
     let recorded = if flags.ignore_saved { RecordedTransform::default() } else { recorded(inputs) };
     let network = evidence.network.as_ref();
     let usual = records.kind.usual_preprocessing();
@@ -76,7 +76,7 @@ pub fn resolve(inputs: &Inputs, schedule: Option<&Schedule>) -> Result<Transform
         topic: Topic::Size,
         flag: match schedule.zip(evidence.directory()) {
             Some((schedule, directory)) => schedule.first_image_size(directory),
-            None => inputs.flags.run.image_size,
+            None => inputs.flags.image_size,
         },
         recorded: own_size(inputs)
             .map(|size| Sourced::recorded(size, "the checkpoint"))

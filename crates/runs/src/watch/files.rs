@@ -31,7 +31,7 @@ pub fn read_sidecar(storage: &dyn Storage, name: &str, flags: &Flags) -> Result<
     if flags.has_command() {
         return Ok(Sidecar::default());
     }
-    Sidecar::of(storage, name, flags.run.preprocessing.ignore_saved)
+    Sidecar::of(storage, name, flags.preprocessing.ignore_saved)
 }
 
 impl RunFiles {

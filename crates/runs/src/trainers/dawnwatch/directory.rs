@@ -11,7 +11,7 @@ use dawnwatch_storage::{Entry, StorageHandle};
 
 use crate::directory::{Listing, Load, RunDirectory, RunProgress, TrainerState};
 use crate::error::CheckpointError;
-use crate::flags::RunSettings;
+use crate::flags::Flags;
 
 pub struct OwnRun {
     storage: StorageHandle,
@@ -27,7 +27,7 @@ pub struct OwnRun {
 }
 
 impl OwnRun {
-    pub fn new(storage: StorageHandle, run: RunFile, settings: &RunSettings) -> Result<Self> {
+    pub fn new(storage: StorageHandle, run: RunFile, flags: &Flags) -> Result<Self> {
         // A `START` that cannot be read is refused before anything is written.
         clock::read_start(&*storage)?;
         Ok(Self {
@@ -36,8 +36,8 @@ impl OwnRun {
             run_version: None,
             journal: journal::Reader::default(),
             newly_saved: Vec::new(),
-            fixed_size: settings.image_size,
-            boundary: settings.boundary,
+            fixed_size: flags.image_size,
+            boundary: flags.boundary,
         })
     }
 
