@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use dawnwatch_core::config::{Choice, write_name};
+use clap::ValueEnum;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+#[value(rename_all = "snake_case")]
 pub enum ExecutionMode {
     #[default]
     Performance,
@@ -15,24 +16,9 @@ pub enum ExecutionMode {
     Inference,
 }
 
-dawnwatch_core::impl_value_enum!(ExecutionMode);
-
-impl Choice for ExecutionMode {
-    const ALL: &[Self] = &[Self::Performance, Self::Accuracy, Self::TfliteAccuracy, Self::Inference];
-
-    fn name(self) -> &'static str {
-        match self {
-            Self::Performance => "performance",
-            Self::Accuracy => "accuracy",
-            Self::TfliteAccuracy => "tflite_accuracy",
-            Self::Inference => "inference",
-        }
-    }
-}
-
 impl std::fmt::Display for ExecutionMode {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write_name(self, f)
+        f.write_str(self.to_possible_value().expect("no mode is skipped").get_name())
     }
 }
 
