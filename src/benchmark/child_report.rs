@@ -3,7 +3,7 @@
 use dawnwatch_models::device::Device;
 use serde::{Deserialize, Serialize};
 
-use super::summary::MemoryUse;
+use super::summary::ProcessInfo;
 
 /// The exit status of a command that this machine cannot run. Automake uses it for a skipped test.
 pub const EXIT_UNSUPPORTED: u8 = 77;
@@ -28,7 +28,7 @@ pub struct ChildReport {
     pub counts: Option<[u64; 3]>,
     pub latency: Option<Latency>,
     /// The kernel's own record, or zero without one. Samples would miss a short peak.
-    pub peak_memory: MemoryUse,
+    pub peak_memory: ProcessInfo,
 }
 
 /// In seconds.
@@ -67,14 +67,14 @@ impl ChildReport {
     }
 }
 
-fn peak_memory() -> MemoryUse {
+fn peak_memory() -> ProcessInfo {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let bytes = |field: &str| {
         let (_, rest) = status.split_once(field)?;
         let kibibytes: u64 = rest.split_whitespace().next()?.parse().ok()?;
         Some(kibibytes << 10)
     };
-    MemoryUse { resident_bytes: bytes("VmHWM:").unwrap_or(0), virtual_bytes: bytes("VmPeak:").unwrap_or(0) }
+    ProcessInfo { max_rss: bytes("VmHWM:").unwrap_or(0), max_vms: bytes("VmPeak:").unwrap_or(0), max_cpu_percent: 0.0 }
 }
 
 #[cfg(test)]

@@ -48,7 +48,7 @@ pub fn run(arguments: &[OsString], supervision: Supervision, peaks: &mut Process
         return Err(failure(status, cause));
     }
     let child_report = read_child_report(output)?;
-    peaks.add_memory_sample(child_report.peak_memory);
+    peaks.add_sample(child_report.peak_memory);
     Ok(child_report)
 }
 

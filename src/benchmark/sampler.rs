@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 
-use super::summary::{MemoryUse, ProcessInfo};
+use super::summary::ProcessInfo;
 
 /// Finding descendants reads every process of the machine, which is too costly to do at each sample.
 const SAMPLES_PER_SEARCH: u32 = 8;
@@ -32,15 +32,13 @@ impl Sampler {
         let wanted = ProcessRefreshKind::nothing().without_tasks().with_memory().with_cpu();
         self.system.refresh_processes_specifics(ProcessesToUpdate::Some(&pids), true, wanted);
 
-        let mut memory = MemoryUse::default();
-        let mut cpu_percent = 0.0;
+        let mut sample = ProcessInfo::default();
         for process in pids.iter().filter_map(|&pid| self.system.process(pid)) {
-            memory.resident_bytes += process.memory();
-            memory.virtual_bytes += process.virtual_memory();
-            cpu_percent += process.cpu_usage();
+            sample.max_rss += process.memory();
+            sample.max_vms += process.virtual_memory();
+            sample.max_cpu_percent += process.cpu_usage();
         }
-        peaks.add_memory_sample(memory);
-        peaks.add_cpu_sample(cpu_percent);
+        peaks.add_sample(sample);
     }
 
     fn find_descendants(&mut self) {

@@ -27,9 +27,9 @@ pub const PEAK_MEMORY: &str = "peak_memory_mb";
 pub struct Metric {
     pub name: String,
     pub value: f64,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub min_value: Option<f64>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub max_value: Option<f64>,
 }
 
@@ -85,20 +85,11 @@ pub struct ProcessInfo {
     pub max_cpu_percent: f32,
 }
 
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub struct MemoryUse {
-    pub resident_bytes: u64,
-    pub virtual_bytes: u64,
-}
-
 impl ProcessInfo {
-    pub fn add_memory_sample(&mut self, memory: MemoryUse) {
-        self.max_rss = self.max_rss.max(memory.resident_bytes);
-        self.max_vms = self.max_vms.max(memory.virtual_bytes);
-    }
-
-    pub fn add_cpu_sample(&mut self, cpu_percent: f32) {
-        self.max_cpu_percent = self.max_cpu_percent.max(cpu_percent);
+    pub fn add_sample(&mut self, sample: Self) {
+        self.max_rss = self.max_rss.max(sample.max_rss);
+        self.max_vms = self.max_vms.max(sample.max_vms);
+        self.max_cpu_percent = self.max_cpu_percent.max(sample.max_cpu_percent);
     }
 }
 
