@@ -1,5 +1,6 @@
 //! What a command tells the harness that has started it.
 
+use dawnwatch_core::run::score::Tally;
 use dawnwatch_models::device::Device;
 use serde::{Deserialize, Serialize};
 
@@ -24,11 +25,15 @@ pub enum ChildTask {
 pub struct ChildReport {
     pub device: Option<String>,
     pub gpus: Vec<String>,
-    /// The images, and those that were right by top-1 and by top-5.
     pub counts: Option<[u64; 3]>,
     pub latency: Option<Latency>,
     /// The kernel's own record, or zero without one. Samples would miss a short peak.
     pub peak_memory: ProcessInfo,
+}
+
+/// The images, and those that were right by top-1 and by top-5.
+pub fn counts(tally: &Tally) -> [u64; 3] {
+    [tally.images, tally.top1_correct, tally.top5_correct]
 }
 
 /// In seconds.

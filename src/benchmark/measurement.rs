@@ -4,15 +4,15 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use dawnwatch_core::config::{RunConfig, Unsupported};
+use dawnwatch_core::config::Unsupported;
 use dawnwatch_core::run::names::{self, EvalNames};
 use dawnwatch_core::run::run_file::RunFile;
-use dawnwatch_core::run::score::{Score, Tally};
+use dawnwatch_core::run::score::Score;
 use dawnwatch_core::units::{Step, WallTime};
 use dawnwatch_storage::{self as storage, Storage};
 
 use super::case::{Bounds, Case, ExecutionMode};
-use super::child_report::ChildReport;
+use super::child_report::{ChildReport, counts};
 use super::process::{self, Supervision};
 use super::summary::{
     EXP_PER_SECOND, LATENCY_MEAN, LATENCY_P50, LATENCY_P99, Metric, PEAK_MEMORY, ProcessInfo, Summary,
@@ -33,17 +33,8 @@ struct Accuracy {
 }
 
 impl Accuracy {
-    fn new(images: u64, top1_correct: u64, top5_correct: u64) -> Self {
+    fn of([images, top1_correct, top5_correct]: [u64; 3]) -> Self {
         Self { images, top1: top1_correct as f64 / images as f64, top5: top5_correct as f64 / images as f64 }
-    }
-
-    fn of_tally(tally: &Tally) -> Self {
-        Self::new(tally.images, tally.top1_correct, tally.top5_correct)
-    }
-
-    fn of_child_report(child_report: &ChildReport) -> Option<Self> {
-        let [images, top1_correct, top5_correct] = child_report.counts?;
-        Some(Self::new(images, top1_correct, top5_correct))
     }
 
     fn meets_lower_bounds(self, bounds: Bounds) -> bool {
@@ -129,7 +120,10 @@ impl<'a> Measurement<'a> {
             let first_step_at = started_at.unix_seconds() + seconds;
             self.record(Metric::new("startup_time", first_step_at - launched_at.unix_seconds()));
         }
-        self.record_config(&config);
+        self.summary.add_extra("model", &config.model);
+        self.summary.add_extra("batch_size", config.batch_size);
+        self.summary.add_extra("train_steps", config.total_steps);
+        self.summary.add_extra("phases", config.phases.describe(config.total_steps, config.steps_per_epoch.get()));
         self.summary.add_extra("seed", seed);
         self.summary.add_extra("resumed", is_resumed);
 
@@ -137,7 +131,7 @@ impl<'a> Measurement<'a> {
         if case.evaluates {
             self.record_time_to_accuracy(&*model_dir)?;
             let last = whole_score(&*model_dir, config.total_steps)?.context("its last checkpoint got no score")?;
-            accuracy = Some(Accuracy::of_tally(&last.tally));
+            accuracy = Some(Accuracy::of(counts(&last.tally)));
         }
         if case.mode == ExecutionMode::Performance {
             remove_weights(&*model_dir)?;
@@ -157,7 +151,7 @@ impl<'a> Measurement<'a> {
             let Some(score) = whole_score(model_dir, step)? else { continue };
             // Not the wall's hours, which would count the time between an interruption and the resume.
             let Some(hours) = score.train_hours else { continue };
-            if Accuracy::of_tally(&score.tally).meets_lower_bounds(bounds) {
+            if Accuracy::of(counts(&score.tally)).meets_lower_bounds(bounds) {
                 self.record(Metric::new(TIME_TO_ACCURACY, 3600.0 * hours));
                 self.record(Metric::new("epochs_to_accuracy", score.epoch));
                 break;
@@ -179,7 +173,7 @@ impl<'a> Measurement<'a> {
             [&["eval".into(), checkpoint, flag("for_benchmark", "inputs")], &case.scoring[..]].concat();
         let scorer = [flag("eval_command", litert.command(&input_arguments)?), flag("eval_command_timeout", "1e9")];
         let child_report = self.run_command("eval", &scorer, &[flag("checkpoint", &file)])?;
-        Ok(Accuracy::of_child_report(&child_report))
+        Ok(child_report.counts.map(Accuracy::of))
     }
 
     fn time_inference(&mut self, checkpoint: &Path) -> Result<Option<Accuracy>> {
@@ -193,7 +187,7 @@ impl<'a> Measurement<'a> {
         self.record(Metric::new(LATENCY_MEAN, 1e3 * latency.mean));
         self.record(Metric::new(LATENCY_P50, 1e3 * latency.p50));
         self.record(Metric::new(LATENCY_P99, 1e3 * latency.p99));
-        Ok(Accuracy::of_child_report(&child_report))
+        Ok(child_report.counts.map(Accuracy::of))
     }
 
     fn run_command(&mut self, mode: &str, arguments: &[OsString], overrides: &[OsString]) -> Result<ChildReport> {
@@ -218,13 +212,6 @@ impl<'a> Measurement<'a> {
             self.summary.add_extra("device", device);
         }
         self.gpus.clone_from(&child_report.gpus);
-    }
-
-    fn record_config(&mut self, config: &RunConfig) {
-        self.summary.add_extra("model", &config.model);
-        self.summary.add_extra("batch_size", config.batch_size);
-        self.summary.add_extra("train_steps", config.total_steps);
-        self.summary.add_extra("phases", config.phases.describe(config.total_steps, config.steps_per_epoch.get()));
     }
 }
 

@@ -20,6 +20,6 @@ mod verdict;
 
 pub use baseline::Baseline;
 pub use case::{Bounds, Case, ExecutionMode};
-pub use child_report::{ChildReport, ChildTask, EXIT_UNSUPPORTED};
+pub use child_report::{ChildReport, ChildTask, EXIT_UNSUPPORTED, counts};
 pub use harness::Harness;
 pub use verdict::{TrialResult, Verdict};

@@ -13,13 +13,12 @@ use super::flags::ChildFlags;
 use super::modes::EvalArgs;
 use super::status::SUCCESS;
 use super::{settings, terminal};
-use crate::benchmark::ChildReport;
+use crate::benchmark::{ChildReport, counts};
 
 /// Prints nothing unless the harness has started this command.
 pub fn print_report(child: ChildFlags, report: ChildReport, tally: Option<&Tally>) {
     if child.is_in_a_benchmark() {
-        let counts = tally.map(|tally| [tally.images, tally.top1_correct, tally.top5_correct]);
-        terminal::print(&ChildReport { counts, ..report }.into_line());
+        terminal::print(&ChildReport { counts: tally.map(counts), ..report }.into_line());
     }
 }
 
