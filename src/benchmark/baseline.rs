@@ -26,14 +26,6 @@ const GATED: [(&str, Better); 6] = [
     (PEAK_MEMORY, Better::Lower),
 ];
 
-/// How the gated metrics have moved, in words.
-#[derive(Default)]
-struct Comparison {
-    changes: Vec<String>,
-    /// The changes that are past the limit.
-    regressions: Vec<String>,
-}
-
 pub struct Baseline {
     /// The summaries of runs that passed, by benchmark.
     earlier: BTreeMap<String, Vec<Summary>>,
@@ -81,10 +73,8 @@ impl Baseline {
     pub fn judge(&self, trials: &mut [TrialResult]) {
         let name = &trials[0].summary.benchmark_result.name;
         let Some(earlier) = self.earlier.get(name) else { return };
-        let comparison = self.compare(earlier, trials);
-        let has_regressed = !comparison.regressions.is_empty();
-        let changes = comparison.changes.join("; ");
-        let regressions = comparison.regressions.join("; ");
+        let (changes, regressions) = self.compare(earlier, trials);
+        let has_regressed = !regressions.is_empty();
         if has_regressed {
             log::warn!("{name} has regressed: {regressions}");
         } else if !changes.is_empty() {
@@ -104,8 +94,10 @@ impl Baseline {
         }
     }
 
-    fn compare(&self, earlier: &[Summary], trials: &[TrialResult]) -> Comparison {
-        let mut comparison = Comparison::default();
+    /// How the gated metrics have moved, in words: all the changes, and those that are past the limit.
+    fn compare(&self, earlier: &[Summary], trials: &[TrialResult]) -> (String, String) {
+        let mut changes = Vec::new();
+        let mut regressions = Vec::new();
         for (metric, better) in GATED {
             let Some(old) = median(earlier, metric).filter(|&old| old > 0.0) else { continue };
             let Some(new) = median(trials.iter().map(|trial| &trial.summary), metric) else { continue };
@@ -115,26 +107,20 @@ impl Baseline {
                 Better::Lower => new - old,
             };
             if worsening > self.max_regression * old {
-                comparison.regressions.push(change.clone());
+                regressions.push(change.clone());
             }
-            comparison.changes.push(change);
+            changes.push(change);
         }
-        comparison
+        (changes.join("; "), regressions.join("; "))
     }
 }
 
 /// The flags whose values differ between a case and an earlier run.
 fn differing_flags(case: &Case, summary: &Summary) -> BTreeSet<String> {
     let old_flags = &summary.benchmark_info.flags;
-    let mut differing = BTreeSet::new();
-    for flag in old_flags.keys().chain(case.flags.keys()) {
-        let old = old_flags.get(flag).and_then(Value::as_str);
-        let new = case.flags.get(flag).map(String::as_str);
-        if old != new {
-            differing.insert(format!("--{flag}"));
-        }
-    }
-    differing
+    let differs =
+        |flag: &&String| old_flags.get(*flag).and_then(Value::as_str) != case.flags.get(*flag).map(String::as_str);
+    old_flags.keys().chain(case.flags.keys()).filter(differs).map(|flag| format!("--{flag}")).collect()
 }
 
 /// Keeps the runs with the case's flags, if there are any. A median over unlike runs would hide a regression.

@@ -138,12 +138,7 @@ impl Catalogue {
                 Some(pattern) => self.matching(pattern)?,
                 None => request.split(',').map(|name| self.named(name.trim())).collect::<Result<_>>()?,
             };
-            for entry in entries {
-                let is_new = seen.insert(&entry.name);
-                if is_new {
-                    chosen.push(entry);
-                }
-            }
+            chosen.extend(entries.into_iter().filter(|&entry| seen.insert(&entry.name)));
         }
         Ok(chosen)
     }

@@ -42,7 +42,7 @@ pub fn run(args: &ExportArgs, given: &GivenFlags) -> Result<u8> {
     size_thread_pool(settings.hardware.threads);
     let Exportable { weights, metadata, run } = SingleCheckpoint::open(&location, &settings)?.into_exportable()?;
 
-    let Destination { file, folder } = choose_destination(args, format, &metadata);
+    let (file, folder) = choose_destination(args, format, &metadata);
     let is_the_source = storage::is_same_file(&file, Path::new(&location.path()));
     ensure!(!is_the_source, "{} is the checkpoint itself; choose another --output", file.display());
     if let Some(folder) = &folder {
@@ -127,22 +127,17 @@ fn choose_checkpoint(args: &ExportArgs, model_dir: &Path) -> Result<Location> {
     Ok(Location { storage, name: names::checkpoint(step) })
 }
 
-struct Destination {
-    file: PathBuf,
-    /// The folder that also gets a `config.json`, unless `--output` names the file.
-    folder: Option<PathBuf>,
-}
-
-fn choose_destination(args: &ExportArgs, format: export::Format, metadata: &Metadata) -> Destination {
+/// The file, and the folder that also gets a `config.json` unless `--output` names the file.
+fn choose_destination(args: &ExportArgs, format: export::Format, metadata: &Metadata) -> (PathBuf, Option<PathBuf>) {
     let usual = match args.source.model_dir.path() {
         Some(model_dir) => model_dir.join(format!("export/step-{}", metadata.step)),
         None => PathBuf::from("export"),
     };
     let output = args.output.path.clone().or(args.output_dir.clone()).unwrap_or(usual);
     if format_of_output_file(&args.output).is_some() {
-        Destination { file: output, folder: None }
+        (output, None)
     } else {
-        Destination { file: output.join(format.file_name()), folder: Some(output) }
+        (output.join(format.file_name()), Some(output))
     }
 }
 

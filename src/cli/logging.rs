@@ -1,6 +1,5 @@
 //! Which log lines are shown: `RUST_LOG` chooses, and by default those of our own crates from `info` up.
 
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use dawnwatch_core::config::text;
@@ -13,7 +12,6 @@ use super::terminal;
 /// What the names of all our crates begin with.
 const OUR_CRATES: &str = env!("CARGO_CRATE_NAME");
 
-static LOGGER: OnceLock<Logger> = OnceLock::new();
 static IS_FOLLOWER: AtomicBool = AtomicBool::new(false);
 
 struct Logger {
@@ -78,7 +76,7 @@ pub fn install() {
     if !filter.enabled(&Metadata::builder().level(Level::Info).target(OUR_CRATES).build()) {
         terminal::hide_progress_lines();
     }
-    let logger = LOGGER.get_or_init(|| Logger { filter });
+    let logger: &Logger = Box::leak(Box::new(Logger { filter }));
     if log::set_logger(logger).is_ok() {
         log::set_max_level(logger.filter.filter().max(LevelFilter::Error));
     }
