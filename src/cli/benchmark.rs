@@ -29,7 +29,7 @@ pub fn run(args: &BenchmarkArgs, line: &CommandLine) -> Result<u8> {
         output_dir: output_dir(&args.harness),
         trials: args.harness.trials,
         baseline,
-        stop: stop.requested(),
+        stop: &stop.requested,
         relay: &terminal::relay,
     };
     let trials = harness.run(&cases)?;

@@ -15,7 +15,7 @@ const QUIET_DELAY: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Stop {
-    requested: Arc<AtomicBool>,
+    pub requested: Arc<AtomicBool>,
     status: Arc<AtomicUsize>,
 }
 
@@ -58,10 +58,6 @@ impl Stop {
         #[cfg(unix)]
         flag::register(signal_hook::consts::SIGUSR1, self.requested.clone())?;
         Ok(())
-    }
-
-    pub fn requested(&self) -> &AtomicBool {
-        &self.requested
     }
 
     pub fn is_requested(&self) -> bool {

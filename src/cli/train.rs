@@ -45,15 +45,15 @@ fn run_rank(args: &TrainArgs, lead: impl FnOnce(Plan, MpiJob, &Stop) -> Result<u
 }
 
 fn follow(plan: Plan, job: MpiJob, stop: &Stop) -> Result<u8> {
-    let outcome = train::follow(plan, stop.requested())?;
+    let outcome = train::follow(plan, &stop.requested)?;
     job.leave();
     Ok(if outcome == Outcome::Finished { SUCCESS } else { stop.exit_status() })
 }
 
 fn lead(args: &TrainArgs, plan: Plan, job: MpiJob, stop: &Stop) -> Result<u8> {
-    let model_dir = choose_model_dir(args, plan.recipe())?;
+    let model_dir = choose_model_dir(args, plan.recipe.name)?;
     let trainer = Trainer::start(plan, storage::open(&model_dir)?)?;
-    let outcome = trainer.run(stop.requested(), &terminal::show_progress)?;
+    let outcome = trainer.run(&stop.requested, &terminal::show_progress)?;
     job.leave();
     if outcome == Outcome::Interrupted {
         say_how_to_continue(args, &model_dir);
@@ -69,15 +69,15 @@ fn lead_with_evaluator(
     job: MpiJob,
     stop: &Stop,
 ) -> Result<u8> {
-    ensure!(plan.has_validation(), "there are no validation images to score; add some, or use `dawnwatch train`");
-    let model_dir = choose_model_dir(&args.train, plan.recipe())?;
-    let retention = plan.retention();
+    ensure!(plan.has_validation, "there are no validation images to score; add some, or use `dawnwatch train`");
+    let model_dir = choose_model_dir(&args.train, plan.recipe.name)?;
+    let retention = plan.settings.retention;
     let storage = storage::open(&model_dir)?;
     let trainer = Trainer::start(plan, storage.clone())?;
     let run_id = trainer.run_id().to_owned();
 
     let evaluator = ChildEvaluator::start(child_evaluator::arguments(&args.train, given, &model_dir))?;
-    let outcome = match trainer.run(stop.requested(), &terminal::show_progress) {
+    let outcome = match trainer.run(&stop.requested, &terminal::show_progress) {
         Ok(outcome) => outcome,
         Err(error) => {
             // What was saved before the failure still gets its rows.

@@ -12,13 +12,12 @@ use dawnwatch_storage::is_url;
 
 use super::memory;
 use super::pretrained::Pretrained;
-use super::retention::Retention;
 use super::settings::Settings;
 use super::state::TrainState;
 use crate::compute::Compute;
 
 pub struct Plan {
-    pub(super) settings: Settings,
+    pub settings: Settings,
     /// One for each replica in this process.
     pub(super) computes: Vec<Compute>,
     pub(super) images: SharedImages,
@@ -31,8 +30,8 @@ pub struct Plan {
     /// `began`, in Unix seconds.
     pub(super) began_at: WallTime,
     pub(super) pretrained: Option<Pretrained>,
-    recipe: Recipe,
-    has_validation: bool,
+    pub recipe: Recipe,
+    pub has_validation: bool,
 }
 
 impl Plan {
@@ -45,7 +44,12 @@ impl Plan {
 
         let data = DataSet::open(&data_request(&settings))?;
         let images = training_images(&data)?;
-        check_class_count(&data)?;
+        ensure!(
+            data.classes.len() >= 2,
+            "{} has only the class `{}`; training needs two or more. Check --data_dir",
+            data.description,
+            data.classes.join("")
+        );
         let small_copies = open_small_copies(&settings, &data)?;
         let [width, height] = images.typical_dimensions()?;
 
@@ -84,20 +88,8 @@ impl Plan {
         })
     }
 
-    pub fn recipe(&self) -> RecipeName {
-        self.recipe.name
-    }
-
-    pub fn retention(&self) -> Retention {
-        self.settings.retention
-    }
-
     pub fn devices(&self) -> Vec<dawnwatch_models::device::Device> {
         self.computes.iter().map(Compute::without_burn).collect()
-    }
-
-    pub fn has_validation(&self) -> bool {
-        self.has_validation
     }
 
     /// The configuration, with sizes and rates laid out as they were for an earlier start.
@@ -161,16 +153,6 @@ fn training_images(data: &DataSet) -> Result<SharedImages> {
     data.train.clone().with_context(|| {
         format!("{} has only validation images; give --data_dir a data set with a training part", data.description)
     })
-}
-
-fn check_class_count(data: &DataSet) -> Result<()> {
-    ensure!(
-        data.classes.len() >= 2,
-        "{} has only the class `{}`; training needs two or more. Check --data_dir",
-        data.description,
-        data.classes.join("")
-    );
-    Ok(())
 }
 
 fn open_small_copies(settings: &Settings, full: &DataSet) -> Result<Option<SharedImages>> {

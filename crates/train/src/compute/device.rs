@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use burn::tensor::{Device, FloatDType, Tensor, TensorData};
 use dawnwatch_core::config::{FloatType, GpuSharing, Hardware, Kernels, Unsupported};
-use dawnwatch_kernels::{Precision, has_bf16};
+use dawnwatch_kernels::has_bf16;
 
 use super::gpu;
 
@@ -87,11 +87,6 @@ impl Compute {
         let mut data = TensorData::new(values, dims);
         self.device.staging(std::iter::once(&mut data));
         Tensor::from_data(data, &self.device)
-    }
-
-    /// [`Self::dtype`] as the CPU kernels know it.
-    pub fn precision(&self) -> Precision {
-        dawnwatch_models::device::precision(self.dtype)
     }
 
     /// In the type that convolutions are computed in.

@@ -4,9 +4,10 @@ use burn::tensor::Tensor;
 use dawnwatch_core::config::Kernels;
 use dawnwatch_kernels::{Parameters, SgdStep};
 use dawnwatch_models::builtin::Wiring;
+use dawnwatch_models::device::precision;
 
 use super::device::Compute;
-pub use super::step::{StepResult, TrainingUnit};
+use super::step::{StepResult, TrainingUnit};
 use super::{stock, tuned};
 
 /// A step's forward and backward passes. `head` is given the images' features, tracked and in f32, and returns the loss.
@@ -21,7 +22,7 @@ pub fn differentiate(
     take_gradients: impl FnMut(usize, Parameters<Tensor<1>>),
 ) -> StepResult {
     match compute.kernels {
-        Kernels::Tuned => tuned::differentiate(compute.precision(), wiring, units, images, head, take_gradients),
+        Kernels::Tuned => tuned::differentiate(precision(compute.dtype), wiring, units, images, head, take_gradients),
         Kernels::Stock => stock::differentiate(wiring, units, compute.narrowed(images), head, take_gradients),
     }
 }
