@@ -9,6 +9,7 @@ use super::criteria::Criteria;
 use super::human_time;
 use super::phrases::{self, TimeStyle};
 use super::run::Run;
+use super::run_label::RunLabel;
 use super::seeds::{self, Spread, Summary};
 
 /// Sets of indices of `runs`, the winner first: by the median time to the target, and then by the best checkpoint.
@@ -54,19 +55,22 @@ pub struct Comparison {
     pub titles: Vec<String>,
     /// The winner first.
     pub rows: Vec<RankedRun>,
+    /// What a row of several runs shows, if there is one.
+    pub note: Option<&'static str>,
 }
 
 pub struct RankedRun {
     pub rank: usize,
     /// Several if they differ only in their seed.
-    pub run_indices: Vec<usize>,
+    pub runs: Vec<RunLabel>,
     pub cells: Vec<String>,
 }
 
 impl Comparison {
     pub fn new(runs: &[Run], criteria: &Criteria, style: TimeStyle) -> Self {
         let sets = ranked(seeds::sets(runs), runs, criteria);
-        let counts_seeds = sets.len() < runs.len() && criteria.target.is_some();
+        let has_seeds = sets.len() < runs.len();
+        let counts_seeds = has_seeds && criteria.target.is_some();
         let mut rows = Vec::new();
         for (rank, run_indices) in (1..).zip(sets) {
             let summary = Summary::of(runs, &run_indices, criteria);
@@ -75,17 +79,13 @@ impl Comparison {
                 _ => summary_cells(&summary, criteria, style),
             };
             cells.extend(counts_seeds.then(|| format!("{} of {}", summary.reached, summary.runs)));
-            rows.push(RankedRun { rank, run_indices, cells });
+            let labels = run_indices.iter().map(|&index| RunLabel::new(index, &runs[index])).collect();
+            rows.push(RankedRun { rank, runs: labels, cells });
         }
         let mut titles = titles(criteria, style);
         titles.extend(counts_seeds.then(|| "reached".to_owned()));
-        Self { titles, rows }
-    }
-
-    /// What a row of several runs shows, if there is one.
-    pub fn seeds_note(&self) -> Option<&'static str> {
-        let has_seeds = self.rows.iter().any(|row| row.run_indices.len() > 1);
-        has_seeds.then_some("Runs that differ only in their seed share a row, which has their median and their range.")
+        let note = "Runs that differ only in their seed share a row, which has their median and their range.";
+        Self { titles, rows, note: has_seeds.then_some(note) }
     }
 }
 

@@ -20,6 +20,7 @@ mod point;
 mod reading;
 mod results_file;
 mod run;
+mod run_label;
 pub mod seal;
 mod seeds;
 mod state;

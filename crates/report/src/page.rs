@@ -4,7 +4,6 @@
 
 mod breakdown;
 mod charts;
-mod run_label;
 
 use askama::Template;
 use dawnwatch_core::progress::counted;
@@ -14,17 +13,17 @@ use super::criteria::Criteria;
 use super::phrases::{self, TimeStyle};
 use super::point::Point;
 use super::run::Run;
+use super::run_label::RunLabel;
 use super::seal;
 use breakdown::Breakdown;
 use charts::Charts;
-use run_label::RunLabel;
 
 #[derive(Template)]
 #[template(path = "report/page.html")]
 struct Page {
     subject: String,
     /// `None` for a single run.
-    comparison: Option<ComparisonTable>,
+    comparison: Option<Comparison>,
     summaries: Vec<RunSummary>,
     charts: Charts,
     breakdowns: Vec<Breakdown>,
@@ -37,7 +36,7 @@ pub fn render(runs: &[Run], criteria: &Criteria) -> Vec<u8> {
             [run] => phrases::printable(&run.path),
             _ => counted(runs.len(), "run"),
         },
-        comparison: (runs.len() != 1).then(|| ComparisonTable::new(runs, criteria)),
+        comparison: (runs.len() != 1).then(|| Comparison::new(runs, criteria, TimeStyle::Human)),
         summaries: runs.iter().enumerate().map(|(index, run)| RunSummary::new(index, run, criteria)).collect(),
         charts: Charts::new(runs, criteria),
         breakdowns: runs.iter().enumerate().filter_map(|(index, run)| Breakdown::new(index, run)).collect(),
@@ -69,31 +68,6 @@ impl RunSummary {
             state: phrases::state(run),
             notes: run.notes().into_iter().map(|(title, note)| (title, phrases::printable(&note))).collect(),
         }
-    }
-}
-
-struct ComparisonTable {
-    titles: Vec<String>,
-    rows: Vec<ComparisonRow>,
-    note: Option<&'static str>,
-}
-
-struct ComparisonRow {
-    rank: usize,
-    runs: Vec<RunLabel>,
-    cells: Vec<String>,
-}
-
-impl ComparisonTable {
-    fn new(runs: &[Run], criteria: &Criteria) -> Self {
-        let comparison = Comparison::new(runs, criteria, TimeStyle::Human);
-        let note = comparison.seeds_note();
-        let mut rows = Vec::new();
-        for row in comparison.rows {
-            let runs = row.run_indices.iter().map(|&index| RunLabel::new(index, &runs[index])).collect();
-            rows.push(ComparisonRow { rank: row.rank, runs, cells: row.cells });
-        }
-        Self { titles: comparison.titles, rows, note }
     }
 }
 

@@ -96,10 +96,9 @@ fn slice_lines(details: &Details) -> Vec<String> {
 
 fn comparison_lines(runs: &[Run], criteria: &Criteria) -> Vec<String> {
     let comparison = Comparison::new(runs, criteria, TimeStyle::Hours);
-    let note = comparison.seeds_note();
     let mut rows = vec![[vec!["rank".to_owned()], comparison.titles, vec!["run".to_owned()]].concat()];
     for row in comparison.rows {
-        let paths: Vec<&str> = row.run_indices.iter().map(|&index| &*runs[index].path).collect();
+        let paths: Vec<&str> = row.runs.iter().map(|run| &*run.path).collect();
         rows.push([vec![row.rank.to_string()], row.cells, vec![paths.join(", ")]].concat());
     }
     let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
@@ -109,7 +108,7 @@ fn comparison_lines(runs: &[Run], criteria: &Criteria) -> Vec<String> {
         let line: String = row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
         lines.push(line.trim_end().to_owned());
     }
-    lines.extend(note.map(String::from));
+    lines.extend(comparison.note.map(String::from));
     lines
 }
 

@@ -3,11 +3,11 @@
 use dawnwatch_core::config::format_epoch;
 use dawnwatch_core::progress::counted;
 
-use super::run_label::RunLabel;
 use crate::chart::{Chart, DataPoint, Figure, Series, XAxis};
 use crate::details::{Details, Group};
 use crate::phrases::printable;
 use crate::run::Run;
+use crate::run_label::RunLabel;
 
 /// Rows shown before the rest are folded away.
 const OPEN_ROWS: usize = 20;
