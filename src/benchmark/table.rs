@@ -1,5 +1,7 @@
 //! What the harness prints.
 
+use dawnwatch_report::text::aligned;
+
 use super::case::Case;
 use super::summary::{
     EXP_PER_SECOND, LATENCY_MEAN, LATENCY_P50, LATENCY_P99, PEAK_MEMORY, TIME_TO_ACCURACY, TOP_1, TOP_5,
@@ -40,7 +42,7 @@ pub fn results(trials: &[TrialResult]) -> String {
         row.push(verdict.to_string());
         rows.push(row);
     }
-    aligned(&rows)
+    render(&rows)
 }
 
 /// For `--list`.
@@ -51,18 +53,9 @@ pub fn catalogue(cases: &[Case]) -> String {
         let flags: Vec<_> = flags.map(|(name, value)| format!("--{name}={value}")).collect();
         rows.push(vec![case.name.clone(), case.mode.to_string(), flags.join(" ")]);
     }
-    aligned(&rows)
+    render(&rows)
 }
 
-/// Pads all but the last cell of each row.
-fn aligned(rows: &[Vec<String>]) -> String {
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-    let widths: Vec<_> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
-    let mut text = String::new();
-    for row in rows {
-        let line: String = row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
-        text += &line.trim_end().replace(char::is_control, " ");
-        text.push('\n');
-    }
-    text
+fn render(rows: &[Vec<String>]) -> String {
+    aligned(rows).iter().map(|line| line.replace(char::is_control, " ") + "\n").collect()
 }

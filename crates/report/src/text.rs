@@ -101,15 +101,17 @@ fn comparison_lines(runs: &[Run], criteria: &Criteria) -> Vec<String> {
         let paths: Vec<&str> = row.runs.iter().map(|run| &*run.path).collect();
         rows.push([vec![row.rank.to_string()], row.cells, vec![paths.join(", ")]].concat());
     }
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-    let widths: Vec<_> = (0..rows[0].len()).map(width).collect();
-    let mut lines = Vec::new();
-    for row in &rows {
-        let line: String = row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
-        lines.push(line.trim_end().to_owned());
-    }
+    let mut lines = aligned(&rows);
     lines.extend(comparison.note.map(String::from));
     lines
+}
+
+/// Pads all but the last cell of each row.
+pub fn aligned(rows: &[Vec<String>]) -> Vec<String> {
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let widths: Vec<_> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
+    let lines = rows.iter().map(|row| row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  ")));
+    lines.map(|cells| cells.collect::<String>().trim_end().to_owned()).collect()
 }
 
 fn interval_notes(runs: &[Run]) -> Vec<String> {
