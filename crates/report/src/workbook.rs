@@ -15,6 +15,11 @@ use super::seeds::{self, Summary};
 const RESULTS_SHEET: &str = "Results";
 const RESULTS_TITLES: [&str; 9] =
     ["epoch", "hours", "top1Accuracy", "top5Accuracy", "imageSize", "loss", "step", "run", "time"];
+const GROUP_TITLES: &[&str] = &["images", "top1Accuracy", "top5Accuracy", "epoch", "run"];
+const TRAINER_TITLES: &[&str] = &["epoch", "top1Accuracy", "trainerTop1", "run"];
+const SEEDS_TITLES: &[&str] =
+    &["seeds", "reached", "medianHours", "minHours", "maxHours", "medianBest", "minBest", "maxBest", "runs"];
+const NOTES_TITLES: &[&str] = &["run", "topic", "note"];
 const EPOCH_COLUMN: u16 = 0;
 const TOP1_COLUMN: u16 = 2;
 const TOP5_COLUMN: u16 = 3;
@@ -53,20 +58,18 @@ pub fn render(runs: &[Run], criteria: &Criteria) -> Result<Vec<u8>> {
 fn build(runs: &[Run], criteria: &Criteria) -> Result<Vec<u8>, XlsxError> {
     let mut workbook = Workbook::new();
     workbook.push_worksheet(results_sheet(runs, criteria)?);
-    if let Some(sheet) = groups_sheet("Classes", &["class"], runs, Details::classes)? {
-        workbook.push_worksheet(sheet);
-    }
-    if let Some(sheet) = groups_sheet("Slices", &["attribute", "value"], runs, Details::slices)? {
-        workbook.push_worksheet(sheet);
-    }
-    if let Some(sheet) = trainer_sheet(runs)? {
-        workbook.push_worksheet(sheet);
-    }
-    if let Some(sheet) = seeds_sheet(runs, criteria)? {
-        workbook.push_worksheet(sheet);
-    }
-    if let Some(sheet) = notes_sheet(runs)? {
-        workbook.push_worksheet(sheet);
+    let class_titles = [&["class"][..], GROUP_TITLES].concat();
+    let slice_titles = [&["attribute", "value"][..], GROUP_TITLES].concat();
+    for (name, titles, rows) in [
+        ("Classes", &class_titles[..], group_rows(runs, Details::classes)),
+        ("Slices", &slice_titles[..], group_rows(runs, Details::slices)),
+        ("Trainer", TRAINER_TITLES, trainer_rows(runs)),
+        ("Seeds", SEEDS_TITLES, seeds_rows(runs, criteria)),
+        ("Notes", NOTES_TITLES, notes_rows(runs)),
+    ] {
+        if !rows.is_empty() {
+            workbook.push_worksheet(new_sheet(name, titles, rows)?);
+        }
     }
     workbook.save_to_buffer()
 }
@@ -157,8 +160,8 @@ fn accuracy_chart(runs: &[Run], criteria: &Criteria) -> Chart {
     chart
 }
 
-/// Our top-1 beside the trainer's own; `None` if no trainer has recorded one.
-fn trainer_sheet(runs: &[Run]) -> Result<Option<Worksheet>, XlsxError> {
+/// Our top-1 beside the trainer's own, where it has recorded one.
+fn trainer_rows(runs: &[Run]) -> Vec<Vec<Cell>> {
     let mut rows = Vec::new();
     for run in runs {
         for point in run.points.iter().filter(|point| point.trainer_top1.is_some()) {
@@ -170,11 +173,11 @@ fn trainer_sheet(runs: &[Run]) -> Result<Option<Worksheet>, XlsxError> {
             ]);
         }
     }
-    (!rows.is_empty()).then(|| new_sheet("Trainer", &["epoch", "top1Accuracy", "trainerTop1", "run"], rows)).transpose()
+    rows
 }
 
-/// `None` unless some runs differ only in their seed.
-fn seeds_sheet(runs: &[Run], criteria: &Criteria) -> Result<Option<Worksheet>, XlsxError> {
+/// One for each set of runs that differ only in their seed.
+fn seeds_rows(runs: &[Run], criteria: &Criteria) -> Vec<Vec<Cell>> {
     let mut rows = Vec::new();
     for set in seeds::sets(runs).into_iter().filter(|set| set.len() > 1) {
         let summary = Summary::of(runs, &set, criteria);
@@ -187,26 +190,19 @@ fn seeds_sheet(runs: &[Run], criteria: &Criteria) -> Result<Option<Worksheet>, X
         cells.push(Cell::text(&Vec::from_iter(set.iter().map(|&index| &*runs[index].path)).join(", ")));
         rows.push(cells);
     }
-    let titles =
-        ["seeds", "reached", "medianHours", "minHours", "maxHours", "medianBest", "minBest", "maxBest", "runs"];
-    (!rows.is_empty()).then(|| new_sheet("Seeds", &titles, rows)).transpose()
+    rows
 }
 
-fn notes_sheet(runs: &[Run]) -> Result<Option<Worksheet>, XlsxError> {
+fn notes_rows(runs: &[Run]) -> Vec<Vec<Cell>> {
     let mut rows = Vec::new();
     for run in runs {
         rows.extend(run.notes().iter().map(|(title, note)| [&run.path, *title, note].map(Cell::text).into()));
     }
-    (!rows.is_empty()).then(|| new_sheet("Notes", &["run", "topic", "note"], rows)).transpose()
+    rows
 }
 
-/// The classes or the slices of each run's best checkpoint; `None` if no run has any.
-fn groups_sheet(
-    name: &str,
-    first_titles: &[&str],
-    runs: &[Run],
-    groups_of: fn(&Details) -> Vec<Group<'_>>,
-) -> Result<Option<Worksheet>, XlsxError> {
+/// The classes or the slices of each run's best checkpoint.
+fn group_rows(runs: &[Run], groups_of: fn(&Details) -> Vec<Group<'_>>) -> Vec<Vec<Cell>> {
     let mut rows = Vec::new();
     for run in runs {
         let Some(details) = &run.details else { continue };
@@ -223,9 +219,5 @@ fn groups_sheet(
             rows.push(cells);
         }
     }
-    if rows.is_empty() {
-        return Ok(None);
-    }
-    let titles = [first_titles, &["images", "top1Accuracy", "top5Accuracy", "epoch", "run"]].concat();
-    Ok(Some(new_sheet(name, &titles, rows)?))
+    rows
 }
