@@ -113,31 +113,31 @@ fn submit(run: &Run, args: &ReportArgs, criteria: &Criteria) -> Result<u8> {
     Ok(if run.first_at_target(deciding).is_some() { SUCCESS } else { MISSED })
 }
 
-fn submission_entry<'a>(run: &'a Run, flags: &'a SubmissionFlags, criteria: &Criteria) -> Result<Entry<'a>> {
+fn submission_entry(run: &Run, flags: &SubmissionFlags, criteria: &Criteria) -> Result<Entry> {
     let task_of_target =
         criteria.target.map(|target| if target.metric == Metric::Top1 { Task::Cifar10 } else { Task::Imagenet });
     let task = flags.task.or(Task::of(run)).or(task_of_target);
     let task =
         task.with_context(|| Usage(format!("{} does not show its task; give --task cifar10 or imagenet", run.path)))?;
-    let is_our_run = run.model.is_some();
-    let our_framework = is_our_run.then_some(concat!("dawnwatch ", env!("CARGO_PKG_VERSION")));
+    let our_model = run.config.as_ref().map(|config| config.model.to_string());
+    let our_framework = our_model.is_some().then_some(concat!("dawnwatch ", env!("CARGO_PKG_VERSION")));
 
     let mut missing = Vec::new();
-    let mut require = |flag: &'static str, value: Option<&'a str>| {
+    let mut require = |flag: &'static str, value: Option<&str>| {
         let value = value.unwrap_or_default();
         if value.trim().is_empty() {
             missing.push(flag);
         }
-        value
+        value.to_owned()
     };
     let entry = Entry {
         task,
         author: require("--author", flags.author.as_deref()),
         author_email: require("--author_email", flags.author_email.as_deref()),
         hardware: require("--hardware", flags.hardware.as_deref()),
-        model: require("--model_name", flags.model_name.as_deref().or(run.model.as_deref())),
+        model: require("--model_name", flags.model_name.as_deref().or(our_model.as_deref())),
         framework: require("--framework", flags.framework.as_deref().or(our_framework)),
-        code_url: flags.code_url.as_deref(),
+        code_url: flags.code_url.clone(),
         cost_per_hour: criteria.cost_per_hour,
     };
     ensure!(missing.is_empty(), Usage(format!("a DAWNBench submission also needs {}", missing.join(", "))));

@@ -33,21 +33,21 @@ impl Task {
     }
 }
 
-pub struct Entry<'a> {
+pub struct Entry {
     pub task: Task,
-    pub author: &'a str,
-    pub author_email: &'a str,
-    pub model: &'a str,
-    pub hardware: &'a str,
-    pub framework: &'a str,
-    pub code_url: Option<&'a str>,
+    pub author: String,
+    pub author_email: String,
+    pub model: String,
+    pub hardware: String,
+    pub framework: String,
+    pub code_url: Option<String>,
     pub cost_per_hour: Option<f64>,
 }
 
 /// The two files' names and contents.
 pub fn render(run: &Run, entry: &Entry) -> Result<[(String, String); 2]> {
     ensure!(!run.points.is_empty(), "{} has no rows yet; run the evaluator first", run.path);
-    let stem = [entry.author, entry.model, entry.hardware, entry.framework].map(slug).join("_");
+    let stem = [&entry.author, &entry.model, &entry.hardware, &entry.framework].map(|text| slug(text)).join("_");
     Ok([(format!("{stem}.tsv"), table(run, entry.task)?), (format!("{stem}.json"), description(entry))])
 }
 
@@ -84,7 +84,7 @@ fn description(entry: &Entry) -> String {
         "hardware": entry.hardware,
         "timestamp": chrono::Local::now().format("%Y-%m-%d").to_string(),
     });
-    if let Some(url) = entry.code_url {
+    if let Some(url) = &entry.code_url {
         description["codeURL"] = json!(url);
     }
     if let Some(cost) = entry.cost_per_hour.filter(|cost| cost.is_finite()) {

@@ -68,7 +68,6 @@ pub(super) fn read(storage: &dyn Storage, options: &ReadOptions, criteria: &Crit
     }
     if let Some(own) = own_run {
         run.training.update(storage, own.config.steps_per_epoch.get())?;
-        run.model = Some(own.config.model.to_string());
         run.config = Some(own.config);
     }
     Ok(Some(run))

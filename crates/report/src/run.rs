@@ -21,8 +21,6 @@ pub struct Run {
     /// The details of the best checkpoint.
     pub details: Option<Details>,
     /// Known if our trainer made the run.
-    pub model: Option<String>,
-    /// Likewise.
     pub config: Option<RunConfig>,
 }
 

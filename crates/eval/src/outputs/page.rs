@@ -77,7 +77,6 @@ impl Output for Page {
             unscored_epochs: scores.unscored_epochs(),
             training: self.training_curve.clone(),
             details,
-            model: None,
             config: None,
         }];
         seal::publish(storage, &self.names.page(), &page::render(&runs, &self.criteria))?;
