@@ -19,6 +19,13 @@ pub struct Group<'a> {
     pub top5: Option<f64>,
 }
 
+impl<'a> Group<'a> {
+    fn new(attribute: Option<&'a str>, name: String, images: u64, correct: [u64; 2]) -> Self {
+        let [top1, top5] = correct.map(|correct| (images > 0).then(|| 100.0 * correct as f64 / images as f64));
+        Self { attribute, name, images, top1, top5 }
+    }
+}
+
 /// All that is known of one checkpoint.
 pub struct Details {
     pub score: Score,
@@ -53,29 +60,16 @@ impl Details {
         let PerClass { images, top1_correct, top5_correct } = &self.score.tally.per_class;
         let mut groups = Vec::new();
         for (label, ((&images, &top1), &top5)) in images.iter().zip(top1_correct).zip(top5_correct).enumerate() {
-            groups.push(Group {
-                attribute: None,
-                name: self.class_name(label),
-                images,
-                top1: percent(top1, images),
-                top5: percent(top5, images),
-            });
+            groups.push(Group::new(None, self.class_name(label), images, [top1, top5]));
         }
         groups
     }
 
     pub fn slices(&self) -> Vec<Group<'_>> {
-        let groups = self.score.tally.slices.iter().map(|slice| Group {
-            attribute: Some(&slice.attribute),
-            name: slice.value.clone(),
-            images: slice.images,
-            top1: percent(slice.top1_correct, slice.images),
-            top5: percent(slice.top5_correct, slice.images),
+        let groups = self.score.tally.slices.iter().map(|slice| {
+            let correct = [slice.top1_correct, slice.top5_correct];
+            Group::new(Some(&slice.attribute), slice.value.clone(), slice.images, correct)
         });
         groups.collect()
     }
-}
-
-fn percent(correct: u64, images: u64) -> Option<f64> {
-    (images > 0).then(|| 100.0 * correct as f64 / images as f64)
 }

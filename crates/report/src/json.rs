@@ -8,7 +8,7 @@ use super::criteria::Criteria;
 use super::details::Details;
 use super::point::Point;
 use super::run::Run;
-use super::seeds::{self, Spread, Summary};
+use super::seeds::{self, Summary};
 
 fn point_json(point: &Point, criteria: &Criteria) -> Value {
     json!({
@@ -28,14 +28,13 @@ fn point_json(point: &Point, criteria: &Criteria) -> Value {
 
 fn seeds_json(runs: &[Run], set: &[usize], rank: usize, criteria: &Criteria) -> Value {
     let summary = Summary::of(runs, set, criteria);
-    let spread = |spread: Spread| json!({"median": spread.median, "range": spread.range});
     json!({
         "paths": Vec::from_iter(set.iter().map(|&index| &runs[index].path)),
         "rank": rank,
         "reached": criteria.target.map(|_| summary.reached),
-        "hours": spread(summary.hours),
-        "epoch": spread(summary.epoch),
-        "best": spread(summary.best),
+        "hours": summary.hours,
+        "epoch": summary.epoch,
+        "best": summary.best,
     })
 }
 

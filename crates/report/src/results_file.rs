@@ -42,10 +42,7 @@ fn parse(text: &str) -> Result<Vec<Point>> {
         );
     };
     let mut parser = RowParser::new(&table)?;
-    let mut points = Vec::new();
-    for row in &table.rows {
-        points.push(parser.point(row)?);
-    }
+    let mut points = table.rows.iter().map(|row| parser.point(row)).collect::<Result<Vec<_>>>()?;
     // A spreadsheet may have sorted them by accuracy.
     let all_have_hours = points.iter().all(|point| point.hours.is_some());
     let time = |point: &Point| if all_have_hours { point.hours.unwrap_or(0.0) } else { 0.0 };
@@ -60,13 +57,8 @@ fn is_header(keys: &[String]) -> bool {
 struct RowParser {
     /// Where each column is, by its name.
     positions: BTreeMap<&'static str, usize>,
-    first_mark: Option<DecimalMark>,
-}
-
-#[derive(Clone, Copy)]
-struct DecimalMark {
-    mark: char,
-    line: usize,
+    /// The first decimal mark, and its line.
+    first_mark: Option<(char, usize)>,
 }
 
 impl RowParser {
@@ -113,13 +105,11 @@ impl RowParser {
             );
         };
         if let Some(mark) = digits.chars().find(|c| ['.', ','].contains(c)) {
-            let first = *self.first_mark.get_or_insert(DecimalMark { mark, line });
+            let (first_mark, first_line) = *self.first_mark.get_or_insert((mark, line));
             ensure!(
-                mark == first.mark,
-                "line {line}: `{cell}` has `{mark}` where line {} has `{}`, so one of them may mark thousands; use one \
-                 decimal mark, and no other",
-                first.line,
-                first.mark
+                mark == first_mark,
+                "line {line}: `{cell}` has `{mark}` where line {first_line} has `{first_mark}`, so one of them may mark \
+                 thousands; use one decimal mark, and no other"
             );
         }
         Ok(Some(number))

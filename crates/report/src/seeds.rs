@@ -52,7 +52,7 @@ pub fn sets(runs: &[Run]) -> Vec<Vec<usize>> {
 }
 
 /// The median of some runs' values, and the range of those that have one.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize)]
 pub struct Spread {
     pub median: Option<f64>,
     pub range: Option<[f64; 2]>,
