@@ -53,10 +53,13 @@ impl Network {
     ) {
         let [batch, size, ..] = images.dims();
         let units = self.training_units(batch, size);
-        let [weights, bias] = self.parameters.last_chunk().expect("the classifier's parameters come last").clone();
-        let classifier =
-            Classifier { weights: weights.autodiff().require_grad(), bias: bias.autodiff().require_grad() };
-        let head = |features| loss(classifier.logits(features));
+        let classifier = self.parameters.last_chunk::<2>().expect("the classifier's parameters come last");
+        let [weights, bias] = classifier.clone().map(|values| values.autodiff().require_grad());
+        let head = |features: Tensor<2>| {
+            let [_, channels] = features.dims();
+            let [classes] = bias.dims();
+            loss(features.matmul(weights.clone().reshape([channels, classes])) + bias.clone().reshape([1, classes]))
+        };
         let take_unit = |unit: usize, Parameters { kernel, gamma, beta }| {
             take_gradient(3 * unit, kernel);
             if !self.architecture.pools_first {
@@ -66,7 +69,7 @@ impl Network {
         };
         let StepResult { statistics, mut head_gradients } =
             ops::differentiate(&self.compute, &self.architecture, &units, images, head, take_unit);
-        for (index, parameter) in (3 * units.len()..).zip([classifier.weights, classifier.bias]) {
+        for (index, parameter) in (3 * units.len()..).zip([weights, bias]) {
             take_gradient(
                 index,
                 parameter.grad_remove(&mut head_gradients).expect("the loss depends on the classifier"),
@@ -93,20 +96,5 @@ impl Network {
             units.push(TrainingUnit { shape, parameters: Parameters { kernel, gamma, beta }, learns });
         }
         units
-    }
-}
-
-/// The linear layer at the end of a network.
-struct Classifier {
-    /// Flat, in the order `[features, classes]`.
-    weights: Tensor<1>,
-    bias: Tensor<1>,
-}
-
-impl Classifier {
-    fn logits(&self, features: Tensor<2>) -> Tensor<2> {
-        let [_, channels] = features.dims();
-        let [classes] = self.bias.dims();
-        features.matmul(self.weights.clone().reshape([channels, classes])) + self.bias.clone().reshape([1, classes])
     }
 }

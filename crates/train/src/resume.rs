@@ -19,17 +19,6 @@ pub struct SavedState {
     pub metadata: Metadata,
 }
 
-struct SavedWeights {
-    weights: Weights,
-    metadata: Metadata,
-}
-
-/// A checkpoint, or a file of optimiser state.
-struct SavedFile {
-    tensors: NamedTensors,
-    metadata: Metadata,
-}
-
 pub struct ResumePoint {
     pub saved: Option<SavedState>,
     /// The later checkpoints that cannot be read. Training would come to their steps again.
@@ -58,19 +47,21 @@ fn newest_intact(
     damaged: &mut BTreeSet<Step>,
 ) -> Result<Option<SavedState>> {
     for &step in names::optimizer_steps(storage)?.iter().rev().filter(|step| checkpoints.contains(step)) {
-        let Some(SavedWeights { weights, metadata }) = read_weights(storage, run, step)? else {
+        let Some((weights, metadata)) = read_weights(storage, run, step)? else {
             damaged.insert(step);
             continue;
         };
-        let Some(mut optimizer) = read_file(storage, &names::optimizer_state(step), run, step)? else { continue };
+        let Some((mut tensors, of_optimizer)) = read_file(storage, &names::optimizer_state(step), run, step)? else {
+            continue;
+        };
         // Equal metadata shows that one save wrote both.
-        if optimizer.metadata == metadata {
-            let velocities = weights.architecture.take_parameters(&mut optimizer.tensors)?;
+        if of_optimizer == metadata {
+            let velocities = weights.architecture.take_parameters(&mut tensors)?;
             return Ok(Some(SavedState { state: TrainState { weights, velocities }, metadata }));
         }
     }
     for &step in (checkpoints - damaged).iter().rev() {
-        if let Some(SavedWeights { weights, metadata }) = read_weights(storage, run, step)? {
+        if let Some((weights, metadata)) = read_weights(storage, run, step)? {
             log::warn!("step {step} has no optimiser state, so momentum starts from zero: the resume is not exact");
             return Ok(Some(SavedState { state: TrainState::without_momentum(weights), metadata }));
         }
@@ -79,20 +70,20 @@ fn newest_intact(
     Ok(None)
 }
 
-fn read_weights(storage: &dyn Storage, run: &RunFile, step: Step) -> Result<Option<SavedWeights>> {
+fn read_weights(storage: &dyn Storage, run: &RunFile, step: Step) -> Result<Option<(Weights, Metadata)>> {
     let name = names::checkpoint(step);
-    let Some(SavedFile { tensors, metadata }) = read_file(storage, &name, run, step)? else { return Ok(None) };
+    let Some((tensors, metadata)) = read_file(storage, &name, run, step)? else { return Ok(None) };
     let weights = Weights::from_named(metadata.architecture(), tensors)
         .with_context(|| format!("cannot resume from {}", storage.locate(&name)))?;
-    Ok(Some(SavedWeights { weights, metadata }))
+    Ok(Some((weights, metadata)))
 }
 
-/// `None`, with a warning, if the file is damaged or is not what its name says.
-fn read_file(storage: &dyn Storage, name: &str, run: &RunFile, step: Step) -> Result<Option<SavedFile>> {
+/// A checkpoint, or optimiser state. `None`, with a warning, if the file is damaged or is not what its name says.
+fn read_file(storage: &dyn Storage, name: &str, run: &RunFile, step: Step) -> Result<Option<(NamedTensors, Metadata)>> {
     let Some(bytes) = storage.read(name, checkpoint::MAX_BYTES)? else { return Ok(None) };
     let cause = match native::decode(&bytes) {
         Ok((tensors, metadata)) if metadata.run_id == run.run_id && metadata.step == step => {
-            return Ok(Some(SavedFile { tensors, metadata }));
+            return Ok(Some((tensors, metadata)));
         }
         Ok(_) => "it belongs to another run or step".to_owned(),
         Err(error @ NativeError::Newer(_)) => bail!("cannot resume from {}: {error}", storage.locate(name)),
