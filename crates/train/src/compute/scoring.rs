@@ -33,12 +33,6 @@ impl Backend for Compute {
     }
 }
 
-impl LoadedNetwork for BurnNetwork {
-    fn run(&self, input: Vec<f32>) -> Result<Vec<f32>> {
-        Self::run(self, input)
-    }
-}
-
 impl std::fmt::Display for Compute {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         self.without_burn().fmt(f)

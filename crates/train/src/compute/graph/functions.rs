@@ -3,8 +3,7 @@
 use burn::tensor::{Tensor, activation};
 use dawnwatch_graph::{Arithmetic, Function, Reduction, Shape};
 
-use super::movement::around;
-use super::rows::Rows;
+use super::movement::{Rows, around};
 
 pub fn apply(function: Function, x: Rows) -> Rows {
     match function {

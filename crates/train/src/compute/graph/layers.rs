@@ -4,8 +4,8 @@ use burn::tensor::ops::{AvgPoolOptions, ConvOptions, MaxPoolOptions};
 use burn::tensor::{FloatDType, Tensor, activation, module};
 use dawnwatch_graph::{AttentionShape, Convolution, Layer, Pooling, ProductShape, Sliding};
 
-use super::rows::{Rows, in_rows, matrices};
-use super::{functions, movement};
+use super::functions;
+use super::movement::{self, Rows, in_rows, matrices};
 use crate::compute::device::Compute;
 
 fn channels_first(values: Rows, image: [usize; 3]) -> Tensor<4> {

@@ -5,7 +5,6 @@
 mod functions;
 mod layers;
 mod movement;
-mod rows;
 #[cfg(test)]
 mod tests;
 
@@ -16,10 +15,11 @@ use anyhow::Result;
 use burn::tensor::{Int, Tensor, TensorData};
 use dawnwatch_core::panics::catch_with_message;
 use dawnwatch_graph::{Graph, Id, Node, Op, Plan, Weights};
+use dawnwatch_models::device::LoadedNetwork;
 
 use super::device::Compute;
 use super::failure::{device_failure, read_back};
-use rows::Rows;
+use movement::Rows;
 
 pub struct BurnNetwork {
     plan: Arc<Plan>,
@@ -33,6 +33,15 @@ struct BoundStep {
     constants: Vec<Option<Rows>>,
     /// What [`movement::indices`] gives.
     indices: Option<Tensor<1, Int>>,
+}
+
+impl LoadedNetwork for BurnNetwork {
+    fn run(&self, input: Vec<f32>) -> Result<Vec<f32>> {
+        let outcome = catch_with_message(|| self.run_steps(input));
+        let outcome = outcome.unwrap_or_else(|panic| Err(device_failure(&panic).into()));
+        // A smaller batch may follow.
+        outcome.inspect_err(|_| self.compute.release_memory())
+    }
 }
 
 impl BurnNetwork {
@@ -49,14 +58,6 @@ impl BurnNetwork {
             bound.push(BoundStep { constants: inputs.into_iter().map(constant).collect(), indices });
         }
         Self { plan, compute: compute.clone(), bound }
-    }
-
-    /// The outputs of one or more whole items.
-    pub fn run(&self, input: Vec<f32>) -> Result<Vec<f32>> {
-        let outcome = catch_with_message(|| self.run_steps(input));
-        let outcome = outcome.unwrap_or_else(|panic| Err(device_failure(&panic).into()));
-        // A smaller batch may follow.
-        outcome.inspect_err(|_| self.compute.release_memory())
     }
 
     fn run_steps(&self, input: Vec<f32>) -> Result<Vec<f32>> {

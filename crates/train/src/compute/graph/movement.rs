@@ -3,7 +3,8 @@
 use burn::tensor::{Int, Tensor};
 use dawnwatch_graph::{Op, View};
 
-use super::rows::{Rows, matrices};
+/// The tensors between a graph's nodes.
+pub type Rows = Tensor<2>;
 
 /// The axes of a transposition that Burn does itself, besides the items'.
 const MOST_AXES: usize = 5;
@@ -34,6 +35,16 @@ pub fn view(input: Rows, view: &View, indices: Option<Tensor<1, Int>>) -> Rows {
         axes[axis + 1] = source + 1;
     }
     input.narrow(1, view.start(), view.count()).reshape(extents).permute(axes).flatten(1, MOST_AXES)
+}
+
+/// The same values as any number of matrices.
+pub fn matrices(values: Rows, rows: usize, columns: usize) -> Tensor<3> {
+    values.reshape([-1, rows as i64, columns as i64])
+}
+
+/// The same values in rows of this width.
+pub fn in_rows(values: Rows, width: usize) -> Rows {
+    values.reshape([-1, width as i64])
 }
 
 /// As `[all before the axis, the axis, all after it]`.

@@ -6,6 +6,7 @@ use dawnwatch_core::config::{Kernels, LUMA};
 use dawnwatch_formats::onnx::{ExternalFiles, Model};
 use dawnwatch_graph::onnx::{ImageInput, import};
 use dawnwatch_graph::{Network, Plan, Precision, passes};
+use dawnwatch_models::device::LoadedNetwork;
 use dawnwatch_testing::{RandomModel, assert_near, random_onnx, seeded};
 use proptest::prelude::*;
 
