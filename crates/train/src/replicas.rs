@@ -188,11 +188,7 @@ fn thread_pools(computes: &[Compute]) -> Result<Vec<ThreadPool>> {
     }
     // On a GPU each thread gets a stream of its own, with its own memory.
     let threads = if computes[0].is_cpu() { (rayon::current_num_threads() / computes.len()).max(1) } else { 1 };
-    let mut pools = Vec::new();
-    for _ in computes {
-        pools.push(ThreadPoolBuilder::new().num_threads(threads).build()?);
-    }
-    Ok(pools)
+    computes.iter().map(|_| Ok(ThreadPoolBuilder::new().num_threads(threads).build()?)).collect()
 }
 
 /// Cuts this process's images into one part for each of `rows`.

@@ -1,5 +1,6 @@
 //! Deleting old checkpoints, but none that the evaluator has still to score.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
 use anyhow::Result;
@@ -41,9 +42,8 @@ struct Accuracy {
 
 impl Accuracy {
     /// A score of every image beats any partial one.
-    fn beats(self, other: Self) -> bool {
-        let by_coverage = self.covers_every_image.cmp(&other.covers_every_image);
-        by_coverage.then(self.top1.total_cmp(&other.top1)).is_gt()
+    fn best_first(self, other: Self) -> Ordering {
+        other.covers_every_image.cmp(&self.covers_every_image).then(other.top1.total_cmp(&self.top1))
     }
 }
 
@@ -126,15 +126,8 @@ impl Pruner {
 
     /// Of equals, the earliest is the best.
     fn best_step(&self) -> Option<Step> {
-        let mut best_step = None;
-        let mut best_accuracy = None;
-        for (&step, score) in &self.scores {
-            let Some(accuracy) = score.accuracy else { continue };
-            if best_accuracy.is_none_or(|best| accuracy.beats(best)) {
-                best_step = Some(step);
-                best_accuracy = Some(accuracy);
-            }
-        }
-        best_step
+        let scored = self.scores.iter().filter_map(|(&step, score)| Some((step, score.accuracy?)));
+        let (step, _) = scored.min_by(|(_, a), (_, b)| a.best_first(*b))?;
+        Some(step)
     }
 }

@@ -40,16 +40,6 @@ impl Actions {
         let [interrupt, finish, save] = ranks.any([self.interrupt, self.finish, self.save]);
         Self { save: save || finish || interrupt, finish, interrupt }
     }
-
-    fn outcome(self) -> Option<Outcome> {
-        if self.interrupt {
-            Some(Outcome::Interrupted)
-        } else if self.finish {
-            Some(Outcome::Finished)
-        } else {
-            None
-        }
-    }
 }
 
 /// What a rank does besides computing; by default, nothing. A hook must make no MPI call, since ranks' hooks differ.
@@ -113,9 +103,8 @@ impl TrainingLoop<'_> {
                 hooks.save(step, replicas.state())?;
             }
             hooks.check()?;
-            if let Some(outcome) = actions.outcome()
-                && step < config.total_steps
-            {
+            if (actions.interrupt || actions.finish) && step < config.total_steps {
+                let outcome = if actions.interrupt { Outcome::Interrupted } else { Outcome::Finished };
                 return Ok(LoopEnd { step, outcome });
             }
         }
