@@ -6,7 +6,7 @@ use rand::RngExt;
 use rand_pcg::Pcg64Mcg;
 
 use super::preprocess::{mirror, normalize, resize, scored_region};
-use super::region::Region;
+use super::region::{Region, Span};
 
 /// A region of at least `least_area` of the image with an aspect from 3:4 to 4:3, if ten
 /// attempts find one.
@@ -21,7 +21,7 @@ fn random_region(image: &RgbImage, least_area: f64, random: &mut Pcg64Mcg) -> Op
         if (1.0..=full_width).contains(&width) && (1.0..=full_height).contains(&height) {
             let left = f64::from(random.random_range(0..=(full_width - width) as u32));
             let top = f64::from(random.random_range(0..=(full_height - height) as u32));
-            return Some(Region { left, top, width, height });
+            return Some(Region { across: Span { start: left, len: width }, down: Span { start: top, len: height } });
         }
     }
     None

@@ -26,18 +26,13 @@ impl<T> Cache<T> {
         }
         let (item, bytes) = load()?;
         let item = Arc::new(item);
-        if let Some(slot) = slot {
-            self.keep_if_it_fits(slot, &item, bytes);
-        }
-        Ok(item)
-    }
-
-    fn keep_if_it_fits(&self, slot: &OnceLock<Arc<T>>, item: &Arc<T>, bytes: usize) {
         let subtract = |left: usize| left.checked_sub(bytes + OVERHEAD);
-        let reserved = self.bytes_left.fetch_update(Ordering::Relaxed, Ordering::Relaxed, subtract);
-        if reserved.is_ok() {
+        if let Some(slot) = slot
+            && self.bytes_left.fetch_update(Ordering::Relaxed, Ordering::Relaxed, subtract).is_ok()
+        {
             slot.get_or_init(|| item.clone());
         }
+        Ok(item)
     }
 }
 

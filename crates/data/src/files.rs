@@ -1,7 +1,8 @@
 //! Listing a data folder, and telling what its files are.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -151,6 +152,25 @@ fn read_within_limit(path: &Path) -> io::Result<Option<Vec<u8>>> {
     let mut bytes = Vec::new();
     file.read_to_end(&mut bytes)?;
     Ok(Some(bytes))
+}
+
+pub fn read_range(mut file: impl Read + Seek, offset: u64, len: usize) -> io::Result<Vec<u8>> {
+    file.seek(SeekFrom::Start(offset))?;
+    let mut bytes = vec![0; len];
+    file.read_exact(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// A damaged shard is known by a name like that of a sound one, so that it is reported rather than left out.
+pub fn named_like_shards(files: Vec<&PathBuf>, is_shard: fn(&Path) -> bool) -> Vec<PathBuf> {
+    let without_digits = |file: &Path| lower_name(file).replace(|c: char| c.is_ascii_digit(), "");
+    let mut patterns = HashSet::new();
+    for file in &files {
+        if !patterns.contains(&without_digits(file)) && is_shard(file) {
+            patterns.insert(without_digits(file));
+        }
+    }
+    files.into_iter().filter(|file| patterns.contains(&without_digits(file))).cloned().collect()
 }
 
 /// For shards with names like `train-00000-of-00128`.

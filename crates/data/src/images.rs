@@ -108,6 +108,23 @@ impl dyn Images {
     }
 }
 
+/// Adds the files of some of `len` images to `hash`.
+pub fn hash_sample(
+    hash: &mut Xxh3,
+    len: usize,
+    thorough: bool,
+    read: impl Fn(usize) -> Result<Vec<u8>, ReadError>,
+) -> Result<()> {
+    for index in evenly_spaced_indices(len, if thorough { 64 } else { 8 }) {
+        match read(index) {
+            Ok(bytes) => hash.update(&bytes),
+            Err(ReadError::BadImage { .. }) => continue,
+            Err(ReadError::Failed(error)) => return Err(error),
+        }
+    }
+    Ok(())
+}
+
 /// Up to `count` indices, evenly spaced below `len`.
 pub fn evenly_spaced_indices(len: usize, count: usize) -> impl Iterator<Item = usize> {
     let count = count.min(len);

@@ -75,11 +75,8 @@ impl<T: Send + 'static> Loader<T> {
                 if !Arc::ptr_eq(&maker.images, wanted) {
                     maker = BatchMaker::new(wanted.clone(), cache_bytes, rows.clone());
                 }
-                let sent = match pool.install(|| maker.batch(&config, step)) {
-                    Ok(batch) => sender.send(Ok(deliver(batch, &config))),
-                    Err(error) => sender.send(Err(error)),
-                };
-                if sent.is_err() {
+                let batch = pool.install(|| maker.batch(&config, step));
+                if sender.send(batch.map(|batch| deliver(batch, &config))).is_err() {
                     return;
                 }
             }

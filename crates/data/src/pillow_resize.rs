@@ -160,11 +160,11 @@ fn transposed(source: &[u8], stride: usize, rows: usize, columns: usize) -> Vec<
 pub fn resize(image: &RgbImage, region: Region, filter: Filter, size: usize) -> Vec<u8> {
     let width = image.width() as usize;
     let height = image.height() as usize;
-    if [width, height] == [size; 2] && [region.width, region.height] == [size as f64; 2] {
+    if [width, height] == [size; 2] && [region.across.len, region.down.len] == [size as f64; 2] {
         return image.as_raw().clone();
     }
-    let across = Taps::new(filter, region.across(), width, size);
-    let down = Taps::new(filter, region.down(), height, size);
+    let across = Taps::new(filter, region.across, width, size);
+    let down = Taps::new(filter, region.down, height, size);
     let columns = across.used_inputs();
     let rows = down.used_inputs();
     let corner = &image.as_raw()[3 * (rows.start * width + columns.start)..];

@@ -115,7 +115,7 @@ pub(super) fn scored_region(image: &RgbImage, framing: Framing, size: usize) -> 
     let height = f64::from(image.height());
     let across = scored_span(width, width.min(height), framing, size as f64);
     let down = scored_span(height, width.min(height), framing, size as f64);
-    Region { left: across.start, top: down.start, width: across.len, height: down.len }
+    Region { across, down }
 }
 
 /// The scored part of an axis of `extent` pixels, in an image whose shorter side has `shorter`.

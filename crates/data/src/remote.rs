@@ -11,22 +11,16 @@ use dawnwatch_storage::{Entry, is_url, mirror};
 use super::files::{VALIDATION_FOLDERS, has_image_extension};
 use super::roles::{Role, has_table_name};
 
-/// A local copy of a folder in a bucket.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct CopyKey {
-    url: PathBuf,
-    with_training: bool,
-}
-
 /// `path` itself, unless it is in a bucket. One process brings a copy up to date only once.
 pub fn local(path: &Path, with_training: bool, on_progress: OnProgress) -> Result<PathBuf> {
-    static COPIES: Mutex<BTreeMap<CopyKey, PathBuf>> = Mutex::new(BTreeMap::new());
+    /// By their URL, and whether they have the training images.
+    static COPIES: Mutex<BTreeMap<(PathBuf, bool), PathBuf>> = Mutex::new(BTreeMap::new());
     if !is_url(path) {
         return Ok(path.to_owned());
     }
     let mut copies = COPIES.lock().unwrap_or_else(PoisonError::into_inner);
-    let complete = CopyKey { url: path.to_owned(), with_training: true };
-    let wanted = CopyKey { url: path.to_owned(), with_training };
+    let complete = (path.to_owned(), true);
+    let wanted = (path.to_owned(), with_training);
     if let Some(copy) = copies.get(&complete).or(copies.get(&wanted)) {
         return Ok(copy.clone());
     }
@@ -53,13 +47,8 @@ fn without_training(entries: Vec<Entry>) -> Vec<Entry> {
             [ref root @ .., "train", _class, file]
                 if validation.of_images.contains(&root.join("/")) && is_image(file) =>
             {
-                if file.starts_with('.') {
-                    // A hidden file is not listed, so it cannot stand for its class.
-                    true
-                } else {
-                    let class_folder = Path::new(&entry.name).parent().map(Path::to_owned);
-                    classes_kept.insert(class_folder)
-                }
+                // A hidden file is not listed, so it cannot stand for its class.
+                file.starts_with('.') || classes_kept.insert(Path::new(&entry.name).parent().map(Path::to_owned))
             }
             [ref folder @ .., file] if is_packed(file) => {
                 let (root, role) = root_and_role(folder, file);

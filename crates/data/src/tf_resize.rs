@@ -44,12 +44,12 @@ fn bicubic_taps(span: Span, size: usize) -> Vec<[Tap; 4]> {
 
 /// Resizes `region` to a square of `size` RGB pixels a side.
 pub fn bicubic(image: &RgbImage, region: Region, size: usize) -> Vec<f32> {
-    blend(image, &bicubic_taps(region.across(), size), &bicubic_taps(region.down(), size))
+    blend(image, &bicubic_taps(region.across, size), &bicubic_taps(region.down, size))
 }
 
 pub fn bilinear(image: &RgbImage, region: Region, size: usize) -> Vec<f32> {
     let within = |span: Span, extent: u32| Span { len: span.len.min(f64::from(extent) - span.start), ..span };
-    let [across, down] = [within(region.across(), image.width()), within(region.down(), image.height())];
+    let [across, down] = [within(region.across, image.width()), within(region.down, image.height())];
     blend(image, &bilinear_taps(across, size), &bilinear_taps(down, size))
 }
 

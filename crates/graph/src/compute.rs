@@ -3,9 +3,8 @@
 use std::borrow::Cow;
 use std::ops::Deref;
 
-use dawnwatch_kernels::Buffer;
-use dawnwatch_kernels::Precision;
 use dawnwatch_kernels::inference::{self as kernels, Layer, Operands, PackedLayer, Reduction};
+use dawnwatch_kernels::{Buffer, Precision};
 
 use crate::graph::{Graph, Node, Op, len_of};
 

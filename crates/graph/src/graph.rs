@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use dawnwatch_kernels::inference::{
-    Arithmetic, AttentionShape, Function, Layer, Pooling, ProductShape, Reduction, Sliding,
+    Arithmetic, AttentionShape, Convolution, Function, Layer, Pooling, ProductShape, Reduction, Sliding,
 };
 
 use crate::view::View;
@@ -100,22 +100,23 @@ pub(crate) fn len_of(shape: &[usize]) -> usize {
     shape.iter().fold(1, |len, &extent| len.saturating_mul(extent))
 }
 
+pub(crate) fn with_extent(shape: &[usize], axis: usize, extent: usize) -> Shape {
+    let mut shape = shape.to_vec();
+    shape[axis] = extent;
+    shape
+}
+
 pub(crate) fn broadcast_shape([left, right]: &[Shape; 2]) -> Shape {
     left.iter().zip(right).map(|(&left, &right)| left.max(right)).collect()
 }
 
 impl Op {
-    pub fn layer(layer: Layer) -> Self {
-        Self::Layer { layer, has_gate: false, has_residual: false }
+    pub fn layer(conv: Convolution) -> Self {
+        Self::Layer { layer: Layer { conv, function: Function::Identity }, has_gate: false, has_residual: false }
     }
 
     /// The result's shape, for the operations that have axes of their own.
     pub fn output_shape(&self) -> Option<Shape> {
-        let with_extent = |shape: &Shape, axis: usize, extent: usize| {
-            let mut shape = shape.clone();
-            shape[axis] = extent;
-            shape
-        };
         Some(match self {
             Self::Gather { shape, axis, indices } => with_extent(shape, *axis, indices.len()),
             Self::Concat { shapes, axis } => {

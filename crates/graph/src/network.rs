@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use dawnwatch_kernels::Buffer;
-use dawnwatch_kernels::Precision;
 use dawnwatch_kernels::inference::{PackedLayer, concatenate};
+use dawnwatch_kernels::{Buffer, Precision};
 
 use crate::compute::{Tensor, compute, pack, packed_inputs};
 use crate::graph::{Graph, Id};

@@ -231,7 +231,7 @@ fn a_small_output_does_not_hide_a_huge_work_space() {
         let mut graph = Graph::new(2);
         let ones = graph.filled(1.0, 2);
         let inputs = [if is_constant { ones } else { Graph::INPUT }, ones, ones];
-        let layer = graph.add(Op::layer(Layer { conv, function: Function::Identity }), &inputs);
+        let layer = graph.add(Op::layer(conv), &inputs);
         graph.output = graph.combine_rows(Arithmetic::Add, layer, Graph::INPUT);
         assert!(Plan::new(graph, 1).is_err());
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use dawnwatch_formats::FormatError;
 use dawnwatch_formats::tflite::{self, Operator, OperatorKind, Quantization, Tensor, TensorId, Values, unsupported};
-use dawnwatch_kernels::inference::{Arithmetic, Convolution, Function, Layer, Pooling, Reduction, Sliding};
+use dawnwatch_kernels::inference::{Arithmetic, Convolution, Function, Pooling, Reduction, Sliding};
 
 use crate::graph::{Graph, Id, Op, len_of};
 use crate::plan::Weights;
@@ -157,7 +157,7 @@ impl Imported {
         };
         // TFLite has the outputs as the first axis, and the graph has them as the last.
         let kernel = self.graph.view(kernel, View::transposition(&[outputs, conv.depth()], &[1, 0]));
-        let node = self.graph.add(Op::layer(Layer { conv, function: Function::Identity }), &[input, kernel, bias]);
+        let node = self.graph.add(Op::layer(conv), &[input, kernel, bias]);
         let [height, width] = conv.output_pixels();
         Some((node, [height, width, outputs]))
     }

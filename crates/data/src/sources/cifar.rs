@@ -25,19 +25,13 @@ pub fn recognise(root: &Path, files: &[PathBuf]) -> Result<Option<Files>> {
     let named = |is_wanted: fn(&str) -> bool| -> Vec<PathBuf> {
         files.iter().filter(|file| is_wanted(&lower_name(file))).cloned().collect()
     };
-    let cifar10 = Splits {
-        root: root.to_owned(),
-        train: named(|name| name.starts_with("data_batch_") && name.ends_with(".bin")),
-        validation: named(|name| name == "test_batch.bin"),
-    };
-    let cifar100 = Splits {
-        root: root.to_owned(),
-        train: named(|name| name == "train.bin"),
-        validation: named(|name| name == "test.bin"),
-    };
-    for (classes, parts) in [(10, cifar10), (100, cifar100)] {
-        if !parts.train.is_empty() || !parts.validation.is_empty() {
-            return Ok(Some(Files { classes, parts }));
+    let is_cifar10_batch = |name: &str| name.starts_with("data_batch_") && name.ends_with(".bin");
+    for (classes, train, validation) in [
+        (10, named(is_cifar10_batch), named(|name| name == "test_batch.bin")),
+        (100, named(|name| name == "train.bin"), named(|name| name == "test.bin")),
+    ] {
+        if !train.is_empty() || !validation.is_empty() {
+            return Ok(Some(Files { classes, parts: Splits { root: root.to_owned(), train, validation } }));
         }
     }
     let is_pickled_cifar10 = !named(|name| name == "data_batch_1").is_empty();

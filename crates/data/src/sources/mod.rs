@@ -4,7 +4,7 @@
 //!
 //! 1. Write a module here with two functions. `recognise` looks at names and first bytes, and returns the files
 //!    that it would read. `open` turns those into a [`DataSet`], whose parts implement [`crate::Images`].
-//! 2. Give it a variant in [`Found`] and in [`crate::Format`], and a line in [`recognise`] and in [`Found::open`].
+//! 2. Give it a variant in [`crate::Format`], and a line in [`recognise`].
 //!    The compiler then points to the questions that `Format` has to answer.
 //! 3. Name it in [`EXPECTED`] and in `docs/data.md`.
 //!
@@ -57,43 +57,29 @@ impl DataSet {
     }
 }
 
-/// A data set that has been recognised, but not yet read.
-enum Found {
-    Cifar(cifar::Files),
-    Idx(idx::Files),
-    TfRecords(tfrecord::Files),
-    Labelled(labelled::Layout),
-    Folders(folder::Folders),
-}
-
-impl Found {
-    fn open(self, request: &Request) -> Result<DataSet> {
-        match self {
-            Self::Cifar(files) => cifar::open(&files, request),
-            Self::Idx(files) => idx::open(&files, request),
-            Self::TfRecords(files) => tfrecord::open(&files, request),
-            Self::Labelled(layout) => labelled::open(layout, request),
-            Self::Folders(folders) => folder::open(&folders, request),
-        }
-    }
-}
+/// A data set that has been recognised, and is read when this is called.
+type Found = Box<dyn FnOnce(&Request) -> Result<DataSet>>;
 
 /// Asks each source in turn whether `root` itself holds its kind of data set.
 fn recognise(root: &Path, listing: &Listing, request: &Request) -> Result<Option<Found>> {
     let files = data_files(listing)?;
     if let Some(files) = cifar::recognise(root, &files)? {
-        return Ok(Some(Found::Cifar(files)));
+        return Ok(Some(Box::new(move |request: &Request| cifar::open(&files, request))));
     }
     if let Some(files) = idx::recognise(root, &files)? {
-        return Ok(Some(Found::Idx(files)));
+        return Ok(Some(Box::new(move |request: &Request| idx::open(&files, request))));
     }
     if let Some(files) = tfrecord::recognise(root, &files) {
-        return Ok(Some(Found::TfRecords(files)));
+        return Ok(Some(Box::new(move |request: &Request| tfrecord::open(&files, request))));
     }
     if let Some(layout) = labelled::recognise(root, listing, request)? {
-        return Ok(Some(Found::Labelled(layout)));
+        return Ok(Some(Box::new(move |request: &Request| labelled::open(layout, request))));
     }
-    Ok(folder::recognise(root, listing).map(Found::Folders))
+    if folder::is_bare(listing) {
+        let root = root.to_owned();
+        return Ok(Some(Box::new(move |request: &Request| folder::open_bare(&root, request))));
+    }
+    Ok(None)
 }
 
 /// The files that are not images, in a folder and in its subfolders for training and validation.
@@ -111,7 +97,7 @@ fn data_files(listing: &Listing) -> Result<Vec<PathBuf>> {
 fn open_path(path: &Path, request: &Request) -> Result<DataSet> {
     let needs_training_images = request.is_for_training() || request.val_split.is_some();
     let local = remote::local(path, needs_training_images, &|_progress| {})?;
-    let opened = find(&local, request).and_then(|found| found.open(request));
+    let opened = find(&local, request).and_then(|open| open(request));
     if local == path {
         return opened;
     }

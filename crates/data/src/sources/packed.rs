@@ -1,6 +1,6 @@
 //! Small decoded images of one size, for sources that are read whole.
 
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io::{self, Write};
 use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result};
@@ -8,6 +8,7 @@ use image::RgbImage;
 use tempfile::SpooledTempFile;
 use xxhash_rust::xxh3::Xxh3;
 
+use crate::files::read_range;
 use crate::images::{Example, Images, ReadError};
 
 const HASH_CHUNK: usize = 1 << 20;
@@ -21,12 +22,8 @@ impl PixelStore {
     }
 
     fn read_at(&self, offset: usize, len: usize) -> Result<Vec<u8>> {
-        const FAILURE: &str = "cannot read the temporary copy of the images";
         let mut file = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut bytes = vec![0; len];
-        file.seek(SeekFrom::Start(offset as u64)).context(FAILURE)?;
-        file.read_exact(&mut bytes).context(FAILURE)?;
-        Ok(bytes)
+        read_range(&mut *file, offset as u64, len).context("cannot read the temporary copy of the images")
     }
 }
 

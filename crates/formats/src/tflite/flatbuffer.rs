@@ -71,10 +71,7 @@ impl Table<'_> {
     }
 
     pub fn number<T: Pod>(self, slot: u16, default: T) -> Result<T> {
-        match self.field(slot)? {
-            Some(position) => self.buffer.value(position),
-            None => Ok(default),
-        }
+        self.field(slot)?.map_or(Ok(default), |position| self.buffer.value(position))
     }
 
     pub fn table(self, slot: u16) -> Result<Option<Self>> {
@@ -82,10 +79,7 @@ impl Table<'_> {
     }
 
     pub fn list<T: Pod>(self, slot: u16) -> Result<Vec<T>> {
-        match self.target(slot)? {
-            Some(position) => self.buffer.list(position),
-            None => Ok(Vec::new()),
-        }
+        self.target(slot)?.map_or(Ok(Vec::new()), |position| self.buffer.list(position))
     }
 
     pub fn text(self, slot: u16) -> Result<String> {

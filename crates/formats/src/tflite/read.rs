@@ -132,10 +132,7 @@ impl StoredOperator<'_> {
     }
 
     fn option<T: Pod>(&self, slot: u16, default: T) -> Result<T> {
-        match self.options {
-            Some(options) => options.number(slot, default),
-            None => Ok(default),
-        }
+        self.options.map_or(Ok(default), |options| options.number(slot, default))
     }
 
     /// An enumeration of which only the first two values are supported, such as no activation and ReLU.

@@ -48,7 +48,7 @@ impl OperatorCode {
 impl Graph {
     pub fn to_bytes(&self) -> Vec<u8> {
         let builder = &mut Builder::new();
-        let mut buffers = vec![empty_table(builder)];
+        let mut buffers = vec![table(builder, |_| {})];
         let mut tensors = Vec::new();
         for tensor in &self.tensors {
             let mut buffer = EMPTY_BUFFER;
@@ -73,10 +73,7 @@ impl Graph {
             let code_index = codes.partition_point(|&other| other < code);
             operators.push(write_operator(builder, operator, code_index));
         }
-        let mut code_tables = Vec::new();
-        for code in codes {
-            code_tables.push(write_code(builder, code));
-        }
+        let code_tables: Vec<Table> = codes.into_iter().map(|code| write_code(builder, code)).collect();
 
         let main = write_subgraph(builder, self, &tensors, &operators);
         let root = write_model(builder, &code_tables, main, &buffers, &metadata);
@@ -98,10 +95,6 @@ fn table<'a>(builder: &mut Builder<'a>, fill: impl FnOnce(&mut Builder<'a>)) -> 
     let start = builder.start_table();
     fill(builder);
     builder.end_table(start)
-}
-
-fn empty_table(builder: &mut Builder) -> Table {
-    table(builder, |_| {})
 }
 
 fn as_i32(values: &[usize]) -> Vec<i32> {
@@ -132,10 +125,7 @@ fn write_tensor(builder: &mut Builder, source: &Tensor, buffer_index: usize) -> 
         extents[0] = -1;
         signature = Some(builder.create_vector(&extents));
     }
-    let mut quantization = None;
-    if let Some(parameters) = &source.quantization {
-        quantization = Some(write_quantization(builder, parameters));
-    }
+    let quantization = source.quantization.as_ref().map(|parameters| write_quantization(builder, parameters));
     let element = match source.values {
         Values::F32(_) => schema::F32,
         Values::I8(_) => schema::I8,
@@ -175,10 +165,7 @@ fn write_config_entry(builder: &mut Builder, buffer_index: usize) -> Table {
 fn write_operator(builder: &mut Builder, source: &Operator, code_index: usize) -> Table {
     let inputs = builder.create_vector(&as_i32(&source.inputs));
     let outputs = builder.create_vector(&[source.output as i32]);
-    let mut options = None;
-    if let Some(options_type) = options_type(source.kind) {
-        options = Some((options_type, write_options(builder, source.kind)));
-    }
+    let options = options_type(source.kind).map(|options_type| (options_type, write_options(builder, source.kind)));
     table(builder, |fields| {
         fields.push_slot_always(operator::CODE, code_index as u32);
         fields.push_slot_always(operator::INPUTS, inputs);

@@ -54,13 +54,8 @@ impl Call<'_, '_> {
                 Arithmetic::Max => left.max(right),
                 Arithmetic::Min => left.min(right),
                 Arithmetic::Greater => f64::from(left > right),
-                Arithmetic::Mask => {
-                    if left == 0.0 {
-                        0.0
-                    } else {
-                        right
-                    }
-                }
+                Arithmetic::Mask if left == 0.0 => 0.0,
+                Arithmetic::Mask => right,
             });
         }
         let shape = broadcast_together(&left.shape, &right.shape)?;
@@ -157,13 +152,7 @@ fn reduce_named_axes(call: &mut Call, reduction: Reduction, input: &Value) -> Re
         Some(axes) => marked(&axes, input.rank())?,
         None => vec![!call.flag("noop_with_empty_axes"); input.rank()],
     };
-    let kept = input
-        .shape
-        .iter()
-        .zip(&is_reduced)
-        .filter(|(_, is_reduced)| !**is_reduced)
-        .map(|(&extent, _)| extent)
-        .collect();
+    let kept = (0..input.rank()).filter(|&axis| !is_reduced[axis]).map(|axis| input.shape[axis]).collect();
     let reduced = call.reduced(reduction, input, is_reduced)?;
     Ok(if call.int("keepdims", 1) == 0 { reduced.reshaped(kept) } else { reduced })
 }

@@ -8,7 +8,7 @@ use super::importer::{Importer, Value};
 use super::{Result, unsupported};
 
 pub struct Call<'i, 'a> {
-    importer: &'i mut Importer<'a>,
+    pub importer: &'i mut Importer<'a>,
     pub source: &'a Node,
 }
 
@@ -25,11 +25,7 @@ pub fn as_extents(integers: &[i64]) -> Result<Vec<usize>> {
     extents.ok_or_else(|| unsupported("a size is negative"))
 }
 
-impl<'i, 'a> Call<'i, 'a> {
-    pub fn new(importer: &'i mut Importer<'a>, source: &'a Node) -> Self {
-        Self { importer, source }
-    }
-
+impl<'a> Call<'_, 'a> {
     pub fn optional_input(&mut self, index: usize) -> Result<Option<Value>> {
         let name = self.source.inputs.get(index).filter(|name| !name.is_empty());
         name.map(|name| self.importer.named(name)).transpose()

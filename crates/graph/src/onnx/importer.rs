@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use dawnwatch_formats::onnx::{self, ExternalFiles, Model, Tensor, Values, element};
-use dawnwatch_kernels::inference::{Convolution, Function, Layer};
+use dawnwatch_kernels::inference::{Convolution, Function};
 
 use super::call::Call;
 use super::input::{Channels, ImageInput};
@@ -124,7 +124,7 @@ impl<'a> Importer<'a> {
         if !matches!(input.channels, Channels::First(3) | Channels::Last(3)) {
             let inputs = [pixels, graph.add(Op::Literal(luma.into()), &[]), graph.filled(0.0, 1)];
             let conv = Convolution::linear(images * size * size, 3, 1);
-            pixels = graph.add(Op::layer(Layer { conv, function: Function::Identity }), &inputs);
+            pixels = graph.add(Op::layer(conv), &inputs);
         }
         if input.takes_bytes {
             pixels = graph.add(Op::Map(Function::Quantize { scale: 1.0, low: 0.0, high: 255.0 }), &[pixels]);
@@ -170,7 +170,7 @@ impl<'a> Importer<'a> {
     }
 
     fn run_node(&mut self, node: &'a onnx::Node) -> Result<()> {
-        let outputs = operators::import(&mut Call::new(self, node))?;
+        let outputs = operators::import(&mut Call { importer: self, source: node })?;
         for (name, value) in node.outputs.iter().zip(outputs) {
             check_shape(&value.shape)?;
             self.values.insert(name, value);

@@ -1,6 +1,6 @@
 //! Matrix products, normalisations and softmax.
 
-use dawnwatch_kernels::inference::{Arithmetic, Convolution, Function, Layer, ProductShape, Reduction};
+use dawnwatch_kernels::inference::{Arithmetic, Convolution, Function, ProductShape, Reduction};
 
 use super::Result;
 use super::arithmetic::{broadcast_together, with_rank};
@@ -33,7 +33,7 @@ impl Call<'_, '_> {
         if len_of(right_batch) == 1 && self.is_constant(right) {
             let conv = Convolution::linear(left.count() / depth, depth, columns);
             let bias = self.filled(0.0, columns)?;
-            return self.add(Op::layer(Layer { conv, function: Function::Identity }), &[left, right, &bias], shape);
+            return self.add(Op::layer(conv), &[left, right, &bias], shape);
         }
         let left = self.broadcast(&left.reshaped(left_shape), &[&batch[..], &[rows, depth]].concat())?;
         let right = self.broadcast(&right.reshaped(right_shape), &[&batch[..], &[depth, columns]].concat())?;

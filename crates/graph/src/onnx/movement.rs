@@ -4,18 +4,12 @@ use super::arithmetic::{broadcast_together, with_rank};
 use super::call::{Call, as_extents, axis_among};
 use super::importer::{Importer, Value, check_shape};
 use super::{Result, unsupported};
-use crate::graph::{Op, Shape, len_of};
+use crate::graph::{Op, Shape, len_of, with_extent};
 use crate::view::{View, permuted};
 
 /// Where each value of a tensor of shape `to` is in one that broadcasts to it.
 pub fn broadcast_offsets(from: &[usize], to: &[usize]) -> impl Iterator<Item = usize> + use<> {
     View::broadcast(&with_rank(from, to.len()), to).offsets().take(len_of(to))
-}
-
-fn with_extent(shape: &[usize], axis: usize, extent: usize) -> Shape {
-    let mut shape = shape.to_vec();
-    shape[axis] = extent;
-    shape
 }
 
 impl Importer<'_> {

@@ -1,6 +1,6 @@
 //! Convolution and pooling, over one axis or two.
 
-use dawnwatch_kernels::inference::{Arithmetic, Convolution, Function, Layer, Pooling, Sliding};
+use dawnwatch_kernels::inference::{Arithmetic, Convolution, Pooling, Sliding};
 
 use super::call::{Call, as_extents};
 use super::importer::{Value, check_shape};
@@ -81,7 +81,7 @@ pub fn conv(call: &mut Call) -> Result<Value> {
     let conv = Convolution { pixels: [height, width], inputs, outputs, groups, window };
     let [height, width] = output_pixels(&window, conv.pixels)?;
     let kernel = call.transposed(&kernel.reshaped(kernel_shape.to_vec()), &[2, 3, 1, 0])?;
-    let op = Op::layer(Layer { conv, function: Function::Identity });
+    let op = Op::layer(conv);
     with_channels_last(call, op, &input, &[&kernel, &bias], [height, width, outputs])
 }
 

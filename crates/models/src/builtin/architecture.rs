@@ -124,11 +124,7 @@ impl Block {
 
 impl Wiring for Architecture {
     fn run<L: Layers>(&self, layers: &mut L, images: L::Value) -> L::Value {
-        let mut value = images;
-        for block in &self.blocks {
-            value = block.run(layers, value);
-        }
-        value
+        self.blocks.iter().fold(images, |value, block| block.run(layers, value))
     }
 
     fn summary(&self) -> GlobalPool {

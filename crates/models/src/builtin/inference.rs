@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use dawnwatch_graph::{self as graph, Arithmetic, Convolution, Function, Graph, Id, Layer, Op, Pooling, Reduction};
+use dawnwatch_graph::{self as graph, Arithmetic, Convolution, Function, Graph, Id, Op, Pooling, Reduction};
 use dawnwatch_kernels::{GlobalPool, Nonlinearity, UnitShape};
 
 use super::weights::{Folded, Weights};
@@ -41,7 +41,7 @@ impl Builder {
             inputs.push(self.graph.add(Op::Weight { index: self.weights.len(), len: values.len() }, &[]));
             self.weights.push(Arc::new(values));
         }
-        self.graph.add(Op::layer(Layer { conv, function: Function::Identity }), &inputs)
+        self.graph.add(Op::layer(conv), &inputs)
     }
 }
 

@@ -30,24 +30,17 @@ impl Weights {
 }
 
 fn draw(slots: &[TensorSpec], initialization: Initialization, random: &mut Pcg64Mcg) -> Vec<Vec<f32>> {
-    let mut tensors = Vec::new();
-    for slot in slots {
-        tensors.push(match slot.role {
-            Role::Gamma | Role::Variance => vec![1.0; slot.len()],
-            Role::Beta | Role::Bias | Role::Mean => vec![0.0; slot.len()],
-            Role::Kernel => draw_normal(slot.len(), he_deviation(slot, initialization), random),
-            Role::Classifier => draw_normal(slot.len(), 0.01, random),
-        });
-    }
-    tensors
+    let values = |slot: &TensorSpec| match slot.role {
+        Role::Gamma | Role::Variance => vec![1.0; slot.len()],
+        Role::Beta | Role::Bias | Role::Mean => vec![0.0; slot.len()],
+        Role::Kernel => draw_normal(slot.len(), he_deviation(slot, initialization), random),
+        Role::Classifier => draw_normal(slot.len(), 0.01, random),
+    };
+    slots.iter().map(values).collect()
 }
 
 fn draw_normal(len: usize, deviation: f32, random: &mut Pcg64Mcg) -> Vec<f32> {
-    let mut values = vec![0.0; len];
-    for value in &mut values {
-        *value = deviation * random.sample::<f32, _>(StandardNormal);
-    }
-    values
+    (0..len).map(|_| deviation * random.sample::<f32, _>(StandardNormal)).collect()
 }
 
 /// `sqrt(2 / fan)`. A kernel's fan-in is its length over its outputs, and its fan-out is its length over its inputs.

@@ -13,6 +13,14 @@ struct Conv {
     groups: usize,
 }
 
+impl Conv {
+    /// With a ReLU, and no pool.
+    fn unit(self, conv_name: String, norm_name: String, inputs: usize) -> Unit {
+        let Self { window, outputs, groups } = self;
+        Unit { conv_name, norm_name, inputs, outputs, groups, window, nonlinearity: Nonlinearity::Relu, pool: None }
+    }
+}
+
 /// A residual block, before it is given its units.
 struct BlockPlan {
     /// The stage, and the block's place in it. Both count from zero.
@@ -51,16 +59,9 @@ impl Architecture {
     /// Adds a block of one unit.
     fn push_plain(&mut self, number: usize, window: WindowSpec, outputs: usize, pool: Option<WindowSpec>) {
         let index = self.units.len();
-        self.units.push(Unit {
-            conv_name: format!("conv{number}"),
-            norm_name: format!("bn{number}"),
-            inputs: self.features(),
-            outputs,
-            groups: 1,
-            window,
-            nonlinearity: Nonlinearity::Relu,
-            pool,
-        });
+        let conv = Conv { window, outputs, groups: 1 };
+        let unit = conv.unit(format!("conv{number}"), format!("bn{number}"), self.features());
+        self.units.push(Unit { pool, ..unit });
         self.blocks.push(Block { main: index..index + 1, shortcut: Shortcut::Absent });
     }
 
@@ -70,31 +71,15 @@ impl Architecture {
         let first = self.units.len();
         let mut channels = block_inputs;
         for (number, conv) in (1..).zip(&plan.main) {
-            self.units.push(Unit {
-                conv_name: format!("{prefix}.conv{number}"),
-                norm_name: format!("{prefix}.bn{number}"),
-                inputs: channels,
-                outputs: conv.outputs,
-                groups: conv.groups,
-                window: conv.window,
-                nonlinearity: Nonlinearity::Relu,
-                pool: None,
-            });
+            self.units.push(conv.unit(format!("{prefix}.conv{number}"), format!("{prefix}.bn{number}"), channels));
             channels = conv.outputs;
         }
         let main = first..self.units.len();
         if plan.projected {
             let stride = plan.main.iter().map(|conv| conv.window.stride).product();
-            self.units.push(Unit {
-                conv_name: format!("{prefix}.downsample.0"),
-                norm_name: format!("{prefix}.downsample.1"),
-                inputs: block_inputs,
-                outputs: channels,
-                groups: 1,
-                window: WindowSpec::centred(1, stride),
-                nonlinearity: Nonlinearity::Identity,
-                pool: None,
-            });
+            let conv = Conv { window: WindowSpec::centred(1, stride), outputs: channels, groups: 1 };
+            let unit = conv.unit(format!("{prefix}.downsample.0"), format!("{prefix}.downsample.1"), block_inputs);
+            self.units.push(Unit { nonlinearity: Nonlinearity::Identity, ..unit });
         }
         let shortcut = if plan.projected { Shortcut::Projection(main.end) } else { Shortcut::Identity };
         self.blocks.push(Block { main, shortcut });

@@ -5,8 +5,7 @@ use std::f32::consts::SQRT_2;
 use dawnwatch_formats::onnx::{Attribute, Axis, Graph, Model, Property, ValueInfo};
 use dawnwatch_kernels::{GlobalPool, Nonlinearity};
 
-use crate::builtin::{Architecture, Folded, Padding, WindowSpec};
-use crate::builtin::{Layers, Wiring};
+use crate::builtin::{Architecture, Folded, Layers, Padding, WindowSpec, Wiring};
 use crate::checkpoint::embedded::ONNX_KEY;
 
 const IR_VERSION: i64 = 7;

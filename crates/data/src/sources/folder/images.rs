@@ -12,7 +12,7 @@ use crate::classes::{ClassList, FolderRule, canonical};
 use crate::decode::decode;
 use crate::files::{Listing, is_image, read_image_file};
 use crate::hold_out::hold_out;
-use crate::images::{Example, Images, ReadError, evenly_spaced_indices};
+use crate::images::{Example, Images, ReadError, hash_sample};
 
 /// How deep folders may nest within a class's folder. It also ends a loop of links.
 const MAX_NESTING: usize = 8;
@@ -38,16 +38,13 @@ impl ImageFolder {
             folders.retain(|folder| listed.contains(&class_name(folder)));
         }
         let labels = classes.labels(&class_names(&folders), root)?;
-        let found: Vec<ClassFiles> = folders
-            .par_iter()
-            .zip(labels)
-            .map(|(folder, label)| ClassFiles::list(root, folder, label))
-            .collect::<Result<_>>()?;
+        let list = |(folder, label): (&PathBuf, usize)| list_class(root, folder, label);
+        let found: Vec<_> = folders.par_iter().zip(labels).map(list).collect::<Result<_>>()?;
         let mut images = Vec::new();
         let mut others = Vec::new();
-        for class in found {
-            images.extend(class.images);
-            others.extend(class.others);
+        for (class_images, class_others) in found {
+            images.extend(class_images);
+            others.extend(class_others);
         }
         if let Some(first) = others.first() {
             log::info!("ignoring {} files that are not images, such as {}", others.len(), first.display());
@@ -70,14 +67,6 @@ impl ImageFolder {
     fn path(&self, index: usize) -> PathBuf {
         self.root.join(&self.images[index].path)
     }
-
-    fn bad_image(&self, index: usize, cause: impl ToString) -> ReadError {
-        ReadError::BadImage { place: self.path(index).display().to_string(), cause: cause.to_string() }
-    }
-
-    fn bytes(&self, index: usize) -> Result<Vec<u8>, ReadError> {
-        read_image_file(&self.path(index))
-    }
 }
 
 impl Images for ImageFolder {
@@ -90,7 +79,9 @@ impl Images for ImageFolder {
     }
 
     fn read(&self, index: usize, exif_transpose: bool) -> Result<Example, ReadError> {
-        let image = decode(&self.bytes(index)?, exif_transpose).map_err(|cause| self.bad_image(index, cause))?;
+        let path = self.path(index);
+        let image = decode(&read_image_file(&path)?, exif_transpose)
+            .map_err(|cause| ReadError::BadImage { place: path.display().to_string(), cause: cause.to_string() })?;
         Ok(Example { image, label: self.images[index].label })
     }
 
@@ -100,40 +91,17 @@ impl Images for ImageFolder {
             let size = if thorough { fs::metadata(self.path(index)).map_or(0, |file| file.len()) } else { 0 };
             hash.update(format!("{name}\t{label}\t{size}\n").as_bytes());
         }
-        let sampled = if thorough { 64 } else { 8 };
-        for index in evenly_spaced_indices(self.len(), sampled) {
-            match self.bytes(index) {
-                Ok(bytes) => hash.update(&bytes),
-                Err(ReadError::BadImage { .. }) => continue,
-                Err(ReadError::Failed(error)) => return Err(error),
-            }
-        }
-        Ok(())
+        hash_sample(hash, self.len(), thorough, |index| read_image_file(&self.path(index)))
     }
 }
 
-/// What is in and below one class's folder.
-#[derive(Default)]
-struct ClassFiles {
-    /// In torchvision's order.
-    images: Vec<ImageFile>,
-    others: Vec<PathBuf>,
-}
-
-impl ClassFiles {
-    fn list(root: &Path, class_folder: &Path, label: usize) -> Result<Self> {
-        let mut files = Vec::new();
-        collect_files(class_folder, 0, &mut files)?;
-        let mut class = Self::default();
-        for file in files {
-            if is_image(&file) {
-                class.images.push(ImageFile { path: file.strip_prefix(root).unwrap_or(&file).into(), label });
-            } else {
-                class.others.push(file);
-            }
-        }
-        Ok(class)
-    }
+/// The images in and below one class's folder, in torchvision's order, and its other files.
+fn list_class(root: &Path, class_folder: &Path, label: usize) -> Result<(Vec<ImageFile>, Vec<PathBuf>)> {
+    let mut files = Vec::new();
+    collect_files(class_folder, 0, &mut files)?;
+    let (images, others): (Vec<PathBuf>, Vec<PathBuf>) = files.into_iter().partition(|file| is_image(file));
+    let image = |file: &PathBuf| ImageFile { path: file.strip_prefix(root).unwrap_or(file).into(), label };
+    Ok((images.iter().map(image).collect(), others))
 }
 
 /// Adds a folder's own files, and then those of each subfolder.

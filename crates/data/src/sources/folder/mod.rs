@@ -4,27 +4,20 @@ mod images;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 
 use crate::classes::{ClassList, FolderRule, natural_key};
 use crate::data_set::{DataSet, Format};
-use crate::files::{Listing, Splits, holds_images};
+use crate::files::{Listing, holds_images};
 use crate::hold_out::share_to_hold_out;
 use crate::images::{Images, shared};
 use crate::request::Request;
 pub use images::ImageFolder;
 use images::class_names;
 
-pub enum Folders {
-    /// A folder of classes for validation, and usually one for training.
-    Split(Splits<Option<PathBuf>>),
-    /// Classes with no validation set beside them.
-    Bare(PathBuf),
-}
-
-/// A bare folder of classes. Folders for training and validation are found by [`super::labelled`].
-pub fn recognise(root: &Path, listing: &Listing) -> Option<Folders> {
-    listing.folders.iter().any(|class| holds_images(class)).then(|| Folders::Bare(root.to_owned()))
+/// Whether it is a bare folder of classes. Folders for training and validation are found by [`super::labelled`].
+pub fn is_bare(listing: &Listing) -> bool {
+    listing.folders.iter().any(|class| holds_images(class))
 }
 
 /// Whether a folder's subfolders hold images, directly or one level further down.
@@ -40,69 +33,52 @@ fn subfolders(folder: &Path) -> Vec<PathBuf> {
     Listing::of(folder).map(|listing| listing.folders).unwrap_or_default()
 }
 
-/// The images of both parts.
-struct Selection {
-    classes: ClassList,
-    train: Option<ImageFolder>,
-    validation: Option<ImageFolder>,
-    val_split: Option<f64>,
-}
-
-pub fn open(folders: &Folders, request: &Request) -> Result<DataSet> {
-    let (format, root, selection) = match folders {
-        Folders::Split(parts) => (Format::Folders, &parts.root, select_from_split(parts, request)?),
-        Folders::Bare(root) => (Format::BareFolder, root, select_from_bare(root, request)?),
-    };
-    let Selection { classes, train, validation, val_split } = selection;
-    if request.is_for_training() {
-        for part in train.iter().chain(&validation) {
-            part.warn_of_empty_classes(&classes);
-        }
-    }
-    Ok(DataSet {
-        format,
-        description: format!("the image folder {}", root.display()),
-        classes: classes.names,
-        train: train.map(shared),
-        validation: validation.map(shared),
-        val_split,
-    })
-}
-
-fn select_from_split(parts: &Splits<Option<PathBuf>>, request: &Request) -> Result<Selection> {
-    let folder_of_classes = match request.folder_rule {
-        FolderRule::Torchvision => parts.train.as_ref().or(parts.validation.as_ref()),
+pub fn open_split(root: &Path, train: Option<&Path>, validation: &Path, request: &Request) -> Result<DataSet> {
+    let classes = match request.folder_rule {
+        FolderRule::Torchvision => class_list(train.unwrap_or(validation), request)?,
         // timm labels each split by itself.
-        FolderRule::Timm => parts.validation.as_ref(),
+        FolderRule::Timm => class_list(validation, request)?,
     };
-    let folder_of_classes = folder_of_classes.context("no class folders")?;
-    let classes = class_list(folder_of_classes, request)?;
-    let list = |folder: &Option<PathBuf>| {
-        folder.as_ref().map(|folder| ImageFolder::list(folder, &classes, request.folder_rule)).transpose()
-    };
-    let train = if request.is_for_training() { list(&parts.train)? } else { None };
-    let validation = list(&parts.validation)?;
-    Ok(Selection { classes, train, validation, val_split: None })
+    let list = |folder: &Path| ImageFolder::list(folder, &classes, request.folder_rule);
+    let parts = [train.filter(|_| request.is_for_training()).map(list).transpose()?, Some(list(validation)?)];
+    Ok(data_set(Format::Folders, root, classes, parts, request))
 }
 
-fn select_from_bare(root: &Path, request: &Request) -> Result<Selection> {
+pub fn open_bare(root: &Path, request: &Request) -> Result<DataSet> {
     let classes = class_list(root, request)?;
-    let all = ImageFolder::list(root, &classes, request.folder_rule)?;
+    let mut all = ImageFolder::list(root, &classes, request.folder_rule)?;
     let val_split = share_to_hold_out(request);
-    match val_split {
-        None => Ok(Selection { classes, train: None, validation: Some(all), val_split }),
-        Some(0.0) => Ok(Selection { classes, train: Some(all), validation: None, val_split: Some(0.0) }),
+    let parts = match val_split {
+        None => [None, Some(all)],
+        Some(0.0) => [Some(all), None],
         Some(share) => {
-            let mut train = all;
-            let validation = train.hold_out(share, request.seed);
+            let held_out = all.hold_out(share, request.seed);
             ensure!(
-                validation.len() > 0,
+                held_out.len() > 0,
                 "no class in {} has two images, so none can be held out for validation; add images",
                 root.display()
             );
-            Ok(Selection { classes, train: Some(train), validation: Some(validation), val_split })
+            [Some(all), Some(held_out)]
+        }
+    };
+    Ok(DataSet { val_split, ..data_set(Format::BareFolder, root, classes, parts, request) })
+}
+
+fn data_set(
+    format: Format,
+    root: &Path,
+    list: ClassList,
+    parts: [Option<ImageFolder>; 2],
+    request: &Request,
+) -> DataSet {
+    if request.is_for_training() {
+        for part in parts.iter().flatten() {
+            part.warn_of_empty_classes(&list);
         }
     }
+    let [train, validation] = parts.map(|part| part.map(shared));
+    let description = format!("the image folder {}", root.display());
+    DataSet { format, description, classes: list.names, train, validation, val_split: None }
 }
 
 /// The classes as `request` lists them, or else the folders of `root` in the order of its rule.

@@ -1,19 +1,18 @@
 //! Reading the images of a [`Collection`] once its labels are classes.
 
 use std::fs::{self, File};
-use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use xxhash_rust::xxh3::Xxh3;
 
-use super::collection::{Collection, Container, Item, Location};
+use super::collection::{Collection, Container, Item};
 use crate::classes::{ClassList, canonical};
 use crate::decode::decode;
-use crate::files::read_image_file;
+use crate::files::{read_image_file, read_range};
 use crate::hold_out::hold_out;
-use crate::images::{Example, Images, ReadError, evenly_spaced_indices};
+use crate::images::{Example, Images, ReadError, hash_sample};
 
 pub struct ListedImages {
     place: PathBuf,
@@ -57,8 +56,11 @@ impl ListedImages {
     fn bytes(&self, item: &Item) -> Result<Vec<u8>, ReadError> {
         match self.container(item) {
             Container::Folder(folder) => read_image_file(&folder.join(&*item.name)),
-            Container::Shard { path, copy } => Ok(read_range(copy.as_deref().unwrap_or(path), item.location)
-                .with_context(|| format!("cannot read {} from {}", item.name, path.display()))?),
+            Container::Shard { path, copy } => {
+                let file = File::open(copy.as_deref().unwrap_or(path));
+                let bytes = file.and_then(|file| read_range(file, item.location.offset, item.location.len as usize));
+                Ok(bytes.with_context(|| format!("cannot read {} from {}", item.name, path.display()))?)
+            }
         }
     }
 
@@ -75,14 +77,6 @@ impl ListedImages {
             Container::Shard { path, .. } => format!("{} in {}", item.name, path.display()),
         }
     }
-}
-
-fn read_range(path: &Path, location: Location) -> std::io::Result<Vec<u8>> {
-    let mut file = File::open(path)?;
-    file.seek(SeekFrom::Start(location.offset))?;
-    let mut bytes = vec![0; location.len as usize];
-    file.read_exact(&mut bytes)?;
-    Ok(bytes)
 }
 
 impl Images for ListedImages {
@@ -106,14 +100,6 @@ impl Images for ListedImages {
             let size = if thorough { self.size(item) } else { 0 };
             hash.update(format!("{}\t{}\t{size}\n", canonical(&item.name), item.label).as_bytes());
         }
-        let sampled = if thorough { 64 } else { 8 };
-        for index in evenly_spaced_indices(self.len(), sampled) {
-            match self.bytes(&self.items[index]) {
-                Ok(bytes) => hash.update(&bytes),
-                Err(ReadError::BadImage { .. }) => continue,
-                Err(ReadError::Failed(error)) => return Err(error),
-            }
-        }
-        Ok(())
+        hash_sample(hash, self.len(), thorough, |index| self.bytes(&self.items[index]))
     }
 }

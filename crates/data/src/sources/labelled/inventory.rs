@@ -1,6 +1,6 @@
 //! What a data folder has in it, by the role that each name gives.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::part::Part;
 use super::table::{Base, Finder, LabelTable};
 use super::{parquet, webdataset};
-use crate::files::{Listing, VALIDATION_FOLDERS, holds_images, lower_name};
+use crate::files::{Listing, VALIDATION_FOLDERS, holds_images, lower_name, named_like_shards};
 use crate::roles::{Role, has_table_name, is_generic};
 use crate::sources::folder::holds_classes;
 
@@ -142,15 +142,7 @@ fn shards_among(files: &[&PathBuf]) -> Option<Part> {
     if !parquet.is_empty() {
         return Some(Part::Parquet(parquet));
     }
-    // A damaged shard is known by a name like that of a sound one, so that it is reported rather than left out.
-    let without_digits = |file: &Path| lower_name(file).replace(|c: char| c.is_ascii_digit(), "");
     let archives = files.iter().copied().filter(|file| webdataset::has_tar_extension(file));
-    let mut patterns = HashSet::new();
-    for archive in archives.clone() {
-        if !patterns.contains(&without_digits(archive)) && webdataset::is_shard(archive) {
-            patterns.insert(without_digits(archive));
-        }
-    }
-    let tars: Vec<PathBuf> = archives.filter(|file| patterns.contains(&without_digits(file))).cloned().collect();
+    let tars = named_like_shards(archives.collect(), webdataset::is_shard);
     (!tars.is_empty()).then_some(Part::Tars(tars))
 }

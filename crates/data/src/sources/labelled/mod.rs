@@ -19,14 +19,13 @@ mod tables;
 mod titles;
 mod webdataset;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Result, anyhow, ensure};
 
-use super::folder::{self, Folders, ImageFolder};
+use super::folder::{self, ImageFolder};
 use crate::classes::ClassList;
 use crate::data_set::{DataSet, Format, LabelKind};
-use crate::files::Splits;
 use crate::hold_out::share_to_hold_out;
 use crate::images::{Images, SharedImages, shared};
 use crate::request::Request;
@@ -55,7 +54,7 @@ pub fn open(layout: Layout, request: &Request) -> Result<DataSet> {
                     let cause = first_failure.map_or(String::new(), |error| format!(": {error:#}"));
                     log::warn!("{} is used in place of the validation images{cause}", validation.place().display());
                 }
-                return open_split(root, train, validation, request);
+                return open_split(&root, train, validation, request);
             }
             // Class folders can be trained on whatever is beside them.
             Err(error) if error.is::<NoLabels>() || trains_on_folders => first_failure = first_failure.or(Some(error)),
@@ -79,19 +78,18 @@ pub fn open(layout: Layout, request: &Request) -> Result<DataSet> {
         log::warn!("{} has no validation images, so the training images are scored", root.display());
     }
     match train {
-        LoadedPart::ClassFolders(folder) => folder::open(&Folders::Bare(folder), request),
+        LoadedPart::ClassFolders(folder) => folder::open_bare(&folder, request),
         LoadedPart::Collection(collection) => open_unsplit(*collection, request),
     }
 }
 
-fn open_split(root: PathBuf, train: Option<Part>, validation: LoadedPart, request: &Request) -> Result<DataSet> {
+fn open_split(root: &Path, train: Option<Part>, validation: LoadedPart, request: &Request) -> Result<DataSet> {
     // For scoring, the training part only names the classes, and shards would take long to do that.
     let is_needed = |part: &Part| request.is_for_training() || matches!(part, Part::ClassFolders(_) | Part::Rows(_));
     let train = train.filter(is_needed).map(Part::load).transpose()?;
     if let (LoadedPart::ClassFolders(validation), None) = (&validation, train.as_ref().and_then(LoadedPart::collection))
     {
-        let train = train.map(|part| part.place().clone());
-        return folder::open(&Folders::Split(Splits { root, train, validation: Some(validation.clone()) }), request);
+        return folder::open_split(root, train.as_ref().map(LoadedPart::place), validation, request);
     }
     let (classes, labels) = match train.as_ref().unwrap_or(&validation) {
         LoadedPart::ClassFolders(folder) => (folder::class_list(folder, request)?, LabelKind::Names),

@@ -1,6 +1,6 @@
 //! One part of a data set, as it was found and once it is read.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
@@ -44,7 +44,7 @@ impl Part {
 }
 
 impl LoadedPart {
-    pub fn place(&self) -> &PathBuf {
+    pub fn place(&self) -> &Path {
         match self {
             Self::ClassFolders(folder) => folder,
             Self::Collection(collection) => &collection.place,

@@ -2,7 +2,6 @@
 
 mod shard;
 
-use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
@@ -14,7 +13,7 @@ use xxhash_rust::xxh3::Xxh3;
 
 use crate::data_set::{DataSet, Format};
 use crate::decode::decode;
-use crate::files::{Splits, lower_name, peek, warn_of_missing_shards};
+use crate::files::{Splits, lower_name, named_like_shards, peek, warn_of_missing_shards};
 use crate::images::{Example, Images, ReadError, evenly_spaced_indices, shared};
 use crate::request::{ClassCount, Request, classes_of_numeric_labels};
 use shard::Shard;
@@ -45,22 +44,15 @@ fn shards_named(files: &[PathBuf], prefix: &str) -> Vec<PathBuf> {
         let name = lower_name(file);
         !name.contains("tfevents") && name.split(|c: char| !c.is_alphabetic()).any(|word| word.starts_with(prefix))
     };
-    let begins_with_record = |file: &&PathBuf| record::record_len(&peek(file, HEADER_LEN as u64)).is_ok();
-    let without_digits = |file: &PathBuf| lower_name(file).replace(|c: char| c.is_ascii_digit(), "");
-    let named = files.iter().filter(is_named);
-    // A damaged shard is known by a name like that of a sound one, so that it is reported rather than left out.
-    let patterns: HashSet<String> = named.clone().filter(begins_with_record).map(without_digits).collect();
-    named.filter(|file| patterns.contains(&without_digits(file))).cloned().collect()
+    let begins_with_record = |file: &Path| record::record_len(&peek(file, HEADER_LEN as u64)).is_ok();
+    named_like_shards(files.iter().filter(is_named).collect(), begins_with_record)
 }
 
 pub fn open(files: &Files, request: &Request) -> Result<DataSet> {
     let train = if request.is_for_training() { Records::index(&files.train)? } else { None };
     let validation = Records::index(&files.validation)?;
 
-    let mut seen = 0;
-    if let Some(train) = &train {
-        seen = train.classes_seen(SAMPLED_TRAIN_LABELS)?;
-    }
+    let mut seen = train.as_ref().map_or(Ok(0), |train| train.classes_seen(SAMPLED_TRAIN_LABELS))?;
     if let Some(validation) = &validation {
         let only_labels_tell = request.is_for_training() && request.classes.is_none() && request.class_count.is_none();
         let sampled = if only_labels_tell { validation.len() } else { SAMPLED_VALIDATION_LABELS };
@@ -86,12 +78,6 @@ struct Records {
     starts: Vec<usize>,
     /// As stored, counting from 1.
     max_label: usize,
-}
-
-struct EncodedExample {
-    image: Vec<u8>,
-    /// Counting from 0.
-    label: usize,
 }
 
 impl Records {
@@ -125,14 +111,15 @@ impl Records {
         ReadError::BadImage { place: format!("record {number} of {}", shard.path.display()), cause: cause.to_string() }
     }
 
-    fn encoded(&self, index: usize) -> Result<EncodedExample, ReadError> {
+    /// An image's file, and its label counting from 0.
+    fn encoded(&self, index: usize) -> Result<(Vec<u8>, usize), ReadError> {
         let (shard, number) = self.locate(index);
         let path = shard.path.display();
         let bytes = shard.record(number)?;
         let payload = record::payload(&bytes).map_err(|cause| self.bad_image(index, cause))?;
         let LabelledImage { image, label } = labelled_image(payload).with_context(|| format!("cannot use {path}"))?;
         match usize::try_from(label) {
-            Ok(label) if (1..=self.max_label).contains(&label) => Ok(EncodedExample { image, label: label - 1 }),
+            Ok(label) if (1..=self.max_label).contains(&label) => Ok((image, label - 1)),
             _ => Err(ReadError::Failed(anyhow!(
                 "record {number} of {path} has the label {label}, but labels must run from 1 to the number of \
                  classes; correct the records or --num_label_classes"
@@ -144,7 +131,7 @@ impl Records {
     fn classes_seen(&self, count: usize) -> Result<usize> {
         let indices: Vec<usize> = evenly_spaced_indices(self.len(), count).collect();
         let classes_needed = |index| match self.encoded(index) {
-            Ok(example) => Ok(example.label + 1),
+            Ok((_, label)) => Ok(label + 1),
             Err(ReadError::BadImage { .. }) => Ok(0),
             Err(ReadError::Failed(error)) => Err(error),
         };
@@ -163,7 +150,7 @@ impl Images for Records {
     }
 
     fn read(&self, index: usize, exif_transpose: bool) -> Result<Example, ReadError> {
-        let EncodedExample { image, label } = self.encoded(index)?;
+        let (image, label) = self.encoded(index)?;
         let image = decode(&image, exif_transpose).map_err(|cause| self.bad_image(index, cause))?;
         Ok(Example { image, label })
     }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use dawnwatch_formats::tensorflow::record::{self, HEADER_LEN, RecordError};
 use tempfile::{NamedTempFile, TempPath};
 
-use crate::files::Decompressed;
+use crate::files::{Decompressed, read_range};
 
 pub struct Shard {
     pub path: PathBuf,
@@ -36,13 +36,10 @@ impl Shard {
 
     /// A record's bytes, with their framing.
     pub fn record(&self, number: usize) -> Result<Vec<u8>> {
-        let explain = || format!("cannot read {}", self.path.display());
         let start = self.offsets[number];
-        let mut bytes = vec![0; (self.offsets[number + 1] - start) as usize];
-        let mut file = File::open(self.unpacked_copy.as_deref().unwrap_or(&self.path)).with_context(explain)?;
-        file.seek(SeekFrom::Start(start)).with_context(explain)?;
-        file.read_exact(&mut bytes).with_context(explain)?;
-        Ok(bytes)
+        File::open(self.unpacked_copy.as_deref().unwrap_or(&self.path))
+            .and_then(|file| read_range(file, start, (self.offsets[number + 1] - start) as usize))
+            .with_context(|| format!("cannot read {}", self.path.display()))
     }
 }
 

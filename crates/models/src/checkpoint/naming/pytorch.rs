@@ -32,10 +32,10 @@ pub fn recognise(shapes: &Shapes, wanted: Option<WeightSet>, strides: Strides) -
     }
     let all: BTreeSet<&str> = networks.keys().copied().collect();
     let (prefix, weight_set) = prefixes::choose(&all, wanted)?;
-    let network = Network { prefix, scheme: networks[prefix] };
+    let network = Network { shapes, prefix, scheme: networks[prefix], strides };
 
-    let layout = network.layout(shapes, strides)?;
-    let classifier = network.classifier(shapes);
+    let layout = network.layout()?;
+    let classifier = network.classifier();
     let [weights, bias] = &classifier;
     let classes = first_extent(shapes, bias).or(first_extent(shapes, weights)).ok_or_else(|| missing(weights))?;
     let units = layout.places().into_iter().map(|place| network.tensor_names(place)).collect();
@@ -95,8 +95,10 @@ impl NamingScheme {
 /// One network among a file's tensors: all whose names have this prefix.
 #[derive(Clone, Copy)]
 struct Network<'a> {
+    shapes: &'a Shapes,
     prefix: &'a str,
     scheme: NamingScheme,
+    strides: Strides,
 }
 
 impl Network<'_> {
@@ -119,20 +121,20 @@ impl Network<'_> {
     }
 
     /// A unit's output channels: the median over its tensors, so that a misshapen one is the one reported later.
-    fn outputs(&self, shapes: &Shapes, place: Place) -> Result<usize, String> {
+    fn outputs(&self, place: Place) -> Result<usize, String> {
         let names = self.tensor_names(place);
-        let mut extents: Vec<usize> = names.iter().filter_map(|name| first_extent(shapes, name)).collect();
+        let mut extents: Vec<usize> = names.iter().filter_map(|name| first_extent(self.shapes, name)).collect();
         extents.sort_unstable();
         extents.get(extents.len() / 2).copied().ok_or_else(|| missing(&names[0]))
     }
 
-    fn has_convolution(&self, shapes: &Shapes, stage: usize, block: usize, conv: usize) -> bool {
-        self.outputs(shapes, Place::Block { stage, block, conv: Some(conv) }).is_ok()
+    fn has_convolution(&self, stage: usize, block: usize, conv: usize) -> bool {
+        self.outputs(Place::Block { stage, block, conv: Some(conv) }).is_ok()
     }
 
-    fn check_stem(&self, shapes: &Shapes) -> Result<(), String> {
+    fn check_stem(&self) -> Result<(), String> {
         let stem = self.kernel_name(Place::Stem);
-        match shapes.get(&stem).map(Vec::as_slice) {
+        match self.shapes.get(&stem).map(Vec::as_slice) {
             Some([_, 1 | 3, 7, 7]) => Ok(()),
             Some(shape) => Err(format!(
                 "the tensor {stem} has shape {shape:?}, not that of a 7×7 stem for RGB or grey, and tensors do not tell \
@@ -142,15 +144,15 @@ impl Network<'_> {
         }
     }
 
-    fn layout(&self, shapes: &Shapes, strides: Strides) -> Result<Layout, String> {
-        self.check_stem(shapes)?;
-        let stem_outputs = self.outputs(shapes, Place::Stem)?;
+    fn layout(&self) -> Result<Layout, String> {
+        self.check_stem()?;
+        let stem_outputs = self.outputs(Place::Stem)?;
         let mut layout = Layout { stem_outputs, same_pooling: false, stages: Vec::new() };
         let mut inputs = stem_outputs;
-        for stage in (0..MAX_STAGES).take_while(|&stage| self.has_convolution(shapes, stage, 0, 0)) {
+        for stage in (0..MAX_STAGES).take_while(|&stage| self.has_convolution(stage, 0, 0)) {
             let mut blocks = Vec::new();
-            for block in (0..MAX_BLOCKS).take_while(|&block| self.has_convolution(shapes, stage, block, 0)) {
-                let convolutions = self.main_path(shapes, strides, stage, block, inputs)?;
+            for block in (0..MAX_BLOCKS).take_while(|&block| self.has_convolution(stage, block, 0)) {
+                let convolutions = self.main_path(stage, block, inputs)?;
                 let outputs = convolutions[convolutions.len() - 1].outputs;
                 blocks.push(BlockLayout::new(inputs, convolutions));
                 inputs = outputs;
@@ -164,25 +166,18 @@ impl Network<'_> {
     }
 
     /// A block's convolutions, without its projection. `inputs` is the number of channels that enter the block.
-    fn main_path(
-        &self,
-        shapes: &Shapes,
-        strides: Strides,
-        stage: usize,
-        block: usize,
-        mut inputs: usize,
-    ) -> Result<Vec<ConvLayout>, String> {
-        let is_bottleneck = self.has_convolution(shapes, 0, 0, 2);
+    fn main_path(&self, stage: usize, block: usize, mut inputs: usize) -> Result<Vec<ConvLayout>, String> {
+        let is_bottleneck = self.has_convolution(0, 0, 2);
         let sizes: &[usize] = if is_bottleneck { &[1, 3, 1] } else { &[3, 3] };
-        let strided_conv = if is_bottleneck && !strides.before_bottleneck { 1 } else { 0 };
-        let block_stride = stride_of(stage + usize::from(strides.in_first_stage), block);
+        let strided_conv = if is_bottleneck && !self.strides.before_bottleneck { 1 } else { 0 };
+        let block_stride = stride_of(stage + usize::from(self.strides.in_first_stage), block);
         let mut convolutions = Vec::new();
         for (conv, &size) in sizes.iter().enumerate() {
             let place = Place::Block { stage, block, conv: Some(conv) };
-            let outputs = self.outputs(shapes, place)?;
+            let outputs = self.outputs(place)?;
             let stride = if conv == strided_conv { block_stride } else { 1 };
             let may_be_grouped = is_bottleneck && size == 3;
-            let groups = if may_be_grouped { self.groups(shapes, place, inputs, outputs) } else { None };
+            let groups = if may_be_grouped { self.groups(place, inputs, outputs) } else { None };
             convolutions.push(ConvLayout { size, stride, outputs, groups: groups.unwrap_or(1) });
             inputs = outputs;
         }
@@ -190,16 +185,16 @@ impl Network<'_> {
     }
 
     /// `None` if the kernel's shape does not divide the channels evenly.
-    fn groups(&self, shapes: &Shapes, place: Place, inputs: usize, outputs: usize) -> Option<usize> {
-        let inputs_per_group = *shapes.get(&self.kernel_name(place))?.get(1)?;
+    fn groups(&self, place: Place, inputs: usize, outputs: usize) -> Option<usize> {
+        let inputs_per_group = *self.shapes.get(&self.kernel_name(place))?.get(1)?;
         let groups = inputs.checked_div(inputs_per_group)?;
         (inputs.is_multiple_of(groups) && outputs.is_multiple_of(groups)).then_some(groups)
     }
 
     /// The names of the last layer's weights and bias.
-    fn classifier(&self, shapes: &Shapes) -> [String; 2] {
+    fn classifier(&self) -> [String; 2] {
         let names = |layer: &str| ["weight", "bias"].map(|part| format!("{}{layer}.{part}", self.prefix));
-        let exists = |layer: &str| shapes.contains_key(&names(layer)[0]);
+        let exists = |layer: &str| self.shapes.contains_key(&names(layer)[0]);
         match self.scheme {
             NamingScheme::HuggingFace => names("classifier.1"),
             NamingScheme::Torchvision if exists("fc") => names("fc"),

@@ -116,9 +116,6 @@ impl Sidecar {
 
     fn of_network(config: &Value) -> Self {
         Self {
-            preprocessing: None,
-            is_known_processor: None,
-            image_size: None,
             architecture: library_name(config).or(config["model_type"].as_str()).map(String::from),
             recipe: recipe(config),
             // A binary classifier with one logit has one name, which does not say what its other class is.
@@ -129,6 +126,7 @@ impl Sidecar {
                 before_bottleneck: config["downsample_in_bottleneck"] == true,
             },
             unsupported_feature: unsupported_feature(config),
+            ..Self::default()
         }
     }
 }

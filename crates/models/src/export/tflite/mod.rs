@@ -9,8 +9,7 @@ pub use quantize::quantize;
 
 use dawnwatch_kernels::{GlobalPool, Nonlinearity, UnitShape, Window};
 
-use crate::builtin::{Architecture, Folded, WindowSpec};
-use crate::builtin::{Layers, Wiring};
+use crate::builtin::{Architecture, Folded, Layers, WindowSpec, Wiring};
 
 pub fn graph(network: Folded, image_size: usize, config: String) -> Graph {
     let Folded { architecture, units, classifier: [weights, bias] } = network;
@@ -46,28 +45,21 @@ struct GraphBuilder<'a> {
     graph: Graph,
 }
 
-/// What a convolution or a pool reads.
-struct WindowInput {
-    tensor: TensorId,
-    /// Whether the operator has to apply TensorFlow's `SAME` padding.
-    same: bool,
-}
-
 impl GraphBuilder<'_> {
     /// TFLite's operators pad as `SAME` or not at all, so any other padding gets an operator of its own.
     /// Its zeros also suit a max pool, because one that is padded in this way follows a ReLU.
-    fn pad(&mut self, input: TensorId, dims: [usize; 4], window: Window, name: String) -> WindowInput {
+    /// Returns what the operator is to read, and whether it has to apply `SAME`.
+    fn pad(&mut self, input: TensorId, dims: [usize; 4], window: Window, name: String) -> (TensorId, bool) {
         let same = window == WindowSpec::same(window.size, window.stride).over(dims);
         if same || window.padding == [(0, 0); 2] {
-            return WindowInput { tensor: input, same };
+            return (input, same);
         }
         let [_, height, width, channels] = dims;
         let [(top, bottom), (left, right)] = window.padding;
         let amounts = [0, 0, top, bottom, left, right, 0, 0].map(|pixels| pixels as i32);
         let amounts = self.graph.add_tensor(format!("{name}.amounts"), &[4, 2], Values::I32(amounts.into()));
         let padded_dims = [1, height + top + bottom, width + left + right, channels];
-        let tensor = self.graph.add_operator(OperatorKind::Pad, &[input, amounts], name, &padded_dims);
-        WindowInput { tensor, same: false }
+        (self.graph.add_operator(OperatorKind::Pad, &[input, amounts], name, &padded_dims), false)
     }
 }
 
@@ -88,17 +80,16 @@ impl Layers for GraphBuilder<'_> {
         let bias = self.graph.add_tensor(named("bias"), &[outputs], Values::F32(bias));
 
         let dims = conv.output_dims();
-        let padded = self.pad(input, conv.input_dims(), conv.window, named("padded"));
-        let kind =
-            OperatorKind::Conv { stride: conv.window.stride, same: padded.same, relu: relu && residual.is_none() };
-        let mut value = self.graph.add_operator(kind, &[padded.tensor, kernel, bias], named("output"), &dims);
+        let (padded, same) = self.pad(input, conv.input_dims(), conv.window, named("padded"));
+        let kind = OperatorKind::Conv { stride: conv.window.stride, same, relu: relu && residual.is_none() };
+        let mut value = self.graph.add_operator(kind, &[padded, kernel, bias], named("output"), &dims);
         if let Some(residual) = residual {
             value = self.graph.add_operator(OperatorKind::Add { relu }, &[value, residual], named("joined"), &dims);
         }
         if let Some(window) = shape.pool {
-            let padded = self.pad(value, dims, window, named("padded_for_pool"));
-            let kind = OperatorKind::MaxPool { size: window.size, stride: window.stride, same: padded.same };
-            value = self.graph.add_operator(kind, &[padded.tensor], named("pooled"), &shape.output_dims());
+            let (padded, same) = self.pad(value, dims, window, named("padded_for_pool"));
+            let kind = OperatorKind::MaxPool { size: window.size, stride: window.stride, same };
+            value = self.graph.add_operator(kind, &[padded], named("pooled"), &shape.output_dims());
         }
         if nonlinearity == Nonlinearity::Gelu {
             value = self.graph.add_operator(OperatorKind::Gelu, &[value], named("gelu"), &shape.output_dims());

@@ -13,17 +13,13 @@ use dawnwatch_core::config::text;
 
 use super::collection::Collection;
 use crate::files::has_image_extension;
-use crate::roles::Role;
-use crate::roles::has_table_name;
+use crate::roles::{Role, has_table_name};
 pub use finder::{Base, Finder};
 use shape::Shape;
 
 const MAX_BYTES: u64 = 256 << 20;
 /// How much of a file is read to see whether it is a table of images.
 const PROBED_BYTES: u64 = 64 << 10;
-
-/// The rows of each part. Those whose part nothing names are under `None`.
-pub type RowsByRole = BTreeMap<Option<Role>, Result<Collection>>;
 
 /// A file whose first rows name images that are there.
 pub struct LabelTable {
@@ -77,7 +73,8 @@ impl LabelTable {
         self.path.parent().unwrap_or(&self.path)
     }
 
-    pub fn read(&self, finder: &mut Finder) -> RowsByRole {
+    /// The rows of each part. Those whose part nothing names are under `None`.
+    pub fn read(&self, finder: &mut Finder) -> BTreeMap<Option<Role>, Result<Collection>> {
         match self.read_rows(finder) {
             Ok(parts) => parts.into_iter().map(|(role, collection)| (role, collection.checked())).collect(),
             Err(error) => [(self.first_role, Err(anyhow!("cannot use {}: {error:#}", self.path.display())))].into(),
