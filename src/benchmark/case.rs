@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use clap::ValueEnum;
+use dawnwatch_core::config::name_of;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 #[value(rename_all = "snake_case")]
 pub enum ExecutionMode {
     #[default]
@@ -18,7 +18,7 @@ pub enum ExecutionMode {
 
 impl std::fmt::Display for ExecutionMode {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.write_str(self.to_possible_value().expect("no mode is skipped").get_name())
+        f.write_str(&name_of(self))
     }
 }
 

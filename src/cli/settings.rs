@@ -85,7 +85,6 @@ pub fn for_evaluation(args: &EvalArgs, superseded_by_run_json: Vec<String>) -> R
             criteria: evaluation.goal.criteria(),
             stop_at_target: evaluation.stop_at_target,
             write_exports: !evaluation.scoring.skip_export,
-            rescore: evaluation.rescore,
         },
         watch: eval::WatchSettings {
             once: watching.once,

@@ -1,7 +1,6 @@
 //! Plain types, and the files that a model directory stores.
 
 pub mod config;
-mod flag_values;
 pub mod migrations;
 pub mod panics;
 pub mod progress;

@@ -62,29 +62,28 @@ pub fn score(
         eval_seconds: began.elapsed().as_secs_f64(),
         weights: Some(checkpoint.hash),
         weight_set: checkpoint.weight_set,
-        engine: result.engine.map(String::from),
-        dtype: result.dtype,
-        tf32: result.tf32,
+        engine: result.computed_by.map(|by| by.engine.to_owned()),
+        dtype: result.computed_by.map(|by| by.dtype),
+        tf32: result.computed_by.is_some_and(|by| by.has_tf32),
         predictions_saved: result.predictions_file.is_some(),
         trainer_top1: progress.trainer_top1,
         ends_run: progress.ends_run,
         tally: result.tally,
         ..blank
     };
-    scores.lineage().detect_rollback(&mut score, earlier.as_ref(), run.later_files(step).as_deref());
+    scores.lineage.detect_rollback(&mut score, earlier.as_ref(), run.directory.later_files(step).as_deref());
     let ScoreResult { predictions, predictions_file, .. } = result;
     Ok(Attempt::Scored(Box::new(NewScore { score, predictions, predictions_file, began })))
 }
 
 /// A score with only what is known without opening the checkpoint.
 pub fn blank_score(step: Step, file: Option<&Entry>, run: &Run, scores: &ScoreStore) -> Score {
-    let conditions = scores.conditions();
     Score {
         step,
-        epoch: run.epoch(step),
+        epoch: run.directory.epoch(step),
         status: Status::Scored,
         reason: None,
-        image_size: run.image_size(step),
+        image_size: run.directory.image_size(step),
         started_at: None,
         wall_hours: None,
         train_hours: None,
@@ -95,14 +94,14 @@ pub fn blank_score(step: Step, file: Option<&Entry>, run: &Run, scores: &ScoreSt
         engine: None,
         dtype: None,
         tf32: false,
-        tta: conditions.tta(),
+        tta: scores.conditions.tta(),
         file_version: file.map(|file| file.version),
         predictions_saved: false,
         rollback_seen_at: None,
         trainer_top1: None,
         ends_run: false,
-        basis: scores.basis().cloned(),
-        conditions: conditions.clone(),
+        basis: scores.basis.clone(),
+        conditions: scores.conditions.clone(),
         tally: Tally::default(),
     }
 }

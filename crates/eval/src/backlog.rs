@@ -9,7 +9,7 @@ use dawnwatch_core::units::Step;
 /// How long a missing checkpoint gets to reappear, as one that is being replaced does.
 const LONGEST_ABSENCE: Duration = Duration::from_secs(2);
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Policy {
     /// How long a damaged checkpoint must stay unchanged to count as corrupt.
     pub settle_time: Duration,
@@ -65,6 +65,7 @@ enum Cause {
     Claimed,
 }
 
+#[derive(Default)]
 pub struct Backlog {
     policy: Policy,
     /// The version of each checkpoint in the last listing.
@@ -80,17 +81,8 @@ pub struct Backlog {
 }
 
 impl Backlog {
-    pub fn new(policy: Policy, outcomes: BTreeMap<Step, StepOutcome>) -> Self {
-        Self {
-            policy,
-            files: BTreeMap::new(),
-            listed_at: None,
-            outcomes,
-            undecided: BTreeSet::new(),
-            ready: BTreeSet::new(),
-            delayed: BTreeMap::new(),
-            last_scoring_began: None,
-        }
+    pub fn new(policy: Policy) -> Self {
+        Self { policy, ..Self::default() }
     }
 
     /// Notes that a checkpoint was saved. Call it before the listing that should show it.

@@ -11,19 +11,18 @@ pub struct Batching {
     pub workers: usize,
 }
 
-pub trait Classifier: Sync {
-    /// What computes the logits. Scores store this word.
-    fn engine(&self) -> &'static str;
-
+/// What computes the logits. Scores store this.
+#[derive(Clone, Copy)]
+pub struct ComputedBy {
+    pub engine: &'static str,
     /// What its products are really computed in.
-    fn dtype(&self) -> FloatType {
-        FloatType::Fp32
-    }
-
+    pub dtype: FloatType,
     /// Whether its products in f32 may round their operands to TF32.
-    fn has_tf32(&self) -> bool {
-        false
-    }
+    pub has_tf32: bool,
+}
+
+pub trait Classifier: Sync {
+    fn computed_by(&self) -> ComputedBy;
 
     fn classes(&self) -> usize;
 

@@ -18,6 +18,7 @@ use crate::stages::{EvalIo, Stages};
 use crate::tick::{StartOver, Tick, WouldBlock};
 use crate::waiting::Waiter;
 
+/// How soon `--once` looks again at a first checkpoint that is still being written.
 const SETTLING_POLL: Duration = Duration::from_millis(100);
 
 pub struct Job<'a> {
@@ -120,7 +121,9 @@ impl<'a> Job<'a> {
                     return Ok(Tick::Again);
                 }
                 (Detected::Settling(missing), _) => {
-                    pause = SETTLING_POLL;
+                    if watch.once {
+                        pause = SETTLING_POLL;
+                    }
                     self.note_missing(&missing);
                 }
                 (Detected::Nothing(missing) | Detected::Starting(missing), _) => {

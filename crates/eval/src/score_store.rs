@@ -38,8 +38,8 @@ pub struct ScoreStore {
     names: EvalNames,
     clock: Clock,
     best_metric: Metric,
-    conditions: Conditions,
-    basis: Option<Basis>,
+    pub conditions: Conditions,
+    pub basis: Option<Basis>,
     rescore: bool,
     /// Why stored scores without a basis are wrong, if they are.
     outdated: Option<&'static str>,
@@ -50,7 +50,7 @@ pub struct ScoreStore {
     points: BTreeMap<Step, Point>,
     /// The best of those.
     best: Option<Point>,
-    lineage: Lineage,
+    pub lineage: Lineage,
     /// The epochs of the checkpoints that got no row.
     unscored_epochs: BTreeMap<Step, f64>,
     _lock: Lock,
@@ -59,7 +59,7 @@ pub struct ScoreStore {
 impl ScoreStore {
     /// Fails if another evaluator is writing the same files.
     pub fn open_locked(storage: StorageHandle, settings: &Settings, run: &OpenedRun) -> Result<Self> {
-        let (sharing, settings) = (settings.sharing(), &settings.outputs);
+        let (sharing, rescore, settings) = (settings.sharing(), settings.run.rescore, &settings.outputs);
         let lock = match storage.lock(&settings.names.lock(), sharing)? {
             LockAttempt::Granted(lock) => lock,
             LockAttempt::Refused(holder) => bail!(
@@ -75,7 +75,7 @@ impl ScoreStore {
             best_metric: settings.criteria.best_metric,
             conditions: run.conditions.clone(),
             basis: run.basis.clone(),
-            rescore: settings.rescore,
+            rescore,
             outdated: run.outdated,
             coverage: run.scorer.coverage(),
             known: BTreeMap::new(),
@@ -87,16 +87,16 @@ impl ScoreStore {
         })
     }
 
-    /// Sets this run's scores aside if `--rescore` finds them scored in another way, or if they are outdated.
+    /// `--rescore` sets this run's scores aside if they were scored in another way, or are outdated.
     fn set_aside_if_wrong(&self, claimed_storage: &dyn Storage) -> Result<()> {
-        if !self.rescore && self.outdated.is_none() {
+        if !self.rescore {
             return Ok(());
         }
         for step in Score::steps(&*self.storage, &self.names)? {
             let Some(score) = self.read(step)?.filter(|score| score.conditions.run_id == self.conditions.run_id) else {
                 continue;
             };
-            let is_other_way = self.rescore && score.status == Status::Scored && score.conditions != self.conditions;
+            let is_other_way = score.status == Status::Scored && score.conditions != self.conditions;
             let cause = self
                 .outdated
                 .filter(|_| score.basis.is_none())
@@ -112,9 +112,7 @@ impl ScoreStore {
                 return Ok(());
             }
         }
-        if self.rescore {
-            log::info!("no row was scored in another way, so --rescore sets none aside");
-        }
+        log::info!("no row was scored in another way, so --rescore sets none aside");
         Ok(())
     }
 
@@ -256,14 +254,6 @@ impl ScoreStore {
         self.known.keys()
     }
 
-    pub fn conditions(&self) -> &Conditions {
-        &self.conditions
-    }
-
-    pub fn basis(&self) -> Option<&Basis> {
-        self.basis.as_ref()
-    }
-
     pub fn unscored_epochs(&self) -> Vec<f64> {
         self.unscored_epochs.values().copied().collect()
     }
@@ -296,14 +286,6 @@ impl ScoreStore {
         rivals.extend(score.covers_all_images().then(|| Point::of(score, self.clock)));
         rivals.sort_by_key(|point| point.step);
         best(&rivals, self.best_metric).copied()
-    }
-
-    pub fn lineage(&self) -> &Lineage {
-        &self.lineage
-    }
-
-    pub fn place_in_lineage(&mut self, score: &mut Score) {
-        self.lineage.place(score);
     }
 
     /// The stored scores whose status the lineage changes. One that another evaluator has just changed is left out.

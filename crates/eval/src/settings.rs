@@ -73,8 +73,6 @@ pub struct OutputSettings {
     pub criteria: Criteria,
     pub stop_at_target: bool,
     pub write_exports: bool,
-    /// Whether rows that were scored in another way are set aside, and not refused.
-    pub rescore: bool,
 }
 
 /// When to look at the directory, and when to exit.

@@ -1,7 +1,7 @@
 //! `--checkpoint`: one file, scored or read for export without a model directory's records.
 
 use anyhow::{Context, Result, bail, ensure};
-use dawnwatch_core::config::{FloatType, Unsupported, cache_folder};
+use dawnwatch_core::config::{FloatType, Tta, Unsupported, cache_folder};
 use dawnwatch_core::progress::OnProgress;
 use dawnwatch_core::run::names::EvalNames;
 use dawnwatch_core::run::run_file::RunFile;
@@ -96,7 +96,8 @@ impl<'a> SingleCheckpoint<'a> {
     pub fn measure_latency(mut self, device: &Device) -> Result<(Tally, Vec<f64>)> {
         self.check_runs_on(device)?;
         let mut validation = self.validation(device)?;
-        validation.leave_out_views();
+        // Only the images themselves are timed, whatever the run's recipe says.
+        validation.tta = Tta::None;
         let Checkpoint { path, model, .. } = self.checkpoint;
         let classifier = model.into_classifier(&mut Planner::new(device, 1), self.image_size)?;
         let timed = TimedClassifier::warmed_up(classifier, self.image_size, device.is_cpu())?;

@@ -57,7 +57,7 @@ pub struct Stages<'a> {
     model_dir: StorageHandle,
     output_dir: StorageHandle,
     on_progress: OnProgress<'a>,
-    directory: Run,
+    run: Run,
     lister: Lister,
     backlog: Backlog,
     failures: Failures,
@@ -76,7 +76,7 @@ impl<'a> Stages<'a> {
         model_dir: &StorageHandle,
         output_dir: &StorageHandle,
         settings: &'a Settings,
-        run: OpenedRun,
+        opened: OpenedRun,
     ) -> Result<Self> {
         Ok(Self {
             settings,
@@ -84,12 +84,12 @@ impl<'a> Stages<'a> {
             output_dir: output_dir.clone(),
             on_progress: io.on_progress,
             lister: Lister::new(&settings.watch, model_dir.pacing()),
-            backlog: Backlog::new(settings.backlog, Default::default()),
+            backlog: Backlog::new(settings.backlog),
             failures: Failures::new(model_dir.clone(), settings.backlog.settle_time),
-            scores: ScoreStore::open_locked(output_dir.clone(), settings, &run)?,
-            outputs: Outputs::new(model_dir, settings, &run, io.on_row),
-            directory: run.directory,
-            scorer: run.scorer,
+            scores: ScoreStore::open_locked(output_dir.clone(), settings, &opened)?,
+            outputs: Outputs::new(settings, &opened, io.on_row),
+            run: opened.run,
+            scorer: opened.scorer,
             cross_check: CrossCheck::default(),
             has_news: true,
         })
@@ -101,9 +101,9 @@ impl<'a> Stages<'a> {
             self.set_outcome(step, outcome);
         }
         log::info!("scoring {} with {}", self.model_dir.locate(""), self.scorer);
-        match self.scores.basis() {
+        match &self.scores.basis {
             Some(basis) => basis.log(),
-            None => log::info!("preprocessing: {}", self.scores.conditions().describe_method()),
+            None => log::info!("preprocessing: {}", self.scores.conditions.describe_method()),
         }
         if self.scorer.is_partial() {
             let table = self.table_name();
@@ -125,7 +125,7 @@ impl<'a> Stages<'a> {
         let (found, _outage) = without_waiting(|| {
             self.outputs.before_listing(&*self.output_dir)?;
             let Some(changed) = changed_scores(&self.scores)? else { return Ok(None) };
-            Ok(self.directory.list()?.map(|listing| (changed, listing)))
+            Ok(self.run.directory.list()?.map(|listing| (changed, listing)))
         });
         let (changed, listing) = match found {
             Ok(found) => found.ok_or(StartOver::RunIsGone)?,
@@ -174,12 +174,11 @@ impl<'a> Stages<'a> {
 
     fn score(&mut self, step: Step, storage: &dyn Storage) -> Result<Option<Box<NewScore>>> {
         let file = self.lister.checkpoints()[&step].clone();
-        let Self { directory, scorer, scores, on_progress, .. } = self;
-        let (attempt, outage) =
-            without_waiting(|| attempt::score(step, &file, directory, scorer, scores, *on_progress));
+        let Self { run, scorer, scores, on_progress, .. } = self;
+        let (attempt, outage) = without_waiting(|| attempt::score(step, &file, run, scorer, scores, *on_progress));
         match outage.map_or(attempt, |outage| Err(CheckpointError::StorageFailed(outage.into()))) {
             Ok(Attempt::Scored(mut new)) => {
-                self.scores.place_in_lineage(&mut new.score);
+                self.scores.lineage.place(&mut new.score);
                 self.correct_statuses(storage, true)?;
                 return Ok(Some(new));
             }
@@ -199,7 +198,7 @@ impl<'a> Stages<'a> {
             return Ok(());
         }
         let reason = Some(self.failures.explain(step, status, file));
-        let score = Score { status, reason, ..attempt::blank_score(step, file, &self.directory, &self.scores) };
+        let score = Score { status, reason, ..attempt::blank_score(step, file, &self.run, &self.scores) };
         self.record(&[(&score, StepOutcome::of(&score))], storage)
     }
 
@@ -240,7 +239,7 @@ impl<'a> Stages<'a> {
     fn set_outcome(&mut self, step: Step, outcome: StepOutcome) {
         self.backlog.set_outcome(step, outcome);
         if let Some(version) = outcome.version {
-            self.directory.release(step, version);
+            self.run.directory.release(step, version);
         }
         self.failures.forget(step);
         self.has_news = true;
@@ -283,9 +282,19 @@ impl<'a> Stages<'a> {
     }
 
     fn outputs_with_context<'b>(&'b mut self, storage: &'b dyn Storage) -> (&'b mut Outputs<'a>, OutputContext<'b>) {
-        let Self { directory, lister, backlog, scores, outputs, .. } = self;
-        let held_back_from = outputs.held_back_from();
-        (outputs, OutputContext { storage, directory, lister, backlog, scores, held_back_from, is_ending: false })
+        let context = OutputContext {
+            storage,
+            model_dir: &*self.model_dir,
+            settings: &self.settings.outputs,
+            scorer: &self.scorer,
+            run: &mut self.run,
+            lister: &self.lister,
+            backlog: &self.backlog,
+            scores: &self.scores,
+            held_back_from: self.outputs.held_back_from(),
+            is_ending: false,
+        };
+        (&mut self.outputs, context)
     }
 
     /// The file that this evaluator's rows go to.
@@ -299,7 +308,7 @@ impl<'a> Stages<'a> {
     }
 
     pub fn has_successor(&mut self) -> bool {
-        self.directory.has_successor()
+        self.run.directory.has_successor()
     }
 
     pub fn take_news(&mut self) -> bool {

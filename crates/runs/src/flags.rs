@@ -28,6 +28,7 @@ pub struct Flags {
     /// `--engine pytorch`.
     pub wants_pytorch: bool,
     pub tta: Option<Tta>,
+    /// Whether rows that were scored in another way are set aside, and not refused.
     pub rescore: bool,
     pub clock: Clock,
     /// The names of the given flags that a `run.json` makes needless.

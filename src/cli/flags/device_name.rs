@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 
 use clap::builder::{PossibleValue, TypedValueParser};
 use clap::{Arg, Command, ValueEnum};
-use dawnwatch_core::config::{Choice, DeviceChoice};
+use dawnwatch_core::config::DeviceChoice;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct DeviceName {
@@ -15,7 +15,7 @@ pub struct DeviceName {
 
 fn parse(text: &str) -> Result<DeviceName, &'static str> {
     let (name, number) = text.split_once(':').map_or((text, None), |(name, number)| (name, Some(number)));
-    let choice = DeviceChoice::from_name(name.trim());
+    let choice = DeviceChoice::from_str(name.trim(), true).ok();
     match (choice, number.map(|number| number.trim().parse())) {
         (Some(choice), None) => Ok(DeviceName { choice, number: None }),
         (Some(choice), Some(Ok(number))) if choice.is_gpu_backend() => Ok(DeviceName { choice, number: Some(number) }),
@@ -35,7 +35,7 @@ impl TypedValueParser for DeviceParser {
     }
 
     fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {
-        Some(Box::new(DeviceChoice::ALL.iter().filter_map(ValueEnum::to_possible_value)))
+        Some(Box::new(DeviceChoice::value_variants().iter().filter_map(ValueEnum::to_possible_value)))
     }
 }
 

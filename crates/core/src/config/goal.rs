@@ -5,27 +5,13 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::choice::Choice;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
 pub enum Metric {
     #[default]
     Top1,
     Top5,
     Loss,
-}
-
-impl Choice for Metric {
-    const ALL: &[Self] = &[Self::Top1, Self::Top5, Self::Loss];
-
-    fn name(self) -> &'static str {
-        match self {
-            Self::Top1 => "top1",
-            Self::Top5 => "top5",
-            Self::Loss => "loss",
-        }
-    }
 }
 
 impl fmt::Display for Metric {
@@ -50,9 +36,9 @@ impl FromStr for Target {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let (name, number) = text.split_once(['=', ':']).unwrap_or(("top1", text));
-        let metric = Metric::from_name(name.trim_end_matches('>').trim());
+        let metric = <Metric as clap::ValueEnum>::from_str(name.trim_end_matches('>').trim(), true);
         let digits = number.trim().trim_end_matches('%').trim().replace(',', ".");
-        let (Some(metric @ (Metric::Top1 | Metric::Top5)), Ok(percent @ 0.0..=100.0)) = (metric, digits.parse::<f64>())
+        let (Ok(metric @ (Metric::Top1 | Metric::Top5)), Ok(percent @ 0.0..=100.0)) = (metric, digits.parse::<f64>())
         else {
             return Err("write top1=PERCENT or top5=PERCENT, from 0 to 100, as in top1=94".into());
         };

@@ -4,32 +4,16 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::choice::{Choice, write_name};
+use super::choice::name_of;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum DeviceChoice {
     #[default]
     Auto,
     Cpu,
+    #[value(alias = "vulkan")]
     Wgpu,
     Cuda,
-}
-
-impl Choice for DeviceChoice {
-    const ALL: &[Self] = &[Self::Auto, Self::Cpu, Self::Wgpu, Self::Cuda];
-
-    fn name(self) -> &'static str {
-        match self {
-            Self::Auto => "auto",
-            Self::Cpu => "cpu",
-            Self::Wgpu => "wgpu",
-            Self::Cuda => "cuda",
-        }
-    }
-
-    fn aliases(self) -> &'static [&'static str] {
-        if self == Self::Wgpu { &["vulkan"] } else { &[] }
-    }
 }
 
 impl DeviceChoice {
@@ -40,80 +24,41 @@ impl DeviceChoice {
 
 impl fmt::Display for DeviceChoice {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write_name(self, f)
+        f.write_str(&name_of(self))
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Kernels {
     #[default]
     Tuned,
     Stock,
 }
 
-impl Choice for Kernels {
-    const ALL: &[Self] = &[Self::Tuned, Self::Stock];
-
-    fn name(self) -> &'static str {
-        match self {
-            Self::Tuned => "tuned",
-            Self::Stock => "stock",
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// The aliases are TensorFlow's and PyTorch's spellings.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
 pub enum FloatType {
     #[default]
+    #[value(aliases = ["f32", "float32", "tf.float32", "float"])]
     Fp32,
+    #[value(aliases = ["f16", "float16", "tf.float16", "mixed_float16", "half"])]
     Fp16,
+    #[value(aliases = ["bfloat16", "tf.bfloat16", "mixed_bfloat16"])]
     Bf16,
-}
-
-impl Choice for FloatType {
-    const ALL: &[Self] = &[Self::Fp32, Self::Fp16, Self::Bf16];
-
-    fn name(self) -> &'static str {
-        match self {
-            Self::Fp32 => "fp32",
-            Self::Fp16 => "fp16",
-            Self::Bf16 => "bf16",
-        }
-    }
-
-    /// TensorFlow's and PyTorch's spellings.
-    fn aliases(self) -> &'static [&'static str] {
-        match self {
-            Self::Fp32 => &["f32", "float32", "tf.float32", "float"],
-            Self::Fp16 => &["f16", "float16", "tf.float16", "mixed_float16", "half"],
-            Self::Bf16 => &["bfloat16", "tf.bfloat16", "mixed_bfloat16"],
-        }
-    }
 }
 
 impl fmt::Display for FloatType {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write_name(self, f)
+        f.write_str(&name_of(self))
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Strategy {
     Off,
     #[default]
     Mirrored,
-}
-
-impl Choice for Strategy {
-    const ALL: &[Self] = &[Self::Off, Self::Mirrored];
-
-    fn name(self) -> &'static str {
-        match self {
-            Self::Off => "off",
-            Self::Mirrored => "mirrored",
-        }
-    }
 }
 
 /// This machine cannot do what is asked, though another could.

@@ -20,7 +20,7 @@ pub mod text;
 mod weight_set;
 
 pub use cache::cache_folder;
-pub use choice::{Choice, write_name};
+pub use choice::name_of;
 pub use data_source::{DataRecord, DataSource, Noise};
 pub use epochs::{format_epoch, step_at};
 pub use goal::{Metric, Target};

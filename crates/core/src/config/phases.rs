@@ -5,7 +5,6 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::choice::Choice;
 use super::epochs::{format_epoch, step_at};
 use super::numbers::{pairs, parse_non_negative};
 use crate::units::Step;
@@ -18,23 +17,12 @@ pub fn parse_image_size(text: &str) -> Result<usize, String> {
 }
 
 /// Which phase a checkpoint saved exactly at a phase's end is scored in.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
 pub enum PhaseBoundary {
     #[default]
     Own,
     Next,
-}
-
-impl Choice for PhaseBoundary {
-    const ALL: &[Self] = &[Self::Own, Self::Next];
-
-    fn name(self) -> &'static str {
-        match self {
-            Self::Own => "own",
-            Self::Next => "next",
-        }
-    }
 }
 
 /// Phases as people write them: first epoch and size.

@@ -4,8 +4,6 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::choice::Choice;
-
 /// The shares of red, green and blue in a grey value, as in Pillow and torchvision.
 pub const LUMA: [f32; 3] = [0.299, 0.587, 0.114];
 
@@ -34,33 +32,18 @@ pub enum Framing {
     Tpu,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
+#[value(rename_all = "snake_case")]
 pub enum Interpolation {
     Nearest,
     Bilinear,
     Bicubic,
     Lanczos,
-    /// TensorFlow 1's, which does not antialias; the others are Pillow's.
+    // TensorFlow 1's, which does not antialias; the others are Pillow's.
     TfBicubic,
-    /// TensorFlow 2's and Keras's, which does not antialias either.
+    // TensorFlow 2's and Keras's, which does not antialias either.
     TfBilinear,
-}
-
-impl Choice for Interpolation {
-    const ALL: &[Self] =
-        &[Self::Nearest, Self::Bilinear, Self::Bicubic, Self::Lanczos, Self::TfBicubic, Self::TfBilinear];
-
-    fn name(self) -> &'static str {
-        match self {
-            Self::Nearest => "nearest",
-            Self::Bilinear => "bilinear",
-            Self::Bicubic => "bicubic",
-            Self::Lanczos => "lanczos",
-            Self::TfBicubic => "tf_bicubic",
-            Self::TfBilinear => "tf_bilinear",
-        }
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -224,8 +207,9 @@ impl fmt::Display for Preprocessing {
 }
 
 /// The random changes made to training images.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
+#[value(rename_all = "snake_case")]
 pub enum Augmentation {
     None,
     Shift,
@@ -235,47 +219,19 @@ pub enum Augmentation {
     CropFlip,
 }
 
-impl Choice for Augmentation {
-    const ALL: &[Self] =
-        &[Self::None, Self::Shift, Self::ShiftFlip, Self::NudgeAlternate, Self::MildCropFlip, Self::CropFlip];
-
-    fn name(self) -> &'static str {
-        match self {
-            Self::None => "none",
-            Self::Shift => "shift",
-            Self::ShiftFlip => "shift_flip",
-            Self::NudgeAlternate => "nudge_alternate",
-            Self::MildCropFlip => "mild_crop_flip",
-            Self::CropFlip => "crop_flip",
-        }
-    }
-}
-
 /// Test-time augmentation: the views of each image whose logits are averaged.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
 pub enum Tta {
     #[default]
     None,
     Flip,
-    /// Six views of each image that the network is unsure of.
+    // Six views of each image that the network is unsure of.
     Selective,
 }
 
 impl Tta {
     pub fn is_none(&self) -> bool {
         *self == Self::None
-    }
-}
-
-impl Choice for Tta {
-    const ALL: &[Self] = &[Self::None, Self::Flip, Self::Selective];
-
-    fn name(self) -> &'static str {
-        match self {
-            Self::None => "none",
-            Self::Flip => "flip",
-            Self::Selective => "selective",
-        }
     }
 }

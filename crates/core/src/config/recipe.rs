@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::choice::{Choice, write_name};
+use super::choice::name_of;
 use super::data_source::Noise;
 use super::layout::ModelSpec;
 use super::model_name::ModelName;
@@ -13,42 +13,17 @@ use super::rate::RateSchedule;
 /// The longest side of images that get the `small` recipe.
 const SMALL_IMAGE: usize = 64;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum RecipeName {
     Demo,
     Small,
     Photos,
     Cifar10Fast,
+    #[value(name = "cifar10-94")]
     Cifar10To94,
     Cifar10Resnet56,
     ImagenetResnet50,
     ImagenetResnet50Fast,
-}
-
-impl Choice for RecipeName {
-    const ALL: &[Self] = &[
-        Self::Demo,
-        Self::Small,
-        Self::Photos,
-        Self::Cifar10Fast,
-        Self::Cifar10To94,
-        Self::Cifar10Resnet56,
-        Self::ImagenetResnet50,
-        Self::ImagenetResnet50Fast,
-    ];
-
-    fn name(self) -> &'static str {
-        match self {
-            Self::Demo => "demo",
-            Self::Small => "small",
-            Self::Photos => "photos",
-            Self::Cifar10Fast => "cifar10-fast",
-            Self::Cifar10To94 => "cifar10-94",
-            Self::Cifar10Resnet56 => "cifar10-resnet56",
-            Self::ImagenetResnet50 => "imagenet-resnet50",
-            Self::ImagenetResnet50Fast => "imagenet-resnet50-fast",
-        }
-    }
 }
 
 impl RecipeName {
@@ -79,29 +54,18 @@ impl RecipeName {
 
 impl std::fmt::Display for RecipeName {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write_name(self, f)
+        f.write_str(&name_of(self))
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
+#[value(rename_all = "snake_case")]
 pub enum Optimizer {
     Sgd,
-    /// SGD that moves a kernel as far, for its norm, as it would move one whose filters have a norm of one.
+    // SGD that moves a kernel as far, for its norm, as it would move one whose filters have a norm of one.
     RelativeSgd,
     Muon,
-}
-
-impl Choice for Optimizer {
-    const ALL: &[Self] = &[Self::Sgd, Self::RelativeSgd, Self::Muon];
-
-    fn name(self) -> &'static str {
-        match self {
-            Self::Sgd => "sgd",
-            Self::RelativeSgd => "relative_sgd",
-            Self::Muon => "muon",
-        }
-    }
 }
 
 /// When sizes and rates change.

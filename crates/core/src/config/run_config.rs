@@ -5,7 +5,7 @@ use std::num::NonZeroU64;
 use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::choice::Choice;
+use super::choice::name_of;
 use super::data_source::DataRecord;
 use super::epochs::{format_epoch, step_at};
 use super::layout::ModelSpec;
@@ -181,7 +181,7 @@ impl RunConfig {
             ("--seed", self.seed.to_string()),
             ("--train_batch_size", self.batch_size.to_string()),
             ("--phases so far", self.phases.describe(steps_taken, self.steps_per_epoch.get())),
-            ("--optimizer", self.optimizer.name().to_owned()),
+            ("--optimizer", name_of(&self.optimizer)),
             ("--momentum", self.momentum.to_string()),
             ("--nesterov", self.nesterov.to_string()),
             ("--weight_decay", self.weight_decay.to_string()),
@@ -189,7 +189,7 @@ impl RunConfig {
             ("--batch_norm_decay", self.batch_norm_decay.to_string()),
             ("--augmentation", format!("{:?}", self.augmentation)),
             ("the preprocessing (--recipe)", self.preprocessing.to_string()),
-            ("the test-time augmentation (--recipe)", self.tta.name().to_owned()),
+            ("the test-time augmentation (--recipe)", name_of(&self.tta)),
         ]
     }
 }

@@ -54,10 +54,13 @@ fn add_missing<const N: usize>(object: &mut Value, fields: [(&str, Value); N]) {
 mod tests {
     use super::*;
     use crate::config::FloatType;
-    use crate::run::conditions::Conditions;
+    use crate::run::conditions::{Conditions, ScoredBy};
 
-    fn parse<T: DeserializeOwned>(fields: &Value) -> T {
-        parse_score(fields.to_string().as_bytes()).unwrap()
+    fn dtype(fields: &Value) -> Option<FloatType> {
+        match parse_score::<Conditions>(fields.to_string().as_bytes()).unwrap().method?.scored_by {
+            ScoredBy::BuiltIn { dtype, .. } => Some(dtype),
+            ScoredBy::Command { .. } => None,
+        }
     }
 
     #[test]
@@ -67,9 +70,9 @@ mod tests {
             "preprocessing": "32 pixels, centre crop of 1, bilinear resize, each image standardised, EXIF rotation \
                               applied, computed in bf16",
         });
-        assert_eq!(parse::<Conditions>(&fields).dtype(), Some(FloatType::Bf16));
+        assert_eq!(dtype(&fields), Some(FloatType::Bf16));
         fields["weight_set"] = Value::Null;
-        assert_eq!(parse::<Conditions>(&fields).dtype(), Some(FloatType::Fp32));
+        assert_eq!(dtype(&fields), Some(FloatType::Fp32));
     }
 
     #[test]

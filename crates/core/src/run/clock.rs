@@ -4,28 +4,17 @@ use anyhow::{Context, Result};
 use dawnwatch_storage::Storage;
 
 use super::names::{DONE, START};
-use crate::config::{Choice, text};
+use crate::config::text;
 use crate::units::{Step, WallTime};
 
 const MAX_BYTES: u64 = 4096;
 
 /// Which hours the results show.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Clock {
     #[default]
     Wall,
     Train,
-}
-
-impl Choice for Clock {
-    const ALL: &[Self] = &[Self::Wall, Self::Train];
-
-    fn name(self) -> &'static str {
-        match self {
-            Self::Wall => "wall",
-            Self::Train => "train",
-        }
-    }
 }
 
 pub fn write_start(storage: &dyn Storage, start: WallTime) -> Result<()> {

@@ -41,7 +41,7 @@ impl World {
             saved: BTreeSet::new(),
             scores: BTreeMap::new(),
             evaluations: Vec::new(),
-            backlog: Backlog::new(policy, BTreeMap::new()),
+            backlog: Backlog::new(policy),
         }
     }
 
@@ -56,7 +56,10 @@ impl World {
     }
 
     fn restart(&mut self, policy: Policy) {
-        self.backlog = Backlog::new(policy, self.scores.clone());
+        self.backlog = Backlog::new(policy);
+        for (&step, &outcome) in &self.scores {
+            self.backlog.set_outcome(step, outcome);
+        }
         self.list();
     }
 

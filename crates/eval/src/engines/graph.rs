@@ -8,7 +8,7 @@ use dawnwatch_graph::{Graph, Network, Plan, Weights, passes};
 use dawnwatch_models::device::{Device, LoadedNetwork, precision};
 
 use super::batch_limit::{BatchLimit, Item};
-use crate::classifier::{Batching, Classifier};
+use crate::classifier::{Batching, Classifier, ComputedBy};
 
 /// Makes the classifiers of one run. A checkpoint whose graph is that of the one before only has its weights packed.
 pub struct Planner {
@@ -56,7 +56,8 @@ impl Planner {
         };
         dawnwatch_kernels::release_freed();
         let batching = Batching { images: items * item_images, workers };
-        Ok(GraphClassifier { executor, dtype, has_tf32, classes, item, batching })
+        let engine = if self.device.backend.is_some() { "burn" } else { "kernels" };
+        Ok(GraphClassifier { executor, computed_by: ComputedBy { engine, dtype, has_tf32 }, classes, item, batching })
     }
 
     /// Says once, and not for each checkpoint, that another engine takes the network.
@@ -78,27 +79,15 @@ enum Executor {
 
 pub struct GraphClassifier {
     executor: Executor,
-    dtype: FloatType,
-    has_tf32: bool,
+    computed_by: ComputedBy,
     classes: usize,
     item: Item,
     batching: Batching,
 }
 
 impl Classifier for GraphClassifier {
-    fn engine(&self) -> &'static str {
-        match self.executor {
-            Executor::Kernels(_) => "kernels",
-            Executor::Backend(..) => "burn",
-        }
-    }
-
-    fn dtype(&self) -> FloatType {
-        self.dtype
-    }
-
-    fn has_tf32(&self) -> bool {
-        self.has_tf32
+    fn computed_by(&self) -> ComputedBy {
+        self.computed_by
     }
 
     fn classes(&self) -> usize {

@@ -43,7 +43,7 @@ impl Model {
     /// The only size that it takes, if there is one.
     pub fn fixed_image_size(&self) -> Option<usize> {
         let size = match self {
-            Self::Onnx(onnx) => onnx.fixed_height()?,
+            Self::Onnx(onnx) => onnx.input.height?,
             Self::Tflite(tflite) => tflite.size,
             Self::Network { .. } | Self::Described { .. } | Self::LeftToCommand => return None,
         };
@@ -51,7 +51,7 @@ impl Model {
     }
 
     pub fn takes_bytes(&self) -> bool {
-        matches!(self, Self::Onnx(onnx) if onnx.takes_bytes())
+        matches!(self, Self::Onnx(onnx) if onnx.input.takes_bytes)
     }
 
     /// Whether it is sure to run on whichever device and in whichever type it is given.

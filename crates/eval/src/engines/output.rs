@@ -1,10 +1,9 @@
 //! From a classifier's first output to logits.
 
 use anyhow::{Context, Result, ensure};
-use dawnwatch_core::config::FloatType;
 use rten::Value;
 
-use crate::classifier::{Batching, Classifier};
+use crate::classifier::{Batching, Classifier, ComputedBy};
 
 const WANTED: &str = "its first output must be floats, one for each image and class";
 /// How far from one the sum of probabilities may be, after rounding to 16 bits.
@@ -81,16 +80,8 @@ impl Converted {
 }
 
 impl Classifier for Converted {
-    fn engine(&self) -> &'static str {
-        self.inner.engine()
-    }
-
-    fn dtype(&self) -> FloatType {
-        self.inner.dtype()
-    }
-
-    fn has_tf32(&self) -> bool {
-        self.inner.has_tf32()
+    fn computed_by(&self) -> ComputedBy {
+        self.inner.computed_by()
     }
 
     fn classes(&self) -> usize {

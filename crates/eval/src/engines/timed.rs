@@ -4,9 +4,8 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
 
 use anyhow::Result;
-use dawnwatch_core::config::FloatType;
 
-use crate::classifier::{Batching, Classifier};
+use crate::classifier::{Batching, Classifier, ComputedBy};
 
 /// Untimed images, which leave a GPU its time to compile and tune.
 const WARM_UP_IMAGES: usize = 10;
@@ -33,16 +32,8 @@ impl TimedClassifier {
 }
 
 impl Classifier for TimedClassifier {
-    fn engine(&self) -> &'static str {
-        self.classifier.engine()
-    }
-
-    fn dtype(&self) -> FloatType {
-        self.classifier.dtype()
-    }
-
-    fn has_tf32(&self) -> bool {
-        self.classifier.has_tf32()
+    fn computed_by(&self) -> ComputedBy {
+        self.classifier.computed_by()
     }
 
     fn classes(&self) -> usize {

@@ -57,15 +57,9 @@ impl Output for AppendedEvents {
 }
 
 /// Evaluators with `--shared` keep one file in step order, because TensorBoard treats a decreasing step as a rollback.
+#[derive(Default)]
 pub struct SharedEvents {
-    name: String,
     records: BTreeMap<Step, Vec<u8>>,
-}
-
-impl SharedEvents {
-    pub fn new(settings: &OutputSettings) -> Self {
-        Self { name: settings.names.shared_events(), records: BTreeMap::new() }
-    }
 }
 
 impl Output for SharedEvents {
@@ -78,10 +72,7 @@ impl Output for SharedEvents {
         if self.records.is_empty() {
             return Ok(());
         }
-        events::restore(
-            context.storage,
-            &self.name,
-            before(&self.records, context.held_back_from).map(|(_, record)| record),
-        )
+        let records = before(&self.records, context.held_back_from).map(|(_, record)| record);
+        events::restore(context.storage, &context.settings.names.shared_events(), records)
     }
 }

@@ -3,12 +3,10 @@
 use std::collections::HashSet;
 
 use anyhow::Result;
-use dawnwatch_core::config::{Metric, Preprocessing};
-use dawnwatch_core::run::names::{EvalNames, set_aside};
+use dawnwatch_core::run::names::set_aside;
 use dawnwatch_core::run::score::Score;
 use dawnwatch_core::units::Step;
 use dawnwatch_models::checkpoint::native::Metadata;
-use dawnwatch_models::device::Device;
 use dawnwatch_models::export::best_and_final::{Contents, ExportId, ExportKind, NewExport};
 use dawnwatch_runs::directory::TrainerState;
 use dawnwatch_storage::lease::LeaseLost;
@@ -17,8 +15,6 @@ use super::interface::{Output, OutputContext};
 use crate::attempt::NewScore;
 use crate::engines::Model;
 use crate::open::Checkpoint;
-use crate::scoring::Scorer;
-use crate::settings::OutputSettings;
 
 #[derive(PartialEq)]
 enum Exported {
@@ -30,14 +26,10 @@ enum Exported {
     Unavailable,
 }
 
+#[derive(Default)]
 pub struct Exports {
-    names: EvalNames,
-    best_metric: Metric,
-    device: Device,
-    preprocessing: Preprocessing,
-    class_names: Vec<String>,
-    /// False once a checkpoint has turned out to be no network of ours.
-    is_exportable: bool,
+    /// Whether a checkpoint has turned out to be no network of ours, which cannot be exported.
+    is_other_network: bool,
     warnings_given: HashSet<String>,
 }
 
@@ -54,10 +46,10 @@ impl Output for Exports {
     }
 
     fn write(&mut self, context: &mut OutputContext) -> Result<()> {
-        if self.is_exportable {
+        if !self.is_other_network {
             self.update_best(context)?;
         }
-        if self.is_exportable && context.is_ending && context.lister.trainer() == TrainerState::Finished {
+        if !self.is_other_network && context.is_ending && context.lister.trainer() == TrainerState::Finished {
             self.update_final(context)?;
         }
         Ok(())
@@ -65,25 +57,11 @@ impl Output for Exports {
 }
 
 impl Exports {
-    /// `None` with `--skip_export` or `--eval_command`.
-    pub fn new(settings: &OutputSettings, scorer: &Scorer) -> Option<Self> {
-        let validation = scorer.validation().filter(|_| settings.write_exports)?;
-        Some(Self {
-            names: settings.names.clone(),
-            best_metric: settings.criteria.best_metric,
-            device: scorer.device().clone(),
-            preprocessing: validation.preprocessing(),
-            class_names: validation.class_names().to_vec(),
-            is_exportable: true,
-            warnings_given: HashSet::new(),
-        })
-    }
-
     /// Makes `export/best` the best of the checkpoints that still exist, or are exported already.
     fn update_best(&mut self, context: &mut OutputContext) -> Result<()> {
-        self.set_aside_abandoned(context)?;
+        Self::set_aside_abandoned(context)?;
         let mut candidates: HashSet<Step> = context.lister.checkpoints().keys().copied().collect();
-        candidates.extend(ExportKind::Best.step(context.storage, &self.names)?);
+        candidates.extend(ExportKind::Best.step(context.storage, &context.settings.names)?);
         while let Some(step) = context.scores.best_step(|step| candidates.contains(&step)) {
             if self.export_step(context, ExportKind::Best, step)? == Exported::Unavailable {
                 candidates.remove(&step);
@@ -101,12 +79,14 @@ impl Exports {
         Ok(())
     }
 
-    fn set_aside_abandoned(&self, context: &OutputContext) -> Result<()> {
+    fn set_aside_abandoned(context: &OutputContext) -> Result<()> {
         for export in [ExportKind::Best, ExportKind::Final] {
-            let Contents::Ours { metrics, .. } = export.contents(context.storage, &self.names)? else { continue };
+            let Contents::Ours { metrics, .. } = export.contents(context.storage, &context.settings.names)? else {
+                continue;
+            };
             let exported = &metrics.score.id;
             if context.scores.read(exported.step())?.is_some_and(|score| exported.is_abandoned_by(&score)) {
-                let folder = export.folder(&self.names);
+                let folder = export.folder(&context.settings.names);
                 let kept = set_aside(context.storage, &folder)?;
                 log::warn!("{} is from before the rollback, and is kept as {kept}", context.storage.locate(&folder));
             }
@@ -122,7 +102,7 @@ impl Exports {
                 return Ok(());
             }
         }
-        if let Some(step) = ExportKind::Final.step(context.storage, &self.names)? {
+        if let Some(step) = ExportKind::Final.step(context.storage, &context.settings.names)? {
             self.warn_once(format!(
                 "the last checkpoint has no whole score, so the final export is still of step {step}"
             ));
@@ -138,10 +118,11 @@ impl Exports {
     }
 
     fn export(&mut self, context: &mut OutputContext, export: ExportKind, score: &Score) -> Result<Exported> {
-        if !self.is_exportable {
+        let &mut OutputContext { settings, scorer, .. } = context;
+        let Some(validation) = scorer.validation().filter(|_| !self.is_other_network) else {
             return Ok(Exported::Skipped);
-        }
-        let if_checkpoint_is_gone = match export.contents(context.storage, &self.names)? {
+        };
+        let if_checkpoint_is_gone = match export.contents(context.storage, &settings.names)? {
             Contents::Ours { metrics, is_complete } if metrics.score.id == ExportId::of(score) => {
                 if is_complete {
                     return Ok(Exported::UpToDate);
@@ -149,7 +130,7 @@ impl Exports {
                 Exported::UpToDate
             }
             Contents::Foreign => {
-                let folder = context.storage.locate(&export.folder(&self.names));
+                let folder = context.storage.locate(&export.folder(&settings.names));
                 self.warn_once(format!(
                     "{folder} is not ours, and is left alone; --output_dir gives the exports another place"
                 ));
@@ -157,13 +138,13 @@ impl Exports {
             }
             Contents::Ours { .. } | Contents::Nothing | Contents::WithoutMetrics => Exported::Unavailable,
         };
-        self.device.release_memory();
+        scorer.device().release_memory();
         let Some(checkpoint) = reopen(context, score) else { return Ok(if_checkpoint_is_gone) };
         let Model::Network { weights, spec } = checkpoint.model else {
-            self.is_exportable = false;
+            self.is_other_network = true;
             return Ok(Exported::Skipped);
         };
-        let class_name = |label: usize| self.class_names.get(label).cloned().unwrap_or_else(|| label.to_string());
+        let class_name = |label: usize| validation.class_names.get(label).cloned().unwrap_or_else(|| label.to_string());
         let saved = checkpoint.native.as_ref();
         let metadata = Metadata {
             run_id: score.conditions.run_id.clone(),
@@ -174,11 +155,12 @@ impl Exports {
             train_seconds: saved.map_or(0.0, |saved| saved.train_seconds),
             model: spec,
             classes: (0..weights.architecture.classes).map(class_name).collect(),
-            preprocessing: self.preprocessing,
+            preprocessing: validation.preprocessing(),
         };
         let has_checkpoint = &|step| context.lister.checkpoints().contains_key(&step);
-        let new = NewExport { weights, metadata: &metadata, score, best_metric: self.best_metric, has_checkpoint };
-        export.replace(context.storage, &self.names, new)?;
+        let best_metric = settings.criteria.best_metric;
+        let new = NewExport { weights, metadata: &metadata, score, best_metric, has_checkpoint };
+        export.replace(context.storage, &settings.names, new)?;
         Ok(Exported::UpToDate)
     }
 
@@ -193,6 +175,6 @@ impl Exports {
 /// `None` if the checkpoint is gone, or holds other weights than were scored.
 fn reopen(context: &mut OutputContext, score: &Score) -> Option<Checkpoint> {
     let file = context.lister.checkpoints().get(&score.step)?;
-    let (checkpoint, _) = context.directory.open(score.step, file).ok()?;
+    let (checkpoint, _) = context.run.open(score.step, file).ok()?;
     (score.weights.as_ref() == Some(&checkpoint.hash)).then_some(checkpoint)
 }

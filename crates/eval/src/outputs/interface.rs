@@ -10,6 +10,8 @@ use crate::backlog::Backlog;
 use crate::listing::Lister;
 use crate::run_directory::Run;
 use crate::score_store::ScoreStore;
+use crate::scoring::Scorer;
+use crate::settings::OutputSettings;
 
 pub trait Output {
     /// Told of each score once it is stored, whoever stored it and whenever. It replaces any earlier one of its step.
@@ -38,7 +40,10 @@ pub trait Output {
 pub struct OutputContext<'a> {
     /// Where it writes.
     pub storage: &'a dyn Storage,
-    pub directory: &'a mut Run,
+    pub model_dir: &'a dyn Storage,
+    pub settings: &'a OutputSettings,
+    pub scorer: &'a Scorer,
+    pub run: &'a mut Run,
     pub lister: &'a Lister,
     pub backlog: &'a Backlog,
     pub scores: &'a ScoreStore,

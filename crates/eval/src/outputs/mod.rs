@@ -20,7 +20,7 @@ use dawnwatch_core::run::score::Score;
 use dawnwatch_core::units::Step;
 use dawnwatch_runs::directory::TrainerState;
 use dawnwatch_storage::lease::LeaseLost;
-use dawnwatch_storage::{Sharing, Storage, StorageHandle};
+use dawnwatch_storage::{Sharing, Storage};
 
 use crate::attempt::NewScore;
 use crate::run_directory::OpenedRun;
@@ -78,22 +78,22 @@ struct Slot<'a> {
 }
 
 impl<'a> Outputs<'a> {
-    pub fn new(model_dir: &StorageHandle, settings: &Settings, run: &OpenedRun, on_row: &'a dyn Fn(Row)) -> Self {
+    pub fn new(settings: &Settings, run: &OpenedRun, on_row: &'a dyn Fn(Row)) -> Self {
         let (sharing, settings) = (settings.sharing(), &settings.outputs);
         let mut outputs = Self::default();
-        if let Some(exports) = Exports::new(settings, &run.scorer) {
-            outputs.add("export", When::Idle, exports);
+        if settings.write_exports && run.scorer.validation().is_some() {
+            outputs.add("export", When::Idle, Exports::default());
         }
-        outputs.add("report", When::Throttled, Page::new(model_dir.clone(), settings, run));
+        outputs.add("report", When::Throttled, Page::new(run.journal_steps_per_epoch));
         if sharing == Sharing::Alone {
             outputs.add("table", When::AtOnce, AppendedTable::new(settings));
             outputs.add("event file", When::AtOnce, AppendedEvents::new(settings));
         } else {
             // Only a listing shows what the others have written.
             outputs.add("table", When::AfterListing, SwappedTable::new(settings));
-            outputs.add("event file", When::Throttled, SharedEvents::new(settings));
+            outputs.add("event file", When::Throttled, SharedEvents::default());
         }
-        outputs.add("request to stop", When::AfterTable, TargetWatcher::new(model_dir.clone(), settings));
+        outputs.add("request to stop", When::AfterTable, TargetWatcher::default());
         outputs.add("row", When::AfterTable, Printer::new(on_row, settings.clock, run.scorer.is_partial(), sharing));
         outputs
     }

@@ -1,7 +1,5 @@
 //! A run that is ready to score.
 
-use std::ops::{Deref, DerefMut};
-
 use dawnwatch_core::run::basis::Basis;
 use dawnwatch_core::run::conditions::Conditions;
 use dawnwatch_core::units::Step;
@@ -16,7 +14,7 @@ pub type Detected = dawnwatch_runs::directory::Detected<OpenedRun>;
 
 /// A run, and what to score it with.
 pub struct OpenedRun {
-    pub directory: Run,
+    pub run: Run,
     pub scorer: Scorer,
     pub conditions: Conditions,
     /// `None` for our own run.
@@ -41,19 +39,5 @@ impl Run {
             Ok(Header { image_size: checkpoint.own_image_size(), native: checkpoint.native.clone() })
         })?;
         Ok((opened.ok_or(CheckpointError::Gone)?, progress))
-    }
-}
-
-impl Deref for Run {
-    type Target = dyn RunDirectory;
-
-    fn deref(&self) -> &Self::Target {
-        &*self.directory
-    }
-}
-
-impl DerefMut for Run {
-    fn deref_mut(&mut self) -> &mut Self::Target {
-        &mut *self.directory
     }
 }

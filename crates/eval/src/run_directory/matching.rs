@@ -96,7 +96,7 @@ impl<'a> Matcher<'a> {
         let mut fit = Fit { images_off: 0.0, loss_off: Some(0.0), is_telling: false };
         for index in 0..self.reported.len() {
             let ReportedAccuracy { top1, loss, .. } = *self.reported[index];
-            if self.validation.images().len() > 2 * SAMPLE_IMAGES {
+            if self.validation.images.len() > 2 * SAMPLE_IMAGES {
                 let [sampled, _] = self.count(index, candidate, SAMPLE_IMAGES)?.accuracies();
                 let standard_error = (top1 * (100.0 - top1) / SAMPLE_IMAGES as f64).sqrt();
                 if (sampled - top1).abs() > SAMPLE_ERRORS * standard_error + 100.0 / SAMPLE_IMAGES as f64 {
@@ -105,7 +105,7 @@ impl<'a> Matcher<'a> {
             }
             let tally = self.count(index, candidate, usize::MAX).filter(|tally| tally.agrees_with(top1))?;
             let loss_off = loss.zip(tally.loss).map(|(theirs, ours)| (ours / theirs - 1.0).abs());
-            let chance = 100.0 / self.validation.class_names().len().max(1) as f64;
+            let chance = 100.0 / self.validation.class_names.len().max(1) as f64;
             fit.images_off += tally.images_from(top1);
             fit.loss_off = fit.loss_off.zip(loss_off).map(|(worst, off)| worst.max(off));
             fit.is_telling |= top1 > TELLING_ACCURACY * chance;

@@ -104,11 +104,11 @@ impl Opener<'_> {
         let scorer = gatherer.scorer(spec, self.device)?;
         let conditions = table.conditions(scorer.data_id()?, scorer.scored_by());
         Ok(OpenedRun {
-            directory: Run { directory: follow(&conditions)?, loader: gatherer.loader },
+            run: Run { directory: follow(&conditions)?, loader: gatherer.loader },
             scorer,
             conditions,
             basis: table.basis.clone(),
-            outdated: table.misfit.filter(|_| self.context.flags.rescore),
+            outdated: table.misfit,
             journal_steps_per_epoch: None,
         })
     }

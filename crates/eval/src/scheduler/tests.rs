@@ -42,7 +42,6 @@ fn settings() -> Settings {
             criteria: Default::default(),
             stop_at_target: false,
             write_exports: true,
-            rescore: false,
         },
         watch: WatchSettings {
             once: false,

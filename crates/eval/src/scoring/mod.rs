@@ -23,6 +23,7 @@ use dawnwatch_core::run::score::Tally;
 use dawnwatch_models::device::{Device, DeviceFailure};
 use dawnwatch_runs::error::CheckpointError;
 
+use super::classifier::ComputedBy;
 use super::engines::{Model, Planner};
 use super::settings::ScoringSettings;
 use command::CommandScorer;
@@ -38,13 +39,11 @@ enum Kind {
     Command(CommandScorer),
 }
 
+#[derive(Default)]
 pub struct ScoreResult {
     pub tally: Tally,
     /// `None` with `--eval_command`.
-    pub engine: Option<&'static str>,
-    /// `None` with `--eval_command`.
-    pub dtype: Option<FloatType>,
-    pub tf32: bool,
+    pub computed_by: Option<ComputedBy>,
     /// Empty with `--eval_command`.
     pub predictions: Vec<Prediction>,
     /// The predictions as a table, with `--save_predictions`.
@@ -123,7 +122,7 @@ impl Scorer {
         match &self.kind {
             Kind::BuiltIn(validation) => ScoredBy::BuiltIn {
                 preprocessing: validation.preprocessing(),
-                tta: validation.tta(),
+                tta: validation.tta,
                 dtype: self.planner.device.dtype,
             },
             Kind::Command(command) => command.scored_by(),
@@ -136,15 +135,7 @@ impl Scorer {
             Kind::Command(command) => {
                 // The program may need the memory.
                 drop(model);
-                let tally = command.score(request)?;
-                return Ok(ScoreResult {
-                    tally,
-                    engine: None,
-                    dtype: None,
-                    tf32: false,
-                    predictions: Vec::new(),
-                    predictions_file: None,
-                });
+                return Ok(ScoreResult { tally: command.score(request)?, ..ScoreResult::default() });
             }
         };
         let size = request.image_size;
@@ -181,14 +172,7 @@ impl Scorer {
             let image_name = |index| validation.image_name(index, size);
             predictions_file = Some(predictions::table(&predictions, image_name).map_err(fatal)?);
         }
-        Ok(ScoreResult {
-            tally,
-            engine: Some(classifier.engine()),
-            dtype: Some(classifier.dtype()),
-            tf32: classifier.has_tf32(),
-            predictions,
-            predictions_file,
-        })
+        Ok(ScoreResult { tally, computed_by: Some(classifier.computed_by()), predictions, predictions_file })
     }
 }
 
@@ -198,7 +182,7 @@ impl fmt::Display for Scorer {
         match self.validation() {
             Some(validation) => {
                 let images = counted(validation.len(), "image");
-                write!(f, "{images} of {}, on {}", validation.description(), self.device())
+                write!(f, "{images} of {}, on {}", validation.description, self.device())
             }
             None => f.write_str("--eval_command"),
         }

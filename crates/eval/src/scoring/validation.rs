@@ -63,13 +63,14 @@ impl ExpectedClasses {
 }
 
 pub struct Validation {
-    description: String,
-    images: SharedImages,
+    pub description: String,
+    pub images: SharedImages,
     small: Option<SmallCopies>,
     preprocessing: Preprocessing,
-    tta: Tta,
+    pub tta: Tta,
     slices: Option<Slices>,
-    class_names: Vec<String>,
+    /// As far as the data names them.
+    pub class_names: Vec<String>,
     class_count: Option<ExpectedClasses>,
     /// The indices of the images that are scored.
     chosen: Vec<usize>,
@@ -150,11 +151,6 @@ impl Validation {
         self.cached_size = None;
     }
 
-    /// Scores only the images themselves, whatever the run's recipe says.
-    pub fn leave_out_views(&mut self) {
-        self.tta = Tta::None;
-    }
-
     /// Lets a model have more outputs than the data has classes.
     pub fn allow_spare_outputs(&mut self) {
         self.class_count = None;
@@ -169,25 +165,8 @@ impl Validation {
         self.len() < self.images.len()
     }
 
-    pub fn description(&self) -> &str {
-        &self.description
-    }
-
-    pub fn images(&self) -> &SharedImages {
-        &self.images
-    }
-
-    /// As far as the data names them.
-    pub fn class_names(&self) -> &[String] {
-        &self.class_names
-    }
-
     pub fn preprocessing(&self) -> Preprocessing {
         self.preprocessing
-    }
-
-    pub fn tta(&self) -> Tta {
-        self.tta
     }
 
     /// The fingerprint of `--slices`.

@@ -90,7 +90,7 @@ impl Trainer for HuggingFace {
             step: step.map(Step),
             epoch: state["epoch"].as_f64().filter(|epoch| *epoch >= 0.0).map(Epoch::Done),
             steps_per_epoch: steps_per_epoch(state),
-            accuracy: accuracy_among(&logged, TRAINER_STATE),
+            accuracy: accuracy_among(&logged),
             ends_run: is_planned_end || is_stopped,
             ..Facts::default()
         }

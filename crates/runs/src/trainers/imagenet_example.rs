@@ -31,10 +31,9 @@ impl Trainer for ImagenetExample {
     fn facts(&self, record: &Value, file_name: &str) -> Facts {
         let best_top1 = best_top1(record);
         let is_the_best = record["epoch"] == 1 || file_name.starts_with("model_best");
-        let accuracy = |top1| ReportedAccuracy { top1, loss: None, place: "best_acc1 in the checkpoint".into() };
         Facts {
             epoch: record["epoch"].as_f64().map(Epoch::Done),
-            accuracy: best_top1.filter(|_| is_the_best).map(accuracy),
+            accuracy: best_top1.filter(|_| is_the_best).map(|top1| ReportedAccuracy { top1, loss: None }),
             best_top1,
             ..Facts::default()
         }

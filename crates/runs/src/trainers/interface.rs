@@ -191,13 +191,11 @@ pub enum Epoch {
 }
 
 /// The trainer's own validation of a checkpoint.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct ReportedAccuracy {
     /// In percent.
     pub top1: f64,
     pub loss: Option<f64>,
-    /// Where it is written.
-    pub place: String,
 }
 
 /// What a run says of its network, its data and its plan.

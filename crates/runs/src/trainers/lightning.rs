@@ -105,7 +105,7 @@ fn monitored_accuracy(record: &Value, file_name: &str) -> Option<ReportedAccurac
     callbacks(record, "ModelCheckpoint").find_map(|(_, state)| {
         let mut kept = state["best_k_models"].as_object()?.iter();
         let (_, score) = kept.find(|(path, _)| path.rsplit(['/', '\\']).next() == Some(file_name))?;
-        accuracy_among(&[(state["monitor"].as_str()?, score.as_f64()?)], "the checkpoint")
+        accuracy_among(&[(state["monitor"].as_str()?, score.as_f64()?)])
     })
 }
 
@@ -183,7 +183,7 @@ impl Trainer for Lightning {
 
     fn logged_accuracy(&self, facts: &Facts, run: &dyn Storage, logs: &mut Logs) -> Option<ReportedAccuracy> {
         let step = facts.step?.0.checked_sub(LOG_LAG)?;
-        accuracy_among(&logs.numbers(run, METRICS, "step", step as f64), METRICS)
+        accuracy_among(&logs.numbers(run, METRICS, "step", step as f64))
     }
 
     fn conventions(&self) -> Conventions {

@@ -29,13 +29,12 @@ pub fn is_validation_metric(name: &str) -> bool {
 }
 
 /// From the first accuracy and the first loss among `numbers`. An accuracy up to one is taken for a fraction.
-pub fn accuracy_among<Name: AsRef<str>>(numbers: &[(Name, f64)], place: &str) -> Option<ReportedAccuracy> {
+pub fn accuracy_among<Name: AsRef<str>>(numbers: &[(Name, f64)]) -> Option<ReportedAccuracy> {
     let find = |is_wanted: fn(&str) -> bool| numbers.iter().find(|(name, _)| is_wanted(name.as_ref()));
-    let (name, accuracy) = find(is_accuracy).filter(|(_, accuracy)| (0.0..=100.0).contains(accuracy))?;
+    let (_, accuracy) = find(is_accuracy).filter(|(_, accuracy)| (0.0..=100.0).contains(accuracy))?;
     Some(ReportedAccuracy {
         top1: if *accuracy <= 1.0 { 100.0 * accuracy } else { *accuracy },
         loss: find(is_loss).map(|&(_, loss)| loss).filter(|loss| loss.is_finite()),
-        place: format!("{} in {place}", name.as_ref()),
     })
 }
 
@@ -51,10 +50,10 @@ mod tests {
     #[test]
     fn only_a_validation_top_1_is_taken() {
         for name in ["val_acc", "val/Acc@1", "eval_accuracy", "Accuracy/validation", "val_acc_epoch", "valid-top-1"] {
-            assert_eq!(accuracy_among(&[(name, 0.25)], "a log").map(|found| found.top1), Some(25.0), "{name}");
+            assert_eq!(accuracy_among(&[(name, 0.25)]).map(|found| found.top1), Some(25.0), "{name}");
         }
         for name in ["acc", "train_acc", "val_acc5", "val_acc_step", "val/acc_best", "test_acc", "val_balanced_acc"] {
-            assert_eq!(accuracy_among(&[(name, 0.25)], "a log"), None, "{name}");
+            assert_eq!(accuracy_among(&[(name, 0.25)]), None, "{name}");
         }
     }
 }

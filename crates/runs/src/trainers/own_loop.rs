@@ -25,7 +25,7 @@ impl Trainer for OwnLoop {
         Facts {
             step: STEP_KEYS.iter().find_map(|key| record[key].as_u64()).map(Step),
             epoch: epoch.as_u64().map(Epoch::Number).or(fraction.map(Epoch::Done)),
-            accuracy: accuracy_among(&numbers_in(record), "the checkpoint"),
+            accuracy: accuracy_among(&numbers_in(record)),
             ..Facts::default()
         }
     }

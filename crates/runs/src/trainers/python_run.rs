@@ -57,7 +57,7 @@ impl Trainer for PythonRun {
             epoch: record["epoch"].as_f64().filter(|epoch| *epoch >= 0.0).map(Epoch::Done),
             saved_at: record["saved_at"].as_f64().map(WallTime::from_unix_seconds),
             image_size: values::image_size(&record["image_size"]).ok().flatten(),
-            accuracy: accuracy_among(&numbers_in(&record["metrics"]), "the checkpoint"),
+            accuracy: accuracy_among(&numbers_in(&record["metrics"])),
             ..Facts::default()
         }
     }

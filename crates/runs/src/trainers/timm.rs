@@ -183,10 +183,9 @@ impl Trainer for Timm {
     fn facts(&self, record: &Value, _file_name: &str) -> Facts {
         let is_counted_from_zero = record["version"].as_u64() >= Some(2);
         let is_top1 = record["args"]["eval_metric"] == "top1";
-        let accuracy = |top1| ReportedAccuracy { top1, loss: None, place: "metric in the checkpoint".into() };
         Facts {
             epoch: record["epoch"].as_f64().map(|epoch| Epoch::Done(epoch + f64::from(is_counted_from_zero))),
-            accuracy: record["metric"].as_f64().filter(|_| is_top1).map(accuracy),
+            accuracy: record["metric"].as_f64().filter(|_| is_top1).map(|top1| ReportedAccuracy { top1, loss: None }),
             ..Facts::default()
         }
     }
@@ -241,7 +240,7 @@ impl Trainer for Timm {
         let (Some(Epoch::Done(epochs)), None) = (facts.epoch, &facts.accuracy) else { return None };
         let numbers = logs.numbers(run, SUMMARY, "epoch", epochs - 1.0);
         let &(_, top1) = numbers.iter().find(|(title, _)| title == "eval_top1")?;
-        Some(ReportedAccuracy { top1, loss: None, place: format!("eval_top1 in {SUMMARY}") })
+        Some(ReportedAccuracy { top1, loss: None })
     }
 
     /// A name on each line, or a pickled table of names and labels.

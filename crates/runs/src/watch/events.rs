@@ -28,9 +28,11 @@ pub struct Events {
     has_searched: bool,
 }
 
+#[derive(Default)]
 struct EventFile {
-    /// Where the next record begins. `None` once the rest has turned out to be damaged.
-    offset: Option<u64>,
+    /// Where the next record begins.
+    offset: u64,
+    is_rest_damaged: bool,
     first_time: Option<WallTime>,
     /// The time of each step's first event, and a hash of its first tag.
     reached: HashMap<Step, (WallTime, u64)>,
@@ -70,7 +72,7 @@ impl Events {
                     folders.push(path + "/");
                 } else if !entry.is_folder && entry.name.contains("tfevents") {
                     self.last_change = self.last_change.max(Some(entry.modified.into()));
-                    let file = self.files.entry((entry.name, path.clone())).or_insert_with(EventFile::unread);
+                    let file = self.files.entry((entry.name, path.clone())).or_default();
                     file.read_new(storage, &path, entry.size)?;
                 }
             }
@@ -104,24 +106,14 @@ impl Events {
 
     pub fn accuracy_at(&self, step: Step) -> Option<ReportedAccuracy> {
         let mut logged = self.files.values().rev().filter_map(|file| file.validation_metrics.get(&step));
-        logged.find_map(|metrics| accuracy_among(metrics, "TensorBoard's events"))
+        logged.find_map(|metrics| accuracy_among(metrics))
     }
 }
 
 impl EventFile {
-    fn unread() -> Self {
-        Self {
-            offset: Some(0),
-            first_time: None,
-            reached: HashMap::new(),
-            last_steps: HashMap::new(),
-            validation_metrics: HashMap::new(),
-        }
-    }
-
     fn read_new(&mut self, storage: &dyn Storage, path: &str, size: u64) -> Result<()> {
-        while let Some(offset) = self.offset.filter(|&offset| offset < size) {
-            let bytes = storage.read_range(path, offset, CHUNK)?.unwrap_or_default();
+        while !self.is_rest_damaged && self.offset < size {
+            let bytes = storage.read_range(path, self.offset, CHUNK)?.unwrap_or_default();
             let mut rest = &bytes[..];
             let stop = loop {
                 match record::payload(rest) {
@@ -135,7 +127,8 @@ impl EventFile {
                 0 if bytes.len() as u64 == CHUNK => record::record_len(rest).unwrap_or(0),
                 used => used,
             };
-            self.offset = (stop == RecordError::Truncated).then_some(offset + used as u64);
+            self.offset += used as u64;
+            self.is_rest_damaged = stop != RecordError::Truncated;
             if used == 0 {
                 break;
             }

@@ -59,14 +59,10 @@ impl RunFiles {
             let (_, before) = tracker.seen().range(..step).next_back()?;
             let is_last_epoch = before.epochs.map(|epochs| epochs + 1.0) == found.epochs;
             let has_risen = is_last_epoch && before.file.facts.best_top1? < best;
-            has_risen.then(|| ReportedAccuracy {
-                top1: best,
-                loss: None,
-                place: "the checkpoint's best accuracy".into(),
-            })
+            has_risen.then_some(ReportedAccuracy { top1: best, loss: None })
         };
         let logged = file.trainer.logged_accuracy(&file.facts, &*self.storage, &mut self.logs).or_else(in_events);
-        logged.or(file.facts.accuracy.clone()).or_else(by_rise)
+        logged.or(file.facts.accuracy).or_else(by_rise)
     }
 
     /// Gives `load` the checkpoint's place and configuration, which must ask for the same images as `first` does.

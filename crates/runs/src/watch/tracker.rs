@@ -10,7 +10,7 @@ use anyhow::Result;
 use dawnwatch_core::units::{Step, WallTime};
 use dawnwatch_storage::{StorageHandle, without_waiting};
 
-use super::discovery::{Discovery, State};
+use super::discovery::{Discovery, Scan, State};
 use super::hold::Hold;
 use super::numbering::{NumberedFile, Numbering};
 
@@ -43,14 +43,6 @@ pub struct Tracker {
     arrivals: Vec<Step>,
 }
 
-pub struct ScanOutcome {
-    pub directory_exists: bool,
-    /// False if some file could not be downloaded.
-    pub is_complete: bool,
-    /// When the trainer last wrote a checkpoint or a log.
-    pub last_change: Option<WallTime>,
-}
-
 /// Where to read a checkpoint.
 pub struct Source {
     pub storage: StorageHandle,
@@ -80,11 +72,11 @@ impl Tracker {
         Ok(tracker)
     }
 
-    pub fn rescan(&mut self) -> Result<ScanOutcome> {
+    pub fn rescan(&mut self) -> Result<Scan> {
         let scan = self.discovery.scan(&*self.run)?;
         let numbered = self.numbering.number(&scan.files);
         self.log_passed_over(
-            [scan.unrecognised, numbered.unnumbered].concat(),
+            [scan.unrecognised.clone(), numbered.unnumbered].concat(),
             "no step or epoch of this run is recognised in it (see --checkpoint_pattern, or --checkpoint for one file)",
         );
         self.log_passed_over(
@@ -106,11 +98,7 @@ impl Tracker {
             }
             self.seen.insert(step, found);
         }
-        Ok(ScanOutcome {
-            directory_exists: scan.directory_exists,
-            is_complete: scan.is_complete,
-            last_change: scan.last_change,
-        })
+        Ok(scan)
     }
 
     pub fn seen(&self) -> &BTreeMap<Step, NumberedFile> {

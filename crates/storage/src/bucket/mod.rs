@@ -81,18 +81,6 @@ impl Bucket {
         Self { client, address, state: Arc::new(state) }
     }
 
-    /// A new, empty one in this process's memory.
-    #[cfg(test)]
-    pub fn in_memory() -> Self {
-        let address = Address::parse(Path::new("s3://memory/run")).unwrap();
-        let store = Arc::new(object_store::memory::InMemory::new());
-        Self::new(
-            Arc::new(Client::new(connect::Stores { for_reading: store.clone(), for_writing: store }, address.service)),
-            address,
-            Deadline::default(),
-        )
-    }
-
     /// The same place, for writes that do not depend on this one's locks.
     pub fn unlocked(&self) -> StorageHandle {
         Arc::new(Self::new(self.client.clone(), self.address.clone(), self.state.deadline.clone()))
@@ -308,6 +296,22 @@ mod tests {
     use std::cell::Cell;
 
     use super::*;
+
+    impl Bucket {
+        /// A new, empty one in this process's memory.
+        pub fn in_memory() -> Self {
+            let address = Address::parse(Path::new("s3://memory/run")).unwrap();
+            let store = Arc::new(object_store::memory::InMemory::new());
+            Self::new(
+                Arc::new(Client::new(
+                    connect::Stores { for_reading: store.clone(), for_writing: store },
+                    address.service,
+                )),
+                address,
+                Deadline::default(),
+            )
+        }
+    }
 
     fn read_through_a_short_outage(bucket: &Bucket) -> Result<()> {
         let is_back = Cell::new(false);

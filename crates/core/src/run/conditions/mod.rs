@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 pub use method::{DataId, HoursFrom, Method, ScoredBy, SizeRule};
 
-use crate::config::{FloatType, Tta};
+use crate::config::Tta;
 
 /// Which run was scored, on what, and how. Conditions are compared as values, never as text.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -23,14 +23,6 @@ impl Conditions {
         match self.method {
             Some(Method { scored_by: ScoredBy::BuiltIn { tta, .. }, .. }) => tta,
             _ => Tta::None,
-        }
-    }
-
-    /// `None` with `--eval_command`.
-    pub fn dtype(&self) -> Option<FloatType> {
-        match self.method {
-            Some(Method { scored_by: ScoredBy::BuiltIn { dtype, .. }, .. }) => Some(dtype),
-            _ => None,
         }
     }
 

@@ -4,12 +4,13 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
+use dawnwatch_core::config::FloatType;
 use dawnwatch_models::checkpoint::binding::Slot;
 use dawnwatch_models::device::DeviceFailure;
 use serde_json::{Value, json};
 
 use super::worker::{Answer, Blueprint, Worker, WorkerError};
-use crate::classifier::{Batching, Classifier};
+use crate::classifier::{Batching, Classifier, ComputedBy};
 use crate::engines::batch_limit::{BatchLimit, Item};
 use crate::engines::output::{Outputs, check_shape};
 use crate::settings::NetworkSettings;
@@ -149,8 +150,8 @@ impl PythonClassifier {
 }
 
 impl Classifier for PythonClassifier {
-    fn engine(&self) -> &'static str {
-        "pytorch"
+    fn computed_by(&self) -> ComputedBy {
+        ComputedBy { engine: "pytorch", dtype: FloatType::Fp32, has_tf32: false }
     }
 
     fn classes(&self) -> usize {

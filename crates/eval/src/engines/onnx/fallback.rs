@@ -5,14 +5,14 @@ use std::sync::{Arc, LazyLock};
 use std::{fs, io};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use dawnwatch_core::config::LUMA;
+use dawnwatch_core::config::{FloatType, LUMA};
 use dawnwatch_core::panics::catch_quietly;
 use dawnwatch_formats::onnx::ExternalFiles;
 use dawnwatch_graph::onnx::{Channels, ImageInput};
 use rten::{LoadError, ModelOptions, RunOptions, ThreadPool, Value};
 use tempfile::TempDir;
 
-use crate::classifier::{Batching, Classifier};
+use crate::classifier::{Batching, Classifier, ComputedBy};
 use crate::engines::output;
 
 /// More would only spill the caches.
@@ -114,8 +114,8 @@ impl Rten {
 
 /// Its logits are the model's first output, as it is.
 impl Classifier for Rten {
-    fn engine(&self) -> &'static str {
-        "rten"
+    fn computed_by(&self) -> ComputedBy {
+        ComputedBy { engine: "rten", dtype: FloatType::Fp32, has_tf32: false }
     }
 
     fn classes(&self) -> usize {

@@ -22,7 +22,7 @@ pub struct Onnx {
     bytes: Bytes,
     model: Model,
     files: ExternalFiles,
-    input: ImageInput,
+    pub input: ImageInput,
     origin: Origin,
 }
 
@@ -62,14 +62,6 @@ impl Onnx {
         model.check_tensors(&files)?;
         let input = ImageInput::of(&model)?;
         Ok(Self { bytes, model, files, input, origin })
-    }
-
-    pub fn fixed_height(&self) -> Option<usize> {
-        self.input.height
-    }
-
-    pub fn takes_bytes(&self) -> bool {
-        self.input.takes_bytes
     }
 
     pub fn check_size(&self, size: usize) -> Result<()> {
