@@ -17,7 +17,7 @@ type Graph<T> = BTreeMap<T, BTreeSet<T>>;
 /// The words and the punctuation that paths and items are made of, without comments and literals.
 fn tokens(code: &str) -> Vec<&str> {
     static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
-        let ignored = r##"//.*|(?s:r#".*?"#|\br".*?"|"(?:\\.|[^"\\])*")|b?'(?:\\.[^']*|[^'\\])'|pub\([^)]*\)"##;
+        let ignored = r##"//.*|(?s:b?r#".*?"#|b?r".*?"|"(?:\\.|[^"\\])*")|b?'(?:\\.[^']*|[^'\\])'|pub\([^)]*\)"##;
         Regex::new(&format!(r"{ignored}|(#\[cfg\(test\)\]|::|\w+|[{{}};,*])")).unwrap()
     });
     TOKEN.captures_iter(code).filter_map(|found| Some(found.get(1)?.as_str())).collect()
