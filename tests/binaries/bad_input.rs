@@ -64,6 +64,8 @@ fn a_download_with_the_wrong_checksum_is_refused() {
 fn each_binary_tells_its_version() {
     for (name, path) in [("trainer", env!("CARGO_BIN_EXE_trainer")), ("evaluator", env!("CARGO_BIN_EXE_evaluator"))] {
         let expected = format!("{name} {}\n", env!("CARGO_PKG_VERSION"));
-        assert_cmd::Command::new(path).arg("--version").assert().success().stdout(expected);
+        let output = std::process::Command::new(path).arg("--version").output().unwrap();
+        assert!(output.status.success());
+        assert_eq!(String::from_utf8(output.stdout).unwrap(), expected);
     }
 }

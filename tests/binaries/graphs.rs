@@ -63,6 +63,17 @@ fn bf16_is_recorded_and_is_not_mixed_with_rows_in_fp32() {
 }
 
 #[test]
+fn an_onnx_run_goes_on_in_bf16_after_a_restart() {
+    let scratch = Scratch::new();
+    for step in [1, 2] {
+        scratch.write(&format!("run/epoch_{step}.onnx"), classifier(step, "Reshape", &[-1, 192]));
+        scratch.run(&format!("{EMULATING} {SCORE} --dtype bf16")).ends(0);
+        assert_eq!(scratch.json(&format!("run/eval/scores/{step}.json"))["dtype"], "bf16");
+    }
+    scratch.run(SCORE).ends(1).says("computed in bf16");
+}
+
+#[test]
 fn a_damaged_or_absurd_file_is_named_with_its_cause() {
     let scratch = Scratch::new();
     let good = classifier(1, "Reshape", &[-1, 192]);

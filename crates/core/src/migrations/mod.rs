@@ -20,8 +20,10 @@ pub fn parse_score<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, JsonError> {
     {
         score["conditions"] = json!({"data": release_1::parse_data(data), "method": release_1::parse_method(method)});
     }
-    // `--dtype` was stored even for an ONNX or TFLite file, which has no set of weights and ran in fp32.
-    if score["weight_set"].is_null()
+    // Release 1 has no `dtype`. It stored the flag even for an ONNX or TFLite file, which has no set of weights and ran
+    // in fp32.
+    if score["dtype"].is_null()
+        && score["weight_set"].is_null()
         && let Some(dtype) = score.pointer_mut("/conditions/method/scored_by/dtype")
     {
         *dtype = json!("fp32");
@@ -73,6 +75,9 @@ mod tests {
         assert_eq!(dtype(&fields), Some(FloatType::Bf16));
         fields["weight_set"] = Value::Null;
         assert_eq!(dtype(&fields), Some(FloatType::Fp32));
+        // Later scores say what they ran in.
+        fields["dtype"] = "bf16".into();
+        assert_eq!(dtype(&fields), Some(FloatType::Bf16));
     }
 
     #[test]

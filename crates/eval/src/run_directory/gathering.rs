@@ -64,7 +64,8 @@ impl<'a> Gatherer<'a> {
         checkpoint: &Location,
         mut run: Option<(&mut WatchedRun, &Device)>,
     ) -> Result<RunSpec> {
-        if self.flags.purpose == Purpose::Scoring && !evidence.records.is_native() {
+        let is_left_open = self.flags.purpose == Purpose::Scoring && self.flags.network.is_none();
+        if is_left_open && !evidence.records.is_native() && !evidence.records.kind.is_graph() {
             evidence.stored_network = self.store.description()?.map(|(stored, folder)| StoredNetwork {
                 named_by: stored.named_by,
                 overrides: stored.overrides,
