@@ -7,7 +7,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | [`trainers`] | all that is particular to one trainer, in a module each |
-//! | [`evidence`] | reads what the run, its images and its stored scores say, and decides nothing |
+//! | [`evidence`] | reads what the run, its images and its stored scores say |
 //! | [`resolve`] | decides everything from the [`flags`] and the evidence, and reads nothing |
 //! | [`opening`], [`watch`] | find another trainer's checkpoints, and hold them until they are scored |
 //! | [`directory`] | what the evaluator asks of a run from then on |

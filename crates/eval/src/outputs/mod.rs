@@ -1,6 +1,6 @@
 //! All that is derived from the scores, and when it is written.
 //!
-//! To add an output, implement [`Output`] in a module here, and add it in [`Outputs::new`].
+//! To add an output, implement [`Output`] in a module here, add it in [`Outputs::new`], and name its file in `EvalNames`.
 
 mod events;
 mod exports;
@@ -47,7 +47,7 @@ const RETRY_AFTER_FAILURE: Duration = Duration::from_secs(30);
 const RETRY_WHEN_BUSY: Duration = Duration::from_secs(1);
 
 /// When an output is written. A failure is a warning until the evaluator ends: a spreadsheet may hold a file locked,
-/// and the scores are safe.
+/// and the scores are safe. With `--shared`, several evaluators may write the first three kinds at once.
 #[derive(Clone, Copy, PartialEq)]
 pub enum When {
     /// After each score and each listing.

@@ -1,4 +1,4 @@
-//! Reading what a run says, into plain values. Nothing here chooses between two sources: that is for `resolve`.
+//! Reading what a run says, into plain values. A reader may rank its own files, but only `resolve` ranks the readers.
 
 pub mod clock;
 pub mod images;
