@@ -12,6 +12,7 @@ use dawnwatch_storage::{Storage, StorageHandle};
 
 use crate::directory::{Detected, FoundIn, RunDirectory};
 use crate::evidence::clock::ClockEvidence;
+use crate::evidence::network::is_damage;
 use crate::evidence::records::Records;
 use crate::evidence::stored::StoredScores;
 use crate::evidence::{Directory, Evidence, Subject};
@@ -62,8 +63,11 @@ pub struct WatchedRun<'a> {
     pub files: RunFiles,
 }
 
-/// Also returns the scores that the run has already.
-pub fn watch(context: Context) -> Result<Detected<(WatchedRun, StoredScores)>> {
+/// If there is a run, `open` is given it and the scores that it has already.
+pub fn watch<Run>(
+    context: Context,
+    open: impl FnOnce(WatchedRun, &StoredScores) -> Result<Run>,
+) -> Result<Detected<Run>> {
     let Context { flags, output_dir, .. } = context;
     let storage = &**context.model_dir;
     let place = storage.locate("");
@@ -99,19 +103,19 @@ pub fn watch(context: Context) -> Result<Detected<(WatchedRun, StoredScores)>> {
         let kept_rows = stored.own.as_ref().filter(|rows| rows.basis.is_some() && !flags.rescore);
         tracker.start_keeping(kept_rows.map_or(&BTreeSet::new(), |rows| &rows.steps));
     }
-    let mut tracker = SharedTracker::new(tracker);
-    if !context.is_once {
-        tracker.start_thread();
-    }
     let files = RunFiles {
         storage: context.model_dir.clone(),
-        tracker,
+        tracker: SharedTracker::new(tracker, !context.is_once),
         events: Default::default(),
         logs: Default::default(),
         flags: flags.clone(),
         settle_time: context.settle_time,
     };
-    Ok(Detected::Run(Box::new((WatchedRun { context, run_id, first_scan: scan.files, files }, stored))))
+    match open(WatchedRun { context, run_id, first_scan: scan.files, files }, &stored) {
+        Err(error) if error.is::<Deleted>() => Ok(Detected::Starting(format!("in {place}, {Deleted}"))),
+        Err(error) if is_damage(&error) && !context.is_once => Ok(Detected::Starting(format!("{error:#}"))),
+        opened => Ok(Detected::Run(Box::new(opened?))),
+    }
 }
 
 /// Which run the scores are of. They store this, so its form must not change.

@@ -162,7 +162,9 @@ impl<'a> Gatherer<'a> {
         };
         let reported = validated.iter().map(|(.., accuracy)| accuracy).collect();
         let planner = Planner::new(device, self.scoring.batch_size);
-        let found = Matcher::new(reported, &open, &validation, planner).find(candidates);
+        let found =
+            Matcher { reported, open: &open, validation: &validation, planner, classifiers: Default::default() }
+                .find(candidates);
         self.validation = Some(validation);
         Ok(found)
     }

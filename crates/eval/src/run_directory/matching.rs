@@ -3,7 +3,6 @@
 //! One is taken only because it reproduces the trainer's numbers, never because it scores higher.
 
 use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 
 use dawnwatch_core::run::score::Tally;
 use dawnwatch_runs::resolve::Candidate;
@@ -26,13 +25,13 @@ const TELLING_ACCURACY: f64 = 1.5;
 
 pub struct Matcher<'a> {
     /// For each checkpoint that is tried.
-    reported: Vec<&'a ReportedAccuracy>,
+    pub reported: Vec<&'a ReportedAccuracy>,
     /// Opens one of those, if it can be opened.
-    open: &'a dyn Fn(usize) -> Option<Model>,
-    validation: &'a Validation,
-    planner: Planner,
-    /// By checkpoint and size.
-    classifiers: HashMap<(usize, usize), Option<Box<dyn Classifier>>>,
+    pub open: &'a dyn Fn(usize) -> Option<Model>,
+    pub validation: &'a Validation,
+    pub planner: Planner,
+    /// By checkpoint and size, as they are made.
+    pub classifiers: HashMap<(usize, usize), Option<Box<dyn Classifier>>>,
 }
 
 /// How near a candidate comes to the trainer's numbers.
@@ -54,16 +53,7 @@ impl Fit {
     }
 }
 
-impl<'a> Matcher<'a> {
-    pub fn new(
-        reported: Vec<&'a ReportedAccuracy>,
-        open: &'a dyn Fn(usize) -> Option<Model>,
-        validation: &'a Validation,
-        planner: Planner,
-    ) -> Self {
-        Self { reported, open, validation, planner, classifiers: HashMap::new() }
-    }
-
+impl Matcher<'_> {
     /// The best of those that reproduce every checkpoint's accuracy.
     pub fn find(mut self, candidates: &[Candidate]) -> Option<Candidate> {
         let has_loss = self.reported.first()?.loss.is_some();
@@ -116,13 +106,10 @@ impl<'a> Matcher<'a> {
     /// A failure is left for the scoring itself to report.
     fn count(&mut self, checkpoint: usize, candidate: Candidate, most_images: usize) -> Option<Tally> {
         let size = candidate.size;
-        let classifier = match self.classifiers.entry((checkpoint, size)) {
-            Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => {
-                let model = (self.open)(checkpoint);
-                entry.insert(model.and_then(|model| model.into_classifier(&mut self.planner, size).ok()))
-            }
-        };
+        let classifier = self
+            .classifiers
+            .entry((checkpoint, size))
+            .or_insert_with(|| (self.open)(checkpoint)?.into_classifier(&mut self.planner, size).ok());
         let scored =
             self.validation.trial(candidate.preprocessing, most_images).score(classifier.as_deref()?, size, &|_| {});
         scored.ok().map(|(tally, _predictions)| tally)

@@ -10,12 +10,12 @@ use dawnwatch_core::run::names::RUN;
 use dawnwatch_core::run::run_file::RunFile;
 use dawnwatch_models::checkpoint::Location;
 use dawnwatch_models::device::Device;
-use dawnwatch_runs::directory::{Detected as Found, RunDirectory};
+use dawnwatch_runs::directory::RunDirectory;
 use dawnwatch_runs::evidence::network::is_damage;
 use dawnwatch_runs::evidence::records::Records;
 use dawnwatch_runs::evidence::stored::StoredScores;
 use dawnwatch_runs::evidence::{Evidence, Subject};
-use dawnwatch_runs::opening::{self, Context, Deleted, WatchedRun};
+use dawnwatch_runs::opening::{self, Context, WatchedRun};
 use dawnwatch_runs::resolve::spec::RunSpec;
 use dawnwatch_runs::trainers::dawnwatch::directory::OwnRun;
 
@@ -30,7 +30,7 @@ pub fn detect(context: Context, settings: &Settings, device: &Device) -> Result<
     // A `--checkpoint_pattern` asks for other files than the ones that our trainer names.
     let detected = RunFile::read_if_ours(&**storage).and_then(|run| match run {
         Some(run) if settings.run.pattern.is_none() => Ok(Detected::Run(Box::new(opener.own_run(run)?))),
-        _ => opener.detect_other_run(),
+        _ => opening::watch(context, |run, stored| opener.other_run(run, stored)),
     });
     // It may also have been renamed while it was read.
     if !matches!(detected, Ok(Detected::Run(_))) && matches!(storage.stat(""), Ok(None)) {
@@ -56,21 +56,6 @@ impl Opener<'_> {
         let run_file = Location { storage: model_dir.clone(), name: RUN.into() };
         let spec = gatherer.settle(&mut evidence, &StoredScores::default(), &run_file, None)?;
         Ok(OpenedRun { journal_steps_per_epoch, ..self.open(gatherer, &spec, |_| Ok(Box::new(directory)))? })
-    }
-
-    fn detect_other_run(&self) -> Result<Detected> {
-        let (run, stored) = match opening::watch(self.context)? {
-            Found::Run(found) => *found,
-            Found::Nothing(missing) => return Ok(Detected::Nothing(missing)),
-            Found::Starting(missing) => return Ok(Detected::Starting(missing)),
-            Found::Settling(missing) => return Ok(Detected::Settling(missing)),
-        };
-        let place = self.context.model_dir.locate("");
-        match self.other_run(run, &stored) {
-            Err(error) if error.is::<Deleted>() => Ok(Detected::Starting(format!("in {place}, {Deleted}"))),
-            Err(error) if is_damage(&error) && !self.context.is_once => Ok(Detected::Starting(format!("{error:#}"))),
-            opened => Ok(Detected::Run(Box::new(opened?))),
-        }
     }
 
     fn other_run(&self, mut run: WatchedRun, stored: &StoredScores) -> Result<OpenedRun> {

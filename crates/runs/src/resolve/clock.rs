@@ -37,15 +37,16 @@ pub fn timeline(inputs: &Inputs, directory: &Directory, schedule: Schedule) -> T
     let clock = &directory.clock;
     let saved = directory.checkpoints.values().map(|found| found.file.modified());
     let first_saved = saved.fold(directory.first.0.file.modified(), WallTime::min);
-    let start = (flags.start_time.map(given))
-        .or(clock.start_file.map(|start| recorded(start.content, START)))
-        .or(earlier.and_then(of_earlier_rows))
-        .or(clock
-            .empty_start
-            .filter(|&time| time <= first_saved)
-            .map(|time| recorded(time, "the time of the empty START")))
-        .or(by_traces(clock, records.trainer.conventions().start, first_saved))
-        .unwrap_or_else(|| at_first_checkpoint(first_saved));
+    let start =
+        (flags.start_time.map(|time| Start { time, explanation: Sourced::flag(in_words(time)), is_known: true }))
+            .or(clock.start_file.map(|start| recorded(start.content, START)))
+            .or(earlier.and_then(of_earlier_rows))
+            .or(clock
+                .empty_start
+                .filter(|&time| time <= first_saved)
+                .map(|time| recorded(time, "the time of the empty START")))
+            .or(by_traces(clock, records.trainer.conventions().start, first_saved))
+            .unwrap_or_else(|| at_first_checkpoint(first_saved));
     Timeline {
         schedule,
         start,
@@ -116,10 +117,6 @@ fn are_all_at_once(files: &[&Entry]) -> bool {
 fn in_words(time: WallTime) -> String {
     let time = chrono::DateTime::from_timestamp(time.unix_seconds() as i64, 0).unwrap_or_default();
     format!("hours are measured from {time}")
-}
-
-fn given(time: WallTime) -> Start {
-    Start { time, explanation: Sourced::flag(in_words(time)), is_known: true }
 }
 
 fn recorded(time: WallTime, place: &str) -> Start {

@@ -1,7 +1,7 @@
 //! The run's checkpoints as they come and go. A thread of its own secures each one, even while another is being scored.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -150,12 +150,6 @@ impl Tracker {
         self.failed_at.insert(step, Instant::now());
     }
 
-    fn secure_all(&mut self) {
-        for step in self.present.clone() {
-            self.secure(step);
-        }
-    }
-
     /// Holds the checkpoint if it is not held yet. `prefers_original` is for a program that may look at the path, or at the files around it.
     pub fn source(&mut self, step: Step, prefers_original: bool) -> Option<Source> {
         self.secure(step);
@@ -201,39 +195,39 @@ fn locked(tracker: &Mutex<Tracker>) -> MutexGuard<'_, Tracker> {
 }
 
 impl SharedTracker {
-    pub fn new(tracker: Tracker) -> Self {
-        Self { tracker: Arc::new(Mutex::new(tracker)), thread: None }
+    pub fn new(tracker: Tracker, has_thread: bool) -> Self {
+        let tracker = Arc::new(Mutex::new(tracker));
+        let (shared, (stop, stopped)) = (tracker.clone(), channel());
+        Self {
+            tracker,
+            thread: has_thread.then(|| (stop, std::thread::spawn(move || keep_securing(&shared, &stopped)))),
+        }
     }
 
     pub fn lock(&self) -> MutexGuard<'_, Tracker> {
         locked(&self.tracker)
     }
+}
 
-    pub fn start_thread(&mut self) {
-        let tracker = self.tracker.clone();
-        let pacing = self.lock().run.pacing();
-        let (stop, stopped) = channel();
-        let thread = std::thread::spawn(move || {
-            let mut last_cost = Duration::ZERO;
-            loop {
-                let mut tracker = locked(&tracker);
-                let began = Instant::now();
-                // The evaluator's own listing reports a failure.
-                let (has_looked, _outage) = without_waiting(|| tracker.rescan().is_ok());
-                let cost = began.elapsed().mul_f64(pacing.listing_work_share);
-                if has_looked {
-                    tracker.secure_all();
-                }
-                drop(tracker);
-                // The shorter of two looks, since one may have read a new checkpoint or waited for a core.
-                let pause = (LOOKING_RATIO * cost.min(last_cost)).clamp(pacing.background_poll_interval, LONGEST_PAUSE);
-                last_cost = cost;
-                if stopped.recv_timeout(pause) != Err(RecvTimeoutError::Timeout) {
-                    return;
-                }
-            }
-        });
-        self.thread = Some((stop, thread));
+fn keep_securing(tracker: &Mutex<Tracker>, stopped: &Receiver<()>) {
+    let pacing = locked(tracker).run.pacing();
+    let mut last_cost = Duration::ZERO;
+    loop {
+        let mut tracker = locked(tracker);
+        let began = Instant::now();
+        // The evaluator's own listing reports a failure.
+        let (has_looked, _outage) = without_waiting(|| tracker.rescan().is_ok());
+        let cost = began.elapsed().mul_f64(pacing.listing_work_share);
+        if has_looked {
+            tracker.present.clone().into_iter().for_each(|step| tracker.secure(step));
+        }
+        drop(tracker);
+        // The shorter of two looks, since one may have read a new checkpoint or waited for a core.
+        let pause = (LOOKING_RATIO * cost.min(last_cost)).clamp(pacing.background_poll_interval, LONGEST_PAUSE);
+        last_cost = cost;
+        if stopped.recv_timeout(pause) != Err(RecvTimeoutError::Timeout) {
+            return;
+        }
     }
 }
 
