@@ -160,7 +160,7 @@ def test_the_example_trainer_and_scorer_agree_with_the_evaluator(tmp_path, photo
             tmp_path / "data",
             tmp_path / "run",
             "--size=64",
-            "--train_batch_size=4",
+            "--batch_size=4",
         ]
         subprocess.run([sys.executable, *trainer, "--epochs=2"], check=True)
     assert evaluator.returncode == 0

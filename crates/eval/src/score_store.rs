@@ -42,7 +42,7 @@ pub struct ScoreStore {
     pub basis: Option<Basis>,
     rescore: bool,
     /// Why stored scores without a basis are wrong, if they are.
-    outdated: Option<&'static str>,
+    misfit: Option<&'static str>,
     coverage: Coverage,
     /// Every score of this run that has been read or written.
     known: BTreeMap<Step, ScoreId>,
@@ -76,7 +76,7 @@ impl ScoreStore {
             conditions: run.conditions.clone(),
             basis: run.basis.clone(),
             rescore,
-            outdated: run.outdated,
+            misfit: run.misfit,
             coverage: run.scorer.coverage(),
             known: BTreeMap::new(),
             points: BTreeMap::new(),
@@ -87,7 +87,7 @@ impl ScoreStore {
         })
     }
 
-    /// `--rescore` sets this run's scores aside if they were scored in another way, or are outdated.
+    /// `--rescore` sets this run's scores aside if they were scored in another way, or do not fit the run.
     fn set_aside_if_wrong(&self, claimed_storage: &dyn Storage) -> Result<()> {
         if !self.rescore {
             return Ok(());
@@ -98,7 +98,7 @@ impl ScoreStore {
             };
             let is_other_way = score.status == Status::Scored && score.conditions != self.conditions;
             let cause = self
-                .outdated
+                .misfit
                 .filter(|_| score.basis.is_none())
                 .or(is_other_way.then_some("they were scored in another way"));
             if let Some(cause) = cause {
@@ -209,13 +209,16 @@ impl ScoreStore {
     fn check_conditions(&self, score: &Score) -> Result<()> {
         let old = &score.conditions;
         let new = &self.conditions;
-        if score.status != Status::Scored || old == new {
-            return Ok(());
-        }
-        let difference = if old.data != new.data {
-            format!("on other validation images or labels (fingerprint {}; these have {})", old.data, new.data)
-        } else {
-            format!("in another way:\n  was: {}\n  now: {}", old.describe_method(), new.describe_method())
+        let difference = match self.misfit.filter(|_| score.basis.is_none()) {
+            _ if score.status != Status::Scored => return Ok(()),
+            _ if old.data != new.data => {
+                format!("on other validation images or labels (fingerprint {}; these have {})", old.data, new.data)
+            }
+            _ if old != new => {
+                format!("in another way:\n  was: {}\n  now: {}", old.describe_method(), new.describe_method())
+            }
+            Some(cause) => format!("in another way: {cause}"),
+            None => return Ok(()),
         };
         bail!(
             "the rows of {} were scored {difference}\nAdd --rescore to set them aside and score everything again, or \

@@ -206,15 +206,7 @@ impl WatchedRun<'_> {
         if let Some(EpochSize { images, batch }) = timeline.schedule.epoch_size {
             log::info!("an epoch is {images} images (--num_train_images) in batches of {batch} (--train_batch_size)");
         }
-        // Rows under other conditions are refused where they are loaded, with the differences.
-        let alike = stored.own.as_ref().filter(|rows| rows.conditions == *conditions);
-        if let Some(cause) = table.misfit.filter(|_| alike.is_some() && !context.flags.rescore) {
-            bail!(
-                "new rows cannot be added to those in {}, because {cause}. Add --rescore to set them aside and score \
-                 again, or give another --eval_name",
-                context.output_dir.locate(&context.names.folder())
-            );
-        }
+        let kept_rows = stored.own.as_ref().filter(|rows| rows.conditions == *conditions && table.misfit.is_none());
         Ok(Box::new(OtherRun {
             files,
             records,
@@ -223,7 +215,7 @@ impl WatchedRun<'_> {
             is_once: context.is_once,
             appeared_at: context.has_waited.then(WallTime::now),
             next_search: context.found_in.map(|found_in| (found_in.clone(), Instant::now())),
-            accounted_epoch: alike.filter(|_| table.misfit.is_none()).map_or(0.0, |rows| rows.epoch),
+            accounted_epoch: kept_rows.map_or(0.0, |rows| rows.epoch),
             looks_finished: false,
             has_warned_of_copy: false,
         }))

@@ -19,8 +19,8 @@ pub struct OpenedRun {
     pub conditions: Conditions,
     /// `None` for our own run.
     pub basis: Option<Basis>,
-    /// Why `--rescore` sets aside the stored scores that have no basis, whatever their conditions.
-    pub outdated: Option<&'static str>,
+    /// Why new rows cannot stand with the stored ones that have no basis, whatever their conditions.
+    pub misfit: Option<&'static str>,
     /// `None` unless the run is ours, and so has a journal of its training.
     pub journal_steps_per_epoch: Option<u64>,
 }

@@ -93,7 +93,7 @@ impl Opener<'_> {
             scorer,
             conditions,
             basis: table.basis.clone(),
-            outdated: table.misfit,
+            misfit: table.misfit,
             journal_steps_per_epoch: None,
         })
     }

@@ -74,7 +74,7 @@ pub struct Inputs<'a> {
     pub evidence: &'a Evidence,
     pub records: &'a Records,
     pub stored: &'a StoredScores,
-    warnings: RefCell<Vec<String>>,
+    pub warnings: RefCell<Vec<String>>,
 }
 
 impl<'a> Inputs<'a> {
@@ -84,10 +84,6 @@ impl<'a> Inputs<'a> {
 
     pub fn warn(&self, warning: impl Into<String>) {
         self.warnings.borrow_mut().push(warning.into());
-    }
-
-    pub fn take_warnings(&self) -> Vec<String> {
-        self.warnings.take()
     }
 
     pub fn is_own_run(&self) -> bool {

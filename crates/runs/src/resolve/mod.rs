@@ -83,6 +83,6 @@ pub fn resolve(flags: &Flags, evidence: &Evidence, stored: &StoredScores) -> Res
         statements,
         table,
         timeline,
-        warnings: inputs.take_warnings(),
+        warnings: inputs.warnings.take(),
     })
 }

@@ -10,7 +10,7 @@ use dawnwatch_core::run::run_file::RunFile;
 use dawnwatch_models::checkpoint::native;
 use dawnwatch_storage::{Storage, open_ancestor};
 
-use super::interface::{Conventions, Layout, RecordedTransform, RunRecord, Trainer};
+use super::interface::{Layout, RecordedTransform, RunRecord, Trainer};
 
 pub struct Dawnwatch;
 
@@ -21,10 +21,6 @@ impl Trainer for Dawnwatch {
 
     fn layout(&self) -> Layout {
         Layout { first_files: &[START, RUN], progress_files: &[START], ..Layout::default() }
-    }
-
-    fn conventions(&self) -> Conventions {
-        Conventions::UNSIGNED
     }
 }
 
