@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use anyhow::Result;
 use dawnwatch_core::progress::{OnProgress, Progress};
-use dawnwatch_storage::{Entry, is_url, mirror};
+use dawnwatch_storage::{Entry, is_url, locked, mirror};
 
 use super::files::{VALIDATION_FOLDERS, has_image_extension};
 use super::roles::{Role, has_table_name};
@@ -18,7 +18,7 @@ pub fn local(path: &Path, with_training: bool, on_progress: OnProgress) -> Resul
     if !is_url(path) {
         return Ok(path.to_owned());
     }
-    let mut copies = COPIES.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut copies = locked(&COPIES);
     let complete = (path.to_owned(), true);
     let wanted = (path.to_owned(), with_training);
     if let Some(copy) = copies.get(&complete).or(copies.get(&wanted)) {

@@ -23,6 +23,7 @@ pub use fenced::Fenced;
 pub use interface::{Entry, Lock, LockAttempt, Sharing, Storage, StorageHandle};
 pub use local::{LocalDisk, Moved, final_name_of_temp_file};
 pub use mirror::mirror;
+pub use mutex::locked;
 pub use pacing::Pacing;
 pub use paths::{
     LocalCopy, copy_to_disk, is_folder, is_same_file, link_to_disk, local_path, open, open_ancestor, open_folder,

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use dawnwatch_core::units::{Step, WallTime};
-use dawnwatch_storage::{StorageHandle, without_waiting};
+use dawnwatch_storage::{StorageHandle, locked, without_waiting};
 
 use super::discovery::{Discovery, Scan, State};
 use super::hold::Hold;
@@ -187,11 +187,6 @@ impl Tracker {
 pub struct SharedTracker {
     tracker: Arc<Mutex<Tracker>>,
     thread: Option<(Sender<()>, JoinHandle<()>)>,
-}
-
-/// A panic in the other thread leaves the tracker usable, since each look starts afresh.
-fn locked(tracker: &Mutex<Tracker>) -> MutexGuard<'_, Tracker> {
-    tracker.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl SharedTracker {

@@ -13,7 +13,7 @@ mod store;
 mod worker;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow};
@@ -23,6 +23,7 @@ use dawnwatch_formats::onnx::ExternalFile;
 use dawnwatch_models::checkpoint::binding::Slots;
 use dawnwatch_models::checkpoint::{NetworkRecipe, entries};
 use dawnwatch_runs::evidence::network::{NamedBy, NetworkFacts};
+use dawnwatch_storage::locked;
 use serde_json::{Value, json};
 use xxhash_rust::xxh3::Xxh3;
 
@@ -134,10 +135,6 @@ impl DescribedNetwork {
         &self.description.contents.slots
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// `why` begins the message if the user has not named the network.
     fn blueprint(&self, why: impl FnOnce() -> String) -> Result<&Blueprint> {
         self.blueprint.as_ref().with_context(|| {
@@ -155,7 +152,7 @@ impl DescribedNetwork {
         planner: &mut Planner,
         size: usize,
     ) -> Result<Box<dyn Classifier>> {
-        let mut state = self.state();
+        let mut state = locked(&self.state);
         // A checkpoint has fitted the new description, so it may take the place of a stored one.
         if state.builder.is_some() {
             self.store.replace_description(&self.description)?;
