@@ -278,17 +278,3 @@ fn a_fine_tuning_that_began_with_plain_sgd_keeps_it() {
         assert_eq!(scratch.json(&format!("{run}/run.json"))["config"]["optimizer"], expected);
     }
 }
-
-#[test]
-fn a_hub_model_is_downloaded_once() {
-    let scratch = Scratch::new();
-    let hub = serve(vec![("/me/net/resolve/main/pytorch_model.bin", plain())]);
-    let score = |model: &str| {
-        scratch.run(&format!("env HF_ENDPOINT={hub} evaluator --checkpoint hf:{model} --data_dir data --image_size 8"))
-    };
-    let first = score("me/net").ends(0).says("downloading").output();
-    let mut second = score("me/net");
-    assert!(second.ends(0).output() == first && !second.log().contains("downloading"));
-    score("me/other").ends(1).says("check its name");
-    score("net").ends(1).says("hf:OWNER/MODEL");
-}

@@ -157,7 +157,7 @@ pub fn metadata(storage: &dyn Storage, name: &str) -> anyhow::Result<Option<Meta
     if !may_be_ours(storage, &file)? {
         return Ok(None);
     }
-    let Some(bytes) = storage.read(name, super::MAX_BYTES)? else { return Ok(None) };
+    let Some(bytes) = storage.read(name, super::files::MAX_BYTES)? else { return Ok(None) };
     Ok(decode(&bytes).ok().map(|(_, metadata)| metadata))
 }
 
