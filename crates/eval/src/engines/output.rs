@@ -42,12 +42,12 @@ pub fn check_shape(shape: &[usize], images: usize) -> Result<()> {
 
 /// What a network gives for each image.
 #[derive(Clone, Copy)]
-pub struct Outputs {
+pub struct OutputForm {
     count: usize,
     scale: Scale,
 }
 
-impl Outputs {
+impl OutputForm {
     /// `last_operator` is ONNX's name for it, and `sample` is the output for one image.
     pub fn of(last_operator: Option<&str>, sample: &[f32]) -> Self {
         Self { count: sample.len(), scale: Scale::of(last_operator, sample) }
@@ -68,14 +68,14 @@ impl Outputs {
 /// A classifier whose outputs may be probabilities, or a single number, as one that gives logits.
 pub struct Converted {
     inner: Box<dyn Classifier>,
-    outputs: Outputs,
+    outputs: OutputForm,
 }
 
 impl Converted {
     /// `last_operator` is ONNX's name for it.
     pub fn new(inner: Box<dyn Classifier>, last_operator: Option<&str>, size: usize) -> Result<Self> {
         let sample = inner.logits(vec![0.0; size * size * 3], [1, size, size, 3])?;
-        Ok(Self { inner, outputs: Outputs::of(last_operator, &sample) })
+        Ok(Self { inner, outputs: OutputForm::of(last_operator, &sample) })
     }
 }
 

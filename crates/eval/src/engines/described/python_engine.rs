@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::worker::{Answer, Blueprint, Worker, WorkerError};
 use crate::classifier::{Batching, Classifier, ComputedBy};
 use crate::engines::batch_limit::{BatchLimit, Item};
-use crate::engines::output::{Outputs, check_shape};
+use crate::engines::output::{OutputForm, check_shape};
 use crate::settings::NetworkSettings;
 
 /// How often one request is tried, each time in a new process.
@@ -61,7 +61,7 @@ impl PythonEngine {
         let last_operator = (fields["is_sigmoid"] == true).then_some("Sigmoid");
         let is_on_cpu = self.state.lock().unwrap_or_else(PoisonError::into_inner).device == "cpu";
         Ok(PythonClassifier {
-            outputs: Outputs::of(last_operator, &bytemuck::pod_collect_to_vec(&bytes)),
+            outputs: OutputForm::of(last_operator, &bytemuck::pod_collect_to_vec(&bytes)),
             images: if is_on_cpu { largest_batch.min(LARGEST_CPU_BATCH) } else { largest_batch },
             engine: self,
             weights,
@@ -132,7 +132,7 @@ impl PythonEngine {
 pub struct PythonClassifier {
     engine: Arc<PythonEngine>,
     weights: Arc<Vec<u8>>,
-    outputs: Outputs,
+    outputs: OutputForm,
     images: usize,
     slowest_batch: Mutex<Option<Duration>>,
 }
