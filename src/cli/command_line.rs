@@ -85,13 +85,13 @@ fn check_addresses(flags: &GivenFlags) -> Result<(), Usage> {
 
 /// Replaces clap's guess at an unexpected word, where we know better.
 fn with_tip(mut error: clap::Error, mode: Option<&Command>) -> clap::Error {
+    // It would repeat the guess, and spell out every group of flags.
+    error.remove(ContextKind::Usage);
     if error.kind() == ErrorKind::UnknownArgument
         && let Some(ContextValue::String(word)) = error.get(ContextKind::InvalidArg)
         && let Some(tip) = mode.and_then(|mode| tip_for(word, mode))
     {
         error.remove(ContextKind::SuggestedArg);
-        // It would show the guess too.
-        error.remove(ContextKind::Usage);
         error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
     }
     error
@@ -111,5 +111,9 @@ fn tip_for(word: &str, mode: &Command) -> Option<String> {
     }
     let others: Vec<_> =
         modes::all().filter(|other| modes::flag_of(other, name).is_some()).map(Command::get_name).collect();
-    (!others.is_empty()).then(|| format!("{this} does not use {word}; leave it out. It is for {}", others.join(", ")))
+    Some(match modes::nearest_flag([mode], name) {
+        _ if !others.is_empty() => format!("{this} does not use {word}; leave it out. It is for {}", others.join(", ")),
+        Some(flag) => format!("did you mean --{flag}?"),
+        None => "--help lists the flags, and CHANGELOG.md those that were renamed".into(),
+    })
 }

@@ -12,8 +12,6 @@ use super::given_flags::{GivenFlag, GivenFlags, is_switch, may_repeat};
 use super::modes;
 
 const MAX_BYTES: usize = 1 << 20;
-/// How like a flag an unknown key must be for that flag to be suggested.
-const MIN_SIMILARITY: f64 = 0.7;
 
 /// A table's keys, spelt as flags are, and their values.
 pub type Entries = Vec<(String, toml::Value)>;
@@ -65,15 +63,9 @@ pub fn flags(entries: &Entries) -> Result<GivenFlags> {
 }
 
 fn unknown_key(key: &str) -> anyhow::Error {
-    let similarity = |name: &str| {
-        let is_part_of_it = key.len() > 3 && name.contains(key);
-        strsim::jaro(key, name) + f64::from(is_part_of_it)
-    };
-    let names =
-        modes::all().flat_map(Command::get_arguments).filter(|flag| !flag.is_hide_set()).filter_map(Arg::get_long);
-    match names.max_by(|a, b| similarity(a).total_cmp(&similarity(b))) {
-        Some(name) if similarity(name) >= MIN_SIMILARITY => anyhow!("unknown key `{key}`; did you mean `{name}`?"),
-        _ => anyhow!("unknown key `{key}`; the keys are the flags that --help lists"),
+    match modes::nearest_flag(modes::all(), key) {
+        Some(name) => anyhow!("unknown key `{key}`; did you mean `{name}`?"),
+        None => anyhow!("unknown key `{key}`; --help lists the keys, and CHANGELOG.md those that were renamed"),
     }
 }
 
@@ -131,6 +123,7 @@ mod tests {
         for (text, cause) in [
             ("epochs = 3", "did you mean `train_epochs`"),
             ("momentun = 0.9", "did you mean `momentum`"),
+            ("resnet_depth = 50", "CHANGELOG.md"),
             ("seed = 1\nmomentum = 0,9", "line 2"),
             ("momentum = 9", "below 1"),
             ("[train]\nseed = 1", "section [train]"),

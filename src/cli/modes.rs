@@ -245,6 +245,15 @@ pub fn flag_of<'a>(mode: &'a Command, name: &str) -> Option<&'a Arg> {
     mode.get_arguments().find(|flag| flag.get_long_and_visible_aliases().is_some_and(|names| names.contains(&name)))
 }
 
+/// The flag of these modes that an unknown name is a part of, or nearly spells.
+pub fn nearest_flag<'a>(modes: impl IntoIterator<Item = &'a Command>, unknown: &str) -> Option<&'a str> {
+    const MIN_SIMILARITY: f64 = 0.9;
+    let similarity = |name: &str| strsim::jaro(unknown, name) + f64::from(unknown.len() > 4 && name.contains(unknown));
+    let shown = modes.into_iter().flat_map(Command::get_arguments).filter(|flag| !flag.is_hide_set());
+    let close = shown.filter_map(Arg::get_long).filter(|name| similarity(name) >= MIN_SIMILARITY);
+    close.max_by(|a, b| similarity(a).total_cmp(&similarity(b)))
+}
+
 /// The first mode that has this flag, and the flag. A name takes the same values in every mode.
 pub fn find_flag(name: &str) -> Option<(&'static Command, &'static Arg)> {
     all().find_map(|mode| Some((mode, flag_of(mode, name)?)))

@@ -34,6 +34,8 @@ fn mistakes_are_named() {
         ("dawnwatch eval run --mode train", "unexpected argument '--mode'"),
         ("dawnwatch train --train_epochs -1", "negative number"),
         ("dawnwatch eval --datadir photos", "--data_dir"),
+        ("dawnwatch train --resnet_depth 50", "CHANGELOG.md"),
+        ("dawnwatch eval run --noonce", "CHANGELOG.md"),
         ("dawnwatch eval run --network resnet", "timm:NAME"),
         ("dawnwatch eval s3://key:hush@runs/a", "no credentials"),
     ] {
