@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ._files import publish_bytes, publish_json
+from ._sizes import Size
 
 FOLDER = "eval.network"
 
@@ -18,15 +19,15 @@ class Description:
         self.id = str(time.time_ns())
         self.contents: dict[str, Any] = {}
         # A probe and a graph for each size.
-        self.traced: dict[int, tuple[dict[str, Any], bytes]] = {}
-        self.published: set[int] = set()
+        self.traced: dict[Size, tuple[dict[str, Any], bytes]] = {}
+        self.published: set[Size] = set()
 
     def copy_of_network(self) -> Any:
         from ._worker.torch_network import TorchNetwork
 
         return TorchNetwork(copy.deepcopy(self.model), "cpu")
 
-    def trace(self, size: int) -> None:
+    def trace(self, size: Size) -> None:
         """Changes nothing of the training: neither the weights nor the random numbers."""
         import torch
 
@@ -46,7 +47,7 @@ class Description:
                     'network="FILE.py:FUNCTION", with a function that builds it, and PyTorch itself will score it'
                 ) from error
 
-    def add_size(self, size: int) -> None:
+    def add_size(self, size: Size) -> None:
         if size in self.published:
             return
         if size not in self.traced:
@@ -56,7 +57,7 @@ class Description:
         publish_json(self.folder / f"probe-{self.id}-{size}px.json", probe)
         self.published.add(size)
 
-    def replace_stored(self, size: int, keeps_sizes: bool) -> None:
+    def replace_stored(self, size: Size, keeps_sizes: bool) -> None:
         """`keeps_sizes` is for a run that goes on, whose earlier checkpoints may still wait for their scores."""
         import torch
 
@@ -68,8 +69,8 @@ class Description:
         if contents != self.contents:
             self.contents = contents
             self.traced.clear()
-        old_files = {path: re.search(r"-(\d+)px\.", path.name) for path in self.folder.glob("*-*px.*")}
-        old_sizes = {int(match[1]) for match in old_files.values() if match and keeps_sizes}
+        old_files = {path: re.search(r"-(\d+(?:x\d+)?)px\.", path.name) for path in self.folder.glob("*-*px.*")}
+        old_sizes = {Size.of([*map(int, match[1].split("x"))]) for match in old_files.values() if match and keeps_sizes}
         for needed in sorted(old_sizes | {size}):
             self.add_size(needed)
         header = {"id": self.id, "name": type(self.model).__name__, "named_by": "python"}

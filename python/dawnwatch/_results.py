@@ -17,7 +17,8 @@ class Row(TypedDict):
     top5: float | None
     loss: float | None
     step: int | None
-    image_size: int | None
+    # The side of a square, or else the height and the width.
+    image_size: int | tuple[int, int] | None
 
 
 def results(path: str | os.PathLike[str]) -> list[Row]:
@@ -35,7 +36,7 @@ def results(path: str | os.PathLike[str]) -> list[Row]:
             top5=point["top5"],
             loss=point["loss"],
             step=point["step"],
-            image_size=point["image_size"],
+            image_size=tuple(size) if isinstance(size := point["image_size"], list) else size,
         )
         for point in json.loads(report.stdout)[0]["points"]
     ]

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, SupportsFloat
 from . import _files, _transforms
 from ._description import Description
 from ._evaluator import Evaluator
+from ._sizes import Size, SizeLike
 
 if TYPE_CHECKING:
     import torch
@@ -42,7 +43,7 @@ class Run:
     Args:
         transform: how a validation image is prepared: a torchvision or timm transform, or a Hugging Face processor.
         classes: the class names in label order, unless that is the order of torchvision's `ImageFolder`.
-        image_size: the side of the network's input, in place of the one that the transform or the images give.
+        image_size: the network's input, as a side or `(height, width)`, in place of the transform's or the images'.
         network: `FILE.py:FUNCTION`, which builds the model. Only one that cannot be written as ONNX needs this.
         flags: more of the evaluator's flags, such as `["--target", "top1=94", "--stop_at_target"]`.
     """
@@ -55,7 +56,7 @@ class Run:
         val_dir: str | os.PathLike[str],
         transform: Any,
         classes: Sequence[str] | None = None,
-        image_size: int | None = None,
+        image_size: SizeLike | None = None,
         network: str | None = None,
         flags: Sequence[str] = (),
     ) -> None:
@@ -85,7 +86,7 @@ class Run:
         self._began: float | None = None
         self._has_saved = False
         # The latest size that a `save` was given.
-        self._saved_size: int | None = None
+        self._saved_size: Size | None = None
 
     def __enter__(self) -> "Run":
         if rank() == 0:
@@ -122,7 +123,7 @@ class Run:
         self._model.load_state_dict(saved["model"])
         for name, holder in state.items():
             holder.load_state_dict(saved["state"][name])
-        self._saved_size = saved["image_size"]
+        self._saved_size = Size.of(saved["image_size"]) if saved["image_size"] else None
         if rank() == 0:
             torch.set_rng_state(saved["random"])
             say(f"resuming after epoch {saved['epoch']:g}")
@@ -133,7 +134,7 @@ class Run:
         epoch: float,
         *,
         step: int | None = None,
-        image_size: int | None = None,
+        image_size: SizeLike | None = None,
         metrics: Mapping[str, SupportsFloat] | None = None,
     ) -> None:
         """Saves the model as it is after `epoch` epochs. If the evaluator has asked for a stop, the `with` block ends.
@@ -146,13 +147,15 @@ class Run:
         if self._save(epoch, step, image_size, metrics or {}):
             raise Stopped
 
-    def _save(self, epoch: float, step: int | None, size: int | None, metrics: Mapping[str, SupportsFloat]) -> bool:
+    def _save(
+        self, epoch: float, step: int | None, size: SizeLike | None, metrics: Mapping[str, SupportsFloat]
+    ) -> bool:
         """Returns whether the training is to stop."""
         if self._began is None:
             raise RuntimeError("save is for the inside of `with dawnwatch.Run(...) as run:`")
         if not 0 <= epoch < 2**48 or (step is None and epoch != int(epoch)):
             raise ValueError(f"the epoch is {epoch}; it must not be negative, and a fraction needs a step too")
-        self._saved_size = size or self._saved_size
+        self._saved_size = Size.of(size) if size else self._saved_size
         if rank() == 0:
             self._write(float(epoch), int(epoch if step is None else step), metrics)
             self._keep_evaluator_running()
@@ -163,7 +166,7 @@ class Run:
 
         size = self._saved_size or self._image_size
         numbers = {name: float(value) for name, value in metrics.items()}
-        record = {"epoch": epoch, "saved_at": time.time(), "image_size": size, "metrics": numbers}
+        record = {"epoch": epoch, "saved_at": time.time(), "image_size": size.stored(), "metrics": numbers}
         if self._has_saved:
             self._set_aside([old for old in _files.steps(self._model_dir) if old >= step])
         else:
@@ -177,10 +180,10 @@ class Run:
         if self._resumable is not None and epoch.is_integer():
             state = {name: holder.state_dict() for name, holder in self._resumable.items()}
             whole = {"format_version": _files.FORMAT_VERSION, "epoch": epoch, "model": weights, "state": state}
-            whole |= {"random": torch.get_rng_state(), "image_size": self._saved_size}
+            whole |= {"random": torch.get_rng_state(), "image_size": size.stored() if self._saved_size else None}
             _files.publish(self._model_dir / _files.RESUME, lambda file: torch.save(whole, file))
 
-    def _begin(self, epoch: float, step: int, size: int) -> None:
+    def _begin(self, epoch: float, step: int, size: Size) -> None:
         """Only the first save shows whether the script goes on with the folder's run, or has begun again."""
         replaced = _files.steps_from(self._model_dir, step, epoch)
         is_continuation = replaced != _files.steps(self._model_dir)

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 use clap::Args;
+use dawnwatch_core::config::ImageSize;
 use dawnwatch_core::run::results::{HEADER, Row};
 use dawnwatch_core::run::score::Tally;
 use dawnwatch_core::units::Step;
@@ -101,7 +102,7 @@ fn score_checkpoint(args: &EvalArgs, checkpoint: &Path) -> Result<u8> {
     Ok(if is_missed { MISSED } else { SUCCESS })
 }
 
-fn print_score(image_size: usize, tally: &Tally) {
+fn print_score(image_size: ImageSize, tally: &Tally) {
     let images = tally.images;
     let [top1, top5] = tally.accuracies();
     let loss = tally.loss.map(|loss| format!("{loss:.4}")).unwrap_or_default();

@@ -185,7 +185,7 @@ fn calibration_images(
     }
     let images = train.or(validation).context("there are no images; check --data_dir")?;
     let size = metadata.image_size;
-    let count = count.min(MAX_CALIBRATION_FLOATS / (3 * size * size));
+    let count = count.min(MAX_CALIBRATION_FLOATS / size.rgb_len());
     let sample = images.sample(count, &metadata.preprocessing, size)?;
     log::info!("calibrating on {} images of {description}", sample.len());
     Ok(sample)

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use dawnwatch_core::config::{
-    DataSource, DeviceChoice, Family, Hardware, Noise, Overrides, PhaseList, RecipeName, Strategy, Unsupported,
+    DataSource, DeviceChoice, Family, Hardware, ImageSize, Noise, Overrides, PhaseList, RecipeName, Strategy,
+    Unsupported,
 };
 use dawnwatch_core::run::run_file::RunFile;
 use dawnwatch_core::units::{Step, WallTime};
@@ -29,6 +30,7 @@ const MAX_NOISE_IMAGES: usize = 20_000_000;
 
 pub fn for_training(args: &TrainArgs, ranks: Ranks) -> Result<train::Settings> {
     let TrainArgs { model, run, training, .. } = args;
+    let overrides = training_overrides(args)?;
     let classes = read_classes(model)?;
     let source = training_source(args, classes.as_ref())?;
     let recipe = if source == DataSource::Synthetic { Some(RecipeName::Demo) } else { run.schedule.recipe() };
@@ -50,7 +52,7 @@ pub fn for_training(args: &TrainArgs, ranks: Ranks) -> Result<train::Settings> {
         class_count: run.num_label_classes,
         val_split: training.val_split.or_else(|| default_split_of_earlier_start(args)),
         recipe,
-        overrides: training_overrides(args),
+        overrides,
         init,
         init_weight_set: model.weights,
         train_images: run.schedule.num_train_images,
@@ -108,7 +110,7 @@ pub fn for_evaluation(args: &EvalArgs, superseded_by_run_json: Vec<String>) -> R
 
 fn run_flags(args: &EvalArgs, superseded_by_run_json: Vec<String>) -> Result<Flags> {
     let EvalArgs { model, run, evaluation, other_trainer, preprocessing, .. } = args;
-    let schedule = schedule_overrides(model, run);
+    let schedule = schedule_overrides(run);
     Ok(Flags {
         purpose: if evaluation.eval_command.is_some() { Purpose::Command } else { Purpose::Scoring },
         weight_set: model.weights,
@@ -118,7 +120,7 @@ fn run_flags(args: &EvalArgs, superseded_by_run_json: Vec<String>) -> Result<Fla
         start_time: other_trainer.start_time.map(WallTime::from_unix_seconds),
         schedule: ScheduleFlags {
             recipe: run.schedule.recipe(),
-            phases: schedule.phases,
+            phases: phases(model, run),
             epochs: schedule.epochs,
             last_step: schedule.steps,
             steps_per_epoch: other_trainer.steps_per_epoch.map(|steps| steps as u64),
@@ -285,12 +287,14 @@ fn noise(run: &RunFlags, classes: Option<&ClassList>) -> Noise {
     }
 }
 
-fn schedule_overrides(model: &ModelFlags, run: &RunFlags) -> Overrides {
+fn phases(model: &ModelFlags, run: &RunFlags) -> Option<PhaseList<ImageSize>> {
+    run.schedule.phases.clone().or(model.image_size.map(|size| PhaseList(vec![(0.0, size)])))
+}
+
+fn schedule_overrides(run: &RunFlags) -> Overrides {
     let schedule = &run.schedule;
-    let one_phase = model.image_size.map(|size| PhaseList(vec![(0.0, size)]));
     Overrides {
         model: schedule.model,
-        phases: schedule.phases.clone().or(one_phase),
         epochs: schedule.length.train_epochs,
         steps: schedule.length.train_steps.map(|steps| Step(steps as u64)),
         batch_size: schedule.train_batch_size,
@@ -298,9 +302,13 @@ fn schedule_overrides(model: &ModelFlags, run: &RunFlags) -> Overrides {
     }
 }
 
-fn training_overrides(args: &TrainArgs) -> Overrides {
+fn training_overrides(args: &TrainArgs) -> Result<Overrides> {
     let training = &args.training;
-    Overrides {
+    let squares = phases(&args.model, &args.run).map(|list| list.squares()).transpose();
+    let not_square =
+        |size| Usage(format!("training takes only squares, not {size}; give --image_size or --phases one side"));
+    Ok(Overrides {
+        phases: squares.map_err(not_square)?,
         seed: training.seed,
         base_learning_rate: training.base_learning_rate,
         rate_schedule: training.lr_schedule.clone(),
@@ -312,8 +320,8 @@ fn training_overrides(args: &TrainArgs) -> Overrides {
         batch_norm_decay: training.batch_norm_decay,
         augmentation: training.augmentation,
         is_sample: args.child.is_in_a_benchmark() && args.run.schedule.length.train_steps.is_some(),
-        ..schedule_overrides(&args.model, &args.run)
-    }
+        ..schedule_overrides(&args.run)
+    })
 }
 
 fn save_every(flags: &SaveIntervalFlags) -> SaveEvery {

@@ -21,6 +21,7 @@ fn a_bad_command_writes_nothing() {
         ("--num_label_classes 10", 1, "has 3 classes"),
         ("--train_batch_size 64", 1, "more than the 48 training images"),
         ("--phases 0:8,5:12", 1, "would never begin"),
+        ("--phases 0:8x12", 2, "only squares"),
         ("--phases 1:8", 2, "must begin at epoch 0"),
         ("--phases 8,12", 2, "0:16,2:24,4:32"),
         ("--model vgg", 2, "resnet20"),

@@ -135,8 +135,8 @@ def test_a_transform_is_repeated_and_the_training_is_left_alone(tmp_path, photos
     ("steps", "named"),
     [
         ([transforms.RandomResizedCrop(32), transforms.ToTensor()], "RandomResizedCrop"),
-        ([transforms.Resize((32, 48)), transforms.ToTensor()], "not square"),
-        ([transforms.Resize(32), transforms.ToTensor()], "pixels not square"),
+        ([transforms.Resize(8), transforms.ToTensor(), v2.Normalize([0.5], [1]), v2.CenterCrop(9)], "may pad"),
+        ([transforms.Resize(32), transforms.ToTensor()], "different sizes"),
         ([transforms.CenterCrop(32), transforms.Resize(16), transforms.ToTensor()], "CenterCrop"),
         ([transforms.ToTensor(), transforms.Lambda(lambda x: x * 2)], "Lambda"),
         ([transforms.ToTensor(), transforms.Resize(32, antialias=False)], "without antialiasing"),

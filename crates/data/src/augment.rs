@@ -1,11 +1,11 @@
 //! Random crops, shifts and flips of training images.
 
-use dawnwatch_core::config::{Augmentation, Preprocessing};
+use dawnwatch_core::config::{Augmentation, ImageSize, Preprocessing};
 use image::RgbImage;
 use rand::RngExt;
 use rand_pcg::Pcg64Mcg;
 
-use super::preprocess::{mirror, normalize, resize, scored_region};
+use super::preprocess::{framed, mirror, normalize, resize};
 use super::region::{Region, Span};
 
 /// A region of at least `least_area` of the image with an aspect from 3:4 to 4:3, if ten
@@ -61,17 +61,18 @@ fn nudge(values: &mut [f32], size: usize, random: &mut Pcg64Mcg) {
 }
 
 /// Moves one picture by less than its size.
-pub fn shift_with_reflection(values: &mut [f32], size: usize, [down, right]: [i32; 2]) {
-    let last = size as i32 - 1;
-    let source = |at: usize, by: i32| {
+pub fn shift_with_reflection(values: &mut [f32], width: usize, [down, right]: [i32; 2]) {
+    let height = values.len() / (3 * width);
+    let source = |at: usize, by: i32, extent: usize| {
+        let last = extent as i32 - 1;
         let reflected_at_start = (at as i32 - by).abs();
         (last - (last - reflected_at_start).abs()) as usize
     };
     let original = values.as_chunks::<3>().0.to_vec();
-    for (y, row) in values.as_chunks_mut::<3>().0.chunks_mut(size).enumerate() {
-        let source_row = &original[source(y, down) * size..];
+    for (y, row) in values.as_chunks_mut::<3>().0.chunks_mut(width).enumerate() {
+        let source_row = &original[source(y, down, height) * width..];
         for (x, pixel) in row.iter_mut().enumerate() {
-            *pixel = source_row[source(x, right)];
+            *pixel = source_row[source(x, right, width)];
         }
     }
 }
@@ -98,8 +99,11 @@ pub fn training_view(
         Augmentation::MildCropFlip => random_region(image, 0.35, random),
         _ => None,
     };
-    let region = region.unwrap_or_else(|| scored_region(image, preprocessing.framing, size));
-    resize(image, region, preprocessing.interpolation, size).copy_to(output);
+    let pixels = match region {
+        Some(region) => resize(image, region, preprocessing.interpolation, ImageSize::square(size)),
+        None => framed(image, preprocessing, ImageSize::square(size)),
+    };
+    pixels.copy_to(output);
     match augmentation {
         Augmentation::Shift | Augmentation::ShiftFlip => shift_with_black(output, size, random),
         Augmentation::NudgeAlternate => nudge(output, size, random),
@@ -142,6 +146,14 @@ mod tests {
 
     fn grid(xs: impl Iterator<Item = usize>, ys: std::ops::RangeInclusive<usize>) -> BTreeSet<(usize, usize)> {
         xs.flat_map(|x| ys.clone().map(move |y| (x, y))).collect()
+    }
+
+    #[test]
+    fn a_shift_reflects_at_each_axis_own_end() {
+        let picture = |values: [f32; 6]| values.map(|value| [value; 3]).concat();
+        let mut values = picture([0.0, 1.0, 2.0, 3.0, 4.0, 5.0]);
+        shift_with_reflection(&mut values, 3, [-1, -1]);
+        assert_eq!(values, picture([4.0, 5.0, 4.0, 1.0, 2.0, 1.0]));
     }
 
     #[test]

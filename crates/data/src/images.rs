@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use dawnwatch_core::config::Preprocessing;
+use dawnwatch_core::config::{ImageSize, Preprocessing};
 use image::RgbImage;
 use xxhash_rust::xxh3::Xxh3;
 
@@ -72,7 +72,7 @@ impl dyn Images {
     }
 
     /// Up to `count` images from all over the set, as they would be scored.
-    pub fn sample(&self, count: usize, preprocessing: &Preprocessing, size: usize) -> Result<Vec<Vec<f32>>> {
+    pub fn sample(&self, count: usize, preprocessing: &Preprocessing, size: ImageSize) -> Result<Vec<Vec<f32>>> {
         let mut sample = Vec::new();
         for index in evenly_spaced_indices(self.len(), count) {
             let image = match self.read(index, preprocessing.exif_transpose) {

@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 
+use dawnwatch_core::config::ImageSize;
 use image::RgbImage;
 
 use super::region::{Region, Span};
@@ -156,15 +157,15 @@ fn transposed(source: &[u8], stride: usize, rows: usize, columns: usize) -> Vec<
     target.into_flattened()
 }
 
-/// Resizes `region` to a square of `size` RGB pixels a side.
-pub fn resize(image: &RgbImage, region: Region, filter: Filter, size: usize) -> Vec<u8> {
+/// Resizes `region` to `size`.
+pub fn resize(image: &RgbImage, region: Region, filter: Filter, size: ImageSize) -> Vec<u8> {
     let width = image.width() as usize;
     let height = image.height() as usize;
-    if [width, height] == [size; 2] && [region.across.len, region.down.len] == [size as f64; 2] {
+    if [height, width] == size.sides() && [region.down.len, region.across.len] == [height as f64, width as f64] {
         return image.as_raw().clone();
     }
-    let across = Taps::new(filter, region.across, width, size);
-    let down = Taps::new(filter, region.down, height, size);
+    let across = Taps::new(filter, region.across, width, size.width);
+    let down = Taps::new(filter, region.down, height, size.height);
     let columns = across.used_inputs();
     let rows = down.used_inputs();
     let corner = &image.as_raw()[3 * (rows.start * width + columns.start)..];
@@ -174,8 +175,8 @@ pub fn resize(image: &RgbImage, region: Region, filter: Filter, size: usize) -> 
         || {
             let by_column = transposed(corner, 3 * width, rows.len(), columns.len());
             let narrowed = blend_lines(&across, &by_column, columns.start, 3 * rows.len());
-            let by_row = transposed(&narrowed, 3 * rows.len(), size, rows.len());
-            blend_lines(&down, &by_row, rows.start, 3 * size)
+            let by_row = transposed(&narrowed, 3 * rows.len(), size.width, rows.len());
+            blend_lines(&down, &by_row, rows.start, 3 * size.width)
         },
     )
 }

@@ -1,13 +1,13 @@
 //! From an image to a network's input: framing, resizing and normalising.
 
-use dawnwatch_core::config::{Framing, Interpolation, Normalization, Preprocessing};
+use dawnwatch_core::config::{Fit, Framing, ImageSize, Interpolation, Normalization, Preprocessing};
 use image::RgbImage;
 
 use super::pillow_resize::{self, Filter};
 use super::tf_resize;
 use crate::region::{Region, Span};
 
-/// A square of RGB values from 0 to 255, not yet normalised.
+/// Rows of RGB values from 0 to 255, not yet normalised.
 #[derive(Clone)]
 pub enum Pixels {
     Bytes(Vec<u8>),
@@ -57,10 +57,10 @@ impl Pixels {
     }
 }
 
-/// Flips rows of `size` pixels from left to right.
-pub fn mirror(values: &mut [f32], size: usize) {
+/// Flips rows of `width` pixels from left to right.
+pub fn mirror(values: &mut [f32], width: usize) {
     let (pixels, _) = values.as_chunks_mut::<3>();
-    for row in pixels.chunks_mut(size) {
+    for row in pixels.chunks_mut(width) {
         row.reverse();
     }
 }
@@ -109,39 +109,63 @@ pub(super) fn normalize(normalization: Normalization, values: &mut [f32]) {
     }
 }
 
-/// The part of an image that is scored at `size`.
-pub(super) fn scored_region(image: &RgbImage, framing: Framing, size: usize) -> Region {
-    let width = f64::from(image.width());
-    let height = f64::from(image.height());
-    let across = scored_span(width, width.min(height), framing, size as f64);
-    let down = scored_span(height, width.min(height), framing, size as f64);
-    Region { across, down }
-}
-
-/// The scored part of an axis of `extent` pixels, in an image whose shorter side has `shorter`.
-fn scored_span(extent: f64, shorter: f64, framing: Framing, size: f64) -> Span {
-    // `crop_pct` may be a quotient of two sizes, and dividing by it must give the larger one back.
-    const SLACK: f64 = 1e-9;
-    let keeping_aspect = |resized_shorter: f64| (resized_shorter.floor() * extent / shorter).floor();
-    // Resizing this span gives the pixels that resizing the axis to `resized` and then cropping would.
-    let centre_crop = |resized: f64, round: fn(f64) -> f64| {
-        let scale = extent / resized;
-        let start = round((resized - size) / 2.0) * scale;
-        Span { start, len: (size * scale).min(extent - start) }
-    };
-    match framing {
-        Framing::Centre { crop_pct } => centre_crop(keeping_aspect(size / crop_pct), f64::round_ties_even),
-        Framing::CentreRoundedDown { crop_pct } => centre_crop(keeping_aspect(size / crop_pct + SLACK), f64::floor),
-        Framing::Squash { crop_pct } => centre_crop((size / crop_pct + SLACK).floor(), f64::round_ties_even),
-        Framing::SquashRoundedDown { crop_pct } => centre_crop((size / crop_pct + SLACK).floor(), f64::floor),
-        Framing::Tpu => {
-            let side = f64::from((size / (size + 32.0)) as f32 * shorter as f32).trunc().max(1.0);
-            Span { start: ((extent - side + 1.0) / 2.0).floor(), len: side }
-        }
+/// The height and width that an image of `extents` is resized to, by each library's own arithmetic.
+fn resized_extents(extents @ [height, width]: [f64; 2], fit: Fit, target: [f64; 2]) -> [f64; 2] {
+    let [down, across] = [height / target[0], width / target[1]];
+    let shrunk_by = |ratio: f64| extents.map(|extent| (extent / ratio).round_ties_even().max(1.0));
+    match fit {
+        Fit::ShorterSide => extents.map(|extent| (target[0].max(target[1]) * extent / height.min(width)).floor()),
+        Fit::Squash => target,
+        Fit::Cover => shrunk_by(down.min(across)),
+        Fit::Inside => shrunk_by(down.max(across)),
     }
 }
 
-pub(super) fn resize(image: &RgbImage, region: Region, interpolation: Interpolation, size: usize) -> Pixels {
+/// tensorflow/tpu's crop. It is a share of the largest region that has the shape of `size`.
+fn tpu_region(extents: [f64; 2], size: ImageSize) -> Region {
+    let sides = size.sides().map(|side| side as f64);
+    let [down, across] = [0, 1].map(|axis| {
+        let largest = extents[axis].min(extents[1 - axis] * sides[axis] / sides[1 - axis]);
+        let len = f64::from(Framing::Tpu.crop_pct(size) as f32 * largest as f32).trunc().max(1.0);
+        Span { start: ((extents[axis] - len + 1.0) / 2.0).floor(), len }
+    });
+    Region { across, down }
+}
+
+/// Sets a picture of `inner` in the middle of one of `size`. As in torchvision, an odd pixel of the border goes last.
+fn padded<T: Copy + From<u8>>(values: &[T], inner: ImageSize, size: ImageSize, fill: [u8; 3]) -> Vec<T> {
+    let mut output = fill.map(T::from).repeat(size.height * size.width);
+    let [top, left] = [(size.height - inner.height) / 2, (size.width - inner.width) / 2];
+    for (to, from) in output.chunks_mut(3 * size.width).skip(top).zip(values.chunks(3 * inner.width)) {
+        to[3 * left..][..from.len()].copy_from_slice(from);
+    }
+    output
+}
+
+/// The part of an image that is scored at `size`, in RGB.
+pub(super) fn framed(image: &RgbImage, preprocessing: &Preprocessing, size: ImageSize) -> Pixels {
+    let extents = [image.height(), image.width()].map(f64::from);
+    let Some(resizing) = preprocessing.framing.resizing(size) else {
+        return resize(image, tpu_region(extents, size), preprocessing.interpolation, size);
+    };
+    let resized = resized_extents(extents, resizing.fit, resizing.target(size));
+    let kept = [0, 1].map(|axis| size.sides()[axis].min(resized[axis] as usize));
+    let round = if resizing.rounds_down { f64::floor } else { f64::round_ties_even };
+    // Resizing these spans gives the pixels that resizing the whole image and then cropping it would.
+    let [down, across] = [0, 1].map(|axis| {
+        let (scale, kept) = (extents[axis] / resized[axis], kept[axis] as f64);
+        let start = round((resized[axis] - kept) / 2.0) * scale;
+        Span { start, len: (kept * scale).min(extents[axis] - start) }
+    });
+    let kept = ImageSize::from(kept);
+    match resize(image, Region { across, down }, preprocessing.interpolation, kept) {
+        pixels if kept == size => pixels,
+        Pixels::Bytes(values) => Pixels::Bytes(padded(&values, kept, size, resizing.fill)),
+        Pixels::Floats(values) => Pixels::Floats(padded(&values, kept, size, resizing.fill)),
+    }
+}
+
+pub(super) fn resize(image: &RgbImage, region: Region, interpolation: Interpolation, size: ImageSize) -> Pixels {
     let filter = match interpolation {
         Interpolation::TfBicubic => return Pixels::Floats(tf_resize::bicubic(image, region, size)),
         Interpolation::TfBilinear => return Pixels::Floats(tf_resize::bilinear(image, region, size)),
@@ -154,9 +178,8 @@ pub(super) fn resize(image: &RgbImage, region: Region, interpolation: Interpolat
 }
 
 /// An image as it is scored at `size`.
-pub fn crop_and_resize(image: &RgbImage, preprocessing: &Preprocessing, size: usize) -> Pixels {
-    let region = scored_region(image, preprocessing.framing, size);
-    let mut pixels = resize(image, region, preprocessing.interpolation, size);
+pub fn crop_and_resize(image: &RgbImage, preprocessing: &Preprocessing, size: ImageSize) -> Pixels {
+    let mut pixels = framed(image, preprocessing, size);
     if preprocessing.blue_first {
         pixels.reverse_channels();
     }
@@ -165,6 +188,7 @@ pub fn crop_and_resize(image: &RgbImage, preprocessing: &Preprocessing, size: us
 
 #[cfg(test)]
 mod tests {
+    use dawnwatch_core::config::Resizing;
     use dawnwatch_testing::seeded;
     use proptest::prelude::*;
 
@@ -177,24 +201,28 @@ mod tests {
         assert_eq!(values, [0.0; 48]);
     }
 
+    const BORDERED: Preprocessing = Preprocessing {
+        framing: Framing::Resized(Resizing {
+            fit: Fit::Inside,
+            crop_pcts: [1.2; 2],
+            rounds_down: false,
+            fill: [10, 120, 250],
+        }),
+        ..Preprocessing::TPU
+    };
+
     proptest! {
         #![proptest_config(seeded(400))]
-
-        #[test]
-        fn a_resize_and_crop_gives_its_resized_side_back(size in 4..600usize, extra in 0..100usize) {
-            let crop_pct = Framing::resize_and_crop(size + extra, size).crop_pct(size);
-            prop_assert_eq!((size as f64 / crop_pct).floor() as usize, size + extra);
-        }
 
         #[test]
         fn any_shape_keeps_a_flat_colour(
             width in 1..300u32,
             height in 1..300u32,
-            size in 4..70usize,
-            preprocessing in proptest::sample::select(vec![Preprocessing::SMALL_IMAGES, Preprocessing::TORCHVISION, Preprocessing::TPU]),
+            size in [4..70usize, 4..70usize].prop_map(ImageSize::from),
+            preprocessing in proptest::sample::select(vec![Preprocessing::SMALL_IMAGES, Preprocessing::TORCHVISION, Preprocessing::TPU, Preprocessing::KERAS, BORDERED]),
         ) {
             let image = RgbImage::from_pixel(width, height, [10, 120, 250].into());
-            let mut values = vec![0.0; size * size * 3];
+            let mut values = vec![0.0; size.rgb_len()];
             crop_and_resize(&image, &preprocessing, size).copy_to(&mut values);
             let expected = [10.0, 120.0, 250.0].iter().cycle();
             prop_assert!(values.iter().zip(expected).all(|(value, expected)| (value - expected).abs() <= 1.0));

@@ -1,5 +1,6 @@
 //! TensorFlow's ways of resizing, which no image crate offers. Neither antialiases.
 
+use dawnwatch_core::config::ImageSize;
 use image::RgbImage;
 
 use super::region::{Region, Span};
@@ -42,25 +43,24 @@ fn bicubic_taps(span: Span, size: usize) -> Vec<[Tap; 4]> {
     (0..size).map(taps_of).collect()
 }
 
-/// Resizes `region` to a square of `size` RGB pixels a side.
-pub fn bicubic(image: &RgbImage, region: Region, size: usize) -> Vec<f32> {
-    blend(image, &bicubic_taps(region.across, size), &bicubic_taps(region.down, size))
+/// Resizes `region` to `size`.
+pub fn bicubic(image: &RgbImage, region: Region, size: ImageSize) -> Vec<f32> {
+    blend(image, &bicubic_taps(region.across, size.width), &bicubic_taps(region.down, size.height))
 }
 
-pub fn bilinear(image: &RgbImage, region: Region, size: usize) -> Vec<f32> {
+pub fn bilinear(image: &RgbImage, region: Region, size: ImageSize) -> Vec<f32> {
     let within = |span: Span, extent: u32| Span { len: span.len.min(f64::from(extent) - span.start), ..span };
     let [across, down] = [within(region.across, image.width()), within(region.down, image.height())];
-    blend(image, &bilinear_taps(across, size), &bilinear_taps(down, size))
+    blend(image, &bilinear_taps(across, size.width), &bilinear_taps(down, size.height))
 }
 
 fn blend<const TAPS: usize>(image: &RgbImage, columns: &[[Tap; TAPS]], rows: &[[Tap; TAPS]]) -> Vec<f32> {
-    let size = columns.len();
     let line_len = 3 * image.width() as usize;
     let first_column = columns[0][0].input;
-    let last_column = columns[size - 1][TAPS - 1].input;
+    let last_column = columns[columns.len() - 1][TAPS - 1].input;
     // One output row after the vertical pass.
     let mut blended = vec![0.0; 3 * (last_column + 1 - first_column)];
-    let mut output = Vec::with_capacity(3 * size * size);
+    let mut output = Vec::with_capacity(3 * rows.len() * columns.len());
     for row in rows {
         blended.fill(0.0);
         for tap in row {

@@ -28,6 +28,6 @@ pub trait Classifier: Sync {
 
     fn batching(&self) -> Batching;
 
-    /// Takes `[images, size, size, 3]`, and returns `[images, classes]`.
+    /// Takes `[images, height, width, 3]`, and returns `[images, classes]`.
     fn logits(&self, pixels: Vec<f32>, dims: [usize; 4]) -> Result<Vec<f32>>;
 }

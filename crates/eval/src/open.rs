@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
-use dawnwatch_core::config::WeightSet;
+use dawnwatch_core::config::{ImageSize, WeightSet};
 use dawnwatch_formats::tflite::Graph;
 use dawnwatch_graph::tflite;
 use dawnwatch_models::checkpoint::native::Metadata;
@@ -54,7 +54,7 @@ pub struct Checkpoint {
 
 impl Checkpoint {
     /// The size that it was trained at, or the only one that it takes.
-    pub fn own_image_size(&self) -> Option<usize> {
+    pub fn own_image_size(&self) -> Option<ImageSize> {
         self.native.as_ref().map(|saved| saved.image_size).or(self.model.fixed_image_size())
     }
 }

@@ -1,7 +1,7 @@
 //! `--checkpoint`: one file, scored or read for export without a model directory's records.
 
 use anyhow::{Context, Result, bail, ensure};
-use dawnwatch_core::config::{FloatType, Tta, Unsupported, cache_folder};
+use dawnwatch_core::config::{FloatType, ImageSize, Tta, Unsupported, cache_folder};
 use dawnwatch_core::progress::OnProgress;
 use dawnwatch_core::run::names::EvalNames;
 use dawnwatch_core::run::run_file::RunFile;
@@ -36,11 +36,11 @@ pub struct SingleCheckpoint<'a> {
     spec: RunSpec,
     /// Its run, if that is at hand.
     run: Option<RunFile>,
-    image_size: usize,
+    image_size: ImageSize,
 }
 
 pub struct SingleScore {
-    pub image_size: usize,
+    pub image_size: ImageSize,
     pub tally: Tally,
     /// With `--save_predictions`.
     pub predictions_file: Option<Vec<u8>>,

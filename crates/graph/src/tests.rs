@@ -9,7 +9,7 @@ use crate::onnx::{ImageInput, ImportError, Imported, import};
 use crate::passes::{self, optimize};
 use crate::*;
 
-fn imported(bytes: Vec<u8>, size: usize) -> Result<Imported, ImportError> {
+fn imported(bytes: Vec<u8>, size: [usize; 2]) -> Result<Imported, ImportError> {
     let model = Model::read(bytes).unwrap();
     import(&model, &ExternalFiles::new(), &ImageInput::of(&model).unwrap(), size, [0.3, 0.6, 0.1])
 }
@@ -176,7 +176,7 @@ fn a_fixed_batch_is_dropped_only_where_that_is_safe() {
                 then(graph, "Softmax", &[], Vec::new());
             }
         };
-        imported(model(Axis::with_extent(4), build), 8).unwrap().images
+        imported(model(Axis::with_extent(4), build), [8; 2]).unwrap().images
     };
     assert_eq!(images_for(&[&[4, 192]]), 1);
     assert_eq!(images_for(&[&[-1, 3, 64], &[4, -1]]), 1);
@@ -189,7 +189,7 @@ fn a_fixed_batch_is_dropped_only_where_that_is_safe() {
 fn an_operator_that_the_graph_lacks_is_named() {
     let bytes = model(Axis::named("batch"), |graph| then(graph, "LRN", &[], Vec::new()));
     assert_eq!(
-        imported(bytes, 8).err(),
+        imported(bytes, [8; 2]).err(),
         Some(ImportError::Unsupported("the operator LRN (it is not supported)".into()))
     );
 }
@@ -199,13 +199,13 @@ fn an_operator_that_only_a_later_output_needs_does_not_matter() {
     let mut model = Model::read(model(Axis::named("batch"), |graph| then(graph, "Flatten", &[], Vec::new()))).unwrap();
     then(&mut model.graph, "ArgMax", &[], Vec::new());
     model.graph.outputs.push(ValueInfo::floats("1", Vec::new()));
-    assert_eq!(imported(model.to_bytes(), 8).unwrap().output_shape, [1, 192]);
+    assert_eq!(imported(model.to_bytes(), [8; 2]).unwrap().output_shape, [1, 192]);
 }
 
 #[track_caller]
 fn assert_too_large(operator: &str, integers: &[&[i64]], attributes: Vec<Attribute>) {
     let bytes = model(Axis::named("batch"), |graph| then(graph, operator, integers, attributes));
-    let planned = imported(bytes, 8).and_then(|found| Ok(Plan::new(found.graph, 1)?));
+    let planned = imported(bytes, [8; 2]).and_then(|found| Ok(Plan::new(found.graph, 1)?));
     assert!(matches!(planned, Err(ImportError::TooLarge(TooLarge(cause))) if cause.contains("over the limit")));
 }
 
@@ -264,5 +264,5 @@ fn a_scale_gives_the_size_that_it_does_in_f32() {
     }))
     .unwrap();
     model.graph.inputs = vec![ValueInfo::floats("x", [1, 3, 320, 320].map(Axis::with_extent).into())];
-    assert_eq!(imported(model.to_bytes(), 320).unwrap().output_shape, [1, 3, 224, 288]);
+    assert_eq!(imported(model.to_bytes(), [320; 2]).unwrap().output_shape, [1, 3, 224, 288]);
 }

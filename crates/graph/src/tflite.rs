@@ -21,8 +21,8 @@ type Image = [usize; 3];
 pub struct Imported {
     pub graph: Graph,
     pub weights: Weights,
-    /// The side of an input image, in pixels.
-    pub size: usize,
+    /// The height and width of an input image.
+    pub size: [usize; 2],
     /// For each of the file's tensors, the node that computes it, unless it is a constant.
     pub nodes: Vec<Option<Id>>,
 }
@@ -43,11 +43,11 @@ pub fn import(source: &tflite::Graph) -> Result<Imported, FormatError> {
         return Err(FormatError::damaged("its tensors are empty, or over the limit of 4 GiB an image"));
     }
     let input = source.tensors.get(source.input).filter(|input| !input.is_constant());
-    let size = match input.and_then(image_of) {
-        Some([height, width, 3]) if height == width => height,
-        _ => return Err(unsupported("its input must be one square RGB image, channels last")),
+    let size @ [height, width] = match input.and_then(image_of) {
+        Some([height, width, 3]) => [height, width],
+        _ => return Err(unsupported("its input must be one RGB image, channels last")),
     };
-    let graph = Graph::new(size * size * 3);
+    let graph = Graph::new(height * width * 3);
     let mut imported = Imported { graph, weights: Vec::new(), size, nodes: vec![None; source.tensors.len()] };
     imported.set_node(source, source.input, Graph::INPUT);
     for (index, operator) in source.operators.iter().enumerate() {

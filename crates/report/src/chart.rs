@@ -3,6 +3,7 @@
 use std::fmt;
 use std::ops::Range;
 
+use dawnwatch_core::config::ImageSize;
 use dawnwatch_core::config::format_epoch;
 
 use super::axis::{Axis, Tick, Unit};
@@ -53,7 +54,7 @@ pub struct Series {
 /// A range of x that was trained at one image size.
 pub struct Band {
     pub span: Range<f64>,
-    pub image_size: usize,
+    pub image_size: ImageSize,
 }
 
 /// A chart in pixels, ready for the template.
@@ -82,7 +83,7 @@ pub struct BandRect {
     pub left: Pixels,
     pub width: Pixels,
     pub opacity: f64,
-    pub image_size: usize,
+    pub image_size: ImageSize,
     pub label_x: Option<Pixels>,
 }
 

@@ -1,6 +1,6 @@
 //! One checkpoint's result.
 
-use dawnwatch_core::config::{Metric, Target};
+use dawnwatch_core::config::{ImageSize, Metric, Target};
 use dawnwatch_core::run::clock::Clock;
 use dawnwatch_core::run::results::Row;
 use dawnwatch_core::run::score::Score;
@@ -15,7 +15,7 @@ pub struct Point {
     pub top5: Option<f64>,
     pub step: Option<Step>,
     pub images: Option<u64>,
-    pub image_size: Option<usize>,
+    pub image_size: Option<ImageSize>,
     pub loss: Option<f64>,
     /// What another trainer measured itself.
     pub trainer_top1: Option<f64>,

@@ -112,7 +112,10 @@ fn results_row(run: &Run, point: &Point) -> Vec<Cell> {
         Cell::Number(point.hours, "0.000000"),
         Cell::Number(Some(point.top1), "0.00"),
         Cell::Number(point.top5, "0.00"),
-        Cell::Number(point.image_size.map(|size| size as f64), "0"),
+        match point.image_size {
+            Some(size) if !size.is_square() => Cell::Text(size.to_string()),
+            square => Cell::Number(square.map(|size| size.height as f64), "0"),
+        },
         Cell::Number(point.loss, "0.0000"),
         Cell::Number(point.step.map(|step| step.0 as f64), "0"),
         Cell::text(&run.path),

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use dawnwatch_core::config::ImageSize;
 use dawnwatch_core::run::lineage::LaterFile;
 use dawnwatch_core::units::{Step, WallTime};
 use dawnwatch_models::checkpoint::native::Metadata;
@@ -20,7 +21,7 @@ pub trait RunDirectory {
     fn epoch(&self, step: Step) -> f64;
 
     /// The size to score a step at, as far as it is known without opening the checkpoint.
-    fn image_size(&self, step: Step) -> usize;
+    fn image_size(&self, step: Step) -> ImageSize;
 
     /// Has `load` open a listed checkpoint, and says how far the run had come.
     fn read(&mut self, step: Step, file: &Entry, load: Load) -> Result<RunProgress, CheckpointError>;
@@ -62,7 +63,7 @@ pub struct Listing {
 /// How far the run had come when a checkpoint was saved.
 pub struct RunProgress {
     pub epoch: f64,
-    pub image_size: usize,
+    pub image_size: ImageSize,
     /// What `wall_hours` count from.
     pub run_start: WallTime,
     pub wall_hours: Option<f64>,
@@ -79,7 +80,7 @@ pub type Load<'a> = &'a mut dyn FnMut(&dyn Storage, &str, &Sidecar) -> Result<He
 /// What opening a checkpoint tells of it.
 pub struct Header {
     /// The size that it was trained at, or the only one that it takes.
-    pub image_size: Option<usize>,
+    pub image_size: Option<ImageSize>,
     /// If our trainer wrote it.
     pub native: Option<Metadata>,
 }

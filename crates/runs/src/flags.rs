@@ -4,7 +4,9 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use dawnwatch_core::config::{Crop, DataSource, Interpolation, PhaseBoundary, PhaseList, RecipeName, Tta, WeightSet};
+use dawnwatch_core::config::{
+    Crop, DataSource, ImageSize, Interpolation, PhaseBoundary, PhaseList, RecipeName, Tta, WeightSet,
+};
 use dawnwatch_core::run::clock::Clock;
 use dawnwatch_core::units::{Step, WallTime};
 use dawnwatch_data::ClassList;
@@ -18,7 +20,7 @@ pub struct Flags {
     pub pattern: Option<Pattern>,
     pub weight_set: Option<WeightSet>,
     /// `None` scores each checkpoint at the size it was trained at.
-    pub image_size: Option<usize>,
+    pub image_size: Option<ImageSize>,
     pub boundary: PhaseBoundary,
     pub start_time: Option<WallTime>,
     pub schedule: ScheduleFlags,
@@ -56,7 +58,7 @@ impl Flags {
 #[derive(Clone, Default)]
 pub struct ScheduleFlags {
     pub recipe: Option<RecipeName>,
-    pub phases: Option<PhaseList>,
+    pub phases: Option<PhaseList<ImageSize>>,
     pub epochs: Option<f64>,
     pub last_step: Option<Step>,
     pub steps_per_epoch: Option<u64>,

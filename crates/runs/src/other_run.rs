@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use dawnwatch_core::config::ImageSize;
 use dawnwatch_core::progress::duration;
 use dawnwatch_core::run::gaps::Gap;
 use dawnwatch_core::run::lineage::LaterFile;
@@ -38,7 +39,7 @@ pub struct OtherRun {
     pub records: Records,
     pub timeline: Timeline,
     /// For checkpoints that have no size of their own.
-    pub image_size: usize,
+    pub image_size: ImageSize,
     /// Whether the evaluator exits without waiting for later checkpoints.
     pub is_once: bool,
     /// When the evaluator found the run, if it had to wait for it.
@@ -196,7 +197,7 @@ impl RunDirectory for OtherRun {
         tracker.seen().get(&step).and_then(|found| self.epoch_of(found, &tracker)).unwrap_or(0.0)
     }
 
-    fn image_size(&self, step: Step) -> usize {
+    fn image_size(&self, step: Step) -> ImageSize {
         let by_flags = self.files.found(step).and_then(|it| self.timeline.schedule.image_size(&it, self.epoch(step)));
         by_flags.unwrap_or(self.image_size)
     }

@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 use burn::tensor::Tensor;
+use dawnwatch_core::config::ImageSize;
 use dawnwatch_core::config::format_epoch;
 use dawnwatch_core::progress::OnProgress;
 use dawnwatch_core::run::events::EventFile;
@@ -77,7 +78,7 @@ impl<'a> Leader<'a> {
             run_id: run.run_id.clone(),
             step,
             epoch: run.config.epoch(step),
-            image_size: run.config.phases.size_of_checkpoint(step),
+            image_size: ImageSize::square(run.config.phases.size_of_checkpoint(step)),
             saved_at: WallTime::now(),
             train_seconds: self.model_dir.train_seconds(),
             model: run.config.model.clone(),

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use burn::tensor::Tensor;
+use dawnwatch_core::config::ImageSize;
 use dawnwatch_models::builtin::{Architecture, Weights};
 
 use crate::compute::{Compute, Parameters, Statistics, StepResult, TrainingUnit, ops, read_back};
@@ -90,7 +91,7 @@ impl Network {
     fn training_units(&self, batch: usize, size: usize) -> Vec<TrainingUnit> {
         let (parameters, _classifier) = self.parameters.as_chunks::<3>();
         let mut units = Vec::new();
-        for (index, shape) in self.architecture.shapes(batch, size).into_iter().enumerate() {
+        for (index, shape) in self.architecture.shapes(batch, ImageSize::square(size)).into_iter().enumerate() {
             let [kernel, gamma, beta] = parameters[index].clone();
             let learns = self.architecture.learns(index);
             units.push(TrainingUnit { shape, parameters: Parameters { kernel, gamma, beta }, learns });

@@ -4,7 +4,9 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use dawnwatch_core::config::{DataRecord, DataSource, Hardware, Recipe, RecipeName, RunConfig, format_epoch};
+use dawnwatch_core::config::{
+    DataRecord, DataSource, Hardware, ImageSize, Recipe, RecipeName, RunConfig, format_epoch,
+};
 use dawnwatch_core::units::WallTime;
 use dawnwatch_data::{ClassList, DataSet, FolderRule, Purpose, Request, SharedImages};
 use dawnwatch_models::builtin::{Architecture, Weights};
@@ -108,7 +110,7 @@ impl Plan {
         if weights.needs_whitening() {
             let size = phases.size_of_checkpoint(*total_steps);
             let count = WHITENING_PIXELS.div_ceil(size * size).max(32);
-            let sample = self.images.sample(count, preprocessing, size)?;
+            let sample = self.images.sample(count, preprocessing, ImageSize::square(size))?;
             weights.whiten(&sample, size);
         }
         Ok(TrainState::without_momentum(weights))

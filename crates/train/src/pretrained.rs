@@ -1,7 +1,7 @@
 //! `--init_checkpoint`: starting from weights that have learnt something else.
 
 use anyhow::{Context, Result, ensure};
-use dawnwatch_core::config::{ModelSpec, Overrides, Preprocessing, Recipe, WeightSet};
+use dawnwatch_core::config::{ImageSize, ModelSpec, Overrides, Preprocessing, Recipe, WeightSet};
 use dawnwatch_models::builtin::{Architecture, Weights};
 use dawnwatch_models::checkpoint::sidecar::Sidecar;
 use dawnwatch_models::checkpoint::weights::{self, StoredNetwork};
@@ -11,7 +11,7 @@ use dawnwatch_runs::record::notes;
 pub struct Pretrained {
     opened: StoredNetwork,
     preprocessing: Preprocessing,
-    image_size: Option<usize>,
+    image_size: Option<ImageSize>,
     place: String,
 }
 
@@ -53,7 +53,7 @@ impl Pretrained {
             model.clone(),
             format!("{weight_set} weights {hash}"),
             &self.preprocessing,
-            self.image_size,
+            self.image_size.map(ImageSize::shorter_side),
         )
     }
 

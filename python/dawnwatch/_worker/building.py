@@ -69,7 +69,7 @@ def build_timm(recipe: dict[str, Any], shapes: Shapes, device: str, threads: int
         defaults |= {key: sum(defaults[key]) / len(defaults[key]) for key in ("mean", "std")}
     network.facts.timm_defaults = defaults
     if module.pretrained_cfg.get("fixed_input_size") and "img_size" not in options:
-        network.facts.image_size = defaults["input_size"][-1]
+        network.facts.image_size = tuple(defaults["input_size"][-2:])
     return network
 
 

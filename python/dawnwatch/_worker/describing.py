@@ -40,8 +40,9 @@ def random_weights(network: Network, seed: int) -> Floats:
     return np.concatenate(parts)
 
 
-def random_pixels(network: Network, images: int, size: int) -> Floats:
-    return noise(PIXEL_SEED, 0, images * size * size * 3, network.pixel_range).reshape(images, size, size, 3)
+def random_pixels(network: Network, images: int, size: tuple[int, int]) -> Floats:
+    height, width = size
+    return noise(PIXEL_SEED, 0, images * height * width * 3, network.pixel_range).reshape(images, height, width, 3)
 
 
 def contents(network: Network) -> dict[str, Any]:
@@ -51,7 +52,7 @@ def contents(network: Network) -> dict[str, Any]:
     return {"slots": [{"names": slot.names, "shape": slot.shape} for slot in network.slots], **asdict(network.facts)}
 
 
-def export(network: Network, size: int, dynamo: bool) -> Any:
+def export(network: Network, size: tuple[int, int], dynamo: bool) -> Any:
     import onnx
     import torch
 
@@ -101,7 +102,7 @@ def leave_weights_out(model: Any, network: Network, weights: Floats) -> None:
         node.ClearField("doc_string")
 
 
-def describe(network: Network, size: int, dynamo: bool) -> tuple[dict[str, Any], bytes]:
+def describe(network: Network, size: tuple[int, int], dynamo: bool) -> tuple[dict[str, Any], bytes]:
     """The probe and the graph at one size. It overwrites the network's weights."""
     pixels = random_pixels(network, PROBE_IMAGES, size)
     network.load(random_weights(network, PROBE_SEED))

@@ -73,7 +73,8 @@ class KerasNetwork:
         shape = getattr(model, "input_shape", (None, None, None, 3))
         self.is_channels_first = shape[1] in (1, 3) and shape[-1] not in (1, 3)
         self.takes_grey = shape[1 if self.is_channels_first else -1] == 1
-        self.facts = Facts(image_size=shape[2])
+        height, width = shape[2:4] if self.is_channels_first else shape[1:3]
+        self.facts = Facts(image_size=(height, width) if height and width else None)
 
     def name_slots(self) -> None:
         def add_name(path: str, stored: Any) -> None:

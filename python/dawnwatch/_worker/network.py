@@ -39,8 +39,8 @@ class Facts:
     integers: list[tuple[str, int, int]] = field(default_factory=list)
     # timm's preprocessing for this architecture, with the keys of its `pretrained_cfg`.
     timm_defaults: dict[str, Any] | None = None
-    # The only size that it takes.
-    image_size: int | None = None
+    # The only height and width that it takes.
+    image_size: tuple[int, int] | None = None
 
 
 class Network(Protocol):
@@ -54,7 +54,7 @@ class Network(Protocol):
         """`values` are those of all the slots, one after another."""
 
     def arrange(self, pixels: Floats) -> Floats:
-        """From `[images, size, size, 3]` to the network's own input."""
+        """From `[images, height, width, 3]` to the network's own input."""
 
     def run(self, pixels: Floats) -> Floats: ...
 

@@ -46,11 +46,11 @@ class Server:
                 self.network.load(values)
                 return {}, b""
             case "look":
-                pixels = np.zeros((2, request["size"], request["size"], 3), np.float32)
+                pixels = np.zeros((2, *request["size"], 3), np.float32)
                 sample = self.network.run(pixels)
                 return {"shape": sample.shape, "is_sigmoid": self.network.ends_in_sigmoid(pixels)}, sample[0].tobytes()
             case _:
-                return {}, self.network.run(values.reshape(-1, request["size"], request["size"], 3)).tobytes()
+                return {}, self.network.run(values.reshape(-1, *request["size"], 3)).tobytes()
 
 
 def explain(error: Exception) -> dict[str, Any]:

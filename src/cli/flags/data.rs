@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use dawnwatch_core::config::{WeightSet, parse_image_size};
+use dawnwatch_core::config::{ImageSize, WeightSet};
 use dawnwatch_data::download::PublicData;
 
 use super::heading;
@@ -33,9 +33,9 @@ pub struct ModelFlags {
     /// Class names, one a line, in label order
     #[arg(long, value_name = "FILE")]
     pub classes: Option<PathBuf>,
-    /// One size to score at, and to train at unless --phases is given
-    #[arg(long, value_name = "PIXELS", value_parser = parse_image_size)]
-    pub image_size: Option<usize>,
+    /// One size to score at, such as 224 or 32x64 (height first), and to train at unless --phases is given
+    #[arg(long, value_name = "PIXELS")]
+    pub image_size: Option<ImageSize>,
     /// Which weights to take from a checkpoint that has a moving average too [default: raw]
     #[arg(long, value_name = "WEIGHTS", ignore_case = true, help_heading = heading::OTHER_TRAINERS)]
     pub weights: Option<WeightSet>,

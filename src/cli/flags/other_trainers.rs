@@ -32,8 +32,8 @@ pub struct PreprocessingFlags {
     /// How images are resized [default: as the run records, or bilinear]
     #[arg(long, value_name = "FILTER", ignore_case = true)]
     pub interpolation: Option<Interpolation>,
-    /// The share of the shorter side that is scored, or squash for the whole image resized to a square [default: as
-    /// the run records, or 0.875, or 1 for small images]
+    /// The share of the shorter side that is scored (over 1, the image is padded), or squash for the whole image
+    /// [default: as the run records, or 0.875, or 1 for small images]
     #[arg(long, value_name = "SHARE", value_parser = crop)]
     pub crop_pct: Option<Crop>,
     /// Each channel's mean, from 0 to 1 [default: as the run records, or 0.485,0.456,0.406]

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use dawnwatch_core::config::{
-    Augmentation, ModelName, Optimizer, PhaseList, RateSchedule, RecipeName, parse_non_negative,
+    Augmentation, ImageSize, ModelName, Optimizer, PhaseList, RateSchedule, RecipeName, parse_non_negative,
 };
 
 use super::hardware::ReplicaFlags;
@@ -26,7 +26,7 @@ pub struct ScheduleFlags {
     pub model: Option<ModelName>,
     /// Progressive resizing, as `first epoch:size` pairs: 0:16,2:24,4:32
     #[arg(long, value_name = "LIST")]
-    pub phases: Option<PhaseList>,
+    pub phases: Option<PhaseList<ImageSize>>,
     #[command(flatten)]
     pub length: LengthFlags,
     /// Images in a training step

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use chrono::{DateTime, Local, NaiveDateTime};
-use dawnwatch_core::config::Crop;
+use dawnwatch_core::config::{CROP_PCTS, Crop};
 
 pub const MAX_BATCH: usize = 1 << 20;
 pub const MAX_STEPS: usize = 1 << 40;
@@ -56,7 +56,8 @@ pub fn crop(text: &str) -> Result<Crop, String> {
     if text.eq_ignore_ascii_case("squash") {
         return Ok(Crop::Squash);
     }
-    number(text, |number| (0.1..=1.0).contains(&number), "from 0.1 to 1, or squash").map(Crop::Share)
+    let wanted = format!("from {} to {}, or squash", CROP_PCTS.start(), CROP_PCTS.end());
+    number(text, |number| CROP_PCTS.contains(&number), &wanted).map(Crop::Share)
 }
 
 /// Three numbers, or one for all three.

@@ -1,20 +1,13 @@
 //! Progressive resizing: which image size each step is trained at.
 
-use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
 use super::epochs::{format_epoch, step_at};
+use super::image_size::{ImageSize, SIDES};
 use super::numbers::{pairs, parse_non_negative};
 use crate::units::Step;
-
-const SIZES: RangeInclusive<usize> = 4..=2048;
-
-pub fn parse_image_size(text: &str) -> Result<usize, String> {
-    let size = text.trim().parse().ok().filter(|size| SIZES.contains(size));
-    size.ok_or_else(|| format!("`{text}` is not an image size from {} to {}", SIZES.start(), SIZES.end()))
-}
 
 /// Which phase a checkpoint saved exactly at a phase's end is scored in.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
@@ -25,11 +18,11 @@ pub enum PhaseBoundary {
     Next,
 }
 
-/// Phases as people write them: first epoch and size.
+/// Phases as people write them: first epoch and size. Our trainer takes only the sides of squares.
 #[derive(Clone, Debug, PartialEq)]
-pub struct PhaseList(pub Vec<(f64, usize)>);
+pub struct PhaseList<Size = usize>(pub Vec<(f64, Size)>);
 
-impl FromStr for PhaseList {
+impl FromStr for PhaseList<ImageSize> {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -38,7 +31,7 @@ impl FromStr for PhaseList {
         let mut phases = Vec::new();
         for (epoch, size) in pairs {
             let epoch = parse_non_negative(epoch).map_err(explain)?;
-            let size = parse_image_size(size).map_err(explain)?;
+            let size = size.parse().map_err(explain)?;
             phases.push((epoch, size));
         }
         if phases[0].0 != 0.0 {
@@ -48,6 +41,26 @@ impl FromStr for PhaseList {
             return Err(explain("the epochs must increase".into()));
         }
         Ok(Self(phases))
+    }
+}
+
+impl PhaseList<ImageSize> {
+    pub fn of_squares(list: PhaseList) -> Self {
+        Self(list.0.into_iter().map(|(epoch, side)| (epoch, ImageSize::square(side))).collect())
+    }
+
+    /// Fails with the first size that is no square.
+    pub fn squares(&self) -> Result<PhaseList, ImageSize> {
+        let side =
+            |&(epoch, size): &(f64, ImageSize)| if size.is_square() { Ok((epoch, size.height)) } else { Err(size) };
+        self.0.iter().map(side).collect::<Result<_, _>>().map(PhaseList)
+    }
+
+    /// As [`Phases::size_at`].
+    pub fn size_at(&self, step: Step, steps_per_epoch: f64, boundary: PhaseBoundary) -> ImageSize {
+        let steps_taken = if boundary == PhaseBoundary::Own { step.previous() } else { step };
+        let begun = self.0.partition_point(|&(epoch, _)| step_at(epoch, steps_per_epoch) <= steps_taken);
+        self.0[begun - 1].1
     }
 }
 
@@ -82,7 +95,7 @@ impl TryFrom<Vec<Phase>> for Phases {
     fn try_from(phases: Vec<Phase>) -> Result<Self, Self::Error> {
         let valid = phases.first().is_some_and(|first| first.first_step == Step(0))
             && phases.is_sorted_by(|a, b| a.first_step < b.first_step)
-            && phases.iter().all(|phase| SIZES.contains(&phase.size));
+            && phases.iter().all(|phase| SIDES.contains(&phase.size));
         if valid { Ok(Self(phases)) } else { Err("the phases are out of order or out of range") }
     }
 }
@@ -142,7 +155,13 @@ mod tests {
 
     #[test]
     fn a_checkpoint_at_a_phase_end_belongs_to_that_phase() {
-        let phases = "0:16, 0.29:24, 2:32".parse::<PhaseList>().unwrap().in_steps(100.0);
+        let list: PhaseList<ImageSize> = "0:16, 0.29:24, 2:32".parse().unwrap();
+        let phases = list.squares().unwrap().in_steps(100.0);
+        for boundary in [PhaseBoundary::Own, PhaseBoundary::Next] {
+            for step in (0..300).map(Step) {
+                assert_eq!(list.size_at(step, 100.0, boundary), ImageSize::square(phases.size_at(step, boundary)));
+            }
+        }
         let sizes = [0, 1, 29, 30, 200, 201].map(|step| phases.size_of_checkpoint(Step(step)));
         assert_eq!(sizes, [16, 16, 16, 24, 24, 32]);
         assert!(phases.one_ends_at(Step(29)) && !phases.one_ends_at(Step(0)) && !phases.one_ends_at(Step(30)));
@@ -159,7 +178,7 @@ mod tests {
             ("0:16,nan:24", "not a number"),
             ("0:16,-1:24", "not a number"),
         ] {
-            let message = text.parse::<PhaseList>().unwrap_err();
+            let message = text.parse::<PhaseList<ImageSize>>().unwrap_err();
             assert!(message.contains(cause), "{text}: {message}");
         }
     }

@@ -4,33 +4,10 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::framing::Framing;
+
 /// The shares of red, green and blue in a grey value, as in Pillow and torchvision.
 pub const LUMA: [f32; 3] = [0.299, 0.587, 0.114];
-
-/// What `--crop_pct` asks for.
-#[derive(Clone, Copy)]
-pub enum Crop {
-    Share(f64),
-    /// The whole image, as in `Resize((size, size))`.
-    Squash,
-}
-
-/// Which part of an image is scored.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "kind", rename_all = "snake_case")]
-pub enum Framing {
-    /// torchvision's and timm's: the shorter side is resized to size / `crop_pct`, and the
-    /// centre cut out.
-    Centre { crop_pct: f64 },
-    /// Hugging Face's: the same, but a crop that cannot be centred lies up and to the left.
-    CentreRoundedDown { crop_pct: f64 },
-    /// Both sides are resized to size / `crop_pct`, whatever their ratio, and the centre cut out.
-    Squash { crop_pct: f64 },
-    /// The same, with Hugging Face's rounding.
-    SquashRoundedDown { crop_pct: f64 },
-    /// tensorflow/tpu's: a centre square of size / (size + 32) of the shorter side is resized.
-    Tpu,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
@@ -94,37 +71,6 @@ pub struct Preprocessing {
     pub blue_first: bool,
 }
 
-impl Framing {
-    /// torchvision's `Resize(resized)` and `CenterCrop(size)`.
-    pub fn resize_and_crop(resized: usize, size: usize) -> Self {
-        let share = size as f64 / resized as f64;
-        // Dividing the size by the share must not give a hair under `resized`, which is then rounded down.
-        let falls_short = size as f64 / share < resized as f64;
-        Self::Centre { crop_pct: if falls_short { share.next_down() } else { share } }
-    }
-
-    /// The same way of cropping, with another share. tensorflow/tpu's way has no share of its own.
-    pub fn with_crop_pct(self, crop_pct: f64) -> Self {
-        match self {
-            Self::Centre { .. } | Self::Tpu => Self::Centre { crop_pct },
-            Self::CentreRoundedDown { .. } => Self::CentreRoundedDown { crop_pct },
-            Self::Squash { .. } => Self::Squash { crop_pct },
-            Self::SquashRoundedDown { .. } => Self::SquashRoundedDown { crop_pct },
-        }
-    }
-
-    /// The share of the shorter side that is kept at `size`.
-    pub fn crop_pct(self, size: usize) -> f64 {
-        match self {
-            Self::Centre { crop_pct }
-            | Self::CentreRoundedDown { crop_pct }
-            | Self::Squash { crop_pct }
-            | Self::SquashRoundedDown { crop_pct } => crop_pct,
-            Self::Tpu => size as f64 / (size + 32) as f64,
-        }
-    }
-}
-
 impl Preprocessing {
     /// What Keras's `image_dataset_from_directory` gives.
     pub const KERAS: Self = Self {
@@ -140,7 +86,7 @@ impl Preprocessing {
             Normalization::Fixed { mean, std } => Normalization::checked(mean, std).is_ok(),
             Normalization::PerImage => true,
         };
-        is_usable && (0.1..=1.0).contains(&self.framing.crop_pct(32))
+        is_usable && self.framing.is_sound()
     }
 
     pub const SMALL_IMAGES: Self = Self {
@@ -158,20 +104,6 @@ impl Preprocessing {
         blue_first: false,
     };
     pub const TPU: Self = Self { framing: Framing::Tpu, interpolation: Interpolation::TfBicubic, ..Self::TORCHVISION };
-}
-
-impl fmt::Display for Framing {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Centre { crop_pct } => write!(f, "centre crop of {crop_pct}"),
-            Self::CentreRoundedDown { crop_pct } => write!(f, "centre crop of {crop_pct} rounded as Hugging Face does"),
-            Self::Squash { crop_pct } => write!(f, "squashed square, centre crop of {crop_pct}"),
-            Self::SquashRoundedDown { crop_pct } => {
-                write!(f, "squashed square, centre crop of {crop_pct} rounded as Hugging Face does")
-            }
-            Self::Tpu => write!(f, "centre crop of size/(size+32)"),
-        }
-    }
 }
 
 impl Interpolation {

@@ -273,7 +273,7 @@ mod tests {
         assert_eq!(first.differences(&longer, Step(60)), Vec::<String>::new());
         assert_eq!(longer.learning_rate.after(Step(89)), first.learning_rate.after(Step(59)));
 
-        let flags = Overrides { phases: Some("0:16,2:24,4:28".parse().unwrap()), ..epochs(6.0) };
+        let flags = Overrides { phases: Some(PhaseList(vec![(0.0, 16), (2.0, 24), (4.0, 28)])), ..epochs(6.0) };
         let other = resolve(RecipeName::Small, 1280, flags, Some(&first));
         assert!(first.differences(&other, Step(40)).is_empty());
         assert_eq!(first.differences(&other, Step(41)), ["--phases so far: was 0:16,2:24,4:32, now 0:16,2:24,4:28"]);

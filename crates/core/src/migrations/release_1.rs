@@ -144,6 +144,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::config::ImageSize;
     use crate::units::WallTime;
 
     const OWN_RUN: &str =
@@ -183,7 +184,10 @@ mod tests {
                     resize, mean [0.485, 0.456, 0.406], std [0.229, 0.224, 0.225], EXIF rotation ignored, hours from \
                     1538000000.25, EMA weights";
         let expected = Method {
-            image_size: SizeRule::Phases { phases: vec![(0.0, 128), (17.5, 224)], boundary: PhaseBoundary::Own },
+            image_size: SizeRule::Phases {
+                phases: vec![(0.0, ImageSize::square(128)), (17.5, ImageSize::square(224))],
+                boundary: PhaseBoundary::Own,
+            },
             scored_by: built_in(Preprocessing::TPU),
             steps_per_epoch: Some(1251),
             hours_from: Some(HoursFrom::Given(WallTime::from_unix_seconds(1_538_000_000.25))),
@@ -223,7 +227,8 @@ mod tests {
                 format!("24 pixels, {words} resize, mean [0.0, 1e-5, 1.0], std [0.5, 0.5, 0.5], EXIF rotation ignored");
             let scored_by =
                 built_in(Preprocessing { framing, interpolation, normalization, ..Preprocessing::TORCHVISION });
-            let expected = Method { image_size: SizeRule::Fixed { pixels: 24 }, scored_by, ..own_run() };
+            let expected =
+                Method { image_size: SizeRule::Fixed { pixels: ImageSize::square(24) }, scored_by, ..own_run() };
             assert_eq!(parse_method(&text), Some(expected), "{text}");
         }
     }

@@ -201,7 +201,7 @@ mod tests {
             epoch: step as f64,
             status: Status::Scored,
             reason: None,
-            image_size: 8,
+            image_size: crate::config::ImageSize::square(8),
             started_at: None,
             wall_hours: Some(hours),
             train_hours: None,

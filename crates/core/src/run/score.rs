@@ -10,7 +10,7 @@ use super::basis::Basis;
 use super::conditions::Conditions;
 use super::names::{EvalNames, score_step};
 use super::versioned::{JsonError, MAX_JSON_BYTES, versioned};
-use crate::config::{FloatType, Tta, WeightSet};
+use crate::config::{FloatType, ImageSize, Tta, WeightSet};
 use crate::migrations::parse_score;
 use crate::units::{Step, WallTime};
 
@@ -101,7 +101,7 @@ pub struct Score {
     pub status: Status,
     /// Why it was not scored.
     pub reason: Option<String>,
-    pub image_size: usize,
+    pub image_size: ImageSize,
     /// What `wall_hours` count from.
     pub started_at: Option<WallTime>,
     pub wall_hours: Option<f64>,

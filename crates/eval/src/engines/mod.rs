@@ -16,7 +16,7 @@ pub use graph::Planner;
 pub use onnx::Onnx;
 pub use timed::TimedClassifier;
 
-use dawnwatch_core::config::{ModelSpec, parse_image_size};
+use dawnwatch_core::config::{ImageSize, ModelSpec};
 use dawnwatch_models::builtin::Weights;
 
 use super::classifier::Classifier;
@@ -41,13 +41,13 @@ pub enum Model {
 
 impl Model {
     /// The only size that it takes, if there is one.
-    pub fn fixed_image_size(&self) -> Option<usize> {
-        let size = match self {
-            Self::Onnx(onnx) => onnx.input.height?,
+    pub fn fixed_image_size(&self) -> Option<ImageSize> {
+        let [height, width] = match self {
+            Self::Onnx(onnx) => [onnx.input.height?, onnx.input.width?],
             Self::Tflite(tflite) => tflite.size,
             Self::Network { .. } | Self::Described { .. } | Self::LeftToCommand => return None,
         };
-        parse_image_size(&size.to_string()).ok()
+        ImageSize::checked(height, width)
     }
 
     pub fn takes_bytes(&self) -> bool {
@@ -55,7 +55,7 @@ impl Model {
     }
 
     /// Whether it is sure to run on whichever device and in whichever type it is given.
-    pub fn follows_the_device(&self, size: usize) -> bool {
+    pub fn follows_the_device(&self, size: ImageSize) -> bool {
         match self {
             Self::Network { .. } => true,
             Self::Onnx(onnx) => onnx.import(size).is_ok(),
@@ -63,19 +63,19 @@ impl Model {
         }
     }
 
-    pub fn into_classifier(self, planner: &mut Planner, size: usize) -> Result<Box<dyn Classifier>> {
+    pub fn into_classifier(self, planner: &mut Planner, size: ImageSize) -> Result<Box<dyn Classifier>> {
         match self {
             Self::Network { weights, .. } => {
                 let (graph, weights) = weights.into_graph(size);
                 Ok(Box::new(planner.classifier(graph, weights, 1)?))
             }
             Self::Onnx(onnx) => Ok(Box::new(onnx.into_classifier(planner, size)?)),
-            Self::Tflite(tflite) if tflite.size == size => {
+            Self::Tflite(tflite) if tflite.size == size.sides() => {
                 Ok(Box::new(planner.classifier(tflite.graph, tflite.weights, 1)?))
             }
             Self::Tflite(tflite) => bail!(
                 "its input is fixed at {} pixels, but it is to be scored at {size}; export it with that --image_size",
-                tflite.size
+                ImageSize::from(tflite.size)
             ),
             Self::Described { network, weights } => network.classifier(weights, planner, size),
             Self::LeftToCommand => bail!("only --eval_command can score it"),

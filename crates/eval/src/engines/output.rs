@@ -1,6 +1,7 @@
 //! From a classifier's first output to logits.
 
 use anyhow::{Context, Result, ensure};
+use dawnwatch_core::config::ImageSize;
 use rten::Value;
 
 use crate::classifier::{Batching, Classifier, ComputedBy};
@@ -73,8 +74,8 @@ pub struct Converted {
 
 impl Converted {
     /// `last_operator` is ONNX's name for it.
-    pub fn new(inner: Box<dyn Classifier>, last_operator: Option<&str>, size: usize) -> Result<Self> {
-        let sample = inner.logits(vec![0.0; size * size * 3], [1, size, size, 3])?;
+    pub fn new(inner: Box<dyn Classifier>, last_operator: Option<&str>, size: ImageSize) -> Result<Self> {
+        let sample = inner.logits(vec![0.0; size.rgb_len()], size.batch_dims(1))?;
         Ok(Self { inner, outputs: OutputForm::of(last_operator, &sample) })
     }
 }

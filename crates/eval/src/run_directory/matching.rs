@@ -4,6 +4,7 @@
 
 use std::collections::HashMap;
 
+use dawnwatch_core::config::ImageSize;
 use dawnwatch_core::run::score::Tally;
 use dawnwatch_runs::resolve::Candidate;
 use dawnwatch_runs::trainers::interface::ReportedAccuracy;
@@ -31,7 +32,7 @@ pub struct Matcher<'a> {
     pub validation: &'a Validation,
     pub planner: Planner,
     /// By checkpoint and size, as they are made.
-    pub classifiers: HashMap<(usize, usize), Option<Box<dyn Classifier>>>,
+    pub classifiers: HashMap<(usize, ImageSize), Option<Box<dyn Classifier>>>,
 }
 
 /// How near a candidate comes to the trainer's numbers.

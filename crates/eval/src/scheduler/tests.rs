@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
-use dawnwatch_core::config::{DataRecord, DataSource, Overrides, PhaseList, Recipe, RecipeName, RunConfig};
+use dawnwatch_core::config::{DataRecord, DataSource, ImageSize, Overrides, PhaseList, Recipe, RecipeName, RunConfig};
 use dawnwatch_core::run::names::{self, EvalNames};
 use dawnwatch_core::run::run_file::RunFile;
 use dawnwatch_core::units::{Step, WallTime};
@@ -97,7 +97,7 @@ impl Run {
             run_id: self.file.run_id.clone(),
             step: Step(step),
             epoch: step as f64,
-            image_size: 8,
+            image_size: ImageSize::square(8),
             saved_at: self.file.started_at.plus_hours(step as f64),
             train_seconds: 3600.0 * step as f64,
             model: self.file.config.model.clone(),

@@ -1,5 +1,6 @@
 //! What every way of scoring is given.
 
+use dawnwatch_core::config::ImageSize;
 use dawnwatch_core::progress::OnProgress;
 use dawnwatch_core::units::Step;
 
@@ -8,6 +9,6 @@ pub struct ScoreRequest<'a> {
     pub path: &'a str,
     /// `None` for `--checkpoint`.
     pub step: Option<Step>,
-    pub image_size: usize,
+    pub image_size: ImageSize,
     pub on_progress: OnProgress<'a>,
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use dawnwatch_core::config::{Preprocessing, Tta};
+use dawnwatch_core::config::{ImageSize, Preprocessing, Tta};
 use dawnwatch_core::run::conditions::DataId;
 use dawnwatch_core::run::score::Tally;
 use dawnwatch_data::{Cache, DataSet, Pixels, ReadError, SharedImages, crop_and_resize, evenly_spaced_indices};
@@ -20,11 +20,11 @@ use crate::settings::ScoringSettings;
 /// Copies of the images that stand in for them at small sizes.
 pub struct SmallCopies {
     images: SharedImages,
-    up_to: usize,
+    up_to: ImageSize,
 }
 
 impl SmallCopies {
-    pub fn of(data: DataSet, up_to: usize) -> Option<Self> {
+    pub fn of(data: DataSet, up_to: ImageSize) -> Option<Self> {
         data.validation.map(|images| Self { images, up_to })
     }
 }
@@ -79,7 +79,7 @@ pub struct Validation {
     /// Holds `None` for a bad image that is skipped.
     cache: Cache<Option<ResizedImage>>,
     /// Only one size is cached, since a run does not go back to an earlier one.
-    cached_size: Option<usize>,
+    cached_size: Option<ImageSize>,
 }
 
 impl Validation {
@@ -180,14 +180,14 @@ impl Validation {
         Ok(DataId::Images { fingerprint, small_copies })
     }
 
-    fn images_at(&self, size: usize) -> &SharedImages {
+    fn images_at(&self, size: ImageSize) -> &SharedImages {
         match &self.small {
-            Some(small) if size <= small.up_to => &small.images,
+            Some(small) if size.fits_within(small.up_to) => &small.images,
             _ => &self.images,
         }
     }
 
-    pub fn image_name(&self, index: usize, size: usize) -> String {
+    pub fn image_name(&self, index: usize, size: ImageSize) -> String {
         self.images_at(size).name(index)
     }
 
@@ -205,7 +205,7 @@ impl Validation {
     pub fn score(
         &mut self,
         classifier: &dyn Classifier,
-        size: usize,
+        size: ImageSize,
         on_progress: &(dyn Fn(usize) + Sync),
     ) -> Result<(Tally, Vec<Prediction>)> {
         if self.cached_size != Some(size) {
@@ -228,7 +228,7 @@ impl Validation {
     fn classify_all(
         &self,
         classifier: &dyn Classifier,
-        size: usize,
+        size: ImageSize,
         on_progress: &(dyn Fn(usize) + Sync),
     ) -> Result<Vec<Prediction>> {
         let Batching { images: batch_size, workers } = classifier.batching();
@@ -263,7 +263,7 @@ impl Validation {
         Ok(predictions)
     }
 
-    fn classify_batch(&self, classifier: &dyn Classifier, batch: &[usize], size: usize) -> Result<Vec<Prediction>> {
+    fn classify_batch(&self, classifier: &dyn Classifier, batch: &[usize], size: ImageSize) -> Result<Vec<Prediction>> {
         let has_spare_cores = classifier.batching().workers < rayon::current_num_threads();
         let resized: Vec<_> = if has_spare_cores {
             batch.par_iter().map(|&index| self.resized(index, size)).collect::<Result<_>>()?
@@ -276,7 +276,7 @@ impl Validation {
             return Ok(Vec::new());
         }
         let classes = classifier.classes();
-        let mut values = Vec::with_capacity(readable.len() * size * size * 3);
+        let mut values = Vec::with_capacity(readable.len() * size.rgb_len());
         for &(index, image) in &readable {
             ensure!(
                 image.label < classes,
@@ -292,7 +292,11 @@ impl Validation {
     }
 
     /// Passes on each image as a network is given it, and its label.
-    pub fn for_each_input(&mut self, size: usize, mut visit: impl FnMut(&[f32], usize) -> Result<()>) -> Result<()> {
+    pub fn for_each_input(
+        &mut self,
+        size: ImageSize,
+        mut visit: impl FnMut(&[f32], usize) -> Result<()>,
+    ) -> Result<()> {
         self.cache = Cache::new(self.images.len(), 0);
         self.cached_size = Some(size);
         for &index in &self.chosen {
@@ -305,7 +309,7 @@ impl Validation {
         Ok(())
     }
 
-    fn resized(&self, index: usize, size: usize) -> Result<Arc<Option<ResizedImage>>> {
+    fn resized(&self, index: usize, size: ImageSize) -> Result<Arc<Option<ResizedImage>>> {
         self.cache.get_or_load(index, || match self.images_at(size).read(index, self.preprocessing.exif_transpose) {
             Ok(example) => {
                 let pixels = crop_and_resize(&example.image, &self.preprocessing, size);

@@ -1,7 +1,7 @@
 //! Test-time augmentation: averaging logits over several views of an image.
 
 use anyhow::Result;
-use dawnwatch_core::config::Tta;
+use dawnwatch_core::config::{ImageSize, Tta};
 use dawnwatch_data::{mirror, shift_with_reflection};
 use dawnwatch_kernels::on_this_thread;
 
@@ -29,27 +29,27 @@ const MIRRORED_AND_SHIFTED: [View; 5] = [
 ];
 
 impl View {
-    fn append(self, image: &[f32], size: usize, values: &mut Vec<f32>) {
+    fn append(self, image: &[f32], size: ImageSize, values: &mut Vec<f32>) {
         let start = values.len();
         values.extend_from_slice(image);
         if self.shift != 0 {
-            shift_with_reflection(&mut values[start..], size, [self.shift; 2]);
+            shift_with_reflection(&mut values[start..], size.width, [self.shift; 2]);
         }
         if self.is_mirrored {
-            mirror(&mut values[start..], size);
+            mirror(&mut values[start..], size.width);
         }
     }
 }
 
-/// `images` are normalised, and each is `[size, size, 3]`.
-pub fn logits(classifier: &dyn Classifier, tta: Tta, images: Vec<f32>, size: usize) -> Result<Vec<f32>> {
+/// `images` are normalised, and each is `[height, width, 3]`.
+pub fn logits(classifier: &dyn Classifier, tta: Tta, images: Vec<f32>, size: ImageSize) -> Result<Vec<f32>> {
     let views: &[View] = match tta {
         Tta::None => return classify(classifier, images, size),
         Tta::Flip => &MIRRORED,
         Tta::Selective => &MIRRORED_AND_SHIFTED,
     };
     let classes = classifier.classes();
-    let image_len = size * size * 3;
+    let image_len = size.rgb_len();
     let mut logits = classify(classifier, images.clone(), size)?;
     let own_weight = 1.0 - views.iter().map(|view| view.weight).sum::<f32>();
     let mut further = Vec::new();
@@ -75,8 +75,8 @@ pub fn logits(classifier: &dyn Classifier, tta: Tta, images: Vec<f32>, size: usi
     Ok(logits)
 }
 
-fn classify(classifier: &dyn Classifier, images: Vec<f32>, size: usize) -> Result<Vec<f32>> {
-    let dims = [images.len() / (size * size * 3), size, size, 3];
+fn classify(classifier: &dyn Classifier, images: Vec<f32>, size: ImageSize) -> Result<Vec<f32>> {
+    let dims = size.batch_dims(images.len() / size.rgb_len());
     match classifier.batching().workers {
         1 => classifier.logits(images, dims),
         // Several workers fill the cores by themselves.

@@ -102,10 +102,10 @@ impl<'a> Importer<'a> {
         files: &'a ExternalFiles,
         input: &'a ImageInput,
         images: usize,
-        size: usize,
+        size @ [height, width]: [usize; 2],
         luma: [f32; 3],
     ) -> Result<Self> {
-        let shape = vec![images, size, size, 3];
+        let shape = vec![images, height, width, 3];
         check_shape(&shape)?;
         let mut importer = Self {
             graph: Graph::new(len_of(&shape)),
@@ -123,7 +123,7 @@ impl<'a> Importer<'a> {
         let mut pixels = Graph::INPUT;
         if !matches!(input.channels, Channels::First(3) | Channels::Last(3)) {
             let inputs = [pixels, graph.add(Op::Literal(luma.into()), &[]), graph.filled(0.0, 1)];
-            let conv = Convolution::linear(images * size * size, 3, 1);
+            let conv = Convolution::linear(images * height * width, 3, 1);
             pixels = graph.add(Op::layer(conv), &inputs);
         }
         if input.takes_bytes {

@@ -53,20 +53,19 @@ impl ImageInput {
             [batch, count @ (Some(1 | 3) | None), height, width] => {
                 (batch, height, width, Channels::First(count.unwrap_or(3)))
             }
-            [batch, height, width] if height == width && height.is_some() && batch != Some(3) => {
-                (batch, height, width, Channels::None)
-            }
+            // A first or last axis of three would be the channels of one image.
+            [batch, height @ Some(_), width @ Some(4..)] if batch != Some(3) => (batch, height, width, Channels::None),
             _ => return None,
         };
         Some(Self { name: input.name.clone(), batch, height, width, channels, takes_bytes })
     }
 
-    /// Its shape for these square images.
-    pub fn shape(&self, images: usize, size: usize) -> Vec<usize> {
+    /// Its shape for these images.
+    pub fn shape(&self, images: usize, [height, width]: [usize; 2]) -> Vec<usize> {
         match self.channels {
-            Channels::First(count) => vec![images, count, size, size],
-            Channels::Last(count) => vec![images, size, size, count],
-            Channels::None => vec![images, size, size],
+            Channels::First(count) => vec![images, count, height, width],
+            Channels::Last(count) => vec![images, height, width, count],
+            Channels::None => vec![images, height, width],
         }
     }
 }

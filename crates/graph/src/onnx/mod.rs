@@ -72,12 +72,12 @@ impl Weight for Values {
     }
 }
 
-/// The graph takes RGB images of `size` pixels. For a model that takes grey ones, it weighs the colours by `luma`.
+/// The graph takes RGB images of `size`, height first. If the model takes grey ones, it weighs the colours by `luma`.
 pub fn import(
     model: &Model,
     files: &ExternalFiles,
     input: &ImageInput,
-    size: usize,
+    size: [usize; 2],
     luma: [f32; 3],
 ) -> Result<Imported> {
     let with_images = |images| Importer::new(model, files, input, images, size, luma)?.finish(&model.graph);

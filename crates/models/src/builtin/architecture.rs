@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use dawnwatch_core::config::ImageSize;
 use dawnwatch_graph::Sliding;
 use dawnwatch_kernels::{ConvShape, GlobalPool, Nonlinearity, UnitShape, Window};
 
@@ -142,17 +143,20 @@ impl Architecture {
         unit > 0 || self.initialization != Initialization::Whitened
     }
 
-    /// Each unit's shape for a batch of square images, in the order of `units`.
-    pub fn shapes(&self, batch: usize, size: usize) -> Vec<UnitShape> {
+    /// Each unit's shape for a batch of images, in the order of `units`.
+    pub fn shapes(&self, batch: usize, size: ImageSize) -> Vec<UnitShape> {
         let mut tracer = ShapeTracer { architecture: self, shapes: BTreeMap::new() };
-        self.run(&mut tracer, [batch, size, size, 3]);
+        self.run(&mut tracer, size.batch_dims(batch));
         tracer.shapes.into_values().collect()
     }
 
     /// Bytes of activations that one training step keeps for its backward pass.
     pub fn training_bytes(&self, batch: usize, size: usize) -> u64 {
-        let lens: Vec<_> =
-            self.shapes(batch, size).iter().map(|shape| shape.normalised_pixels() * shape.conv.outputs).collect();
+        let lens: Vec<_> = self
+            .shapes(batch, ImageSize::square(size))
+            .iter()
+            .map(|shape| shape.normalised_pixels() * shape.conv.outputs)
+            .collect();
         let convolved: usize = lens.iter().sum();
         let residual_blocks = self.blocks.iter().filter(|block| block.shortcut != Shortcut::Absent);
         let block_outputs: usize = residual_blocks.map(|block| lens[block.last_unit()]).sum();

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use dawnwatch_core::config::ImageSize;
 use dawnwatch_graph::{self as graph, Arithmetic, Convolution, Function, Graph, Id, Op, Pooling, Reduction};
 use dawnwatch_kernels::{GlobalPool, Nonlinearity, UnitShape};
 
@@ -10,10 +11,10 @@ use super::wiring::{Layers, Wiring};
 
 impl Weights {
     /// For images of exactly `size`.
-    pub fn into_graph(self, size: usize) -> (Graph, graph::Weights) {
+    pub fn into_graph(self, size: ImageSize) -> (Graph, graph::Weights) {
         let Folded { architecture, units, classifier } = self.folded();
         let shapes = architecture.shapes(1, size);
-        let mut builder = Builder { graph: Graph::new(size * size * 3), weights: Vec::new(), shapes, units };
+        let mut builder = Builder { graph: Graph::new(size.rgb_len()), weights: Vec::new(), shapes, units };
         let last_map = architecture.run(&mut builder, Graph::INPUT);
 
         let features = architecture.features();

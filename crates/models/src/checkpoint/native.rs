@@ -5,7 +5,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::Context;
-use dawnwatch_core::config::{Layout, ModelSpec, Preprocessing};
+use dawnwatch_core::config::{ImageSize, Layout, ModelSpec, Preprocessing};
 use dawnwatch_core::units::{Step, WallTime};
 use dawnwatch_storage::{Entry, Storage};
 use safetensors::tensor::TensorView;
@@ -27,7 +27,7 @@ pub struct Metadata {
     pub run_id: String,
     pub step: Step,
     pub epoch: f64,
-    pub image_size: usize,
+    pub image_size: ImageSize,
     pub saved_at: WallTime,
     pub train_seconds: f64,
     pub model: ModelSpec,
@@ -214,7 +214,7 @@ mod tests {
             run_id: "run".into(),
             step: Step(7),
             epoch: 0.7,
-            image_size: 16,
+            image_size: ImageSize::square(16),
             saved_at: WallTime::from_unix_seconds(1_800_000_000.123_456),
             train_seconds: 3.25,
             model: ModelSpec::Described(Layout::tpu(18)),

@@ -1,6 +1,6 @@
 //! An export's `config.json`: our exact preprocessing, and the nearest that timm's keys can express.
 
-use dawnwatch_core::config::{Framing, Interpolation, Normalization};
+use dawnwatch_core::config::{Fit, Interpolation, Normalization};
 use serde_json::{Value, json};
 
 use crate::checkpoint::native::Metadata;
@@ -30,12 +30,16 @@ fn timm_config(metadata: &Metadata) -> Value {
         Interpolation::TfBicubic => Interpolation::Bicubic,
         other => other,
     };
-    let is_squashed = matches!(preprocessing.framing, Framing::Squash { .. } | Framing::SquashRoundedDown { .. });
+    let crop_mode = match preprocessing.framing.resizing(*image_size).map(|resizing| resizing.fit) {
+        Some(Fit::Squash) => "squash",
+        Some(Fit::Inside) => "border",
+        Some(Fit::ShorterSide | Fit::Cover) | None => "center",
+    };
     let mut config = json!({
-        "input_size": [3, image_size, image_size],
+        "input_size": [3, image_size.height, image_size.width],
         "interpolation": interpolation,
         "crop_pct": preprocessing.framing.crop_pct(*image_size),
-        "crop_mode": if is_squashed { "squash" } else { "center" },
+        "crop_mode": crop_mode,
         "num_classes": classes.len(),
         "first_conv": "conv1",
         "classifier": "fc",

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use dawnwatch_core::config::{DataSource, parse_image_size};
+use dawnwatch_core::config::{DataSource, ImageSize};
 use dawnwatch_data::{
     ClassList, DataSet, FolderRule, Format, Images, Purpose, ReadError, Request, evenly_spaced_indices,
 };
@@ -49,8 +49,8 @@ pub struct ImageFacts {
 /// What a sample of the validation images has in common.
 #[derive(Clone, Copy, Default)]
 pub struct ImageSizes {
-    /// If all are squares of one size.
-    pub common_side: Option<usize>,
+    /// If all have one size.
+    pub common_size: Option<ImageSize>,
     /// The largest of their shorter sides, if all are small.
     pub small_side: Option<usize>,
 }
@@ -64,21 +64,20 @@ impl ImageSizes {
                 Err(ReadError::BadImage { .. }) => continue,
                 Err(ReadError::Failed(error)) => return Err(error),
             };
-            if width.max(height) > LARGEST_WHOLE_SIDE
-                && (width != height || sizes.iter().any(|&size| size != [width; 2]))
-            {
+            sizes.push([height, width]);
+            let is_large = |size: &[usize; 2]| size.iter().any(|&side| side > LARGEST_WHOLE_SIDE);
+            if sizes[0] != [height, width] && sizes.iter().any(is_large) {
                 return Ok(Self::default());
             }
-            sizes.push([width, height]);
         }
-        let first_side = sizes.first().map(|&[width, _]| width);
+        let common_size = sizes.first().filter(|first| sizes.iter().all(|size| size == *first));
         let are_small = sizes.as_flattened().iter().all(|&side| side <= LARGEST_WHOLE_SIDE);
-        let is_usable = |side: &usize| parse_image_size(&side.to_string()).is_ok();
+        let is_usable = |&side: &usize| ImageSize::checked(side, side).is_some();
         Ok(Self {
-            common_side: first_side.filter(|&side| sizes.iter().all(|&size| size == [side; 2])).filter(is_usable),
+            common_size: common_size.and_then(|&[height, width]| ImageSize::checked(height, width)),
             small_side: sizes
                 .iter()
-                .map(|&[width, height]| width.min(height))
+                .map(|&[height, width]| width.min(height))
                 .max()
                 .filter(|_| are_small)
                 .filter(is_usable),

@@ -8,7 +8,7 @@ pub mod stored;
 
 use std::collections::BTreeMap;
 
-use dawnwatch_core::config::Preprocessing;
+use dawnwatch_core::config::{ImageSize, Preprocessing};
 use dawnwatch_core::run::run_file::RunFile;
 use dawnwatch_core::units::Step;
 
@@ -31,7 +31,7 @@ pub struct Evidence {
     pub network: Option<NetworkFacts>,
     pub images: Option<ImageFacts>,
     /// The candidate that reproduces the trainer's accuracy, if one does, with its image size.
-    pub matched: Option<Option<(Preprocessing, usize)>>,
+    pub matched: Option<Option<(Preprocessing, ImageSize)>>,
 }
 
 /// What is to be scored.

@@ -1,6 +1,7 @@
 //! What a checkpoint's tensors and its network tell.
 
 use anyhow::{Context, Result};
+use dawnwatch_core::config::ImageSize;
 use dawnwatch_models::checkpoint::sidecar::Sidecar;
 use dawnwatch_models::checkpoint::tensors::TensorFiles;
 use dawnwatch_models::checkpoint::weights::{self, ReadError};
@@ -40,9 +41,9 @@ pub struct NetworkFacts {
     /// timm's preprocessing for the architecture, or `Null`.
     pub timm_defaults: Value,
     /// The only size that a described network takes.
-    pub described_size: Option<usize>,
+    pub described_size: Option<ImageSize>,
     /// The size that the opened checkpoint was trained at, or the only one that its graph takes.
-    pub own_size: Option<usize>,
+    pub own_size: Option<ImageSize>,
     /// Whether it takes bytes, and so normalises them itself.
     pub takes_bytes: bool,
 }

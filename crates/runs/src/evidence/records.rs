@@ -1,7 +1,7 @@
 //! What is recorded in and beside one checkpoint.
 
 use anyhow::{Context, Result};
-use dawnwatch_core::config::WeightSet;
+use dawnwatch_core::config::{ImageSize, WeightSet};
 use dawnwatch_core::run::run_file::RunFile;
 use dawnwatch_models::checkpoint::sidecar::Sidecar;
 use dawnwatch_models::checkpoint::{Kind, Location, folder_of};
@@ -23,7 +23,7 @@ pub struct Records {
     /// What the JSON files beside the checkpoint say.
     pub sidecar: Sidecar,
     /// The size that the checkpoint holds, if it can differ from the next one's.
-    pub own_size: Option<usize>,
+    pub own_size: Option<ImageSize>,
     /// The weights that the trainer validates, if the checkpoint has several sets.
     pub validated_weights: Option<WeightSet>,
 }

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use dawnwatch_core::config::Origin;
+use dawnwatch_core::config::{ImageSize, Origin};
 use dawnwatch_core::run::basis::{Basis, Topic};
 use dawnwatch_core::run::conditions::Conditions;
 use dawnwatch_core::run::names::EvalNames;
@@ -34,7 +34,7 @@ pub struct StoredRows {
     pub basis: Option<Basis>,
     pub step: Step,
     pub epoch: f64,
-    pub image_size: usize,
+    pub image_size: ImageSize,
     pub started_at: Option<WallTime>,
     /// The version of its file, if it got hours.
     pub timed_version: Option<u64>,

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use dawnwatch_core::config::{Preprocessing, WeightSet};
+use dawnwatch_core::config::{ImageSize, Preprocessing, WeightSet};
 use dawnwatch_core::run::run_file::RunFile;
 use dawnwatch_models::checkpoint::NetworkRecipe;
 
@@ -52,7 +52,7 @@ pub enum NetworkSource {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Candidate {
     pub preprocessing: Preprocessing,
-    pub size: usize,
+    pub size: ImageSize,
     /// In how many ways it differs from the assumption.
     pub changes: usize,
 }

@@ -1,6 +1,6 @@
 //! The preprocessing that a run does not record may be found from the accuracy that it does. This says what to try.
 
-use dawnwatch_core::config::{Framing, Interpolation, Normalization, Origin, Preprocessing, Sourced};
+use dawnwatch_core::config::{Framing, ImageSize, Interpolation, Normalization, Origin, Preprocessing, Sourced};
 
 use super::inputs::{Candidate, Inputs, Need};
 use super::schedule::Schedule;
@@ -8,7 +8,7 @@ use super::spec::{DataSpec, Transform};
 use crate::evidence::images::ImageSizes;
 
 const MAX_CANDIDATES: usize = 48;
-const USUAL_SIZES: [usize; 3] = [224, 128, 64];
+const USUAL_SIZES: [ImageSize; 3] = [ImageSize::square(224), ImageSize::square(128), ImageSize::square(64)];
 const SQUASH: Framing = Framing::Squash { crop_pct: 1.0 };
 const FRAMINGS: [Framing; 3] = [Framing::Centre { crop_pct: 0.875 }, Framing::Centre { crop_pct: 1.0 }, SQUASH];
 
@@ -82,24 +82,25 @@ fn choices<T: Copy + PartialEq>(part: &Sourced<T>, may_change: bool, others: imp
 fn candidates(transform: &Transform, sizes: ImageSizes) -> Vec<Candidate> {
     let Transform { size: first_size, framing, interpolation, normalization, .. } = transform;
     let first = transform.preprocessing();
-    let of_data_set: &[Normalization] = match sizes.common_side {
-        Some(28) => &MNIST,
-        Some(32) => &CIFAR,
+    let of_data_set: &[Normalization] = match sizes.common_size.map(ImageSize::sides) {
+        Some([28, 28]) => &MNIST,
+        Some([32, 32]) => &CIFAR,
         _ => &[],
     };
     let usual = [Normalization::IMAGENET, HALVES].into_iter().chain(of_data_set.iter().copied()).chain([UNSCALED]);
     let normalizations = choices(normalization, is_open(transform, normalization), usual);
     let usual = [Interpolation::Bilinear, Interpolation::Bicubic];
     let filters = choices(interpolation, is_open(transform, interpolation), usual);
-    let usual = sizes.common_side.into_iter().chain(USUAL_SIZES);
+    let usual = sizes.common_size.into_iter().chain(USUAL_SIZES);
     let mut candidates = Vec::new();
     for size in choices(first_size, first_size.origin == Origin::Assumed, usual) {
         for framing in choices(framing, is_open(transform, framing), FRAMINGS) {
-            // Where the images are squares, squashing is cropping. If they have the size too, no filter is applied.
-            if sizes.common_side.is_some() && framing == SQUASH && framing != first.framing {
+            // Squashing squares to a square is cropping. If images have the size already, no filter is applied.
+            let are_square = sizes.common_size.is_some_and(ImageSize::is_square) && size.is_square();
+            if are_square && framing == SQUASH && framing != first.framing {
                 continue;
             }
-            let is_resized = sizes.common_side != Some(size) || framing.crop_pct(size) < 1.0;
+            let is_resized = sizes.common_size != Some(size) || framing.crop_pct(size) != 1.0;
             for &interpolation in &filters[..if is_resized { filters.len() } else { 1 }] {
                 for &normalization in &normalizations {
                     let changed = [

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, anyhow, ensure};
-use dawnwatch_core::config::{PhaseBoundary, PhaseList, Recipe, RecipeName, Sourced, step_at};
+use dawnwatch_core::config::{ImageSize, PhaseBoundary, PhaseList, Recipe, RecipeName, Sourced, step_at};
 use dawnwatch_core::run::conditions::SizeRule;
 use dawnwatch_core::units::Step;
 
@@ -28,7 +28,7 @@ pub struct Schedule {
     pub epoch_size: Option<EpochSize>,
     /// The steps in an epoch as the trainer counted them for its phases. It need not be whole.
     steps_per_phase_epoch: Option<f64>,
-    phases: Option<PhaseList>,
+    phases: Option<PhaseList<ImageSize>>,
     boundary: PhaseBoundary,
     last_step: Option<Step>,
     /// Only where the last step cannot be worked out from it.
@@ -108,7 +108,9 @@ impl Schedule {
                 PhaseBoundary::Own => trainers_steps,
                 PhaseBoundary::Next => whole_steps,
             },
-            phases: one_size.or(given.phases.clone()).or(recipe.and_then(|recipe| recipe.fixed_phases())),
+            phases: one_size
+                .or(given.phases.clone())
+                .or(recipe.and_then(|recipe| recipe.fixed_phases()).map(PhaseList::of_squares)),
             boundary: flags.boundary,
             last_step: given.last_step.into_iter().chain(step_of_last_epoch).min(),
             last_epoch: if trainers_steps.is_none() { last_epoch } else { None },
@@ -132,16 +134,16 @@ impl Schedule {
     }
 
     /// `None` if no flag gives one.
-    pub fn image_size(&self, found: &NumberedFile, epoch: f64) -> Option<usize> {
+    pub fn image_size(&self, found: &NumberedFile, epoch: f64) -> Option<ImageSize> {
         let (step, steps_per_epoch) = match (found.step, self.steps_per_phase_epoch) {
             (Some(step), Some(steps_per_epoch)) => (step, steps_per_epoch),
             _ => (step_at(epoch, NOMINAL_STEPS_PER_EPOCH), NOMINAL_STEPS_PER_EPOCH),
         };
-        Some(self.phases.as_ref()?.in_steps(steps_per_epoch).size_at(step, self.boundary))
+        Some(self.phases.as_ref()?.size_at(step, steps_per_epoch, self.boundary))
     }
 
     /// The same, of the run's first checkpoint.
-    pub(super) fn first_image_size(&self, directory: &Directory) -> Option<usize> {
+    pub(super) fn first_image_size(&self, directory: &Directory) -> Option<ImageSize> {
         let (first, _) = &directory.first;
         self.image_size(first, self.epoch(first, &directory.checkpoints).unwrap_or(0.0))
     }
@@ -157,7 +159,7 @@ impl Schedule {
     }
 
     /// The largest size that `--data_dir_small` serves: that of the first of several phases.
-    pub fn small_copies_up_to(&self) -> Option<usize> {
+    pub fn small_copies_up_to(&self) -> Option<ImageSize> {
         match self.phases.as_ref()?.0[..] {
             [(_, first_size), _, ..] => Some(first_size),
             _ => None,
@@ -165,7 +167,7 @@ impl Schedule {
     }
 
     /// `configured_size` is the size where no flag gives one, unless that is left to the checkpoints.
-    pub fn size_rule(&self, configured_size: Option<usize>) -> SizeRule {
+    pub fn size_rule(&self, configured_size: Option<ImageSize>) -> SizeRule {
         match (&self.phases, configured_size) {
             (Some(phases), _) => SizeRule::of_phases(phases, self.boundary),
             (None, Some(pixels)) => SizeRule::Fixed { pixels },

@@ -1,6 +1,8 @@
 //! How a run is scored. It is settled once, and never changes.
 
-use dawnwatch_core::config::{DataSource, Framing, Interpolation, Normalization, Preprocessing, Sourced, Tta};
+use dawnwatch_core::config::{
+    DataSource, Framing, ImageSize, Interpolation, Normalization, Preprocessing, Sourced, Tta,
+};
 use dawnwatch_core::run::basis::{Basis, Statement, Topic};
 use dawnwatch_core::run::conditions::{Conditions, DataId, HoursFrom, Method, ScoredBy, SizeRule};
 use dawnwatch_core::run::run_file::RunFile;
@@ -31,7 +33,7 @@ pub struct RunSpec {
 #[derive(Clone, Debug)]
 pub struct Transform {
     /// For checkpoints that neither a phase nor they themselves give another.
-    pub size: Sourced<usize>,
+    pub size: Sourced<ImageSize>,
     pub framing: Sourced<Framing>,
     pub interpolation: Sourced<Interpolation>,
     pub normalization: Sourced<Normalization>,
@@ -51,7 +53,7 @@ pub enum DataSpec {
     Images {
         request: DataRequest,
         /// With the largest size that they are used for.
-        small_copies: Option<Box<(DataRequest, usize)>>,
+        small_copies: Option<Box<(DataRequest, ImageSize)>>,
         /// Whether the last layer may be wider than the data needs.
         allows_spare_outputs: bool,
     },

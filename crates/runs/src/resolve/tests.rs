@@ -5,7 +5,7 @@ mod case;
 use std::time::UNIX_EPOCH;
 
 use dawnwatch_core::config::{
-    Crop, DataRecord, DataSource, Interpolation, Preprocessing, Recipe, RecipeName, RunConfig, WeightSet,
+    Crop, DataRecord, DataSource, ImageSize, Interpolation, Preprocessing, Recipe, RecipeName, RunConfig, WeightSet,
 };
 use dawnwatch_core::run::run_file::RunFile;
 use dawnwatch_core::units::{Step, WallTime};
@@ -59,9 +59,9 @@ fn warnings(spec: RunSpec) -> String {
 fn the_crop() {
     check(said(Topic::Crop), &[
         (|_| {}, "centre crop of 0.875 (assumed; set it with --crop_pct)"),
-        (|case| case.images().sizes.common_side = Some(224), "centre crop of 1 (assumed; set it with --crop_pct)"),
+        (|case| case.images().sizes.common_size = Some(ImageSize::square(224)), "centre crop of 1 (assumed; set it with --crop_pct)"),
         // What was assumed for the earlier rows, though the images no longer suggest it.
-        (|case| { case.store_rows(); case.images().sizes.common_side = None }, "centre crop of 1 (assumed; set it with --crop_pct)"),
+        (|case| { case.store_rows(); case.images().sizes.common_size = None }, "centre crop of 1 (assumed; set it with --crop_pct)"),
         (|case| case.is_timm(json!({"model": "vit_tiny"})), "centre crop of 1 (assumed; set it with --crop_pct)"),
         (|case| { case.network().name = Some("a ViT".into()); case.network().timm_defaults = json!({"crop_pct": 0.9}) },
             "centre crop of 0.9 (from the defaults for a ViT)"),
@@ -78,13 +78,13 @@ fn the_crop() {
 fn a_match() {
     check(said(Topic::Crop), &[
         (|case| case.evidence.matched = None, "try 48 candidates"),
-        (|case| case.evidence.matched = Some(Some((centre(1.0), 224))), "centre crop of 1 (reproduces the trainer's accuracy)"),
+        (|case| case.evidence.matched = Some(Some((centre(1.0), ImageSize::square(224)))), "centre crop of 1 (reproduces the trainer's accuracy)"),
         // A record that the user's code may override yields to it, and one that it confirms keeps its origin.
         (|case| case.has_pickle(json!({"pytorch-lightning_version": "2", "hyper_parameters": {"crop_pct": 0.9}})),
             "centre crop of 1 (reproduces the trainer's accuracy)"),
-        (|case| case.evidence.matched = Some(Some((centre(0.9), 224))), "centre crop of 0.9 (from the hyperparameters)"),
+        (|case| case.evidence.matched = Some(Some((centre(0.9), ImageSize::square(224)))), "centre crop of 0.9 (from the hyperparameters)"),
         // Once it is stored, it is not looked for again, not even by another evaluation of the run.
-        (|case| { case.evidence.matched = Some(Some((centre(1.0), 224))); case.store_rows(); case.evidence.matched = None },
+        (|case| { case.evidence.matched = Some(Some((centre(1.0), ImageSize::square(224)))); case.store_rows(); case.evidence.matched = None },
             "centre crop of 1 (reproduces the trainer's accuracy)"),
         (|case| case.stored.of_default_name = case.stored.own.take(), "centre crop of 1 (reproduces the trainer's accuracy)"),
         (|case| case.flags.preprocessing.crop_pct = Some(Crop::Share(0.5)), "centre crop of 0.5 (from --crop_pct)"),
@@ -113,7 +113,7 @@ fn no_match_is_sought_where_the_trainers_accuracy_cannot_confirm_it() {
 #[rustfmt::skip]
 fn a_match_confirms_the_other_assumptions() {
     check(said(Topic::Classes), &[
-        (|case| case.evidence.matched = Some(Some((centre(1.0), 224))), "2, in the order cat, dog (reproduces the trainer's accuracy)"),
+        (|case| case.evidence.matched = Some(Some((centre(1.0), ImageSize::square(224)))), "2, in the order cat, dog (reproduces the trainer's accuracy)"),
         (|case| _ = case.store_rows(), "2, in the order cat, dog (reproduces the trainer's accuracy)"),
     ]);
 }
@@ -148,14 +148,15 @@ fn the_size() {
         (|_| {}, "224 pixels (assumed; set it with --image_size or --phases)"),
         (|case| case.images().sizes.small_side = Some(32), "32 pixels (assumed; set it with --image_size or --phases)"),
         (|case| { case.store_rows(); case.images().sizes.small_side = Some(28) }, "32 pixels (assumed; set it with --image_size or --phases)"),
-        (|case| case.network().described_size = Some(40), "40 pixels (from the network's input)"),
+        (|case| case.network().described_size = Some(ImageSize::square(40)), "40 pixels (from the network's input)"),
         (|case| case.is_timm(json!({"model": "resnet18", "img_size": 48})), "48 pixels (from the checkpoint's args)"),
-        (|case| case.evidence.records.sidecar = Sidecar { preprocessing: Some((centre(0.7), CONFIG)), image_size: Some(56), ..Sidecar::default() },
+        (|case| case.is_timm(json!({"model": "resnet18", "input_size": [3, 32, 64]})), "32x64 pixels (from the checkpoint's args)"),
+        (|case| case.evidence.records.sidecar = Sidecar { preprocessing: Some((centre(0.7), CONFIG)), image_size: Some(ImageSize::square(56)), ..Sidecar::default() },
             "56 pixels (from config.json)"),
-        (|case| case.evidence.records.own_size = Some(64), "64 pixels (from the checkpoint)"),
-        (|case| case.network().own_size = Some(72), "72 pixels (from the checkpoint)"),
+        (|case| case.evidence.records.own_size = Some(ImageSize::square(64)), "64 pixels (from the checkpoint)"),
+        (|case| case.network().own_size = Some(ImageSize::square(72)), "72 pixels (from the checkpoint)"),
         (|case| case.flags.schedule.phases = Some("0:80,5:88".parse().unwrap()), "phases 0:80,5:88 (from --image_size or --phases)"),
-        (|case| case.flags.image_size = Some(96), "96 pixels (from --image_size or --phases)"),
+        (|case| case.flags.image_size = Some(ImageSize::square(96)), "96 pixels (from --image_size or --phases)"),
     ]);
 }
 
@@ -196,7 +197,7 @@ fn the_exif_rotation() {
 #[rustfmt::skip]
 fn overriding_the_run_is_warned_of() {
     check(warnings, &[
-        (|case| { case.is_timm(json!({"model": "resnet18", "crop_pct": 0.8})); case.flags.image_size = Some(96) }, ""),
+        (|case| { case.is_timm(json!({"model": "resnet18", "crop_pct": 0.8})); case.flags.image_size = Some(ImageSize::square(96)) }, ""),
         (|case| case.flags.preprocessing.crop_pct = Some(Crop::Share(0.8)), ""),
         (|case| case.flags.preprocessing.crop_pct = Some(Crop::Squash), "--crop_pct overrides the crop from the checkpoint's args"),
     ]);
@@ -295,7 +296,7 @@ fn spare_outputs() {
         (|case| { case.images().has_training_part = false; case.flags.data.source = None }, "true"),
     ]);
     check(allowed, &[
-        (|case| case.evidence.matched = Some(Some((centre(1.0), 224))), "true"),
+        (|case| case.evidence.matched = Some(Some((centre(1.0), ImageSize::square(224)))), "true"),
         (|case| _ = case.store_rows(), "false"),
         (|case| case.store_rows().outputs = 1000, "true"),
     ]);

@@ -1,7 +1,7 @@
 //! The size, the crop, the filter and the normalisation of a validation image. [`Part::settle`] has their precedence.
 
-use anyhow::{Context, Error, Result};
-use dawnwatch_core::config::{Crop, Framing, Normalization, Origin, Preprocessing, Sourced};
+use anyhow::{Context, Error, Result, ensure};
+use dawnwatch_core::config::{Crop, Framing, ImageSize, Normalization, Origin, Preprocessing, Sourced};
 use dawnwatch_core::run::basis::Topic;
 use dawnwatch_core::run::conditions::ScoredBy;
 
@@ -13,7 +13,7 @@ use crate::trainers::interface::RecordedTransform;
 use crate::trainers::timm;
 
 /// The size that torchvision and TensorFlow score at.
-pub const USUAL_IMAGE_SIZE: usize = 224;
+pub const USUAL_IMAGE_SIZE: ImageSize = ImageSize::square(224);
 
 /// What each source says of one part.
 struct Part<T> {
@@ -84,13 +84,21 @@ pub fn resolve(inputs: &Inputs, schedule: Option<&Schedule>) -> Result<Transform
             .or(network.and_then(|it| it.described_size).map(|size| Sourced::recorded(size, "the network's input"))),
         earlier: earlier_size,
         usual: USUAL_IMAGE_SIZE,
-        suggested: sizes.small_side,
+        suggested: sizes.small_side.map(ImageSize::square),
     }
     .settle(inputs);
+    for (topic, cause) in &recorded.unsupported {
+        let is_needless = match topic {
+            Topic::Size => size.origin == Origin::Flag,
+            _ => flags.crop_pct.is_some() || inputs.flags.has_command(),
+        };
+        let (name, flag) = (topic.name(), topic.flag());
+        ensure!(is_needless, "cannot follow the {name} in {cause}. To score with another, give {flag}");
+    }
 
     let way = recorded.framing.as_ref().map_or(usual.framing, |framing| framing.value);
     // Images that are small, or have the network's size already, are used whole, unless the way has no share of its own.
-    let are_used_whole = (sizes.small_side.is_some() || sizes.common_side == Some(size.value)) && way != Framing::Tpu;
+    let are_used_whole = (sizes.small_side.is_some() || sizes.common_size == Some(size.value)) && way != Framing::Tpu;
     let framing = Part {
         topic: Topic::Crop,
         flag: flags.crop_pct.map(|crop| match crop {
@@ -141,7 +149,7 @@ pub fn resolve(inputs: &Inputs, schedule: Option<&Schedule>) -> Result<Transform
 }
 
 /// The size that the checkpoint itself holds.
-pub fn own_size(inputs: &Inputs) -> Option<usize> {
+pub fn own_size(inputs: &Inputs) -> Option<ImageSize> {
     inputs.evidence.network.as_ref().and_then(|network| network.own_size).or(inputs.records.own_size)
 }
 
@@ -174,7 +182,7 @@ fn recorded(inputs: &Inputs) -> RecordedTransform {
 }
 
 /// The preprocessing and the size of the rows that set the precedent.
-fn earlier(inputs: &Inputs) -> Option<(Preprocessing, usize)> {
+fn earlier(inputs: &Inputs) -> Option<(Preprocessing, ImageSize)> {
     let rows = inputs.precedent().filter(|_| inputs.flags.purpose == Purpose::Scoring)?;
     match rows.conditions.method.as_ref()?.scored_by {
         ScoredBy::BuiltIn { preprocessing, .. } => Some((preprocessing, rows.image_size)),

@@ -1,7 +1,7 @@
 //! `imagenet/main.py` of PyTorch's examples. It overwrites one file in its working directory, and saves no arguments.
 
 use anyhow::Result;
-use dawnwatch_core::config::{Origin, Preprocessing, Sourced};
+use dawnwatch_core::config::{ImageSize, Origin, Preprocessing, Sourced};
 use dawnwatch_data::FolderRule;
 use dawnwatch_models::checkpoint::{NetworkRecipe, architecture};
 use serde_json::Value;
@@ -10,7 +10,7 @@ use super::interface::{
     Conventions, Epoch, Facts, Places, RecordedTransform, ReportedAccuracy, RunRecord, StartTrace, Trainer,
 };
 
-const IMAGE_SIZE: usize = 224;
+const IMAGE_SIZE: ImageSize = ImageSize::square(224);
 
 pub struct ImagenetExample;
 

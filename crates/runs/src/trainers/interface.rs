@@ -4,7 +4,10 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use dawnwatch_core::config::{Framing, Interpolation, Normalization, Origin, Preprocessing, Sourced, WeightSet};
+use dawnwatch_core::config::{
+    Framing, ImageSize, Interpolation, Normalization, Origin, Preprocessing, Sourced, WeightSet,
+};
+use dawnwatch_core::run::basis::Topic;
 use dawnwatch_core::units::{Step, WallTime};
 use dawnwatch_data::{ClassList, FolderRule};
 use dawnwatch_models::checkpoint::NetworkRecipe;
@@ -173,7 +176,7 @@ pub struct Facts {
     pub steps_per_epoch: Option<f64>,
     pub saved_at: Option<WallTime>,
     /// The size to score it at, where that can change within a run.
-    pub image_size: Option<usize>,
+    pub image_size: Option<ImageSize>,
     pub accuracy: Option<ReportedAccuracy>,
     /// The highest top-1 up to this checkpoint, in percent.
     pub best_top1: Option<f64>,
@@ -230,7 +233,7 @@ pub struct RunRecord {
 /// How the trainer prepares a validation image. A part that is marked as assumed is only the trainer's usual one.
 #[derive(Clone, Default, PartialEq)]
 pub struct RecordedTransform {
-    pub size: Option<Sourced<usize>>,
+    pub size: Option<Sourced<ImageSize>>,
     pub framing: Option<Sourced<Framing>>,
     pub interpolation: Option<Sourced<Interpolation>>,
     pub normalization: Option<Sourced<Normalization>>,
@@ -240,10 +243,12 @@ pub struct RecordedTransform {
     pub blue_first: bool,
     /// Whether the user's own code comes between these values and the validation, and may do otherwise.
     pub may_be_overridden: bool,
+    /// A size or a crop that is recorded but cannot be followed, with the place and the cause.
+    pub unsupported: Vec<(Topic, String)>,
 }
 
 impl RecordedTransform {
-    pub fn of(preprocessing: Preprocessing, size: Option<usize>, origin: &Origin) -> Self {
+    pub fn of(preprocessing: Preprocessing, size: Option<ImageSize>, origin: &Origin) -> Self {
         fn sourced<T>(value: T, origin: &Origin) -> Option<Sourced<T>> {
             Some(Sourced { value, origin: origin.clone() })
         }
@@ -256,5 +261,20 @@ impl RecordedTransform {
             blue_first: preprocessing.blue_first,
             ..Self::default()
         }
+    }
+
+    /// Takes the size and the crop as far as `place` sets them. One that cannot be followed is noted for `resolve`.
+    pub fn with_geometry(
+        mut self,
+        size: Result<Option<ImageSize>>,
+        framing: Result<Option<Framing>>,
+        place: &str,
+    ) -> Self {
+        let mut refuse = |topic, error: anyhow::Error| self.unsupported.push((topic, format!("{place}: {error:#}")));
+        let size = size.map_err(|error| refuse(Topic::Size, error)).ok().flatten();
+        let framing = framing.map_err(|error| refuse(Topic::Crop, error)).ok().flatten();
+        self.size = size.map(|size| Sourced::recorded(size, place)).or(self.size);
+        self.framing = framing.map(|framing| Sourced::recorded(framing, place)).or(self.framing);
+        self
     }
 }

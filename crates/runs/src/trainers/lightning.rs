@@ -2,7 +2,7 @@
 //! known only as far as the hyperparameters have the usual names.
 
 use anyhow::Result;
-use dawnwatch_core::config::{Framing, Normalization, Sourced, WeightSet};
+use dawnwatch_core::config::{Fit, Framing, Normalization, Sourced, WeightSet};
 use dawnwatch_core::units::Step;
 use dawnwatch_models::checkpoint::architecture;
 use dawnwatch_models::checkpoint::sidecar::values;
@@ -53,11 +53,14 @@ impl<'a> Hyperparameters<'a> {
     }
 
     fn transform(&self) -> RecordedTransform {
-        let side = |value: &Value| values::square_side(value).ok().flatten();
-        let size = self.find(&["val_crop_size", "crop_size", "image_size", "img_size", "input_size"], side);
+        let read = |value: &Value| values::image_size(value).ok().flatten();
+        let size = self.find(&["val_crop_size", "crop_size", "image_size", "img_size", "input_size"], read);
         let by_resizing = self.find(&["val_resize_size", "resize_size", "resize"], |value| {
-            let (resized, size) = side(value).zip(size.as_ref())?;
-            (size.value <= resized).then(|| Framing::resize_and_crop(resized, size.value))
+            let (resized, size) = read(value).zip(size.as_ref())?;
+            let is_pair = value.as_array().is_some_and(|sides| sides.len() > 1);
+            let are_square = resized.is_square() && size.value.is_square();
+            let fit = if is_pair && !are_square { Fit::Squash } else { Fit::ShorterSide };
+            Some(Framing::resize_and_crop(fit, resized, size.value))
         });
         let by_share = self.find(&["crop_pct"], |value| values::crop_pct(value).ok().flatten());
         RecordedTransform {

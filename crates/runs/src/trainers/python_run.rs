@@ -1,7 +1,7 @@
 //! Our Python package's `dawnwatch.Run`. Each checkpoint has all that is known of it under the key `dawnwatch`.
 
 use anyhow::{Context, Error, Result, ensure};
-use dawnwatch_core::config::{Framing, Interpolation, Normalization, Preprocessing, Sourced};
+use dawnwatch_core::config::{Fit, Framing, ImageSize, Interpolation, Normalization, Preprocessing, Resizing, Sourced};
 use dawnwatch_core::units::WallTime;
 use dawnwatch_data::FolderRule;
 use dawnwatch_models::checkpoint::sidecar::processor::Processor;
@@ -16,27 +16,39 @@ const PLACE: &str = "dawnwatch.Run";
 
 pub struct PythonRun;
 
-/// `steps` has what `_transforms.py` has read from a torchvision or timm transform.
-fn of_transform(steps: &Value) -> Result<Preprocessing> {
-    let resized = values::image_size(&steps["resize"])?.unwrap_or(1);
-    let size = values::image_size(&steps["crop"])?.unwrap_or(resized);
-    let framing = match steps["keeps_aspect"] == false {
-        true => Framing::Squash { crop_pct: size as f64 / resized as f64 },
-        false => Framing::resize_and_crop(resized, size),
+/// `steps` has what `_transforms.py` has read from a torchvision or timm transform. `size` is the network's.
+fn framing(steps: &Value, size: Option<ImageSize>) -> Result<Framing> {
+    let Some(resized) = values::image_size(&steps["resize"])? else { return Ok(Framing::Centre { crop_pct: 1.0 }) };
+    let by_torchvision = if steps["keeps_aspect"] == false { Fit::Squash } else { Fit::ShorterSide };
+    let fit = serde_json::from_value::<Option<Fit>>(steps["fit"].clone())?.unwrap_or(by_torchvision);
+    let crop = match (values::image_size(&steps["crop"])?, size) {
+        (Some(crop), _) => crop,
+        // The images all have one shape, which the resize keeps, so nothing is cut off.
+        (None, Some(size)) if fit == Fit::ShorterSide && !size.is_square() => {
+            return Ok(Framing::Squash { crop_pct: 1.0 });
+        }
+        (None, _) => resized,
     };
+    Ok(match serde_json::from_value(steps["fill"].clone())? {
+        Some(fill) => Framing::Resized(Resizing { fill, ..Resizing::between(fit, resized, crop) }),
+        None => Framing::resize_and_crop(fit, resized, crop),
+    })
+}
+
+fn of_transform(steps: &Value, size: Option<ImageSize>) -> Result<Preprocessing> {
     let mean = values::per_channel(steps, "mean")?.unwrap_or([0.0; 3]);
     let std = values::per_channel(steps, "std")?.unwrap_or([1.0; 3]);
     Ok(Preprocessing {
-        framing,
+        framing: framing(steps, size)?,
         interpolation: values::interpolation(&steps["interpolation"])?.unwrap_or(Interpolation::Bilinear),
         normalization: Normalization::checked(mean, std).map_err(Error::msg)?,
         ..Preprocessing::TORCHVISION
     })
 }
 
-fn preprocessing(record: &Value) -> Result<Sourced<Preprocessing>> {
+fn preprocessing(record: &Value, size: Option<ImageSize>) -> Result<Sourced<Preprocessing>> {
     let Some(processor) = record.get("processor") else {
-        return Ok(Sourced::recorded(of_transform(&record["transform"])?, PLACE));
+        return Ok(Sourced::recorded(of_transform(&record["transform"], size)?, PLACE));
     };
     let Processor { preprocessing, is_of_known_type, .. } = Processor::parse(processor, &Value::Null)?;
     Ok(if is_of_known_type { Sourced::recorded(preprocessing, PLACE) } else { Sourced::assumed(preprocessing) })
@@ -66,7 +78,7 @@ impl Trainer for PythonRun {
         let record = &record[KEY];
         ensure!(record["format_version"] == 1, "it has a later format version; upgrade dawnwatch");
         let size = values::image_size(&record["image_size"])?;
-        let Sourced { value, origin } = preprocessing(record).context("its transform cannot be followed")?;
+        let Sourced { value, origin } = preprocessing(record, size).context("its transform cannot be followed")?;
         Ok(RunRecord {
             is_described: true,
             classes: serde_json::from_value(record["classes"].clone()).ok(),

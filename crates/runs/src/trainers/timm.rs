@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Error, Result, ensure};
 use dawnwatch_core::config::{
-    Framing, Interpolation, MAX_CLASSES, Normalization, Origin, Preprocessing, Sourced, WeightSet, text,
+    Framing, ImageSize, Interpolation, MAX_CLASSES, Normalization, Origin, Preprocessing, Sourced, WeightSet, text,
 };
 use dawnwatch_data::{ClassList, FolderRule};
 use dawnwatch_formats::pytorch::read_plain_pickle;
@@ -33,12 +33,11 @@ fn transform(args: &Value, place: &str, name: &str) -> RecordedTransform {
         Some((defaults, size)) => (defaults, size, Origin::Recorded(format!("timm's defaults for {name}"))),
         None => (sidecar::timm::DEFAULT, 224, Origin::Assumed),
     };
-    let mut transform = RecordedTransform::of(defaults, Some(default_size), &origin);
     let size_key = if args["input_size"].is_null() { "img_size" } else { "input_size" };
-    let framing = values::crop_pct(&args["crop_pct"])
-        .and_then(|share| share.map(|share| sidecar::timm::framing(args, share)).transpose());
-    overwrite(&mut transform.size, values::square_side(&args[size_key]), place);
-    overwrite(&mut transform.framing, framing, place);
+    // It validates on the centre, whatever `crop_mode` says.
+    let framing = values::crop_pct(&args["crop_pct"]).map(|share| share.map(|crop_pct| Framing::Centre { crop_pct }));
+    let defaulted = RecordedTransform::of(defaults, Some(ImageSize::square(default_size)), &origin);
+    let mut transform = defaulted.with_geometry(values::image_size(&args[size_key]), framing, place);
     overwrite(&mut transform.interpolation, values::interpolation(&args["interpolation"]), place);
     overwrite(&mut transform.normalization, normalization(args, defaults.normalization), place);
     transform.recorded_moments = ["mean", "std"].map(|key| values::per_channel(args, key).ok().flatten());
@@ -120,7 +119,7 @@ pub fn with_network_defaults(transform: &RecordedTransform, keys: &Value, name: 
         framing: unless_assumed(&transform.framing, defaults.framing),
         interpolation: unless_assumed(&transform.interpolation, defaults.interpolation),
         normalization: unless_assumed(&transform.normalization, defaults.normalization),
-        ..*transform
+        ..transform.clone()
     })
 }
 

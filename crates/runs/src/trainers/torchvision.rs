@@ -1,7 +1,7 @@
 //! torchvision's `references/classification/train.py`. It pickles its arguments, and records no accuracy.
 
-use anyhow::{Result, ensure};
-use dawnwatch_core::config::{Framing, Normalization, Sourced};
+use anyhow::Result;
+use dawnwatch_core::config::{Fit, Framing, Normalization, Sourced};
 use dawnwatch_data::FolderRule;
 use dawnwatch_models::checkpoint::sidecar::values;
 use dawnwatch_models::checkpoint::{NetworkRecipe, architecture};
@@ -16,9 +16,7 @@ pub struct Torchvision;
 
 fn framing(args: &Value) -> Result<Option<Framing>> {
     let sides = values::image_size(&args["val_resize_size"])?.zip(values::image_size(&args["val_crop_size"])?);
-    let Some((resized, size)) = sides else { return Ok(None) };
-    ensure!(size <= resized, "a crop that is larger than the resized image is not supported");
-    Ok(Some(Framing::resize_and_crop(resized, size)))
+    Ok(sides.map(|(resized, size)| Framing::resize_and_crop(Fit::ShorterSide, resized, size)))
 }
 
 impl Trainer for Torchvision {
@@ -46,12 +44,11 @@ impl Trainer for Torchvision {
             architecture: text("model"),
             recipe: text("model").map(|name| name.map(|name| NetworkRecipe::Torchvision { name, is_fine_tuned })),
             transform: RecordedTransform {
-                size: recorded(values::image_size(&args["val_crop_size"])),
-                framing: recorded(framing(args)),
                 interpolation: recorded(values::interpolation(&args["interpolation"])),
                 normalization: Some(Sourced::recorded(Normalization::IMAGENET, "that script's fixed settings")),
                 ..RecordedTransform::default()
-            },
+            }
+            .with_geometry(values::image_size(&args["val_crop_size"]), framing(args), ARGS),
             data: text("data_path"),
             folder_rule: Some(FolderRule::Torchvision),
             planned_epochs: args["epochs"].as_f64(),

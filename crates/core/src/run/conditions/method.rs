@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::{FloatType, PhaseBoundary, PhaseList, Preprocessing, Tta, format_epoch};
+use crate::config::{FloatType, ImageSize, PhaseBoundary, PhaseList, Preprocessing, Tta, format_epoch};
 use crate::units::WallTime;
 
 /// Identifies the validation data.
@@ -36,7 +36,7 @@ pub struct Method {
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum SizeRule {
     Fixed {
-        pixels: usize,
+        pixels: ImageSize,
     },
     /// By the phases in `run.json`.
     AsTrained {
@@ -44,7 +44,7 @@ pub enum SizeRule {
     },
     /// By `--phases`: each one's first epoch and size.
     Phases {
-        phases: Vec<(f64, usize)>,
+        phases: Vec<(f64, ImageSize)>,
         boundary: PhaseBoundary,
     },
     /// By what each checkpoint says of itself.
@@ -71,7 +71,7 @@ pub enum HoursFrom {
 
 impl SizeRule {
     /// Epochs are rounded as `results.tsv` shows them.
-    pub fn of_phases(list: &PhaseList, boundary: PhaseBoundary) -> Self {
+    pub fn of_phases(list: &PhaseList<ImageSize>, boundary: PhaseBoundary) -> Self {
         if let [(_, pixels)] = list.0[..] {
             return Self::Fixed { pixels };
         }

@@ -17,7 +17,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow};
-use dawnwatch_core::config::FloatType;
+use dawnwatch_core::config::{FloatType, ImageSize};
 use dawnwatch_core::units::WallTime;
 use dawnwatch_formats::onnx::ExternalFile;
 use dawnwatch_models::checkpoint::binding::Slots;
@@ -53,7 +53,7 @@ pub struct DescribedNetwork {
 #[derive(Default)]
 struct State {
     /// By size. `None` where Python has to do the scoring.
-    graphs: BTreeMap<usize, Option<Arc<[u8]>>>,
+    graphs: BTreeMap<ImageSize, Option<Arc<[u8]>>>,
     /// The process that has just built the network, until the first graph has been made.
     builder: Option<Worker>,
     engine: Option<Arc<PythonEngine>>,
@@ -150,7 +150,7 @@ impl DescribedNetwork {
         &self,
         weights: Vec<Vec<f32>>,
         planner: &mut Planner,
-        size: usize,
+        size: ImageSize,
     ) -> Result<Box<dyn Classifier>> {
         let mut state = locked(&self.state);
         // A checkpoint has fitted the new description, so it may take the place of a stored one.
@@ -180,7 +180,7 @@ impl DescribedNetwork {
     }
 
     /// The stored graph, or else a new one. `None` if there can be none, which the log then explains.
-    fn graph(&self, size: usize, state: &mut State) -> Result<Option<Arc<[u8]>>> {
+    fn graph(&self, size: ImageSize, state: &mut State) -> Result<Option<Arc<[u8]>>> {
         let Description { id, name, .. } = &self.description;
         let mut cause = format!("it is not described at {size} pixels");
         let is_stored_one_wanted = self.blueprint.is_none() || !self.settings.describes_afresh;
@@ -199,7 +199,7 @@ impl DescribedNetwork {
                 Some(worker) => worker,
                 None => Worker::build(blueprint, &self.settings, "cpu")?.0,
             };
-            let request = json!({"do": "look", "size": size});
+            let request = json!({"do": "look", "size": size.sides()});
             worker.ask(request, Arc::default()).map_err(|error| anyhow!("{name} fails at {size} pixels: {error}"))?;
             match self.describe(&mut worker, size, uses_dynamo) {
                 Ok((graph, probe)) => {
@@ -221,8 +221,9 @@ impl DescribedNetwork {
         Ok(None)
     }
 
-    fn describe(&self, worker: &mut Worker, size: usize, uses_dynamo: bool) -> Result<(Vec<u8>, Probe)> {
-        let answer = worker.ask(json!({"do": "describe", "size": size, "dynamo": uses_dynamo}), Arc::default())?;
+    fn describe(&self, worker: &mut Worker, size: ImageSize, uses_dynamo: bool) -> Result<(Vec<u8>, Probe)> {
+        let answer =
+            worker.ask(json!({"do": "describe", "size": size.sides(), "dynamo": uses_dynamo}), Arc::default())?;
         let probe: Probe = serde_json::from_value(answer.fields)?;
         probe.check(&answer.bytes, self.slots(), size)?;
         Ok((answer.bytes, probe))

@@ -3,6 +3,7 @@
 //! The weights and the pixels come from a formula, so a probe is small however large its network is.
 
 use anyhow::{Context, Result, ensure};
+use dawnwatch_core::config::ImageSize;
 use dawnwatch_models::checkpoint::MAX_BYTES;
 use dawnwatch_models::checkpoint::binding::Slots;
 use dawnwatch_models::device::Device;
@@ -44,7 +45,7 @@ fn noise(seed: u32, start: usize, count: usize, (middle, half_width): Range) -> 
 }
 
 impl Probe {
-    pub fn check(&self, graph: &[u8], slots: &Slots, size: usize) -> Result<()> {
+    pub fn check(&self, graph: &[u8], slots: &Slots, size: ImageSize) -> Result<()> {
         let is_sound = self.weights.len() == slots.slots.len() && (1..=MAX_IMAGES).contains(&self.images);
         ensure!(is_sound && slots.count() as u64 <= MAX_BYTES / 2, "its probe is not of this network");
         let mut weights = Vec::new();
@@ -53,11 +54,11 @@ impl Probe {
             weights.push(noise(WEIGHT_SEED, start, slot.count(), range));
             start += slot.count();
         }
-        let pixels = noise(PIXEL_SEED, 0, self.images * size * size * 3, self.pixels);
+        let pixels = noise(PIXEL_SEED, 0, self.images * size.rgb_len(), self.pixels);
         let mut planner = Planner::new(&Device::CPU, self.images);
         let run = || {
             let network = Onnx::with_weights(graph, weights)?.into_unconverted(&mut planner, size)?;
-            network.classifier.logits(pixels, [self.images, size, size, 3])
+            network.classifier.logits(pixels, size.batch_dims(self.images))
         };
         let logits = run().context("its graph fails the probe")?;
         ensure!(logits.len() == self.logits.len(), "its graph gives another number of logits than PyTorch does");

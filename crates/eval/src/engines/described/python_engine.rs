@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
-use dawnwatch_core::config::FloatType;
+use dawnwatch_core::config::{FloatType, ImageSize};
 use dawnwatch_models::checkpoint::binding::Slot;
 use dawnwatch_models::device::DeviceFailure;
 use serde_json::{Value, json};
@@ -51,12 +51,12 @@ impl PythonEngine {
     pub fn classifier(
         self: Arc<Self>,
         weights: Vec<u8>,
-        size: usize,
+        size: ImageSize,
         largest_batch: usize,
     ) -> Result<PythonClassifier> {
         let weights = Arc::new(weights);
         let (Answer { fields, bytes }, _) =
-            self.ask(&weights, &json!({"do": "look", "size": size}), &Arc::default(), self.settings.timeout)?;
+            self.ask(&weights, &json!({"do": "look", "size": size.sides()}), &Arc::default(), self.settings.timeout)?;
         check_shape(&serde_json::from_value::<Vec<usize>>(fields["shape"].clone())?, IMAGES_LOOKED_AT)?;
         let last_operator = (fields["is_sigmoid"] == true).then_some("Sigmoid");
         let is_on_cpu = self.state.lock().unwrap_or_else(PoisonError::into_inner).device == "cpu";
@@ -138,12 +138,13 @@ pub struct PythonClassifier {
 }
 
 impl PythonClassifier {
-    fn run(&self, pixels: &[f32], size: usize) -> Result<Vec<f32>> {
+    fn run(&self, pixels: &[f32], size: ImageSize) -> Result<Vec<f32>> {
         let pixels = Arc::new(bytemuck::cast_slice(pixels).to_vec());
         let mut slowest = self.slowest_batch.lock().unwrap_or_else(PoisonError::into_inner);
         let longest = self.engine.settings.timeout;
         let patience = slowest.map_or(longest, |slowest| (HANG_RATIO * slowest).max(SHORTEST_HANG).min(longest));
-        let (answer, took) = self.engine.ask(&self.weights, &json!({"do": "run", "size": size}), &pixels, patience)?;
+        let (answer, took) =
+            self.engine.ask(&self.weights, &json!({"do": "run", "size": size.sides()}), &pixels, patience)?;
         *slowest = slowest.max(Some(took));
         Ok(bytemuck::pod_collect_to_vec(&answer.bytes))
     }
@@ -163,8 +164,9 @@ impl Classifier for PythonClassifier {
         Batching { images: self.images, workers: 2 }
     }
 
-    fn logits(&self, pixels: Vec<f32>, [images, size, ..]: [usize; 4]) -> Result<Vec<f32>> {
-        let item = Item { images: 1, floats: size * size * 3 };
+    fn logits(&self, pixels: Vec<f32>, [images, height, width, _]: [usize; 4]) -> Result<Vec<f32>> {
+        let size = ImageSize { height, width };
+        let item = Item { images: 1, floats: size.rgb_len() };
         self.outputs.logits(self.engine.batch_limit.run(&pixels, item, |part| self.run(part, size))?, images)
     }
 }

@@ -1,6 +1,7 @@
 //! A description's files: `network.json`, and a graph and a probe for each size.
 
 use anyhow::{Context, Result};
+use dawnwatch_core::config::ImageSize;
 use dawnwatch_core::run::names::EvalNames;
 use dawnwatch_core::run::{parse_versioned, versioned};
 use dawnwatch_core::units::WallTime;
@@ -38,7 +39,7 @@ pub struct Contents {
     /// timm's preprocessing for the architecture, or `Null`.
     pub timm_defaults: Value,
     /// The only size that it takes.
-    pub image_size: Option<usize>,
+    pub image_size: Option<ImageSize>,
 }
 
 #[derive(Clone)]
@@ -51,11 +52,11 @@ pub struct Store {
 
 const DESCRIPTION: &str = "network.json";
 
-fn graph_name(folder: &str, id: &str, size: usize) -> String {
+fn graph_name(folder: &str, id: &str, size: ImageSize) -> String {
     format!("{folder}/graph-{id}-{size}px.onnx")
 }
 
-fn probe_name(folder: &str, id: &str, size: usize) -> String {
+fn probe_name(folder: &str, id: &str, size: ImageSize) -> String {
     format!("{folder}/probe-{id}-{size}px.json")
 }
 
@@ -94,7 +95,7 @@ impl Store {
         self.outputs.publish(&format!("{folder}/{DESCRIPTION}"), &serde_json::to_vec(&versioned(description))?)
     }
 
-    pub(super) fn graph(&self, id: &str, size: usize) -> Result<Option<(Vec<u8>, Probe)>> {
+    pub(super) fn graph(&self, id: &str, size: ImageSize) -> Result<Option<(Vec<u8>, Probe)>> {
         for (storage, folder) in self.places() {
             if let Some(probe) = read_json(storage, &probe_name(&folder, id, size))?
                 && let Some(graph) = storage.read(&graph_name(&folder, id, size), MAX_GRAPH_BYTES)?
@@ -106,7 +107,7 @@ impl Store {
     }
 
     /// Returns where it is.
-    pub(super) fn add_graph(&self, id: &str, size: usize, graph: &[u8], probe: &Probe) -> Result<String> {
+    pub(super) fn add_graph(&self, id: &str, size: ImageSize, graph: &[u8], probe: &Probe) -> Result<String> {
         let folder = self.names.network();
         self.outputs.publish(&graph_name(&folder, id, size), graph)?;
         self.outputs.publish(&probe_name(&folder, id, size), &serde_json::to_vec(&versioned(probe))?)?;

@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use std::{fs, io};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use dawnwatch_core::config::{FloatType, LUMA};
+use dawnwatch_core::config::{FloatType, ImageSize, LUMA};
 use dawnwatch_core::panics::catch_quietly;
 use dawnwatch_formats::onnx::ExternalFiles;
 use dawnwatch_graph::onnx::{Channels, ImageInput};
@@ -83,20 +83,20 @@ pub fn load(model: Vec<u8>, files: ExternalFiles, origin: Origin) -> Result<rten
 }
 
 impl Rten {
-    pub fn new(model: rten::Model, input: ImageInput, size: usize, largest_batch: usize) -> Result<Self> {
+    pub fn new(model: rten::Model, input: ImageInput, size: ImageSize, largest_batch: usize) -> Result<Self> {
         let images = input.batch.unwrap_or(largest_batch.min(LARGEST_BATCH));
         let mut rten = Self { model, input, images, classes: 0 };
-        rten.classes = rten.logits(vec![0.0; size * size * 3], [1, size, size, 3])?.len();
+        rten.classes = rten.logits(vec![0.0; size.rgb_len()], size.batch_dims(1))?.len();
         Ok(rten)
     }
 
-    /// `pixels` are `[images, size, size, 3]`.
-    fn input_value(&self, pixels: Vec<f32>, images: usize, size: usize) -> Result<Value> {
+    /// `pixels` are `[images, height, width, 3]`.
+    fn input_value(&self, pixels: Vec<f32>, images: usize, size: ImageSize) -> Result<Value> {
         let grey = |pixel: &[f32]| pixel.iter().zip(LUMA).map(|(value, share)| value * share).sum();
         let values = match self.input.channels {
             Channels::Last(3) => pixels,
             Channels::First(3) => {
-                let images = pixels.chunks(3 * size * size);
+                let images = pixels.chunks(size.rgb_len());
                 images
                     .flat_map(|image| (0..3).flat_map(|channel| image[channel..].iter().step_by(3)))
                     .copied()
@@ -104,7 +104,7 @@ impl Rten {
             }
             _ => pixels.chunks(3).map(grey).collect(),
         };
-        let shape = self.input.shape(images, size);
+        let shape = self.input.shape(images, size.sides());
         Ok(match self.input.takes_bytes {
             true => Value::from_shape(&shape[..], values.into_iter().map(|value| value.round() as u8).collect())?,
             false => Value::from_shape(&shape[..], values)?,
@@ -127,9 +127,10 @@ impl Classifier for Rten {
         Batching { images: self.images, workers: 2 }
     }
 
-    fn logits(&self, mut pixels: Vec<f32>, [images, size, ..]: [usize; 4]) -> Result<Vec<f32>> {
+    fn logits(&self, mut pixels: Vec<f32>, [images, height, width, _]: [usize; 4]) -> Result<Vec<f32>> {
+        let size = ImageSize { height, width };
         let batch = self.input.batch.unwrap_or(images);
-        pixels.resize(batch * size * size * 3, 0.0);
+        pixels.resize(batch * size.rgb_len(), 0.0);
         let options = RunOptions::default().with_thread_pool(Some(THREADS.clone()));
         let input = self.input_value(pixels, batch, size)?;
         let output = catch_quietly(|| self.model.run_one(input.into(), Some(options)))

@@ -3,7 +3,7 @@
 mod fallback;
 
 use anyhow::{Result, bail, ensure};
-use dawnwatch_core::config::LUMA;
+use dawnwatch_core::config::{ImageSize, LUMA};
 use dawnwatch_formats::onnx::{Bytes, ExternalFile, ExternalFiles, Model};
 use dawnwatch_graph::onnx::{self as importer, ImageInput, ImportError, Imported};
 use dawnwatch_models::checkpoint::weights::{ReadError, hash_all, read_file, read_parts};
@@ -64,24 +64,24 @@ impl Onnx {
         Ok(Self { bytes, model, files, input, origin })
     }
 
-    pub fn check_size(&self, size: usize) -> Result<()> {
+    pub fn check_size(&self, size: ImageSize) -> Result<()> {
         let ImageInput { height, width, .. } = self.input;
-        if [height, width].iter().flatten().any(|&side| side != size) {
+        if [height.unwrap_or(size.height), width.unwrap_or(size.width)] != size.sides() {
             bail!(
                 "its input is fixed at {}×{} pixels, but it is to be scored at {size}. Export it at that size or with a \
                  dynamic height and width, or change --phases or --image_size",
-                height.unwrap_or(size),
-                width.unwrap_or(size)
+                height.unwrap_or(size.height),
+                width.unwrap_or(size.width)
             );
         }
         Ok(())
     }
 
-    pub fn import(&self, size: usize) -> Result<Imported, ImportError> {
-        importer::import(&self.model, &self.files, &self.input, size, LUMA)
+    pub fn import(&self, size: ImageSize) -> Result<Imported, ImportError> {
+        importer::import(&self.model, &self.files, &self.input, size.sides(), LUMA)
     }
 
-    pub fn into_classifier(self, planner: &mut Planner, size: usize) -> Result<Converted> {
+    pub fn into_classifier(self, planner: &mut Planner, size: ImageSize) -> Result<Converted> {
         let last_operator = self.model.last_operator().map(String::from);
         let Unconverted { classifier, fallback_cause } = self.into_unconverted(planner, size)?;
         if let Some(cause) = fallback_cause {
@@ -90,7 +90,7 @@ impl Onnx {
         Converted::new(classifier, last_operator.as_deref(), size)
     }
 
-    pub fn into_unconverted(self, planner: &mut Planner, size: usize) -> Result<Unconverted> {
+    pub fn into_unconverted(self, planner: &mut Planner, size: ImageSize) -> Result<Unconverted> {
         self.check_size(size)?;
         ensure!(
             self.input.batch <= Some(MAX_FIXED_BATCH),

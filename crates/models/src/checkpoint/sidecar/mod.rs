@@ -6,7 +6,7 @@ pub mod values;
 
 use anyhow::{Context, Result, ensure};
 use dawnwatch_core::config::json::Document;
-use dawnwatch_core::config::{Preprocessing, text};
+use dawnwatch_core::config::{ImageSize, Preprocessing, text};
 use dawnwatch_storage::Storage;
 use serde_json::Value;
 
@@ -26,7 +26,7 @@ pub struct Sidecar {
     pub preprocessing: Option<(Preprocessing, &'static str)>,
     /// If the preprocessing is a Hugging Face processor's: whether we know its type.
     pub is_known_processor: Option<bool>,
-    pub image_size: Option<usize>,
+    pub image_size: Option<ImageSize>,
     /// If it names a library's network.
     pub architecture: Option<String>,
     /// How that library builds it.
@@ -108,7 +108,7 @@ impl Sidecar {
             sidecar.image_size = Some(processor.image_size);
         } else if let Some(keys) = timm_keys {
             let file = if data_config.is_null() { CONFIG } else { PREPROCESSOR };
-            sidecar.image_size = timm::image_size(keys)?;
+            sidecar.image_size = timm::image_size(keys).context(file)?;
             sidecar.preprocessing = Some((timm::preprocessing(keys).context(file)?, file));
         }
         Ok(sidecar)
@@ -203,7 +203,10 @@ mod tests {
             ),
         ] {
             let sidecar = Sidecar::parse(&Value::Null, &keys).unwrap();
-            assert_eq!((sidecar.preprocessing.unwrap().0.framing, sidecar.image_size), (framing, Some(size)));
+            assert_eq!(
+                (sidecar.preprocessing.unwrap().0.framing, sidecar.image_size),
+                (framing, Some(ImageSize::square(size)))
+            );
         }
     }
 
@@ -218,7 +221,7 @@ mod tests {
         #[test]
         fn a_damaged_configuration_is_refused_or_usable(bytes in damaged(TIMM.into())) {
             let sidecar = serde_json::from_slice(&bytes).ok().and_then(|config| Sidecar::parse(&config, &Value::Null).ok());
-            prop_assert!(sidecar.and_then(|sidecar| sidecar.image_size).is_none_or(|size| size >= 4));
+            prop_assert!(sidecar.and_then(|sidecar| sidecar.image_size).is_none_or(|size| size.shorter_side() >= 4));
         }
     }
 }

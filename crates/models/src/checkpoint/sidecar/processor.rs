@@ -1,7 +1,7 @@
 //! Hugging Face's image processors. The same keys mean different things to each type, and each has its own defaults.
 
 use anyhow::{Context, Error, Result, bail, ensure};
-use dawnwatch_core::config::{Framing, Interpolation, Normalization, Preprocessing};
+use dawnwatch_core::config::{Fit, Framing, ImageSize, Interpolation, Normalization, Preprocessing, Resizing};
 use serde_json::{Value, json};
 
 use super::values;
@@ -9,6 +9,7 @@ use super::values;
 /// ConvNeXt's processor, which ResNets use, stops cropping at this size.
 const CONVNEXT_SQUASHES_FROM: usize = 384;
 const LEVIT_ENLARGEMENT: f64 = 256.0 / 224.0;
+const PADDING_DIFFERS: &str = "the backends of transformers differ in where they then pad it";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Kind {
@@ -28,7 +29,7 @@ enum Kind {
 
 pub struct Processor {
     pub preprocessing: Preprocessing,
-    pub image_size: usize,
+    pub image_size: ImageSize,
     pub is_of_known_type: bool,
 }
 
@@ -109,43 +110,50 @@ impl Processor {
 }
 
 /// The framing, and the image size that it gives.
-fn geometry(kind: Kind, keys: &Value) -> Result<(Framing, usize)> {
-    let side = side_of(&keys["size"])?.context("it has no `size`")?;
-    let crop = if keys["do_center_crop"] == true { side_of(&keys["crop_size"])? } else { None };
+fn geometry(kind: Kind, keys: &Value) -> Result<(Framing, ImageSize)> {
+    let given = size_in(&keys["size"])?.context("it has no `size`")?;
+    let crop = if keys["do_center_crop"] == true { size_in(&keys["crop_size"])? } else { None };
     let crop_pct = values::crop_pct(&keys["crop_pct"])?;
     let keeps_shape = if keys["size"].is_number() {
         keys["default_to_square"] != true && (kind != Kind::Unknown || crop.is_some())
     } else {
         !keys["size"]["shortest_edge"].is_null()
     };
-    let size = crop.unwrap_or(side);
+    let size = crop.unwrap_or(given);
+    let scaled = |scale: &dyn Fn(f64) -> f64| ImageSize::from(given.sides().map(|side| scale(side as f64) as usize));
     let (resized, keeps_shape) = match (kind, crop_pct) {
-        (Kind::ConvNext | Kind::Unknown, Some(_)) if size >= CONVNEXT_SQUASHES_FROM => (size, false),
-        (Kind::ConvNext | Kind::Unknown, Some(crop_pct)) => return Ok((Framing::CentreRoundedDown { crop_pct }, size)),
-        (Kind::PoolFormer, Some(crop_pct)) => ((side as f64 / crop_pct) as usize, true),
-        (Kind::Levit, _) if keeps_shape => ((LEVIT_ENLARGEMENT * side as f64) as usize, true),
-        _ => (side, keeps_shape),
+        (Kind::ConvNext | Kind::Unknown, Some(_)) if size.shorter_side() >= CONVNEXT_SQUASHES_FROM => (size, false),
+        (Kind::ConvNext | Kind::Unknown, Some(crop_pct)) => {
+            ensure!(size.is_square(), "`crop_pct` cannot be followed together with a size of {size}");
+            ensure!(crop_pct <= 1.0, "`crop_pct` is over 1, and {PADDING_DIFFERS}");
+            return Ok((Framing::CentreRoundedDown { crop_pct }, size));
+        }
+        (Kind::PoolFormer, Some(crop_pct)) => (scaled(&|side| side / crop_pct), given.is_square()),
+        (Kind::Levit, _) if keeps_shape => (scaled(&|side| LEVIT_ENLARGEMENT * side), true),
+        _ => (given, keeps_shape),
     };
-    ensure!(size <= resized && keys["do_resize"] != false, "images must be resized, to no less than `crop_size`");
-    let crop_pct = size as f64 / resized as f64;
-    let framing = if keeps_shape {
-        Framing::CentreRoundedDown { crop_pct }
-    } else if (resized - size) % 4 == 3 {
+    ensure!(keys["do_resize"] != false, "images must be resized, and `do_resize` is false");
+    ensure!(size.fits_within(resized), "`crop_size` can be larger than a resized image, and {PADDING_DIFFERS}");
+    let fit = if keeps_shape { Fit::ShorterSide } else { Fit::Squash };
+    let crop_pct = size.height as f64 / resized.height as f64;
+    let framing = match Framing::resize_and_crop(fit, resized, size) {
+        Framing::Resized(resizing) => Framing::Resized(Resizing { rounds_down: true, ..resizing }),
+        _ if keeps_shape => Framing::CentreRoundedDown { crop_pct },
         // Only with such a margin does this rounding differ from torchvision's.
-        Framing::SquashRoundedDown { crop_pct }
-    } else {
-        Framing::Squash { crop_pct }
+        _ if (resized.height - size.height) % 4 == 3 => Framing::SquashRoundedDown { crop_pct },
+        squash => squash,
     };
     Ok((framing, size))
 }
 
 /// `size` is one number, a pair, or an object with `shortest_edge` or with `height` and `width`.
-fn side_of(size: &Value) -> Result<Option<usize>> {
-    if !size.is_object() {
-        return values::square_side(size);
+fn size_in(size: &Value) -> Result<Option<ImageSize>> {
+    match size.get("shortest_edge").filter(|side| !side.is_null()) {
+        Some(side) => values::image_size(side),
+        None if !size.is_object() => values::image_size(size),
+        None if size["height"].is_null() && size["width"].is_null() => Ok(None),
+        None => values::image_size(&json!([size["height"], size["width"]])),
     }
-    ensure!(size["height"] == size["width"], "only square inputs are supported");
-    values::image_size(size.get("shortest_edge").filter(|side| !side.is_null()).unwrap_or(&size["height"]))
 }
 
 /// `resample` holds Pillow's number for the filter.

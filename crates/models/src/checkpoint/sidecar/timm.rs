@@ -1,7 +1,7 @@
 //! timm's keys for preprocessing, with the defaults that it applies.
 
 use anyhow::{Error, Result, bail};
-use dawnwatch_core::config::{Framing, Interpolation, Normalization, Preprocessing};
+use dawnwatch_core::config::{Fit, Framing, ImageSize, Interpolation, Normalization, Preprocessing, Resizing};
 use serde_json::Value;
 
 use super::values;
@@ -15,16 +15,24 @@ pub fn has_keys(keys: &Value) -> bool {
 }
 
 /// `input_size` is one number, or `[channels, height, width]`.
-pub fn image_size(keys: &Value) -> Result<Option<usize>> {
-    let input_size = &keys["input_size"];
-    let width = input_size.as_array().and_then(|shape| shape.last());
-    values::image_size(width.unwrap_or(input_size))
+pub fn image_size(keys: &Value) -> Result<Option<ImageSize>> {
+    values::image_size(&keys["input_size"])
 }
 
-pub fn framing(keys: &Value, crop_pct: f64) -> Result<Framing> {
+fn framing(keys: &Value, mean: [f32; 3]) -> Result<Framing> {
+    let crop_pct = values::crop_pct(&keys["crop_pct"])?.unwrap_or(0.875);
     match keys["crop_mode"].as_str().unwrap_or("center") {
         "center" => Ok(Framing::Centre { crop_pct }),
-        "squash" => Ok(Framing::Squash { crop_pct }),
+        "squash" => {
+            // timm rounds down even a quotient that is a hair under a whole number, such as 33 / 1.1.
+            let (plain, exact) = (Framing::Squash { crop_pct }, Resizing::by_share(Fit::Squash, crop_pct));
+            let differs = |size| plain.resizing(size).is_some_and(|plain| plain.target(size) != exact.target(size));
+            Ok(if image_size(keys)?.is_some_and(differs) { Framing::Resized(exact) } else { plain })
+        }
+        "border" => {
+            let fill = mean.map(|mean| (255.0 * mean).round_ties_even() as u8);
+            Ok(Framing::Resized(Resizing { fill, ..Resizing::by_share(Fit::Inside, crop_pct) }))
+        }
         other => bail!("the crop mode `{other}` is not supported"),
     }
 }
@@ -34,7 +42,7 @@ pub fn preprocessing(keys: &Value) -> Result<Preprocessing> {
     let mean = values::per_channel(keys, "mean")?.unwrap_or(default_mean);
     let std = values::per_channel(keys, "std")?.unwrap_or(default_std);
     Ok(Preprocessing {
-        framing: framing(keys, values::crop_pct(&keys["crop_pct"])?.unwrap_or(0.875))?,
+        framing: framing(keys, mean)?,
         interpolation: values::interpolation(&keys["interpolation"])?.unwrap_or(DEFAULT.interpolation),
         normalization: Normalization::checked(mean, std).map_err(Error::msg)?,
         ..DEFAULT

@@ -1,31 +1,26 @@
 //! Sizes, shares and colours as configuration files write them. Each reader gives `None` for `Null`.
 
-use anyhow::{Context, Error, Result, bail, ensure};
-use dawnwatch_core::config::{Interpolation, parse_image_size};
+use anyhow::{Context, Error, Result, ensure};
+use dawnwatch_core::config::{CROP_PCTS, ImageSize, Interpolation};
 use serde_json::Value;
 
-pub fn image_size(value: &Value) -> Result<Option<usize>> {
-    if value.is_null() {
-        return Ok(None);
-    }
+/// The side of a square, or a shape that ends in a height and a width.
+pub fn image_size(value: &Value) -> Result<Option<ImageSize>> {
     // As a float, 32.0 is shown as 32.
-    let text = value.as_f64().map_or_else(|| value.to_string(), |number| number.to_string());
-    let size = parse_image_size(&text).map_err(Error::msg)?;
-    Ok(Some(size))
-}
-
-/// One number, or a shape that ends in a height and a width.
-pub fn square_side(value: &Value) -> Result<Option<usize>> {
-    match value.as_array().map(Vec::as_slice) {
-        Some([.., height, width]) if height != width => bail!("only square inputs are supported, not {value}"),
-        Some([.., width]) => image_size(width),
-        _ => image_size(value),
-    }
+    let side = |side: &Value| side.as_f64().map_or_else(|| side.to_string(), |number| number.to_string());
+    let text = match value.as_array().map(Vec::as_slice) {
+        Some([.., height, width]) => format!("{}x{}", side(height), side(width)),
+        Some([only]) => side(only),
+        None if value.is_null() => return Ok(None),
+        _ => side(value),
+    };
+    text.parse().map(Some).map_err(Error::msg)
 }
 
 pub fn crop_pct(value: &Value) -> Result<Option<f64>> {
-    let share = value.as_f64().filter(|share| (0.1..=1.0).contains(share));
-    ensure!(value.is_null() || share.is_some(), "`crop_pct` must be from 0.1 to 1");
+    let share = value.as_f64().filter(|share| CROP_PCTS.contains(share));
+    let (least, most) = CROP_PCTS.into_inner();
+    ensure!(value.is_null() || share.is_some(), "`crop_pct` is {value}, and must be from {least} to {most}");
     Ok(share)
 }
 

@@ -4,6 +4,7 @@ mod quantize;
 #[cfg(test)]
 mod tests;
 
+use dawnwatch_core::config::ImageSize;
 use dawnwatch_formats::tflite::{Graph, OperatorKind, TensorId, Values};
 pub use quantize::quantize;
 
@@ -11,10 +12,10 @@ use dawnwatch_kernels::{GlobalPool, Nonlinearity, UnitShape, Window};
 
 use crate::builtin::{Architecture, Folded, Layers, WindowSpec, Wiring};
 
-pub fn graph(network: Folded, image_size: usize, config: String) -> Graph {
+pub fn graph(network: Folded, image_size: ImageSize, config: String) -> Graph {
     let Folded { architecture, units, classifier: [weights, bias] } = network;
     let mut graph = Graph { config: Some(config), ..Graph::default() };
-    let input = graph.add_tensor("images".into(), &[1, image_size, image_size, 3], Values::F32(Vec::new()));
+    let input = graph.add_tensor("images".into(), &image_size.batch_dims(1), Values::F32(Vec::new()));
     let shapes = architecture.shapes(1, image_size);
     let mut builder = GraphBuilder { architecture: &architecture, shapes, parameters: units, graph };
     let last_map = architecture.run(&mut builder, input);

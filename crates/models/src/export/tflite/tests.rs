@@ -49,7 +49,7 @@ proptest! {
     #[test]
     fn a_damaged_file_is_refused_or_runs(bytes in damaged(quantized().to_bytes())) {
         let imported = Graph::read(&bytes).ok().and_then(|graph| import(&graph).ok());
-        if let Some(imported) = imported.filter(|imported| imported.size == 4) {
+        if let Some(imported) = imported.filter(|imported| imported.size == [4; 2]) {
             let classes = imported.graph[imported.graph.output].len;
             let plan = Plan::new(passes::optimize(&imported.graph), 1).unwrap();
             prop_assert_eq!(Network::new(plan.into(), imported.weights, Precision::F32).run(&image()).len(), classes);

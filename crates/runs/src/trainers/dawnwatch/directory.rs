@@ -1,7 +1,7 @@
 //! Following a directory that our trainer writes.
 
 use anyhow::{Result, anyhow};
-use dawnwatch_core::config::PhaseBoundary;
+use dawnwatch_core::config::{ImageSize, PhaseBoundary};
 use dawnwatch_core::run::journal::{self, Event};
 use dawnwatch_core::run::run_file::RunFile;
 use dawnwatch_core::run::{clock, names};
@@ -22,7 +22,7 @@ pub struct OwnRun {
     /// Read from the journal, but not yet passed on with a listing.
     newly_saved: Vec<Step>,
     /// `--image_size`.
-    fixed_size: Option<usize>,
+    fixed_size: Option<ImageSize>,
     boundary: PhaseBoundary,
 }
 
@@ -88,8 +88,8 @@ impl RunDirectory for OwnRun {
         self.run.config.epoch(step)
     }
 
-    fn image_size(&self, step: Step) -> usize {
-        self.fixed_size.unwrap_or_else(|| self.run.config.phases.size_at(step, self.boundary))
+    fn image_size(&self, step: Step) -> ImageSize {
+        self.fixed_size.unwrap_or_else(|| ImageSize::square(self.run.config.phases.size_at(step, self.boundary)))
     }
 
     fn read(&mut self, step: Step, file: &Entry, load: Load) -> Result<RunProgress, CheckpointError> {

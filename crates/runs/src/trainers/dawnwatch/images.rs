@@ -1,7 +1,7 @@
 //! The validation images of a run that our trainer made.
 
 use anyhow::{Context, Result, bail, ensure};
-use dawnwatch_core::config::DataSource;
+use dawnwatch_core::config::{DataSource, ImageSize};
 use dawnwatch_core::run::run_file::RunFile;
 use dawnwatch_core::units::Step;
 use dawnwatch_data::{ClassList, DataSet, FolderRule, Purpose, Request};
@@ -85,7 +85,7 @@ impl OwnImages<'_> {
     }
 
     /// The copies that stand in for the images during the first phase, if there are any, and that phase's size.
-    pub fn small_copies(&self, val_split: Option<f64>) -> Result<Option<(DataSet, usize)>> {
+    pub fn small_copies(&self, val_split: Option<f64>) -> Result<Option<(DataSet, ImageSize)>> {
         let config = &self.run.config;
         let first_size = config.phases.size_after(Step(0));
         if !config.phases.takes_small_copies(first_size) {
@@ -96,6 +96,6 @@ impl OwnImages<'_> {
         let recorded = if has_other_images { None } else { config.data.small_copies.as_ref() };
         let Some(path) = self.settings.small_copies.as_ref().or(recorded) else { return Ok(None) };
         let data = self.open(&DataSource::Path(path.clone()), &self.trained_classes(), val_split)?;
-        Ok(Some((data, first_size)))
+        Ok(Some((data, ImageSize::square(first_size))))
     }
 }

@@ -14,9 +14,10 @@ use super::BurnNetwork;
 use crate::compute::Compute;
 
 fn by_rten(model: &RandomModel) -> Vec<f32> {
-    let images = model.pixels.chunks(3 * model.size * model.size);
+    let [height, width] = model.size;
+    let images = model.pixels.chunks(3 * height * width);
     let planes = images.flat_map(|image| (0..3).flat_map(|channel| image[channel..].iter().step_by(3)));
-    let input = rten::Value::from_shape([3, 3, model.size, model.size], planes.copied().collect::<Vec<f32>>()).unwrap();
+    let input = rten::Value::from_shape([3, 3, height, width], planes.copied().collect::<Vec<f32>>()).unwrap();
     let output = rten::Model::load(model.bytes.clone()).unwrap().run_one(input.into(), None).unwrap();
     output.into_shape_vec::<f32, 2>().unwrap().1
 }
