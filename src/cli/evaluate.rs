@@ -87,16 +87,22 @@ fn score_checkpoint(args: &EvalArgs, checkpoint: &Path) -> Result<u8> {
         checkpoint.check_runs_on(&device)?;
     }
     let scored = checkpoint.score(&device, &terminal::show_progress)?;
-    print_score(scored.image_size, &scored.tally);
+    if scored.doubt.is_none() {
+        print_score(scored.image_size, &scored.tally);
+    }
     if let Some(table) = &scored.predictions_file {
         let outputs = storage::open(args.evaluation.output_dir.as_deref().unwrap_or(Path::new(".")))?;
         outputs.publish("predictions.tsv", table)?;
         log::info!("the predictions are in {}", outputs.locate("predictions.tsv"));
     }
+    let [top1, top5] = scored.tally.accuracies();
+    if let Some(doubt) = &scored.doubt {
+        log::warn!("the score, top-1 {top1:.2}% and top-5 {top5:.2}%, is unconfirmed. {doubt}");
+        return Ok(INCOMPLETE);
+    }
     log_slices(&scored.tally);
     harness_child::print_report(args.child, ChildReport::default(), Some(&scored.tally));
 
-    let [top1, top5] = scored.tally.accuracies();
     let point = Point { top1, top5: Some(top5), step: Some(Step(0)), ..Point::default() };
     let is_missed = args.evaluation.goal.target.is_some_and(|target| !point.meets(target));
     Ok(if is_missed { MISSED } else { SUCCESS })

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use dawnwatch_core::config::{
-    DataSource, DeviceChoice, Family, Hardware, ImageSize, Noise, Overrides, PhaseList, RecipeName, Strategy,
-    Unsupported,
+    DataSource, DeviceChoice, Family, FloatType, Hardware, ImageSize, Noise, Overrides, PhaseList, RecipeName,
+    Strategy, Unsupported,
 };
 use dawnwatch_core::run::run_file::RunFile;
 use dawnwatch_core::units::{Step, WallTime};
@@ -139,11 +139,15 @@ fn run_flags(args: &EvalArgs, superseded_by_run_json: Vec<String>) -> Result<Fla
             source: fetch_data(&model.data)?,
             small_copies: run.data_dir_small.clone(),
             class_count: run.num_label_classes,
+            is_all_validation: other_trainer.val_split == Some(1.0),
             cache_bytes: run.cache_bytes(),
         },
         network: args.network.network.clone(),
         wants_pytorch: args.network.engine == eval::Engine::Pytorch,
         tta: evaluation.scoring.tta,
+        has_other_dtype: run.hardware.dtype != FloatType::Fp32,
+        is_named: evaluation.name.name.is_some(),
+        command_takes_size: evaluation.eval_command.as_ref().is_some_and(eval::EvalCommand::takes_size),
         rescore: evaluation.rescore,
         clock: evaluation.clock.kind,
         superseded_by_run_json,

@@ -3,7 +3,7 @@
 pub const SUCCESS: u8 = 0;
 pub const FAILURE: u8 = 1;
 pub const BAD_USAGE: u8 = 2;
-/// Some checkpoint was corrupt or vanished.
+/// Some checkpoint was unconfirmed or corrupt, or vanished.
 pub const INCOMPLETE: u8 = 3;
 pub const TIMED_OUT: u8 = 4;
 /// A target, a bound or a baseline was not reached.

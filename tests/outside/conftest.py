@@ -94,3 +94,11 @@ def worst_difference(rows, logits):
     """Between our top five and the same classes' expected logits."""
     pairs = zip(map(top5, rows), np.asarray(logits), strict=True)
     return max(np.abs(ours - expected[classes]).max() for (classes, ours), expected in pairs)
+
+
+@pytest.fixture(scope="session")
+def workshop(tmp_path_factory):
+    """Imported here, since it needs this module, and only some tests need its imports."""
+    from small_runs import Workshop
+
+    return Workshop(tmp_path_factory.mktemp("workshop"))

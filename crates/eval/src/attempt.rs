@@ -4,11 +4,13 @@ use std::time::Instant;
 
 use dawnwatch_core::config::{WeightSet, format_epoch};
 use dawnwatch_core::progress::{OnProgress, counted};
+use dawnwatch_core::run::lineage::is_converted;
 use dawnwatch_core::run::score::{Score, Status, Tally};
 use dawnwatch_core::units::{Step, WallTime};
 use dawnwatch_runs::error::CheckpointError;
 use dawnwatch_storage::Entry;
 
+use super::confirmation::{Confirmation, Pass};
 use super::run_directory::Run;
 use super::score_store::ScoreStore;
 use super::scoring::{Prediction, ScoreRequest, ScoreResult, Scorer};
@@ -16,6 +18,9 @@ use super::scoring::{Prediction, ScoreRequest, ScoreResult, Scorer};
 pub enum Attempt {
     /// The file was only copied or touched. This is its earlier score, with the file's new version.
     SameWeights(Box<Score>),
+    /// Weights that have a row were scored again, as for their predictions.
+    RowAgain(Box<NewScore>),
+    /// It is still to be confirmed.
     Scored(Box<NewScore>),
 }
 
@@ -33,6 +38,7 @@ pub fn score(
     run: &mut Run,
     scorer: &mut Scorer,
     scores: &ScoreStore,
+    confirmation: &mut Confirmation,
     on_progress: OnProgress,
 ) -> Result<Attempt, CheckpointError> {
     let began = Instant::now();
@@ -47,12 +53,17 @@ pub fn score(
     let has_same_bytes = |earlier: &&Score| earlier.weights.as_ref() == Some(&checkpoint.hash);
     if let Some(earlier) = earlier.as_ref().filter(has_same_bytes)
         && scores.covers_request(earlier)
+        && earlier.conditions == scores.terms.conditions
     {
         return Ok(Attempt::SameWeights(Box::new(Score { file_version: Some(file.version), ..earlier.clone() })));
     }
     let request =
         ScoreRequest { path: &checkpoint.path, step: Some(step), image_size: progress.image_size, on_progress };
     let result = scorer.score(checkpoint.model, &request)?;
+    let reported = progress.reported.filter(|_| confirmation.is_comparable());
+    let class_names = scorer.class_names();
+    let check =
+        confirmation.check(&Pass { tally: &result.tally, predictions: &result.predictions, class_names, reported });
     let mut score = Score {
         epoch: progress.epoch,
         image_size: progress.image_size,
@@ -66,14 +77,22 @@ pub fn score(
         dtype: result.computed_by.map(|by| by.dtype),
         tf32: result.computed_by.is_some_and(|by| by.has_tf32),
         predictions_saved: result.predictions_file.is_some(),
-        trainer_top1: progress.trainer_top1,
+        trainer_top1: reported.map(|reported| reported.top1),
+        check,
         ends_run: progress.ends_run,
         tally: result.tally,
         ..blank
     };
     scores.lineage.detect_rollback(&mut score, earlier.as_ref(), run.directory.later_files(step).as_deref());
+    // A row that is stored stays, whatever would be said of it today.
+    let is_same_save = |row: &Score| row.weights == score.weights || is_converted(row, &score);
+    let row = earlier.filter(|earlier| earlier.covers_all_images() && is_same_save(earlier));
+    if let Some(row) = row.clone().filter(|row| row.superseded && !score.has_trainers_top1()) {
+        return Ok(Attempt::SameWeights(Box::new(Score { file_version: Some(file.version), ..row })));
+    }
     let ScoreResult { predictions, predictions_file, .. } = result;
-    Ok(Attempt::Scored(Box::new(NewScore { score, predictions, predictions_file, began })))
+    let new = Box::new(NewScore { score, predictions, predictions_file, began });
+    Ok(if row.is_some() { Attempt::RowAgain(new) } else { Attempt::Scored(new) })
 }
 
 /// A score with only what is known without opening the checkpoint.
@@ -94,14 +113,17 @@ pub fn blank_score(step: Step, file: Option<&Entry>, run: &Run, scores: &ScoreSt
         engine: None,
         dtype: None,
         tf32: false,
-        tta: scores.conditions.tta(),
+        tta: scores.terms.conditions.tta(),
         file_version: file.map(|file| file.version),
         predictions_saved: false,
         rollback_seen_at: None,
         trainer_top1: None,
         ends_run: false,
-        basis: scores.basis.clone(),
-        conditions: scores.conditions.clone(),
+        basis: scores.terms.basis.clone(),
+        check: None,
+        unconfirmed: false,
+        superseded: false,
+        conditions: scores.terms.conditions.clone(),
         tally: Tally::default(),
     }
 }
@@ -125,6 +147,9 @@ impl NewScore {
         }
         if self.score.status == Status::Abandoned {
             line += "; it is from before a rollback, and gets no row";
+        }
+        if self.score.status == Status::Unconfirmed {
+            line += "; unconfirmed";
         }
         if checkpoints_behind > 0 {
             line += &format!("; {} behind", counted(checkpoints_behind, "checkpoint"));

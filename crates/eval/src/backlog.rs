@@ -178,9 +178,8 @@ impl Backlog {
     /// Two hosts may see one file under different versions. If each took the other's version, they would go on
     /// rewriting the score for ever.
     pub fn merged_outcome(&self, step: Step, theirs: StepOutcome, version: Option<u64>) -> StepOutcome {
-        let own = StepOutcome { status: Status::Scored, version };
-        let is_own_current = version.is_some() && self.outcome(step) == Some(own);
-        if is_own_current && theirs.status == Status::Scored { own } else { theirs }
+        let is_own_current = version.is_some() && self.is_scored(step) && self.outcomes[&step].version == version;
+        if is_own_current && theirs.status.is_counted() { StepOutcome { version, ..theirs } } else { theirs }
     }
 
     /// `began` is when the work on a new score began.
@@ -232,8 +231,9 @@ impl Backlog {
         self.outcomes.get(&step).copied()
     }
 
+    /// Whether or not that is confirmed.
     pub fn is_scored(&self, step: Step) -> bool {
-        self.outcome(step).is_some_and(|outcome| outcome.status == Status::Scored)
+        self.outcome(step).is_some_and(|outcome| outcome.status.is_counted())
     }
 
     /// Whether the listed file is one that a rollback has left behind.

@@ -20,6 +20,11 @@ impl EvalCommand {
         self.words.iter().any(|word| word.contains(&placeholder))
     }
 
+    /// Unless it places the checkpoint itself, that and the size are appended.
+    pub fn takes_size(&self) -> bool {
+        self.has_placeholder("image_size") || !self.has_placeholder("checkpoint")
+    }
+
     /// `values` gives each placeholder's name and value.
     pub fn arguments(&self, values: &[(&str, String)]) -> Vec<String> {
         self.words[1..].iter().map(|word| fill(word, values)).collect()

@@ -7,6 +7,7 @@ use dawnwatch_core::units::Step;
 use dawnwatch_storage::StorageHandle;
 
 use crate::backlog::Action;
+use crate::confirmation::Outlook;
 use crate::outcome::Outcome;
 use crate::outputs::When;
 use crate::settings::Settings;
@@ -54,6 +55,7 @@ impl<'a> Evaluator<'a> {
                 Ok(Tick::Again)
             }
             Action::WaitUntil(time) => self.wait(Some(time)),
+            Action::Idle if exits_when_idle && self.stages.review(Outlook::Ending)? => self.after_work(),
             Action::Idle if exits_when_idle => self.coordinator.finish(&mut self.stages).map(Tick::Done),
             Action::Idle => self.idle(),
         }
@@ -128,6 +130,9 @@ impl<'a> Evaluator<'a> {
         let output_dir = self.stages.output_dir().clone();
         output_dir.stop_waiting();
         self.model_dir().stop_waiting();
+        if self.stages.review(Outlook::Ending)? {
+            self.stages.write_outputs(When::AfterTable, &*output_dir)?;
+        }
         let storage = self.coordinator.output_storage(&mut self.stages);
         if let Err(error) = storage.and_then(|storage| self.stages.finish_outputs(When::Throttled, &*storage))
             && !error.is::<WouldBlock>()
@@ -136,6 +141,6 @@ impl<'a> Evaluator<'a> {
         }
         // A table that is shared may still be written by another evaluator.
         self.stages.finish_outputs(When::AtOnce, &*output_dir)?;
-        Ok(Tick::Done(Outcome::TimedOut))
+        Ok(Tick::Done(if self.stages.explain_unconfirmed() { Outcome::Incomplete } else { Outcome::TimedOut }))
     }
 }

@@ -97,7 +97,7 @@ impl Failures {
         match status {
             Status::Skipped => log::info!("skipped {name}; a run without --latest_only and --throttle_secs scores it"),
             Status::Vanished => log::warn!("{name} has vanished: {reason}"),
-            Status::Corrupt | Status::Scored | Status::Abandoned => log::warn!(
+            Status::Corrupt | Status::Scored | Status::Unconfirmed | Status::Abandoned => log::warn!(
                 "{name} is recorded as corrupt: {reason}. It is tried again if it changes, and at the next start"
             ),
         }
@@ -109,7 +109,8 @@ impl Failures {
         let name = self.describe(step, file);
         log::warn!("{name} has been damaged since it was scored ({}); its row stays", self.reason(step, status));
         self.forget(step);
-        backlog.set_outcome(step, StepOutcome { status: Status::Scored, version: file.map(|file| file.version) });
+        let status = backlog.outcome(step).map_or(Status::Scored, |earlier| earlier.status);
+        backlog.set_outcome(step, StepOutcome { status, version: file.map(|file| file.version) });
     }
 
     pub fn forget(&mut self, step: Step) {
@@ -127,7 +128,7 @@ impl Failures {
         match status {
             Status::Skipped => "a later checkpoint was scored instead".to_owned(),
             Status::Vanished => "it was deleted before its turn".to_owned(),
-            Status::Corrupt | Status::Scored | Status::Abandoned => {
+            Status::Corrupt | Status::Scored | Status::Unconfirmed | Status::Abandoned => {
                 self.by_step.get(&step).map(|failure| text::shortened(failure.last_reason.clone())).unwrap_or_default()
             }
         }

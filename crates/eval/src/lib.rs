@@ -8,6 +8,7 @@
 //! | list | `listing`, which asks the `run_directory` |
 //! | decide | `backlog`, and `failures` for a checkpoint that cannot be read |
 //! | open and score | `attempt`, which calls `open`, `engines` and `scoring` |
+//! | confirm | `confirmation`, which says whether a score gets a row |
 //! | record | `score_store`, which asks `dawnwatch_core::run::lineage` about rollbacks |
 //! | derive | `outputs` |
 //!
@@ -17,7 +18,7 @@ mod attempt;
 pub mod backlog;
 mod claims;
 mod classifier;
-mod cross_check;
+mod confirmation;
 mod engines;
 mod eval_command;
 mod evaluator;

@@ -22,6 +22,7 @@ use super::engines::{Model, Onnx};
 const HASH_CHUNK_BYTES: u64 = 8 << 20;
 const MAX_FOLDER_DEPTH: usize = 8;
 
+#[derive(Clone)]
 pub struct Loader {
     pub expected: Expected,
     /// `--weights`.
@@ -29,6 +30,7 @@ pub struct Loader {
 }
 
 /// What a file is expected to hold.
+#[derive(Clone)]
 pub enum Expected {
     /// Our trainer's format. Anything else is damage.
     Native,

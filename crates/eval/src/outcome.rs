@@ -10,7 +10,7 @@ use crate::backlog::Backlog;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Finished,
-    /// Finished, but some checkpoint was corrupt or vanished.
+    /// Finished, but some checkpoint was unconfirmed or corrupt, or vanished.
     Incomplete,
     TimedOut,
     /// Finished without a row at `--target`.
@@ -25,6 +25,7 @@ pub fn summary(backlog: &Backlog, whole_scores: usize) -> String {
         summary += &format!(" ({} of them only in part)", scored - whole_scores);
     }
     for (status, word) in [
+        (Status::Unconfirmed, "unconfirmed"),
         (Status::Skipped, "skipped"),
         (Status::Corrupt, "corrupt"),
         (Status::Vanished, "vanished"),
@@ -42,6 +43,10 @@ pub fn summary(backlog: &Backlog, whole_scores: usize) -> String {
 pub fn conclude(backlog: &Backlog, trainer: TrainerState, missed_target: Option<Target>) -> Outcome {
     if trainer == TrainerState::Dead {
         log::warn!("the trainer is not running, and did not finish: it has died or been stopped");
+    }
+    // One of them may have reached the target.
+    if backlog.count(Status::Unconfirmed) > 0 {
+        return Outcome::Incomplete;
     }
     if let Some(target) = missed_target {
         log::warn!("the target, {target}, was missed");

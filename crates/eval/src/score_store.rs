@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use anyhow::{Result, bail};
 use dawnwatch_core::config::Metric;
 use dawnwatch_core::run::basis::Basis;
+use dawnwatch_core::run::check::Agreement;
 use dawnwatch_core::run::clock::Clock;
-use dawnwatch_core::run::conditions::Conditions;
+use dawnwatch_core::run::conditions::{Conditions, HoursFrom};
 use dawnwatch_core::run::lineage::{self, Lineage};
 use dawnwatch_core::run::names::{self, EvalNames};
 use dawnwatch_core::run::score::{Score, Status};
@@ -15,9 +16,10 @@ use dawnwatch_report::{Point, best};
 use dawnwatch_storage::{Entry, Lock, LockAttempt, Storage, StorageHandle};
 
 use crate::backlog::StepOutcome;
-use crate::run_directory::OpenedRun;
+use crate::run_directory::{OpenedRun, Terms};
 use crate::scoring::Coverage;
 use crate::settings::Settings;
+use crate::tick::StartOver;
 
 /// Tells one score of a step from another.
 #[derive(Clone, Copy, PartialEq)]
@@ -38,11 +40,8 @@ pub struct ScoreStore {
     names: EvalNames,
     clock: Clock,
     best_metric: Metric,
-    pub conditions: Conditions,
-    pub basis: Option<Basis>,
+    pub terms: Terms,
     rescore: bool,
-    /// Why stored scores without a basis are wrong, if they are.
-    misfit: Option<&'static str>,
     coverage: Coverage,
     /// Every score of this run that has been read or written.
     known: BTreeMap<Step, ScoreId>,
@@ -73,10 +72,8 @@ impl ScoreStore {
             names: settings.names.clone(),
             clock: settings.clock,
             best_metric: settings.criteria.best_metric,
-            conditions: run.conditions.clone(),
-            basis: run.basis.clone(),
+            terms: run.terms.clone(),
             rescore,
-            misfit: run.misfit,
             coverage: run.scorer.coverage(),
             known: BTreeMap::new(),
             points: BTreeMap::new(),
@@ -93,11 +90,13 @@ impl ScoreStore {
             return Ok(());
         }
         for step in Score::steps(&*self.storage, &self.names)? {
-            let Some(score) = self.read(step)?.filter(|score| score.conditions.run_id == self.conditions.run_id) else {
+            let Some(score) = self.read(step)?.filter(|score| score.conditions.run_id == self.terms.conditions.run_id)
+            else {
                 continue;
             };
-            let is_other_way = score.status == Status::Scored && score.conditions != self.conditions;
+            let is_other_way = score.status == Status::Scored && score.conditions != self.terms.conditions;
             let cause = self
+                .terms
                 .misfit
                 .filter(|_| score.basis.is_none())
                 .or(is_other_way.then_some("they were scored in another way"));
@@ -107,7 +106,7 @@ impl ScoreStore {
                     "the earlier rows are set aside in {kept}, because {cause}. The checkpoints that are left are scored \
                      again\n  was: {}\n  now: {}",
                     score.conditions.describe_method(),
-                    self.conditions.describe_method()
+                    self.terms.conditions.describe_method()
                 );
                 return Ok(());
             }
@@ -126,20 +125,19 @@ impl ScoreStore {
         let mut outcomes = BTreeMap::new();
         let mut has_other_run = false;
         for step in Score::steps(&*self.storage, &self.names)? {
-            let Some(score) = self.read(step)? else { continue };
-            if score.conditions.run_id != self.conditions.run_id {
+            let Some(mut score) = self.read(step)? else { continue };
+            if score.conditions.run_id != self.terms.conditions.run_id {
                 has_other_run = true;
                 continue;
+            }
+            if self.may_be_superseded(&score) && self.was_contradicted(&score.conditions)? {
+                score.superseded = true;
+                score.write(claimed_storage, &self.names)?;
             }
             self.check_conditions(&score)?;
             self.remember(&score);
             visit(&score);
-            let mut outcome = self.outcome_of(&score);
-            if score.status == Status::Corrupt {
-                // Each start gives it another try.
-                outcome.version = None;
-            }
-            outcomes.insert(step, outcome);
+            outcomes.insert(step, self.outcome_on_new_terms(&score));
         }
         // If this run has scores too, the other run's are ignored: a paused evaluator wrote them late.
         if has_other_run && outcomes.is_empty() {
@@ -149,12 +147,67 @@ impl ScoreStore {
         Ok(outcomes)
     }
 
+    /// Goes on under a match's terms, and passes each stored score to `visit` again.
+    pub fn change_terms(
+        &mut self,
+        terms: Terms,
+        claimed_storage: &dyn Storage,
+        mut visit: impl FnMut(&Score),
+    ) -> Result<BTreeMap<Step, StepOutcome>> {
+        self.terms = terms;
+        let mut outcomes = BTreeMap::new();
+        for &step in self.known.keys() {
+            let Some(mut score) = self.read(step)? else { continue };
+            if self.may_be_superseded(&score) {
+                score.superseded = true;
+                score.write(claimed_storage, &self.names)?;
+            }
+            visit(&score);
+            if score.status.is_counted() && score.conditions != self.terms.conditions {
+                outcomes.insert(step, self.outcome_on_new_terms(&score));
+            }
+        }
+        Ok(outcomes)
+    }
+
+    /// A corrupt checkpoint gets another try, and so does one that was scored in another way than the table's.
+    fn outcome_on_new_terms(&self, score: &Score) -> StepOutcome {
+        let is_outdated = score.status.is_counted() && score.conditions != self.terms.conditions;
+        let outcome = self.outcome_of(score);
+        StepOutcome { version: outcome.version.filter(|_| !is_outdated && score.status != Status::Corrupt), ..outcome }
+    }
+
+    /// A wrong preprocessing can give the trainer's very top-1 by chance. Such a row may stay when that is put right.
+    fn may_be_superseded(&self, score: &Score) -> bool {
+        fn timing(conditions: &Conditions) -> Option<(Option<u64>, Option<HoursFrom>)> {
+            conditions.method.as_ref().map(|method| (method.steps_per_epoch, method.hours_from))
+        }
+        let (old, new) = (&score.conditions, &self.terms.conditions);
+        let is_trainers_row = score.status == Status::Scored && score.has_trainers_top1() && !score.superseded;
+        is_trainers_row && self.terms.checks.is_comparable && old != new && timing(old) == timing(new)
+    }
+
+    /// Whether the trainer's own number contradicts a score that was made under these conditions.
+    fn was_contradicted(&self, conditions: &Conditions) -> Result<bool> {
+        for step in Score::steps(&*self.storage, &self.names)?.into_iter().rev() {
+            let check = self.read(step)?.filter(|score| score.conditions == *conditions).and_then(|score| score.check);
+            if check.and_then(|check| check.accuracy()) == Some(Agreement::Different) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     /// The step's score, if another evaluator has written one that this one has not seen.
     pub fn read_if_new(&mut self, step: Step) -> Result<Option<Score>> {
         let Some(score) = self.read(step)? else { return Ok(None) };
         let is_known = self.known.get(&step) == Some(&ScoreId::of(&score));
-        if is_known || score.conditions.run_id != self.conditions.run_id {
+        if is_known || score.conditions.run_id != self.terms.conditions.run_id {
             return Ok(None);
+        }
+        let is_matched = |basis: &Option<Basis>| basis.as_ref().is_some_and(|basis| basis.is_matched);
+        if score.status == Status::Scored && is_matched(&score.basis) && !is_matched(&self.terms.basis) {
+            bail!(StartOver::Matched);
         }
         self.check_conditions(&score)?;
         self.remember(&score);
@@ -163,6 +216,11 @@ impl ScoreStore {
 
     pub fn read(&self, step: Step) -> Result<Option<Score>> {
         Score::read(&*self.storage, &self.names, step)
+    }
+
+    /// `None` if another evaluator has just changed it.
+    pub fn read_as_known(&self, step: Step) -> Result<Option<Score>> {
+        Ok(self.read(step)?.filter(|score| self.known.get(&step) == Some(&ScoreId::of(score))))
     }
 
     /// The step's score, if it has been scored before and that still counts.
@@ -192,7 +250,7 @@ impl ScoreStore {
     fn remember(&mut self, score: &Score) {
         self.known.insert(score.step, ScoreId::of(score));
         self.lineage.insert(score);
-        if score.has_counts() {
+        if score.has_counts() && score.status != Status::Unconfirmed {
             self.unscored_epochs.remove(&score.step);
         } else {
             self.unscored_epochs.insert(score.step, score.epoch);
@@ -208,9 +266,11 @@ impl ScoreStore {
     /// Refuses to put rows that were scored in different ways into one table.
     fn check_conditions(&self, score: &Score) -> Result<()> {
         let old = &score.conditions;
-        let new = &self.conditions;
-        let difference = match self.misfit.filter(|_| score.basis.is_none()) {
-            _ if score.status != Status::Scored => return Ok(()),
+        let new = &self.terms.conditions;
+        let difference = match self.terms.misfit.filter(|_| score.basis.is_none()) {
+            _ if score.status != Status::Scored || (score.superseded && self.terms.checks.is_comparable) => {
+                return Ok(());
+            }
             _ if old.data != new.data => {
                 format!("on other validation images or labels (fingerprint {}; these have {})", old.data, new.data)
             }
@@ -229,7 +289,7 @@ impl ScoreStore {
 
     /// Whether a stored score has all that is asked for now: the images, the slices and the predictions.
     pub fn covers_request(&self, score: &Score) -> bool {
-        if score.status != Status::Scored {
+        if !score.status.is_counted() {
             return true;
         }
         let tally = &score.tally;
@@ -295,7 +355,7 @@ impl ScoreStore {
     pub fn corrections(&self, checkpoints: &BTreeMap<Step, Entry>) -> Result<Vec<Score>> {
         let mut corrected = Vec::new();
         for &step in self.lineage.with_wrong_status() {
-            let score = self.read(step)?.filter(|score| self.known.get(&step) == Some(&ScoreId::of(score)));
+            let score = self.read_as_known(step)?;
             corrected.extend(score.and_then(|score| self.lineage.corrected(score, checkpoints.contains_key(&step))));
         }
         Ok(corrected)

@@ -18,14 +18,16 @@ use dawnwatch_runs::evidence::{Evidence, Subject};
 use dawnwatch_runs::flags::{Flags, check_class_order};
 use dawnwatch_runs::resolve::spec::RunSpec;
 use dawnwatch_runs::trainers::dawnwatch::find_run;
+use dawnwatch_runs::trainers::interface::ReportedAccuracy;
 use dawnwatch_storage::StorageHandle;
 
 use super::classifier::Classifier;
+use super::confirmation::{Confirmation, Pass};
 use super::engines::described::Store;
 use super::engines::{Model, Planner, TimedClassifier};
-use super::open::{Checkpoint, final_error};
-use super::run_directory::Gatherer;
-use super::scoring::{ScoreRequest, Scorer, Validation};
+use super::open::{Checkpoint, Loader, final_error};
+use super::run_directory::{Gatherer, Matcher};
+use super::scoring::{ScoreRequest, ScoreResult, Scorer, Validation};
 use super::settings::Settings;
 
 /// One opened checkpoint, with what is known of it.
@@ -37,6 +39,9 @@ pub struct SingleCheckpoint<'a> {
     /// Its run, if that is at hand.
     run: Option<RunFile>,
     image_size: ImageSize,
+    location: &'a Location,
+    /// Until a match takes it.
+    evidence: Option<Evidence>,
 }
 
 pub struct SingleScore {
@@ -44,6 +49,8 @@ pub struct SingleScore {
     pub tally: Tally,
     /// With `--save_predictions`.
     pub predictions_file: Option<Vec<u8>>,
+    /// Why it is unconfirmed, if it is.
+    pub doubt: Option<String>,
 }
 
 pub struct Exportable {
@@ -60,7 +67,7 @@ fn cache_for(location: &Location) -> Result<StorageHandle> {
 }
 
 impl<'a> SingleCheckpoint<'a> {
-    pub fn open(location: &Location, settings: &'a Settings) -> Result<Self> {
+    pub fn open(location: &'a Location, settings: &'a Settings) -> Result<Self> {
         let flags = &settings.run;
         let store =
             Store { outputs: cache_for(location)?, names: EvalNames::default(), model_dir: location.storage.clone() };
@@ -68,17 +75,48 @@ impl<'a> SingleCheckpoint<'a> {
         let run = find_run(&*location.storage, records.run_id())?;
         let mut gatherer = Gatherer::new(settings, store, &records);
         let mut evidence = Evidence::new(Subject::Checkpoint(run.clone().map(Box::new)), records);
-        let spec = gatherer.settle(&mut evidence, &StoredScores::default(), location, None)?;
+        let spec = gatherer.settle(&mut evidence, &StoredScores::default(), location)?;
         let checkpoint = gatherer.checkpoint.take().context("the checkpoint has not been opened")?;
-        Ok(Self { flags, gatherer, checkpoint, image_size: spec.transform.size.value, spec, run })
+        Ok(Self {
+            flags,
+            gatherer,
+            checkpoint,
+            image_size: spec.transform.size.value,
+            spec,
+            run,
+            location,
+            evidence: Some(evidence),
+        })
     }
 
     pub fn score(mut self, device: &Device, on_progress: OnProgress) -> Result<SingleScore> {
-        let mut scorer = self.scorer(device)?;
+        let mut scorer = self.gatherer.scorer(&self.spec, device)?;
+        let reported = self.match_own_accuracy(&mut scorer)?;
+        self.log_method(&scorer);
         let Checkpoint { path, model, .. } = self.checkpoint;
         let request = ScoreRequest { path: &path, step: None, image_size: self.image_size, on_progress };
         let result = scorer.score(model, &request).map_err(|error| final_error(&path, error))?;
-        Ok(SingleScore { image_size: self.image_size, tally: result.tally, predictions_file: result.predictions_file })
+        let ScoreResult { tally, predictions, predictions_file, .. } = result;
+        let pass = Pass { tally: &tally, predictions: &predictions, class_names: scorer.class_names(), reported };
+        let doubt = Confirmation::of_one(self.spec.checks, &pass);
+        Ok(SingleScore { image_size: self.image_size, tally, predictions_file, doubt })
+    }
+
+    /// Settles what is open by the trainer's own numbers, if the checkpoint holds them, and returns those.
+    fn match_own_accuracy(&mut self, scorer: &mut Scorer) -> Result<Option<ReportedAccuracy>> {
+        let Some(evidence) = self.evidence.take() else { return Ok(None) };
+        let (Some(reported), sidecar) = (evidence.records.accuracy, evidence.records.sidecar.clone()) else {
+            return Ok(None);
+        };
+        let Location { storage, name } = self.location;
+        let mut open = |loader: &Loader, _| Some((loader.load(&**storage, name, &sidecar).ok()?.model, None));
+        if let Some(mut matcher) = Matcher::new(&self.spec, self.flags, evidence, &StoredScores::default())
+            && let Some(spec) = matcher.advance(&[(Step(0), reported)], &self.gatherer.loader, &mut open, scorer)?
+        {
+            self.image_size = spec.transform.size.value;
+            self.spec = spec;
+        }
+        Ok(Some(reported))
     }
 
     /// For a benchmark, whose figures would otherwise be filed under a device or precision that they did not use.
@@ -143,10 +181,8 @@ impl<'a> SingleCheckpoint<'a> {
         Ok(Exportable { weights, metadata, run: self.run })
     }
 
-    /// Also logs how the checkpoint will be scored.
-    fn scorer(&mut self, device: &Device) -> Result<Scorer> {
+    fn log_method(&self, scorer: &Scorer) {
         let flags = self.flags;
-        let scorer = self.gatherer.scorer(&self.spec, device)?;
         let has_phases = flags.schedule.phases.is_some() || flags.schedule.recipe.is_some();
         if has_phases && flags.image_size.is_none() {
             log::warn!("phases are unused for one checkpoint; --image_size gives its size");
@@ -156,11 +192,12 @@ impl<'a> SingleCheckpoint<'a> {
         for statement in &self.spec.statements {
             statement.log();
         }
-        Ok(scorer)
     }
 
     fn validation(&mut self, device: &Device) -> Result<Validation> {
-        self.scorer(device)?.into_validation().context("--eval_command reads the images itself; leave it out")
+        let scorer = self.gatherer.scorer(&self.spec, device)?;
+        self.log_method(&scorer);
+        scorer.into_validation().context("--eval_command reads the images itself; leave it out")
     }
 }
 

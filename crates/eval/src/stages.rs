@@ -1,30 +1,34 @@
-//! One checkpoint's way: list, score, record, and tell the outputs.
+//! One checkpoint's way: list, score, confirm, record, and tell the outputs.
 //!
 //! Nothing here waits, or takes a claim. A method that writes is given the storage to write through.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use anyhow::{Result, bail};
+use dawnwatch_core::config::format_epoch;
 use dawnwatch_core::progress::OnProgress;
 use dawnwatch_core::run::results::Row;
 use dawnwatch_core::run::score::{Score, Status};
 use dawnwatch_core::units::Step;
+use dawnwatch_report::{Point, best};
 use dawnwatch_runs::error::CheckpointError;
-use dawnwatch_storage::{Entry, Storage, StorageHandle, without_waiting};
+use dawnwatch_storage::{Entry, Sharing, Storage, StorageHandle, without_waiting};
 
 use crate::attempt::{self, Attempt, NewScore};
 use crate::backlog::{Backlog, StepOutcome};
-use crate::cross_check::CrossCheck;
+use crate::confirmation::{Confirmation, Outlook};
 use crate::failures::Failures;
 use crate::listing::Lister;
 use crate::outcome::{self, Outcome};
 use crate::outputs::{self, OutputContext, Outputs, TableChanged, When};
-use crate::run_directory::{OpenedRun, Run};
+use crate::run_directory::{OpenedRun, Run, Terms};
 use crate::score_store::ScoreStore;
-use crate::scoring::Scorer;
-use crate::settings::Settings;
+use crate::scoring::{Prediction, Scorer};
+use crate::settings::{OutputSettings, Settings};
 use crate::tick::StartOver;
+
+const RECENT_PREDICTIONS: usize = 3;
 
 /// Where an evaluation reads, writes and prints.
 #[derive(Clone, Copy)]
@@ -64,7 +68,9 @@ pub struct Stages<'a> {
     scorer: Scorer,
     scores: ScoreStore,
     outputs: Outputs<'a>,
-    cross_check: CrossCheck,
+    confirmation: Confirmation,
+    /// Of the last few unconfirmed scores, for the outputs that need them if one is confirmed.
+    recent_predictions: BTreeMap<Step, Vec<Prediction>>,
     /// Whether anything has happened that restarts `--eval_timeout`.
     has_news: bool,
 }
@@ -90,20 +96,26 @@ impl<'a> Stages<'a> {
             outputs: Outputs::new(settings, &opened, io.on_row),
             run: opened.run,
             scorer: opened.scorer,
-            cross_check: CrossCheck::default(),
+            confirmation: Confirmation::new(opened.terms.checks),
+            recent_predictions: BTreeMap::new(),
             has_news: true,
         })
     }
 
     /// Takes in the scores that are stored already. Those that do not belong are set aside through `storage`.
     pub fn load(&mut self, storage: &dyn Storage) -> Result<()> {
-        for (step, outcome) in self.scores.load(storage, |score| self.outputs.insert(score))? {
+        let conditions = self.scores.terms.conditions.clone();
+        let visit = |score: &Score| {
+            self.outputs.insert(score);
+            self.confirmation.insert(score, score.conditions == conditions);
+        };
+        for (step, outcome) in self.scores.load(storage, visit)? {
             self.set_outcome(step, outcome);
         }
         log::info!("scoring {} with {}", self.model_dir.locate(""), self.scorer);
-        match &self.scores.basis {
+        match &self.scores.terms.basis {
             Some(basis) => basis.log(),
-            None => log::info!("preprocessing: {}", self.scores.conditions.describe_method()),
+            None => log::info!("preprocessing: {}", self.scores.terms.conditions.describe_method()),
         }
         if self.scorer.is_partial() {
             let table = self.table_name();
@@ -135,6 +147,7 @@ impl<'a> Stages<'a> {
             self.adopt_if_new(step, listing.checkpoints.get(&step))?;
         }
         self.lister.accept(listing, began, &mut self.backlog);
+        self.review(self.outlook(0))?;
         let storage = self.output_dir.clone();
         self.write_outputs(When::AtOnce, &*storage)?;
         match self.write_outputs(When::AfterListing, &*storage) {
@@ -153,8 +166,7 @@ impl<'a> Stages<'a> {
     pub fn adopt_if_new(&mut self, step: Step, file: Option<&Entry>) -> Result<bool> {
         let Some(score) = self.scores.read_if_new(step)? else { return Ok(false) };
         let outcome = self.backlog.merged_outcome(step, self.scores.outcome_of(&score), file.map(|file| file.version));
-        self.set_outcome(step, outcome);
-        self.outputs.insert(&score);
+        self.take_in(&score, outcome);
         Ok(true)
     }
 
@@ -173,15 +185,24 @@ impl<'a> Stages<'a> {
     }
 
     fn score(&mut self, step: Step, storage: &dyn Storage) -> Result<Option<Box<NewScore>>> {
+        let data = &self.scores.terms.conditions.data;
+        if let Some(terms) = without_waiting(|| self.run.match_again(&mut self.scorer, data)).0? {
+            // Earlier checkpoints may now need scoring first.
+            return self.change_terms(terms, storage).map(|()| None);
+        }
         let file = self.lister.checkpoints()[&step].clone();
-        let Self { run, scorer, scores, on_progress, .. } = self;
-        let (attempt, outage) = without_waiting(|| attempt::score(step, &file, run, scorer, scores, *on_progress));
+        let Self { run, scorer, scores, confirmation, on_progress, .. } = self;
+        let (attempt, outage) =
+            without_waiting(|| attempt::score(step, &file, run, scorer, scores, confirmation, *on_progress));
         match outage.map_or(attempt, |outage| Err(CheckpointError::StorageFailed(outage.into()))) {
             Ok(Attempt::Scored(mut new)) => {
-                self.scores.lineage.place(&mut new.score);
-                self.correct_statuses(storage, true)?;
+                self.place(&mut new.score, storage)?;
+                new.score = self.confirmation.judge_new(new.score, self.outlook(1));
+                // Earlier rows come first.
+                self.confirm(self.outlook(1), |earlier| earlier < step)?;
                 return Ok(Some(new));
             }
+            Ok(Attempt::RowAgain(mut new)) => return self.place(&mut new.score, storage).map(|()| Some(new)),
             Ok(Attempt::SameWeights(score)) => self.record(&[(&score, StepOutcome::of(&score))], storage)?,
             Err(error) => {
                 self.has_news |= !matches!(error, CheckpointError::StorageFailed(_) | CheckpointError::ConfigPending);
@@ -189,6 +210,66 @@ impl<'a> Stages<'a> {
             }
         }
         Ok(None)
+    }
+
+    /// Marks a new score if it is from before a rollback, and the others if it shows one.
+    fn place(&mut self, score: &mut Score, storage: &dyn Storage) -> Result<()> {
+        self.scores.lineage.place(score);
+        self.correct_statuses(storage, true)
+    }
+
+    fn change_terms(&mut self, terms: Terms, storage: &dyn Storage) -> Result<()> {
+        terms.basis.iter().for_each(|basis| basis.log());
+        self.confirmation = Confirmation::new(terms.checks.clone());
+        let conditions = terms.conditions.clone();
+        let visit = |score: &Score| self.confirmation.insert(score, score.conditions == conditions);
+        for (step, outcome) in self.scores.change_terms(terms, storage, visit)? {
+            self.set_outcome(step, outcome);
+        }
+        self.lister.mark_due();
+        Ok(())
+    }
+
+    /// `in_hand` is how many of the checkpoints that are ready are being worked on.
+    fn outlook(&self, in_hand: usize) -> Outlook {
+        if self.backlog.ready_count() > in_hand { Outlook::Busy } else { Outlook::Idle }
+    }
+
+    /// Confirms the scores that can be, and logs why the others are not. Says whether it has confirmed any.
+    pub fn review(&mut self, outlook: Outlook) -> Result<bool> {
+        let has_confirmed = self.confirm(outlook, |_| true)?;
+        self.confirmation.explain(outlook);
+        Ok(has_confirmed)
+    }
+
+    fn confirm(&mut self, outlook: Outlook, is_eligible: impl Fn(Step) -> bool) -> Result<bool> {
+        let mut confirmed = Vec::new();
+        for step in self.confirmation.confirmed(outlook).into_iter().filter(|&step| is_eligible(step)) {
+            let basis = self.scores.terms.basis.clone();
+            let stored = self.scores.read_as_known(step)?.filter(|score| score.status == Status::Unconfirmed);
+            confirmed.extend(stored.map(|score| Score { basis, ..score.with_doubt(None) }));
+        }
+        if confirmed.is_empty() {
+            return Ok(false);
+        }
+        let storage = self.output_dir.clone();
+        let OutputSettings { clock, criteria, .. } = &self.settings.outputs;
+        let points: Vec<_> = confirmed.iter().map(|score| Point::of(score, *clock)).collect();
+        let best_step = best(&points, criteria.best_metric).and_then(|point| point.step);
+        for score in &confirmed {
+            // Evaluators that share the outputs write them only under a claim, and so catch up later.
+            if Some(score.step) == best_step && self.settings.sharing() == Sharing::Alone {
+                let predictions = self.recent_predictions.remove(&score.step).unwrap_or_default();
+                let new = NewScore { score: score.clone(), predictions, predictions_file: None, began: Instant::now() };
+                let (outputs, mut context) = self.outputs_with_context(&*storage);
+                outputs.before_score(&new, &mut context)?;
+            }
+            let version = self.lister.checkpoints().get(&score.step).map(|file| file.version);
+            let outcome = self.backlog.merged_outcome(score.step, self.scores.outcome_of(score), version);
+            self.record(&[(score, outcome)], &*storage)?;
+            log::info!("epoch {} is confirmed", format_epoch(score.epoch));
+        }
+        Ok(true)
     }
 
     fn give_up(&mut self, step: Step, status: Status, storage: &dyn Storage) -> Result<()> {
@@ -210,7 +291,13 @@ impl<'a> Stages<'a> {
         self.record(&[(&new.score, StepOutcome::of(&new.score))], storage)?;
         self.backlog.throttle_from(new.began);
         new.log(self.backlog.ready_count());
-        self.cross_check.check(&new.score);
+        if new.score.status == Status::Unconfirmed {
+            self.recent_predictions.insert(new.score.step, new.predictions.clone());
+            if self.recent_predictions.len() > RECENT_PREDICTIONS {
+                self.recent_predictions.pop_first();
+            }
+        }
+        self.review(self.outlook(0))?;
         self.write_outputs(When::AfterTable, &*self.output_dir.clone())
     }
 
@@ -230,15 +317,24 @@ impl<'a> Stages<'a> {
     fn record(&mut self, scores: &[(&Score, StepOutcome)], storage: &dyn Storage) -> Result<()> {
         for &(score, outcome) in scores {
             self.scores.write(storage, score)?;
-            self.set_outcome(score.step, outcome);
-            self.outputs.insert(score);
+            self.take_in(score, outcome);
         }
         self.write_outputs(When::AtOnce, &*self.output_dir.clone())
     }
 
+    fn take_in(&mut self, score: &Score, outcome: StepOutcome) {
+        self.set_outcome(score.step, outcome);
+        self.outputs.insert(score);
+        self.confirmation.insert(score, score.conditions == self.scores.terms.conditions);
+        // Such a row would not stand with rows that are scored in another way.
+        if score.status == Status::Scored && !score.has_trainers_top1() {
+            self.run.matcher = None;
+        }
+    }
+
     fn set_outcome(&mut self, step: Step, outcome: StepOutcome) {
         self.backlog.set_outcome(step, outcome);
-        if let Some(version) = outcome.version {
+        if let Some(version) = outcome.version.filter(|_| outcome.status != Status::Unconfirmed) {
             self.run.directory.release(step, version);
         }
         self.failures.forget(step);
@@ -256,9 +352,24 @@ impl<'a> Stages<'a> {
             bail!("the trainer ended before its last step; {summary}");
         }
         log::info!("{summary}; the results are in {}", self.output_dir.locate(&self.table_name()));
+        self.explain_unconfirmed();
         let target = self.settings.outputs.criteria.target;
         let missed_target = target.filter(|&target| !points.values().any(|point| point.meets(target)));
         Ok(outcome::conclude(&self.backlog, self.lister.trainer(), missed_target))
+    }
+
+    /// For the end of the log. Says whether any score is unconfirmed.
+    pub fn explain_unconfirmed(&self) -> bool {
+        let count = self.backlog.count(Status::Unconfirmed);
+        if count > 0 {
+            let table = self.output_dir.locate(&self.settings.outputs.names.unconfirmed_results());
+            let advice = self.confirmation.last_advice();
+            log::warn!(
+                "{} unconfirmed, and only in {table}. {advice}",
+                if count == 1 { "1 score is".into() } else { format!("{count} scores are") }
+            );
+        }
+        count > 0
     }
 
     pub fn write_outputs(&mut self, when: When, storage: &dyn Storage) -> Result<()> {

@@ -27,4 +27,6 @@ pub enum StartOver {
     RunIsGone,
     #[error("a newer run has begun")]
     NewerRun,
+    #[error("another evaluator has matched the run's preprocessing")]
+    Matched,
 }

@@ -100,7 +100,9 @@ impl Run {
     fn trainer_note(&self) -> Option<String> {
         let name = &self.basis()?.trainer;
         let compared: Vec<_> = self.points.iter().filter_map(|point| Some((point, point.trainer_top1?))).collect();
-        let agrees = |point: &Point, theirs| agrees_within_rounding(point.top1, theirs, point.images.unwrap_or(1));
+        let agrees = |point: &Point, theirs| {
+            point.is_checked || agrees_within_rounding(point.top1, theirs, point.images.unwrap_or(1))
+        };
         let differing: Vec<_> = compared.iter().filter(|(point, theirs)| !agrees(point, *theirs)).collect();
         let rows = counted(compared.len(), "row");
         Some(match differing.first() {

@@ -54,7 +54,7 @@ pub(super) fn read(storage: &dyn Storage, options: &ReadOptions, criteria: &Crit
         state.count(&score);
         if score.covers_all_images() {
             run.points.push(Point::of(&score, options.clock));
-        } else if !score.has_counts() {
+        } else if !score.has_counts() || score.status == Status::Unconfirmed {
             run.unscored_epochs.push(score.epoch);
         }
         if trainer == TrainerStatus::Unknown && score.status != Status::Abandoned {

@@ -19,6 +19,8 @@ pub struct Point {
     pub loss: Option<f64>,
     /// What another trainer measured itself.
     pub trainer_top1: Option<f64>,
+    /// Whether the evaluator compared the two before it wrote the row.
+    pub is_checked: bool,
 }
 
 impl Point {
@@ -35,6 +37,7 @@ impl Point {
             image_size: Some(image_size),
             loss: tally.loss,
             trainer_top1: score.trainer_top1,
+            is_checked: score.check.is_some(),
         }
     }
 

@@ -24,6 +24,7 @@ pub struct RunState {
     pub trainer: TrainerStatus,
     pub scored: usize,
     pub pending: usize,
+    pub unconfirmed: usize,
     pub corrupt: usize,
     pub vanished: usize,
     pub skipped: usize,
@@ -37,6 +38,7 @@ impl RunState {
         match score.status {
             Status::Scored if score.tally.partial => self.partial += 1,
             Status::Scored => self.scored += 1,
+            Status::Unconfirmed => self.unconfirmed += 1,
             Status::Corrupt => self.corrupt += 1,
             Status::Vanished => self.vanished += 1,
             Status::Skipped => self.skipped += 1,
@@ -47,7 +49,7 @@ impl RunState {
 
 impl fmt::Display for RunState {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self { trainer, scored, pending, corrupt, vanished, skipped, abandoned, partial } = self;
+        let Self { trainer, scored, pending, unconfirmed, corrupt, vanished, skipped, abandoned, partial } = self;
         match trainer {
             TrainerStatus::Running => write!(f, "running; {scored} scored, {pending} pending")?,
             TrainerStatus::Finished => write!(f, "finished; {scored} scored, {pending} pending")?,
@@ -58,6 +60,7 @@ impl fmt::Display for RunState {
         }
         write!(f, ", {corrupt} corrupt")?;
         for (&count, words) in [
+            (unconfirmed, "unconfirmed and left out"),
             (vanished, "vanished"),
             (skipped, "skipped"),
             (abandoned, "abandoned after a rollback"),

@@ -11,6 +11,7 @@ use dawnwatch_models::checkpoint::sidecar::Sidecar;
 use dawnwatch_storage::{Entry, Storage, StorageHandle};
 
 use crate::error::CheckpointError;
+use crate::trainers::interface::ReportedAccuracy;
 
 /// One kind of trainer's model directory.
 pub trait RunDirectory {
@@ -30,6 +31,19 @@ pub trait RunDirectory {
     fn later_files(&self, _step: Step) -> Option<Vec<LaterFile>> {
         None
     }
+
+    /// The first and the latest checkpoints, `most` in all, as far as the trainer reports its own validation of them.
+    fn validated(&mut self, _most: usize) -> Vec<(Step, ReportedAccuracy)> {
+        Vec::new()
+    }
+
+    /// Has `load` open a checkpoint out of turn. Returns the size to score it at, if that is its own and not the run's.
+    fn peek(&mut self, _step: Step, _load: Load) -> Result<Option<ImageSize>, CheckpointError> {
+        Err(CheckpointError::Gone)
+    }
+
+    /// For the checkpoints that have no size of their own.
+    fn set_image_size(&mut self, _size: ImageSize) {}
 
     /// Says that this version of a step's file has a stored score, and need not be kept any longer.
     fn release(&mut self, _step: Step, _version: u64) {}
@@ -68,8 +82,8 @@ pub struct RunProgress {
     pub run_start: WallTime,
     pub wall_hours: Option<f64>,
     pub train_hours: Option<f64>,
-    /// What another trainer measured, if its score should be the same.
-    pub trainer_top1: Option<f64>,
+    /// What another trainer measured.
+    pub reported: Option<ReportedAccuracy>,
     /// Whether another trainer is known to end with it.
     pub ends_run: bool,
 }

@@ -30,6 +30,12 @@ pub struct Flags {
     /// `--engine pytorch`.
     pub wants_pytorch: bool,
     pub tta: Option<Tta>,
+    /// Whether `--dtype` asks for another type than f32.
+    pub has_other_dtype: bool,
+    /// Whether `--eval_name` is given.
+    pub is_named: bool,
+    /// Whether the image size is among the arguments of `--eval_command`.
+    pub command_takes_size: bool,
     /// Whether rows that were scored in another way are set aside, and not refused.
     pub rescore: bool,
     pub clock: Clock,
@@ -92,6 +98,8 @@ pub struct DataSettings {
     pub small_copies: Option<PathBuf>,
     pub classes: Option<ClassList>,
     pub class_count: Option<usize>,
+    /// `--val_split 1`.
+    pub is_all_validation: bool,
     pub cache_bytes: usize,
 }
 

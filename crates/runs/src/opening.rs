@@ -21,16 +21,13 @@ use crate::other_run::{OtherRun, QUIET_TIME};
 use crate::resolve::schedule::Schedule;
 use crate::resolve::spec::RunSpec;
 use crate::search::runs_below;
-use crate::trainers::interface::{EpochSize, ReportedAccuracy};
+use crate::trainers::interface::EpochSize;
 use crate::watch::discovery::{CheckpointFile, Discovery, Scan, State};
 use crate::watch::files::RunFiles;
 use crate::watch::hold::Hold;
 use crate::watch::markers::{DoneFile, StartFile};
-use crate::watch::numbering::NumberedFile;
 use crate::watch::tracker::{SharedTracker, Tracker};
 
-/// A preprocessing must reproduce the accuracy of the first checkpoint, and of this many of the latest.
-const LATER_CHECKPOINTS_MATCHED: usize = 2;
 const NAMES_SHOWN: usize = 5;
 
 #[derive(Debug, thiserror::Error)]
@@ -178,19 +175,6 @@ impl WatchedRun<'_> {
         let directory =
             Directory { run_id: self.run_id.clone(), files: self.first_scan.clone(), checkpoints, first, clock };
         Ok((Evidence::new(Subject::OtherRun(Box::new(directory)), records), checkpoint))
-    }
-
-    /// The checkpoints that a preprocessing is matched on, each with the accuracy that the trainer reports for it.
-    pub fn validated_checkpoints(&mut self) -> Vec<(Step, NumberedFile, ReportedAccuracy)> {
-        let tracker = self.files.tracker.lock();
-        let whole = tracker.available().into_iter().filter(|(_, found)| found.file.state == State::Whole);
-        let whole: Vec<_> = whole.map(|(step, found)| (step, found.clone())).collect();
-        drop(tracker);
-        let mut validated = whole.into_iter().filter_map(|(step, found)| {
-            self.files.reported_accuracy(step, &found).map(|accuracy| (step, found, accuracy))
-        });
-        let first = validated.next();
-        first.into_iter().chain(validated.rev().take(LATER_CHECKPOINTS_MATCHED)).collect()
     }
 
     /// `conditions` are those that the new scores get.

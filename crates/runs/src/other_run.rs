@@ -20,7 +20,7 @@ use crate::hours;
 use crate::resolve::schedule::unknown_epoch;
 use crate::resolve::spec::Timeline;
 use crate::search::runs_below;
-use crate::trainers::interface::Epoch;
+use crate::trainers::interface::{Epoch, ReportedAccuracy};
 use crate::watch::discovery::State;
 use crate::watch::files::RunFiles;
 use crate::watch::markers::{DoneFile, StartFile};
@@ -212,7 +212,6 @@ impl RunDirectory for OtherRun {
         };
         self.note_gap(step, epoch);
         self.files.refresh_events();
-        let reported = if self.timeline.is_comparable { self.files.reported_accuracy(step, &found) } else { None };
         let facts = &found.file.facts;
         let by_flags = self.timeline.schedule.image_size(&found, epoch);
         Ok(RunProgress {
@@ -221,7 +220,7 @@ impl RunDirectory for OtherRun {
             run_start: self.timeline.start.time,
             wall_hours: self.wall_hours(step, &found, native.map(|native| native.saved_at).or(facts.saved_at)),
             train_hours: native.map(|native| native.train_hours()),
-            trainer_top1: reported.map(|reported| reported.top1),
+            reported: self.files.reported_accuracy(step, &found),
             ends_run: self.is_last(&found, &self.files.tracker.lock()),
         })
     }
@@ -234,6 +233,27 @@ impl RunDirectory for OtherRun {
             is_present: tracker.is_present(step),
         });
         Some(later.collect())
+    }
+
+    fn validated(&mut self, most: usize) -> Vec<(Step, ReportedAccuracy)> {
+        let tracker = self.files.tracker.lock();
+        let mut whole = tracker.available().into_iter().filter(|(_, found)| found.file.state == State::Whole);
+        let chosen = whole.next().into_iter().chain(whole.rev()).take(most);
+        let chosen: BTreeMap<_, _> = chosen.map(|(step, found)| (step, found.clone())).collect();
+        drop(tracker);
+        self.files.refresh_events();
+        chosen.iter().filter_map(|(&step, found)| Some((step, self.files.reported_accuracy(step, found)?))).collect()
+    }
+
+    fn peek(&mut self, step: Step, load: Load) -> Result<Option<ImageSize>, CheckpointError> {
+        let found = self.files.found(step).ok_or(CheckpointError::Gone)?;
+        let header = self.files.read(step, &found, &self.records.sidecar, load)?;
+        let by_flags = self.timeline.schedule.image_size(&found, self.epoch(step));
+        Ok(by_flags.or(header.image_size).or(found.file.facts.image_size))
+    }
+
+    fn set_image_size(&mut self, size: ImageSize) {
+        self.image_size = size;
     }
 
     fn release(&mut self, step: Step, version: u64) {

@@ -57,7 +57,7 @@ impl CachedScore {
         }
         let accuracy = match score.status {
             // The checkpoint may be sound, and only its `--eval_command` at fault.
-            Status::Corrupt => return None,
+            Status::Corrupt | Status::Unconfirmed => return None,
             Status::Scored => {
                 Some(Accuracy { covers_every_image: !score.tally.partial, top1: score.tally.accuracies()[0] })
             }

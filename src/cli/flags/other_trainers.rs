@@ -9,7 +9,7 @@ use dawnwatch_models::checkpoint::NetworkRecipe;
 use dawnwatch_runs::pattern::Pattern;
 
 use super::heading;
-use super::values::{MAX_STEPS, channels, count, crop, time};
+use super::values::{MAX_STEPS, accuracy, channels, count, crop, time};
 
 /// How to read another trainer's model directory.
 #[derive(Args)]
@@ -24,6 +24,9 @@ pub struct OtherTrainerFlags {
     /// What hours count from, in place of START: Unix seconds, or 2026-01-31T09:30:00Z
     #[arg(long, value_name = "TIME", value_parser = time)]
     pub start_time: Option<f64>,
+    /// 1 says that all of --data_dir is for validation, where nothing calls it so
+    #[arg(long, value_name = "SHARE", value_parser = accuracy)]
+    pub val_split: Option<f64>,
 }
 
 #[derive(Args)]

@@ -17,6 +17,9 @@ pub struct Basis {
     /// The epochs from one checkpoint to the next, if the trainer is known to save at such intervals.
     pub save_interval: Option<f64>,
     pub counting: Counting,
+    /// Whether the trainer's own numbers have confirmed the statements, beyond what chance explains.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_matched: bool,
 }
 
 /// How numbers that a run does not explain are read. It is stored, since the files that showed it may be deleted.

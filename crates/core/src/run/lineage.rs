@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::score::{Score, Status};
+use super::score::{Score, Status, agrees_within_rounding};
 use crate::units::{Step, WallTime};
 
 /// A checkpoint of a later step than some other.
@@ -21,15 +21,16 @@ pub struct LaterFile {
 /// Whether a step's file may still be the one that got this score. One that was abandoned and deleted, and is there
 /// again, has been trained again.
 pub fn may_be_same_save(earlier: &Score) -> bool {
-    earlier.status == Status::Scored || (earlier.status == Status::Abandoned && earlier.file_version.is_some())
+    earlier.status.is_counted() || (earlier.status == Status::Abandoned && earlier.file_version.is_some())
 }
 
 /// Whether another trainer's file has other bytes, but its loss shows the same weights.
-fn is_converted(earlier: &Score, score: &Score) -> bool {
+pub fn is_converted(earlier: &Score, score: &Score) -> bool {
     const SAME_LOSS: f64 = 1e-4;
     let losses = earlier.tally.loss.zip(score.tally.loss);
     let has_same_loss = losses.is_some_and(|(was, now)| (was - now).abs() <= SAME_LOSS * was.abs());
-    score.train_hours.is_none() && has_same_loss && earlier.tally.agrees_with(score.tally.accuracies()[0])
+    let [was, now] = [earlier, score].map(|score| score.tally.accuracies()[0]);
+    score.train_hours.is_none() && has_same_loss && agrees_within_rounding(was, now, earlier.tally.images)
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -219,6 +220,9 @@ mod tests {
             trainer_top1: None,
             ends_run: false,
             basis: None,
+            check: None,
+            unconfirmed: false,
+            superseded: false,
             conditions: Conditions {
                 run_id: "run".into(),
                 data: DataId::Command { data_dir: "".into() },

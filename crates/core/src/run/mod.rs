@@ -1,6 +1,7 @@
 //! The model directory: all that the trainer and the evaluator share.
 
 pub mod basis;
+pub mod check;
 pub mod clock;
 pub mod conditions;
 pub mod events;

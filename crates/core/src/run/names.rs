@@ -81,8 +81,9 @@ impl EvalNames {
     }
 
     /// The files and folders that hold its results. The scores come last.
-    pub fn outputs(&self) -> [String; 6] {
-        [self.results(), self.partial_results(), self.page(), self.workbook(), self.exports(), self.folder()]
+    pub fn outputs(&self) -> [String; 7] {
+        let [partial, unconfirmed] = [self.partial_results(), self.unconfirmed_results()];
+        [self.results(), partial, unconfirmed, self.page(), self.workbook(), self.exports(), self.folder()]
     }
 
     /// The folder with the description of a network that is no ResNet. It stays when the scores are set aside.
@@ -113,6 +114,10 @@ impl EvalNames {
     /// Rows over only some of the validation images, which must not pass for whole ones.
     pub fn partial_results(&self) -> String {
         format!("results{}.partial.tsv", self.suffix)
+    }
+
+    pub fn unconfirmed_results(&self) -> String {
+        format!("results{}.unconfirmed.tsv", self.suffix)
     }
 
     pub fn mistakes(&self) -> String {

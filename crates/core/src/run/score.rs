@@ -7,6 +7,7 @@ use dawnwatch_storage::Storage;
 use serde::{Deserialize, Serialize};
 
 use super::basis::Basis;
+use super::check::{Agreement, Check};
 use super::conditions::Conditions;
 use super::names::{EvalNames, score_step};
 use super::versioned::{JsonError, MAX_JSON_BYTES, versioned};
@@ -18,11 +19,20 @@ use crate::units::{Step, WallTime};
 #[serde(rename_all = "snake_case")]
 pub enum Status {
     Scored,
+    /// It was scored, but that rests on an assumption, or the trainer's own number contradicts it.
+    Unconfirmed,
     Corrupt,
     Vanished,
     Skipped,
     /// It was scored, but the trainer has gone back to an earlier step since it saved it.
     Abandoned,
+}
+
+impl Status {
+    /// Whether the checkpoint has been scored, and still belongs to the run.
+    pub fn is_counted(self) -> bool {
+        matches!(self, Self::Scored | Self::Unconfirmed)
+    }
 }
 
 /// Counts by true class, in label order.
@@ -76,19 +86,10 @@ impl Tally {
     pub fn accuracies(&self) -> [f64; 2] {
         [self.top1_correct, self.top5_correct].map(|correct| 100.0 * correct as f64 / self.images.max(1) as f64)
     }
-
-    /// By how many images it differs from this top-1.
-    pub fn images_from(&self, top1: f64) -> f64 {
-        (self.top1_correct as f64 - top1 / 100.0 * self.images as f64).abs()
-    }
-
-    pub fn agrees_with(&self, top1: f64) -> bool {
-        agrees_within_rounding(self.accuracies()[0], top1, self.images)
-    }
 }
 
-/// Whether two accuracies on the same images differ by no more than two images, or 0.05 points if that is more. Other
-/// JPEG decoders and mixed precision account for that much.
+/// Whether two accuracies on the same images differ by no more than two images, or 0.05 points if that is more. It is
+/// for where no logits are at hand to show the near ties.
 pub fn agrees_within_rounding(ours: f64, theirs: f64, images: u64) -> bool {
     const LOGGED_ROUNDING: f64 = 0.005;
     (ours - theirs).abs() <= (200.0 / images.max(1) as f64).max(0.05) + LOGGED_ROUNDING
@@ -99,7 +100,7 @@ pub struct Score {
     pub step: Step,
     pub epoch: f64,
     pub status: Status,
-    /// Why it was not scored.
+    /// Why it has no row.
     pub reason: Option<String>,
     pub image_size: ImageSize,
     /// What `wall_hours` count from.
@@ -129,7 +130,7 @@ pub struct Score {
     /// When the evaluator found that the trainer had gone back, and saved this checkpoint in place of others.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rollback_seen_at: Option<WallTime>,
-    /// This and the next two are for another trainer's run. It is the top-1 that the trainer measured, in percent.
+    /// This and the rest are for another trainer's run. It is the top-1 that the trainer measured, in percent.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trainer_top1: Option<f64>,
     /// Whether the run's record or the flags say that this checkpoint is its last.
@@ -137,6 +138,14 @@ pub struct Score {
     pub ends_run: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub basis: Option<Basis>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub check: Option<Check>,
+    /// It outlasts the status, which a rollback changes.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unconfirmed: bool,
+    /// Whether the table has gone on in another way. The row stays, because its top-1 is the trainer's own.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub superseded: bool,
     #[serde(flatten)]
     pub conditions: Conditions,
     #[serde(flatten)]
@@ -164,12 +173,27 @@ impl Score {
     }
 
     pub fn has_counts(&self) -> bool {
-        matches!(self.status, Status::Scored | Status::Abandoned)
+        self.status.is_counted() || self.status == Status::Abandoned
     }
 
     pub fn with_abandoned(self, is_abandoned: bool) -> Self {
         let reason = is_abandoned.then(|| "the trainer went back to an earlier step after it saved this one".into());
-        Self { status: if is_abandoned { Status::Abandoned } else { Status::Scored }, reason, ..self }
+        let status = if self.unconfirmed { Status::Unconfirmed } else { Status::Scored };
+        Self { status: if is_abandoned { Status::Abandoned } else { status }, reason, ..self }
+    }
+
+    /// `doubt` is why it is unconfirmed, if it is.
+    pub fn with_doubt(self, doubt: Option<String>) -> Self {
+        let unconfirmed = doubt.is_some();
+        match self.status {
+            Status::Abandoned => Self { unconfirmed, ..self },
+            _ if unconfirmed => Self { status: Status::Unconfirmed, reason: doubt, unconfirmed, ..self },
+            _ => Self { status: Status::Scored, reason: None, unconfirmed, ..self },
+        }
+    }
+
+    pub fn has_trainers_top1(&self) -> bool {
+        self.check.and_then(|check| check.accuracy()) == Some(Agreement::Same)
     }
 
     /// Whether `--eval_steps` left images out, so that its row is in `results.partial.tsv`.

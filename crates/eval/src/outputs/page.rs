@@ -76,6 +76,7 @@ fn state(scores: &ScoreStore, backlog: &Backlog, trainer: TrainerState) -> RunSt
         },
         scored: whole_scores,
         pending: backlog.ready_count(),
+        unconfirmed: backlog.count(Status::Unconfirmed),
         corrupt: backlog.count(Status::Corrupt),
         vanished: backlog.count(Status::Vanished),
         skipped: backlog.count(Status::Skipped),

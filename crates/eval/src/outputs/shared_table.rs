@@ -1,4 +1,4 @@
-//! `results.tsv` and `results.partial.tsv` of evaluators with `--shared`.
+//! The tables of evaluators with `--shared`.
 //!
 //! Any of them may write a table, but only by swapping out the content that it read before its last listing. A row
 //! waits for the rows before it, so that a table only grows.
@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use anyhow::{Result, bail};
 use dawnwatch_core::run::clock::Clock;
 use dawnwatch_core::run::results::{Row, WhenEmpty};
-use dawnwatch_core::run::score::Score;
+use dawnwatch_core::run::score::{Score, Status};
 use dawnwatch_core::run::shared_table::{SharedTable, Synced};
 use dawnwatch_core::units::Step;
 use dawnwatch_storage::Storage;
@@ -39,6 +39,7 @@ pub struct SwappedTable {
     clock: Clock,
     whole: Table,
     partial: Table,
+    unconfirmed: Table,
     held_back_from: Option<Step>,
 }
 
@@ -48,6 +49,7 @@ impl SwappedTable {
             clock: settings.clock,
             whole: Table::new(settings.names.results(), WhenEmpty::HeaderOnly),
             partial: Table::new(settings.names.partial_results(), WhenEmpty::NoFile),
+            unconfirmed: Table::new(settings.names.unconfirmed_results(), WhenEmpty::NoFile),
             held_back_from: Some(Step(0)),
         }
     }
@@ -57,7 +59,10 @@ impl Output for SwappedTable {
     fn insert(&mut self, score: &Score) {
         self.whole.rows.remove(&score.step);
         self.partial.rows.remove(&score.step);
-        if score.covers_all_images() {
+        self.unconfirmed.rows.remove(&score.step);
+        if score.status == Status::Unconfirmed {
+            self.unconfirmed.insert(score, self.clock);
+        } else if score.covers_all_images() {
             self.whole.insert(score, self.clock);
         } else if score.is_partial() {
             self.partial.insert(score, self.clock);
@@ -66,7 +71,8 @@ impl Output for SwappedTable {
 
     fn before_listing(&mut self, storage: &dyn Storage) -> Result<()> {
         self.whole.file.read(storage)?;
-        self.partial.file.read(storage)
+        self.partial.file.read(storage)?;
+        self.unconfirmed.file.read(storage)
     }
 
     fn write(&mut self, context: &mut OutputContext) -> Result<()> {
@@ -75,7 +81,11 @@ impl Output for SwappedTable {
         self.held_back_from = first_pending;
         let whole = self.whole.file.sync(context.storage, &self.whole.rows, first_pending)?;
         let partial = self.partial.file.sync(context.storage, &self.partial.rows, first_pending)?;
-        let (Synced::Before(whole_end), Synced::Before(partial_end)) = (whole, partial) else { bail!(TableChanged) };
+        let unconfirmed = self.unconfirmed.file.sync(context.storage, &self.unconfirmed.rows, first_pending)?;
+        let (Synced::Before(whole_end), Synced::Before(partial_end), Synced::Before(_)) = (whole, partial, unconfirmed)
+        else {
+            bail!(TableChanged)
+        };
         self.held_back_from = whole_end.max(partial_end);
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! `results.tsv` and `results.partial.tsv` of an evaluator that works alone. It appends each row as it arrives.
+//! The tables of an evaluator that works alone. It appends each row as it arrives.
 
 use anyhow::Result;
 use dawnwatch_core::config::format_epoch;
@@ -16,6 +16,7 @@ pub struct AppendedTable {
     clock: Clock,
     whole: ResultsFile,
     partial: ResultsFile,
+    unconfirmed: ResultsFile,
 }
 
 impl AppendedTable {
@@ -24,6 +25,7 @@ impl AppendedTable {
             clock: settings.clock,
             whole: ResultsFile::new(settings.names.results(), WhenEmpty::HeaderOnly),
             partial: ResultsFile::new(settings.names.partial_results(), WhenEmpty::NoFile),
+            unconfirmed: ResultsFile::new(settings.names.unconfirmed_results(), WhenEmpty::NoFile),
         }
     }
 }
@@ -33,11 +35,13 @@ impl Output for AppendedTable {
         let row = Row::of(score, self.clock);
         self.whole.set(score.step, score.covers_all_images().then_some(row));
         self.partial.set(score.step, score.is_partial().then_some(row));
+        self.unconfirmed.set(score.step, (score.status == Status::Unconfirmed).then_some(row));
     }
 
     fn write(&mut self, context: &mut OutputContext) -> Result<()> {
         self.whole.sync(context.storage)?;
-        self.partial.sync(context.storage)
+        self.partial.sync(context.storage)?;
+        self.unconfirmed.sync(context.storage)
     }
 }
 

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use dawnwatch_core::config::Preprocessing;
 use dawnwatch_data::DataSet;
 use dawnwatch_models::checkpoint::Location;
 use dawnwatch_models::device::Device;
@@ -13,14 +12,12 @@ use dawnwatch_runs::evidence::records::Records;
 use dawnwatch_runs::evidence::stored::StoredScores;
 use dawnwatch_runs::evidence::{Evidence, Subject};
 use dawnwatch_runs::flags::{Flags, Purpose};
-use dawnwatch_runs::opening::{WatchedRun, ensure_not_deleted};
+use dawnwatch_runs::opening::ensure_not_deleted;
 use dawnwatch_runs::resolve::spec::{DataSpec, RunSpec};
-use dawnwatch_runs::resolve::{Candidate, Need, NetworkSource, Unresolved, resolve};
+use dawnwatch_runs::resolve::{Need, NetworkSource, Unresolved, resolve};
 use dawnwatch_runs::trainers::dawnwatch::images::OwnImages;
-use dawnwatch_storage::{Storage, local_path};
+use dawnwatch_storage::local_path;
 
-use super::matching::Matcher;
-use crate::engines::Planner;
 use crate::engines::described::{DescribedNetwork, Store};
 use crate::open::{Checkpoint, Expected, Loader, final_error};
 use crate::scoring::{Scorer, SmallCopies, Validation};
@@ -33,7 +30,6 @@ pub struct Gatherer<'a> {
     store: Store,
     images: ImageReader,
     data: Option<(DataRequest, DataSet)>,
-    validation: Option<Validation>,
     pub loader: Loader,
     /// The one that the records are of, if it has been opened.
     pub checkpoint: Option<Checkpoint>,
@@ -48,22 +44,14 @@ impl<'a> Gatherer<'a> {
             store,
             images: ImageReader { trainer: records.trainer, run_folder, cache_bytes: flags.data.cache_bytes },
             data: None,
-            validation: None,
             loader: Loader { expected: Expected::Native, weight_set: flags.weight_set },
             checkpoint: None,
             flags,
         }
     }
 
-    /// Asks until `resolve` has its answer. `checkpoint` is where the records are from. `run` is another trainer's, with
-    /// the device to try its checkpoints on.
-    pub fn settle(
-        &mut self,
-        evidence: &mut Evidence,
-        stored: &StoredScores,
-        checkpoint: &Location,
-        mut run: Option<(&mut WatchedRun, &Device)>,
-    ) -> Result<RunSpec> {
+    /// Asks until `resolve` has its answer. `checkpoint` is where the records are from.
+    pub fn settle(&mut self, evidence: &mut Evidence, stored: &StoredScores, checkpoint: &Location) -> Result<RunSpec> {
         let is_left_open = self.flags.purpose == Purpose::Scoring && self.flags.network.is_none();
         if is_left_open && !evidence.records.is_native() && !evidence.records.kind.is_graph() {
             evidence.stored_network = self.store.description()?.map(|(stored, folder)| StoredNetwork {
@@ -92,11 +80,6 @@ impl<'a> Gatherer<'a> {
                     let (data, facts) = self.images.open(&request)?;
                     self.data = Some((request, data));
                     evidence.images = Some(facts);
-                }
-                Need::Match(request, candidates) => {
-                    let (run, device) = run.as_mut().context("only a run reports its accuracy")?;
-                    let found = self.find_match(run, device, &evidence.records, &request, &candidates)?;
-                    evidence.matched = Some(found.map(|candidate| (candidate.preprocessing, candidate.size)));
                 }
             }
         }
@@ -145,46 +128,6 @@ impl<'a> Gatherer<'a> {
         })
     }
 
-    fn find_match(
-        &mut self,
-        run: &mut WatchedRun,
-        device: &Device,
-        records: &Records,
-        request: &DataRequest,
-        candidates: &[Candidate],
-    ) -> Result<Option<Candidate>> {
-        let validation = self.open_validation(request, None)?;
-        let validated = run.validated_checkpoints();
-        let open = |index: usize| {
-            let (step, found, _) = &validated[index];
-            let load = |storage: &dyn Storage, name: &_, sidecar: &_| self.loader.load(storage, name, sidecar);
-            Some(run.files.read(*step, found, &records.sidecar, load).ok()?.model)
-        };
-        let reported = validated.iter().map(|(.., accuracy)| accuracy).collect();
-        let planner = Planner::new(device, self.scoring.batch_size);
-        let found =
-            Matcher { reported, open: &open, validation: &validation, planner, classifiers: Default::default() }
-                .find(candidates);
-        self.validation = Some(validation);
-        Ok(found)
-    }
-
-    /// Its preprocessing is still to be set.
-    fn open_validation(&mut self, request: &DataRequest, small: Option<SmallCopies>) -> Result<Validation> {
-        let data = match self.data.take().filter(|(opened, _)| opened == request) {
-            Some((_, data)) => data,
-            None => self.images.open(request)?.0,
-        };
-        Validation::new(
-            data,
-            small,
-            Preprocessing::TORCHVISION,
-            self.flags.tta.unwrap_or_default(),
-            &self.flags.data,
-            self.scoring,
-        )
-    }
-
     pub fn scorer(&mut self, spec: &RunSpec, device: &Device) -> Result<Scorer> {
         let device = spec.fp32_because.map_or_else(|| device.clone(), |reason| device.in_fp32(reason));
         let for_command = if let DataSpec::ForCommand(source) = &spec.data { source.as_ref() } else { None };
@@ -208,11 +151,12 @@ impl<'a> Gatherer<'a> {
                 if let Some((request, up_to)) = small_copies.as_deref() {
                     small = SmallCopies::of(self.images.open(request).context("--data_dir_small")?.0, *up_to);
                 }
-                let mut validation = match self.validation.take() {
-                    Some(validation) => validation,
-                    None => self.open_validation(request, small)?,
+                let data = match self.data.take().filter(|(opened, _)| opened == request) {
+                    Some((_, data)) => data,
+                    None => self.images.open(request)?.0,
                 };
-                validation.set_preprocessing(preprocessing);
+                let mut validation =
+                    Validation::new(data, small, preprocessing, spec.tta, &self.flags.data, self.scoring)?;
                 if *allows_spare_outputs {
                     validation.allow_spare_outputs();
                 }

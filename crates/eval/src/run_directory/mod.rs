@@ -4,7 +4,7 @@ mod gathering;
 mod interface;
 mod matching;
 
-use anyhow::{Context as _, Result};
+use anyhow::Result;
 use dawnwatch_core::run::conditions::Conditions;
 use dawnwatch_core::run::names::RUN;
 use dawnwatch_core::run::run_file::RunFile;
@@ -22,7 +22,8 @@ use dawnwatch_runs::trainers::dawnwatch::directory::OwnRun;
 use crate::engines::described::Store;
 use crate::settings::Settings;
 pub use gathering::Gatherer;
-pub use interface::{Detected, OpenedRun, Run};
+pub use interface::{Detected, OpenedRun, Run, Terms};
+pub use matching::Matcher;
 
 pub fn detect(context: Context, settings: &Settings, device: &Device) -> Result<Detected> {
     let storage = context.model_dir;
@@ -54,7 +55,7 @@ impl Opener<'_> {
         let mut gatherer = self.gatherer(&records);
         let mut evidence = Evidence::new(Subject::OwnRun(Box::new(run)), records);
         let run_file = Location { storage: model_dir.clone(), name: RUN.into() };
-        let spec = gatherer.settle(&mut evidence, &StoredScores::default(), &run_file, None)?;
+        let spec = gatherer.settle(&mut evidence, &StoredScores::default(), &run_file)?;
         Ok(OpenedRun { journal_steps_per_epoch, ..self.open(gatherer, &spec, |_| Ok(Box::new(directory)))? })
     }
 
@@ -63,14 +64,20 @@ impl Opener<'_> {
         let mut settle_from = |step| {
             let (mut evidence, checkpoint) = run.evidence(step)?;
             let mut gatherer = self.gatherer(&evidence.records);
-            let spec = gatherer.settle(&mut evidence, stored, &checkpoint, Some((&mut run, self.device)))?;
-            Ok((gatherer, evidence.records, spec))
+            let spec = gatherer.settle(&mut evidence, stored, &checkpoint)?;
+            Ok((gatherer, evidence, spec))
         };
-        let (gatherer, records, spec) = match settle_from(first) {
+        let (gatherer, evidence, spec) = match settle_from(first) {
             Err(error) if is_damage(&error) && last != first => settle_from(last)?,
             settled => settled?,
         };
-        self.open(gatherer, &spec, |conditions| run.follow(records, &spec, stored, conditions))
+        let records = evidence.records.clone();
+        let mut opened = self.open(gatherer, &spec, |conditions| run.follow(records, &spec, stored, conditions))?;
+        opened.run.matcher = Matcher::new(&spec, self.context.flags, evidence, stored);
+        if let Some(terms) = opened.run.match_again(&mut opened.scorer, &opened.terms.conditions.data)? {
+            opened.terms = terms;
+        }
+        Ok(opened)
     }
 
     fn gatherer(&self, records: &Records) -> Gatherer<'_> {
@@ -85,15 +92,12 @@ impl Opener<'_> {
         spec: &RunSpec,
         follow: impl FnOnce(&Conditions) -> Result<Box<dyn RunDirectory>>,
     ) -> Result<OpenedRun> {
-        let table = spec.table.as_ref().context("one checkpoint has no table")?;
         let scorer = gatherer.scorer(spec, self.device)?;
-        let conditions = table.conditions(scorer.data_id()?, scorer.scored_by());
+        let terms = Terms::new(spec, scorer.data_id()?, &scorer)?;
         Ok(OpenedRun {
-            run: Run { directory: follow(&conditions)?, loader: gatherer.loader },
+            run: Run { directory: follow(&terms.conditions)?, loader: gatherer.loader, matcher: None },
             scorer,
-            conditions,
-            basis: table.basis.clone(),
-            misfit: table.misfit,
+            terms,
             journal_steps_per_epoch: None,
         })
     }

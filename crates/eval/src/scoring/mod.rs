@@ -13,6 +13,8 @@ use std::fmt;
 use anyhow::{Result, anyhow};
 
 pub use predictions::Prediction;
+#[cfg(test)]
+pub use predictions::tally;
 pub use request::ScoreRequest;
 pub use validation::{SmallCopies, Validation};
 
@@ -88,6 +90,22 @@ impl Scorer {
             Kind::BuiltIn(validation) => Some(validation),
             Kind::Command(_) => None,
         }
+    }
+
+    pub fn validation_mut(&mut self) -> Option<&mut Validation> {
+        match &mut self.kind {
+            Kind::BuiltIn(validation) => Some(validation),
+            Kind::Command(_) => None,
+        }
+    }
+
+    /// As far as the data names them.
+    pub fn class_names(&self) -> &[String] {
+        self.validation().map_or(&[], |validation| &validation.class_names)
+    }
+
+    pub fn batch_size(&self) -> usize {
+        self.planner.largest_batch
     }
 
     pub fn into_validation(self) -> Option<Validation> {

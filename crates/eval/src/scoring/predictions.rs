@@ -16,7 +16,11 @@ pub struct Prediction {
     pub label: usize,
     /// Classes and logits, best first; empty if any logit is not finite.
     top: Vec<(usize, f32)>,
-    loss: f64,
+    pub loss: f64,
+    /// The mean of the losses that it would have with each label, which label smoothing mixes in.
+    pub uniform_loss: f64,
+    /// By how much the label's logit leads the best of the others. It is negative if the image is missed.
+    pub margin: f64,
     /// The probability of the first of `top`.
     pub confidence: f64,
 }
@@ -25,7 +29,15 @@ impl Prediction {
     /// Equal logits rank by class, so a dead network scores chance.
     pub fn new(index: usize, label: usize, logits: &[f32]) -> Self {
         if !logits.iter().all(|logit| logit.is_finite()) {
-            return Self { index, label, top: Vec::new(), loss: f64::NAN, confidence: 0.0 };
+            return Self {
+                index,
+                label,
+                top: Vec::new(),
+                loss: f64::NAN,
+                uniform_loss: f64::NAN,
+                margin: f64::NEG_INFINITY,
+                confidence: 0.0,
+            };
         }
         let mut top: Vec<(usize, f32)> = Vec::with_capacity(TOP + 1);
         for (class, &logit) in logits.iter().enumerate() {
@@ -34,17 +46,26 @@ impl Prediction {
         }
         let highest = top[0].1;
         let total: f64 = logits.iter().map(|logit| f64::from((logit - highest).exp())).sum();
+        let log_total = total.ln() + f64::from(highest);
+        let rival = top.iter().find(|&&(class, _)| class != label).map_or(f32::NEG_INFINITY, |&(_, logit)| logit);
         Self {
             index,
             label,
             top,
-            loss: total.ln() + f64::from(highest) - f64::from(logits[label]),
+            loss: log_total - f64::from(logits[label]),
+            uniform_loss: log_total - logits.iter().copied().map(f64::from).sum::<f64>() / logits.len() as f64,
+            margin: f64::from(logits[label] - rival),
             confidence: 1.0 / total,
         }
     }
 
     pub fn predicted(&self) -> Option<usize> {
         self.top.first().map(|&(class, _)| class)
+    }
+
+    /// The largest magnitude among the leading logits. Rounding errors grow with it.
+    pub fn scale(&self) -> f64 {
+        self.top.iter().map(|&(_, logit)| f64::from(logit.abs())).fold(0.0, f64::max)
     }
 
     /// 1 or 0 for whether the label is first, and the same for whether it is among the first five.

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use dawnwatch_core::config::{DataSource, ImageSize};
+use dawnwatch_core::config::{DataSource, Framing, ImageSize};
 use dawnwatch_data::{
     ClassList, DataSet, FolderRule, Format, Images, Purpose, ReadError, Request, Role, evenly_spaced_indices,
 };
@@ -68,6 +68,11 @@ pub struct ImageSizes {
 }
 
 impl ImageSizes {
+    /// Whether a filter is applied to them on the way to this size.
+    pub fn are_resized(self, size: ImageSize, framing: Framing) -> bool {
+        self.common_size != Some(size) || framing.crop_pct(size) != 1.0
+    }
+
     fn measure(images: &dyn Images) -> Result<Self> {
         let mut sizes = Vec::new();
         for index in evenly_spaced_indices(images.len(), IMAGES_MEASURED) {

@@ -30,8 +30,17 @@ pub struct Evidence {
     pub fits_resnet: Option<bool>,
     pub network: Option<NetworkFacts>,
     pub images: Option<ImageFacts>,
-    /// The candidate that reproduces the trainer's accuracy, if one does, with its image size.
-    pub matched: Option<Option<(Preprocessing, ImageSize)>>,
+    /// What trying a spec's candidates has found so far.
+    pub matched: Option<Match>,
+}
+
+/// The candidate that is likeliest to be the trainer's, of those that its numbers have not ruled out.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Match {
+    pub preprocessing: Preprocessing,
+    pub size: ImageSize,
+    /// Whether chance cannot explain it.
+    pub is_sure: bool,
 }
 
 /// What is to be scored.

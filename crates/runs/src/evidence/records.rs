@@ -10,9 +10,10 @@ use dawnwatch_storage::Storage;
 use crate::flags::Flags;
 use crate::record::Record;
 use crate::trainers::dawnwatch::{self, Dawnwatch};
-use crate::trainers::interface::{Places, RunRecord, Trainer};
+use crate::trainers::interface::{Places, ReportedAccuracy, RunRecord, Trainer};
 use crate::watch::files::read_sidecar;
 
+#[derive(Clone)]
 pub struct Records {
     /// The checkpoint's path, for messages.
     pub path: String,
@@ -26,6 +27,8 @@ pub struct Records {
     pub own_size: Option<ImageSize>,
     /// The weights that the trainer validates, if the checkpoint has several sets.
     pub validated_weights: Option<WeightSet>,
+    /// The trainer's own validation of this checkpoint, if the checkpoint holds it.
+    pub accuracy: Option<ReportedAccuracy>,
 }
 
 impl Records {
@@ -47,6 +50,7 @@ impl Records {
             trainer: *trainer,
             sidecar,
             own_size: record.facts(name).image_size,
+            accuracy: record.facts(name).accuracy,
             validated_weights: trainer.validated_weights(content),
         })
     }
@@ -65,6 +69,7 @@ impl Records {
             sidecar: Sidecar::default(),
             own_size: None,
             validated_weights: None,
+            accuracy: None,
         }
     }
 

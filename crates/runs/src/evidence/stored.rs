@@ -12,7 +12,7 @@ use dawnwatch_core::run::score::{Score, Status};
 use dawnwatch_core::units::{Step, WallTime};
 use dawnwatch_storage::Storage;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct StoredScores {
     /// This evaluation's.
     pub own: Option<StoredRows>,
@@ -23,6 +23,7 @@ pub struct StoredScores {
 }
 
 /// One evaluation's rows. Where nothing else is said, a field is the last row's.
+#[derive(Clone)]
 pub struct StoredRows {
     /// The steps that have a score's file.
     pub steps: BTreeSet<Step>,
@@ -63,7 +64,9 @@ impl StoredRows {
     /// `None` if the run has no row.
     fn read(outputs: &dyn Storage, names: &EvalNames, steps: BTreeSet<Step>, run_id: &str) -> Result<Option<Self>> {
         let row = |&step: &Step| {
-            let is_row = |score: &Score| score.conditions.run_id == run_id && score.status == Status::Scored;
+            let is_row = |score: &Score| {
+                score.conditions.run_id == run_id && score.status == Status::Scored && !score.superseded
+            };
             Score::read(outputs, names, step).map(|score| score.filter(is_row)).transpose()
         };
         let Some(first) = steps.iter().find_map(row).transpose()? else { return Ok(None) };
@@ -88,6 +91,11 @@ impl StoredRows {
             conditions: last.conditions,
             basis: last.basis,
         }))
+    }
+
+    /// Whether the trainer's own numbers have confirmed how they were scored.
+    pub fn are_matched(&self) -> bool {
+        self.basis.as_ref().is_some_and(|basis| basis.is_matched)
     }
 
     pub fn origin(&self, topic: Topic) -> Option<&Origin> {

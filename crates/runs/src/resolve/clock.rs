@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use dawnwatch_core::config::{Sourced, Tta};
+use dawnwatch_core::config::Sourced;
 use dawnwatch_core::run::basis::Topic;
 use dawnwatch_core::run::clock::Clock;
 use dawnwatch_core::run::conditions::HoursFrom;
@@ -53,7 +53,6 @@ pub fn timeline(inputs: &Inputs, directory: &Directory, schedule: Schedule) -> T
         start_file: clock.start_file,
         untrusted_because: why_untrusted(inputs, directory, first_saved),
         is_directory_reused: stored.has_held_another_run,
-        is_comparable: inputs.scores_the_validated_weights() && flags.tta.unwrap_or_default() == Tta::None,
     }
 }
 

@@ -46,12 +46,6 @@ fn of_another_trainer(inputs: &Inputs, schedule: Option<&Schedule>) -> Result<(D
         folder_rule: run.folder_rule.filter(|_| !is_listed).unwrap_or_default(),
     };
     let images = inputs.evidence.images.as_ref().ok_or_else(|| Need::Images(request.clone()))?;
-    if images.format.is_unsplit() && inputs.records.run_id().is_some() {
-        inputs.warn(format!(
-            "all of {} is scored: without its run.json, images that it was trained on cannot be left out",
-            images.description
-        ));
-    }
     let classes = labels(inputs, images, &mut request)?;
 
     // A part of a data set would get other labels than the whole did, so it must be the one that was trained on.
@@ -63,7 +57,10 @@ fn of_another_trainer(inputs: &Inputs, schedule: Option<&Schedule>) -> Result<(D
             Box::new((DataRequest { place: DataPlace::Given(DataSource::Path(path)), ..request.clone() }, up_to))
         }),
         request,
-        allows_spare_outputs: (run.keeps_spare_outputs && is_trained_on) || had_spare_outputs,
+        // The trainer's accuracy also speaks for the width of the last layer.
+        allows_spare_outputs: (run.keeps_spare_outputs && is_trained_on)
+            || had_spare_outputs
+            || inputs.evidence.matched.is_some(),
     };
     let data = Statement::new(Topic::Data, Sourced { value: &images.description, origin });
     Ok((spec, vec![data, Statement::new(Topic::Classes, classes.map(in_brief))]))

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use dawnwatch_core::config::{ImageSize, Preprocessing, WeightSet};
+use dawnwatch_core::config::WeightSet;
 use dawnwatch_core::run::run_file::RunFile;
 use dawnwatch_models::checkpoint::NetworkRecipe;
 
@@ -25,8 +25,6 @@ pub enum Need {
     FitsResnet,
     Network(NetworkSource),
     Images(DataRequest),
-    /// The first candidate is the assumption, and the rest differ from it more and more.
-    Match(DataRequest, Vec<Candidate>),
 }
 
 /// What turns a checkpoint into a network.
@@ -47,14 +45,6 @@ pub enum NetworkSource {
     },
     /// Python would have to build it, but nothing names it.
     Unnamed,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Candidate {
-    pub preprocessing: Preprocessing,
-    pub size: ImageSize,
-    /// In how many ways it differs from the assumption.
-    pub changes: usize,
 }
 
 impl From<Need> for Unresolved {

@@ -2,12 +2,14 @@
 
 use dawnwatch_core::config::{Framing, ImageSize, Interpolation, Normalization, Origin, Preprocessing, Sourced};
 
-use super::inputs::{Candidate, Inputs, Need};
-use super::schedule::Schedule;
-use super::spec::{DataSpec, Transform};
+use super::inputs::Inputs;
+use super::spec::{Candidate, Transform};
+use crate::evidence::Match;
 use crate::evidence::images::ImageSizes;
+use crate::evidence::stored::StoredRows;
 
-const MAX_CANDIDATES: usize = 48;
+/// As many as there are for photographs of which nothing is known.
+const MAX_CANDIDATES: usize = 81;
 const USUAL_SIZES: [ImageSize; 3] = [ImageSize::square(224), ImageSize::square(128), ImageSize::square(64)];
 const SQUASH: Framing = Framing::Squash { crop_pct: 1.0 };
 const FRAMINGS: [Framing; 3] = [Framing::Centre { crop_pct: 0.875 }, Framing::Centre { crop_pct: 1.0 }, SQUASH];
@@ -27,45 +29,42 @@ const MNIST: [Normalization; 2] = [
     Normalization::Fixed { mean: [0.2860; 3], std: [0.3530; 3] },
 ];
 
-/// `transform` or a usual variant of it, if one reproduces the trainer's accuracy. `None` also if none is tried.
-pub fn resolve(
-    inputs: &Inputs,
-    transform: &Transform,
-    data: &DataSpec,
-    schedule: Option<&Schedule>,
-) -> Result<Option<Transform>, Need> {
-    let (DataSpec::Images { request, .. }, Some(images), Some(schedule)) = (data, &inputs.evidence.images, schedule)
-    else {
-        return Ok(None);
+/// None where the trainer's numbers have nothing left to confirm, or to correct.
+pub fn candidates(inputs: &Inputs, transform: &Transform, has_doubts: bool) -> Vec<Candidate> {
+    let Some(images) = inputs.evidence.images.as_ref().filter(|_| !inputs.flags.has_command()) else {
+        return Vec::new();
     };
-    let is_settled = inputs.precedent().is_some_and(|rows| rows.basis.is_some());
-    let has_open_part = transform.size.origin == Origin::Assumed
-        || is_open(transform, &transform.framing)
-        || is_open(transform, &transform.interpolation)
-        || is_open(transform, &transform.normalization);
-    if is_settled || !has_open_part || !inputs.scores_the_validated_weights() || schedule.has_several_sizes() {
-        return Ok(None);
+    let has_rows = inputs.stored.own.is_some() && !inputs.flags.rescore;
+    let mut candidates = variants(transform, images.sizes);
+    // A table that has rows must go on as it began.
+    if has_rows || inputs.precedent().is_some_and(StoredRows::are_matched) {
+        candidates.truncate(1);
     }
-    let matched = inputs.evidence.matched;
-    let matched = matched.ok_or_else(|| Need::Match(request.clone(), candidates(transform, images.sizes)))?;
-    Ok(matched.map(|(preprocessing, size)| Transform {
-        size: confirmed(&transform.size, size),
-        framing: confirmed(&transform.framing, preprocessing.framing),
-        interpolation: confirmed(&transform.interpolation, preprocessing.interpolation),
-        normalization: confirmed(&transform.normalization, preprocessing.normalization),
-        ..*transform
-    }))
+    if has_doubts || candidates.len() > 1 { candidates } else { Vec::new() }
+}
+
+/// What was assumed, and what differs from the record, is marked as matched. Until that is sure, it is assumed.
+pub fn with_match(transform: &Transform, Match { preprocessing, size, is_sure }: Match) -> Transform {
+    fn replaced<T: PartialEq>(before: &Sourced<T>, value: T, is_sure: bool) -> Sourced<T> {
+        let origin = match before.origin == Origin::Assumed || before.value != value {
+            true if is_sure => Origin::Matched,
+            true => Origin::Assumed,
+            false => before.origin.clone(),
+        };
+        Sourced { value, origin }
+    }
+    Transform {
+        size: replaced(&transform.size, size, is_sure),
+        framing: replaced(&transform.framing, preprocessing.framing, is_sure),
+        interpolation: replaced(&transform.interpolation, preprocessing.interpolation, is_sure),
+        normalization: replaced(&transform.normalization, preprocessing.normalization, is_sure),
+        ..transform.clone()
+    }
 }
 
 /// Whether the trainer may have done otherwise in this part.
 fn is_open<T>(transform: &Transform, part: &Sourced<T>) -> bool {
     part.origin == Origin::Assumed || (transform.may_be_overridden && matches!(part.origin, Origin::Recorded(_)))
-}
-
-/// What was assumed, and what differs from the record, is marked as matched.
-fn confirmed<T: PartialEq>(before: &Sourced<T>, value: T) -> Sourced<T> {
-    let is_news = before.origin == Origin::Assumed || before.value != value;
-    Sourced { value, origin: if is_news { Origin::Matched } else { before.origin.clone() } }
 }
 
 /// The part's value, and then the others if it may be changed.
@@ -79,7 +78,7 @@ fn choices<T: Copy + PartialEq>(part: &Sourced<T>, may_change: bool, others: imp
     choices
 }
 
-fn candidates(transform: &Transform, sizes: ImageSizes) -> Vec<Candidate> {
+fn variants(transform: &Transform, sizes: ImageSizes) -> Vec<Candidate> {
     let Transform { size: first_size, framing, interpolation, normalization, .. } = transform;
     let first = transform.preprocessing();
     let of_data_set: &[Normalization] = match sizes.common_size.map(ImageSize::sides) {
@@ -89,7 +88,7 @@ fn candidates(transform: &Transform, sizes: ImageSizes) -> Vec<Candidate> {
     };
     let usual = [Normalization::IMAGENET, HALVES].into_iter().chain(of_data_set.iter().copied()).chain([UNSCALED]);
     let normalizations = choices(normalization, is_open(transform, normalization), usual);
-    let usual = [Interpolation::Bilinear, Interpolation::Bicubic];
+    let usual = [Interpolation::Bilinear, Interpolation::Bicubic, Interpolation::OpencvLinear];
     let filters = choices(interpolation, is_open(transform, interpolation), usual);
     let usual = sizes.common_size.into_iter().chain(USUAL_SIZES);
     let mut candidates = Vec::new();
@@ -100,8 +99,7 @@ fn candidates(transform: &Transform, sizes: ImageSizes) -> Vec<Candidate> {
             if are_square && framing == SQUASH && framing != first.framing {
                 continue;
             }
-            let is_resized = sizes.common_size != Some(size) || framing.crop_pct(size) != 1.0;
-            for &interpolation in &filters[..if is_resized { filters.len() } else { 1 }] {
+            for &interpolation in &filters[..if sizes.are_resized(size, framing) { filters.len() } else { 1 }] {
                 for &normalization in &normalizations {
                     let changed = [
                         size != first_size.value,

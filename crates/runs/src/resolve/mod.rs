@@ -9,12 +9,14 @@
 //! | `data` | the images, and their labels |
 //! | `transform` | the size, the crop, the filter and the normalisation |
 //! | `matching` | what to try where the run leaves those open |
+//! | `checks` | what a score has to pass to get a row |
 //! | [`schedule`] | steps, epochs, phases and the run's end |
 //! | `clock` | what hours count from |
 //! | `table` | what the scores store of all that |
 
 #![expect(clippy::result_large_err, reason = "a run is resolved only a few times")]
 
+mod checks;
 mod clock;
 mod data;
 mod inputs;
@@ -34,8 +36,8 @@ use crate::evidence::stored::StoredScores;
 use crate::evidence::{Evidence, Subject};
 use crate::flags::Flags;
 use inputs::Inputs;
-pub use inputs::{Candidate, Need, NetworkSource, Unresolved};
-use spec::{DataSpec, RunSpec};
+pub use inputs::{Need, NetworkSource, Unresolved};
+use spec::RunSpec;
 
 /// Some evidence is costly, and which of it is needed depends on what is decided first. So this may answer with a
 /// [`Need`]. The caller then adds that to the evidence, and asks again.
@@ -44,33 +46,36 @@ pub fn resolve(flags: &Flags, evidence: &Evidence, stored: &StoredScores) -> Res
     let network = network::resolve(inputs)?;
     let weights = network::weights(inputs);
     let schedule = evidence.directory().map(|directory| schedule::of_directory(inputs, directory)).transpose()?;
-    let (mut data, of_data) = data::resolve(inputs, schedule.as_ref())?;
+    let (data, of_data) = data::resolve(inputs, schedule.as_ref())?;
     let unmatched = transform::resolve(inputs, schedule.as_ref())?;
-    let matched = matching::resolve(inputs, &unmatched, &data, schedule.as_ref())?;
+    let transform = evidence.matched.map_or_else(|| unmatched.clone(), |found| matching::with_match(&unmatched, found));
 
     let mut statements = vec![Statement::new(Topic::Network, network.name)];
     statements.extend(weights.clone().map(|set| Statement::new(Topic::Weights, set)));
     statements.extend(of_data);
-    if let DataSpec::Images { allows_spare_outputs, .. } = &mut data {
-        // The trainer's accuracy also confirms the network, the labels and the width of the last layer.
-        *allows_spare_outputs |= matched.is_some();
-        let was_matched = |topic| stored.own.as_ref().and_then(|rows| rows.origin(topic)) == Some(&Origin::Matched);
-        for statement in statements.iter_mut().filter(|statement| statement.origin == Origin::Assumed) {
-            if matched.is_some() || was_matched(statement.topic) {
-                statement.origin = Origin::Matched;
-            }
+    // The trainer's accuracy also confirms the network and the labels.
+    let is_matched_now = evidence.matched.is_some_and(|found| found.is_sure);
+    let matched_rows = inputs.precedent().filter(|rows| rows.are_matched());
+    for statement in statements.iter_mut().filter(|statement| statement.origin == Origin::Assumed) {
+        if is_matched_now || matched_rows.and_then(|rows| rows.origin(statement.topic)) == Some(&Origin::Matched) {
+            statement.origin = Origin::Matched;
         }
     }
-    let transform = matched.unwrap_or(unmatched);
     // A command is told the size, and sees to the rest itself.
     statements.extend(transform.statements().into_iter().filter(|it| !flags.has_command() || it.topic == Topic::Size));
+    let is_matched = is_matched_now || (matched_rows.is_some() && stored.own.is_some() && !flags.rescore);
+    let checks = checks::resolve(inputs, &transform, &statements, is_matched);
+    let candidates = matching::candidates(inputs, &transform, !checks.doubts.is_empty());
 
     let tta = flags.tta.or(inputs.own_run().map(|run| run.config.tta)).unwrap_or(Tta::None);
     let (table, timeline) = match (&evidence.subject, schedule) {
         (Subject::OwnRun(run), _) => (Some(table::of_own_run(inputs, run)), None),
         (Subject::OtherRun(directory), Some(schedule)) => {
             let timeline = clock::timeline(inputs, directory, schedule);
-            (Some(table::of_other_run(inputs, directory, &timeline, &transform, &statements)), Some(timeline))
+            (
+                Some(table::of_other_run(inputs, directory, &timeline, &transform, &statements, is_matched)),
+                Some(timeline),
+            )
         }
         _ => (None, None),
     };
@@ -81,6 +86,8 @@ pub fn resolve(flags: &Flags, evidence: &Evidence, stored: &StoredScores) -> Res
         tta,
         data,
         statements,
+        checks,
+        candidates,
         table,
         timeline,
         warnings: inputs.warnings.take(),

@@ -1,7 +1,7 @@
 //! How a run is scored. It is settled once, and never changes.
 
 use dawnwatch_core::config::{
-    DataSource, Framing, ImageSize, Interpolation, Normalization, Preprocessing, Sourced, Tta,
+    DataSource, Framing, ImageSize, Interpolation, Normalization, Origin, Preprocessing, Sourced, Tta,
 };
 use dawnwatch_core::run::basis::{Basis, Statement, Topic};
 use dawnwatch_core::run::conditions::{Conditions, DataId, HoursFrom, Method, ScoredBy, SizeRule};
@@ -22,6 +22,9 @@ pub struct RunSpec {
     pub fp32_because: Option<&'static str>,
     /// The network, the data and the transform in words, each with its origin.
     pub statements: Vec<Statement>,
+    pub checks: Checks,
+    /// What to try against the trainer's numbers. The first is `transform`, and the rest differ from it more and more.
+    pub candidates: Vec<Candidate>,
     /// `None` for one checkpoint.
     pub table: Option<TableSpec>,
     /// Only for another trainer's run.
@@ -41,6 +44,44 @@ pub struct Transform {
     pub blue_first: bool,
     /// Whether the trainer may have done otherwise than it recorded.
     pub may_be_overridden: bool,
+    /// The parts that a flag sets to another value than the run records.
+    pub overridden: Vec<Topic>,
+    /// Whether only one of `--mean` and `--std` is given, and nothing records the other.
+    pub is_half_normalized: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Candidate {
+    pub preprocessing: Preprocessing,
+    pub size: ImageSize,
+    /// In how many ways it differs from the first.
+    pub changes: usize,
+}
+
+/// What a score has to pass to be confirmed.
+#[derive(Clone, Default)]
+pub struct Checks {
+    /// While there are any, no score is confirmed.
+    pub doubts: Vec<Doubt>,
+    /// Whether the scores should equal the trainer's own.
+    pub is_comparable: bool,
+    /// Whether the trainer itself has recorded all that a score depends on.
+    pub is_recorded: bool,
+    /// Where the order of the classes is from, if another may be the network's.
+    pub label_order: Option<Origin>,
+    /// What flags have set against the run's record.
+    pub overridden: Vec<Topic>,
+    /// What flags have set where the run records nothing.
+    pub stated: Vec<Topic>,
+}
+
+/// Something that could change a score, and that nothing confirms.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Doubt {
+    /// With the flags that state what is assumed.
+    Assumed(Topic, String),
+    /// The cause and the remedy, in sentences.
+    Other(String),
 }
 
 pub enum DataSpec {
@@ -83,8 +124,6 @@ pub struct Timeline {
     pub untrusted_because: Option<&'static str>,
     /// Whether the directory has held another run.
     pub is_directory_reused: bool,
-    /// Whether the scores should equal the trainer's own.
-    pub is_comparable: bool,
 }
 
 /// What hours count from.

@@ -40,12 +40,20 @@ pub fn of_other_run(
     timeline: &Timeline,
     transform: &Transform,
     statements: &[Statement],
+    is_matched: bool,
 ) -> TableSpec {
     let Inputs { flags, records, evidence, .. } = *inputs;
     let Timeline { schedule, start, .. } = timeline;
     // Where the size is each checkpoint's own, or else the usual one, scores do not store it.
     let is_fixed = own_size(inputs).is_none() && transform.size.value != USUAL_IMAGE_SIZE;
     let size_rule = schedule.size_rule(records.sidecar.image_size.or(is_fixed.then_some(transform.size.value)));
+    // So a flag that only states the usual size changes nothing.
+    let is_as_before = |rows: &StoredRows| {
+        let was_usual = rows.conditions.method.as_ref().is_some_and(|it| it.image_size == SizeRule::FromCheckpoint);
+        was_usual && own_size(inputs).is_none() && size_rule == SizeRule::Fixed { pixels: rows.image_size }
+    };
+    let size_rule =
+        if inputs.stored.own.as_ref().is_some_and(is_as_before) { SizeRule::FromCheckpoint } else { size_rule };
     let by_files = if timeline.start_file.is_some() { HoursFrom::StartFile } else { HoursFrom::FirstTrace };
     let hours_from = flags.start_time.map_or(by_files, HoursFrom::Given);
 
@@ -69,6 +77,7 @@ pub fn of_other_run(
             is_start_known: start.is_known && !(records.run.is_continuation && hours_from == HoursFrom::FirstTrace),
             save_interval: records.run.save_interval,
             counting: schedule.numbering.counting,
+            is_matched,
         }),
         misfit: inputs.stored.own.as_ref().and_then(|rows| misfit(rows, directory, timeline)),
     }

@@ -15,6 +15,7 @@ use dawnwatch_models::checkpoint::{Kind, NetworkRecipe};
 use serde_json::json;
 
 use self::case::{Case, centre, names};
+use super::spec::{DataSpec, Doubt};
 use super::*;
 use crate::evidence::network::{NamedBy, NetworkFacts, StoredNetwork};
 use crate::evidence::records::Records;
@@ -77,35 +78,98 @@ fn the_crop() {
 #[rustfmt::skip]
 fn a_match() {
     check(said(Topic::Crop), &[
-        (|case| case.evidence.matched = None, "try 48 candidates"),
-        (|case| case.evidence.matched = Some(Some((centre(1.0), ImageSize::square(224)))), "centre crop of 1 (reproduces the trainer's accuracy)"),
+        (|case| case.matches(1.0, false), "centre crop of 1 (assumed; set it with --crop_pct)"),
+        (|case| case.matches(1.0, true), "centre crop of 1 (reproduces the trainer's accuracy)"),
         // A record that the user's code may override yields to it, and one that it confirms keeps its origin.
         (|case| case.has_pickle(json!({"pytorch-lightning_version": "2", "hyper_parameters": {"crop_pct": 0.9}})),
             "centre crop of 1 (reproduces the trainer's accuracy)"),
-        (|case| case.evidence.matched = Some(Some((centre(0.9), ImageSize::square(224)))), "centre crop of 0.9 (from the hyperparameters)"),
+        (|case| case.matches(0.9, true), "centre crop of 0.9 (from the hyperparameters)"),
         // Once it is stored, it is not looked for again, not even by another evaluation of the run.
-        (|case| { case.evidence.matched = Some(Some((centre(1.0), ImageSize::square(224)))); case.store_rows(); case.evidence.matched = None },
+        (|case| { case.matches(1.0, true); case.store_rows(); },
             "centre crop of 1 (reproduces the trainer's accuracy)"),
         (|case| case.stored.of_default_name = case.stored.own.take(), "centre crop of 1 (reproduces the trainer's accuracy)"),
         (|case| case.flags.preprocessing.crop_pct = Some(Crop::Share(0.5)), "centre crop of 0.5 (from --crop_pct)"),
-        (|case| { case.stored.own = case.stored.of_default_name.take(); case.flags.rescore = true }, "try 18 candidates"),
+        (|case| { case.stored.own = case.stored.of_default_name.take(); case.flags.rescore = true }, "centre crop of 0.5 (from --crop_pct)"),
+    ]);
+    // What release 2 matched may have been chance.
+    check(said(Topic::Crop), &[(|case| { case.matches(1.0, true); case.store_rows().basis.as_mut().unwrap().is_matched = false },
+        "centre crop of 1 (assumed; set it with --crop_pct)")]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn the_candidates() {
+    check(|spec| spec.candidates.len().to_string(), &[
+        (|_| {}, "81"),
+        (|case| case.flags.image_size = Some(ImageSize::square(64)), "27"),
+        // A table goes on as it began, but the trainer's numbers may still confirm that.
+        (|case| _ = case.store_rows(), "1"),
+        (|case| { case.flags.rescore = true; case.matches(1.0, true); case.store_rows(); }, "27"),
+        (|case| case.flags.rescore = false, "0"),
+        (|case| { case.stored.own = None; case.is_timm(json!({"model": "resnet18", "img_size": 64})) }, "0"),
+    ]);
+}
+
+/// The flags to paste, and the first words of each other doubt.
+fn doubts(spec: RunSpec) -> String {
+    let brief = |doubt| match doubt {
+        Doubt::Assumed(_, flags) => flags,
+        Doubt::Other(text) => text.split(' ').take(4).collect::<Vec<_>>().join(" "),
+    };
+    spec.checks.doubts.into_iter().map(brief).collect::<Vec<_>>().join(" ")
+}
+
+#[test]
+#[rustfmt::skip]
+fn what_is_in_doubt() {
+    check(doubts, &[
+        (|_| {}, "--network resnet --image_size 224 --crop_pct 0.875 --interpolation bilinear --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225"),
+        (|case| { case.flags.network = Some(recipe("resnet")); case.flags.preprocessing.mean = Some([0.5; 3]) },
+            "--image_size 224 --crop_pct 0.875 --interpolation bilinear --mean 0.5 --std 0.229,0.224,0.225"),
+        // No filter is applied to images that have the size.
+        (|case| { case.flags.preprocessing.std = Some([0.5; 3]); case.images().sizes.common_size = Some(ImageSize::square(224)) },
+            "--image_size 224 --crop_pct 1"),
+        (|case| case.matches(1.0, true), ""),
+    ]);
+    check(doubts, &[
+        (Case::is_tpu_script, ""),
+        (|case| case.flags.schedule.phases = Some("0:128,5:288".parse().unwrap()), ""),
+    ]);
+    check(doubts, &[
+        (|case| case.is_timm(json!({"model": "resnet18", "data_dir": "data"})), ""),
+        (|case| case.flags.image_size = Some(ImageSize::square(288)), "timm records another size"),
+        (|case| case.flags.is_named = true, ""),
+        (|case| case.evidence.records.run.class_map = Some("map.txt".into()), "The run's class map,"),
+    ]);
+    check(doubts, &[
+        (|case| { case.is_timm(json!({"model": "resnet18", "data_dir": "data"})); case.images().is_called_validation = false }, "Nothing calls the photos"),
+        (|case| case.flags.is_named = true, ""),
+        (|case| case.flags.tta = Some(Tta::Flip), "Nothing calls the photos"),
+        (|case| case.flags.data.is_all_validation = true, ""),
+        // timm validates on all of a folder that it finds no split in.
+        (|case| case.flags.data = Default::default(), ""),
+    ]);
+    check(doubts, &[
+        (|case| case.flags.purpose = Purpose::Command, ""),
+        (|case| case.flags.command_takes_size = true, "--image_size 224"),
     ]);
 }
 
 #[test]
 #[rustfmt::skip]
-fn no_match_is_sought_where_the_trainers_accuracy_cannot_confirm_it() {
-    let reasons: [fn(&mut Case); 4] = [
-        |case| case.flags.weight_set = Some(WeightSet::Ema),
-        |case| case.flags.schedule.phases = Some("0:64,1:128".parse().unwrap()),
-        |case| case.is_timm(json!({"model": "resnet18"})),
-        |case| case.files.clear(),
+fn what_makes_a_difference_deliberate() {
+    let flags: [fn(&mut Flags); 4] = [
+        |flags| flags.is_named = true,
+        |flags| flags.tta = Some(Tta::Flip),
+        |flags| flags.weight_set = Some(WeightSet::Ema),
+        |flags| flags.has_other_dtype = true,
     ];
-    for reason in reasons {
+    for give in flags {
         let mut case = Case::new();
-        case.evidence.matched = None;
-        reason(&mut case);
-        assert_eq!(case.answer(|_| "settled".into()), "settled");
+        assert!(case.spec().checks.is_comparable);
+        give(&mut case.flags);
+        let checks = case.spec().checks;
+        assert!(!checks.is_comparable && !checks.doubts.is_empty());
     }
 }
 
@@ -113,7 +177,7 @@ fn no_match_is_sought_where_the_trainers_accuracy_cannot_confirm_it() {
 #[rustfmt::skip]
 fn a_match_confirms_the_other_assumptions() {
     check(said(Topic::Classes), &[
-        (|case| case.evidence.matched = Some(Some((centre(1.0), ImageSize::square(224)))), "2, in the order cat, dog (reproduces the trainer's accuracy)"),
+        (|case| case.matches(1.0, true), "2, in the order cat, dog (reproduces the trainer's accuracy)"),
         (|case| _ = case.store_rows(), "2, in the order cat, dog (reproduces the trainer's accuracy)"),
     ]);
 }
@@ -301,7 +365,7 @@ fn spare_outputs() {
         (|case| { case.images().has_training_part = false; case.flags.data.source = None }, "true"),
     ]);
     check(allowed, &[
-        (|case| case.evidence.matched = Some(Some((centre(1.0), ImageSize::square(224)))), "true"),
+        (|case| case.matches(1.0, true), "true"),
         (|case| _ = case.store_rows(), "false"),
         (|case| case.store_rows().outputs = 1000, "true"),
     ]);

@@ -8,6 +8,7 @@ use dawnwatch_core::run::conditions::ScoredBy;
 use super::inputs::Inputs;
 use super::schedule::Schedule;
 use super::spec::Transform;
+use crate::evidence::stored::StoredRows;
 use crate::flags::{PreprocessingFlags, Purpose};
 use crate::trainers::interface::RecordedTransform;
 use crate::trainers::timm;
@@ -30,6 +31,12 @@ struct Part<T> {
 }
 
 impl<T: Copy + PartialEq> Part<T> {
+    /// Its topic, if a flag sets it against the record.
+    fn overridden(&self) -> Option<Topic> {
+        let recorded = self.recorded.as_ref().filter(|recorded| recorded.origin != Origin::Assumed)?;
+        (self.flag? != recorded.value).then_some(self.topic)
+    }
+
     fn settle(self, inputs: &Inputs) -> Sourced<T> {
         let Self { topic, flag, earlier, usual, suggested, .. } = self;
         let recorded = self.recorded.unwrap_or(Sourced::assumed(usual));
@@ -50,7 +57,10 @@ impl<T: Copy + PartialEq> Part<T> {
         });
         let assumption = suggested.unwrap_or(recorded.value);
         match earlier.zip(earlier_origin) {
-            Some((value, Origin::Matched)) => Sourced { value, origin: Origin::Matched },
+            Some((value, Origin::Matched)) if inputs.precedent().is_some_and(StoredRows::are_matched) => {
+                Sourced { value, origin: Origin::Matched }
+            }
+            Some((value, Origin::Matched)) => Sourced::assumed(value),
             _ if recorded.origin != Origin::Assumed => recorded,
             Some((value, Origin::Assumed)) if value != assumption => {
                 let name = topic.name();
@@ -85,8 +95,9 @@ pub fn resolve(inputs: &Inputs, schedule: Option<&Schedule>) -> Result<Transform
         earlier: earlier_size,
         usual: USUAL_IMAGE_SIZE,
         suggested: sizes.small_side.map(ImageSize::square),
-    }
-    .settle(inputs);
+    };
+    let overridden_size = size.overridden();
+    let size = size.settle(inputs);
     for (topic, cause) in &recorded.unsupported {
         let is_needless = match topic {
             Topic::Size => size.origin == Origin::Flag,
@@ -121,6 +132,7 @@ pub fn resolve(inputs: &Inputs, schedule: Option<&Schedule>) -> Result<Transform
     // A flag for the mean alone keeps the recorded deviation.
     let moments = recorded.normalization.as_ref().map_or(usual.normalization, |recorded| recorded.value);
     let by_flags = flags.mean.or(flags.std).map(|_| moments.with_moments(flags.mean, flags.std));
+    let are_moments_recorded = recorded.normalization.as_ref().is_some_and(|it| it.origin != Origin::Assumed);
     let normalization = Part {
         topic: Topic::Normalization,
         flag: by_flags.transpose().map_err(Error::msg).context("--mean and --std")?,
@@ -134,7 +146,11 @@ pub fn resolve(inputs: &Inputs, schedule: Option<&Schedule>) -> Result<Transform
         inputs.warn("--mean and --std are unused: the network takes bytes");
     }
     let settled = earlier.filter(|_| inputs.precedent().is_some_and(|rows| rows.basis.is_some()));
+    let overridden_normalization = normalization.overridden().filter(|_| !takes_bytes);
+    let overridden = [overridden_size, framing.overridden(), interpolation.overridden(), overridden_normalization];
     Ok(Transform {
+        overridden: overridden.into_iter().flatten().collect(),
+        is_half_normalized: flags.mean.is_some() != flags.std.is_some() && !are_moments_recorded && !takes_bytes,
         size,
         framing: framing.settle(inputs),
         interpolation: interpolation.settle(inputs),

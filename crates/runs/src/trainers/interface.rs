@@ -215,6 +215,8 @@ pub struct RunRecord {
     pub transform: RecordedTransform,
     /// The data folder as the trainer was given it, so perhaps relative to its working directory.
     pub data: Option<Sourced<String>>,
+    /// Whether the trainer validates on all that it finds there, and never divides it itself.
+    pub names_validation_data: bool,
     /// The names of the validation split's folder, in the order in which the trainer tries them.
     pub splits: Vec<String>,
     /// The path of a file that lists the classes, as the trainer was given it.

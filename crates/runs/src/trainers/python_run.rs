@@ -81,6 +81,7 @@ impl Trainer for PythonRun {
         let Sourced { value, origin } = preprocessing(record, size).context("its transform cannot be followed")?;
         Ok(RunRecord {
             is_described: true,
+            names_validation_data: true,
             classes: serde_json::from_value(record["classes"].clone()).ok(),
             transform: RecordedTransform::of(value, size, &origin),
             data: record["val_dir"].as_str().map(|folder| Sourced::recorded(folder.to_owned(), PLACE)),

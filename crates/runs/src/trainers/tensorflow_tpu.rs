@@ -1,7 +1,7 @@
 //! tensorflow/tpu's ResNet script. Its checkpoints record only their step, but its source fixes the rest.
 
 use anyhow::Result;
-use dawnwatch_core::config::{Origin, Preprocessing, Sourced};
+use dawnwatch_core::config::{ImageSize, Origin, Preprocessing, Sourced};
 use dawnwatch_models::checkpoint::Kind;
 use dawnwatch_storage::{Entry, Storage};
 use serde_json::Value;
@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::interface::{Conventions, EpochSize, FoundRecord, Places, RecordedTransform, RunRecord, Trainer};
 
 const NAME: &str = "tensorflow/tpu's script";
+const IMAGE_SIZE: ImageSize = ImageSize::square(224);
 /// Its flags' defaults, which our ImageNet recipes share.
 pub const IMAGENET_EPOCH: EpochSize = EpochSize { images: 1_281_167, batch: 1024 };
 
@@ -36,7 +37,7 @@ impl Trainer for TensorflowTpu {
     fn describe(&self, _record: &Value, _places: Places) -> Result<RunRecord> {
         Ok(RunRecord {
             architecture: Some(Sourced::recorded("tensorflow/tpu's ResNet".to_owned(), "its variables' names")),
-            transform: RecordedTransform::of(Preprocessing::TPU, None, &Origin::Recorded(NAME.into())),
+            transform: RecordedTransform::of(Preprocessing::TPU, Some(IMAGE_SIZE), &Origin::Recorded(NAME.into())),
             ..RunRecord::default()
         })
     }

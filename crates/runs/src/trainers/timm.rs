@@ -210,6 +210,7 @@ impl Trainer for Timm {
             recipe: recipe(args, &architecture.value).map(|recipe| Sourced::recorded(recipe, place)),
             architecture: Some(architecture).filter(|name| ArchitectureName::parse(&name.value).is_some()),
             data: text("data_dir").or(text("data")).filter(|_| folder_rule.is_some()),
+            names_validation_data: true,
             splits: splits(args),
             class_map: text("class_map").map(|path| path.value),
             folder_rule,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::{Duration, UNIX_EPOCH};
 
-use dawnwatch_core::config::{DataSource, FloatType, Framing, Preprocessing};
+use dawnwatch_core::config::{DataSource, FloatType, Framing, ImageSize, Preprocessing};
 use dawnwatch_core::run::conditions::{DataId, ScoredBy};
 use dawnwatch_core::units::Step;
 use dawnwatch_data::Format;
@@ -14,12 +14,12 @@ use dawnwatch_storage::{Entry, LocalDisk};
 use serde_json::{Value, json};
 
 use crate::checkpoint_names::CheckpointNames;
-use crate::evidence::Directory;
 use crate::evidence::clock::ClockEvidence;
 use crate::evidence::images::{ImageFacts, ImageSizes};
 use crate::evidence::network::NetworkFacts;
 use crate::evidence::records::Records;
 use crate::evidence::stored::StoredRows;
+use crate::evidence::{Directory, Match};
 use crate::flags::DataSettings;
 use crate::record::Record;
 use crate::resolve::schedule::Schedule;
@@ -61,6 +61,7 @@ impl Case {
             sidecar: Sidecar::default(),
             own_size: None,
             validated_weights: None,
+            accuracy: None,
         };
         let images = ImageFacts {
             description: "the photos".into(),
@@ -75,7 +76,6 @@ impl Case {
             fits_resnet: Some(true),
             network: Some(NetworkFacts::default()),
             images: Some(images),
-            matched: Some(None),
             ..Evidence::new(Subject::Checkpoint(None), records)
         };
         let mut case =
@@ -132,6 +132,10 @@ impl Case {
             RecordedTransform::of(centre(0.6), None, &Origin::Recorded("ours".into()));
     }
 
+    pub fn matches(&mut self, crop_pct: f64, is_sure: bool) {
+        self.evidence.matched = Some(Match { preprocessing: centre(crop_pct), size: ImageSize::square(224), is_sure });
+    }
+
     pub fn images(&mut self) -> &mut ImageFacts {
         self.evidence.images.as_mut().unwrap()
     }
@@ -140,13 +144,13 @@ impl Case {
         self.evidence.network.as_mut().unwrap()
     }
 
-    /// Stores a row as the run would be scored now. The search for a match then finds none.
+    /// Stores a row as the run would be scored now.
     pub fn store_rows(&mut self) -> &mut StoredRows {
         let spec = self.spec();
         let table = spec.table.unwrap();
         let scored_by =
             ScoredBy::BuiltIn { preprocessing: spec.transform.preprocessing(), tta: spec.tta, dtype: FloatType::Fp32 };
-        self.evidence.matched = Some(None);
+        self.evidence.matched = None;
         self.stored.own.insert(StoredRows {
             steps: [Step(1)].into(),
             epochs_without_basis: BTreeMap::new(),
@@ -185,7 +189,6 @@ impl Case {
             Err(Unresolved::Needs(Need::Network(NetworkSource::Recipe { recipe, named_by, overrides }))) => {
                 format!("build {recipe} for {named_by:?}, over {overrides:?}")
             }
-            Err(Unresolved::Needs(Need::Match(_, candidates))) => format!("try {} candidates", candidates.len()),
             Err(Unresolved::Needs(need)) => format!("{need:?}"),
             Err(Unresolved::Refused(error)) => format!("refused: {error:#}"),
         }

@@ -120,7 +120,7 @@ impl RunDirectory for OwnRun {
             run_start,
             wall_hours,
             train_hours: Some(saved.train_hours()),
-            trainer_top1: None,
+            reported: None,
             ends_run: false,
         })
     }

@@ -1,0 +1,132 @@
+//! Whether a score of another trainer's checkpoint gets a row.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `agreement`, `readings` | compare one score with the trainer's own numbers |
+//! | `label_order` | looks for a better pairing of outputs and classes |
+//! | `judge` | weighs those over the whole run, with what `resolve` has left in doubt |
+//! | `search` | tries the usual kinds of preprocessing against the trainer's numbers |
+//! | `advice` | says why a score is unconfirmed, and what confirms it |
+
+mod advice;
+mod agreement;
+mod judge;
+mod label_order;
+mod readings;
+mod search;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashSet;
+use std::mem::{Discriminant, discriminant};
+
+use dawnwatch_core::run::check::Check;
+use dawnwatch_core::run::score::{Score, Status, Tally};
+use dawnwatch_core::units::Step;
+use dawnwatch_runs::resolve::spec::Checks;
+use dawnwatch_runs::trainers::interface::ReportedAccuracy;
+
+use crate::scoring::Prediction;
+pub use judge::Outlook;
+use judge::{Cause, Judge, Subject};
+pub use search::{Search, Trials};
+
+/// One pass over the validation images, and what it is to be compared with.
+pub struct Pass<'a> {
+    pub tally: &'a Tally,
+    /// Empty with `--eval_command`.
+    pub predictions: &'a [Prediction],
+    pub class_names: &'a [String],
+    pub reported: Option<ReportedAccuracy>,
+}
+
+pub struct Confirmation {
+    checks: Checks,
+    judge: Judge,
+    /// The classes in the order that scored far better, when one last did.
+    better_order: Option<Vec<String>>,
+    explained: HashSet<Discriminant<Cause>>,
+}
+
+impl Confirmation {
+    pub fn new(checks: Checks) -> Self {
+        Self { judge: Judge::new(&checks), checks, better_order: None, explained: HashSet::new() }
+    }
+
+    /// For one checkpoint without a run: why its score is unconfirmed, if it is.
+    pub fn of_one(checks: Checks, pass: &Pass) -> Option<String> {
+        let mut confirmation = Self::new(checks);
+        let check = confirmation.check(pass).unwrap_or_default();
+        let subject = Subject::new(check, pass.tally, pass.reported.map(|reported| reported.top1), None);
+        confirmation.judge.insert(Step(0), subject, true);
+        confirmation.last_cause().map(|cause| confirmation.advice(cause))
+    }
+
+    pub fn is_comparable(&self) -> bool {
+        self.checks.is_comparable
+    }
+
+    /// `None` where there is nothing to check, as for our own trainer's run.
+    pub fn check(&mut self, pass: &Pass) -> Option<Check> {
+        let reported = pass.reported.filter(|_| self.checks.is_comparable && !pass.tally.partial);
+        let mut check = Check {
+            trainer: reported.map(|it| agreement::compare(pass.tally, pass.predictions, it)),
+            ..Check::default()
+        };
+        if self.checks.label_order.is_none() {
+            return check.trainer.is_some().then_some(check);
+        }
+        let (label_order, better) = label_order::examine(pass.predictions, pass.class_names);
+        check.label_order = label_order;
+        self.better_order = better.or(self.better_order.take());
+        Some(check)
+    }
+
+    /// Told of each score. Only one that `is_current`, and so made in the way that new ones are, is evidence.
+    pub fn insert(&mut self, score: &Score, is_current: bool) {
+        if is_current && score.status.is_counted() {
+            let subject =
+                Subject::new(score.check.unwrap_or_default(), &score.tally, score.trainer_top1, Some(score.epoch));
+            self.judge.insert(score.step, subject, score.status == Status::Unconfirmed);
+        } else {
+            self.judge.remove(score.step);
+        }
+    }
+
+    /// Gives a new score its status.
+    pub fn judge_new(&mut self, score: Score, outlook: Outlook) -> Score {
+        self.insert(&score.clone().with_doubt(Some(String::new())), true);
+        let cause = self.judge.cause_of(score.step, outlook);
+        score.with_doubt(cause.map(|cause| self.advice(cause)))
+    }
+
+    /// The unconfirmed scores that have been confirmed since.
+    pub fn confirmed(&self, outlook: Outlook) -> Vec<Step> {
+        self.judge.causes(outlook).filter(|(_, cause)| cause.is_none()).map(|(step, _)| step).collect()
+    }
+
+    /// Logs each kind of cause once.
+    pub fn explain(&mut self, outlook: Outlook) {
+        for cause in self.judge.causes(outlook).filter_map(|(_, cause)| cause) {
+            if cause != Cause::Waiting && self.explained.insert(discriminant(&cause)) {
+                log::warn!("no row yet. {}", self.advice(cause));
+            }
+        }
+    }
+
+    /// What to do about the last unconfirmed score, once no more will come.
+    pub fn last_advice(&self) -> String {
+        match self.last_cause() {
+            Some(cause) => self.advice(cause),
+            None => "They were made in another way than this evaluation's, and their checkpoints are gone.".to_owned(),
+        }
+    }
+
+    fn last_cause(&self) -> Option<Cause> {
+        self.judge.causes(Outlook::Ending).filter_map(|(_, cause)| cause).last()
+    }
+
+    fn advice(&self, cause: Cause) -> String {
+        advice::of(cause, &self.checks, self.better_order.as_deref())
+    }
+}
