@@ -7,7 +7,7 @@ Each case trains a network once, and each mode is an evaluator of that run:
     beside      started together with the trainer
     slow        the same, with a validation set so large that it scores at a third of the trainer's pace
     afterwards  started with --once when the trainer has ended
-    wrong_mean  given a wrong --mean, so it must warn at its first row
+    wrong_mean  given a wrong --mean, so it must withhold every row, and name that flag
     pytorch     started together with the trainer, with --engine pytorch; for the runs that name their network
 
 No package holds timm's train.py or PyTorch's ImageNet example. Put them in the --trainers folder, as timm/train.py and

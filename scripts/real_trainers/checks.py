@@ -5,12 +5,10 @@ from itertools import pairwise
 from pathlib import Path
 from statistics import median
 
-from .evaluation import Evaluation, Row, parse_rows
+from .evaluation import Evaluation, Row, parse_rows, read_rows
 from .training import Training
 
 SECONDS_ALLOWED = 3
-# Under an epoch, so that a warning about the second row does not count.
-WARNING_DELAY_ALLOWED = 1.5
 
 
 def check_epochs(rows: list[Row], training: Training, required: set[int]) -> list[str]:
@@ -49,23 +47,22 @@ def check_results_file(evaluation: Evaluation, path: Path) -> list[str]:
     return []
 
 
-def check_ending(evaluation: Evaluation, must_end_by_itself: bool) -> list[str]:
+def check_ending(evaluation: Evaluation, must_end_by_itself: bool, expected_status: int) -> list[str]:
     if evaluation.was_stopped:
         return ["it did not end by itself"] if must_end_by_itself else []
     status = evaluation.process.returncode
-    return [f"status {status}: {evaluation.last_message()}"] if status != 0 else []
+    return [f"status {status}: {evaluation.last_message()}"] if status != expected_status else []
 
 
-def check_no_warning(evaluation: Evaluation) -> list[str]:
-    return [f'it says "{evaluation.warning}"'] if evaluation.warned_at is not None else []
+def check_none_withheld(withheld: list[Row]) -> list[str]:
+    return [f"epoch {row.epoch:g} is unconfirmed" for row in withheld]
 
 
-def check_warning(evaluation: Evaluation) -> list[str]:
-    if not evaluation.rows:
-        return [f"no row: {evaluation.last_message()}"]
-    if evaluation.warned_at is None or evaluation.warned_at > evaluation.row_times[0] + WARNING_DELAY_ALLOWED:
-        return [f'no "{evaluation.warning}" at the first row, which has top-1 {evaluation.rows[0].top1:.2f}']
-    return []
+def check_mean_is_blamed(evaluation: Evaluation, results: Path) -> list[str]:
+    faults = [f"epoch {row.epoch:g} has a row" for row in evaluation.rows + read_rows(results)]
+    if not any("no row yet" in line and "--mean" in line for line in evaluation.log()):
+        faults.append(f"--mean is not named: {evaluation.last_message()}")
+    return faults
 
 
 def epochs_per_row(evaluation: Evaluation, training: Training) -> float:

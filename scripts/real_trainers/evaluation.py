@@ -1,4 +1,4 @@
-"""Runs the evaluator, and notes when its rows and its warning appear."""
+"""Runs the evaluator, and notes when its rows appear."""
 
 import subprocess
 import time
@@ -22,16 +22,21 @@ def parse_rows(text: str) -> list[Row]:
     return [Row(float(epoch), hours, float(top1)) for epoch, hours, top1, _ in fields]
 
 
+def read_rows(path: Path) -> list[Row]:
+    try:
+        return parse_rows(path.read_text())
+    except FileNotFoundError:
+        return []
+
+
 class Evaluation:
     """It runs in `folder`, and leaves its output there as NAME.out and NAME.err."""
 
-    def __init__(self, name: str, flags: Sequence[str], folder: Path, warning: str) -> None:
-        self.warning = warning
+    def __init__(self, name: str, flags: Sequence[str], folder: Path) -> None:
         self.stdout = folder / f"{name}.out"
         self.stderr = folder / f"{name}.err"
         self.rows: list[Row] = []
         self.row_times: list[float] = []
-        self.warned_at: float | None = None
         self.was_stopped = False
         with self.stdout.open("w") as stdout, self.stderr.open("w") as stderr:
             command = [str(binary("evaluator").resolve()), *flags]
@@ -41,8 +46,6 @@ class Evaluation:
         now = time.monotonic()
         self.rows = parse_rows(self.stdout.read_text())
         self.row_times += [now] * (len(self.rows) - len(self.row_times))
-        if self.warned_at is None and self.warning in self.stderr.read_text(errors="replace"):
-            self.warned_at = now
 
     def is_running(self) -> bool:
         return self.process.poll() is None
@@ -57,6 +60,9 @@ class Evaluation:
                 self.process.kill()
                 self.process.wait()
 
+    def log(self) -> list[str]:
+        return self.stderr.read_text(errors="replace").splitlines()
+
     def last_message(self) -> str:
-        lines = self.stderr.read_text(errors="replace").splitlines()
+        lines = self.log()
         return lines[-1] if lines else "no message"

@@ -13,14 +13,15 @@ from pathlib import Path
 
 from . import checks
 from .cases import Case
-from .evaluation import Evaluation
+from .evaluation import Evaluation, Row, read_rows
 from .photos import repeat_validation
 from .training import Training
 
 POLL_SECONDS = 0.05
-# How long an evaluator is left after the rows that were waited for, in case it gives one too many, or warns late.
+# How long an evaluator is left after the rows that were waited for, in case it gives one too many.
 GRACE_SECONDS = 3
 SLOW_EPOCHS_PER_ROW = 3
+UNCONFIRMED = 3
 
 
 class Mode(StrEnum):
@@ -92,18 +93,13 @@ class Trial:
         return [self.judge(mode) for mode in self.modes]
 
     def start(self, mode: Mode, cleanup: ExitStack) -> None:
-        self.evaluations[mode] = Evaluation(
-            f"{self.case.name}.{mode}", self.flags(mode), self.root, self.case.trainer.warning
-        )
+        self.evaluations[mode] = Evaluation(f"{self.case.name}.{mode}", self.flags(mode), self.root)
         cleanup.callback(self.evaluations[mode].stop)
 
     def observe(self) -> None:
         self.training.observe()
         for evaluation in self.evaluations.values():
             evaluation.observe()
-        wrong_mean = self.evaluations.get(Mode.WRONG_MEAN)
-        if wrong_mean and wrong_mean.rows and time.monotonic() > wrong_mean.row_times[0] + GRACE_SECONDS:
-            wrong_mean.stop()
 
     def wait_for_trainer(self) -> None:
         while self.training.process.poll() is None:
@@ -129,28 +125,37 @@ class Trial:
 
     def patience(self, mode: Mode) -> float:
         """How long an evaluator may go without a new row once the trainer has ended."""
-        if len(self.evaluations[mode].rows) >= len(self.training.saved_at):
+        rows = self.withheld(mode) if mode == Mode.WRONG_MEAN else self.evaluations[mode].rows
+        if len(rows) >= len(self.training.saved_at):
             return 30 if self.must_end_by_itself(mode) else GRACE_SECONDS
         return 180 + (20 * self.training.seconds_per_epoch() if mode == Mode.SLOW else 0)
+
+    def results(self, mode: Mode) -> Path:
+        output_dir = self.output_dir(mode)
+        return (self.root / output_dir if output_dir else self.training.run_folder()) / "results.tsv"
+
+    def withheld(self, mode: Mode) -> list[Row]:
+        return read_rows(self.results(mode).with_suffix(".unconfirmed.tsv"))
 
     def judge(self, mode: Mode) -> Outcome:
         evaluation = self.evaluations[mode]
         training = self.training
         rows = evaluation.rows
-        if mode == Mode.WRONG_MEAN:
-            return Outcome(self.case.name, mode, len(rows), checks.check_warning(evaluation))
-
         required = training.surviving_epochs() if mode == Mode.AFTERWARDS else set(training.saved_at)
-        output_dir = self.output_dir(mode)
-        results = (self.root / output_dir if output_dir else training.run_folder()) / "results.tsv"
-        faults = checks.check_ending(evaluation, self.must_end_by_itself(mode))
+        results = self.results(mode)
+        status = UNCONFIRMED if mode == Mode.WRONG_MEAN else 0
+        faults = checks.check_ending(evaluation, self.must_end_by_itself(mode), status)
+        if mode == Mode.WRONG_MEAN:
+            faults += checks.check_epochs(self.withheld(mode), training, required)
+            return Outcome(self.case.name, mode, len(rows), faults + checks.check_mean_is_blamed(evaluation, results))
+
         faults += checks.check_epochs(rows, training, required)
         faults += checks.check_top1(rows, training, self.case.photos.val_images)
         # A process's start leaves no record.
         if mode != Mode.AFTERWARDS or self.case.trainer.first_record:
             faults += checks.check_hours(rows, training)
         faults += checks.check_results_file(evaluation, results)
-        faults += checks.check_no_warning(evaluation)
+        faults += checks.check_none_withheld(self.withheld(mode))
         note = ""
         engines = {json.loads(path.read_text())["engine"] for path in results.parent.glob("eval/scores/*.json")}
         if (engines == {"pytorch"}) != (mode == Mode.PYTORCH):

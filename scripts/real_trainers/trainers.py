@@ -6,8 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-DISAGREEMENT = "differs from the trainer"
-
 
 @dataclass(frozen=True)
 class Trainer:
@@ -21,8 +19,6 @@ class Trainer:
     read_top1: Callable[[Path, str], list[float]]
     records_data: bool
     records_plan: bool
-    # What the evaluator can say of a wrong --mean.
-    warning: str = DISAGREEMENT
     names_network: bool = True
 
 
@@ -71,8 +67,6 @@ TORCHVISION = Trainer(
     read_top1=printed(r"Test: +Acc@1 ([\d.]+) Acc@5"),
     records_data=True,
     records_plan=True,
-    # It only prints its accuracy, so there is none to compare with.
-    warning="overrides the normalisation",
 )
 IMAGENET_EXAMPLE = Trainer(
     run_folder=".",

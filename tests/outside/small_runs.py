@@ -22,6 +22,7 @@ from torchvision import transforms
 CLASSES = Photos.classes
 EPOCHS = 3
 VAL_IMAGES_PER_CLASS = 50
+SUMMARY_HEADER = "epoch,eval_loss,eval_top1\n"
 IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 HALVES = ((0.5,) * 3, (0.5,) * 3)
 
@@ -114,7 +115,9 @@ class Workshop:
         chosen = list(trainer.images)
         labels = self.labels("val")[chosen]
         each = [logits[chosen] for logits in self.logits(trainer.seed, trainer.way, trainer.is_bf16)]
-        return [(100 * (it.argmax(1) == labels).double().mean().item(), cross_entropy(it, labels).item()) for it in each]
+        return [
+            (100 * (it.argmax(1) == labels).double().mean().item(), cross_entropy(it, labels).item()) for it in each
+        ]
 
     def right_top1(self, trainer):
         """For each epoch, what its row may say: the trainer's number, or what that would be without bf16."""
@@ -141,6 +144,8 @@ class Workshop:
             if timm_way:
                 args = argparse.Namespace(model="resnet18", eval_metric="top1", **timm_way.timm_arguments())
                 record, name = {"arch": "resnet18", "version": 2, "args": args, "metric": top1}, "checkpoint-{}.pth.tar"
+                with open(folder / "summary.csv", "a") as summary:
+                    summary.write(f"{'' if epoch else SUMMARY_HEADER}{epoch},{loss},{top1}\n")
             else:
                 numbers = {"val_acc": top1 / 100, "val_loss": loss}
                 record, name = {key: numbers[key] for key in records}, "epoch_{}.pt"

@@ -49,6 +49,9 @@ def right_run(rng, workshop, folder):
     is_recorded = rng.random() < 0.6
     trainer = some_trainer(rng, TIMM_WAYS if is_recorded else USUAL_WAYS)
     workshop.save(trainer, folder, timm_way=trainer.way if is_recorded else None)
+    if is_recorded and rng.random() < 0.5:
+        # The checkpoints hold no loss.
+        (folder / "summary.csv").unlink()
     return trainer, ["--data_dir", workshop.data(trainer.images), *([] if is_recorded else ["--image_size=32"])]
 
 
@@ -63,7 +66,9 @@ def score_runs(make_run, workshop, folder):
         assert rows.keys() | top1_by_epoch(folder / "results.unconfirmed.tsv").keys() == {1, 2, 3}
         are_right = [top1 in expected[epoch - 1] for epoch, top1 in rows.items()]
         right_rows += sum(are_right)
-        story = f"seed {seed}: {rows} for {expected}, of {replace(trainer, images=len(trainer.images))}\n{finished.stderr}"
+        story = (
+            f"seed {seed}: {rows} for {expected}, of {replace(trainer, images=len(trainer.images))}\n{finished.stderr}"
+        )
         wrong += [] if all(are_right) else [story]
         lacking += [] if len(rows) == EPOCHS else [story]
         shutil.rmtree(folder)

@@ -147,9 +147,9 @@ impl<'a> Stages<'a> {
             self.adopt_if_new(step, listing.checkpoints.get(&step))?;
         }
         self.lister.accept(listing, began, &mut self.backlog);
-        self.review(self.outlook(0))?;
         let storage = self.output_dir.clone();
         self.write_outputs(When::AtOnce, &*storage)?;
+        self.review(self.outlook(0))?;
         match self.write_outputs(When::AfterListing, &*storage) {
             Err(error) if error.is::<TableChanged>() => {
                 self.lister.mark_due();
@@ -197,9 +197,8 @@ impl<'a> Stages<'a> {
         match outage.map_or(attempt, |outage| Err(CheckpointError::StorageFailed(outage.into()))) {
             Ok(Attempt::Scored(mut new)) => {
                 self.place(&mut new.score, storage)?;
-                new.score = self.confirmation.judge_new(new.score, self.outlook(1));
-                // Earlier rows come first.
-                self.confirm(self.outlook(1), |earlier| earlier < step)?;
+                let earlier = self.confirmation.judge_new(&mut new.score, self.outlook(1));
+                self.confirm(earlier)?;
                 return Ok(Some(new));
             }
             Ok(Attempt::RowAgain(mut new)) => return self.place(&mut new.score, storage).map(|()| Some(new)),
@@ -237,14 +236,14 @@ impl<'a> Stages<'a> {
 
     /// Confirms the scores that can be, and logs why the others are not. Says whether it has confirmed any.
     pub fn review(&mut self, outlook: Outlook) -> Result<bool> {
-        let has_confirmed = self.confirm(outlook, |_| true)?;
+        let has_confirmed = self.confirm(self.confirmation.confirmed(outlook))?;
         self.confirmation.explain(outlook);
         Ok(has_confirmed)
     }
 
-    fn confirm(&mut self, outlook: Outlook, is_eligible: impl Fn(Step) -> bool) -> Result<bool> {
+    fn confirm(&mut self, steps: Vec<Step>) -> Result<bool> {
         let mut confirmed = Vec::new();
-        for step in self.confirmation.confirmed(outlook).into_iter().filter(|&step| is_eligible(step)) {
+        for step in steps {
             let basis = self.scores.terms.basis.clone();
             let stored = self.scores.read_as_known(step)?.filter(|score| score.status == Status::Unconfirmed);
             confirmed.extend(stored.map(|score| Score { basis, ..score.with_doubt(None) }));

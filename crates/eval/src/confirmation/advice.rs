@@ -18,6 +18,11 @@ pub fn of(cause: Cause, checks: &Checks, better_order: Option<&[String]>) -> Str
             of_doubts(&checks.doubts, "If that is what the trainer does, add these flags, and else its own values")
         }
         Cause::Contradiction(subject) => format!("{} {}", difference(subject), of_contradiction(checks)),
+        Cause::Inexact(subject) => format!(
+            "{} Validating in 16 bits may explain that, which more epochs would show, or a val_loss beside the accuracy. {}",
+            difference(subject),
+            of_contradiction(checks)
+        ),
         Cause::LabelOrder => of_label_order(better_order.unwrap_or_default()),
     }
 }
@@ -49,7 +54,7 @@ fn difference(Subject { top1, trainer_top1, epoch, .. }: Subject) -> String {
     format!("Top-1 {top1:.2}%{at} differs from the trainer's own {:.2}%.", trainer_top1.unwrap_or_default())
 }
 
-/// A flag is blamed only if the run records something else, or if nothing is left that is merely assumed.
+/// A flag is blamed only if the run records something else.
 fn of_contradiction(checks: &Checks) -> String {
     let with_flags = |topics: &[Topic]| {
         listed(&Vec::from_iter(topics.iter().map(|topic| format!("the {} ({})", topic.name(), topic.flag()))))
@@ -60,14 +65,15 @@ fn of_contradiction(checks: &Checks) -> String {
             with_flags(&checks.overridden)
         );
     }
-    if !checks.doubts.is_empty() {
-        return of_doubts(&checks.doubts, "Put the trainer's own values in these flags");
-    }
     let stated = match &checks.stated[..] {
         [] => String::new(),
-        topics => format!(" Check {} against the trainer's.", with_flags(topics)),
+        topics => format!(" Also compare {} with the trainer's.", with_flags(topics)),
     };
-    format!("It may validate on other images, or prepare them otherwise than the run records.{stated} {IF_MEANT}")
+    if checks.doubts.is_empty() {
+        return format!("The trainer may validate on other images, or prepare them in another way.{stated} {IF_MEANT}");
+    }
+    let doubts = of_doubts(&checks.doubts, "Put the trainer's own values in these flags");
+    format!("What is assumed is the likeliest cause.{stated}\n{doubts}")
 }
 
 fn of_label_order(order: &[String]) -> String {

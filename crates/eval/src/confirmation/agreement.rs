@@ -103,12 +103,17 @@ fn compare_accuracy(predictions: &[Prediction], top1: f64) -> Option<(Agreement,
     }
     let hits = || predictions.iter().map(|prediction| prediction.hits()[0] as f64);
     let distances: Vec<f64> = all.iter().map(|reading| logged.distance_from(reading.sum(hits()))).collect();
-    if distances.contains(&0.0) {
+    // Any count of some other number of images may look like one with padding.
+    let is_padded = |reading: &Reading| reading.divisor > Some(images);
+    if all.iter().zip(&distances).any(|(reading, &distance)| distance == 0.0 && !is_padded(reading)) {
         return Some((Agreement::Same, chance_of(1.0)));
     }
 
     let scale = median_scale(predictions);
     let by_ties = |reading: &Reading, distance: f64| {
+        if distance == 0.0 {
+            return Some(chance_of(1.0));
+        }
         let ties = Ties::new(predictions, reading, scale);
         let chance = ties.chance_of(distance);
         (chance >= LEAST_CHANCE).then(|| chance_of(TAU.sqrt() * ties.deviation()) / chance)

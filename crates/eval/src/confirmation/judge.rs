@@ -16,6 +16,8 @@ use super::agreement::NEGLIGIBLE;
 pub const TELLING_ODDS: f64 = 1e-3;
 /// Worse odds than these speak against a row that is not exactly the trainer's.
 const ADVERSE_ODDS: f64 = 3.0;
+/// In points. A larger difference is not put down to near ties on the user's word alone.
+const MINOR: f64 = 0.5;
 /// Contradictions are taken for single accidents only while so many rows agree for each.
 const AGREEING_PER_CONTRADICTION: usize = 4;
 /// A row that later ones may put in doubt waits until the run has this many scores.
@@ -38,6 +40,8 @@ pub enum Cause {
     Doubts,
     /// The trainer's own number differs, for this score or for another that was made in the same way.
     Contradiction(Subject),
+    /// The trainer's number differs by what 16 bits may explain, but so may a slightly wrong preprocessing.
+    Inexact(Subject),
     LabelOrder,
     /// Later scores are to say more.
     Waiting,
@@ -65,10 +69,10 @@ impl Subject {
         Self { check, top1, trainer_top1, epoch, is_near_chance: is_near_chance(top1, tally.per_class.images.len()) }
     }
 
-    /// Whether the trainer's number would make another row, though near ties explain that.
-    fn is_inexact(&self) -> bool {
-        let is_negligible = self.trainer_top1.is_some_and(|theirs| (theirs - self.top1).abs() <= NEGLIGIBLE);
-        self.check.accuracy() == Some(Agreement::Close) && !is_negligible
+    /// The difference that only near ties or padding explain, in points.
+    fn points_off(&self) -> f64 {
+        let theirs = self.trainer_top1.filter(|_| self.check.accuracy() == Some(Agreement::Close));
+        theirs.map_or(0.0, |theirs| (theirs - self.top1).abs())
     }
 }
 
@@ -153,15 +157,18 @@ impl Judge {
         if self.has_doubts {
             return Some(Cause::Doubts);
         }
-        if is_telling || self.is_recorded {
+        if is_telling {
             return None;
         }
         let is_early = self.subjects.len() < SCORES_WAITED_FOR;
         let may_be_chance = accuracy.is_some() || (self.are_labels_assumed && subject.is_near_chance);
+        let is_inexact = subject.points_off() > NEGLIGIBLE;
+        let has_other_loss = subject.check.trainer.is_some_and(|it| it.loss == Some(Agreement::Different));
+        let is_plausible = (self.is_recorded && !has_other_loss) || subject.points_off() <= MINOR;
         match outlook {
             Outlook::Busy if is_early && may_be_chance => Some(Cause::Waiting),
-            Outlook::Idle if is_early && subject.is_inexact() => Some(Cause::Waiting),
-            _ if subject.is_inexact() && summary.odds > ADVERSE_ODDS => Some(Cause::Contradiction(*subject)),
+            Outlook::Idle if is_early && (is_inexact || has_other_loss) => Some(Cause::Waiting),
+            _ if is_inexact && !(is_plausible && summary.odds <= ADVERSE_ODDS) => Some(Cause::Inexact(*subject)),
             _ => None,
         }
     }

@@ -93,11 +93,16 @@ impl Confirmation {
         }
     }
 
-    /// Gives a new score its status.
-    pub fn judge_new(&mut self, score: Score, outlook: Outlook) -> Score {
-        self.insert(&score.clone().with_doubt(Some(String::new())), true);
+    /// Gives a new score its status. Returns the earlier steps that it confirms, whose rows are to come before its own.
+    pub fn judge_new(&mut self, score: &mut Score, outlook: Outlook) -> Vec<Step> {
+        self.insert(score, true);
         let cause = self.judge.cause_of(score.step, outlook);
-        score.with_doubt(cause.map(|cause| self.advice(cause)))
+        *score = score.clone().with_doubt(cause.map(|cause| self.advice(cause)));
+        let mut confirmed = self.confirmed(outlook);
+        confirmed.retain(|&step| step < score.step);
+        // Until it is stored, its step may have an older score, which it says nothing of.
+        self.judge.remove(score.step);
+        confirmed
     }
 
     /// The unconfirmed scores that have been confirmed since.

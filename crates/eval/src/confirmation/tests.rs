@@ -43,7 +43,7 @@ fn only_near_ties_padding_and_ways_of_averaging_explain_a_difference() {
         ("a near tie on the wrong side", with_tie.clone(), share(15, 24), Different),
         ("more images than near ties", with_tie, share(18, 24), Different),
         ("copies of two near ties", with_copies, share(690, 1000), Close),
-        ("two ranks repeat the first image", clear(16, 9), share(17, 26), Same),
+        ("two ranks repeat the first image", clear(16, 9), share(17, 26), Close),
         ("they repeat another", clear(16, 9), share(16, 26), Close),
         ("more hits than they repeat", clear(16, 9), share(18, 26), Different),
         ("a mean over batches of 16", clear(16, 9), 50.0, Same),
@@ -115,7 +115,7 @@ proptest! {
     }
 }
 
-/// For each score in turn: `+` if it has a row in the end, `w` if it waits, `x` if it is contradicted, `l` for its labels.
+/// A letter for each score's cause, or `+` for a row. The trainer's top-1 is two thirds of a point below ours.
 fn verdicts(checks: &Checks, scores: &[Check], outlook: Outlook) -> String {
     let mut judge = Judge::new(checks);
     let tally = tally(&with_margins(clear(100, 50)), 2);
@@ -126,6 +126,7 @@ fn verdicts(checks: &Checks, scores: &[Check], outlook: Outlook) -> String {
         None => '+',
         Some(Cause::Waiting) => 'w',
         Some(Cause::Contradiction(_)) => 'x',
+        Some(Cause::Inexact(_)) => 'i',
         Some(Cause::LabelOrder) => 'l',
         Some(Cause::Doubts) => '?',
     };
@@ -146,9 +147,9 @@ fn each_score_is_judged_with_the_others() {
         (&[same], Idle, "+"),
         (&[sure], Busy, "+"),
         (&[close], Idle, "w"),
-        (&[close], Ending, "+"),
-        (&[close, same, close], Busy, "+++"),
-        (&[barely], Ending, "x"),
+        (&[close], Ending, "i"),
+        (&[close, same, close], Busy, "i+i"),
+        (&[close, same, same, same], Busy, "++++"),
         (&[barely, sure], Idle, "++"),
         (&[same, other, silent], Ending, "xxx"),
         (&[sure, same, same, close, other], Idle, "++++x"),
@@ -158,7 +159,8 @@ fn each_score_is_judged_with_the_others() {
     ] {
         assert_eq!(verdicts(&stated, scores, outlook), expected, "{scores:?}, {outlook:?}");
     }
-    assert_eq!(verdicts(&Checks { is_recorded: true, ..stated.clone() }, &[close], Busy), "+");
+    let recorded = Checks { is_recorded: true, ..stated.clone() };
+    assert_eq!([close, barely].map(|score| verdicts(&recorded, &[score], Ending)), ["+", "i"]);
     let doubts = vec![dawnwatch_runs::resolve::spec::Doubt::Other(String::new())];
     assert_eq!(verdicts(&Checks { doubts, ..stated }, &[sure, silent], Ending), "??");
 }

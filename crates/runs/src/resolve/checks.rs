@@ -27,11 +27,11 @@ pub fn resolve(inputs: &Inputs, transform: &Transform, statements: &[Statement],
         doubts.extend(evidence.images.iter().flat_map(|images| of_images(inputs, images, statements)));
     }
     let classes = statements.iter().find(|statement| statement.topic == Topic::Classes);
-    let is_recorded = |it: &Statement| matches!(it.origin, Origin::Recorded(_)) || it.topic == Topic::Network;
+    let is_recorded = transform.statements().iter().all(|it| matches!(it.origin, Origin::Recorded(_)));
     Checks {
         doubts,
         is_comparable,
-        is_recorded: !transform.may_be_overridden && deciding().all(is_recorded),
+        is_recorded: is_matched || (is_recorded && !transform.may_be_overridden),
         label_order: classes.map(|it| it.origin.clone()).filter(|origin| !(flags.is_named && *origin == Origin::Flag)),
         stated: by_flags.filter(|topic| !transform.overridden.contains(topic)).collect(),
         overridden: transform.overridden.clone(),

@@ -65,7 +65,7 @@ pub struct Checks {
     pub doubts: Vec<Doubt>,
     /// Whether the scores should equal the trainer's own.
     pub is_comparable: bool,
-    /// Whether the trainer itself has recorded all that a score depends on.
+    /// Whether the preprocessing is known from the trainer's own record, or from its numbers.
     pub is_recorded: bool,
     /// Where the order of the classes is from, if another may be the network's.
     pub label_order: Option<Origin>,
