@@ -99,6 +99,6 @@ def worst_difference(rows, logits):
 @pytest.fixture(scope="session")
 def workshop(tmp_path_factory):
     """Imported here, since it needs this module, and only some tests need its imports."""
-    from small_runs import Workshop
+    from trained_runs import Workshop
 
     return Workshop(tmp_path_factory.mktemp("workshop"))

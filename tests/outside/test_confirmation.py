@@ -10,7 +10,7 @@ from dataclasses import replace
 import pytest
 import torch
 from conftest import run, table
-from small_runs import CLASSES, HALVES, Trainer, Way, command, evaluate, top1_by_epoch
+from trained_runs import CLASSES, HALVES, Trainer, Way, command, evaluate, top1_by_epoch
 
 TRAINER = Trainer()
 

@@ -4,7 +4,7 @@ import random
 import shutil
 from dataclasses import replace
 
-from small_runs import CLASSES, EPOCHS, HALVES, IMAGENET, Trainer, Way, evaluate, some_images, top1_by_epoch
+from trained_runs import CLASSES, EPOCHS, HALVES, IMAGENET, Trainer, Way, evaluate, some_images, top1_by_epoch
 
 RUNS = 200
 IMAGE_COUNTS = [24, 24, 37, 60, 60, 101, 150]
