@@ -12,6 +12,8 @@ pub const SOURCES: &[(&str, &str)] = &sources!(
     "describing.py",
     "keras_network.py",
     "network.py",
+    "operations.py",
     "serving.py",
+    "sources.py",
     "torch_network.py"
 );

@@ -1,80 +1,245 @@
-"""A `Run`'s network as ONNX, which the evaluator binds each checkpoint's tensors to."""
+"""A `Run`'s network as ONNX, which the evaluator binds each checkpoint's tensors to.
 
-import copy
-import re
-import time
+A model may compute with more than its weights, such as an attribute that the training changes. So each save records the
+operations that it does on validation images, and names the graph that was made from just those.
+"""
+
+import json
+import random
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from ._files import publish_bytes, publish_json
+import numpy as np
+import torch
+
+from ._copying import copy_of
+from ._files import NETWORK, publish_bytes, publish_json
+from ._images import Images
 from ._sizes import Size
+from ._worker import describing, operations
+from ._worker.network import Floats
+from ._worker.operations import Operations
+from ._worker.torch_network import TorchNetwork
 
-FOLDER = "eval.network"
+REMEDY = 'Give network="FILE.py:FUNCTION", with a function that builds it, and PyTorch itself will score it'
+# Where a model's way may change with its weights, each save has to try every image.
+MOST_IMAGES_TRIED_AT_EACH_SAVE = 1000
+
+
+class NoSingleGraph(ValueError):
+    """The model's operations depend on the images."""
+
+
+class Graph(NamedTuple):
+    id: str
+    size: Size
+    contents: dict[str, Any]
+    probe: dict[str, Any]
+    onnx: bytes
+
+
+class Described(NamedTuple):
+    """The network of one checkpoint."""
+
+    # What the checkpoint says of it. The evaluator's `python_run.rs` reads this.
+    record: dict[str, Any]
+    graph: Graph | None = None
+
+
+@contextmanager
+def apart_from_training() -> Iterator[None]:
+    """Leaves the random numbers as they were, and is free of the modes and the warning filters that the caller has."""
+    states = random.getstate(), np.random.get_state()
+    with ExitStack() as stack:
+        stack.callback(random.setstate, states[0])
+        stack.callback(np.random.set_state, states[1])
+        stack.enter_context(warnings.catch_warnings())
+        warnings.simplefilter("ignore")
+        stack.enter_context(torch.random.fork_rng(devices=[]))
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.autocast("cpu", enabled=False))
+        if torch.get_default_device().type != "cpu":
+            stack.enter_context(torch.device("cpu"))
+        if "torch._dynamo" in sys.modules:
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        yield
+
+
+def copy_as_network(model: torch.nn.Module) -> TorchNetwork:
+    network = TorchNetwork(copy_of(model), "cpu")
+    # Some networks cache what they derive from their weights until they are trained again.
+    network.module.train().eval()
+    return network
+
+
+def sample(network: TorchNetwork, images: Images, size: Size) -> Floats:
+    pixels = images.first(describing.TRACED_IMAGES, size)
+    return describing.random_pixels(network, describing.TRACED_IMAGES, size) if pixels is None else pixels
+
+
+def with_constants(network: TorchNetwork, done: Operations) -> TorchNetwork:
+    """A weight that Python reads is fixed in the graph, so it must keep its value while the graph is made."""
+    reads = [read.origin.weights for read in done.reads if not read.origin.uses_images]
+    ids = {id(tensor) for index, tensor in enumerate(network.tensors) if any(bits >> index & 1 for bits in reads)}
+    for module in network.module.modules():
+        for name, tensor in [*module._parameters.items(), *module._buffers.items()]:
+            if tensor is not None and id(tensor) in ids:
+                delattr(module, name)
+                module.register_buffer(name, tensor.detach(), persistent=False)
+    return TorchNetwork(network.module.network, "cpu") if ids else network
 
 
 class Description:
-    def __init__(self, model_dir: Path, model: Any) -> None:
-        self.folder = model_dir / FOLDER
+    def __init__(self, model: torch.nn.Module, images: Images) -> None:
         self.model = model
-        self.id = str(time.time_ns())
+        self.images = images
         self.contents: dict[str, Any] = {}
-        # A probe and a graph for each size.
-        self.traced: dict[Size, tuple[dict[str, Any], bytes]] = {}
-        self.published: set[Size] = set()
+        self.latest: Graph | None = None
+        # The digests of the branches that all images are known to take alike.
+        self.common_branches: set[str] = set()
 
-    def copy_of_network(self) -> Any:
-        from ._worker.torch_network import TorchNetwork
+    def begin(self, size: Size) -> str | None:
+        """A model that does not export should fail before its first epoch. Returns any other cause for no rows."""
+        try:
+            self.graph(size)
+        except Exception as error:
+            if isinstance(error, NoSingleGraph):
+                return self.cause(error, size)
+            raise ValueError(self.cause(error, size)) from error
+        return None
 
-        return TorchNetwork(copy.deepcopy(self.model), "cpu")
+    def now(self, size: Size) -> Described:
+        try:
+            graph = self.graph(size)
+        except Exception as error:
+            return Described({"undescribed": self.cause(error, size)})
+        return Described({"network": graph.id}, graph)
 
-    def trace(self, size: Size) -> None:
-        """Changes nothing of the training: neither the weights nor the random numbers."""
-        import torch
+    @staticmethod
+    def cause(error: Exception, size: Size) -> str:
+        return f"the model cannot be written as ONNX at {size} pixels: {describing.in_one_line(error)}. {REMEDY}"
 
-        from ._worker import describing
+    def graph(self, size: Size) -> Graph:
+        with apart_from_training():
+            network = copy_as_network(self.model)
+            pixels = sample(network, self.images, size)
+            done = operations.record(network, pixels)
+            while (changed := with_constants(network, done)) is not network:
+                network, done = changed, operations.record(changed, pixels)
+            # Tables of whole numbers are constants, which the digest covers.
+            self.contents = describing.contents(network) | {"integers": []}
+            name = operations.digest(done, self.contents, size)
+            if done.reads:
+                # The first pass may have filled caches.
+                done = operations.record(network, pixels)
+                self.try_every_image(network, done, size)
+            if not (done.logits and done.logits.uses_images):
+                raise NoSingleGraph("its logits are not computed from the images by PyTorch's operations alone")
+            if self.latest is None or self.latest.id != name:
+                self.latest = Graph(name, size, self.contents, *self.export(network, done, pixels, size))
+            return self.latest
 
-        with torch.random.fork_rng(devices=[]), torch.autocast("cpu", enabled=False):
-            try:
-                network = self.copy_of_network()
-                self.contents = self.contents or describing.contents(network)
-                try:
-                    self.traced[size] = describing.describe(network, size, dynamo=False)
-                except Exception:
-                    self.traced[size] = describing.describe(network, size, dynamo=True)
-            except Exception as error:
-                raise ValueError(
-                    f"the model cannot be written as ONNX at {size} pixels: {describing.in_one_line(error)}. Give "
-                    'network="FILE.py:FUNCTION", with a function that builds it, and PyTorch itself will score it'
-                ) from error
-
-    def add_size(self, size: Size) -> None:
-        if size in self.published:
+    def try_every_image(self, network: TorchNetwork, done: Operations, size: Size) -> None:
+        """A graph has one side of each branch, so it only serves if no image takes the other."""
+        cause = f"{done.reads[0].place} looks at values that come from the images"
+        is_for_any_weights = all(read.answer is not None and not read.origin.weights for read in done.reads)
+        branches = operations.digest(done.reads)
+        if is_for_any_weights and branches in self.common_branches:
             return
-        if size not in self.traced:
-            self.trace(size)
-        probe, graph = self.traced.pop(size)
-        publish_bytes(self.folder / f"graph-{self.id}-{size}px.onnx", graph)
-        publish_json(self.folder / f"probe-{self.id}-{size}px.json", probe)
-        self.published.add(size)
+        count = sum(1 for _ in islice(self.images.paths(), MOST_IMAGES_TRIED_AT_EACH_SAVE + 1))
+        if count == 0:
+            raise NoSingleGraph(f"{cause}, and val_dir has no image files to try it on")
+        if count > MOST_IMAGES_TRIED_AT_EACH_SAVE and not is_for_any_weights:
+            raise NoSingleGraph(f"{cause}, and a save tries that on at most {MOST_IMAGES_TRIED_AT_EACH_SAVE} images")
+        expected = done._replace(logits=None) if is_for_any_weights else done
+        for image in self.images.each(size):
+            batch = image.repeat(describing.TRACED_IMAGES, axis=0)
+            if operations.record(network, batch, len(done.reads) if is_for_any_weights else None) != expected:
+                raise NoSingleGraph(f"{cause}, and what follows differs between them")
+        self.common_branches.add(branches)
 
-    def replace_stored(self, size: Size, keeps_sizes: bool) -> None:
-        """`keeps_sizes` is for a run that goes on, whose earlier checkpoints may still wait for their scores."""
-        import torch
+    @staticmethod
+    def export(network: TorchNetwork, done: Operations, pixels: Floats, size: Size) -> tuple[dict[str, Any], bytes]:
+        if done.reads:
+            # The graph is traced on noise, which takes the images' branches if it stays inside their range.
+            low, high = float(pixels.min()), float(pixels.max())
+            network.pixel_range = ((low + high) / 2, 0.499 * (high - low))
+        try:
+            exported = describing.trace(network, size, dynamo=False)
+        except Exception:
+            exported = describing.trace(network, size, dynamo=True)
+        if done.reads:
+            network.load(describing.random_weights(network, describing.TRACING_SEED))
+            if operations.record(network, describing.random_pixels(network, describing.TRACED_IMAGES, size)) != done:
+                raise NoSingleGraph(f"{done.reads[0].place} goes another way on random values than on the images")
+        return exported
 
-        from ._worker import describing
+    def publish(self, model_dir: Path, graph: Graph | None) -> None:
+        """Earlier graphs stay, since their checkpoints may be scored again."""
+        folder = model_dir / NETWORK
+        header = {"name": type(self.model).__name__, "named_by": "python"}
+        header |= {"id": graph.id if graph else "none"}
+        fields = header | {"contents": graph.contents if graph else self.contents}
+        if graph and not (folder / f"probe-{graph.id}-{graph.size}px.json").exists():
+            publish_json(folder / f"network-{graph.id}.json", fields)
+            publish_bytes(folder / f"graph-{graph.id}-{graph.size}px.onnx", graph.onnx)
+            publish_json(folder / f"probe-{graph.id}-{graph.size}px.json", graph.probe)
+        # This one is for the run as a whole, and for checkpoints that name none.
+        with suppress(OSError, ValueError):
+            if json.loads((folder / "network.json").read_bytes()).get("named_by") == "python":
+                return
+        publish_json(folder / "network.json", fields)
 
-        with torch.random.fork_rng(devices=[]):
-            contents = describing.contents(self.copy_of_network())
-        # A graph holds tables of whole numbers as constants, and a restored model may have others.
-        if contents != self.contents:
-            self.contents = contents
-            self.traced.clear()
-        old_files = {path: re.search(r"-(\d+(?:x\d+)?)px\.", path.name) for path in self.folder.glob("*-*px.*")}
-        old_sizes = {Size.of([*map(int, match[1].split("x"))]) for match in old_files.values() if match and keeps_sizes}
-        for needed in sorted(old_sizes | {size}):
-            self.add_size(needed)
-        header = {"id": self.id, "name": type(self.model).__name__, "named_by": "python"}
-        publish_json(self.folder / "network.json", header | {"contents": contents})
-        for path in old_files:
-            if f"-{self.id}-" not in path.name:
-                path.unlink()
+
+class BuiltNetwork:
+    """A model that the evaluator builds with the user's function, and which must therefore stay as it was built."""
+
+    def __init__(self, model: torch.nn.Module, images: Images) -> None:
+        self.model = model
+        self.images = images
+        self.first: tuple[Size, Operations, Floats] | None = None
+
+    def begin(self, size: Size) -> None:
+        # It may run only on a GPU.
+        with suppress(Exception), apart_from_training():
+            network = copy_as_network(self.model)
+            pixels = sample(network, self.images, size)
+            self.first = size, operations.record(network, pixels), self.logits(network, pixels)
+
+    @staticmethod
+    def logits(network: TorchNetwork, pixels: Floats) -> Floats:
+        """With the same weights every time, so that only other state can change them."""
+        network.load(describing.random_weights(network, describing.PROBE_SEED))
+        network.calibrate(pixels)
+        torch.default_generator.manual_seed(0)
+        return network.run(pixels)
+
+    def is_as_built(self) -> bool:
+        if self.first is None:
+            return True
+        size, done, logits = self.first
+        with apart_from_training():
+            network = copy_as_network(self.model)
+            pixels = sample(network, self.images, size)
+            if operations.record(network, pixels) == done:
+                return True
+            tolerance = 1e-4 * float(np.abs(np.nan_to_num(logits)).max())
+            return np.allclose(self.logits(network, pixels), logits, rtol=0, atol=tolerance, equal_nan=True)
+
+    def now(self, _size: Size) -> Described:
+        cause = "the model has changed in more than its weights, so it is no longer the one that `network` builds"
+        try:
+            if self.is_as_built():
+                return Described({})
+        except Exception as error:
+            cause += f" ({describing.in_one_line(error)})"
+        remedy = "Keep what changes in a persistent buffer of floats, or leave out `network`"
+        return Described({"unscorable": f"{cause}. {remedy}"})
+
+    def publish(self, _model_dir: Path, _graph: Graph | None) -> None:
+        """The evaluator describes it."""

@@ -8,15 +8,18 @@ from pathlib import Path
 from typing import IO
 
 from ._command import command
+from ._descriptors import keep_from_children
+from ._messages import show
 
-# Finished, finished with a checkpoint lost, and finished short of the target.
+# Finished, finished with rows lost or unconfirmed, and finished short of the target. Its log has said which.
 FINISHED = (0, 3, 5)
+SECONDS_TO_END = 10
 
 
 def relay(source: IO[str], stream: str) -> None:
-    """Through Python's own streams, which are the only ones that a notebook shows."""
-    for line in source:
-        print(line, end="", file=getattr(sys, stream), flush=True)
+    with source:
+        for line in source:
+            show(line, stream)
 
 
 class Evaluator:
@@ -31,10 +34,17 @@ class Evaluator:
             errors="replace",
             start_new_session=True,
         )
+        assert self.process.stdin
+        self.lifeline = self.process.stdin
+        keep_from_children(self.lifeline)
         streams = [(self.process.stdout, "stdout"), (self.process.stderr, "stderr")]
         self.relays = [threading.Thread(target=relay, args=pair, daemon=True) for pair in streams]
-        for thread in self.relays:
-            thread.start()
+        try:
+            for thread in self.relays:
+                thread.start()
+        except RuntimeError:
+            # Newer Pythons start no thread while they exit.
+            self.relays = []
 
     def has_ended(self) -> bool:
         return self.process.poll() is not None
@@ -42,15 +52,23 @@ class Evaluator:
     def wait(self) -> bool:
         """Whether it has scored all that there is."""
         try:
+            if not self.relays:
+                # Or `communicate` would close it.
+                self.process.stdin = None
+                for text, stream in zip(self.process.communicate(), ("stdout", "stderr"), strict=True):
+                    show(text, stream)
             return self.process.wait() in FINISHED
         finally:
             self.stop()
 
     def stop(self) -> None:
         self.process.terminate()
-        self.process.wait()
+        try:
+            self.process.wait(SECONDS_TO_END)
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+            self.process.wait()
+        self.lifeline.close()
         for thread in self.relays:
-            thread.join()
-        for pipe in (self.process.stdin, self.process.stdout, self.process.stderr):
-            if pipe:
-                pipe.close()
+            # A command that it started may still have the pipe.
+            thread.join(SECONDS_TO_END)

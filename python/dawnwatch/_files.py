@@ -4,18 +4,23 @@ import json
 import os
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
 FORMAT_VERSION = 1
 RESUME = "train/resume.pt"
+NETWORK = "eval.network"
+LOCK = ".run.lock"
+# What is not to be published with a trainer's folder, as patterns for a `.gitignore`.
+PRIVATE = ("model.ckpt-*.pt", "checkpoints.kept-*/", f"{NETWORK}/", LOCK)
 
 
 def publish(path: Path, write: Callable[[BinaryIO], object]) -> None:
     """A reader sees the whole file or none of it, even after a power cut."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
+    # Hugging Face's Trainer uploads no file whose name begins so.
+    partial = path.with_name(f"_{path.name}.partial")
     try:
         with partial.open("wb") as file:
             write(file)
@@ -49,14 +54,20 @@ def steps(model_dir: Path) -> list[int]:
     return sorted(int(match[1]) for match in found if match)
 
 
-def record(model_dir: Path, step: int) -> dict[str, Any]:
-    """What a checkpoint says of itself. Nothing if it is damaged, which is the evaluator's to report."""
-    import torch
+def read_checkpoint(model_dir: Path, step: int) -> dict[str, Any]:
+    """Nothing if it is damaged, which is the evaluator's to report, or is not ours."""
+    from ._loading import load
 
     try:
-        return dict(torch.load(checkpoint(model_dir, step), "cpu", weights_only=True, mmap=True)["dawnwatch"])
+        saved = dict(load(checkpoint(model_dir, step), mmap=True))
     except Exception:
         return {}
+    return saved if "dawnwatch" in saved else {}
+
+
+def record(model_dir: Path, step: int) -> dict[str, Any]:
+    """What a checkpoint says of itself."""
+    return dict(read_checkpoint(model_dir, step).get("dawnwatch", {}))
 
 
 def steps_from(model_dir: Path, step: int, epoch: float) -> list[int]:
@@ -68,11 +79,15 @@ def steps_from(model_dir: Path, step: int, epoch: float) -> list[int]:
     return later[::-1]
 
 
-def set_aside(model_dir: Path, old_steps: list[int]) -> Path:
+def set_aside(model_dir: Path, old_steps: list[int], others: Sequence[str] = ()) -> Path:
     kept = model_dir / f"checkpoints.kept-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
     while kept.exists():
         kept = kept.with_name(f"{kept.name}-again")
     kept.mkdir()
     for step in old_steps:
         checkpoint(model_dir, step).rename(checkpoint(kept, step))
+    for name in others:
+        if (model_dir / name).exists():
+            (kept / name).parent.mkdir(exist_ok=True)
+            (model_dir / name).rename(kept / name)
     return kept

@@ -1,28 +1,46 @@
 """`Run`: checkpoints and scores for a PyTorch training loop."""
 
+import copy
 import os
-import sys
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, SupportsFloat
+from typing import TYPE_CHECKING, Any, NamedTuple, SupportsFloat
 
-from . import _files, _transforms
-from ._description import Description
+from . import _descriptors, _files, _images, _transforms
+from ._command import command
 from ._evaluator import Evaluator
+from ._messages import reporting, say
 from ._sizes import Size, SizeLike
 
 if TYPE_CHECKING:
     import torch
+
+    from ._continuation import StartingWeights
+    from ._description import Described
 
 
 class Stopped(BaseException):
     """Leaves the `with` block. It is no `Exception`, so that the loop's own handlers let it pass."""
 
 
-def say(message: str) -> None:
-    print(f"dawnwatch: {message}", file=sys.stderr, flush=True)
+class Snapshot(NamedTuple):
+    """The model at one moment."""
+
+    weights: dict[str, Any]
+    size: Size
+    network: "Described"
+
+
+def numbers_among(metrics: Any) -> dict[str, float]:
+    """Trainers also log texts, tables and tensors of many values."""
+    numbers = {}
+    for name, value in metrics.items() if hasattr(metrics, "items") else ():
+        with suppress(Exception):
+            numbers[str(name)] = float(value.item() if hasattr(value, "item") else value)
+    return numbers
 
 
 def is_distributed() -> bool:
@@ -60,6 +78,7 @@ class Run:
         network: str | None = None,
         flags: Sequence[str] = (),
     ) -> None:
+        from ._description import BuiltNetwork, Description
         from ._worker.torch_network import unwrapped
 
         if "://" in os.fspath(model_dir):
@@ -73,6 +92,8 @@ class Run:
         self._model_dir = Path(model_dir).absolute()
         self._model = unwrapped(model)
         names = None if classes is None else [str(name) for name in classes]
+        if names:
+            _images.check_classes(names, data)
         self._record: dict[str, Any] = {
             "format_version": _files.FORMAT_VERSION,
             "val_dir": str(data),
@@ -80,26 +101,47 @@ class Run:
         } | preprocessing
         # The data may have moved since the first checkpoint recorded it.
         self._flags = ["--data_dir", str(data), *map(str, flags), *(["--network", network] if network else [])]
-        self._description = None if network else Description(self._model_dir, self._model)
+        self._network = (BuiltNetwork if network else Description)(self._model, _images.Images(data, transform))
         self._resumable: dict[str, Any] | None = None
+        # Whether the script goes on with the folder's run. `None` leaves that to its weights.
+        self._is_resumed: bool | None = None
+        self._starting_weights: StartingWeights | None = None
         self._evaluator: Evaluator | None = None
+        self._held = ExitStack()
+        self._process = os.getpid()
         self._began: float | None = None
         self._has_saved = False
         # The latest size that a `save` was given.
         self._saved_size: Size | None = None
 
     def __enter__(self) -> "Run":
-        if rank() == 0:
-            if any(self._model_dir.glob("model.ckpt-*.safetensors")):
-                raise FileExistsError(f"{self._model_dir} holds another trainer's run; choose another model_dir")
-            # A model that does not export should fail before its first epoch.
-            if self._description:
-                self._description.trace(self._image_size)
+        from ._continuation import StartingWeights
+
+        self._process = os.getpid()
+        if rank() != 0:
+            self._began = time.time()
+            return self
+        if any(self._model_dir.glob("model.ckpt-*.safetensors")):
+            raise FileExistsError(f"{self._model_dir} holds another trainer's run; choose another model_dir")
+        # Whatever can fail should do so before the first epoch.
+        command()
+        with ExitStack() as held:
+            self._model_dir.mkdir(parents=True, exist_ok=True)
+            lock = _descriptors.lock(self._model_dir / _files.LOCK)
+            if lock is None:
+                raise FileExistsError(f"another script is training in {self._model_dir}; choose another model_dir")
+            held.enter_context(lock)
+            if cause := self._network.begin(self._image_size):
+                say(f"checkpoints will be saved, but may get no rows, because {cause}")
             for name in ("DONE", "STOP"):
                 (self._model_dir / name).unlink(missing_ok=True)
-        self._began = time.time()
-        if rank() == 0 and not _files.steps(self._model_dir):
-            _files.write_start(self._model_dir, self._began)
+            self._began = time.time()
+            if not _files.steps(self._model_dir):
+                _files.write_start(self._model_dir, self._began)
+            elif self._is_resumed is None:
+                self._starting_weights = StartingWeights(self._model)
+                held.callback(self._starting_weights.close)
+            self._held = held.pop_all()
         return self
 
     def resume(self, **state: Any) -> int:
@@ -110,11 +152,13 @@ class Run:
         """
         import torch
 
+        from ._loading import load
+
         self._resumable = state
         path = self._model_dir / _files.RESUME
         if not path.exists():
             return 0
-        saved = torch.load(path, map_location="cpu", weights_only=True)
+        saved = load(path, [self._model, *state.values()])
         if saved["format_version"] > _files.FORMAT_VERSION:
             raise ValueError(f"{path} has a later format version; upgrade dawnwatch")
         if missing := state.keys() - saved["state"].keys():
@@ -123,6 +167,7 @@ class Run:
         self._model.load_state_dict(saved["model"])
         for name, holder in state.items():
             holder.load_state_dict(saved["state"][name])
+        self._is_resumed = True
         self._saved_size = Size.of(saved["image_size"]) if saved["image_size"] else None
         if rank() == 0:
             torch.set_rng_state(saved["random"])
@@ -142,39 +187,47 @@ class Run:
         Args:
             step: the steps done. It is needed if `epoch` is not always a whole number.
             image_size: the size to score at from here on, for progressive resizing.
-            metrics: your own validation, such as `{"val_acc": 0.91}`. The evaluator warns if its score differs.
+            metrics: your own validation, such as `{"val_acc": 0.91, "val_loss": 0.3}`, to confirm the row.
         """
-        if self._save(epoch, step, image_size, metrics or {}):
+        if image_size is not None:
+            self._saved_size = Size.of(image_size)
+        if self._save(epoch, step, metrics):
             raise Stopped
 
-    def _save(
-        self, epoch: float, step: int | None, size: SizeLike | None, metrics: Mapping[str, SupportsFloat]
-    ) -> bool:
-        """Returns whether the training is to stop."""
+    def _snapshot(self, is_kept: bool = False) -> Snapshot:
+        """`is_kept` is for one that is saved after the model has changed again."""
+        import torch
+
+        size, weights = self._saved_size or self._image_size, self._model.state_dict()
+        if is_kept:
+            for name, value in weights.items():
+                weights[name] = value.to("cpu", copy=True) if torch.is_tensor(value) else copy.deepcopy(value)
+        return Snapshot(weights, size, self._network.now(size))
+
+    def _save(self, epoch: float, step: int | None, metrics: Any, snapshot: Snapshot | None = None) -> bool:
+        """Returns whether the training is to stop. It raises only if the checkpoint cannot be saved."""
         if self._began is None:
             raise RuntimeError("save is for the inside of `with dawnwatch.Run(...) as run:`")
         if not 0 <= epoch < 2**48 or (step is None and epoch != int(epoch)):
             raise ValueError(f"the epoch is {epoch}; it must not be negative, and a fraction needs a step too")
-        self._saved_size = Size.of(size) if size else self._saved_size
         if rank() == 0:
-            self._write(float(epoch), int(epoch if step is None else step), metrics)
+            record = {"epoch": float(epoch), "saved_at": time.time(), "metrics": numbers_among(metrics)}
+            self._write(int(epoch if step is None else step), record, snapshot or self._snapshot())
             self._keep_evaluator_running()
         return self._is_asked_to_stop()
 
-    def _write(self, epoch: float, step: int, metrics: Mapping[str, SupportsFloat]) -> None:
+    def _write(self, step: int, record: dict[str, Any], snapshot: Snapshot) -> None:
         import torch
 
-        size = self._saved_size or self._image_size
-        numbers = {name: float(value) for name, value in metrics.items()}
-        record = {"epoch": epoch, "saved_at": time.time(), "image_size": size.stored(), "metrics": numbers}
+        epoch, (weights, size, network) = record["epoch"], snapshot
         if self._has_saved:
-            self._set_aside([old for old in _files.steps(self._model_dir) if old >= step])
+            self._go_back([old for old in _files.steps(self._model_dir) if old >= step])
         else:
-            self._begin(epoch, step, size)
-        if self._description:
-            self._description.add_size(size)
-        weights = self._model.state_dict()
-        checkpoint = {"state_dict": weights, "dawnwatch": self._record | record}
+            self._begin(epoch, step)
+        with reporting(f"the network of epoch {epoch:g} cannot be stored"):
+            self._network.publish(self._model_dir, network.graph)
+        record = self._record | record | {"image_size": size.stored()} | network.record
+        checkpoint = {"state_dict": weights, "dawnwatch": record}
         _files.publish(_files.checkpoint(self._model_dir, step), lambda file: torch.save(checkpoint, file))
         self._has_saved = True
         if self._resumable is not None and epoch.is_integer():
@@ -183,46 +236,62 @@ class Run:
             whole |= {"random": torch.get_rng_state(), "image_size": size.stored() if self._saved_size else None}
             _files.publish(self._model_dir / _files.RESUME, lambda file: torch.save(whole, file))
 
-    def _begin(self, epoch: float, step: int, size: Size) -> None:
+    def _begin(self, epoch: float, step: int) -> None:
         """Only the first save shows whether the script goes on with the folder's run, or has begun again."""
-        replaced = _files.steps_from(self._model_dir, step, epoch)
-        is_continuation = replaced != _files.steps(self._model_dir)
-        if is_continuation:
-            self._check_continuation()
-        self._set_aside(replaced)
-        if replaced and not is_continuation and self._began is not None:
-            _files.write_start(self._model_dir, self._began)
-            (self._model_dir / _files.RESUME).unlink(missing_ok=True)
-        if self._description:
-            self._description.replace_stored(size, keeps_sizes=is_continuation)
+        earlier, replaced = _files.steps(self._model_dir), _files.steps_from(self._model_dir, step, epoch)
+        weights = self._starting_weights
+        if weights:
+            weights.close()
+        if not earlier or self._began is None:
+            return
+        if replaced == earlier:
+            cause = "the training has begun again"
+        elif not self._is_like_first_checkpoint():
+            cause = "the folder's run has another transform or other classes"
+        elif not (self._is_resumed or (weights and weights.are_from(self._model_dir))):
+            cause = "this script did not start from the weights of the folder's run"
+        else:
+            self._go_back(replaced)
+            return
+        kept = _files.set_aside(self._model_dir, earlier, [_files.RESUME, _files.NETWORK, "START"])
+        _files.write_start(self._model_dir, self._began)
+        say(f"{cause}, so this is a new run. The earlier checkpoints are in {kept}")
 
-    def _check_continuation(self) -> None:
+    def _is_like_first_checkpoint(self) -> bool:
         """The evaluator takes the preprocessing and the classes of all checkpoints from the first."""
         steps = _files.steps(self._model_dir)
         first = _files.record(self._model_dir, steps[0]) if steps else {}
-        if first and (first["classes"] != self._record["classes"] or not _transforms.are_alike(first, self._record)):
+        return not first or (first["classes"] == self._record["classes"] and _transforms.are_alike(first, self._record))
+
+    def _check_continuation(self) -> None:
+        if not self._is_like_first_checkpoint():
             raise ValueError(
                 f"the run in {self._model_dir} began with another transform or other classes. Give those again, or "
                 "choose another model_dir"
             )
 
-    def _set_aside(self, steps: list[int]) -> None:
+    def _go_back(self, steps: list[int]) -> None:
         """No checkpoint is overwritten."""
         if steps:
             kept = _files.set_aside(self._model_dir, steps)
             say(f"the training has gone back, so {_files.checkpoint(Path(), steps[0])} and later ones are in {kept}")
 
-    def _keep_evaluator_running(self) -> None:
-        if self._evaluator and self._evaluator.has_ended():
-            self._evaluator.stop()
-            self._evaluator = None
-            say("the evaluator has ended early, and is started again")
-        self._evaluator = self._evaluator or Evaluator(self._model_dir, self._flags)
+    def _keep_evaluator_running(self, *more_flags: str) -> None:
+        with reporting("the evaluator cannot be started"):
+            if self._evaluator and self._evaluator.has_ended():
+                self._stop_evaluator()
+                say("the evaluator has ended early, and is started again")
+            self._evaluator = self._evaluator or Evaluator(self._model_dir, [*self._flags, *more_flags])
+
+    def _stop_evaluator(self) -> None:
+        evaluator, self._evaluator = self._evaluator, None
+        if evaluator:
+            evaluator.stop()
 
     def _is_asked_to_stop(self) -> bool:
         import torch
 
-        answer = [(self._model_dir / "STOP").exists()]
+        answer = [os.path.exists(self._model_dir / "STOP")]
         if is_distributed() and torch.distributed.get_world_size() > 1:
             # All ranks must stop together. They only wait for each other if a stop can come.
             if not any("stop_at_target" in flag.replace("-", "_") for flag in self._flags):
@@ -235,18 +304,29 @@ class Run:
     ) -> bool:
         is_stopped = isinstance(error, Stopped)
         self._began = None
-        if error is None or is_stopped:
-            self._finish()
-        elif self._evaluator:
-            self._evaluator.stop()
-        self._evaluator = None
+        # A forked child also leaves the block, but the run is its parent's.
+        if rank() != 0 or os.getpid() != self._process:
+            return is_stopped
+        with self._held, reporting(f"the last rows may be missing; `dawnwatch eval {self._model_dir}` adds them"):
+            try:
+                if error is None or is_stopped or (isinstance(error, SystemExit) and error.code in (None, 0)):
+                    self._finish(is_done=True)
+                elif isinstance(error, SystemExit | GeneratorExit):
+                    self._finish(is_done=False)
+            finally:
+                self._stop_evaluator()
         return is_stopped
 
-    def _finish(self) -> None:
-        steps = _files.steps(self._model_dir) if rank() == 0 else []
+    def _finish(self, is_done: bool) -> None:
+        """Waits for the last row."""
+        steps = _files.steps(self._model_dir)
         if not steps:
             return
-        self._keep_evaluator_running()
-        _files.publish_bytes(self._model_dir / "DONE", f"{steps[-1]}\n".encode())
-        if self._evaluator and not self._evaluator.wait():
+        if is_done:
+            self._keep_evaluator_running()
+            _files.publish_bytes(self._model_dir / "DONE", f"{steps[-1]}\n".encode())
+        else:
+            self._stop_evaluator()
+            self._keep_evaluator_running("--once")
+        if not (self._evaluator and self._evaluator.wait()):
             say(f"not every checkpoint has its row. They are all saved: run `dawnwatch eval {self._model_dir}`")

@@ -20,6 +20,7 @@ FITS = {0.0: "cover", 1.0: "inside"}
 SIZE_KEYS = {"resize", "crop", "size", "crop_size"}
 ROUNDING_OF_CROP_SHARE = 0.02
 IMAGES_MEASURED = 16
+SMALLEST_STD = 1e-4
 
 
 def refusal(step: Any, cause: str = "") -> ValueError:
@@ -81,6 +82,18 @@ def read_crop(step: Any, found: dict[str, Any], is_tensor: bool) -> dict[str, An
     return {"crop": size.stored()} | ({"fill": [int(value) for value in (colour * 3)[:3]]} if fill else {})
 
 
+def read_per_channel(step: Any, key: str) -> list[float]:
+    """From a number, a sequence, an array or a tensor."""
+    import torch
+
+    values: list[float] = torch.as_tensor(getattr(step, key), dtype=torch.float64, device="cpu").flatten().tolist()
+    if len(values) not in (1, 3):
+        raise refusal(step, f" with a {key} of {len(values)} numbers")
+    if not all((SMALLEST_STD if key == "std" else 0) <= value <= 1 for value in values):
+        raise refusal(step, f" with the {key} {values}, which is not on the images' scale of 0 to 1")
+    return values
+
+
 def read_steps(transform: Any) -> dict[str, Any]:
     found: dict[str, Any] = {}
     is_tensor = is_scaled = False
@@ -93,7 +106,7 @@ def read_steps(transform: Any) -> dict[str, Any]:
         elif kind in ("CenterCrop", "CenterCropOrPad") and "resize" in found and "crop" not in found:
             found |= read_crop(step, found, is_tensor)
         elif kind == "Normalize" and is_scaled and "mean" not in found:
-            found |= {key: [float(value) for value in getattr(step, key)] for key in ("mean", "std")}
+            found |= {key: read_per_channel(step, key) for key in ("mean", "std")}
         elif kind in TO_FLOATS and getattr(step, "scale", True):
             is_tensor = is_scaled = True
         elif kind in TO_BYTES:

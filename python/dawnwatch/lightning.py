@@ -5,13 +5,23 @@ import os
 import sys
 from typing import Any
 
-from ._run import Run
+from ._callbacks import CallbackRun
+from ._run import Snapshot, rank
 
 # Lightning has two packages, and each takes only its own callbacks.
 _PACKAGE = "pytorch_lightning" if "pytorch_lightning" in sys.modules and "lightning" not in sys.modules else None
 _Base: Any = importlib.import_module(_PACKAGE or "lightning.pytorch").Callback
 
 __all__ = ["Callback"]
+
+
+def batches_done(trainer: Any) -> int:
+    return int(trainer.fit_loop.epoch_loop.batch_progress.current.completed)
+
+
+def validates_every_image(trainer: Any) -> bool:
+    # The whole number 1 is one batch, and several processes each have a part.
+    return isinstance(trainer.limit_val_batches, float) and trainer.limit_val_batches == 1 and trainer.world_size == 1
 
 
 class Callback(_Base):
@@ -23,32 +33,54 @@ class Callback(_Base):
     def __init__(self, model_dir: str | os.PathLike[str], **options: Any) -> None:
         self._model_dir = model_dir
         self._options = options
-        self._run: Run | None = None
+        self._run: CallbackRun | None = None
+        self._last_step = -1
+        # The module as it was last validated in this epoch, and after how many batches.
+        self._validated: tuple[int, Snapshot] | None = None
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
-        self._run = Run(self._model_dir, module, **self._options).__enter__()
-        if trainer.global_step > 0:
-            self._run._check_continuation()
+        self._last_step, self._validated = -1, None
+        self._run = CallbackRun(self._model_dir, module, trainer.global_step > 0, **self._options).begin()
+
+    def on_validation_batch_end(
+        self, trainer: Any, module: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
+    ) -> None:
+        # Callbacks that average weights put theirs into the module only while it is validated.
+        if self._run and batch_idx == dataloader_idx == 0 and not trainer.sanity_checking and rank() == 0:
+            self._validated = batches_done(trainer), self._run._snapshot(is_kept=True)
+
+    def _averaged(self, run: CallbackRun, trainer: Any, module: Any) -> Snapshot | None:
+        """What `WeightAveraging` would have validated, in an epoch that does not end with a validation."""
+        averaging = next((other for other in trainer.callbacks if hasattr(other, "_swap_models")), None)
+        if averaging is None or rank() != 0:
+            return None
+        averaging._swap_models(module)
+        try:
+            return run._snapshot(is_kept=True)
+        finally:
+            averaging._swap_models(module)
 
     def on_train_epoch_end(self, trainer: Any, module: Any) -> None:
-        assert self._run
-        epochs = trainer.current_epoch + 1
-        # The last validation is of these weights only if it ended this epoch.
-        is_validated = trainer.val_check_interval == 1.0 and epochs % (trainer.check_val_every_n_epoch or 1) == 0
-        is_whole = is_validated and trainer.limit_val_batches == 1.0 and trainer.world_size == 1
-        metrics = {name: value for name, value in trainer.callback_metrics.items() if is_whole and value.numel() == 1}
-        batches = trainer.fit_loop.epoch_loop.batch_progress.current.completed
-        done = epochs - 1 + (1 if trainer.is_last_batch else batches / trainer.num_training_batches)
-        if self._run._save(done, trainer.global_step, None, metrics):
+        if self._run is None:
+            return
+        batches, validated, self._validated = batches_done(trainer), self._validated, None
+        snapshot = validated[1] if validated and validated[0] == batches else None
+        metrics = trainer.callback_metrics if snapshot and validates_every_image(trainer) else {}
+        share = 1 if trainer.is_last_batch else min(batches / trainer.num_training_batches, 1)
+        # `StochasticWeightAveraging` ends with an epoch that takes no step.
+        self._last_step = max(trainer.global_step, self._last_step + 1)
+        snapshot = snapshot or self._averaged(self._run, trainer, module)
+        if self._run._save(trainer.current_epoch + share, self._last_step, metrics, snapshot):
             trainer.should_stop = True
 
     def on_train_end(self, trainer: Any, module: Any) -> None:
         self._leave(None)
 
     def on_exception(self, trainer: Any, module: Any, exception: BaseException) -> None:
-        self._leave(exception)
+        # Lightning makes a `SystemExit` of this signal, but the run is not over.
+        self._leave(InterruptedError() if trainer.received_sigterm else exception)
 
     def _leave(self, error: BaseException | None) -> None:
         if self._run:
-            self._run.__exit__(None, error, None)
-        self._run = None
+            self._run.end(error)
+        self._run = self._validated = None

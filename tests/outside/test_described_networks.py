@@ -151,7 +151,7 @@ def test_a_graph_with_a_traced_constant_is_never_used(tmp_path, photos, images, 
     torch.save(network.state_dict(), tmp_path / "epoch_1.pt")
     log = evaluate(tmp_path, photos, named(name))
     assert_scored(tmp_path, 1, network(images), engine)
-    assert ("PyTorch will score" in log and "fails the probe" in log) == (engine == "pytorch")
+    assert ("PyTorch will score" in log and "looks at values" in log) == (engine == "pytorch")
 
 
 def test_pytorch_goes_on_in_smaller_batches_when_it_is_out_of_memory(tmp_path, photos, images, own):
@@ -183,8 +183,8 @@ def test_a_changed_network_is_scored_again_and_never_scrambled(tmp_path, photos,
         imported.read_text().replace(head, "").replace("        self.stem =", head + "        self.stem =")
     )
     torch.save(own.state_dict(), tmp_path / "epoch_2.pt")
-    assert "in another order; add --rescore" in evaluate(tmp_path, photos, *flags, status=1)
-    assert not (tmp_path / "eval/scores/2.json").exists()
+    evaluate(tmp_path, photos, *flags)
+    assert_scored(tmp_path, 2, -own(images), "pytorch")
 
 
 def unreliable_run(folder, own, monkeypatch, mishap):

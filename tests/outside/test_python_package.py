@@ -190,7 +190,7 @@ def test_resuming_restores_a_whole_epoch_with_its_size_and_tables(tmp_path, phot
 def test_a_model_without_a_true_graph_needs_its_builder(tmp_path, photos, capsys):
     with new_run(tmp_path, photos, own_networks.SortsInPython()) as current:
         current.save(epoch=1)
-    assert "`network=` to dawnwatch.Run" in capsys.readouterr().err
+    assert 'Give network="FILE.py:FUNCTION"' in capsys.readouterr().err
     with new_run(
         tmp_path, photos, own_networks.SortsInPython(), network=f"{own_networks.__file__}:SortsInPython"
     ) as current:

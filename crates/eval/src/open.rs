@@ -82,11 +82,12 @@ impl Loader {
             Expected::AnyFormat => of_resnet(weights::read(storage, name, wanted, sidecar, notes)?),
             Expected::Described(network) => {
                 let files = TensorFiles::read(storage, name)?;
+                let network = network.of_checkpoint(&files)?;
                 let bound = network.slots().bind(&files.tensors()?, wanted.or(notes(&files).validated_weights));
                 let misfit =
                     |cause| CheckpointError::Unsuitable(format!("{cause}. It is read as {}", network.description.name));
                 let bound = bound.map_err(misfit)?;
-                let model = Model::Described { network: network.clone(), weights: bound.values };
+                let model = Model::Described { network, weights: bound.values };
                 of(model, files.hash(), Some(bound.weight_set), None)
             }
             Expected::LeftToCommand => of(Model::LeftToCommand, hash_files(storage, name)?, None, None),

@@ -103,6 +103,19 @@ def leave_weights_out(model: Any, network: Network, weights: Floats) -> None:
 
 
 def describe(network: Network, size: tuple[int, int], dynamo: bool) -> tuple[dict[str, Any], bytes]:
+    """As `trace`, but not for a network that may go another way on real images or weights than on random ones."""
+    from . import operations
+
+    network.load(random_weights(network, PROBE_SEED))
+    for read in operations.record(network, random_pixels(network, TRACED_IMAGES, size)).reads:
+        # The newer exporter keeps a number in the graph, and fails by itself if Python then decides by it.
+        if read.answer is not None or not dynamo:
+            source = "images" if read.origin.uses_images else "weights"
+            raise ValueError(f"{read.place} looks at values that come from the {source}")
+    return trace(network, size, dynamo)
+
+
+def trace(network: Network, size: tuple[int, int], dynamo: bool) -> tuple[dict[str, Any], bytes]:
     """The probe and the graph at one size. It overwrites the network's weights."""
     pixels = random_pixels(network, PROBE_IMAGES, size)
     network.load(random_weights(network, PROBE_SEED))

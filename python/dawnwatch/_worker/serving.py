@@ -31,15 +31,17 @@ class Server:
     def answer(self, request: dict[str, Any], payload: bytes | bytearray) -> Message:
         import numpy as np
 
-        from . import building, describing
+        from . import building, describing, sources
 
         values = np.frombuffer(payload, np.float32)
         match request["do"]:
             case "build":
+                files = sources.Sources()
                 self.network = building.build(
                     request["recipe"], request["shapes"], request["device"], request["threads"]
                 )
-                return {"contents": describing.contents(self.network), "device": self.network.device}, b""
+                built = {"contents": describing.contents(self.network), "device": self.network.device}
+                return built | {"sources": files.paths()}, b""
             case "describe":
                 return describing.describe(self.network, request["size"], request["dynamo"])
             case "load":

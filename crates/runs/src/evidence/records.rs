@@ -11,6 +11,7 @@ use crate::flags::Flags;
 use crate::record::Record;
 use crate::trainers::dawnwatch::{self, Dawnwatch};
 use crate::trainers::interface::{Places, RunRecord, Trainer};
+use crate::trainers::python_run;
 use crate::watch::files::read_sidecar;
 
 pub struct Records {
@@ -32,13 +33,14 @@ impl Records {
     /// `checkpoint` may be a held copy. The trainer's other files are read from `run`.
     pub fn read(run: &dyn Storage, checkpoint: &Location, flags: &Flags) -> Result<Self> {
         let (files, name, path) = (&*checkpoint.storage, &*checkpoint.name, checkpoint.path());
-        let sidecar = read_sidecar(files, name, flags)?;
+        let sidecar = read_sidecar(files, name, flags);
         if let Some(own) = dawnwatch::describe_checkpoint(files, name)? {
             let own_size = own.transform.size.as_ref().map(|size| size.value);
-            return Ok(Self { path, sidecar, own_size, ..Self::of_own_trainer(own) });
+            return Ok(Self { path, sidecar: sidecar?, own_size, ..Self::of_own_trainer(own) });
         }
         let record = files.stat(name)?.map(|file| Record::read(files, &file)).transpose()?.flatten();
         let record @ Record { trainer, content } = &record.unwrap_or(Record::EMPTY);
+        let sidecar = if python_run::is_it(*trainer) { Sidecar::default() } else { sidecar? };
         let described = trainer.describe(content, Places { run, files, folder: folder_of(name) });
         Ok(Self {
             run: described.with_context(|| format!("cannot use {path}"))?,

@@ -11,7 +11,7 @@ mod lightning;
 pub mod logs;
 pub mod metrics;
 mod own_loop;
-mod python_run;
+pub mod python_run;
 pub mod tensorflow_tpu;
 pub mod timm;
 mod torchvision;

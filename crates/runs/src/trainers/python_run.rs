@@ -1,11 +1,16 @@
 //! Our Python package's `dawnwatch.Run`. Each checkpoint has all that is known of it under the key `dawnwatch`.
 
+use std::io::Cursor;
+
 use anyhow::{Context, Error, Result, ensure};
 use dawnwatch_core::config::{Fit, Framing, ImageSize, Interpolation, Normalization, Preprocessing, Resizing, Sourced};
 use dawnwatch_core::units::WallTime;
 use dawnwatch_data::FolderRule;
+use dawnwatch_formats::pytorch::read_plain_data;
 use dawnwatch_models::checkpoint::sidecar::processor::Processor;
 use dawnwatch_models::checkpoint::sidecar::values;
+use dawnwatch_models::checkpoint::tensors::TensorFiles;
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::interface::{Conventions, Epoch, Facts, Places, RecordedTransform, RunRecord, Trainer};
@@ -15,6 +20,38 @@ const KEY: &str = "dawnwatch";
 const PLACE: &str = "dawnwatch.Run";
 
 pub struct PythonRun;
+
+/// What a checkpoint says of its network, which may change during a run. The names are a stored format.
+#[derive(Default, Deserialize)]
+pub struct OwnNetwork {
+    /// The id of its description.
+    pub network: Option<String>,
+    /// The size that it is described at.
+    pub image_size: Option<ImageSize>,
+    /// Why it has no description.
+    pub undescribed: Option<String>,
+    /// Why not even the user's code can score it.
+    pub unscorable: Option<String>,
+}
+
+impl OwnNetwork {
+    /// Any other trainer's checkpoint says nothing.
+    pub fn of(files: &TensorFiles) -> Self {
+        let read = |bytes| read_plain_data(Cursor::new(bytes), |key| key != "state_dict").ok();
+        let record = files.files.last().and_then(read).filter(|record| PythonRun.recognises(record));
+        record.and_then(|record| Self::deserialize(&record[KEY]).ok()).unwrap_or_default()
+    }
+}
+
+/// A callback may share its folder with its trainer, whose checkpoints and JSON files are then not the run's.
+pub fn is_it(trainer: &dyn Trainer) -> bool {
+    trainer.name() == PLACE
+}
+
+/// Whether a file that is too damaged to say so may be one of its checkpoints.
+pub fn is_checkpoint_name(name: &str) -> bool {
+    name.starts_with("model.ckpt-") && name.ends_with(".pt")
+}
 
 /// `steps` has what `_transforms.py` has read from a torchvision or timm transform. `size` is the network's.
 fn framing(steps: &Value, size: Option<ImageSize>) -> Result<Framing> {

@@ -14,8 +14,8 @@ use crate::checkpoint_names::{CheckpointNames, NameKind, ParsedName, format_rank
 use crate::layout::{is_checkpoints_folder, is_evaluator_folder, is_step_folder, layouts, step_folder};
 use crate::pattern::Pattern;
 use crate::record::Record;
-use crate::trainers::UNKNOWN;
 use crate::trainers::interface::{Facts, Trainer};
+use crate::trainers::{UNKNOWN, python_run};
 
 /// How long after the weights a trainer may write the files that describe them.
 pub const CONFIG_DELAY: Duration = Duration::from_secs(3);
@@ -224,6 +224,10 @@ impl Discovery {
             {
                 unrecognised.push(entry.name);
             }
+        }
+        if self.depth.is_none() && found.iter().any(|file| python_run::is_it(file.trainer)) {
+            found.retain(|file| python_run::is_it(file.trainer) || python_run::is_checkpoint_name(&file.entry.name));
+            unrecognised.clear();
         }
         // What lies beside a checkpoint in a numbered folder, such as `optimizer.pt`, is not worth a mention.
         let folders = found.iter().map(|file| folder_of(&file.entry.name));

@@ -16,6 +16,7 @@ use crate::error::CheckpointError;
 use crate::flags::Flags;
 use crate::trainers::interface::ReportedAccuracy;
 use crate::trainers::logs::Logs;
+use crate::trainers::python_run;
 
 pub struct RunFiles {
     pub storage: StorageHandle,
@@ -78,7 +79,10 @@ impl RunFiles {
             return Err(CheckpointError::ConfigPending);
         }
         let source = self.tracker.lock().source(step, self.flags.has_command()).ok_or(CheckpointError::Gone)?;
-        let sidecar = read_sidecar(&*source.storage, &source.name, &self.flags).and_then(|own| alike(own, first));
+        let sidecar = match python_run::is_it(file.trainer) {
+            true => Ok(Sidecar::default()),
+            false => read_sidecar(&*source.storage, &source.name, &self.flags).and_then(|own| alike(own, first)),
+        };
         // Beside fresh weights, the JSON files may still be missing or half written.
         let sidecar = sidecar.map_err(|error| match file.age() < self.settle_time.max(CONFIG_DELAY) {
             true => CheckpointError::ConfigPending,

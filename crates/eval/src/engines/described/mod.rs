@@ -4,11 +4,13 @@
 //! |---|---|
 //! | [`worker`] | the Python process, whose code is in `python/dawnwatch/_worker` |
 //! | [`store`] | the description's files, with which a host needs no Python |
+//! | [`sources`] | noticing that the user's code has changed since |
 //! | [`probe`] | proving that a graph computes what Python does |
 //! | [`python_engine`] | scoring in Python, for `--engine pytorch` and where there is no graph |
 
 mod probe;
 mod python_engine;
+mod sources;
 mod store;
 mod worker;
 
@@ -16,13 +18,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use dawnwatch_core::config::{FloatType, ImageSize};
 use dawnwatch_core::units::WallTime;
 use dawnwatch_formats::onnx::ExternalFile;
 use dawnwatch_models::checkpoint::binding::Slots;
+use dawnwatch_models::checkpoint::tensors::TensorFiles;
 use dawnwatch_models::checkpoint::{NetworkRecipe, entries};
+use dawnwatch_runs::error::CheckpointError;
 use dawnwatch_runs::evidence::network::{NamedBy, NetworkFacts};
+use dawnwatch_runs::trainers::python_run::OwnNetwork;
 use dawnwatch_storage::locked;
 use serde_json::{Value, json};
 use xxhash_rust::xxh3::Xxh3;
@@ -33,15 +38,16 @@ use crate::classifier::Classifier;
 use crate::settings::{Engine, NetworkSettings};
 use probe::Probe;
 use python_engine::PythonEngine;
+use sources::Sources;
 pub use store::{Description, Store};
-use worker::{Blueprint, Worker};
+use worker::{Blueprint, Built, Worker};
 
 /// The older of PyTorch's exporters is several times as fast, so the newer is for what that cannot do.
 const USES_DYNAMO: [bool; 2] = [false, true];
 
 pub struct DescribedNetwork {
     pub description: Description,
-    /// Whether the file that `--network` names has been edited since the stored description was made.
+    /// Whether the code that `--network` names has been edited since the stored description was made.
     has_edited_code: bool,
     /// `None` if the description was stored, and nothing names the network now.
     blueprint: Option<Blueprint>,
@@ -57,10 +63,12 @@ struct State {
     /// The process that has just built the network, until the first graph has been made.
     builder: Option<Worker>,
     engine: Option<Arc<PythonEngine>>,
+    /// The network that the latest checkpoint of a `dawnwatch.Run` named, and its size.
+    latest_own: Option<(Arc<DescribedNetwork>, ImageSize)>,
 }
 
-/// Changes whenever the recipe does, or the file that it names.
-fn id_of(recipe: &NetworkRecipe, shapes: &Value) -> Result<String> {
+/// Changes whenever the recipe does, or the files that it is built from.
+fn id_of(recipe: &NetworkRecipe, shapes: &Value, sources: &Sources) -> Result<String> {
     let mut hash = Xxh3::new();
     match recipe {
         NetworkRecipe::Code { file, function } => {
@@ -75,6 +83,7 @@ fn id_of(recipe: &NetworkRecipe, shapes: &Value) -> Result<String> {
     let extents: BTreeSet<u64> =
         entries(shapes).filter_map(|(_, shape)| shape[0].as_u64()).filter(|&rows| rows > 1).collect();
     hash.update(format!("{extents:?}").as_bytes());
+    hash.update(sources.hashes().concat().as_bytes());
     Ok(hash.digest().to_string())
 }
 
@@ -87,10 +96,11 @@ impl DescribedNetwork {
         store: Store,
         settings: &NetworkSettings,
     ) -> Result<Self> {
-        let id = id_of(&recipe, &shapes)?;
         let name = recipe.to_string();
-        let is_code = matches!(recipe, NetworkRecipe::Code { .. });
+        let code = if let NetworkRecipe::Code { file, .. } = &recipe { Some(file.clone()) } else { None };
+        let is_code = code.is_some();
         let blueprint = Blueprint { recipe, shapes };
+        let id_with = |sources: &Sources| id_of(&blueprint.recipe, &blueprint.shapes, sources);
         let mut state = State::default();
         let stored = store.description()?.map(|(stored, _)| stored).filter(|stored| stored.name == name);
         let (stored, rebuilt_at) = if settings.describes_afresh {
@@ -99,16 +109,24 @@ impl DescribedNetwork {
             let rebuilt_at = stored.as_ref().and_then(|stored| stored.rebuilt_at);
             (stored, rebuilt_at)
         };
-        let has_edited_code = is_code && stored.as_ref().is_some_and(|stored| stored.id != id);
-        let description = match stored.filter(|stored| stored.id == id) {
+        let stored_id = stored.as_ref().map(|stored| (stored.id.clone(), stored.sources.is_empty()));
+        let expected_id = id_with(stored.as_ref().map_or(&Sources::default(), |stored| &stored.sources))?;
+        let is_current = |stored: &Description| {
+            stored.id == expected_id && code.as_ref().is_none_or(|file| stored.sources.are_current_for(file))
+        };
+        let description = match stored.filter(is_current) {
             Some(stored) => Description { named_by, ..stored },
             None => {
                 log::info!("building {name} with {}", settings.python.display());
-                let (worker, built) = Worker::build(&blueprint, settings, "cpu")?;
+                let (worker, Built { contents, sources, .. }) = Worker::build(&blueprint, settings, "cpu")?;
                 state.builder = Some(worker);
-                Description { id, name, named_by, overrides: None, rebuilt_at, contents: built.contents }
+                let sources = code.map(|file| Sources::read(sources.into_iter().chain([file]))).unwrap_or_default();
+                Description { id: id_with(&sources)?, name, named_by, overrides: None, rebuilt_at, sources, contents }
             }
         };
+        // A description that lists no sources can only show a change in the named file.
+        let has_edited_code = is_code
+            && stored_id.is_some_and(|(id, lists_none)| id != *if lists_none { &expected_id } else { &description.id });
         let stored = Self::of_stored(description, store, settings);
         Ok(Self { has_edited_code, blueprint: Some(blueprint), state: Mutex::new(state), ..stored })
     }
@@ -116,6 +134,36 @@ impl DescribedNetwork {
     pub fn of_stored(description: Description, store: Store, settings: &NetworkSettings) -> Self {
         let settings = settings.clone();
         Self { description, has_edited_code: false, blueprint: None, store, settings, state: Mutex::default() }
+    }
+
+    /// The network of one checkpoint. `dawnwatch.Run` describes its model again whenever more than the weights change.
+    pub fn of_checkpoint(self: &Arc<Self>, files: &TensorFiles) -> Result<Arc<Self>, CheckpointError> {
+        let own = OwnNetwork::of(files);
+        let is_built = self.blueprint.is_some();
+        let is_left_to_code = is_built || self.description.named_by != NamedBy::Python;
+        if let Some(cause) = own.unscorable.or(own.undescribed.filter(|_| !is_left_to_code)) {
+            return Err(CheckpointError::Unsuitable(cause));
+        }
+        let Some((id, size)) = own.network.zip(own.image_size).filter(|_| !is_built) else { return Ok(self.clone()) };
+        let mut state = locked(&self.state);
+        match &state.latest_own {
+            Some((latest, at)) if latest.description.id == id && *at == size => Ok(latest.clone()),
+            _ => Ok(state.latest_own.insert((Arc::new(self.proven(&id, size)?), size)).0.clone()),
+        }
+    }
+
+    /// A graph that fails its probe costs only the rows of the checkpoints that name it.
+    fn proven(&self, id: &str, size: ImageSize) -> Result<Self, CheckpointError> {
+        let description = self.store.description_with_id(id).map_err(CheckpointError::StorageFailed)?;
+        let missing = || format!("its network-{id}.json is not in eval.network; give --network FILE.py:FUNCTION");
+        let description = description.ok_or_else(|| CheckpointError::Unsuitable(missing()))?;
+        let network = Self::of_stored(description, self.store.clone(), &self.settings);
+        if self.settings.engine != Engine::Pytorch {
+            let mut state = locked(&network.state);
+            let graph = network.graph(size, &mut state);
+            state.graphs.insert(size, graph.map_err(|error| CheckpointError::Unsuitable(format!("{error:#}")))?);
+        }
+        Ok(network)
     }
 
     pub fn facts(&self) -> NetworkFacts {
@@ -153,6 +201,13 @@ impl DescribedNetwork {
         size: ImageSize,
     ) -> Result<Box<dyn Classifier>> {
         let mut state = locked(&self.state);
+        // The code may be edited while a run goes on, so only the first checkpoint asks.
+        if self.blueprint.is_none()
+            && state.graphs.is_empty()
+            && let Some(file) = self.description.sources.first_edited()
+        {
+            bail!("{file} has changed since {} was described; give --network again", self.description.name);
+        }
         // A checkpoint has fitted the new description, so it may take the place of a stored one.
         if state.builder.is_some() {
             self.store.replace_description(&self.description)?;

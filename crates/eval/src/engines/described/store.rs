@@ -1,4 +1,8 @@
 //! A description's files: `network.json`, and a graph and a probe for each size.
+//!
+//! `dawnwatch.Run` adds a `network-ID.json` for each form that its model takes.
+
+use std::collections::HashSet;
 
 use anyhow::{Context, Result};
 use dawnwatch_core::config::ImageSize;
@@ -13,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::probe::Probe;
+use super::sources::Sources;
 
 const MAX_JSON_BYTES: u64 = 64 << 20;
 /// A graph has no weights, but may have large constants.
@@ -27,8 +32,11 @@ pub struct Description {
     pub named_by: NamedBy,
     /// The network that the run's own records named, where the flag was given in spite of them.
     pub overrides: Option<String>,
-    /// When `--rescore` last had the user's code build it. Nothing else shows a change in the files that it imports.
+    /// When `--rescore` last had the user's code build it. That covers what `sources` cannot show.
     pub rebuilt_at: Option<WallTime>,
+    /// The files that the user's code built it from.
+    #[serde(default)]
+    pub sources: Sources,
     pub contents: Contents,
 }
 
@@ -84,11 +92,24 @@ impl Store {
         Ok(None)
     }
 
-    /// Also removes the graphs of the description before.
+    /// One of those that `dawnwatch.Run` has stored.
+    pub(super) fn description_with_id(&self, id: &str) -> Result<Option<Description>> {
+        if !id.chars().all(|c| c.is_ascii_alphanumeric()) {
+            return Ok(None);
+        }
+        let read = |(storage, folder)| read_json(storage, &format!("{folder}/network-{id}.json")).transpose();
+        self.places().into_iter().find_map(read).transpose()
+    }
+
+    /// Also removes the graphs of the description before, but for those of `dawnwatch.Run`, which cannot be made again.
     pub(super) fn replace_description(&self, description: &Description) -> Result<()> {
         let folder = self.names.network();
-        for entry in self.outputs.list(&folder)?.unwrap_or_default() {
-            if entry.name.starts_with("graph-") || entry.name.starts_with("probe-") {
+        let entries = self.outputs.list(&folder)?.unwrap_or_default();
+        let kept: HashSet<&str> =
+            entries.iter().filter_map(|entry| entry.name.strip_prefix("network-")?.strip_suffix(".json")).collect();
+        for entry in &entries {
+            let rest = entry.name.strip_prefix("graph-").or(entry.name.strip_prefix("probe-"));
+            if rest.and_then(|rest| rest.split('-').next()).is_some_and(|id| !kept.contains(id)) {
                 self.outputs.delete(&format!("{folder}/{}", entry.name))?;
             }
         }

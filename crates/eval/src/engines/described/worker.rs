@@ -4,6 +4,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Write};
+use std::path::PathBuf;
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
@@ -36,6 +37,8 @@ pub struct Blueprint {
 pub struct Built {
     pub contents: Contents,
     pub device: String,
+    /// The user's files that were read meanwhile.
+    pub sources: Vec<PathBuf>,
 }
 
 pub struct Answer {
