@@ -3,6 +3,7 @@
 #![cfg(unix)]
 
 mod bad_input;
+mod bare_checkpoints;
 mod benchmarks;
 mod bucket_faults;
 mod buckets;
@@ -33,5 +34,6 @@ mod speed_options;
 mod spreadsheets;
 mod support;
 mod training;
+mod unread_formats;
 mod unusual_directories;
 mod watching;

@@ -137,7 +137,7 @@ impl<'a> Pickle<'a> {
 }
 
 /// A little-endian integer in two's complement.
-fn signed_integer(bytes: &[u8]) -> Object<'static> {
+pub fn signed_integer(bytes: &[u8]) -> Object<'static> {
     match bytes {
         [.., last] if bytes.len() <= 8 => {
             let sign = i64::from(*last as i8) >> 8;

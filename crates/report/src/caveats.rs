@@ -58,13 +58,15 @@ impl Run {
             gaps.extend(epochs.windows(2).filter_map(|pair| Gap::between(pair[0], pair[1], interval)));
         }
         gaps.extend(self.unscored_epochs.iter().map(|&epoch| Gap { first: epoch, last: epoch }));
+        gaps.retain(|gap| !gap.first.is_nan());
         gaps.sort_by(|a, b| a.first.total_cmp(&b.first).then(b.last.total_cmp(&a.last)));
         gaps.dedup_by(|later, earlier| later.last <= earlier.last);
         gaps
     }
 
     pub(super) fn bound(&self, point: &Point) -> Bound {
-        let follows_a_gap = self.gaps().first().is_some_and(|gap| gap.first < point.epoch);
+        let follows_a_gap = self.gaps().first().is_some_and(|gap| gap.first < point.epoch)
+            || self.unscored_epochs.iter().any(|epoch| epoch.is_nan());
         match (follows_a_gap, self.is_start_known()) {
             (false, true) => Bound::Exact,
             (true, true) => Bound::AtMost,

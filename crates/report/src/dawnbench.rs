@@ -58,6 +58,7 @@ fn table(run: &Run, task: Task) -> Result<String> {
         let epoch = format_epoch(point.epoch);
         let missing =
             |what| format!("{} has no {what} at epoch {epoch}, and DAWNBench needs it in every row", run.path);
+        ensure!(!point.epoch.is_nan(), "{} has a row without an epoch, and DAWNBench needs one in every row", run.path);
         let hours = point.hours.with_context(|| missing("hours"))?;
         table += &format!("{epoch}\t{}\t{}", cell(point, hours, 6), cell(point, point.top1, 2));
         if has_top5 {

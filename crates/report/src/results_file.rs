@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use dawnwatch_core::config::text;
+use dawnwatch_core::config::{UNKNOWN_EPOCH, text};
 use dawnwatch_core::table::{Row, Table, key};
 
 use super::point::Point;
@@ -46,7 +46,9 @@ fn parse(text: &str) -> Result<Vec<Point>> {
     // A spreadsheet may have sorted them by accuracy.
     let all_have_hours = points.iter().all(|point| point.hours.is_some());
     let time = |point: &Point| if all_have_hours { point.hours.unwrap_or(0.0) } else { 0.0 };
-    points.sort_by(|a, b| a.epoch.total_cmp(&b.epoch).then(time(a).total_cmp(&time(b))));
+    let all_have_epochs = points.iter().all(|point| !point.epoch.is_nan());
+    let epoch = |point: &Point| if all_have_epochs { point.epoch } else { 0.0 };
+    points.sort_by(|a, b| epoch(a).total_cmp(&epoch(b)).then(time(a).total_cmp(&time(b))));
     Ok(points)
 }
 
@@ -59,6 +61,8 @@ struct RowParser {
     positions: BTreeMap<&'static str, usize>,
     /// The first decimal mark, and its line.
     first_mark: Option<(char, usize)>,
+    /// Whether the first row has an epoch. A later one without it is then something else, such as a total.
+    needs_epochs: Option<bool>,
 }
 
 impl RowParser {
@@ -73,7 +77,7 @@ impl RowParser {
                 }
             }
         }
-        Ok(Self { positions, first_mark: None })
+        Ok(Self { positions, first_mark: None, needs_epochs: None })
     }
 
     fn point(&mut self, row: &Row) -> Result<Point> {
@@ -82,7 +86,8 @@ impl RowParser {
         let top1 = self.number(row, &TOP1)?;
         let top5 = self.number(row, &TOP5)?;
         let missing = |name| format!("line {} has no {name}; complete it, or begin it with `# `", row.line);
-        let epoch = epoch.with_context(|| missing(EPOCH.name))?;
+        let needs_epoch = *self.needs_epochs.get_or_insert(epoch.is_some());
+        let epoch = epoch.or((!needs_epoch).then_some(UNKNOWN_EPOCH)).with_context(|| missing(EPOCH.name))?;
         let top1 = top1.with_context(|| missing(TOP1.name))?;
         Ok(Point { epoch, hours, top1, top5, ..Point::default() })
     }
@@ -156,6 +161,7 @@ mod tests {
             (PLAIN.replace("12.40", "1240"), "line 2: `1240` under top1Accuracy"),
             (PLAIN.replace("\n2.5", "\n\n\n02. Mai"), "line 5: `02. Mai` under epoch"),
             (PLAIN.replace("\t94\t100", ""), "line 3 has no top1Accuracy"),
+            (PLAIN.replace("\n2.5", "\n"), "line 3 has no epoch"),
             (PLAIN.replace("top5Accuracy", "top1"), "two top1Accuracy columns"),
             (PLAIN.replace("hours", "minutes"), "header"),
             (PLAIN.replace("\t1.234", "").replace('\t', " "), "line 3 has 3 words"),
@@ -174,7 +180,7 @@ mod tests {
         #[test]
         fn a_damaged_file_is_refused_or_in_range(bytes in damaged(PLAIN.into())) {
             for point in parse(&text::decode(&bytes)).unwrap_or_default() {
-                prop_assert!((0.0..=100.0).contains(&point.top1) && point.epoch.is_finite());
+                prop_assert!((0.0..=100.0).contains(&point.top1) && !point.epoch.is_infinite());
             }
         }
     }

@@ -86,10 +86,10 @@ fn new_sheet(name: &str, titles: &[&str], rows: impl IntoIterator<Item = Vec<Cel
                 Cell::Text(text) => {
                     sheet.write_string(row, column, text)?;
                 }
-                Cell::Number(Some(number), format) => {
+                Cell::Number(Some(number), format) if !number.is_nan() => {
                     sheet.write_number_with_format(row, column, number, &Format::new().set_num_format(format))?;
                 }
-                Cell::Number(None, _) => {}
+                Cell::Number(..) => {}
             }
         }
     }

@@ -3,9 +3,13 @@
 use std::sync::LazyLock;
 
 use dawnwatch_core::units::Step;
+use dawnwatch_models::checkpoint::WEIGHTS_IN_A_FOLDER;
+use dawnwatch_models::checkpoint::parts::SHARD_INDEXES;
 use regex::{Regex, RegexBuilder};
 
-use crate::layout::{checkpoints_folders, is_checkpoints_folder, is_not_weights, layouts};
+use crate::layout::{
+    checkpoints_folders, is_metric_folder, is_not_weights, is_numbered_folder, layouts, within_checkpoints_folder,
+};
 use crate::trainers::TRAINERS;
 use crate::trainers::interface::Epoch;
 
@@ -26,8 +30,10 @@ const EXTENSIONS: [&str; 12] = [
 ];
 /// What `--eval_command` also takes under a loose name. With any extension, plots and logs would be checkpoints.
 const COMMAND_EXTENSIONS: [&str; 5] = [".h5", ".hdf5", ".msgpack", ".pdparams", ".tflite"];
-/// Only these can hold an epoch.
-const PICKLE_EXTENSIONS: [&str; 4] = [".pt", ".pth", ".pth.tar", ".ckpt"];
+/// Only these show whether they are whole before their weights are read, as a file that is overwritten must.
+const OVERWRITTEN_EXTENSIONS: [&str; 6] = [".pt", ".pth", ".pth.tar", ".ckpt", ".keras", ".weights.h5"];
+/// What else the weights are called in a folder that is numbered.
+const OTHER_WEIGHTS_IN_A_FOLDER: [&str; 3] = ["pytorch_model_fsdp.bin", "model.pt", "model.pth"];
 /// A larger number in a name is no step or epoch.
 pub const MAX_NUMBER: u64 = (1 << 48) - 1;
 
@@ -49,7 +55,7 @@ pub struct ParsedName {
     pub kind: NameKind,
     pub step: Option<Step>,
     pub epoch: Option<Epoch>,
-    /// A number that may be either.
+    /// A number that may be either, or with [`Epoch::Unknown`] one that only counts the saves.
     pub bare_number: Option<u64>,
 }
 
@@ -87,6 +93,9 @@ impl CheckpointNames {
 
     /// `path` is relative to the run's folder.
     pub fn recognise(&self, path: &str) -> Option<ParsedName> {
+        if let Some(name) = with_metrics_unsplit(path).filter(|_| !self.is_given) {
+            return self.recognise(&name);
+        }
         let Some(groups) = self.patterns.iter().find_map(|pattern| pattern.captures(path)) else {
             return if self.is_given { None } else { self.recognise_loosely(path) };
         };
@@ -104,15 +113,18 @@ impl CheckpointNames {
             LazyLock::new(|| case_blind(r"(?:epochs?|(?:^|[^a-z0-9])ep?)[-_=.]?(\d+)|(\d+)[-_]?epochs?$"));
         static STEP: LazyLock<Regex> =
             LazyLock::new(|| case_blind(r"(?:steps?|iter|iteration)[-_=.]?(\d+)|(\d+)[-_]?(?:steps|iters)$"));
-        static BARE: LazyLock<Regex> = LazyLock::new(|| case_blind(r"(?:^|[-_]|ckpt|checkpoint|model)(\d+)$"));
+        static BARE: LazyLock<Regex> = LazyLock::new(|| case_blind(r"(?:^|[-_]|[a-z]\.|ckpt|checkpoint|model)(\d+)$"));
         static OVERWRITTEN: LazyLock<Regex> =
             LazyLock::new(|| case_blind(r"last|best|final|checkpoint|ckpt|^model$|^latest"));
 
-        let inner = path.split_once('/').filter(|(folder, _)| is_checkpoints_folder(folder));
-        let name = inner.map_or(path, |(_, name)| name).to_lowercase();
+        let name = within_checkpoints_folder(path).to_lowercase();
         let further: &[&str] = if self.takes_any_format { &COMMAND_EXTENSIONS } else { &[] };
-        let stem = EXTENSIONS.iter().chain(further).find_map(|extension| name.strip_suffix(extension))?;
-        if stem.contains('/') || is_not_weights(stem) || TEMPORARY.is_match(stem) {
+        let mut weights = WEIGHTS_IN_A_FOLDER.iter().chain(&SHARD_INDEXES).chain(&OTHER_WEIGHTS_IN_A_FOLDER);
+        let stem = match name.split_once('/') {
+            Some((folder, file)) => (is_numbered_folder(folder) && weights.any(|it| *it == file)).then_some(folder)?,
+            None => EXTENSIONS.iter().chain(further).find_map(|extension| name.strip_suffix(extension))?,
+        };
+        if is_not_weights(stem) || TEMPORARY.is_match(stem) {
             return None;
         }
         let number = |pattern: &Regex| small_number(pattern.captures(stem)?.iter().skip(1).flatten().next()?.as_str());
@@ -120,13 +132,29 @@ impl CheckpointNames {
         let epoch = number(&EPOCH).map(Epoch::Number);
         let bare_number = number(&BARE).filter(|_| step.is_none() && epoch.is_none());
         if step.is_some() || epoch.is_some() || bare_number.is_some() {
+            // Accelerate numbers its folders by counting them, however often the loop saves.
+            let epoch = epoch.or((bare_number.is_some() && name.contains('/')).then_some(Epoch::Unknown));
             return Some(ParsedName { kind: NameKind::Numbered, step, epoch, bare_number });
         }
-        let is_overwritten =
-            layouts().filter_map(|layout| layout.own_extension).any(|extension| name.ends_with(extension))
-                || (OVERWRITTEN.is_match(stem) && PICKLE_EXTENSIONS.iter().any(|extension| name.ends_with(extension)));
+        let is_overwritten = layouts()
+            .filter_map(|layout| layout.own_extension)
+            .any(|extension| name.ends_with(extension))
+            || (OVERWRITTEN.is_match(stem) && OVERWRITTEN_EXTENSIONS.iter().any(|extension| name.ends_with(extension)));
         is_overwritten.then_some(ParsedName { kind: NameKind::Overwritten, step, epoch, bare_number })
     }
+}
+
+/// A slash in the name of a metric makes folders of one of Lightning's names. This is that name with `_` in their place.
+fn with_metrics_unsplit(path: &str) -> Option<String> {
+    let name = within_checkpoints_folder(path);
+    let (folders, rest) = name.rsplit_once('/')?;
+    let (metric, _value) = rest.strip_suffix(".ckpt")?.split_once('=')?;
+    // These begin a whole name, in a folder that is another run's.
+    let is_whole_name = match folders.contains('=') {
+        true => ["epoch", "step"].contains(&metric) || metric.ends_with("-epoch"),
+        false => metric.ends_with("epoch") || metric.ends_with("step") || metric.contains("val_"),
+    };
+    (!is_whole_name && is_metric_folder(folders)).then(|| name.replace('/', "_"))
 }
 
 fn small_number(digits: &str) -> Option<u64> {
@@ -135,7 +163,7 @@ fn small_number(digits: &str) -> Option<u64> {
 
 #[cfg(test)]
 mod tests {
-    use super::Epoch::{Done, Number};
+    use super::Epoch::{Done, Number, Unknown};
     use super::NameKind::{Numbered, Overwritten, Usual};
     use super::*;
 
@@ -158,6 +186,21 @@ mod tests {
             ("checkpoints/resnet18-ep2-step300.safetensors", Some((Numbered, Some(300), Some(Number(2)), None))),
             ("iter_8000.pth", Some((Numbered, Some(8000), None, None))),
             ("model_3.pth", Some((Numbered, None, None, Some(3)))),
+            ("model.03.keras", Some((Usual, None, Some(Done(3.0)), None))),
+            ("model.step.300.weights.h5", Some((Usual, Some(300), None, None))),
+            ("model-0.45.keras", None),
+            ("net.7.pt", Some((Numbered, None, None, Some(7)))),
+            ("best.keras", Some((Overwritten, None, None, None))),
+            ("checkpoints/epoch=1-step=8-val/loss=0.25.ckpt", Some((Usual, Some(8), Some(Done(2.0)), None))),
+            ("val/loss=0.25-val/acc=0.50-epoch=1.ckpt", Some((Usual, None, Some(Done(2.0)), None))),
+            ("best-val/acc=0.50.ckpt", Some((Overwritten, None, None, None))),
+            ("checkpoints/val/epoch=1-step=8.ckpt", None),
+            ("focal_loss/val_loss=0.25-epoch=1.ckpt", None),
+            ("lr=0.1/val_loss=0.25-epoch=1.ckpt", None),
+            ("epoch_0/model.safetensors", Some((Numbered, None, Some(Number(0)), None))),
+            ("step_50/pytorch_model.bin", Some((Numbered, Some(50), None, None))),
+            ("checkpoints/checkpoint_2/model.safetensors", Some((Numbered, None, Some(Unknown), Some(2)))),
+            ("epoch_0/model_1.safetensors", None),
             ("last.ckpt", Some((Overwritten, None, None, None))),
             ("model_best.pth.tar", Some((Overwritten, None, None, None))),
             ("checkpoint-500/optimizer.pt", None),

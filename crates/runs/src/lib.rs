@@ -27,4 +27,5 @@ pub mod record;
 pub mod resolve;
 pub mod search;
 pub mod trainers;
+mod unread;
 pub mod watch;

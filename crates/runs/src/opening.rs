@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Context as _, Result, bail, ensure};
 use dawnwatch_core::run::conditions::Conditions;
 use dawnwatch_core::run::names::{self, EvalNames};
 use dawnwatch_core::units::{Step, WallTime};
@@ -20,9 +20,10 @@ use crate::flags::Flags;
 use crate::other_run::{OtherRun, QUIET_TIME};
 use crate::resolve::schedule::Schedule;
 use crate::resolve::spec::RunSpec;
-use crate::search::runs_below;
+use crate::search::{has_first_file, runs_below};
 use crate::trainers::interface::{EpochSize, ReportedAccuracy};
-use crate::watch::discovery::{CheckpointFile, Discovery, Scan, State};
+use crate::unread;
+use crate::watch::discovery::{CONFIG_DELAY, CheckpointFile, Discovery, Scan, State};
 use crate::watch::files::RunFiles;
 use crate::watch::hold::Hold;
 use crate::watch::markers::{DoneFile, StartFile};
@@ -32,6 +33,8 @@ use crate::watch::tracker::{SharedTracker, Tracker};
 /// A preprocessing must reproduce the accuracy of the first checkpoint, and of this many of the latest.
 const LATER_CHECKPOINTS_MATCHED: usize = 2;
 const NAMES_SHOWN: usize = 5;
+/// How long after one file of a save a trainer may begin the next.
+const SAME_SAVE_DELAY: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
 #[error("the checkpoints were deleted while they were being read")]
@@ -83,7 +86,19 @@ pub fn watch<Run>(
     let run_id = run_id(context)?;
     let stored = StoredScores::read(&**output_dir, context.names, &run_id)?;
     let numbering = Schedule::resolve(flags, &scan.files, &stored)?.numbering;
-    let Some(first) = numbering.number(&scan.files).checkpoints.into_values().next() else {
+    let mut first = numbering.number(&scan.files).checkpoints.into_values().next();
+    if let Some(bare) = first.as_ref().filter(|_| numbering.counting.by_time && stored.own.is_none()) {
+        // A file that tells its epoch may follow in the same save.
+        if !context.is_once && (bare.file.age() < SAME_SAVE_DELAY || scan.files.iter().any(is_unfinished)) {
+            return Ok(Detected::Settling(format!("{} tells no epoch, and more may follow", bare.file.entry.name)));
+        }
+        // Beside the folders of runs, such a file is more likely what they began from.
+        if follows_run_below(context)? {
+            first = None;
+        }
+    }
+    let Some(first) = first else {
+        refuse_unread(context)?;
         if was_done_at_start && runs_below(storage)?.is_empty() {
             bail!("{place} has DONE but no checkpoints; check --model_dir, or name them with --checkpoint_pattern");
         }
@@ -118,6 +133,24 @@ pub fn watch<Run>(
     }
 }
 
+/// Whether the evaluator turns to a run below the directory, if that has no checkpoints itself.
+fn follows_run_below(context: Context) -> Result<bool> {
+    let storage = &**context.model_dir;
+    let may_search = context.found_in.is_none() && !has_first_file(storage)?;
+    Ok(may_search && runs_below(storage)?.iter().any(|run| run.has_checkpoints || !context.is_once))
+}
+
+/// For a directory without checkpoints. Waiting is of no use if its trainer writes what we do not read.
+fn refuse_unread(context: Context) -> Result<()> {
+    if context.flags.pattern.is_some() || context.flags.has_command() {
+        return Ok(());
+    }
+    let Some(unread) = unread::find(&**context.model_dir)? else { return Ok(()) };
+    let may_be_joined = !context.is_once && unread.shards_age.is_some_and(|age| age < CONFIG_DELAY);
+    ensure!(may_be_joined || follows_run_below(context)?, unread.refusal);
+    Ok(())
+}
+
 /// Which run the scores are of. They store this, so its form must not change.
 fn run_id(context: Context) -> Result<String> {
     Ok(match (StartFile::read(&**context.model_dir)?, context.found_in.filter(|_| context.has_own_output_dir)) {
@@ -132,8 +165,8 @@ fn run_id(context: Context) -> Result<String> {
 fn contents(storage: &dyn Storage, scan: &Scan) -> Result<String> {
     let mut names: Vec<String> = scan.files.iter().map(|file| file.entry.name.clone()).collect();
     names.extend(scan.unrecognised.iter().cloned());
-    let mut remark =
-        ", in which no step or epoch is recognised (see --checkpoint_pattern, or --checkpoint for one file)";
+    let mut remark = ", in which no step or epoch is recognised (see --checkpoint_pattern, --checkpoint for one file, or \
+                      `dawnwatch run` for a trainer that dawnwatch does not read)";
     if names.is_empty() {
         let entries = storage.list("")?.unwrap_or_default().into_iter().filter(|entry| !entry.name.starts_with('.'));
         names = entries.map(|entry| entry.name + if entry.is_folder { "/" } else { "" }).collect();

@@ -64,7 +64,7 @@ impl OtherRun {
     }
 
     fn unknown_epoch(&self, found: &NumberedFile) -> anyhow::Error {
-        unknown_epoch(&self.files.storage.locate(&found.file.entry.name))
+        unknown_epoch(&self.files.storage.locate(&found.file.entry.name), found)
     }
 
     /// Whether the run's record says that nothing follows this checkpoint. Flags that give its end come first.

@@ -8,7 +8,7 @@ use dawnwatch_formats::pytorch::read_plain_data;
 use dawnwatch_models::checkpoint::parts::is_shard_index;
 use dawnwatch_models::checkpoint::tensors::TensorFiles;
 use dawnwatch_models::checkpoint::weights::TrainerNotes;
-use dawnwatch_models::checkpoint::{Kind, MAX_BYTES, folder_of};
+use dawnwatch_models::checkpoint::{Kind, MAX_BYTES};
 use dawnwatch_storage::{Entry, FileReader, Storage};
 use serde_json::Value;
 
@@ -20,9 +20,16 @@ pub struct Record {
     pub content: Value,
 }
 
-/// Optimisers' states hold a number for each tensor, and none of them is needed.
+pub enum Reading {
+    Whole(Record),
+    /// Or not whole yet. If that is for a record in a file of its own, this names it and says what is wrong.
+    Damaged(Option<String>),
+}
+
+/// Optimisers' states hold a number for each tensor, and so do batch norms. None of them is needed.
 fn is_wanted(key: &str) -> bool {
-    !key.starts_with("optimizer") && !["state_dict", "state_dict_ema"].contains(&key)
+    let is_counter = key.starts_with("optimizer") || key.ends_with("num_batches_tracked");
+    !is_counter && !["state_dict", "state_dict_ema"].contains(&key)
 }
 
 /// From the very bytes that hold the weights, since the trainer may have replaced the file since it was listed.
@@ -42,32 +49,32 @@ impl Record {
         Self { trainer: TRAINERS.into_iter().find(|trainer| trainer.recognises(&content)).unwrap_or(UNKNOWN), content }
     }
 
-    /// `None` if the checkpoint is damaged, or not whole yet.
-    pub fn read(storage: &dyn Storage, file: &Entry) -> Result<Option<Self>> {
+    pub fn read(storage: &dyn Storage, file: &Entry) -> Result<Reading> {
         for trainer in TRAINERS {
             match trainer.find_record(storage, file)? {
                 FoundRecord::NotItsFile => {}
-                FoundRecord::Unfinished => return Ok(None),
-                FoundRecord::Whole(content) => return Ok(Some(Self { trainer, content })),
+                FoundRecord::Unfinished => return Ok(Reading::Damaged(None)),
+                FoundRecord::Unusable(cause) => return Ok(Reading::Damaged(Some(cause))),
+                FoundRecord::Whole(content) => return Ok(Reading::Whole(Self { trainer, content })),
             }
         }
         let is_other_format =
             Kind::of(&file.name) != Kind::Tensors || file.name.ends_with(".safetensors") || is_shard_index(&file.name);
         if file.is_folder || is_other_format || file.size > MAX_BYTES {
-            return Ok(Some(Self::EMPTY));
+            return Ok(Reading::Whole(Self::EMPTY));
         }
         let mut reader = FileReader::new(storage, file);
         let content = read_plain_data(&mut reader, is_wanted);
         reader.finish()?;
         Ok(match content {
-            Ok(content) => Some(Self::of_pickle(content)),
-            Err(FormatError::Unsuitable(_)) => Some(Self::EMPTY),
-            Err(FormatError::Damaged(_)) => None,
+            Ok(content) => Reading::Whole(Self::of_pickle(content)),
+            Err(FormatError::Unsuitable(_)) => Reading::Whole(Self::EMPTY),
+            Err(FormatError::Damaged(_)) => Reading::Damaged(None),
         })
     }
 
     /// `name` is the checkpoint's path.
     pub fn facts(&self, name: &str) -> Facts {
-        self.trainer.facts(&self.content, &name[folder_of(name).len()..])
+        self.trainer.facts(&self.content, name)
     }
 }

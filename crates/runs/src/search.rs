@@ -3,14 +3,16 @@
 use std::cmp::Reverse;
 use std::collections::VecDeque;
 use std::sync::LazyLock;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use dawnwatch_core::units::WallTime;
 use dawnwatch_storage::{Entry, Storage};
 
 use crate::checkpoint_names::CheckpointNames;
-use crate::layout::{is_checkpoints_folder, is_evaluator_folder, is_first_file, is_step_folder, layouts};
+use crate::layout::{
+    is_checkpoints_folder, is_evaluator_folder, is_first_file, is_step_folder, layouts, may_hold_checkpoints,
+};
 
 const MAX_DEPTH: usize = 4;
 /// The search may be started in a folder that also holds the data, so it is kept short. Newer folders come first.
@@ -33,19 +35,29 @@ pub fn has_first_file(storage: &dyn Storage) -> Result<bool> {
     Ok(entries.iter().any(|entry| is_first_file(&entry.name)))
 }
 
-fn is_checkpoint(entry: &Entry) -> bool {
+/// When the last of the checkpoints among `entries` was saved. They are in `inner`, which is empty or ends in `/`, in `run`.
+fn last_saved(storage: &dyn Storage, run: &str, inner: &str, entries: &[Entry]) -> Result<Option<SystemTime>> {
     static NAMES: LazyLock<CheckpointNames> = LazyLock::new(|| CheckpointNames::usual(false));
-    if entry.is_folder { is_step_folder(&entry.name) } else { NAMES.recognise(&entry.name).is_some() }
+    let mut last = None;
+    for entry in entries {
+        let path = format!("{inner}{}", entry.name);
+        let is_checkpoint = if entry.is_folder { is_step_folder(&path) } else { NAMES.recognise(&path).is_some() };
+        if is_checkpoint {
+            last = last.max(Some(entry.modified));
+        } else if entry.is_folder && may_hold_checkpoints(&path) {
+            let entries = match storage.list(&format!("{run}/{path}")) {
+                Err(_) if !is_checkpoints_folder(&path) => continue,
+                entries => entries?.unwrap_or_default(),
+            };
+            last = last.max(last_saved(storage, run, &format!("{path}/"), &entries)?);
+        }
+    }
+    Ok(last)
 }
 
 /// `entries` are the folder's own.
 fn run_in(storage: &dyn Storage, folder: &str, entries: &[Entry]) -> Result<Option<FoundRun>> {
-    let mut inner = Vec::new();
-    for entry in entries.iter().filter(|entry| entry.is_folder && is_checkpoints_folder(&entry.name)) {
-        inner.extend(storage.list(&format!("{folder}/{}", entry.name))?.unwrap_or_default());
-    }
-    let last_saved =
-        entries.iter().chain(&inner).filter(|entry| is_checkpoint(entry)).map(|entry| entry.modified).max();
+    let last_saved = last_saved(storage, folder, "", entries)?;
     let first_files = entries.iter().filter(|entry| is_first_file(&entry.name));
     let began = first_files.map(|entry| entry.modified).max();
     let is_recent = |time: &_| WallTime::from(*time).elapsed() < FIRST_CHECKPOINT_PATIENCE;
@@ -57,6 +69,36 @@ fn run_in(storage: &dyn Storage, folder: &str, entries: &[Entry]) -> Result<Opti
 /// The newest run first.
 pub fn runs_below(storage: &dyn Storage) -> Result<Vec<FoundRun>> {
     let mut runs = Vec::new();
+    walk(storage, MAX_DEPTH, |folder, entries| {
+        let name = folder.rsplit('/').next().unwrap_or_default();
+        if is_step_folder(name) {
+            return Ok(Next::Skip);
+        }
+        // A `checkpoints` folder belongs to the run above it.
+        let may_be_run = !folder.is_empty() && !is_checkpoints_folder(name);
+        let run = if may_be_run { run_in(storage, folder, entries)? } else { None };
+        let next = if run.is_some() { Next::Skip } else { Next::Enter };
+        runs.extend(run);
+        Ok(next)
+    })?;
+    runs.sort_by_key(|run| Reverse(run.last_change));
+    Ok(runs)
+}
+
+/// What to do after a folder.
+#[derive(PartialEq, Eq)]
+pub(crate) enum Next {
+    Enter,
+    Skip,
+    Stop,
+}
+
+/// Shows `visit` the path and the entries of the directory, and then of the folders below it that may hold runs.
+pub(crate) fn walk(
+    storage: &dyn Storage,
+    max_depth: usize,
+    mut visit: impl FnMut(&str, &[Entry]) -> Result<Next>,
+) -> Result<()> {
     let mut pending = VecDeque::from([String::new()]);
     let mut entries_seen = 0;
     for _ in 0..MAX_FOLDERS {
@@ -68,11 +110,11 @@ pub fn runs_below(storage: &dyn Storage) -> Result<Vec<FoundRun>> {
             Err(error) => return Err(error),
         };
         entries_seen += entries.len();
-        // A `checkpoints` folder belongs to the run above it.
-        let may_be_run = !folder.is_empty() && !folder.rsplit('/').next().is_some_and(is_checkpoints_folder);
-        if may_be_run && let Some(run) = run_in(storage, &folder, &entries)? {
-            runs.push(run);
-        } else if folder.split_terminator('/').count() < MAX_DEPTH {
+        let next = visit(&folder, &entries)?;
+        if next == Next::Stop {
+            break;
+        }
+        if next == Next::Enter && folder.split_terminator('/').count() < max_depth {
             entries.retain(may_hold_runs);
             entries.sort_by_key(|entry| Reverse(entry.modified));
             let separator = if folder.is_empty() { "" } else { "/" };
@@ -84,13 +126,12 @@ pub fn runs_below(storage: &dyn Storage) -> Result<Vec<FoundRun>> {
             pending.extend(others);
         }
     }
-    runs.sort_by_key(|run| Reverse(run.last_change));
-    Ok(runs)
+    Ok(())
 }
 
 fn may_hold_runs(entry: &Entry) -> bool {
     let name = entry.name.as_str();
-    let is_other_kind = is_evaluator_folder(name) || is_step_folder(name) || NEVER_RUNS.contains(&name);
+    let is_other_kind = is_evaluator_folder(name) || NEVER_RUNS.contains(&name);
     entry.is_folder && !name.starts_with('.') && !is_other_kind
 }
 

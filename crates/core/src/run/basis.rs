@@ -26,6 +26,9 @@ pub struct Counting {
     pub epochs_from_zero: bool,
     /// Whether the number in a name such as `net_500.pt` is a step. Otherwise it is an epoch.
     pub names_hold_steps: bool,
+    /// Whether checkpoints are numbered by when they were saved, because the first told neither its step nor its epoch.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub by_time: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -45,7 +45,8 @@ impl EventFile {
 /// The event has the time at which the checkpoint was saved, so that the evaluator's lag does not show.
 pub fn of_score(score: &Score) -> Event {
     let [top1, top5] = score.tally.accuracies().map(|percent| percent / 100.0);
-    let mut scalars = vec![("top_1_accuracy", top1), ("top_5_accuracy", top5), ("current_epoch", score.epoch)];
+    let mut scalars = vec![("top_1_accuracy", top1), ("top_5_accuracy", top5)];
+    scalars.extend(crate::config::known_epoch(score.epoch).map(|epoch| ("current_epoch", epoch)));
     if let Some(loss) = score.tally.loss {
         scalars.push(("loss", loss));
     }

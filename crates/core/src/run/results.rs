@@ -9,12 +9,12 @@ use dawnwatch_storage::Storage;
 use super::clock::Clock;
 use super::names::set_aside;
 use super::score::Score;
-use crate::config::format_epoch;
+use crate::config::{format_epoch, known_epoch};
 use crate::units::Step;
 
 pub const HEADER: &str = "epoch\thours\ttop1Accuracy\ttop5Accuracy\n";
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug)]
 pub struct Row {
     pub epoch: f64,
     pub hours: Option<f64>,
@@ -31,11 +31,19 @@ impl Row {
     }
 }
 
+impl PartialEq for Row {
+    fn eq(&self, other: &Self) -> bool {
+        let parts = |row: &Self| (known_epoch(row.epoch), row.hours, row.accuracies);
+        parts(self) == parts(other)
+    }
+}
+
 impl fmt::Display for Row {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let hours = self.hours.map(|hours| format!("{hours:.6}")).unwrap_or_default();
         let [top1, top5] = self.accuracies;
-        writeln!(f, "{}\t{hours}\t{top1:.2}\t{top5:.2}", format_epoch(self.epoch))
+        let epoch = known_epoch(self.epoch).map(format_epoch).unwrap_or_default();
+        writeln!(f, "{epoch}\t{hours}\t{top1:.2}\t{top5:.2}")
     }
 }
 

@@ -97,6 +97,8 @@ pub fn agrees_within_rounding(ours: f64, theirs: f64, images: u64) -> bool {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Score {
     pub step: Step,
+    /// It may be [`UNKNOWN_EPOCH`](crate::config::UNKNOWN_EPOCH).
+    #[serde(deserialize_with = "crate::config::deserialize_epoch")]
     pub epoch: f64,
     pub status: Status,
     /// Why it was not scored.

@@ -129,6 +129,8 @@ pub struct StorageRef<'a> {
     pub element: Element,
     /// In bytes.
     pub element_size: usize,
+    /// Whether its elements are signed integers.
+    pub is_integer: bool,
 }
 
 impl<'a> StorageRef<'a> {
@@ -140,7 +142,8 @@ impl<'a> StorageRef<'a> {
         if pickle.name(kind)? != b"storage" || key.len() > MAX_KEY_LEN {
             return None;
         }
-        let (element, element_size) = match pickle.name(class)? {
+        let class = pickle.name(class)?;
+        let (element, element_size) = match class {
             b"DoubleStorage" => (Element::F64, 8),
             b"FloatStorage" => (Element::F32, 4),
             b"HalfStorage" => (Element::F16, 2),
@@ -151,6 +154,7 @@ impl<'a> StorageRef<'a> {
             b"ShortStorage" => (Element::Other, 2),
             _ => (Element::Other, 1),
         };
-        Some(Self { key, element, element_size })
+        let is_integer = matches!(class, b"LongStorage" | b"IntStorage" | b"ShortStorage");
+        Some(Self { key, element, element_size, is_integer })
     }
 }

@@ -3,6 +3,7 @@
 //! Nested dictionaries and modules are flattened: `{"model": {"fc.bias": …}}` gives `model.fc.bias`.
 
 mod archive;
+mod numpy;
 mod plain;
 
 use crate::error::FormatError;
@@ -179,6 +180,15 @@ mod tests {
         }
     }
 
+    /// `[numpy.int16(-2), numpy.array(["a", "é"])]`.
+    const NUMPY: &[u8] = b"\x80\x03(cnumpy\nscalar\ncnumpy\ndtype\nU\x02i2\x85R(K\x03U\x01<tbC\x02\xfe\xff\x86R\
+        cnumpy\n_reconstruct\n)R(K\x01K\x02\x85cnumpy\ndtype\nU\x02U1\x85R(K\x03U\x01<tb\x89C\x08a\0\0\0\xe9\0\0\0tbl.";
+
+    #[test]
+    fn numpys_values_are_plain_data() {
+        assert_eq!(read_plain_pickle(NUMPY), Ok(serde_json::json!([-2, ["a", "é"]])));
+    }
+
     #[test]
     fn cycles_end_and_shared_references_are_limited() {
         assert_eq!(read(&zipped(b"}q\x00U\x01ah\x00s.")), Ok(StoredTensors::new()));
@@ -196,6 +206,12 @@ mod tests {
             file in prop_oneof![damaged(zipped(PICKLE)), damaged(in_older_format(PICKLE)), damaged(PICKLE.into()).prop_map(|pickle| zipped(&pickle))],
         ) {
             prop_assert!(values(&file).is_none_or(|values| values.len() <= 4));
+        }
+
+        #[test]
+        fn damage_gives_no_more_of_numpys_values_than_the_pickle_holds(pickle in damaged(NUMPY.into())) {
+            let data = read_plain_pickle(&pickle).unwrap_or_default();
+            prop_assert!(data[1].as_array().is_none_or(|items| items.len() <= pickle.len()));
         }
 
         #[test]

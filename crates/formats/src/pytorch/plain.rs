@@ -8,8 +8,9 @@ use serde_json::{Map, Value};
 use zip::ZipArchive;
 
 use super::archive::{Archive, StorageRef, broken, is_legacy, next_pickle};
+use super::numpy::{self, Array};
 use crate::error::FormatError;
-use crate::pickle::{Id, Object, Pickle};
+use crate::pickle::{Id, Object, Pickle, signed_integer};
 use crate::tensor::StoredTensor;
 
 const MAX_NESTING: usize = 16;
@@ -22,7 +23,7 @@ const MAX_PICKLE_BYTES: u64 = 256 << 20;
 const MAX_NUMBER_OFFSET: usize = 4096;
 
 /// The file's content as JSON, or `Null` if it is not from `torch.save`. An object becomes its attributes, and a
-/// tensor becomes a number if it has no axes. Other tensors, and entries whose key is not `is_wanted`, are `Null`.
+/// tensor becomes a number if it holds only one. Other tensors, and entries whose key is not `is_wanted`, are `Null`.
 ///
 /// A file from `torch.save` that is not whole yet is `Damaged`.
 pub fn read_plain_data(mut file: impl Read + Seek, is_wanted: impl Fn(&str) -> bool) -> Result<Value, FormatError> {
@@ -107,8 +108,11 @@ impl Converter<'_, '_> {
                 String::from_utf8_lossy(text).into()
             }
             Object::Sequence(items) => items.iter().map(|&item| self.value(item)).collect(),
-            Object::Instance { state: Some(state), keys_and_values, .. } if keys_and_values.is_empty() => {
-                self.value(*state)
+            Object::Instance { call, state: Some(state), keys_and_values } if keys_and_values.is_empty() => {
+                match (call.and_then(|[callable, _]| self.pickle.name(callable)), self.pickle.items(*state)) {
+                    (Some(b"_reconstruct"), &[_version, shape, dtype, _order, data]) => self.array(shape, dtype, data),
+                    _ => self.value(*state),
+                }
             }
             Object::Instance { call: Some([callable, arguments]), keys_and_values, .. }
                 if keys_and_values.is_empty() =>
@@ -139,9 +143,16 @@ impl Converter<'_, '_> {
     fn result_of_call(&mut self, callable: Id, arguments: Id) -> Option<Value> {
         let pickle = self.pickle;
         match (pickle.name(callable)?, pickle.items(arguments)) {
-            (b"_rebuild_tensor_v2", &[storage, offset, shape, ..]) if pickle.items(shape).is_empty() => {
-                self.single_number(storage, pickle.unsigned(offset)?)
+            (b"_rebuild_tensor_v2", arguments) => self.single_number(arguments),
+            // A subclass of tensors, as fastai's metrics are.
+            (b"_rebuild_from_type_v2", &[_, _, arguments, ..]) => self.single_number(pickle.items(arguments)),
+            (b"scalar", &[dtype, data]) => {
+                self.text_len += numpy::stored_len(pickle, data);
+                numpy::scalar(pickle, dtype, data)
             }
+            (b"_frombuffer", &[data, dtype, shape, ..]) => Some(self.array(shape, dtype, data)),
+            // The order of its items means nothing.
+            (b"set" | b"frozenset", _) => None,
             (b"PosixPath" | b"WindowsPath", _) => {
                 let parts = self.value(arguments);
                 let path: Option<std::path::PathBuf> = parts.as_array()?.iter().map(Value::as_str).collect();
@@ -153,12 +164,36 @@ impl Converter<'_, '_> {
         }
     }
 
-    fn single_number(&mut self, storage: Id, offset: usize) -> Option<Value> {
-        let storage = StorageRef::at(self.pickle, storage)?;
-        let size = storage.element.size().filter(|_| offset <= MAX_NUMBER_OFFSET)?;
+    fn array(&mut self, shape: Id, dtype: Id, data: Id) -> Value {
+        match numpy::array(self.pickle, shape, dtype, data) {
+            Some(Array::Values(values)) => {
+                self.values += values.as_array().map_or(0, Vec::len);
+                self.text_len += numpy::stored_len(self.pickle, data);
+                values
+            }
+            Some(Array::Objects(items)) => items.iter().map(|&item| self.value(item)).collect(),
+            None => Value::Null,
+        }
+    }
+
+    /// `arguments` are those of PyTorch's `_rebuild_tensor`.
+    fn single_number(&mut self, arguments: &[Id]) -> Option<Value> {
+        let pickle = self.pickle;
+        let &[storage, offset, shape] = arguments.first_chunk()?;
+        let is_single = match *pickle.items(shape) {
+            [] => true,
+            [len] => pickle.unsigned(len) == Some(1),
+            _ => false,
+        };
+        let offset = pickle.unsigned(offset).filter(|&offset| is_single && offset <= MAX_NUMBER_OFFSET)?;
+        let storage = StorageRef::at(pickle, storage)?;
+        let size = storage.element.size().or(storage.is_integer.then_some(storage.element_size))?;
         let bytes = (self.read_storage)(storage.key, (offset + 1) * size)?;
-        let bytes = bytes.get(offset * size..)?.into();
-        let tensor = StoredTensor { shape: Vec::new(), strides: None, element: storage.element, bytes };
+        let bytes = bytes.get(offset * size..)?.get(..size)?;
+        if storage.is_integer {
+            return if let Object::Integer(number) = signed_integer(bytes) { Some(number.into()) } else { None };
+        }
+        let tensor = StoredTensor { shape: Vec::new(), strides: None, element: storage.element, bytes: bytes.into() };
         Some(f64::from(*tensor.values().ok()?.first()?).into())
     }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Result, bail};
 use dawnwatch_storage::{self as storage, StorageHandle};
 
-use super::parts;
+use super::{parts, sharded};
 
 /// What Hugging Face calls the weights in a model's folder, in order of preference.
 pub const WEIGHTS_IN_A_FOLDER: [&str; 4] = ["model.safetensors", "pytorch_model.bin", "model.onnx", "model.tflite"];
@@ -33,7 +33,10 @@ impl Location {
             }
         }
         match storage::is_folder(path)? {
-            Some(_) => bail!("{} is a folder without a {}; name a file in it", path.display(), WEIGHTS_IN_A_FOLDER[0]),
+            Some(_) => match sharded::refusal_in(&*storage::open(path)?)? {
+                Some(refusal) => bail!(refusal),
+                None => bail!("{} is a folder without a {}; name a file in it", path.display(), WEIGHTS_IN_A_FOLDER[0]),
+            },
             None => bail!("{} does not exist; check the path, or write hf:OWNER/MODEL", path.display()),
         }
     }

@@ -15,6 +15,7 @@ mod naming;
 pub mod native;
 pub mod parts;
 mod recipe;
+pub mod sharded;
 pub mod sidecar;
 pub mod tensors;
 pub mod weights;

@@ -43,7 +43,7 @@ fn run_to_shade(runs: &[Run]) -> Option<&Run> {
 fn x_value(point: &Point, x_axis: XAxis) -> Option<f64> {
     match x_axis {
         XAxis::Time => Some(point.hours? * human_time::HOUR),
-        XAxis::Epoch => Some(point.epoch),
+        XAxis::Epoch => dawnwatch_core::config::known_epoch(point.epoch),
         XAxis::Rank => None,
     }
 }

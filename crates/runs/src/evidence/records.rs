@@ -8,9 +8,11 @@ use dawnwatch_models::checkpoint::{Kind, Location, folder_of};
 use dawnwatch_storage::Storage;
 
 use crate::flags::Flags;
-use crate::record::Record;
+use crate::record::{Reading, Record};
+use crate::trainers::classes;
 use crate::trainers::dawnwatch::{self, Dawnwatch};
 use crate::trainers::interface::{Places, RunRecord, Trainer};
+use crate::trainers::unsupported::Setting;
 use crate::watch::files::read_sidecar;
 
 pub struct Records {
@@ -32,16 +34,24 @@ impl Records {
     /// `checkpoint` may be a held copy. The trainer's other files are read from `run`.
     pub fn read(run: &dyn Storage, checkpoint: &Location, flags: &Flags) -> Result<Self> {
         let (files, name, path) = (&*checkpoint.storage, &*checkpoint.name, checkpoint.path());
-        let sidecar = read_sidecar(files, name, flags)?;
         if let Some(own) = dawnwatch::describe_checkpoint(files, name)? {
+            let sidecar = read_sidecar(files, name, &Default::default(), flags)?;
             let own_size = own.transform.size.as_ref().map(|size| size.value);
             return Ok(Self { path, sidecar, own_size, ..Self::of_own_trainer(own) });
         }
-        let record = files.stat(name)?.map(|file| Record::read(files, &file)).transpose()?.flatten();
-        let record @ Record { trainer, content } = &record.unwrap_or(Record::EMPTY);
+        let record @ Record { trainer, content } =
+            &match files.stat(name)?.map(|file| Record::read(files, &file)).transpose()? {
+                Some(Reading::Whole(record)) => record,
+                _ => Record::EMPTY,
+            };
+        let sidecar = read_sidecar(files, name, &record.facts(name), flags)?;
         let described = trainer.describe(content, Places { run, files, folder: folder_of(name) });
+        let mut run = described.with_context(|| format!("cannot use {path}"))?;
+        if run.classes.is_none() {
+            run.classes = run.unsupported.follow(Setting::Classes, &path, classes::listed_in(content));
+        }
         Ok(Self {
-            run: described.with_context(|| format!("cannot use {path}"))?,
+            run,
             path,
             kind: Kind::of(name),
             trainer: *trainer,

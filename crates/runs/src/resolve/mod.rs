@@ -5,6 +5,7 @@
 //!
 //! | Module | Decides |
 //! |---|---|
+//! | `unsupported` | whether the run records what we cannot follow |
 //! | `network` | the network, and which of its weights |
 //! | `data` | the images, and their labels |
 //! | `transform` | the size, the crop, the filter and the normalisation |
@@ -26,6 +27,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod transform;
+mod unsupported;
 
 use dawnwatch_core::config::{Origin, Tta};
 use dawnwatch_core::run::basis::{Statement, Topic};
@@ -41,6 +43,7 @@ use spec::{DataSpec, RunSpec};
 /// [`Need`]. The caller then adds that to the evidence, and asks again.
 pub fn resolve(flags: &Flags, evidence: &Evidence, stored: &StoredScores) -> Result<RunSpec, Unresolved> {
     let inputs = &Inputs::new(flags, evidence, stored);
+    unsupported::refuse(inputs)?;
     let network = network::resolve(inputs)?;
     let weights = network::weights(inputs);
     let schedule = evidence.directory().map(|directory| schedule::of_directory(inputs, directory)).transpose()?;

@@ -96,5 +96,6 @@ fn source(inputs: &Inputs) -> Result<Sourced<NetworkSource>, Unresolved> {
 pub fn weights(inputs: &Inputs) -> Option<Sourced<WeightSet>> {
     let place = format!("what {} validates", inputs.records.trainer.name());
     let by_trainer = inputs.validated_weights().map(|set| Sourced::recorded(set, &place));
-    inputs.flags.weight_set.map(Sourced::flag).or(by_trainer)
+    let is_open = inputs.records.run.may_validate_other_weights && !inputs.flags.has_command();
+    inputs.flags.weight_set.map(Sourced::flag).or(by_trainer).or(is_open.then(|| Sourced::assumed(WeightSet::Raw)))
 }

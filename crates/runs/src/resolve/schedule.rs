@@ -55,8 +55,11 @@ fn steps_of_a_loader(size: EpochSize, saved: &[Step], earlier: Option<u64>) -> S
     }
 }
 
-pub fn unknown_epoch(path: &str) -> anyhow::Error {
-    anyhow!("the epoch of {path} is not known; give --steps_per_epoch, or --num_train_images with --train_batch_size")
+pub fn unknown_epoch(path: &str, found: &NumberedFile) -> anyhow::Error {
+    let cause = found.file.facts.unusable_record.as_ref().map(|cause| format!(", because {cause}")).unwrap_or_default();
+    anyhow!(
+        "the epoch of {path} is not known{cause}; give --steps_per_epoch, or --num_train_images with --train_batch_size"
+    )
 }
 
 /// Refuses a run whose epochs cannot be told, before anything is written.
@@ -64,7 +67,12 @@ pub(super) fn of_directory(inputs: &Inputs, directory: &Directory) -> Result<Sch
     let schedule = Schedule::resolve(inputs.flags, &directory.files, inputs.stored)?;
     let (first, path) = &directory.first;
     let may_be_told_later = inputs.records.is_native() || first.file.facts.epoch == Some(Epoch::Unfinished);
-    ensure!(may_be_told_later || schedule.epoch(first, &directory.checkpoints).is_some(), unknown_epoch(path));
+    ensure!(may_be_told_later || schedule.epoch(first, &directory.checkpoints).is_some(), unknown_epoch(path, first));
+    let is_untold = first.epochs.is_some_and(f64::is_nan);
+    ensure!(
+        !(is_untold && schedule.has_several_sizes()),
+        "{path} tells no epoch to choose a phase by; give --image_size"
+    );
     Ok(schedule)
 }
 

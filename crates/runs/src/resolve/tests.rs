@@ -67,7 +67,6 @@ fn the_crop() {
             "centre crop of 0.9 (from the defaults for a ViT)"),
         (|case| case.is_timm(json!({"model": "resnet18"})), "centre crop of 0.95 (from timm's defaults for resnet18)"),
         (|case| case.is_timm(json!({"model": "resnet18", "crop_pct": 0.8})), "centre crop of 0.8 (from the checkpoint's args)"),
-        (|case| case.evidence.records.sidecar.preprocessing = Some((centre(0.7), CONFIG)), "centre crop of 0.7 (from config.json)"),
         (Case::is_native, "centre crop of 0.6 (from ours)"),
         (|case| case.flags.preprocessing.crop_pct = Some(Crop::Share(0.5)), "centre crop of 0.5 (from --crop_pct)"),
     ]);
@@ -143,16 +142,32 @@ fn what_sets_a_recorded_or_an_earlier_crop_aside() {
 
 #[test]
 #[rustfmt::skip]
+fn a_trainers_record_comes_before_the_json_files() {
+    fn has_hyperparameters(case: &mut Case, values: serde_json::Value) {
+        case.has_pickle(json!({"pytorch-lightning_version": "2", "hyper_parameters": values}));
+    }
+    check(said(Topic::Crop), &[
+        (|case| case.evidence.records.sidecar = Sidecar { preprocessing: Some((centre(0.7), CONFIG)), unstated: vec![Topic::Crop], ..Sidecar::default() },
+            "centre crop of 0.7 (assumed; set it with --crop_pct)"),
+        (|case| case.evidence.records.sidecar.unstated.clear(), "centre crop of 0.7 (from config.json)"),
+        (|case| has_hyperparameters(case, json!({"image_size": 64})), "centre crop of 0.7 (from config.json)"),
+        (|case| has_hyperparameters(case, json!({"crop_pct": 0.9})), "centre crop of 0.9 (from the hyperparameters)"),
+        (|case| case.is_timm(json!({"model": "resnet18"})), "centre crop of 0.95 (from timm's defaults for resnet18)"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
 fn the_size() {
     check(said(Topic::Size), &[
         (|_| {}, "224 pixels (assumed; set it with --image_size or --phases)"),
         (|case| case.images().sizes.small_side = Some(32), "32 pixels (assumed; set it with --image_size or --phases)"),
         (|case| { case.store_rows(); case.images().sizes.small_side = Some(28) }, "32 pixels (assumed; set it with --image_size or --phases)"),
         (|case| case.network().described_size = Some(ImageSize::square(40)), "40 pixels (from the network's input)"),
-        (|case| case.is_timm(json!({"model": "resnet18", "img_size": 48})), "48 pixels (from the checkpoint's args)"),
-        (|case| case.is_timm(json!({"model": "resnet18", "input_size": [3, 32, 64]})), "32x64 pixels (from the checkpoint's args)"),
         (|case| case.evidence.records.sidecar = Sidecar { preprocessing: Some((centre(0.7), CONFIG)), image_size: Some(ImageSize::square(56)), ..Sidecar::default() },
             "56 pixels (from config.json)"),
+        (|case| case.is_timm(json!({"model": "resnet18", "img_size": 48})), "48 pixels (from the checkpoint's args)"),
+        (|case| case.is_timm(json!({"model": "resnet18", "input_size": [3, 32, 64]})), "32x64 pixels (from the checkpoint's args)"),
         (|case| case.evidence.records.own_size = Some(ImageSize::square(64)), "64 pixels (from the checkpoint)"),
         (|case| case.network().own_size = Some(ImageSize::square(72)), "72 pixels (from the checkpoint)"),
         (|case| case.flags.schedule.phases = Some("0:80,5:88".parse().unwrap()), "phases 0:80,5:88 (from --image_size or --phases)"),

@@ -1,6 +1,6 @@
 //! The size, the crop, the filter and the normalisation of a validation image. [`Part::settle`] has their precedence.
 
-use anyhow::{Context, Error, Result, ensure};
+use anyhow::{Context, Error, Result};
 use dawnwatch_core::config::{Crop, Framing, ImageSize, Normalization, Origin, Preprocessing, Sourced};
 use dawnwatch_core::run::basis::Topic;
 use dawnwatch_core::run::conditions::ScoredBy;
@@ -87,14 +87,6 @@ pub fn resolve(inputs: &Inputs, schedule: Option<&Schedule>) -> Result<Transform
         suggested: sizes.small_side.map(ImageSize::square),
     }
     .settle(inputs);
-    for (topic, cause) in &recorded.unsupported {
-        let is_needless = match topic {
-            Topic::Size => size.origin == Origin::Flag,
-            _ => flags.crop_pct.is_some() || inputs.flags.has_command(),
-        };
-        let (name, flag) = (topic.name(), topic.flag());
-        ensure!(is_needless, "cannot follow the {name} in {cause}. To score with another, give {flag}");
-    }
 
     let way = recorded.framing.as_ref().map_or(usual.framing, |framing| framing.value);
     // Images that are small, or have the network's size already, are used whole, unless the way has no share of its own.
@@ -153,32 +145,42 @@ pub fn own_size(inputs: &Inputs) -> Option<ImageSize> {
     inputs.evidence.network.as_ref().and_then(|network| network.own_size).or(inputs.records.own_size)
 }
 
-/// Our own trainer's record; else the JSON files beside the checkpoint; else another trainer's record. A network's own
-/// defaults then take the place of what was only assumed.
+/// The trainer's record, and for what that lacks, the JSON files beside the checkpoint. A network's own defaults then
+/// take the place of what was only assumed.
 fn recorded(inputs: &Inputs) -> RecordedTransform {
     let Inputs { records, evidence, .. } = *inputs;
-    let sidecar = &records.sidecar;
-    let recorded = match sidecar.preprocessing.filter(|_| !records.is_native()) {
-        None => records.run.transform.clone(),
-        Some((preprocessing, file)) => {
-            let is_unknown = sidecar.is_known_processor == Some(false);
-            if is_unknown {
-                inputs.warn(format!(
-                    "{file} is of a type that dawnwatch does not know, so its keys are taken at their usual meaning"
-                ));
-            }
-            let origin = if is_unknown { Origin::Assumed } else { Origin::Recorded(file.into()) };
-            RecordedTransform {
-                size: sidecar.image_size.map(|size| Sourced::recorded(size, file)),
-                // Many training scripts save a processor, but validate with transforms of their own.
-                may_be_overridden: sidecar.is_known_processor.is_some(),
-                ..RecordedTransform::of(preprocessing, None, &origin)
-            }
-        }
-    };
+    let recorded = records.run.transform.clone().or(|| of_sidecar(inputs));
     let network = evidence.network.as_ref();
     let completed = network.and_then(|it| timm::with_network_defaults(&recorded, &it.timm_defaults, it.name.as_ref()?));
     completed.unwrap_or(recorded)
+}
+
+fn of_sidecar(inputs: &Inputs) -> RecordedTransform {
+    let sidecar = &inputs.records.sidecar;
+    let Some((preprocessing, file)) = sidecar.preprocessing else {
+        return RecordedTransform { exif_transpose: sidecar.is_of_transformers, ..RecordedTransform::default() };
+    };
+    let is_unknown = sidecar.is_known_processor == Some(false);
+    if is_unknown {
+        inputs.warn(format!(
+            "{file} is of a type that dawnwatch does not know, so its keys are taken at their usual meaning"
+        ));
+    }
+    let origin = |topic| match is_unknown || sidecar.unstated.contains(&topic) {
+        true => Origin::Assumed,
+        false => Origin::Recorded(file.into()),
+    };
+    RecordedTransform {
+        size: sidecar.image_size.map(|size| Sourced::recorded(size, file)),
+        framing: Some(Sourced { value: preprocessing.framing, origin: origin(Topic::Crop) }),
+        interpolation: Some(Sourced { value: preprocessing.interpolation, origin: origin(Topic::Interpolation) }),
+        normalization: Some(Sourced { value: preprocessing.normalization, origin: origin(Topic::Normalization) }),
+        exif_transpose: preprocessing.exif_transpose || sidecar.is_of_transformers,
+        blue_first: preprocessing.blue_first,
+        // Many training scripts save a processor, but validate with transforms of their own.
+        may_be_overridden: sidecar.is_known_processor.is_some(),
+        ..RecordedTransform::default()
+    }
 }
 
 /// The preprocessing and the size of the rows that set the precedent.

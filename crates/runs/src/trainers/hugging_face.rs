@@ -15,7 +15,8 @@ use dawnwatch_storage::{Entry, Storage};
 use serde_json::Value;
 
 use super::interface::{
-    Conventions, Epoch, Facts, FoundRecord, Layout, Places, RunRecord, StartTrace, StepFolders, Trainer,
+    Conventions, Epoch, Facts, FoundRecord, Layout, Places, RecordedTransform, RunRecord, StartTrace, StepFolders,
+    Trainer,
 };
 use super::metrics::{accuracy_among, numbers_in};
 
@@ -74,21 +75,25 @@ impl Trainer for HuggingFace {
         }
         match read_json_with_log(storage, &format!("{folder}{TRAINER_STATE}"), Some("log_history")) {
             Ok(Value::Null) => Ok(FoundRecord::NotItsFile),
-            Err(error) if error.is::<SyntaxError>() => Ok(FoundRecord::Unfinished),
+            Err(error) if error.is::<SyntaxError>() => Ok(FoundRecord::Unusable(format!("{error:#}"))),
             state => state.map(FoundRecord::Whole),
         }
     }
 
-    fn facts(&self, state: &Value, _file_name: &str) -> Facts {
+    fn facts(&self, state: &Value, path: &str) -> Facts {
         let step = state["global_step"].as_u64();
         let history = state["log_history"].as_array().into_iter().flatten();
         let of_this_step = history.rev().filter(|entry| step.is_some() && entry["step"].as_u64() == step);
         let logged: Vec<_> = of_this_step.flat_map(numbers_in).collect();
         let is_planned_end = step.zip(state["max_steps"].as_u64()).is_some_and(|(step, last)| last > 0 && step >= last);
         let is_stopped = state["stateful_callbacks"]["TrainerControl"]["args"]["should_training_stop"] == true;
+        let epoch = state["epoch"].as_f64().filter(|epoch| *epoch >= 0.0).map(Epoch::Done);
+        let folder = if path.ends_with(|c: char| c.is_ascii_digit()) { path } else { folder_of(path) };
+        let without_epoch = || format!("{}/{TRAINER_STATE} has no `epoch`", folder.trim_end_matches('/'));
         Facts {
             step: step.map(Step),
-            epoch: state["epoch"].as_f64().filter(|epoch| *epoch >= 0.0).map(Epoch::Done),
+            epoch,
+            unusable_record: epoch.is_none().then(without_epoch),
             steps_per_epoch: steps_per_epoch(state),
             accuracy: accuracy_among(&logged),
             ends_run: is_planned_end || is_stopped,
@@ -97,7 +102,9 @@ impl Trainer for HuggingFace {
     }
 
     fn describe(&self, state: &Value, places: Places) -> Result<RunRecord> {
-        Ok(RunRecord { save_interval: save_interval(state, places), ..RunRecord::default() })
+        // `datasets` does this as it decodes an image, before any processor sees it.
+        let transform = RecordedTransform { exif_transpose: true, ..RecordedTransform::default() };
+        Ok(RunRecord { transform, save_interval: save_interval(state, places), ..RunRecord::default() })
     }
 
     fn conventions(&self) -> Conventions {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use dawnwatch_core::config::{ImageSize, Origin, Preprocessing, Sourced};
 use dawnwatch_data::FolderRule;
-use dawnwatch_models::checkpoint::{NetworkRecipe, architecture};
+use dawnwatch_models::checkpoint::{NetworkRecipe, architecture, folder_of};
 use serde_json::Value;
 
 use super::interface::{
@@ -28,9 +28,9 @@ impl Trainer for ImagenetExample {
         record["arch"].is_string() && record["epoch"].is_u64() && best_top1(record).is_some()
     }
 
-    fn facts(&self, record: &Value, file_name: &str) -> Facts {
+    fn facts(&self, record: &Value, path: &str) -> Facts {
         let best_top1 = best_top1(record);
-        let is_the_best = record["epoch"] == 1 || file_name.starts_with("model_best");
+        let is_the_best = record["epoch"] == 1 || path[folder_of(path).len()..].starts_with("model_best");
         Facts {
             epoch: record["epoch"].as_f64().map(Epoch::Done),
             accuracy: best_top1.filter(|_| is_the_best).map(|top1| ReportedAccuracy { top1, loss: None }),

@@ -7,7 +7,6 @@ use anyhow::{Result, bail};
 use dawnwatch_core::config::{
     Framing, ImageSize, Interpolation, Normalization, Origin, Preprocessing, Sourced, WeightSet,
 };
-use dawnwatch_core::run::basis::Topic;
 use dawnwatch_core::units::{Step, WallTime};
 use dawnwatch_data::{ClassList, FolderRule};
 use dawnwatch_models::checkpoint::NetworkRecipe;
@@ -15,6 +14,7 @@ use dawnwatch_storage::{Entry, Storage};
 use serde_json::Value;
 
 use super::logs::Logs;
+use super::unsupported::Unsupported;
 
 /// A `record` is what a checkpoint holds besides its weights, as JSON.
 pub trait Trainer: Sync {
@@ -45,8 +45,8 @@ pub trait Trainer: Sync {
         false
     }
 
-    /// `file_name` is the checkpoint's, without its folder.
-    fn facts(&self, _record: &Value, _file_name: &str) -> Facts {
+    /// `path` is the checkpoint's, within the run.
+    fn facts(&self, _record: &Value, _path: &str) -> Facts {
         Facts::default()
     }
 
@@ -80,6 +80,8 @@ pub enum FoundRecord {
     NotItsFile,
     /// Or damaged.
     Unfinished,
+    /// The same, of a record in a file of its own. This names that file, and says what is wrong with it.
+    Unusable(String),
     Whole(Value),
 }
 
@@ -178,10 +180,16 @@ pub struct Facts {
     /// The size to score it at, where that can change within a run.
     pub image_size: Option<ImageSize>,
     pub accuracy: Option<ReportedAccuracy>,
+    /// Whether the accuracy in the trainer's log is not that of single validation images.
+    pub has_incomparable_log: bool,
     /// The highest top-1 up to this checkpoint, in percent.
     pub best_top1: Option<f64>,
     /// Whether the trainer stops after it.
     pub ends_run: bool,
+    /// Whether it records its network and its preprocessing itself. JSON files beside it are then someone else's.
+    pub is_self_contained: bool,
+    /// Why the file that should tell these facts does not, with its name.
+    pub unusable_record: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -191,6 +199,8 @@ pub enum Epoch {
     Number(u64),
     /// It was saved before an epoch's length was known.
     Unfinished,
+    /// Nothing in the run tells it.
+    Unknown,
 }
 
 /// The trainer's own validation of a checkpoint.
@@ -228,6 +238,9 @@ pub struct RunRecord {
     pub planned_epochs: Option<f64>,
     /// The epochs from one checkpoint to the next.
     pub save_interval: Option<f64>,
+    /// Whether it may validate weights that are not in the checkpoint's file, without the file showing that.
+    pub may_validate_other_weights: bool,
+    pub unsupported: Unsupported,
 }
 
 /// How the trainer prepares a validation image. A part that is marked as assumed is only the trainer's usual one.
@@ -239,12 +252,12 @@ pub struct RecordedTransform {
     pub normalization: Option<Sourced<Normalization>>,
     /// The mean and the deviation, as far as they are recorded, while the rest of `normalization` is assumed.
     pub recorded_moments: [Option<[f32; 3]>; 2],
+    /// Whether a network with one channel gets the average of the three means, and of the three deviations.
+    pub averages_moments: bool,
     pub exif_transpose: bool,
     pub blue_first: bool,
     /// Whether the user's own code comes between these values and the validation, and may do otherwise.
     pub may_be_overridden: bool,
-    /// A size or a crop that is recorded but cannot be followed, with the place and the cause.
-    pub unsupported: Vec<(Topic, String)>,
 }
 
 impl RecordedTransform {
@@ -263,18 +276,21 @@ impl RecordedTransform {
         }
     }
 
-    /// Takes the size and the crop as far as `place` sets them. One that cannot be followed is noted for `resolve`.
-    pub fn with_geometry(
-        mut self,
-        size: Result<Option<ImageSize>>,
-        framing: Result<Option<Framing>>,
-        place: &str,
-    ) -> Self {
-        let mut refuse = |topic, error: anyhow::Error| self.unsupported.push((topic, format!("{place}: {error:#}")));
-        let size = size.map_err(|error| refuse(Topic::Size, error)).ok().flatten();
-        let framing = framing.map_err(|error| refuse(Topic::Crop, error)).ok().flatten();
-        self.size = size.map(|size| Sourced::recorded(size, place)).or(self.size);
-        self.framing = framing.map(|framing| Sourced::recorded(framing, place)).or(self.framing);
-        self
+    /// With what `other` has in the place of what this lacks. One that has its own way with images lacks nothing.
+    pub fn or(self, other: impl FnOnce() -> Self) -> Self {
+        if self.framing.is_some() && self.interpolation.is_some() && self.normalization.is_some() {
+            return self;
+        }
+        let other = other();
+        Self {
+            size: self.size.or(other.size),
+            framing: self.framing.or(other.framing),
+            interpolation: self.interpolation.or(other.interpolation),
+            normalization: self.normalization.or(other.normalization),
+            exif_transpose: self.exif_transpose || other.exif_transpose,
+            blue_first: self.blue_first || other.blue_first,
+            may_be_overridden: self.may_be_overridden || other.may_be_overridden,
+            ..self
+        }
     }
 }

@@ -26,10 +26,15 @@ impl Trainer for Keras {
         "Keras"
     }
 
-    /// As in its guides: a number, and then some metrics.
+    /// As in its guides: a number, and then some metrics. It has only the epoch to put between two dots.
     fn checkpoint_names(&self, _extension: &str, _any_format: bool) -> Vec<String> {
-        let numbers = [r"[^/]*?(?:step|iter)[a-z]*[-_=.]?(?<step>\d+)", r"(?:[^/]*?[^/\d])??(?<epoch>\d+)"];
-        numbers.map(|number| format!(r"{number}(?:-\d+\.\d+)+\.(?:keras|weights\.h5)")).into()
+        let names = [
+            r"[^/]*?(?:step|iter)[a-z]*[-_=.]?(?<step>\d+)(?:-\d+\.\d+)+",
+            r"(?:[^/]*?[^/\d])??(?<epoch>\d+)(?:-\d+\.\d+)+",
+            r"[^/]*?(?:step|iter)[a-z]*\.(?<step>\d+)",
+            r"[^/]*[a-z]\.(?<epoch>\d+)",
+        ];
+        names.map(|name| format!(r"{name}\.(?:keras|weights\.h5)")).into()
     }
 
     fn find_record(&self, storage: &dyn Storage, file: &Entry) -> Result<FoundRecord> {

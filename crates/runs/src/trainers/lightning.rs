@@ -4,8 +4,8 @@
 use anyhow::Result;
 use dawnwatch_core::config::{Fit, Framing, Normalization, Sourced, WeightSet};
 use dawnwatch_core::units::Step;
-use dawnwatch_models::checkpoint::architecture;
 use dawnwatch_models::checkpoint::sidecar::values;
+use dawnwatch_models::checkpoint::{architecture, folder_of};
 use dawnwatch_storage::Storage;
 use serde_json::Value;
 
@@ -14,6 +14,7 @@ use super::interface::{
 };
 use super::logs::{Logs, read_yaml};
 use super::metrics::accuracy_among;
+use super::unsupported::{Setting, Unsupported};
 
 const HPARAMS: &str = "hparams.yaml";
 const METRICS: &str = "metrics.csv";
@@ -103,13 +104,31 @@ fn progress(record: &Value) -> Option<(Epoch, Option<f64>)> {
     ))
 }
 
-/// A monitoring callback lists each file that it keeps with its score.
-fn monitored_accuracy(record: &Value, file_name: &str) -> Option<ReportedAccuracy> {
+/// A monitoring callback lists each file that it keeps with its score. The run may have been moved since.
+fn monitored_accuracy(record: &Value, path: &str) -> Option<ReportedAccuracy> {
     callbacks(record, "ModelCheckpoint").find_map(|(_, state)| {
-        let mut kept = state["best_k_models"].as_object()?.iter();
-        let (_, score) = kept.find(|(path, _)| path.rsplit(['/', '\\']).next() == Some(file_name))?;
+        let kept = state["best_k_models"].as_object()?;
+        let only_ending_in = |end: &str| {
+            let end = format!("/{end}");
+            let mut found = kept.iter().filter(|(kept, _)| format!("/{}", kept.replace('\\', "/")).ends_with(&end));
+            found.next().filter(|_| found.next().is_none())
+        };
+        // A metric's name with a slash leaves only a rounded value to the file's own name, which others may share.
+        let (_, score) = only_ending_in(path).or_else(|| only_ending_in(&path[folder_of(path).len()..]))?;
         accuracy_among(&[(state["monitor"].as_str()?, score.as_f64()?)])
     })
+}
+
+/// Under `save_weights_only` no callback has a say in the file. It then has the raw weights, and no sign of an average.
+fn has_only_weights(record: &Value) -> bool {
+    record.get("loops").is_some() && record.get("callbacks").is_none()
+}
+
+fn configures_averaging(config: &Value) -> bool {
+    let callbacks = &config["trainer"]["callbacks"];
+    let listed = callbacks.as_array().map_or(std::slice::from_ref(callbacks), Vec::as_slice);
+    let mut classes = listed.iter().filter_map(|callback| callback["class_path"].as_str()?.rsplit('.').next());
+    classes.any(|class| ["WeightAveraging", "EMAWeightAveraging"].contains(&class))
 }
 
 impl Trainer for Lightning {
@@ -136,14 +155,14 @@ impl Trainer for Lightning {
         record["pytorch-lightning_version"].is_string()
     }
 
-    fn facts(&self, record: &Value, file_name: &str) -> Facts {
+    fn facts(&self, record: &Value, path: &str) -> Facts {
         let by_index = record["epoch"].as_f64().map(|index| (Epoch::Done(index + 1.0), None));
         let (epoch, steps_per_epoch) = progress(record).or(by_index).unzip();
         Facts {
             step: record["global_step"].as_u64().map(Step),
             epoch,
             steps_per_epoch: steps_per_epoch.flatten(),
-            accuracy: monitored_accuracy(record, file_name),
+            accuracy: monitored_accuracy(record, path),
             ends_run: callbacks(record, "EarlyStopping").any(|(_, state)| state["stopped_epoch"].as_u64() > Some(0)),
             ..Facts::default()
         }
@@ -152,7 +171,8 @@ impl Trainer for Lightning {
     fn describe(&self, record: &Value, Places { run, .. }: Places) -> Result<RunRecord> {
         let logged = if record["hyper_parameters"].is_null() { read_yaml(run, HPARAMS) } else { Value::Null };
         let hyperparameters = Hyperparameters::of(record, &logged);
-        let configured_epochs = read_yaml(run, CONFIG)["trainer"]["max_epochs"].as_f64();
+        let config = read_yaml(run, CONFIG);
+        let configured_epochs = config["trainer"]["max_epochs"].as_f64();
         let epochs =
             configured_epochs.or(hyperparameters.find(&["max_epochs"], Value::as_f64).map(|found| found.value));
         // Stochastic weight averaging adds an epoch, in which it only updates the batch norms.
@@ -162,12 +182,20 @@ impl Trainer for Lightning {
         let is_plain = |name: &Sourced<String>| {
             architecture::ArchitectureName::parse(&name.value).is_some_and(|name| name.is_plain_resnet())
         };
+        let mut unsupported = Unsupported::default();
+        if has_only_weights(record) && configures_averaging(&config) {
+            let cause = "WeightAveraging in config.yaml: Lightning validates the average, and under save_weights_only \
+                         saves only the raw weights";
+            unsupported.add(cause, &[Setting::Weights]);
+        }
         Ok(RunRecord {
             architecture: hyperparameters.text(&ARCHITECTURE_KEYS).filter(is_plain),
             transform: hyperparameters.transform(),
             data: hyperparameters.text(&["data_dir", "data_path", "data_root"]),
             planned_epochs: epochs.filter(|&epochs| epochs > 0.0).map(|epochs| epochs + added_epochs),
             save_interval: saves_each_epoch.then_some(1.0),
+            may_validate_other_weights: has_only_weights(record),
+            unsupported,
             ..RunRecord::default()
         })
     }
@@ -186,7 +214,11 @@ impl Trainer for Lightning {
 
     fn logged_accuracy(&self, facts: &Facts, run: &dyn Storage, logs: &mut Logs) -> Option<ReportedAccuracy> {
         let step = facts.step?.0.checked_sub(LOG_LAG)?;
-        accuracy_among(&logs.numbers(run, METRICS, "step", step as f64))
+        let accuracy = accuracy_among(&logs.numbers(run, METRICS, "step", step as f64));
+        if accuracy.or(facts.accuracy).is_none() {
+            logs.note_missing_accuracy(run, METRICS);
+        }
+        accuracy
     }
 
     fn conventions(&self) -> Conventions {

@@ -1,10 +1,14 @@
 //! Telling a validation accuracy or loss from other logged numbers, by its name.
 
+use serde_json::Value;
+
 use super::interface::ReportedAccuracy;
 
 const SPLITS: [&str; 4] = ["val", "valid", "validation", "eval"];
-/// Lightning adds this to the name of a metric that is also logged at each step.
-const FILLER: &str = "epoch";
+/// Lightning adds the first to the name of a metric that is also logged at each step. The rest name tables of metrics.
+const FILLERS: [&str; 7] = ["epoch", "metric", "metrics", "stats", "results", "scores", "logs"];
+/// As deep as `{"metrics": {"val": {"acc": 0.9}}}`.
+const MAX_NESTING: usize = 3;
 const ACCURACIES: [&str; 8] =
     ["acc", "accuracy", "top1", "acc1", "acctop1", "top1acc", "top1accuracy", "multiclassaccuracy"];
 
@@ -13,10 +17,10 @@ fn measure(name: &str) -> Option<String> {
     let lower = name.to_lowercase();
     let (splits, others): (Vec<_>, Vec<_>) =
         lower.split(|c: char| !c.is_alphanumeric()).partition(|word| SPLITS.contains(word));
-    (!splits.is_empty()).then(|| others.into_iter().filter(|word| *word != FILLER).collect())
+    (!splits.is_empty()).then(|| others.into_iter().filter(|word| !FILLERS.contains(word)).collect())
 }
 
-fn is_accuracy(name: &str) -> bool {
+pub fn is_accuracy(name: &str) -> bool {
     measure(name).is_some_and(|measure| ACCURACIES.contains(&measure.as_str()))
 }
 
@@ -38,9 +42,31 @@ pub fn accuracy_among<Name: AsRef<str>>(numbers: &[(Name, f64)]) -> Option<Repor
     })
 }
 
-/// The numbers in a JSON object, under their keys.
-pub fn numbers_in(object: &serde_json::Value) -> Vec<(&String, f64)> {
-    object.as_object().into_iter().flatten().filter_map(|(key, value)| Some((key, value.as_f64()?))).collect()
+/// The numbers in a JSON object and in the objects within it, the outer first. Their names are their keys, joined by `/`.
+pub fn numbers_in(object: &Value) -> Vec<(String, f64)> {
+    let mut numbers = Vec::new();
+    let mut objects = vec![(String::new(), object)];
+    for _ in 0..MAX_NESTING {
+        for (prefix, object) in std::mem::take(&mut objects) {
+            for (key, value) in object.as_object().into_iter().flatten() {
+                match value.as_f64() {
+                    Some(number) => numbers.push((format!("{prefix}{key}"), number)),
+                    None if value.is_object() && may_hold_metrics(key) => {
+                        objects.push((format!("{prefix}{key}/"), value))
+                    }
+                    None => {}
+                }
+            }
+        }
+    }
+    numbers
+}
+
+/// Others may be large, as a table of classes is.
+fn may_hold_metrics(key: &str) -> bool {
+    let lower = key.to_lowercase();
+    let is_known = |word| [&SPLITS[..], &FILLERS, &ACCURACIES, &["loss"]].iter().any(|words| words.contains(&word));
+    lower.split(|c: char| !c.is_alphanumeric()).all(is_known)
 }
 
 #[cfg(test)]
@@ -55,5 +81,13 @@ mod tests {
         for name in ["acc", "train_acc", "val_acc5", "val_acc_step", "val/acc_best", "test_acc", "val_balanced_acc"] {
             assert_eq!(accuracy_among(&[(name, 0.25)]), None, "{name}");
         }
+    }
+
+    #[test]
+    fn only_tables_of_metrics_are_looked_into() {
+        let top1 = |record| accuracy_among(&numbers_in(&record)).map(|found| found.top1);
+        let others = serde_json::json!({"best": {"val_acc": 9}, "args": {"val_acc": 8}, "train": {"acc": 7}});
+        assert_eq!(top1(others), None);
+        assert_eq!(top1(serde_json::json!({"metrics": {"val_acc": 9}, "val_acc": 5})), Some(5.0));
     }
 }

@@ -2,6 +2,8 @@
 //!
 //! To support another, implement [`Trainer`] in a module here and add it to [`TRAINERS`].
 
+mod accelerate;
+pub mod classes;
 pub mod dawnwatch;
 pub mod hugging_face;
 mod imagenet_example;
@@ -15,18 +17,22 @@ mod python_run;
 pub mod tensorflow_tpu;
 pub mod timm;
 mod torchvision;
+pub mod ultralytics;
+pub mod unsupported;
 
 use interface::Trainer;
 
 /// The first that claims a checkpoint has it.
-pub const TRAINERS: [&dyn Trainer; 9] = [
+pub const TRAINERS: [&dyn Trainer; 11] = [
     &dawnwatch::Dawnwatch,
     &python_run::PythonRun,
     &timm::Timm,
     &hugging_face::HuggingFace,
+    &accelerate::Accelerate,
     &lightning::Lightning,
     &torchvision::Torchvision,
     &imagenet_example::ImagenetExample,
+    &ultralytics::Ultralytics,
     &keras::Keras,
     &tensorflow_tpu::TensorflowTpu,
 ];

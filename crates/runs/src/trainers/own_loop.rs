@@ -19,7 +19,7 @@ impl Trainer for OwnLoop {
         Conventions::UNSIGNED
     }
 
-    fn facts(&self, record: &Value, _file_name: &str) -> Facts {
+    fn facts(&self, record: &Value, _path: &str) -> Facts {
         let epoch = &record["epoch"];
         let fraction = epoch.as_f64().filter(|epoch| *epoch >= 0.0);
         Facts {

@@ -17,10 +17,13 @@ use serde_json::Value;
 use super::interface::{
     Conventions, Epoch, Facts, Layout, Places, RecordedTransform, ReportedAccuracy, RunRecord, StartTrace, Trainer,
 };
-use super::logs::{Logs, read_yaml, usable};
+use super::logs::{Logs, read_yaml};
+use super::unsupported::{Setting, Unsupported};
 
 const ARGS: &str = "args.yaml";
 const SUMMARY: &str = "summary.csv";
+/// A spreadsheet may have rounded the summary.
+const SAME_TOP1: f64 = 1e-4;
 /// If the split's folder is missing and it has one of these names, timm tries them all.
 const VALIDATION_NAMES: [&str; 5] = ["val", "valid", "validation", "eval", "evaluation"];
 
@@ -28,18 +31,25 @@ pub struct Timm;
 
 /// The run's size, crop, filter and normalisation: what the arguments set, over the defaults of the architecture `name`.
 /// Those are known here only for ResNets. For other networks they are assumed, until [`with_network_defaults`].
-fn transform(args: &Value, place: &str, name: &str) -> RecordedTransform {
-    let (defaults, default_size, origin) = match ArchitectureName::parse(name).as_ref().and_then(resnet_defaults) {
+fn transform(args: &Value, place: &str, name: &str, unsupported: &mut Unsupported) -> RecordedTransform {
+    let has_other_defaults = entries(&args["model_kwargs"]).any(|(key, _)| key.starts_with("pretrained_cfg"));
+    let known_defaults = ArchitectureName::parse(name).as_ref().and_then(resnet_defaults);
+    let (defaults, default_size, origin) = match known_defaults.filter(|_| !has_other_defaults) {
         Some((defaults, size)) => (defaults, size, Origin::Recorded(format!("timm's defaults for {name}"))),
         None => (sidecar::timm::DEFAULT, 224, Origin::Assumed),
     };
     let size_key = if args["input_size"].is_null() { "img_size" } else { "input_size" };
+    let size = unsupported.follow(Setting::Size, place, values::image_size(&args[size_key]));
+    let crop_pct = unsupported.follow(Setting::Crop, place, values::crop_pct(&args["crop_pct"]));
+    let filter = unsupported.follow(Setting::Interpolation, place, values::interpolation(&args["interpolation"]));
+    let moments = unsupported.follow(Setting::Normalization, place, normalization(args, defaults.normalization));
+
+    let mut transform = RecordedTransform::of(defaults, Some(ImageSize::square(default_size)), &origin);
+    overwrite(&mut transform.size, size, place);
     // It validates on the centre, whatever `crop_mode` says.
-    let framing = values::crop_pct(&args["crop_pct"]).map(|share| share.map(|crop_pct| Framing::Centre { crop_pct }));
-    let defaulted = RecordedTransform::of(defaults, Some(ImageSize::square(default_size)), &origin);
-    let mut transform = defaulted.with_geometry(values::image_size(&args[size_key]), framing, place);
-    overwrite(&mut transform.interpolation, values::interpolation(&args["interpolation"]), place);
-    overwrite(&mut transform.normalization, normalization(args, defaults.normalization), place);
+    overwrite(&mut transform.framing, crop_pct.map(|crop_pct| Framing::Centre { crop_pct }), place);
+    overwrite(&mut transform.interpolation, filter, place);
+    overwrite(&mut transform.normalization, moments, place);
     transform.recorded_moments = ["mean", "std"].map(|key| values::per_channel(args, key).ok().flatten());
     if let Some(normalization) = transform.normalization.as_mut()
         && origin == Origin::Assumed
@@ -47,11 +57,22 @@ fn transform(args: &Value, place: &str, name: &str) -> RecordedTransform {
     {
         normalization.origin = Origin::Assumed;
     }
-    let is_grey = args["in_chans"] == 1 || args["input_size"][0] == 1;
+    transform.averages_moments = channels(args) == 1;
+    // Of its readers, only this one leaves the decoding to `datasets`.
+    transform.exif_transpose = reader(args).0 == "hfids";
+    with_averaged_moments(transform)
+}
+
+fn overwrite<T>(default: &mut Option<Sourced<T>>, value: Option<T>, place: &str) {
+    if let Some(value) = value {
+        *default = Some(Sourced::recorded(value, place));
+    }
+}
+
+fn with_averaged_moments(mut transform: RecordedTransform) -> RecordedTransform {
     if let Some(Sourced { value: Normalization::Fixed { mean, std }, .. }) =
-        transform.normalization.as_mut().filter(|_| is_grey)
+        transform.normalization.as_mut().filter(|_| transform.averages_moments)
     {
-        // For one channel, its loader takes the average of the three.
         for moments in [mean, std] {
             *moments = [moments.iter().sum::<f32>() / 3.0; 3];
         }
@@ -59,11 +80,59 @@ fn transform(args: &Value, place: &str, name: &str) -> RecordedTransform {
     transform
 }
 
-/// A value that is set but cannot be followed leaves the matter open, since the default is then wrong too.
-fn overwrite<T>(default: &mut Option<Sourced<T>>, value: Result<Option<T>>, place: &str) {
-    if !matches!(value, Ok(None)) {
-        *default = usable(place, value).map(|value| Sourced::recorded(value, place));
+fn channels(args: &Value) -> u64 {
+    args["input_size"][0].as_u64().or(args["in_chans"].as_u64()).unwrap_or(3)
+}
+
+/// The prefix of `--dataset`, and the rest. Without a prefix, any name stands for a folder.
+fn reader(args: &Value) -> (String, String) {
+    let name = args["dataset"].as_str().unwrap_or_default().to_lowercase();
+    name.split_once('/').map_or_else(Default::default, |(prefix, rest)| (prefix.into(), rest.into()))
+}
+
+/// `None` if the images are not in class folders.
+fn folder_rule(args: &Value) -> Option<FolderRule> {
+    let (prefix, name) = reader(args);
+    match prefix.as_str() {
+        "torch" => ["folder", "image_folder"].contains(&name.as_str()).then_some(FolderRule::Torchvision),
+        "hfds" | "hfids" | "tfds" | "wds" => None,
+        _ => Some(FolderRule::Timm),
     }
+}
+
+/// The images in a row whose logits `--tta` averages, if it does.
+fn averaged_images(args: &Value) -> Option<u64> {
+    args["tta"].as_u64().filter(|&count| count > 1)
+}
+
+/// Whether its numbers are those of a validation of each image. Without a split they are the training's.
+fn validates_each_image(args: &Value) -> bool {
+    args["val_split"] != "" && averaged_images(args).is_none()
+}
+
+/// The arguments with which it validates in a way that we have not.
+fn unsupported_arguments(args: &Value, place: &str) -> Unsupported {
+    let mut unsupported = Unsupported::default();
+    let mut add = |flag: &str, effect: &str, settings: &[Setting]| {
+        unsupported.add(format!("timm's {flag} in {place}, which {effect}"), settings);
+    };
+    if args["naflex_loader"] == true {
+        add("--naflex-loader", "gives each image a size of its own", &[]);
+    }
+    if let Some(count) = averaged_images(args) {
+        add(&format!("--tta {count}"), "averages the logits of neighbouring images", &[Setting::Tta]);
+    }
+    let (prefix, _) = reader(args);
+    let usual_mode = if channels(args) == 3 { "RGB" } else { "L" };
+    // torchvision's data sets are not told the mode.
+    if let Some(mode) = args["input_img_mode"].as_str().filter(|&mode| mode != usual_mode && prefix != "torch") {
+        add(&format!("--input-img-mode {mode}"), "gives the network other channels than red, green and blue", &[]);
+    }
+    // Everywhere else it only sets the length that the log shows.
+    if args["val_num_samples"].is_u64() && prefix == "wds" && args["distributed"] == true {
+        add("--val-num-samples", "has each rank cut its shards short or repeat them", &[]);
+    }
+    unsupported
 }
 
 /// The tag that timm takes when a name has none.
@@ -114,6 +183,8 @@ pub fn with_network_defaults(transform: &RecordedTransform, keys: &Value, name: 
     preprocessing.normalization = preprocessing.normalization.with_moments(mean, std).ok()?;
     let origin = Origin::Recorded(format!("the defaults for {name}"));
     let defaults = RecordedTransform::of(preprocessing, sidecar::timm::image_size(keys).ok()?, &origin);
+    let defaults =
+        with_averaged_moments(RecordedTransform { averages_moments: transform.averages_moments, ..defaults });
     Some(RecordedTransform {
         size: unless_assumed(&transform.size, defaults.size),
         framing: unless_assumed(&transform.framing, defaults.framing),
@@ -141,11 +212,15 @@ fn recipe(args: &Value, name: &str) -> Option<NetworkRecipe> {
 fn planned_epochs(args: &Value) -> Option<f64> {
     let number = |key: &str, default: f64| args[key].as_f64().unwrap_or(default);
     let mut epochs = args["epochs"].as_f64()?;
-    if matches!(args["sched"].as_str(), Some("cosine" | "tanh" | "poly")) {
+    let schedule = args["sched"].as_str().unwrap_or_default();
+    let has_cycles = ["cosine", "tanh", "poly"].contains(&schedule);
+    if has_cycles {
         let cycles = number("lr_cycle_limit", 1.0).max(1.0);
         let growth = number("lr_cycle_mul", 1.0);
-        let lengths = if growth == 1.0 { cycles } else { (growth.powf(cycles) - 1.0) / (growth - 1.0) };
-        epochs = (epochs * lengths).floor() + number("cooldown_epochs", 0.0);
+        epochs = if growth == 1.0 { epochs * cycles } else { epochs * (growth.powf(cycles) - 1.0) / (growth - 1.0) };
+    }
+    if has_cycles || ["wsd", "rsqrt"].contains(&schedule) {
+        epochs = epochs.floor() + number("cooldown_epochs", 0.0);
     }
     Some(epochs + if args["warmup_prefix"] == true { number("warmup_epochs", 0.0) } else { 0.0 })
 }
@@ -179,12 +254,15 @@ impl Trainer for Timm {
         record["arch"].is_string() && record["epoch"].is_u64() && record["version"].is_u64()
     }
 
-    fn facts(&self, record: &Value, _file_name: &str) -> Facts {
+    fn facts(&self, record: &Value, _path: &str) -> Facts {
+        let args = &record["args"];
         let is_counted_from_zero = record["version"].as_u64() >= Some(2);
-        let is_top1 = record["args"]["eval_metric"] == "top1";
+        let is_top1 = args["eval_metric"] == "top1" && validates_each_image(args);
         Facts {
             epoch: record["epoch"].as_f64().map(|epoch| Epoch::Done(epoch + f64::from(is_counted_from_zero))),
             accuracy: record["metric"].as_f64().filter(|_| is_top1).map(|top1| ReportedAccuracy { top1, loss: None }),
+            has_incomparable_log: !validates_each_image(args),
+            is_self_contained: args["model"].is_string(),
             ..Facts::default()
         }
     }
@@ -200,23 +278,22 @@ impl Trainer for Timm {
             args[key].as_str().filter(|text| !text.is_empty()).map(|text| Sourced::recorded(text.to_owned(), place))
         };
         let Some(architecture) = text("model") else { return Ok(RunRecord::default()) };
-        let folder_rule = match args["dataset"].as_str().unwrap_or_default() {
-            "" | "folder" | "image_folder" => Some(FolderRule::Timm),
-            "torch/folder" | "torch/image_folder" => Some(FolderRule::Torchvision),
-            _ => None,
-        };
+        let folder_rule = folder_rule(args);
+        let mut unsupported = unsupported_arguments(args, place);
         Ok(RunRecord {
-            transform: transform(args, place, &architecture.value),
+            transform: transform(args, place, &architecture.value, &mut unsupported),
             recipe: recipe(args, &architecture.value).map(|recipe| Sourced::recorded(recipe, place)),
             architecture: Some(architecture).filter(|name| ArchitectureName::parse(&name.value).is_some()),
             data: text("data_dir").or(text("data")).filter(|_| folder_rule.is_some()),
             splits: splits(args),
-            class_map: text("class_map").map(|path| path.value),
+            // torchvision's data sets are not given it.
+            class_map: text("class_map").map(|path| path.value).filter(|_| reader(args).0 != "torch"),
             folder_rule,
             keeps_spare_outputs: true,
             is_continuation: text("resume").is_some() && Logs::default().numbers(run, SUMMARY, "epoch", 0.0).is_empty(),
             planned_epochs: planned_epochs(&logged).or(planned_epochs(args)),
             save_interval: Some(args["val_interval"].as_f64().unwrap_or(1.0)),
+            unsupported,
             ..RunRecord::default()
         })
     }
@@ -235,11 +312,13 @@ impl Trainer for Timm {
     }
 
     fn logged_accuracy(&self, facts: &Facts, run: &dyn Storage, logs: &mut Logs) -> Option<ReportedAccuracy> {
-        // The checkpoint's own number is surely its own, and the log may be from before a rollback.
-        let (Some(Epoch::Done(epochs)), None) = (facts.epoch, &facts.accuracy) else { return None };
+        let Some(Epoch::Done(epochs)) = facts.epoch.filter(|_| !facts.has_incomparable_log) else { return None };
         let numbers = logs.numbers(run, SUMMARY, "epoch", epochs - 1.0);
-        let &(_, top1) = numbers.iter().find(|(title, _)| title == "eval_top1")?;
-        Some(ReportedAccuracy { top1, loss: None })
+        let column = |wanted| numbers.iter().filter(move |(title, _)| title == wanted).map(|&(_, number)| number);
+        // The checkpoint's own number is surely its own, and a row may be from before a rollback.
+        let is_its_row = |top1: f64| facts.accuracy.is_none_or(|own| (own.top1 - top1).abs() < SAME_TOP1);
+        let (row, top1) = column("eval_top1").enumerate().find(|&(_, top1)| is_its_row(top1))?;
+        Some(ReportedAccuracy { top1, loss: column("eval_loss").nth(row).filter(|loss| loss.is_finite()) })
     }
 
     /// A name on each line, or a pickled table of names and labels.
@@ -275,9 +354,31 @@ mod tests {
 
     #[test]
     fn a_mean_alone_keeps_the_networks_own_deviation() {
-        let by_args = transform(&json!({"mean": [0.25]}), ARGS, "vit_tiny_patch16_224");
+        let by_args = transform(&json!({"mean": [0.25]}), ARGS, "vit_tiny_patch16_224", &mut Unsupported::default());
         let keys = json!({"mean": [0.5, 0.5, 0.5], "std": [0.5, 0.5, 0.5]});
         let transform = with_network_defaults(&by_args, &keys, "a ViT").unwrap();
         assert_eq!(transform.normalization.unwrap().value, Normalization::Fixed { mean: [0.25; 3], std: [0.5; 3] });
+    }
+
+    #[test]
+    fn the_loss_is_that_of_the_checkpoints_own_row() {
+        let folder = tempfile::tempdir().unwrap();
+        let header = "epoch,train_loss,eval_loss,eval_top1,eval_top5,lr\r\n";
+        let summary = format!("{header}0,9,2.5,12.5,50,0.1\r\n{header}0,9,1.5,25.0,50,0.1\r\n");
+        std::fs::write(folder.path().join(SUMMARY), summary).unwrap();
+        let loss = |metric: &str, value: f64| {
+            let facts =
+                Timm.facts(&json!({"epoch": 0, "version": 2, "args": {"eval_metric": metric}, "metric": value}), "");
+            Timm.logged_accuracy(&facts, &dawnwatch_storage::LocalDisk::new(folder.path()), &mut Logs::default())?.loss
+        };
+        assert_eq!([loss("top1", 12.5), loss("top5", 50.0), loss("top1", 37.5)], [Some(2.5), Some(1.5), None]);
+    }
+
+    #[test]
+    fn one_channel_gets_the_average_of_the_networks_own_moments() {
+        let by_args = transform(&json!({"in_chans": 1}), ARGS, "vit_tiny_patch16_224", &mut Unsupported::default());
+        let keys = json!({"mean": [0.25, 0.5, 0.75], "std": [0.125, 0.125, 0.5]});
+        let transform = with_network_defaults(&by_args, &keys, "a ViT").unwrap();
+        assert_eq!(transform.normalization.unwrap().value, Normalization::Fixed { mean: [0.5; 3], std: [0.25; 3] });
     }
 }

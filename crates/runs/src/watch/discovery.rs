@@ -11,9 +11,11 @@ use dawnwatch_storage::{Entry, Storage, without_waiting};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::checkpoint_names::{CheckpointNames, NameKind, ParsedName, format_rank};
-use crate::layout::{is_checkpoints_folder, is_evaluator_folder, is_step_folder, layouts, step_folder};
+use crate::layout::{
+    is_evaluator_folder, is_numbered_folder, is_step_folder, layouts, may_hold_checkpoints, step_folder,
+};
 use crate::pattern::Pattern;
-use crate::record::Record;
+use crate::record::{Reading, Record};
 use crate::trainers::UNKNOWN;
 use crate::trainers::interface::{Facts, Trainer};
 
@@ -128,23 +130,23 @@ pub fn list_unhidden(storage: &dyn Storage, folder: &str) -> Result<Option<Vec<E
 /// Whether the checkpoint has a folder to itself that was written to so lately that more may come.
 fn is_folder_being_filled(storage: &dyn Storage, file: &Entry) -> Result<bool> {
     let folder = if file.is_folder { &file.name } else { folder_of(&file.name) };
-    let Some(kind) = step_folder(folder) else { return Ok(false) };
+    let kind = step_folder(folder);
+    if kind.is_none() && !is_numbered_folder(folder) {
+        return Ok(false);
+    }
     let entries = list_unhidden(storage, folder)?.unwrap_or_default();
-    let awaits_record = entries.iter().any(|entry| entry.name.ends_with(kind.marker));
-    let delay = if awaits_record { kind.record_delay } else { CONFIG_DELAY };
+    let awaiting_record = kind.filter(|kind| entries.iter().any(|entry| entry.name.ends_with(kind.marker)));
+    let delay = awaiting_record.map_or(CONFIG_DELAY, |kind| kind.record_delay);
     Ok(entries.iter().any(|entry| age_of(entry) < delay))
 }
 
 fn read_summary(storage: &dyn Storage, file: &Entry) -> Result<Summary> {
-    let record = Record::read(storage, file)?;
-    let is_signed = record.as_ref().is_some_and(|record| record.trainer.conventions().signs_its_records);
-    let state = match record {
-        _ if !is_signed && is_folder_being_filled(storage, file)? => State::Undescribed,
-        Some(_) => State::Whole,
-        None => State::Damaged,
+    let (state, trainer, facts) = match Record::read(storage, file)? {
+        Reading::Whole(record) => (State::Whole, record.trainer, record.facts(&file.name)),
+        Reading::Damaged(unusable_record) => (State::Damaged, UNKNOWN, Facts { unusable_record, ..Facts::default() }),
     };
-    let record = record.unwrap_or(Record::EMPTY);
-    Ok((state, record.trainer, record.facts(&file.name)))
+    let is_undescribed = !trainer.conventions().signs_its_records && is_folder_being_filled(storage, file)?;
+    Ok((if is_undescribed { State::Undescribed } else { state }, trainer, facts))
 }
 
 impl Discovery {
@@ -160,7 +162,7 @@ impl Discovery {
     fn may_hold_checkpoints(&self, folder: &str) -> bool {
         match self.depth {
             Some(depth) => folder.matches('/').count() < depth,
-            None => is_checkpoints_folder(folder) || (is_step_folder(folder) && !is_step_folder(folder_of(folder))),
+            None => may_hold_checkpoints(folder) || (is_step_folder(folder) && !is_step_folder(folder_of(folder))),
         }
     }
 
@@ -249,7 +251,10 @@ impl Discovery {
         }
         let summary @ (state, trainer, _) = &match without_waiting(|| read_summary(storage, file)) {
             (Ok(summary), None) => summary,
-            (Err(_), None) => return unread(State::Damaged),
+            (Err(error), None) => {
+                let facts = Facts { unusable_record: Some(format!("{error:#}")), ..Facts::default() };
+                return (State::Damaged, UNKNOWN, facts);
+            }
             (_, Some(_outage)) => {
                 self.stalled.insert(file.name.clone(), Instant::now());
                 return unread(State::Undescribed);

@@ -14,7 +14,7 @@ use super::numbering::NumberedFile;
 use super::tracker::SharedTracker;
 use crate::error::CheckpointError;
 use crate::flags::Flags;
-use crate::trainers::interface::ReportedAccuracy;
+use crate::trainers::interface::{Facts, ReportedAccuracy};
 use crate::trainers::logs::Logs;
 
 pub struct RunFiles {
@@ -27,8 +27,8 @@ pub struct RunFiles {
 }
 
 /// The JSON files beside a checkpoint. `--eval_command` is left to read them itself.
-pub fn read_sidecar(storage: &dyn Storage, name: &str, flags: &Flags) -> Result<Sidecar> {
-    if flags.has_command() {
+pub fn read_sidecar(storage: &dyn Storage, name: &str, facts: &Facts, flags: &Flags) -> Result<Sidecar> {
+    if flags.has_command() || facts.is_self_contained {
         return Ok(Sidecar::default());
     }
     Sidecar::of(storage, name, flags.preprocessing.ignore_saved)
@@ -78,7 +78,13 @@ impl RunFiles {
             return Err(CheckpointError::ConfigPending);
         }
         let source = self.tracker.lock().source(step, self.flags.has_command()).ok_or(CheckpointError::Gone)?;
-        let sidecar = read_sidecar(&*source.storage, &source.name, &self.flags).and_then(|own| alike(own, first));
+        let sidecar = match file.state {
+            // What it says of itself is not known, so the first checkpoint's word stands.
+            State::Damaged if *first == Sidecar::default() => Ok(Sidecar::default()),
+            _ => {
+                read_sidecar(&*source.storage, &source.name, &file.facts, &self.flags).and_then(|own| alike(own, first))
+            }
+        };
         // Beside fresh weights, the JSON files may still be missing or half written.
         let sidecar = sidecar.map_err(|error| match file.age() < self.settle_time.max(CONFIG_DELAY) {
             true => CheckpointError::ConfigPending,
@@ -87,6 +93,9 @@ impl RunFiles {
         let loaded = load(&*source.storage, &source.name, &sidecar);
         if !source.is_held && is_replaced(&*self.storage, file).map_err(CheckpointError::StorageFailed)? {
             return Err(CheckpointError::Gone);
+        }
+        if let Some(cause) = file.facts.unusable_record.as_ref().filter(|_| loaded.is_ok()) {
+            log::warn!("{} is scored without the trainer's record of it: {cause}", file.entry.name);
         }
         loaded
     }

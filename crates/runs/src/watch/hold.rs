@@ -11,7 +11,7 @@ use std::time::UNIX_EPOCH;
 use anyhow::{Context, Result, ensure};
 use dawnwatch_core::run::names::EvalNames;
 use dawnwatch_core::units::Step;
-use dawnwatch_models::checkpoint::sidecar::{CONFIG, PREPROCESSOR};
+use dawnwatch_models::checkpoint::sidecar::{CONFIG, PREPROCESSOR, PROCESSOR};
 use dawnwatch_models::checkpoint::{folder_of, parts};
 use dawnwatch_storage::{Entry, LocalDisk, Storage, StorageHandle, copy_to_disk, link_to_disk, local_path};
 use tempfile::TempDir;
@@ -77,7 +77,9 @@ fn files_of(run: &dyn Storage, file: &CheckpointFile) -> Result<Vec<Entry>> {
         names.extend(file.parts.iter().cloned());
         names.extend(parts::named_by(run, &checkpoint.name)?);
     }
-    names.extend([CONFIG, PREPROCESSOR].into_iter().flat_map(|name| [name.to_owned(), format!("{folder}{name}")]));
+    names.extend(
+        [CONFIG, PREPROCESSOR, PROCESSOR].into_iter().flat_map(|name| [name.to_owned(), format!("{folder}{name}")]),
+    );
     for name in names {
         if !files.iter().any(|file| file.name == name) {
             files.extend(run.stat(&name)?);

@@ -15,7 +15,7 @@ use super::client::{Client, LINKED_ETAG, header, unreachable};
 use super::model::{HubModel, is_plain_name, unwritable_cache};
 use crate::checkpoint::files::MAX_BYTES;
 use crate::checkpoint::location::WEIGHTS_IN_A_FOLDER;
-use crate::checkpoint::sidecar::{CONFIG, PREPROCESSOR};
+use crate::checkpoint::sidecar::{CONFIG, PREPROCESSOR, PROCESSOR};
 
 /// The snapshot of the commit that the model's revision stands for. Fails if nothing arrives for `timeout`.
 pub fn download(model: &HubModel, timeout: Duration, progress: OnDownload) -> Result<PathBuf> {
@@ -26,6 +26,7 @@ pub fn download(model: &HubModel, timeout: Duration, progress: OnDownload) -> Re
     download.weights()?;
     download.if_present(CONFIG)?;
     download.if_present(PREPROCESSOR)?;
+    download.if_present(PROCESSOR)?;
     model.record_commit(&commit).with_context(unwritable_cache)?;
     Ok(model.snapshot(&commit))
 }

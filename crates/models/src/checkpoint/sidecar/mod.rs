@@ -7,6 +7,7 @@ pub mod values;
 use anyhow::{Context, Result, ensure};
 use dawnwatch_core::config::json::Document;
 use dawnwatch_core::config::{ImageSize, Preprocessing, text};
+use dawnwatch_core::run::basis::Topic;
 use dawnwatch_storage::Storage;
 use serde_json::Value;
 
@@ -18,12 +19,18 @@ use processor::Processor;
 
 pub const CONFIG: &str = "config.json";
 pub const PREPROCESSOR: &str = "preprocessor_config.json";
+/// A processor of several parts keeps its image processor in this file, which transformers prefers.
+pub const PROCESSOR: &str = "processor_config.json";
 const MAX_BYTES: u64 = 64 << 20;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Sidecar {
     /// The preprocessing, and the name of the file that gave it.
     pub preprocessing: Option<(Preprocessing, &'static str)>,
+    /// The parts of it that are only timm's defaults, in a file that timm did not write.
+    pub unstated: Vec<Topic>,
+    /// Whether the model is one of transformers'. Its pipelines, and the loaders of `datasets`, turn photographs upright.
+    pub is_of_transformers: bool,
     /// If the preprocessing is a Hugging Face processor's: whether we know its type.
     pub is_known_processor: Option<bool>,
     pub image_size: Option<ImageSize>,
@@ -64,6 +71,16 @@ fn read_nearest_json(storage: &dyn Storage, folder: &str, name: &str) -> Result<
     if json.is_null() && !folder.is_empty() { read_json(storage, name) } else { Ok(json) }
 }
 
+/// The image processor's keys, or `Null`, and the name of their file. It looks where [`read_nearest_json`] does.
+fn read_processor(storage: &dyn Storage, folder: &str) -> Result<(Value, &'static str)> {
+    let nested = read_json(storage, &format!("{folder}{PROCESSOR}"))?.get_mut("image_processor").map(Value::take);
+    if let Some(keys) = nested.filter(Value::is_object) {
+        return Ok((keys, PROCESSOR));
+    }
+    let keys = read_json(storage, &format!("{folder}{PREPROCESSOR}"))?;
+    if keys.is_null() && !folder.is_empty() { read_processor(storage, "") } else { Ok((keys, PREPROCESSOR)) }
+}
+
 impl Sidecar {
     /// From `folder`, which is empty or ends in `/`, or else from the top of `storage`.
     /// With `network_only`, the preprocessing and the image size are left unread.
@@ -72,8 +89,8 @@ impl Sidecar {
         if network_only {
             return Ok(Self::of_network(&config));
         }
-        let preprocessor = read_nearest_json(storage, folder, PREPROCESSOR)?;
-        Self::parse(&config, &preprocessor)
+        let (preprocessor, file) = read_processor(storage, folder)?;
+        Self::parse(&config, &preprocessor, file)
             .with_context(|| format!("cannot follow the JSON configuration in {}", storage.locate(folder)))
     }
 
@@ -87,14 +104,14 @@ impl Sidecar {
     }
 
     fn parse_embedded(json: &str) -> Result<Self> {
-        let mut sidecar = Self::parse(&Document::parse(json)?.value, &Value::Null)?;
+        let mut sidecar = Self::parse(&Document::parse(json)?.value, &Value::Null, PREPROCESSOR)?;
         if let Some((_, origin)) = &mut sidecar.preprocessing {
             *origin = "the model file";
         }
         Ok(sidecar)
     }
 
-    fn parse(config: &Value, preprocessor: &Value) -> Result<Self> {
+    fn parse(config: &Value, preprocessor: &Value, processor_file: &'static str) -> Result<Self> {
         let mut sidecar = Self::of_network(config);
         let data_config = &preprocessor["data_config"];
         let timm_keys = [data_config, &config["pretrained_cfg"], config].into_iter().find(|keys| timm::has_keys(keys));
@@ -102,12 +119,16 @@ impl Sidecar {
             sidecar.preprocessing = Some((our_preprocessing(config)?, CONFIG));
             sidecar.image_size = values::image_size(&config["image_size"])?;
         } else if preprocessor.is_object() && data_config.is_null() {
-            let processor = Processor::parse(preprocessor, config).context(PREPROCESSOR)?;
-            sidecar.preprocessing = Some((processor.preprocessing, PREPROCESSOR));
+            let processor = Processor::parse(preprocessor, config).context(processor_file)?;
+            sidecar.preprocessing = Some((processor.preprocessing, processor_file));
             sidecar.is_known_processor = Some(processor.is_of_known_type);
             sidecar.image_size = Some(processor.image_size);
         } else if let Some(keys) = timm_keys {
-            let file = if data_config.is_null() { CONFIG } else { PREPROCESSOR };
+            let file = if data_config.is_null() { CONFIG } else { processor_file };
+            // Early files of timm's have the keys at the top, beside this one.
+            if std::ptr::eq(keys, config) && !config["architecture"].is_string() {
+                sidecar.unstated = timm::unstated(keys);
+            }
             sidecar.image_size = timm::image_size(keys).context(file)?;
             sidecar.preprocessing = Some((timm::preprocessing(keys).context(file)?, file));
         }
@@ -118,6 +139,7 @@ impl Sidecar {
         Self {
             architecture: library_name(config).or(config["model_type"].as_str()).map(String::from),
             recipe: recipe(config),
+            is_of_transformers: config["model_type"].is_string() && !is_our_export(config),
             // A binary classifier with one logit has one name, which does not say what its other class is.
             classes: class_names(config).filter(|names| names.len() > 1),
             run_id: if is_our_export(config) { config["run_id"].as_str().map(String::from) } else { None },
@@ -202,7 +224,7 @@ mod tests {
                 192,
             ),
         ] {
-            let sidecar = Sidecar::parse(&Value::Null, &keys).unwrap();
+            let sidecar = Sidecar::parse(&Value::Null, &keys, PREPROCESSOR).unwrap();
             assert_eq!(
                 (sidecar.preprocessing.unwrap().0.framing, sidecar.image_size),
                 (framing, Some(ImageSize::square(size)))
@@ -212,7 +234,10 @@ mod tests {
 
     #[test]
     fn a_trainers_own_configuration_says_nothing() {
-        assert_eq!(Sidecar::parse(&json!({"lr": 0.1, "input_size": "big"}), &Value::Null).unwrap(), Sidecar::default());
+        assert_eq!(
+            Sidecar::parse(&json!({"lr": 0.1, "input_size": "big"}), &Value::Null, PREPROCESSOR).unwrap(),
+            Sidecar::default()
+        );
     }
 
     proptest! {
@@ -220,7 +245,7 @@ mod tests {
 
         #[test]
         fn a_damaged_configuration_is_refused_or_usable(bytes in damaged(TIMM.into())) {
-            let sidecar = serde_json::from_slice(&bytes).ok().and_then(|config| Sidecar::parse(&config, &Value::Null).ok());
+            let sidecar = serde_json::from_slice(&bytes).ok().and_then(|config| Sidecar::parse(&config, &Value::Null, PREPROCESSOR).ok());
             prop_assert!(sidecar.and_then(|sidecar| sidecar.image_size).is_none_or(|size| size.shorter_side() >= 4));
         }
     }

@@ -2,6 +2,7 @@
 
 use anyhow::{Error, Result, bail};
 use dawnwatch_core::config::{Fit, Framing, ImageSize, Interpolation, Normalization, Preprocessing, Resizing};
+use dawnwatch_core::run::basis::Topic;
 use serde_json::Value;
 
 use super::values;
@@ -12,6 +13,17 @@ pub const DEFAULT: Preprocessing =
 
 pub fn has_keys(keys: &Value) -> bool {
     ["crop_pct", "interpolation", "mean", "std"].iter().any(|key| !keys[key].is_null())
+}
+
+/// The parts that [`preprocessing`] takes from timm's defaults, wholly or in part.
+pub fn unstated(keys: &Value) -> Vec<Topic> {
+    let parts = [
+        (Topic::Crop, &["crop_pct"][..]),
+        (Topic::Interpolation, &["interpolation"]),
+        (Topic::Normalization, &["mean", "std"]),
+    ];
+    let lacks_any = |names: &[&str]| names.iter().any(|name| keys[name].is_null());
+    parts.into_iter().filter(|(_, names)| lacks_any(names)).map(|(topic, _)| topic).collect()
 }
 
 /// `input_size` is one number, or `[channels, height, width]`.

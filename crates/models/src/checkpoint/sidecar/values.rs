@@ -27,7 +27,8 @@ pub fn crop_pct(value: &Value) -> Result<Option<f64>> {
 /// timm's scripts leave it empty when it is not set.
 pub fn interpolation(value: &Value) -> Result<Option<Interpolation>> {
     let Some(name) = value.as_str().filter(|name| !name.is_empty()) else { return Ok(None) };
-    let interpolation = serde_json::from_value(name.to_lowercase().into());
+    // PyTorch has a name of its own for what Pillow calls nearest.
+    let interpolation = serde_json::from_value(name.to_lowercase().replace("nearest-exact", "nearest").into());
     interpolation.ok().with_context(|| format!("the interpolation `{name}` is not supported")).map(Some)
 }
 
