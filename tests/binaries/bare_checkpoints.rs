@@ -34,7 +34,7 @@ fn each_content_gets_a_row_with_its_hours_and_no_epoch() {
         let report = scratch.run(&format!("dawnwatch report {source} --target top1=30")).ends(0).output();
         assert!(report.contains("epoch unknown, 0.250000 hours"), "{report}");
     }
-    scratch.run("dawnwatch report theirs --output book.xlsx").ends(0);
+    assert!(scratch.has("theirs/results.xlsx") && scratch.has("theirs/report.html"));
     assert!(!scratch.text("theirs/report.html").contains("NaN"));
     scratch.run("dawnwatch eval --checkpoint theirs/export/best --data_dir data --device cpu").ends(0);
 }

@@ -12,6 +12,7 @@ import datasets
 import numpy as np
 import pytest
 import timm
+import timm.scheduler
 import torch
 import transformers
 from conftest import predict, run, table, worst_difference
@@ -163,13 +164,16 @@ def save_as_torchvision(folder, network, **arguments):
     return folder / "model_0.pth"
 
 
-@pytest.mark.parametrize("interpolation", ["bilinear", "bicubic", "nearest-exact"])
-def test_torchvisions_tensor_backend(tmp_path, photos, interpolation):
+@pytest.mark.parametrize(
+    ("backend", "interpolation"), [("tensor", "bilinear"), ("tensor", "bicubic"), ("pil", "nearest-exact")]
+)
+def test_torchvisions_backends(tmp_path, photos, backend, interpolation):
     network = narrow_resnet(photos)
-    checkpoint = save_as_torchvision(tmp_path, network, backend="tensor", interpolation=interpolation)
+    checkpoint = save_as_torchvision(tmp_path, network, backend=backend, interpolation=interpolation)
     resize = transforms.Resize(73, transforms.InterpolationMode(interpolation), antialias=True)
-    steps = [transforms.PILToTensor(), resize, transforms.CenterCrop(64), transforms.ConvertImageDtype(torch.float)]
-    expected = network(transformed(photos, *steps, NORMALIZE))
+    steps = [resize, transforms.CenterCrop(64)]
+    steps.insert(0 if backend == "tensor" else 2, transforms.PILToTensor())
+    expected = network(transformed(photos, *steps, transforms.ConvertImageDtype(torch.float), NORMALIZE))
     assert worst_difference(predict(tmp_path, checkpoint, "--data_dir", photos), expected) < 0.05
 
 

@@ -19,13 +19,14 @@ fn framing(args: &Value) -> Result<Option<Framing>> {
     Ok(sides.map(|(resized, size)| Framing::resize_and_crop(Fit::ShorterSide, resized, size)))
 }
 
-/// On tensors, PyTorch's filters are Pillow's but for their rounding. Only its `nearest` takes other pixels.
+/// On tensors, PyTorch's filters are Pillow's but for their rounding. Only its nearest neighbours are other pixels.
 fn interpolation(args: &Value) -> Result<Option<Interpolation>> {
+    let interpolation = values::interpolation(&args["interpolation"])?;
     ensure!(
-        args["backend"] != "tensor" || args["interpolation"] != "nearest",
-        "with --backend tensor, the interpolation `nearest` is not Pillow's, and is not supported"
+        args["backend"] != "tensor" || interpolation != Some(Interpolation::Nearest),
+        "with --backend tensor, its nearest neighbours are not Pillow's, and are not supported"
     );
-    values::interpolation(&args["interpolation"])
+    Ok(interpolation)
 }
 
 fn transform(args: &Value, unsupported: &mut Unsupported) -> RecordedTransform {
