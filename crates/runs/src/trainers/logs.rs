@@ -9,7 +9,7 @@ use dawnwatch_core::table::Table;
 use dawnwatch_storage::Storage;
 use serde_json::Value;
 
-use super::metrics::{is_accuracy, is_validation_metric};
+use super::metric_names::{is_accuracy, is_validation_metric};
 
 const MAX_LOG_BYTES: u64 = 256 << 20;
 

@@ -11,6 +11,7 @@ pub mod interface;
 mod keras;
 mod lightning;
 pub mod logs;
+pub mod metric_names;
 pub mod metrics;
 mod own_loop;
 mod python_run;

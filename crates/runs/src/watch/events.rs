@@ -10,7 +10,8 @@ use dawnwatch_storage::Storage;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::trainers::interface::ReportedAccuracy;
-use crate::trainers::metrics::{accuracy_among, is_validation_metric};
+use crate::trainers::metric_names::is_validation_metric;
+use crate::trainers::metrics::accuracy_among;
 
 const CHUNK: u64 = 4 << 20;
 /// As far down as `runs/NAME/events…`.

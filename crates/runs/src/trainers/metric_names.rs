@@ -1,0 +1,34 @@
+//! Telling a validation accuracy or loss from other logged numbers, by its name.
+
+const SPLITS: [&str; 4] = ["val", "valid", "validation", "eval"];
+/// Lightning adds the first to the name of a metric that is also logged at each step. The rest name tables of metrics.
+const FILLERS: [&str; 7] = ["epoch", "metric", "metrics", "stats", "results", "scores", "logs"];
+const ACCURACIES: [&str; 8] =
+    ["acc", "accuracy", "top1", "acc1", "acctop1", "top1acc", "top1accuracy", "multiclassaccuracy"];
+
+/// `acc1` for `val/Acc@1_epoch`. `None` unless the name has a word for the validation split.
+fn measure(name: &str) -> Option<String> {
+    let lower = name.to_lowercase();
+    let (splits, others): (Vec<_>, Vec<_>) =
+        lower.split(|c: char| !c.is_alphanumeric()).partition(|word| SPLITS.contains(word));
+    (!splits.is_empty()).then(|| others.into_iter().filter(|word| !FILLERS.contains(word)).collect())
+}
+
+pub fn is_accuracy(name: &str) -> bool {
+    measure(name).is_some_and(|measure| ACCURACIES.contains(&measure.as_str()))
+}
+
+pub fn is_loss(name: &str) -> bool {
+    measure(name).is_some_and(|measure| measure == "loss")
+}
+
+pub fn is_validation_metric(name: &str) -> bool {
+    is_accuracy(name) || is_loss(name)
+}
+
+/// Judged by its key. Others may be large, as a table of classes is.
+pub fn may_hold_metrics(key: &str) -> bool {
+    let lower = key.to_lowercase();
+    let is_known = |word| [&SPLITS[..], &FILLERS, &ACCURACIES, &["loss"]].iter().any(|words| words.contains(&word));
+    lower.split(|c: char| !c.is_alphanumeric()).all(is_known)
+}
