@@ -20,6 +20,7 @@ mod tests;
 use std::collections::HashSet;
 use std::mem::{Discriminant, discriminant};
 
+use dawnwatch_core::config::known_epoch;
 use dawnwatch_core::run::check::Check;
 use dawnwatch_core::run::score::{Score, Status, Tally};
 use dawnwatch_core::units::Step;
@@ -85,8 +86,12 @@ impl Confirmation {
     /// Told of each score. Only one that `is_current`, and so made in the way that new ones are, is evidence.
     pub fn insert(&mut self, score: &Score, is_current: bool) {
         if is_current && score.status.is_counted() {
-            let subject =
-                Subject::new(score.check.unwrap_or_default(), &score.tally, score.trainer_top1, Some(score.epoch));
+            let subject = Subject::new(
+                score.check.unwrap_or_default(),
+                &score.tally,
+                score.trainer_top1,
+                known_epoch(score.epoch),
+            );
             self.judge.insert(score.step, subject, score.status == Status::Unconfirmed);
         } else {
             self.judge.remove(score.step);

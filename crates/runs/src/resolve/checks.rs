@@ -49,6 +49,7 @@ fn of_assumption(inputs: &Inputs, transform: &Transform, topic: Topic) -> Option
     let (size, framing) = (transform.size.value, transform.framing.value);
     let flags = match topic {
         Topic::Network => "--network resnet".to_owned(),
+        Topic::Weights => "--weights raw".to_owned(),
         Topic::Size if inputs.flags.has_command() && !inputs.flags.command_takes_size => return None,
         Topic::Size => format!("--image_size {size}"),
         Topic::Crop if framing == (Framing::Squash { crop_pct: 1.0 }) => "--crop_pct squash".to_owned(),
@@ -63,7 +64,7 @@ fn of_assumption(inputs: &Inputs, transform: &Transform, topic: Topic) -> Option
                 "The run's class map, {class_map}, cannot be followed. List the classes in label order with --classes FILE."
             )));
         }
-        Topic::Weights | Topic::Data | Topic::Epochs | Topic::Clock => return None,
+        Topic::Data | Topic::Epochs | Topic::Clock => return None,
     };
     Some(Doubt::Assumed(topic, flags))
 }

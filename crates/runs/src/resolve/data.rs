@@ -92,7 +92,17 @@ fn labels<'a>(
         // Our export of another trainer's model may have no real names.
         images.format.has_class_names() && ((are_names_ours && !are_placeholders(names)) || is_any_in_the_data)
     };
-    if let Some(names) = inputs.own_classes().filter(is_matched_by_name) {
+    // Scripts often keep shorter names to show, as in `plane` for the folder `airplane`.
+    let only_renames = |names: &&[String]| {
+        let folders: HashSet<_> = as_opened.iter().map(|class| class.to_lowercase()).collect();
+        let pairs = || names.iter().zip(as_opened).map(|(name, class)| (name.to_lowercase(), class.to_lowercase()));
+        let is_each_in_place = pairs().all(|(name, class)| name == class || !folders.contains(&name));
+        !are_names_ours
+            && names.len() == as_opened.len()
+            && is_each_in_place
+            && pairs().any(|(name, class)| name != class)
+    };
+    if let Some(names) = inputs.own_classes().filter(is_matched_by_name).filter(|names| !only_renames(names)) {
         // Shards take long to open, and these would get the same labels again.
         if !(images.format.numbers_its_classes() && as_opened == names) {
             request.classes = Some(ClassList { names: names.to_vec(), origin: "the checkpoint".into() });

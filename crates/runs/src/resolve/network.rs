@@ -24,7 +24,7 @@ pub fn resolve(inputs: &Inputs) -> Result<Network, Unresolved> {
     }
     if facts.is_some_and(|facts| facts.has_edited_code) && inputs.stored.own.is_some() {
         inputs
-            .warn("the file that --network names has changed. If the network has too, add --rescore to mend its rows");
+            .warn("the code that --network names has changed. If the network has too, add --rescore to mend its rows");
     }
     let described = facts.and_then(|facts| facts.name.clone()).map(|value| Sourced { value, origin });
     let fp32_because = match source {
@@ -113,5 +113,6 @@ fn check_plain_resnet(inputs: &Inputs) -> Result<(), Unresolved> {
 pub fn weights(inputs: &Inputs) -> Option<Sourced<WeightSet>> {
     let place = format!("what {} validates", inputs.records.trainer.name());
     let by_trainer = inputs.validated_weights().map(|set| Sourced::recorded(set, &place));
-    inputs.flags.weight_set.map(Sourced::flag).or(by_trainer)
+    let is_open = inputs.records.run.may_validate_other_weights && !inputs.flags.has_command();
+    inputs.flags.weight_set.map(Sourced::flag).or(by_trainer).or(is_open.then(|| Sourced::assumed(WeightSet::Raw)))
 }

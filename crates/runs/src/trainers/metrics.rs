@@ -1,32 +1,12 @@
-//! Telling a validation accuracy or loss from other logged numbers, by its name.
+//! Finding the trainer's validation accuracy and loss among the numbers that it records.
+
+use serde_json::Value;
 
 use super::interface::ReportedAccuracy;
+use super::metric_names::{is_accuracy, is_loss, may_hold_metrics};
 
-const SPLITS: [&str; 4] = ["val", "valid", "validation", "eval"];
-/// Lightning adds this to the name of a metric that is also logged at each step.
-const FILLER: &str = "epoch";
-const ACCURACIES: [&str; 8] =
-    ["acc", "accuracy", "top1", "acc1", "acctop1", "top1acc", "top1accuracy", "multiclassaccuracy"];
-
-/// `acc1` for `val/Acc@1_epoch`. `None` unless the name has a word for the validation split.
-fn measure(name: &str) -> Option<String> {
-    let lower = name.to_lowercase();
-    let (splits, others): (Vec<_>, Vec<_>) =
-        lower.split(|c: char| !c.is_alphanumeric()).partition(|word| SPLITS.contains(word));
-    (!splits.is_empty()).then(|| others.into_iter().filter(|word| *word != FILLER).collect())
-}
-
-fn is_accuracy(name: &str) -> bool {
-    measure(name).is_some_and(|measure| ACCURACIES.contains(&measure.as_str()))
-}
-
-fn is_loss(name: &str) -> bool {
-    measure(name).is_some_and(|measure| measure == "loss")
-}
-
-pub fn is_validation_metric(name: &str) -> bool {
-    is_accuracy(name) || is_loss(name)
-}
+/// As deep as `{"metrics": {"val": {"acc": 0.9}}}`.
+const MAX_NESTING: usize = 3;
 
 /// From the first accuracy and the first loss among `numbers`. An accuracy up to one is taken for a fraction.
 pub fn accuracy_among<Name: AsRef<str>>(numbers: &[(Name, f64)]) -> Option<ReportedAccuracy> {
@@ -38,9 +18,24 @@ pub fn accuracy_among<Name: AsRef<str>>(numbers: &[(Name, f64)]) -> Option<Repor
     })
 }
 
-/// The numbers in a JSON object, under their keys.
-pub fn numbers_in(object: &serde_json::Value) -> Vec<(&String, f64)> {
-    object.as_object().into_iter().flatten().filter_map(|(key, value)| Some((key, value.as_f64()?))).collect()
+/// The numbers in a JSON object and in the objects within it, the outer first. Their names are their keys, joined by `/`.
+pub fn numbers_in(object: &Value) -> Vec<(String, f64)> {
+    let mut numbers = Vec::new();
+    let mut objects = vec![(String::new(), object)];
+    for _ in 0..MAX_NESTING {
+        for (prefix, object) in std::mem::take(&mut objects) {
+            for (key, value) in object.as_object().into_iter().flatten() {
+                match value.as_f64() {
+                    Some(number) => numbers.push((format!("{prefix}{key}"), number)),
+                    None if value.is_object() && may_hold_metrics(key) => {
+                        objects.push((format!("{prefix}{key}/"), value))
+                    }
+                    None => {}
+                }
+            }
+        }
+    }
+    numbers
 }
 
 #[cfg(test)]
@@ -55,5 +50,13 @@ mod tests {
         for name in ["acc", "train_acc", "val_acc5", "val_acc_step", "val/acc_best", "test_acc", "val_balanced_acc"] {
             assert_eq!(accuracy_among(&[(name, 0.25)]), None, "{name}");
         }
+    }
+
+    #[test]
+    fn only_tables_of_metrics_are_looked_into() {
+        let top1 = |record| accuracy_among(&numbers_in(&record)).map(|found| found.top1);
+        let others = serde_json::json!({"best": {"val_acc": 9}, "args": {"val_acc": 8}, "train": {"acc": 7}});
+        assert_eq!(top1(others), None);
+        assert_eq!(top1(serde_json::json!({"metrics": {"val_acc": 9}, "val_acc": 5})), Some(5.0));
     }
 }
