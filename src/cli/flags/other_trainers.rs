@@ -51,7 +51,7 @@ pub struct PreprocessingFlags {
 #[derive(Args)]
 #[command(rename_all = "snake_case", next_help_heading = heading::OTHER_TRAINERS)]
 pub struct NetworkFlags {
-    /// timm:NAME, torchvision:NAME, or FILE.py:FUNCTION that returns the model [default: as the run records]
+    /// resnet, timm:NAME, torchvision:NAME, or FILE.py:FUNCTION that returns the model [default: as the run records]
     #[arg(long, value_name = "NAME", conflicts_with = "eval_command")]
     pub network: Option<NetworkRecipe>,
     /// pytorch scores in your own PyTorch, on its GPU if it has one. auto does so only where ours cannot

@@ -9,10 +9,13 @@ use serde_json::{Map, Value};
 
 use super::architecture::ArchitectureName;
 
-/// Only `--network` gives [`Self::Code`]. The others are data for a library that the user has installed.
+/// Only `--network` gives [`Self::PlainResnet`] and [`Self::Code`]. The others are data for a library that the user has
+/// installed.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum NetworkRecipe {
+    /// The ResNet that the tensors show, with torchvision's strides and activations. It never reaches Python.
+    PlainResnet,
     /// `options` are keyword arguments of its `create_model`.
     Timm {
         name: String,
@@ -47,6 +50,7 @@ impl NetworkRecipe {
     /// Whether the tensors may be those of a ResNet that we run ourselves.
     pub fn may_be_plain_resnet(&self) -> bool {
         match self {
+            Self::PlainResnet => true,
             Self::Timm { name, .. } | Self::Torchvision { name, .. } => {
                 ArchitectureName::parse(name).is_some_and(|name| name.is_plain_resnet())
             }
@@ -63,7 +67,7 @@ impl NetworkRecipe {
             Self::Torchvision { .. } => "torch onnx onnxscript torchvision",
             Self::HuggingFace { .. } => "torch onnx onnxscript transformers",
             Self::Keras { .. } => "torch onnx onnxscript keras",
-            Self::Code { .. } => "torch onnx onnxscript",
+            Self::PlainResnet | Self::Code { .. } => "torch onnx onnxscript",
         }
     }
 }
@@ -78,7 +82,10 @@ impl FromStr for NetworkRecipe {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         const FORMS: &str =
-            "write timm:NAME, torchvision:NAME, or FILE.py:FUNCTION for a function that returns the model";
+            "write resnet, timm:NAME, torchvision:NAME, or FILE.py:FUNCTION for a function that returns the model";
+        if text == "resnet" {
+            return Ok(Self::PlainResnet);
+        }
         match text.rsplit_once(':').filter(|(_, name)| !name.is_empty()).ok_or(FORMS)? {
             ("timm", name) => Self::timm(name, []).ok_or(FORMS),
             ("torchvision", name) => Ok(Self::Torchvision { name: name.into(), is_fine_tuned: None }),
@@ -94,6 +101,7 @@ impl FromStr for NetworkRecipe {
 impl fmt::Display for NetworkRecipe {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
+            Self::PlainResnet => f.write_str("resnet"),
             Self::Timm { name, .. } => write!(f, "timm:{name}"),
             Self::Torchvision { name, .. } => write!(f, "torchvision:{name}"),
             Self::HuggingFace { config } => {
@@ -110,8 +118,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_flag_takes_three_forms() {
+    fn the_flag_takes_four_forms() {
         for (text, shown) in [
+            ("resnet", "resnet"),
             ("timm:vit_tiny_patch16_224.augreg_in21k", "timm:vit_tiny_patch16_224.augreg_in21k"),
             ("torchvision:densenet121", "torchvision:densenet121"),
             ("C:/models/nets.py:build()", "nets.py:build"),

@@ -2,8 +2,8 @@
 
 use anyhow::anyhow;
 use dawnwatch_core::config::{Origin, Sourced, WeightSet};
-use dawnwatch_models::checkpoint::Kind;
 use dawnwatch_models::checkpoint::sidecar::CONFIG;
+use dawnwatch_models::checkpoint::{Kind, NetworkRecipe};
 
 use super::inputs::{Inputs, Need, NetworkSource, Unresolved};
 use crate::evidence::network::NamedBy;
@@ -55,6 +55,10 @@ fn source(inputs: &Inputs) -> Result<Sourced<NetworkSource>, Unresolved> {
         Purpose::Scoring if records.is_native() => return without_python(),
         Purpose::Scoring => {}
     }
+    if flags.network == Some(NetworkRecipe::PlainResnet) && !records.kind.is_graph() {
+        check_plain_resnet(inputs)?;
+        return without_python();
+    }
     let is_flag = flags.network.is_some();
     if !matches!(records.kind, Kind::Tensors | Kind::Keras) {
         if is_flag || flags.wants_pytorch {
@@ -90,6 +94,19 @@ fn source(inputs: &Inputs) -> Result<Sourced<NetworkSource>, Unresolved> {
         value: NetworkSource::Recipe { recipe, named_by, overrides: named_by_run.filter(|_| is_flag) },
         origin,
     })
+}
+
+fn check_plain_resnet(inputs: &Inputs) -> Result<(), Unresolved> {
+    const OTHER_FORMS: &str = "give --network timm:NAME, torchvision:NAME or FILE.py:FUNCTION";
+    let Inputs { flags, records, evidence, .. } = *inputs;
+    if flags.wants_pytorch {
+        return Err(anyhow!("PyTorch cannot build --network resnet; leave out --engine, or {OTHER_FORMS}").into());
+    }
+    if !evidence.fits_resnet.ok_or(Need::FitsResnet)? {
+        let path = &records.path;
+        return Err(anyhow!("{path} is not a plain ResNet, as --network resnet says it is; {OTHER_FORMS}").into());
+    }
+    Ok(())
 }
 
 /// `None` unless a flag or the trainer chooses between several sets.

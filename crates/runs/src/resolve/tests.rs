@@ -223,9 +223,14 @@ fn what_builds_the_network() {
         (|case| case.flags.rescore = true, "build timm:vit_tiny for Run, over None"),
         (|case| stored(case, NamedBy::Python, None), "build timm:vit_tiny for Run, over None"),
         (|case| case.evidence.records.run.is_described = true, "Network(Stored)"),
+        (|case| case.flags.network = Some(recipe("resnet")),
+         "refused: run/first is not a plain ResNet, as --network resnet says it is; give --network timm:NAME, torchvision:NAME or FILE.py:FUNCTION"),
+        (|case| case.evidence.fits_resnet = Some(true), "Network(BuiltIn)"),
+        (|case| case.flags.wants_pytorch = true,
+         "refused: PyTorch cannot build --network resnet; leave out --engine, or give --network timm:NAME, torchvision:NAME or FILE.py:FUNCTION"),
         (|case| case.flags.network = Some(recipe("nets.py:build")), r#"build nets.py:build for Flag, over Some("timm:vit_tiny")"#),
         (|case| case.evidence.records.kind = Kind::Onnx, "refused: run/first is not PyTorch's or Keras's; leave out --network and --engine"),
-        (|case| case.flags.network = None, "Network(Graph)"),
+        (|case| (case.flags.network, case.flags.wants_pytorch) = (None, false), "Network(Graph)"),
         (|case| case.flags.purpose = Purpose::Command, "Network(Command)"),
     ]);
 }
