@@ -9,9 +9,15 @@ macro_rules! sources {
 pub const SOURCES: &[(&str, &str)] = &sources!(
     "__init__.py",
     "building.py",
+    "classes.py",
     "describing.py",
+    "guard.py",
+    "hugging_face.py",
     "keras_network.py",
     "network.py",
+    "quantized_network.py",
     "serving.py",
-    "torch_network.py"
+    "statements.py",
+    "torch_network.py",
+    "user_code.py"
 );

@@ -1,11 +1,14 @@
 //! Opening a checkpoint. Our runs, other trainers' runs, `--checkpoint` and the exports all come through a [`Loader`].
 
+use std::error::Error;
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use dawnwatch_core::config::{ImageSize, WeightSet};
 use dawnwatch_formats::tflite::Graph;
 use dawnwatch_graph::tflite;
+use dawnwatch_models::checkpoint::adapter::Adapter;
+use dawnwatch_models::checkpoint::binding::BoundWeights;
 use dawnwatch_models::checkpoint::native::Metadata;
 use dawnwatch_models::checkpoint::sidecar::Sidecar;
 use dawnwatch_models::checkpoint::tensors::TensorFiles;
@@ -81,13 +84,8 @@ impl Loader {
             }
             Expected::AnyFormat => of_resnet(weights::read(storage, name, wanted, sidecar, notes)?),
             Expected::Described(network) => {
-                let files = TensorFiles::read(storage, name)?;
-                let bound = network.slots().bind(&files.tensors()?, wanted.or(notes(&files).validated_weights));
-                let misfit =
-                    |cause| CheckpointError::Unsuitable(format!("{cause}. It is read as {}", network.description.name));
-                let bound = bound.map_err(misfit)?;
-                let model = Model::Described { network: network.clone(), weights: bound.values };
-                of(model, files.hash(), Some(bound.weight_set), None)
+                let (BoundWeights { values, weight_set }, hash) = read_described(storage, name, network, wanted)?;
+                of(Model::Described { network: network.clone(), weights: values }, hash, Some(weight_set), None)
             }
             Expected::LeftToCommand => of(Model::LeftToCommand, hash_files(storage, name)?, None, None),
         })
@@ -105,6 +103,28 @@ pub fn final_error(path: &str, error: CheckpointError) -> anyhow::Error {
         CheckpointError::StorageFailed(error) | CheckpointError::Fatal(error) => error,
         CheckpointError::Gone | CheckpointError::ConfigPending => anyhow!("{path} is no longer there"),
     }
+}
+
+/// The weights of a network that Python has built, and their hash.
+fn read_described(
+    storage: &dyn Storage,
+    name: &str,
+    network: &DescribedNetwork,
+    wanted: Option<WeightSet>,
+) -> Result<(BoundWeights, String), CheckpointError> {
+    let misfit = |cause| CheckpointError::Unsuitable(format!("{cause}. It is read as {}", network.description.name));
+    let files = TensorFiles::read(storage, name)?;
+    let wanted = wanted.or(notes(&files).validated_weights);
+    let adapter = Adapter::of(storage, name).map_err(|error| CheckpointError::Unsuitable(format!("{error:#}")))?;
+    let Some(Adapter { base, .. }) = adapter else {
+        return Ok((network.slots().bind(&files.tensors()?, wanted).map_err(misfit)?, files.hash()));
+    };
+    let unusable = |error: &dyn Error| CheckpointError::Unsuitable(format!("cannot use {}: {error}", base.path()));
+    let base_files = TensorFiles::read(&*base.storage, &base.name).map_err(|error| unusable(&error))?;
+    let base_tensors = base_files.tensors().map_err(|error| unusable(&error))?;
+    let tensors = network.slots().with_base(files.tensors()?, base_tensors).map_err(misfit)?;
+    let hash = weights::hash_all(files.files.iter().chain(&base_files.files));
+    Ok((network.slots().bind(&tensors, wanted).map_err(misfit)?, hash))
 }
 
 /// An ONNX or TFLite file, and its hash.

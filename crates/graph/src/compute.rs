@@ -33,16 +33,27 @@ pub(crate) fn packed_inputs(op: &Op) -> std::ops::Range<usize> {
     }
 }
 
-/// A node's layers, from the values of its inputs. `items` is how many it usually runs on.
-pub(crate) fn pack(node: &Node, inputs: &[&[f32]], items: usize, precision: Precision) -> Vec<PackedLayer> {
+/// What a node usually runs on.
+#[derive(Clone, Copy)]
+pub(crate) struct Batch {
+    pub items: usize,
+    /// The images in one item. If there are several, any two of a linear layer's rows may be of different ones.
+    pub item_images: usize,
+}
+
+/// A node's layers, from the values of its inputs.
+pub(crate) fn pack(node: &Node, inputs: &[&[f32]], batch: Batch, precision: Precision) -> Vec<PackedLayer> {
     let pack_layer = |layer: Layer, weights: usize| {
-        let images = items * node.len / layer.conv.output_len();
+        let images = batch.items * node.len / layer.conv.output_len();
         PackedLayer::new(layer, inputs[weights], inputs[weights + 1], images, precision)
     };
     match node.op {
+        Op::Layer { layer, .. } if batch.item_images > 1 && layer.conv.is_linear() => {
+            vec![PackedLayer::row_by_row(layer, inputs[1], inputs[2], precision)]
+        }
         Op::Layer { layer, .. } => vec![pack_layer(layer, 1)],
         Op::ExpandedDepthwise([first, second]) => {
-            vec![PackedLayer::expansion(first, inputs[1], inputs[2], precision), pack_layer(second, 3)]
+            vec![PackedLayer::row_by_row(first, inputs[1], inputs[2], precision), pack_layer(second, 3)]
         }
         _ => Vec::new(),
     }

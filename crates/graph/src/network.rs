@@ -6,7 +6,7 @@ use std::sync::Arc;
 use dawnwatch_kernels::inference::{PackedLayer, concatenate};
 use dawnwatch_kernels::{Buffer, Precision};
 
-use crate::compute::{Tensor, compute, pack, packed_inputs};
+use crate::compute::{Batch, Tensor, compute, pack, packed_inputs};
 use crate::graph::{Graph, Id};
 use crate::plan::{Plan, Stage, Weights};
 
@@ -34,7 +34,10 @@ impl Network {
                 if packed_inputs(&node.op).contains(&index) { Vec::new() } else { values.to_vec() }
             };
             let constants = inputs.iter().enumerate().map(kept).collect();
-            BoundStep { layers: pack(node, inputs, items, precision), constants }
+            BoundStep {
+                layers: pack(node, inputs, Batch { items, item_images: plan.item_images }, precision),
+                constants,
+            }
         });
         Self { plan, bound }
     }

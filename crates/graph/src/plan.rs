@@ -9,7 +9,7 @@ use dawnwatch_kernels::Precision;
 use dawnwatch_kernels::inference::Convolution;
 use rayon::prelude::*;
 
-use crate::compute::{Tensor, compute, pack};
+use crate::compute::{Batch, Tensor, compute, pack};
 use crate::graph::{Graph, Id, Node, Op, len_of};
 
 /// Rows that make it worth reading a layer's weights.
@@ -64,6 +64,7 @@ pub struct Plan {
     steps: Vec<Step>,
     pub(crate) stages: Vec<Stage>,
     items_that_fit: usize,
+    pub(crate) item_images: usize,
 }
 
 impl Plan {
@@ -73,7 +74,12 @@ impl Plan {
         let steps = schedule(&graph)?;
         let items_that_fit = MAX_FLOATS / check_size(&graph, &steps)?;
         let stages = stages(&graph, &steps, most_items.min(items_that_fit).max(1));
-        Ok(Self { graph, steps, stages, items_that_fit })
+        Ok(Self { graph, steps, stages, items_that_fit, item_images: 1 })
+    }
+
+    /// For a graph with a fixed batch, whose one item is several images.
+    pub fn with_item_images(self, item_images: usize) -> Self {
+        Self { item_images, ..self }
     }
 
     pub fn graph(&self) -> &Graph {
@@ -134,7 +140,7 @@ impl Plan {
                 Op::Literal(literal) => Tensor::Given(literal[..].into()),
                 _ => {
                     let inputs: Vec<&[f32]> = node.inputs.iter().map(|input| &values[input][..]).collect();
-                    let layers = pack(node, &inputs, 1, Precision::F32);
+                    let layers = pack(node, &inputs, Batch { items: 1, item_images: 1 }, Precision::F32);
                     Tensor::Computed(compute(&self.graph, node, &inputs, &layers, 1))
                 }
             };

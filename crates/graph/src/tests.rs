@@ -99,6 +99,19 @@ proptest! {
     }
 
     #[test]
+    fn an_image_that_overflows_leaves_its_neighbours_as_they_were(seed: u64) {
+        let mut model = random_onnx(seed);
+        let Imported { graph, weights, .. } = imported(model.bytes, model.size).unwrap();
+        let graph = optimize(&graph);
+        let neighbours = |pixels: &[f32]| {
+            outputs(&graph, &weights, 8, pixels).chunks(graph[graph.output].len).step_by(2).collect::<Vec<_>>().concat()
+        };
+        let before = neighbours(&model.pixels);
+        model.pixels.chunks_mut(graph[Graph::INPUT].len).nth(1).unwrap().fill(f32::INFINITY);
+        prop_assert_eq!(neighbours(&model.pixels), before);
+    }
+
+    #[test]
     fn bf16_stays_near_f32(seed: u64) {
         let model = random_onnx(seed);
         let Imported { graph, weights, .. } = imported(model.bytes, model.size).unwrap();

@@ -2,41 +2,28 @@
 
 import importlib.util
 import os
+import re
 import sys
-import tempfile
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from .network import Network, marked_slot, markers
+from .classes import Shapes, stored_shape, with_checkpoints_classes
+from .network import Network
 
-Shapes = dict[str, list[int]]
-
-# No layer is likely to have this width for any other reason.
-PROBE_CLASSES = 1013
-# These would have timm read or download a file.
-TIMM_FILE_OPTIONS = ("pretrained", "checkpoint_path", "cache_dir")
+# These would have timm read or download a file, or put the network on the trainer's device.
+TIMM_LOADING_OPTIONS = ("pretrained", "checkpoint_path", "cache_dir", "device")
 # Without `crop_mode`, because timm's train.py validates on the centre whatever that says.
 TIMM_DEFAULT_KEYS = ("input_size", "crop_pct", "interpolation", "mean", "std")
 # torchvision has these scale their input again if they began from its published weights.
 RESCALING_NETWORKS = ("googlenet", "inception_v3")
 
 
-def with_checkpoints_classes(create: Callable[[int], Any], shapes: Shapes) -> Any:
-    """Builds the network once to see which tensor has a row for each class."""
-    probe = create(PROBE_CLASSES).state_dict()
-    for name in (name for name, tensor in probe.items() if tensor.shape[:1] == (PROBE_CLASSES,)):
-        for stored, shape in shapes.items():
-            if f".{stored}".endswith(f".{name}") and shape:
-                return create(shape[0])
-    return create(1000)
-
-
 def as_torch_network(module: Any, device: str, threads: int) -> Network:
-    from . import torch_network
+    from . import quantized_network, torch_network
 
     torch_network.set_up(threads)
-    return torch_network.TorchNetwork(module, torch_network.choose_device(device))
+    kind = quantized_network.QuantizedNetwork if quantized_network.quantizers(module) else torch_network.TorchNetwork
+    return kind(module, torch_network.choose_device(device))
 
 
 def as_keras_network(model: Any, device: str, threads: int) -> Network:
@@ -52,74 +39,95 @@ def as_keras_network(model: Any, device: str, threads: int) -> Network:
     return KerasNetwork(model, device)
 
 
-def without_files(timm_options: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in timm_options.items() if not key.startswith(TIMM_FILE_OPTIONS)}
+def without_loading(timm_options: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in timm_options.items() if key not in TIMM_LOADING_OPTIONS}
+
+
+def fits(module: Any, shapes: Shapes, input_shape: list[int]) -> bool:
+    """Whether it has the checkpoint's tensors, and takes such an input."""
+    import torch
+
+    if any(
+        stored_shape(name, shapes) not in (None, list(tensor.shape)) for name, tensor in module.state_dict().items()
+    ):
+        return False
+    try:
+        with torch.no_grad():
+            module.eval()(torch.zeros(input_shape))
+    except Exception:
+        return False
+    return True
 
 
 def build_timm(recipe: dict[str, Any], shapes: Shapes, device: str, threads: int) -> Network:
     import timm
 
-    options = without_files(recipe["options"])
-    module = with_checkpoints_classes(
-        lambda classes: timm.create_model(recipe["name"], **options | {"num_classes": classes}), shapes
-    )
+    def create(classes: int) -> Any:
+        return timm.create_model(recipe["name"], **options | {"num_classes": classes})
+
+    options = without_loading(recipe["options"])
+    module = with_checkpoints_classes(create, shapes)
+    has_default_size = module.pretrained_cfg.get("fixed_input_size") and "img_size" not in options
+    size = recipe.get("trained_size")
+    # Nothing but the network itself shows which version of train.py made it.
+    if has_default_size and size and not fits(module, shapes, [1, options.get("in_chans", 3), *size]):
+        options["img_size"] = tuple(size)
+        module = with_checkpoints_classes(create, shapes)
+    if further_splits := {found[1] for name in shapes if (found := re.search(r"\.aux_bn\.(\d+)\.", name))}:
+        module = timm.layers.convert_splitbn_model(module, 1 + len(further_splits))
     network = as_torch_network(module, device, threads)
     defaults = {key: module.pretrained_cfg.get(key) for key in TIMM_DEFAULT_KEYS}
     if options.get("in_chans") == 1:
         defaults |= {key: sum(defaults[key]) / len(defaults[key]) for key in ("mean", "std")}
     network.facts.timm_defaults = defaults
-    if module.pretrained_cfg.get("fixed_input_size") and "img_size" not in options:
-        network.facts.image_size = tuple(defaults["input_size"][-2:])
+    if has_default_size:
+        network.facts.image_size = tuple(size or defaults["input_size"][-2:])
     return network
 
 
-def build_torchvision(recipe: dict[str, Any], shapes: Shapes, device: str, threads: int) -> Network:
+def torchvision_module(name: str, is_fine_tuned: bool | None, shapes: Shapes) -> Any:
     from torchvision.models import get_model
 
     options = {}
-    if recipe["name"].lower() in RESCALING_NETWORKS:
-        if recipe["is_fine_tuned"] is None:
+    if name.lower().removeprefix("quantized_") in RESCALING_NETWORKS:
+        if is_fine_tuned is None:
             raise ValueError(
                 "its weights do not show whether it has transform_input. Give --network FILE.py:FUNCTION, with a "
                 "function that builds it as your training does"
             )
-        has_side_heads = any("aux" in name.lower() for name in shapes)
-        options = {"transform_input": recipe["is_fine_tuned"], "aux_logits": has_side_heads, "init_weights": False}
-    module = with_checkpoints_classes(lambda classes: get_model(recipe["name"], num_classes=classes, **options), shapes)
-    return as_torch_network(module, device, threads)
+        has_side_heads = any("aux" in stored.lower() for stored in shapes)
+        options = {"transform_input": is_fine_tuned, "aux_logits": has_side_heads, "init_weights": False}
+    return with_checkpoints_classes(lambda classes: get_model(name, num_classes=classes, **options), shapes)
+
+
+def build_torchvision(recipe: dict[str, Any], shapes: Shapes, device: str, threads: int) -> Network:
+    return as_torch_network(torchvision_module(recipe["name"], recipe["is_fine_tuned"], shapes), device, threads)
+
+
+def build_fake_quantized(recipe: dict[str, Any], shapes: Shapes, device: str, threads: int) -> Network:
+    from torch.ao import quantization
+
+    name = "quantized_" + recipe["name"].removeprefix("quantized_")
+    module = torchvision_module(name, recipe["is_fine_tuned"], shapes)
+    module.fuse_model(is_qat=True)
+    module.qconfig = quantization.get_default_qat_qconfig(recipe["backend"])
+    return as_torch_network(quantization.prepare_qat(module, inplace=True), device, threads)
 
 
 def build_hugging_face(recipe: dict[str, Any], shapes: Shapes, device: str, threads: int) -> Network:
-    import transformers
-    from safetensors import safe_open
+    from . import hugging_face
 
-    # The keys with an underscore can name kernels to download.
-    settings = {key: value for key, value in recipe["config"].items() if not key.startswith(("_", "attn_impl"))}
-    # transformers gives these two to timm, where a name with a colon is fetched from elsewhere.
-    is_fetched = ":" in str(settings.get("architecture"))
-    if isinstance(settings.get("model_args"), dict):
-        settings["model_args"] = without_files(settings["model_args"])
-    if settings["model_type"] not in transformers.CONFIG_MAPPING or "auto_map" in settings or is_fetched:
-        raise ValueError(
-            "it needs code that transformers does not have, and code that a checkpoint names is never run. Give "
-            "--network FILE.py:FUNCTION, with a function that returns the model"
-        )
-    config = transformers.AutoConfig.for_model(**settings)
-    module = transformers.AutoModelForImageClassification.from_config(
-        config, trust_remote_code=False, attn_implementation="eager"
-    )
-    network = as_torch_network(module, device, threads)
-    # transformers saves some tensors under other names than the module has for them.
-    network.load(markers(network.slots))
-    with tempfile.TemporaryDirectory() as folder:
-        module.save_pretrained(folder)
-        for path in Path(folder).glob("*.safetensors"):
-            with safe_open(path, "numpy") as file:
-                for name in file.keys():  # noqa: SIM118
-                    slot = marked_slot(network.slots, file.get_tensor(name))
-                    if slot and name not in slot.names:
-                        slot.names.insert(0, name)
-    return network
+    config = recipe["config"]
+    if isinstance(config.get("model_args"), dict):
+        config = config | {"model_args": without_loading(config["model_args"])}
+    if "adapter" not in recipe:
+        module = hugging_face.create(config)
+        return hugging_face.with_saved_names(as_torch_network(module, device, threads), module)
+    adapter = hugging_face.adapter_config(recipe["adapter"])
+    module = with_checkpoints_classes(lambda classes: hugging_face.create(config, classes), shapes, default=None)
+    base = hugging_face.with_saved_names(as_torch_network(module, "cpu", threads), module)
+    adapted = hugging_face.add_adapter(module, adapter)
+    return hugging_face.with_adapter_names(as_torch_network(module, device, threads), adapted, base.slots)
 
 
 def build_keras(recipe: dict[str, Any], shapes: Shapes, device: str, threads: int) -> Network:
@@ -132,20 +140,9 @@ def build_keras(recipe: dict[str, Any], shapes: Shapes, device: str, threads: in
 
 
 def build_from_code(recipe: dict[str, Any], shapes: Shapes, device: str, threads: int) -> Network:
-    path = Path(recipe["file"]).resolve()
-    # As when it is run as a script, but under a name that leaves its main part out.
-    sys.path[:0] = [str(path.parent), os.getcwd()]
-    sys.argv = [str(path)]
-    spec = importlib.util.spec_from_file_location(path.stem, path)
-    if spec is None or spec.loader is None:
-        raise ValueError(f"{path} is not a Python file")
-    source = sys.modules.setdefault(path.stem, importlib.util.module_from_spec(spec))
-    if getattr(source, "__file__", None) != str(path):
-        source = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(source)
-    if not callable(getattr(source, recipe["function"], None)):
-        raise ValueError(f"{path} has no function or class called {recipe['function']}")
-    model = getattr(source, recipe["function"])()
+    from .user_code import load_model
+
+    model = load_model(Path(recipe["file"]).resolve(), recipe["function"])
     if "keras" in sys.modules and isinstance(model, sys.modules["keras"].Model):
         return as_keras_network(model, device, threads)
     if "torch" not in sys.modules or not isinstance(model, sys.modules["torch"].nn.Module):
@@ -158,7 +155,9 @@ def build_from_code(recipe: dict[str, Any], shapes: Shapes, device: str, threads
 BUILDERS = {
     "timm": build_timm,
     "torchvision": build_torchvision,
+    "fake_quantized": build_fake_quantized,
     "hugging_face": build_hugging_face,
+    "adapted": build_hugging_face,
     "keras": build_keras,
     "code": build_from_code,
 }

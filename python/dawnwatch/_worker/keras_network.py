@@ -107,8 +107,9 @@ class KerasNetwork:
     def run(self, pixels: Floats) -> Floats:
         return np.asarray(self.model.predict_on_batch(self.arrange(pixels)), np.float32)
 
-    def ends_in_sigmoid(self, pixels: Floats) -> bool:
-        return getattr(self.model.layers[-1], "activation", None) is keras.activations.sigmoid
+    def ending(self, pixels: Floats) -> str:
+        activation = getattr(self.model.layers[-1], "activation", None)
+        return "sigmoid" if activation is keras.activations.sigmoid else "other"
 
     def calibrate(self, pixels: Floats) -> None:
         """Keras has no hook before a layer, so its statistics keep their first ranges."""

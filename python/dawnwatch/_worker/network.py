@@ -58,7 +58,8 @@ class Network(Protocol):
 
     def run(self, pixels: Floats) -> Floats: ...
 
-    def ends_in_sigmoid(self, pixels: Floats) -> bool: ...
+    def ending(self, pixels: Floats) -> str:
+        """What computes its output: `sigmoid`, `softmax`, a `layer`, or something `other`."""
 
     def calibrate(self, pixels: Floats) -> None:
         """Fits the usual ranges of normalising layers' statistics to the weights that are loaded."""

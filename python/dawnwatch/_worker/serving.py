@@ -10,9 +10,12 @@ import queue
 import shutil
 import signal
 import sys
+import tempfile
 import threading
 import traceback
 from typing import Any, BinaryIO
+
+from .user_code import left_out_by
 
 Message = tuple[dict[str, Any], bytes | bytearray]
 PR_SET_PDEATHSIG = 1
@@ -48,12 +51,13 @@ class Server:
             case "look":
                 pixels = np.zeros((2, *request["size"], 3), np.float32)
                 sample = self.network.run(pixels)
-                return {"shape": sample.shape, "is_sigmoid": self.network.ends_in_sigmoid(pixels)}, sample[0].tobytes()
+                return {"shape": sample.shape, "ending": self.network.ending(pixels)}, sample[0].tobytes()
             case _:
                 return {}, self.network.run(values.reshape(-1, *request["size"], 3)).tobytes()
 
 
 def explain(error: Exception) -> dict[str, Any]:
+    error = left_out_by(error) or error
     if isinstance(error, ModuleNotFoundError):
         return {"error": f"{sys.executable} has no module `{error.name}`", "kind": "module_missing"}
     from .describing import in_one_line
@@ -70,6 +74,8 @@ def explain(error: Exception) -> dict[str, Any]:
 
 
 def main(own_folder: str) -> None:
+    # The evaluator removes this folder, however the worker ends.
+    tempfile.tempdir = own_folder
     # Ctrl-C is the evaluator's to answer.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if sys.platform == "linux":

@@ -15,6 +15,8 @@ from .network import Facts, Floats, Slot, in_grey, kernel_range, split
 WRAPPERS = {"_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module"}
 # A whole number with such a name changes in training, and is taken to have no part in the logits.
 COUNTER = re.compile("batches|averaged|step|iter|epoch|count|update|total|seen|ptr")
+# By the names of autograd's steps.
+ENDINGS = {"Sigmoid": "sigmoid", "Softmax": "softmax", "Addmm": "layer", "Convolution": "layer"}
 
 
 def unwrapped(module: torch.nn.Module) -> torch.nn.Module:
@@ -134,11 +136,12 @@ class TorchNetwork:
         with torch.no_grad():
             return self.output(pixels).float().cpu().numpy()
 
-    def ends_in_sigmoid(self, pixels: Floats) -> bool:
+    def ending(self, pixels: Floats) -> str:
         step = self.output(pixels).grad_fn
         while step is not None and step.name().startswith(("View", "Squeeze", "Select", "Slice", "Reshape", "Unsq")):
             step = step.next_functions[0][0]
-        return step is not None and step.name().startswith("Sigmoid")
+        name = step.name() if step is not None else ""
+        return next((ending for start, ending in ENDINGS.items() if name.startswith(start)), "other")
 
     def calibrate(self, pixels: Floats) -> None:
         def fit(layer: Any, inputs: tuple[torch.Tensor, ...]) -> None:

@@ -32,7 +32,7 @@ impl Planner {
         let plan = match self.last.take().filter(|(last, _)| *last == graph) {
             Some((_, plan)) => plan,
             None => {
-                let plan = Plan::new(passes::optimize(&graph), most_items)?;
+                let plan = Plan::new(passes::optimize(&graph), most_items)?.with_item_images(item_images);
                 log::debug!("planned the network in {} steps", plan.steps().len());
                 Arc::new(plan)
             }

@@ -2,10 +2,12 @@
 
 mod batch_limit;
 pub mod described;
+mod ending;
 mod graph;
 mod onnx;
 mod output;
 mod timed;
+mod trial;
 
 use std::sync::Arc;
 

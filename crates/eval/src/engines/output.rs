@@ -4,11 +4,15 @@ use anyhow::{Context, Result, ensure};
 use dawnwatch_core::config::ImageSize;
 use rten::Value;
 
+use super::ending::Ending;
+use super::trial::noise;
 use crate::classifier::{Batching, Classifier, ComputedBy};
 
 const WANTED: &str = "its first output must be floats, one for each image and class";
 /// How far from one the sum of probabilities may be, after rounding to 16 bits.
 const SUM_TOLERANCE: f32 = 2e-3;
+/// The pixels of the images that an output is tried on: normalised, in bytes, and dark.
+const TRIAL_RANGES: [(f32, f32); 3] = [(-2.0, 2.0), (0.0, 255.0), (-8.0, 0.0)];
 
 /// What the output's numbers are.
 #[derive(Clone, Copy)]
@@ -49,9 +53,22 @@ pub struct OutputForm {
 }
 
 impl OutputForm {
-    /// `last_operator` is ONNX's name for it, and `sample` is the output for one image.
-    pub fn of(last_operator: Option<&str>, sample: &[f32]) -> Self {
-        Self { count: sample.len(), scale: Scale::of(last_operator, sample) }
+    /// `blank` is the output for one blank image, and `run` gives that for any other.
+    pub fn of(
+        ending: Ending,
+        blank: &[f32],
+        size: ImageSize,
+        run: impl Fn(Vec<f32>) -> Result<Vec<f32>>,
+    ) -> Result<Self> {
+        let scale = match ending {
+            Ending::Sigmoid => Scale::Sigmoids,
+            // The probability of the second of two classes.
+            Ending::Softmax if blank.len() == 1 => Scale::Sigmoids,
+            Ending::Softmax => Scale::Probabilities,
+            Ending::Other if are_shares(blank) && always_gives_shares(size, run)? => Scale::Probabilities,
+            Ending::Other | Ending::Layer => Scale::Logits,
+        };
+        Ok(Self { count: blank.len(), scale })
     }
 
     pub fn classes(self) -> usize {
@@ -66,6 +83,23 @@ impl OutputForm {
     }
 }
 
+fn are_shares(output: &[f32]) -> bool {
+    let sums_to_one = (output.iter().sum::<f32>() - 1.0).abs() < SUM_TOLERANCE;
+    output.len() > 1 && sums_to_one && output.iter().all(|&value| value >= 0.0)
+}
+
+/// This shows a softmax however the graph spells it. One that is spelt out may overflow, which tells nothing.
+fn always_gives_shares(size: ImageSize, run: impl Fn(Vec<f32>) -> Result<Vec<f32>>) -> Result<bool> {
+    for range in TRIAL_RANGES {
+        let output = run(noise(size, range))?;
+        let has_overflowed = output.iter().any(|value| !value.is_finite()) || output.iter().all(|&value| value == 0.0);
+        if !has_overflowed && !are_shares(&output) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
 /// A classifier whose outputs may be probabilities, or a single number, as one that gives logits.
 pub struct Converted {
     inner: Box<dyn Classifier>,
@@ -73,10 +107,10 @@ pub struct Converted {
 }
 
 impl Converted {
-    /// `last_operator` is ONNX's name for it.
-    pub fn new(inner: Box<dyn Classifier>, last_operator: Option<&str>, size: ImageSize) -> Result<Self> {
-        let sample = inner.logits(vec![0.0; size.rgb_len()], size.batch_dims(1))?;
-        Ok(Self { inner, outputs: OutputForm::of(last_operator, &sample) })
+    pub fn new(inner: Box<dyn Classifier>, ending: Ending, size: ImageSize) -> Result<Self> {
+        let run = |pixels| inner.logits(pixels, size.batch_dims(1));
+        let outputs = OutputForm::of(ending, &run(vec![0.0; size.rgb_len()])?, size, run)?;
+        Ok(Self { inner, outputs })
     }
 }
 
@@ -99,20 +133,6 @@ impl Classifier for Converted {
 }
 
 impl Scale {
-    /// `sample` is the output for one image. It shows a softmax however the graph spells that.
-    fn of(last_operator: Option<&str>, sample: &[f32]) -> Self {
-        let sums_to_one = (sample.iter().sum::<f32>() - 1.0).abs() < SUM_TOLERANCE;
-        let are_shares = sample.len() > 1 && sums_to_one && sample.iter().all(|&value| value >= 0.0);
-        match last_operator {
-            Some("Sigmoid") => Self::Sigmoids,
-            // The probability of the second of two classes.
-            Some("Softmax") if sample.len() == 1 => Self::Sigmoids,
-            Some("Softmax") => Self::Probabilities,
-            _ if are_shares => Self::Probabilities,
-            _ => Self::Logits,
-        }
-    }
-
     /// A probability that has been rounded to 0 or 1 gives a large logit, and not an infinite one.
     fn logit(self, value: f32) -> f32 {
         let logarithm = |probability: f32| probability.clamp(f32::MIN_POSITIVE, 1.0).ln();

@@ -73,15 +73,16 @@ impl PackedLayer {
                 Method::Winograd { algorithm, weights: algorithm.pack(&shape, weights), bias: bias.to_vec() }
             }
             _ if precision == Precision::F32 && Strassen::pays(conv, usual_images) => {
-                Method::Strassen(Box::new(Strassen::pack(Matrix::dense(weights, conv.inputs, conv.outputs), bias)))
+                let weights = Matrix::dense(weights, conv.inputs, conv.outputs);
+                Method::Strassen(Box::new(Strassen::pack(weights, bias, len_of(conv.pixels))))
             }
             _ => Method::Products(Products::pack(conv, weights, bias, precision)),
         };
         Self { layer, method }
     }
 
-    /// A linear layer for [`Self::run_with_depthwise`].
-    pub fn expansion(layer: Layer, weights: &[f32], bias: &[f32], precision: Precision) -> Self {
+    /// A linear layer that computes each row by itself. [`Self::run_with_depthwise`] needs such a one.
+    pub fn row_by_row(layer: Layer, weights: &[f32], bias: &[f32], precision: Precision) -> Self {
         assert!(layer.conv.is_linear(), "the layer is not linear");
         Self { layer, method: Method::Products(Products::pack(&layer.conv, weights, bias, precision)) }
     }

@@ -2,7 +2,8 @@
 //! in place of eight. The weights' sums are made once, so the packed weights are 1.75 times as large.
 //!
 //! Each two rows are taken as one. Its four quarters are then the blocks `11`, `12`, `21` and `22`, of the input `A`
-//! and of the output `C` alike. So a row's rounding depends on its neighbour, which may be the next image's.
+//! and of the output `C` alike. So a row's rounding, and its overflow, reach its neighbour, which must therefore be
+//! of the same image. An image with an odd number of rows gets a spare one.
 
 use std::ops::Range;
 
@@ -10,6 +11,7 @@ use pulp::Simd;
 
 use super::function::{Function, apply_in_place};
 use super::geometry::{Convolution, items_in};
+use super::movement::pad;
 use super::product::{Addend, Left, Reach, Right, Tasks};
 use super::tile::Rows;
 use crate::bf16::Precision;
@@ -23,8 +25,11 @@ use crate::simd;
 const FEWEST_ROWS: usize = 256;
 /// With fewer vectors of inputs or of outputs, so do the additions.
 const FEWEST_VECTORS: usize = 24;
+/// In an image with fewer rows, a spare one does too.
+const FEWEST_ODD_ROWS: usize = 45;
 
 pub struct Strassen {
+    image_rows: usize,
     /// Half of the layer's.
     inputs: usize,
     outputs: usize,
@@ -39,14 +44,16 @@ impl Strassen {
     pub fn pays(conv: &Convolution, images: usize) -> bool {
         let is_large =
             |channels: usize| channels >= FEWEST_VECTORS * simd::lanes() && channels.is_multiple_of(2 * simd::lanes());
+        let image_rows = len_of(conv.pixels);
         conv.is_linear()
             && is_large(conv.inputs)
             && is_large(conv.outputs)
-            && images * len_of(conv.pixels) >= FEWEST_ROWS
+            && images * image_rows >= FEWEST_ROWS
+            && (image_rows.is_multiple_of(2) || image_rows >= FEWEST_ODD_ROWS)
     }
 
     /// Each half of the inputs and of the outputs is whole vectors.
-    pub fn pack(weights: Matrix, bias: &[f32]) -> Self {
+    pub fn pack(weights: Matrix, bias: &[f32], image_rows: usize) -> Self {
         let inputs = weights.rows() / 2;
         let outputs = weights.columns() / 2;
         let (first_bias, last_bias) = bias.split_at(outputs);
@@ -71,7 +78,7 @@ impl Strassen {
             pack([0.0, 0.0, 0.0, 1.0], last_bias),
             pack([-1.0, 1.0, 1.0, -1.0], first_bias),
         ];
-        Self { inputs, outputs, weights, last_bias: last_bias.to_vec(), reach: Reach::whole(inputs) }
+        Self { image_rows, inputs, outputs, weights, last_bias: last_bias.to_vec(), reach: Reach::whole(inputs) }
     }
 
     pub fn run(&self, input: &[f32], residual: Option<&[f32]>, function: Function) -> Buffer {
@@ -80,13 +87,22 @@ impl Strassen {
             residual.is_none_or(|values| values.len() == rows * 2 * self.outputs),
             "the residual has the wrong length"
         );
-        if rows % 2 == 1 {
-            let with_spare_row =
-                |values: &[f32]| super::movement::pad(values, &[rows, values.len() / rows], &[(0, 1), (0, 0)], 0.0);
-            let output = self.run(&with_spare_row(input), residual.map(with_spare_row).as_deref(), function);
-            return Buffer::copy_of(&output[..rows * 2 * self.outputs]);
+        if self.image_rows.is_multiple_of(2) {
+            return self.run_pairs(input, residual, function);
         }
-        let pairs = rows / 2;
+        let with_spare_rows =
+            |values: &[f32]| pad(values, &[self.image_rows, values.len() / rows], &[(0, 1), (0, 0)], 0.0);
+        let padded = self.run_pairs(&with_spare_rows(input), residual.map(with_spare_rows).as_deref(), function);
+        let image_len = self.image_rows * 2 * self.outputs;
+        let mut output = Buffer::new(rows * 2 * self.outputs);
+        for (image, padded) in output.chunks_mut(image_len).zip(padded.chunks(image_len + 2 * self.outputs)) {
+            image.copy_from_slice(&padded[..image_len]);
+        }
+        output
+    }
+
+    fn run_pairs(&self, input: &[f32], residual: Option<&[f32]>, function: Function) -> Buffer {
+        let pairs = items_in(input, 4 * self.inputs);
         let input = Matrix::dense(input, pairs, 4 * self.inputs);
         let residual = residual.map(|values| Matrix::dense(values, pairs, 4 * self.outputs));
         let mut output = Buffer::new(pairs * 4 * self.outputs);

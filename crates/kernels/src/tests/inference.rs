@@ -131,6 +131,12 @@ fn any_convolution() -> impl Strategy<Value = Convolution> {
     ]
 }
 
+/// Wide enough for Strassen's algorithm.
+fn any_wide_layer() -> impl Strategy<Value = Convolution> {
+    let width = 24 * crate::simd::lanes();
+    prop_oneof![1..4usize, 45..51usize].prop_map(move |rows| Convolution::linear(rows, width, width))
+}
+
 fn product(left: &[f64], right: &[f32], depth: usize) -> Vec<f64> {
     let columns = right.len() / depth;
     let entry =
@@ -170,7 +176,7 @@ proptest! {
 
     #[test]
     fn a_layer_of_strassens_size_matches_naive_loops(
-        (rows, inputs, outputs) in (1..9usize, 12..15usize, 12..15usize),
+        (rows, inputs, outputs) in (prop_oneof![20 => 1..9usize, 1 => Just(45)], 12..15usize, 12..15usize),
         (function, threads, has_residual, seed) in (any_function(), any_threads(), any::<bool>(), any::<u64>()),
     ) {
         let mut random = Random::new(seed);
@@ -181,6 +187,25 @@ proptest! {
         let operands = Operands { input: &input, gate: None, residual: residual.as_deref() };
         let output = on_threads(threads, || PackedLayer::new(layer, &weights, &bias, 1000, Precision::F32).run(operands));
         assert_close("the output", &output, &convolve(&layer, &widen(&input), &weights, &bias, residual.as_deref()));
+    }
+
+    #[test]
+    fn an_image_that_overflows_leaves_its_neighbours_as_they_were(
+        conv in prop_oneof![3 => any_convolution(), 1 => any_wide_layer()],
+        (threads, is_bf16, seed) in (any_threads(), any::<bool>(), any::<u64>()),
+    ) {
+        let mut random = Random::new(seed);
+        let lens = [3 * conv.input_len(), conv.depth() * conv.outputs, conv.outputs];
+        let [mut input, weights, bias] = lens.map(|len| random.values(len));
+        let precision = if is_bf16 { Precision::Bf16 } else { Precision::F32 };
+        let layer = PackedLayer::new(Layer { conv, function: Function::Identity }, &weights, &bias, 1000, precision);
+        let neighbours = |input: &[f32]| {
+            let output = on_threads(threads, || layer.run(Operands { input, gate: None, residual: None }));
+            output.chunks(conv.output_len()).step_by(2).collect::<Vec<_>>().concat()
+        };
+        let before = neighbours(&input);
+        input[conv.input_len()..2 * conv.input_len()].fill(f32::INFINITY);
+        prop_assert!(neighbours(&input) == before);
     }
 
     #[test]
@@ -200,7 +225,7 @@ proptest! {
             expected = convolve(&layer, &expected, &weights, &bias, None);
             let precision = if is_bf16 { Precision::Bf16 } else { Precision::F32 };
             if layer.conv == expand {
-                return PackedLayer::expansion(layer, &weights, &bias, precision);
+                return PackedLayer::row_by_row(layer, &weights, &bias, precision);
             }
             PackedLayer::new(layer, &weights, &bias, images, precision)
         });

@@ -81,6 +81,7 @@ pub fn unsupported_option(options: &Value) -> Option<String> {
         "norm_layer" => value.as_str().is_some_and(|name| name.to_lowercase().starts_with("batchnorm")),
         "output_stride" => value == 32,
         "bn_eps" => value == 1e-5,
+        "block_args" | "pretrained_cfg" | "pretrained_cfg_overlay" => false,
         "aa_layer" | "replace_stem_pool" => value == false,
         _ => true,
     };

@@ -7,7 +7,7 @@ use dawnwatch_formats::{Element, StoredTensors};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::naming::{missing, prefixes};
+use super::naming::{fake_quantized, missing, prefixes};
 
 /// How many of a network's tensors, from each end, are looked for to find its prefix.
 const ANCHORS: usize = 4;
@@ -66,8 +66,53 @@ impl Slots {
         found
     }
 
+    /// An adapter's tensors, and those that the network needs of its base model. The rest of that, such as an old
+    /// head, is left out.
+    pub fn with_base<'a>(
+        &self,
+        mut adapter: StoredTensors<'a>,
+        mut base: StoredTensors<'a>,
+    ) -> Result<StoredTensors<'a>, String> {
+        const REMEDY: &str = "train with its layer in `modules_to_save`";
+        for slot in &self.slots {
+            let Some(name) = slot.names.first().filter(|_| slot.find("", &adapter).is_none()) else { continue };
+            if name.ends_with(".running_mean") {
+                return Err(format!("{name} changes in training, but the adapter does not hold it; {REMEDY}"));
+            }
+            let tensor = slot.find("", &base).and_then(|name| base.remove(&name));
+            let tensor = tensor.filter(|tensor| tensor.shape == slot.shape).ok_or_else(|| {
+                format!("neither the adapter nor its base model has {name} in the shape {:?}; {REMEDY}", slot.shape)
+            })?;
+            adapter.insert(name.clone(), tensor);
+        }
+        Ok(adapter)
+    }
+
     /// An error is the cause, for a message about the checkpoint.
     pub fn bind(&self, tensors: &StoredTensors, wanted: Option<WeightSet>) -> Result<BoundWeights, String> {
+        self.bind_exactly(tensors, wanted).or_else(|cause| {
+            let renamed = self.without_parallel().zip(prefixes::all_without_parallel(tensors));
+            renamed.and_then(|(slots, tensors)| slots.bind_exactly(&tensors, wanted).ok()).ok_or_else(|| {
+                let is_quantized = |name: &&String| name.ends_with(".fake_quant_enabled");
+                let is_expected = self.unbound.iter().any(|name| is_quantized(&name));
+                tensors.keys().find(is_quantized).filter(|_| !is_expected).map_or(cause, |name| fake_quantized(name))
+            })
+        })
+    }
+
+    /// `None` if two slots would then have one name.
+    fn without_parallel(&self) -> Option<Self> {
+        let mut renamed = self.clone();
+        let names = renamed.slots.iter_mut().flat_map(|slot| &mut slot.names);
+        for name in names.chain(renamed.integers.iter_mut().map(|(name, ..)| name)) {
+            *name = prefixes::without_parallel(name);
+        }
+        renamed.unbound = self.unbound.iter().map(|name| prefixes::without_parallel(name)).collect();
+        let first_names: HashSet<_> = renamed.slots.iter().map(|slot| slot.names.first()).collect();
+        (first_names.len() == self.slots.len()).then_some(renamed)
+    }
+
+    fn bind_exactly(&self, tensors: &StoredTensors, wanted: Option<WeightSet>) -> Result<BoundWeights, String> {
         let all = self.prefixes(tensors);
         if all.is_empty() {
             let expected = self.slots.first().and_then(|slot| slot.names.first()).map_or("", String::as_str);
@@ -110,12 +155,22 @@ impl Slots {
             let Some(tensor) = tensors.get(&name) else { continue };
             let mut checksum = flate2::Crc::new();
             checksum.update(tensor.bytes.get(..*len).unwrap_or_default());
-            if checksum.sum() != *expected {
-                return Err(format!(
+            if checksum.sum() == *expected {
+                continue;
+            }
+            return Err(match name.rsplit('.').next() {
+                Some("observer_enabled") => format!(
+                    "its observers are on ({name}), so the trainer's validation moves their ranges with each batch. \
+                     Apply torch.ao.quantization.disable_observer to the model before validating and saving it"
+                ),
+                Some("fake_quant_enabled") => {
+                    format!("{name} is not as the network has it when it is built; set it there as in training")
+                }
+                _ => format!(
                     "the tensor {name} holds other whole numbers than the network has when it is built, and only floats \
                      are taken from a checkpoint"
-                ));
-            }
+                ),
+            });
         }
         Ok(())
     }
@@ -157,6 +212,12 @@ mod tests {
                     ema.module.1.0.bias optimizer.step";
         assert_eq!(bind(both, None).unwrap(), [0.0, 1.0, 2.0]);
         assert_eq!(bind(both, Some(WeightSet::Ema)).unwrap(), [3.0, 4.0, 5.0]);
+    }
+
+    #[test]
+    fn a_part_may_have_been_wrapped_in_data_parallel() {
+        assert_eq!(bind("net.1.module.0.bias net.1.module.0.weight net.0.weight", None).unwrap(), [2.0, 1.0, 0.0]);
+        assert_eq!(bind("module.0.weight module.1.0.weight module.1.0.bias scale", None).unwrap(), [0.0, 1.0, 2.0]);
     }
 
     #[test]

@@ -9,6 +9,8 @@ use super::parts;
 
 /// What Hugging Face calls the weights in a model's folder, in order of preference.
 pub const WEIGHTS_IN_A_FOLDER: [&str; 4] = ["model.safetensors", "pytorch_model.bin", "model.onnx", "model.tflite"];
+/// What peft calls an adapter's.
+pub const ADAPTERS: [&str; 2] = ["adapter_model.safetensors", "adapter_model.bin"];
 
 #[derive(Clone)]
 pub struct Location {
@@ -23,7 +25,8 @@ impl Location {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let index = path.with_file_name(format!("{}.index", name.split(".data-").next().unwrap_or_default()));
         let owner = parts::owner(&name).map(|owner| path.with_file_name(owner));
-        let in_folder = WEIGHTS_IN_A_FOLDER.iter().chain(&parts::SHARD_INDEXES).map(|name| path.join(name));
+        let in_folder =
+            WEIGHTS_IN_A_FOLDER.iter().chain(&parts::SHARD_INDEXES).chain(&ADAPTERS).map(|name| path.join(name));
         for candidate in owner.into_iter().chain([index, path.to_owned()]).chain(in_folder) {
             // Beside a bucket's bare name there is no address for an `.index` file.
             let is_same_kind = storage::is_url(&candidate) == storage::is_url(path);

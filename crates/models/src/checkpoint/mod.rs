@@ -4,6 +4,7 @@
 //! For any other network than a ResNet, `recipe` says how Python builds it, and `binding` takes its tensors by name.
 //! `sidecar` reads what is recorded beside the weights.
 
+pub mod adapter;
 pub mod architecture;
 pub mod binding;
 pub mod embedded;
@@ -23,5 +24,5 @@ mod widening;
 pub use dawnwatch_formats::FormatError;
 pub use files::{MAX_BYTES, folder_of};
 pub use kind::Kind;
-pub use location::{Location, WEIGHTS_IN_A_FOLDER};
+pub use location::{ADAPTERS, Location, WEIGHTS_IN_A_FOLDER};
 pub use recipe::{NetworkRecipe, entries};

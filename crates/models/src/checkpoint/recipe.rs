@@ -20,14 +20,28 @@ pub enum NetworkRecipe {
     Timm {
         name: String,
         options: Map<String, Value>,
+        /// The height and width that `train.py` was given. Its later versions build some networks for that size.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        trained_size: Option<[usize; 2]>,
     },
     Torchvision {
         name: String,
         /// Whether the training began from published weights, if that is known. Two networks then scale their input.
         is_fine_tuned: Option<bool>,
     },
+    /// As torchvision's `train_quantization.py` prepares it for that backend.
+    FakeQuantized {
+        name: String,
+        is_fine_tuned: Option<bool>,
+        backend: String,
+    },
     HuggingFace {
         config: Value,
+    },
+    /// A model of transformers', with the configuration of an adapter of peft's.
+    Adapted {
+        config: Value,
+        adapter: Value,
     },
     Keras {
         config: Value,
@@ -44,7 +58,8 @@ impl NetworkRecipe {
         let ArchitectureName { network, tag } = ArchitectureName::parse(name)?;
         let name = tag.map_or_else(|| network.to_owned(), |tag| format!("{network}.{tag}"));
         let set = options.into_iter().filter(|(_, value)| !value.is_null());
-        Some(Self::Timm { name, options: set.map(|(key, value)| (key.to_owned(), value.clone())).collect() })
+        let options = set.map(|(key, value)| (key.to_owned(), value.clone())).collect();
+        Some(Self::Timm { name, options, trained_size: None })
     }
 
     /// Whether the tensors may be those of a ResNet that we run ourselves.
@@ -56,7 +71,7 @@ impl NetworkRecipe {
             }
             // People's own configurations have a `model_type` too.
             Self::HuggingFace { .. } => true,
-            Self::Keras { .. } | Self::Code { .. } => false,
+            Self::FakeQuantized { .. } | Self::Adapted { .. } | Self::Keras { .. } | Self::Code { .. } => false,
         }
     }
 
@@ -64,8 +79,9 @@ impl NetworkRecipe {
     pub fn packages(&self) -> &'static str {
         match self {
             Self::Timm { .. } => "torch onnx onnxscript timm",
-            Self::Torchvision { .. } => "torch onnx onnxscript torchvision",
+            Self::Torchvision { .. } | Self::FakeQuantized { .. } => "torch onnx onnxscript torchvision",
             Self::HuggingFace { .. } => "torch onnx onnxscript transformers",
+            Self::Adapted { .. } => "torch onnx onnxscript transformers peft",
             Self::Keras { .. } => "torch onnx onnxscript keras",
             Self::PlainResnet | Self::Code { .. } => "torch onnx onnxscript",
         }
@@ -106,6 +122,10 @@ impl fmt::Display for NetworkRecipe {
             Self::Torchvision { name, .. } => write!(f, "torchvision:{name}"),
             Self::HuggingFace { config } => {
                 write!(f, "transformers' {}", config["model_type"].as_str().unwrap_or("model"))
+            }
+            Self::FakeQuantized { name, backend, .. } => write!(f, "torchvision:{name}, quantised for {backend}"),
+            Self::Adapted { config, .. } => {
+                write!(f, "transformers' {} with an adapter", config["model_type"].as_str().unwrap_or("model"))
             }
             Self::Keras { config } => write!(f, "Keras's {}", config["class_name"].as_str().unwrap_or("model")),
             Self::Code { file, function } => write!(f, "{}:{function}", file.file_name().unwrap_or_default().display()),

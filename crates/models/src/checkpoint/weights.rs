@@ -2,13 +2,14 @@
 
 use dawnwatch_core::config::{MAX_CLASSES, ModelSpec, WeightSet};
 use dawnwatch_formats::tensorflow::bundle::{self, Index};
-use dawnwatch_formats::{FormatError, StoredTensor};
+use dawnwatch_formats::{FormatError, StoredTensor, StoredTensors};
 use dawnwatch_storage::Storage;
 use rayon::prelude::*;
 
 use super::files::MAX_BYTES;
 pub use super::files::{ReadError, hash, hash_all, read_file, read_parts};
 use super::kind::Kind;
+use super::naming::prefixes::all_without_parallel;
 use super::naming::{self, OTHER_NETWORKS, RecognisedNetwork, missing};
 use super::native::{self, Metadata, NativeError};
 use super::sidecar::Sidecar;
@@ -49,11 +50,19 @@ pub fn read(
     if let Some(bytes) = files.files.iter().find(|bytes| native::is_native(bytes)) {
         return decode_native(bytes, wanted);
     }
-    let mut tensors = files.tensors()?;
+    let stored = files.tensors()?;
     let notes = read_notes(&files);
-    let shapes = tensors.iter().map(|(name, tensor)| (name.clone(), tensor.shape.clone())).collect();
     let wanted = wanted.or(notes.validated_weights);
-    let network = naming::pytorch::recognise(&shapes, wanted, sidecar.strides).map_err(FormatError::Unsuitable)?;
+    let recognise = |tensors: &StoredTensors| {
+        let shapes = tensors.iter().map(|(name, tensor)| (name.clone(), tensor.shape.clone())).collect();
+        naming::pytorch::recognise(&shapes, wanted, sidecar.strides)
+    };
+    let (network, mut tensors) = match recognise(&stored) {
+        Ok(network) => (network, stored),
+        Err(cause) => all_without_parallel(&stored)
+            .and_then(|renamed| Some((recognise(&renamed).ok()?, renamed)))
+            .ok_or(FormatError::Unsuitable(cause))?,
+    };
     let by_config = sidecar.unsupported_feature.as_ref().map(|feature| format!("its config.json asks for {feature}"));
     if let Some(cause) = by_config.or(notes.unsupported_feature.map(|feature| format!("it was trained with {feature}")))
     {

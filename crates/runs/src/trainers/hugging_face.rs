@@ -10,7 +10,7 @@ use dawnwatch_core::units::Step;
 use dawnwatch_formats::pytorch::read_plain_data;
 use dawnwatch_models::checkpoint::parts::SHARD_INDEXES;
 use dawnwatch_models::checkpoint::sidecar::read_json_with_log;
-use dawnwatch_models::checkpoint::{WEIGHTS_IN_A_FOLDER, folder_of};
+use dawnwatch_models::checkpoint::{ADAPTERS, WEIGHTS_IN_A_FOLDER, folder_of};
 use dawnwatch_storage::{Entry, Storage};
 use serde_json::Value;
 
@@ -61,7 +61,8 @@ impl Trainer for HuggingFace {
     }
 
     fn checkpoint_names(&self, _extension: &str, any_format: bool) -> Vec<String> {
-        let weights: Vec<_> = WEIGHTS_IN_A_FOLDER.into_iter().chain(SHARD_INDEXES).map(regex::escape).collect();
+        let weights: Vec<_> =
+            WEIGHTS_IN_A_FOLDER.into_iter().chain(SHARD_INDEXES).chain(ADAPTERS).map(regex::escape).collect();
         let in_folder = if any_format { String::new() } else { format!("/(?:{})", weights.join("|")) };
         vec![format!(r"{}(?<step>\d+){in_folder}", STEP_FOLDERS.prefix)]
     }

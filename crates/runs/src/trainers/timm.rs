@@ -29,7 +29,9 @@ pub struct Timm;
 /// The run's size, crop, filter and normalisation: what the arguments set, over the defaults of the architecture `name`.
 /// Those are known here only for ResNets. For other networks they are assumed, until [`with_network_defaults`].
 fn transform(args: &Value, place: &str, name: &str) -> RecordedTransform {
-    let (defaults, default_size, origin) = match ArchitectureName::parse(name).as_ref().and_then(resnet_defaults) {
+    let sets_defaults = entries(&args["model_kwargs"]).any(|(key, _)| key.starts_with("pretrained_cfg"));
+    let name_with_defaults = ArchitectureName::parse(name).filter(|_| !sets_defaults);
+    let (defaults, default_size, origin) = match name_with_defaults.as_ref().and_then(resnet_defaults) {
         Some((defaults, size)) => (defaults, size, Origin::Recorded(format!("timm's defaults for {name}"))),
         None => (sidecar::timm::DEFAULT, 224, Origin::Assumed),
     };
@@ -134,7 +136,12 @@ fn normalization(args: &Value, default: Normalization) -> Result<Option<Normaliz
 fn recipe(args: &Value, name: &str) -> Option<NetworkRecipe> {
     let channels = if args["in_chans"].is_null() { &args["input_size"][0] } else { &args["in_chans"] };
     let options = [("in_chans", channels), ("global_pool", &args["gp"]), ("bn_eps", &args["bn_eps"])];
-    NetworkRecipe::timm(name, options.into_iter().chain(entries(&args["model_kwargs"])))
+    let mut recipe = NetworkRecipe::timm(name, options.into_iter().chain(entries(&args["model_kwargs"])))?;
+    if let NetworkRecipe::Timm { trained_size, .. } = &mut recipe {
+        let size = if args["input_size"].is_null() { &args["img_size"] } else { &args["input_size"] };
+        *trained_size = values::image_size(size).ok().flatten().map(ImageSize::sides);
+    }
+    Some(recipe)
 }
 
 /// As timm's `create_scheduler_v2` counts them.

@@ -40,9 +40,14 @@ impl Trainer for Torchvision {
         let args = &record["args"];
         let text = |key: &str| args[key].as_str().map(|text| Sourced::recorded(text.to_owned(), ARGS));
         let is_fine_tuned = Some(!args["weights"].is_null() || args["pretrained"] == true);
+        // Only `train_quantization.py` has a backend.
+        let recipe = |name| match args["qbackend"].as_str() {
+            Some(backend) => NetworkRecipe::FakeQuantized { name, is_fine_tuned, backend: backend.into() },
+            None => NetworkRecipe::Torchvision { name, is_fine_tuned },
+        };
         Ok(RunRecord {
             architecture: text("model"),
-            recipe: text("model").map(|name| name.map(|name| NetworkRecipe::Torchvision { name, is_fine_tuned })),
+            recipe: text("model").map(|name| name.map(recipe)),
             transform: RecordedTransform {
                 interpolation: recorded(values::interpolation(&args["interpolation"])),
                 normalization: Some(Sourced::recorded(Normalization::IMAGENET, "that script's fixed settings")),

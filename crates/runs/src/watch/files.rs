@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use dawnwatch_core::units::Step;
+use dawnwatch_models::checkpoint::adapter::Adapter;
 use dawnwatch_models::checkpoint::sidecar::Sidecar;
 use dawnwatch_storage::{Storage, StorageHandle};
 
@@ -31,7 +32,10 @@ pub fn read_sidecar(storage: &dyn Storage, name: &str, flags: &Flags) -> Result<
     if flags.has_command() {
         return Ok(Sidecar::default());
     }
-    Sidecar::of(storage, name, flags.preprocessing.ignore_saved)
+    match Adapter::of(storage, name)? {
+        Some(adapter) => adapter.sidecar(storage, name, flags.preprocessing.ignore_saved),
+        None => Sidecar::of(storage, name, flags.preprocessing.ignore_saved),
+    }
 }
 
 impl RunFiles {

@@ -13,6 +13,7 @@ use super::worker::{Answer, Blueprint, Worker, WorkerError};
 use crate::classifier::{Batching, Classifier, ComputedBy};
 use crate::engines::batch_limit::{BatchLimit, Item};
 use crate::engines::output::{OutputForm, check_shape};
+use crate::engines::trial::mixes_images;
 use crate::settings::NetworkSettings;
 
 /// How often one request is tried, each time in a new process.
@@ -58,15 +59,19 @@ impl PythonEngine {
         let (Answer { fields, bytes }, _) =
             self.ask(&weights, &json!({"do": "look", "size": size.sides()}), &Arc::default(), self.settings.timeout)?;
         check_shape(&serde_json::from_value::<Vec<usize>>(fields["shape"].clone())?, IMAGES_LOOKED_AT)?;
-        let last_operator = (fields["is_sigmoid"] == true).then_some("Sigmoid");
+        let ending = serde_json::from_value(fields["ending"].clone())?;
         let is_on_cpu = self.state.lock().unwrap_or_else(PoisonError::into_inner).device == "cpu";
-        Ok(PythonClassifier {
-            outputs: OutputForm::of(last_operator, &bytemuck::pod_collect_to_vec(&bytes)),
-            images: if is_on_cpu { largest_batch.min(LARGEST_CPU_BATCH) } else { largest_batch },
-            engine: self,
-            weights,
-            slowest_batch: Mutex::default(),
-        })
+        let images = if is_on_cpu { largest_batch.min(LARGEST_CPU_BATCH) } else { largest_batch };
+        let network = LoadedNetwork { engine: self, weights, slowest_batch: Mutex::default() };
+        let run = |pixels: Vec<f32>| network.run(&pixels, size);
+        ensure!(
+            !mixes_images(size, run)?,
+            "an image's logits depend on the others in its batch, as with a batch norm that keeps no statistics, so no \
+             score is the trainer's. Score it in the trainer's own batches with --eval_command"
+        );
+        let outputs = OutputForm::of(ending, &bytemuck::pod_collect_to_vec(&bytes), size, run)?;
+        // The first real batch may take far longer than these few images.
+        Ok(PythonClassifier { network: LoadedNetwork { slowest_batch: Mutex::default(), ..network }, outputs, images })
     }
 
     /// Has the request answered with these weights. Also returns how long that took.
@@ -129,15 +134,19 @@ impl PythonEngine {
     }
 }
 
-pub struct PythonClassifier {
+struct LoadedNetwork {
     engine: Arc<PythonEngine>,
     weights: Arc<Vec<u8>>,
-    outputs: OutputForm,
-    images: usize,
     slowest_batch: Mutex<Option<Duration>>,
 }
 
-impl PythonClassifier {
+pub struct PythonClassifier {
+    network: LoadedNetwork,
+    outputs: OutputForm,
+    images: usize,
+}
+
+impl LoadedNetwork {
     fn run(&self, pixels: &[f32], size: ImageSize) -> Result<Vec<f32>> {
         let pixels = Arc::new(bytemuck::cast_slice(pixels).to_vec());
         let mut slowest = self.slowest_batch.lock().unwrap_or_else(PoisonError::into_inner);
@@ -167,6 +176,7 @@ impl Classifier for PythonClassifier {
     fn logits(&self, pixels: Vec<f32>, [images, height, width, _]: [usize; 4]) -> Result<Vec<f32>> {
         let size = ImageSize { height, width };
         let item = Item { images: 1, floats: size.rgb_len() };
-        self.outputs.logits(self.engine.batch_limit.run(&pixels, item, |part| self.run(part, size))?, images)
+        let outputs = self.network.engine.batch_limit.run(&pixels, item, |part| self.network.run(part, size))?;
+        self.outputs.logits(outputs, images)
     }
 }

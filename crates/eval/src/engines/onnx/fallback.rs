@@ -14,6 +14,7 @@ use tempfile::TempDir;
 
 use crate::classifier::{Batching, Classifier, ComputedBy};
 use crate::engines::output;
+use crate::engines::trial::mixes_images;
 
 /// More would only spill the caches.
 const LARGEST_BATCH: usize = 8;
@@ -87,6 +88,13 @@ impl Rten {
         let images = input.batch.unwrap_or(largest_batch.min(LARGEST_BATCH));
         let mut rten = Self { model, input, images, classes: 0 };
         rten.classes = rten.logits(vec![0.0; size.rgb_len()], size.batch_dims(1))?.len();
+        // Our own graph takes such a network one image at a time too.
+        if images > 1
+            && rten.input.batch.is_none()
+            && mixes_images(size, |pixels| rten.logits(pixels, size.batch_dims(2)))?
+        {
+            rten.images = 1;
+        }
         Ok(rten)
     }
 

@@ -10,6 +10,7 @@ use dawnwatch_models::checkpoint::weights::{ReadError, hash_all, read_file, read
 use dawnwatch_models::checkpoint::{FormatError, MAX_BYTES, parts};
 use dawnwatch_storage::{Storage, local_path};
 
+use super::ending::Ending;
 use super::graph::Planner;
 use super::output::{self, Converted};
 use crate::classifier::Classifier;
@@ -82,12 +83,12 @@ impl Onnx {
     }
 
     pub fn into_classifier(self, planner: &mut Planner, size: ImageSize) -> Result<Converted> {
-        let last_operator = self.model.last_operator().map(String::from);
+        let ending = Ending::of(&self.model);
         let Unconverted { classifier, fallback_cause } = self.into_unconverted(planner, size)?;
         if let Some(cause) = fallback_cause {
             planner.log_fallback(&cause);
         }
-        Converted::new(classifier, last_operator.as_deref(), size)
+        Converted::new(classifier, ending, size)
     }
 
     pub fn into_unconverted(self, planner: &mut Planner, size: ImageSize) -> Result<Unconverted> {
@@ -98,6 +99,7 @@ impl Onnx {
         );
         let imported = self.import(size);
         let Self { bytes, model, files, input, origin } = self;
+        let is_ranged_by_batch = model.graph.nodes.iter().any(|node| node.operator == "DynamicQuantizeLinear");
         drop(model);
         match imported {
             Ok(Imported { graph, weights, images, output_shape }) => {
@@ -110,7 +112,9 @@ impl Onnx {
             }
             Err(ImportError::Unsupported(cause)) => {
                 let rten = fallback::load(bytes.into(), files, origin);
-                let rten = rten.and_then(|model| Rten::new(model, input, size, planner.largest_batch));
+                // That operator rounds each image by the range of its whole batch.
+                let largest_batch = if is_ranged_by_batch { 1 } else { planner.largest_batch };
+                let rten = rten.and_then(|model| Rten::new(model, input, size, largest_batch));
                 let rten =
                     rten.map_err(|error| error.context(format!("our graph cannot take {cause}. Nor can rten run it")))?;
                 Ok(Unconverted { classifier: Box::new(rten), fallback_cause: Some(cause) })

@@ -16,7 +16,8 @@ use dawnwatch_storage::LocalDisk;
 pub use client::Unreachable;
 
 use super::location::WEIGHTS_IN_A_FOLDER;
-use super::sidecar::Sidecar;
+use super::parts::SHARD_INDEXES;
+use super::sidecar::{CONFIG, Sidecar};
 use download::download;
 use model::HubModel;
 
@@ -48,6 +49,15 @@ pub fn fetch(reference: &str, progress: OnDownload) -> Result<PathBuf> {
         log::warn!("the cached copy of {model} names no preprocessing, so any that the hub has is not applied");
     }
     Ok(folder)
+}
+
+/// For a model that a run was trained from. The cached copy is the one that the trainer had, and the hub's may be later.
+pub fn fetch_unless_cached(name: &str, revision: Option<&str>) -> Result<PathBuf> {
+    let reference = format!("{name}@{}", revision.unwrap_or("main"));
+    let model = HubModel::parse(&reference).ok().context("nor is that a name on the hub")?;
+    let cached = model.cached_snapshot();
+    let is_whole = has_weights(&cached) || SHARD_INDEXES.iter().any(|index| cached.join(index).is_file());
+    if is_whole && cached.join(CONFIG).is_file() { Ok(cached) } else { fetch(&reference, &|_, _, _| {}) }
 }
 
 fn cached_copy(model: &HubModel) -> Option<PathBuf> {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use dawnwatch_core::config::WeightSet;
+use dawnwatch_formats::{StoredTensor, StoredTensors};
 
 use super::recognised::no_such_weights;
 
@@ -22,6 +23,24 @@ pub fn without_wrappers<T>(tensors: BTreeMap<String, T>) -> BTreeMap<String, T> 
         return tensors;
     }
     tensors.into_iter().map(|(name, tensor)| (unwrapped(&name), tensor)).collect()
+}
+
+/// A name without what the data-parallel wrappers put into it, wherever they are.
+pub fn without_parallel(name: &str) -> String {
+    name.split('.').filter(|&part| part != "module").collect::<Vec<_>>().join(".")
+}
+
+/// The tensors under such names, if they stay distinct. `module` is also an ordinary name, and may be all that sets a
+/// network apart from its optimiser, so this is for where the names do not fit as they are.
+pub fn all_without_parallel<'a>(tensors: &'a StoredTensors) -> Option<StoredTensors<'a>> {
+    let lent = |tensor: &'a StoredTensor| StoredTensor {
+        shape: tensor.shape.clone(),
+        strides: tensor.strides.clone(),
+        element: tensor.element,
+        bytes: tensor.bytes[..].into(),
+    };
+    let renamed: StoredTensors = tensors.iter().map(|(name, tensor)| (without_parallel(name), lent(tensor))).collect();
+    (renamed.len() == tensors.len()).then_some(renamed)
 }
 
 /// What comes before `ending` in each of the `names` that have it. Each is empty, or ends in a dot.

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use dawnwatch_core::config::{BlockLayout, ConvLayout, Layout, MAX_BLOCKS, MAX_STAGES, Place, WeightSet, stride_of};
 
 use super::prefixes;
-use super::recognised::{OTHER_NETWORKS, RecognisedNetwork, Shapes, missing};
+use super::recognised::{OTHER_NETWORKS, RecognisedNetwork, Shapes, fake_quantized, missing};
 
 /// How many layers a `Sequential` head may have.
 const MAX_HEAD_LAYERS: usize = 8;
@@ -20,6 +20,9 @@ pub struct Strides {
 
 /// If `wanted` is `None`, the raw weights are taken where there are any.
 pub fn recognise(shapes: &Shapes, wanted: Option<WeightSet>, strides: Strides) -> Result<RecognisedNetwork, String> {
+    if let Some(observer) = shapes.keys().find(|name| name.ends_with(".fake_quant_enabled")) {
+        return Err(fake_quantized(observer));
+    }
     let networks = find_networks(shapes);
     if networks.is_empty() {
         let seen = match shapes.keys().next() {
@@ -41,7 +44,9 @@ pub fn recognise(shapes: &Shapes, wanted: Option<WeightSet>, strides: Strides) -
     let units = layout.places().into_iter().map(|place| network.tensor_names(place)).collect();
     let recognised = RecognisedNetwork { layout, classes, weight_set, units, classifier };
 
-    recognised.check_no_extras(shapes.keys().filter(|name| prefixes::is_weight_of(prefix, name, &all)))?;
+    // timm's `--split-bn` uses these further batch norms only in training.
+    let own = shapes.keys().filter(|name| prefixes::is_weight_of(prefix, name, &all) && !name.contains(".aux_bn."));
+    recognised.check_no_extras(own)?;
     Ok(recognised)
 }
 

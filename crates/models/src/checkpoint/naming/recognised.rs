@@ -37,6 +37,14 @@ pub fn missing(name: &str) -> String {
     format!("the tensor {name} is missing")
 }
 
+/// The cause to report for a tensor of quantisation-aware training that the network lacks.
+pub fn fake_quantized(name: &str) -> String {
+    format!(
+        "it was trained with fake quantisation (it has {name}), whose ranges a checkpoint does not hold. Give --network \
+         FILE.py:FUNCTION, with a function that returns the model after prepare_qat"
+    )
+}
+
 /// The cause to report when a checkpoint lacks the weights that `--weights` asks for.
 pub fn no_such_weights(wanted: WeightSet) -> String {
     match wanted {

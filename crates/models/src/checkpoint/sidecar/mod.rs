@@ -68,12 +68,16 @@ impl Sidecar {
     /// From `folder`, which is empty or ends in `/`, or else from the top of `storage`.
     /// With `network_only`, the preprocessing and the image size are left unread.
     pub fn read(storage: &dyn Storage, folder: &str, network_only: bool) -> Result<Self> {
-        let config = read_nearest_json(storage, folder, CONFIG)?;
+        Self::read_with(&read_nearest_json(storage, folder, CONFIG)?, storage, folder, network_only)
+    }
+
+    /// As [`Self::read`], where the network's `config` is from elsewhere.
+    pub fn read_with(config: &Value, storage: &dyn Storage, folder: &str, network_only: bool) -> Result<Self> {
         if network_only {
-            return Ok(Self::of_network(&config));
+            return Ok(Self::of_network(config));
         }
         let preprocessor = read_nearest_json(storage, folder, PREPROCESSOR)?;
-        Self::parse(&config, &preprocessor)
+        Self::parse(config, &preprocessor)
             .with_context(|| format!("cannot follow the JSON configuration in {}", storage.locate(folder)))
     }
 
@@ -144,6 +148,11 @@ fn our_preprocessing(config: &Value) -> Result<Preprocessing> {
 /// Hugging Face's `id2label`, or else timm's `label_names`. Either is a table by label, or a list.
 fn class_names(config: &Value) -> Option<Vec<String>> {
     let name = |label: &Value| label.as_str().map(String::from);
+    // transformers' wrapper keeps the old names when it gives a model of timm's a new head.
+    let count = config["label_names"].as_array().map(|names| names.len() as u64);
+    if config["model_type"] == "timm_wrapper" && count.is_some() && count != config["num_classes"].as_u64() {
+        return None;
+    }
     match config.get("id2label").filter(|names| !names.is_null()).unwrap_or(&config["label_names"]) {
         Value::Object(by_id) => (0..by_id.len()).map(|id| name(by_id.get(&id.to_string())?)).collect(),
         list => list.as_array()?.iter().map(name).collect(),
@@ -152,7 +161,8 @@ fn class_names(config: &Value) -> Option<Vec<String>> {
 
 /// The name that timm built the network from. Our exports have timm's keys too, but names of their own.
 fn library_name(config: &Value) -> Option<&str> {
-    config["architecture"].as_str().filter(|_| config["pretrained_cfg"].is_object() && !is_our_export(config))
+    let is_timms = config["pretrained_cfg"].is_object() || config["model_type"] == "timm_wrapper";
+    config["architecture"].as_str().filter(|_| is_timms && !is_our_export(config))
 }
 
 fn recipe(config: &Value) -> Option<NetworkRecipe> {
