@@ -14,7 +14,7 @@ import torchvision
 import transformers
 from conftest import predict, run, table, worst_difference
 from dawnwatch._worker import building
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from torch.ao import quantization
 from torch_side import inputs, lively, transformed
 
@@ -92,6 +92,12 @@ def test_the_trainers_lora_run(tmp_path, photos, images, base, monkeypatch):
     run("evaluator", *flags, "--python=/no/python")
     assert_near(table(folder / "eval/predictions-4.tsv"), expected)
 
+    tensors = load_file(checkpoint / "adapter_model.safetensors")
+    save_file({name: tensor for name, tensor in tensors.items() if "classifier" not in name}, tmp_path / "headless")
+    shutil.move(tmp_path / "headless", checkpoint / "adapter_model.safetensors")
+    (folder / "eval/scores/4.json").unlink()
+    assert "in `modules_to_save`" in run("evaluator", *flags, status=3).stderr
+
 
 def adapted_recipe(base, folder):
     config, adapter = (json.loads(path.read_text()) for path in (base / "config.json", folder / "adapter_config.json"))
@@ -131,6 +137,8 @@ def test_transformers_wrapper_of_timm(tmp_path, photos):
     published = timm.create_model("vit_tiny_patch16_224", num_classes=3, pretrained_cfg_overlay=keys, **options)
     names = {"label_names": ["a", "b", "c"]}
     timm.models.save_for_hf(published, tmp_path / "base", names, options, safe_serialization=True)
+    config = tmp_path / "base/config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"model_args": options}))
     processor = transformers.AutoImageProcessor.from_pretrained(tmp_path / "base")
     images = transformed(photos, lambda image: processor(image).pixel_values[0])
     options = {"num_labels": 4, "ignore_mismatched_sizes": True}
@@ -193,7 +201,7 @@ def test_torchvisions_quantisation_aware_training(tmp_path, photos, images):
     assert (network(images) - plain(images)).abs().max() > 0.02
     flags = ["--data_dir", photos, "--once", "--settle_secs=0", "--save_predictions", "--engine=pytorch"]
     assert "its observers are on" in run("evaluator", "--model_dir", tmp_path, *flags, status=3).stderr
-    assert not (tmp_path / "eval/scores/1.json").exists()
+    assert not (tmp_path / "eval/predictions-1.tsv").exists()
     assert_near(table(tmp_path / "eval/predictions-2.tsv"), network(images))
 
 

@@ -77,7 +77,8 @@ def test_logits_that_sum_to_one_on_a_blank_image_stay_logits(tmp_path, data, ima
     network.layers[0].bias.fill_(0.25)
     output = run("evaluator", "--checkpoint", exported(tmp_path, network, images), "--data_dir", data, *FLAGS).stdout
     score = dict(zip(*(line.split("\t") for line in output.splitlines()), strict=True))
-    assert float(score["loss"]) == pytest.approx(F.cross_entropy(network(images), torch.arange(16) // 4), abs=1e-3)
+    expected = F.cross_entropy(network(images), torch.arange(16) // 4).item()
+    assert float(score["loss"]) == pytest.approx(expected, abs=1e-3)
 
 
 def test_pytorch_refuses_a_network_that_mixes_its_batch(tmp_path, data):

@@ -3,7 +3,6 @@
 import sys
 
 import pytest
-import torch
 from conftest import predict, worst_difference
 from dawnwatch._worker.user_code import left_out_by, load_model
 from torch_side import inputs

@@ -57,7 +57,9 @@ impl Failures {
                 bail!("cannot use {}: {cause}", self.model_dir.locate(&file.name))
             }
             // It may have been unfinished, so it is tried again if it changes.
-            CheckpointError::CommandFailed(cause) | CheckpointError::Unsuitable(cause) => {
+            CheckpointError::CommandFailed(cause)
+            | CheckpointError::Unsuitable(cause)
+            | CheckpointError::UnsuitableAlone(cause) => {
                 log::warn!("{}: {cause}", file.name);
                 failure.last_reason = cause;
                 backlog.mark_damaged(step, age, now);

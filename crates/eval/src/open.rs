@@ -1,19 +1,18 @@
 //! Opening a checkpoint. Our runs, other trainers' runs, `--checkpoint` and the exports all come through a [`Loader`].
 
-use std::error::Error;
+use std::fmt::Display;
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use dawnwatch_core::config::{ImageSize, WeightSet};
 use dawnwatch_formats::tflite::Graph;
 use dawnwatch_graph::tflite;
-use dawnwatch_models::checkpoint::adapter::Adapter;
 use dawnwatch_models::checkpoint::binding::BoundWeights;
 use dawnwatch_models::checkpoint::native::Metadata;
 use dawnwatch_models::checkpoint::sidecar::Sidecar;
 use dawnwatch_models::checkpoint::tensors::TensorFiles;
 use dawnwatch_models::checkpoint::weights::{self, StoredNetwork};
-use dawnwatch_models::checkpoint::{FormatError, Kind, MAX_BYTES};
+use dawnwatch_models::checkpoint::{FormatError, Kind, Location, MAX_BYTES};
 use dawnwatch_runs::error::CheckpointError;
 use dawnwatch_runs::record::notes;
 use dawnwatch_storage::Storage;
@@ -84,7 +83,8 @@ impl Loader {
             }
             Expected::AnyFormat => of_resnet(weights::read(storage, name, wanted, sidecar, notes)?),
             Expected::Described(network) => {
-                let (BoundWeights { values, weight_set }, hash) = read_described(storage, name, network, wanted)?;
+                let (BoundWeights { values, weight_set }, hash) =
+                    read_described(storage, name, sidecar, network, wanted)?;
                 of(Model::Described { network: network.clone(), weights: values }, hash, Some(weight_set), None)
             }
             Expected::LeftToCommand => of(Model::LeftToCommand, hash_files(storage, name)?, None, None),
@@ -97,6 +97,7 @@ pub fn final_error(path: &str, error: CheckpointError) -> anyhow::Error {
     match error {
         CheckpointError::Damaged(cause)
         | CheckpointError::Unsuitable(cause)
+        | CheckpointError::UnsuitableAlone(cause)
         | CheckpointError::CommandFailed(cause) => {
             anyhow!("cannot use {path}: {cause}")
         }
@@ -109,20 +110,25 @@ pub fn final_error(path: &str, error: CheckpointError) -> anyhow::Error {
 fn read_described(
     storage: &dyn Storage,
     name: &str,
+    sidecar: &Sidecar,
     network: &DescribedNetwork,
     wanted: Option<WeightSet>,
 ) -> Result<(BoundWeights, String), CheckpointError> {
     let misfit = |cause| CheckpointError::Unsuitable(format!("{cause}. It is read as {}", network.description.name));
     let files = TensorFiles::read(storage, name)?;
     let wanted = wanted.or(notes(&files).validated_weights);
-    let adapter = Adapter::of(storage, name).map_err(|error| CheckpointError::Unsuitable(format!("{error:#}")))?;
-    let Some(Adapter { base, .. }) = adapter else {
-        return Ok((network.slots().bind(&files.tensors()?, wanted).map_err(misfit)?, files.hash()));
+    let tensors = files.tensors()?;
+    network.slots().check_observers(&tensors).map_err(CheckpointError::UnsuitableAlone)?;
+    let Some(folder) = &sidecar.base_model else {
+        return Ok((network.slots().bind(&tensors, wanted).map_err(misfit)?, files.hash()));
     };
-    let unusable = |error: &dyn Error| CheckpointError::Unsuitable(format!("cannot use {}: {error}", base.path()));
+    let unusable = |error: &dyn Display| {
+        CheckpointError::Unsuitable(format!("cannot use its base model in {}: {error}", folder.display()))
+    };
+    let base = Location::find(folder).map_err(|error| unusable(&error))?;
     let base_files = TensorFiles::read(&*base.storage, &base.name).map_err(|error| unusable(&error))?;
     let base_tensors = base_files.tensors().map_err(|error| unusable(&error))?;
-    let tensors = network.slots().with_base(files.tensors()?, base_tensors).map_err(misfit)?;
+    let tensors = network.slots().with_base(tensors, base_tensors).map_err(misfit)?;
     let hash = weights::hash_all(files.files.iter().chain(&base_files.files));
     Ok((network.slots().bind(&tensors, wanted).map_err(misfit)?, hash))
 }

@@ -10,6 +10,8 @@ pub enum CheckpointError {
     Damaged(String),
     /// It is whole, but not something that can be scored.
     Unsuitable(String),
+    /// The same, for a reason that the run's later checkpoints need not share.
+    UnsuitableAlone(String),
     /// The files that describe it, such as `config.json`, have not been written yet.
     ConfigPending,
     /// `--eval_command` gave no score.

@@ -77,7 +77,8 @@ class Guard:
                     (torch, "save", Stopped("calls torch.save")),
                     (torch.jit, "save", Stopped("calls torch.jit.save")),
                 ]:
-                    replace(owner, name, self.stopping(getattr(owner, name), stop))
+                    if hasattr(owner, name):
+                        replace(owner, name, self.stopping(getattr(owner, name), stop))
             # The usual temporary folder may hold the user's own files.
             scratch = tempfile.mkdtemp(prefix="scratch-")
             self.writable.append(Path(scratch).resolve())

@@ -51,6 +51,11 @@ def with_saved_names(network: Network, module: Any) -> Network:
                     slot = marked_slot(network.slots, file.get_tensor(name))
                     if slot and name not in slot.names:
                         slot.names.insert(0, name)
+    # A wrapper that was loaded from timm's files saves its tensors under timm's names again.
+    if module.config.model_type == "timm_wrapper":
+        for slot in network.slots:
+            slot.names = list(dict.fromkeys(slot.names + [name.removeprefix("timm_model.") for name in slot.names]))
+        network.facts.unbound += [name.removeprefix("timm_model.") for name in network.facts.unbound]
     return network
 
 

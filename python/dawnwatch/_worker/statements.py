@@ -116,7 +116,8 @@ class SourceFile:
         self.statements = [self.statement(node) for node in body]
 
     def compile(self, node: ast.stmt) -> CodeType:
-        return compile(ast.Module([node], []), self.path, "exec", self.flags, dont_inherit=True)
+        code: CodeType = compile(ast.Module([node], []), self.path, "exec", self.flags, dont_inherit=True)
+        return code
 
     def called_by(self, node: ast.AST) -> list[ast.FunctionDef | ast.AsyncFunctionDef]:
         """The file's functions that running it may call."""

@@ -155,11 +155,9 @@ class ModuleRun:
         return {name for name in names if can_change(self.namespace.get(name))}
 
     def leave_out(self, names: set[str], statement: Statement, action: str, is_work: bool = True) -> None:
+        source = f"line {statement.line} of {self.source.path}, which is not run because it {action}"
         for name in names:
-            cause = (
-                f"`{name}`, which is set by line {statement.line} of {self.source.path}. That is not run: it {action}"
-            )
-            self.unbind({name}, LeftOut(cause, is_work))
+            self.unbind({name}, LeftOut(f"`{name}` from {source}", is_work))
 
     def unbind(self, names: set[str], reason: Exception) -> None:
         for name in names:

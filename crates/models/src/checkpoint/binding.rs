@@ -7,7 +7,7 @@ use dawnwatch_formats::{Element, StoredTensors};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::naming::{fake_quantized, missing, prefixes};
+use super::naming::{QUANTIZER, fake_quantized, missing, prefixes};
 
 /// How many of a network's tensors, from each end, are looked for to find its prefix.
 const ANCHORS: usize = 4;
@@ -93,11 +93,32 @@ impl Slots {
         self.bind_exactly(tensors, wanted).or_else(|cause| {
             let renamed = self.without_parallel().zip(prefixes::all_without_parallel(tensors));
             renamed.and_then(|(slots, tensors)| slots.bind_exactly(&tensors, wanted).ok()).ok_or_else(|| {
-                let is_quantized = |name: &&String| name.ends_with(".fake_quant_enabled");
-                let is_expected = self.unbound.iter().any(|name| is_quantized(&name));
-                tensors.keys().find(is_quantized).filter(|_| !is_expected).map_or(cause, |name| fake_quantized(name))
+                let unexpected = tensors.keys().find(|name| name.ends_with(QUANTIZER)).filter(|_| !self.is_quantized());
+                unexpected.map_or(cause, |name| fake_quantized(name))
             })
         })
+    }
+
+    fn is_quantized(&self) -> bool {
+        self.unbound.iter().any(|name| name.ends_with(QUANTIZER))
+    }
+
+    /// Quantisation-aware training usually turns its observers off after the first epochs. Until then each batch of the
+    /// trainer's validation moves their ranges, so no score is the trainer's.
+    pub fn check_observers(&self, tensors: &StoredTensors) -> Result<(), String> {
+        let is_on = |name: &str| tensors.get(name).map(|switch| switch.bytes.first().is_some_and(|&byte| byte != 0));
+        let quantizers = tensors.keys().filter_map(|name| name.strip_suffix(QUANTIZER));
+        // A quantiser that learns its range has a switch of its own.
+        let mut observing = quantizers.filter(|layer| {
+            is_on(&format!("{layer}.static_enabled")).or(is_on(&format!("{layer}.observer_enabled"))) == Some(true)
+        });
+        match observing.next().filter(|_| self.is_quantized()) {
+            Some(layer) => Err(format!(
+                "its observers are on, as in {layer}, so the trainer's validation moves their ranges with each batch. \
+                 Apply torch.ao.quantization.disable_observer to the model before validating and saving it"
+            )),
+            None => Ok(()),
+        }
     }
 
     /// `None` if two slots would then have one name.
@@ -155,22 +176,12 @@ impl Slots {
             let Some(tensor) = tensors.get(&name) else { continue };
             let mut checksum = flate2::Crc::new();
             checksum.update(tensor.bytes.get(..*len).unwrap_or_default());
-            if checksum.sum() == *expected {
-                continue;
-            }
-            return Err(match name.rsplit('.').next() {
-                Some("observer_enabled") => format!(
-                    "its observers are on ({name}), so the trainer's validation moves their ranges with each batch. \
-                     Apply torch.ao.quantization.disable_observer to the model before validating and saving it"
-                ),
-                Some("fake_quant_enabled") => {
-                    format!("{name} is not as the network has it when it is built; set it there as in training")
-                }
-                _ => format!(
+            if checksum.sum() != *expected {
+                return Err(format!(
                     "the tensor {name} holds other whole numbers than the network has when it is built, and only floats \
                      are taken from a checkpoint"
-                ),
-            });
+                ));
+            }
         }
         Ok(())
     }

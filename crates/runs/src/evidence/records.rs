@@ -32,7 +32,7 @@ impl Records {
     /// `checkpoint` may be a held copy. The trainer's other files are read from `run`.
     pub fn read(run: &dyn Storage, checkpoint: &Location, flags: &Flags) -> Result<Self> {
         let (files, name, path) = (&*checkpoint.storage, &*checkpoint.name, checkpoint.path());
-        let sidecar = read_sidecar(files, name, flags)?;
+        let sidecar = read_sidecar(run, files, name, flags)?;
         if let Some(own) = dawnwatch::describe_checkpoint(files, name)? {
             let own_size = own.transform.size.as_ref().map(|size| size.value);
             return Ok(Self { path, sidecar, own_size, ..Self::of_own_trainer(own) });

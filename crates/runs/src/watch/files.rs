@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use dawnwatch_core::units::Step;
-use dawnwatch_models::checkpoint::adapter::Adapter;
+use dawnwatch_models::checkpoint::adapter;
 use dawnwatch_models::checkpoint::sidecar::Sidecar;
 use dawnwatch_storage::{Storage, StorageHandle};
 
@@ -28,14 +28,14 @@ pub struct RunFiles {
 }
 
 /// The JSON files beside a checkpoint. `--eval_command` is left to read them itself.
-pub fn read_sidecar(storage: &dyn Storage, name: &str, flags: &Flags) -> Result<Sidecar> {
+pub fn read_sidecar(run: &dyn Storage, storage: &dyn Storage, name: &str, flags: &Flags) -> Result<Sidecar> {
     if flags.has_command() {
         return Ok(Sidecar::default());
     }
-    match Adapter::of(storage, name)? {
-        Some(adapter) => adapter.sidecar(storage, name, flags.preprocessing.ignore_saved),
-        None => Sidecar::of(storage, name, flags.preprocessing.ignore_saved),
+    if adapter::is_adapter(name) {
+        return adapter::sidecar(run, storage, name, flags.preprocessing.ignore_saved);
     }
+    Sidecar::of(storage, name, flags.preprocessing.ignore_saved)
 }
 
 impl RunFiles {
@@ -82,7 +82,8 @@ impl RunFiles {
             return Err(CheckpointError::ConfigPending);
         }
         let source = self.tracker.lock().source(step, self.flags.has_command()).ok_or(CheckpointError::Gone)?;
-        let sidecar = read_sidecar(&*source.storage, &source.name, &self.flags).and_then(|own| alike(own, first));
+        let sidecar =
+            read_sidecar(&*self.storage, &*source.storage, &source.name, &self.flags).and_then(|own| alike(own, first));
         // Beside fresh weights, the JSON files may still be missing or half written.
         let sidecar = sidecar.map_err(|error| match file.age() < self.settle_time.max(CONFIG_DELAY) {
             true => CheckpointError::ConfigPending,

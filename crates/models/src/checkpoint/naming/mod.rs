@@ -5,4 +5,4 @@ pub mod pytorch;
 mod recognised;
 pub mod tensorflow;
 
-pub use recognised::{OTHER_NETWORKS, RecognisedNetwork, fake_quantized, missing, no_such_weights};
+pub use recognised::{OTHER_NETWORKS, QUANTIZER, RecognisedNetwork, fake_quantized, missing, no_such_weights};

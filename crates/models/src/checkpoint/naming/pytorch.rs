@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use dawnwatch_core::config::{BlockLayout, ConvLayout, Layout, MAX_BLOCKS, MAX_STAGES, Place, WeightSet, stride_of};
 
 use super::prefixes;
-use super::recognised::{OTHER_NETWORKS, RecognisedNetwork, Shapes, fake_quantized, missing};
+use super::recognised::{OTHER_NETWORKS, QUANTIZER, RecognisedNetwork, Shapes, fake_quantized, missing};
 
 /// How many layers a `Sequential` head may have.
 const MAX_HEAD_LAYERS: usize = 8;
@@ -20,8 +20,8 @@ pub struct Strides {
 
 /// If `wanted` is `None`, the raw weights are taken where there are any.
 pub fn recognise(shapes: &Shapes, wanted: Option<WeightSet>, strides: Strides) -> Result<RecognisedNetwork, String> {
-    if let Some(observer) = shapes.keys().find(|name| name.ends_with(".fake_quant_enabled")) {
-        return Err(fake_quantized(observer));
+    if let Some(name) = shapes.keys().find(|name| name.ends_with(QUANTIZER)) {
+        return Err(fake_quantized(name));
     }
     let networks = find_networks(shapes);
     if networks.is_empty() {

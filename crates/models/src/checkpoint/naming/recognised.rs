@@ -9,6 +9,8 @@ pub type Shapes = BTreeMap<String, Vec<usize>>;
 
 pub const OTHER_NETWORKS: &str = "To score another network, name it with --network, as in timm:NAME or \
     FILE.py:CLASS_OR_FUNCTION, or give it as ONNX or to --eval_command. Only ResNets are exported or trained";
+/// Each of PyTorch's fake quantisers has a tensor whose name ends so.
+pub const QUANTIZER: &str = ".fake_quant_enabled";
 
 /// A network, and what its checkpoint calls each tensor.
 pub struct RecognisedNetwork {
@@ -40,7 +42,7 @@ pub fn missing(name: &str) -> String {
 /// The cause to report for a tensor of quantisation-aware training that the network lacks.
 pub fn fake_quantized(name: &str) -> String {
     format!(
-        "it was trained with fake quantisation (it has {name}), whose ranges a checkpoint does not hold. Give --network \
+        "it was trained with fake quantisation (it has {name}), whose settings a checkpoint does not hold. Give --network \
          FILE.py:FUNCTION, with a function that returns the model after prepare_qat"
     )
 }

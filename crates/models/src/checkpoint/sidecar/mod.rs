@@ -4,6 +4,8 @@ pub mod processor;
 pub mod timm;
 pub mod values;
 
+use std::path::PathBuf;
+
 use anyhow::{Context, Result, ensure};
 use dawnwatch_core::config::json::Document;
 use dawnwatch_core::config::{ImageSize, Preprocessing, text};
@@ -31,6 +33,8 @@ pub struct Sidecar {
     pub architecture: Option<String>,
     /// How that library builds it.
     pub recipe: Option<NetworkRecipe>,
+    /// If the checkpoint is an adapter: the folder of the model that has the rest of its weights.
+    pub base_model: Option<PathBuf>,
     pub classes: Option<Vec<String>>,
     /// Only in our own exports.
     pub run_id: Option<String>,
