@@ -9,11 +9,17 @@ macro_rules! sources {
 pub const SOURCES: &[(&str, &str)] = &sources!(
     "__init__.py",
     "building.py",
+    "classes.py",
     "describing.py",
+    "guard.py",
+    "hugging_face.py",
     "keras_network.py",
     "network.py",
     "operations.py",
+    "quantized_network.py",
     "serving.py",
     "sources.py",
-    "torch_network.py"
+    "statements.py",
+    "torch_network.py",
+    "user_code.py"
 );

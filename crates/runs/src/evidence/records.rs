@@ -12,7 +12,6 @@ use crate::record::{Reading, Record};
 use crate::trainers::classes;
 use crate::trainers::dawnwatch::{self, Dawnwatch};
 use crate::trainers::interface::{Places, ReportedAccuracy, RunRecord, Trainer};
-use crate::trainers::python_run;
 use crate::trainers::unsupported::Setting;
 use crate::watch::files::read_sidecar;
 
@@ -39,7 +38,7 @@ impl Records {
     pub fn read(run: &dyn Storage, checkpoint: &Location, flags: &Flags) -> Result<Self> {
         let (files, name, path) = (&*checkpoint.storage, &*checkpoint.name, checkpoint.path());
         if let Some(own) = dawnwatch::describe_checkpoint(files, name)? {
-            let sidecar = read_sidecar(files, name, &Default::default(), flags)?;
+            let sidecar = read_sidecar(run, files, name, &Default::default(), flags)?;
             let own_size = own.transform.size.as_ref().map(|size| size.value);
             return Ok(Self { path, sidecar, own_size, ..Self::of_own_trainer(own) });
         }
@@ -48,10 +47,7 @@ impl Records {
                 Some(Reading::Whole(record)) => record,
                 _ => Record::EMPTY,
             };
-        let sidecar = match python_run::is_it(*trainer) {
-            true => Sidecar::default(),
-            false => read_sidecar(files, name, &record.facts(name), flags)?,
-        };
+        let sidecar = read_sidecar(run, files, name, &record.facts(name), flags)?;
         let described = trainer.describe(content, Places { run, files, folder: folder_of(name) });
         let mut run = described.with_context(|| format!("cannot use {path}"))?;
         if run.classes.is_none() {

@@ -107,6 +107,7 @@ impl Trainer for PythonRun {
             saved_at: record["saved_at"].as_f64().map(WallTime::from_unix_seconds),
             image_size: values::image_size(&record["image_size"]).ok().flatten(),
             accuracy: accuracy_among(&numbers_in(&record["metrics"])),
+            is_self_contained: true,
             ..Facts::default()
         }
     }

@@ -205,7 +205,12 @@ fn normalization(args: &Value, default: Normalization) -> Result<Option<Normaliz
 fn recipe(args: &Value, name: &str) -> Option<NetworkRecipe> {
     let channels = if args["in_chans"].is_null() { &args["input_size"][0] } else { &args["in_chans"] };
     let options = [("in_chans", channels), ("global_pool", &args["gp"]), ("bn_eps", &args["bn_eps"])];
-    NetworkRecipe::timm(name, options.into_iter().chain(entries(&args["model_kwargs"])))
+    let mut recipe = NetworkRecipe::timm(name, options.into_iter().chain(entries(&args["model_kwargs"])))?;
+    if let NetworkRecipe::Timm { trained_size, .. } = &mut recipe {
+        let size = if args["input_size"].is_null() { &args["img_size"] } else { &args["input_size"] };
+        *trained_size = values::image_size(size).ok().flatten().map(ImageSize::sides);
+    }
+    Some(recipe)
 }
 
 /// As timm's `create_scheduler_v2` counts them.

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use dawnwatch_core::units::Step;
+use dawnwatch_models::checkpoint::adapter;
 use dawnwatch_models::checkpoint::sidecar::Sidecar;
 use dawnwatch_storage::{Storage, StorageHandle};
 
@@ -16,7 +17,6 @@ use crate::error::CheckpointError;
 use crate::flags::Flags;
 use crate::trainers::interface::{Facts, ReportedAccuracy};
 use crate::trainers::logs::Logs;
-use crate::trainers::python_run;
 
 pub struct RunFiles {
     pub storage: StorageHandle,
@@ -28,9 +28,18 @@ pub struct RunFiles {
 }
 
 /// The JSON files beside a checkpoint. `--eval_command` is left to read them itself.
-pub fn read_sidecar(storage: &dyn Storage, name: &str, facts: &Facts, flags: &Flags) -> Result<Sidecar> {
+pub fn read_sidecar(
+    run: &dyn Storage,
+    storage: &dyn Storage,
+    name: &str,
+    facts: &Facts,
+    flags: &Flags,
+) -> Result<Sidecar> {
     if flags.has_command() || facts.is_self_contained {
         return Ok(Sidecar::default());
+    }
+    if adapter::is_adapter(name) {
+        return adapter::sidecar(run, storage, name, flags.preprocessing.ignore_saved);
     }
     Sidecar::of(storage, name, flags.preprocessing.ignore_saved)
 }
@@ -80,12 +89,10 @@ impl RunFiles {
         }
         let source = self.tracker.lock().source(step, self.flags.has_command()).ok_or(CheckpointError::Gone)?;
         let sidecar = match file.state {
-            _ if python_run::is_it(file.trainer) => Ok(Sidecar::default()),
             // What it says of itself is not known, so the first checkpoint's word stands.
             State::Damaged if *first == Sidecar::default() => Ok(Sidecar::default()),
-            _ => {
-                read_sidecar(&*source.storage, &source.name, &file.facts, &self.flags).and_then(|own| alike(own, first))
-            }
+            _ => read_sidecar(&*self.storage, &*source.storage, &source.name, &file.facts, &self.flags)
+                .and_then(|own| alike(own, first)),
         };
         // Beside fresh weights, the JSON files may still be missing or half written.
         let sidecar = sidecar.map_err(|error| match file.age() < self.settle_time.max(CONFIG_DELAY) {

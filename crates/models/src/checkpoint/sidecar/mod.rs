@@ -4,6 +4,8 @@ pub mod processor;
 pub mod timm;
 pub mod values;
 
+use std::path::PathBuf;
+
 use anyhow::{Context, Result, ensure};
 use dawnwatch_core::config::json::Document;
 use dawnwatch_core::config::{ImageSize, Preprocessing, text};
@@ -38,6 +40,8 @@ pub struct Sidecar {
     pub architecture: Option<String>,
     /// How that library builds it.
     pub recipe: Option<NetworkRecipe>,
+    /// If the checkpoint is an adapter: the folder of the model that has the rest of its weights.
+    pub base_model: Option<PathBuf>,
     pub classes: Option<Vec<String>>,
     /// Only in our own exports.
     pub run_id: Option<String>,
@@ -85,12 +89,16 @@ impl Sidecar {
     /// From `folder`, which is empty or ends in `/`, or else from the top of `storage`.
     /// With `network_only`, the preprocessing and the image size are left unread.
     pub fn read(storage: &dyn Storage, folder: &str, network_only: bool) -> Result<Self> {
-        let config = read_nearest_json(storage, folder, CONFIG)?;
+        Self::read_with(&read_nearest_json(storage, folder, CONFIG)?, storage, folder, network_only)
+    }
+
+    /// As [`Self::read`], where the network's `config` is from elsewhere.
+    pub fn read_with(config: &Value, storage: &dyn Storage, folder: &str, network_only: bool) -> Result<Self> {
         if network_only {
-            return Ok(Self::of_network(&config));
+            return Ok(Self::of_network(config));
         }
         let (preprocessor, file) = read_processor(storage, folder)?;
-        Self::parse(&config, &preprocessor, file)
+        Self::parse(config, &preprocessor, file)
             .with_context(|| format!("cannot follow the JSON configuration in {}", storage.locate(folder)))
     }
 
@@ -166,6 +174,11 @@ fn our_preprocessing(config: &Value) -> Result<Preprocessing> {
 /// Hugging Face's `id2label`, or else timm's `label_names`. Either is a table by label, or a list.
 fn class_names(config: &Value) -> Option<Vec<String>> {
     let name = |label: &Value| label.as_str().map(String::from);
+    // transformers' wrapper keeps the old names when it gives a model of timm's a new head.
+    let count = config["label_names"].as_array().map(|names| names.len() as u64);
+    if config["model_type"] == "timm_wrapper" && count.is_some() && count != config["num_classes"].as_u64() {
+        return None;
+    }
     match config.get("id2label").filter(|names| !names.is_null()).unwrap_or(&config["label_names"]) {
         Value::Object(by_id) => (0..by_id.len()).map(|id| name(by_id.get(&id.to_string())?)).collect(),
         list => list.as_array()?.iter().map(name).collect(),
@@ -174,7 +187,8 @@ fn class_names(config: &Value) -> Option<Vec<String>> {
 
 /// The name that timm built the network from. Our exports have timm's keys too, but names of their own.
 fn library_name(config: &Value) -> Option<&str> {
-    config["architecture"].as_str().filter(|_| config["pretrained_cfg"].is_object() && !is_our_export(config))
+    let is_timms = config["pretrained_cfg"].is_object() || config["model_type"] == "timm_wrapper";
+    config["architecture"].as_str().filter(|_| is_timms && !is_our_export(config))
 }
 
 fn recipe(config: &Value) -> Option<NetworkRecipe> {
