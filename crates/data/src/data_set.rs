@@ -1,6 +1,7 @@
 //! An open data set, and what its format implies.
 
 use crate::images::SharedImages;
+use crate::roles::Role;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -86,4 +87,6 @@ pub struct DataSet {
     pub validation: Option<SharedImages>,
     /// The share held out, if the validation images were taken from the training images.
     pub val_split: Option<f64>,
+    /// What names call the images of a data set that [is not split](Format::is_unsplit).
+    pub role: Option<Role>,
 }

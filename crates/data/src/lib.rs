@@ -8,7 +8,7 @@
 //! | [`files`], [`roles`], [`classes`], [`hold_out`] | what sources share: files, their names, class names, and splitting |
 //! | [`download`], [`remote`] | local copies of public data sets, and of data in buckets |
 //! | [`decode`] | image files to RGB |
-//! | [`preprocess`], [`pillow_resize`], [`tf_resize`] | cropping, resizing and normalising |
+//! | [`preprocess`], [`pillow_resize`], [`tf_resize`], [`opencv_resize`] | cropping, resizing and normalising |
 //! | [`augment`], [`loader`] | training batches |
 //! | [`cache`] | decoded images, within a memory budget |
 
@@ -22,6 +22,7 @@ mod files;
 mod hold_out;
 mod images;
 mod loader;
+mod opencv_resize;
 mod pillow_resize;
 mod preprocess;
 mod region;
@@ -40,3 +41,4 @@ pub use images::{Example, Images, ReadError, SharedImages, evenly_spaced_indices
 pub use loader::{Batch, Loader, LoaderInput};
 pub use preprocess::{Pixels, crop_and_resize, mirror};
 pub use request::{Purpose, Request};
+pub use roles::Role;

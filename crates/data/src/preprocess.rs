@@ -4,7 +4,7 @@ use dawnwatch_core::config::{Fit, Framing, ImageSize, Interpolation, Normalizati
 use image::RgbImage;
 
 use super::pillow_resize::{self, Filter};
-use super::tf_resize;
+use super::{opencv_resize, tf_resize};
 use crate::region::{Region, Span};
 
 /// Rows of RGB values from 0 to 255, not yet normalised.
@@ -169,6 +169,7 @@ pub(super) fn resize(image: &RgbImage, region: Region, interpolation: Interpolat
     let filter = match interpolation {
         Interpolation::TfBicubic => return Pixels::Floats(tf_resize::bicubic(image, region, size)),
         Interpolation::TfBilinear => return Pixels::Floats(tf_resize::bilinear(image, region, size)),
+        Interpolation::OpencvLinear => return Pixels::Bytes(opencv_resize::linear(image, region, size)),
         Interpolation::Nearest => Filter::Nearest,
         Interpolation::Bilinear => Filter::Bilinear,
         Interpolation::Bicubic => Filter::Bicubic,

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::files::VALIDATION_FOLDERS;
+use crate::files::{VALIDATION_FOLDERS, lower_name};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Role {
@@ -26,6 +26,18 @@ impl Role {
 
     pub fn of_path(path: &Path) -> Option<Self> {
         Self::of(&path.file_name()?.to_string_lossy())
+    }
+
+    /// By the folder's name, or that of what it links to. `val/images` is called what the folder above it is.
+    pub fn of_folder(folder: &Path) -> Option<Self> {
+        let of_part_above = |folder: &Path| {
+            let part = folder.parent().filter(|_| is_wrapper(folder))?;
+            // A whole project may be called `test` or `dev`.
+            let is_part = lower_name(part).starts_with("val") || part.with_file_name("train").is_dir();
+            Self::of_path(part).filter(|_| is_part)
+        };
+        let of_name = |folder: &Path| Self::of_path(folder).or_else(|| of_part_above(folder));
+        of_name(folder).or_else(|| of_name(&folder.canonicalize().ok()?))
     }
 
     fn of_word(word: &str) -> Option<Self> {
@@ -62,6 +74,11 @@ pub fn is_usual_part_name(name: &str) -> bool {
 pub fn is_generic(folder: &Path) -> bool {
     let name = folder.file_name().unwrap_or_default().to_string_lossy();
     Role::of(&name).is_some() || words(&name).iter().any(|word| GENERIC_WORDS.contains(&word.as_str()))
+}
+
+/// Whether a folder that is alone in a part only wraps its images. A part may also have just one class.
+pub fn is_wrapper(folder: &Path) -> bool {
+    ["images", "imgs", "img", "data"].contains(&lower_name(folder).as_str())
 }
 
 const TABLE_EXTENSIONS: [&str; 4] = ["csv", "tsv", "txt", "jsonl"];

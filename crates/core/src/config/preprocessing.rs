@@ -21,6 +21,8 @@ pub enum Interpolation {
     TfBicubic,
     // TensorFlow 2's and Keras's, which does not antialias either.
     TfBilinear,
+    // OpenCV's default, and so albumentations'. It does not antialias, and gives bytes.
+    OpencvLinear,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -115,6 +117,7 @@ impl Interpolation {
             Self::Lanczos => "Lanczos",
             Self::TfBicubic => "TensorFlow 1 bicubic",
             Self::TfBilinear => "TensorFlow bilinear",
+            Self::OpencvLinear => "OpenCV linear",
         }
     }
 }

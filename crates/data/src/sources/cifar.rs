@@ -109,6 +109,7 @@ pub fn open(files: &Files, request: &Request) -> Result<DataSet> {
         train: load(train_files, classes, request.memory_bytes)?,
         validation: load(&parts.validation, classes, request.memory_bytes)?,
         val_split: None,
+        role: None,
     })
 }
 

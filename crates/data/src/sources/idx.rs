@@ -76,6 +76,7 @@ pub fn open(files: &Files, request: &Request) -> Result<DataSet> {
         train: train.map(shared),
         validation: validation.map(shared),
         val_split: None,
+        role: None,
     })
 }
 

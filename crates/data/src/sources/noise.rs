@@ -48,5 +48,6 @@ pub fn open(noise: Noise, request: &Request) -> DataSet {
         train: Some(Arc::new(noise)),
         validation: Some(Arc::new(Noise { images: VALIDATION_IMAGES, ..noise })),
         val_split: None,
+        role: None,
     }
 }

@@ -87,5 +87,6 @@ pub fn open() -> DataSet {
         train: Some(Arc::new(Shapes(0..TRAIN_IMAGES))),
         validation: Some(Arc::new(Shapes(TRAIN_IMAGES..TRAIN_IMAGES + VALIDATION_IMAGES))),
         val_split: None,
+        role: None,
     }
 }

@@ -28,6 +28,7 @@ fn timm_config(metadata: &Metadata) -> Value {
     let Metadata { image_size, preprocessing, classes, .. } = metadata;
     let interpolation = match preprocessing.interpolation {
         Interpolation::TfBicubic => Interpolation::Bicubic,
+        Interpolation::TfBilinear | Interpolation::OpencvLinear => Interpolation::Bilinear,
         other => other,
     };
     let crop_mode = match preprocessing.framing.resizing(*image_size).map(|resizing| resizing.fit) {

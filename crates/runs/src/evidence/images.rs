@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use dawnwatch_core::config::{DataSource, ImageSize};
 use dawnwatch_data::{
-    ClassList, DataSet, FolderRule, Format, Images, Purpose, ReadError, Request, evenly_spaced_indices,
+    ClassList, DataSet, FolderRule, Format, Images, Purpose, ReadError, Request, Role, evenly_spaced_indices,
 };
 
 use crate::trainers::interface::Trainer;
@@ -35,6 +35,16 @@ pub enum DataPlace {
     Recorded(String),
 }
 
+impl DataPlace {
+    fn role(&self) -> Option<Role> {
+        match self {
+            Self::Given(DataSource::Path(path)) => Role::of_folder(path),
+            Self::Given(_) => None,
+            Self::Recorded(path) => Role::of_path(Path::new(path)),
+        }
+    }
+}
+
 pub struct ImageFacts {
     pub description: String,
     pub format: Format,
@@ -43,6 +53,8 @@ pub struct ImageFacts {
     pub class_map: Option<String>,
     /// Whether training images lie beside them.
     pub has_training_part: bool,
+    /// Whether the data, the trainer or a name calls them validation or test images.
+    pub is_called_validation: bool,
     pub sizes: ImageSizes,
 }
 
@@ -116,6 +128,7 @@ impl ImageReader {
         let root = if let DataSource::Path(root) = source { Some(root) } else { None };
         let split = root.and_then(|root| request.splits.iter().map(|name| root.join(name)).find(|path| path.is_dir()));
         let class_map = request.class_map.as_ref().and_then(|path| self.class_map(path, split.as_ref().or(root)));
+        let is_trainers_split = split.is_some();
         let data = DataSet::open(&Request {
             source: &split.map_or_else(|| source.clone(), DataSource::Path),
             purpose: Purpose::Scoring,
@@ -126,12 +139,16 @@ impl ImageReader {
             seed: 0,
             memory_bytes: self.cache_bytes,
         })?;
+        let role = data.role.or_else(|| request.place.role());
         let facts = ImageFacts {
             description: data.description.clone(),
             format: data.format,
             classes: data.classes.clone(),
             class_map: class_map.map(|classes| classes.origin),
             has_training_part: root.is_some_and(|root| root.join("train").is_dir()),
+            is_called_validation: is_trainers_split
+                || !data.format.is_unsplit()
+                || matches!(role, Some(Role::Validation | Role::Test)),
             sizes: data.validation.as_deref().map(ImageSizes::measure).transpose()?.unwrap_or_default(),
         };
         Ok((data, facts))

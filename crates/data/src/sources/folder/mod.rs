@@ -12,6 +12,7 @@ use crate::files::{Listing, holds_images};
 use crate::hold_out::share_to_hold_out;
 use crate::images::{Images, shared};
 use crate::request::Request;
+use crate::roles::Role;
 pub use images::ImageFolder;
 use images::class_names;
 
@@ -61,7 +62,11 @@ pub fn open_bare(root: &Path, request: &Request) -> Result<DataSet> {
             [Some(all), Some(held_out)]
         }
     };
-    Ok(DataSet { val_split, ..data_set(Format::BareFolder, root, classes, parts, request) })
+    Ok(DataSet {
+        val_split,
+        role: Role::of_folder(root),
+        ..data_set(Format::BareFolder, root, classes, parts, request)
+    })
 }
 
 fn data_set(
@@ -78,7 +83,7 @@ fn data_set(
     }
     let [train, validation] = parts.map(|part| part.map(shared));
     let description = format!("the image folder {}", root.display());
-    DataSet { format, description, classes: list.names, train, validation, val_split: None }
+    DataSet { format, description, classes: list.names, train, validation, val_split: None, role: None }
 }
 
 /// The classes as `request` lists them, or else the folders of `root` in the order of its rule.

@@ -9,7 +9,7 @@ use super::part::Part;
 use super::table::{Base, Finder, LabelTable};
 use super::{parquet, webdataset};
 use crate::files::{Listing, VALIDATION_FOLDERS, holds_images, lower_name, named_like_shards};
-use crate::roles::{Role, has_table_name, is_generic};
+use crate::roles::{Role, has_table_name, is_generic, is_wrapper};
 use crate::sources::folder::holds_classes;
 
 /// Folders that hold only tables.
@@ -71,11 +71,6 @@ pub fn holds_parts(folder: &Path) -> bool {
 
 fn is_table_folder(folder: &Path) -> bool {
     TABLE_FOLDERS.contains(&lower_name(folder).as_str())
-}
-
-/// Whether a folder that is alone in a part only wraps its images. A part may also have just one class.
-fn is_wrapper(folder: &Path) -> bool {
-    ["images", "imgs", "img", "data"].contains(&lower_name(folder).as_str())
 }
 
 pub struct Inventory {

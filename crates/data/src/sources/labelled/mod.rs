@@ -77,10 +77,11 @@ pub fn open(layout: Layout, request: &Request) -> Result<DataSet> {
     if is_train_named && !is_asked_for && share_to_hold_out(request).is_none() {
         log::warn!("{} has no validation images, so the training images are scored", root.display());
     }
-    match train {
-        LoadedPart::ClassFolders(folder) => folder::open_bare(&folder, request),
-        LoadedPart::Collection(collection) => open_unsplit(*collection, request),
-    }
+    let data = match train {
+        LoadedPart::ClassFolders(folder) => folder::open_bare(&folder, request)?,
+        LoadedPart::Collection(collection) => open_unsplit(*collection, request)?,
+    };
+    Ok(DataSet { role: if is_train_named { Some(Role::Training) } else { Role::of_folder(&root) }, ..data })
 }
 
 fn open_split(root: &Path, train: Option<Part>, validation: LoadedPart, request: &Request) -> Result<DataSet> {
@@ -105,7 +106,7 @@ fn open_split(root: &Path, train: Option<Part>, validation: LoadedPart, request:
         train.filter(|_| request.is_for_training()).map(|part| images_of(part, &classes, request)).transpose()?;
     let validation = Some(images_of(validation, &classes, request)?);
     let format = Format::Labelled { labels, is_split: true };
-    Ok(DataSet { format, description, classes: classes.names, train, validation, val_split: None })
+    Ok(DataSet { format, description, classes: classes.names, train, validation, val_split: None, role: None })
 }
 
 fn open_unsplit(collection: Collection, request: &Request) -> Result<DataSet> {
@@ -127,7 +128,7 @@ fn open_unsplit(collection: Collection, request: &Request) -> Result<DataSet> {
         }
     };
     let [train, validation] = [train, validation].map(|part| part.map(shared));
-    Ok(DataSet { format, description, classes: classes.names, train, validation, val_split })
+    Ok(DataSet { format, description, classes: classes.names, train, validation, val_split, role: None })
 }
 
 fn describe(place: &Path) -> String {

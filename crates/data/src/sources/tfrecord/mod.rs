@@ -68,6 +68,7 @@ pub fn open(files: &Files, request: &Request) -> Result<DataSet> {
         train: train.map(|part| shared(Records { max_label, ..part })),
         validation: validation.map(|part| shared(Records { max_label, ..part })),
         val_split: None,
+        role: None,
     })
 }
 

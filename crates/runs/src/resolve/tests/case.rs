@@ -68,6 +68,7 @@ impl Case {
             classes: names(&["cat", "dog"]),
             class_map: None,
             has_training_part: false,
+            is_called_validation: true,
             sizes: ImageSizes::default(),
         };
         let evidence = Evidence {
