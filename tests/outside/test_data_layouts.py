@@ -111,9 +111,9 @@ def test_shards_that_cannot_be_scored_say_why(tmp_path, folders, reference):
     validation.map(lambda _: {"label": -1}).to_parquet(tmp_path / "hidden/data/test-00000-of-00001.parquet")
     assert "test-00000-of-00001.parquet have no labels" in refusal(reference, tmp_path / "hidden")
 
-    (tmp_path / "zstd").mkdir()
-    validation.to_pandas().to_parquet(tmp_path / "zstd/val.parquet", compression="zstd")
-    assert 'compression="snappy"' in refusal(reference, tmp_path / "zstd")
+    (tmp_path / "brotli").mkdir()
+    validation.to_pandas().to_parquet(tmp_path / "brotli/val.parquet", compression="brotli")
+    assert 'compression="zstd"' in refusal(reference, tmp_path / "brotli")
 
     for layout, shard in [("webdataset", "*-0001.tar"), ("parquet", "data/*-00001-*")]:
         LAYOUTS[layout](folders / "validation", tmp_path / layout)

@@ -33,17 +33,6 @@ pub struct ClassList {
     pub origin: String,
 }
 
-/// Whose way class folders get their labels.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum FolderRule {
-    /// In the order of their names as text. With a list of classes, every folder must be on it.
-    #[default]
-    Torchvision,
-    /// In natural order, which ignores letter case and puts `c2` before `c10`. Folders without images get no label,
-    /// and with a list of classes, folders that are not on it are left out.
-    Timm,
-}
-
 /// What sorts names in timm's natural order: each run of other characters, with the number that follows it.
 pub(super) fn natural_key(name: &str) -> Vec<(String, Option<(usize, String)>)> {
     let lower = name.to_lowercase();

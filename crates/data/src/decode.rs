@@ -4,6 +4,8 @@ use std::io::Cursor;
 
 use image::{DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, Limits, RgbImage};
 
+use crate::bit_depth::{as_pillow_converts, clipped_grey_tiff, is_deep};
+
 pub const MAX_FILE_BYTES: u64 = 256 << 20;
 const MAX_PIXELS: u64 = 128_000_000;
 
@@ -18,6 +20,17 @@ const OTHER_FORMATS: [(&[u8], &str); 6] = [
     (b"DDS ", "DDS"),
 ];
 
+/// Whose way an image of more than 8 bits a channel becomes bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Decoding {
+    /// Our own trainer's, which scales the whole range.
+    Dawnwatch,
+    /// `convert("RGB")`.
+    Pillow,
+    /// Such an image is refused.
+    Unknown,
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum DecodeError {
     #[error("the file is empty")]
@@ -30,6 +43,11 @@ pub enum DecodeError {
     Unknown,
     #[error("{0}×{1} is over the limit of 128 megapixels")]
     TooLarge(u32, u32),
+    #[error(
+        "it has more than 8 bits a channel, and the run does not say what its trainer made of those. Save the \
+         validation images as 8-bit PNG files, converted as the trainer converts them, or score with --eval_command"
+    )]
+    TooDeep,
     #[error("it has no pixels")]
     NoPixels,
     #[error("the JPEG is cut short")]
@@ -92,9 +110,24 @@ fn jpeg_is_whole(bytes: &[u8]) -> bool {
     false
 }
 
-/// Grey is repeated, alpha dropped, CMYK converted, and 16 bits scaled to 8.
-pub fn decode(bytes: &[u8], exif_transpose: bool) -> Result<RgbImage, DecodeError> {
+/// Grey is repeated, alpha dropped, and CMYK converted.
+pub fn decode(bytes: &[u8], exif_transpose: bool, decoding: Decoding) -> Result<RgbImage, DecodeError> {
     let format = format_of(bytes)?;
+    // Pillow and OpenCV both turn a TIFF without being asked.
+    let turns = exif_transpose || (format == ImageFormat::Tiff && decoding != Decoding::Dawnwatch);
+    if decoding == Decoding::Dawnwatch || !is_deep(bytes) {
+        return read(bytes, format, turns).map(into_rgb);
+    }
+    if decoding == Decoding::Unknown {
+        return Err(DecodeError::TooDeep);
+    }
+    match clipped_grey_tiff(bytes) {
+        Some(grey) => Ok(into_rgb(grey)),
+        None => as_pillow_converts(&read(bytes, format, turns)?, format, bytes).ok_or(DecodeError::TooDeep),
+    }
+}
+
+fn read(bytes: &[u8], format: ImageFormat, exif_transpose: bool) -> Result<DynamicImage, DecodeError> {
     if format == ImageFormat::Jpeg && !jpeg_is_whole(bytes) {
         return Err(DecodeError::Truncated);
     }
@@ -116,13 +149,17 @@ pub fn decode(bytes: &[u8], exif_transpose: bool) -> Result<RgbImage, DecodeErro
     if let Some(orientation) = orientation {
         image.apply_orientation(orientation);
     }
-    Ok(match image {
+    Ok(image)
+}
+
+fn into_rgb(image: DynamicImage) -> RgbImage {
+    match image {
         // `into_rgb8` would go through a colour-space conversion, many times slower.
         DynamicImage::ImageLuma8(grey) => {
             RgbImage::from_fn(grey.width(), grey.height(), |x, y| [grey[(x, y)].0[0]; 3].into())
         }
         other => other.into_rgb8(),
-    })
+    }
 }
 
 #[cfg(test)]
@@ -141,6 +178,7 @@ mod tests {
 
     #[test]
     fn each_refusal_names_its_cause() {
+        let decode = |bytes: &[u8], turns| decode(bytes, turns, Decoding::Unknown);
         let jpeg = encoded(ImageFormat::Jpeg);
         assert_eq!(decode(&[&jpeg[..], b"trailer"].concat(), true).unwrap().dimensions(), (9, 7));
         assert!(matches!(decode(&jpeg[..jpeg.len() - 9], true), Err(DecodeError::Truncated)));
@@ -148,6 +186,13 @@ mod tests {
         assert!(matches!(decode(b"<html></html>", true), Err(DecodeError::Unknown)));
         assert!(matches!(decode(b"\0\0\0\x18ftypheic\0\0", true), Err(DecodeError::Unsupported("HEIC"))));
         assert!(matches!(decode(b"P6 20000 20000 255 ", true), Err(DecodeError::TooLarge(20000, 20000))));
+        assert!(matches!(decode(b"P5 1 1 4095 ab", true), Err(DecodeError::TooDeep)));
+    }
+
+    fn scan(format: ImageFormat) -> Vec<u8> {
+        let mut bytes = Cursor::new(Vec::new());
+        DynamicImage::new_luma16(5, 4).write_to(&mut bytes, format).unwrap();
+        bytes.into_inner()
     }
 
     proptest! {
@@ -160,9 +205,11 @@ mod tests {
                 damaged(encoded(ImageFormat::Png)),
                 damaged(encoded(ImageFormat::WebP)),
                 damaged(encoded(ImageFormat::Bmp)),
+                damaged(scan(ImageFormat::Png)),
+                damaged(scan(ImageFormat::Tiff)),
             ],
         ) {
-            prop_assert!(decode(&bytes, true).map_or(true, |image| !image.is_empty()));
+            prop_assert!(decode(&bytes, true, Decoding::Pillow).map_or(true, |image| !image.is_empty()));
         }
     }
 }

@@ -11,6 +11,7 @@ use flate2::read::{MultiGzDecoder, ZlibDecoder};
 
 use super::decode::{MAX_FILE_BYTES, looks_like_image};
 use super::images::ReadError;
+use super::leftovers::is_evaluators;
 
 const IMAGE_EXTENSIONS: [&str; 16] = [
     "jpg", "jpeg", "jpe", "jfif", "png", "webp", "bmp", "gif", "tif", "tiff", "ppm", "pgm", "pbm", "heic", "heif",
@@ -29,14 +30,23 @@ pub struct Splits<T> {
     pub validation: T,
 }
 
-/// A folder's files and subfolders in name order, without hidden and ignored ones.
+/// A folder's files and subfolders in name order, without the folders that an evaluator made.
 pub struct Listing {
     pub files: Vec<PathBuf>,
     pub folders: Vec<PathBuf>,
 }
 
 impl Listing {
+    /// Without what [is hidden](is_hidden).
     pub fn of(folder: &Path) -> Result<Self> {
+        let mut listing = Self::with_hidden(folder)?;
+        for paths in [&mut listing.files, &mut listing.folders] {
+            paths.retain(|path| !is_hidden(path));
+        }
+        Ok(listing)
+    }
+
+    pub fn with_hidden(folder: &Path) -> Result<Self> {
         Self::read(folder).with_context(|| format!("cannot list {}", folder.display()))
     }
 
@@ -47,10 +57,6 @@ impl Listing {
             let entry = entry?;
             let path = entry.path();
             let mut file_type = entry.file_type()?;
-            let name = lower_name(&path);
-            if name.starts_with('.') || IGNORED_NAMES.contains(&name.as_str()) {
-                continue;
-            }
             if file_type.is_symlink()
                 && let Ok(target) = path.metadata()
             {
@@ -63,6 +69,7 @@ impl Listing {
                 files.push(path);
             }
         }
+        folders.retain(|folder| !is_evaluators(folder));
         files.sort_unstable_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
         folders.sort_unstable_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
         Ok(Self { files, folders })
@@ -76,6 +83,12 @@ impl Listing {
     pub fn folder_named(&self, name: &str) -> Option<&PathBuf> {
         self.folders.iter().find(|folder| lower_name(folder) == name)
     }
+}
+
+/// Whether its own name is a hidden one, or that of something that tools leave.
+pub fn is_hidden(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default();
+    name.as_encoded_bytes().starts_with(b".") || IGNORED_NAMES.iter().any(|ignored| name.eq_ignore_ascii_case(ignored))
 }
 
 /// The last part of a path, in lower case.
@@ -118,7 +131,11 @@ pub fn peek(path: &Path, len: u64) -> Vec<u8> {
 }
 
 pub fn has_image_extension(path: &Path) -> bool {
-    path.extension().is_some_and(|found| IMAGE_EXTENSIONS.iter().any(|known| found.eq_ignore_ascii_case(known)))
+    has_extension_among(path, &IMAGE_EXTENSIONS)
+}
+
+pub fn has_extension_among(path: &Path, extensions: &[&str]) -> bool {
+    path.extension().is_some_and(|found| extensions.iter().any(|known| found.eq_ignore_ascii_case(known)))
 }
 
 /// A file named like an image counts even if it is damaged, so that it is reported rather than left out.

@@ -44,9 +44,20 @@ pub trait Images: Send + Sync {
     /// With `exif_transpose`, a photograph is turned as its EXIF orientation says.
     fn read(&self, index: usize, exif_transpose: bool) -> Result<Example, ReadError>;
 
-    /// Adds to `hash` what tells these images from others, but not where they are stored. With `thorough`,
-    /// replacing a single image must change the hash. Runs save the hash, so it must stay the same in every release.
+    /// Adds to `hash` what tells these images from others, but not where they are stored. With `thorough`, it
+    /// has each image's size. Runs save the hash, so it must stay the same in every release.
     fn hash_contents(&self, hash: &mut Xxh3, thorough: bool) -> Result<()>;
+
+    /// Of every byte and label, unless `hash_contents` has them all. From then on, reading an image that has changed
+    /// fails. Scores save it, so it must stay the same in every release.
+    fn checksum(&self) -> Result<Option<u64>> {
+        Ok(None)
+    }
+
+    /// Why the trainer may have read other images than these, and the remedy.
+    fn ambiguity(&self) -> Option<String> {
+        None
+    }
 }
 
 pub type SharedImages = Arc<dyn Images>;

@@ -6,21 +6,26 @@
 //! | [`request`], [`data_set`] | what is asked of a source, and what it gives |
 //! | [`images`] | the [`Images`] trait, through which the trainer and the evaluator read a source |
 //! | [`files`], [`roles`], [`classes`], [`hold_out`] | what sources share: files, their names, class names, and splitting |
+//! | [`folder_rule`], [`leftovers`] | whose loader a folder is read like, and which folders are an evaluator's |
 //! | [`download`], [`remote`] | local copies of public data sets, and of data in buckets |
-//! | [`decode`] | image files to RGB |
+//! | [`image_files`], [`decode`], [`bit_depth`] | image files to RGB |
 //! | [`preprocess`], [`pillow_resize`], [`tf_resize`], [`opencv_resize`] | cropping, resizing and normalising |
 //! | [`augment`], [`loader`] | training batches |
 //! | [`cache`] | decoded images, within a memory budget |
 
 mod augment;
+mod bit_depth;
 mod cache;
 mod classes;
 mod data_set;
 mod decode;
 pub mod download;
 mod files;
+mod folder_rule;
 mod hold_out;
+mod image_files;
 mod images;
+mod leftovers;
 mod loader;
 mod opencv_resize;
 mod pillow_resize;
@@ -34,8 +39,9 @@ mod tf_resize;
 
 pub use augment::shift_with_reflection;
 pub use cache::Cache;
-pub use classes::{ClassList, FolderRule};
+pub use classes::ClassList;
 pub use data_set::{DataSet, Format, LabelKind};
+pub use folder_rule::FolderRule;
 pub use hold_out::DEFAULT_VAL_SPLIT;
 pub use images::{Example, Images, ReadError, SharedImages, evenly_spaced_indices};
 pub use loader::{Batch, Loader, LoaderInput};

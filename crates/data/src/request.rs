@@ -3,7 +3,8 @@
 use anyhow::{Result, ensure};
 use dawnwatch_core::config::DataSource;
 
-use crate::classes::{ClassList, FolderRule};
+use crate::classes::ClassList;
+use crate::folder_rule::FolderRule;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {

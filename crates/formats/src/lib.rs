@@ -11,6 +11,7 @@
 //! | [`tensorflow::record`] | TFRecord framing, read and written | payloads |
 //! | [`tensorflow::example`] | `tf.train.Example` | an encoded image and its label |
 //! | [`tensorflow::event`] | TensorBoard's events, read and written | steps, times and scalars |
+//! | [`cifar`] | CIFAR's pickled batches | pixels, labels and class names |
 //! | [`onnx`] | ONNX models, read and written | an [`onnx::Model`] |
 //! | [`tflite`] | TFLite models, read and written | a [`tflite::Graph`] |
 //!
@@ -21,6 +22,7 @@
 //! memory a small file can claim, and returns an error where it could panic. A reader for a new format does
 //! the same, and gets a property test on damaged copies of a good file.
 
+pub mod cifar;
 mod error;
 pub mod keras;
 pub mod onnx;

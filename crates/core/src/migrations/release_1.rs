@@ -34,8 +34,10 @@ pub fn parse_data(text: &str) -> DataId {
         return DataId::Command { data_dir: data_dir.to_owned() };
     }
     match text.split_once(", small copies ") {
-        Some((full, small)) => DataId::Images { fingerprint: full.to_owned(), small_copies: Some(small.to_owned()) },
-        None => DataId::Images { fingerprint: text.to_owned(), small_copies: None },
+        Some((full, small)) => {
+            DataId::Images { fingerprint: full.to_owned(), small_copies: Some(small.to_owned()), checksum: None }
+        }
+        None => DataId::Images { fingerprint: text.to_owned(), small_copies: None, checksum: None },
     }
 }
 
@@ -235,8 +237,11 @@ mod tests {
 
     #[test]
     fn every_kind_of_data_is_read() {
-        let images =
-            |small: Option<&str>| DataId::Images { fingerprint: "ab".into(), small_copies: small.map(Into::into) };
+        let images = |small: Option<&str>| DataId::Images {
+            fingerprint: "ab".into(),
+            small_copies: small.map(Into::into),
+            checksum: None,
+        };
         assert_eq!(parse_data("ab"), images(None));
         assert_eq!(parse_data("ab, small copies cd"), images(Some("cd")));
         assert_eq!(parse_data("the command's own, at `/a`b`"), DataId::Command { data_dir: "/a`b".into() });

@@ -3,7 +3,8 @@
 //! To add a source, with `idx.rs` (read whole) and `tfrecord/` (shards) as examples:
 //!
 //! 1. Write a module here with two functions. `recognise` looks at names and first bytes, and returns the files
-//!    that it would read. `open` turns those into a [`DataSet`], whose parts implement [`crate::Images`].
+//!    that it would read. `open` turns those into a [`DataSet`], whose parts implement [`crate::Images`],
+//!    or [`crate::image_files::ImageFiles`] if they have to be decoded.
 //! 2. Give it a variant in [`crate::Format`], and a line in [`recognise`].
 //!    The compiler then points to the questions that `Format` has to answer.
 //! 3. Name it in [`EXPECTED`] and in `docs/data.md`.
@@ -32,7 +33,7 @@ use super::request::Request;
 
 const MAX_FOLDERS_SEARCHED: usize = 100;
 const EXPECTED: &str = "Give a folder with train/CLASS/IMAGE and val/CLASS/IMAGE, a folder of CLASS/IMAGE, images with a \
-                        CSV file of their labels, CIFAR's binary files, IDX files, or shards in Parquet, WebDataset's \
+                        CSV file of their labels, CIFAR's files, IDX files, or shards in Parquet, WebDataset's \
                         tar or TFRecord";
 
 impl DataSet {
@@ -63,7 +64,7 @@ type Found = Box<dyn FnOnce(&Request) -> Result<DataSet>>;
 /// Asks each source in turn whether `root` itself holds its kind of data set.
 fn recognise(root: &Path, listing: &Listing, request: &Request) -> Result<Option<Found>> {
     let files = data_files(listing)?;
-    if let Some(files) = cifar::recognise(root, &files)? {
+    if let Some(files) = cifar::recognise(root, &files) {
         return Ok(Some(Box::new(move |request: &Request| cifar::open(&files, request))));
     }
     if let Some(files) = idx::recognise(root, &files)? {
@@ -75,7 +76,7 @@ fn recognise(root: &Path, listing: &Listing, request: &Request) -> Result<Option
     if let Some(layout) = labelled::recognise(root, listing, request)? {
         return Ok(Some(Box::new(move |request: &Request| labelled::open(layout, request))));
     }
-    if folder::is_bare(listing) {
+    if folder::is_bare(root, listing, request.folder_rule) {
         let root = root.to_owned();
         return Ok(Some(Box::new(move |request: &Request| folder::open_bare(&root, request))));
     }

@@ -177,7 +177,10 @@ impl Validation {
     pub fn data_id(&self) -> Result<DataId> {
         let fingerprint = self.images.thorough_fingerprint()?;
         let small_copies = self.small.as_ref().map(|small| small.images.thorough_fingerprint()).transpose()?;
-        Ok(DataId::Images { fingerprint, small_copies })
+        let of_small = self.small.as_ref().map(|small| small.images.checksum()).transpose()?.flatten();
+        let sums: Vec<_> =
+            self.images.checksum()?.into_iter().chain(of_small).map(|sum| format!("{sum:016x}")).collect();
+        Ok(DataId::Images { fingerprint, small_copies, checksum: (!sums.is_empty()).then(|| sums.concat()) })
     }
 
     fn images_at(&self, size: ImageSize) -> &SharedImages {

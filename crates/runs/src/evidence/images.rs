@@ -55,6 +55,8 @@ pub struct ImageFacts {
     pub has_training_part: bool,
     /// Whether the data, the trainer or a name calls them validation or test images.
     pub is_called_validation: bool,
+    /// Why the trainer may have read other images from the folder than these, and the remedy.
+    pub ambiguity: Option<String>,
     pub sizes: ImageSizes,
 }
 
@@ -133,22 +135,29 @@ impl ImageReader {
             source: &split.map_or_else(|| source.clone(), DataSource::Path),
             purpose: Purpose::Scoring,
             classes: request.classes.as_ref().or(class_map.as_ref()),
-            folder_rule: request.folder_rule,
+            folder_rule: match request.folder_rule {
+                FolderRule::Timm if class_map.is_some() => FolderRule::TimmWithClassMap,
+                rule => rule,
+            },
             class_count: None,
             val_split: None,
             seed: 0,
             memory_bytes: self.cache_bytes,
         })?;
+        let has_class_called_train = !is_trainers_split
+            && data.format == Format::BareFolder
+            && data.classes.iter().any(|class| class == "train");
         let role = data.role.or_else(|| request.place.role());
         let facts = ImageFacts {
             description: data.description.clone(),
             format: data.format,
             classes: data.classes.clone(),
             class_map: class_map.map(|classes| classes.origin),
-            has_training_part: root.is_some_and(|root| root.join("train").is_dir()),
+            has_training_part: !has_class_called_train && root.is_some_and(|root| root.join("train").is_dir()),
             is_called_validation: is_trainers_split
                 || !data.format.is_unsplit()
                 || matches!(role, Some(Role::Validation | Role::Test)),
+            ambiguity: data.validation.as_ref().and_then(|images| images.ambiguity()),
             sizes: data.validation.as_deref().map(ImageSizes::measure).transpose()?.unwrap_or_default(),
         };
         Ok((data, facts))
@@ -161,3 +170,6 @@ impl ImageReader {
         classes.inspect_err(|error| log::warn!("cannot follow the run's class map, {recorded}: {error:#}")).ok()
     }
 }
+
+#[cfg(test)]
+mod tests;

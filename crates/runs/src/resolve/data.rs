@@ -43,7 +43,11 @@ fn of_another_trainer(inputs: &Inputs, schedule: Option<&Schedule>) -> Result<(D
         splits: run.splits.clone(),
         classes: settings.classes.clone(),
         class_map: run.class_map.clone().filter(|_| !is_listed),
-        folder_rule: run.folder_rule.filter(|_| !is_listed).unwrap_or_default(),
+        folder_rule: run.folder_rule.unwrap_or(if run.run_id.is_some() {
+            FolderRule::Dawnwatch
+        } else {
+            FolderRule::Unknown
+        }),
     };
     let images = inputs.evidence.images.as_ref().ok_or_else(|| Need::Images(request.clone()))?;
     if images.format.is_unsplit() && inputs.records.run_id().is_some() {
@@ -99,7 +103,6 @@ fn labels<'a>(
         // Shards take long to open, and these would get the same labels again.
         if !(images.format.numbers_its_classes() && as_opened == names) {
             request.classes = Some(ClassList { names: names.to_vec(), origin: "the checkpoint".into() });
-            request.folder_rule = FolderRule::default();
         }
         return Ok(Sourced::recorded(names, "the checkpoint's class names"));
     }

@@ -7,6 +7,7 @@ use anyhow::Result;
 use dawnwatch_core::config::json::SyntaxError;
 use dawnwatch_core::config::text;
 use dawnwatch_core::units::Step;
+use dawnwatch_data::FolderRule;
 use dawnwatch_formats::pytorch::read_plain_data;
 use dawnwatch_models::checkpoint::parts::SHARD_INDEXES;
 use dawnwatch_models::checkpoint::sidecar::read_json_with_log;
@@ -97,7 +98,11 @@ impl Trainer for HuggingFace {
     }
 
     fn describe(&self, state: &Value, places: Places) -> Result<RunRecord> {
-        Ok(RunRecord { save_interval: save_interval(state, places), ..RunRecord::default() })
+        Ok(RunRecord {
+            save_interval: save_interval(state, places),
+            folder_rule: Some(FolderRule::HuggingFace),
+            ..RunRecord::default()
+        })
     }
 
     fn conventions(&self) -> Conventions {

@@ -46,7 +46,7 @@ impl Trainer for Keras {
         let recipe = || Sourced::recorded(NetworkRecipe::Keras { config: config.clone() }, "the checkpoint");
         Ok(RunRecord {
             recipe: config.is_object().then(recipe),
-            folder_rule: Some(FolderRule::Torchvision),
+            folder_rule: Some(FolderRule::Keras),
             ..RunRecord::default()
         })
     }

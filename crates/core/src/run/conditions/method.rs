@@ -8,13 +8,37 @@ use crate::config::{FloatType, ImageSize, PhaseBoundary, PhaseList, Preprocessin
 use crate::units::WallTime;
 
 /// Identifies the validation data.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum DataId {
-    /// Fingerprints of the images with their labels, and of `--data_dir_small`.
-    Images { fingerprint: String, small_copies: Option<String> },
+    Images {
+        /// Of the images' names, labels and sizes, and the bytes of a sample.
+        fingerprint: String,
+        /// The same for `--data_dir_small`.
+        small_copies: Option<String>,
+        /// Of every file of both. Releases 1 and 2 stored none.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        checksum: Option<String>,
+    },
     /// `--eval_command` reads the images itself, so only their folder is known. It may be empty.
     Command { data_dir: String },
+}
+
+/// A missing checksum agrees with any, so that rows can be added to a table that has none.
+impl PartialEq for DataId {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (
+                Self::Images { fingerprint, small_copies, checksum },
+                Self::Images { fingerprint: other, small_copies: other_small, checksum: other_checksum },
+            ) => {
+                let checksums = checksum.as_ref().zip(other_checksum.as_ref());
+                fingerprint == other && small_copies == other_small && checksums.is_none_or(|(a, b)| a == b)
+            }
+            (Self::Command { data_dir }, Self::Command { data_dir: other }) => data_dir == other,
+            _ => false,
+        }
+    }
 }
 
 /// Everything besides the weights and the data that decides a row.
@@ -84,8 +108,13 @@ impl SizeRule {
 impl fmt::Display for DataId {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::Images { fingerprint, small_copies: None } => f.write_str(fingerprint),
-            Self::Images { fingerprint, small_copies: Some(small) } => write!(f, "{fingerprint}, small copies {small}"),
+            Self::Images { fingerprint, small_copies, checksum } => {
+                f.write_str(fingerprint)?;
+                if let Some(small) = small_copies {
+                    write!(f, ", small copies {small}")?;
+                }
+                checksum.as_ref().map_or(Ok(()), |checksum| write!(f, ", checksum {checksum}"))
+            }
             Self::Command { data_dir } => write!(f, "the command's own, at `{data_dir}`"),
         }
     }

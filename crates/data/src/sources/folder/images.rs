@@ -1,21 +1,21 @@
 //! The images in one folder of classes: listing, splitting and reading them.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use rayon::prelude::*;
 use xxhash_rust::xxh3::Xxh3;
 
-use crate::classes::{ClassList, FolderRule, canonical};
-use crate::decode::decode;
-use crate::files::{Listing, is_image, read_image_file};
+use super::ambiguity;
+use super::tree::{FoundFile, Tree};
+use crate::classes::{ClassList, canonical};
+use crate::files::{is_hidden, read_image_file};
+use crate::folder_rule::FolderRule;
 use crate::hold_out::hold_out;
-use crate::images::{Example, Images, ReadError, hash_sample};
-
-/// How deep folders may nest within a class's folder. It also ends a loop of links.
-const MAX_NESTING: usize = 8;
+use crate::image_files::{ImageFiles, LabelledFile};
+use crate::images::{ReadError, hash_sample};
 
 #[derive(Clone)]
 struct ImageFile {
@@ -26,38 +26,41 @@ struct ImageFile {
 
 pub struct ImageFolder {
     root: PathBuf,
-    /// One class after another.
+    /// In the loader's order. Our own trainer's has one class after another.
     images: Vec<ImageFile>,
+    ambiguity: Option<String>,
 }
 
 impl ImageFolder {
     pub fn list(root: &Path, classes: &ClassList, rule: FolderRule) -> Result<Self> {
-        let mut folders = Listing::of(root)?.folders;
-        if rule == FolderRule::Timm {
-            let listed: HashSet<_> = classes.names.iter().collect();
-            folders.retain(|folder| listed.contains(&class_name(folder)));
+        let tree = Tree::walk(root, rule)?;
+        let labels = labels(&tree, root, classes, rule)?;
+        let mut files = tree.images(rule);
+        files.retain(|file| labels.contains_key(file.class(rule)));
+        let loader = rule.loader_name();
+        if let others @ [first, ..] = &tree.others(rule)[..] {
+            let (count, first) = (others.len(), root.join(&first.path));
+            log::info!("ignoring {count} files that are not images to {loader}, such as {}", first.display());
         }
-        let labels = classes.labels(&class_names(&folders), root)?;
-        let list = |(folder, label): (&PathBuf, usize)| list_class(root, folder, label);
-        let found: Vec<_> = folders.par_iter().zip(labels).map(list).collect::<Result<_>>()?;
-        let mut images = Vec::new();
-        let mut others = Vec::new();
-        for (class_images, class_others) in found {
-            images.extend(class_images);
-            others.extend(class_others);
-        }
-        if let Some(first) = others.first() {
-            log::info!("ignoring {} files that are not images, such as {}", others.len(), first.display());
-        }
-        ensure!(!images.is_empty(), "the class folders in {} hold no images; check --data_dir", root.display());
-        Ok(Self { root: root.to_owned(), images })
+        ensure!(
+            !files.is_empty(),
+            "the class folders in {} hold no images that {loader} reads; check --data_dir",
+            root.display()
+        );
+        let image = |file: &&FoundFile| ImageFile { path: file.path.clone(), label: labels[file.class(rule)] };
+        Ok(Self {
+            root: root.to_owned(),
+            images: files.iter().map(image).collect(),
+            ambiguity: (rule == FolderRule::Unknown).then(|| ambiguity::find(&tree, &files)).flatten(),
+        })
     }
 
     /// Removes and returns `share` of each class.
     pub fn hold_out(&mut self, share: f64, seed: u64) -> Self {
         // Without the extension, so that re-encoded copies split in the same way.
         let name = |image: &ImageFile| with_slashes(&image.path.with_extension(""));
-        Self { root: self.root.clone(), images: hold_out(&mut self.images, |image| image.label, name, share, seed) }
+        let images = hold_out(&mut self.images, |image| image.label, name, share, seed);
+        Self { root: self.root.clone(), images, ambiguity: self.ambiguity.clone() }
     }
 
     pub fn warn_of_empty_classes(&self, classes: &ClassList) {
@@ -69,7 +72,7 @@ impl ImageFolder {
     }
 }
 
-impl Images for ImageFolder {
+impl ImageFiles for ImageFolder {
     fn len(&self) -> usize {
         self.images.len()
     }
@@ -78,53 +81,46 @@ impl Images for ImageFolder {
         with_slashes(&self.images[index].path)
     }
 
-    fn read(&self, index: usize, exif_transpose: bool) -> Result<Example, ReadError> {
-        let path = self.path(index);
-        let image = decode(&read_image_file(&path)?, exif_transpose)
-            .map_err(|cause| ReadError::BadImage { place: path.display().to_string(), cause: cause.to_string() })?;
-        Ok(Example { image, label: self.images[index].label })
+    fn place(&self, index: usize) -> String {
+        self.path(index).display().to_string()
+    }
+
+    fn file(&self, index: usize) -> Result<LabelledFile, ReadError> {
+        Ok(LabelledFile { bytes: read_image_file(&self.path(index))?, label: self.images[index].label })
     }
 
     fn hash_contents(&self, hash: &mut Xxh3, thorough: bool) -> Result<()> {
-        for (index, ImageFile { label, .. }) in self.images.iter().enumerate() {
-            let name = canonical(&self.name(index));
+        // One order for every loader, so that the same images have the same fingerprint.
+        let mut order: Vec<usize> = (0..self.len()).collect();
+        order.sort_by_key(|&index| (self.images[index].path.parent(), self.images[index].path.file_name()));
+        for &index in &order {
+            let (name, label) = (canonical(&self.name(index)), self.images[index].label);
             let size = if thorough { fs::metadata(self.path(index)).map_or(0, |file| file.len()) } else { 0 };
             hash.update(format!("{name}\t{label}\t{size}\n").as_bytes());
         }
-        hash_sample(hash, self.len(), thorough, |index| read_image_file(&self.path(index)))
+        hash_sample(hash, self.len(), thorough, |place| read_image_file(&self.path(order[place])))
+    }
+
+    fn ambiguity(&self) -> Option<String> {
+        self.ambiguity.clone()
     }
 }
 
-/// The images in and below one class's folder, in torchvision's order, and its other files.
-fn list_class(root: &Path, class_folder: &Path, label: usize) -> Result<(Vec<ImageFile>, Vec<PathBuf>)> {
-    let mut files = Vec::new();
-    collect_files(class_folder, 0, &mut files)?;
-    let (images, others): (Vec<PathBuf>, Vec<PathBuf>) = files.into_iter().partition(|file| is_image(file));
-    let image = |file: &PathBuf| ImageFile { path: file.strip_prefix(root).unwrap_or(file).into(), label };
-    Ok((images.iter().map(image).collect(), others))
-}
-
-/// Adds a folder's own files, and then those of each subfolder.
-fn collect_files(folder: &Path, depth: usize, files: &mut Vec<PathBuf>) -> Result<()> {
-    ensure!(
-        depth <= MAX_NESTING,
-        "{} is more than {MAX_NESTING} folders deep in its class; remove the link that loops, or flatten it",
-        folder.display()
-    );
-    let listing = Listing::of(folder)?;
-    files.extend(listing.files);
-    for subfolder in &listing.folders {
-        collect_files(subfolder, depth + 1, files)?;
+/// By the name of each folder that is a class. Any other folder must be hidden, unless timm has a class map.
+fn labels<'a>(tree: &'a Tree, root: &Path, classes: &ClassList, rule: FolderRule) -> Result<HashMap<&'a OsStr, usize>> {
+    let mut folders: BTreeSet<&OsStr> = tree.classes(rule);
+    if !rule.labels_by_own_folder() {
+        folders.extend(tree.folders.iter().filter_map(|folder| folder.file_name()));
     }
-    Ok(())
+    let listed: HashSet<_> = classes.names.iter().collect();
+    let may_be_left_out = |folder: &OsStr| rule == FolderRule::TimmWithClassMap || is_hidden(folder.as_ref());
+    folders.retain(|folder| listed.contains(&class_name(folder)) || !may_be_left_out(folder));
+    let names: Vec<String> = folders.iter().map(|folder| class_name(folder)).collect();
+    Ok(folders.into_iter().zip(classes.labels(&names, root)?).collect())
 }
 
-pub fn class_names(folders: &[PathBuf]) -> Vec<String> {
-    folders.iter().map(|folder| class_name(folder)).collect()
-}
-
-fn class_name(folder: &Path) -> String {
-    canonical(&folder.file_name().unwrap_or_default().to_string_lossy())
+pub fn class_name(folder: &OsStr) -> String {
+    canonical(&folder.to_string_lossy())
 }
 
 /// The same text on every operating system.

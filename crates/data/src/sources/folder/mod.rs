@@ -1,24 +1,33 @@
 //! Image files in a folder for each class.
 
+mod ambiguity;
+mod classes;
 mod images;
+mod tree;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 
-use crate::classes::{ClassList, FolderRule, natural_key};
+use crate::classes::ClassList;
 use crate::data_set::{DataSet, Format};
 use crate::files::{Listing, holds_images};
+use crate::folder_rule::FolderRule;
 use crate::hold_out::share_to_hold_out;
-use crate::images::{Images, shared};
+use crate::image_files::ImageFiles;
 use crate::request::Request;
 use crate::roles::Role;
+pub use classes::class_list;
 pub use images::ImageFolder;
-use images::class_names;
+use images::class_name;
+use tree::Tree;
 
 /// Whether it is a bare folder of classes. Folders for training and validation are found by [`super::labelled`].
-pub fn is_bare(listing: &Listing) -> bool {
+pub fn is_bare(root: &Path, listing: &Listing, rule: FolderRule) -> bool {
+    // Where all images lie deeper, only a known loader tells which folders are the classes.
+    let is_loaders_part = rule.is_a_librarys() && Role::of_folder(root).is_some();
     listing.folders.iter().any(|class| holds_images(class))
+        || (is_loaders_part && listing.folders.iter().filter(|class| is_class(class)).nth(1).is_some())
 }
 
 /// Whether a folder's subfolders hold images, directly or one level further down.
@@ -35,10 +44,12 @@ fn subfolders(folder: &Path) -> Vec<PathBuf> {
 }
 
 pub fn open_split(root: &Path, train: Option<&Path>, validation: &Path, request: &Request) -> Result<DataSet> {
-    let classes = match request.folder_rule {
-        FolderRule::Torchvision => class_list(train.unwrap_or(validation), request)?,
-        // timm labels each split by itself.
-        FolderRule::Timm => class_list(validation, request)?,
+    let request = &with_possible_rule(validation, request)?;
+    let classes = match (request.folder_rule, train) {
+        // timm labels each split by itself, and `datasets` all together.
+        (FolderRule::Timm | FolderRule::TimmWithClassMap, _) | (_, None) => class_list(&[validation], request)?,
+        (FolderRule::HuggingFace, Some(train)) => class_list(&[train, validation], request)?,
+        (_, Some(train)) => class_list(&[train], request)?,
     };
     let list = |folder: &Path| ImageFolder::list(folder, &classes, request.folder_rule);
     let parts = [train.filter(|_| request.is_for_training()).map(list).transpose()?, Some(list(validation)?)];
@@ -46,7 +57,8 @@ pub fn open_split(root: &Path, train: Option<&Path>, validation: &Path, request:
 }
 
 pub fn open_bare(root: &Path, request: &Request) -> Result<DataSet> {
-    let classes = class_list(root, request)?;
+    let request = &with_possible_rule(root, request)?;
+    let classes = class_list(&[root], request)?;
     let mut all = ImageFolder::list(root, &classes, request.folder_rule)?;
     let val_split = share_to_hold_out(request);
     let parts = match val_split {
@@ -69,6 +81,21 @@ pub fn open_bare(root: &Path, request: &Request) -> Result<DataSet> {
     })
 }
 
+/// A trainer whose usual loader cannot have read `folder` had another. timm's script has no other.
+fn with_possible_rule<'a>(folder: &Path, request: &Request<'a>) -> Result<Request<'a>> {
+    let rule = request.folder_rule;
+    if !rule.is_a_librarys() || rule.is_timms() {
+        return Ok(request.clone());
+    }
+    let tree = Tree::walk(folder, rule)?;
+    let are_listed = |rule| {
+        request.classes.is_some_and(|list| tree.classes(rule).iter().all(|name| list.names.contains(&class_name(name))))
+    };
+    let has_other_classes = rule.labels_by_own_folder() && are_listed(FolderRule::Dawnwatch) && !are_listed(rule);
+    let is_possible = tree.is_readable_by(rule) && !has_other_classes;
+    Ok(Request { folder_rule: if is_possible { rule } else { FolderRule::Unknown }, ..request.clone() })
+}
+
 fn data_set(
     format: Format,
     root: &Path,
@@ -81,48 +108,7 @@ fn data_set(
             part.warn_of_empty_classes(&list);
         }
     }
-    let [train, validation] = parts.map(|part| part.map(shared));
+    let [train, validation] = parts.map(|part| part.map(|part| part.decoded(request.folder_rule.decoding())));
     let description = format!("the image folder {}", root.display());
     DataSet { format, description, classes: list.names, train, validation, val_split: None, role: None }
-}
-
-/// The classes as `request` lists them, or else the folders of `root` in the order of its rule.
-pub fn class_list(root: &Path, request: &Request) -> Result<ClassList> {
-    let mut paths = Listing::of(root)?.folders;
-    if request.folder_rule == FolderRule::Timm {
-        paths.retain(|folder| is_class(folder));
-        let mut names = class_names(&paths);
-        names.sort_by_cached_key(|name| natural_key(name));
-        return Ok(request.classes.cloned().unwrap_or(ClassList { names, origin: root.display().to_string() }));
-    }
-    let mut folders = class_names(&paths);
-    let Some(given) = request.classes else {
-        folders.sort_unstable();
-        warn_of_numbers_in_text_order(&folders);
-        return Ok(ClassList { names: folders, origin: root.display().to_string() });
-    };
-    let list = given.without_title(&folders);
-    let mut labels = list.labels(&folders, root)?;
-    labels.sort_unstable();
-    let only_first_is_missing = labels.into_iter().eq(1..list.names.len());
-    if request.is_for_training() && only_first_is_missing {
-        bail!(
-            "the first line of {}, `{}`, is the only one without a folder in {}. If it is a title, remove \
-             it or begin it with #; if it is a class, make its folder",
-            list.origin,
-            list.names[0],
-            root.display()
-        );
-    }
-    Ok(list)
-}
-
-fn warn_of_numbers_in_text_order(folders: &[String]) {
-    let Ok(numbers) = folders.iter().map(|name| name.parse()).collect::<Result<Vec<u64>, _>>() else { return };
-    if let Some([larger, smaller]) = numbers.windows(2).find(|pair| pair[0] > pair[1]) {
-        log::warn!(
-            "the class folders are numbers but are ordered as text, as torchvision orders them, so {larger} gets its \
-             label before {smaller}. For another order, list them with --classes FILE"
-        );
-    }
 }

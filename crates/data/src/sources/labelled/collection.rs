@@ -132,6 +132,12 @@ impl Collection {
         other.files().filter(|(file, _)| own.contains(&hash(file))).count()
     }
 
+    /// Whether `whole` has each of its files, with the same label.
+    pub fn is_part_of(&self, whole: &Self) -> bool {
+        let all: HashSet<_> = whole.files().collect();
+        self.files().all(|file| all.contains(&file))
+    }
+
     /// The path and the label of each image that is a file of its own.
     pub fn files(&self) -> impl Iterator<Item = (PathBuf, &str)> {
         self.items.iter().filter_map(|item| match &self.containers[item.location.container as usize] {

@@ -9,10 +9,10 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::collection::{Collection, Container, Item};
 use crate::classes::{ClassList, canonical};
-use crate::decode::decode;
 use crate::files::{read_image_file, read_range};
 use crate::hold_out::hold_out;
-use crate::images::{Example, Images, ReadError, hash_sample};
+use crate::image_files::{ImageFiles, LabelledFile};
+use crate::images::{ReadError, hash_sample};
 
 pub struct ListedImages {
     place: PathBuf,
@@ -70,16 +70,9 @@ impl ListedImages {
             Container::Shard { .. } => item.location.len.into(),
         }
     }
-
-    fn place_of(&self, item: &Item) -> String {
-        match self.container(item) {
-            Container::Folder(folder) => folder.join(&*item.name).display().to_string(),
-            Container::Shard { path, .. } => format!("{} in {}", item.name, path.display()),
-        }
-    }
 }
 
-impl Images for ListedImages {
+impl ImageFiles for ListedImages {
     fn len(&self) -> usize {
         self.items.len()
     }
@@ -88,11 +81,17 @@ impl Images for ListedImages {
         self.items[index].name.to_string()
     }
 
-    fn read(&self, index: usize, exif_transpose: bool) -> Result<Example, ReadError> {
+    fn place(&self, index: usize) -> String {
         let item = &self.items[index];
-        let image = decode(&self.bytes(item)?, exif_transpose)
-            .map_err(|cause| ReadError::BadImage { place: self.place_of(item), cause: cause.to_string() })?;
-        Ok(Example { image, label: item.label as usize })
+        match self.container(item) {
+            Container::Folder(folder) => folder.join(&*item.name).display().to_string(),
+            Container::Shard { path, .. } => format!("{} in {}", item.name, path.display()),
+        }
+    }
+
+    fn file(&self, index: usize) -> Result<LabelledFile, ReadError> {
+        let item = &self.items[index];
+        Ok(LabelledFile { bytes: self.bytes(item)?, label: item.label as usize })
     }
 
     fn hash_contents(&self, hash: &mut Xxh3, thorough: bool) -> Result<()> {

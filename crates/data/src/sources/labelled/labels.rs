@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use dawnwatch_core::config::MAX_CLASSES;
 
 use super::collection::Collection;
-use crate::classes::{ClassList, FolderRule, natural_key};
+use crate::classes::{ClassList, natural_key};
 use crate::data_set::LabelKind;
 use crate::request::{ClassCount, Request, classes_of_numeric_labels};
 
@@ -36,7 +36,7 @@ pub fn class_list(main: &Collection, other: Option<&Collection>, request: &Reque
     let Some(mut numbers_seen) = numbers(main) else {
         let mut names = main.labels.clone();
         names.sort_unstable();
-        if request.folder_rule == FolderRule::Timm {
+        if request.folder_rule.is_timms() {
             names.sort_by_cached_key(|name| natural_key(name));
         }
         warn_of_letter_case(&names, &origin);

@@ -5,17 +5,21 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
 
-use super::collection::NoLabels;
+use super::collection::{Collection, NoLabels};
 use super::inventory::{Folder, Inventory, holds_parts};
 use super::part::Part;
 use super::table::is_list_of_images;
 use super::tables::{self, Parts};
 use crate::files::{Listing, VALIDATION_FOLDERS, holds_images, lower_name};
+use crate::folder_rule::FolderRule;
 use crate::request::Request;
 use crate::roles::{Role, has_table_name, is_generic, is_usual_part_name, words};
 use crate::sources::folder::holds_classes;
 
 const ARCHIVE_WORDS: [&str; 6] = ["zip", "tar", "tgz", "rar", "z", "gz"];
+/// Words in the names of parts that are neither for training nor for validation.
+const OTHER_PARTS: [&str; 8] =
+    ["extra", "pred", "predict", "sample", "samples", "submission", "unlabeled", "unlabelled"];
 pub const NO_CLASS_FOLDERS: &str = "holds images but no class folders; move each into a folder named after its class, \
                                     or put a CSV file of their names and labels beside them";
 
@@ -39,6 +43,11 @@ pub struct Candidate {
 pub fn recognise(root: &Path, listing: &Listing, request: &Request) -> Result<Option<Layout>> {
     let inventory = Inventory::of(root, listing)?;
     let mut parts = class_folders(&inventory, listing);
+    // In a folder called `val`, one called `train` is a class like those beside it, even if it has subfolders.
+    if parts.len() == 1 && inventory.is_class_root && is_usual_part_name(&lower_name(root)) && has_plain_class(listing)
+    {
+        return Ok(None);
+    }
     let usual = usual_validation(&inventory);
     if usual.is_none() {
         if !parts.is_empty() || !inventory.is_class_root {
@@ -47,7 +56,7 @@ pub fn recognise(root: &Path, listing: &Listing, request: &Request) -> Result<Op
             }
         }
         tables::add_parts(&inventory, request, &mut parts);
-        drop_borrowed_images(&inventory, listing, &mut parts);
+        drop_borrowed_images(&inventory, listing, request, &mut parts);
     }
     if parts.is_empty() && is_generic(root) && holds_images(root) {
         parts = tables_above(root);
@@ -105,7 +114,7 @@ fn class_folders(inventory: &Inventory, listing: &Listing) -> Parts {
 }
 
 /// Parts often number their images alike, so a table whose own images are missing seems to name the training images.
-fn drop_borrowed_images(inventory: &Inventory, listing: &Listing, parts: &mut Parts) {
+fn drop_borrowed_images(inventory: &Inventory, listing: &Listing, request: &Request, parts: &mut Parts) {
     let Some(train) = inventory.folders.iter().find(|folder| folder.role == Some(Role::Training)) else { return };
     for role in [Role::Validation, Role::Test].map(Some) {
         let Some(rows) = parts.get(&role).and_then(Part::rows) else { continue };
@@ -114,7 +123,12 @@ fn drop_borrowed_images(inventory: &Inventory, listing: &Listing, parts: &mut Pa
         }
         let trained_on = parts.get(&Some(Role::Training)).and_then(Part::rows);
         let is_packed = listing.files.iter().any(|file| Role::of_path(file) == role && why_no_folder(file).is_some());
-        if is_packed || trained_on.is_some_and(|trained_on| 2 * rows.files_in_common(trained_on) > rows.items.len()) {
+        // Another trainer may have split Kaggle's `train.csv` itself. Ours would train on all of it.
+        let may_be_a_part = request.folder_rule != FolderRule::Dawnwatch && rows.labels.len() > 1;
+        let is_borrowed = |trained_on: &Collection| {
+            2 * rows.files_in_common(trained_on) > rows.items.len() && !(may_be_a_part && rows.is_part_of(trained_on))
+        };
+        if is_packed || trained_on.is_some_and(is_borrowed) {
             let cause = format!(
                 "{} names images that are only among the training images; put its own in a folder called val",
                 rows.place.display()
@@ -179,14 +193,22 @@ fn unusable_parts(inventory: &Inventory, listing: &Listing, parts: &Parts) -> Pa
     unusable
 }
 
-/// Folders called `train` and `val` with images in them are not two classes.
+/// Whether images are in a folder whose name says nothing else than that it is a class.
+fn has_plain_class(listing: &Listing) -> bool {
+    let is_named_like_part = |folder: &Path| {
+        is_generic(folder) || words(&lower_name(folder)).iter().any(|word| OTHER_PARTS.contains(&word.as_str()))
+    };
+    listing.folders.iter().any(|folder| !is_named_like_part(folder) && holds_images(folder))
+}
+
+/// Folders called `train` and `val` with images in them are not two classes, unless other classes are beside them.
 fn refuse_if_only_parts(listing: &Listing, unusable: Parts) -> Result<()> {
     let with_images = listing.folders.iter().filter(|folder| holds_images(folder) || holds_classes(folder));
     let roles: Vec<_> = with_images.map(|folder| Role::of_path(folder).filter(|_| !holds_parts(folder))).collect();
     let are_all_parts = !roles.is_empty() && BTreeSet::from_iter(roles.iter().flatten()).len() == roles.len();
     let has_flat_train = listing.folder_named("train").is_some_and(|train| holds_images(train));
     match unusable.into_values().next() {
-        Some(Part::Unusable(error)) if are_all_parts || has_flat_train => Err(error),
+        Some(Part::Unusable(error)) if are_all_parts || (has_flat_train && !has_plain_class(listing)) => Err(error),
         _ => Ok(()),
     }
 }

@@ -3,6 +3,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | [`titles`] | what the titles of columns say |
+//! | [`one_hot`] | labels as a column of 0 and 1 for each class |
 //! | [`inventory`], [`tables`], [`layout`] | what a folder has, and which [`part`] each thing is |
 //! | [`table`], [`webdataset`], [`parquet`] | each reads its files into a [`collection`] |
 //! | [`labels`], [`images`] | matching a collection's labels to classes, and reading its images |
@@ -12,6 +13,7 @@ mod images;
 mod inventory;
 mod labels;
 mod layout;
+mod one_hot;
 mod parquet;
 mod part;
 mod table;
@@ -26,8 +28,10 @@ use anyhow::{Result, anyhow, ensure};
 use super::folder::{self, ImageFolder};
 use crate::classes::ClassList;
 use crate::data_set::{DataSet, Format, LabelKind};
+use crate::folder_rule::FolderRule;
 use crate::hold_out::share_to_hold_out;
-use crate::images::{Images, SharedImages, shared};
+use crate::image_files::ImageFiles;
+use crate::images::SharedImages;
 use crate::request::Request;
 use crate::roles::Role;
 use collection::{Collection, NoLabels};
@@ -67,6 +71,11 @@ pub fn open(layout: Layout, request: &Request) -> Result<DataSet> {
             log::warn!("the data's own validation images are not used: {error:#}");
             train
         }
+        // Kaggle's test images. Another trainer's scores are withheld if nothing calls the rest validation images.
+        (Some(train), Some(error)) if !has_named_validation && request.folder_rule != FolderRule::Dawnwatch => {
+            log::info!("the test images are left out: {error:#}");
+            train
+        }
         (_, failure) => {
             let cause = failure.map_or("none was found".to_owned(), |error| format!("{error:#}"));
             return Err(anyhow!("{} has no validation images with labels: {cause}", root.display()));
@@ -93,7 +102,7 @@ fn open_split(root: &Path, train: Option<Part>, validation: LoadedPart, request:
         return folder::open_split(root, train.as_ref().map(LoadedPart::place), validation, request);
     }
     let (classes, labels) = match train.as_ref().unwrap_or(&validation) {
-        LoadedPart::ClassFolders(folder) => (folder::class_list(folder, request)?, LabelKind::Names),
+        LoadedPart::ClassFolders(folder) => (folder::class_list(&[folder], request)?, LabelKind::Names),
         LoadedPart::Collection(main) => {
             (labels::class_list(main, validation.collection(), request)?, labels::kind(main))
         }
@@ -127,7 +136,8 @@ fn open_unsplit(collection: Collection, request: &Request) -> Result<DataSet> {
             (Some(all), Some(held_out))
         }
     };
-    let [train, validation] = [train, validation].map(|part| part.map(shared));
+    let decoding = request.folder_rule.decoding_outside_folders();
+    let [train, validation] = [train, validation].map(|part| part.map(|part| part.decoded(decoding)));
     Ok(DataSet { format, description, classes: classes.names, train, validation, val_split, role: None })
 }
 
@@ -145,9 +155,12 @@ fn listed_images(collection: Collection, classes: &ClassList, request: &Request)
 }
 
 fn images_of(part: LoadedPart, classes: &ClassList, request: &Request) -> Result<SharedImages> {
+    let rule = request.folder_rule;
     Ok(match part {
-        LoadedPart::ClassFolders(folder) => shared(ImageFolder::list(&folder, classes, request.folder_rule)?),
-        LoadedPart::Collection(collection) => shared(listed_images(*collection, classes, request)?),
+        LoadedPart::ClassFolders(folder) => ImageFolder::list(&folder, classes, rule)?.decoded(rule.decoding()),
+        LoadedPart::Collection(collection) => {
+            listed_images(*collection, classes, request)?.decoded(rule.decoding_outside_folders())
+        }
     })
 }
 

@@ -15,7 +15,8 @@ use serde_json::Value;
 use tempfile::NamedTempFile;
 
 use super::collection::{Collection, Container, Location, NoLabels};
-use super::titles::label_rank;
+use super::one_hot;
+use super::titles::{could_be_labels, label_rank, name_rank};
 use crate::classes::canonical;
 use crate::decode::MAX_FILE_BYTES;
 use crate::files::{lower_name, warn_of_missing_shards};
@@ -74,42 +75,63 @@ fn features(reader: &Reader) -> Result<Value> {
     Ok(json::parse(text).context("cannot read its `huggingface` metadata")?["info"]["features"].take())
 }
 
-/// The column of images, and the column of labels.
-fn choose_columns(reader: &Reader, features: &Value, path: &Path) -> Result<[TypePtr; 2]> {
+/// The column of images, and then the column of labels or one for each class.
+fn choose_columns(reader: &Reader, features: &Value, path: &Path) -> Result<Vec<TypePtr>> {
     let columns = columns(reader);
     let images = columns.iter().filter(|column| is_image_column(column));
     let image = images.min_by_key(|column| (!["image", "img"].contains(&column.name()), !column.is_group()));
     let image = image.context("it has no column of images")?;
     let is_class_label = |column: &TypePtr| features[column.name()]["_type"] == "ClassLabel";
-    let labels = columns.iter().filter(|column| column.is_primitive() && !is_image_column(column));
-    let labels = labels.filter(|column| is_class_label(column) || label_rank(column.name()).is_some());
+    let plain = || columns.iter().filter(|column| column.is_primitive() && !is_image_column(column));
+    let labels = plain().filter(|column| is_class_label(column) || label_rank(column.name()).is_some());
     let label = labels.min_by_key(|column| (!is_class_label(column), label_rank(column.name()).unwrap_or(usize::MAX)));
-    let Some(label) = label else {
-        bail!(NoLabels(format!("{} has no column called `label` with one label for each image", path.display())));
+    if let Some(label) = label {
+        return Ok(vec![image.clone(), label.clone()]);
+    }
+    let may_be_class = |column: &&TypePtr| {
+        let name = column.name();
+        column.get_physical_type() != PhysicalType::BYTE_ARRAY && could_be_labels(name) && name_rank(name).is_none()
     };
-    Ok([image.clone(), label.clone()])
+    let classes: Vec<_> = plain().filter(may_be_class).collect();
+    ensure!(classes.len() > 1, no_labels(path));
+    Ok([image].into_iter().chain(classes).cloned().collect())
+}
+
+fn no_labels(path: &Path) -> NoLabels {
+    NoLabels(format!("{} has no column called `label` with each image's class", path.display()))
 }
 
 fn check_compression(reader: &Reader) -> Result<()> {
-    let chunks = reader.metadata().row_groups().iter().flat_map(|group| group.columns());
-    let mut methods = chunks.map(|chunk| chunk.compression());
-    if let Some(method) = methods.find(|method| ![Compression::UNCOMPRESSED, Compression::SNAPPY].contains(method)) {
-        let method = method.to_string();
-        bail!(
-            "it is compressed with {}, and only Snappy is read. Write it again with compression=\"snappy\"",
-            method.split('(').next().unwrap_or_default()
-        );
+    for chunk in reader.metadata().row_groups().iter().flat_map(|group| group.columns()) {
+        let method = match chunk.compression() {
+            Compression::BROTLI(_) => "Brotli",
+            Compression::LZO => "LZO",
+            _ => continue,
+        };
+        bail!("it is compressed with {method}, which is not read. Write it again with compression=\"zstd\"");
     }
     Ok(())
+}
+
+fn text_of(cell: &Field) -> String {
+    match cell {
+        Field::Str(text) => text.clone(),
+        Field::Null => String::new(),
+        number => number.to_string(),
+    }
 }
 
 fn read_shard(path: &Path, collection: &mut Collection) -> Result<()> {
     let reader = open(path)?;
     let features = features(&reader)?;
-    let [image_column, label_column] = choose_columns(&reader, &features, path)?;
+    let columns = choose_columns(&reader, &features, path)?;
     check_compression(&reader)?;
-    let names = features[label_column.name()]["names"].as_array();
-    let names = names.map(|names| names.iter().map(|name| canonical(name.as_str().unwrap_or_default())).collect());
+    let names: Option<Vec<String>> = match &columns[1..] {
+        [label] => features[label.name()]["names"]
+            .as_array()
+            .map(|names| names.iter().map(|name| canonical(name.as_str().unwrap_or_default())).collect()),
+        classes => Some(classes.iter().map(|class| canonical(class.name())).collect()),
+    };
     ensure!(
         collection.containers.is_empty() || names == collection.declared_names,
         "it names other classes than {} does; keep each data set in a folder of its own",
@@ -118,15 +140,18 @@ fn read_shard(path: &Path, collection: &mut Collection) -> Result<()> {
     collection.declared_names = names;
 
     let schema_name = reader.metadata().file_metadata().schema().name();
-    let projection = Type::group_type_builder(schema_name).with_fields(vec![image_column, label_column]).build()?;
+    let projection = Type::group_type_builder(schema_name).with_fields(columns).build()?;
     let mut copy = ImageCopy::new(path, collection)?;
     let rows = RowIter::from_file(Some(projection), &reader).context(DAMAGED)?.with_batch_size(BATCH_ROWS);
     for (number, row) in rows.enumerate() {
-        let [(_, image), (_, label)] = &row.context(DAMAGED)?.into_columns()[..] else { bail!(DAMAGED) };
-        let label = match label {
-            Field::Str(text) => text.clone(),
-            Field::Null => String::new(),
-            number => number.to_string(),
+        let [(_, image), labels @ ..] = &row.context(DAMAGED)?.into_columns()[..] else { bail!(DAMAGED) };
+        let label = match labels {
+            [(_, label)] => text_of(label),
+            cells => {
+                let marks: Option<Vec<bool>> = cells.iter().map(|(_, cell)| one_hot::mark(&text_of(cell))).collect();
+                let classes = collection.declared_names.as_deref().unwrap_or_default();
+                one_hot::class(&marks.ok_or_else(|| no_labels(path))?, classes, || format!("row {number}"))?.to_string()
+            }
         };
         match bytes_and_name(image) {
             (Some(bytes), name) => {

@@ -126,7 +126,7 @@ fn folders_of(parts: &Parts, root: &Path) -> Folders {
     for (label, folder) in labels_and_folders(parts) {
         let depth = folder.strip_prefix(root).map_or(0, |below| below.iter().count());
         let name = folder.file_name().unwrap_or_default();
-        if !(1..=SEARCH_DEPTH + 1).contains(&depth) || is_usual_part_name(&lower_name(&folder)) {
+        if !(1..=SEARCH_DEPTH + 1).contains(&depth) || (is_usual_part_name(&lower_name(&folder)) && name != label) {
             return Folders::Other;
         }
         agree &= *label_of_folder.entry(name.to_owned()).or_insert(label) == label;

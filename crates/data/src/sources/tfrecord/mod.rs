@@ -12,9 +12,9 @@ use rayon::prelude::*;
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::data_set::{DataSet, Format};
-use crate::decode::decode;
 use crate::files::{Splits, lower_name, named_like_shards, peek, warn_of_missing_shards};
-use crate::images::{Example, Images, ReadError, evenly_spaced_indices, shared};
+use crate::image_files::{ImageFiles, LabelledFile};
+use crate::images::{ReadError, evenly_spaced_indices};
 use crate::request::{ClassCount, Request, classes_of_numeric_labels};
 use shard::Shard;
 
@@ -61,12 +61,13 @@ pub fn open(files: &Files, request: &Request) -> Result<DataSet> {
     let classes = classes_of_numeric_labels(request, None, ClassCount::AtLeast(seen))?;
     // The evaluator checks labels against its network, which knows better than a sample.
     let max_label = if request.is_for_training() { classes.len() } else { MAX_CLASSES };
+    let images = |part| Records { max_label, ..part }.decoded(request.folder_rule.decoding_outside_folders());
     Ok(DataSet {
         format: Format::TfRecords,
         description: format!("the TFRecords in {}", files.root.display()),
         classes,
-        train: train.map(|part| shared(Records { max_label, ..part })),
-        validation: validation.map(|part| shared(Records { max_label, ..part })),
+        train: train.map(images),
+        validation: validation.map(images),
         val_split: None,
         role: None,
     })
@@ -107,32 +108,11 @@ impl Records {
         (&self.shards[shard], index - self.starts[shard])
     }
 
-    fn bad_image(&self, index: usize, cause: impl ToString) -> ReadError {
-        let (shard, number) = self.locate(index);
-        ReadError::BadImage { place: format!("record {number} of {}", shard.path.display()), cause: cause.to_string() }
-    }
-
-    /// An image's file, and its label counting from 0.
-    fn encoded(&self, index: usize) -> Result<(Vec<u8>, usize), ReadError> {
-        let (shard, number) = self.locate(index);
-        let path = shard.path.display();
-        let bytes = shard.record(number)?;
-        let payload = record::payload(&bytes).map_err(|cause| self.bad_image(index, cause))?;
-        let LabelledImage { image, label } = labelled_image(payload).with_context(|| format!("cannot use {path}"))?;
-        match usize::try_from(label) {
-            Ok(label) if (1..=self.max_label).contains(&label) => Ok((image, label - 1)),
-            _ => Err(ReadError::Failed(anyhow!(
-                "record {number} of {path} has the label {label}, but labels must run from 1 to the number of \
-                 classes; correct the records or --num_label_classes"
-            ))),
-        }
-    }
-
     /// One more than the highest label among `count` records.
     fn classes_seen(&self, count: usize) -> Result<usize> {
         let indices: Vec<usize> = evenly_spaced_indices(self.len(), count).collect();
-        let classes_needed = |index| match self.encoded(index) {
-            Ok((_, label)) => Ok(label + 1),
+        let classes_needed = |index| match self.file(index) {
+            Ok(file) => Ok(file.label + 1),
             Err(ReadError::BadImage { .. }) => Ok(0),
             Err(ReadError::Failed(error)) => Err(error),
         };
@@ -140,7 +120,7 @@ impl Records {
     }
 }
 
-impl Images for Records {
+impl ImageFiles for Records {
     fn len(&self) -> usize {
         self.starts[self.shards.len()]
     }
@@ -150,10 +130,25 @@ impl Images for Records {
         format!("{}:{number}", shard.path.file_name().unwrap_or_default().display())
     }
 
-    fn read(&self, index: usize, exif_transpose: bool) -> Result<Example, ReadError> {
-        let (image, label) = self.encoded(index)?;
-        let image = decode(&image, exif_transpose).map_err(|cause| self.bad_image(index, cause))?;
-        Ok(Example { image, label })
+    fn place(&self, index: usize) -> String {
+        let (shard, number) = self.locate(index);
+        format!("record {number} of {}", shard.path.display())
+    }
+
+    fn file(&self, index: usize) -> Result<LabelledFile, ReadError> {
+        let (shard, number) = self.locate(index);
+        let path = shard.path.display();
+        let bytes = shard.record(number)?;
+        let payload = record::payload(&bytes)
+            .map_err(|cause| ReadError::BadImage { place: self.place(index), cause: cause.to_string() })?;
+        let LabelledImage { image, label } = labelled_image(payload).with_context(|| format!("cannot use {path}"))?;
+        match usize::try_from(label) {
+            Ok(label) if (1..=self.max_label).contains(&label) => Ok(LabelledFile { bytes: image, label: label - 1 }),
+            _ => Err(ReadError::Failed(anyhow!(
+                "record {number} of {path} has the label {label}, but labels must run from 1 to the number of \
+                 classes; correct the records or --num_label_classes"
+            ))),
+        }
     }
 
     fn hash_contents(&self, hash: &mut Xxh3, _: bool) -> Result<()> {
@@ -189,7 +184,7 @@ mod tests {
         let file = tempfile::NamedTempFile::new()?;
         std::fs::write(&file, bytes)?;
         let records = Records::index(&[file.path().to_owned()])?.context("no shards")?;
-        (0..records.len()).map(|index| Ok(records.read(index, false)?.label)).collect()
+        (0..records.len()).map(|index| Ok(records.file(index)?.label)).collect()
     }
 
     #[test]

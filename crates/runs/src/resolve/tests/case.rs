@@ -69,6 +69,7 @@ impl Case {
             class_map: None,
             has_training_part: false,
             is_called_validation: true,
+            ambiguity: None,
             sizes: ImageSizes::default(),
         };
         let evidence = Evidence {
@@ -151,7 +152,10 @@ impl Case {
             steps: [Step(1)].into(),
             epochs_without_basis: BTreeMap::new(),
             begins_at_zero_hours: false,
-            conditions: table.conditions(DataId::Images { fingerprint: String::new(), small_copies: None }, scored_by),
+            conditions: table.conditions(
+                DataId::Images { fingerprint: String::new(), small_copies: None, checksum: None },
+                scored_by,
+            ),
             basis: table.basis,
             step: Step(1),
             epoch: 1.0,

@@ -1,6 +1,7 @@
 //! Tables of image names and labels: CSV, text with spaces or tabs, or JSON lines.
 
 mod finder;
+mod label_columns;
 mod shape;
 
 use std::collections::BTreeMap;
@@ -14,7 +15,9 @@ use dawnwatch_core::config::text;
 use super::collection::Collection;
 use crate::files::has_image_extension;
 use crate::roles::{Role, has_table_name};
+use finder::FoundImage;
 pub use finder::{Base, Finder};
+use label_columns::LabelColumns;
 use shape::Shape;
 
 const MAX_BYTES: u64 = 256 << 20;
@@ -55,7 +58,7 @@ impl LabelTable {
         }
         let folder = path.parent().unwrap_or(path);
         let shape = Shape::find(&text::decode(&start), |cell| finder.find(cell, role, folder).is_some())?;
-        if matches!(shape.label_column(), Ok(None)) {
+        if !shape.may_have_labels() {
             return None;
         }
         let first_image = finder.find(shape.sample.cell(shape.name_column), role, folder);
@@ -86,10 +89,28 @@ impl LabelTable {
         let text = text::decode_file(&read_start(&self.path, MAX_BYTES)?, self.path.display());
         let shape = Shape::find(&text, |cell| finder.find(cell, self.role, self.folder()).is_some());
         let shape = shape.context("it has mixed encodings; save it as UTF-8")?;
-        let label_column = shape.label_column()?.context("it has no column called `label`")?;
+        let labels = LabelColumns::of(&shape, &text)?;
+        let parts = self.divide(&shape, &text, &labels, finder, |image| image.role)?;
+        // A folder called `train` or `test` that has one label, beside images of no part, is that of a class.
+        let has_class_for_part = parts.iter().any(|(role, part)| role.is_some() && part.labels.len() == 1);
+        if has_class_for_part && parts.contains_key(&None) {
+            return self.divide(&shape, &text, &labels, finder, |_| None);
+        }
+        Ok(parts)
+    }
+
+    /// `role_of` is asked where neither the row nor the table's name gives the part.
+    fn divide(
+        &self,
+        shape: &Shape,
+        text: &str,
+        labels: &LabelColumns,
+        finder: &mut Finder,
+        role_of: fn(&FoundImage) -> Option<Role>,
+    ) -> Result<BTreeMap<Option<Role>, Collection>> {
         let split_column = shape.split_column();
         let mut parts = BTreeMap::new();
-        for row in shape.rows(&text) {
+        for row in shape.rows(text) {
             let row = row?;
             let role = split_column.map(|column| shape.role(&row, column)).transpose()?.or(self.role);
             let name = row.cell(shape.name_column);
@@ -104,11 +125,12 @@ impl LabelTable {
                     row.line
                 );
             };
-            let part = parts.entry(role.or(image.role)).or_insert_with(|| Collection::new(&self.path));
+            let part = parts.entry(role.or(role_of(&image))).or_insert_with(|| Collection::new(&self.path));
             let location = part.in_folder(&image.base);
-            part.add(&image.name, shape.label(&row, label_column), location)?;
+            part.add(&image.name, &labels.label(&row)?, location)?;
         }
         for part in parts.values_mut() {
+            part.declared_names = labels.classes();
             part.remove_repeats()?;
         }
         Ok(parts)
@@ -149,6 +171,9 @@ mod tests {
             "label,id\n2,1\n1,2\n",
             ",id,target\n2,1,2.0\n1,2,1.0\n",
             "1.png 2\n2.png 1",
+            "image_id,scab,healthy,rust\n1,0,0,1\n2,0.0,1.0,0.0\n",
+            "filename, a, b, c\n1.png, False, False, True\n2.png, False, True, False\n",
+            "1.png 0 0 1\n2.png 0 1 0\n",
             "2 1.png\n1 2.png\n",
             "0,1.png,2\n1,2.png,1\n",
             "1.png\t2\t0\t32\t44\t62\n2.png\t1\t5\t5\t9\t9\n",
@@ -184,7 +209,14 @@ mod tests {
             ("1.png,a\n1.png,b\n", "two labels"),
             ("1.png golden retriever\n", "more than a name and a label"),
             ("id,label\n1,a\n2,b,c\n", "line 3 has 3 cells"),
-            ("id,healthy,rust\n1,0,1\n", "call the right one `label`"),
+            ("id,plant,site\n1,oak,north\n", "put each image's class in one called `label`"),
+            (
+                "id,healthy,rust,scab\n1,0,1,0\n2,0,1,1\n",
+                "line 3 has 1 for both `rust` and `scab`. That is multi-label",
+            ),
+            ("id,healthy,rust\n1,0,1\n2,0,0\n", "line 3 has 1 for no class"),
+            ("id,age,healthy,rust\n1,1,0,1\n2,40,1,0\n", "keep only those"),
+            ("id,label,rust,scab\n1,0,1,0\n2,1,0,0\n", "Name it after its class"),
             ("id,label,split\n1,a,train\n2,b,spare\n", "line 3 has `spare`"),
             ("id,label,notes\n1,a,\"5 inches\n2,b,\n", "opens a quotation"),
         ] {

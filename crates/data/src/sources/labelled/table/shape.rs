@@ -5,9 +5,9 @@
 use std::cmp::Reverse;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use dawnwatch_core::config::json;
-use dawnwatch_core::table::{MAX_COLUMNS, MAX_TITLE_LINES, Row, Separator, key, line_starts, split_rows};
+use dawnwatch_core::table::{MAX_COLUMNS, MAX_TITLE_LINES, Row, Separator, line_starts, split_rows};
 use serde_json::Value;
 
 use crate::files::has_image_extension;
@@ -60,7 +60,7 @@ impl Shape {
         None
     }
 
-    fn title(&self, column: usize) -> &str {
+    pub fn title(&self, column: usize) -> &str {
         self.header.get(column).map_or("", String::as_str)
     }
 
@@ -176,7 +176,7 @@ impl Shape {
     }
 
     /// The label follows the name, unless that is last. A row's number may come before both.
-    fn label_column_without_header(&self) -> usize {
+    pub fn label_column_without_header(&self) -> usize {
         if self.name_column + 1 < self.sample.cells.len() { self.name_column + 1 } else { 0 }
     }
 
@@ -184,29 +184,14 @@ impl Shape {
         !self.header.is_empty()
     }
 
-    /// `None` if the table has only names, captions and the like.
-    pub fn label_column(&self) -> Result<Option<usize>> {
-        if self.header.is_empty() {
-            ensure!(self.name_column < 2, "it has no header; add one, with a column called `label`");
-            return Ok(Some(self.label_column_without_header()));
-        }
-        if let Some(column) = self.titled_label_column() {
-            return Ok(Some(column));
-        }
-        let possible: Vec<usize> = self.other_columns().filter(|&c| titles::could_be_labels(self.title(c))).collect();
-        if let [first, second, ..] = possible[..] {
-            bail!(
-                "it has several columns that could be the labels, such as `{}` and `{}`; call the right one `label`",
-                self.title(first),
-                self.title(second)
-            );
-        }
-        Ok(possible.first().copied())
+    /// The columns that may have labels, if there is a header.
+    pub fn possible_label_columns(&self) -> Vec<usize> {
+        self.other_columns().filter(|&column| titles::could_be_labels(self.title(column))).collect()
     }
 
-    pub fn label<'a>(&self, row: &'a Row, column: usize) -> &'a str {
-        let cell = row.cell(column);
-        if key(self.title(column)) == titles::LABELS_AND_BOXES { cell.split(' ').next().unwrap_or(cell) } else { cell }
+    /// Whether the table has more than names, captions and the like.
+    pub fn may_have_labels(&self) -> bool {
+        !self.has_header() || !self.possible_label_columns().is_empty()
     }
 
     /// The column that says which part each row belongs to.
