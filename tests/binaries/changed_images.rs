@@ -50,5 +50,5 @@ fn an_image_that_changes_between_two_checkpoints_ends_the_scoring() {
     write_bitmap(&scratch, REPLACED, 1, 0);
     scratch.rename("last", last);
     evaluator.ends(1).says("101.png has changed since scoring began");
-    assert!(!scratch.has("run/eval/scores/18.json"));
+    assert_eq!(scratch.epochs().len(), 2);
 }

@@ -8,7 +8,7 @@ import datasets
 import pytest
 import timm
 import torchvision
-from conftest import predict, run, worst_difference
+from conftest import predict, run, table, worst_difference
 from PIL import Image
 from safetensors.torch import save_file
 from tiny_resnet import EXACT, PLAIN, SIDE, STATED, noise, resnet, save, tensor
@@ -131,5 +131,6 @@ def test_hugging_face(tmp_path, names):
     network = resnet(inputs_of(samples), data.features["label"].num_classes)
     save_file(network.state_dict(), checkpoint / "model.safetensors")
     (checkpoint / "trainer_state.json").write_text(json.dumps({"global_step": 1, "epoch": 1.0, "log_history": []}))
-    rows = predict(tmp_path, checkpoint, "--data_dir", validation.parent, *STATED, PLAIN)
-    assert_listed(rows, validation, samples)
+    flags = ["--model_dir", checkpoint.parent, "--data_dir", validation.parent, "--once", "--settle_secs=0"]
+    run("evaluator", *flags, "--save_predictions", *STATED, PLAIN)
+    assert_listed(table(checkpoint.parent / "eval/predictions-1.tsv"), validation, samples)

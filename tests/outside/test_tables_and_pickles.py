@@ -97,9 +97,9 @@ def test_cifars_pickles(tmp_path, monkeypatch, name, protocol, order):
 
     random = np.random.default_rng(0)
     for file, _ in kind.train_list + kind.test_list:
-        labels = random.integers(0, classes, 5).tolist()
-        batch = {"labels": labels} if classes == 10 else {"coarse_labels": [0] * 5, "fine_labels": labels}
-        batch["data"] = np.asarray(random.integers(0, 256, (5, 3072), np.uint8), order=order)
+        labels = random.integers(0, classes, 12).tolist()
+        batch = {"labels": labels} if classes == 10 else {"coarse_labels": [0] * 12, "fine_labels": labels}
+        batch["data"] = np.asarray(random.integers(0, 256, (12, 3072), np.uint8), order=order)
         dump(batch, file)
     dump({kind.meta["key"]: [f"kind {label}" for label in range(classes)]}, kind.meta["filename"])
     monkeypatch.setattr(torchvision.datasets.cifar, "check_integrity", lambda *_: True)
@@ -110,7 +110,7 @@ def test_cifars_pickles(tmp_path, monkeypatch, name, protocol, order):
     assert not (tmp_path / "executed").exists()
     flags = ["--data_dir", tmp_path / "data", "--model_dir", tmp_path / "run", "--train_steps=1", "--model=resnet20"]
     log = run("trainer", *flags, "--train_batch_size=2").stderr
-    assert f"{5 * len(kind.train_list)} training and 5 validation images, {classes} classes" in log
+    assert f"{12 * len(kind.train_list)} training and 12 validation images, {classes} classes" in log
     assert "kind 9" in (tmp_path / "run/run.json").read_text()
     (folder / file).write_bytes((folder / file).read_bytes()[:9000])
     assert f"{file} as CIFAR-{classes} (download it again): its pickle is cut short" in refusal(tmp_path, folder)

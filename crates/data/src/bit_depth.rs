@@ -1,5 +1,5 @@
-//! Images of more than 8 bits a channel, and the bytes that Pillow's `convert("RGB")` makes of them. It clips grey at
-//! 255, and keeps the upper byte of colour.
+//! Pixels of more than 8 bits a channel or of inks, and the bytes that Pillow's `convert("RGB")` makes of them. It
+//! clips grey at 255, and keeps the upper byte of colour.
 
 use std::io::Cursor;
 
@@ -50,6 +50,23 @@ pub fn clipped_grey_tiff(bytes: &[u8]) -> Option<DynamicImage> {
         _ => return None,
     };
     let mut image = DynamicImage::from(GrayImage::from_raw(width, height, values).filter(|grey| !grey.is_empty())?);
+    image.apply_orientation(orientation.unwrap_or(Orientation::NoTransforms));
+    Some(image)
+}
+
+/// A CMYK TIFF of 8 bits, rounded as by Pillow, where the `image` crate cuts the fraction off. `None` for any other.
+pub fn cmyk_tiff(bytes: &[u8]) -> Option<DynamicImage> {
+    let mut decoder = Decoder::new(Cursor::new(bytes)).ok()?;
+    if decoder.colortype().ok()? != tiff::ColorType::CMYK(8) {
+        return None;
+    }
+    let (width, height) = decoder.dimensions().ok()?;
+    let orientation = decoder.get_tag_unsigned(Tag::Orientation).ok().and_then(Orientation::from_exif);
+    let DecodingResult::U8(inks) = decoder.read_image().ok()? else { return None };
+    let light = |ink: u8, black: u8| ((u32::from(255 - ink) * u32::from(255 - black) + 127) / 255) as u8;
+    let values = inks.as_chunks().0.iter().flat_map(|&[c, m, y, black]| [c, m, y].map(|ink| light(ink, black)));
+    let rgb = RgbImage::from_raw(width, height, values.collect()).filter(|rgb| !rgb.is_empty())?;
+    let mut image = DynamicImage::from(rgb);
     image.apply_orientation(orientation.unwrap_or(Orientation::NoTransforms));
     Some(image)
 }

@@ -4,7 +4,7 @@ use std::io::Cursor;
 
 use image::{DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, Limits, RgbImage};
 
-use crate::bit_depth::{as_pillow_converts, clipped_grey_tiff, is_deep};
+use crate::bit_depth::{as_pillow_converts, clipped_grey_tiff, cmyk_tiff, is_deep};
 
 pub const MAX_FILE_BYTES: u64 = 256 << 20;
 const MAX_PIXELS: u64 = 128_000_000;
@@ -115,6 +115,12 @@ pub fn decode(bytes: &[u8], exif_transpose: bool, decoding: Decoding) -> Result<
     let format = format_of(bytes)?;
     // Pillow and OpenCV both turn a TIFF without being asked.
     let turns = exif_transpose || (format == ImageFormat::Tiff && decoding != Decoding::Dawnwatch);
+    if decoding != Decoding::Dawnwatch
+        && format == ImageFormat::Tiff
+        && let Some(image) = cmyk_tiff(bytes)
+    {
+        return Ok(into_rgb(image));
+    }
     if decoding == Decoding::Dawnwatch || !is_deep(bytes) {
         return read(bytes, format, turns).map(into_rgb);
     }
