@@ -24,6 +24,16 @@ pub enum DataId {
     Command { data_dir: String },
 }
 
+impl DataId {
+    /// As a score's `data` field has it, which programs compare between releases.
+    pub(super) fn without_checksum(mut self) -> Self {
+        if let Self::Images { checksum, .. } = &mut self {
+            *checksum = None;
+        }
+        self
+    }
+}
+
 /// A missing checksum agrees with any, so that rows can be added to a table that has none.
 impl PartialEq for DataId {
     fn eq(&self, other: &Self) -> bool {

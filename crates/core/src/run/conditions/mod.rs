@@ -53,7 +53,7 @@ struct StoredConditions {
 impl From<Conditions> for StoredFields {
     fn from(conditions: Conditions) -> Self {
         Self {
-            data: conditions.data.to_string(),
+            data: conditions.data.clone().without_checksum().to_string(),
             preprocessing: conditions.describe_method(),
             run_id: conditions.run_id,
             conditions: StoredConditions { data: conditions.data, method: conditions.method },
