@@ -112,5 +112,6 @@ fn of_images(inputs: &Inputs, images: &ImageFacts, statements: &[Statement]) -> 
             images.description
         )
     });
-    unsplit.into_iter().map(Doubt::Other).collect()
+    let ambiguity = images.ambiguity.clone().filter(|_| !is_as_matched && !(flags.is_named && is_chosen));
+    unsplit.into_iter().chain(ambiguity).map(Doubt::Other).collect()
 }

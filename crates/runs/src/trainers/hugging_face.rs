@@ -7,6 +7,7 @@ use anyhow::Result;
 use dawnwatch_core::config::json::SyntaxError;
 use dawnwatch_core::config::text;
 use dawnwatch_core::units::Step;
+use dawnwatch_data::FolderRule;
 use dawnwatch_formats::pytorch::read_plain_data;
 use dawnwatch_models::checkpoint::parts::SHARD_INDEXES;
 use dawnwatch_models::checkpoint::sidecar::read_json_with_log;
@@ -105,7 +106,12 @@ impl Trainer for HuggingFace {
     fn describe(&self, state: &Value, places: Places) -> Result<RunRecord> {
         // `datasets` does this as it decodes an image, before any processor sees it.
         let transform = RecordedTransform { exif_transpose: true, ..RecordedTransform::default() };
-        Ok(RunRecord { transform, save_interval: save_interval(state, places), ..RunRecord::default() })
+        Ok(RunRecord {
+            transform,
+            save_interval: save_interval(state, places),
+            folder_rule: Some(FolderRule::HuggingFace),
+            ..RunRecord::default()
+        })
     }
 
     fn conventions(&self) -> Conventions {
