@@ -112,6 +112,6 @@ fn of_images(inputs: &Inputs, images: &ImageFacts, statements: &[Statement]) -> 
             images.description
         )
     });
-    let ambiguity = images.ambiguity.clone().filter(|_| !is_as_matched && !(flags.is_named && is_chosen));
+    let ambiguity = images.ambiguity.clone().filter(|_| !(is_as_matched || (flags.is_named && is_chosen)));
     unsplit.into_iter().chain(ambiguity).map(Doubt::Other).collect()
 }
