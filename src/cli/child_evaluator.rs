@@ -131,6 +131,7 @@ fn exit_code(status: ExitStatus) -> Option<u8> {
 pub fn end_with_parent() {
     std::thread::spawn(|| {
         let _closed_either_way = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
+        super::signals::wind_up();
         std::process::exit(FAILURE.into());
     });
 }

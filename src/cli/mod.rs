@@ -41,6 +41,7 @@ use status::{BAD_USAGE, FAILURE, SUCCESS, Usage};
 pub fn main() -> ExitCode {
     terminal::set_log_name(PROGRAM);
     logging::install();
+    let _however_it_returns = signals::WindUp;
     let status = match tpu_script::translate(command_line::words()).and_then(CommandLine::parse) {
         Ok(line) => run(&line).unwrap_or_else(|error| report_error(&error, line.mode.child().is_in_a_benchmark())),
         Err(error) => report_error(&error, false),
@@ -56,6 +57,9 @@ fn run(line: &CommandLine) -> Result<u8> {
         cpu_binding::warn_of_idle_cores();
     }
     signals::survive_file_size_limit()?;
+    if matches!(line.mode, Mode::Eval(_) | Mode::Export(_)) {
+        signals::wind_up_on_signals()?;
+    }
     if matches!(child.for_benchmark, Some(ChildTask::Usual | ChildTask::Latency)) {
         child_evaluator::end_with_parent();
     }

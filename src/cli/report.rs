@@ -29,7 +29,7 @@ pub fn run(args: &ReportArgs) -> Result<u8> {
     let bytes = match format {
         Format::Dawnbench => return submit(&runs[0], args, criteria),
         Format::Json => json::render(&runs, criteria).into_bytes(),
-        Format::Html => page::render(&runs, criteria),
+        Format::Html => page::render(&runs, criteria, None),
         Format::Xlsx => workbook::render(&runs, criteria)?,
         _ => text::render(&runs, criteria).into_bytes(),
     };

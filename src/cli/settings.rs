@@ -81,6 +81,7 @@ pub fn for_evaluation(args: &EvalArgs, superseded_by_run_json: Vec<String>) -> R
         run: run_flags(args, superseded_by_run_json)?,
         scoring: scoring_settings(args),
         hardware: evaluator_hardware(args)?,
+        leaves_gpus_alone: leaves_gpus_alone(args),
         outputs: eval::OutputSettings {
             names: evaluation.name.evaluation(),
             clock: evaluation.clock.kind,
@@ -150,6 +151,16 @@ fn run_flags(args: &EvalArgs, superseded_by_run_json: Vec<String>) -> Result<Fla
     })
 }
 
+/// Whether no flag names a GPU for the evaluator, or the CPU. Nothing shows that a card is free, or will stay so: a
+/// trainer may start later, or run in another container. A benchmark has the machine to itself.
+fn leaves_gpus_alone(args: &EvalArgs) -> bool {
+    let devices = &args.run.hardware.devices;
+    // From a trainer, or from a file that it shares, `--num_gpus` counts the trainer's own.
+    let are_flags_shared = args.child.supervised || args.config.path.is_some();
+    let is_counted = devices.num_gpus.is_some_and(|count| count == 0 || !are_flags_shared);
+    devices.device.choice == DeviceChoice::Auto && !is_counted && !args.child.is_in_a_benchmark()
+}
+
 fn network_settings(args: &EvalArgs) -> eval::NetworkSettings {
     let devices = &args.run.hardware.devices;
     eval::NetworkSettings {
@@ -157,7 +168,7 @@ fn network_settings(args: &EvalArgs) -> eval::NetworkSettings {
         python: args.network.python(),
         worker_sources: crate::python_worker::SOURCES,
         device: match (devices.device.choice, devices.device.number) {
-            _ if devices.gpu_count() == Some(0) => "cpu".into(),
+            _ if devices.gpu_count() == Some(0) || leaves_gpus_alone(args) => "cpu".into(),
             (DeviceChoice::Cuda, Some(number)) => format!("cuda:{number}"),
             (DeviceChoice::Cuda, None) => "cuda".into(),
             // PyTorch may number the GPUs otherwise, and the others were not offered.
@@ -173,7 +184,7 @@ fn network_settings(args: &EvalArgs) -> eval::NetworkSettings {
 fn evaluator_hardware(args: &EvalArgs) -> Result<Hardware> {
     let asked = hardware(&args.model, &args.run, &ReplicaFlags::default(), args.child.is_in_a_benchmark())?;
     let on_cpu = Hardware { device: DeviceChoice::Cpu, gpus: None, ..asked };
-    Ok(if args.network.engine == eval::Engine::Pytorch { on_cpu } else { asked })
+    Ok(if args.network.engine == eval::Engine::Pytorch || leaves_gpus_alone(args) { on_cpu } else { asked })
 }
 
 fn scoring_settings(args: &EvalArgs) -> eval::ScoringSettings {
@@ -329,5 +340,31 @@ fn save_every(flags: &SaveIntervalFlags) -> SaveEvery {
         (Some(steps), _) => SaveEvery::Steps(steps as u64),
         (None, Some(seconds)) => SaveEvery::Interval(Duration::from_secs_f64(seconds)),
         (None, None) => SaveEvery::Epoch,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+    use crate::cli::modes::Mode;
+
+    #[test]
+    fn the_evaluator_takes_a_gpu_only_if_one_is_named() {
+        for (flags, ours, of_pytorch) in [
+            ("", DeviceChoice::Cpu, "cpu"),
+            ("--engine pytorch", DeviceChoice::Cpu, "cpu"),
+            ("--supervised --num_gpus 4", DeviceChoice::Cpu, "cpu"),
+            ("--config shared.toml --num_gpus 4", DeviceChoice::Cpu, "cpu"),
+            ("--num_gpus 1", DeviceChoice::Auto, "auto"),
+            ("--supervised --device cuda:1", DeviceChoice::Cuda, "cuda:1"),
+            ("--engine pytorch --device cuda:1", DeviceChoice::Cpu, "cuda:1"),
+        ] {
+            let words = ["eval", "--model_dir", "run"].into_iter().chain(flags.split_whitespace());
+            let Mode::Eval(args) = Mode::try_parse_from(words).unwrap() else { panic!("another mode") };
+            let chosen = (evaluator_hardware(&args).unwrap().device, network_settings(&args).device);
+            assert_eq!(chosen, (ours, of_pytorch.to_owned()), "{flags}");
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! SIGINT and SIGTERM: the first asks for a save, the second ends the process.
+//! Signals. The first asks a trainer for a save, and the second ends it. An evaluator winds up and ends at once.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
@@ -12,6 +12,8 @@ use signal_hook::flag;
 const SIGNALLED: i32 = 128;
 /// How long stopping may take before the delay is explained.
 const QUIET_DELAY: Duration = Duration::from_secs(1);
+/// A log that nobody reads, or a disk that hangs, must not keep the process from ending.
+const LONGEST_WINDING_UP: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub struct Stop {
@@ -71,6 +73,53 @@ impl Stop {
             status => status as u8,
         }
     }
+}
+
+/// For a process that exits next.
+pub fn wind_up() {
+    let (finished, is_finished) = std::sync::mpsc::channel::<()>();
+    std::thread::spawn(move || {
+        dawnwatch_eval::wind_up();
+        drop(finished);
+    });
+    let _finished_or_too_slow = is_finished.recv_timeout(LONGEST_WINDING_UP);
+}
+
+/// Winds up when it is dropped, so after a panic too.
+pub struct WindUp;
+
+impl Drop for WindUp {
+    fn drop(&mut self) {
+        wind_up();
+    }
+}
+
+/// The signals that the process was started to ignore, as `nohup` and `&` do, with signal 1 as the lowest bit.
+#[cfg(unix)]
+fn ignored_signals() -> Option<u64> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    u64::from_str_radix(status.lines().find_map(|line| line.strip_prefix("SigIgn:"))?.trim(), 16).ok()
+}
+
+/// The signal then ends the process as it would have.
+pub fn wind_up_on_signals() -> Result<()> {
+    #[cfg(unix)]
+    {
+        use signal_hook::consts::SIGHUP;
+
+        let bit = |signal: i32| 1u64 << (signal - 1);
+        // Where the system does not tell, `nohup` must go on working.
+        let ignored = ignored_signals().unwrap_or(bit(SIGHUP));
+        let wanted = [SIGINT, SIGTERM, SIGHUP].into_iter().filter(|&signal| ignored & bit(signal) == 0);
+        let mut signals = signal_hook::iterator::Signals::new(wanted)?;
+        std::thread::spawn(move || {
+            for signal in signals.forever() {
+                wind_up();
+                let _never_returns = signal_hook::low_level::emulate_default_handler(signal);
+            }
+        });
+    }
+    Ok(())
 }
 
 /// Makes a write past `ulimit -f` fail as on a full disk, instead of ending the process unexplained.

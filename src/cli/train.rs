@@ -3,8 +3,10 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use dawnwatch_core::config::{RecipeName, Strategy};
+use dawnwatch_core::run::names::{RUN, TRAIN_FOLDER};
+use dawnwatch_data::classes_around;
 use dawnwatch_storage as storage;
 use dawnwatch_train::ranks::MpiJob;
 use dawnwatch_train::{self as train, Outcome, Plan, Trainer};
@@ -125,9 +127,19 @@ fn say_how_to_continue(args: &TrainArgs, model_dir: &Path) {
     }
 }
 
+/// Our `train/` would be the data's own, or a class. A run that has begun there may go on.
+fn ensure_apart_from_images(args: &TrainArgs, model_dir: &Path) -> Result<()> {
+    let data = args.model.data.data_dir.as_ref().filter(|_| !model_dir.join(RUN).exists());
+    if let Some(classes) = data.and_then(|data| classes_around(&model_dir.join(TRAIN_FOLDER), data)) {
+        bail!("the run would be written among the images in {}; give it a --model_dir of its own", classes.display());
+    }
+    Ok(())
+}
+
 /// `--model_dir`, or else a new folder under `runs`.
 fn choose_model_dir(args: &TrainArgs, recipe: RecipeName) -> Result<PathBuf> {
     if let Some(given) = args.model_dir.path() {
+        ensure_apart_from_images(args, given)?;
         return Ok(given.to_owned());
     }
     let cannot_create = |path: &Path| format!("cannot create {}; give --model_dir", path.display());

@@ -1,4 +1,4 @@
-//! Credentials that expire and downloads that stall, made by a proxy in front of a real S3 server.
+//! Credentials that expire, files that are forbidden and downloads that stall, made by a proxy in front of a real S3 server.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -13,6 +13,8 @@ enum Fault {
     ExpiredToken,
     /// A download of a file with this in its name gets no answer.
     Stall(&'static str),
+    /// Any request for such a file is refused.
+    Forbid(&'static str),
 }
 
 struct Proxy {
@@ -70,6 +72,10 @@ fn relay(
                 )?;
                 break;
             }
+            Fault::Forbid(name) if head.contains(name) => {
+                write!(client, "HTTP/1.1 403 Forbidden\r\nConnection: close\r\nContent-Length: 0\r\n\r\n")?;
+                break;
+            }
             Fault::Stall(name) if head.starts_with("GET /runs/run/") && head.contains(name) => {}
             _ => server.write_all(&buffer[..len])?,
         }
@@ -123,6 +129,26 @@ fn a_stalled_download_is_named_and_holds_nothing_up() {
     let requests = proxy.requests.lock().unwrap();
     let mut tables = requests.iter().filter(|head| head.starts_with("put /runs/run/results.tsv")).peekable();
     assert!(tables.peek().is_some() && tables.all(|head| head.contains("cache-control: no-cache")));
+}
+
+#[test]
+#[ignore = "needs SeaweedFS's weed"]
+fn a_forbidden_file_costs_only_its_own_row_and_held_ones_are_found_again() {
+    use crate::other_trainers::plain;
+    use crate::reused_folders::STATED;
+
+    let (scratch, server) = (Scratch::new(), S3Server::new());
+    (1..=4).for_each(|epoch| server.put(&format!("run/epoch_{epoch}.pt"), &plain()));
+    let proxy = Proxy::before(&server, Fault::Forbid("epoch_3.pt"));
+    let evaluate = format!("{} {STATED} --model_dir s3://runs/run", S3Server::env_through(proxy.port));
+    scratch.run(&format!("{evaluate} --slices absent.csv")).ends(1).says("cache/held").says("still holds");
+    server.delete("run/epoch_1.pt");
+
+    let began = std::time::Instant::now();
+    scratch.run(&format!("{evaluate} --once")).ends(3).says("epoch_3.pt is recorded as corrupt").says("403 Forbidden");
+    assert!(began.elapsed().as_secs() < 50, "it waited as it does for a bucket that refuses everything");
+    let table = server.text("run/results.tsv");
+    assert_eq!(Vec::from_iter(table.lines().skip(1).map(|row| &row[..1])), ["1", "2", "4"]);
 }
 
 #[test]

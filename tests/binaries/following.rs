@@ -81,7 +81,7 @@ fn checkpoints_that_are_deleted_while_another_is_scored_get_their_rows_even_afte
         wait_until("the first is being scored", || scratch.has("began"));
         for step in 2..=4 {
             scratch.write(&name(step), content(step));
-            wait_until("it is held", || scratch.names("theirs/.eval.held", "-").len() as u64 == step);
+            wait_until("it is held", || scratch.names("theirs/_dawnwatch/held", "-").len() as u64 == step);
             scratch.remove(&name(step - 1));
         }
         if is_killed {
@@ -92,7 +92,7 @@ fn checkpoints_that_are_deleted_while_another_is_scored_get_their_rows_even_afte
         scratch.write("go", "");
         evaluator.ends(0);
         assert_eq!(scratch.column(TABLE, 2), ["10.00", "20.00", "30.00", "40.00"]);
-        assert!(!scratch.has("theirs/.eval.held"));
+        assert!(!scratch.has("theirs/_dawnwatch"));
         assert_eq!(scratch.text(&name(4)), content(4));
     }
 }

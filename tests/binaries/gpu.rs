@@ -15,6 +15,24 @@ fn a_build_without_cuda_says_how_to_get_it() {
 }
 
 #[test]
+fn an_evaluator_that_falls_behind_says_how_to_name_a_gpu() {
+    use rustix::process::Signal;
+
+    use crate::other_trainers::plain;
+    use crate::reused_folders::STATED;
+
+    for (device, is_said) in [("auto", true), ("cpu", false)] {
+        let scratch = Scratch::new();
+        scratch.write("theirs/epoch_1.pt", plain());
+        let mut evaluator = scratch.start(&format!("{STATED} --device {device} --train_epochs 4"));
+        evaluator.says("on the CPU").says("waiting for the next checkpoint").signal(Signal::STOP);
+        (2..=4).for_each(|epoch| scratch.write(&format!("theirs/epoch_{epoch}.pt"), plain()));
+        evaluator.signal(Signal::CONT);
+        assert_eq!(evaluator.ends(0).log().contains("Name a free one with --device"), is_said, "{}", evaluator.log());
+    }
+}
+
+#[test]
 fn a_gpus_number_is_checked() {
     let scratch = Scratch::new();
     for wrong in ["cpu:0", "cuda:one", "cuda:0,1"] {

@@ -20,7 +20,7 @@ fn backlog(steps: u64) -> Scratch {
 fn assert_same_outputs(scratch: &Scratch, last_step: u64) {
     assert_eq!(scratch.text("run/results.tsv"), scratch.text("one/results.tsv"));
     assert_eq!([scratch.names("run", "kept"), scratch.names("run/export", "kept")], [[""; 0]; 2]);
-    for name in ["export/best/model.onnx", "export/final/model.onnx", "eval/mistakes.json"] {
+    for name in ["export/best/model.onnx", "export/final/model.onnx", "_dawnwatch/mistakes.json"] {
         assert!(scratch.bytes(&format!("run/{name}")) == scratch.bytes(&format!("one/{name}")), "{name}");
     }
     for name in (1..=last_step).map(|step| format!("eval/predictions-{step}.tsv")) {

@@ -255,7 +255,7 @@ def test_a_file_that_is_overwritten_in_place_gives_a_row_for_each_content(tmp_pa
                 torch.save({"epoch": epoch, "model": network.state_dict()}, tmp_path / "run/checkpoint.pth")
                 expected.append(torch.nn.functional.cross_entropy(network(inputs(photos)), torch.arange(8) // 2).item())
                 deadline = time.time() + 60
-                while not list(tmp_path.glob(f"run/.eval.held/{epoch + 1}-*")):
+                while not list(tmp_path.glob(f"run/_dawnwatch/held/{epoch + 1}-*")):
                     assert time.time() < deadline
                     time.sleep(0.02)
             (tmp_path / "slices.csv").write_text("image,side\n0/0.png,left\n")

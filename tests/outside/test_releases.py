@@ -119,6 +119,13 @@ def assert_score_stays(archive, copy, name):
     assert_contains(json.loads((copy / name).read_text()), old, str(name))
 
 
+def moved(name, copy):
+    """An evaluator moves the pictures of the mistakes to the run's private folder."""
+    if name.name != "mistakes.json" or (copy / name).exists():
+        return name
+    return name.parents[1] / f"_dawnwatch/mistakes{name.parent.name.removeprefix('eval')}.json"
+
+
 def assert_nothing_changed(archive, copy):
     """Tables, predictions, exports and checkpoints stay byte for byte, and scores keep every field."""
     for path in archive.rglob("*"):
@@ -126,7 +133,7 @@ def assert_nothing_changed(archive, copy):
         if name.match("scores/*.json"):
             assert_score_stays(archive, copy, name)
         if path.is_file() and not any(name.match(pattern) for pattern in REWRITTEN):
-            is_same = (copy / name).read_bytes() == path.read_bytes()
+            is_same = (copy / moved(name, copy)).read_bytes() == path.read_bytes()
             assert is_same, f"{name} has changed"
     assert not list(copy.rglob("*.kept-*")), "a file of the release was set aside as someone else's"
 
@@ -140,6 +147,16 @@ def test_opening_a_directory_changes_no_row_and_scores_nothing(archive, copy, co
         assert steps_scored(finished) == []
         assert finished.stdout == (archive / results).read_text()
         assert_nothing_changed(archive, copy)
+
+
+def test_pictures_and_paths_move_to_the_private_folder(archive, copy, commands):
+    succeed(commands["finished"], copy)
+    run = copy / "finished"
+    for page in ("report.html", "report_flip.html", "results.xlsx", "results_flip.xlsx"):
+        assert (run / "_dawnwatch/earlier" / page).read_bytes() == (archive / "finished" / page).read_bytes()
+    with_pictures = [path for path in run.rglob("*.*") if path.is_file() and b"/9j/4AAQ" in path.read_bytes()]
+    assert {path.relative_to(run).parts[0] for path in with_pictures} == {"_dawnwatch"}
+    assert run / "_dawnwatch/mistakes.html" in with_pictures
 
 
 def test_the_data_is_looked_for_where_run_json_says(archive, copy, release):

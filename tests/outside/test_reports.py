@@ -100,7 +100,7 @@ def test_libreoffice_reads_the_table_and_the_workbook(model_dir, tmp_path):
     for row, shown, step, size in zip(sheets["Results"][1:4], expected, (10, 20, 30), (8, 12, 12), strict=True):
         loss = json.loads((model_dir / f"eval/scores/{step}.json").read_text())["loss"]
         assert row[:7] == pytest.approx([*shown, size, loss, step], abs=1e-6)
-        assert row[7] == str(model_dir)
+        assert row[7] == model_dir.name
     assert [row[0] for row in sheets["Classes"][1:1001]] == CLASSES
     assert sorted(row[1] for row in sheets["Slices"][1:4]) == sorted(AWKWARD[:3])
     (series,) = document.iter(OFFICE % "chart" + "series")
@@ -127,7 +127,7 @@ def test_the_workbook_sums_up_seeds(tmp_path):
     hours, top1 = (sorted(float(row[column]) for row in rows) for column in ("hours", "top1Accuracy"))
     spreads = [values[index] for values in (hours, top1) for index in (1, 0, 2)]
     assert sheets["Seeds"][1][:8] == pytest.approx([3, 3, *spreads], abs=1e-6)
-    assert sheets["Seeds"][1][8] == ", ".join(map(str, runs))
+    assert sheets["Seeds"][1][8] == "a, b, c"
 
 
 def test_chromium_shows_the_page_alone_and_without_errors(model_dir, tmp_path):
@@ -148,8 +148,13 @@ def test_chromium_shows_the_page_alone_and_without_errors(model_dir, tmp_path):
                 assert len([url for url in requests if not url.startswith("data:")]) == 1
                 assert page.evaluate("document.documentElement.scrollWidth") <= width
                 assert page.locator("svg").first.locator("polyline").count() == runs
-                assert set(page.locator("img").evaluate_all("all => all.map(image => image.naturalWidth)")) == {12}
+                assert page.locator("img").count() == 0
                 assert set(CLASSES) <= set(page.locator("td.name").all_text_contents())
                 assert page.locator("b, i").count() == 0
                 grounds.append(page.evaluate("getComputedStyle(document.body).backgroundColor"))
             assert grounds[0] != grounds[1]
+        page.goto((model_dir / "report.html").as_uri())
+        page.get_by_role("link").click()
+        page.wait_for_url("**/mistakes.html")
+        assert set(page.locator("img").evaluate_all("all => all.map(image => image.naturalWidth)")) == {12}
+        assert page.locator("b, i").count() == 0 and not troubles

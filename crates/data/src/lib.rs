@@ -12,6 +12,7 @@
 //! | [`augment`], [`loader`] | training batches |
 //! | [`cache`] | decoded images, within a memory budget |
 
+mod among_images;
 mod augment;
 mod cache;
 mod classes;
@@ -30,7 +31,9 @@ mod request;
 mod roles;
 mod sources;
 mod tf_resize;
+mod unpacked;
 
+pub use among_images::classes_around;
 pub use augment::shift_with_reflection;
 pub use cache::Cache;
 pub use classes::{ClassList, FolderRule};

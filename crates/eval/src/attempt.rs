@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use dawnwatch_core::config::{WeightSet, format_epoch};
 use dawnwatch_core::progress::{OnProgress, counted};
+use dawnwatch_core::run::basis::Basis;
 use dawnwatch_core::run::score::{Score, Status, Tally};
 use dawnwatch_core::units::{Step, WallTime};
 use dawnwatch_runs::error::CheckpointError;
@@ -100,7 +101,7 @@ pub fn blank_score(step: Step, file: Option<&Entry>, run: &Run, scores: &ScoreSt
         rollback_seen_at: None,
         trainer_top1: None,
         ends_run: false,
-        basis: scores.basis.clone(),
+        basis: scores.basis.clone().map(Basis::without_folders),
         conditions: scores.conditions.clone(),
         tally: Tally::default(),
     }

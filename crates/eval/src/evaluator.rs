@@ -7,6 +7,7 @@ use dawnwatch_core::units::Step;
 use dawnwatch_storage::StorageHandle;
 
 use crate::backlog::Action;
+use crate::lag::Lag;
 use crate::outcome::Outcome;
 use crate::outputs::When;
 use crate::settings::Settings;
@@ -19,13 +20,17 @@ pub struct Evaluator<'a> {
     stages: Stages<'a>,
     coordinator: Box<dyn Coordinator>,
     waiter: Waiter,
+    /// `None` unless naming a GPU might help.
+    lag: Option<Lag>,
     has_loaded: bool,
 }
 
 impl<'a> Evaluator<'a> {
     pub fn new(stages: Stages<'a>, settings: &Settings) -> Self {
         let coordinator = sharing::coordinator(stages.output_dir(), settings);
-        Self { stages, coordinator, waiter: Waiter::new(&settings.watch, Instant::now()), has_loaded: false }
+        let scores_every_checkpoint = settings.scoring.command.is_none() && !settings.backlog.latest_only;
+        let lag = (settings.leaves_gpus_alone && scores_every_checkpoint).then(Lag::default);
+        Self { stages, coordinator, waiter: Waiter::new(&settings.watch, Instant::now()), lag, has_loaded: false }
     }
 
     /// Works on at most one checkpoint. Besides real errors, it may end with [`WouldBlock`] or [`StartOver`].
@@ -44,6 +49,7 @@ impl<'a> Evaluator<'a> {
                 ListOutcome::Failed => return self.wait(None),
             }
         }
+        self.lag.iter_mut().for_each(|lag| lag.note_waiting(self.stages.backlog().ready_count()));
         let exits_when_idle = self.stages.lister().exits_when_idle();
         match self.stages.backlog().next(Instant::now(), exits_when_idle) {
             Action::Score(step) => self.work_on(step, Task::Score),
@@ -63,8 +69,14 @@ impl<'a> Evaluator<'a> {
         self.stages.model_dir()
     }
 
+    pub fn output_dir(&self) -> &StorageHandle {
+        self.stages.output_dir()
+    }
+
     fn work_on(&mut self, step: Step, task: Task) -> Result<Tick> {
+        let began = Instant::now();
         self.coordinator.score_and_record(&mut self.stages, step, task)?;
+        self.lag.iter_mut().for_each(|lag| lag.note_work(began.elapsed()));
         self.after_work()
     }
 

@@ -5,16 +5,19 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use dawnwatch_core::config::text;
+use dawnwatch_core::run::private::without_folders;
 use dawnwatch_core::run::score::Status;
 use dawnwatch_core::units::{Step, WallTime};
 use dawnwatch_runs::error::CheckpointError;
-use dawnwatch_storage::{Entry, Outage, StorageHandle};
+use dawnwatch_storage::{Entry, Inaccessible, Outage, StorageHandle};
 
 use crate::backlog::{Backlog, StepOutcome};
 
 /// An evaluator that is about to exit tries an unreadable checkpoint this many times, with this pause.
 const MAX_TRIES_AT_EXIT: u32 = 3;
 const RETRY_AT_EXIT: Duration = Duration::from_millis(500);
+/// A file that may not be read is tried this many times, since its writer may be about to allow it.
+const MAX_TRIES_IF_INACCESSIBLE: u32 = 3;
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
 const LONGEST_RETRY_IN_OUTAGE: Duration = Duration::from_secs(10);
 
@@ -78,6 +81,12 @@ impl Failures {
             CheckpointError::StorageFailed(error) if error.is::<Outage>() => {
                 backlog.mark_stalled(step, now + doubling_pause.min(LONGEST_RETRY_IN_OUTAGE));
             }
+            CheckpointError::StorageFailed(error)
+                if error.is::<Inaccessible>() && failure.tries >= MAX_TRIES_IF_INACCESSIBLE =>
+            {
+                failure.last_reason = format!("{error:#}");
+                backlog.mark_damaged(step, Duration::MAX, now);
+            }
             CheckpointError::StorageFailed(error) => {
                 if exits_when_idle && failure.tries >= MAX_TRIES_AT_EXIT && backlog.ready_count() <= 1 {
                     return Err(error);
@@ -101,7 +110,7 @@ impl Failures {
                 "{name} is recorded as corrupt: {reason}. It is tried again if it changes, and at the next start"
             ),
         }
-        reason
+        without_folders(&reason)
     }
 
     /// For a checkpoint that was damaged after it was scored.

@@ -1,13 +1,17 @@
 //! The work on one `--model_dir`: waiting for a run to appear, evaluating it, and starting over if it is replaced.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+use dawnwatch_core::config::DataSource;
+use dawnwatch_core::run::eval_folder::outputs_in;
+use dawnwatch_data::classes_around;
 use dawnwatch_models::device::Device;
 use dawnwatch_runs::directory::FoundIn;
 use dawnwatch_runs::opening::Context;
 use dawnwatch_runs::search;
-use dawnwatch_storage::{Moved, StorageHandle, open_folder, without_waiting};
+use dawnwatch_storage::{Moved, StorageHandle, local_path, open_folder, without_waiting};
 
 use crate::evaluator::Evaluator;
 use crate::notifications::Notifications;
@@ -20,6 +24,12 @@ use crate::waiting::Waiter;
 
 /// How soon `--once` looks again at a first checkpoint that is still being written.
 const SETTLING_POLL: Duration = Duration::from_millis(100);
+
+/// Where a run was looked for, and where its outputs go.
+struct Folders {
+    run: StorageHandle,
+    outputs: StorageHandle,
+}
 
 pub struct Job<'a> {
     io: EvalIo<'a>,
@@ -92,7 +102,9 @@ impl<'a> Job<'a> {
         if let Some(&WouldBlock { retry_at }) = error.downcast_ref() {
             return Ok(Tick::At(retry_at));
         }
-        if error.is::<Moved>() || error.downcast_ref() == Some(&StartOver::RunIsGone) {
+        // Whatever failed, a folder that was being deleted is the cause. Nothing may begin again before that is over.
+        let is_emptied = self.evaluator.as_ref().is_some_and(|it| it.output_dir().wait_out_deletions().is_err());
+        if is_emptied || error.is::<Moved>() || error.downcast_ref() == Some(&StartOver::RunIsGone) {
             let folder = self.evaluator.as_ref().map_or(self.io.model_dir, Evaluator::model_dir).locate("");
             log::warn!("the run or its scores are no longer in {folder}; starting over");
             // Another directory may have taken its path.
@@ -114,9 +126,9 @@ impl<'a> Job<'a> {
         if outage.is_none() {
             let watch = &self.settings.watch;
             match found? {
-                (Detected::Run(run), folder) => {
+                (Detected::Run(run), folders) => {
                     self.notifications.start();
-                    let stages = Stages::new(self.io, &folder, self.output_dir(&folder), self.settings, *run)?;
+                    let stages = Stages::new(self.io, &folders.run, &folders.outputs, self.settings, *run)?;
                     self.evaluator = Some(Evaluator::new(stages, self.settings));
                     return Ok(Tick::Again);
                 }
@@ -145,13 +157,10 @@ impl<'a> Job<'a> {
         }
     }
 
-    fn output_dir<'b>(&'b self, run_folder: &'b StorageHandle) -> &'b StorageHandle {
-        if self.context.has_own_output_dir { self.io.output_dir } else { run_folder }
-    }
-
-    /// Also returns the folder that it looked in last: `--model_dir`, or one below it.
-    fn detect(&mut self) -> Result<(Detected, StorageHandle)> {
-        let detected = run_directory::detect(self.context, self.settings, self.device)?;
+    /// Also returns where it looked last: in `--model_dir`, or in a folder below it.
+    fn detect(&mut self) -> Result<(Detected, Folders)> {
+        self.ensure_apart_from_images()?;
+        let (detected, folders) = self.detect_in(self.io.model_dir, None)?;
         let may_search = self.settings.run.pattern.is_none() && !self.settings.watch.started_by_trainer;
         if may_search
             && matches!(detected, Detected::Nothing(_))
@@ -159,11 +168,32 @@ impl<'a> Job<'a> {
         {
             let folder = open_folder(&**self.io.model_dir, &found_in.folder)?;
             folder.never_make_again();
-            let output_dir = self.output_dir(&folder);
-            let context = Context { model_dir: &folder, output_dir, found_in: Some(&found_in), ..self.context };
-            return Ok((run_directory::detect(context, self.settings, self.device)?, folder));
+            return self.detect_in(&folder, Some(&found_in));
         }
-        Ok((detected, self.io.model_dir.clone()))
+        Ok((detected, folders))
+    }
+
+    fn detect_in(&self, folder: &StorageHandle, found_in: Option<&FoundIn>) -> Result<(Detected, Folders)> {
+        let output_dir = if self.context.has_own_output_dir { self.io.output_dir } else { folder };
+        let outputs: StorageHandle = Arc::new(outputs_in(output_dir.clone(), self.context.names)?);
+        outputs.give_way_to_deletions(&self.context.names.outputs());
+        let context = Context { model_dir: folder, output_dir: &outputs, found_in, ..self.context };
+        let detected = run_directory::detect(context, self.settings, self.device)?;
+        Ok((detected, Folders { run: folder.clone(), outputs }))
+    }
+
+    fn ensure_apart_from_images(&self) -> Result<()> {
+        if let Some(DataSource::Path(data)) = &self.settings.run.data.source
+            && let Some(outputs) = local_path(&**self.io.output_dir, "")
+            && let Some(classes) = classes_around(&outputs, data)
+        {
+            bail!(
+                "the results would be written among the images in {}, where a folder counts as a class; give an \
+                 --output_dir outside it",
+                classes.display()
+            );
+        }
+        Ok(())
     }
 
     /// `None` also if a trainer has begun to write in the directory itself.

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use dawnwatch_core::units::Step;
 use dawnwatch_runs::directory::{Listing, TrainerState};
-use dawnwatch_storage::{Entry, Outage, Pacing, Refused};
+use dawnwatch_storage::{Entry, Inaccessible, Outage, Pacing, Refused};
 
 use super::settings::WatchSettings;
 use crate::backlog::Backlog;
@@ -15,6 +15,8 @@ use crate::backlog::Backlog;
 const BUSY_LISTING_RATIO: u32 = 50;
 /// How many listings in a row may fail before that ends an evaluator that is about to exit.
 const MAX_FAILURES_AT_EXIT: u32 = 3;
+/// How long a file or folder may stay out of reach before that ends any evaluator. Its writer may be about to open it.
+const PATIENCE_IF_INACCESSIBLE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy)]
 enum Freshness {
@@ -34,6 +36,7 @@ pub struct Lister {
     /// What the last two listings cost.
     costs: [Duration; 2],
     failures_in_a_row: u32,
+    inaccessible_since: Option<Instant>,
     is_in_outage: bool,
     trainer: TrainerState,
     checkpoints: BTreeMap<Step, Entry>,
@@ -52,6 +55,7 @@ impl Lister {
             freshness: Freshness::Needed,
             costs: [Duration::ZERO; 2],
             failures_in_a_row: 0,
+            inaccessible_since: None,
             is_in_outage: false,
             trainer: TrainerState::Running,
             checkpoints: BTreeMap::new(),
@@ -111,6 +115,7 @@ impl Lister {
         let has_final_step = final_step.is_some_and(|step| !backlog.is_abandoned(step));
         self.trainer = if has_final_step { TrainerState::Finished } else { trainer };
         self.failures_in_a_row = 0;
+        self.inaccessible_since = None;
         self.is_in_outage = false;
         self.costs = [began.elapsed().mul_f64(self.pacing.listing_work_share), self.costs[0]];
         self.freshness = Freshness::Fresh(began);
@@ -124,7 +129,12 @@ impl Lister {
             return Ok(());
         }
         self.failures_in_a_row += 1;
-        if error.is::<Refused>() || (self.exits_when_idle() && self.failures_in_a_row >= MAX_FAILURES_AT_EXIT) {
+        let is_lasting = error.is::<Inaccessible>()
+            && self.inaccessible_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE_IF_INACCESSIBLE;
+        if error.is::<Refused>()
+            || is_lasting
+            || (self.exits_when_idle() && self.failures_in_a_row >= MAX_FAILURES_AT_EXIT)
+        {
             return Err(error);
         }
         if self.failures_in_a_row.is_power_of_two() {

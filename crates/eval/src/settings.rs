@@ -17,6 +17,8 @@ pub struct Settings {
     pub run: Flags,
     pub scoring: ScoringSettings,
     pub hardware: Hardware,
+    /// Whether scoring is on the CPU only because no GPU is named.
+    pub leaves_gpus_alone: bool,
     pub outputs: OutputSettings,
     pub watch: WatchSettings,
     pub backlog: Policy,

@@ -178,6 +178,7 @@ impl<'a> Stages<'a> {
         let (attempt, outage) = without_waiting(|| attempt::score(step, &file, run, scorer, scores, *on_progress));
         match outage.map_or(attempt, |outage| Err(CheckpointError::StorageFailed(outage.into()))) {
             Ok(Attempt::Scored(mut new)) => {
+                self.ensure_same_run(&new.score)?;
                 self.scores.lineage.place(&mut new.score);
                 self.correct_statuses(storage, true)?;
                 return Ok(Some(new));
@@ -189,6 +190,17 @@ impl<'a> Stages<'a> {
             }
         }
         Ok(None)
+    }
+
+    /// Fails if a new score is not of the run that the table has: a new one has begun, or a second trainer saved it.
+    fn ensure_same_run(&mut self, score: &Score) -> Result<()> {
+        let directory = &mut self.run.directory;
+        let later_files = directory.later_files(score.step).unwrap_or_default();
+        if self.scores.lineage.goes_back_to_the_start(score, &later_files) && directory.begin_again(score.step)? {
+            bail!(StartOver::NewerRun);
+        }
+        let is_abandoned = |step| self.backlog.outcome(step).is_some_and(|outcome| outcome.status == Status::Abandoned);
+        directory.ensure_one_trainer(score.step, &is_abandoned)
     }
 
     fn give_up(&mut self, step: Step, status: Status, storage: &dyn Storage) -> Result<()> {

@@ -79,7 +79,7 @@ impl Comparison {
                 _ => summary_cells(&summary, criteria, style),
             };
             cells.extend(counts_seeds.then(|| format!("{} of {}", summary.reached, summary.runs)));
-            let labels = run_indices.iter().map(|&index| RunLabel::new(index, &runs[index])).collect();
+            let labels = run_indices.iter().map(|&index| RunLabel::new(index, runs)).collect();
             rows.push(RankedRun { rank, runs: labels, cells });
         }
         let mut titles = titles(criteria, style);

@@ -1,7 +1,7 @@
-//! One checkpoint's accuracy by class and by slice, and pictures of its mistakes.
+//! One checkpoint's accuracy by class and by slice.
 
 use anyhow::Result;
-use dawnwatch_core::run::mistakes::{Mistakes, Picture};
+use dawnwatch_core::run::mistakes::ClassNames;
 use dawnwatch_core::run::names::EvalNames;
 use dawnwatch_core::run::score::{PerClass, Score};
 use dawnwatch_core::units::Step;
@@ -30,7 +30,6 @@ impl<'a> Group<'a> {
 pub struct Details {
     pub score: Score,
     classes: Vec<String>,
-    pub pictures: Vec<Picture>,
 }
 
 impl Details {
@@ -42,13 +41,10 @@ impl Details {
         classes: Option<&[String]>,
     ) -> Result<Option<Self>> {
         let Some(score) = Score::read(storage, evaluation, step)? else { return Ok(None) };
-        let mut mistakes = Mistakes::read(storage, evaluation)?.unwrap_or_default();
-        if mistakes.step != score.step || mistakes.weights != score.weights {
-            mistakes.pictures.clear();
-        }
         // The evaluator's names come first, since `--classes` may have given better ones.
-        let classes = if mistakes.classes.is_empty() { classes.unwrap_or_default().to_vec() } else { mistakes.classes };
-        Ok(Some(Self { score, classes, pictures: mistakes.pictures }))
+        let stored =
+            ClassNames::read(storage, evaluation)?.map(|names| names.classes).filter(|names| !names.is_empty());
+        Ok(Some(Self { score, classes: stored.unwrap_or_else(|| classes.unwrap_or_default().to_vec()) }))
     }
 
     pub fn class_name(&self, label: usize) -> String {

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use dawnwatch_core::run::eval_folder::outputs_in;
 use dawnwatch_core::run::lineage::Lineage;
 use dawnwatch_core::run::names::{self, EvalNames};
 use dawnwatch_core::run::results::HEADER;
@@ -20,6 +21,7 @@ use super::state::{RunState, TrainerStatus};
 /// `None` if it has no scores, and either no run of ours or a results table to read in their place.
 pub(super) fn read(storage: &dyn Storage, options: &ReadOptions, criteria: &Criteria) -> Result<Option<Run>> {
     let evaluation = &options.evaluation;
+    let storage: &dyn Storage = &outputs_in(storage, evaluation)?;
     let own_run = RunFile::read_if_ours(storage)?;
     let scored_steps = Score::steps(storage, evaluation)?;
     if scored_steps.is_empty() && (own_run.is_none() || table_has_rows(storage, evaluation)?) {

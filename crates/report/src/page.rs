@@ -2,7 +2,7 @@
 //!
 //! These modules work out what the page says. The markup is in `templates/report`, which escapes every value.
 
-mod breakdown;
+pub(crate) mod breakdown;
 mod charts;
 
 use askama::Template;
@@ -27,19 +27,22 @@ struct Page {
     summaries: Vec<RunSummary>,
     charts: Charts,
     breakdowns: Vec<Breakdown>,
+    private_page: Option<String>,
     written_at: String,
 }
 
-pub fn render(runs: &[Run], criteria: &Criteria) -> Vec<u8> {
+/// `private_page` is the relative address of the page with the pictures, if there is one.
+pub fn render(runs: &[Run], criteria: &Criteria, private_page: Option<String>) -> Vec<u8> {
     let page = Page {
         subject: match runs {
-            [run] => phrases::printable(&run.path),
+            [run] => phrases::printable(&run.name_among(runs)),
             _ => counted(runs.len(), "run"),
         },
         comparison: (runs.len() != 1).then(|| Comparison::new(runs, criteria, TimeStyle::Human)),
-        summaries: runs.iter().enumerate().map(|(index, run)| RunSummary::new(index, run, criteria)).collect(),
+        summaries: (0..runs.len()).map(|index| RunSummary::new(index, runs, criteria)).collect(),
         charts: Charts::new(runs, criteria),
-        breakdowns: runs.iter().enumerate().filter_map(|(index, run)| Breakdown::new(index, run)).collect(),
+        breakdowns: (0..runs.len()).filter_map(|index| Breakdown::new(index, runs)).collect(),
+        private_page,
         written_at: chrono::Local::now().format("%Y-%m-%d %H:%M:%S").to_string(),
     };
     seal::sealed(format!("{page}\n").into_bytes())
@@ -56,17 +59,18 @@ struct RunSummary {
 }
 
 impl RunSummary {
-    fn new(run_index: usize, run: &Run, criteria: &Criteria) -> Self {
+    fn new(run_index: usize, runs: &[Run], criteria: &Criteria) -> Self {
+        let run = &runs[run_index];
         let scores = |point: &Point| {
             format!("{} at {}", phrases::accuracies(point), phrases::moment(point, criteria, TimeStyle::Human))
         };
         Self {
-            run: RunLabel::new(run_index, run),
+            run: RunLabel::new(run_index, runs),
             target: phrases::verdict(run, criteria, TimeStyle::Human),
             best: run.best(criteria).map(scores),
             last: run.points.last().map(scores),
             state: phrases::state(run),
-            notes: run.notes().into_iter().map(|(title, note)| (title, phrases::printable(&note))).collect(),
+            notes: run.shareable_notes().into_iter().map(|(title, note)| (title, phrases::printable(&note))).collect(),
         }
     }
 }
@@ -82,7 +86,7 @@ mod tests {
 
     fn html(runs: &[Run]) -> String {
         let criteria = Criteria { target: Some("top1=88".parse().unwrap()), ..Criteria::default() };
-        String::from_utf8(render(runs, &criteria)).unwrap()
+        String::from_utf8(render(runs, &criteria, None)).unwrap()
     }
 
     #[test]

@@ -97,7 +97,10 @@ fn new_sheet(name: &str, titles: &[&str], rows: impl IntoIterator<Item = Vec<Cel
 }
 
 fn results_sheet(runs: &[Run], criteria: &Criteria) -> Result<Worksheet, XlsxError> {
-    let rows = runs.iter().flat_map(|run| run.points.iter().map(|point| results_row(run, point)));
+    let rows = runs.iter().flat_map(|run| {
+        let name = run.name_among(runs);
+        run.points.iter().map(move |point| results_row(&name, point))
+    });
     let mut sheet = new_sheet(RESULTS_SHEET, &RESULTS_TITLES, rows)?;
     sheet.set_column_width(RUN_COLUMN, 30)?;
     if runs.iter().any(|run| !run.points.is_empty()) {
@@ -106,7 +109,7 @@ fn results_sheet(runs: &[Run], criteria: &Criteria) -> Result<Worksheet, XlsxErr
     Ok(sheet)
 }
 
-fn results_row(run: &Run, point: &Point) -> Vec<Cell> {
+fn results_row(run_name: &str, point: &Point) -> Vec<Cell> {
     vec![
         Cell::Number(Some(point.epoch), "General"),
         Cell::Number(point.hours, "0.000000"),
@@ -118,7 +121,7 @@ fn results_row(run: &Run, point: &Point) -> Vec<Cell> {
         },
         Cell::Number(point.loss, "0.0000"),
         Cell::Number(point.step.map(|step| step.0 as f64), "0"),
-        Cell::text(&run.path),
+        Cell::text(run_name),
         Cell::Number(point.hours.map(|hours| hours / 24.0), time_format(point.hours.unwrap_or(0.0) * HOUR)),
     ]
 }
@@ -167,12 +170,13 @@ fn accuracy_chart(runs: &[Run], criteria: &Criteria) -> Chart {
 fn trainer_rows(runs: &[Run]) -> Vec<Vec<Cell>> {
     let mut rows = Vec::new();
     for run in runs {
+        let name = run.name_among(runs);
         for point in run.points.iter().filter(|point| point.trainer_top1.is_some()) {
             rows.push(vec![
                 Cell::Number(Some(point.epoch), "General"),
                 Cell::Number(Some(point.top1), "0.00"),
                 Cell::Number(point.trainer_top1, "0.00"),
-                Cell::text(&run.path),
+                Cell::text(&name),
             ]);
         }
     }
@@ -190,7 +194,7 @@ fn seeds_rows(runs: &[Run], criteria: &Criteria) -> Vec<Vec<Cell>> {
             let [lowest, highest] = [0, 1].map(|end| spread.range.map(|range| range[end]));
             cells.extend([spread.median, lowest, highest].map(|number| Cell::Number(number, format)));
         }
-        cells.push(Cell::text(&Vec::from_iter(set.iter().map(|&index| &*runs[index].path)).join(", ")));
+        cells.push(Cell::text(&Vec::from_iter(set.iter().map(|&index| runs[index].name_among(runs))).join(", ")));
         rows.push(cells);
     }
     rows
@@ -199,7 +203,8 @@ fn seeds_rows(runs: &[Run], criteria: &Criteria) -> Vec<Vec<Cell>> {
 fn notes_rows(runs: &[Run]) -> Vec<Vec<Cell>> {
     let mut rows = Vec::new();
     for run in runs {
-        rows.extend(run.notes().iter().map(|(title, note)| [&run.path, *title, note].map(Cell::text).into()));
+        let name = run.name_among(runs);
+        rows.extend(run.shareable_notes().iter().map(|(title, note)| [&name, *title, note].map(Cell::text).into()));
     }
     rows
 }
@@ -209,6 +214,7 @@ fn group_rows(runs: &[Run], groups_of: fn(&Details) -> Vec<Group<'_>>) -> Vec<Ve
     let mut rows = Vec::new();
     for run in runs {
         let Some(details) = &run.details else { continue };
+        let name = run.name_among(runs);
         for group in groups_of(details) {
             let mut cells = Vec::from_iter(group.attribute.map(Cell::text));
             cells.extend([
@@ -217,7 +223,7 @@ fn group_rows(runs: &[Run], groups_of: fn(&Details) -> Vec<Group<'_>>) -> Vec<Ve
                 Cell::Number(group.top1, "0.00"),
                 Cell::Number(group.top5, "0.00"),
                 Cell::Number(Some(details.score.epoch), "General"),
-                Cell::text(&run.path),
+                Cell::text(&name),
             ]);
             rows.push(cells);
         }

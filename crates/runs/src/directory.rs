@@ -34,6 +34,21 @@ pub trait RunDirectory {
     /// Says that this version of a step's file has a stored score, and need not be kept any longer.
     fn release(&mut self, _step: Step, _version: u64) {}
 
+    /// Says that the trainer went back to this step, and left no row standing. Returns whether that makes it a new run.
+    fn begin_again(&mut self, _step: Step) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Fails if this step's checkpoint shows that two trainers are writing to the directory.
+    fn ensure_one_trainer(&self, _step: Step, _is_abandoned: &dyn Fn(Step) -> bool) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whether a trainer that we do not know saves files like those of our exports, and so may take those for its own.
+    fn may_claim_exports(&self) -> bool {
+        false
+    }
+
     /// Whether an idle evaluator should leave this run for a newer one below `--model_dir`.
     fn has_successor(&mut self) -> bool {
         false

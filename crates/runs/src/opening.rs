@@ -24,8 +24,10 @@ use crate::search::runs_below;
 use crate::trainers::interface::{EpochSize, ReportedAccuracy};
 use crate::watch::discovery::{CheckpointFile, Discovery, Scan, State};
 use crate::watch::files::RunFiles;
+use crate::watch::held_folder::HeldFolder;
 use crate::watch::hold::Hold;
-use crate::watch::markers::{DoneFile, StartFile};
+use crate::watch::identity::RunIdentity;
+use crate::watch::markers::DoneFile;
 use crate::watch::numbering::NumberedFile;
 use crate::watch::tracker::{SharedTracker, Tracker};
 
@@ -72,15 +74,23 @@ pub fn watch<Run>(
     let storage = &**context.model_dir;
     let place = storage.locate("");
     let mut discovery = Discovery::new(flags.pattern.as_ref(), flags.has_command(), context.settle_time);
+    let shared_by = context.found_in.filter(|_| context.has_own_output_dir).map(|found| found.folder.clone());
+    let mut hold = Hold::new(HeldFolder::new(output_dir, context.names, shared_by.clone()));
     // Before the scan, or a last checkpoint and its `DONE` could both arrive in between.
     let was_done_at_start = !context.has_waited && DoneFile::read(storage)? == DoneFile::Present;
-    let scan = discovery.scan(storage)?;
+    let mut scan = discovery.scan(storage)?;
     let is_unfinished =
         |file: &CheckpointFile| file.state == State::Undescribed || (file.state == State::Damaged && file.is_fresh);
     if let Some(first) = scan.files.first().filter(|_| scan.files.iter().all(is_unfinished)) {
         return Ok(Detected::Settling(format!("{} is not whole yet; waiting for its writer", first.entry.name)));
     }
-    let run_id = run_id(context)?;
+    let identity = RunIdentity::read(storage, output_dir, context.names, shared_by.as_deref())?;
+    scan.files.retain(|file| !identity.is_before_restart(&file.entry));
+    if !scan.files.is_empty() {
+        // One of those may be all that shows how the run counts its epochs.
+        scan.files.extend(hold.take_over(&discovery, |file| identity.is_before_run(file))?);
+    }
+    let run_id = identity.run_id();
     let stored = StoredScores::read(&**output_dir, context.names, &run_id)?;
     let numbering = Schedule::resolve(flags, &scan.files, &stored)?.numbering;
     let Some(first) = numbering.number(&scan.files).checkpoints.into_values().next() else {
@@ -90,16 +100,16 @@ pub fn watch<Run>(
         let contents = contents(storage, &scan)?;
         return Ok(Detected::Nothing(format!("{place} has no {} and no checkpoints{contents}", names::RUN)));
     };
-    if flags.pattern.is_none() && native::may_be_ours(storage, &first.file.entry)? {
+    let is_only_held = || storage.stat(&first.file.entry.name).is_ok_and(|file| file.is_none());
+    if flags.pattern.is_none() && !is_only_held() && native::may_be_ours(storage, &first.file.entry)? {
         let missing =
             format!("{place} has checkpoints like ours but no {} (--checkpoint scores one without it)", names::RUN);
         return Ok(Detected::Starting(missing));
     }
 
-    let hold = Hold::open(&**output_dir, context.names, &discovery, numbering)?;
-    let mut tracker = Tracker::new(context.model_dir.clone(), discovery, numbering, hold)?;
+    let mut tracker = Tracker::new(context.model_dir.clone(), discovery, numbering, hold, identity)?;
     let is_recent = tracker.seen().values().any(|found| found.file.age() < QUIET_TIME);
-    if (is_recent || context.has_waited) && DoneFile::read(storage)? != DoneFile::Present {
+    if (is_recent || context.has_waited) && tracker.identity().done_file(storage)? != DoneFile::Present {
         let kept_rows = stored.own.as_ref().filter(|rows| rows.basis.is_some() && !flags.rescore);
         tracker.start_keeping(kept_rows.map_or(&BTreeSet::new(), |rows| &rows.steps));
     }
@@ -116,16 +126,6 @@ pub fn watch<Run>(
         Err(error) if is_damage(&error) && !context.is_once => Ok(Detected::Starting(format!("{error:#}"))),
         opened => Ok(Detected::Run(Box::new(opened?))),
     }
-}
-
-/// Which run the scores are of. They store this, so its form must not change.
-fn run_id(context: Context) -> Result<String> {
-    Ok(match (StartFile::read(&**context.model_dir)?, context.found_in.filter(|_| context.has_own_output_dir)) {
-        (Some(start), _) => format!("START {}", start.content),
-        // The runs below one directory take turns in the same `--output_dir`.
-        (None, Some(found)) => format!("without START, in {}", found.folder),
-        (None, None) => "without START".to_owned(),
-    })
 }
 
 /// What the directory has in place of checkpoints, as the end of a sentence.
@@ -172,8 +172,12 @@ impl WatchedRun<'_> {
 
         self.files.refresh_events();
         let RunFiles { storage, events, tracker, .. } = &self.files;
-        let clock = ClockEvidence::read(&**storage, records.trainer.conventions().start, events.first_time())?;
         let checkpoints = tracker.lock().seen().clone();
+        let trace = records.trainer.conventions().start;
+        let mut clock = ClockEvidence::read(&**storage, trace, events.first_time(), &checkpoints)?;
+        if tracker.lock().identity().begun_again_at.is_some() {
+            clock = clock.without_earlier_run(trace);
+        }
         let first = (checkpoints[&first].clone(), storage.locate(&checkpoints[&first].file.entry.name));
         let directory =
             Directory { run_id: self.run_id.clone(), files: self.first_scan.clone(), checkpoints, first, clock };
@@ -209,6 +213,7 @@ impl WatchedRun<'_> {
         let kept_rows = stored.own.as_ref().filter(|rows| rows.conditions == *conditions && table.misfit.is_none());
         Ok(Box::new(OtherRun {
             files,
+            outputs: context.output_dir.clone(),
             records,
             timeline,
             image_size: spec.transform.size.value,
@@ -218,6 +223,7 @@ impl WatchedRun<'_> {
             accounted_epoch: kept_rows.map_or(0.0, |rows| rows.epoch),
             looks_finished: false,
             has_warned_of_copy: false,
+            saves_export_formats: false,
         }))
     }
 }

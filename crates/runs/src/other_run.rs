@@ -1,9 +1,10 @@
 //! Following another trainer's run, once it is settled how that is read.
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use dawnwatch_core::config::ImageSize;
 use dawnwatch_core::progress::duration;
 use dawnwatch_core::run::gaps::Gap;
@@ -11,7 +12,7 @@ use dawnwatch_core::run::lineage::LaterFile;
 use dawnwatch_core::run::names::DONE;
 use dawnwatch_core::run::run_file::RunFile;
 use dawnwatch_core::units::{Step, WallTime};
-use dawnwatch_storage::Entry;
+use dawnwatch_storage::{Entry, StorageHandle, local_path};
 
 use crate::directory::{FoundIn, Listing, Load, RunDirectory, RunProgress, TrainerState};
 use crate::error::CheckpointError;
@@ -25,6 +26,7 @@ use crate::watch::discovery::State;
 use crate::watch::files::RunFiles;
 use crate::watch::markers::{DoneFile, StartFile};
 use crate::watch::numbering::NumberedFile;
+use crate::watch::order::{Save, continued_by_second_trainer, is_timed_by_training};
 use crate::watch::tracker::Tracker;
 
 /// A run looks finished once it has been quiet this long, and also for this many of its longest gaps.
@@ -35,6 +37,7 @@ const SEARCH_RATIO: u32 = 400;
 
 pub struct OtherRun {
     pub files: RunFiles,
+    pub outputs: StorageHandle,
     /// Those of its first checkpoint.
     pub records: Records,
     pub timeline: Timeline,
@@ -50,6 +53,8 @@ pub struct OtherRun {
     pub accounted_epoch: f64,
     pub looks_finished: bool,
     pub has_warned_of_copy: bool,
+    /// Whether the trainer has been seen to save safetensors or ONNX files.
+    pub saves_export_formats: bool,
 }
 
 /// The version that a checkpoint is listed in once only its held copy is left. A command that failed because the trainer
@@ -91,6 +96,11 @@ impl OtherRun {
         let start = self.timeline.start_file.map(|start| start.content);
         Ok((self.files.flags.pattern.is_none() && RunFile::read_if_ours(storage)?.is_some())
             || StartFile::read(storage)?.is_some_and(|now| Some(now.content) != start))
+    }
+
+    /// A bucket's are those of the uploads.
+    fn has_times_of_saving(&self) -> bool {
+        self.timeline.untrusted_because.is_none() && local_path(&*self.files.storage, "").is_some()
     }
 
     /// Without those that an earlier run left.
@@ -159,11 +169,17 @@ impl OtherRun {
 
 impl RunDirectory for OtherRun {
     fn list(&mut self) -> Result<Option<Listing>> {
-        let done_file = DoneFile::read(&*self.files.storage)?;
-        let scan = self.files.tracker.lock().rescan()?;
-        if self.is_replaced_by_another_run()? || !scan.directory_exists {
+        if self.outputs.wait_out_deletions().is_err() {
             return Ok(None);
         }
+        let identity = self.files.tracker.lock().identity().clone();
+        let done_file = identity.done_file(&*self.files.storage)?;
+        let scan = self.files.tracker.lock().rescan()?;
+        if self.is_replaced_by_another_run()? || identity.is_superseded()? || !scan.directory_exists {
+            return Ok(None);
+        }
+        let mut names = scan.files.iter().map(|file| &file.entry.name).chain(&scan.unrecognised);
+        self.saves_export_formats |= names.any(|name| name.ends_with(".safetensors") || name.ends_with(".onnx"));
         self.files.events.expect_new_files();
         let last_activity = scan.last_change.max(self.appeared_at);
         if self.quiet_for(last_activity, &self.files.tracker.lock()).is_some() {
@@ -176,7 +192,7 @@ impl RunDirectory for OtherRun {
         let newest = checkpoints.iter().next_back().filter(|(_, file)| !hours::is_before_start(&self.timeline, file));
         let final_step = newest.map(|(&step, _)| step).filter(|step| self.is_last(&tracker.seen()[step], &tracker));
         if done_file == DoneFile::OlderThanStart {
-            tracker.log_passed_over(vec![DONE.into()], "older than START, so it does not end this run");
+            tracker.log_passed_over(vec![DONE.into()], "older than the run's start, so it does not end it");
         }
         let is_done = done_file == DoneFile::Present;
         let quiet = if is_done { None } else { self.quiet_for(last_activity, &tracker) };
@@ -228,9 +244,12 @@ impl RunDirectory for OtherRun {
 
     fn later_files(&self, step: Step) -> Option<Vec<LaterFile>> {
         let tracker = self.files.tracker.lock();
-        let own = tracker.seen().get(&step)?.file.modified();
+        let own = &tracker.seen().get(&step)?.file;
+        let all = tracker.seen().values().map(|found| &found.file.entry);
+        let is_trained = LazyCell::new(|| self.has_times_of_saving() && is_timed_by_training(&own.entry, all));
         let later = tracker.seen().range(step.next()..).map(|(&step, found)| LaterFile {
-            is_older: found.file.modified() <= own,
+            is_older: found.file.modified() <= own.modified(),
+            is_left_behind: found.file.modified() < own.modified() && *is_trained,
             is_present: tracker.is_present(step),
         });
         Some(later.collect())
@@ -238,6 +257,47 @@ impl RunDirectory for OtherRun {
 
     fn release(&mut self, step: Step, version: u64) {
         self.files.tracker.lock().release(step, &[version, version_of_copy(version)]);
+    }
+
+    fn begin_again(&mut self, step: Step) -> Result<bool> {
+        let tracker = self.files.tracker.lock();
+        let Some((_, first)) = tracker.seen().first_key_value().filter(|(first, _)| **first == step) else {
+            return Ok(false);
+        };
+        let is_new = tracker.identity().begin_again(first.file.modified())?;
+        if is_new {
+            log::warn!(
+                "{} was saved after later ones, with none to resume from: a new run has begun",
+                first.file.entry.name
+            );
+        }
+        Ok(is_new)
+    }
+
+    fn ensure_one_trainer(&self, step: Step, is_abandoned: &dyn Fn(Step) -> bool) -> Result<()> {
+        let tracker = self.files.tracker.lock();
+        let Some(new) = tracker.seen().get(&step).filter(|_| self.has_times_of_saving()) else { return Ok(()) };
+        let save = |(&step, found): (&Step, &NumberedFile)| Save {
+            step,
+            time: found.file.modified(),
+            is_abandoned: is_abandoned(step) || hours::is_before_start(&self.timeline, &found.file.entry),
+        };
+        let earlier = tracker.of_earlier_run().iter().map(|(&step, &time)| Save { step, time, is_abandoned: true });
+        if let Some(ahead) =
+            continued_by_second_trainer(save((&step, new)), tracker.seen().iter().map(save).chain(earlier))
+        {
+            bail!(
+                "two trainers are writing to {}: {} follows on from step {ahead}, while another trainer has gone back to \
+                 before that. Give each a folder of its own, and move this checkpoint and its successors out",
+                self.files.storage.locate(""),
+                new.file.entry.name
+            );
+        }
+        Ok(())
+    }
+
+    fn may_claim_exports(&self) -> bool {
+        self.saves_export_formats && !self.records.trainer.conventions().signs_its_records
     }
 
     /// A run that has saved anything since the evaluator began is followed to its end.

@@ -36,6 +36,10 @@ impl Storage for Fenced {
         self.storage.pacing()
     }
 
+    fn wait_out_deletions(&self) -> Result<()> {
+        self.storage.wait_out_deletions()
+    }
+
     fn list(&self, folder: &str) -> Result<Option<Vec<Entry>>> {
         self.storage.list(folder)
     }

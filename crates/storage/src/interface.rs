@@ -35,6 +35,11 @@ pub enum LockAttempt {
     Refused(String),
 }
 
+/// One file or folder cannot be reached, and trying again does not help. Others may be sound.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Inaccessible(pub(crate) String);
+
 /// `None` always means that the thing does not exist; failing to find out is an error.
 pub trait Storage: Send + Sync {
     /// Where `name` is, for messages.
@@ -46,6 +51,15 @@ pub trait Storage: Send + Sync {
 
     /// From now on a write fails with [`crate::Moved`] if the top folder is not there. A bucket's folders cannot move.
     fn never_make_again(&self) {}
+
+    /// For a folder that its owner may delete. From now on a write waits while that goes on, and once the folder has been
+    /// emptied fails with [`crate::Moved`], until this is called again. `own` are names that nobody else should remove.
+    fn give_way_to_deletions(&self, _own: &[String]) {}
+
+    /// Waits and fails as such a write would.
+    fn wait_out_deletions(&self) -> Result<()> {
+        Ok(())
+    }
 
     /// For work that is ending: soon no request through this handle, from any thread, waits for a failing bucket.
     fn stop_waiting(&self) {}
@@ -65,6 +79,11 @@ pub trait Storage: Send + Sync {
     /// `new`. Unlike the other writes, any number of processes may try this at once.
     fn compare_and_swap(&self, name: &str, old: Option<&[u8]>, new: &[u8]) -> Result<bool>;
 
+    /// The same for a file that has one writer, but that a person may save at any moment.
+    fn replace(&self, name: &str, old: Option<&[u8]>, new: &[u8]) -> Result<bool> {
+        self.compare_and_swap(name, old, new)
+    }
+
     /// Adds to the end of a file, creating it if need be. A crash may leave only a part, or none before a flush.
     fn append(&self, name: &str, bytes: &[u8]) -> Result<()>;
 
@@ -74,11 +93,12 @@ pub trait Storage: Send + Sync {
         if stored_len == content.len() {
             return Ok(());
         }
-        if self.pacing().is_object_store {
-            return self.publish(name, content);
-        }
         // A read-only file can still be replaced.
-        self.append(name, &content[stored_len..]).or_else(|_| self.publish(name, content))
+        let is_appended = !self.pacing().is_object_store && self.append(name, &content[stored_len..]).is_ok();
+        if !is_appended && !self.replace(name, Some(&content[..stored_len]), content)? {
+            anyhow::bail!("{} was changed while it was being written", self.locate(name));
+        }
+        Ok(())
     }
 
     /// Returns once all that was appended is stored.

@@ -14,13 +14,15 @@ mod mutex;
 mod pacing;
 mod paths;
 mod reader;
+mod renamed;
+mod temporary;
 #[cfg(test)]
 mod tests;
 
 pub use bucket::is_url;
 pub use bucket::patience::{Outage, Refused, without_waiting};
 pub use fenced::Fenced;
-pub use interface::{Entry, Lock, LockAttempt, Sharing, Storage, StorageHandle};
+pub use interface::{Entry, Inaccessible, Lock, LockAttempt, Sharing, Storage, StorageHandle};
 pub use local::{LocalDisk, Moved, final_name_of_temp_file};
 pub use mirror::mirror;
 pub use mutex::locked;
@@ -30,3 +32,5 @@ pub use paths::{
     open_parent,
 };
 pub use reader::FileReader;
+pub use renamed::Renamed;
+pub use temporary::{TemporaryFolder, remove_temporary_folders, unnamed_file};

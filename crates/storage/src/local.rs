@@ -1,5 +1,6 @@
 //! A directory on a local or network file system.
 
+mod deletions;
 mod files;
 mod lock;
 mod swap;
@@ -7,15 +8,18 @@ mod swap;
 use std::fs::{self, DirEntry, File, Metadata, TryLockError};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::UNIX_EPOCH;
 
 use anyhow::{Result, anyhow};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::interface::{Entry, LockAttempt, Sharing, Storage};
+use super::interface::{Entry, Inaccessible, LockAttempt, Sharing, Storage};
+use super::mutex::locked;
+use deletions::Deletions;
 pub use files::final_name_of_temp_file;
-use files::{append, folder_of, publish, remove_folder, replace_folder, sync_folder, unless_absent};
+use files::{append, folder_of, remove_folder, replace_folder, sync_folder, unless_absent};
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0} has been moved or deleted, and is not made again; to go on, give its new path as --model_dir")]
@@ -24,15 +28,35 @@ pub struct Moved(String);
 pub struct LocalDisk {
     root: PathBuf,
     must_root_exist: AtomicBool,
+    /// `None` unless writes give way to them.
+    deletions: Mutex<Option<Deletions>>,
 }
 
 impl LocalDisk {
     pub fn new(root: impl Into<PathBuf>) -> Self {
-        Self { root: root.into(), must_root_exist: false.into() }
+        Self { root: root.into(), must_root_exist: false.into(), deletions: Mutex::default() }
     }
 
     fn path(&self, name: &str) -> PathBuf {
         if name.is_empty() { self.root.clone() } else { self.root.join(name) }
+    }
+
+    fn is_emptied(&self) -> bool {
+        locked(&self.deletions).as_ref().is_some_and(Deletions::is_emptied)
+    }
+
+    /// To be called just before a name is made or removed.
+    fn give_way(&self) -> io::Result<()> {
+        locked(&self.deletions).iter_mut().for_each(Deletions::wait);
+        if self.is_emptied() { Err(ErrorKind::NotFound.into()) } else { Ok(()) }
+    }
+
+    /// The same, before `name` is removed. Returns its path.
+    fn give_way_to_remove(&self, name: &str) -> io::Result<PathBuf> {
+        self.give_way()?;
+        let path = self.path(name);
+        locked(&self.deletions).iter_mut().for_each(|deletions| deletions.forget(&path));
+        Ok(path)
     }
 
     fn create_folder(&self, folder: &Path) -> io::Result<()> {
@@ -46,6 +70,7 @@ impl LocalDisk {
         if parent != folder {
             self.create_folder(parent)?;
         }
+        self.give_way()?;
         match fs::create_dir(folder) {
             Err(_) if folder.is_dir() => Ok(()),
             created => created.and_then(|()| sync_folder(parent)),
@@ -55,12 +80,36 @@ impl LocalDisk {
     /// Makes the folder that `name` is in, and then calls `write` with its path.
     fn write<T>(&self, name: &str, write: impl FnOnce(&Path) -> io::Result<T>) -> Result<T> {
         let path = self.path(name);
-        let written = self.create_folder(folder_of(&path)).and_then(|()| write(&path));
+        let written = self.create_folder(folder_of(&path)).and_then(|()| self.give_way()).and_then(|()| write(&path));
         written.map_err(|error| self.explain("write", name, error))
     }
 
+    /// Writes a temporary file, which `rename` may then give the path of `name`. Returns whether it has.
+    fn publish_by(
+        &self,
+        name: &str,
+        bytes: &[u8],
+        rename: impl FnOnce(&Path, &Path) -> io::Result<bool>,
+    ) -> Result<bool> {
+        let gives_way = locked(&self.deletions).is_some();
+        self.write(name, |path| {
+            let temporary = files::temporary_name(path);
+            let written = match gives_way {
+                true => files::write_then_name(&temporary, bytes, || self.give_way()),
+                false => files::write_durably(&temporary, bytes),
+            };
+            let renamed = written.and_then(|()| rename(&temporary, path));
+            if let Ok(true) = renamed {
+                return sync_folder(folder_of(path)).map(|()| true);
+            }
+            let _best_effort = fs::remove_file(&temporary);
+            renamed
+        })
+    }
+
     fn explain(&self, action: &str, name: &str, error: io::Error) -> anyhow::Error {
-        if self.must_root_exist.load(Ordering::Relaxed) && error.kind() == ErrorKind::NotFound && !self.root.exists() {
+        let is_gone = || self.is_emptied() || (self.must_root_exist.load(Ordering::Relaxed) && !self.root.exists());
+        if error.kind() == ErrorKind::NotFound && is_gone() {
             return Moved(self.locate("")).into();
         }
         let remedy = match error.kind() {
@@ -74,12 +123,24 @@ impl LocalDisk {
             }
             _ => "",
         };
-        anyhow!("cannot {action} {}: {error}{remedy}", self.locate(name))
+        let message = format!("cannot {action} {}: {error}{remedy}", self.locate(name));
+        if is_lasting(&error) { Inaccessible(message).into() } else { anyhow!(message) }
     }
 
     fn unless_absent<T>(&self, action: &str, name: &str, result: io::Result<T>) -> Result<Option<T>> {
         unless_absent(result).map_err(|error| self.explain(action, name, error))
     }
+}
+
+/// Whether only a person can remove the cause.
+fn is_lasting(error: &io::Error) -> bool {
+    use ErrorKind::{InvalidFilename, IsADirectory, NotADirectory, PermissionDenied};
+
+    #[cfg(unix)]
+    if rustix::io::Errno::from_io_error(error) == Some(rustix::io::Errno::LOOP) {
+        return true;
+    }
+    matches!(error.kind(), PermissionDenied | IsADirectory | NotADirectory | InvalidFilename)
 }
 
 fn entry(name: String, metadata: &Metadata) -> Entry {
@@ -118,6 +179,16 @@ impl Storage for LocalDisk {
         self.must_root_exist.store(true, Ordering::Relaxed);
     }
 
+    fn give_way_to_deletions(&self, own: &[String]) {
+        if self.give_way().is_err() || locked(&self.deletions).is_none() {
+            *locked(&self.deletions) = Some(Deletions::watch(&self.root, own));
+        }
+    }
+
+    fn wait_out_deletions(&self) -> Result<()> {
+        self.give_way().map_err(|error| self.explain("write", "", error))
+    }
+
     fn list(&self, folder: &str) -> Result<Option<Vec<Entry>>> {
         let Some(items) = self.unless_absent("list", folder, fs::read_dir(self.path(folder)))? else {
             return Ok(None);
@@ -152,10 +223,15 @@ impl Storage for LocalDisk {
     }
 
     fn publish(&self, name: &str, bytes: &[u8]) -> Result<()> {
-        self.write(name, |path| publish(path, bytes))
+        self.publish_by(name, bytes, |from, to| fs::rename(from, to).map(|()| true)).map(drop)
+    }
+
+    fn replace(&self, name: &str, old: Option<&[u8]>, new: &[u8]) -> Result<bool> {
+        self.publish_by(name, new, |from, to| files::rename_over(from, to, old))
     }
 
     fn compare_and_swap(&self, name: &str, old: Option<&[u8]>, new: &[u8]) -> Result<bool> {
+        self.wait_out_deletions()?;
         swap::swap(&self.root, name, old, new, |folder| self.create_folder(folder))
             .map_err(|error| self.explain("write", name, error))
     }
@@ -167,22 +243,24 @@ impl Storage for LocalDisk {
     fn rename(&self, from: &str, to: &str) -> Result<()> {
         let target = self.path(to);
         self.create_folder(folder_of(&target))
-            .and_then(|()| fs::rename(self.path(from), &target))
+            .and_then(|()| fs::rename(self.give_way_to_remove(from)?, &target))
             .and_then(|()| sync_folder(folder_of(&target)))
             .map_err(|error| self.explain("rename", from, error))
     }
 
     fn replace_folder(&self, from: &str, to: &str, _: &str) -> Result<()> {
-        replace_folder(&self.path(from), &self.path(to)).map_err(|error| self.explain("replace", to, error))
+        let replaced = self.give_way_to_remove(from).and_then(|from| replace_folder(&from, &self.path(to)));
+        replaced.map_err(|error| self.explain("replace", to, error))
     }
 
     fn delete(&self, name: &str) -> Result<()> {
-        self.unless_absent("delete", name, fs::remove_file(self.path(name)))?;
+        self.unless_absent("delete", name, self.give_way_to_remove(name).and_then(fs::remove_file))?;
         Ok(())
     }
 
     fn delete_folder(&self, name: &str) -> Result<()> {
-        remove_folder(&self.path(name)).map_err(|error| self.explain("delete", name, error))
+        let removed = self.give_way_to_remove(name).and_then(|path| remove_folder(&path));
+        removed.map_err(|error| self.explain("delete", name, error))
     }
 
     fn lock(&self, name: &str, sharing: Sharing) -> Result<LockAttempt> {

@@ -24,10 +24,13 @@ fn modified(entry: &Entry) -> SystemTime {
     UNIX_EPOCH + Duration::from_secs(entry.modified.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs())
 }
 
-/// The copy gets its name only once it is whole. It has the object's modification time.
 fn download(storage: &dyn Storage, entry: &Entry, folder: &Path) -> Result<()> {
-    let path = folder.join(&entry.name);
-    let parent = path.parent().unwrap_or(folder);
+    download_as(storage, entry, &folder.join(&entry.name))
+}
+
+/// The copy gets its name only once it is whole. It has the object's modification time.
+pub fn download_as(storage: &dyn Storage, entry: &Entry, path: &Path) -> Result<()> {
+    let parent = path.parent().unwrap_or(path);
     let unwritable = || format!("cannot write {}; free some space, or set DAWNWATCH_CACHE and TMPDIR", path.display());
     let mut file = fs::create_dir_all(parent).and_then(|()| NamedTempFile::new_in(parent)).with_context(unwritable)?;
     let mut len = 0;
@@ -38,7 +41,7 @@ fn download(storage: &dyn Storage, entry: &Entry, folder: &Path) -> Result<()> {
     }
     ensure!(len == entry.size, "{} changed while it was copied; try again", storage.locate(&entry.name));
     file.as_file().set_modified(modified(entry)).with_context(unwritable)?;
-    file.persist(&path).with_context(unwritable)?;
+    file.persist(path).with_context(unwritable)?;
     Ok(())
 }
 

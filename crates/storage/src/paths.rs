@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use tempfile::TempDir;
 
 use crate::bucket::{Bucket, is_url};
 use crate::interface::{Entry, Storage, StorageHandle};
 use crate::local::LocalDisk;
-use crate::mirror::download_all;
+use crate::mirror::{download_all, download_as};
+use crate::temporary::TemporaryFolder;
 
 /// A directory, or the prefix of an `s3://` or `gs://` address.
 pub fn open(path: &Path) -> Result<StorageHandle> {
@@ -36,36 +36,26 @@ pub fn local_path(storage: &dyn Storage, name: &str) -> Option<PathBuf> {
     Some(PathBuf::from(storage.locate(name))).filter(|path| !is_url(path))
 }
 
-/// Copies a file, with its modification time, to the same name below `folder`.
-pub fn copy_to_disk(storage: &dyn Storage, file: &Entry, folder: &Path) -> Result<()> {
-    let copy = folder.join(&file.name);
+/// Copies a file, with its modification time.
+pub fn copy_to_disk(storage: &dyn Storage, file: &Entry, copy: &Path) -> Result<()> {
     let copied = match local_path(storage, &file.name) {
         Some(original) => {
-            // It is opened first, so that no folder is made for a file whose directory has been moved.
-            File::open(original).and_then(|mut original| {
-                create_parent(&copy)?;
-                io::copy(&mut original, &mut File::create(&copy)?)
-            })
+            File::open(original).and_then(|mut original| io::copy(&mut original, &mut File::create(copy)?))
         }
-        None => Ok(download_all(storage, file, folder).map(|()| file.size)?),
+        None => Ok(download_as(storage, file, copy).map(|()| file.size)?),
     };
-    let dated = copied.and_then(|_bytes| File::options().write(true).open(&copy)?.set_modified(file.modified));
-    dated.with_context(|| format!("cannot copy {} to {}", storage.locate(&file.name), folder.display()))
+    let dated = copied.and_then(|_bytes| File::options().write(true).open(copy)?.set_modified(file.modified));
+    dated.with_context(|| format!("cannot copy {} to {}", storage.locate(&file.name), copy.display()))
 }
 
 /// As [`copy_to_disk`], but by a hard link where one can be made. The link shows later writes to the file.
-pub fn link_to_disk(storage: &dyn Storage, file: &Entry, folder: &Path) -> Result<()> {
-    let link = folder.join(&file.name);
+pub fn link_to_disk(storage: &dyn Storage, file: &Entry, link: &Path) -> Result<()> {
     // A hard link to a symbolic link would not keep its target.
     let original = local_path(storage, &file.name).and_then(|path| path.canonicalize().ok());
     match original {
-        Some(original) if create_parent(&link).and_then(|()| fs::hard_link(&original, &link)).is_ok() => Ok(()),
-        _ => copy_to_disk(storage, file, folder),
+        Some(original) if fs::hard_link(&original, link).is_ok() => Ok(()),
+        _ => copy_to_disk(storage, file, link),
     }
-}
-
-fn create_parent(path: &Path) -> io::Result<()> {
-    path.parent().map_or(Ok(()), fs::create_dir_all)
 }
 
 /// The folder that is this many levels above a storage. `None` above the top of a bucket.
@@ -98,7 +88,7 @@ pub fn is_same_file(a: &Path, b: &Path) -> bool {
 /// A file or folder as a local path, for a reader that cannot use a [`Storage`].
 pub struct LocalCopy {
     path: PathBuf,
-    _temporary_folder: Option<TempDir>,
+    _temporary_folder: Option<TemporaryFolder>,
 }
 
 impl LocalCopy {
@@ -109,7 +99,7 @@ impl LocalCopy {
             return Ok(Self { path: path.to_owned(), _temporary_folder: None });
         }
         let (parent, name) = open_parent(path)?;
-        let folder = tempfile::tempdir().context("cannot make a temporary folder; set TMPDIR")?;
+        let folder = TemporaryFolder::new().context("cannot make a temporary folder; set TMPDIR")?;
         for entry in parent.list("")?.unwrap_or_default() {
             if entry.name == name || belongs_with(&name, &entry.name) {
                 download_all(&*parent, &entry, folder.path())?;

@@ -23,7 +23,7 @@ pub struct HardwareFlags {
 #[derive(Args)]
 #[command(rename_all = "snake_case", next_help_heading = heading::HARDWARE)]
 pub struct DeviceFlags {
-    /// auto takes a real GPU if the build supports one, else the CPU. cuda:1 or wgpu:1 names one GPU
+    /// auto trains on a real GPU if the build supports one, and scores on the CPU. cuda:1 or wgpu:1 names one GPU
     #[arg(long, default_value = "auto", value_parser = DeviceParser)]
     pub device: DeviceName,
     /// How many GPUs divide each training batch; 0 is the CPU. The evaluator takes one [default: all real GPUs]

@@ -16,6 +16,8 @@ pub struct LaterFile {
     pub is_older: bool,
     /// Whether the trainer still has it.
     pub is_present: bool,
+    /// Whether it is older, and that other was saved as a trainer saves and not as a copy is made.
+    pub is_left_behind: bool,
 }
 
 /// Whether a step's file may still be the one that got this score. One that was abandoned and deleted, and is there
@@ -92,6 +94,8 @@ pub struct Lineage {
     abandoned: BTreeSet<Step>,
     /// The steps that have joined or left those, or whose stored status is wrong.
     wrong_status: BTreeSet<Step>,
+    /// The steps that were saved but got no row. A file that comes late for one of them has been put back.
+    gaps: BTreeSet<Step>,
 }
 
 impl Lineage {
@@ -112,8 +116,30 @@ impl Lineage {
                 score.rollback_seen_at = earlier.rollback_seen_at;
             }
             Some(_) => score.rollback_seen_at = Some(score.evaluated_at),
-            None => score.rollback_seen_at = has_lost_later_steps.then_some(score.evaluated_at),
+            None => {
+                let is_rollback =
+                    has_lost_later_steps || self.leaves_files_behind(score, later_files.unwrap_or_default());
+                score.rollback_seen_at = is_rollback.then_some(score.evaluated_at);
+            }
         }
+    }
+
+    /// Whether a step without a row was trained after later ones whose files are still there. One file's time may have
+    /// any cause, so either those have rows already, or the trainer has gone on from it.
+    fn leaves_files_behind(&self, score: &Score, later: &[LaterFile]) -> bool {
+        let has_gone_on = later.first().is_some_and(|next| !next.is_older);
+        later.iter().any(|file| file.is_left_behind)
+            && !self.gaps.contains(&score.step)
+            && (has_gone_on || self.may_precede_older_row(score))
+    }
+
+    /// Whether a new score shows a rollback that leaves no row standing. The trainer had nothing to resume from then.
+    pub fn goes_back_to_the_start(&self, score: &Score, later_files: &[LaterFile]) -> bool {
+        let is_ordered = score.wall_hours.is_some() || self.saves.contains_key(&score.step);
+        let has_later_row = is_ordered && self.saves.range(score.step.next()..).next().is_some();
+        score.rollback_seen_at == Some(score.evaluated_at)
+            && self.saves.range(..score.step).next().is_none()
+            && (has_later_row || later_files.iter().any(|file| file.is_older))
     }
 
     /// Inserts a score, and marks it if it is from before a rollback.
@@ -136,6 +162,9 @@ impl Lineage {
         let step = score.step;
         let is_last = self.saves.last_key_value().is_none_or(|(&last, _)| last < step);
         let save = score.has_counts().then(|| Save::of(score));
+        if save.is_none() {
+            self.gaps.insert(step);
+        }
         let old_save = match save {
             Some(save) => self.saves.insert(step, save),
             None => self.saves.remove(&step),
@@ -190,9 +219,10 @@ mod tests {
     use crate::run::conditions::{Conditions, DataId};
     use crate::run::score::Tally;
 
-    const OLDER_AND_DELETED: LaterFile = LaterFile { is_older: true, is_present: false };
-    const OLDER_AND_PRESENT: LaterFile = LaterFile { is_older: true, is_present: true };
-    const NEWER: LaterFile = LaterFile { is_older: false, is_present: true };
+    const OLDER_AND_DELETED: LaterFile = LaterFile { is_older: true, is_present: false, is_left_behind: false };
+    const OLDER_AND_PRESENT: LaterFile = LaterFile { is_older: true, is_present: true, is_left_behind: false };
+    const LEFT_BEHIND: LaterFile = LaterFile { is_left_behind: true, ..OLDER_AND_PRESENT };
+    const NEWER: LaterFile = LaterFile { is_older: false, is_present: true, is_left_behind: false };
 
     /// Another trainer's checkpoint, whose weights and loss are told by `weights`.
     fn theirs(step: u64, hours: f64, weights: u32) -> Score {
@@ -261,6 +291,7 @@ mod tests {
                 &[],
                 5.0,
             ),
+            ("a new step, saved as a trainer saves", theirs(15, 5.0, 9), &[LEFT_BEHIND; 2], &[20, 30], 5.0),
             ("a new step, with the later ones deleted", theirs(15, 5.0, 9), &[OLDER_AND_DELETED; 2], &[20, 30], 5.0),
             ("the same, where only their rows are known", theirs(15, 5.0, 9), &[], &[20, 30], 5.0),
             ("other weights, beside the later files", theirs(20, 5.0, 9), &[OLDER_AND_PRESENT], &[30], 5.0),

@@ -3,12 +3,15 @@
 pub mod basis;
 pub mod clock;
 pub mod conditions;
+pub mod edits;
+pub mod eval_folder;
 pub mod events;
 pub mod gaps;
 pub mod journal;
 pub mod lineage;
 pub mod mistakes;
 pub mod names;
+pub mod private;
 pub mod results;
 pub mod run_file;
 pub mod score;

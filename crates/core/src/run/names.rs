@@ -17,6 +17,8 @@ pub const TRAINER_LOCK: &str = ".trainer.lock";
 /// What only a trainer needs, and its journal.
 pub const TRAIN_FOLDER: &str = "train";
 pub const JOURNAL: &str = "train/journal.jsonl";
+/// The folder for what must not leave the machine. Hugging Face's `Trainer` uploads nothing that begins with `_`.
+pub const PRIVATE: &str = "_dawnwatch";
 
 /// The number between `prefix` and `suffix`, if it is written the one way we write it.
 fn numbered(name: &str, prefix: &str, suffix: &str) -> Option<Step> {
@@ -115,8 +117,22 @@ impl EvalNames {
         format!("results{}.partial.tsv", self.suffix)
     }
 
+    pub fn classes(&self) -> String {
+        Self::classes_in(&self.folder())
+    }
+
+    /// The same for a folder that may have been set aside.
+    pub fn classes_in(folder: &str) -> String {
+        format!("{folder}/classes.json")
+    }
+
     pub fn mistakes(&self) -> String {
-        format!("{}/mistakes.json", self.folder())
+        format!("{PRIVATE}/mistakes{}.json", self.suffix)
+    }
+
+    /// What [`Self::page`] leaves out: pictures, and the names of files.
+    pub fn private_page(&self) -> String {
+        format!("{PRIVATE}/mistakes{}.html", self.suffix)
     }
 
     pub fn page(&self) -> String {
@@ -138,7 +154,7 @@ impl EvalNames {
 
     /// Where another trainer's checkpoints are kept until they are scored.
     pub fn held(&self) -> String {
-        format!(".{}.held", self.folder())
+        format!("{PRIVATE}/held{}", self.suffix)
     }
 
     /// The one event file of evaluators with `--shared`.

@@ -7,7 +7,7 @@ use anyhow::Result;
 use dawnwatch_storage::Storage;
 
 use super::clock::Clock;
-use super::names::set_aside;
+use super::edits;
 use super::score::Score;
 use crate::config::format_epoch;
 use crate::units::Step;
@@ -130,20 +130,11 @@ impl ResultsFile {
     fn restore(&mut self, storage: &dyn Storage) -> Result<()> {
         let content = self.render();
         let wanted = content.as_bytes();
-        let limit = self.written.content.len().max(wanted.len()) as u64 + 1;
-        match storage.read_range(&self.name, 0, limit)? {
-            Some(found) if !wanted.is_empty() && wanted.starts_with(&found) => {
-                storage.extend(&self.name, wanted, found.len())?;
-            }
-            Some(found) if !self.is_ours(&found, wanted) => {
-                let kept = set_aside(storage, &self.name)?;
-                log::warn!(
-                    "{} held something other than this evaluation's rows; that is kept as {kept}",
-                    storage.locate(&self.name)
-                );
-                self.replace(storage, wanted)?;
-            }
-            _ => self.replace(storage, wanted)?,
+        let is_ours = |found: &[u8]| self.is_ours(found, wanted);
+        match storage.read_range(&self.name, 0, wanted.len() as u64 + 1)? {
+            _ if wanted.is_empty() => edits::remove(storage, &self.name, is_ours)?,
+            Some(found) if wanted.starts_with(&found) => storage.extend(&self.name, wanted, found.len())?,
+            _ => edits::replace(storage, &self.name, wanted, is_ours)?,
         }
         // The content is read back after the version is taken, because a table that someone has just sorted and
         // saved has the same size.
@@ -152,10 +143,6 @@ impl ResultsFile {
         let version = if found == wanted { version } else { None };
         self.written = LastWrite { content, version };
         Ok(())
-    }
-
-    fn replace(&self, storage: &dyn Storage, content: &[u8]) -> Result<()> {
-        if content.is_empty() { storage.delete(&self.name) } else { storage.publish(&self.name, content) }
     }
 
     /// Whether `found` is what we last wrote, or the table with an end that a power cut has zeroed.

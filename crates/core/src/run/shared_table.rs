@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, HashMap};
 use anyhow::Result;
 use dawnwatch_storage::Storage;
 
+use super::edits;
 use super::names::kept_name;
 use super::results::{HEADER, Row, WhenEmpty};
 use crate::units::Step;
@@ -114,7 +115,7 @@ impl SharedTable {
         let seen = self.seen.as_deref();
         if wanted == HEADER && self.when_empty == WhenEmpty::NoFile {
             if seen.is_some() {
-                storage.delete(&self.name)?;
+                edits::remove(storage, &self.name, |found| Some(found) == seen)?;
             }
             return Ok(true);
         }

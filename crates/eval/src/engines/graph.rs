@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use dawnwatch_core::config::FloatType;
-use dawnwatch_graph::{Graph, Network, Plan, Weights, passes};
+use dawnwatch_graph::{Graph, Network, Plan, Precision, Weights, passes};
 use dawnwatch_models::device::{Device, LoadedNetwork, precision};
 
 use super::batch_limit::{BatchLimit, Item};
+use super::gpu_check::GpuCheck;
 use crate::classifier::{Batching, Classifier, ComputedBy};
 
 /// Makes the classifiers of one run. A checkpoint whose graph is that of the one before only has its weights packed.
@@ -15,6 +16,8 @@ pub struct Planner {
     pub device: Device,
     pub largest_batch: usize,
     batch_limit: BatchLimit,
+    /// For the last plan. Another has other kernels.
+    gpu_check: GpuCheck,
     /// The last graph as it was imported, and its plan.
     last: Option<(Graph, Arc<Plan>)>,
     /// Why the last network could not be a graph.
@@ -23,7 +26,14 @@ pub struct Planner {
 
 impl Planner {
     pub fn new(device: &Device, largest_batch: usize) -> Self {
-        Self { device: device.clone(), largest_batch, batch_limit: BatchLimit::default(), last: None, last_cause: None }
+        Self {
+            device: device.clone(),
+            largest_batch,
+            batch_limit: BatchLimit::default(),
+            gpu_check: GpuCheck::default(),
+            last: None,
+            last_cause: None,
+        }
     }
 
     /// `item_images` is the number of images that the graph takes at once.
@@ -34,6 +44,7 @@ impl Planner {
             None => {
                 let plan = Plan::new(passes::optimize(&graph), most_items)?;
                 log::debug!("planned the network in {} steps", plan.steps().len());
+                self.gpu_check = GpuCheck::default();
                 Arc::new(plan)
             }
         };
@@ -41,6 +52,8 @@ impl Planner {
         let item = Item { images: item_images, floats: graph[Graph::INPUT].len };
         self.last = Some((graph, plan.clone()));
         let Device { dtype, has_tf32, .. } = self.device;
+        let is_unchecked = !self.device.is_cpu() && !self.gpu_check.has_passed();
+        let unchecked = is_unchecked.then(|| (self.gpu_check.clone(), plan.clone(), weights.clone()));
         let (executor, items, workers) = match &self.device.backend {
             None => {
                 let items = plan.best_items();
@@ -57,7 +70,14 @@ impl Planner {
         dawnwatch_kernels::release_freed();
         let batching = Batching { images: items * item_images, workers };
         let engine = if self.device.backend.is_some() { "burn" } else { "kernels" };
-        Ok(GraphClassifier { executor, computed_by: ComputedBy { engine, dtype, has_tf32 }, classes, item, batching })
+        Ok(GraphClassifier {
+            executor,
+            computed_by: ComputedBy { engine, dtype, has_tf32 },
+            classes,
+            item,
+            batching,
+            unchecked,
+        })
     }
 
     /// Says once, and not for each checkpoint, that another engine takes the network.
@@ -83,6 +103,8 @@ pub struct GraphClassifier {
     classes: usize,
     item: Item,
     batching: Batching,
+    /// What the CPU needs to check a GPU that has not been checked yet.
+    unchecked: Option<(GpuCheck, Arc<Plan>, Weights)>,
 }
 
 impl Classifier for GraphClassifier {
@@ -104,6 +126,12 @@ impl Classifier for GraphClassifier {
             Executor::Kernels(network) => network.run(&pixels),
             Executor::Backend(network, limit) => limit.run(&pixels, self.item, |part| network.run(part.to_vec()))?,
         };
+        if let Some((gpu, plan, weights)) = &self.unchecked {
+            gpu.check(&pixels, &logits, self.computed_by, || {
+                let network = Network::new(plan.clone(), weights.clone(), Precision::F32);
+                Ok(pixels.chunks(plan.best_items() * self.item.floats).flat_map(|part| network.run(part)).collect())
+            })?;
+        }
         logits.truncate(images * self.classes);
         Ok(logits)
     }

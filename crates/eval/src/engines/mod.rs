@@ -2,6 +2,7 @@
 
 mod batch_limit;
 pub mod described;
+mod gpu_check;
 mod graph;
 mod onnx;
 mod output;

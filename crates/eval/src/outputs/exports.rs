@@ -10,7 +10,9 @@ use dawnwatch_models::checkpoint::native::Metadata;
 use dawnwatch_models::export::best_and_final::{Contents, ExportId, ExportKind, NewExport};
 use dawnwatch_runs::directory::TrainerState;
 use dawnwatch_storage::lease::LeaseLost;
+use dawnwatch_storage::local_path;
 
+use super::hidden_exports::{hiding, set_hidden};
 use super::interface::{Output, OutputContext};
 use crate::attempt::NewScore;
 use crate::engines::Model;
@@ -30,6 +32,8 @@ enum Exported {
 pub struct Exports {
     /// Whether a checkpoint has turned out to be no network of ours, which cannot be exported.
     is_other_network: bool,
+    /// Whether the models have other names. `None` until the first write.
+    are_hidden: Option<bool>,
     warnings_given: HashSet<String>,
 }
 
@@ -37,7 +41,9 @@ impl Output for Exports {
     /// A failed export must not stop the scoring.
     fn before_score(&mut self, new: &NewScore, context: &mut OutputContext) -> Result<()> {
         if context.scores.would_be_best(&new.score)
-            && let Err(error) = self.export(context, ExportKind::Best, &new.score)
+            && let Err(error) = self.unless_claimed(context, |exports, context| {
+                exports.export(context, ExportKind::Best, &new.score).map(drop)
+            })
             && !error.is::<LeaseLost>()
         {
             self.warn_once(format!("{error:#}. Scoring goes on, and the export is made when it can be"));
@@ -47,7 +53,7 @@ impl Output for Exports {
 
     fn write(&mut self, context: &mut OutputContext) -> Result<()> {
         if !self.is_other_network {
-            self.update_best(context)?;
+            self.unless_claimed(context, Self::update_best)?;
         }
         if !self.is_other_network && context.is_ending && context.lister.trainer() == TrainerState::Finished {
             self.update_final(context)?;
@@ -57,6 +63,31 @@ impl Output for Exports {
 }
 
 impl Exports {
+    /// Does the work with the models under other names, if the trainer may take them for its checkpoints.
+    fn unless_claimed(
+        &mut self,
+        context: &mut OutputContext,
+        work: impl FnOnce(&mut Self, &mut OutputContext) -> Result<()>,
+    ) -> Result<()> {
+        let is_within_run = local_path(context.storage, "").zip(local_path(context.model_dir, ""));
+        let hides = context.run.directory.may_claim_exports()
+            && is_within_run.is_some_and(|(outputs, run)| outputs.starts_with(run))
+            && !(context.is_ending || context.lister.exits_when_idle());
+        // With `--shared`, another evaluator may have renamed them since.
+        if hides || self.are_hidden != Some(false) || context.is_ending {
+            set_hidden(context.storage, &context.settings.names, hides)?;
+        }
+        if self.are_hidden.replace(hides) != Some(true) && hides {
+            log::info!(
+                "the exported models get their names when the run ends, in case the trainer takes them for its own"
+            );
+        }
+        if !hides {
+            return work(self, context);
+        }
+        work(self, &mut OutputContext { storage: &hiding(context.storage), run: &mut *context.run, ..*context })
+    }
+
     /// Makes `export/best` the best of the checkpoints that still exist, or are exported already.
     fn update_best(&mut self, context: &mut OutputContext) -> Result<()> {
         Self::set_aside_abandoned(context)?;

@@ -2,8 +2,10 @@
 //!
 //! To add an output, implement [`Output`] in a module here, add it in [`Outputs::new`], and name its file in `EvalNames`.
 
+mod earlier_pages;
 mod events;
 mod exports;
+mod hidden_exports;
 mod interface;
 mod page;
 mod printer;
@@ -20,7 +22,7 @@ use dawnwatch_core::run::score::Score;
 use dawnwatch_core::units::Step;
 use dawnwatch_runs::directory::TrainerState;
 use dawnwatch_storage::lease::LeaseLost;
-use dawnwatch_storage::{Sharing, Storage};
+use dawnwatch_storage::{Moved, Sharing, Storage};
 
 use crate::attempt::NewScore;
 use crate::run_directory::OpenedRun;
@@ -175,7 +177,8 @@ impl Slot<'_> {
 
     fn postpone(&mut self, error: &anyhow::Error) {
         let is_busy = self.is_deferred() && (error.is::<WouldBlock>() || error.is::<LeaseLost>());
-        if !is_busy && !std::mem::replace(&mut self.is_failing, true) {
+        // The next listing says that the folder has gone.
+        if !is_busy && !error.is::<Moved>() && !std::mem::replace(&mut self.is_failing, true) {
             log::warn!("{error:#}. Scoring goes on, and the {} is written when it can be", self.name);
         }
         self.not_before = Instant::now() + if is_busy { RETRY_WHEN_BUSY } else { RETRY_AFTER_FAILURE };

@@ -1,13 +1,14 @@
-//! `report.html` and `results.xlsx`.
+//! `report.html`, `results.xlsx`, and the private page with the pictures.
 
 use anyhow::Result;
-use dawnwatch_core::run::mistakes::Mistakes;
+use dawnwatch_core::run::mistakes::{ClassNames, Mistakes};
+use dawnwatch_core::run::private;
 use dawnwatch_core::run::score::Status;
-use dawnwatch_report::{Curve, Details, Run, RunState, TrainerStatus, page, seal, workbook};
+use dawnwatch_report::{Curve, Details, Run, RunState, TrainerStatus, page, private_page, seal, workbook};
 use dawnwatch_runs::directory::TrainerState;
 
 use super::interface::{Output, OutputContext};
-use super::thumbnails;
+use super::{earlier_pages, thumbnails};
 use crate::attempt::NewScore;
 use crate::backlog::Backlog;
 use crate::score_store::ScoreStore;
@@ -16,11 +17,12 @@ pub struct Page {
     /// `None` unless the run has a journal to draw the training curve from.
     journal_steps_per_epoch: Option<u64>,
     training_curve: Curve,
+    has_moved_earlier_pages: bool,
 }
 
 impl Page {
     pub fn new(journal_steps_per_epoch: Option<u64>) -> Self {
-        Self { journal_steps_per_epoch, training_curve: Curve::default() }
+        Self { journal_steps_per_epoch, training_curve: Curve::default(), has_moved_earlier_pages: false }
     }
 }
 
@@ -33,14 +35,21 @@ impl Output for Page {
         let mistakes = Mistakes {
             step: score.step,
             weights: score.weights.clone(),
-            classes: validation.class_names.clone(),
             pictures: thumbnails::of_mistakes(&*validation.images, predictions, &score.tally.confusions),
         };
+        let names = ClassNames { classes: validation.class_names.clone() };
+        if ClassNames::read(context.storage, &context.settings.names)?.as_ref() != Some(&names) {
+            names.write(context.storage, &context.settings.names.classes())?;
+        }
         mistakes.write(context.storage, &context.settings.names)
     }
 
     fn write(&mut self, context: &mut OutputContext) -> Result<()> {
         let &mut OutputContext { storage, model_dir, settings, scorer, scores, backlog, lister, .. } = context;
+        if !self.has_moved_earlier_pages {
+            earlier_pages::move_to_private_folder(storage)?;
+            self.has_moved_earlier_pages = true;
+        }
         if scores.points().is_empty() {
             return Ok(());
         }
@@ -52,6 +61,12 @@ impl Output for Page {
             Some(step) => Details::read(storage, &settings.names, step, Some(class_names))?,
             None => None,
         };
+        let mut link = None;
+        if let Some((best, mistakes)) = details.as_ref().zip(Mistakes::read(storage, &settings.names)?) {
+            let page = private_page::render(&model_dir.locate(""), best, scores.basis.as_ref(), &mistakes);
+            private::make_folder(storage)?;
+            seal::publish(storage, link.insert(settings.names.private_page()), &page)?;
+        }
         let runs = [Run {
             path: model_dir.locate(""),
             state: Some(state(scores, backlog, lister.trainer())),
@@ -61,7 +76,7 @@ impl Output for Page {
             details,
             config: None,
         }];
-        seal::publish(storage, &settings.names.page(), &page::render(&runs, &settings.criteria))?;
+        seal::publish(storage, &settings.names.page(), &page::render(&runs, &settings.criteria, link))?;
         seal::publish(storage, &settings.names.workbook(), &workbook::render(&runs, &settings.criteria)?)
     }
 }

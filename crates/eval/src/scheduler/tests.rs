@@ -36,6 +36,7 @@ fn settings() -> Settings {
             save_predictions: false,
         },
         hardware: Default::default(),
+        leaves_gpus_alone: false,
         outputs: OutputSettings {
             names: EvalNames::default(),
             clock: dawnwatch_core::run::clock::Clock::Wall,

@@ -13,6 +13,7 @@ use std::fmt;
 use anyhow::{Result, anyhow};
 
 pub use predictions::Prediction;
+pub use process::end_programs;
 pub use request::ScoreRequest;
 pub use validation::{SmallCopies, Validation};
 

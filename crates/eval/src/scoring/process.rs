@@ -36,15 +36,20 @@ impl Drop for Process {
     }
 }
 
-/// The program gets a process group of its own. The terminal's signals do not reach that, so they are passed on.
+/// For a process that is ending. The terminal's signals do not reach the programs.
+pub fn end_programs() {
+    #[cfg(unix)]
+    group::kill_all();
+}
+
+/// Each program gets a process group of its own.
 #[cfg(unix)]
 mod group {
     use std::os::unix::process::CommandExt;
     use std::process::{Child, Command};
-    use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+    use std::sync::{Mutex, MutexGuard, PoisonError};
 
     use rustix::process::{Pid, Signal, kill_process_group};
-    use signal_hook::consts::{SIGINT, SIGTERM};
 
     /// Those of every run, since a signal is for the whole process.
     fn running_groups() -> MutexGuard<'static, Vec<Pid>> {
@@ -53,8 +58,6 @@ mod group {
     }
 
     pub fn start(command: &mut Command) -> anyhow::Result<Child> {
-        static HANDLER: Once = Once::new();
-        HANDLER.call_once(kill_on_signals);
         let mut groups = running_groups();
         let child = command.process_group(0).spawn()?;
         groups.push(Pid::from_child(&child));
@@ -68,18 +71,13 @@ mod group {
         let _empty_already = kill_process_group(group, Signal::KILL);
     }
 
-    fn kill_on_signals() {
-        let Ok(mut signals) = signal_hook::iterator::Signals::new([SIGINT, SIGTERM]) else { return };
-        std::thread::spawn(move || {
-            for signal in signals.forever() {
-                // The lock is held until this process ends, so that the killed program is not recorded as failed.
-                let groups = running_groups();
-                for &group in groups.iter() {
-                    let _empty_already = kill_process_group(group, Signal::KILL);
-                }
-                let _never_returns = signal_hook::low_level::emulate_default_handler(signal);
-            }
-        });
+    pub fn kill_all() {
+        let groups = running_groups();
+        for &group in groups.iter() {
+            let _empty_already = kill_process_group(group, Signal::KILL);
+        }
+        // The lock is held until this process ends, so that the killed program is not recorded as failed.
+        std::mem::forget(groups);
     }
 }
 

@@ -2,6 +2,7 @@
 
 use dawnwatch_core::config::format_epoch;
 use dawnwatch_core::progress::counted;
+use dawnwatch_core::run::score::Confusion;
 
 use crate::chart::{Chart, DataPoint, Figure, Series, XAxis};
 use crate::details::{Details, Group};
@@ -21,13 +22,12 @@ pub struct Breakdown {
     /// One for each attribute.
     pub slices: Vec<GroupTable>,
     pub confusions: Vec<ConfusedPair>,
-    pub has_pictures: bool,
 }
 
 impl Breakdown {
     /// `None` if the run has neither classes nor slices to show.
-    pub fn new(run_index: usize, run: &Run) -> Option<Self> {
-        let details = run.details.as_ref()?;
+    pub fn new(run_index: usize, runs: &[Run]) -> Option<Self> {
+        let details = runs[run_index].details.as_ref()?;
         let class_groups = details.classes();
         let classes = GroupTable::new("Classes, weakest first", "class", &class_groups);
         let slices = slice_tables(details);
@@ -35,13 +35,12 @@ impl Breakdown {
             return None;
         }
         Some(Self {
-            run: RunLabel::new(run_index, run),
+            run: RunLabel::new(run_index, runs),
             epoch: format_epoch(details.score.epoch),
             classes,
             class_chart: class_chart(run_index, &class_groups),
             slices,
-            confusions: confused_pairs(details),
-            has_pictures: !details.pictures.is_empty(),
+            confusions: details.score.tally.confusions.iter().map(|pair| ConfusedPair::new(pair, details)).collect(),
         })
     }
 }
@@ -137,30 +136,14 @@ pub struct ConfusedPair {
     pub predicted: String,
     /// `3 images`.
     pub images: String,
-    pub thumbnails: Vec<Thumbnail>,
 }
 
-pub struct Thumbnail {
-    pub base64: String,
-    pub caption: String,
-}
-
-fn confused_pairs(details: &Details) -> Vec<ConfusedPair> {
-    let mut pairs = Vec::new();
-    for pair in &details.score.tally.confusions {
-        let mut thumbnails = Vec::new();
-        for picture in &details.pictures {
-            if picture.label == pair.label && picture.predicted == pair.predicted {
-                let caption = format!("{}, with {:.0}% confidence", picture.image, 100.0 * picture.confidence);
-                thumbnails.push(Thumbnail { base64: printable(&picture.thumbnail), caption: printable(&caption) });
-            }
-        }
-        pairs.push(ConfusedPair {
+impl ConfusedPair {
+    pub fn new(pair: &Confusion, details: &Details) -> Self {
+        Self {
             label: printable(&details.class_name(pair.label)),
             predicted: printable(&details.class_name(pair.predicted)),
             images: counted(pair.images as usize, "image"),
-            thumbnails,
-        });
+        }
     }
-    pairs
 }

@@ -12,7 +12,7 @@ const MAX_BANDS: usize = 50;
 
 pub struct Charts {
     pub figures: Vec<Figure>,
-    /// The path of the run whose phases are shaded, if there are several runs.
+    /// The name of the run whose phases are shaded, if there are several runs.
     pub shaded_run: Option<String>,
 }
 
@@ -27,7 +27,8 @@ impl Charts {
             loss,
             Chart { y_from_zero: true, ..speed },
         ];
-        let shaded_run = if runs.len() > 1 { shaded.map(|run| phrases::printable(&run.path)) } else { None };
+        let shaded_run =
+            if runs.len() > 1 { shaded.map(|run| phrases::printable(&run.name_among(runs))) } else { None };
         Self { figures: charts.into_iter().filter_map(Chart::lay_out).collect(), shaded_run }
     }
 }

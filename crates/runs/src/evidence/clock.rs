@@ -1,14 +1,21 @@
 //! The traces of when another trainer's run began.
 
+use std::collections::BTreeMap;
+use std::time::Duration;
+
 use anyhow::Result;
 use dawnwatch_core::progress::duration;
 use dawnwatch_core::run::names::START;
-use dawnwatch_core::units::WallTime;
+use dawnwatch_core::units::{Step, WallTime};
 use dawnwatch_storage::{Storage, local_path};
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System, UpdateKind};
 
 use crate::trainers::interface::StartTrace;
 use crate::watch::markers::StartFile;
+use crate::watch::numbering::NumberedFile;
+
+/// A copy begins each file within this time of ending the last.
+const LONGEST_COPY_PAUSE: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, Default)]
 pub struct ClockEvidence {
@@ -19,11 +26,20 @@ pub struct ClockEvidence {
     pub first_event: Option<WallTime>,
     /// The time of the trainer's [`StartTrace`].
     pub trace: Option<WallTime>,
+    /// Whether writing the checkpoints left no time for training between them, however long it took.
+    pub are_back_to_back: bool,
+    /// Whether the checkpoints' times have shown that a new run began in the folder.
+    pub has_begun_again: bool,
 }
 
 impl ClockEvidence {
     /// This must come before our own Python starts, which may run in the trainer's folder too.
-    pub fn read(run: &dyn Storage, trace: StartTrace, first_event: Option<WallTime>) -> Result<Self> {
+    pub fn read(
+        run: &dyn Storage,
+        trace: StartTrace,
+        first_event: Option<WallTime>,
+        checkpoints: &BTreeMap<Step, NumberedFile>,
+    ) -> Result<Self> {
         let start_file = StartFile::read(run)?;
         if let Some(start) = start_file.filter(|start| start.is_in_the_future()) {
             log::warn!(
@@ -43,8 +59,33 @@ impl ClockEvidence {
                 StartTrace::Process => script_start(run),
                 StartTrace::Nothing => None,
             },
+            are_back_to_back: are_back_to_back(run, checkpoints),
+            has_begun_again: false,
         })
     }
+
+    /// For a run that began again in a folder whose first files and events are another's.
+    pub fn without_earlier_run(self, trace: StartTrace) -> Self {
+        Self {
+            has_begun_again: true,
+            first_event: None,
+            trace: self.trace.filter(|_| trace == StartTrace::Process),
+            ..self
+        }
+    }
+}
+
+/// A file is made when its writing begins, and modified until that ends.
+fn are_back_to_back(run: &dyn Storage, checkpoints: &BTreeMap<Step, NumberedFile>) -> bool {
+    let mut files = Vec::from_iter(checkpoints.values().map(|found| &found.file));
+    files.sort_by_key(|file| file.modified());
+    files.len() > 1
+        && files.array_windows().all(|[last, next]| {
+            created(run, &next.entry.name).is_some_and(|began| {
+                let (pause, writing) = (began.abs_diff(last.modified()), next.modified().duration_since(began));
+                pause < LONGEST_COPY_PAUSE.min(writing / 2)
+            })
+        })
 }
 
 /// Not every file system records it.

@@ -18,6 +18,7 @@ use crate::evidence::clock::ClockEvidence;
 use crate::evidence::stored::StoredRows;
 use crate::trainers::interface::StartTrace;
 use crate::watch::markers::START_TOLERANCE;
+use crate::watch::order::shows_rollback;
 
 /// A copy takes at most this long to get from one file to the next, besides the time for the bytes.
 const COPY_OVERHEAD: Duration = Duration::from_millis(20);
@@ -95,23 +96,32 @@ fn why_untrusted(inputs: &Inputs, directory: &Directory, first_saved: WallTime) 
     // A copy would have written the trainer's first file along with the rest.
     let has_older_record = matches!(inputs.records.trainer.conventions().start, StartTrace::File(_))
         && directory.clock.trace.is_some_and(|time| first_saved.duration_since(time) > START_TOLERANCE);
-    let looks_copied = are_all_at_once(&files) && inputs.flags.start_time.is_none() && !has_older_record;
+    let is_as_old_as_trace =
+        |file: &Entry| directory.clock.trace.is_some_and(|time| is_copy_gap(time.abs_diff(file.modified.into()), file));
+    let is_all_at_once = match files[..] {
+        [only] => is_as_old_as_trace(only),
+        _ => are_all_at_once(&files) && !has_older_record,
+    };
+    let looks_copied = (is_all_at_once || directory.clock.are_back_to_back) && inputs.flags.start_time.is_none();
+    let is_out_of_order =
+        !(files.is_sorted_by_key(|file| file.modified) || directory.clock.has_begun_again || shows_rollback(&files));
     // A rollback leaves files out of order too. One that has kept its time since it was scored rules out a copy.
     let is_as_scored = inputs.stored.own.as_ref().is_some_and(|rows| {
         directory.checkpoints.get(&rows.step).is_some_and(|found| Some(found.file.entry.version) == rows.timed_version)
     });
-    (!is_as_scored && (looks_copied || !files.is_sorted_by_key(|file| file.modified)))
+    (!is_as_scored && (looks_copied || is_out_of_order))
         .then_some("the checkpoints were modified out of order or all at once, as after a plain copy")
+}
+
+fn is_copy_gap(gap: Duration, before: &Entry) -> bool {
+    let for_bytes = Duration::from_secs_f64(before.size as f64 / SLOWEST_COPY_BYTES_PER_SECOND);
+    gap < (COPY_OVERHEAD + for_bytes).min(LONGEST_COPY_GAP)
 }
 
 /// Whether each file follows the last as fast as a copy would have written it.
 fn are_all_at_once(files: &[&Entry]) -> bool {
-    let is_copy_gap = |pair: &[&Entry]| {
-        let for_bytes = Duration::from_secs_f64(pair[1].size as f64 / SLOWEST_COPY_BYTES_PER_SECOND);
-        let gap = WallTime::from(pair[1].modified).duration_since(pair[0].modified.into());
-        gap < (COPY_OVERHEAD + for_bytes).min(LONGEST_COPY_GAP)
-    };
-    files.len() > 1 && files.windows(2).all(is_copy_gap)
+    let gap = |last: &Entry, next: &Entry| next.modified.duration_since(last.modified).unwrap_or_default();
+    files.len() > 1 && files.array_windows().all(|[last, next]| is_copy_gap(gap(last, next), next))
 }
 
 fn in_words(time: WallTime) -> String {

@@ -1,22 +1,20 @@
 //! Links and copies of checkpoints that wait for a score, so that the trainer may delete or overwrite its own.
 //!
-//! Each is in a folder named `STEP-VERSION`, under the same path as in the run. The trainer's files are only read.
+//! The trainer's files are only read.
 
 use std::collections::BTreeMap;
-use std::fs;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::Path;
 use std::time::UNIX_EPOCH;
 
-use anyhow::{Context, Result, ensure};
-use dawnwatch_core::run::names::EvalNames;
+use anyhow::{Result, ensure};
+use dawnwatch_core::progress::counted;
 use dawnwatch_core::units::Step;
 use dawnwatch_models::checkpoint::sidecar::{CONFIG, PREPROCESSOR};
 use dawnwatch_models::checkpoint::{folder_of, parts};
-use dawnwatch_storage::{Entry, LocalDisk, Storage, StorageHandle, copy_to_disk, link_to_disk, local_path};
-use tempfile::TempDir;
+use dawnwatch_storage::{Entry, Moved, Storage, StorageHandle, copy_to_disk, link_to_disk};
 
 use super::discovery::{CheckpointFile, Discovery, list_unhidden};
+use super::held_folder::{HeldFiles, HeldFolder};
 use super::numbering::{NumberedFile, Numbering};
 
 const MAX_BYTES: u64 = 32 << 30;
@@ -28,22 +26,16 @@ const NOT_NEEDED: [&str; 3] = ["optimizer", "rng_state", "scheduler"];
 const MAX_FOLDER_DEPTH: usize = 8;
 
 pub struct Hold {
-    root: PathBuf,
-    /// If the outputs are in a bucket.
-    _temporary_root: Option<TempDir>,
+    folder: HeldFolder,
     held: BTreeMap<Step, Held>,
     held_bytes: u64,
+    /// What an earlier evaluator left and the checkpoints in each, until they are numbered.
+    left_over: Vec<(HeldFiles, Vec<CheckpointFile>)>,
 }
 
 struct Held {
-    folder: PathBuf,
+    files: HeldFiles,
     found: NumberedFile,
-    bytes: u64,
-}
-
-fn parse_folder_name(name: &str) -> Option<(Step, u64)> {
-    let (step, version) = name.split_once('-')?;
-    Some((step.parse().ok()?, u64::from_str_radix(version, 16).ok()?))
 }
 
 /// The files in and below a folder, without those that scoring cannot need.
@@ -128,34 +120,44 @@ fn free_bytes(_folder: &Path) -> Option<u64> {
 }
 
 impl Hold {
-    /// Takes over what an earlier evaluator left.
-    pub fn open(outputs: &dyn Storage, names: &EvalNames, discovery: &Discovery, numbering: Numbering) -> Result<Self> {
-        let (root, temporary_root) = match local_path(outputs, &names.held()) {
-            Some(root) => (root, None),
-            None => {
-                let folder = tempfile::tempdir().context("cannot make a temporary folder; set TMPDIR")?;
-                (folder.path().join("held"), Some(folder))
-            }
-        };
-        let mut hold = Self { root, _temporary_root: temporary_root, held: BTreeMap::new(), held_bytes: 0 };
-        for entry in LocalDisk::new(&hold.root).list("")?.unwrap_or_default() {
-            let folder = hold.root.join(&entry.name);
-            let scan = discovery.clone().scan(&LocalDisk::new(&folder))?;
-            let mut checkpoints = numbering.number(&scan.files).checkpoints;
-            let named = parse_folder_name(&entry.name);
-            match named.and_then(|(step, version)| Some((step, version, checkpoints.remove(&step)?))) {
-                Some((step, version, mut found)) => {
-                    found.file.entry.version = version;
-                    let bytes = files_of(&LocalDisk::new(&folder), &found.file)?.iter().map(|file| file.size).sum();
-                    hold.insert(step, Held { folder, found, bytes });
-                }
-                // It is a copy that a crash left unfinished.
-                None if named.is_none() => remove(&folder),
-                // Other flags have numbered it, and may be given again.
-                None => {}
+    pub fn new(folder: HeldFolder) -> Self {
+        Self { folder, held: BTreeMap::new(), held_bytes: 0, left_over: Vec::new() }
+    }
+
+    /// Finds what an earlier evaluator left, and lets go of what `is_of_earlier_run`. Returns the rest.
+    pub fn take_over(
+        &mut self,
+        discovery: &Discovery,
+        is_of_earlier_run: impl Fn(&Entry) -> bool,
+    ) -> Result<Vec<CheckpointFile>> {
+        let mut released = 0;
+        for files in self.folder.left_over()? {
+            let found = discovery.clone().scan(&*files.storage())?.files;
+            if found.iter().any(|file| is_of_earlier_run(&file.entry)) {
+                self.folder.remove(&files.name);
+                released += 1;
+            } else {
+                self.left_over.push((files, found));
             }
         }
-        Ok(hold)
+        if released > 0 {
+            log::info!("letting go of {} from an earlier run", counted(released, "held checkpoint"));
+        }
+        // Of two for one step, the later save stays.
+        self.left_over.sort_by_key(|(_, found)| found.first().map(CheckpointFile::modified));
+        Ok(self.left_over.iter().flat_map(|(_, found)| found.clone()).collect())
+    }
+
+    /// Gives those their steps. One that these flags do not recognise stays on the disk, for the flags that do.
+    pub fn number(&mut self, numbering: Numbering) {
+        for (files, found) in std::mem::take(&mut self.left_over) {
+            let mut checkpoints = numbering.number(&found).checkpoints;
+            let as_held = files.step().and_then(|step| checkpoints.remove_entry(&step));
+            if let Some((step, mut found)) = as_held.or_else(|| checkpoints.pop_first()) {
+                found.file.entry.version = files.version;
+                self.insert(step, Held { files, found });
+            }
+        }
     }
 
     pub fn checkpoints(&self) -> impl Iterator<Item = (Step, &NumberedFile)> {
@@ -165,7 +167,7 @@ impl Hold {
     /// A storage that has the checkpoint in this version, and its name there.
     pub fn get(&self, step: Step, version: u64) -> Option<(StorageHandle, String)> {
         let held = self.held.get(&step).filter(|held| held.found.file.entry.version == version)?;
-        Some((Arc::new(LocalDisk::new(&held.folder)), held.found.file.entry.name.clone()))
+        Some((held.files.storage(), held.found.file.entry.name.clone()))
     }
 
     /// Does nothing if the trainer changes or deletes the checkpoint meanwhile.
@@ -175,33 +177,19 @@ impl Hold {
         if !files.iter().any(|part| part.name.starts_with(&file.name)) || is_replaced(run, &found.file)? {
             return Ok(());
         }
-        let bytes: u64 = files.iter().map(|file| file.size).sum();
-        if fs::create_dir(&self.root).is_err() && !self.root.is_dir() {
-            // A run that has just been renamed must not be made again.
-            if run.stat("")?.is_none() {
-                return Ok(());
-            }
-            fs::create_dir_all(&self.root).with_context(|| format!("cannot make {}", self.root.display()))?;
-        }
-        self.check_room(bytes)?;
-
-        let unfinished =
-            tempfile::tempdir_in(&self.root).with_context(|| format!("cannot write in {}", self.root.display()))?;
         let is_written_in_place = found.file.is_overwritten() && !found.file.trainer.conventions().replaces_files;
-        for part in &files {
-            let keep = if is_written_in_place { copy_to_disk } else { link_to_disk };
-            let kept = keep(run, part, unfinished.path());
-            if !is_unchanged(run, part)? {
-                return Ok(());
-            }
-            kept?;
+        let keep = |part: &Entry, path: &Path| {
+            let kept = if is_written_in_place { copy_to_disk(run, part, path) } else { link_to_disk(run, part, path) };
+            if is_unchanged(run, part)? { kept.map(|()| true) } else { Ok(false) }
+        };
+        let name = format!("{step}-{:016x}", file.version);
+        let has_room = self.folder.make().and_then(|()| self.check_room(files.iter().map(|file| file.size).sum()));
+        match has_room.and_then(|()| self.folder.add(&name, &files, keep)) {
+            Ok(Some(files)) => self.insert(step, Held { files, found: found.clone() }),
+            // The evaluator's own listing finds that the run has gone.
+            Err(error) if !error.is::<Moved>() => return Err(error),
+            Ok(None) | Err(_) => {}
         }
-        let folder = self.root.join(format!("{step}-{:016x}", file.version));
-        // With `--shared`, another evaluator may have been quicker.
-        if let Err(error) = fs::rename(unfinished.path(), &folder) {
-            ensure!(folder.is_dir(), "cannot make {}: {error}", folder.display());
-        }
-        self.insert(step, Held { folder, found: found.clone(), bytes });
         Ok(())
     }
 
@@ -211,41 +199,30 @@ impl Hold {
             "{} GiB of checkpoints are waiting, which is the limit",
             MAX_BYTES >> 30
         );
-        let needed = RESERVE_BYTES + RESERVE_CHECKPOINTS * bytes;
+        let (needed, folder) = (RESERVE_BYTES + RESERVE_CHECKPOINTS * bytes, self.folder.path());
         ensure!(
-            free_bytes(&self.root).is_none_or(|free| free >= needed),
+            free_bytes(&folder).is_none_or(|free| free >= needed),
             "the disk of {} is nearly full",
-            self.root.display()
+            folder.display()
         );
         Ok(())
     }
 
     fn insert(&mut self, step: Step, held: Held) {
-        let folder = held.folder.clone();
-        self.held_bytes += held.bytes;
-        if let Some(replaced) = self.held.insert(step, held) {
+        let name = held.files.name.clone();
+        self.held_bytes += held.files.bytes;
+        if let Some(Held { files: replaced, .. }) = self.held.insert(step, held) {
             self.held_bytes -= replaced.bytes;
-            if replaced.folder != folder {
-                remove(&replaced.folder);
+            if replaced.name != name {
+                self.folder.remove(&replaced.name);
             }
         }
     }
 
     pub fn release(&mut self, step: Step) {
         if let Some(held) = self.held.remove(&step) {
-            self.held_bytes -= held.bytes;
-            remove(&held.folder);
+            self.held_bytes -= held.files.bytes;
+            self.folder.remove(&held.files.name);
         }
-    }
-}
-
-/// A folder that stays is taken over at the next start.
-fn remove(folder: &Path) {
-    let _best_effort = fs::remove_dir_all(folder);
-}
-
-impl Drop for Hold {
-    fn drop(&mut self) {
-        let _unless_it_holds_something = fs::remove_dir(&self.root);
     }
 }

@@ -3,7 +3,10 @@
 pub mod discovery;
 pub mod events;
 pub mod files;
+pub mod held_folder;
 pub mod hold;
+pub mod identity;
 pub mod markers;
 pub mod numbering;
+pub mod order;
 pub mod tracker;

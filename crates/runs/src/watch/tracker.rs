@@ -12,6 +12,7 @@ use dawnwatch_storage::{StorageHandle, locked, without_waiting};
 
 use super::discovery::{Discovery, Scan, State};
 use super::hold::Hold;
+use super::identity::RunIdentity;
 use super::numbering::{NumberedFile, Numbering};
 
 /// The thread spends at most 1/N of its time on looking.
@@ -25,6 +26,9 @@ pub struct Tracker {
     discovery: Discovery,
     numbering: Numbering,
     hold: Hold,
+    identity: RunIdentity,
+    /// When each checkpoint was saved that is left from before the trainer began again.
+    of_earlier_run: BTreeMap<Step, WallTime>,
     /// Every checkpoint seen so far, even if it has been deleted since.
     seen: BTreeMap<Step, NumberedFile>,
     /// The steps whose files the trainer had at the last look.
@@ -52,13 +56,22 @@ pub struct Source {
 
 impl Tracker {
     /// Takes a first look.
-    pub fn new(run: StorageHandle, discovery: Discovery, numbering: Numbering, hold: Hold) -> Result<Self> {
+    pub fn new(
+        run: StorageHandle,
+        discovery: Discovery,
+        numbering: Numbering,
+        mut hold: Hold,
+        identity: RunIdentity,
+    ) -> Result<Self> {
+        hold.number(numbering);
         let mut tracker = Self {
             run,
             discovery,
             numbering,
             seen: hold.checkpoints().map(|(step, found)| (step, found.clone())).collect(),
             hold,
+            identity,
+            of_earlier_run: BTreeMap::new(),
             present: BTreeSet::new(),
             released: BTreeMap::new(),
             is_keeping: false,
@@ -73,7 +86,12 @@ impl Tracker {
     }
 
     pub fn rescan(&mut self) -> Result<Scan> {
-        let scan = self.discovery.scan(&*self.run)?;
+        let mut scan = self.discovery.scan(&*self.run)?;
+        let left: Vec<_> = scan.files.extract_if(.., |file| self.identity.is_before_restart(&file.entry)).collect();
+        let numbered = self.numbering.number(&left).checkpoints;
+        self.of_earlier_run.extend(numbered.into_iter().map(|(step, found)| (step, found.file.modified())));
+        let names = left.into_iter().map(|file| file.entry.name).collect();
+        self.log_passed_over(names, "left from an earlier run, before the trainer began again");
         let numbered = self.numbering.number(&scan.files);
         self.log_passed_over(
             [scan.unrecognised.clone(), numbered.unnumbered].concat(),
@@ -103,6 +121,14 @@ impl Tracker {
 
     pub fn seen(&self) -> &BTreeMap<Step, NumberedFile> {
         &self.seen
+    }
+
+    pub fn identity(&self) -> &RunIdentity {
+        &self.identity
+    }
+
+    pub fn of_earlier_run(&self) -> &BTreeMap<Step, WallTime> {
+        &self.of_earlier_run
     }
 
     /// The checkpoints that the trainer has, or that are held.

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow, bail};
 use futures_util::StreamExt;
 use futures_util::future::{Either, select};
+use object_store::path::Path as Key;
 use object_store::{Error, ObjectStore};
 use tokio::runtime::Runtime;
 
@@ -15,6 +16,7 @@ use super::address::{Address, Service};
 use super::connect::{self, Stores};
 use super::errors::{ErrorKind, error_kind, explain};
 use super::patience::{self, Deadline, Refused};
+use crate::interface::Inaccessible;
 use crate::mutex::locked;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
@@ -69,18 +71,21 @@ pub struct Client {
     stores: Stores,
     service: Service,
     secrets: Vec<String>,
+    /// A prefix that may be listed, for as long as the bucket takes the credentials.
+    probe: Key,
     health: Mutex<Health>,
 }
 
 impl Client {
-    pub fn new(stores: Stores, service: Service) -> Self {
-        Self { stores, service, secrets: connect::secrets(), health: Mutex::default() }
+    pub fn new(stores: Stores, address: &Address) -> Self {
+        let probe = address.prefix.clone().join("train");
+        Self { stores, service: address.service, secrets: connect::secrets(), probe, health: Mutex::default() }
     }
 
     /// One for each bucket. A wrong name or key shows here, where it cannot be taken for an outage or a missing file.
     pub fn of(address: &Address) -> Result<Arc<Self>> {
         static CLIENTS: Mutex<BTreeMap<(Service, String), Arc<Client>>> = Mutex::new(BTreeMap::new());
-        let &Address { service, ref bucket, ref prefix } = address;
+        let &Address { service, ref bucket, .. } = address;
         let place = address.locate("");
         let mut clients = locked(&CLIENTS);
         if let Some(client) = clients.get(&(service, bucket.clone())) {
@@ -89,12 +94,14 @@ impl Client {
         let stores = connect::stores(service, bucket).map_err(|error| {
             anyhow!("cannot use {place}: {}. {}", explain(&*error, &connect::secrets()), connect::remedy(service))
         })?;
-        let client = Arc::new(Self::new(stores, service));
-        let probe = prefix.clone().join("train");
-        let list = async |store: &dyn ObjectStore| store.list(Some(&probe)).next().await.transpose();
-        client.request("use", &place, None, &Deadline::default(), list)?;
+        let client = Arc::new(Self::new(stores, address));
+        client.request("use", &place, None, &Deadline::default(), async |store| client.probe(store).await)?;
         clients.insert((service, bucket.clone()), client.clone());
         Ok(client)
+    }
+
+    async fn probe(&self, store: &dyn ObjectStore) -> Result<(), Error> {
+        store.list(Some(&self.probe)).next().await.transpose().map(drop)
     }
 
     /// Whether others may have been unable to write within the last `span`.
@@ -117,6 +124,7 @@ impl Client {
         let mut pause = FIRST_PAUSE;
         let mut pause_before = Duration::ZERO;
         let mut doubted_since = None;
+        let mut was_refused_alone = false;
         loop {
             if let Some(outage) = patience::outage_met() {
                 bail!(outage);
@@ -128,20 +136,38 @@ impl Client {
             let Some(outcome) = runtime.block_on(self.unless_past(deadline, pause_before, attempt(&**store))) else {
                 bail!("cannot {action} {place}: the bucket does not answer, and the time to wait for it is over");
             };
-            let mut health = locked(&self.health);
             let error = match outcome {
                 Ok(value) => {
-                    health.note_success(is_write);
+                    locked(&self.health).note_success(is_write);
                     return Ok(value);
                 }
                 Err(error) => error,
             };
             let message = format!("cannot {action} {place}: {}", explain(&error, &self.secrets));
+            // A bucket that is starting, or credentials that have expired, would fail the probe too.
+            let may_be_alone =
+                !is_write && error_kind(&error) == ErrorKind::Refusal && locked(&self.health).has_answered;
+            let is_refused_alone = may_be_alone
+                && matches!(
+                    runtime.block_on(self.unless_past(deadline, Duration::ZERO, self.probe(&**store))),
+                    Some(Ok(()))
+                );
+            if is_refused_alone && was_refused_alone {
+                bail!(Inaccessible(format!(
+                    "{message}. The rest of the bucket answers, so check this one's permissions"
+                )));
+            }
+            was_refused_alone = is_refused_alone;
+            if is_refused_alone {
+                continue;
+            }
+            let mut health = locked(&self.health);
             if matches!(error, Error::PermissionDenied { .. }) && is_write && !health.has_taken_a_write {
                 bail!("{message}. Use credentials that may write there, or for the evaluator an --output_dir");
             }
             let should_give_up = match (error_kind(&error), health.has_answered) {
-                (ErrorKind::Final, _) | (ErrorKind::Refusal, false) => true,
+                (ErrorKind::Final, true) => bail!(Inaccessible(message)),
+                (ErrorKind::Final | ErrorKind::Refusal, false) => true,
                 (ErrorKind::Outage, true) => {
                     doubted_since = None;
                     patience::note_outage(&message);

@@ -303,10 +303,7 @@ mod tests {
             let address = Address::parse(Path::new("s3://memory/run")).unwrap();
             let store = Arc::new(object_store::memory::InMemory::new());
             Self::new(
-                Arc::new(Client::new(
-                    connect::Stores { for_reading: store.clone(), for_writing: store },
-                    address.service,
-                )),
+                Arc::new(Client::new(connect::Stores { for_reading: store.clone(), for_writing: store }, &address)),
                 address,
                 Deadline::default(),
             )

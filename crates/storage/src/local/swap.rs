@@ -5,13 +5,13 @@
 //! compares, or has lost its file and cannot rename at all.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Write};
 use std::path::Path;
 use std::time::Duration;
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::files::{folder_of, sync_folder, unless_absent};
+use super::files::{content, folder_of, rename_over, sync_folder, unless_absent};
 
 const FOLDER: &str = ".swaps";
 /// Removing a file that is still wanted only makes its writer try again.
@@ -27,13 +27,6 @@ fn remove_rivals(folder: &Path, key: &str, own: &Path) -> io::Result<()> {
         }
     }
     Ok(())
-}
-
-/// Up to one byte more than `len`.
-fn content(path: &Path, len: usize) -> io::Result<Option<Vec<u8>>> {
-    let mut bytes = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(len as u64 + 1).read_to_end(&mut bytes));
-    Ok(unless_absent(read)?.is_some().then_some(bytes))
 }
 
 pub fn swap(
@@ -52,7 +45,7 @@ pub fn swap(
         file.write_all(new)?;
         file.sync_all()?;
         remove_rivals(&folder, &key, own)?;
-        Ok(content(&path, len)?.as_deref() == old && unless_absent(fs::rename(own, &path))?.is_some())
+        Ok(unless_absent(rename_over(own, &path, old))? == Some(true))
     };
     loop {
         // Looking first keeps a writer that is sure to fail from disturbing the others.

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use dawnwatch_core::config::MAX_CLASSES;
-use tempfile::TempPath;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::classes::{MAX_NAME_BYTES, canonical};
+use crate::unpacked::Unpacked;
 
 /// What Hugging Face's data sets give an image that has no label.
 const NO_LABEL: &str = "-1";
@@ -23,7 +23,7 @@ pub enum Container {
     /// Each image is the file of its name in this folder.
     Folder(PathBuf),
     /// Each image is a range of `copy`, or of `path` if there is no copy.
-    Shard { path: PathBuf, copy: Option<TempPath> },
+    Shard { path: PathBuf, copy: Option<Unpacked> },
 }
 
 #[derive(Clone, Copy)]

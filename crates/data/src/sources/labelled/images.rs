@@ -1,6 +1,6 @@
 //! Reading the images of a [`Collection`] once its labels are classes.
 
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -10,9 +10,10 @@ use xxhash_rust::xxh3::Xxh3;
 use super::collection::{Collection, Container, Item};
 use crate::classes::{ClassList, canonical};
 use crate::decode::decode;
-use crate::files::{read_image_file, read_range};
+use crate::files::read_image_file;
 use crate::hold_out::hold_out;
 use crate::images::{Example, Images, ReadError, hash_sample};
+use crate::unpacked::read_shard_range;
 
 pub struct ListedImages {
     place: PathBuf,
@@ -57,8 +58,7 @@ impl ListedImages {
         match self.container(item) {
             Container::Folder(folder) => read_image_file(&folder.join(&*item.name)),
             Container::Shard { path, copy } => {
-                let file = File::open(copy.as_deref().unwrap_or(path));
-                let bytes = file.and_then(|file| read_range(file, item.location.offset, item.location.len as usize));
+                let bytes = read_shard_range(path, copy.as_ref(), item.location.offset, item.location.len as usize);
                 Ok(bytes.with_context(|| format!("cannot read {} from {}", item.name, path.display()))?)
             }
         }

@@ -12,13 +12,13 @@ use parquet::record::Field;
 use parquet::record::reader::RowIter;
 use parquet::schema::types::{Type, TypePtr};
 use serde_json::Value;
-use tempfile::NamedTempFile;
 
 use super::collection::{Collection, Container, Location, NoLabels};
 use super::titles::label_rank;
 use crate::classes::canonical;
 use crate::decode::MAX_FILE_BYTES;
 use crate::files::{lower_name, warn_of_missing_shards};
+use crate::unpacked::Unpacked;
 
 /// How many images are decompressed at a time.
 const BATCH_ROWS: usize = 16;
@@ -172,7 +172,7 @@ impl ImageCopy {
     const NO_ROOM: &str = "cannot unpack its images; set TMPDIR to a folder with room for them";
 
     fn new(shard: &Path, collection: &mut Collection) -> Result<Self> {
-        let (file, copy) = NamedTempFile::new().context(Self::NO_ROOM)?.into_parts();
+        let (copy, file) = Unpacked::new().context(Self::NO_ROOM)?;
         let container = collection.next_container();
         collection.containers.push(Container::Shard { path: shard.to_owned(), copy: Some(copy) });
         Ok(Self { file: BufWriter::new(file), container, len: 0 })

@@ -8,11 +8,11 @@ use anyhow::{Context, Result, bail, ensure};
 use dawnwatch_core::config::json;
 use serde_json::Value;
 use tar::{Archive, Entries, Entry};
-use tempfile::NamedTempFile;
 
 use super::collection::{Collection, Container, Location};
 use crate::decode::MAX_FILE_BYTES;
 use crate::files::{Decompressed, has_image_extension, lower_name, warn_of_missing_shards};
+use crate::unpacked::Unpacked;
 
 /// How many members are looked at to tell a shard from another archive.
 const PROBED_MEMBERS: usize = 16;
@@ -55,14 +55,15 @@ pub fn read(shards: &[PathBuf]) -> Result<Collection> {
 fn read_shard(path: &Path, collection: &mut Collection) -> Result<()> {
     const DAMAGED: &str = "it is damaged or cut short; copy it again";
     let mut content = Decompressed::open(path)?;
-    let mut copy = None;
-    if content.was_compressed {
-        // Shuffling needs random access, which a compressed shard lacks.
-        let mut unpacked = NamedTempFile::new().context("cannot unpack it; set TMPDIR")?;
-        io::copy(&mut content.reader, &mut unpacked).context("cannot unpack it; copy it again, or set TMPDIR")?;
-        copy = Some(unpacked.into_temp_path());
-    }
-    let mut archive = Archive::new(File::open(copy.as_deref().unwrap_or(path))?);
+    let (copy, file) = if content.was_compressed {
+        let (copy, mut file) = Unpacked::new().context("cannot unpack it; set TMPDIR")?;
+        io::copy(&mut content.reader, &mut file).context("cannot unpack it; copy it again, or set TMPDIR")?;
+        file.rewind()?;
+        (Some(copy), file)
+    } else {
+        (None, File::open(path)?)
+    };
+    let mut archive = Archive::new(file);
     let end =
         read_members(archive.entries_with_seek()?, collection).map_err(|error| match error.is::<io::Error>() {
             true => anyhow::anyhow!(DAMAGED),
@@ -169,7 +170,7 @@ mod tests {
     }
 
     fn names_and_labels(bytes: &[u8]) -> Result<Vec<String>> {
-        let file = NamedTempFile::new()?;
+        let file = tempfile::NamedTempFile::new()?;
         std::fs::write(&file, bytes)?;
         let Collection { items, labels, .. } = read(&[file.path().to_owned()])?;
         Ok(items.iter().map(|item| format!("{} {}", item.name, labels[item.label as usize])).collect())

@@ -6,16 +6,15 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use dawnwatch_formats::tensorflow::record::{self, HEADER_LEN, RecordError};
-use tempfile::{NamedTempFile, TempPath};
 
-use crate::files::{Decompressed, read_range};
+use crate::files::Decompressed;
+use crate::unpacked::{Unpacked, read_shard_range};
 
 pub struct Shard {
     pub path: PathBuf,
     /// Where each record begins, and then where the last one ends.
     pub offsets: Vec<u64>,
-    /// Shuffling needs random access, which a compressed shard lacks.
-    unpacked_copy: Option<TempPath>,
+    unpacked_copy: Option<Unpacked>,
 }
 
 impl Shard {
@@ -25,9 +24,9 @@ impl Shard {
             let offsets = record_offsets(File::open(path)?)?;
             return Ok(Self { path: path.to_owned(), offsets, unpacked_copy: None });
         }
-        let mut copy = NamedTempFile::new().context("cannot unpack it; set TMPDIR")?;
-        let offsets = copy_records(content.reader, &mut copy)?;
-        Ok(Self { path: path.to_owned(), offsets, unpacked_copy: Some(copy.into_temp_path()) })
+        let (copy, mut file) = Unpacked::new().context("cannot unpack it; set TMPDIR")?;
+        let offsets = copy_records(content.reader, &mut file)?;
+        Ok(Self { path: path.to_owned(), offsets, unpacked_copy: Some(copy) })
     }
 
     pub fn record_count(&self) -> usize {
@@ -37,8 +36,7 @@ impl Shard {
     /// A record's bytes, with their framing.
     pub fn record(&self, number: usize) -> Result<Vec<u8>> {
         let start = self.offsets[number];
-        File::open(self.unpacked_copy.as_deref().unwrap_or(&self.path))
-            .and_then(|file| read_range(file, start, (self.offsets[number + 1] - start) as usize))
+        read_shard_range(&self.path, self.unpacked_copy.as_ref(), start, (self.offsets[number + 1] - start) as usize)
             .with_context(|| format!("cannot read {}", self.path.display()))
     }
 }

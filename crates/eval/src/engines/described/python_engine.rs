@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use super::worker::{Answer, Blueprint, Worker, WorkerError};
 use crate::classifier::{Batching, Classifier, ComputedBy};
 use crate::engines::batch_limit::{BatchLimit, Item};
+use crate::engines::gpu_check::GpuCheck;
 use crate::engines::output::{OutputForm, check_shape};
 use crate::settings::NetworkSettings;
 
@@ -31,6 +32,7 @@ pub struct PythonEngine {
     slots: Vec<Slot>,
     settings: NetworkSettings,
     batch_limit: BatchLimit,
+    gpu_check: GpuCheck,
     state: Mutex<State>,
 }
 
@@ -45,7 +47,14 @@ struct State {
 
 impl PythonEngine {
     pub fn new(blueprint: Blueprint, slots: Vec<Slot>, settings: NetworkSettings) -> Self {
-        Self { blueprint, slots, settings, batch_limit: BatchLimit::default(), state: Mutex::default() }
+        Self {
+            blueprint,
+            slots,
+            settings,
+            batch_limit: BatchLimit::default(),
+            gpu_check: GpuCheck::default(),
+            state: Mutex::default(),
+        }
     }
 
     pub fn classifier(
@@ -63,6 +72,7 @@ impl PythonEngine {
         Ok(PythonClassifier {
             outputs: OutputForm::of(last_operator, &bytemuck::pod_collect_to_vec(&bytes)),
             images: if is_on_cpu { largest_batch.min(LARGEST_CPU_BATCH) } else { largest_batch },
+            is_on_cpu,
             engine: self,
             weights,
             slowest_batch: Mutex::default(),
@@ -134,6 +144,7 @@ pub struct PythonClassifier {
     weights: Arc<Vec<u8>>,
     outputs: OutputForm,
     images: usize,
+    is_on_cpu: bool,
     slowest_batch: Mutex<Option<Duration>>,
 }
 
@@ -147,6 +158,16 @@ impl PythonClassifier {
             self.engine.ask(&self.weights, &json!({"do": "run", "size": size.sides()}), &pixels, patience)?;
         *slowest = slowest.max(Some(took));
         Ok(bytemuck::pod_collect_to_vec(&answer.bytes))
+    }
+
+    /// The same in a process of its own that has no GPU.
+    fn run_on_cpu(&self, pixels: &[f32], size: ImageSize) -> Result<Vec<f32>> {
+        let PythonEngine { blueprint, slots, settings, .. } = &*self.engine;
+        let settings = NetworkSettings { device: "cpu".into(), ..settings.clone() };
+        let engine = Arc::new(PythonEngine::new(blueprint.clone(), slots.clone(), settings));
+        let on_cpu = engine.classifier(self.weights.to_vec(), size, self.images)?;
+        let parts = pixels.chunks(on_cpu.images * size.rgb_len()).map(|part| on_cpu.run(part, size));
+        Ok(parts.collect::<Result<Vec<_>>>()?.concat())
     }
 }
 
@@ -167,6 +188,10 @@ impl Classifier for PythonClassifier {
     fn logits(&self, pixels: Vec<f32>, [images, height, width, _]: [usize; 4]) -> Result<Vec<f32>> {
         let size = ImageSize { height, width };
         let item = Item { images: 1, floats: size.rgb_len() };
-        self.outputs.logits(self.engine.batch_limit.run(&pixels, item, |part| self.run(part, size))?, images)
+        let outputs = self.engine.batch_limit.run(&pixels, item, |part| self.run(part, size))?;
+        if !self.is_on_cpu {
+            self.engine.gpu_check.check(&pixels, &outputs, self.computed_by(), || self.run_on_cpu(&pixels, size))?;
+        }
+        self.outputs.logits(outputs, images)
     }
 }

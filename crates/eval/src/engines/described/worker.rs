@@ -11,9 +11,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use dawnwatch_models::checkpoint::NetworkRecipe;
+use dawnwatch_storage::TemporaryFolder;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tempfile::TempDir;
 
 use super::store::Contents;
 use crate::settings::NetworkSettings;
@@ -64,13 +64,13 @@ pub struct Worker {
     process: Child,
     requests: Sender<Request>,
     answers: Receiver<io::Result<Answer>>,
-    folder: TempDir,
+    folder: TemporaryFolder,
     /// How long an answer may take.
     pub patience: Duration,
 }
 
-fn write_sources(sources: &[(&str, &str)]) -> io::Result<TempDir> {
-    let folder = tempfile::Builder::new().prefix("dawnwatch-python-").tempdir()?;
+fn write_sources(sources: &[(&str, &str)]) -> io::Result<TemporaryFolder> {
+    let folder = TemporaryFolder::new()?;
     let package = folder.path().join("dawnwatch_worker");
     fs::create_dir(&package)?;
     for (name, source) in sources {

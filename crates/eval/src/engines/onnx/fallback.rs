@@ -9,8 +9,8 @@ use dawnwatch_core::config::{FloatType, ImageSize, LUMA};
 use dawnwatch_core::panics::catch_quietly;
 use dawnwatch_formats::onnx::ExternalFiles;
 use dawnwatch_graph::onnx::{Channels, ImageInput};
+use dawnwatch_storage::TemporaryFolder;
 use rten::{LoadError, ModelOptions, RunOptions, ThreadPool, Value};
-use tempfile::TempDir;
 
 use crate::classifier::{Batching, Classifier, ComputedBy};
 use crate::engines::output;
@@ -46,8 +46,8 @@ fn checked(load: impl FnOnce() -> Result<rten::Model, LoadError>) -> Result<rten
     }
 }
 
-fn write_copy(model: &[u8], files: ExternalFiles) -> io::Result<TempDir> {
-    let folder = tempfile::tempdir()?;
+fn write_copy(model: &[u8], files: ExternalFiles) -> io::Result<TemporaryFolder> {
+    let folder = TemporaryFolder::new()?;
     fs::write(folder.path().join(COPY), model)?;
     for (name, content) in files {
         fs::write(folder.path().join(name), content.into_bytes())?;
