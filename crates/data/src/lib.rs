@@ -13,6 +13,7 @@
 //! | [`augment`], [`loader`] | training batches |
 //! | [`cache`] | decoded images, within a memory budget |
 
+mod among_images;
 mod augment;
 mod bit_depth;
 mod cache;
@@ -36,7 +37,9 @@ mod request;
 mod roles;
 mod sources;
 mod tf_resize;
+mod unpacked;
 
+pub use among_images::classes_around;
 pub use augment::shift_with_reflection;
 pub use cache::Cache;
 pub use classes::ClassList;

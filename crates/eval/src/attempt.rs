@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use dawnwatch_core::config::{WeightSet, format_epoch};
 use dawnwatch_core::progress::{OnProgress, counted};
+use dawnwatch_core::run::basis::Basis;
 use dawnwatch_core::run::lineage::is_converted;
 use dawnwatch_core::run::score::{Score, Status, Tally};
 use dawnwatch_core::units::{Step, WallTime};
@@ -119,7 +120,7 @@ pub fn blank_score(step: Step, file: Option<&Entry>, run: &Run, scores: &ScoreSt
         rollback_seen_at: None,
         trainer_top1: None,
         ends_run: false,
-        basis: scores.terms.basis.clone(),
+        basis: scores.terms.basis.clone().map(Basis::without_folders),
         check: None,
         unconfirmed: false,
         superseded: false,

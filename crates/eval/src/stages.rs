@@ -8,6 +8,7 @@ use std::time::Instant;
 use anyhow::{Result, bail};
 use dawnwatch_core::config::format_epoch;
 use dawnwatch_core::progress::OnProgress;
+use dawnwatch_core::run::basis::Basis;
 use dawnwatch_core::run::results::Row;
 use dawnwatch_core::run::score::{Score, Status};
 use dawnwatch_core::units::Step;
@@ -213,6 +214,7 @@ impl<'a> Stages<'a> {
 
     /// Marks a new score if it is from before a rollback, and the others if it shows one.
     fn place(&mut self, score: &mut Score, storage: &dyn Storage) -> Result<()> {
+        self.ensure_same_run(score)?;
         self.scores.lineage.place(score);
         self.correct_statuses(storage, true)
     }
@@ -244,7 +246,7 @@ impl<'a> Stages<'a> {
     fn confirm(&mut self, steps: Vec<Step>) -> Result<bool> {
         let mut confirmed = Vec::new();
         for step in steps {
-            let basis = self.scores.terms.basis.clone();
+            let basis = self.scores.terms.basis.clone().map(Basis::without_folders);
             let stored = self.scores.read_as_known(step)?.filter(|score| score.status == Status::Unconfirmed);
             confirmed.extend(stored.map(|score| Score { basis, ..score.with_doubt(None) }));
         }
@@ -269,6 +271,17 @@ impl<'a> Stages<'a> {
             log::info!("epoch {} is confirmed", format_epoch(score.epoch));
         }
         Ok(true)
+    }
+
+    /// Fails if a new score is not of the run that the table has: a new one has begun, or a second trainer saved it.
+    fn ensure_same_run(&mut self, score: &Score) -> Result<()> {
+        let directory = &mut self.run.directory;
+        let later_files = directory.later_files(score.step).unwrap_or_default();
+        if self.scores.lineage.goes_back_to_the_start(score, &later_files) && directory.begin_again(score.step)? {
+            bail!(StartOver::NewerRun);
+        }
+        let is_abandoned = |step| self.backlog.outcome(step).is_some_and(|outcome| outcome.status == Status::Abandoned);
+        directory.ensure_one_trainer(score.step, &is_abandoned)
     }
 
     fn give_up(&mut self, step: Step, status: Status, storage: &dyn Storage) -> Result<()> {

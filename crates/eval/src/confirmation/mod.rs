@@ -22,6 +22,7 @@ use std::mem::{Discriminant, discriminant};
 
 use dawnwatch_core::config::known_epoch;
 use dawnwatch_core::run::check::Check;
+use dawnwatch_core::run::private::without_folders;
 use dawnwatch_core::run::score::{Score, Status, Tally};
 use dawnwatch_core::units::Step;
 use dawnwatch_runs::resolve::spec::Checks;
@@ -102,7 +103,7 @@ impl Confirmation {
     pub fn judge_new(&mut self, score: &mut Score, outlook: Outlook) -> Vec<Step> {
         self.insert(score, true);
         let cause = self.judge.cause_of(score.step, outlook);
-        *score = score.clone().with_doubt(cause.map(|cause| self.advice(cause)));
+        *score = score.clone().with_doubt(cause.map(|cause| without_folders(&self.advice(cause))));
         let mut confirmed = self.confirmed(outlook);
         confirmed.retain(|&step| step < score.step);
         // Until it is stored, its step may have an older score, which it says nothing of.

@@ -3,6 +3,7 @@
 mod batch_limit;
 pub mod described;
 mod ending;
+mod gpu_check;
 mod graph;
 mod onnx;
 mod output;

@@ -15,6 +15,7 @@ use anyhow::{Result, anyhow};
 pub use predictions::Prediction;
 #[cfg(test)]
 pub use predictions::tally;
+pub use process::end_programs;
 pub use request::ScoreRequest;
 pub use validation::{SmallCopies, Validation};
 

@@ -2,6 +2,7 @@
 
 use dawnwatch_core::config::{Framing, Normalization, Origin, Tta, name_of};
 use dawnwatch_core::run::basis::{Statement, Topic};
+use dawnwatch_core::run::private::without_folders;
 use dawnwatch_models::checkpoint::Kind;
 
 use super::inputs::Inputs;
@@ -24,7 +25,7 @@ pub fn resolve(inputs: &Inputs, transform: &Transform, statements: &[Statement],
         doubts.extend(assumed.filter_map(|statement| of_assumption(inputs, transform, statement.topic)));
         doubts.extend(transform.is_half_normalized.then(|| normalization_flags(transform)).flatten());
         doubts.extend(of_overrides(inputs, transform).filter(|_| is_comparable));
-        doubts.extend(evidence.images.iter().flat_map(|images| of_images(inputs, images, statements)));
+        doubts.extend(evidence.images.iter().flat_map(|images| of_images(inputs, images)));
     }
     let classes = statements.iter().find(|statement| statement.topic == Topic::Classes);
     let is_recorded = transform.statements().iter().all(|it| matches!(it.origin, Origin::Recorded(_)));
@@ -94,14 +95,12 @@ fn of_overrides(inputs: &Inputs, transform: &Transform) -> Option<Doubt> {
     )))
 }
 
-fn of_images(inputs: &Inputs, images: &ImageFacts, statements: &[Statement]) -> Vec<Doubt> {
+fn of_images(inputs: &Inputs, images: &ImageFacts) -> Vec<Doubt> {
     let Inputs { flags, records, .. } = *inputs;
-    let data = statements.iter().find(|statement| statement.topic == Topic::Data);
     let is_trainers_own = records.run.names_validation_data && flags.data.source.is_none();
-    let is_as_matched = inputs.precedent().filter(|rows| rows.are_matched()).is_some_and(|rows| {
-        rows.basis.as_ref().and_then(|basis| basis.statement(Topic::Data)).map(|it| &it.value)
-            == data.map(|it| &it.value)
-    });
+    let matched_rows = inputs.precedent().filter(|rows| rows.are_matched());
+    let matched_data = matched_rows.and_then(|rows| rows.basis.as_ref()?.statement(Topic::Data));
+    let is_as_matched = matched_data.is_some_and(|data| data.value == without_folders(&images.description));
     // A name that no other flag accounts for is there for these images.
     let is_chosen = flags.data.is_all_validation || (flags.is_named && !is_other_method(inputs));
     let is_validation = images.is_called_validation || is_trainers_own || is_as_matched || is_chosen;

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use super::worker::{Answer, Blueprint, Worker, WorkerError};
 use crate::classifier::{Batching, Classifier, ComputedBy};
 use crate::engines::batch_limit::{BatchLimit, Item};
+use crate::engines::gpu_check::GpuCheck;
 use crate::engines::output::{OutputForm, check_shape};
 use crate::engines::trial::mixes_images;
 use crate::settings::NetworkSettings;
@@ -32,6 +33,7 @@ pub struct PythonEngine {
     slots: Vec<Slot>,
     settings: NetworkSettings,
     batch_limit: BatchLimit,
+    gpu_check: GpuCheck,
     state: Mutex<State>,
 }
 
@@ -46,7 +48,14 @@ struct State {
 
 impl PythonEngine {
     pub fn new(blueprint: Blueprint, slots: Vec<Slot>, settings: NetworkSettings) -> Self {
-        Self { blueprint, slots, settings, batch_limit: BatchLimit::default(), state: Mutex::default() }
+        Self {
+            blueprint,
+            slots,
+            settings,
+            batch_limit: BatchLimit::default(),
+            gpu_check: GpuCheck::default(),
+            state: Mutex::default(),
+        }
     }
 
     pub fn classifier(
@@ -71,7 +80,12 @@ impl PythonEngine {
         );
         let outputs = OutputForm::of(ending, &bytemuck::pod_collect_to_vec(&bytes), size, run)?;
         // The first real batch may take far longer than these few images.
-        Ok(PythonClassifier { network: LoadedNetwork { slowest_batch: Mutex::default(), ..network }, outputs, images })
+        Ok(PythonClassifier {
+            network: LoadedNetwork { slowest_batch: Mutex::default(), ..network },
+            outputs,
+            images,
+            is_on_cpu,
+        })
     }
 
     /// Has the request answered with these weights. Also returns how long that took.
@@ -144,6 +158,7 @@ pub struct PythonClassifier {
     network: LoadedNetwork,
     outputs: OutputForm,
     images: usize,
+    is_on_cpu: bool,
 }
 
 impl LoadedNetwork {
@@ -156,6 +171,16 @@ impl LoadedNetwork {
             self.engine.ask(&self.weights, &json!({"do": "run", "size": size.sides()}), &pixels, patience)?;
         *slowest = slowest.max(Some(took));
         Ok(bytemuck::pod_collect_to_vec(&answer.bytes))
+    }
+
+    /// The same in a process of its own that has no GPU.
+    fn run_on_cpu(&self, pixels: &[f32], size: ImageSize, largest_batch: usize) -> Result<Vec<f32>> {
+        let PythonEngine { blueprint, slots, settings, .. } = &*self.engine;
+        let settings = NetworkSettings { device: "cpu".into(), ..settings.clone() };
+        let engine = Arc::new(PythonEngine::new(blueprint.clone(), slots.clone(), settings));
+        let on_cpu = engine.classifier(self.weights.to_vec(), size, largest_batch)?;
+        let parts = pixels.chunks(on_cpu.images * size.rgb_len()).map(|part| on_cpu.network.run(part, size));
+        Ok(parts.collect::<Result<Vec<_>>>()?.concat())
     }
 }
 
@@ -177,6 +202,10 @@ impl Classifier for PythonClassifier {
         let size = ImageSize { height, width };
         let item = Item { images: 1, floats: size.rgb_len() };
         let outputs = self.network.engine.batch_limit.run(&pixels, item, |part| self.network.run(part, size))?;
+        if !self.is_on_cpu {
+            let on_cpu = || self.network.run_on_cpu(&pixels, size, self.images);
+            self.network.engine.gpu_check.check(&pixels, &outputs, self.computed_by(), on_cpu)?;
+        }
         self.outputs.logits(outputs, images)
     }
 }
