@@ -63,7 +63,7 @@ impl Output for Page {
         };
         let mut link = None;
         if let Some((best, mistakes)) = details.as_ref().zip(Mistakes::read(storage, &settings.names)?) {
-            let page = private_page::render(&model_dir.locate(""), best, scores.basis.as_ref(), &mistakes);
+            let page = private_page::render(&model_dir.locate(""), best, scores.terms.basis.as_ref(), &mistakes);
             private::make_folder(storage)?;
             seal::publish(storage, link.insert(settings.names.private_page()), &page)?;
         }
