@@ -4,7 +4,6 @@ use std::time::Instant;
 
 use dawnwatch_core::config::{WeightSet, format_epoch};
 use dawnwatch_core::progress::{OnProgress, counted};
-use dawnwatch_core::run::basis::Basis;
 use dawnwatch_core::run::lineage::is_converted;
 use dawnwatch_core::run::score::{Score, Status, Tally};
 use dawnwatch_core::units::{Step, WallTime};
@@ -12,6 +11,7 @@ use dawnwatch_runs::error::CheckpointError;
 use dawnwatch_storage::Entry;
 
 use super::confirmation::{Confirmation, Pass};
+use super::open::Checkpoint;
 use super::run_directory::Run;
 use super::score_store::ScoreStore;
 use super::scoring::{Prediction, ScoreRequest, ScoreResult, Scorer};
@@ -96,6 +96,25 @@ pub fn score(
     Ok(if row.is_some() { Attempt::RowAgain(new) } else { Attempt::Scored(new) })
 }
 
+/// A stored score with its predictions, which are not stored. It has none if they cannot be had again.
+pub fn repeat(
+    score: &Score,
+    file: Option<&Entry>,
+    run: &mut Run,
+    scorer: &mut Scorer,
+    on_progress: OnProgress,
+) -> NewScore {
+    let began = Instant::now();
+    let mut predict = || {
+        let (checkpoint, _) = run.open(score.step, file.filter(|_| scorer.validation().is_some())?).ok()?;
+        let Checkpoint { path, model, hash, .. } = checkpoint;
+        let request = ScoreRequest { path: &path, step: Some(score.step), image_size: score.image_size, on_progress };
+        (score.weights == Some(hash)).then(|| scorer.score(model, &request).ok())?
+    };
+    let predictions = predict().map(|result| result.predictions).unwrap_or_default();
+    NewScore { score: score.clone(), predictions, predictions_file: None, began }
+}
+
 /// A score with only what is known without opening the checkpoint.
 pub fn blank_score(step: Step, file: Option<&Entry>, run: &Run, scores: &ScoreStore) -> Score {
     Score {
@@ -120,7 +139,7 @@ pub fn blank_score(step: Step, file: Option<&Entry>, run: &Run, scores: &ScoreSt
         rollback_seen_at: None,
         trainer_top1: None,
         ends_run: false,
-        basis: scores.terms.basis.clone().map(Basis::without_folders),
+        basis: scores.terms.stored_basis(),
         check: None,
         unconfirmed: false,
         superseded: false,

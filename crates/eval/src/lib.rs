@@ -39,6 +39,7 @@ mod settings;
 mod sharing;
 pub mod single;
 mod stages;
+mod terms;
 mod tick;
 mod waiting;
 

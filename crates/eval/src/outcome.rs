@@ -6,6 +6,7 @@ use dawnwatch_core::run::score::Status;
 use dawnwatch_runs::directory::TrainerState;
 
 use crate::backlog::Backlog;
+use crate::confirmation::Confirmation;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
@@ -37,6 +38,15 @@ pub fn summary(backlog: &Backlog, whole_scores: usize) -> String {
         }
     }
     summary
+}
+
+/// Says whether any score is unconfirmed. `table` is where those are.
+pub fn explain_unconfirmed(backlog: &Backlog, table: &str, confirmation: &Confirmation) -> bool {
+    let count = backlog.count(Status::Unconfirmed);
+    if count > 0 {
+        log::warn!("{table} has {}. {}", counted(count, "unconfirmed score"), confirmation.last_advice());
+    }
+    count > 0
 }
 
 /// Logs what went wrong, if anything did.

@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
 use dawnwatch_core::config::Metric;
-use dawnwatch_core::run::basis::Basis;
 use dawnwatch_core::run::check::Agreement;
 use dawnwatch_core::run::clock::Clock;
-use dawnwatch_core::run::conditions::{Conditions, HoursFrom};
+use dawnwatch_core::run::conditions::Conditions;
 use dawnwatch_core::run::lineage::{self, Lineage};
 use dawnwatch_core::run::names::{self, EvalNames};
 use dawnwatch_core::run::score::{Score, Status};
@@ -16,9 +15,10 @@ use dawnwatch_report::{Point, best};
 use dawnwatch_storage::{Entry, Lock, LockAttempt, Storage, StorageHandle};
 
 use crate::backlog::StepOutcome;
-use crate::run_directory::{OpenedRun, Terms};
+use crate::run_directory::OpenedRun;
 use crate::scoring::Coverage;
 use crate::settings::Settings;
+use crate::terms::Terms;
 use crate::tick::StartOver;
 
 /// Tells one score of a step from another.
@@ -94,19 +94,11 @@ impl ScoreStore {
             else {
                 continue;
             };
-            let is_other_way = score.status == Status::Scored && score.conditions != self.terms.conditions;
-            let cause = self
-                .terms
-                .misfit
-                .filter(|_| score.basis.is_none())
-                .or(is_other_way.then_some("they were scored in another way"));
-            if let Some(cause) = cause {
+            if let Some(difference) = self.terms.difference(&score) {
                 let kept = self.storage.locate(&names::set_aside(claimed_storage, &self.names.folder())?);
                 log::warn!(
-                    "the earlier rows are set aside in {kept}, because {cause}. The checkpoints that are left are scored \
-                     again\n  was: {}\n  now: {}",
-                    score.conditions.describe_method(),
-                    self.terms.conditions.describe_method()
+                    "the earlier rows are set aside in {kept}, and the checkpoints that are left are scored again, because \
+                     they were scored {difference}"
                 );
                 return Ok(());
             }
@@ -130,7 +122,7 @@ impl ScoreStore {
                 has_other_run = true;
                 continue;
             }
-            if self.may_be_superseded(&score) && self.was_contradicted(&score.conditions)? {
+            if self.terms.may_supersede(&score) && self.was_contradicted(&score.conditions)? {
                 score.superseded = true;
                 score.write(claimed_storage, &self.names)?;
             }
@@ -158,12 +150,12 @@ impl ScoreStore {
         let mut outcomes = BTreeMap::new();
         for &step in self.known.keys() {
             let Some(mut score) = self.read(step)? else { continue };
-            if self.may_be_superseded(&score) {
+            if self.terms.may_supersede(&score) {
                 score.superseded = true;
                 score.write(claimed_storage, &self.names)?;
             }
             visit(&score);
-            if score.status.is_counted() && score.conditions != self.terms.conditions {
+            if self.terms.outdate(&score) {
                 outcomes.insert(step, self.outcome_on_new_terms(&score));
             }
         }
@@ -172,19 +164,9 @@ impl ScoreStore {
 
     /// A corrupt checkpoint gets another try, and so does one that was scored in another way than the table's.
     fn outcome_on_new_terms(&self, score: &Score) -> StepOutcome {
-        let is_outdated = score.status.is_counted() && score.conditions != self.terms.conditions;
+        let is_outdated = self.terms.outdate(score);
         let outcome = self.outcome_of(score);
         StepOutcome { version: outcome.version.filter(|_| !is_outdated && score.status != Status::Corrupt), ..outcome }
-    }
-
-    /// A wrong preprocessing can give the trainer's very top-1 by chance. Such a row may stay when that is put right.
-    fn may_be_superseded(&self, score: &Score) -> bool {
-        fn timing(conditions: &Conditions) -> Option<(Option<u64>, Option<HoursFrom>)> {
-            conditions.method.as_ref().map(|method| (method.steps_per_epoch, method.hours_from))
-        }
-        let (old, new) = (&score.conditions, &self.terms.conditions);
-        let is_trainers_row = score.status == Status::Scored && score.has_trainers_top1() && !score.superseded;
-        is_trainers_row && self.terms.checks.is_comparable && old != new && timing(old) == timing(new)
     }
 
     /// Whether the trainer's own number contradicts a score that was made under these conditions.
@@ -205,8 +187,7 @@ impl ScoreStore {
         if is_known || score.conditions.run_id != self.terms.conditions.run_id {
             return Ok(None);
         }
-        let is_matched = |basis: &Option<Basis>| basis.as_ref().is_some_and(|basis| basis.is_matched);
-        if score.status == Status::Scored && is_matched(&score.basis) && !is_matched(&self.terms.basis) {
+        if self.terms.lack_match_of(&score) {
             bail!(StartOver::Matched);
         }
         self.check_conditions(&score)?;
@@ -219,7 +200,7 @@ impl ScoreStore {
     }
 
     /// `None` if another evaluator has just changed it.
-    pub fn read_as_known(&self, step: Step) -> Result<Option<Score>> {
+    fn read_as_known(&self, step: Step) -> Result<Option<Score>> {
         Ok(self.read(step)?.filter(|score| self.known.get(&step) == Some(&ScoreId::of(score))))
     }
 
@@ -265,21 +246,8 @@ impl ScoreStore {
 
     /// Refuses to put rows that were scored in different ways into one table.
     fn check_conditions(&self, score: &Score) -> Result<()> {
-        let old = &score.conditions;
-        let new = &self.terms.conditions;
-        let difference = match self.terms.misfit.filter(|_| score.basis.is_none()) {
-            _ if score.status != Status::Scored || (score.superseded && self.terms.checks.is_comparable) => {
-                return Ok(());
-            }
-            _ if old.data != new.data => {
-                format!("on other validation images or labels (fingerprint {}; these have {})", old.data, new.data)
-            }
-            _ if old != new => {
-                format!("in another way:\n  was: {}\n  now: {}", old.describe_method(), new.describe_method())
-            }
-            Some(cause) => format!("in another way: {cause}"),
-            None => return Ok(()),
-        };
+        let may_stay = score.superseded && self.terms.checks.is_comparable;
+        let Some(difference) = self.terms.difference(score).filter(|_| !may_stay) else { return Ok(()) };
         bail!(
             "the rows of {} were scored {difference}\nAdd --rescore to set them aside and score everything again, or \
              give this evaluation its own --eval_name",
@@ -335,6 +303,22 @@ impl ScoreStore {
     /// For a score that is not stored yet.
     pub fn would_be_best(&self, score: &Score) -> bool {
         self.best_with(score).is_some_and(|best| best.step == Some(score.step))
+    }
+
+    /// The step of the one that would be the best, of scores that are not stored yet.
+    pub fn new_best_among(&self, scores: &[Score]) -> Option<Step> {
+        let rivals = scores.iter().filter(|score| self.would_be_best(score));
+        best(&Vec::from_iter(rivals.map(|score| Point::of(score, self.clock))), self.best_metric)?.step
+    }
+
+    /// These steps' unconfirmed scores, as they are to be stored once they are confirmed.
+    pub fn as_confirmed(&self, steps: &[Step]) -> Result<Vec<Score>> {
+        let mut confirmed = Vec::new();
+        for &step in steps {
+            let stored = self.read_as_known(step)?.filter(|score| score.status == Status::Unconfirmed);
+            confirmed.extend(stored.map(|score| Score { basis: self.terms.stored_basis(), ..score.with_doubt(None) }));
+        }
+        Ok(confirmed)
     }
 
     /// The best point once this score has replaced any other of its step.

@@ -2,17 +2,15 @@
 //!
 //! Nothing here waits, or takes a claim. A method that writes is given the storage to write through.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Instant;
 
 use anyhow::{Result, bail};
 use dawnwatch_core::config::format_epoch;
 use dawnwatch_core::progress::OnProgress;
-use dawnwatch_core::run::basis::Basis;
 use dawnwatch_core::run::results::Row;
 use dawnwatch_core::run::score::{Score, Status};
 use dawnwatch_core::units::Step;
-use dawnwatch_report::{Point, best};
 use dawnwatch_runs::error::CheckpointError;
 use dawnwatch_storage::{Entry, Sharing, Storage, StorageHandle, without_waiting};
 
@@ -23,13 +21,12 @@ use crate::failures::Failures;
 use crate::listing::Lister;
 use crate::outcome::{self, Outcome};
 use crate::outputs::{self, OutputContext, Outputs, TableChanged, When};
-use crate::run_directory::{OpenedRun, Run, Terms};
+use crate::run_directory::{OpenedRun, Run};
 use crate::score_store::ScoreStore;
-use crate::scoring::{Prediction, Scorer};
-use crate::settings::{OutputSettings, Settings};
+use crate::scoring::Scorer;
+use crate::settings::Settings;
+use crate::terms::Terms;
 use crate::tick::StartOver;
-
-const RECENT_PREDICTIONS: usize = 3;
 
 /// Where an evaluation reads, writes and prints.
 #[derive(Clone, Copy)]
@@ -70,8 +67,6 @@ pub struct Stages<'a> {
     scores: ScoreStore,
     outputs: Outputs<'a>,
     confirmation: Confirmation,
-    /// Of the last few unconfirmed scores, for the outputs that need them if one is confirmed.
-    recent_predictions: BTreeMap<Step, Vec<Prediction>>,
     /// Whether anything has happened that restarts `--eval_timeout`.
     has_news: bool,
 }
@@ -98,7 +93,6 @@ impl<'a> Stages<'a> {
             run: opened.run,
             scorer: opened.scorer,
             confirmation: Confirmation::new(opened.terms.checks),
-            recent_predictions: BTreeMap::new(),
             has_news: true,
         })
     }
@@ -244,33 +238,23 @@ impl<'a> Stages<'a> {
     }
 
     fn confirm(&mut self, steps: Vec<Step>) -> Result<bool> {
-        let mut confirmed = Vec::new();
-        for step in steps {
-            let basis = self.scores.terms.basis.clone().map(Basis::without_folders);
-            let stored = self.scores.read_as_known(step)?.filter(|score| score.status == Status::Unconfirmed);
-            confirmed.extend(stored.map(|score| Score { basis, ..score.with_doubt(None) }));
-        }
-        if confirmed.is_empty() {
-            return Ok(false);
-        }
+        let confirmed = self.scores.as_confirmed(&steps)?;
+        // Evaluators that share the outputs write them only under a claim, and so catch up later.
+        let new_best = self.scores.new_best_among(&confirmed).filter(|_| self.settings.sharing() == Sharing::Alone);
         let storage = self.output_dir.clone();
-        let OutputSettings { clock, criteria, .. } = &self.settings.outputs;
-        let points: Vec<_> = confirmed.iter().map(|score| Point::of(score, *clock)).collect();
-        let best_step = best(&points, criteria.best_metric).and_then(|point| point.step);
         for score in &confirmed {
-            // Evaluators that share the outputs write them only under a claim, and so catch up later.
-            if Some(score.step) == best_step && self.settings.sharing() == Sharing::Alone {
-                let predictions = self.recent_predictions.remove(&score.step).unwrap_or_default();
-                let new = NewScore { score: score.clone(), predictions, predictions_file: None, began: Instant::now() };
+            let file = self.lister.checkpoints().get(&score.step).cloned();
+            if new_best == Some(score.step) {
+                let new = attempt::repeat(score, file.as_ref(), &mut self.run, &mut self.scorer, self.on_progress);
                 let (outputs, mut context) = self.outputs_with_context(&*storage);
                 outputs.before_score(&new, &mut context)?;
             }
-            let version = self.lister.checkpoints().get(&score.step).map(|file| file.version);
-            let outcome = self.backlog.merged_outcome(score.step, self.scores.outcome_of(score), version);
+            let outcome =
+                self.backlog.merged_outcome(score.step, self.scores.outcome_of(score), file.map(|it| it.version));
             self.record(&[(score, outcome)], &*storage)?;
             log::info!("epoch {} is confirmed", format_epoch(score.epoch));
         }
-        Ok(true)
+        Ok(!confirmed.is_empty())
     }
 
     /// Fails if a new score is not of the run that the table has: a new one has begun, or a second trainer saved it.
@@ -303,12 +287,6 @@ impl<'a> Stages<'a> {
         self.record(&[(&new.score, StepOutcome::of(&new.score))], storage)?;
         self.backlog.throttle_from(new.began);
         new.log(self.backlog.ready_count());
-        if new.score.status == Status::Unconfirmed {
-            self.recent_predictions.insert(new.score.step, new.predictions.clone());
-            if self.recent_predictions.len() > RECENT_PREDICTIONS {
-                self.recent_predictions.pop_first();
-            }
-        }
         self.review(self.outlook(0))?;
         self.write_outputs(When::AfterTable, &*self.output_dir.clone())
     }
@@ -372,16 +350,8 @@ impl<'a> Stages<'a> {
 
     /// For the end of the log. Says whether any score is unconfirmed.
     pub fn explain_unconfirmed(&self) -> bool {
-        let count = self.backlog.count(Status::Unconfirmed);
-        if count > 0 {
-            let table = self.output_dir.locate(&self.settings.outputs.names.unconfirmed_results());
-            let advice = self.confirmation.last_advice();
-            log::warn!(
-                "{} unconfirmed, and only in {table}. {advice}",
-                if count == 1 { "1 score is".into() } else { format!("{count} scores are") }
-            );
-        }
-        count > 0
+        let table = self.output_dir.locate(&self.settings.outputs.names.unconfirmed_results());
+        outcome::explain_unconfirmed(&self.backlog, &table, &self.confirmation)
     }
 
     pub fn write_outputs(&mut self, when: When, storage: &dyn Storage) -> Result<()> {

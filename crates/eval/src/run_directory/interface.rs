@@ -1,18 +1,17 @@
 //! A run that is ready to score.
 
-use anyhow::{Context, Result};
-use dawnwatch_core::run::basis::Basis;
-use dawnwatch_core::run::conditions::{Conditions, DataId};
+use anyhow::Result;
+use dawnwatch_core::run::conditions::DataId;
 use dawnwatch_core::units::Step;
 use dawnwatch_runs::directory::{Header, RunDirectory, RunProgress};
 use dawnwatch_runs::error::CheckpointError;
-use dawnwatch_runs::resolve::spec::{Checks, RunSpec};
 use dawnwatch_storage::Entry;
 
 use super::matching::Matcher;
 use crate::confirmation::Search;
 use crate::open::{Checkpoint, Loader};
 use crate::scoring::Scorer;
+use crate::terms::Terms;
 
 pub type Detected = dawnwatch_runs::directory::Detected<OpenedRun>;
 
@@ -23,29 +22,6 @@ pub struct OpenedRun {
     pub terms: Terms,
     /// `None` unless the run is ours, and so has a journal of its training.
     pub journal_steps_per_epoch: Option<u64>,
-}
-
-/// How new scores are made, and what they have to pass.
-#[derive(Clone)]
-pub struct Terms {
-    pub conditions: Conditions,
-    /// `None` for our own run.
-    pub basis: Option<Basis>,
-    /// Why new rows cannot stand with the stored ones that have no basis, whatever their conditions.
-    pub misfit: Option<&'static str>,
-    pub checks: Checks,
-}
-
-impl Terms {
-    pub fn new(spec: &RunSpec, data: DataId, scorer: &Scorer) -> Result<Self> {
-        let table = spec.table.as_ref().context("one checkpoint has no table")?;
-        Ok(Self {
-            conditions: table.conditions(data, scorer.scored_by()),
-            basis: table.basis.clone(),
-            misfit: table.misfit,
-            checks: spec.checks.clone(),
-        })
-    }
 }
 
 /// A run's directory, and how its checkpoints are opened.
@@ -80,7 +56,7 @@ impl Run {
         self.matcher.take_if(|matcher| !matcher.is_open());
         let Some(spec) = spec else { return Ok(None) };
         self.directory.set_image_size(spec.transform.size.value);
-        Terms::new(&spec, data.clone(), scorer).map(Some)
+        Terms::new(&spec, data.clone(), scorer.scored_by()).map(Some)
     }
 }
 

@@ -21,8 +21,9 @@ use dawnwatch_runs::trainers::dawnwatch::directory::OwnRun;
 
 use crate::engines::described::Store;
 use crate::settings::Settings;
+use crate::terms::Terms;
 pub use gathering::Gatherer;
-pub use interface::{Detected, OpenedRun, Run, Terms};
+pub use interface::{Detected, OpenedRun, Run};
 pub use matching::Matcher;
 
 pub fn detect(context: Context, settings: &Settings, device: &Device) -> Result<Detected> {
@@ -93,7 +94,7 @@ impl Opener<'_> {
         follow: impl FnOnce(&Conditions) -> Result<Box<dyn RunDirectory>>,
     ) -> Result<OpenedRun> {
         let scorer = gatherer.scorer(spec, self.device)?;
-        let terms = Terms::new(spec, scorer.data_id()?, &scorer)?;
+        let terms = Terms::new(spec, scorer.data_id()?, scorer.scored_by())?;
         Ok(OpenedRun {
             run: Run { directory: follow(&terms.conditions)?, loader: gatherer.loader, matcher: None },
             scorer,
