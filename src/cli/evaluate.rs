@@ -35,6 +35,14 @@ struct RunDescription {
     network: NetworkFlags,
 }
 
+/// Comes before any thread is started.
+pub fn set_priority(args: &EvalArgs) {
+    let is_beside_a_trainer = args.source.checkpoint.is_none();
+    if matches!(args.child.for_benchmark, Some(ChildTask::Usual) | None) {
+        priority::set(args.evaluation.scoring.nice, is_beside_a_trainer.then_some(priority::BESIDE_A_TRAINER));
+    }
+}
+
 pub fn run(args: &EvalArgs, given: &GivenFlags) -> Result<u8> {
     let Some(checkpoint) = &args.source.checkpoint else { return watch_model_dir(args, given) };
     match args.child.for_benchmark {
@@ -48,7 +56,6 @@ fn watch_model_dir(args: &EvalArgs, given: &GivenFlags) -> Result<u8> {
     let Some(model_dir) = args.source.model_dir.path() else {
         bail!(Usage("there is nothing to score; give the run's directory (--model_dir), or one --checkpoint".into()));
     };
-    priority::set(args.evaluation.scoring.nice, Some(priority::BESIDE_A_TRAINER));
     let settings = settings::for_evaluation(args, flags_superseded_by_run_json(args, given))?;
     if args.child.supervised {
         child_evaluator::end_with_parent();
@@ -78,7 +85,6 @@ fn flags_superseded_by_run_json(args: &EvalArgs, given: &GivenFlags) -> Vec<Stri
 }
 
 fn score_checkpoint(args: &EvalArgs, checkpoint: &Path) -> Result<u8> {
-    priority::set(args.evaluation.scoring.nice, None);
     let settings = settings::for_evaluation(args, Vec::new())?;
     let location = settings::locate(checkpoint)?;
     let device = scoring_device(&settings.hardware)?;

@@ -56,6 +56,9 @@ fn run(line: &CommandLine) -> Result<u8> {
     if matches!(line.mode, Mode::Train(_) | Mode::TrainAndEval(_) | Mode::Eval(_)) && !child.supervised {
         cpu_binding::warn_of_idle_cores();
     }
+    if let Mode::Eval(args) = &line.mode {
+        evaluate::set_priority(args);
+    }
     signals::survive_file_size_limit()?;
     if matches!(line.mode, Mode::Eval(_) | Mode::Export(_)) {
         signals::wind_up_on_signals()?;

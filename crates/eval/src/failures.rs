@@ -56,7 +56,9 @@ impl Failures {
             CheckpointError::Fatal(error) => return Err(error),
             CheckpointError::ConfigPending => backlog.retry_at(step, now + self.model_dir.pacing().poll_interval),
             // If nothing is scored yet, the other checkpoints are likely to be unsuitable too.
-            CheckpointError::Unsuitable(cause) if backlog.count(Status::Scored) == 0 => {
+            CheckpointError::Unsuitable(cause)
+                if backlog.count(Status::Scored) + backlog.count(Status::Unconfirmed) == 0 =>
+            {
                 bail!("cannot use {}: {cause}", self.model_dir.locate(&file.name))
             }
             // It may have been unfinished, so it is tried again if it changes.
