@@ -1,10 +1,7 @@
 //! A file that is overwritten, and tells neither its epoch nor its step.
 
-use crate::other_trainers::{TABLE, always_answering, write_at};
+use crate::other_trainers::{FOREIGN, TABLE, always_answering, write_at};
 use crate::support::*;
-
-pub const STATED: &str = "evaluator --model_dir theirs --data_dir data --device cpu --image_size 12 --crop_pct 1 \
-                          --interpolation bilinear --mean 0.5 --std 0.5 --network torchvision:resnet18";
 
 fn started_long_ago() -> Scratch {
     let scratch = Scratch::new();
@@ -15,7 +12,7 @@ fn started_long_ago() -> Scratch {
 #[test]
 fn each_content_gets_a_row_with_its_hours_and_no_epoch() {
     let scratch = started_long_ago();
-    let evaluate = format!("{STATED} --once");
+    let evaluate = format!("{FOREIGN} --once");
     for (save, seconds) in [(0, 900), (1, 2700)] {
         write_at(&scratch, "best.pth", always_answering(0, save), seconds);
         write_at(&scratch, "last.pth", always_answering(0, save), seconds + 1);
@@ -42,7 +39,7 @@ fn each_content_gets_a_row_with_its_hours_and_no_epoch() {
 #[test]
 fn a_live_one_is_followed() {
     let scratch = started_long_ago();
-    let mut evaluator = scratch.start(&format!("{STATED} --poll_interval 0.05"));
+    let mut evaluator = scratch.start(&format!("{FOREIGN} --poll_interval 0.05"));
     evaluator.says("no checkpoints");
     for save in 1..=3 {
         scratch.write("next", always_answering(0, save));
@@ -59,10 +56,10 @@ fn none_is_followed_among_its_like_or_beside_a_run() {
     let scratch = Scratch::new();
     write_at(&scratch, "best_fold0.pth", always_answering(0, 0), 900);
     write_at(&scratch, "best_fold1.pth", always_answering(0, 1), 1800);
-    scratch.run(&format!("{STATED} --once")).ends(1).says("best_fold0.pth, best_fold1.pth");
+    scratch.run(&format!("{FOREIGN} --once")).ends(1).says("best_fold0.pth, best_fold1.pth");
     scratch.remove("theirs/best_fold1.pth");
     write_at(&scratch, "tuned/epoch_1.pt", always_answering(0, 2), 2700);
-    scratch.run(&format!("{STATED} --once")).ends(0);
+    scratch.run(&format!("{FOREIGN} --once")).ends(0);
     assert_eq!(scratch.column("theirs/tuned/results.tsv", 0), ["1"]);
     assert!(!scratch.has(TABLE));
 }

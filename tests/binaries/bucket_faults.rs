@@ -134,13 +134,12 @@ fn a_stalled_download_is_named_and_holds_nothing_up() {
 #[test]
 #[ignore = "needs SeaweedFS's weed"]
 fn a_forbidden_file_costs_only_its_own_row_and_held_ones_are_found_again() {
-    use crate::other_trainers::plain;
-    use crate::reused_folders::STATED;
+    use crate::other_trainers::{FOREIGN, plain};
 
     let (scratch, server) = (Scratch::new(), S3Server::new());
     (1..=4).for_each(|epoch| server.put(&format!("run/epoch_{epoch}.pt"), &plain()));
     let proxy = Proxy::before(&server, Fault::Forbid("epoch_3.pt"));
-    let evaluate = format!("{} {STATED} --model_dir s3://runs/run", S3Server::env_through(proxy.port));
+    let evaluate = format!("{} {FOREIGN} --model_dir s3://runs/run", S3Server::env_through(proxy.port));
     scratch.run(&format!("{evaluate} --slices absent.csv")).ends(1).says("cache/held").says("still holds");
     server.delete("run/epoch_1.pt");
 

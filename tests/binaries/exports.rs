@@ -115,8 +115,8 @@ fn every_export_scores_as_its_checkpoint_wherever_it_lies() {
 fn another_trainers_checkpoint_is_exported_with_its_preprocessing() {
     let scratch = Scratch::new();
     scratch.write("theirs.safetensors", crate::other_trainers::plain());
-    let source = "theirs.safetensors --image_size 12 --crop_pct 0.8 --std 0.1";
-    let expected = loss(&scratch, &format!("{source} --data_dir data"));
+    let source = "theirs.safetensors --image_size 12 --crop_pct 0.8 --interpolation bicubic --mean 0.5 --std 0.1";
+    let expected = loss(&scratch, &format!("{source} --network resnet --data_dir data"));
     for format in ["safetensors", "onnx", "tflite"] {
         scratch.run(&format!("{EXPORT} --checkpoint {source} --format {format}")).ends(0);
         assert!(

@@ -1,6 +1,6 @@
 //! Finding another trainer's run and checkpoints, keeping them until they are scored, and saying what is in doubt.
 
-use crate::other_trainers::{FOREIGN, TABLE, old_run, plain, write_at};
+use crate::other_trainers::{ASSUMING, FOREIGN, TABLE, old_run, plain, write_at};
 use crate::support::*;
 
 #[test]
@@ -73,7 +73,7 @@ fn checkpoints_that_are_deleted_while_another_is_scored_get_their_rows_even_afte
     for is_killed in [false, true] {
         let scratch = Scratch::new();
         scratch.write("score.sh", WAITING_SCORER);
-        let evaluate = "evaluator --model_dir theirs --steps_per_epoch 1 --train_epochs 4 --eval_command 'sh score.sh'";
+        let evaluate = "evaluator --model_dir theirs --steps_per_epoch 1 --train_epochs 4 --image_size 12 --eval_command 'sh score.sh'";
         let name = |step| format!("theirs/model.ckpt-{step}.txt");
         let content = |step: u64| format!("{}\n{}", 10 * step, " ".repeat(40));
         scratch.write(&name(1), content(1));
@@ -120,7 +120,7 @@ fn a_flag_beats_only_its_own_part_of_the_record() {
     scratch
         .write("theirs/config.json", r#"{"pretrained_cfg": {"crop_pct": 0.9, "mean": [0.1, 0.2, 0.3], "std": 0.5}}"#);
     scratch
-        .run(&format!("{FOREIGN} --mean 0.7"))
+        .run(&format!("{ASSUMING} --network resnet --mean 0.7"))
         .ends(0)
         .says("crop: centre crop of 0.9 (from config.json)")
         .says("interpolation: bicubic (from config.json)")
@@ -131,11 +131,17 @@ fn a_flag_beats_only_its_own_part_of_the_record() {
 fn what_is_assumed_is_marked_in_the_log_the_score_and_the_report() {
     let scratch = old_run(["epoch_1.pt", "epoch_2.pt"]);
     let assumption = "centre crop of 1 (assumed; set it with --crop_pct)";
-    scratch.run(FOREIGN).ends(0).says(assumption);
+    scratch.run(ASSUMING).ends(3).says(assumption);
     let statements = &scratch.json("theirs/eval/scores/1.json")["basis"]["statements"];
     let crop = statements.as_array().unwrap().iter().find(|statement| statement["topic"] == "crop").unwrap();
     assert_eq!(crop["origin"], "assumed");
-    assert!(scratch.run("evaluator --mode report theirs").ends(0).output().contains(assumption));
+    let report = || scratch.run("evaluator --mode report theirs").ends(0).output();
+    assert!(report().contains("2 unconfirmed and left out"), "{}", report());
+
+    // This one cannot change a score, so it stays beside the rows.
+    let assumption = "numbered from 1 (assumed; set it with --steps_per_epoch or --checkpoint_pattern)";
+    scratch.run(FOREIGN).ends(0).says(assumption);
+    assert!(report().contains(assumption), "{}", report());
     assert!(scratch.text("theirs/report.html").contains(assumption));
 }
 

@@ -36,7 +36,7 @@ fn mistakes_are_named() {
         ("dawnwatch eval --datadir photos", "--data_dir"),
         ("dawnwatch train --resnet_depth 50", "CHANGELOG.md"),
         ("dawnwatch eval run --noonce", "CHANGELOG.md"),
-        ("dawnwatch eval run --network resnet", "timm:NAME"),
+        ("dawnwatch eval run --network resnet50", "timm:NAME"),
         ("dawnwatch eval s3://key:hush@runs/a", "no credentials"),
     ] {
         scratch.run(line).ends(2).says(words);

@@ -18,13 +18,12 @@ fn a_build_without_cuda_says_how_to_get_it() {
 fn an_evaluator_that_falls_behind_says_how_to_name_a_gpu() {
     use rustix::process::Signal;
 
-    use crate::other_trainers::plain;
-    use crate::reused_folders::STATED;
+    use crate::other_trainers::{FOREIGN, plain};
 
     for (device, is_said) in [("auto", true), ("cpu", false)] {
         let scratch = Scratch::new();
         scratch.write("theirs/epoch_1.pt", plain());
-        let mut evaluator = scratch.start(&format!("{STATED} --device {device} --train_epochs 4"));
+        let mut evaluator = scratch.start(&format!("{FOREIGN} --device {device} --train_epochs 4"));
         evaluator.says("on the CPU").says("waiting for the next checkpoint").signal(Signal::STOP);
         (2..=4).for_each(|epoch| scratch.write(&format!("theirs/epoch_{epoch}.pt"), plain()));
         evaluator.signal(Signal::CONT);
@@ -126,7 +125,7 @@ fn hungry_classifier() -> Vec<u8> {
 fn a_batch_that_does_not_fit_is_halved() {
     let scratch = Scratch::new();
     scratch.write("run/epoch_1.onnx", hungry_classifier());
-    let score = "evaluator --model_dir run --data_dir data --once --settle_secs 0";
+    let score = format!("evaluator --model_dir run --data_dir data --once --settle_secs 0 {PREPROCESSING}");
     scratch.run(&format!("{score} --device cpu")).ends(0);
     scratch.run(&format!("{score} --device wgpu --eval_name gpu")).ends(0).says("goes on in batches of 11");
     let [cpu, gpu] = ["eval", "eval_gpu"].map(|folder| scratch.json(&format!("run/{folder}/scores/1.json")));

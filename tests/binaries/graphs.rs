@@ -29,12 +29,12 @@ fn a_run_is_planned_once_and_each_checkpoint_has_its_own_weights() {
     for (step, seed) in [(1, 1), (2, 2), (3, 1)] {
         scratch.write(&format!("run/epoch_{step}.onnx"), classifier(seed, "Reshape", &[-1, 192]));
     }
-    let log = scratch.run(&format!("env RUST_LOG=dawnwatch=debug {SCORE}")).ends(0).log();
+    let log = scratch.run(&format!("env RUST_LOG=dawnwatch=debug {SCORE} {PREPROCESSING}")).ends(0).log();
     assert_eq!(log.matches("planned the network").count(), 1, "{log}");
     let losses = [1, 2, 3].map(|step| loss(&scratch, "eval", step));
     assert!(losses[0] == losses[2] && losses[0] != losses[1], "{losses:?}");
 
-    scratch.run(&format!("{SCORE} --kernels stock --eval_name burn")).ends(0);
+    scratch.run(&format!("{SCORE} {PREPROCESSING} --kernels stock --eval_name burn")).ends(0);
     assert_eq!(scratch.json("run/eval_burn/scores/2.json")["engine"], "burn");
     assert!((loss(&scratch, "eval_burn", 2) - losses[1]).abs() < 1e-5);
 }
@@ -67,10 +67,10 @@ fn an_onnx_run_goes_on_in_bf16_after_a_restart() {
     let scratch = Scratch::new();
     for step in [1, 2] {
         scratch.write(&format!("run/epoch_{step}.onnx"), classifier(step, "Reshape", &[-1, 192]));
-        scratch.run(&format!("{EMULATING} {SCORE} --dtype bf16")).ends(0);
+        scratch.run(&format!("{EMULATING} {SCORE} {PREPROCESSING} --dtype bf16")).ends(0);
         assert_eq!(scratch.json(&format!("run/eval/scores/{step}.json"))["dtype"], "bf16");
     }
-    scratch.run(SCORE).ends(1).says("computed in bf16");
+    scratch.run(&format!("{SCORE} {PREPROCESSING}")).ends(1).says("computed in bf16");
 }
 
 #[test]

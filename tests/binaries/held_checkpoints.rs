@@ -4,8 +4,7 @@ use std::fs::File;
 
 use rustix::process::Signal;
 
-use crate::other_trainers::{TABLE, always_answering};
-use crate::reused_folders::STATED;
+use crate::other_trainers::{FOREIGN, TABLE, always_answering};
 use crate::support::*;
 
 const HELD: &str = "theirs/_dawnwatch/held";
@@ -34,7 +33,7 @@ fn however_it_ends_it_leaves_no_image_and_names_what_it_holds() {
     (1..=2).for_each(|epoch| save(&scratch, epoch, epoch));
     for signal in [None, Some(Signal::INT), Some(Signal::TERM), Some(Signal::HUP), Some(Signal::KILL)] {
         // Whatever runs the tests may ignore some.
-        let (mut evaluator, slices) = stuck(&scratch, &format!("env --default-signal {STATED} --data_dir shards"));
+        let (mut evaluator, slices) = stuck(&scratch, &format!("env --default-signal {FOREIGN} --data_dir shards"));
         wait_until("both are held", || scratch.names(HELD, "-").len() == 2);
         match signal {
             Some(signal) => evaluator.signal(signal),
@@ -53,7 +52,7 @@ fn however_it_ends_it_leaves_no_image_and_names_what_it_holds() {
 fn nohup_still_works() {
     let scratch = Scratch::new();
     save(&scratch, 1, 1);
-    let mut evaluator = scratch.start(&format!("nohup {STATED} --train_epochs 2"));
+    let mut evaluator = scratch.start(&format!("nohup {FOREIGN} --train_epochs 2"));
     evaluator.says("waiting for the next checkpoint").signal(Signal::HUP);
     save(&scratch, 2, 2);
     evaluator.ends(0);
@@ -65,7 +64,7 @@ fn what_release_2_held_is_taken_over_and_still_counts_the_epochs() {
     scratch.write("theirs/.eval.held/1-00000000000000a1/epoch_0.pt", always_answering(0, 0));
     scratch.write("theirs/.eval.held/2-00000000000000a2/epoch_1.pt", always_answering(0, 1));
     save(&scratch, 2, 2);
-    scratch.run(&format!("{STATED} --once")).ends(0);
+    scratch.run(&format!("{FOREIGN} --once")).ends(0);
     assert_eq!(scratch.column(TABLE, 0), ["1", "2", "3"]);
     assert!(!scratch.has("theirs/.eval.held") && !scratch.has(HELD));
 }
@@ -74,7 +73,7 @@ fn what_release_2_held_is_taken_over_and_still_counts_the_epochs() {
 fn an_emptied_folders_checkpoints_get_no_row_in_the_next_run() {
     for (outputs, has_start, first_epoch) in [("theirs", false, 7), ("apart", false, 1), ("apart", true, 7)] {
         let scratch = Scratch::new();
-        let evaluate = format!("{STATED} --output_dir {outputs}");
+        let evaluate = format!("{FOREIGN} --output_dir {outputs}");
         (5..=6).for_each(|epoch| save(&scratch, epoch, epoch));
         scratch.run("touch -d '-10 minutes' theirs/epoch_5.pt").ends(0);
         scratch.run("touch -d '-9 minutes' theirs/epoch_6.pt").ends(0);

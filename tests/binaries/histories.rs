@@ -148,7 +148,7 @@ impl History {
         self.events.push(format!("start with {way}"));
         let evaluator = self.scratch.start(&format!(
             "evaluator --model_dir {} --data_dir data --image_size 12 --steps_per_epoch 1 --device cpu --threads 1 \
-             --settle_secs 0.1 {way}",
+             --network resnet {PREPROCESSING} --val_split 1 --settle_secs 0.1 {way}",
             self.folder
         ));
         self.evaluator = Some((evaluator, self.folder.clone()));

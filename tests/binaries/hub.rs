@@ -138,6 +138,18 @@ fn answer_as_hub(state: &mut State, request: &Request, storage: &str) -> Respons
     }
 }
 
+/// As timm publishes it, so that no flag is needed.
+fn config(crop_pct: f64) -> String {
+    let preprocessing = serde_json::json!({
+        "input_size": [3, 8, 8],
+        "crop_pct": crop_pct,
+        "interpolation": "bicubic",
+        "mean": [0.485, 0.456, 0.406],
+        "std": [0.229, 0.224, 0.225],
+    });
+    serde_json::json!({"architecture": "resnet18", "pretrained_cfg": preprocessing}).to_string()
+}
+
 fn answer_for_file(state: &State, commit: &str, file: &str, storage: &str) -> Response {
     let etag = |content: &[u8]| format!("\"{:016x}\"", xxh3_64(content));
     match file {
@@ -149,8 +161,8 @@ fn answer_for_file(state: &State, commit: &str, file: &str, storage: &str) -> Re
                 .with("X-Linked-Size", len)
         }
         "config.json" => {
-            let config = if commit == FIRST { r#"{"crop_pct": 0.75}"# } else { r#"{"crop_pct": 0.5}"# };
-            Response::new(200, config).with("ETag", etag(config.as_bytes()))
+            let config = config(if commit == FIRST { 0.75 } else { 0.5 });
+            Response::new(200, config.as_bytes()).with("ETag", etag(config.as_bytes()))
         }
         _ => Response::new(404, ""),
     }
@@ -194,7 +206,7 @@ impl Hub {
                          -u HF_HUB_CACHE -u HUGGINGFACE_HUB_CACHE";
         format!(
             "env {inherited} HF_HOME=hf HF_ENDPOINT={} {variables} \
-             evaluator --checkpoint hf:{model} --data_dir data --image_size 8 --save_predictions",
+             evaluator --checkpoint hf:{model} --data_dir data --save_predictions",
             self.address
         )
     }
@@ -255,10 +267,10 @@ fn offline_the_hub_is_never_asked() {
     hub.state().requests.clear();
     assert_eq!(hub.predictions("HF_HUB_OFFLINE=True", "me/net"), online);
     hub.scratch.remove(&format!("{CACHED}/snapshots/{FIRST}/config.json"));
-    hub.score_with("HF_HUB_OFFLINE=1", "me/net").ends(0).says("names no preprocessing");
+    hub.score_with("HF_HUB_OFFLINE=1", "me/net").ends(3).says("names no preprocessing").says("is unconfirmed");
     // As `AutoModel` caches a model: without its `preprocessor_config.json`.
     hub.scratch.write(&format!("{CACHED}/snapshots/{FIRST}/config.json"), r#"{"model_type": "resnet"}"#);
-    hub.score_with("HF_HUB_OFFLINE=1", "me/net").ends(0).says("names no preprocessing");
+    hub.score_with("HF_HUB_OFFLINE=1", "me/net").ends(3).says("names no preprocessing").says("is unconfirmed");
     assert!(hub.state().requests.is_empty());
 }
 
@@ -295,7 +307,7 @@ fn a_benchmark_is_skipped_without_the_hub_but_not_for_a_wrong_name() {
 fn the_first_releases_cache_is_used_when_the_hub_cannot_be_asked() {
     let hub = Hub::start();
     hub.scratch.write(&format!("cache/models/me/net@main/{WEIGHTS}"), plain());
-    hub.scratch.write("cache/models/me/net@main/config.json", r#"{"crop_pct": 0.5}"#);
+    hub.scratch.write("cache/models/me/net@main/config.json", config(0.5));
     let own_copy = hub.predictions("HF_HUB_OFFLINE=1", "me/net");
     hub.state().fault = Some(Fault::HangsUp);
     assert_eq!(hub.predictions("", "me/net"), own_copy);

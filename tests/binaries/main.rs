@@ -38,6 +38,7 @@ mod speed_options;
 mod spreadsheets;
 mod support;
 mod training;
+mod unconfirmed;
 mod unread_formats;
 mod unreadable;
 mod unusual_directories;

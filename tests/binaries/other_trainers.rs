@@ -9,7 +9,12 @@ use safetensors::{Dtype, SafeTensors};
 use crate::support::*;
 use crate::watching::WAYS;
 
-pub const FOREIGN: &str = "evaluator --model_dir theirs --data_dir data --image_size 12 --device cpu --settle_secs 0.3";
+/// It leaves nothing to be assumed.
+pub const FOREIGN: &str = "evaluator --model_dir theirs --data_dir data --image_size 12 --device cpu --settle_secs 0.3 \
+                           --network resnet --crop_pct 1 --interpolation bilinear --mean 0.5 --std 0.5";
+/// It states neither the network nor the preprocessing.
+pub const ASSUMING: &str =
+    "evaluator --model_dir theirs --data_dir data --image_size 12 --device cpu --settle_secs 0.3";
 pub const TABLE: &str = "theirs/results.tsv";
 const LONG_AGO: u64 = 1_600_000_000;
 
@@ -135,9 +140,10 @@ fn a_live_run_is_followed_to_the_last_step_that_the_flags_imply() {
     for way in WAYS {
         let scratch = Scratch::new();
         scratch.write("theirs/run.json", r#"{"lr": 0.1}"#);
+        let stated = format!("--network resnet {PREPROCESSING}");
         let flags = "--steps_per_epoch 10 --train_epochs 2 --phases 0:8,1:12 --settle_secs 10000";
         let mut evaluator =
-            scratch.start(&format!("evaluator --model_dir theirs --data_dir data --device cpu {flags} {way}"));
+            scratch.start(&format!("evaluator --model_dir theirs --data_dir data --device cpu {stated} {flags} {way}"));
         evaluator.says("no checkpoints");
         scratch.write("theirs/model.ckpt-10.pt", &plain()[..2000]);
         evaluator.says("not whole yet");
@@ -178,7 +184,7 @@ fn checkpoints_from_within_one_epoch_need_its_length() {
 }
 
 #[test]
-fn a_wrong_tensor_is_named_and_stops_only_a_run_that_has_no_row() {
+fn a_wrong_tensor_is_named_and_stops_only_a_run_that_has_no_score() {
     let renamed = |from: &'static str, to: Option<&'static str>| {
         weights(move |name| if name == from { to.map(String::from) } else { Some(name.into()) })
     };
@@ -201,8 +207,9 @@ fn a_wrong_tensor_is_named_and_stops_only_a_run_that_has_no_row() {
         let scratch = old_run(NUMBERED);
         write_at(&scratch, NUMBERED[1], &file, 2700);
         scratch.run(&format!("{FOREIGN} --steps_per_epoch 10")).ends(3).says(words);
+        assert_eq!(scratch.column(TABLE, 0), ["0.5"]);
         write_at(&scratch, NUMBERED[0], &file, 900);
-        scratch.run(&format!("{FOREIGN} --steps_per_epoch 10 --eval_name first")).ends(1).says(words);
+        scratch.run(&format!("{ASSUMING} --steps_per_epoch 10 --eval_name first")).ends(1).says(words);
     }
 }
 
@@ -210,16 +217,24 @@ fn a_wrong_tensor_is_named_and_stops_only_a_run_that_has_no_row() {
 fn one_file_is_scored_with_the_preprocessing_beside_it() {
     let scratch = Scratch::new();
     scratch.write("net/model.safetensors", weights(|name| Some(format!("_orig_mod.module.{name}"))));
-    let score =
-        |flags: &str| scratch.run(&format!("evaluator --checkpoint net --data_dir data {flags}")).ends(0).output();
-    let told = score("--image_size 10 --crop_pct 0.9 --interpolation bicubic --mean 0.5 --std 0.1,0.2,0.3");
+    let run =
+        |flags: &str| scratch.run(&format!("evaluator --checkpoint net --data_dir data --network resnet {flags}"));
+    let score = |flags: &str| run(flags).ends(0).output();
+    // An unconfirmed score is not printed, but has predictions.
+    let assuming = |flags: &str| {
+        assert_eq!(run(&format!("--image_size 10 --save_predictions {flags}")).ends(3).output(), "");
+        scratch.text("predictions.tsv")
+    };
+    let told =
+        score("--image_size 10 --crop_pct 0.9 --interpolation bicubic --mean 0.5 --std 0.1,0.2,0.3 --save_predictions");
     assert!(told.starts_with("image_size\timages\ttop1Accuracy\ttop5Accuracy\tloss\n10\t21\t"), "{told}");
-    let usual = score("--image_size 10");
-    assert_ne!(usual, told);
+    let told_predictions = scratch.text("predictions.tsv");
+    let usual = assuming("");
+    assert_ne!(usual, told_predictions);
     let config = r#"{"pretrained_cfg": {"input_size": [3, 10, 10], "crop_pct": 0.9, "interpolation": "bicubic",
         "mean": [0.5, 0.5, 0.5], "std": [0.1, 0.2, 0.3]}}"#;
     scratch.write("net/config.json", format!("\u{feff}{config}\r\n"));
-    assert_eq!([score(""), score("--image_size 10 --ignore_saved_preprocessing")], [told, usual]);
+    assert_eq!([score(""), assuming("--ignore_saved_preprocessing")], [told, usual]);
     assert_eq!(scratch.names("net", ""), ["config.json", "model.safetensors"]);
 
     scratch.remove("data/train");
@@ -228,7 +243,7 @@ fn one_file_is_scored_with_the_preprocessing_beside_it() {
     scratch.write("net/config.json", r#"{"id2label": {"0": "cat", "1": "wasp"}}"#);
     scratch.run("evaluator --checkpoint net --data_dir data").ends(1).says("bee is not among the classes");
     scratch.write("net/config.json", r#"{"id2label": {"0": "cat", "1": "ant", "2": "bee"}}"#);
-    score("--save_predictions --image_size 8");
+    score(&format!("--save_predictions --image_size 8 {PREPROCESSING}"));
     assert!(scratch.text("predictions.tsv").contains("\nbee/16.png\t2\t"));
 }
 

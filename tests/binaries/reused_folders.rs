@@ -2,12 +2,8 @@
 
 use std::time::Duration;
 
-use crate::other_trainers::{TABLE, always_answering, write_at};
+use crate::other_trainers::{FOREIGN, TABLE, always_answering, write_at};
 use crate::support::*;
-
-/// It leaves nothing to be assumed.
-pub const STATED: &str = "evaluator --model_dir theirs --data_dir data --network torchvision:resnet18 --image_size 12 \
-                          --crop_pct 1 --interpolation bilinear --mean 0.5 --std 0.5 --device cpu --settle_secs 0.3";
 
 /// Each save has other weights, and takes 0.01 hours for each of its `ticks`.
 fn save(scratch: &Scratch, saves: &[(u64, u64)]) {
@@ -32,20 +28,20 @@ fn a_second_run_without_start_gets_its_own_table_and_hours() {
         save(&scratch, &FIRST_RUN);
         write_at(&scratch, "DONE", "", 150);
         if was_scored {
-            scratch.run(STATED).ends(0);
+            scratch.run(FOREIGN).ends(0);
         }
         let first_table = scratch.text(TABLE);
         save(&scratch, &[(1, 100), (2, 103)]);
-        scratch.run(STATED).ends(0).says("a new run has begun").says("passing over DONE");
+        scratch.run(FOREIGN).ends(0).says("a new run has begun").says("passing over DONE");
         assert_eq!(rows(&scratch, TABLE), [(1, 0), (2, 3)]);
         let kept = scratch.names("theirs", "results.kept");
         assert_eq!(String::from_iter(kept.iter().map(|name| scratch.text(&format!("theirs/{name}")))), first_table);
 
-        scratch.run(&format!("{STATED} --eval_name other")).ends(0);
+        scratch.run(&format!("{FOREIGN} --eval_name other")).ends(0);
         assert_eq!(rows(&scratch, "theirs/results_other.tsv"), [(1, 0), (2, 3)]);
         scratch.remove("theirs/_dawnwatch");
         save(&scratch, &[(3, 106)]);
-        scratch.run(STATED).ends(0);
+        scratch.run(FOREIGN).ends(0);
         assert_eq!(rows(&scratch, TABLE), [(1, 0), (2, 3), (3, 6)]);
     }
 }
@@ -54,9 +50,9 @@ fn a_second_run_without_start_gets_its_own_table_and_hours() {
 fn a_trainer_that_goes_back_to_an_epoch_without_a_row_abandons_the_later_rows() {
     let scratch = Scratch::new();
     save(&scratch, &[(2, 2), (4, 4), (6, 6)]);
-    scratch.run(STATED).ends(0);
+    scratch.run(FOREIGN).ends(0);
     save(&scratch, &[(3, 50)]);
-    scratch.run(STATED).ends(0).says("the trainer has gone back");
+    scratch.run(FOREIGN).ends(0).says("the trainer has gone back");
     assert_eq!(rows(&scratch, TABLE), [(2, 0), (3, 48)]);
 }
 
@@ -65,7 +61,7 @@ fn a_rollback_from_before_the_evaluator_started_is_seen_in_the_files() {
     let scratch = Scratch::new();
     save(&scratch, &FIRST_RUN);
     save(&scratch, &[(2, 50), (3, 51)]);
-    scratch.run(STATED).ends(0);
+    scratch.run(FOREIGN).ends(0);
     assert_eq!(rows(&scratch, TABLE), [(1, 0), (2, 49), (3, 50)]);
 }
 
@@ -73,15 +69,18 @@ fn a_rollback_from_before_the_evaluator_started_is_seen_in_the_files() {
 fn two_trainers_in_one_folder_give_no_mixed_table() {
     for is_watched in [true, false] {
         let scratch = Scratch::new();
+        // Under assumed labels, a first score near chance would wait for later ones.
+        scratch.write("classes.txt", "ant\nbee\ncat\n");
+        let evaluate = format!("{FOREIGN} --classes classes.txt");
         let first_trainer = [(1, 10), (2, 20), (3, 30), (4, 40)];
         for saves in [&first_trainer[..], &[(1, 45)]] {
             save(&scratch, saves);
             if is_watched {
-                scratch.run(STATED).ends(0);
+                scratch.run(&evaluate).ends(0);
             }
         }
         save(&scratch, &[(5, 50), (2, 55), (6, 60)]);
-        scratch.run(STATED).ends(1).says("two trainers are writing to theirs");
+        scratch.run(&evaluate).ends(1).says("two trainers are writing to theirs");
         assert_eq!(rows(&scratch, TABLE), [(1, 0), (2, 10)]);
     }
 }
@@ -100,6 +99,6 @@ fn a_slow_copy_without_start_gets_no_hours() {
         std::thread::sleep(Duration::from_millis(800));
         file.write_all(&always_answering(0, epoch)).unwrap();
     }
-    scratch.run(STATED).ends(0).says("hours are left empty");
+    scratch.run(FOREIGN).ends(0).says("hours are left empty");
     assert_eq!(scratch.column(TABLE, 1), ["", ""]);
 }

@@ -17,6 +17,8 @@ pub const HEADER: &str = "epoch\thours\ttop1Accuracy\ttop5Accuracy\n";
 pub const TRAIN: &str = "trainer --data_dir data --model_dir run --train_batch_size 8 --phases 0:8,2:12 --train_epochs 3 \
                          --lr_schedule 1:1 --device cpu --threads 2";
 pub const EVALUATE: &str = "evaluator --model_dir run --device cpu --settle_secs 0.3";
+/// With a size, it leaves nothing to be assumed of how another trainer prepares its images.
+pub const PREPROCESSING: &str = "--crop_pct 1 --interpolation bilinear --mean 0.5 --std 0.5";
 /// Longer than any test waits.
 pub const ENDLESS: &str = "--train_epochs 100000 --save_checkpoints_steps 100000";
 /// Over shared memory, so that no network is touched.

@@ -1,7 +1,6 @@
 //! Runs that cannot be scored are named for what they are, whether or not the evaluator would wait for more.
 
-use crate::bare_checkpoints::STATED;
-use crate::other_trainers::{TABLE, plain, write_at};
+use crate::other_trainers::{FOREIGN, TABLE, plain, write_at};
 use crate::support::*;
 
 const ULTRALYTICS_ARGS: &str = "task: classify\nmode: train\nimgsz: 224\nexist_ok: false\n";
@@ -20,7 +19,7 @@ fn the_format_is_named_at_once() {
         let scratch = Scratch::new();
         write_at(&scratch, name, "a share", 0);
         for once in ["", "--once"] {
-            scratch.run(&format!("{STATED} {once}")).ends(1).says(words).says("`dawnwatch run`");
+            scratch.run(&format!("{FOREIGN} {once}")).ends(1).says(words).says("`dawnwatch run`");
         }
     }
 }
@@ -31,7 +30,7 @@ fn ultralytics_is_known_before_its_first_checkpoint() {
     scratch.write("theirs/classify/train/args.yaml", ULTRALYTICS_ARGS);
     std::fs::create_dir(scratch.path("theirs/classify/train/weights")).unwrap();
     for flags in ["", "--once", "--model_dir theirs/classify/train"] {
-        scratch.run(&format!("{STATED} {flags}")).ends(1).says("a run of Ultralytics").says("`dawnwatch run`");
+        scratch.run(&format!("{FOREIGN} {flags}")).ends(1).says("a run of Ultralytics").says("`dawnwatch run`");
     }
 }
 
@@ -40,7 +39,7 @@ fn shards_do_not_hide_what_can_be_read() {
     let scratch = Scratch::new();
     write_at(&scratch, "old/step_5/__0_0.distcp", "a share", 0);
     write_at(&scratch, "new/epoch_1.pt", plain(), 900);
-    scratch.run(STATED).ends(0);
+    scratch.run(FOREIGN).ends(0);
     assert_eq!(scratch.column("theirs/new/results.tsv", 0), ["1"]);
 }
 
@@ -53,10 +52,10 @@ fn an_unusable_trainer_state_is_named() {
     };
     for (state, cause) in [("{\"epoch\": 1,\n}", "is not valid JSON"), ("{\"epoch\": null}", "has no `epoch`")] {
         save(5, state);
-        scratch.run(STATED).ends(1).says(&format!("checkpoint-5/trainer_state.json {cause}"));
+        scratch.run(FOREIGN).ends(1).says(&format!("checkpoint-5/trainer_state.json {cause}"));
     }
     save(5, r#"{"epoch": 1, "global_step": 5}"#);
     save(10, r#"{"epoch": 2, "glo"#);
-    scratch.run(STATED).ends(0).says("checkpoint-10/trainer_state.json is not valid JSON");
+    scratch.run(FOREIGN).ends(0).says("checkpoint-10/trainer_state.json is not valid JSON");
     assert_eq!(scratch.column(TABLE, 0), ["1", "2"]);
 }

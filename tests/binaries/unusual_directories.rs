@@ -52,7 +52,10 @@ fn class_names_are_not_taken_for_pythons_numbers() {
     let config = r#"{"id2label": {"0": "NaN bread", "1": "Infinity pool", "2": "x"}, "best": NaN, "worst": -Infinity,
                      "pretrained_cfg": {"input_size": [3.0, 32.0, 32.0], "crop_pct": 1.0}}"#;
     scratch.write("theirs/config.json", config);
-    scratch.run("evaluator --model_dir theirs --data_dir named --device cpu --once").ends(0).says("32 px");
+    scratch
+        .run("evaluator --model_dir theirs --data_dir named --network resnet --device cpu --once")
+        .ends(0)
+        .says("32 px");
     assert_eq!(scratch.column(TABLE, 2), ["100.00"]);
     let export = scratch.text("theirs/export/best/config.json");
     assert!(export.contains("NaN bread") && export.contains("Infinity pool"), "{export}");
