@@ -12,6 +12,7 @@ use crate::evidence::stored::StoredRows;
 use crate::flags::{PreprocessingFlags, Purpose};
 use crate::trainers::interface::RecordedTransform;
 use crate::trainers::timm;
+use crate::trainers::unsupported::Setting;
 
 /// The size that torchvision and TensorFlow score at.
 pub const USUAL_IMAGE_SIZE: ImageSize = ImageSize::square(224);
@@ -39,7 +40,11 @@ impl<T: Copy + PartialEq> Part<T> {
 
     fn settle(self, inputs: &Inputs) -> Sourced<T> {
         let Self { topic, flag, earlier, usual, suggested, .. } = self;
-        let recorded = self.recorded.unwrap_or(Sourced::assumed(usual));
+        let mut recorded = self.recorded.unwrap_or(Sourced::assumed(usual));
+        let is_export_assumption = assumed_by_export(inputs).contains(&topic);
+        if is_export_assumption {
+            recorded.origin = Origin::Assumed;
+        }
         if let Some(value) = flag {
             // Scoring at another size is often meant, so that needs no warning.
             if let Origin::Recorded(place) = &recorded.origin
@@ -55,7 +60,7 @@ impl<T: Copy + PartialEq> Part<T> {
             Some(_) => rows.origin(topic).cloned(),
             None => (earlier == Some(usual)).then_some(Origin::Assumed),
         });
-        let assumption = suggested.unwrap_or(recorded.value);
+        let assumption = suggested.filter(|_| !is_export_assumption).unwrap_or(recorded.value);
         match earlier.zip(earlier_origin) {
             Some((value, Origin::Matched)) if inputs.precedent().is_some_and(StoredRows::are_matched) => {
                 Sourced { value, origin: Origin::Matched }
@@ -69,6 +74,16 @@ impl<T: Copy + PartialEq> Part<T> {
             }
             _ => Sourced::assumed(assumption),
         }
+    }
+}
+
+/// Writing an assumption into an export does not make it a record.
+fn assumed_by_export<'a>(inputs: &Inputs<'a>) -> &'a [Topic] {
+    let records = inputs.records;
+    if records.sidecar.run_id.is_some() && !records.is_native() {
+        &records.sidecar.unstated
+    } else {
+        &records.run.assumed
     }
 }
 
@@ -168,7 +183,18 @@ fn recorded(inputs: &Inputs) -> RecordedTransform {
     let recorded = records.run.transform.clone().or(|| of_sidecar(inputs));
     let network = evidence.network.as_ref();
     let completed = network.and_then(|it| timm::with_network_defaults(&recorded, &it.timm_defaults, it.name.as_ref()?));
-    completed.unwrap_or(recorded)
+    let mut recorded = completed.unwrap_or(recorded);
+    // Only a default stands where the record cannot be followed, so the flag that must replace it contradicts nothing.
+    for setting in records.run.unsupported.0.iter().flat_map(|obstacle| &obstacle.settings) {
+        match setting {
+            Setting::Size => recorded.size = None,
+            Setting::Crop => recorded.framing = recorded.framing.map(|it| Sourced::assumed(it.value)),
+            Setting::Interpolation => recorded.interpolation = None,
+            Setting::Normalization => recorded.normalization = None,
+            Setting::Classes | Setting::Weights | Setting::Tta => {}
+        }
+    }
+    recorded
 }
 
 fn of_sidecar(inputs: &Inputs) -> RecordedTransform {

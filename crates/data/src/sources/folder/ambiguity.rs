@@ -15,7 +15,11 @@ pub fn find(tree: &Tree, images: &[&FoundFile]) -> Option<String> {
         let in_classes = tree.images(rule).into_iter().filter(|file| classes.contains(file.top_folder()));
         let theirs: BTreeSet<(&OsStr, &Path)> = in_classes.map(|file| (file.class(rule), &*file.path)).collect();
         // A network that was trained on other classes does not have as many outputs as we have classes.
-        if rule.labels_by_own_folder() && theirs.iter().map(|(class, _)| *class).collect::<BTreeSet<_>>() != classes {
+        let has_other_classes = match rule {
+            FolderRule::Keras => classes.iter().any(|class| class.as_encoded_bytes().starts_with(b".")),
+            _ => rule.labels_by_own_folder() && BTreeSet::from_iter(theirs.iter().map(|(class, _)| *class)) != classes,
+        };
+        if has_other_classes {
             return None;
         }
         let (_, path) = ours.symmetric_difference(&theirs).next()?;
@@ -26,9 +30,9 @@ pub fn find(tree: &Tree, images: &[&FoundFile]) -> Option<String> {
             (false, _) => "also reads",
         };
         Some(format!(
-            "the run does not say how its trainer lists images, and loaders differ here: {} {verb} {}. Move away the \
+            "The run does not say how its trainer lists images, and loaders differ here: {} {verb} {}. Move away the \
              files that the trainer did not read, and keep the others as PNG or JPEG files directly in their classes' \
-             folders",
+             folders.",
             rule.loader_name(),
             path.display()
         ))
