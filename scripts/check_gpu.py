@@ -26,6 +26,7 @@ from gpu_checks.agreement import check_gradients, check_logits
 from gpu_checks.bench import Bench, Failure, Network, Unsupported
 from gpu_checks.demo import check_demo
 from gpu_checks.speed import measure_scoring, measure_training
+from measuring import PREPROCESSING
 
 HERE = Path(__file__).resolve().parent
 FORMAT_VERSION = 1
@@ -110,6 +111,7 @@ def table(results: list[dict[str, Any]]) -> str:
 def device_name(bench: Bench, network: Network) -> str:
     """Also shows at once whether the binary can use the device."""
     flags = ["--data_dir", bench.noise(10, 10), "--once", "--settle_secs", 0, *bench.on_device]
+    flags += ["--network", "resnet", *PREPROCESSING]
     run = bench.new_folder()
     shutil.copy(bench.weights(network), run / "epoch_1.pt")
     found = re.search(r"scoring .*, on (.*)", bench.run("eval", run, "--image_size", network.size, *flags))

@@ -19,7 +19,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from measuring import ROOT, Background, Training, binary, hold_back_checkpoints, run, write_noise
+from measuring import PREPROCESSING, ROOT, Background, Training, binary, hold_back_checkpoints, run, write_noise
 from turns import Contestant, run_in_turns
 
 
@@ -131,7 +131,7 @@ class OurScoring:
             self.held = [folder / f"epoch_{step}.{work.form}" for step in later_steps]
             for path in self.held:
                 shutil.copy(folder / f"model.{work.form}", path)
-            flags += ["--settle_secs", 0, *network_flags(work)]
+            flags += ["--settle_secs", 0, *scoring_flags(work)]
         self.evaluator = Background([binary("evaluator"), *flags, "--dtype", options.dtype, "--nice", 0])
         # The header, and the first checkpoint, which fills the image cache.
         self.evaluator.read_line()
@@ -162,8 +162,9 @@ def training_flags(work: Work) -> list[object]:
     return ["--recipe", work.recipe] if work.recipe else ["--model", work.model, "--base_learning_rate", 0.001]
 
 
-def network_flags(work: Work) -> list[object]:
-    return ["--network", f"timm:{work.model}", "--python", sys.executable] if work.form == "safetensors" else []
+def scoring_flags(work: Work) -> list[object]:
+    network = ["--network", f"timm:{work.model}", "--python", sys.executable] if work.form == "safetensors" else []
+    return [*network, *PREPROCESSING]
 
 
 def worker(job: dict[str, Any]) -> list[object]:

@@ -1,6 +1,7 @@
-"""A scorer for --eval_command: any torchvision classifier's state dict, on a folder of classes.
+r"""A scorer for --eval_command: any torchvision classifier's state dict, on a folder of classes.
 
-evaluator --model_dir runs/mine --steps_per_epoch N --eval_command 'python example_scorer.py alexnet DATA/val'
+evaluator --model_dir runs/mine --steps_per_epoch N --image_size 224 \
+    --eval_command 'python example_scorer.py alexnet DATA/val'
 """
 
 import argparse

@@ -1,7 +1,8 @@
-"""A plain PyTorch trainer that the evaluator can follow. The numbered comments are all that it needs.
+r"""A plain PyTorch trainer that the evaluator can follow. The numbered comments are all that it needs.
 
 python scripts/example_trainer.py DATA runs/mine --epochs 3 --size 64
-evaluator --model_dir runs/mine --data_dir DATA --steps_per_epoch N --image_size 64
+evaluator --model_dir runs/mine --data_dir DATA --steps_per_epoch N --network resnet --image_size 64 \
+    --crop_pct 0.875 --interpolation bilinear --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225
 """
 
 import argparse

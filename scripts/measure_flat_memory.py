@@ -5,7 +5,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from compare_peers import WORKS, flops_per_image, job_for, network_flags
+from compare_peers import WORKS, flops_per_image, job_for, scoring_flags
 from measuring import Background, binary, write_noise
 
 EARLY = 10
@@ -20,7 +20,7 @@ def measure(name: str, folder: Path, checkpoints: int) -> str:
         os.link(folder / f"model.{work.form}", folder / f"run/epoch_{step}.{work.form}")
     data = write_noise(folder / "data", work.size, IMAGES, IMAGES)
     flags = ["--model_dir", folder / "run", "--data_dir", data, "--image_size", work.size, "--settle_secs", 0]
-    evaluator = Background([binary("evaluator"), *flags, *network_flags(work)])
+    evaluator = Background([binary("evaluator"), *flags, *scoring_flags(work)])
     # The header.
     evaluator.read_line()
     peaks = []

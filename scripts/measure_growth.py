@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 from data_layouts import LAYOUTS
-from measuring import binary
+from measuring import PREPROCESSING, binary
 from PIL import Image
 from safetensors.numpy import save
 
@@ -39,7 +39,8 @@ def write_images(folder: Path, count: int) -> Path:
 
 def cost(*flags: object) -> tuple[float, float]:
     """CPU seconds and peak megabytes. GNU time starts it, since a child's peak includes its parent's size."""
-    command = ["time", "--format=%U %S %M", binary("evaluator"), "--device=cpu", "--image_size=32", *flags]
+    stated = ["--network=resnet", "--image_size=32", *PREPROCESSING]
+    command = ["time", "--format=%U %S %M", binary("evaluator"), "--device=cpu", *stated, *flags]
     log = subprocess.run([str(word) for word in command], capture_output=True, text=True, check=True).stderr
     user, system, kilobytes = map(float, log.splitlines()[-1].split())
     return user + system, kilobytes / 1024
@@ -54,7 +55,7 @@ def cost_of_run(folder: Path, checkpoints: int) -> tuple[float, float]:
     for seconds, (name, content) in enumerate(files.items(), start):
         (folder / "run" / name).write_bytes(content)
         os.utime(folder / "run" / name, (seconds, seconds))
-    return cost("--model_dir", folder / "run", "--data_dir", write_images(folder / "data", 8), "--once")
+    return cost("--model_dir", folder / "run", "--data_dir", write_images(folder / "val", 8), "--once")
 
 
 def peak_of_layouts(folder: Path, images: int) -> dict[str, float]:
@@ -69,7 +70,7 @@ def peak_of_layouts(folder: Path, images: int) -> dict[str, float]:
 def peak_with_config(folder: Path, megabytes: int) -> float:
     (folder / "model.safetensors").write_bytes(tiny_resnet(0))
     (folder / "config.json").write_text('{"history": [' + "0," * (megabytes * 500_000) + "0]}")
-    return cost("--checkpoint", folder, "--data_dir", write_images(folder / "data", 8))[1]
+    return cost("--checkpoint", folder, "--data_dir", write_images(folder / "val", 8))[1]
 
 
 def main() -> None:

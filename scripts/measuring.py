@@ -19,6 +19,8 @@ from pathlib import Path
 from turns import Contestant, run_in_turns
 
 ROOT = Path(__file__).resolve().parent.parent
+# With a size, they leave nothing to be assumed for bare weights, whose scores would otherwise get no row.
+PREPROCESSING = ["--crop_pct=1", "--interpolation=bilinear", "--mean=0.485,0.456,0.406", "--std=0.229,0.224,0.225"]
 
 
 @dataclass(frozen=True)

@@ -67,9 +67,9 @@ def check(name: str, folder: Path) -> tuple[str, str]:
     torch.manual_seed(0)
     network = timm.create_model(name, num_classes=CLASSES)
     size = network.pretrained_cfg["input_size"][-1]
-    expected = enliven(network, write_images(folder / "data", size)).numpy()
+    expected = enliven(network, write_images(folder / "val", size)).numpy()
     save_model(network, str(folder / "model.safetensors"))
-    flags = f"--image_size={size} --crop_pct=1 --mean=0.5 --std=0.25 --save_predictions --data_dir=data".split()
+    flags = f"--image_size={size} --crop_pct=1 --mean=0.5 --std=0.25 --save_predictions --data_dir=val".split()
     command = [str(binary("dawnwatch")), "eval", "--checkpoint=model.safetensors", f"--network=timm:{name}", *flags]
     environment = os.environ | {"DAWNWATCH_CACHE": str(folder)}
     done = subprocess.run(

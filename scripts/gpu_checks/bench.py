@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from measuring import write_noise
+from measuring import PREPROCESSING, write_noise
 
 from . import models
 
@@ -100,7 +100,7 @@ class Bench:
             shutil.copy(self.weights(network), run / f"epoch_{epoch}.pt")
         if "--network" not in flags:
             shutil.copytree(self.description(network), run / "eval.network")
-        common = ["--data_dir", data, "--image_size", network.size, "--crop_pct", 1, "--once", "--settle_secs", 0]
+        common = ["--data_dir", data, "--image_size", network.size, *PREPROCESSING, "--once", "--settle_secs", 0]
         self.run("eval", run, *common, "--nice", 0, "--cache_mb", 2048, *flags)
         return run
 

@@ -55,7 +55,10 @@ def measure_scoring(bench: Bench, network: Network) -> dict[str, Any]:
         return second["images"] / second["eval_seconds"], first["eval_seconds"]
 
     ours, warm_up = by_evaluator("burn", *bench.on_device)
-    device = "auto" if bench.device.startswith("wgpu") else bench.device
+    device = bench.device
+    if device.startswith("wgpu"):
+        # An evaluator takes a GPU only when one is named.
+        device = "cuda" if torch.cuda.is_available() else "cpu"
     engine, _ = by_evaluator("pytorch", "--engine", "pytorch", "--device", device, *building_flags(network))
     pytorch = in_pytorch(bench, network, batch, training=False)
     return {"dawnwatch": ours, "pytorch": pytorch, "engine_pytorch": engine, "warm_up_seconds": warm_up}
