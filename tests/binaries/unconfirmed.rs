@@ -75,3 +75,16 @@ fn a_file_that_only_some_loaders_read_is_named() {
     scratch.run(FOREIGN).ends(0);
     assert_eq!(scratch.column(TABLE, 2), ["33.33", "33.33"]);
 }
+
+#[test]
+fn an_export_passes_on_what_it_assumed() {
+    let scratch = Scratch::new();
+    scratch.write("theirs.safetensors", crate::other_trainers::plain());
+    for format in ["safetensors", "onnx", "tflite"] {
+        let source = "--checkpoint theirs.safetensors --image_size 12 --mean 0.5 --std 0.1";
+        scratch.run(&format!("dawnwatch export {source} --format {format}")).ends(0).says("assumed");
+        let evaluate = format!("dawnwatch eval --checkpoint export/model.{format} --data_dir data --device cpu");
+        scratch.run(&evaluate).ends(3).says(": --crop_pct 0.875 --interpolation bilinear\n");
+        scratch.run(&format!("{evaluate} --crop_pct 0.875 --interpolation bilinear")).ends(0);
+    }
+}

@@ -10,6 +10,7 @@ from dataclasses import replace
 import pytest
 import torch
 from conftest import run, table
+from safetensors.torch import save_file
 from trained_runs import CLASSES, HALVES, Trainer, Way, command, evaluate, top1_by_epoch
 
 TRAINER = Trainer()
@@ -230,3 +231,19 @@ def test_stored_rows_stay_and_new_ones_follow_the_rule(workshop, folder, data):
     assert finished.returncode == 3 and table(folder / "results.tsv") == [row]
     assert with_advice(finished, *flags).returncode == 0
     assert [row["epoch"] for row in table(folder / "results.tsv")] == ["1", "2"]
+
+
+def test_one_checkpoint_of_hugging_faces_is_compared_with_the_accuracy_in_its_folder(workshop, tmp_path, data):
+    checkpoint, (top1, _) = tmp_path / "checkpoint-30", workshop.numbers(TRAINER)[2]
+    checkpoint.mkdir()
+    save_file(workshop.weights(0, TRAINER.way.moments)[2], checkpoint / "model.safetensors")
+    for logged, status in [(top1, 0), (top1 + 20, 3)]:
+        state = {"global_step": 30, "epoch": 3.0, "log_history": [{"step": 30, "eval_accuracy": logged / 100}]}
+        (checkpoint / "trainer_state.json").write_text(json.dumps(state))
+        assert evaluate("--checkpoint", checkpoint, *data, *TRAINER.way.flags()).returncode == status
+
+
+def test_the_data_is_checked_before_python_builds_the_network(workshop, folder, tmp_path):
+    workshop.save(TRAINER, folder)
+    finished = evaluate(folder, "--data_dir", tmp_path / "absent", "--network=timm:resnest14d", "--python=/no/python")
+    assert finished.returncode == 1 and "absent" in finished.stderr and "/no/python" not in finished.stderr

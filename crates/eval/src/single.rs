@@ -1,7 +1,7 @@
 //! `--checkpoint`: one file, scored or read for export without a model directory's records.
 
 use anyhow::{Context, Result, bail, ensure};
-use dawnwatch_core::config::{FloatType, ImageSize, Tta, Unsupported, cache_folder};
+use dawnwatch_core::config::{FloatType, ImageSize, Origin, Tta, Unsupported, cache_folder};
 use dawnwatch_core::progress::OnProgress;
 use dawnwatch_core::run::names::EvalNames;
 use dawnwatch_core::run::run_file::RunFile;
@@ -164,8 +164,11 @@ impl<'a> SingleCheckpoint<'a> {
         let classes = class_names(weights.architecture.classes, listed, self.spec.classes.as_deref())?;
         let image_size = self.image_size;
         let preprocessing = self.spec.transform.preprocessing();
+        let statements = self.spec.transform.statements();
+        let assumed = statements.iter().filter(|it| it.origin == Origin::Assumed).inspect(|it| it.log());
+        let assumed = assumed.map(|statement| statement.topic).collect();
         let metadata = match native {
-            Some(saved) => Metadata { image_size, classes, preprocessing, ..saved },
+            Some(saved) => Metadata { image_size, classes, preprocessing, assumed, ..saved },
             None => Metadata {
                 run_id: hash,
                 step: Step(0),
@@ -176,6 +179,7 @@ impl<'a> SingleCheckpoint<'a> {
                 model: spec,
                 classes,
                 preprocessing,
+                assumed,
             },
         };
         Ok(Exportable { weights, metadata, run: self.run })

@@ -84,6 +84,7 @@ impl<'a> Leader<'a> {
             model: run.config.model.clone(),
             classes: run.classes.clone(),
             preprocessing: run.config.preprocessing,
+            assumed: Vec::new(),
         }
     }
 }

@@ -19,6 +19,8 @@ const MARGIN_ERROR: f64 = 0.009;
 const LEAST_CHANCE: f64 = 1e-3;
 /// In points. Up to this, an accuracy need not be a count of our images, since it may be averaged in any way.
 pub const NEGLIGIBLE: f64 = 0.1;
+/// In points, as of a percentage with two decimals.
+const FINE_ROUNDING: f64 = 0.005;
 /// A slightly wrong preprocessing changes about this share of the hits that another network would.
 const CHANGED_HITS: f64 = 0.2;
 /// It moves the mean loss by about this share of the deviation between the images of a class.
@@ -102,7 +104,12 @@ fn compare_accuracy(predictions: &[Prediction], top1: f64) -> Option<(Agreement,
         all.extend(readings::others(predictions));
     }
     let hits = || predictions.iter().map(|prediction| prediction.hits()[0] as f64);
-    let distances: Vec<f64> = all.iter().map(|reading| logged.distance_from(reading.sum(hits()))).collect();
+    // With much rounding, one of so many readings would fit any number.
+    let finely = Logged { rounding: logged.rounding.min(FINE_ROUNDING / 100.0 * logged.images), ..logged };
+    let distance = |reading: &Reading| {
+        (if reading.divisor == Some(images) { logged } else { finely }).distance_from(reading.sum(hits()))
+    };
+    let distances: Vec<f64> = all.iter().map(distance).collect();
     // Any count of some other number of images may look like one with padding.
     let is_padded = |reading: &Reading| reading.divisor > Some(images);
     if all.iter().zip(&distances).any(|(reading, &distance)| distance == 0.0 && !is_padded(reading)) {
@@ -121,13 +128,17 @@ fn compare_accuracy(predictions: &[Prediction], top1: f64) -> Option<(Agreement,
     let mut odds = Vec::new();
     for (reading, &distance) in all.iter().zip(&distances) {
         let is_negligible = 100.0 * distance.abs() / logged.images <= NEGLIGIBLE;
-        if is_negligible || reading.divisor.is_some_and(|divisor| logged.is_count_of(divisor)) {
+        if is_negligible
+            || reading
+                .divisor
+                .is_some_and(|divisor| if divisor == images { is_plain } else { finely.is_count_of(divisor) })
+        {
             odds.extend(by_ties(reading, distance));
         }
     }
     // A sampler that shuffles repeats other images than the first, of which any number may be hits.
     for padding in
-        readings::paddings(images).into_iter().filter(|padding| !is_plain && logged.is_count_of(images + padding))
+        readings::paddings(images).into_iter().filter(|padding| !is_plain && finely.is_count_of(images + padding))
     {
         let extra_hits = (logged.hits * (images + padding) as f64 / logged.images).round() - hits().sum::<f64>();
         let distance = extra_hits - extra_hits.clamp(0.0, padding as f64);

@@ -69,6 +69,10 @@ impl Subject {
         Self { check, top1, trainer_top1, epoch, is_near_chance: is_near_chance(top1, tally.per_class.images.len()) }
     }
 
+    fn has_other_loss(&self) -> bool {
+        self.check.trainer.is_some_and(|comparison| comparison.loss == Some(Agreement::Different))
+    }
+
     /// The difference that only near ties or padding explain, in points.
     fn points_off(&self) -> f64 {
         let theirs = self.trainer_top1.filter(|_| self.check.accuracy() == Some(Agreement::Close));
@@ -82,6 +86,8 @@ struct Summary {
     odds: f64,
     /// The first contradiction, unless enough other rows agree.
     contradiction: Option<Subject>,
+    /// Whether some row differs by more than is put down to near ties, while the numbers are not telling.
+    has_implausible_row: bool,
     /// What the last score that shows either says.
     label_order: LabelOrder,
 }
@@ -134,8 +140,10 @@ impl Judge {
         let odds = agreeing.iter().map(|(_, comparison)| comparison.odds.ln()).sum::<f64>().exp();
         let is_outweighed = odds <= TELLING_ODDS && agreeing.len() >= AGREEING_PER_CONTRADICTION * differing.len();
         let mut orders = self.subjects.values().map(|subject| subject.check.label_order);
+        let is_plausible = |it: &Subject| (self.is_recorded && !it.has_other_loss()) || it.points_off() <= MINOR;
         Summary {
             odds,
+            has_implausible_row: !self.subjects.values().all(is_plausible),
             contradiction: differing.first().map(|&(subject, _)| *subject).filter(|_| !is_outweighed),
             label_order: orders.rfind(|&order| order != LabelOrder::Unclear).unwrap_or_default(),
         }
@@ -163,12 +171,12 @@ impl Judge {
         let is_early = self.subjects.len() < SCORES_WAITED_FOR;
         let may_be_chance = accuracy.is_some() || (self.are_labels_assumed && subject.is_near_chance);
         let is_inexact = subject.points_off() > NEGLIGIBLE;
-        let has_other_loss = subject.check.trainer.is_some_and(|it| it.loss == Some(Agreement::Different));
-        let is_plausible = (self.is_recorded && !has_other_loss) || subject.points_off() <= MINOR;
         match outlook {
             Outlook::Busy if is_early && may_be_chance => Some(Cause::Waiting),
-            Outlook::Idle if is_early && (is_inexact || has_other_loss) => Some(Cause::Waiting),
-            _ if is_inexact && !(is_plausible && summary.odds <= ADVERSE_ODDS) => Some(Cause::Inexact(*subject)),
+            Outlook::Idle if is_early && (is_inexact || subject.has_other_loss()) => Some(Cause::Waiting),
+            _ if is_inexact && (summary.has_implausible_row || summary.odds > ADVERSE_ODDS) => {
+                Some(Cause::Inexact(*subject))
+            }
             _ => None,
         }
     }

@@ -187,6 +187,7 @@ impl Exports {
             model: spec,
             classes: (0..weights.architecture.classes).map(class_name).collect(),
             preprocessing: validation.preprocessing(),
+            assumed: Vec::new(),
         };
         let has_checkpoint = &|step| context.lister.checkpoints().contains_key(&step);
         let best_metric = settings.criteria.best_metric;

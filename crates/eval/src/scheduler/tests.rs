@@ -104,6 +104,7 @@ impl Run {
             model: self.file.config.model.clone(),
             classes: self.file.classes.clone(),
             preprocessing: self.file.config.preprocessing,
+            assumed: Vec::new(),
         };
         let slots = metadata.architecture().slots();
         let values = |index: usize| {

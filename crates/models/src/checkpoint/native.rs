@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use dawnwatch_core::config::{ImageSize, Layout, ModelSpec, Preprocessing};
+use dawnwatch_core::run::basis::Topic;
 use dawnwatch_core::units::{Step, WallTime};
 use dawnwatch_storage::{Entry, Storage};
 use safetensors::tensor::TensorView;
@@ -33,6 +34,8 @@ pub struct Metadata {
     pub model: ModelSpec,
     pub classes: Vec<String>,
     pub preprocessing: Preprocessing,
+    /// The parts of the size and the preprocessing that an export had to assume.
+    pub assumed: Vec<Topic>,
 }
 
 impl Metadata {
@@ -90,7 +93,9 @@ fn header_fields(metadata: &Metadata) -> anyhow::Result<BTreeMap<String, String>
         ("classes", serde_json::to_string(&metadata.classes)?),
         ("preprocessing", serde_json::to_string(&metadata.preprocessing)?),
     ];
-    Ok(fields.into_iter().map(|(key, value)| (key.to_owned(), value)).collect())
+    let assumed = ("assumed", serde_json::to_string(&metadata.assumed)?);
+    let fields = fields.into_iter().chain((!metadata.assumed.is_empty()).then_some(assumed));
+    Ok(fields.map(|(key, value)| (key.to_owned(), value)).collect())
 }
 
 /// `values` gives each slot's values in the kernels' layout. They go straight into the file's
@@ -193,6 +198,7 @@ pub fn decode(bytes: &[u8]) -> Result<(NamedTensors, Metadata), NativeError> {
         },
         classes: json(&fields, "classes")?,
         preprocessing: json(&fields, "preprocessing")?,
+        assumed: if fields.contains_key("assumed") { json(&fields, "assumed")? } else { Vec::new() },
     };
     let floats = views.into_iter().filter(|(_, view)| view.dtype() == Dtype::F32).map(|(name, view)| {
         (name, HostTensor { shape: view.shape().to_vec(), values: bytemuck::pod_collect_to_vec(view.data()) })
@@ -220,6 +226,7 @@ mod tests {
             model: ModelSpec::Described(Layout::tpu(18)),
             classes: vec!["cat".into(), "dog".into()],
             preprocessing: Preprocessing::TORCHVISION,
+            assumed: vec![Topic::Crop],
         };
         ([("bn1.running_var".into(), tensor)].into(), metadata)
     }

@@ -8,7 +8,7 @@ use crate::checkpoint::native::Metadata;
 pub fn config(metadata: &Metadata) -> String {
     let mut preprocessing = json!(metadata.preprocessing);
     set_mean_and_std(&mut preprocessing["normalization"], metadata.preprocessing.normalization);
-    let config = json!({
+    let mut config = json!({
         "format_version": 1,
         "run_id": metadata.run_id,
         "step": metadata.step,
@@ -21,6 +21,9 @@ pub fn config(metadata: &Metadata) -> String {
         "label_names": metadata.classes,
         "pretrained_cfg": timm_config(metadata),
     });
+    if !metadata.assumed.is_empty() {
+        config["assumed"] = json!(metadata.assumed);
+    }
     format!("{config:#}\n")
 }
 

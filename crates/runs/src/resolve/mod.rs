@@ -46,7 +46,12 @@ use spec::RunSpec;
 pub fn resolve(flags: &Flags, evidence: &Evidence, stored: &StoredScores) -> Result<RunSpec, Unresolved> {
     let inputs = &Inputs::new(flags, evidence, stored);
     unsupported::refuse(inputs)?;
-    let network = network::resolve(inputs)?;
+    let network = network::resolve(inputs);
+    // Python takes long over a network, so a mistake in the data is named first.
+    if matches!(network, Err(Unresolved::Needs(Need::Network(NetworkSource::Recipe { .. })))) {
+        data::resolve(inputs, None)?;
+    }
+    let network = network?;
     let weights = network::weights(inputs);
     let schedule = evidence.directory().map(|directory| schedule::of_directory(inputs, directory)).transpose()?;
     let (data, of_data) = data::resolve(inputs, schedule.as_ref())?;

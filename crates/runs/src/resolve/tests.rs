@@ -293,7 +293,9 @@ fn what_builds_the_network() {
         (|case| case.flags.wants_pytorch = true, "Network(Unnamed)"),
         (|case| { case.flags.wants_pytorch = false; case.evidence.records.sidecar.recipe = Some(recipe("timm:resnet18")) }, "FitsResnet"),
         (|case| case.evidence.fits_resnet = Some(true), "Network(BuiltIn)"),
-        (|case| case.evidence.fits_resnet = Some(false), "build timm:resnet18 for Run, over None"),
+        (|case| { case.evidence.fits_resnet = Some(false); case.flags.data.source = None },
+            "refused: this trainer's checkpoints do not name their data; give --data_dir"),
+        (|case| case.flags.data = Case::new().flags.data, "build timm:resnet18 for Run, over None"),
         (|case| case.is_timm(json!({"model": "vit_tiny"})), "build timm:vit_tiny for Run, over None"),
         // A stored description counts only if the user gave it, in spite of this very record, or `dawnwatch.Run` did.
         (|case| stored(case, NamedBy::Run, None), "build timm:vit_tiny for Run, over None"),

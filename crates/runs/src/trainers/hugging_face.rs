@@ -1,6 +1,7 @@
 //! The `Trainer` of Hugging Face's transformers. A checkpoint's record is the `trainer_state.json` in its folder, which
 //! is written last. The network and the processor are in the files that `sidecar` reads.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -72,7 +73,10 @@ impl Trainer for HuggingFace {
     fn find_record(&self, storage: &dyn Storage, file: &Entry) -> Result<FoundRecord> {
         let folder = if file.is_folder { &format!("{}/", file.name) } else { folder_of(&file.name) };
         // A state in any other folder is the whole run's, and not this checkpoint's.
-        if !folder.contains(|c: char| c.is_ascii_digit()) {
+        let top = PathBuf::from(storage.locate(""));
+        let is_named_itself = folder.is_empty()
+            && top.file_name().is_some_and(|name| name.to_string_lossy().starts_with(STEP_FOLDERS.prefix));
+        if !folder.contains(|c: char| c.is_ascii_digit()) && !is_named_itself {
             return Ok(FoundRecord::NotItsFile);
         }
         match read_json_with_log(storage, &format!("{folder}{TRAINER_STATE}"), Some("log_history")) {

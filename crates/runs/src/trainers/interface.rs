@@ -7,6 +7,7 @@ use anyhow::{Result, bail};
 use dawnwatch_core::config::{
     Framing, ImageSize, Interpolation, Normalization, Origin, Preprocessing, Sourced, WeightSet,
 };
+use dawnwatch_core::run::basis::Topic;
 use dawnwatch_core::units::{Step, WallTime};
 use dawnwatch_data::{ClassList, FolderRule};
 use dawnwatch_models::checkpoint::NetworkRecipe;
@@ -223,6 +224,8 @@ pub struct RunRecord {
     /// In label order.
     pub classes: Option<Vec<String>>,
     pub transform: RecordedTransform,
+    /// The parts of that which our export of the checkpoint had to assume.
+    pub assumed: Vec<Topic>,
     /// The data folder as the trainer was given it, so perhaps relative to its working directory.
     pub data: Option<Sourced<String>>,
     /// Whether the trainer validates on all that it finds there, and never divides it itself.

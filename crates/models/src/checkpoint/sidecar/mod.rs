@@ -29,7 +29,7 @@ const MAX_BYTES: u64 = 64 << 20;
 pub struct Sidecar {
     /// The preprocessing, and the name of the file that gave it.
     pub preprocessing: Option<(Preprocessing, &'static str)>,
-    /// The parts of it that are only timm's defaults, in a file that timm did not write.
+    /// The parts of it that are only timm's defaults, in a file that timm did not write, or that our export assumed.
     pub unstated: Vec<Topic>,
     /// Whether the model is one of transformers'. Its pipelines, and the loaders of `datasets`, turn photographs upright.
     pub is_of_transformers: bool,
@@ -126,6 +126,7 @@ impl Sidecar {
         if is_our_export(config) {
             sidecar.preprocessing = Some((our_preprocessing(config)?, CONFIG));
             sidecar.image_size = values::image_size(&config["image_size"])?;
+            sidecar.unstated = serde_json::from_value::<Option<_>>(config["assumed"].clone())?.unwrap_or_default();
         } else if preprocessor.is_object() && data_config.is_null() {
             let processor = Processor::parse(preprocessor, config).context(processor_file)?;
             sidecar.preprocessing = Some((processor.preprocessing, processor_file));

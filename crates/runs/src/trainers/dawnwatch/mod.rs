@@ -36,6 +36,7 @@ pub fn describe_checkpoint(storage: &dyn Storage, name: &str) -> Result<Option<R
         run_id: Some(saved.run_id),
         architecture: Some(Sourced::recorded(saved.model.to_string(), PLACE)),
         classes: Some(saved.classes),
+        assumed: saved.assumed,
         transform: RecordedTransform::of(saved.preprocessing, Some(saved.image_size), &Origin::Recorded(PLACE.into())),
         ..RunRecord::default()
     }))
