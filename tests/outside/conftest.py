@@ -1,7 +1,10 @@
 """Tests of the real binaries against PyTorch, Pillow and published data. One that lacks its data is skipped."""
 
 import csv
+import fcntl
 import os
+import re
+import shlex
 import subprocess
 import sys
 import tarfile
@@ -11,6 +14,17 @@ import numpy as np
 import pytest
 from measuring import ROOT, binary
 from PIL import Image
+
+# Each takes minutes. xdist would leave them to the end, since they have few tests, and one worker would then idle.
+LONGEST_FILES = {"test_benchmarks", "test_seeded_runs", "test_published_models", "test_public_data", "test_exports"}
+
+
+def pytest_configure(config):
+    config.option.loadscopereorder = False
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.stem not in LONGEST_FILES)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -49,16 +63,26 @@ def shared(name):
     return path
 
 
-def unpacked(name, tmp_path_factory):
-    folder = tmp_path_factory.mktemp(name)
+def unpack(name, folder):
     with tarfile.open(shared(f"{name}.tar.xz")) as archive:
         archive.extractall(folder, filter="data")
     return folder / name
 
 
+def unpacked(name, tmp_path_factory):
+    return unpack(name, tmp_path_factory.mktemp(name))
+
+
 @pytest.fixture(scope="session")
 def cifar(tmp_path_factory):
-    return unpacked("cifar10-jpeg", tmp_path_factory)
+    """Its 60,000 files are unpacked once for all workers, and never written to."""
+    own = tmp_path_factory.getbasetemp()
+    common = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+    with open(common / "cifar.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (common / "cifar").exists():
+            unpack("cifar10-jpeg", common).rename(common / "cifar")
+    return common / "cifar"
 
 
 @pytest.fixture(scope="session")
@@ -88,6 +112,20 @@ def photos(tmp_path_factory):
 def predict(tmp_path, checkpoint, *flags):
     run("evaluator", "--checkpoint", checkpoint, "--save_predictions", "--output_dir", tmp_path, *flags)
     return table(tmp_path / "predictions.tsv")
+
+
+def withheld(tmp_path, checkpoint, *flags):
+    """The predictions and the log of a score that is unconfirmed."""
+    finished = run(
+        "evaluator", "--checkpoint", checkpoint, "--save_predictions", "--output_dir", tmp_path, *flags, status=3
+    )
+    assert finished.stdout == ""
+    return table(tmp_path / "predictions.tsv"), finished.stderr
+
+
+def advised_flags(log):
+    """The last that the log gives to confirm what it has assumed."""
+    return shlex.split(re.findall(r": (--.*)", log)[-1])
 
 
 def worst_difference(rows, logits):

@@ -5,11 +5,9 @@ import shutil
 
 import torch
 from test_recorded_runs import narrow_resnet
-from torch_side import inputs
+from torch_side import AS_INPUTS, inputs
 
-FRAMING = ["--image_size=64", "--crop_pct=0.875", "--interpolation=bilinear"]
-MOMENTS = ["--mean=0.485,0.456,0.406", "--std=0.229,0.224,0.225"]
-STATED = [*FRAMING, *MOMENTS, "--network=torchvision:resnet18"]
+STATED = [*AS_INPUTS, "--network=torchvision:resnet18"]
 LABELS = torch.arange(8) // 2
 # In label order, which is not theirs as text.
 NAMES = ["wren", "émeu", "owl", "kite"]

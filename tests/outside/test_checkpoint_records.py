@@ -16,10 +16,10 @@ import timm.scheduler
 import torch
 import transformers
 from conftest import predict, run, table, worst_difference
-from labelled_photos import FRAMING, LABELS, MOMENTS, NAMES, STATED, fitted_resnet, named_as_birds
+from labelled_photos import LABELS, NAMES, STATED, fitted_resnet, named_as_birds
 from PIL import Image
 from test_recorded_runs import narrow_resnet, save_as_timm, score
-from torch_side import NORMALIZE, inputs, lively, transformed
+from torch_side import AS_INPUTS, MOMENTS, NORMALIZE, inputs, lively, transformed
 from torchvision import transforms
 
 BY_NAME = {name: label for label, name in enumerate(NAMES)}
@@ -118,8 +118,8 @@ def test_what_timm_does_and_we_cannot_is_refused_by_name(tmp_path, photos, netwo
     assert cause in log and (remedy[0].split("=")[0] if remedy else "dawnwatch run") in log
     assert not (tmp_path / "results.tsv").exists()
     if remedy:
-        run("evaluator", *flags, *remedy, "--eval_name=other")
-        assert table(tmp_path / "results_other.tsv")[0]["top1Accuracy"] == "100.00"
+        run("evaluator", *flags, *remedy)
+        assert table(tmp_path / "results.tsv")[0]["top1Accuracy"] == "100.00"
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -236,7 +236,7 @@ def test_datasets_turns_a_photograph_upright_without_any_processor(tmp_path, pho
     folder = tmp_path / "run/checkpoint-4"
     transformers_resnet.save_pretrained(folder)
     transformers.TrainerState(epoch=1, global_step=4, max_steps=4).save_to_json(folder / "trainer_state.json")
-    flags = ["--data_dir", tmp_path / "data", *FRAMING, *MOMENTS]
+    flags = ["--data_dir", tmp_path / "data", *AS_INPUTS]
     assert worst_difference(predict(tmp_path, folder, *flags), expected) < 1e-2
     run("evaluator", "--model_dir", tmp_path / "run", *flags)
     loss = torch.nn.functional.cross_entropy(expected, LABELS).item()

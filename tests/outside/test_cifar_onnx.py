@@ -1,13 +1,14 @@
-"""A CIFAR-10 network as ONNX, with no flag but the data, against PyTorch's own count of correct test images.
+"""A CIFAR-10 network as ONNX, with the flags that the log gives, against PyTorch's own count of correct test images.
 
 The network is trained here for some seconds. Like akamaster/pytorch_resnet_cifar10's, it takes whole images with
-ImageNet's mean and deviation. An ONNX file records neither, so the evaluator has to assume both.
+ImageNet's mean and deviation. An ONNX file records neither, so the evaluator has to assume both, and
+withholds the score until flags confirm them.
 """
 
 import numpy as np
 import pytest
 import torch
-from conftest import run
+from conftest import advised_flags, run
 from PIL import Image
 from torch import nn
 from torch_side import NORMALIZE
@@ -58,7 +59,7 @@ def data_dir(tmp_path_factory, cifar, held_out):
 
 
 @pytest.mark.parametrize("axes", [(0,), (0, 2, 3)], ids=["fixed size", "dynamic size"])
-def test_no_flag_but_the_data(tmp_path, network, held_out, data_dir, axes):
+def test_the_assumptions_are_right_once_confirmed(tmp_path, network, held_out, data_dir, axes):
     pixels, labels = held_out
     logits = network(NORMALIZE(pixels / 255))
     correct = (logits.argmax(1) == labels).sum().item()
@@ -66,7 +67,10 @@ def test_no_flag_but_the_data(tmp_path, network, held_out, data_dir, axes):
 
     path, shapes = tmp_path / "net.onnx", (dict.fromkeys(axes, torch.export.Dim.DYNAMIC),)
     torch.onnx.export(network, (torch.zeros(2, 3, 32, 32),), path, dynamic_shapes=shapes, verbose=False)
-    header, values = run("evaluator", "--checkpoint", path, "--data_dir", data_dir).stdout.splitlines()
+    flags = ["--checkpoint", path, "--data_dir", data_dir]
+    assumed = run("evaluator", *flags, status=3)
+    assert assumed.stdout == ""
+    header, values = run("evaluator", *flags, *advised_flags(assumed.stderr)).stdout.splitlines()
     score = dict(zip(header.split("\t"), map(float, values.split("\t")), strict=True))
     assert (score["image_size"], score["images"]) == (32, len(labels))
     assert round(score["top1Accuracy"] / 100 * len(labels)) == correct

@@ -17,7 +17,7 @@ import transformers
 from conftest import predict, run, table, worst_difference
 from measuring import binary
 from safetensors.torch import save_model
-from torch_side import NORMALIZE, inputs, lively, prepared, transformed
+from torch_side import AS_INPUTS, CROP, MOMENTS, NORMALIZE, inputs, lively, prepared, transformed
 from torchvision import transforms
 
 NO_PYTHON = "--python=/no/python"
@@ -40,7 +40,7 @@ def own(images):
 
 
 def evaluate(folder, photos, *flags, status=0):
-    common = ["--data_dir", photos, "--once", "--save_predictions", "--settle_secs=0", "--crop_pct=0.875"]
+    common = ["--data_dir", photos, "--once", "--save_predictions", "--settle_secs=0", *CROP, *MOMENTS]
     sizes = [] if any("--phases" in str(flag) for flag in flags) else ["--image_size=64"]
     return run("evaluator", "--model_dir", folder, *common, *sizes, *flags, status=status).stderr
 
@@ -67,9 +67,7 @@ def test_a_network_is_described_once_and_then_needs_no_python(tmp_path, photos, 
     torch.save(torch.compile(half).state_dict(), tmp_path / "epoch_3.pt")
     evaluate(tmp_path, photos, NO_PYTHON, "--phases=0:64,1:96")
     assert_scored(tmp_path, 3, half.float()(inputs(photos, 96)), "kernels")
-    rows = predict(
-        tmp_path, tmp_path / "epoch_1.pt", "--data_dir", photos, "--image_size=64", "--weights=ema", NO_PYTHON
-    )
+    rows = predict(tmp_path, tmp_path / "epoch_1.pt", "--data_dir", photos, *AS_INPUTS, "--weights=ema", NO_PYTHON)
     assert worst_difference(rows, average(images)) < 1e-3
     assert "not described at 32 pixels" in evaluate(tmp_path, photos, "--phases=0:32", "--eval_name=small", status=1)
 
@@ -126,9 +124,7 @@ def test_a_run_that_names_its_network_is_not_given_an_earlier_flags(tmp_path, ph
 def test_a_resize_to_a_square_is_given_as_a_squash(tmp_path, photos, own):
     squashed = transformed(photos, transforms.Resize((64, 64)), transforms.ToTensor(), NORMALIZE)
     torch.save(own.state_dict(), tmp_path / "model.pt")
-    rows = predict(
-        tmp_path, tmp_path / "model.pt", "--data_dir", photos, named("Own"), "--image_size=64", "--crop_pct=squash"
-    )
+    rows = predict(tmp_path, tmp_path / "model.pt", "--data_dir", photos, named("Own"), *AS_INPUTS, "--crop_pct=squash")
     assert worst_difference(rows, own(squashed)) < 1e-3
 
 

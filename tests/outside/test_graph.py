@@ -14,9 +14,8 @@ import transformers
 from conftest import predict, run, table, top5, worst_difference
 from test_published_models import downloaded
 from torch import nn
-from torch_side import inputs, lively
+from torch_side import AS_INPUTS, inputs, lively
 
-FLAGS = ["--image_size=64", "--crop_pct=0.875"]
 SMALL_VIT = {"img_size": 64, "depth": 2}
 NETWORKS = {
     "mobilenetv3_small_050": {},
@@ -40,7 +39,7 @@ def images(photos):
 def assert_on_our_kernels(tmp_path, photos, expected, *flags):
     """Of `epoch_1.onnx`."""
     assert np.asarray(expected).std(0).max() > 0.02, "the network should tell images apart"
-    run("evaluator", "--model_dir", tmp_path, "--data_dir", photos, "--once", "--save_predictions", *FLAGS, *flags)
+    run("evaluator", "--model_dir", tmp_path, "--data_dir", photos, "--once", "--save_predictions", *AS_INPUTS, *flags)
     assert json.loads((tmp_path / "eval/scores/1.json").read_text())["engine"] == "kernels"
     assert worst_difference(table(tmp_path / "eval/predictions-1.tsv"), expected) < 1e-3
 
@@ -133,7 +132,7 @@ def test_an_operator_that_the_graph_lacks_is_named_once_and_left_to_rten(tmp_pat
     network = lively(nn.Sequential(*layers), images)
     torch.onnx.export(network, (images,), tmp_path / "epoch_1.onnx", **EXPORTERS["traced"])
     os.link(tmp_path / "epoch_1.onnx", tmp_path / "epoch_2.onnx")
-    flags = ["--once", "--save_predictions", "--dtype=bf16", "--kernels=stock", *FLAGS]
+    flags = ["--once", "--save_predictions", "--dtype=bf16", "--kernels=stock", *AS_INPUTS]
     log = run("evaluator", "--model_dir", tmp_path, "--data_dir", photos, *flags).stderr
     assert log.count("in fp32, because of the operator ConvTranspose") == 1
     score = json.loads((tmp_path / "eval/scores/2.json").read_text())

@@ -50,7 +50,8 @@ def assert_listed(rows, validation, samples):
 
 def assert_scored(folder, validation, samples, classes, trainer, *flags, **arguments):
     network = resnet(inputs_of(samples), classes)
-    rows = predict(folder, save(network, folder, trainer, **arguments), *STATED, PLAIN, *flags)
+    stated = [] if trainer == "timm" else [*STATED, PLAIN]
+    rows = predict(folder, save(network, folder, trainer, **arguments), *stated, *flags)
     assert_listed(rows, validation, samples)
     assert worst_difference(rows, network(inputs_of(samples))) < EXACT
 

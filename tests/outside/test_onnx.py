@@ -6,7 +6,7 @@ import pytest
 import torch
 import torchvision
 from conftest import predict, run, table, worst_difference
-from torch_side import inputs, lively
+from torch_side import CROP, MOMENTS, inputs, lively
 
 
 def onnx_runtime(path, images):
@@ -29,7 +29,7 @@ def test_dynamic_sizes_follow_the_phases(tmp_path, photos, mobilenet):
         mobilenet, (inputs(photos),), first, input_names=["x"], dynamic_shapes=({0: free, 2: free, 3: free},)
     )
     os.link(first, tmp_path / "model.ckpt-2.onnx")
-    flags = ["--steps_per_epoch=1", "--phases=0:64,1:96", "--once", "--save_predictions"]
+    flags = ["--steps_per_epoch=1", "--phases=0:64,1:96", "--once", "--save_predictions", *CROP, *MOMENTS]
     run("evaluator", "--model_dir", tmp_path, "--data_dir", photos, *flags)
     for step, size in ((1, 64), (2, 96)):
         expected = onnx_runtime(first, inputs(photos, size).numpy())
@@ -41,7 +41,8 @@ def test_dynamic_sizes_follow_the_phases(tmp_path, photos, mobilenet):
 def test_a_fixed_input_sets_the_size_or_is_refused(tmp_path, photos, mobilenet):
     path = tmp_path / "model.ckpt-1.onnx"
     torch.onnx.export(mobilenet, (inputs(photos)[:3],), path, input_names=["x"], external_data=False)
-    assert worst_difference(predict(tmp_path, path, "--data_dir", photos), mobilenet(inputs(photos))) < 1e-3
+    rows = predict(tmp_path, path, "--data_dir", photos, *CROP, *MOMENTS)
+    assert worst_difference(rows, mobilenet(inputs(photos))) < 1e-3
     flags = ["--model_dir", tmp_path, "--data_dir", photos, "--steps_per_epoch=1", "--once", "--settle_secs=0"]
     log = run("evaluator", *flags, "--phases=0:96", status=1).stderr
     assert "fixed at 64×64 pixels, but it is to be scored at 96" in log

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from conftest import predict, run, shared, table, top5, worst_difference
+from conftest import advised_flags, predict, run, shared, table, top5, withheld, worst_difference
 from huggingface_hub import hf_hub_download
 from PIL import Image
 
@@ -84,7 +84,9 @@ def test_a_vision_transformer_in_onnx_gives_onnx_runtimes_logits(tmp_path, photo
     model = AutoModelForImageClassification.from_pretrained(name).eval()
     torch.onnx.export(model, (torch.zeros(1, 3, 224, 224),), tmp_path / "model.onnx", input_names=["x"], verbose=False)
     (tmp_path / "classes.txt").write_text("\n".join(map(str, range(1000))))
-    rows = predict(tmp_path, tmp_path, "--data_dir", photos, "--classes", tmp_path / "classes.txt")
+    # This file names no type of processor, and there is no config.json to tell it.
+    rows, log = withheld(tmp_path, tmp_path, "--data_dir", photos, "--classes", tmp_path / "classes.txt")
+    assert " ".join(advised_flags(log)) == "--crop_pct squash --interpolation bilinear --mean 0.5 --std 0.5"
     images = [Image.open(photos / "val" / row["image"]) for row in rows]
     # Width first, as in PyTorch; from version 13 on, Pillow may take the height first.
     bilinear = Image.Resampling.BILINEAR

@@ -14,7 +14,7 @@ import pytest
 import timm
 import torch
 import torchvision
-from conftest import run, shared, table, worst_difference
+from conftest import advised_flags, run, shared, table, worst_difference
 from real_trainers.photos import Photos, write_photos
 from torch_side import lively, transformed
 from torchvision import transforms
@@ -73,6 +73,10 @@ def test_rows_are_the_trainings_own_through_a_kill(tmp_path, data, kind):
 def test_keras_files_give_keras_numbers_on_both_routes(tmp_path, data):
     _, validated = train_through_a_kill("keras", data, tmp_path)
     flags = ["--data_dir", data, "--once", "--start_time", int((tmp_path / "whole").stat().st_ctime) - 600]
+    # Keras records no preprocessing, and that of `image_dataset_from_directory` is assumed.
+    assumed = run("evaluator", "--model_dir", tmp_path / "whole", *flags, status=3)
+    assert assumed.stdout == "" and len(table(tmp_path / "whole/results.unconfirmed.tsv")) == 3
+    flags += advised_flags(assumed.stderr)
     run("evaluator", "--model_dir", tmp_path / "whole", *flags)
     assert_own_numbers(tmp_path / "whole", validated)
     assert json.loads((tmp_path / "whole/eval/scores/3.json").read_text())["engine"] == "kernels"

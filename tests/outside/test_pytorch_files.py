@@ -15,7 +15,7 @@ import torchvision
 from conftest import predict, run, table, worst_difference
 from measuring import ROOT, binary
 from safetensors.torch import save_file
-from torch_side import inputs, lively
+from torch_side import AS_INPUTS, CROP, MOMENTS, RESNET, inputs, lively
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +30,7 @@ def network(images):
 
 def assert_logits(tmp_path, photos, checkpoint, expected, *flags):
     assert expected.std(0).max() > 0.05, "the network should tell images apart"
-    rows = predict(tmp_path, checkpoint, "--data_dir", photos, "--image_size=64", *flags)
+    rows = predict(tmp_path, checkpoint, "--data_dir", photos, *AS_INPUTS, *flags)
     assert worst_difference(rows, expected) < 1e-3
 
 
@@ -73,7 +73,7 @@ WAYS = {
 @pytest.mark.parametrize("name", WAYS)
 def test_each_way_of_saving(tmp_path, photos, images, network, name):
     WAYS[name](network, tmp_path / name)
-    assert_logits(tmp_path, photos, tmp_path / name, network(images))
+    assert_logits(tmp_path, photos, tmp_path / name, network(images), RESNET)
     assert not (tmp_path / "ran").exists()
 
 
@@ -82,14 +82,14 @@ def test_each_way_of_saving(tmp_path, photos, images, network, name):
 def test_each_type(tmp_path, photos, images, network, dtype, save):
     narrow = copy.deepcopy(network).to(dtype)
     save(narrow.state_dict(), tmp_path / "weights")
-    assert_logits(tmp_path, photos, tmp_path / "weights", narrow.float()(images))
+    assert_logits(tmp_path, photos, tmp_path / "weights", narrow.float()(images), RESNET)
 
 
 @pytest.mark.parametrize("name", ["resnet34", "resnext50_32x4d", "wide_resnet50_2"])
 def test_each_variant(tmp_path, photos, images, name):
     network = lively(torchvision.models.get_model(name, num_classes=4), images)
     torch.save(network.state_dict(), tmp_path / "weights.pt")
-    assert_logits(tmp_path, photos, tmp_path / "weights.pt", network(images))
+    assert_logits(tmp_path, photos, tmp_path / "weights.pt", network(images), RESNET)
 
 
 @pytest.mark.parametrize(
@@ -117,7 +117,7 @@ def test_a_look_alike_is_refused(tmp_path, photos, name):
 def test_resizing_is_pillows(tmp_path, photos, network, interpolation, crop_pct, size):
     torch.save(network.state_dict(), tmp_path / "weights.pt")
     flags = ["--data_dir", photos, "--image_size", size, "--interpolation", interpolation, "--crop_pct", crop_pct]
-    rows = predict(tmp_path, tmp_path / "weights.pt", *flags)
+    rows = predict(tmp_path, tmp_path / "weights.pt", *flags, *MOMENTS, RESNET)
     assert worst_difference(rows, network(inputs(photos, size, crop_pct, interpolation))) < 1e-4
 
 
@@ -126,7 +126,7 @@ def test_ema_weights_are_chosen_and_recorded(tmp_path, photos, images, network):
     torch.save(
         {"state_dict": network.state_dict(), "state_dict_ema": average.state_dict()}, tmp_path / "checkpoint-0.pth.tar"
     )
-    flags = ["--model_dir", tmp_path, "--data_dir", photos, "--image_size=64", "--once", "--save_predictions"]
+    flags = ["--model_dir", tmp_path, "--data_dir", photos, *AS_INPUTS, RESNET, "--once", "--save_predictions"]
     for name, expected in (("raw", network), ("ema", average)):
         run("evaluator", *flags, "--weights", name, "--eval_name", name)
         assert json.loads((tmp_path / f"eval_{name}/scores/1.json").read_text())["weight_set"] == name
@@ -145,7 +145,7 @@ def test_hours_come_from_tensorboard_events_even_in_a_copy(tmp_path, photos, net
             writer.add_scalar("loss", 1.0, step, walltime=start + 360 * step)
     for step in (10, 12):
         torch.save(network.state_dict(), tmp_path / f"model.ckpt-{step}.pt")
-    run("evaluator", "--model_dir", tmp_path, "--data_dir", photos, "--steps_per_epoch=5", "--once", "--image_size=32")
+    run("evaluator", "--model_dir", tmp_path, "--data_dir", photos, "--steps_per_epoch=5", "--once", *AS_INPUTS, RESNET)
     assert [row["hours"] for row in table(tmp_path / "results.tsv")] == ["1.000000", ""]
 
 
@@ -154,7 +154,8 @@ def test_the_example_trainer_and_scorer_agree_with_the_evaluator(tmp_path, photo
     for part in ("train", "val"):
         os.symlink(photos / "val", tmp_path / "data" / part)
     flags = ["--model_dir", tmp_path / "run", "--steps_per_epoch=2", "--image_size=64", "--eval_timeout=120"]
-    with subprocess.Popen([binary("evaluator"), *flags, "--data_dir", tmp_path / "data"]) as evaluator:
+    stated = ["--data_dir", tmp_path / "data", RESNET, *CROP, *MOMENTS]
+    with subprocess.Popen([binary("evaluator"), *flags, *stated]) as evaluator:
         trainer = [
             ROOT / "scripts/example_trainer.py",
             tmp_path / "data",

@@ -7,7 +7,7 @@ import pytest
 import timm
 import torch
 import transformers
-from conftest import predict, run, worst_difference
+from conftest import advised_flags, predict, run, withheld, worst_difference
 from PIL import Image
 from timm.models._hub import save_for_hf
 from torch_side import inputs, lively
@@ -131,13 +131,13 @@ def test_a_crop_that_needs_padding_is_refused(folder, photos):
 
 
 def test_an_unknown_processor_is_an_assumption(folder, photos):
-    def assumptions(name):
-        write_processor(folder, image_processor_type=name, size=square(48), resample=2, **SCALING)
-        log = run("evaluator", "--checkpoint", folder, "--data_dir", photos).stderr
-        return {line.partition("evaluator:")[2] for line in log.splitlines() if "assumed" in line}
-
-    # Other things, such as the classes, may be assumed with any processor.
-    assert assumptions("HomeMadeImageProcessor") - assumptions("ViTImageProcessor")
+    keys = {"size": square(48), "resample": 2, **SCALING}
+    write_processor(folder, image_processor_type="ViTImageProcessor", **keys)
+    known = predict(folder, folder, "--data_dir", photos)
+    write_processor(folder, image_processor_type="HomeMadeImageProcessor", **keys)
+    rows, log = withheld(folder, folder, "--data_dir", photos)
+    assert rows == known and "assumed for the crop, the interpolation and the normalisation" in log
+    assert predict(folder, folder, "--data_dir", photos, *advised_flags(log)) == known
 
 
 def save_by_timm(folder, photos, name="resnet18", config=None, **options):

@@ -19,7 +19,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint, WeightAveraging
 from measuring import binary
 from PIL import Image
 from torch.utils.tensorboard import SummaryWriter
-from torch_side import inputs, lively
+from torch_side import AS_INPUTS, CROP, MOMENTS, RESNET, inputs, lively
 
 NARROW = {"channels": (8, 8, 16, 16)}
 
@@ -131,7 +131,8 @@ def test_rows_that_ignored_the_record_are_refused_and_right_ones_stay(tmp_path, 
     wrong = ["--model_dir", tmp_path / "wrong", "--data_dir", photos]
     right = ["--model_dir", tmp_path / "right", "--data_dir", photos]
     right += ["--image_size=64", "--crop_pct=0.95", "--interpolation=bicubic"]
-    run("evaluator", *wrong, "--ignore_saved_preprocessing")
+    # Release 1 assumed these.
+    run("evaluator", *wrong, "--ignore_saved_preprocessing", "--image_size=224", *CROP, *MOMENTS)
     run("evaluator", *right)
     for name in ("wrong", "right"):
         as_release_1_stored_them(tmp_path / name)
@@ -182,7 +183,7 @@ def fit(folder, photos, *callbacks):
 @pytest.mark.filterwarnings("ignore")
 def test_lightnings_checkpoints_within_an_epoch_get_its_fraction(tmp_path, photos):
     fit(tmp_path, photos, ModelCheckpoint(every_n_train_steps=3, save_top_k=-1, filename="net-{epoch}"))
-    run("evaluator", "--model_dir", tmp_path, "--data_dir", photos, "--once")
+    run("evaluator", "--model_dir", tmp_path, "--data_dir", photos, "--once", RESNET, *CROP, *MOMENTS)
     assert [row["epoch"] for row in table(tmp_path / "results.tsv")] == ["0.75", "1.5"]
 
 
@@ -190,7 +191,7 @@ def test_lightnings_checkpoints_within_an_epoch_get_its_fraction(tmp_path, photo
 def test_lightnings_validated_average_is_the_one_scored(tmp_path, photos):
     # The callback leaves the average in the module when training ends.
     average = fit(tmp_path, photos, WeightAveraging(), ModelCheckpoint(filename="net"))
-    flags = [tmp_path / "checkpoints/net.ckpt", "--data_dir", photos]
+    flags = [tmp_path / "checkpoints/net.ckpt", "--data_dir", photos, RESNET, *CROP, *MOMENTS]
     assert worst_difference(predict(tmp_path, *flags), average(inputs(photos))) < 1e-3
     assert worst_difference(predict(tmp_path, *flags, "--weights=raw"), average(inputs(photos))) > 1e-2
 
@@ -217,7 +218,7 @@ def test_a_command_gets_each_checkpoints_own_epoch(tmp_path):
         state = transformers.TrainerState(epoch=epoch, global_step=10 * epoch, max_steps=40)
         state.save_to_json(tmp_path / folder / "trainer_state.json")
     command = """sh -c 'echo {\\"images\\": 1, \\"top1_correct\\": 1, \\"top5_correct\\": 1}'"""
-    run("evaluator", "--model_dir", tmp_path, "--eval_command", command)
+    run("evaluator", "--model_dir", tmp_path, "--eval_command", command, "--image_size=224")
     assert [row["epoch"] for row in table(tmp_path / "results.tsv")] == ["3", "4"]
 
 
@@ -237,7 +238,7 @@ def test_events_of_another_numbering_or_a_later_evaluation_give_no_hours(tmp_pat
             torch.save(narrow_resnet(photos).state_dict(), tmp_path / name)
         if not is_copy:
             os.utime(tmp_path / name, (start + 3600 * hours,) * 2)
-    run("evaluator", "--model_dir", tmp_path, "--data_dir", photos, "--steps_per_epoch=5", "--once", "--image_size=32")
+    run("evaluator", "--model_dir", tmp_path, "--data_dir", photos, "--steps_per_epoch=5", "--once", *AS_INPUTS, RESNET)
     assert [row["hours"] for row in table(tmp_path / "results.tsv")] == ["" if is_copy else "1.000000", "6.000000"]
 
 
@@ -246,7 +247,7 @@ def test_a_file_that_is_overwritten_in_place_gives_a_row_for_each_content(tmp_pa
     network, expected = narrow_resnet(photos), []
     os.mkfifo(tmp_path / "slices.csv")
     (tmp_path / "run").mkdir()
-    flags = ["--model_dir", tmp_path / "run", "--data_dir", photos, "--image_size=64", "--train_epochs=3"]
+    flags = ["--model_dir", tmp_path / "run", "--data_dir", photos, *AS_INPUTS, RESNET, "--train_epochs=3"]
     flags += ["--slices", tmp_path / "slices.csv", "--eval_timeout=60"]
     with subprocess.Popen([binary("evaluator"), *flags]) as evaluator:
         try:

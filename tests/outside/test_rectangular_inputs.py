@@ -15,7 +15,7 @@ import torch
 import transformers
 from conftest import predict, run, table, worst_difference
 from PIL import Image
-from torch_side import NORMALIZE, lively, transformed
+from torch_side import NORMALIZE, RESNET, lively, transformed
 from torchvision.transforms import CenterCrop, Compose, Resize, ToTensor
 
 # Height and width. Pillow 13 rounds differently where the height shrinks by over twice as much as the width.
@@ -59,7 +59,7 @@ def assert_logits(folder, data, images, *flags, record=None):
 def test_timms_crop_modes(tmp_path, data, mode, size, share):
     keys = {"input_size": (3, *size), "crop_pct": share, "crop_mode": mode, "interpolation": "bicubic", **MOMENTS}
     (tmp_path / "config.json").write_text(json.dumps({"pretrained_cfg": keys}))
-    assert_logits(tmp_path, data, transformed(data, timm.data.create_transform(**keys)))
+    assert_logits(tmp_path, data, transformed(data, timm.data.create_transform(**keys)), RESNET)
 
 
 def timm_record(**arguments):
@@ -104,7 +104,9 @@ def test_lightnings_hyperparameters(tmp_path, data, resize):
     moments = {"mean": NORMALIZE.mean, "std": NORMALIZE.std}
     names = {"image_size": (32, 64), "resize": resize, "interpolation": "bilinear", **moments}
     images = transformed(data, Resize(resize), CenterCrop((32, 64)), ToTensor(), NORMALIZE)
-    assert_logits(tmp_path, data, images, record={"pytorch-lightning_version": "2.5.0", "hyper_parameters": names})
+    assert_logits(
+        tmp_path, data, images, RESNET, record={"pytorch-lightning_version": "2.5.0", "hyper_parameters": names}
+    )
 
 
 def sides(height, width):
@@ -125,7 +127,7 @@ def test_hugging_faces_processors(tmp_path, data, name):
     getattr(transformers, f"{name}ImageProcessor")(**PROCESSORS[name]).save_pretrained(tmp_path)
     processor = transformers.AutoImageProcessor.from_pretrained(tmp_path, backend="pil")
     images = transformed(data, lambda image: processor(image, return_tensors="pt").pixel_values[0])
-    assert_logits(tmp_path, data, images)
+    assert_logits(tmp_path, data, images, RESNET)
 
 
 TRANSFORMS = {

@@ -20,7 +20,7 @@ import threading
 from pathlib import Path
 
 import pytest
-from conftest import table, unpacked
+from conftest import advised_flags, table, unpacked
 from measuring import binary
 
 # The evaluations that `commands_that_change_no_row` opens, in its order: each one's scores and its table.
@@ -35,6 +35,8 @@ EVALUATIONS = {
 # Each archive, and the evaluations that it has.
 RELEASES = {"release-1": list(EVALUATIONS)[:4], "release-2": list(EVALUATIONS)}
 EVERY_EVALUATION = [(name, evaluation) for name, evaluations in RELEASES.items() for evaluation in evaluations]
+# The evaluations whose released commands leave something to be assumed.
+ASSUMING = {"pytorch", "onnx"}
 # What the evaluator logs when it has scored a checkpoint.
 SCORING_LINE = re.compile(r"\(step (\d+), \d+ px\): top-1")
 # A copied checkpoint has another file version, and a migrated score may have another format version.
@@ -209,7 +211,18 @@ def test_a_removed_score_is_scored_again_into_the_same_table(archive, copy, comm
     scores, results = EVALUATIONS[evaluation]
     first, last = sorted(int(path.stem) for path in (copy / scores).iterdir())
     (copy / scores / f"{last}.json").unlink()
-    assert steps_scored(succeed(commands[evaluation], copy)) == [last]
+    command = commands[evaluation]
+    finished = execute(command, copy)
+    assert steps_scored(finished) == [last]
+    assert finished.returncode == (3 if evaluation in ASSUMING else 0), finished.stderr
+    if evaluation in ASSUMING:
+        # The stored row stays, and the new one waits for the upgrade step.
+        old_row, new_row = table(archive / results)
+        assert table(copy / results) == [old_row] and finished.stdout == (copy / results).read_text()
+        assert table(copy / evaluation / "results.unconfirmed.tsv") == [new_row]
+        command = [*command, *advised_flags(finished.stderr)]
+        succeed(command, copy)
+        assert not (copy / evaluation / "results.unconfirmed.tsv").exists()
     assert (copy / results).read_bytes() == (archive / results).read_bytes()
     assert_score_stays(archive, copy, f"{scores}/{first}.json")
 
@@ -220,7 +233,12 @@ def test_a_removed_score_is_scored_again_into_the_same_table(archive, copy, comm
         assert_contains(new[field], old[field], field)
     assert new["loss"] == pytest.approx(old["loss"], rel=1e-4)
     # A table of old and new scores opens too.
-    assert steps_scored(succeed(commands[evaluation], copy)) == []
+    assert steps_scored(succeed(command, copy)) == []
+    # A flag may be left out again, unless it gave another value than is assumed now, as release 1's crop is.
+    released = execute(commands[evaluation], copy)
+    has_other_crop = (archive.name, evaluation) == ("release-1", "onnx")
+    assert (released.returncode, steps_scored(released)) == (1 if has_other_crop else 0, []), released.stderr
+    assert (copy / results).read_bytes() == (archive / results).read_bytes()
 
 
 def test_the_interrupted_run_resumes_and_keeps_its_row(archive, copy, release):

@@ -13,11 +13,10 @@ from ai_edge_litert import schema_py_generated as tflite
 from conftest import predict, run, worst_difference
 from flatbuffers import Builder
 from torch import nn
-from torch_side import NORMALIZE, inputs, lively, prepared
+from torch_side import AS_INPUTS, CROP, NORMALIZE, RESNET, inputs, lively, prepared
 from torchvision import transforms
 
 LABELS = torch.arange(8) // 2
-FLAGS = ["--image_size=64", "--crop_pct=0.875"]
 
 
 def small_resnet(images, **options):
@@ -44,14 +43,19 @@ def saved(path, network):
     return path
 
 
+def stated(checkpoint, data):
+    """Only bare weights leave their network open."""
+    return ["--data_dir", data, *AS_INPUTS, *([RESNET] if checkpoint.suffix == ".pt" else [])]
+
+
 def scored(checkpoint, data, *flags):
-    header, row = run("evaluator", "--checkpoint", checkpoint, "--data_dir", data, *FLAGS, *flags).stdout.splitlines()
+    header, row = run("evaluator", "--checkpoint", checkpoint, *stated(checkpoint, data), *flags).stdout.splitlines()
     return dict(zip(header.split("\t"), map(float, row.split("\t")), strict=True))
 
 
 def assert_logits(tmp_path, checkpoint, data, expected, *flags, tolerance=1e-3):
     assert expected.std(0).max() > 20 * tolerance, "the network should tell images apart"
-    assert worst_difference(predict(tmp_path, checkpoint, "--data_dir", data, *FLAGS, *flags), expected) < tolerance
+    assert worst_difference(predict(tmp_path, checkpoint, *stated(checkpoint, data), *flags), expected) < tolerance
 
 
 class Then(nn.Module):
@@ -82,7 +86,9 @@ def test_a_graph_that_takes_bytes_gets_them(tmp_path, photos, images, network):
     pixels = prepared(photos, transforms.PILToTensor()).permute(0, 2, 3, 1)
     mean, std = (torch.tensor(values)[:, None, None] for values in (NORMALIZE.mean, NORMALIZE.std))
     whole = Then(network, before=lambda x: (x.permute(0, 3, 1, 2).float() / 255 - mean) / std).eval()
-    assert_logits(tmp_path, exported(tmp_path / "model.onnx", whole, pixels), photos, network(images))
+    rows = predict(tmp_path, exported(tmp_path / "model.onnx", whole, pixels), "--data_dir", photos, *CROP)
+    assert network(images).std(0).max() > 0.02, "the network should tell images apart"
+    assert worst_difference(rows, network(images)) < 1e-3
 
 
 @pytest.mark.parametrize("name", ["model.pt", "model.onnx"])
@@ -144,8 +150,8 @@ def test_shards_are_one_checkpoint_and_a_missing_one_is_named(tmp_path, photos, 
     network.save_pretrained(folder, max_shard_size="8KB")
     shards = sorted(folder.glob("model-*.safetensors"))
     assert len(shards) > 1
-    assert_logits(tmp_path, folder, photos, network(images).logits, "--interpolation=bilinear")
-    flags = ["--model_dir", folder.parent, "--data_dir", photos, *FLAGS, "--steps_per_epoch=5", "--once"]
+    assert_logits(tmp_path, folder, photos, network(images).logits)
+    flags = ["--model_dir", folder.parent, "--data_dir", photos, *AS_INPUTS, "--steps_per_epoch=5", "--once"]
     assert "1 checkpoint scored" in run("evaluator", *flags).stderr
     shards[1].unlink()
     assert shards[1].name in run("evaluator", "--checkpoint", folder, "--data_dir", photos, status=1).stderr
@@ -153,7 +159,15 @@ def test_shards_are_one_checkpoint_and_a_missing_one_is_named(tmp_path, photos, 
 
 def test_a_tflite_file_is_recorded_as_computed_in_fp32(tmp_path, photos, network):
     weights = saved(tmp_path / "weights", network)
-    run("evaluator", "--mode=export", "--checkpoint", weights, FLAGS[0], "--output", tmp_path / "epoch_1.tflite")
+    run(
+        "evaluator",
+        "--mode=export",
+        "--checkpoint",
+        weights,
+        "--image_size=64",
+        "--output",
+        tmp_path / "epoch_1.tflite",
+    )
     log = run(
         "evaluator",
         "--model_dir",
@@ -172,7 +186,15 @@ def test_a_tflite_file_is_recorded_as_computed_in_fp32(tmp_path, photos, network
 
 def test_a_tflite_operator_that_we_lack_is_not_called_damage(tmp_path, photos, network):
     path = tmp_path / "model.tflite"
-    run("evaluator", "--mode=export", "--checkpoint", saved(tmp_path / "model.pt", network), FLAGS[0], "--output", path)
+    run(
+        "evaluator",
+        "--mode=export",
+        "--checkpoint",
+        saved(tmp_path / "model.pt", network),
+        "--image_size=64",
+        "--output",
+        path,
+    )
     model = tflite.ModelT.InitFromPackedBuf(path.read_bytes(), 0)
     model.operatorCodes[0].builtinCode = model.operatorCodes[0].deprecatedBuiltinCode = tflite.BuiltinOperator.TANH
     builder = Builder()

@@ -11,6 +11,8 @@ from torch_side import lively
 SIDE = 32
 # All that a run could otherwise only be assumed to do.
 STATED = [f"--image_size={SIDE}", "--crop_pct=squash", "--interpolation=bilinear", "--mean=0", "--std=1"]
+# The same for square images, as timm's arguments.
+AS_STATED = {"img_size": SIDE, "crop_pct": 1.0, "interpolation": "bilinear", "mean": [0.0] * 3, "std": [1.0] * 3}
 PLAIN = "--network=torchvision:resnet18"
 EXACT = 1e-4
 
@@ -32,7 +34,7 @@ def resnet(inputs, classes):
 
 def save(network, folder, trainer=None, **arguments):
     """Returns the checkpoint's path."""
-    args = argparse.Namespace(model="resnet18", **arguments)
+    args = argparse.Namespace(model="resnet18", **AS_STATED | arguments)
     record = {
         None: {},
         "timm": {"arch": "resnet18", "epoch": 0, "version": 2, "args": args},

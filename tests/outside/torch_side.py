@@ -4,6 +4,11 @@ import torch
 from torchvision import datasets, transforms
 
 NORMALIZE = transforms.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
+# The flags that say what `inputs` does, for a checkpoint that does not.
+MOMENTS = ["--mean=0.485,0.456,0.406", "--std=0.229,0.224,0.225"]
+CROP = ["--crop_pct=0.875", "--interpolation=bilinear"]
+AS_INPUTS = ["--image_size=64", *CROP, *MOMENTS]
+RESNET = "--network=resnet"
 
 
 def transformed(folder, *steps):
