@@ -164,7 +164,7 @@ def test_a_tflite_file_is_recorded_as_computed_in_fp32(tmp_path, photos, network
         "--mode=export",
         "--checkpoint",
         weights,
-        "--image_size=64",
+        *AS_INPUTS,
         "--output",
         tmp_path / "epoch_1.tflite",
     )
