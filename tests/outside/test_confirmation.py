@@ -247,3 +247,25 @@ def test_the_data_is_checked_before_python_builds_the_network(workshop, folder, 
     workshop.save(TRAINER, folder)
     finished = evaluate(folder, "--data_dir", tmp_path / "absent", "--network=timm:resnest14d", "--python=/no/python")
     assert finished.returncode == 1 and "absent" in finished.stderr and "/no/python" not in finished.stderr
+
+
+@pytest.mark.parametrize("removes", [False, True])
+def test_pasted_flags_confirm_no_score_of_a_run_that_has_been_replaced(workshop, folder, data, removes):
+    workshop.save(TRAINER, folder, records=[])
+    flags = [folder, *data, "--once", "--image_size=32"]
+    finished = evaluate(*flags)
+    for path in folder.glob("*.pt") if removes else []:
+        path.unlink()
+    again = replace(TRAINER, seed=1)
+    workshop.save(again, folder, records=[], epochs=[0, 1] if removes else [0, 1, 2])
+    finished = with_advice(finished, *flags)
+    rows = {epoch: top1 for epoch, top1 in expected(workshop, again).items() if epoch < 3 or not removes}
+    assert top1_by_epoch(folder / "results.tsv") == rows, finished.stderr
+    assert [line.split("\t")[2] for line in finished.stdout.splitlines()[1:]] == list(rows.values())
+
+
+def test_a_later_contradiction_withholds_checkpoints_that_the_trainer_did_not_validate(workshop, folder, data):
+    workshop.save(TRAINER, folder, records=[], epochs=[0, 2])
+    workshop.save(TRAINER, folder, epochs=[1])
+    assert_withheld(evaluate(folder, *data, "--once", *Way(moments=((0.9,) * 3, (0.2,) * 3)).flags()), folder)
+    assert_confirmed(evaluate(folder, *data, "--once", *TRAINER.way.flags()), folder, expected(workshop, TRAINER))

@@ -36,8 +36,17 @@ impl Role {
             let is_part = lower_name(part).starts_with("val") || part.with_file_name("train").is_dir();
             Self::of_path(part).filter(|_| is_part)
         };
-        let of_name = |folder: &Path| Self::of_path(folder).or_else(|| of_part_above(folder));
+        let of_name = |folder: &Path| Self::of_part(folder).or_else(|| of_part_above(folder));
         of_name(folder).or_else(|| of_name(&folder.canonicalize().ok()?))
+    }
+
+    /// As [`Self::of_path`], but `test_project`, `eval_demo` and `dev` are more likely to hold a whole data set.
+    pub fn of_part(path: &Path) -> Option<Self> {
+        let words = words(&path.file_name()?.to_string_lossy());
+        let last = words.iter().rfind(|word| !GENERIC_WORDS.contains(&word.as_str()) && *word != "set")?;
+        let is_a_part = Self::of_word(last).is_some() && last != "dev";
+        let is_plain = words.iter().any(|word| ["train", "val", "valid", "validation"].contains(&word.as_str()));
+        Self::of_path(path).filter(|_| is_a_part || is_plain)
     }
 
     fn of_word(word: &str) -> Option<Self> {
@@ -94,6 +103,17 @@ pub fn has_table_name(path: &Path) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_project_is_not_taken_for_a_part() {
+        for name in ["val", "test", "seg_test", "test_images", "test_set", "val_blurred", "ILSVRC2012_img_val", "eval"]
+        {
+            assert!(Role::of_part(Path::new(name)).is_some(), "{name}");
+        }
+        for name in ["test_project_photos", "eval_demo", "dev"] {
+            assert_eq!(Role::of_part(Path::new(name)), None, "{name}");
+        }
+    }
 
     #[test]
     fn whole_words_give_the_role() {

@@ -248,6 +248,17 @@ impl Backlog {
         has_file_from_there_on && self.ready.range(..=step).next().is_none()
     }
 
+    /// The later steps that are waiting for their first outcome.
+    pub fn new_after(&self, step: Step) -> Vec<Step> {
+        self.ready.range(step.next()..).copied().filter(|later| !self.outcomes.contains_key(later)).collect()
+    }
+
+    /// Whether this step's outcome is of its listed file, if it has one, and no earlier file may still show a rollback.
+    pub fn is_settled(&self, step: Step) -> bool {
+        let is_current = self.files.get(&step).is_none_or(|&version| self.is_up_to_date(step, version));
+        is_current && self.ready.range(..step).next().is_none()
+    }
+
     /// How many checkpoints could be scored now.
     pub fn ready_count(&self) -> usize {
         self.ready.len()

@@ -27,6 +27,7 @@ mod failures;
 mod job;
 mod lag;
 mod listing;
+mod look_ahead;
 mod notifications;
 mod open;
 mod outcome;

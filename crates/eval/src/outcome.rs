@@ -44,7 +44,10 @@ pub fn summary(backlog: &Backlog, whole_scores: usize) -> String {
 pub fn explain_unconfirmed(backlog: &Backlog, table: &str, confirmation: &Confirmation) -> bool {
     let count = backlog.count(Status::Unconfirmed);
     if count > 0 {
-        log::warn!("{table} has {}. {}", counted(count, "unconfirmed score"), confirmation.last_advice());
+        let has_rows = backlog.count(Status::Scored) > 0;
+        let remark =
+            if has_rows { " If the other rows share their cause, give --rescore with the remedy." } else { "" };
+        log::warn!("{table} has {}.{remark} {}", counted(count, "unconfirmed score"), confirmation.last_advice());
     }
     count > 0
 }

@@ -249,8 +249,8 @@ impl ScoreStore {
         let may_stay = score.superseded && self.terms.checks.is_comparable;
         let Some(difference) = self.terms.difference(score).filter(|_| !may_stay) else { return Ok(()) };
         bail!(
-            "the rows of {} were scored {difference}\nAdd --rescore to set them aside and score everything again, or \
-             give this evaluation its own --eval_name",
+            "the rows of {} were scored {difference}\nGive the flags that they were scored with. Or add --rescore to set them \
+             aside and score everything again, or give this evaluation its own --eval_name",
             self.storage.locate(&self.names.results())
         )
     }

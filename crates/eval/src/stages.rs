@@ -19,6 +19,7 @@ use crate::backlog::{Backlog, StepOutcome};
 use crate::confirmation::{Confirmation, Outlook};
 use crate::failures::Failures;
 use crate::listing::Lister;
+use crate::look_ahead::look_ahead;
 use crate::outcome::{self, Outcome};
 use crate::outputs::{self, OutputContext, Outputs, TableChanged, When};
 use crate::run_directory::{OpenedRun, Run};
@@ -186,7 +187,10 @@ impl<'a> Stages<'a> {
             return self.change_terms(terms, storage).map(|()| None);
         }
         let file = self.lister.checkpoints()[&step].clone();
-        let Self { run, scorer, scores, confirmation, on_progress, .. } = self;
+        let Self { run, scorer, scores, confirmation, on_progress, backlog, .. } = self;
+        if scores.points().is_empty() && confirmation.wants_a_look_ahead() {
+            without_waiting(|| look_ahead(step, &backlog.new_after(step), run, scorer, confirmation, *on_progress));
+        }
         let (attempt, outage) =
             without_waiting(|| attempt::score(step, &file, run, scorer, scores, confirmation, *on_progress));
         match outage.map_or(attempt, |outage| Err(CheckpointError::StorageFailed(outage.into()))) {
@@ -237,7 +241,8 @@ impl<'a> Stages<'a> {
         Ok(has_confirmed)
     }
 
-    fn confirm(&mut self, steps: Vec<Step>) -> Result<bool> {
+    fn confirm(&mut self, mut steps: Vec<Step>) -> Result<bool> {
+        steps.retain(|&step| self.backlog.is_settled(step));
         let confirmed = self.scores.as_confirmed(&steps)?;
         // Evaluators that share the outputs write them only under a claim, and so catch up later.
         let new_best = self.scores.new_best_among(&confirmed).filter(|_| self.settings.sharing() == Sharing::Alone);

@@ -4,6 +4,7 @@ use dawnwatch_core::config::format_epoch;
 use dawnwatch_core::run::basis::Topic;
 use dawnwatch_runs::resolve::spec::{Checks, Doubt};
 
+use super::agreement::is_share_of;
 use super::judge::{Cause, Subject};
 
 /// A longer list is no longer something to paste.
@@ -14,15 +15,18 @@ const IF_MEANT: &str = "If the difference is meant, add --eval_name NAME.";
 pub fn of(cause: Cause, checks: &Checks, better_order: Option<&[String]>) -> String {
     match cause {
         Cause::Waiting => "it waits for the next checkpoints, since it may be right only by chance".to_owned(),
-        Cause::Doubts => {
-            of_doubts(&checks.doubts, "If that is what the trainer does, add these flags, and else its own values")
+        Cause::Doubts { has_other_loss } => {
+            let remark = "The trainer's loss differs from the cross-entropy here, so its accuracy is no proof. ";
+            let request = "If that is what the trainer does, add these flags, and else its own values";
+            format!("{}{}", if has_other_loss { remark } else { "" }, of_doubts(&checks.doubts, request))
         }
         Cause::Contradiction(subject) => format!("{} {}", difference(subject), of_contradiction(checks)),
-        Cause::Inexact(subject) => format!(
-            "{} Validating in 16 bits may explain that, which more epochs would show, or a val_loss beside the accuracy. {}",
-            difference(subject),
-            of_contradiction(checks)
-        ),
+        Cause::Inexact(subject) => {
+            let has_loss = subject.check.trainer.is_some_and(|comparison| comparison.loss.is_some());
+            let proof = if has_loss { "more epochs" } else { "more epochs, or a val_loss beside the accuracy," };
+            let (difference, causes) = (difference(subject), of_contradiction(checks));
+            format!("{difference} Validating in 16 bits may explain that, which {proof} would show. {causes}")
+        }
         Cause::LabelOrder => of_label_order(better_order.unwrap_or_default()),
     }
 }
@@ -49,9 +53,14 @@ fn of_doubts(doubts: &[Doubt], request: &str) -> String {
     sentences.join("\n")
 }
 
-fn difference(Subject { top1, trainer_top1, epoch, .. }: Subject) -> String {
+fn difference(Subject { top1, trainer_top1, epoch, images, .. }: Subject) -> String {
     let at = epoch.map(|epoch| format!(" at epoch {}", format_epoch(epoch))).unwrap_or_default();
-    format!("Top-1 {top1:.2}%{at} differs from the trainer's own {:.2}%.", trainer_top1.unwrap_or_default())
+    let theirs = trainer_top1.unwrap_or_default();
+    let remark = match is_share_of(theirs, images) {
+        true => String::new(),
+        false => format!(", which is no share of {images} images, as if it were of others or a mean over batches"),
+    };
+    format!("Top-1 {top1:.2}%{at} differs from the trainer's own {theirs:.2}%{remark}.")
 }
 
 /// A flag is blamed only if the run records something else.
@@ -70,7 +79,10 @@ fn of_contradiction(checks: &Checks) -> String {
         topics => format!(" Also compare {} with the trainer's.", with_flags(topics)),
     };
     if checks.doubts.is_empty() {
-        return format!("The trainer may validate on other images, or prepare them in another way.{stated} {IF_MEANT}");
+        return format!(
+            "The trainer may validate on other images, prepare or label them in another way, or save its best \
+             accuracy so far.{stated} {IF_MEANT}"
+        );
     }
     let doubts = of_doubts(&checks.doubts, "Put the trainer's own values in these flags");
     format!("What is assumed is the likeliest cause.{stated}\n{doubts}")
@@ -82,7 +94,7 @@ fn of_label_order(order: &[String]) -> String {
     match shlex::try_join(order.iter().map(String::as_str)) {
         Ok(words) if (1..=MOST_CLASSES_LISTED).contains(&order.len()) => {
             format!(
-                "{cause} List the classes in the trainer's order in a file. If it is this one, add: --classes <(printf '%s\\n' {words})"
+                "{cause} List the classes in the trainer's order in a file, or as Run's `classes`. If it is this one, add: --classes <(printf '%s\\n' {words})"
             )
         }
         _ => format!("{cause} List the classes in the trainer's order, with --classes FILE."),

@@ -46,6 +46,11 @@ pub fn compare(tally: &Tally, predictions: &[Prediction], reported: ReportedAccu
     Comparison { accuracy, loss, odds: odds * loss_odds.unwrap_or(1.0) }
 }
 
+/// Whether an accuracy can be a count of so many images.
+pub fn is_share_of(top1: f64, images: u64) -> bool {
+    Logged::new(top1, images as usize).is_count_of(images as usize)
+}
+
 /// An accuracy as the trainer logged it, in images.
 #[derive(Clone, Copy)]
 struct Logged {

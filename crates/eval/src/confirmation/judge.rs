@@ -4,7 +4,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use dawnwatch_core::config::Origin;
 use dawnwatch_core::run::check::{Agreement, Check, LabelOrder};
 use dawnwatch_core::run::score::Tally;
 use dawnwatch_core::units::Step;
@@ -37,7 +36,9 @@ pub enum Outlook {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Cause {
     /// `resolve` has doubts.
-    Doubts,
+    Doubts {
+        has_other_loss: bool,
+    },
     /// The trainer's own number differs, for this score or for another that was made in the same way.
     Contradiction(Subject),
     /// The trainer's number differs by what 16 bits may explain, but so may a slightly wrong preprocessing.
@@ -54,22 +55,16 @@ pub struct Subject {
     pub top1: f64,
     pub trainer_top1: Option<f64>,
     pub epoch: Option<f64>,
-    is_near_chance: bool,
-}
-
-/// Such an accuracy says little of how the images were prepared or labelled.
-pub fn is_near_chance(top1: f64, classes: usize) -> bool {
-    let chance = 100.0 / classes.max(1) as f64;
-    top1 < chance + 0.1 * (100.0 - chance)
+    pub images: u64,
 }
 
 impl Subject {
     pub fn new(check: Check, tally: &Tally, trainer_top1: Option<f64>, epoch: Option<f64>) -> Self {
         let [top1, _] = tally.accuracies();
-        Self { check, top1, trainer_top1, epoch, is_near_chance: is_near_chance(top1, tally.per_class.images.len()) }
+        Self { check, top1, trainer_top1, epoch, images: tally.images }
     }
 
-    fn has_other_loss(&self) -> bool {
+    pub fn has_other_loss(&self) -> bool {
         self.check.trainer.is_some_and(|comparison| comparison.loss == Some(Agreement::Different))
     }
 
@@ -86,8 +81,8 @@ struct Summary {
     odds: f64,
     /// The first contradiction, unless enough other rows agree.
     contradiction: Option<Subject>,
-    /// Whether some row differs by more than is put down to near ties, while the numbers are not telling.
-    has_implausible_row: bool,
+    /// The first row that differs by more than is put down to near ties, while the numbers are not telling.
+    implausible: Option<Subject>,
     /// What the last score that shows either says.
     label_order: LabelOrder,
 }
@@ -95,7 +90,6 @@ struct Summary {
 pub struct Judge {
     has_doubts: bool,
     is_recorded: bool,
-    are_labels_assumed: bool,
     subjects: BTreeMap<Step, Subject>,
     unconfirmed: BTreeSet<Step>,
 }
@@ -105,7 +99,6 @@ impl Judge {
         Self {
             has_doubts: !checks.doubts.is_empty(),
             is_recorded: checks.is_recorded,
-            are_labels_assumed: checks.label_order == Some(Origin::Assumed),
             subjects: BTreeMap::new(),
             unconfirmed: BTreeSet::new(),
         }
@@ -143,7 +136,7 @@ impl Judge {
         let is_plausible = |it: &Subject| (self.is_recorded && !it.has_other_loss()) || it.points_off() <= MINOR;
         Summary {
             odds,
-            has_implausible_row: !self.subjects.values().all(is_plausible),
+            implausible: self.subjects.values().copied().find(|subject| !is_plausible(subject)),
             contradiction: differing.first().map(|&(subject, _)| *subject).filter(|_| !is_outweighed),
             label_order: orders.rfind(|&order| order != LabelOrder::Unclear).unwrap_or_default(),
         }
@@ -163,20 +156,20 @@ impl Judge {
             return Some(Cause::Contradiction(contradiction));
         }
         if self.has_doubts {
-            return Some(Cause::Doubts);
+            return Some(Cause::Doubts { has_other_loss: subject.has_other_loss() });
         }
         if is_telling {
             return None;
         }
         let is_early = self.subjects.len() < SCORES_WAITED_FOR;
-        let may_be_chance = accuracy.is_some() || (self.are_labels_assumed && subject.is_near_chance);
         let is_inexact = subject.points_off() > NEGLIGIBLE;
         match outlook {
-            Outlook::Busy if is_early && may_be_chance => Some(Cause::Waiting),
+            Outlook::Busy if is_early && accuracy.is_some() => Some(Cause::Waiting),
             Outlook::Idle if is_early && (is_inexact || subject.has_other_loss()) => Some(Cause::Waiting),
-            _ if is_inexact && (summary.has_implausible_row || summary.odds > ADVERSE_ODDS) => {
+            _ if is_inexact && (summary.implausible.is_some() || summary.odds > ADVERSE_ODDS) => {
                 Some(Cause::Inexact(*subject))
             }
+            _ if accuracy.is_none() => summary.implausible.map(Cause::Inexact),
             _ => None,
         }
     }

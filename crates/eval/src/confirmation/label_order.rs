@@ -8,9 +8,9 @@ use dawnwatch_core::run::check::LabelOrder;
 use crate::scoring::Prediction;
 
 /// The gain must be this many standard errors,
-const LEAST_ERRORS: f64 = 3.0;
+const LEAST_ERRORS: f64 = 2.5;
 /// and the classes that move must get this many times their hits.
-const LEAST_FACTOR: f64 = 2.5;
+const LEAST_FACTOR: f64 = 1.5;
 /// Either they then get this share of their images right,
 const MOST_OF_THEIR_IMAGES: f64 = 0.5;
 /// or the accuracy rises by this share of all the images.

@@ -48,18 +48,24 @@ pub struct Confirmation {
     /// The classes in the order that scored far better, when one last did.
     better_order: Option<Vec<String>>,
     explained: HashSet<Discriminant<Cause>>,
+    has_looked_ahead: bool,
 }
 
 impl Confirmation {
     pub fn new(checks: Checks) -> Self {
-        Self { judge: Judge::new(&checks), checks, better_order: None, explained: HashSet::new() }
+        Self {
+            judge: Judge::new(&checks),
+            checks,
+            better_order: None,
+            explained: HashSet::new(),
+            has_looked_ahead: false,
+        }
     }
 
     /// For one checkpoint without a run: why its score is unconfirmed, if it is.
     pub fn of_one(checks: Checks, pass: &Pass) -> Option<String> {
         let mut confirmation = Self::new(checks);
-        let check = confirmation.check(pass).unwrap_or_default();
-        let subject = Subject::new(check, pass.tally, pass.reported.map(|reported| reported.top1), None);
+        let subject = confirmation.subject(pass, None);
         confirmation.judge.insert(Step(0), subject, true);
         confirmation.last_cause().map(|cause| confirmation.advice(cause))
     }
@@ -97,6 +103,24 @@ impl Confirmation {
         } else {
             self.judge.remove(score.step);
         }
+    }
+
+    /// Whether a look at a later checkpoint could still withhold a first row.
+    pub fn wants_a_look_ahead(&self) -> bool {
+        self.checks.doubts.is_empty() && self.checks.label_order.is_some() && !self.has_looked_ahead
+    }
+
+    /// Counts a pass over a checkpoint whose turn has not come, if there is one, until that has a score of its own.
+    pub fn look_ahead(&mut self, step: Step, epoch: f64, pass: Option<Pass>) {
+        self.has_looked_ahead = true;
+        if let Some(pass) = pass {
+            let subject = self.subject(&pass, known_epoch(epoch));
+            self.judge.insert(step, subject, false);
+        }
+    }
+
+    fn subject(&mut self, pass: &Pass, epoch: Option<f64>) -> Subject {
+        Subject::new(self.check(pass).unwrap_or_default(), pass.tally, pass.reported.map(|it| it.top1), epoch)
     }
 
     /// Gives a new score its status. Returns the earlier steps that it confirms, whose rows are to come before its own.

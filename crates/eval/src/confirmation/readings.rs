@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use crate::scoring::Prediction;
 
 const RANKS: [usize; 8] = [2, 3, 4, 6, 8, 16, 32, 64];
-const BATCH_SIZES: [usize; 11] = [4, 8, 16, 32, 50, 64, 100, 128, 256, 512, 1024];
+const BATCH_SIZES: [usize; 20] =
+    [4, 8, 10, 12, 16, 20, 24, 32, 48, 50, 64, 96, 100, 128, 192, 200, 256, 500, 512, 1024];
 
 pub struct Reading {
     /// Their mean is 1, so a difference is in images.

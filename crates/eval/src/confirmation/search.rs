@@ -13,7 +13,7 @@ use dawnwatch_runs::resolve::spec::Candidate;
 use dawnwatch_runs::trainers::interface::ReportedAccuracy;
 
 use super::agreement;
-use super::judge::{TELLING_ODDS, is_near_chance};
+use super::judge::TELLING_ODDS;
 use crate::classifier::Classifier;
 use crate::engines::{Model, Planner};
 use crate::scoring::{Prediction, Validation};
@@ -60,6 +60,11 @@ pub struct Search {
     /// For each candidate, by the checkpoint's place in that order.
     trials: Vec<BTreeMap<usize, Trial>>,
     has_announced: bool,
+}
+
+fn is_near_chance(top1: f64, classes: usize) -> bool {
+    let chance = 100.0 / classes.max(1) as f64;
+    top1 < chance + 0.1 * (100.0 - chance)
 }
 
 impl Trials<'_> {

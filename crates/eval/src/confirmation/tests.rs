@@ -91,6 +91,8 @@ fn another_order_of_labels_is_found_and_named() {
     };
     assert_eq!(sent_to(&[0, 1, 2, 3], 6), (LabelOrder::Fits, None));
     assert_eq!(sent_to(&[1, 2, 0], 6), (LabelOrder::Other, Some(["2", "0", "1"].map(String::from).into())));
+    let weakly_swapped = (0..100).map(|index| (index / 50, usize::from((index % 25 < 16) == (index < 50))));
+    assert_eq!(label_order(weakly_swapped, 2).0, LabelOrder::Other);
     let two_of_many: Vec<_> = [1, 0].into_iter().chain(2..100).collect();
     assert_eq!(sent_to(&two_of_many, 10).0, LabelOrder::Other);
     // Any pairing fits one image of each class.
@@ -128,7 +130,7 @@ fn verdicts(checks: &Checks, scores: &[Check], outlook: Outlook) -> String {
         Some(Cause::Contradiction(_)) => 'x',
         Some(Cause::Inexact(_)) => 'i',
         Some(Cause::LabelOrder) => 'l',
-        Some(Cause::Doubts) => '?',
+        Some(Cause::Doubts { .. }) => '?',
     };
     judge.causes(outlook).map(letter).collect()
 }
@@ -150,6 +152,7 @@ fn each_score_is_judged_with_the_others() {
         (&[close], Ending, "i"),
         (&[close, same, close], Busy, "i+i"),
         (&[close, same, same, same], Busy, "++++"),
+        (&[silent, close, silent], Ending, "iii"),
         (&[barely, sure], Idle, "++"),
         (&[same, other, silent], Ending, "xxx"),
         (&[sure, same, same, close, other], Idle, "++++x"),

@@ -1,6 +1,7 @@
 //! A run that is ready to score.
 
 use anyhow::Result;
+use dawnwatch_core::config::ImageSize;
 use dawnwatch_core::run::conditions::DataId;
 use dawnwatch_core::units::Step;
 use dawnwatch_runs::directory::{Header, RunDirectory, RunProgress};
@@ -9,6 +10,7 @@ use dawnwatch_storage::Entry;
 
 use super::matching::Matcher;
 use crate::confirmation::Search;
+use crate::engines::Model;
 use crate::open::{Checkpoint, Loader};
 use crate::scoring::Scorer;
 use crate::terms::Terms;
@@ -45,19 +47,21 @@ impl Run {
     pub fn match_again(&mut self, scorer: &mut Scorer, data: &DataId) -> Result<Option<Terms>> {
         let Self { directory, loader, matcher: Some(matcher) } = self else { return Ok(None) };
         let validated = directory.validated(Search::MOST_CHECKPOINTS);
-        let mut open = |loader: &Loader, step| {
-            let mut opened = None;
-            let size = directory.peek(step, &mut |storage, name, sidecar| {
-                Ok(header(opened.insert(loader.load(storage, name, sidecar)?)))
-            });
-            Some((opened?.model, size.ok()?))
-        };
+        let mut open = |loader: &Loader, step| peek(&mut **directory, loader, step);
         let spec = matcher.advance(&validated, loader, &mut open, scorer)?;
         self.matcher.take_if(|matcher| !matcher.is_open());
         let Some(spec) = spec else { return Ok(None) };
         self.directory.set_image_size(spec.transform.size.value);
         Terms::new(&spec, data.clone(), scorer.scored_by()).map(Some)
     }
+}
+
+/// Opens a checkpoint out of turn. Also returns the size to score it at, if that is its own and not the run's.
+pub fn peek(directory: &mut dyn RunDirectory, loader: &Loader, step: Step) -> Option<(Model, Option<ImageSize>)> {
+    let mut opened = None;
+    let size = directory
+        .peek(step, &mut |storage, name, sidecar| Ok(header(opened.insert(loader.load(storage, name, sidecar)?))));
+    Some((opened?.model, size.ok()?))
 }
 
 fn header(checkpoint: &Checkpoint) -> Header {

@@ -23,7 +23,7 @@ use crate::engines::described::Store;
 use crate::settings::Settings;
 use crate::terms::Terms;
 pub use gathering::Gatherer;
-pub use interface::{Detected, OpenedRun, Run};
+pub use interface::{Detected, OpenedRun, Run, peek};
 pub use matching::Matcher;
 
 pub fn detect(context: Context, settings: &Settings, device: &Device) -> Result<Detected> {

@@ -40,7 +40,7 @@ impl DataPlace {
         match self {
             Self::Given(DataSource::Path(path)) => Role::of_folder(path),
             Self::Given(_) => None,
-            Self::Recorded(path) => Role::of_path(Path::new(path)),
+            Self::Recorded(path) => Role::of_part(Path::new(path)),
         }
     }
 }

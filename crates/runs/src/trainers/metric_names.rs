@@ -3,12 +3,24 @@
 const SPLITS: [&str; 4] = ["val", "valid", "validation", "eval"];
 /// Lightning adds the first to the name of a metric that is also logged at each step. The rest name tables of metrics.
 const FILLERS: [&str; 7] = ["epoch", "metric", "metrics", "stats", "results", "scores", "logs"];
-const ACCURACIES: [&str; 8] =
-    ["acc", "accuracy", "top1", "acc1", "acctop1", "top1acc", "top1accuracy", "multiclassaccuracy"];
+const ACCURACIES: [&str; 10] = [
+    "accuracytop1",
+    "accuracy1",
+    "acc",
+    "accuracy",
+    "top1",
+    "acc1",
+    "acctop1",
+    "top1acc",
+    "top1accuracy",
+    "multiclassaccuracy",
+];
 
 /// `acc1` for `val/Acc@1_epoch`. `None` unless the name has a word for the validation split.
 fn measure(name: &str) -> Option<String> {
-    let lower = name.to_lowercase();
+    // `valAcc` has two words.
+    let spaced = name.replace("Acc", "_Acc").replace("Loss", "_Loss").replace("Top", "_Top");
+    let lower = spaced.to_lowercase();
     let (splits, others): (Vec<_>, Vec<_>) =
         lower.split(|c: char| !c.is_alphanumeric()).partition(|word| SPLITS.contains(word));
     (!splits.is_empty()).then(|| others.into_iter().filter(|word| !FILLERS.contains(word)).collect())

@@ -44,7 +44,16 @@ mod tests {
 
     #[test]
     fn only_a_validation_top_1_is_taken() {
-        for name in ["val_acc", "val/Acc@1", "eval_accuracy", "Accuracy/validation", "val_acc_epoch", "valid-top-1"] {
+        for name in [
+            "val_acc",
+            "val/Acc@1",
+            "eval_accuracy",
+            "Accuracy/validation",
+            "val_acc_epoch",
+            "valid-top-1",
+            "valAcc",
+            "val_accuracy_top1",
+        ] {
             assert_eq!(accuracy_among(&[(name, 0.25)]).map(|found| found.top1), Some(25.0), "{name}");
         }
         for name in ["acc", "train_acc", "val_acc5", "val_acc_step", "val/acc_best", "test_acc", "val_balanced_acc"] {
