@@ -49,14 +49,19 @@ def callers() -> Iterator[CodeType]:
         frame = frame.f_back
 
 
+def is_of_library() -> bool:
+    return any("-packages" in code.co_filename for code in callers())
+
+
 class Guard:
     def __init__(self, scripts_folder: Path) -> None:
         self.is_on = False
         self.allows_connections = True
         # Building a network may download published weights into a library's cache.
-        caches = [os.environ.get(name) for name in CACHE_VARIABLES] + ["~/.cache", "~/.keras", "/dev", "/proc"]
+        caches = [os.environ.get(name) for name in CACHE_VARIABLES] + ["~/.cache", "~/.keras"]
         folders = (Path(os.path.expanduser(folder)).resolve() for folder in caches if folder)
-        self.writable = [folder for folder in folders if not scripts_folder.is_relative_to(folder)]
+        self.caches = [folder for folder in folders if not scripts_folder.is_relative_to(folder)]
+        self.writable = [Path("/proc")]
         sys.addaudithook(self.audit)
 
     @contextlib.contextmanager
@@ -103,8 +108,7 @@ class Guard:
             action = path and f"changes {path}"
         elif event in PROCESS_EVENTS:
             # A library may ask a program about the machine, or compile an extension.
-            is_of_library = any("-packages" in code.co_filename for code in callers())
-            action = None if is_of_library else "starts or signals a process"
+            action = None if is_of_library() else "starts or signals a process"
         elif event == "socket.connect" and not self.allows_connections:
             action = "connects to a server"
         else:
@@ -123,7 +127,12 @@ class Guard:
             if isinstance(given, int) or given == ":memory:":
                 continue
             path = Path(os.fsdecode(given)).resolve()
-            is_allowed = any(path.is_relative_to(folder) for folder in self.writable)
-            if not is_allowed and not (event == "os.mkdir" and path.is_dir()):
+            if not self.is_writable(path, event) and not (event == "os.mkdir" and path.is_dir()):
                 return path
         return None
+
+    def is_writable(self, path: Path, event: str) -> bool:
+        if any(map(path.is_relative_to, self.writable)) or (event == "open" and path.is_char_device()):
+            return True
+        # The user may keep data in a cache's folder too.
+        return any(map(path.is_relative_to, self.caches)) and (is_of_library() or not path.exists())

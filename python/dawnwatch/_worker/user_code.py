@@ -1,34 +1,35 @@
 """Getting a network from the user's file, which may be a training script with no main guard.
 
 The user's files are run one top-level statement at a time, under a guard. An ordinary module is run whole. Of a script,
-only the definitions, its setting up of libraries, and what the network needs are run. A name whose statement is left
-out stays unbound, so a network that needs it after all fails with the cause, and is never built on a guess.
+only the definitions, its setting up of libraries, and what builds or may change the network are run. Where a statement
+is left out, the names that it binds or may change are unbound, so a network that needs them fails with the cause.
 """
 
+import functools
 import importlib.util
 import os
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from .guard import Guard, Stopped, is_users_file
-from .statements import SourceFile, Statement
+from .statements import ARGUMENT, SourceFile, Statement
 
 REMEDY = "Give --network a function that builds the network without that, with the values that it was trained with"
 # The key in a module's namespace for why each name was left out.
 LEFT_OUT = "__left_out__"
+# Gives the error for a name that is left out.
+Reason = Callable[[str], Exception]
 
 
 class LeftOut(ValueError):
-    """`is_work` tells training and data from a setting that is not known."""
-
-    def __init__(self, cause: str, is_work: bool) -> None:
+    def __init__(self, cause: str) -> None:
         super().__init__(f"it needs {cause}. {REMEDY}")
-        self.is_work = is_work
+        self.cause = cause
 
 
 def left_out_by(error: BaseException) -> Exception | None:
@@ -44,69 +45,159 @@ def left_out_by(error: BaseException) -> Exception | None:
     return next((reason for reason in reasons if reason), None)
 
 
-def is_library(value: Any) -> bool:
-    return isinstance(value, ModuleType) and not is_users_file(getattr(value, "__file__", None) or "")
-
-
 def can_change(value: Any) -> bool:
-    return not is_library(value) and not isinstance(value, str | bytes | int | float | tuple | Path | None)
+    if isinstance(value, tuple):
+        return any(map(can_change, value))
+    return not isinstance(value, str | bytes | int | float | Path | None)
 
 
-def wanted_statements(statements: list[Statement], names: set[str]) -> set[int]:
-    """The places of those in a script that `names` may depend on."""
-    variables = {name for statement in statements if not statement.is_definition for name in statement.binds}
-    wanted: set[int] = set()
+def parts(value: Any) -> dict[int, Any]:
+    """The objects in it that can change, by their identities. It does not look into code."""
+    found: dict[int, Any] = {}
+    pending = [value]
+    while pending:
+        part = pending.pop()
+        if id(part) in found or isinstance(part, ModuleType | FunctionType | type) or not can_change(part):
+            continue
+        if isinstance(part, dict | list | tuple | set):
+            pending += part.values() if isinstance(part, dict) else part
+        elif isinstance(attributes := getattr(part, "__dict__", None), dict):
+            pending += attributes.values()
+        else:
+            continue
+        found[id(part)] = part
+    return found
+
+
+def needed_names(statements: list[Statement], names: set[str]) -> set[str]:
+    """These, and all that they may depend on."""
     while True:
-        count = len(wanted)
-        for place, statement in enumerate(statements):
-            # Such as `sys.path.append(...)`, or a class that registers itself.
-            sets_up = statement.is_decorated or (statement.sets | statement.calls) - variables
-            changed = statement.binds | statement.sets | statement.calls | statement.passes
-            if not statement.work and (sets_up or changed & names):
-                wanted.add(place)
-                names = names | statement.reads
-        if len(wanted) == count:
-            return wanted
+        wanted = (statement for statement in statements if not statement.work and is_wanted(statement, names))
+        more = names.union(*(statement.reads for statement in wanted))
+        if more == names:
+            return names
+        names = more
+
+
+def is_wanted(statement: Statement, needed: set[str]) -> bool:
+    return statement.sets_up or bool((statement.binds | statement.may_change | statement.tries_out) & needed)
 
 
 class ModuleRun:
     """The running of one file."""
 
-    def __init__(self, module: ModuleType, source: SourceFile, guard: Guard) -> None:
+    def __init__(self, module: ModuleType, source: SourceFile, importer: "Importer") -> None:
         self.namespace = vars(module)
         self.source = source
-        self.guard = guard
+        self.guard = importer.guard
+        self.runs = importer.runs
         self.left_out: dict[str, Exception] = {}
         self.is_script = any(statement.work for statement in source.statements)
         # The names that were bound when the training began.
         self.trained_with: set[str] | None = None
         # The text of the statement that last bound each name.
         self.bound_by: dict[str, str] = {}
+        self.has_ended = False
+        self.call_of = functools.cache(source.call_of)
 
     def run(self, names: set[str]) -> None:
         self.namespace |= {"__doc__": self.source.docstring, LEFT_OUT: self.left_out}
-        wanted = wanted_statements(self.source.statements, names)
-        for place, statement in enumerate(self.source.statements):
-            if statement.work:
-                self.skip_work(statement, statement.work, statement.trains)
-            elif self.trained_with is not None and not statement.is_definition:
-                self.run_after_training(statement, place in wanted, self.trained_with)
-            elif statement.is_definition or place in wanted or not self.is_script:
+        statements = self.source.statements
+        # The user's other files may read what this one imports from them, or gives to their functions.
+        shared = self.source.names.imports - self.source.names.libraries
+        given = {
+            name
+            for statement in statements
+            if statement.reads & shared and not statement.binds
+            for name in statement.reads
+        }
+        needed = needed_names(statements, names | shared | given & self.source.names.settings & self.source.variables)
+        for statement in statements:
+            # A function that builds the network may have a branch that saves it, which only running it can tell.
+            elsewhere = [] if statement.binds & needed else self.calls_elsewhere(statement)
+            worker = next((each for each in [statement, *(call for _, call in elsewhere)] if each.work), None)
+            if worker and worker.work:
+                self.skip_work(statement, worker.work, worker.trains)
+            elif statement.is_definition:
+                count = len(self.runs)
+                self.execute(statement)
+                if len(self.runs) > count and not self.is_script:
+                    self.is_script = any(call.trains for each in statements for _, call in self.calls_elsewhere(each))
+            elif self.trained_with is not None:
+                self.run_after_training(statement, self.is_needed(statement, needed), self.trained_with)
+            elif not self.is_script or self.is_needed(statement, needed):
                 self.execute(statement)
             else:
-                self.leave_out(statement.binds, statement, "is part of a script, and was not seen to be needed")
+                self.unbind(
+                    statement.binds, self.cause(statement, "is part of a script, and was not seen to be needed")
+                )
+        self.has_ended = True
         if self.left_out:
             self.explain_missing_attributes()
 
-    def run_after_training(self, statement: Statement, is_wanted: bool, trained_with: set[str]) -> None:
+    def is_needed(self, statement: Statement, needed: set[str]) -> bool:
+        if statement.sets_up or (statement.binds | statement.sets | statement.tries_out) & needed:
+            return True
+        calls = (call for _, call in self.calls_elsewhere(statement))
+        changes_a_module = any(call.sets_up or call.binds or call.sets - {ARGUMENT} for call in calls)
+        return changes_a_module or bool(self.changed_by(statement) & needed)
+
+    def find(self, callee: str) -> tuple["ModuleRun", Statement] | None:
+        """A call of it, if it is a function or a class in another of the user's files."""
+        root, *attributes = callee.split(".")
+        value = self.namespace.get(root)
+        for attribute in attributes:
+            value = vars(value).get(attribute) if isinstance(value, ModuleType) else None
+        if not isinstance(value, FunctionType | type):
+            return None
+        run = self.runs.get(value.__module__)
+        is_known = run and run is not self and value.__qualname__ in run.source.names.functions
+        return (run, run.call_of(value.__qualname__)) if run and is_known else None
+
+    def calls_elsewhere(self, statement: Statement) -> list[tuple["ModuleRun", Statement]]:
+        """What it may call in the user's other files, directly or not."""
+        found = [(self, statement)]
+        for run, caller in found:
+            for call in filter(None, map(run.find, run.imported_by(caller))):
+                if not any(call[1] is other for _, other in found):
+                    found.append(call)
+        return found[1:]
+
+    def imported_by(self, statement: Statement) -> Iterator[str]:
+        yield from statement.callees
+        # These may have come by `import *`.
+        yield from (handover.callee for handover in statement.handovers)
+
+    def changed_by(self, statement: Statement, trains: bool = False) -> set[str]:
+        """The names whose objects it may change. Training changes only weights, unless its text shows more."""
+        changed = set(statement.sets)
+        for handover in statement.handovers:
+            names, whole = handover.names, handover.whole
+            if found := self.find(handover.callee):
+                call = found[1]
+                if ARGUMENT in call.sets:
+                    changed |= names
+                if call.trains or ARGUMENT not in call.may_change:
+                    continue
+                if not any(ARGUMENT in inner.whole for inner in call.handovers):
+                    whole = set()
+            if not trains:
+                changed |= whole | {name for name in names if self.holds_a_model(name)}
+        return {name for name in changed if can_change(self.namespace.get(name))}
+
+    def holds_a_model(self, name: str) -> bool:
+        return any(map(is_model, parts(self.namespace.get(name)).values()))
+
+    def run_after_training(self, statement: Statement, is_needed: bool, trained_with: set[str]) -> None:
         """A checkpoint may be from before such a statement or from after it."""
         rebound = {name for name in statement.binds & trained_with if self.bound_by.get(name) != statement.text}
-        changed = rebound | self.changeable(statement.sets & trained_with)
-        is_about_later_names = (statement.binds | statement.sets | statement.calls | statement.passes) - trained_with
-        if is_wanted and not changed and is_about_later_names and not statement.binds & trained_with:
+        changed = self.changed_by(statement)
+        changed |= self.sharing([self.namespace.get(name) for name in changed])
+        if is_needed and not (changed | statement.binds | statement.tries_out) & trained_with:
             self.execute(statement)
         else:
-            self.leave_out(changed | statement.binds - trained_with, statement, "comes after the training has begun")
+            reason = self.cause(statement, "comes after the training has begun")
+            self.unbind(rebound | changed | statement.binds - trained_with, reason)
 
     def execute(self, statement: Statement) -> None:
         allowed_before = self.guard.allows_connections
@@ -123,7 +214,7 @@ class ModuleRun:
             if reason is None and not self.is_script:
                 raise
             self.is_script = True
-            self.fail(statement, reason or error)
+            self.leave_out(statement, self.failure(statement, reason or error))
         else:
             for name in statement.binds:
                 self.bound_by[name] = statement.text
@@ -136,33 +227,44 @@ class ModuleRun:
         self.is_script = True
         if trains and self.trained_with is None:
             self.trained_with = set(self.namespace)
-        names = statement.binds | self.changeable(statement.sets)
-        if statement.reads_command_line and not trains:
-            names |= self.changeable(statement.calls | statement.passes) - set(self.source.functions)
-        self.leave_out(names, statement, action, is_work=not statement.reads_command_line)
+        self.leave_out(statement, self.cause(statement, action), trains)
 
-    def fail(self, statement: Statement, reason: Exception) -> None:
-        changed = statement.sets
-        # Giving a network to a loader's loop, or to a log that was never opened, changes nothing of it.
-        if not (isinstance(reason, LeftOut) and reason.is_work):
-            changed = changed | statement.passes | {name for name in statement.calls if not self.is_function(name)}
-        self.unbind(statement.binds | self.changeable(changed), reason)
+    def leave_out(self, statement: Statement, reason: Reason, trains: bool = False) -> None:
+        for run, call in self.calls_elsewhere(statement):
+            run.forget(call.binds | call.sets & run.source.variables, reason)
+        self.forget(self.changed_by(statement, trains), reason)
+        self.unbind(statement.binds, reason)
 
-    def is_function(self, name: str) -> bool:
-        return callable(value := self.namespace.get(name)) and hasattr(value, "__qualname__")
+    def forget(self, names: set[str], reason: Reason) -> None:
+        """Unbinds these, and in every file the variables that have a part in common with them."""
+        values = [self.namespace.get(name) for name in names]
+        modules = {value.__name__ for value in values if isinstance(value, ModuleType)}
+        for name, run in self.runs.items():
+            run.unbind(run.source.variables if name in modules else run.sharing(values), reason)
+        self.unbind(names, reason)
 
-    def changeable(self, names: set[str]) -> set[str]:
-        return {name for name in names if can_change(self.namespace.get(name))}
+    def sharing(self, values: list[Any]) -> set[str]:
+        """The variables that have a part in common with these, as a network has with its layers."""
+        changed = parts(values).keys()
+        others = self.source.variables if values else set()
+        return {name for name in others if not changed.isdisjoint(parts(self.namespace.get(name)))}
 
-    def leave_out(self, names: set[str], statement: Statement, action: str, is_work: bool = True) -> None:
+    def cause(self, statement: Statement, action: str) -> Reason:
         source = f"line {statement.line} of {self.source.path}, which is not run because it {action}"
-        for name in names:
-            self.unbind({name}, LeftOut(f"`{name}` from {source}", is_work))
+        return lambda name: LeftOut(f"`{name}` from {source}")
 
-    def unbind(self, names: set[str], reason: Exception) -> None:
+    def failure(self, statement: Statement, error: Exception) -> Reason:
+        if not isinstance(error, LeftOut):
+            return lambda name: error
+        cause = f"{error.cause}. So line {statement.line} of {self.source.path} cannot be run"
+        return lambda name: error if name in statement.binds else LeftOut(f"{cause}, and it may change `{name}`")
+
+    def unbind(self, names: set[str], reason: Reason) -> None:
         for name in names:
             self.namespace.pop(name, None)
-            self.left_out[name] = reason
+            self.left_out[name] = reason(name)
+        if names and self.has_ended:
+            self.explain_missing_attributes()
 
     def explain_missing_attributes(self) -> None:
         own = self.namespace.get("__getattr__")
@@ -184,6 +286,7 @@ class Importer:
         self.guard = guard
         # What the files so far may take from the next.
         self.words: set[str] = set()
+        self.runs: dict[str, ModuleRun] = {}
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         others = (other for other in sys.meta_path if hasattr(other, "find_spec") and not isinstance(other, Importer))
@@ -195,7 +298,8 @@ class Importer:
     def run(self, module: ModuleType, path: str, names: set[str]) -> SourceFile:
         source = SourceFile(Path(path).read_bytes(), path)
         self.words = self.words | source.words
-        ModuleRun(module, source, self.guard).run(names)
+        run = self.runs[module.__name__] = ModuleRun(module, source, self)
+        run.run(names)
         return source
 
 
@@ -237,7 +341,7 @@ def load_model(path: Path, name: str) -> Any:
             raise ValueError(f"{path} has no function or class called {name}")
         try:
             # The guard sees only PyTorch's training.
-            if "keras" in sys.modules and source.trains(name):
+            if "keras" in sys.modules and source.call_of(name).trains:
                 raise Stopped("trains")
             return found()
         except Stopped as stop:
