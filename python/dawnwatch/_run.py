@@ -99,8 +99,9 @@ class Run:
             "val_dir": str(data),
             "classes": names,
         } | preprocessing
-        # The data may have moved since the first checkpoint recorded it.
-        self._flags = ["--data_dir", str(data), *map(str, flags), *(["--network", network] if network else [])]
+        # The data may have moved since the first checkpoint recorded it. It is for validation, whatever it is called.
+        self._flags = ["--data_dir", str(data), "--val_split", "1", *map(str, flags)]
+        self._flags += ["--network", network] if network else []
         self._network = (BuiltNetwork if network else Description)(self._model, _images.Images(data, transform))
         self._resumable: dict[str, Any] | None = None
         # Whether the script goes on with the folder's run. `None` leaves that to its weights.

@@ -253,16 +253,17 @@ def test_classes_must_name_the_folders(tmp_path, val):
         with pytest.raises(ValueError, match=r"\(rouge, vert, bleu\) name none of the folders"):
             new_run(tmp_path / "run", Colours(), folder, classes=["rouge", "vert", "bleu"])
 
-    (tmp_path / "val").mkdir()
+    # Being `val_dir` is what calls it validation.
+    (tmp_path / "holdout").mkdir()
     lines = ["image,label"]
     for path in sorted(val.glob("*/*")):
-        (tmp_path / f"val/{len(lines)}.png").write_bytes(path.read_bytes())
+        (tmp_path / f"holdout/{len(lines)}.png").write_bytes(path.read_bytes())
         lines.append(f"{len(lines)}.png,{path.parent.name}")
-    (tmp_path / "val/labels.csv").write_text("\n".join(lines))
+    (tmp_path / "holdout/labels.csv").write_text("\n".join(lines))
     model = Colours()
     expected = validate(model, val)
     model.load_state_dict({name: tensor.flip(0) for name, tensor in model.state_dict().items()})
-    for name, folder in [("folders", val), ("table", tmp_path / "val")]:
+    for name, folder in [("folders", val), ("table", tmp_path / "holdout")]:
         with new_run(tmp_path / name, model, folder, classes=CLASSES[::-1]) as current:
             current.save(1)
         assert_rows(tmp_path / name, {1: expected})
