@@ -114,19 +114,23 @@ class Trial:
         return mode == Mode.AFTERWARDS or self.case.trainer.records_plan
 
     def wait_for_evaluators(self) -> None:
-        ended_at = time.monotonic()
+        # For each mode, when its evaluator came to each number of scores.
+        reached_at: dict[tuple[Mode, int], float] = {}
         while any(evaluation.is_running() for evaluation in self.evaluations.values()):
             time.sleep(POLL_SECONDS)
             self.observe()
             for mode, evaluation in self.evaluations.items():
-                if time.monotonic() - max([ended_at, *evaluation.row_times]) > self.patience(mode):
+                since = reached_at.setdefault((mode, self.scores(mode)), time.monotonic())
+                if time.monotonic() - since > self.patience(mode):
                     evaluation.stop()
         self.observe()
 
+    def scores(self, mode: Mode) -> int:
+        return len(self.withheld(mode) if mode == Mode.WRONG_MEAN else self.evaluations[mode].rows)
+
     def patience(self, mode: Mode) -> float:
         """How long an evaluator may go without a new row once the trainer has ended."""
-        rows = self.withheld(mode) if mode == Mode.WRONG_MEAN else self.evaluations[mode].rows
-        if len(rows) >= len(self.training.saved_at):
+        if self.scores(mode) >= len(self.training.saved_at):
             return 30 if self.must_end_by_itself(mode) else GRACE_SECONDS
         return 180 + (20 * self.training.seconds_per_epoch() if mode == Mode.SLOW else 0)
 
