@@ -6,6 +6,6 @@ mod benchmark;
 mod cli;
 #[cfg(test)]
 mod faulty_storage;
-mod python_worker;
+mod python_sources;
 
 pub use cli::main;

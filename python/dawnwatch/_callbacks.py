@@ -17,6 +17,9 @@ class CallbackRun(Run):
         super().__init__(model_dir, model, **options)
         self._is_resumed = is_resumed
 
+    def refuse_scoring(self, cause: str) -> None:
+        self._unscorable = cause
+
     def begin(self) -> "CallbackRun":
         if earlier := _open.get(self._model_dir):
             earlier.end(InterruptedError())

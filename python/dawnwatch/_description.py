@@ -4,6 +4,7 @@ A model may compute with more than its weights, such as an attribute that the tr
 operations that it does on validation images, and names the graph that was made from just those.
 """
 
+import hashlib
 import json
 import random
 import sys
@@ -12,16 +13,17 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
 
 from ._copying import copy_of
 from ._files import NETWORK, publish_bytes, publish_json
-from ._images import Images
 from ._sizes import Size
-from ._worker import describing, operations
+from ._store import store
+from ._worker import describing, operations, pickling
+from ._worker.call_form import CallForm
 from ._worker.network import Floats
 from ._worker.operations import Operations
 from ._worker.torch_network import TorchNetwork
@@ -29,6 +31,23 @@ from ._worker.torch_network import TorchNetwork
 REMEDY = 'Give network="FILE.py:FUNCTION", with a function that builds it, and PyTorch itself will score it'
 # Where a model's way may change with its weights, each save has to try every image.
 MOST_IMAGES_TRIED_AT_EACH_SAVE = 1000
+
+
+class Images(Protocol):
+    """The validation images, as the model is given them."""
+
+    @property
+    def channels(self) -> int: ...
+
+    @property
+    def form(self) -> CallForm: ...
+
+    def paths(self) -> Iterator[Any]:
+        """Of those that can be read again."""
+
+    def each(self, size: Size, /) -> Iterator[Floats]: ...
+
+    def first(self, count: int, size: Size, /) -> Floats | None: ...
 
 
 class NoSingleGraph(ValueError):
@@ -70,8 +89,14 @@ def apart_from_training() -> Iterator[None]:
         yield
 
 
-def copy_as_network(model: torch.nn.Module) -> TorchNetwork:
-    network = TorchNetwork(copy_of(model), "cpu")
+def as_network(model: torch.nn.Module, images: Images) -> TorchNetwork:
+    network = TorchNetwork(model, "cpu", images.form)
+    network.channels = images.channels
+    return network
+
+
+def copy_as_network(model: torch.nn.Module, images: Images) -> TorchNetwork:
+    network = as_network(copy_of(model), images)
     # Some networks cache what they derive from their weights until they are trained again.
     network.module.train().eval()
     return network
@@ -82,7 +107,7 @@ def sample(network: TorchNetwork, images: Images, size: Size) -> Floats:
     return describing.random_pixels(network, describing.TRACED_IMAGES, size) if pixels is None else pixels
 
 
-def with_constants(network: TorchNetwork, done: Operations) -> TorchNetwork:
+def with_constants(network: TorchNetwork, done: Operations, images: Images) -> TorchNetwork:
     """A weight that Python reads is fixed in the graph, so it must keep its value while the graph is made."""
     reads = [read.origin.weights for read in done.reads if not read.origin.uses_images]
     ids = {id(tensor) for index, tensor in enumerate(network.tensors) if any(bits >> index & 1 for bits in reads)}
@@ -91,7 +116,7 @@ def with_constants(network: TorchNetwork, done: Operations) -> TorchNetwork:
             if tensor is not None and id(tensor) in ids:
                 delattr(module, name)
                 module.register_buffer(name, tensor.detach(), persistent=False)
-    return TorchNetwork(network.module.network, "cpu") if ids else network
+    return as_network(network.module.network, images) if ids else network
 
 
 class Description:
@@ -102,34 +127,62 @@ class Description:
         self.latest: Graph | None = None
         # The digests of the branches that all images are known to take alike.
         self.common_branches: set[str] = set()
+        # Why each graph that was tried could not be made, by its id. Trying takes seconds.
+        self.failures: dict[str, Exception] = {}
+        # The hash and the id of the latest pickle.
+        self.pickled: tuple[bytes, str] | None = None
 
     def begin(self, size: Size) -> str | None:
-        """A model that does not export should fail before its first epoch. Returns any other cause for no rows."""
+        """A model that cannot be scored should fail before its first epoch. Returns why it has no graph, if so."""
         try:
             self.graph(size)
         except Exception as error:
-            if isinstance(error, NoSingleGraph):
-                return self.cause(error, size)
-            raise ValueError(self.cause(error, size)) from error
-        return None
+            cause = self.cause(error, size)
+        else:
+            return None
+        with apart_from_training():
+            network = copy_as_network(self.model, self.images)
+            try:
+                network.run(sample(network, self.images, size))
+            except Exception as error:
+                failure = f"the model fails on the validation images, on the CPU: {describing.in_one_line(error)}"
+                raise ValueError(f"{failure}. They must be just what it is called with") from error
+        try:
+            self.pickle()
+        except Exception as error:
+            raise ValueError(f"{cause}, or be pickled: {describing.in_one_line(error)}. {REMEDY}") from error
+        return cause
 
     def now(self, size: Size) -> Described:
+        """The pickle serves `--engine pytorch` too."""
+        record: dict[str, Any] = {}
+        with suppress(Exception):
+            record["pickled"] = self.pickle()
         try:
             graph = self.graph(size)
         except Exception as error:
-            return Described({"undescribed": self.cause(error, size)})
-        return Described({"network": graph.id}, graph)
+            return Described(record | {"undescribed": f"{self.cause(error, size)}. {REMEDY}"})
+        return Described(record | {"network": graph.id}, graph)
+
+    def pickle(self) -> str:
+        with apart_from_training():
+            content = pickling.of_model(self.model, self.images.form)
+        digest = hashlib.sha256(content).digest()
+        if self.pickled is None or self.pickled[0] != digest:
+            with store() as channel:
+                self.pickled = digest, channel.store_pickle(content)
+        return self.pickled[1]
 
     @staticmethod
     def cause(error: Exception, size: Size) -> str:
-        return f"the model cannot be written as ONNX at {size} pixels: {describing.in_one_line(error)}. {REMEDY}"
+        return f"the model cannot be written as ONNX at {size} pixels ({describing.in_one_line(error)})"
 
     def graph(self, size: Size) -> Graph:
         with apart_from_training():
-            network = copy_as_network(self.model)
+            network = copy_as_network(self.model, self.images)
             pixels = sample(network, self.images, size)
             done = operations.record(network, pixels)
-            while (changed := with_constants(network, done)) is not network:
+            while (changed := with_constants(network, done, self.images)) is not network:
                 network, done = changed, operations.record(changed, pixels)
             # Tables of whole numbers are constants, which the digest covers.
             self.contents = describing.contents(network) | {"integers": []}
@@ -140,8 +193,15 @@ class Description:
                 self.try_every_image(network, done, size)
             if not (done.logits and done.logits.uses_images):
                 raise NoSingleGraph("its logits are not computed from the images by PyTorch's operations alone")
+            if name in self.failures:
+                raise self.failures[name]
             if self.latest is None or self.latest.id != name:
-                self.latest = Graph(name, size, self.contents, *self.export(network, done, pixels, size))
+                try:
+                    self.latest = Graph(name, size, self.contents, *self.export(network, done, pixels, size))
+                except Exception as error:
+                    # Its traceback would keep the copy of the model.
+                    self.failures[name] = ValueError(describing.in_one_line(error))
+                    raise
             return self.latest
 
     def try_every_image(self, network: TorchNetwork, done: Operations, size: Size) -> None:
@@ -153,7 +213,7 @@ class Description:
             return
         count = sum(1 for _ in islice(self.images.paths(), MOST_IMAGES_TRIED_AT_EACH_SAVE + 1))
         if count == 0:
-            raise NoSingleGraph(f"{cause}, and val_dir has no image files to try it on")
+            raise NoSingleGraph(f"{cause}, and there are no image files to try it on")
         if count > MOST_IMAGES_TRIED_AT_EACH_SAVE and not is_for_any_weights:
             raise NoSingleGraph(f"{cause}, and a save tries that on at most {MOST_IMAGES_TRIED_AT_EACH_SAVE} images")
         expected = done._replace(logits=None) if is_for_any_weights else done
@@ -207,7 +267,7 @@ class BuiltNetwork:
     def begin(self, size: Size) -> None:
         # It may run only on a GPU.
         with suppress(Exception), apart_from_training():
-            network = copy_as_network(self.model)
+            network = copy_as_network(self.model, self.images)
             pixels = sample(network, self.images, size)
             self.first = size, operations.record(network, pixels), self.logits(network, pixels)
 
@@ -224,7 +284,7 @@ class BuiltNetwork:
             return True
         size, done, logits = self.first
         with apart_from_training():
-            network = copy_as_network(self.model)
+            network = copy_as_network(self.model, self.images)
             pixels = sample(network, self.images, size)
             if operations.record(network, pixels) == done:
                 return True

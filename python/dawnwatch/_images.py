@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from ._sizes import Size
 
 if TYPE_CHECKING:
+    from ._worker.call_form import CallForm
     from ._worker.network import Floats
 
 EXTENSIONS = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm", ".pbm", ".pnm")
@@ -54,6 +55,14 @@ def check_classes(classes: Sequence[str], val_dir: Path) -> None:
 
 
 class Images:
+    channels = 3
+
+    @property
+    def form(self) -> "CallForm":
+        from ._worker.call_form import USUAL_FORM
+
+        return USUAL_FORM
+
     def __init__(self, val_dir: Path, transform: Any) -> None:
         self.val_dir = val_dir
         self.transform = getattr(transform, "image_processor", transform)

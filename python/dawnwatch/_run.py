@@ -20,13 +20,14 @@ if TYPE_CHECKING:
 
     from ._continuation import StartingWeights
     from ._description import Described
+    from ._given_set import GivenSet
 
 
 class Stopped(BaseException):
     """Leaves the `with` block. It is no `Exception`, so that the loop's own handlers let it pass."""
 
 
-class Snapshot(NamedTuple):
+class Moment(NamedTuple):
     """The model at one moment."""
 
     weights: dict[str, Any]
@@ -56,13 +57,16 @@ def rank() -> int:
 
 
 class Run:
-    """Saves a model's checkpoints in `model_dir`, while an evaluator scores each on the images in `val_dir`.
+    """Saves a model's checkpoints in `model_dir`, while an evaluator scores each on the validation images.
 
     Args:
-        transform: how a validation image is prepared: a torchvision or timm transform, or a Hugging Face processor.
+        val: a `DataLoader`, a `Dataset` or any iterable of the model's inputs and their labels. It is read once.
+        val_dir: in place of `val`, a folder of images.
+        transform: how an image of `val_dir` is prepared: a torchvision or timm transform, or a Hugging Face processor.
         classes: the class names in label order, unless that is the order of torchvision's `ImageFolder`.
         image_size: the network's input, as a side or `(height, width)`, in place of the transform's or the images'.
-        network: `FILE.py:FUNCTION`, which builds the model. Only one that cannot be written as ONNX needs this.
+        network: `FILE.py:FUNCTION`, which builds the model. Only one that is to be scored on another machine,
+            and cannot be written as ONNX, needs this.
         flags: more of the evaluator's flags, such as `["--target", "top1=94", "--stop_at_target"]`.
     """
 
@@ -71,8 +75,9 @@ class Run:
         model_dir: str | os.PathLike[str],
         model: "torch.nn.Module",
         *,
-        val_dir: str | os.PathLike[str],
-        transform: Any,
+        val: Any = None,
+        val_dir: str | os.PathLike[str] | None = None,
+        transform: Any = None,
         classes: Sequence[str] | None = None,
         image_size: SizeLike | None = None,
         network: str | None = None,
@@ -83,26 +88,33 @@ class Run:
 
         if "://" in os.fspath(model_dir):
             raise ValueError(f"model_dir must be a local folder, not {model_dir}")
-        data = Path(val_dir).absolute()
-        if not data.is_dir():
-            raise FileNotFoundError(f"val_dir, {data}, is not a folder")
         if isinstance(flags, str):
             raise TypeError('flags is a list of words, such as ["--target", "top1=94"]')
-        preprocessing, self._image_size = _transforms.read(transform, data, image_size)
+        if (
+            (val is None) == (val_dir is None)
+            or (val is None) == (transform is None)
+            or (val is not None and image_size)
+        ):
+            raise TypeError("give either val, or val_dir with transform. Only the second takes image_size")
         self._model_dir = Path(model_dir).absolute()
         self._model = unwrapped(model)
         names = None if classes is None else [str(name) for name in classes]
-        if names:
-            _images.check_classes(names, data)
-        self._record: dict[str, Any] = {
-            "format_version": _files.FORMAT_VERSION,
-            "val_dir": str(data),
-            "classes": names,
-        } | preprocessing
-        # The data may have moved since the first checkpoint recorded it. It is for validation, whatever it is called.
-        self._flags = ["--data_dir", str(data), "--val_split", "1", *map(str, flags)]
-        self._flags += ["--network", network] if network else []
-        self._network = (BuiltNetwork if network else Description)(self._model, _images.Images(data, transform))
+        self._record: dict[str, Any] = {"format_version": _files.FORMAT_VERSION, "classes": names}
+        self._flags = [*map(str, flags), *(["--network", network] if network else [])]
+        self._val, self._has_own_set = val, val is not None
+        # Only the first rank reads it.
+        self._given: GivenSet | None = None
+        # Why no checkpoint can be scored, if a callback has found a cause.
+        self._unscorable: str | None = None
+        if val_dir is not None:
+            images: Any = self._use_folder(Path(val_dir).absolute(), transform, image_size)
+        elif rank() == 0:
+            self._read_val()
+            images = self._given
+            self._record["classes"] = names or images.classes
+        else:
+            images = None
+        self._network = (BuiltNetwork if network else Description)(self._model, images)
         self._resumable: dict[str, Any] | None = None
         # Whether the script goes on with the folder's run. `None` leaves that to its weights.
         self._is_resumed: bool | None = None
@@ -114,6 +126,17 @@ class Run:
         self._has_saved = False
         # The latest size that a `save` was given.
         self._saved_size: Size | None = None
+
+    def _use_folder(self, data: Path, transform: Any, image_size: SizeLike | None) -> _images.Images:
+        if not data.is_dir():
+            raise FileNotFoundError(f"val_dir, {data}, is not a folder")
+        preprocessing, self._image_size = _transforms.read(transform, data, image_size)
+        if self._record["classes"]:
+            _images.check_classes(self._record["classes"], data)
+        self._record |= {"val_dir": str(data)} | preprocessing
+        # The data may have moved since the first checkpoint recorded it. It is for validation, whatever it is called.
+        self._flags[:0] = ["--data_dir", str(data), "--val_split", "1"]
+        return _images.Images(data, transform)
 
     def __enter__(self) -> "Run":
         from ._continuation import StartingWeights
@@ -133,7 +156,7 @@ class Run:
                 raise FileExistsError(f"another script is training in {self._model_dir}; choose another model_dir")
             held.enter_context(lock)
             if cause := self._network.begin(self._image_size):
-                say(f"checkpoints will be saved, but may get no rows, because {cause}")
+                say(f"PyTorch itself will score the checkpoints, because {cause}")
             for name in ("DONE", "STOP"):
                 (self._model_dir / name).unlink(missing_ok=True)
             self._began = time.time()
@@ -181,6 +204,7 @@ class Run:
         *,
         step: int | None = None,
         image_size: SizeLike | None = None,
+        val: Any = None,
         metrics: Mapping[str, SupportsFloat] | None = None,
     ) -> None:
         """Saves the model as it is after `epoch` epochs. If the evaluator has asked for a stop, the `with` block ends.
@@ -188,24 +212,49 @@ class Run:
         Args:
             step: the steps done. It is needed if `epoch` is not always a whole number.
             image_size: the size to score at from here on, for progressive resizing.
+            val: for that in a run that was given `val`: the same images at the new size.
             metrics: your own validation, such as `{"val_acc": 0.91, "val_loss": 0.3}`, to confirm the row.
         """
+        if (val is not None and not self._has_own_set) or (image_size is not None and self._has_own_set):
+            raise TypeError("a run that was given val= changes its size with val=, and any other with image_size=")
+        self._val = self._val if val is None else val
         if image_size is not None:
             self._saved_size = Size.of(image_size)
         if self._save(epoch, step, metrics):
             raise Stopped
 
-    def _snapshot(self, is_kept: bool = False) -> Snapshot:
+    def _moment(self, is_kept: bool = False) -> Moment:
         """`is_kept` is for one that is saved after the model has changed again."""
         import torch
 
+        unscorable = self._follow_val()
         size, weights = self._saved_size or self._image_size, self._model.state_dict()
         if is_kept:
             for name, value in weights.items():
                 weights[name] = value.to("cpu", copy=True) if torch.is_tensor(value) else copy.deepcopy(value)
-        return Snapshot(weights, size, self._network.now(size))
+        network = self._network.now(size)
+        own_set = {"validation_set": self._given.record} if self._given else {}
+        return Moment(weights, size, network._replace(record=network.record | own_set | unscorable))
 
-    def _save(self, epoch: float, step: int | None, metrics: Any, snapshot: Snapshot | None = None) -> bool:
+    def _read_val(self) -> None:
+        from ._given_set import GivenSet
+
+        given = GivenSet(self._val, self._model)
+        if self._given and given.record["id"] != self._given.record["id"]:
+            raise ValueError("it has other labels or files than the first had")
+        self._given, self._image_size = given, given.size
+
+    def _follow_val(self) -> dict[str, str]:
+        """Reads the validation set again if it is new. Returns what a checkpoint has to say if that fails."""
+        try:
+            if self._given and (self._val is not self._given.given or self._given.is_resized()):
+                self._read_val()
+                self._network.images = self._given
+        except Exception as error:
+            return {"unscorable": f"its val cannot be used: {error}"}
+        return {"unscorable": self._unscorable} if self._unscorable else {}
+
+    def _save(self, epoch: float, step: int | None, metrics: Any, moment: Moment | None = None) -> bool:
         """Returns whether the training is to stop. It raises only if the checkpoint cannot be saved."""
         if self._began is None:
             raise RuntimeError("save is for the inside of `with dawnwatch.Run(...) as run:`")
@@ -213,14 +262,14 @@ class Run:
             raise ValueError(f"the epoch is {epoch}; it must not be negative, and a fraction needs a step too")
         if rank() == 0:
             record = {"epoch": float(epoch), "saved_at": time.time(), "metrics": numbers_among(metrics)}
-            self._write(int(epoch if step is None else step), record, snapshot or self._snapshot())
+            self._write(int(epoch if step is None else step), record, moment or self._moment())
             self._keep_evaluator_running()
         return self._is_asked_to_stop()
 
-    def _write(self, step: int, record: dict[str, Any], snapshot: Snapshot) -> None:
+    def _write(self, step: int, record: dict[str, Any], moment: Moment) -> None:
         import torch
 
-        epoch, (weights, size, network) = record["epoch"], snapshot
+        epoch, (weights, size, network) = record["epoch"], moment
         if self._has_saved:
             self._go_back([old for old in _files.steps(self._model_dir) if old >= step])
         else:
@@ -248,7 +297,7 @@ class Run:
         if replaced == earlier:
             cause = "the training has begun again"
         elif not self._is_like_first_checkpoint():
-            cause = "the folder's run has another transform or other classes"
+            cause = "the folder's run has another transform or other classes, or other images"
         elif not (self._is_resumed or (weights and weights.are_from(self._model_dir))):
             cause = "this script did not start from the weights of the folder's run"
         else:
@@ -262,13 +311,17 @@ class Run:
         """The evaluator takes the preprocessing and the classes of all checkpoints from the first."""
         steps = _files.steps(self._model_dir)
         first = _files.record(self._model_dir, steps[0]) if steps else {}
-        return not first or (first["classes"] == self._record["classes"] and _transforms.are_alike(first, self._record))
+        if not first or (self._has_own_set and not self._given):
+            return True
+        if "validation_set" in first or self._given:
+            return self._given is not None and self._given.goes_on_from(first)
+        return bool(first["classes"] == self._record["classes"] and _transforms.are_alike(first, self._record))
 
     def _check_continuation(self) -> None:
         if not self._is_like_first_checkpoint():
             raise ValueError(
-                f"the run in {self._model_dir} began with another transform or other classes. Give those again, or "
-                "choose another model_dir"
+                f"the run in {self._model_dir} began with another transform or other classes, or on other images. Give "
+                "those again, or choose another model_dir"
             )
 
     def _go_back(self, steps: list[int]) -> None:

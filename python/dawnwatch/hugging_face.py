@@ -5,11 +5,13 @@ import re
 from pathlib import Path
 from typing import Any
 
-from transformers import TrainerCallback
+from torch.utils.data import DataLoader
+from transformers import Trainer, TrainerCallback
 
 from ._callbacks import CallbackRun
 from ._files import PRIVATE
 from ._messages import reporting
+from ._watcher.loaders import frames
 
 __all__ = ["Callback"]
 
@@ -27,11 +29,28 @@ def keep_from_hub(model_dir: Path, output_dir: Path) -> None:
             file.write(b"\n".join([b"\n# dawnwatch" if present else b"# dawnwatch", *missing, b""]))
 
 
+def own_loader() -> DataLoader[Any]:
+    """As the Trainer that is calling makes it, but whole and without its accelerator. A callback is not given that."""
+    calling = (frame.f_locals.get("self") for frame in frames() if frame.f_globals["__name__"] == Trainer.__module__)
+    trainer: Any = next((it for it in calling if isinstance(it, Trainer)), None)
+    dataset = getattr(trainer, "eval_dataset", None)
+    dataset = next(iter(dataset.values())) if isinstance(dataset, dict) and dataset else dataset
+    if dataset is None:
+        raise ValueError("the Trainer has no eval_dataset; give it one, or give this callback val=")
+    collate = trainer.data_collator
+    if type(dataset).__module__ == "datasets.arrow_dataset":
+        dataset = trainer._remove_unused_columns(dataset, description="evaluation")
+    else:
+        collate = trainer._get_collator_with_removed_columns(collate, description="evaluation")
+    args = trainer.args
+    return DataLoader(dataset, args.eval_batch_size, collate_fn=collate, num_workers=args.dataloader_num_workers)
+
+
 class Callback(TrainerCallback):
     """Saves and scores the model after each epoch.
 
-    The keywords are those of `dawnwatch.Run`. The default `transform` is the Trainer's `processing_class`, and the
-    default `classes` are the model's `id2label`.
+    The keywords are those of `dawnwatch.Run`. Without `val` or `val_dir`, it takes the Trainer's `eval_dataset`. With
+    `val_dir`, the default `transform` is its `processing_class`. The default `classes` are the model's `id2label`.
     """
 
     def __init__(self, model_dir: str | os.PathLike[str], **options: Any) -> None:
@@ -45,9 +64,11 @@ class Callback(TrainerCallback):
     def on_train_begin(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
         names = getattr(getattr(parts["model"], "config", None), "id2label", None)
         classes = [names[label] for label in sorted(names, key=int)] if names else None
-        options: dict[str, Any] = {"transform": parts.get("processing_class"), "classes": classes} | self._options
-        if options["transform"] is None:
+        options: dict[str, Any] = {"classes": classes} | self._options
+        if "val_dir" in options and options.setdefault("transform", parts.get("processing_class")) is None:
             raise ValueError("give this callback a transform, or give the Trainer a processing_class")
+        if not {"val", "val_dir"} & options.keys():
+            options["val"] = own_loader()
         self._waits_for_metrics, self._validated = False, (-1, {})
         self._run = CallbackRun(self._model_dir, parts["model"], state.global_step > 0, **options).begin()
         if state.is_world_process_zero:

@@ -1,4 +1,4 @@
-//! The evaluator that `train_and_eval` runs as a second process.
+//! The evaluator that `train_and_eval` and `run` start as a second process.
 
 use std::ffi::OsString;
 use std::io::{BufRead, BufReader};
@@ -84,6 +84,17 @@ impl ChildEvaluator {
                 "the evaluator crashed ({status}); the checkpoints are intact, and `dawnwatch eval` can score them"
             ),
         }
+    }
+
+    /// From now on its end is no news.
+    pub fn expect_end(&self) {
+        self.may_end.store(true, Ordering::SeqCst);
+    }
+
+    /// `Some` once it has ended, with whether it had scored all that there was.
+    pub fn ending(&mut self) -> Option<bool> {
+        let status = self.process.try_wait().ok()??;
+        Some(matches!(exit_code(status), Some(SUCCESS | INCOMPLETE | MISSED)))
     }
 
     fn wait(&mut self, stop: &Stop) -> Result<Option<ExitStatus>> {

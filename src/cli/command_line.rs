@@ -34,6 +34,8 @@ pub fn words() -> Vec<OsString> {
     for word in std::env::args_os().skip(1) {
         let is_number = word.to_str().is_some_and(|word| word.trim_end_matches(',').parse::<f64>().is_ok());
         match &mut words[..] {
+            // A script's own arguments stay as they are.
+            [mode, ..] if mode == "run" => words.push(word),
             [.., flag, value] if is_number && (flag == "--mean" || flag == "--std") => {
                 value.extend([OsStr::new(" "), &word])
             }

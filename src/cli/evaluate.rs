@@ -59,11 +59,15 @@ fn watch_model_dir(args: &EvalArgs, given: &GivenFlags) -> Result<u8> {
     let settings = settings::for_evaluation(args, flags_superseded_by_run_json(args, given))?;
     if args.child.supervised {
         child_evaluator::end_with_parent();
+        // Several may share one terminal.
+        if let Some(names) = &args.evaluation.name.name {
+            terminal::set_log_name(format!("evaluator {}", names.name()).leak());
+        }
     }
     // Taking it leaves an empty string, so only the first row gets it.
     let header = Cell::new(HEADER);
     let job = eval::EvalIo {
-        model_dir: &storage::open(model_dir)?,
+        model_dir: &storage::open(settings::checkpoints_folder(args).as_deref().unwrap_or(model_dir))?,
         output_dir: &storage::open(args.evaluation.output_dir.as_deref().unwrap_or(model_dir))?,
         on_row: &|row: Row| terminal::print(&format!("{}{row}", header.take())),
         on_progress: if args.child.supervised { &drop } else { &terminal::show_progress },

@@ -18,6 +18,7 @@ mod modes;
 mod output_file;
 mod priority;
 mod report;
+mod run;
 mod settings;
 mod signals;
 mod status;
@@ -25,6 +26,7 @@ mod terminal;
 mod tpu_script;
 mod train;
 
+use std::io::{stdin, stdout};
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -67,6 +69,8 @@ fn run(line: &CommandLine) -> Result<u8> {
         child_evaluator::end_with_parent();
     }
     match &line.mode {
+        Mode::Run(args) => run::run(args, &line.flags()),
+        Mode::Store => dawnwatch_watcher::serve_run(stdin().lock(), stdout()).map(|()| SUCCESS),
         Mode::Train(args) => train::run(args),
         Mode::TrainAndEval(args) => train::run_with_evaluator(args, &line.flags()),
         Mode::Eval(args) => evaluate::run(args, &line.flags()),

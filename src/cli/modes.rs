@@ -1,5 +1,6 @@
 //! The subcommands, and the flags that each takes.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
@@ -16,6 +17,7 @@ use super::flags::{
 
 pub const PROGRAM: &str = "dawnwatch";
 const EXAMPLES: &str = "Examples:
+  dawnwatch run python train.py                 give each validation pass of a script its row
   dawnwatch eval runs/mine --data_dir photos    score another trainer's checkpoints as they appear
   dawnwatch train_and_eval                      a half-minute demo
   dawnwatch report runs/mine --target top1=94   say when the run reached 94%
@@ -28,6 +30,9 @@ const EXAMPLES: &str = "Examples:
 #[command(rename_all = "snake_case", args_override_self = true, disable_help_subcommand = true, max_term_width = 120)]
 #[command(subcommand_value_name = "MODE", subcommand_help_heading = "Modes", after_help = EXAMPLES)]
 pub enum Mode {
+    /// Starts a PyTorch script, unedited, and gives each of its validation passes a row
+    #[command(example = "--target top1=94 python train.py --lr 0.1", common_flags = "model_dir target stop_at_target")]
+    Run(Box<RunArgs>),
     /// Scores every checkpoint in a model directory, oldest first, until the run ends
     #[command(
         example = "runs/first",
@@ -68,6 +73,9 @@ pub enum Mode {
     Benchmark(Box<BenchmarkArgs>),
     /// Prints a script that completes modes and flags in a shell
     Completions { shell: Shell },
+    /// Stores the snapshots and pickles that dawnwatch.Run sends
+    #[command(hide = true)]
+    Store,
 }
 
 impl Mode {
@@ -77,7 +85,7 @@ impl Mode {
             Self::Train(_) | Self::TrainAndEval(_) => "trainer",
             Self::Eval(_) | Self::Report(_) | Self::Export(_) => "evaluator",
             Self::Benchmark(_) => "benchmark",
-            Self::Completions { .. } => PROGRAM,
+            Self::Run(_) | Self::Store | Self::Completions { .. } => PROGRAM,
         }
     }
 
@@ -87,9 +95,35 @@ impl Mode {
             Self::TrainAndEval(args) => args.train.child,
             Self::Eval(args) => args.child,
             Self::Export(args) => args.child,
-            Self::Report(_) | Self::Benchmark(_) | Self::Completions { .. } => ChildFlags::default(),
+            Self::Run(_) | Self::Store | Self::Report(_) | Self::Benchmark(_) | Self::Completions { .. } => {
+                ChildFlags::default()
+            }
         }
     }
+}
+
+#[derive(Args)]
+#[command(rename_all = "snake_case")]
+pub struct RunArgs {
+    /// The run's directory [default: dawnwatch-runs/SCRIPT-N, or the one whose weights the script resumes from]
+    #[arg(long, value_name = "DIR")]
+    pub model_dir: Option<PathBuf>,
+    #[command(flatten)]
+    pub config: ConfigFlag,
+    /// Write each image's top five classes to eval/predictions-N.tsv
+    #[arg(long)]
+    pub save_predictions: bool,
+    /// A table of `image` and attribute columns, for accuracy by group
+    #[arg(long, value_name = "FILE")]
+    pub slices: Option<PathBuf>,
+    /// End the script before its next step once --target is reached
+    #[arg(long, requires = "target")]
+    pub stop_at_target: bool,
+    /// Anything that runs Python, such as python, torchrun or accelerate, with all its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    pub command: Vec<OsString>,
+    #[command(flatten)]
+    pub goal: GoalFlags,
 }
 
 #[derive(Args)]

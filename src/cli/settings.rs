@@ -1,6 +1,6 @@
 //! From a mode's arguments to the trainer's and the evaluator's settings.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
@@ -10,7 +10,7 @@ use dawnwatch_core::config::{
 };
 use dawnwatch_core::run::run_file::RunFile;
 use dawnwatch_core::units::{Step, WallTime};
-use dawnwatch_data::{ClassList, DEFAULT_VAL_SPLIT, remote};
+use dawnwatch_data::{ClassList, DEFAULT_VAL_SPLIT, remote, snapshot};
 use dawnwatch_eval as eval;
 use dawnwatch_eval::backlog::Policy;
 use dawnwatch_models::checkpoint::{Location, hub};
@@ -96,7 +96,7 @@ pub fn for_evaluation(args: &EvalArgs, superseded_by_run_json: Vec<String>) -> R
             idle_timeout: watching.eval_timeout.map(Duration::from_secs_f64),
             poll_interval: watching.poll_interval.map(Duration::from_secs_f64),
             notify_path: match watching.watch {
-                Watch::Notify => args.source.model_dir.path().filter(|path| !is_url(path)).map(Path::to_owned),
+                Watch::Notify => checkpoints_folder(args).filter(|path| !is_url(path)),
                 Watch::Poll => None,
             },
         },
@@ -109,9 +109,17 @@ pub fn for_evaluation(args: &EvalArgs, superseded_by_run_json: Vec<String>) -> R
     })
 }
 
+/// The model directory, or its folder for a named evaluation that `dawnwatch run` has made.
+pub fn checkpoints_folder(args: &EvalArgs) -> Option<PathBuf> {
+    let model_dir = args.source.model_dir.path()?;
+    let of_name = model_dir.join(args.evaluation.name.evaluation().checkpoints());
+    Some(if of_name.is_dir() { of_name } else { model_dir.to_owned() })
+}
+
 fn run_flags(args: &EvalArgs, superseded_by_run_json: Vec<String>) -> Result<Flags> {
     let EvalArgs { model, run, evaluation, other_trainer, preprocessing, .. } = args;
     let schedule = schedule_overrides(run);
+    let snapshots = model.data.data_dir.clone().filter(|folder| snapshot::is_place(folder));
     Ok(Flags {
         purpose: if evaluation.eval_command.is_some() { Purpose::Command } else { Purpose::Scoring },
         weight_set: model.weights,
@@ -137,7 +145,8 @@ fn run_flags(args: &EvalArgs, superseded_by_run_json: Vec<String>) -> Result<Fla
         },
         data: DataSettings {
             classes: read_classes(model)?,
-            source: fetch_data(&model.data)?,
+            source: if snapshots.is_some() { None } else { fetch_data(&model.data)? },
+            snapshots,
             small_copies: run.data_dir_small.clone(),
             class_count: run.num_label_classes,
             is_all_validation: other_trainer.val_split == Some(1.0),
@@ -147,7 +156,8 @@ fn run_flags(args: &EvalArgs, superseded_by_run_json: Vec<String>) -> Result<Fla
         wants_pytorch: args.network.engine == eval::Engine::Pytorch,
         tta: evaluation.scoring.tta,
         has_other_dtype: run.hardware.dtype != FloatType::Fp32,
-        is_named: evaluation.name.name.is_some(),
+        eval_name: evaluation.name.evaluation().name().to_owned(),
+        stops_at_target: evaluation.stop_at_target,
         command_takes_size: evaluation.eval_command.as_ref().is_some_and(eval::EvalCommand::takes_size),
         rescore: evaluation.rescore,
         clock: evaluation.clock.kind,
@@ -170,7 +180,8 @@ fn network_settings(args: &EvalArgs) -> eval::NetworkSettings {
     eval::NetworkSettings {
         engine: args.network.engine,
         python: args.network.python(),
-        worker_sources: crate::python_worker::SOURCES,
+        is_python_named: args.network.python.is_some(),
+        worker_sources: crate::python_sources::WORKER,
         device: match (devices.device.choice, devices.device.number) {
             _ if devices.gpu_count() == Some(0) || leaves_gpus_alone(args) => "cpu".into(),
             (DeviceChoice::Cuda, Some(number)) => format!("cuda:{number}"),

@@ -101,16 +101,20 @@ fn ignored_signals() -> Option<u64> {
     u64::from_str_radix(status.lines().find_map(|line| line.strip_prefix("SigIgn:"))?.trim(), 16).ok()
 }
 
+/// Those that the process was not started to ignore.
+#[cfg(unix)]
+pub fn unignored(signals: impl IntoIterator<Item = i32>) -> Vec<i32> {
+    let bit = |signal: i32| 1u64 << (signal - 1);
+    // Where the system does not tell, `nohup` must go on working.
+    let ignored = ignored_signals().unwrap_or(bit(signal_hook::consts::SIGHUP));
+    signals.into_iter().filter(|&signal| ignored & bit(signal) == 0).collect()
+}
+
 /// The signal then ends the process as it would have.
 pub fn wind_up_on_signals() -> Result<()> {
     #[cfg(unix)]
     {
-        use signal_hook::consts::SIGHUP;
-
-        let bit = |signal: i32| 1u64 << (signal - 1);
-        // Where the system does not tell, `nohup` must go on working.
-        let ignored = ignored_signals().unwrap_or(bit(SIGHUP));
-        let wanted = [SIGINT, SIGTERM, SIGHUP].into_iter().filter(|&signal| ignored & bit(signal) == 0);
+        let wanted = unignored([SIGINT, SIGTERM, signal_hook::consts::SIGHUP]);
         let mut signals = signal_hook::iterator::Signals::new(wanted)?;
         std::thread::spawn(move || {
             for signal in signals.forever() {

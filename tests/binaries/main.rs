@@ -42,4 +42,5 @@ mod unconfirmed;
 mod unread_formats;
 mod unreadable;
 mod unusual_directories;
+mod watched_commands;
 mod watching;

@@ -9,6 +9,7 @@ pub enum Format {
     Cifar,
     Idx,
     TfRecords,
+    Snapshot,
     /// A folder of classes for validation, and usually one for training.
     Folders,
     /// Classes with no validation set beside them.
@@ -34,7 +35,7 @@ impl Format {
     pub fn shows_every_class(self) -> bool {
         match self {
             Self::Synthetic | Self::Cifar | Self::Folders | Self::BareFolder => true,
-            Self::Idx | Self::TfRecords => false,
+            Self::Idx | Self::TfRecords | Self::Snapshot => false,
             Self::Labelled { labels, .. } => labels != LabelKind::Numbers,
         }
     }
@@ -43,7 +44,7 @@ impl Format {
     pub fn has_class_names(self) -> bool {
         match self {
             Self::Folders | Self::BareFolder => true,
-            Self::Synthetic | Self::Cifar | Self::Idx | Self::TfRecords => false,
+            Self::Synthetic | Self::Cifar | Self::Idx | Self::TfRecords | Self::Snapshot => false,
             Self::Labelled { labels, .. } => labels != LabelKind::Numbers,
         }
     }
@@ -52,7 +53,7 @@ impl Format {
     pub fn numbers_its_classes(self) -> bool {
         match self {
             Self::Folders | Self::BareFolder => false,
-            Self::Synthetic | Self::Cifar | Self::Idx | Self::TfRecords => true,
+            Self::Synthetic | Self::Cifar | Self::Idx | Self::TfRecords | Self::Snapshot => true,
             Self::Labelled { labels, .. } => labels != LabelKind::Names,
         }
     }
@@ -61,7 +62,7 @@ impl Format {
     pub fn is_unsplit(self) -> bool {
         match self {
             Self::BareFolder => true,
-            Self::Synthetic | Self::Cifar | Self::Idx | Self::TfRecords | Self::Folders => false,
+            Self::Synthetic | Self::Cifar | Self::Idx | Self::TfRecords | Self::Snapshot | Self::Folders => false,
             Self::Labelled { is_split, .. } => !is_split,
         }
     }
@@ -70,9 +71,13 @@ impl Format {
     pub fn suggests_imagenet(self) -> bool {
         match self {
             Self::TfRecords => true,
-            Self::Synthetic | Self::Cifar | Self::Idx | Self::Folders | Self::BareFolder | Self::Labelled { .. } => {
-                false
-            }
+            Self::Synthetic
+            | Self::Cifar
+            | Self::Idx
+            | Self::Snapshot
+            | Self::Folders
+            | Self::BareFolder
+            | Self::Labelled { .. } => false,
         }
     }
 }

@@ -11,6 +11,7 @@
 //! | [`image_files`], [`decode`], [`bit_depth`] | image files to RGB |
 //! | [`preprocess`], [`pillow_resize`], [`tf_resize`], [`opencv_resize`] | cropping, resizing and normalising |
 //! | [`augment`], [`loader`] | training batches |
+//! | [`snapshot`] | the tensors that entered a trainer's own model, which need no preprocessing |
 //! | [`cache`] | decoded images, within a memory budget |
 
 mod among_images;
@@ -35,6 +36,7 @@ mod region;
 pub mod remote;
 mod request;
 mod roles;
+pub mod snapshot;
 mod sources;
 mod tf_resize;
 mod unpacked;

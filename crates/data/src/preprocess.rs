@@ -57,7 +57,7 @@ impl Pixels {
     }
 }
 
-/// Flips rows of `width` pixels from left to right.
+/// Flips rows of `width` RGB pixels from left to right.
 pub fn mirror(values: &mut [f32], width: usize) {
     let (pixels, _) = values.as_chunks_mut::<3>();
     for row in pixels.chunks_mut(width) {

@@ -10,6 +10,7 @@ use dawnwatch_core::units::{Step, WallTime};
 use dawnwatch_runs::error::CheckpointError;
 use dawnwatch_storage::Entry;
 
+use super::classifier::ComputedBy;
 use super::confirmation::{Confirmation, Pass};
 use super::open::Checkpoint;
 use super::run_directory::Run;
@@ -58,8 +59,13 @@ pub fn score(
     {
         return Ok(Attempt::SameWeights(Box::new(Score { file_version: Some(file.version), ..earlier.clone() })));
     }
-    let request =
-        ScoreRequest { path: &checkpoint.path, step: Some(step), image_size: progress.image_size, on_progress };
+    let request = ScoreRequest {
+        path: &checkpoint.path,
+        step: Some(step),
+        image_size: progress.image_size,
+        validation_set: checkpoint.validation_set.as_ref(),
+        on_progress,
+    };
     let result = scorer.score(checkpoint.model, &request)?;
     let reported = progress.reported.filter(|_| confirmation.is_comparable());
     let class_names = scorer.class_names();
@@ -75,7 +81,7 @@ pub fn score(
         weights: Some(checkpoint.hash),
         weight_set: checkpoint.weight_set,
         engine: result.computed_by.map(|by| by.engine.to_owned()),
-        dtype: result.computed_by.map(|by| by.dtype),
+        dtype: result.computed_by.filter(|by| by.engine != ComputedBy::TRAINER).map(|by| by.dtype),
         tf32: result.computed_by.is_some_and(|by| by.has_tf32),
         predictions_saved: result.predictions_file.is_some(),
         trainer_top1: reported.map(|reported| reported.top1),
@@ -107,8 +113,14 @@ pub fn repeat(
     let began = Instant::now();
     let mut predict = || {
         let (checkpoint, _) = run.open(score.step, file.filter(|_| scorer.validation().is_some())?).ok()?;
-        let Checkpoint { path, model, hash, .. } = checkpoint;
-        let request = ScoreRequest { path: &path, step: Some(score.step), image_size: score.image_size, on_progress };
+        let Checkpoint { path, model, hash, validation_set, .. } = checkpoint;
+        let request = ScoreRequest {
+            path: &path,
+            step: Some(score.step),
+            image_size: score.image_size,
+            validation_set: validation_set.as_ref(),
+            on_progress,
+        };
         (score.weights == Some(hash)).then(|| scorer.score(model, &request).ok())?
     };
     let predictions = predict().map(|result| result.predictions).unwrap_or_default();
@@ -153,9 +165,12 @@ impl NewScore {
         let Score { step, epoch, image_size, eval_seconds, tally, weight_set, trainer_top1, .. } = &self.score;
         let [top1, top5] = tally.accuracies();
         let mut line = format!(
-            "epoch {} (step {step}, {image_size} px): top-1 {top1:.2}%, top-5 {top5:.2}%, in {eval_seconds:.1} s",
+            "epoch {} (step {step}, {image_size} px): top-1 {top1:.2}%, top-5 {top5:.2}%",
             format_epoch(*epoch)
         );
+        if self.score.engine.as_deref() != Some(ComputedBy::TRAINER) {
+            line += &format!(", in {eval_seconds:.1} s");
+        }
         if *weight_set == Some(WeightSet::Ema) {
             line += ", with the EMA weights";
         }

@@ -21,6 +21,11 @@ pub struct ComputedBy {
     pub has_tf32: bool,
 }
 
+impl ComputedBy {
+    /// The engine of logits that the trainer computed itself, in a type that is not known.
+    pub const TRAINER: &str = "trainer";
+}
+
 pub trait Classifier: Sync {
     fn computed_by(&self) -> ComputedBy;
 
@@ -28,6 +33,6 @@ pub trait Classifier: Sync {
 
     fn batching(&self) -> Batching;
 
-    /// Takes `[images, height, width, 3]`, and returns `[images, classes]`.
+    /// Takes `[images, height, width, channels]`, and returns `[images, classes]`.
     fn logits(&self, pixels: Vec<f32>, dims: [usize; 4]) -> Result<Vec<f32>>;
 }

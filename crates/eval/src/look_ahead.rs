@@ -31,7 +31,9 @@ pub fn look_ahead(
     let step = last_validated.unwrap_or(last);
     let result = peek(&mut *run.directory, &run.loader, step).and_then(|(model, own_size)| {
         let image_size = own_size.unwrap_or_else(|| run.directory.image_size(step));
-        scorer.score(model, &ScoreRequest { path: "", step: Some(step), image_size, on_progress }).ok()
+        scorer
+            .score(model, &ScoreRequest { path: "", step: Some(step), image_size, validation_set: None, on_progress })
+            .ok()
     });
     let (class_names, reported) = (scorer.class_names(), validated.get(&step).copied());
     let pass = result.as_ref().map(|it| Pass { tally: &it.tally, predictions: &it.predictions, class_names, reported });

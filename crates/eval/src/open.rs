@@ -5,9 +5,13 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use dawnwatch_core::config::{ImageSize, WeightSet};
+use dawnwatch_core::run::JsonError;
+use dawnwatch_core::run::validation_set::ValidationSet;
+use dawnwatch_core::run::watched::{LOGITS_SUFFIX, RECORD_SUFFIX};
 use dawnwatch_formats::tflite::Graph;
 use dawnwatch_graph::tflite;
 use dawnwatch_models::checkpoint::binding::BoundWeights;
+use dawnwatch_models::checkpoint::logits::TrainerLogits;
 use dawnwatch_models::checkpoint::native::Metadata;
 use dawnwatch_models::checkpoint::sidecar::Sidecar;
 use dawnwatch_models::checkpoint::tensors::TensorFiles;
@@ -15,10 +19,11 @@ use dawnwatch_models::checkpoint::weights::{self, StoredNetwork};
 use dawnwatch_models::checkpoint::{FormatError, Kind, Location, MAX_BYTES};
 use dawnwatch_runs::error::CheckpointError;
 use dawnwatch_runs::record::notes;
+use dawnwatch_runs::trainers::python_run::OwnRecord;
 use dawnwatch_storage::Storage;
 use xxhash_rust::xxh3::Xxh3;
 
-use super::engines::described::DescribedNetwork;
+use super::engines::described::{DescribedNetwork, OwnNetworks};
 use super::engines::{Model, Onnx};
 
 const HASH_CHUNK_BYTES: u64 = 8 << 20;
@@ -39,7 +44,9 @@ pub enum Expected {
     /// Any format that we read.
     AnyFormat,
     /// The tensors of this network.
-    Described(Arc<DescribedNetwork>),
+    Described(Arc<OwnNetworks>),
+    /// The logits that the trainer computed, which lie beside it.
+    TrainersLogits,
     /// Something that only `--eval_command` has to understand. It may be a folder.
     LeftToCommand,
 }
@@ -54,6 +61,8 @@ pub struct Checkpoint {
     pub weight_set: Option<WeightSet>,
     /// If our trainer wrote it.
     pub native: Option<Metadata>,
+    /// If it names the trainer's own.
+    pub validation_set: Option<ValidationSet>,
 }
 
 impl Checkpoint {
@@ -73,6 +82,7 @@ impl Loader {
             hash,
             weight_set,
             native,
+            validation_set: None,
         };
         let of_resnet = |StoredNetwork { model: spec, weights, weight_set, hash, native }| {
             of(Model::Network { weights, spec }, hash, Some(weight_set), native)
@@ -84,15 +94,38 @@ impl Loader {
                 of(model, hash, None, None)
             }
             Expected::AnyFormat => of_resnet(weights::read(storage, name, wanted, sidecar, notes)?),
-            Expected::Described(network) => {
+            Expected::TrainersLogits => {
+                let own = record_beside(storage, name)?.ok_or(CheckpointError::Gone)?;
+                let [record, logits] = [RECORD_SUFFIX, LOGITS_SUFFIX]
+                    .map(|end| weights::read_file(storage, &format!("{name}{end}"), MAX_BYTES));
+                let (record, logits) = (record?, logits?);
+                let (model, hash) =
+                    (Model::Validated(TrainerLogits::read(&logits)?), weights::hash_all([&record, &logits]));
+                Checkpoint { validation_set: own.validation_set, ..of(model, hash, None, None) }
+            }
+            Expected::Described(networks) => {
+                let beside = record_beside(storage, name)?;
+                // Where the weights could not be saved, their file is empty.
+                if let Some(cause) = beside.as_ref().and_then(|own| own.unscorable.clone()) {
+                    return Err(CheckpointError::Unsuitable(cause));
+                }
                 let files = TensorFiles::read(storage, name)?;
-                let network = network.of_checkpoint(&files)?;
+                let own = beside.unwrap_or_else(|| OwnRecord::of(&files));
+                let network = networks.of_checkpoint(&own)?;
                 let (BoundWeights { values, weight_set }, hash) = bind_described(&files, sidecar, &network, wanted)?;
-                of(Model::Described { network, weights: values }, hash, Some(weight_set), None)
+                let model = Model::Described { network, weights: values };
+                Checkpoint { validation_set: own.validation_set, ..of(model, hash, Some(weight_set), None) }
             }
             Expected::LeftToCommand => of(Model::LeftToCommand, hash_files(storage, name)?, None, None),
         })
     }
+}
+
+fn record_beside(storage: &dyn Storage, name: &str) -> Result<Option<OwnRecord>, CheckpointError> {
+    OwnRecord::beside(storage, name).map_err(|error| match error.is::<JsonError>() {
+        true => CheckpointError::Damaged(format!("its record, {name}{RECORD_SUFFIX}, is unusable: {error}")),
+        false => CheckpointError::StorageFailed(error),
+    })
 }
 
 /// For where there is no later attempt, so that every reason is final.

@@ -33,6 +33,7 @@ impl Settings {
 }
 
 /// How one checkpoint is scored.
+#[derive(Clone)]
 pub struct ScoringSettings {
     /// `--eval_command`, which then reads the checkpoints and the images itself.
     pub command: Option<EvalCommand>,
@@ -52,6 +53,8 @@ pub struct ScoringSettings {
 pub struct NetworkSettings {
     pub engine: Engine,
     pub python: PathBuf,
+    /// Whether `--python` gave it. Otherwise a pickle is loaded by the one that made it.
+    pub is_python_named: bool,
     /// The names and contents of the files that it is to run.
     pub worker_sources: &'static [(&'static str, &'static str)],
     /// For PyTorch: `auto`, `cpu`, `cuda` or `cuda:N`.

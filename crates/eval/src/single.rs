@@ -93,8 +93,14 @@ impl<'a> SingleCheckpoint<'a> {
         let mut scorer = self.gatherer.scorer(&self.spec, device)?;
         let reported = self.match_own_accuracy(&mut scorer)?;
         self.log_method(&scorer);
-        let Checkpoint { path, model, .. } = self.checkpoint;
-        let request = ScoreRequest { path: &path, step: None, image_size: self.image_size, on_progress };
+        let Checkpoint { path, model, validation_set, .. } = self.checkpoint;
+        let request = ScoreRequest {
+            path: &path,
+            step: None,
+            image_size: self.image_size,
+            validation_set: validation_set.as_ref(),
+            on_progress,
+        };
         let result = scorer.score(model, &request).map_err(|error| final_error(&path, error))?;
         let ScoreResult { tally, predictions, predictions_file, .. } = result;
         let pass = Pass { tally: &tally, predictions: &predictions, class_names: scorer.class_names(), reported };
@@ -137,8 +143,9 @@ impl<'a> SingleCheckpoint<'a> {
         // Only the images themselves are timed, whatever the run's recipe says.
         validation.tta = Tta::None;
         let Checkpoint { path, model, .. } = self.checkpoint;
-        let classifier = model.into_classifier(&mut Planner::new(device, 1), self.image_size)?;
-        let timed = TimedClassifier::warmed_up(classifier, self.image_size, device.is_cpu())?;
+        let shape = validation.input_shape(self.image_size)?;
+        let classifier = model.into_classifier(&mut Planner::new(device, 1), shape)?;
+        let timed = TimedClassifier::warmed_up(classifier, shape, device.is_cpu())?;
         validation.check_classes(timed.classes()).with_context(|| format!("cannot use {path}"))?;
         let (tally, _predictions) = validation.score(&timed, self.image_size, &|_| {})?;
         Ok((tally, timed.seconds()))

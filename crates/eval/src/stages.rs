@@ -8,6 +8,7 @@ use std::time::Instant;
 use anyhow::{Result, bail};
 use dawnwatch_core::config::format_epoch;
 use dawnwatch_core::progress::OnProgress;
+use dawnwatch_core::run::conditions::ScoredBy;
 use dawnwatch_core::run::results::Row;
 use dawnwatch_core::run::score::{Score, Status};
 use dawnwatch_core::units::Step;
@@ -110,6 +111,8 @@ impl<'a> Stages<'a> {
         }
         log::info!("scoring {} with {}", self.model_dir.locate(""), self.scorer);
         match &self.scores.terms.basis {
+            // The line before has said all there is.
+            Some(_) if self.scorer.scored_by() == ScoredBy::Trainer => {}
             Some(basis) => basis.log(),
             None => log::info!("preprocessing: {}", self.scores.terms.conditions.describe_method()),
         }

@@ -11,7 +11,7 @@ use crate::*;
 
 fn imported(bytes: Vec<u8>, size: [usize; 2]) -> Result<Imported, ImportError> {
     let model = Model::read(bytes).unwrap();
-    import(&model, &ExternalFiles::new(), &ImageInput::of(&model).unwrap(), size, [0.3, 0.6, 0.1])
+    import(&model, &ExternalFiles::new(), &ImageInput::of(&model).unwrap(), [size[0], size[1], 3], [0.3, 0.6, 0.1])
 }
 
 fn outputs(graph: &Graph, weights: &Weights, most_items: usize, pixels: &[f32]) -> Vec<f32> {
@@ -144,7 +144,7 @@ proptest! {
             tensor.bytes = bytes.into();
         }
         let Ok(input) = ImageInput::of(&model) else { return Ok(()) };
-        if let Ok(found) = import(&model, &ExternalFiles::new(), &input, original.size, [0.3, 0.6, 0.1]) {
+        if let Ok(found) = import(&model, &ExternalFiles::new(), &input, [original.size[0], original.size[1], 3], [0.3, 0.6, 0.1]) {
             let expected = 3 * found.output_shape.iter().product::<usize>();
             prop_assert_eq!(outputs(&optimize(&found.graph), &found.weights, 8, &original.pixels).len(), expected);
         }

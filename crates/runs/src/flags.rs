@@ -32,8 +32,9 @@ pub struct Flags {
     pub tta: Option<Tta>,
     /// Whether `--dtype` asks for another type than f32.
     pub has_other_dtype: bool,
-    /// Whether `--eval_name` is given.
-    pub is_named: bool,
+    /// `--eval_name`, or nothing.
+    pub eval_name: String,
+    pub stops_at_target: bool,
     /// Whether the image size is among the arguments of `--eval_command`.
     pub command_takes_size: bool,
     /// Whether rows that were scored in another way are set aside, and not refused.
@@ -55,6 +56,10 @@ pub enum Purpose {
 }
 
 impl Flags {
+    pub fn is_named(&self) -> bool {
+        !self.eval_name.is_empty()
+    }
+
     pub fn has_command(&self) -> bool {
         self.purpose == Purpose::Command
     }
@@ -94,6 +99,8 @@ pub struct PreprocessingFlags {
 pub struct DataSettings {
     /// `None` takes the run's own.
     pub source: Option<DataSource>,
+    /// `--data_dir`, where it names snapshots and not images.
+    pub snapshots: Option<PathBuf>,
     /// `--data_dir_small`.
     pub small_copies: Option<PathBuf>,
     pub classes: Option<ClassList>,

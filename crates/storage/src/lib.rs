@@ -15,6 +15,7 @@ mod pacing;
 mod paths;
 mod reader;
 mod renamed;
+mod room;
 mod temporary;
 #[cfg(test)]
 mod tests;
@@ -33,4 +34,5 @@ pub use paths::{
 };
 pub use reader::FileReader;
 pub use renamed::Renamed;
+pub use room::ensure_room;
 pub use temporary::{TemporaryFolder, remove_temporary_folders, unnamed_file};

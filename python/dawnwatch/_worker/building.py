@@ -1,4 +1,4 @@
-"""Building the network that a recipe names. Only a recipe of the kind `code` runs anything of the user's."""
+"""Building the network that a recipe names. Only the kinds `code` and `pickled` run anything of the user's."""
 
 import importlib.util
 import os
@@ -18,12 +18,12 @@ TIMM_DEFAULT_KEYS = ("input_size", "crop_pct", "interpolation", "mean", "std")
 RESCALING_NETWORKS = ("googlenet", "inception_v3")
 
 
-def as_torch_network(module: Any, device: str, threads: int) -> Network:
+def as_torch_network(module: Any, device: str, threads: int, *form: Any) -> Network:
     from . import quantized_network, torch_network
 
     torch_network.set_up(threads)
     kind = quantized_network.QuantizedNetwork if quantized_network.quantizers(module) else torch_network.TorchNetwork
-    return kind(module, torch_network.choose_device(device))
+    return kind(module, torch_network.choose_device(device), *form)
 
 
 def as_keras_network(model: Any, device: str, threads: int) -> Network:
@@ -152,6 +152,13 @@ def build_from_code(recipe: dict[str, Any], shapes: Shapes, device: str, threads
     return as_torch_network(model, device, threads)
 
 
+def build_pickled(recipe: dict[str, Any], shapes: Shapes, device: str, threads: int) -> Network:
+    from . import torch_network, unpickling
+
+    module, form = unpickling.load(Path(recipe["file"]), torch_network.choose_device(device))
+    return as_torch_network(module, device, threads, form)
+
+
 BUILDERS = {
     "timm": build_timm,
     "torchvision": build_torchvision,
@@ -160,6 +167,7 @@ BUILDERS = {
     "adapted": build_hugging_face,
     "keras": build_keras,
     "code": build_from_code,
+    "pickled": build_pickled,
 }
 
 

@@ -5,6 +5,7 @@ folded into a constant fails the probe. The evaluator makes the probe's weights 
 """
 
 import io
+import math
 import warnings
 from dataclasses import asdict
 from typing import Any
@@ -41,8 +42,8 @@ def random_weights(network: Network, seed: int) -> Floats:
 
 
 def random_pixels(network: Network, images: int, size: tuple[int, int]) -> Floats:
-    height, width = size
-    return noise(PIXEL_SEED, 0, images * height * width * 3, network.pixel_range).reshape(images, height, width, 3)
+    shape = images, *size, network.channels
+    return noise(PIXEL_SEED, 0, math.prod(shape), network.pixel_range).reshape(shape)
 
 
 def contents(network: Network) -> dict[str, Any]:
@@ -133,6 +134,7 @@ def trace(network: Network, size: tuple[int, int], dynamo: bool) -> tuple[dict[s
     ranges = [slot.usual_range for slot in network.slots]
     probe = {
         "images": PROBE_IMAGES,
+        "channels": network.channels,
         "pixels": network.pixel_range,
         "weights": ranges,
         "logits": logits.ravel().tolist(),

@@ -61,6 +61,7 @@ def usual_range(variable: Any) -> tuple[float, float]:
 
 class KerasNetwork:
     pixel_range = (128.0, 127.0)
+    channels = 3
 
     def __init__(self, model: Any, device: str) -> None:
         if not model.built:

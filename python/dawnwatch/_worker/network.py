@@ -49,12 +49,14 @@ class Network(Protocol):
     device: str
     # As `Slot.usual_range`, for pixels.
     pixel_range: tuple[float, float]
+    # Of the pixels that it is given. They are RGB, unless they are a snapshot's.
+    channels: int
 
     def load(self, values: Floats) -> None:
         """`values` are those of all the slots, one after another."""
 
     def arrange(self, pixels: Floats) -> Floats:
-        """From `[images, height, width, 3]` to the network's own input."""
+        """From `[images, height, width, channels]` to the network's own input."""
 
     def run(self, pixels: Floats) -> Floats: ...
 

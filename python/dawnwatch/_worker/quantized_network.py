@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from .call_form import USUAL_FORM, CallForm
 from .network import Floats
 from .torch_network import TorchNetwork
 
@@ -19,7 +20,7 @@ def quantizers(module: torch.nn.Module) -> list[Any]:
 class QuantizedNetwork(TorchNetwork):
     """Its observers are off. One that is on would let each batch change the next one's logits."""
 
-    def __init__(self, module: torch.nn.Module, device: str) -> None:
+    def __init__(self, module: torch.nn.Module, device: str, form: CallForm = USUAL_FORM) -> None:
         self.quantizers = quantizers(module)
         # An observer's tensors have no shapes and no usable values until it has seen something.
         for parent in module.modules():
@@ -29,7 +30,7 @@ class QuantizedNetwork(TorchNetwork):
                     layer(parent.weight if name == "weight_fake_quant" else torch.tensor([[-1.0, 1.0]]))
         for layer in self.quantizers:
             layer.disable_observer()
-        super().__init__(module, device)
+        super().__init__(module, device, form)
         self.facts.integers = [entry for entry in self.facts.integers if not entry[0].endswith(".zero_point")]
         for slot in self.slots:
             if slot.names[0].endswith(".min_val"):

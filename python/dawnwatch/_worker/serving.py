@@ -37,6 +37,8 @@ class Server:
         from . import building, describing, sources
 
         values = np.frombuffer(payload, np.float32)
+        if "shape" in request:
+            self.network.channels = request["shape"][-1]
         match request["do"]:
             case "build":
                 files = sources.Sources()
@@ -46,16 +48,16 @@ class Server:
                 built = {"contents": describing.contents(self.network), "device": self.network.device}
                 return built | {"sources": files.paths()}, b""
             case "describe":
-                return describing.describe(self.network, request["size"], request["dynamo"])
+                return describing.describe(self.network, request["shape"][:2], request["dynamo"])
             case "load":
                 self.network.load(values)
                 return {}, b""
             case "look":
-                pixels = np.zeros((2, *request["size"], 3), np.float32)
+                pixels = np.zeros((2, *request["shape"]), np.float32)
                 sample = self.network.run(pixels)
                 return {"shape": sample.shape, "ending": self.network.ending(pixels)}, sample[0].tobytes()
             case _:
-                return {}, self.network.run(values.reshape(-1, *request["size"], 3)).tobytes()
+                return {}, self.network.run(values.reshape(-1, *request["shape"])).tobytes()
 
 
 def explain(error: Exception) -> dict[str, Any]:

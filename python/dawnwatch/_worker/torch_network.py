@@ -2,13 +2,13 @@
 
 import re
 import zlib
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from .call_form import USUAL_FORM, CallForm
 from .network import Facts, Floats, Slot, in_grey, kernel_range, split
 
 # What wrappers put into the names of the tensors inside them.
@@ -64,16 +64,13 @@ def usual_range(name: str, tensor: torch.Tensor) -> tuple[float, float]:
 
 
 class Logits(torch.nn.Module):
-    def __init__(self, network: torch.nn.Module) -> None:
+    def __init__(self, network: torch.nn.Module, form: CallForm) -> None:
         super().__init__()
         self.network = network
+        self.form = form
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
-        output: Any = self.network(images)
-        if isinstance(output, Mapping):
-            output = output.get("logits", next(iter(output.values()), None))
-        if isinstance(output, tuple | list):
-            output = output[0]
+        output = self.form.call(self.network, images)
         if not isinstance(output, torch.Tensor):
             raise TypeError(f"it returns {type(output).__name__}, and not a tensor of logits")
         return output
@@ -81,10 +78,11 @@ class Logits(torch.nn.Module):
 
 class TorchNetwork:
     pixel_range = (0.0, 2.0)
+    channels = 3
 
-    def __init__(self, module: torch.nn.Module, device: str) -> None:
+    def __init__(self, module: torch.nn.Module, device: str, form: CallForm = USUAL_FORM) -> None:
         self.device = device
-        self.module = Logits(unwrapped(module)).to(device).float().eval()
+        self.module = Logits(unwrapped(module), form).to(device).float().eval()
         self.slots: list[Slot] = []
         self.tensors: list[torch.Tensor] = []
         self.facts = Facts(unbound=[plain_name(name) for name, _ in self.module.network.named_buffers()])
@@ -126,7 +124,8 @@ class TorchNetwork:
         self.module.train().eval()
 
     def arrange(self, pixels: Floats) -> Floats:
-        return np.ascontiguousarray((in_grey(pixels) if self.takes_grey else pixels).transpose(0, 3, 1, 2))
+        is_made_grey = self.takes_grey and pixels.shape[-1] == 3
+        return np.ascontiguousarray((in_grey(pixels) if is_made_grey else pixels).transpose(0, 3, 1, 2))
 
     def output(self, pixels: Floats) -> torch.Tensor:
         logits: torch.Tensor = self.module(torch.from_numpy(self.arrange(pixels)).to(self.device))

@@ -142,7 +142,7 @@ pub struct WatchingFlags {
 #[derive(Args)]
 #[command(rename_all = "snake_case", next_help_heading = heading::GOAL)]
 pub struct GoalFlags {
-    /// The accuracy to reach, in percent: top1=94 or top5=93. Missing it is exit status 5
+    /// The accuracy to reach, in percent: top1=94 or top5=93. An evaluator that misses it exits with status 5
     #[arg(long, value_name = "METRIC=PERCENT")]
     pub target: Option<Target>,
     #[command(flatten)]

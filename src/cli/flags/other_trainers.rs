@@ -62,7 +62,7 @@ pub struct NetworkFlags {
     pub engine: Engine,
     /// The Python that builds networks [default: the one that dawnwatch is in]
     #[arg(long, value_name = "PROGRAM")]
-    python: Option<PathBuf>,
+    pub python: Option<PathBuf>,
 }
 
 impl NetworkFlags {

@@ -61,7 +61,7 @@ mod tests {
     fn dtype(fields: &Value) -> Option<FloatType> {
         match parse_score::<Conditions>(fields.to_string().as_bytes()).unwrap().method?.scored_by {
             ScoredBy::BuiltIn { dtype, .. } => Some(dtype),
-            ScoredBy::Command { .. } => None,
+            _ => None,
         }
     }
 

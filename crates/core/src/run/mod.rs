@@ -12,11 +12,14 @@ pub mod journal;
 pub mod lineage;
 pub mod mistakes;
 pub mod names;
+pub mod pickles;
 pub mod private;
 pub mod results;
 pub mod run_file;
 pub mod score;
 pub mod shared_table;
+pub mod validation_set;
 pub(crate) mod versioned;
+pub mod watched;
 
-pub use versioned::{JsonError, parse_versioned, versioned};
+pub use versioned::{JsonError, MAX_JSON_BYTES, parse_versioned, versioned};

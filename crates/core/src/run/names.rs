@@ -82,6 +82,16 @@ impl EvalNames {
         }
     }
 
+    /// What `--eval_name` gave, or nothing.
+    pub fn name(&self) -> &str {
+        self.suffix.strip_prefix('_').unwrap_or_default()
+    }
+
+    /// The folder with the checkpoints of a named evaluation that `dawnwatch run` has made.
+    pub fn checkpoints(&self) -> String {
+        format!("{}.checkpoints", self.folder())
+    }
+
     /// The files and folders that hold its results. The scores come last.
     pub fn outputs(&self) -> [String; 7] {
         let [partial, unconfirmed] = [self.partial_results(), self.unconfirmed_results()];

@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use dawnwatch_core::config::ImageSize;
+use dawnwatch_core::config::{ImageSize, InputShape};
 use dawnwatch_core::run::check::{Agreement, Comparison};
 use dawnwatch_core::run::score::Tally;
 use dawnwatch_core::units::Step;
@@ -73,7 +73,7 @@ impl Trials<'_> {
         if !self.classifiers.contains_key(&(step, candidate.size)) {
             let (model, own_size) = (self.open)(step)?;
             let size = own_size.unwrap_or(candidate.size);
-            let classifier = model.into_classifier(&mut self.planner, size).ok();
+            let classifier = model.into_classifier(&mut self.planner, InputShape::rgb(size)).ok();
             self.classifiers.insert((step, candidate.size), classifier.map(|classifier| (classifier, size)));
         }
         let pass = |most_images| -> Option<(Tally, Vec<Prediction>)> {

@@ -65,7 +65,7 @@ impl GpuCheck {
 
 #[cfg(test)]
 mod tests {
-    use dawnwatch_core::config::ImageSize;
+    use dawnwatch_core::config::{ImageSize, InputShape};
     use dawnwatch_formats::onnx::{self, Axis, ValueInfo};
     use dawnwatch_graph::{Network, Plan, Precision, Weights};
     use dawnwatch_models::device::{Backend, Device, LoadedNetwork};
@@ -98,13 +98,13 @@ mod tests {
     fn passes(factor: f32, dtype: FloatType) -> [bool; 2] {
         let backend = Some(Arc::new(FakeGpu(factor)) as Arc<dyn Backend>);
         let device = Device { dtype, has_tf32: false, gpu: Some("a fake".into()), backend };
-        let size = ImageSize::square(4);
+        let shape = InputShape::rgb(ImageSize::square(4));
         let axes = vec![Axis::named("batch"), Axis::with_extent(3), Axis::with_extent(4), Axis::with_extent(4)];
         let mut graph = onnx::Graph::new("test", ValueInfo::floats("x", axes), ValueInfo::floats("y", Vec::new()));
         graph.add_node("GlobalAveragePool", vec!["x".into()], Vec::new(), "y".into());
-        let model = Onnx::with_weights(&onnx::Model::new(graph, 8, 18).to_bytes(), Vec::new()).unwrap();
-        let classifier = model.into_classifier(&mut Planner::new(&device, 4), size).unwrap();
-        [0.0, 1.0].map(|value| classifier.logits(vec![value; 3 * size.rgb_len()], size.batch_dims(3)).is_ok())
+        let model = Onnx::with_weights(&onnx::Model::new(graph, 8, 18).to_bytes(), Vec::new(), 3).unwrap();
+        let classifier = model.into_classifier(&mut Planner::new(&device, 4), shape).unwrap();
+        [0.0, 1.0].map(|value| classifier.logits(vec![value; 3 * shape.len()], shape.batch_dims(3)).is_ok())
     }
 
     #[test]

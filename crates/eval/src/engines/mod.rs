@@ -19,8 +19,9 @@ pub use graph::Planner;
 pub use onnx::Onnx;
 pub use timed::TimedClassifier;
 
-use dawnwatch_core::config::{ImageSize, ModelSpec};
+use dawnwatch_core::config::{ImageSize, InputShape, ModelSpec};
 use dawnwatch_models::builtin::Weights;
+use dawnwatch_models::checkpoint::logits::TrainerLogits;
 
 use super::classifier::Classifier;
 use described::DescribedNetwork;
@@ -38,6 +39,8 @@ pub enum Model {
         network: Arc<DescribedNetwork>,
         weights: Vec<Vec<f32>>,
     },
+    /// Not read, because the trainer has computed its logits.
+    Validated(TrainerLogits),
     /// Not read, because it is left to `--eval_command`.
     LeftToCommand,
 }
@@ -48,7 +51,7 @@ impl Model {
         let [height, width] = match self {
             Self::Onnx(onnx) => [onnx.input.height?, onnx.input.width?],
             Self::Tflite(tflite) => tflite.size,
-            Self::Network { .. } | Self::Described { .. } | Self::LeftToCommand => return None,
+            Self::Network { .. } | Self::Described { .. } | Self::Validated(_) | Self::LeftToCommand => return None,
         };
         ImageSize::checked(height, width)
     }
@@ -61,18 +64,22 @@ impl Model {
     pub fn follows_the_device(&self, size: ImageSize) -> bool {
         match self {
             Self::Network { .. } => true,
-            Self::Onnx(onnx) => onnx.import(size).is_ok(),
-            Self::Tflite(_) | Self::Described { .. } | Self::LeftToCommand => false,
+            Self::Onnx(onnx) => onnx.import(InputShape::rgb(size)).is_ok(),
+            Self::Tflite(_) | Self::Described { .. } | Self::Validated(_) | Self::LeftToCommand => false,
         }
     }
 
-    pub fn into_classifier(self, planner: &mut Planner, size: ImageSize) -> Result<Box<dyn Classifier>> {
+    pub fn into_classifier(self, planner: &mut Planner, shape: InputShape) -> Result<Box<dyn Classifier>> {
+        let InputShape { size, channels } = shape;
         match self {
+            Self::Network { .. } | Self::Tflite(_) if channels != InputShape::RGB_CHANNELS => {
+                bail!("it takes RGB images, and these have {channels} channels")
+            }
             Self::Network { weights, .. } => {
                 let (graph, weights) = weights.into_graph(size);
                 Ok(Box::new(planner.classifier(graph, weights, 1)?))
             }
-            Self::Onnx(onnx) => Ok(Box::new(onnx.into_classifier(planner, size)?)),
+            Self::Onnx(onnx) => Ok(Box::new(onnx.into_classifier(planner, shape)?)),
             Self::Tflite(tflite) if tflite.size == size.sides() => {
                 Ok(Box::new(planner.classifier(tflite.graph, tflite.weights, 1)?))
             }
@@ -80,7 +87,8 @@ impl Model {
                 "its input is fixed at {} pixels, but it is to be scored at {size}; export it with that --image_size",
                 ImageSize::from(tflite.size)
             ),
-            Self::Described { network, weights } => network.classifier(weights, planner, size),
+            Self::Described { network, weights } => network.classifier(weights, planner, shape),
+            Self::Validated(_) => bail!("only its logits have been read"),
             Self::LeftToCommand => bail!("only --eval_command can score it"),
         }
     }

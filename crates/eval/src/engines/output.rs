@@ -1,7 +1,7 @@
 //! From a classifier's first output to logits.
 
 use anyhow::{Context, Result, ensure};
-use dawnwatch_core::config::ImageSize;
+use dawnwatch_core::config::InputShape;
 use rten::Value;
 
 use super::ending::Ending;
@@ -57,7 +57,7 @@ impl OutputForm {
     pub fn of(
         ending: Ending,
         blank: &[f32],
-        size: ImageSize,
+        shape: InputShape,
         run: impl Fn(Vec<f32>) -> Result<Vec<f32>>,
     ) -> Result<Self> {
         let scale = match ending {
@@ -65,7 +65,7 @@ impl OutputForm {
             // The probability of the second of two classes.
             Ending::Softmax if blank.len() == 1 => Scale::Sigmoids,
             Ending::Softmax => Scale::Probabilities,
-            Ending::Other if are_shares(blank) && always_gives_shares(size, run)? => Scale::Probabilities,
+            Ending::Other if are_shares(blank) && always_gives_shares(shape, run)? => Scale::Probabilities,
             Ending::Other | Ending::Layer => Scale::Logits,
         };
         Ok(Self { count: blank.len(), scale })
@@ -89,9 +89,9 @@ fn are_shares(output: &[f32]) -> bool {
 }
 
 /// This shows a softmax however the graph spells it. One that is spelt out may overflow, which tells nothing.
-fn always_gives_shares(size: ImageSize, run: impl Fn(Vec<f32>) -> Result<Vec<f32>>) -> Result<bool> {
+fn always_gives_shares(shape: InputShape, run: impl Fn(Vec<f32>) -> Result<Vec<f32>>) -> Result<bool> {
     for range in TRIAL_RANGES {
-        let output = run(noise(size, range))?;
+        let output = run(noise(shape, range))?;
         let has_overflowed = output.iter().any(|value| !value.is_finite()) || output.iter().all(|&value| value == 0.0);
         if !has_overflowed && !are_shares(&output) {
             return Ok(false);
@@ -107,9 +107,9 @@ pub struct Converted {
 }
 
 impl Converted {
-    pub fn new(inner: Box<dyn Classifier>, ending: Ending, size: ImageSize) -> Result<Self> {
-        let run = |pixels| inner.logits(pixels, size.batch_dims(1));
-        let outputs = OutputForm::of(ending, &run(vec![0.0; size.rgb_len()])?, size, run)?;
+    pub fn new(inner: Box<dyn Classifier>, ending: Ending, shape: InputShape) -> Result<Self> {
+        let run = |pixels| inner.logits(pixels, shape.batch_dims(1));
+        let outputs = OutputForm::of(ending, &run(vec![0.0; shape.len()])?, shape, run)?;
         Ok(Self { inner, outputs })
     }
 }

@@ -4,7 +4,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
 
 use anyhow::Result;
-use dawnwatch_core::config::ImageSize;
+use dawnwatch_core::config::InputShape;
 
 use crate::classifier::{Batching, Classifier, ComputedBy};
 
@@ -18,10 +18,10 @@ pub struct TimedClassifier {
 }
 
 impl TimedClassifier {
-    pub fn warmed_up(classifier: Box<dyn Classifier>, size: ImageSize, is_on_the_cpu: bool) -> Result<Self> {
+    pub fn warmed_up(classifier: Box<dyn Classifier>, shape: InputShape, is_on_the_cpu: bool) -> Result<Self> {
         let timed = Self { classifier, is_on_the_cpu, seconds: Mutex::default() };
         for _ in 0..WARM_UP_IMAGES {
-            timed.logits(vec![0.0; size.rgb_len()], size.batch_dims(1))?;
+            timed.logits(vec![0.0; shape.len()], shape.batch_dims(1))?;
         }
         Ok(Self { seconds: Mutex::default(), ..timed })
     }

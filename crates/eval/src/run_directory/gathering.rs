@@ -18,9 +18,9 @@ use dawnwatch_runs::resolve::{Need, NetworkSource, Unresolved, resolve};
 use dawnwatch_runs::trainers::dawnwatch::images::OwnImages;
 use dawnwatch_storage::local_path;
 
-use crate::engines::described::{DescribedNetwork, Store};
+use crate::engines::described::{DescribedNetwork, OwnNetworks, Store};
 use crate::open::{Checkpoint, Expected, Loader, final_error};
-use crate::scoring::{Scorer, SmallCopies, Validation};
+use crate::scoring::{Scorer, SetSource, SmallCopies, Validation};
 use crate::settings::{ScoringSettings, Settings};
 
 /// It keeps what it has opened on the way, so that nothing is opened twice.
@@ -89,18 +89,25 @@ impl<'a> Gatherer<'a> {
         let is_graph = source == NetworkSource::Graph;
         let store = self.store.clone();
         let settings = || self.scoring.network.as_ref().context("its network needs Python");
+        let in_common = |network, settings| {
+            Expected::Described(Arc::new(OwnNetworks::with_common(network, self.store.clone(), settings)))
+        };
         self.loader.expected = match source {
+            NetworkSource::TrainersLogits => Expected::TrainersLogits,
+            NetworkSource::Pickled(name) => {
+                Expected::Described(Arc::new(OwnNetworks::pickled(name, store, settings()?)))
+            }
             NetworkSource::BuiltIn | NetworkSource::Graph => Expected::AnyFormat,
             NetworkSource::Command => Expected::LeftToCommand,
             NetworkSource::Stored => {
                 let (stored, _) = store.description()?.context("the network's description has been deleted")?;
-                Expected::Described(Arc::new(DescribedNetwork::of_stored(stored, store, settings()?)))
+                in_common(DescribedNetwork::of_stored(stored, store, settings()?), settings()?)
             }
             NetworkSource::Recipe { recipe, named_by, overrides } => {
                 let mut network =
                     DescribedNetwork::of_recipe(recipe, named_by, shapes(checkpoint)?, store, settings()?)?;
                 network.description.overrides = overrides;
-                Expected::Described(Arc::new(network))
+                in_common(network, settings()?)
             }
             NetworkSource::Unnamed => {
                 // A damaged file names nothing either.
@@ -138,6 +145,10 @@ impl<'a> Gatherer<'a> {
         let preprocessing = spec.transform.preprocessing();
         match &spec.data {
             DataSpec::Unused | DataSpec::ForCommand(_) => bail!("no images are opened for an export or a command"),
+            DataSpec::TrainersSet { set, classes, takes_logits } => {
+                let source = SetSource { place: self.flags.data.snapshots.clone(), takes_logits: *takes_logits };
+                Validation::of_trainer(set, source, classes, spec.tta, &self.flags.data, self.scoring)
+            }
             DataSpec::OfOwnRun { run, uses_small_copies } => {
                 let images = OwnImages { run, settings: &self.flags.data };
                 let full = images.validation()?;

@@ -1,10 +1,12 @@
 //! The scoring stage: from a model to counts, by our own pass over the validation images or by the user's program.
 
 mod command;
+mod expected_classes;
 mod predictions;
 mod process;
 mod request;
 mod slices;
+mod trainers_images;
 mod validation;
 mod views;
 
@@ -17,6 +19,7 @@ pub use predictions::Prediction;
 pub use predictions::tally;
 pub use process::end_programs;
 pub use request::ScoreRequest;
+pub use trainers_images::SetSource;
 pub use validation::{SmallCopies, Validation};
 
 use dawnwatch_core::config::{DataSource, FloatType, Normalization};
@@ -26,7 +29,7 @@ use dawnwatch_core::run::score::Tally;
 use dawnwatch_models::device::{Device, DeviceFailure};
 use dawnwatch_runs::error::CheckpointError;
 
-use super::classifier::ComputedBy;
+use super::classifier::{Classifier, ComputedBy};
 use super::engines::{Model, Planner};
 use super::settings::ScoringSettings;
 use command::CommandScorer;
@@ -139,11 +142,7 @@ impl Scorer {
 
     pub fn scored_by(&self) -> ScoredBy {
         match &self.kind {
-            Kind::BuiltIn(validation) => ScoredBy::BuiltIn {
-                preprocessing: validation.preprocessing(),
-                tta: validation.tta,
-                dtype: self.planner.device.dtype,
-            },
+            Kind::BuiltIn(validation) => validation.scored_by(self.planner.device.dtype),
             Kind::Command(command) => command.scored_by(),
         }
     }
@@ -157,48 +156,77 @@ impl Scorer {
                 return Ok(ScoreResult { tally: command.score(request)?, ..ScoreResult::default() });
             }
         };
-        let size = request.image_size;
-        let fatal = |error: anyhow::Error| CheckpointError::Fatal(anyhow!("cannot score {}: {error:#}", request.path));
-        let unsuitable = |error: anyhow::Error| CheckpointError::Unsuitable(format!("{error:#}"));
-        if let Model::Onnx(onnx) = &model {
-            onnx.check_size(size).map_err(fatal)?;
-        }
-        if matches!(model, Model::Tflite(_)) && self.planner.device.dtype != FloatType::Fp32 {
-            return Err(unsuitable(anyhow!("it can only be computed in fp32; leave out --dtype")));
-        }
-        if model.takes_bytes() && validation.preprocessing().normalization != Normalization::BYTES {
-            return Err(unsuitable(anyhow!("it takes bytes, and the run's first checkpoint did not")));
-        }
-        // Its tensors have fitted already, so a failure of Python's is no fault of this checkpoint. Nor is a device's.
-        let is_described = matches!(model, Model::Described { .. });
-        let classifier = model.into_classifier(&mut self.planner, size);
-        let classifier = classifier.map_err(|error| {
-            if is_described || error.is::<DeviceFailure>() { fatal(error) } else { unsuitable(error) }
-        })?;
-        validation.check_classes(classifier.classes()).map_err(unsuitable)?;
-
-        let total = validation.len();
-        let of_step = request.step.map(|step| format!(" step {step}")).unwrap_or_default();
-        let on_progress = |done: usize| {
-            let note = format!("scoring{of_step}: {done} of {total} images");
-            (request.on_progress)(Progress { done: done as u64, total: total as u64, note });
+        let (size, fatal) = (request.image_size, |error| fatal(request, error));
+        validation.turn_to(request.validation_set).map_err(unsuitable)?;
+        let (computed_by, (tally, predictions)) = match model {
+            Model::Validated(pass) => {
+                let by = ComputedBy { engine: ComputedBy::TRAINER, dtype: FloatType::Fp32, has_tf32: false };
+                (by, validation.count_logits(&pass).map_err(unsuitable)?)
+            }
+            model => {
+                let classifier = classifier(model, validation, &mut self.planner, request)?;
+                let total = validation.len();
+                let of_step = request.step.map(|step| format!(" step {step}")).unwrap_or_default();
+                let on_progress = |done: usize| {
+                    let note = format!("scoring{of_step}: {done} of {total} images");
+                    (request.on_progress)(Progress { done: done as u64, total: total as u64, note });
+                };
+                let counts = validation.score(&*classifier, size, &on_progress).map_err(fatal)?;
+                on_progress(total);
+                (classifier.computed_by(), counts)
+            }
         };
-        let (tally, predictions) = validation.score(&*classifier, size, &on_progress).map_err(fatal)?;
-        on_progress(total);
 
         let mut predictions_file = None;
         if self.save_predictions {
             let image_name = |index| validation.image_name(index, size);
             predictions_file = Some(predictions::table(&predictions, image_name).map_err(fatal)?);
         }
-        Ok(ScoreResult { tally, computed_by: Some(classifier.computed_by()), predictions, predictions_file })
+        Ok(ScoreResult { tally, computed_by: Some(computed_by), predictions, predictions_file })
     }
+}
+
+fn fatal(request: &ScoreRequest, error: anyhow::Error) -> CheckpointError {
+    CheckpointError::Fatal(anyhow!("cannot score {}: {error:#}", request.path))
+}
+
+fn unsuitable(error: anyhow::Error) -> CheckpointError {
+    CheckpointError::Unsuitable(format!("{error:#}"))
+}
+
+fn classifier(
+    model: Model,
+    validation: &Validation,
+    planner: &mut Planner,
+    request: &ScoreRequest,
+) -> Result<Box<dyn Classifier>, CheckpointError> {
+    let fatal = |error| fatal(request, error);
+    if let Model::Onnx(onnx) = &model {
+        onnx.check_size(request.image_size).map_err(fatal)?;
+    }
+    if matches!(model, Model::Tflite(_)) && planner.device.dtype != FloatType::Fp32 {
+        return Err(unsuitable(anyhow!("it can only be computed in fp32; leave out --dtype")));
+    }
+    if model.takes_bytes() && validation.preprocessing().normalization != Normalization::BYTES {
+        return Err(unsuitable(anyhow!("it takes bytes, and the run's first checkpoint did not")));
+    }
+    let shape = validation.input_shape(request.image_size).map_err(unsuitable)?;
+    // Its tensors have fitted already, so a failure of Python's is no fault of this checkpoint. Nor is a device's.
+    let is_described = matches!(model, Model::Described { .. });
+    let classifier = model
+        .into_classifier(planner, shape)
+        .map_err(|error| if is_described || error.is::<DeviceFailure>() { fatal(error) } else { unsuitable(error) })?;
+    validation.check_classes(classifier.classes()).map_err(unsuitable)?;
+    Ok(classifier)
 }
 
 /// For the log: `scoring runs/first with ...`.
 impl fmt::Display for Scorer {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self.validation() {
+            Some(validation) if validation.scored_by(self.device().dtype) == ScoredBy::Trainer => {
+                write!(f, "the trainer's own logits for {}", counted(validation.len(), "image"))
+            }
             Some(validation) => {
                 let images = counted(validation.len(), "image");
                 write!(f, "{images} of {}, on {}", validation.description, self.device())

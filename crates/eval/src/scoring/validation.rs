@@ -4,15 +4,19 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use dawnwatch_core::config::{ImageSize, Preprocessing, Tta};
-use dawnwatch_core::run::conditions::DataId;
+use dawnwatch_core::config::{FloatType, ImageSize, InputShape, Preprocessing, Tta};
+use dawnwatch_core::run::conditions::{DataId, ScoredBy};
 use dawnwatch_core::run::score::Tally;
-use dawnwatch_data::{Cache, DataSet, Pixels, ReadError, SharedImages, crop_and_resize, evenly_spaced_indices};
+use dawnwatch_core::run::validation_set::ValidationSet;
+use dawnwatch_data::{Cache, DataSet, Format, Pixels, ReadError, SharedImages, crop_and_resize, evenly_spaced_indices};
+use dawnwatch_models::checkpoint::logits::TrainerLogits;
 use dawnwatch_runs::flags::DataSettings;
 use rayon::prelude::*;
 
+use super::expected_classes::ExpectedClasses;
 use super::predictions::{self, Prediction};
 use super::slices::Slices;
+use super::trainers_images::{SetSource, TrainersImages};
 use super::views;
 use crate::classifier::{Batching, Classifier};
 use crate::settings::ScoringSettings;
@@ -35,37 +39,15 @@ struct ResizedImage {
     label: usize,
 }
 
-/// How many classes a model must have.
-struct ExpectedClasses {
-    count: usize,
-    /// What says so, for messages.
-    origin: String,
-}
-
-impl ExpectedClasses {
-    /// `None` if neither the data nor a flag tells.
-    fn of(data: &DataSet, settings: &DataSettings) -> Result<Option<Self>> {
-        // Where the data shows every class, the count must match: one folder too few shifts all later labels.
-        let has_every_class = data.format.shows_every_class() || settings.classes.is_some();
-        if !has_every_class {
-            return Ok(settings.class_count.map(|count| Self { count, origin: "--num_label_classes".to_owned() }));
-        }
-        if let Some(count) = settings.class_count {
-            ensure!(
-                count == data.classes.len(),
-                "--num_label_classes is {count}, but {} has {} classes; name all {count} with --classes FILE",
-                data.description,
-                data.classes.len()
-            );
-        }
-        Ok(Some(Self { count: data.classes.len(), origin: data.description.clone() }))
-    }
-}
+/// An image's index and its label.
+type Labelled = (usize, usize);
 
 pub struct Validation {
     pub description: String,
     pub images: SharedImages,
     small: Option<SmallCopies>,
+    /// If `images` are the trainer's own, which need no `preprocessing`.
+    trainers: Option<TrainersImages>,
     preprocessing: Preprocessing,
     pub tta: Tta,
     slices: Option<Slices>,
@@ -115,6 +97,7 @@ impl Validation {
             chosen: evenly_spaced_indices(images.len(), wanted).collect(),
             images,
             small,
+            trainers: None,
             preprocessing,
             tta,
             slices,
@@ -127,12 +110,67 @@ impl Validation {
         })
     }
 
+    pub fn of_trainer(
+        set: &ValidationSet,
+        source: SetSource,
+        classes: &[String],
+        tta: Tta,
+        data_settings: &DataSettings,
+        settings: &ScoringSettings,
+    ) -> Result<Self> {
+        let trainers = TrainersImages::open(set, source);
+        let takes_logits = trainers.source.takes_logits;
+        let slices = settings.slices.clone().filter(|_| {
+            trainers.current.snapshot().inspect_err(|error| log::warn!("--slices is unused: {error}")).is_ok()
+        });
+        let max_batches = settings.max_batches.filter(|_| !takes_logits);
+        let data = DataSet {
+            format: Format::Snapshot,
+            description: "the trainer's own validation set".into(),
+            classes: classes.to_vec(),
+            train: None,
+            validation: Some(trainers.current.clone()),
+            val_split: None,
+            role: None,
+        };
+        let settings = ScoringSettings { slices, max_batches, ..settings.clone() };
+        let validation = Self::new(data, None, Preprocessing::TORCHVISION, tta, data_settings, &settings)?;
+        Ok(Self { trainers: Some(trainers), ..validation })
+    }
+
+    /// Goes on with the snapshot that a checkpoint names, if the images are the trainer's own.
+    pub fn turn_to(&mut self, set: Option<&ValidationSet>) -> Result<()> {
+        let was_partial = self.is_partial();
+        let Some(trainers) = &mut self.trainers else { return Ok(()) };
+        trainers.turn_to(set)?;
+        self.images = trainers.current.clone();
+        let wanted = if was_partial { self.chosen.len() } else { usize::MAX };
+        self.chosen = evenly_spaced_indices(self.images.len(), wanted).collect();
+        Ok(())
+    }
+
+    pub fn input_shape(&self, size: ImageSize) -> Result<InputShape> {
+        let Some(trainers) = &self.trainers else { return Ok(InputShape::rgb(size)) };
+        let shape = trainers.current.snapshot()?.shape();
+        ensure!(shape.size == size, "its snapshot has {} pixels, and not {size}; give --data_dir", shape.size);
+        Ok(shape)
+    }
+
+    pub fn scored_by(&self, dtype: FloatType) -> ScoredBy {
+        match &self.trainers {
+            Some(trainers) if trainers.source.takes_logits => ScoredBy::Trainer,
+            Some(_) => ScoredBy::Snapshot { tta: self.tta, dtype },
+            None => ScoredBy::BuiltIn { preprocessing: self.preprocessing, tta: self.tta, dtype },
+        }
+    }
+
     /// The same images, or some of them, prepared in another way and without a cache.
     pub fn trial(&self, preprocessing: Preprocessing, most_images: usize) -> Self {
         Self {
             description: self.description.clone(),
             images: self.images.clone(),
             small: None,
+            trainers: None,
             preprocessing,
             tta: Tta::None,
             slices: None,
@@ -217,14 +255,28 @@ impl Validation {
         }
         let predictions = self.classify_all(classifier, size, on_progress)?;
         ensure!(!predictions.is_empty(), "no image of {} can be decoded; check --data_dir", self.description);
-        let tally = Tally {
+        Ok((self.tally(&predictions, classifier.classes()), predictions))
+    }
+
+    /// What [`Self::score`] gives, from the logits that the trainer computed.
+    pub fn count_logits(&self, pass: &TrainerLogits) -> Result<(Tally, Vec<Prediction>)> {
+        ensure!(pass.labels.len() == self.len(), "its logits are not of the images that its record names");
+        let rows = pass.labels.par_iter().zip(pass.logits.par_chunks(pass.classes)).enumerate();
+        let predictions: Vec<_> = rows.map(|(index, (&label, logits))| Prediction::new(index, label, logits)).collect();
+        Ok((self.tally(&predictions, pass.classes), predictions))
+    }
+
+    fn tally(&self, predictions: &[Prediction], classes: usize) -> Tally {
+        // Without its snapshot, a pass's images have no names.
+        let has_names = self.trainers.as_ref().is_none_or(|trainers| trainers.current.snapshot().is_ok());
+        let slices = self.slices.as_ref().filter(|_| has_names);
+        Tally {
             bad_images: (self.len() - predictions.len()) as u64,
             partial: self.is_partial(),
-            slices: self.slices.as_ref().map(|slices| slices.count(&predictions)).unwrap_or_default(),
+            slices: slices.map(|slices| slices.count(predictions)).unwrap_or_default(),
             sliced_by: self.sliced_by(),
-            ..predictions::tally(&predictions, classifier.classes())
-        };
-        Ok((tally, predictions))
+            ..predictions::tally(predictions, classes)
+        }
     }
 
     /// Several workers take batches from one queue. The predictions come back in the images' order.
@@ -268,30 +320,45 @@ impl Validation {
 
     fn classify_batch(&self, classifier: &dyn Classifier, batch: &[usize], size: ImageSize) -> Result<Vec<Prediction>> {
         let has_spare_cores = classifier.batching().workers < rayon::current_num_threads();
-        let resized: Vec<_> = if has_spare_cores {
+        let (labelled, values) = self.inputs(batch, size, has_spare_cores)?;
+        if labelled.is_empty() {
+            return Ok(Vec::new());
+        }
+        let classes = classifier.classes();
+        for &(index, label) in &labelled {
+            ensure!(
+                label < classes,
+                "the image {} has label {label}, but the model has only {classes} classes; check --data_dir and --classes",
+                self.image_name(index, size),
+            );
+        }
+        let logits = views::logits(classifier, self.tta, values, self.input_shape(size)?)?;
+        let rows = labelled.into_iter().zip(logits.chunks(classes));
+        Ok(rows.map(|((index, label), logits)| Prediction::new(index, label, logits)).collect())
+    }
+
+    /// The images that can be read, and their values as a network is given them.
+    fn inputs(&self, batch: &[usize], size: ImageSize, is_parallel: bool) -> Result<(Vec<Labelled>, Vec<f32>)> {
+        let mut labelled = Vec::new();
+        let mut values = Vec::with_capacity(batch.len() * self.input_shape(size)?.len());
+        if let Some(trainers) = &self.trainers {
+            let snapshot = trainers.current.snapshot()?;
+            for &index in batch {
+                values.extend(snapshot.read(index)?);
+                labelled.push((index, snapshot.labels()[index]));
+            }
+            return Ok((labelled, values));
+        }
+        let resized: Vec<_> = if is_parallel {
             batch.par_iter().map(|&index| self.resized(index, size)).collect::<Result<_>>()?
         } else {
             batch.iter().map(|&index| self.resized(index, size)).collect::<Result<_>>()?
         };
-        let readable: Vec<(usize, &ResizedImage)> =
-            batch.iter().zip(&resized).filter_map(|(&index, image)| Some((index, (**image).as_ref()?))).collect();
-        if readable.is_empty() {
-            return Ok(Vec::new());
-        }
-        let classes = classifier.classes();
-        let mut values = Vec::with_capacity(readable.len() * size.rgb_len());
-        for &(index, image) in &readable {
-            ensure!(
-                image.label < classes,
-                "the image {} has label {}, but the model has only {classes} classes; check --data_dir and --classes",
-                self.image_name(index, size),
-                image.label
-            );
+        for (index, image) in batch.iter().zip(&resized).filter_map(|(&index, it)| Some((index, (**it).as_ref()?))) {
             image.pixels.append_normalized(self.preprocessing.normalization, &mut values);
+            labelled.push((index, image.label));
         }
-        let logits = views::logits(classifier, self.tta, values, size)?;
-        let rows = readable.iter().zip(logits.chunks(classes));
-        Ok(rows.map(|(&(index, image), logits)| Prediction::new(index, image.label, logits)).collect())
+        Ok((labelled, values))
     }
 
     /// Passes on each image as a network is given it, and its label.
@@ -303,11 +370,8 @@ impl Validation {
         self.cache = Cache::new(self.images.len(), 0);
         self.cached_size = Some(size);
         for &index in &self.chosen {
-            if let Some(image) = &*self.resized(index, size)? {
-                let mut values = Vec::new();
-                image.pixels.append_normalized(self.preprocessing.normalization, &mut values);
-                visit(&values, image.label)?;
-            }
+            let (labelled, values) = self.inputs(&[index], size, false)?;
+            labelled.into_iter().try_for_each(|(_, label)| visit(&values, label))?;
         }
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! Test-time augmentation: averaging logits over several views of an image.
 
 use anyhow::Result;
-use dawnwatch_core::config::{ImageSize, Tta};
+use dawnwatch_core::config::{InputShape, Tta};
 use dawnwatch_data::{mirror, shift_with_reflection};
 use dawnwatch_kernels::on_this_thread;
 
@@ -29,28 +29,42 @@ const MIRRORED_AND_SHIFTED: [View; 5] = [
 ];
 
 impl View {
-    fn append(self, image: &[f32], size: ImageSize, values: &mut Vec<f32>) {
-        let start = values.len();
-        values.extend_from_slice(image);
-        if self.shift != 0 {
-            shift_with_reflection(&mut values[start..], size.width, [self.shift; 2]);
+    fn append(self, image: &[f32], shape: InputShape, values: &mut Vec<f32>) {
+        let InputShape { size, channels } = shape;
+        if channels == InputShape::RGB_CHANNELS {
+            let start = values.len();
+            values.extend_from_slice(image);
+            return self.apply(&mut values[start..], size.width);
+        }
+        // A picture of the pixels' own places shows where each comes from.
+        let mut places = Vec::from_iter((0..size.rgb_len() as u32).map(|at| f32::from_bits(at / 3)));
+        self.apply(&mut places, size.width);
+        for place in places.into_iter().step_by(3) {
+            values.extend_from_slice(&image[place.to_bits() as usize * channels..][..channels]);
+        }
+    }
+
+    fn apply(self, rgb: &mut [f32], width: usize) {
+        let has_room_to_shift = width > 1 && rgb.len() > 3 * width;
+        if self.shift != 0 && has_room_to_shift {
+            shift_with_reflection(rgb, width, [self.shift; 2]);
         }
         if self.is_mirrored {
-            mirror(&mut values[start..], size.width);
+            mirror(rgb, width);
         }
     }
 }
 
-/// `images` are normalised, and each is `[height, width, 3]`.
-pub fn logits(classifier: &dyn Classifier, tta: Tta, images: Vec<f32>, size: ImageSize) -> Result<Vec<f32>> {
+/// `images` are normalised, and each is `[height, width, channels]`.
+pub fn logits(classifier: &dyn Classifier, tta: Tta, images: Vec<f32>, shape: InputShape) -> Result<Vec<f32>> {
     let views: &[View] = match tta {
-        Tta::None => return classify(classifier, images, size),
+        Tta::None => return classify(classifier, images, shape),
         Tta::Flip => &MIRRORED,
         Tta::Selective => &MIRRORED_AND_SHIFTED,
     };
     let classes = classifier.classes();
-    let image_len = size.rgb_len();
-    let mut logits = classify(classifier, images.clone(), size)?;
+    let image_len = shape.len();
+    let mut logits = classify(classifier, images.clone(), shape)?;
     let own_weight = 1.0 - views.iter().map(|view| view.weight).sum::<f32>();
     let mut further = Vec::new();
     for (image, row) in logits.chunks_mut(classes).enumerate() {
@@ -64,9 +78,9 @@ pub fn logits(classifier: &dyn Classifier, tta: Tta, images: Vec<f32>, size: Ima
     for batch in further.chunks(classifier.batching().images) {
         let mut values = Vec::with_capacity(batch.len() * image_len);
         for &(image, view) in batch {
-            view.append(&images[image * image_len..][..image_len], size, &mut values);
+            view.append(&images[image * image_len..][..image_len], shape, &mut values);
         }
-        for (&(image, view), row) in batch.iter().zip(classify(classifier, values, size)?.chunks(classes)) {
+        for (&(image, view), row) in batch.iter().zip(classify(classifier, values, shape)?.chunks(classes)) {
             for (mean, logit) in logits[image * classes..].iter_mut().zip(row) {
                 *mean += view.weight * logit;
             }
@@ -75,8 +89,8 @@ pub fn logits(classifier: &dyn Classifier, tta: Tta, images: Vec<f32>, size: Ima
     Ok(logits)
 }
 
-fn classify(classifier: &dyn Classifier, images: Vec<f32>, size: ImageSize) -> Result<Vec<f32>> {
-    let dims = size.batch_dims(images.len() / size.rgb_len());
+fn classify(classifier: &dyn Classifier, images: Vec<f32>, shape: InputShape) -> Result<Vec<f32>> {
+    let dims = shape.batch_dims(images.len() / shape.len());
     match classifier.batching().workers {
         1 => classifier.logits(images, dims),
         // Several workers fill the cores by themselves.

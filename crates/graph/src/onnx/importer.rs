@@ -102,10 +102,11 @@ impl<'a> Importer<'a> {
         files: &'a ExternalFiles,
         input: &'a ImageInput,
         images: usize,
-        size @ [height, width]: [usize; 2],
+        [height, width, channels]: [usize; 3],
         luma: [f32; 3],
     ) -> Result<Self> {
-        let shape = vec![images, height, width, 3];
+        let (shape, taken) = (vec![images, height, width, channels], input.channels.count());
+        require!(taken == channels || (taken, channels) == (1, 3), "it takes {taken} channels, and not {channels}");
         check_shape(&shape)?;
         let mut importer = Self {
             graph: Graph::new(len_of(&shape)),
@@ -121,7 +122,7 @@ impl<'a> Importer<'a> {
         };
         let graph = &mut importer.graph;
         let mut pixels = Graph::INPUT;
-        if !matches!(input.channels, Channels::First(3) | Channels::Last(3)) {
+        if taken != channels {
             let inputs = [pixels, graph.add(Op::Literal(luma.into()), &[]), graph.filled(0.0, 1)];
             let conv = Convolution::linear(images * height * width, 3, 1);
             pixels = graph.add(Op::layer(conv), &inputs);
@@ -129,10 +130,12 @@ impl<'a> Importer<'a> {
         if input.takes_bytes {
             pixels = graph.add(Op::Map(Function::Quantize { scale: 1.0, low: 0.0, high: 255.0 }), &[pixels]);
         }
-        if let Channels::First(3) = input.channels {
+        if let Channels::First(2..) = input.channels {
             pixels = graph.view(pixels, View::transposition(&shape, &[0, 3, 1, 2]));
         }
-        importer.values.insert(&input.name, Value { shape: input.shape(images, size), content: Content::Node(pixels) });
+        importer
+            .values
+            .insert(&input.name, Value { shape: input.shape(images, [height, width]), content: Content::Node(pixels) });
         Ok(importer)
     }
 

@@ -25,13 +25,27 @@ pub enum Channels {
     None,
 }
 
+impl Channels {
+    pub fn count(self) -> usize {
+        match self {
+            Self::First(count) | Self::Last(count) => count,
+            Self::None => 1,
+        }
+    }
+}
+
 impl ImageInput {
     /// Fails unless the model's only input is a batch of RGB or grey images, in floats or bytes.
     pub fn of(model: &Model) -> Result<Self, FormatError> {
+        Self::taking(model, 3)
+    }
+
+    /// The same for a model that may also take images with this many channels, which then come first.
+    pub fn taking(model: &Model, channels: usize) -> Result<Self, FormatError> {
         // Old exporters list the weights as inputs too.
         let weights: HashSet<&str> = model.graph.initializers.iter().map(|tensor| &*tensor.name).collect();
         let mut inputs = model.graph.inputs.iter().filter(|input| !weights.contains(&*input.name));
-        let input = inputs.next().and_then(Self::of_declared);
+        let input = inputs.next().and_then(|input| Self::of_declared(input, channels));
         let other = inputs.next().map(|other| format!(", but it also has `{}`", other.name));
         input.filter(|_| other.is_none()).ok_or_else(|| {
             FormatError::Unsuitable(format!(
@@ -42,13 +56,16 @@ impl ImageInput {
         })
     }
 
-    fn of_declared(input: &ValueInfo) -> Option<Self> {
+    fn of_declared(input: &ValueInfo, given: usize) -> Option<Self> {
         let takes_bytes = match input.element() {
             Some(element::U8) => true,
             Some(other) if !element::is_float(other) => return None,
             _ => false,
         };
         let (batch, height, width, channels) = match input.shape().unwrap_or(vec![None; 4])[..] {
+            [batch, Some(count), height, width] if count == given && given != 3 => {
+                (batch, height, width, Channels::First(count))
+            }
             [batch, height, width, Some(count @ (1 | 3))] => (batch, height, width, Channels::Last(count)),
             [batch, count @ (Some(1 | 3) | None), height, width] => {
                 (batch, height, width, Channels::First(count.unwrap_or(3)))

@@ -72,15 +72,16 @@ impl Weight for Values {
     }
 }
 
-/// The graph takes RGB images of `size`, height first. If the model takes grey ones, it weighs the colours by `luma`.
+/// The graph takes images of `dims`: height, width and channels. If those are RGB and the model takes grey ones, it
+/// weighs the colours by `luma`.
 pub fn import(
     model: &Model,
     files: &ExternalFiles,
     input: &ImageInput,
-    size: [usize; 2],
+    dims: [usize; 3],
     luma: [f32; 3],
 ) -> Result<Imported> {
-    let with_images = |images| Importer::new(model, files, input, images, size, luma)?.finish(&model.graph);
+    let with_images = |images| Importer::new(model, files, input, images, dims, luma)?.finish(&model.graph);
     // One image at a time stays in cache. Most models with a fixed batch allow that, as only reshapes depend on it.
     match (with_images(1), input.batch) {
         (Ok(imported), batch) if batch.is_none_or(|batch| batch == 1) || imported.output_shape.first() == Some(&1) => {

@@ -12,6 +12,7 @@ mod files;
 pub mod hub;
 mod kind;
 mod location;
+pub mod logits;
 mod naming;
 pub mod native;
 pub mod parts;

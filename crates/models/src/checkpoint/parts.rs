@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 use anyhow::Result;
 use dawnwatch_core::config::json::Document;
 use dawnwatch_core::config::text;
+use dawnwatch_core::run::watched;
 use dawnwatch_formats::FormatError;
 use dawnwatch_formats::onnx::Model;
 use dawnwatch_storage::Storage;
@@ -35,6 +36,9 @@ pub fn owner(name: &str) -> Option<String> {
             Some(extension) => format!("{stem}{}.index.json", extension.as_str()),
             None => format!("{stem}.index"),
         });
+    }
+    if let Some(weights) = watched::owner(name) {
+        return Some(weights.to_owned());
     }
     let stem = name.strip_suffix(".onnx.data").or(name.strip_suffix(".onnx_data"))?;
     Some(format!("{stem}.onnx"))

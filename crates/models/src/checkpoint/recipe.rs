@@ -9,8 +9,8 @@ use serde_json::{Map, Value};
 
 use super::architecture::ArchitectureName;
 
-/// Only `--network` gives [`Self::PlainResnet`] and [`Self::Code`]. The others are data for a library that the user has
-/// installed.
+/// Only `--network` gives [`Self::PlainResnet`] and [`Self::Code`]. [`Self::Pickled`] is the user's own too.
+/// The others are data for a library that the user has installed.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum NetworkRecipe {
@@ -50,6 +50,11 @@ pub enum NetworkRecipe {
         file: PathBuf,
         function: String,
     },
+    /// A model that the user's own training has left in their cache, without its weights.
+    Pickled {
+        file: PathBuf,
+        name: String,
+    },
 }
 
 impl NetworkRecipe {
@@ -71,7 +76,11 @@ impl NetworkRecipe {
             }
             // People's own configurations have a `model_type` too.
             Self::HuggingFace { .. } => true,
-            Self::FakeQuantized { .. } | Self::Adapted { .. } | Self::Keras { .. } | Self::Code { .. } => false,
+            Self::FakeQuantized { .. }
+            | Self::Adapted { .. }
+            | Self::Keras { .. }
+            | Self::Code { .. }
+            | Self::Pickled { .. } => false,
         }
     }
 
@@ -83,7 +92,7 @@ impl NetworkRecipe {
             Self::HuggingFace { .. } => "torch onnx onnxscript transformers",
             Self::Adapted { .. } => "torch onnx onnxscript transformers peft",
             Self::Keras { .. } => "torch onnx onnxscript keras",
-            Self::PlainResnet | Self::Code { .. } => "torch onnx onnxscript",
+            Self::PlainResnet | Self::Code { .. } | Self::Pickled { .. } => "torch onnx onnxscript",
         }
     }
 }
@@ -128,6 +137,7 @@ impl fmt::Display for NetworkRecipe {
                 write!(f, "transformers' {} with an adapter", config["model_type"].as_str().unwrap_or("model"))
             }
             Self::Keras { config } => write!(f, "Keras's {}", config["class_name"].as_str().unwrap_or("model")),
+            Self::Pickled { name, .. } => f.write_str(name),
             Self::Code { file, function } => write!(f, "{}:{function}", file.file_name().unwrap_or_default().display()),
         }
     }

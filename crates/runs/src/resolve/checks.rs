@@ -16,9 +16,14 @@ pub fn resolve(inputs: &Inputs, transform: &Transform, statements: &[Statement],
     if flags.purpose == Purpose::Export || inputs.own_run().is_some() {
         return Checks::default();
     }
+    // The inputs and the labels are the trainer's own.
+    if inputs.validation_set().is_some() {
+        let is_comparable = !flags.is_named() && !is_other_method(inputs) && !inputs.takes_trainers_logits();
+        return Checks { is_comparable, is_recorded: true, ..Checks::default() };
+    }
     let deciding = || statements.iter().filter(|statement| statement.topic.affects_accuracy());
     let by_flags = deciding().filter(|statement| statement.origin == Origin::Flag).map(|statement| statement.topic);
-    let is_comparable = !flags.is_named && !is_other_method(inputs);
+    let is_comparable = !flags.is_named() && !is_other_method(inputs);
     let mut doubts = Vec::new();
     if !is_matched {
         let assumed = deciding().filter(|statement| statement.origin == Origin::Assumed);
@@ -33,7 +38,9 @@ pub fn resolve(inputs: &Inputs, transform: &Transform, statements: &[Statement],
         doubts,
         is_comparable,
         is_recorded: is_matched || (is_recorded && !transform.may_be_overridden),
-        label_order: classes.map(|it| it.origin.clone()).filter(|origin| !(flags.is_named && *origin == Origin::Flag)),
+        label_order: classes
+            .map(|it| it.origin.clone())
+            .filter(|origin| !(flags.is_named() && *origin == Origin::Flag)),
         stated: by_flags.filter(|topic| !transform.overridden.contains(topic)).collect(),
         overridden: transform.overridden.clone(),
     }
@@ -102,7 +109,7 @@ fn of_images(inputs: &Inputs, images: &ImageFacts) -> Vec<Doubt> {
     let matched_data = matched_rows.and_then(|rows| rows.basis.as_ref()?.statement(Topic::Data));
     let is_as_matched = matched_data.is_some_and(|data| data.value == without_folders(&images.description));
     // A name that no other flag accounts for is there for these images.
-    let is_chosen = flags.data.is_all_validation || (flags.is_named && !is_other_method(inputs));
+    let is_chosen = flags.data.is_all_validation || (flags.is_named() && !is_other_method(inputs));
     let is_validation = images.is_called_validation || is_trainers_own || is_as_matched || is_chosen;
     let unsplit = (!is_validation).then(|| {
         format!(
@@ -111,6 +118,6 @@ fn of_images(inputs: &Inputs, images: &ImageFacts) -> Vec<Doubt> {
             images.description
         )
     });
-    let ambiguity = images.ambiguity.clone().filter(|_| !(is_as_matched || (flags.is_named && is_chosen)));
+    let ambiguity = images.ambiguity.clone().filter(|_| !(is_as_matched || (flags.is_named() && is_chosen)));
     unsplit.into_iter().chain(ambiguity).map(Doubt::Other).collect()
 }

@@ -2,9 +2,11 @@
 
 use std::collections::HashSet;
 
-use anyhow::Context;
+use anyhow::{Context, anyhow, bail};
 use dawnwatch_core::config::{DataSource, Origin, Sourced};
+use dawnwatch_core::progress::counted;
 use dawnwatch_core::run::basis::{Statement, Topic};
+use dawnwatch_core::run::validation_set::ValidationSet;
 use dawnwatch_data::{ClassList, FolderRule};
 
 use super::inputs::{Inputs, Need, Unresolved};
@@ -26,13 +28,53 @@ pub fn resolve(inputs: &Inputs, schedule: Option<&Schedule>) -> Result<(DataSpec
         (Purpose::Scoring, Some(run)) => {
             DataSpec::OfOwnRun { run: Box::new(run.clone()), uses_small_copies: flags.image_size.is_none() }
         }
-        (Purpose::Scoring, None) => return of_another_trainer(inputs, schedule),
+        (Purpose::Scoring, None) => {
+            return match inputs.validation_set() {
+                Some(set) => Ok(of_trainers_set(inputs, set)?),
+                None => of_another_trainer(inputs, schedule),
+            };
+        }
     };
     Ok((spec, Vec::new()))
 }
 
+fn of_trainers_set(inputs: &Inputs, set: &ValidationSet) -> anyhow::Result<(DataSpec, Vec<Statement>)> {
+    let Inputs { flags, records, .. } = *inputs;
+    let (given, schedule) = (&flags.preprocessing, &flags.schedule);
+    let has_other_size = flags.image_size.is_some_and(|size| Some(size) != records.own_size);
+    let preparing = [
+        (has_other_size || schedule.phases.is_some() && flags.image_size.is_none(), "--image_size or --phases"),
+        (given.crop_pct.is_some(), "--crop_pct"),
+        (given.interpolation.is_some(), "--interpolation"),
+        (given.mean.or(given.std).is_some(), "--mean or --std"),
+        (given.ignore_saved, "--ignore_saved_preprocessing"),
+        (flags.data.small_copies.is_some(), "--data_dir_small"),
+    ];
+    if let Some((_, flag)) = preparing.into_iter().find(|(is_given, _)| *is_given) {
+        bail!("this run's images are prepared already, by its trainer. Leave out {flag}, or give --data_dir too");
+    }
+    let mut classes = inputs.own_classes().unwrap_or_default();
+    if let Some(listed) = &flags.data.classes {
+        check_class_order(&listed.names, classes)?;
+        classes = &listed.names;
+    }
+    let spec = DataSpec::TrainersSet {
+        set: set.clone(),
+        classes: classes.to_vec(),
+        takes_logits: inputs.takes_trainers_logits(),
+    };
+    let data = Sourced::recorded(counted(set.images, "image"), "the trainer's own validation");
+    Ok((spec, vec![Statement::new(Topic::Data, data)]))
+}
+
 fn of_another_trainer(inputs: &Inputs, schedule: Option<&Schedule>) -> Result<(DataSpec, Vec<Statement>), Unresolved> {
     let (settings, run) = (&inputs.flags.data, &inputs.records.run);
+    if let Some(folder) = &settings.snapshots {
+        let folder = folder.display();
+        return Err(
+            anyhow!("{folder} is a snapshot, which serves only the runs that made it; give --data_dir images").into()
+        );
+    }
     let given = settings.source.clone().map(|source| Sourced::flag(DataPlace::Given(source)));
     let Sourced { value: place, origin } = given
         .or(run.data.clone().map(|path| path.map(DataPlace::Recorded)))

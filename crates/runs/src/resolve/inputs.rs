@@ -2,8 +2,9 @@
 
 use std::cell::RefCell;
 
-use dawnwatch_core::config::WeightSet;
+use dawnwatch_core::config::{Tta, WeightSet};
 use dawnwatch_core::run::run_file::RunFile;
+use dawnwatch_core::run::validation_set::ValidationSet;
 use dawnwatch_models::checkpoint::NetworkRecipe;
 
 use crate::evidence::images::DataRequest;
@@ -11,7 +12,7 @@ use crate::evidence::network::NamedBy;
 use crate::evidence::records::Records;
 use crate::evidence::stored::{StoredRows, StoredScores};
 use crate::evidence::{Evidence, Subject};
-use crate::flags::Flags;
+use crate::flags::{Flags, Purpose};
 
 #[derive(Debug)]
 pub enum Unresolved {
@@ -37,6 +38,10 @@ pub enum NetworkSource {
     Command,
     /// The description that is stored with the scores.
     Stored,
+    /// Each checkpoint names a pickle of a model with this name.
+    Pickled(String),
+    /// None is needed, since the trainer's own logits are stored.
+    TrainersLogits,
     /// Python builds it. `overrides` is the network that the run names, if the flag is given in spite of that.
     Recipe {
         recipe: NetworkRecipe,
@@ -100,6 +105,26 @@ impl<'a> Inputs<'a> {
     pub fn precedent(&self) -> Option<&'a StoredRows> {
         let of_default_name = self.stored.of_default_name.as_ref().filter(|rows| rows.basis.is_some());
         self.stored.own.as_ref().filter(|_| !self.flags.rescore).or(of_default_name)
+    }
+
+    /// The trainer's own, if that is what is scored.
+    pub fn validation_set(&self) -> Option<&'a ValidationSet> {
+        let is_left_to_the_run = self.flags.purpose == Purpose::Scoring && self.flags.data.source.is_none();
+        self.records.run.validation_set.as_ref().filter(|_| is_left_to_the_run)
+    }
+
+    /// Whether the rows come from the logits that `dawnwatch run` saw. Any flag that asks for more scores the weights.
+    pub fn takes_trainers_logits(&self) -> bool {
+        let flags = self.flags;
+        let asks_for_more = flags.tta.unwrap_or_default() != Tta::None
+            || flags.has_other_dtype
+            || flags.wants_pytorch
+            || flags.network.is_some()
+            || flags.weight_set == Some(WeightSet::Ema);
+        self.records.run.logits_are_for.as_ref() == Some(&flags.eval_name)
+            && self.evidence.directory().is_some()
+            && self.validation_set().is_some()
+            && !asks_for_more
     }
 
     /// The weights that the trainer validates, if we choose between several sets.

@@ -69,8 +69,9 @@ pub fn resolve(flags: &Flags, evidence: &Evidence, stored: &StoredScores) -> Res
             statement.origin = Origin::Matched;
         }
     }
-    // A command is told the size, and sees to the rest itself.
-    statements.extend(transform.statements().into_iter().filter(|it| !flags.has_command() || it.topic == Topic::Size));
+    // A command is told the size, and sees to the rest itself. A trainer's own images are prepared already.
+    let is_prepared_here = !flags.has_command() && inputs.validation_set().is_none();
+    statements.extend(transform.statements().into_iter().filter(|it| is_prepared_here || it.topic == Topic::Size));
     let is_matched = is_matched_now || (matched_rows.is_some() && stored.own.is_some() && !flags.rescore);
     let checks = checks::resolve(inputs, &transform, &statements, is_matched);
     let candidates = matching::candidates(inputs, &transform, !checks.doubts.is_empty());

@@ -34,6 +34,7 @@ pub fn resolve(inputs: &Inputs) -> Result<Network, Unresolved> {
     };
     let name = match source {
         NetworkSource::Command => Sourced::recorded("whatever the command runs".to_owned(), "--eval_command"),
+        NetworkSource::TrainersLogits => Sourced::recorded("the trainer's own logits".to_owned(), "dawnwatch run"),
         NetworkSource::Graph => Sourced::recorded("a whole graph".to_owned(), "the checkpoint"),
         _ => described
             .or(flags.network.as_ref().filter(|_| !records.is_native()).map(|named| Sourced::flag(named.to_string())))
@@ -53,7 +54,14 @@ fn source(inputs: &Inputs) -> Result<Sourced<NetworkSource>, Unresolved> {
         Purpose::Command => return Ok(Sourced::flag(NetworkSource::Command)),
         Purpose::Export => return without_python(),
         Purpose::Scoring if records.is_native() => return without_python(),
+        Purpose::Scoring if inputs.takes_trainers_logits() => {
+            return Ok(Sourced::assumed(NetworkSource::TrainersLogits));
+        }
         Purpose::Scoring => {}
+    }
+    let is_recorded_whole = inputs.validation_set().is_some();
+    if flags.network == Some(NetworkRecipe::PlainResnet) && is_recorded_whole {
+        return Err(anyhow!("this run records its network; leave out --network resnet").into());
     }
     if flags.network == Some(NetworkRecipe::PlainResnet) && !records.kind.is_graph() {
         check_plain_resnet(inputs)?;
@@ -67,6 +75,9 @@ fn source(inputs: &Inputs) -> Result<Sourced<NetworkSource>, Unresolved> {
             );
         }
         return without_python();
+    }
+    if let Some(name) = records.run.pickled_model.clone().filter(|_| !is_flag) {
+        return Ok(name.map(NetworkSource::Pickled));
     }
     let by_sidecar = records.sidecar.recipe.clone().map(|recipe| Sourced::recorded(recipe, CONFIG));
     let recorded = records.run.recipe.clone().or(by_sidecar);
@@ -86,7 +97,7 @@ fn source(inputs: &Inputs) -> Result<Sourced<NetworkSource>, Unresolved> {
         return if needs_python { Ok(Sourced::assumed(NetworkSource::Unnamed)) } else { without_python() };
     };
     let may_be_resnet = recipe.may_be_plain_resnet() && records.sidecar.unsupported_feature.is_none();
-    if may_be_resnet && !flags.wants_pytorch && evidence.fits_resnet.ok_or(Need::FitsResnet)? {
+    if may_be_resnet && !flags.wants_pytorch && !is_recorded_whole && evidence.fits_resnet.ok_or(Need::FitsResnet)? {
         return without_python();
     }
     let named_by = if origin == Origin::Flag { NamedBy::Flag } else { NamedBy::Run };

@@ -6,6 +6,7 @@ use dawnwatch_core::config::{
 use dawnwatch_core::run::basis::{Basis, Statement, Topic};
 use dawnwatch_core::run::conditions::{Conditions, DataId, HoursFrom, Method, ScoredBy, SizeRule};
 use dawnwatch_core::run::run_file::RunFile;
+use dawnwatch_core::run::validation_set::ValidationSet;
 use dawnwatch_core::units::WallTime;
 
 use super::schedule::Schedule;
@@ -91,6 +92,13 @@ pub enum DataSpec {
     ForCommand(Option<DataSource>),
     /// The images that our trainer held out.
     OfOwnRun { run: Box<RunFile>, uses_small_copies: bool },
+    /// What entered the trainer's own model. Each checkpoint names its snapshot.
+    TrainersSet {
+        set: ValidationSet,
+        classes: Vec<String>,
+        /// Whether the logits are the trainer's too.
+        takes_logits: bool,
+    },
     Images {
         request: DataRequest,
         /// With the largest size that they are used for.

@@ -137,12 +137,12 @@ fn what_is_in_doubt() {
     check(doubts, &[
         (|case| case.is_timm(json!({"model": "resnet18", "data_dir": "data"})), ""),
         (|case| case.flags.image_size = Some(ImageSize::square(288)), "timm records another size"),
-        (|case| case.flags.is_named = true, ""),
+        (|case| case.flags.eval_name = "second".into(), ""),
         (|case| case.evidence.records.run.class_map = Some("map.txt".into()), "The run's class map,"),
     ]);
     check(doubts, &[
         (|case| { case.is_timm(json!({"model": "resnet18", "data_dir": "data"})); case.images().is_called_validation = false }, "Nothing calls the photos"),
-        (|case| case.flags.is_named = true, ""),
+        (|case| case.flags.eval_name = "second".into(), ""),
         (|case| case.flags.tta = Some(Tta::Flip), "Nothing calls the photos"),
         (|case| case.flags.data.is_all_validation = true, ""),
         // timm validates on all of a folder that it finds no split in.
@@ -158,7 +158,7 @@ fn what_is_in_doubt() {
 #[rustfmt::skip]
 fn what_makes_a_difference_deliberate() {
     let flags: [fn(&mut Flags); 4] = [
-        |flags| flags.is_named = true,
+        |flags| flags.eval_name = "second".into(),
         |flags| flags.tta = Some(Tta::Flip),
         |flags| flags.weight_set = Some(WeightSet::Ema),
         |flags| flags.has_other_dtype = true,

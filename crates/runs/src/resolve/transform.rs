@@ -230,6 +230,6 @@ fn earlier(inputs: &Inputs) -> Option<(Preprocessing, ImageSize)> {
     let rows = inputs.precedent().filter(|_| inputs.flags.purpose == Purpose::Scoring)?;
     match rows.conditions.method.as_ref()?.scored_by {
         ScoredBy::BuiltIn { preprocessing, .. } => Some((preprocessing, rows.image_size)),
-        ScoredBy::Command { .. } => None,
+        ScoredBy::Command { .. } | ScoredBy::Snapshot { .. } | ScoredBy::Trainer => None,
     }
 }

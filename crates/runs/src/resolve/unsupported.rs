@@ -29,7 +29,15 @@ fn missing_flags(setting: Setting, flags: &Flags) -> Option<&'static str> {
 
 /// It comes first, since nothing else is worth fetching for such a run.
 pub fn refuse(inputs: &Inputs) -> Result<()> {
-    let flags = inputs.flags;
+    let Inputs { flags, records, evidence, .. } = *inputs;
+    let ignores_stop = records.trainer.ignores_stop() || records.run.logits_are_for.is_some();
+    if flags.stops_at_target && ignores_stop && evidence.directory().is_some() {
+        bail!(
+            "--stop_at_target would do nothing, because {} does not look for STOP. Leave the flag out, or start the \
+             training with: dawnwatch run --target ... --stop_at_target COMMAND",
+            if records.trainer.ignores_stop() { records.trainer.name() } else { "this run's script" }
+        );
+    }
     for Obstacle { cause, settings } in &inputs.records.run.unsupported.0 {
         let missing: Vec<_> = settings.iter().filter_map(|&setting| missing_flags(setting, flags)).collect();
         if !missing.is_empty() {

@@ -54,6 +54,10 @@ impl Trainer for HuggingFace {
         "Hugging Face's Trainer"
     }
 
+    fn ignores_stop(&self) -> bool {
+        true
+    }
+
     fn layout(&self) -> Layout {
         Layout {
             output_folder: Some("trainer_output"),

@@ -24,6 +24,10 @@ impl Trainer for ImagenetExample {
         "PyTorch's ImageNet example"
     }
 
+    fn ignores_stop(&self) -> bool {
+        true
+    }
+
     fn recognises(&self, record: &Value) -> bool {
         record["arch"].is_string() && record["epoch"].is_u64() && best_top1(record).is_some()
     }

@@ -8,6 +8,7 @@ use dawnwatch_core::config::{
     Framing, ImageSize, Interpolation, Normalization, Origin, Preprocessing, Sourced, WeightSet,
 };
 use dawnwatch_core::run::basis::Topic;
+use dawnwatch_core::run::validation_set::ValidationSet;
 use dawnwatch_core::units::{Step, WallTime};
 use dawnwatch_data::{ClassList, FolderRule};
 use dawnwatch_models::checkpoint::NetworkRecipe;
@@ -28,6 +29,11 @@ pub trait Trainer: Sync {
 
     fn conventions(&self) -> Conventions {
         Conventions::USUAL
+    }
+
+    /// Whether its training loop is known, and never looks for `STOP`.
+    fn ignores_stop(&self) -> bool {
+        false
     }
 
     /// Regular expressions for its checkpoints' paths, with the groups of `--checkpoint_pattern`. With `any_format`
@@ -221,6 +227,11 @@ pub struct RunRecord {
     pub recipe: Option<Sourced<NetworkRecipe>>,
     /// Whether the trainer writes a description of its network beside the checkpoints.
     pub is_described: bool,
+    /// The name of its model, if each checkpoint has that pickled and none is described.
+    pub pickled_model: Option<Sourced<String>>,
+    pub validation_set: Option<ValidationSet>,
+    /// If the trainer's logits are stored: the `--eval_name` whose rows they give, which may be empty.
+    pub logits_are_for: Option<String>,
     /// In label order.
     pub classes: Option<Vec<String>>,
     pub transform: RecordedTransform,

@@ -26,6 +26,10 @@ impl Trainer for Keras {
         "Keras"
     }
 
+    fn ignores_stop(&self) -> bool {
+        true
+    }
+
     /// As in its guides: a number, and then some metrics. It has only the epoch to put between two dots.
     fn checkpoint_names(&self, _extension: &str, _any_format: bool) -> Vec<String> {
         let names = [

@@ -136,6 +136,10 @@ impl Trainer for Lightning {
         "Lightning"
     }
 
+    fn ignores_stop(&self) -> bool {
+        true
+    }
+
     fn layout(&self) -> Layout {
         Layout {
             output_folder: Some("lightning_logs"),

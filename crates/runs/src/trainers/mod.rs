@@ -24,9 +24,10 @@ pub mod unsupported;
 use interface::Trainer;
 
 /// The first that claims a checkpoint has it.
-pub const TRAINERS: [&dyn Trainer; 11] = [
+pub const TRAINERS: [&dyn Trainer; 12] = [
     &dawnwatch::Dawnwatch,
     &python_run::PythonRun,
+    &python_run::Watched,
     &timm::Timm,
     &hugging_face::HuggingFace,
     &accelerate::Accelerate,

@@ -1,19 +1,25 @@
-//! Our Python package's `dawnwatch.Run`. Each checkpoint has all that is known of it under the key `dawnwatch`.
+//! Our Python package's `dawnwatch.Run`, and `dawnwatch run`.
+//!
+//! The first keeps all that is known of a checkpoint under its key `dawnwatch`, and the second in a file beside it.
 
 use std::io::Cursor;
 
 use anyhow::{Context, Error, Result, ensure};
 use dawnwatch_core::config::{Fit, Framing, ImageSize, Interpolation, Normalization, Preprocessing, Resizing, Sourced};
+use dawnwatch_core::run::validation_set::ValidationSet;
+use dawnwatch_core::run::watched::{self, RECORD_SUFFIX};
+use dawnwatch_core::run::{MAX_JSON_BYTES, parse_versioned};
 use dawnwatch_core::units::WallTime;
 use dawnwatch_data::FolderRule;
 use dawnwatch_formats::pytorch::read_plain_data;
 use dawnwatch_models::checkpoint::sidecar::processor::Processor;
 use dawnwatch_models::checkpoint::sidecar::values;
 use dawnwatch_models::checkpoint::tensors::TensorFiles;
+use dawnwatch_storage::{Entry, Storage};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::interface::{Conventions, Epoch, Facts, Places, RecordedTransform, RunRecord, Trainer};
+use super::interface::{Conventions, Epoch, Facts, FoundRecord, Places, RecordedTransform, RunRecord, Trainer};
 use super::metrics::{accuracy_among, numbers_in};
 
 const KEY: &str = "dawnwatch";
@@ -21,9 +27,12 @@ const PLACE: &str = "dawnwatch.Run";
 
 pub struct PythonRun;
 
-/// What a checkpoint says of its network, which may change during a run. The names are a stored format.
+/// `dawnwatch run`.
+pub struct Watched;
+
+/// What a checkpoint says of its network and its images, which may change during a run. The names are a stored format.
 #[derive(Default, Deserialize)]
-pub struct OwnNetwork {
+pub struct OwnRecord {
     /// The id of its description.
     pub network: Option<String>,
     /// The size that it is described at.
@@ -32,20 +41,41 @@ pub struct OwnNetwork {
     pub undescribed: Option<String>,
     /// Why not even the user's code can score it.
     pub unscorable: Option<String>,
+    /// The id of the model without its weights, in the user's cache.
+    pub pickled: Option<String>,
+    pub validation_set: Option<ValidationSet>,
 }
 
-impl OwnNetwork {
+impl OwnRecord {
     /// Any other trainer's checkpoint says nothing.
     pub fn of(files: &TensorFiles) -> Self {
         let read = |bytes| read_plain_data(Cursor::new(bytes), |key| key != "state_dict").ok();
         let record = files.files.last().and_then(read).filter(|record| PythonRun.recognises(record));
         record.and_then(|record| Self::deserialize(&record[KEY]).ok()).unwrap_or_default()
     }
+
+    /// That of `dawnwatch run`, if it wrote the checkpoint `name`.
+    pub fn beside(storage: &dyn Storage, name: &str) -> Result<Option<Self>> {
+        record_beside(storage, name)?.map(|bytes| Ok(parse_versioned(&bytes)?)).transpose()
+    }
+}
+
+fn record_beside(storage: &dyn Storage, name: &str) -> Result<Option<Vec<u8>>> {
+    let record = format!("{name}{RECORD_SUFFIX}");
+    if watched::owner(&record).is_some() { storage.read(&record, MAX_JSON_BYTES) } else { Ok(None) }
+}
+
+/// A snapshot's images may have any size.
+fn image_size(record: &Value) -> Result<Option<ImageSize>> {
+    match record.get("validation_set") {
+        Some(_) => Ok(Deserialize::deserialize(&record["image_size"])?),
+        None => values::image_size(&record["image_size"]),
+    }
 }
 
 /// A callback may share its folder with its trainer, whose checkpoints and JSON files are then not the run's.
 pub fn is_it(trainer: &dyn Trainer) -> bool {
-    trainer.name() == PLACE
+    [PLACE, Watched.name()].contains(&trainer.name())
 }
 
 /// Whether a file that is too damaged to say so may be one of its checkpoints.
@@ -105,7 +135,7 @@ impl Trainer for PythonRun {
         Facts {
             epoch: record["epoch"].as_f64().filter(|epoch| *epoch >= 0.0).map(Epoch::Done),
             saved_at: record["saved_at"].as_f64().map(WallTime::from_unix_seconds),
-            image_size: values::image_size(&record["image_size"]).ok().flatten(),
+            image_size: image_size(record).ok().flatten(),
             accuracy: accuracy_among(&numbers_in(&record["metrics"])),
             is_self_contained: true,
             ..Facts::default()
@@ -115,12 +145,16 @@ impl Trainer for PythonRun {
     fn describe(&self, record: &Value, _places: Places) -> Result<RunRecord> {
         let record = &record[KEY];
         ensure!(record["format_version"] == 1, "it has a later format version; upgrade dawnwatch");
-        let size = values::image_size(&record["image_size"])?;
+        let (size, classes) = (image_size(record)?, serde_json::from_value(record["classes"].clone()).ok());
+        if let Some(set) = record.get("validation_set") {
+            let validation_set = Some(ValidationSet::deserialize(set)?);
+            return Ok(RunRecord { is_described: true, classes, validation_set, ..RunRecord::default() });
+        }
         let Sourced { value, origin } = preprocessing(record, size).context("its transform cannot be followed")?;
         Ok(RunRecord {
             is_described: true,
             names_validation_data: true,
-            classes: serde_json::from_value(record["classes"].clone()).ok(),
+            classes,
             transform: RecordedTransform::of(value, size, &origin),
             data: record["val_dir"].as_str().map(|folder| Sourced::recorded(folder.to_owned(), PLACE)),
             folder_rule: Some(FolderRule::Torchvision),
@@ -130,5 +164,37 @@ impl Trainer for PythonRun {
 
     fn conventions(&self) -> Conventions {
         Conventions { replaces_files: true, ..Conventions::USUAL }
+    }
+}
+
+impl Trainer for Watched {
+    fn name(&self) -> &'static str {
+        "dawnwatch run"
+    }
+
+    fn find_record(&self, storage: &dyn Storage, file: &Entry) -> Result<FoundRecord> {
+        Ok(match record_beside(storage, &file.name)?.map(|bytes| parse_versioned::<Value>(&bytes)) {
+            None => FoundRecord::NotItsFile,
+            Some(Ok(record)) => FoundRecord::Whole(json!({KEY: record})),
+            Some(Err(error)) => FoundRecord::Unusable(format!("{}{RECORD_SUFFIX} is unusable: {error}", file.name)),
+        })
+    }
+
+    fn facts(&self, record: &Value, file_name: &str) -> Facts {
+        let facts = PythonRun.facts(record, file_name);
+        Facts { epoch: facts.epoch.or(Some(Epoch::Unknown)), ..facts }
+    }
+
+    fn describe(&self, record: &Value, places: Places) -> Result<RunRecord> {
+        let text = |key: &str| record[KEY][key].as_str().map(str::to_owned);
+        Ok(RunRecord {
+            pickled_model: text("model").map(|name| Sourced::recorded(name, self.name())),
+            logits_are_for: text("evaluation"),
+            ..PythonRun.describe(record, places)?
+        })
+    }
+
+    fn conventions(&self) -> Conventions {
+        PythonRun.conventions()
     }
 }

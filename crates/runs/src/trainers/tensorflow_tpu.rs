@@ -20,6 +20,10 @@ impl Trainer for TensorflowTpu {
         NAME
     }
 
+    fn ignores_stop(&self) -> bool {
+        true
+    }
+
     fn conventions(&self) -> Conventions {
         Conventions { streamed_epoch: Some(IMAGENET_EPOCH), ..Conventions::UNSIGNED }
     }

@@ -241,6 +241,10 @@ impl Trainer for Timm {
         "timm"
     }
 
+    fn ignores_stop(&self) -> bool {
+        true
+    }
+
     fn layout(&self) -> Layout {
         Layout {
             output_folder: Some("output"),

@@ -62,6 +62,10 @@ impl Trainer for Torchvision {
         "torchvision's reference script"
     }
 
+    fn ignores_stop(&self) -> bool {
+        true
+    }
+
     fn recognises(&self, record: &Value) -> bool {
         let args = &record["args"];
         record["epoch"].is_u64() && args["model"].is_string() && args["val_crop_size"].is_u64()

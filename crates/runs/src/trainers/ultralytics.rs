@@ -28,6 +28,10 @@ impl Trainer for Ultralytics {
         "Ultralytics"
     }
 
+    fn ignores_stop(&self) -> bool {
+        true
+    }
+
     fn conventions(&self) -> Conventions {
         Conventions::UNSIGNED
     }

@@ -11,16 +11,13 @@ use dawnwatch_core::progress::counted;
 use dawnwatch_core::units::Step;
 use dawnwatch_models::checkpoint::sidecar::{CONFIG, PREPROCESSOR, PROCESSOR};
 use dawnwatch_models::checkpoint::{folder_of, parts};
-use dawnwatch_storage::{Entry, Moved, Storage, StorageHandle, copy_to_disk, link_to_disk};
+use dawnwatch_storage::{Entry, Moved, Storage, StorageHandle, copy_to_disk, ensure_room, link_to_disk};
 
 use super::discovery::{CheckpointFile, Discovery, list_unhidden};
 use super::held_folder::{HeldFiles, HeldFolder};
 use super::numbering::{NumberedFile, Numbering};
 
 const MAX_BYTES: u64 = 32 << 30;
-/// The trainer needs room for its next checkpoint more than we need a copy of its last.
-const RESERVE_BYTES: u64 = 1 << 30;
-const RESERVE_CHECKPOINTS: u64 = 4;
 /// What a checkpoint's folder holds only for resuming.
 const NOT_NEEDED: [&str; 3] = ["optimizer", "rng_state", "scheduler"];
 const MAX_FOLDER_DEPTH: usize = 8;
@@ -110,17 +107,6 @@ pub fn is_replaced(run: &dyn Storage, file: &CheckpointFile) -> Result<bool> {
     Ok(!are_same_write(&now, &file.entry))
 }
 
-#[cfg(unix)]
-fn free_bytes(folder: &Path) -> Option<u64> {
-    let system = rustix::fs::statvfs(folder).ok()?;
-    Some(system.f_bavail.saturating_mul(system.f_frsize))
-}
-
-#[cfg(not(unix))]
-fn free_bytes(_folder: &Path) -> Option<u64> {
-    None
-}
-
 impl Hold {
     pub fn new(folder: HeldFolder) -> Self {
         Self { folder, held: BTreeMap::new(), held_bytes: 0, left_over: Vec::new() }
@@ -201,13 +187,7 @@ impl Hold {
             "{} GiB of checkpoints are waiting, which is the limit",
             MAX_BYTES >> 30
         );
-        let (needed, folder) = (RESERVE_BYTES + RESERVE_CHECKPOINTS * bytes, self.folder.path());
-        ensure!(
-            free_bytes(&folder).is_none_or(|free| free >= needed),
-            "the disk of {} is nearly full",
-            folder.display()
-        );
-        Ok(())
+        ensure_room(&self.folder.path(), 0, bytes)
     }
 
     fn insert(&mut self, step: Step, held: Held) {

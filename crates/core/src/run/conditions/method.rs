@@ -88,8 +88,21 @@ pub enum SizeRule {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum ScoredBy {
-    BuiltIn { preprocessing: Preprocessing, tta: Tta, dtype: FloatType },
-    Command { command: String },
+    BuiltIn {
+        preprocessing: Preprocessing,
+        tta: Tta,
+        dtype: FloatType,
+    },
+    Command {
+        command: String,
+    },
+    /// On the tensors that entered the trainer's own model.
+    Snapshot {
+        tta: Tta,
+        dtype: FloatType,
+    },
+    /// The logits are those of the trainer's own validation pass.
+    Trainer,
 }
 
 /// What another trainer's hours are counted from.
@@ -176,17 +189,26 @@ impl fmt::Display for ScoredBy {
         match self {
             Self::BuiltIn { preprocessing, tta, dtype } => {
                 write!(f, "{preprocessing}")?;
-                match tta {
-                    Tta::None => {}
-                    Tta::Flip => f.write_str(", averaged with the mirror image (--tta flip)")?,
-                    Tta::Selective => f.write_str(", averaged over six views where in doubt (--tta selective)")?,
-                }
-                if *dtype != FloatType::Fp32 {
-                    write!(f, ", computed in {dtype}")?;
-                }
-                Ok(())
+                write_options(f, *tta, *dtype)
             }
             Self::Command { command } => write!(f, "by the command `{command}`"),
+            Self::Snapshot { tta, dtype } => {
+                f.write_str("the trainer's own inputs")?;
+                write_options(f, *tta, *dtype)
+            }
+            Self::Trainer => f.write_str("the trainer's own logits"),
         }
     }
+}
+
+fn write_options(f: &mut fmt::Formatter, tta: Tta, dtype: FloatType) -> fmt::Result {
+    match tta {
+        Tta::None => {}
+        Tta::Flip => f.write_str(", averaged with the mirror image (--tta flip)")?,
+        Tta::Selective => f.write_str(", averaged over six views where in doubt (--tta selective)")?,
+    }
+    if dtype != FloatType::Fp32 {
+        write!(f, ", computed in {dtype}")?;
+    }
+    Ok(())
 }

@@ -21,7 +21,7 @@ pub struct Conditions {
 impl Conditions {
     pub fn tta(&self) -> Tta {
         match self.method {
-            Some(Method { scored_by: ScoredBy::BuiltIn { tta, .. }, .. }) => tta,
+            Some(Method { scored_by: ScoredBy::BuiltIn { tta, .. } | ScoredBy::Snapshot { tta, .. }, .. }) => tta,
             _ => Tta::None,
         }
     }

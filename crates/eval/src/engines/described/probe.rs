@@ -3,7 +3,8 @@
 //! The weights and the pixels come from a formula, so a probe is small however large its network is.
 
 use anyhow::{Context, Result, ensure};
-use dawnwatch_core::config::ImageSize;
+use dawnwatch_core::config::{ImageSize, InputShape};
+use dawnwatch_data::snapshot::MAX_VALUES;
 use dawnwatch_models::checkpoint::MAX_BYTES;
 use dawnwatch_models::checkpoint::binding::Slots;
 use dawnwatch_models::device::Device;
@@ -26,10 +27,16 @@ type Range = (f32, f32);
 #[derive(Serialize, Deserialize)]
 pub struct Probe {
     images: usize,
+    #[serde(default = "rgb_channels")]
+    pub channels: usize,
     pixels: Range,
     /// For each slot.
     weights: Vec<Range>,
     logits: Vec<f32>,
+}
+
+fn rgb_channels() -> usize {
+    InputShape::RGB_CHANNELS
 }
 
 /// The same formula is in `describing.py`, and stored probes depend on it.
@@ -46,7 +53,10 @@ fn noise(seed: u32, start: usize, count: usize, (middle, half_width): Range) -> 
 
 impl Probe {
     pub fn check(&self, graph: &[u8], slots: &Slots, size: ImageSize) -> Result<()> {
-        let is_sound = self.weights.len() == slots.slots.len() && (1..=MAX_IMAGES).contains(&self.images);
+        let shape = InputShape { size, channels: self.channels };
+        let is_sound = (1..=MAX_VALUES).contains(&shape.len())
+            && self.weights.len() == slots.slots.len()
+            && (1..=MAX_IMAGES).contains(&self.images);
         ensure!(is_sound && slots.count() as u64 <= MAX_BYTES / 2, "its probe is not of this network");
         let mut weights = Vec::new();
         let mut start = 0;
@@ -54,11 +64,11 @@ impl Probe {
             weights.push(noise(WEIGHT_SEED, start, slot.count(), range));
             start += slot.count();
         }
-        let pixels = noise(PIXEL_SEED, 0, self.images * size.rgb_len(), self.pixels);
+        let pixels = noise(PIXEL_SEED, 0, self.images * shape.len(), self.pixels);
         let mut planner = Planner::new(&Device::CPU, self.images);
         let run = || {
-            let network = Onnx::with_weights(graph, weights)?.into_unconverted(&mut planner, size)?;
-            network.classifier.logits(pixels, size.batch_dims(self.images))
+            let network = Onnx::with_weights(graph, weights, self.channels)?.into_unconverted(&mut planner, shape)?;
+            network.classifier.logits(pixels, shape.batch_dims(self.images))
         };
         let logits = run().context("its graph fails the probe")?;
         ensure!(logits.len() == self.logits.len(), "its graph gives another number of logits than PyTorch does");

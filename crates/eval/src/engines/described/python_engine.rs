@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
-use dawnwatch_core::config::{FloatType, ImageSize};
+use dawnwatch_core::config::{FloatType, InputShape};
 use dawnwatch_models::checkpoint::binding::Slot;
 use dawnwatch_models::device::DeviceFailure;
 use serde_json::{Value, json};
@@ -61,24 +61,24 @@ impl PythonEngine {
     pub fn classifier(
         self: Arc<Self>,
         weights: Vec<u8>,
-        size: ImageSize,
+        shape: InputShape,
         largest_batch: usize,
     ) -> Result<PythonClassifier> {
         let weights = Arc::new(weights);
         let (Answer { fields, bytes }, _) =
-            self.ask(&weights, &json!({"do": "look", "size": size.sides()}), &Arc::default(), self.settings.timeout)?;
+            self.ask(&weights, &json!({"do": "look", "shape": shape.dims()}), &Arc::default(), self.settings.timeout)?;
         check_shape(&serde_json::from_value::<Vec<usize>>(fields["shape"].clone())?, IMAGES_LOOKED_AT)?;
         let ending = serde_json::from_value(fields["ending"].clone())?;
         let is_on_cpu = self.state.lock().unwrap_or_else(PoisonError::into_inner).device == "cpu";
         let images = if is_on_cpu { largest_batch.min(LARGEST_CPU_BATCH) } else { largest_batch };
         let network = LoadedNetwork { engine: self, weights, slowest_batch: Mutex::default() };
-        let run = |pixels: Vec<f32>| network.run(&pixels, size);
+        let run = |pixels: Vec<f32>| network.run(&pixels, shape);
         ensure!(
-            !mixes_images(size, run)?,
+            !mixes_images(shape, run)?,
             "an image's logits depend on the others in its batch, as with a batch norm that keeps no statistics, so no \
              score is the trainer's. Score it in the trainer's own batches with --eval_command"
         );
-        let outputs = OutputForm::of(ending, &bytemuck::pod_collect_to_vec(&bytes), size, run)?;
+        let outputs = OutputForm::of(ending, &bytemuck::pod_collect_to_vec(&bytes), shape, run)?;
         // The first real batch may take far longer than these few images.
         Ok(PythonClassifier {
             network: LoadedNetwork { slowest_batch: Mutex::default(), ..network },
@@ -162,24 +162,24 @@ pub struct PythonClassifier {
 }
 
 impl LoadedNetwork {
-    fn run(&self, pixels: &[f32], size: ImageSize) -> Result<Vec<f32>> {
+    fn run(&self, pixels: &[f32], shape: InputShape) -> Result<Vec<f32>> {
         let pixels = Arc::new(bytemuck::cast_slice(pixels).to_vec());
         let mut slowest = self.slowest_batch.lock().unwrap_or_else(PoisonError::into_inner);
         let longest = self.engine.settings.timeout;
         let patience = slowest.map_or(longest, |slowest| (HANG_RATIO * slowest).max(SHORTEST_HANG).min(longest));
         let (answer, took) =
-            self.engine.ask(&self.weights, &json!({"do": "run", "size": size.sides()}), &pixels, patience)?;
+            self.engine.ask(&self.weights, &json!({"do": "run", "shape": shape.dims()}), &pixels, patience)?;
         *slowest = slowest.max(Some(took));
         Ok(bytemuck::pod_collect_to_vec(&answer.bytes))
     }
 
     /// The same in a process of its own that has no GPU.
-    fn run_on_cpu(&self, pixels: &[f32], size: ImageSize, largest_batch: usize) -> Result<Vec<f32>> {
+    fn run_on_cpu(&self, pixels: &[f32], shape: InputShape, largest_batch: usize) -> Result<Vec<f32>> {
         let PythonEngine { blueprint, slots, settings, .. } = &*self.engine;
         let settings = NetworkSettings { device: "cpu".into(), ..settings.clone() };
         let engine = Arc::new(PythonEngine::new(blueprint.clone(), slots.clone(), settings));
-        let on_cpu = engine.classifier(self.weights.to_vec(), size, largest_batch)?;
-        let parts = pixels.chunks(on_cpu.images * size.rgb_len()).map(|part| on_cpu.network.run(part, size));
+        let on_cpu = engine.classifier(self.weights.to_vec(), shape, largest_batch)?;
+        let parts = pixels.chunks(on_cpu.images * shape.len()).map(|part| on_cpu.network.run(part, shape));
         Ok(parts.collect::<Result<Vec<_>>>()?.concat())
     }
 }
@@ -198,12 +198,12 @@ impl Classifier for PythonClassifier {
         Batching { images: self.images, workers: 2 }
     }
 
-    fn logits(&self, pixels: Vec<f32>, [images, height, width, _]: [usize; 4]) -> Result<Vec<f32>> {
-        let size = ImageSize { height, width };
-        let item = Item { images: 1, floats: size.rgb_len() };
-        let outputs = self.network.engine.batch_limit.run(&pixels, item, |part| self.network.run(part, size))?;
+    fn logits(&self, pixels: Vec<f32>, dims @ [images, ..]: [usize; 4]) -> Result<Vec<f32>> {
+        let shape = InputShape::of_batch(dims);
+        let item = Item { images: 1, floats: shape.len() };
+        let outputs = self.network.engine.batch_limit.run(&pixels, item, |part| self.network.run(part, shape))?;
         if !self.is_on_cpu {
-            let on_cpu = || self.network.run_on_cpu(&pixels, size, self.images);
+            let on_cpu = || self.network.run_on_cpu(&pixels, shape, self.images);
             self.network.engine.gpu_check.check(&pixels, &outputs, self.computed_by(), on_cpu)?;
         }
         self.outputs.logits(outputs, images)

@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use std::{fs, io};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use dawnwatch_core::config::{FloatType, ImageSize, LUMA};
+use dawnwatch_core::config::{FloatType, InputShape, LUMA};
 use dawnwatch_core::panics::catch_quietly;
 use dawnwatch_formats::onnx::ExternalFiles;
 use dawnwatch_graph::onnx::{Channels, ImageInput};
@@ -84,35 +84,35 @@ pub fn load(model: Vec<u8>, files: ExternalFiles, origin: Origin) -> Result<rten
 }
 
 impl Rten {
-    pub fn new(model: rten::Model, input: ImageInput, size: ImageSize, largest_batch: usize) -> Result<Self> {
+    pub fn new(model: rten::Model, input: ImageInput, shape: InputShape, largest_batch: usize) -> Result<Self> {
         let images = input.batch.unwrap_or(largest_batch.min(LARGEST_BATCH));
         let mut rten = Self { model, input, images, classes: 0 };
-        rten.classes = rten.logits(vec![0.0; size.rgb_len()], size.batch_dims(1))?.len();
+        rten.classes = rten.logits(vec![0.0; shape.len()], shape.batch_dims(1))?.len();
         // Our own graph takes such a network one image at a time too.
         if images > 1
             && rten.input.batch.is_none()
-            && mixes_images(size, |pixels| rten.logits(pixels, size.batch_dims(2)))?
+            && mixes_images(shape, |pixels| rten.logits(pixels, shape.batch_dims(2)))?
         {
             rten.images = 1;
         }
         Ok(rten)
     }
 
-    /// `pixels` are `[images, height, width, 3]`.
-    fn input_value(&self, pixels: Vec<f32>, images: usize, size: ImageSize) -> Result<Value> {
+    /// `pixels` are `[images, height, width, channels]`.
+    fn input_value(&self, pixels: Vec<f32>, images: usize, given: InputShape) -> Result<Value> {
         let grey = |pixel: &[f32]| pixel.iter().zip(LUMA).map(|(value, share)| value * share).sum();
         let values = match self.input.channels {
-            Channels::Last(3) => pixels,
-            Channels::First(3) => {
-                let images = pixels.chunks(size.rgb_len());
+            channels if channels.count() != given.channels => pixels.chunks(3).map(grey).collect(),
+            Channels::First(count) => {
+                let images = pixels.chunks(given.len());
                 images
-                    .flat_map(|image| (0..3).flat_map(|channel| image[channel..].iter().step_by(3)))
+                    .flat_map(|image| (0..count).flat_map(move |channel| image[channel..].iter().step_by(count)))
                     .copied()
                     .collect()
             }
-            _ => pixels.chunks(3).map(grey).collect(),
+            Channels::Last(_) | Channels::None => pixels,
         };
-        let shape = self.input.shape(images, size.sides());
+        let shape = self.input.shape(images, given.size.sides());
         Ok(match self.input.takes_bytes {
             true => Value::from_shape(&shape[..], values.into_iter().map(|value| value.round() as u8).collect())?,
             false => Value::from_shape(&shape[..], values)?,
@@ -135,12 +135,12 @@ impl Classifier for Rten {
         Batching { images: self.images, workers: 2 }
     }
 
-    fn logits(&self, mut pixels: Vec<f32>, [images, height, width, _]: [usize; 4]) -> Result<Vec<f32>> {
-        let size = ImageSize { height, width };
+    fn logits(&self, mut pixels: Vec<f32>, dims @ [images, ..]: [usize; 4]) -> Result<Vec<f32>> {
+        let shape @ InputShape { size, .. } = InputShape::of_batch(dims);
         let batch = self.input.batch.unwrap_or(images);
-        pixels.resize(batch * size.rgb_len(), 0.0);
+        pixels.resize(batch * shape.len(), 0.0);
         let options = RunOptions::default().with_thread_pool(Some(THREADS.clone()));
-        let input = self.input_value(pixels, batch, size)?;
+        let input = self.input_value(pixels, batch, shape)?;
         let output = catch_quietly(|| self.model.run_one(input.into(), Some(options)))
             .context("it is not a valid ONNX model")?;
         let output = output.map_err(|error| anyhow!("it fails on {batch} images of {size} pixels: {error}"))?;

@@ -3,7 +3,7 @@
 mod fallback;
 
 use anyhow::{Result, bail, ensure};
-use dawnwatch_core::config::{ImageSize, LUMA};
+use dawnwatch_core::config::{ImageSize, InputShape, LUMA};
 use dawnwatch_formats::onnx::{Bytes, ExternalFile, ExternalFiles, Model};
 use dawnwatch_graph::onnx::{self as importer, ImageInput, ImportError, Imported};
 use dawnwatch_models::checkpoint::weights::{ReadError, hash_all, read_file, read_parts};
@@ -47,21 +47,33 @@ impl Onnx {
         let hash = hash_all([&bytes[..]].into_iter().chain(external.iter().map(Vec::as_slice)));
         let origin = local_path(storage, name).map_or(Origin::Bucket, Origin::Disk);
         let external = external.into_iter().map(ExternalFile::whole).collect();
-        Ok((Self::new(bytes, model, external, origin)?, hash))
+        Ok((Self::new(bytes, model, external, origin, InputShape::RGB_CHANNELS)?, hash))
     }
 
     /// A described network's graph, with the weights that it leaves out.
-    pub fn with_weights(graph: &[u8], weights: Vec<Vec<f32>>) -> Result<Self, FormatError> {
+    pub fn with_weights(graph: &[u8], weights: Vec<Vec<f32>>, channels: usize) -> Result<Self, FormatError> {
         let bytes = Bytes::copy_from_slice(graph);
-        Self::new(bytes.clone(), Model::read(bytes)?, vec![ExternalFile::of_tensors(weights)], Origin::Described)
+        Self::new(
+            bytes.clone(),
+            Model::read(bytes)?,
+            vec![ExternalFile::of_tensors(weights)],
+            Origin::Described,
+            channels,
+        )
     }
 
     /// `external` is in the order of the model's external files.
-    fn new(bytes: Bytes, model: Model, external: Vec<ExternalFile>, origin: Origin) -> Result<Self, FormatError> {
+    fn new(
+        bytes: Bytes,
+        model: Model,
+        external: Vec<ExternalFile>,
+        origin: Origin,
+        channels: usize,
+    ) -> Result<Self, FormatError> {
         let names = model.external_files().into_iter().map(String::from);
         let files = names.zip(external).collect();
         model.check_tensors(&files)?;
-        let input = ImageInput::of(&model)?;
+        let input = ImageInput::taking(&model, channels)?;
         Ok(Self { bytes, model, files, input, origin })
     }
 
@@ -78,26 +90,28 @@ impl Onnx {
         Ok(())
     }
 
-    pub fn import(&self, size: ImageSize) -> Result<Imported, ImportError> {
-        importer::import(&self.model, &self.files, &self.input, size.sides(), LUMA)
+    pub fn import(&self, shape: InputShape) -> Result<Imported, ImportError> {
+        importer::import(&self.model, &self.files, &self.input, shape.dims(), LUMA)
     }
 
-    pub fn into_classifier(self, planner: &mut Planner, size: ImageSize) -> Result<Converted> {
+    pub fn into_classifier(self, planner: &mut Planner, shape: InputShape) -> Result<Converted> {
         let ending = Ending::of(&self.model);
-        let Unconverted { classifier, fallback_cause } = self.into_unconverted(planner, size)?;
+        let Unconverted { classifier, fallback_cause } = self.into_unconverted(planner, shape)?;
         if let Some(cause) = fallback_cause {
             planner.log_fallback(&cause);
         }
-        Converted::new(classifier, ending, size)
+        Converted::new(classifier, ending, shape)
     }
 
-    pub fn into_unconverted(self, planner: &mut Planner, size: ImageSize) -> Result<Unconverted> {
-        self.check_size(size)?;
+    pub fn into_unconverted(self, planner: &mut Planner, shape: InputShape) -> Result<Unconverted> {
+        self.check_size(shape.size)?;
+        let (taken, given) = (self.input.channels.count(), shape.channels);
+        ensure!(taken == given || (taken, given) == (1, 3), "it takes {taken} channels, but the images have {given}");
         ensure!(
             self.input.batch <= Some(MAX_FIXED_BATCH),
             "its batch is fixed above the limit of {MAX_FIXED_BATCH}; export it with a dynamic one"
         );
-        let imported = self.import(size);
+        let imported = self.import(shape);
         let Self { bytes, model, files, input, origin } = self;
         let is_ranged_by_batch = model.graph.nodes.iter().any(|node| node.operator == "DynamicQuantizeLinear");
         drop(model);
@@ -114,7 +128,7 @@ impl Onnx {
                 let rten = fallback::load(bytes.into(), files, origin);
                 // That operator rounds each image by the range of its whole batch.
                 let largest_batch = if is_ranged_by_batch { 1 } else { planner.largest_batch };
-                let rten = rten.and_then(|model| Rten::new(model, input, size, largest_batch));
+                let rten = rten.and_then(|model| Rten::new(model, input, shape, largest_batch));
                 let rten =
                     rten.map_err(|error| error.context(format!("our graph cannot take {cause}. Nor can rten run it")))?;
                 Ok(Unconverted { classifier: Box::new(rten), fallback_cause: Some(cause) })

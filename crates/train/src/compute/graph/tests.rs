@@ -30,7 +30,7 @@ proptest! {
         let random = random_onnx(seed);
         let expected = by_rten(&random);
         let model = Model::read(random.bytes).unwrap();
-        let imported = import(&model, &ExternalFiles::new(), &ImageInput::of(&model).unwrap(), random.size, LUMA).unwrap();
+        let imported = import(&model, &ExternalFiles::new(), &ImageInput::of(&model).unwrap(), [random.size[0], random.size[1], 3], LUMA).unwrap();
         for graph in [passes::optimize(&imported.graph), imported.graph] {
             let plan = Arc::new(Plan::new(graph, 8).unwrap());
             let ours = Network::new(plan.clone(), imported.weights.clone(), Precision::F32);

@@ -1,0 +1,252 @@
+//! One described network: its description, its graphs, and Python where there is no graph.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use anyhow::{Context, Result, anyhow, bail};
+use dawnwatch_core::config::{FloatType, ImageSize, InputShape};
+use dawnwatch_core::units::WallTime;
+use dawnwatch_formats::onnx::ExternalFile;
+use dawnwatch_models::checkpoint::binding::Slots;
+use dawnwatch_models::checkpoint::{NetworkRecipe, entries};
+use dawnwatch_runs::evidence::network::{NamedBy, NetworkFacts};
+use dawnwatch_storage::locked;
+use serde_json::{Value, json};
+use xxhash_rust::xxh3::Xxh3;
+
+use super::probe::Probe;
+use super::python_engine::PythonEngine;
+use super::sources::Sources;
+use super::store::{Description, Store};
+use super::worker::{Blueprint, Built, Worker};
+use crate::classifier::Classifier;
+use crate::engines::graph::Planner;
+use crate::engines::onnx::Onnx;
+use crate::settings::{Engine, NetworkSettings};
+
+/// The older of PyTorch's exporters is several times as fast, so the newer is for what that cannot do.
+const USES_DYNAMO: [bool; 2] = [false, true];
+
+pub struct DescribedNetwork {
+    pub description: Description,
+    /// Whether the code that `--network` names has been edited since the stored description was made.
+    has_edited_code: bool,
+    /// `None` if the description was stored, and nothing names the network now.
+    blueprint: Option<Blueprint>,
+    store: Store,
+    settings: NetworkSettings,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// By size. `None` where Python has to do the scoring.
+    graphs: BTreeMap<ImageSize, Option<Arc<[u8]>>>,
+    /// The process that has just built the network, until the first graph has been made.
+    builder: Option<Worker>,
+    engine: Option<Arc<PythonEngine>>,
+}
+
+/// Changes whenever the recipe does, or the files that it is built from.
+fn id_of(recipe: &NetworkRecipe, shapes: &Value, sources: &Sources) -> Result<String> {
+    let mut hash = Xxh3::new();
+    match recipe {
+        NetworkRecipe::Code { file, function } => {
+            hash.update(
+                &std::fs::read(file).with_context(|| format!("cannot read {}; check --network", file.display()))?,
+            );
+            hash.update(function.as_bytes());
+        }
+        _ => hash.update(&serde_json::to_vec(recipe)?),
+    }
+    // These decide the number of classes.
+    let extents: BTreeSet<u64> =
+        entries(shapes).filter_map(|(_, shape)| shape[0].as_u64()).filter(|&rows| rows > 1).collect();
+    hash.update(format!("{extents:?}").as_bytes());
+    hash.update(sources.hashes().concat().as_bytes());
+    Ok(hash.digest().to_string())
+}
+
+impl DescribedNetwork {
+    /// Takes the stored description if it is of this recipe. `shapes` are those of a checkpoint's tensors.
+    pub fn of_recipe(
+        recipe: NetworkRecipe,
+        named_by: NamedBy,
+        shapes: Value,
+        store: Store,
+        settings: &NetworkSettings,
+    ) -> Result<Self> {
+        let name = recipe.to_string();
+        let code = if let NetworkRecipe::Code { file, .. } = &recipe { Some(file.clone()) } else { None };
+        let is_code = code.is_some();
+        let blueprint = Blueprint { recipe, shapes };
+        let id_with = |sources: &Sources| id_of(&blueprint.recipe, &blueprint.shapes, sources);
+        let mut state = State::default();
+        let stored = store.description()?.map(|(stored, _)| stored).filter(|stored| stored.name == name);
+        let (stored, rebuilt_at) = if settings.describes_afresh {
+            (None, is_code.then(WallTime::now))
+        } else {
+            let rebuilt_at = stored.as_ref().and_then(|stored| stored.rebuilt_at);
+            (stored, rebuilt_at)
+        };
+        let stored_id = stored.as_ref().map(|stored| (stored.id.clone(), stored.sources.is_empty()));
+        let expected_id = id_with(stored.as_ref().map_or(&Sources::default(), |stored| &stored.sources))?;
+        let is_current = |stored: &Description| {
+            stored.id == expected_id && code.as_ref().is_none_or(|file| stored.sources.are_current_for(file))
+        };
+        let description = match stored.filter(is_current) {
+            Some(stored) => Description { named_by, ..stored },
+            None => {
+                log::info!("building {name} with {}", settings.python.display());
+                let (worker, Built { contents, sources, .. }) = Worker::build(&blueprint, settings, "cpu")?;
+                state.builder = Some(worker);
+                let sources = code.map(|file| Sources::read(sources.into_iter().chain([file]))).unwrap_or_default();
+                Description { id: id_with(&sources)?, name, named_by, overrides: None, rebuilt_at, sources, contents }
+            }
+        };
+        // A description that lists no sources can only show a change in the named file.
+        let has_edited_code = is_code
+            && stored_id.is_some_and(|(id, lists_none)| id != *if lists_none { &expected_id } else { &description.id });
+        let stored = Self::of_stored(description, store, settings);
+        Ok(Self { has_edited_code, blueprint: Some(blueprint), state: Mutex::new(state), ..stored })
+    }
+
+    pub fn of_stored(description: Description, store: Store, settings: &NetworkSettings) -> Self {
+        let settings = settings.clone();
+        Self { description, has_edited_code: false, blueprint: None, store, settings, state: Mutex::default() }
+    }
+
+    /// Whether Python can build it.
+    pub fn is_built(&self) -> bool {
+        self.blueprint.is_some()
+    }
+
+    /// Fails unless it has a stored graph of this size that passes its probe.
+    pub(super) fn prove(&self, size: ImageSize) -> Result<()> {
+        let mut state = locked(&self.state);
+        let graph = self.graph(InputShape::rgb(size), &mut state)?;
+        state.graphs.insert(size, graph);
+        Ok(())
+    }
+
+    pub fn facts(&self) -> NetworkFacts {
+        let Description { name, named_by, rebuilt_at, contents, .. } = &self.description;
+        let rebuilt = rebuilt_at.map(|time| format!(", as built at {time}")).unwrap_or_default();
+        NetworkFacts {
+            name: Some(name.clone()),
+            flag_value: (*named_by == NamedBy::Flag).then(|| format!("{name}{rebuilt}")),
+            has_edited_code: self.has_edited_code,
+            timm_defaults: contents.timm_defaults.clone(),
+            described_size: contents.image_size,
+            ..NetworkFacts::default()
+        }
+    }
+
+    pub fn slots(&self) -> &Slots {
+        &self.description.contents.slots
+    }
+
+    /// `why` begins the message if the user has not named the network.
+    fn blueprint(&self, why: impl FnOnce() -> String) -> Result<&Blueprint> {
+        self.blueprint.as_ref().with_context(|| {
+            format!(
+                "{}, so Python has to build {}. Give --network FILE.py:FUNCTION, or `network=` to dawnwatch.Run",
+                why(),
+                self.description.name
+            )
+        })
+    }
+
+    pub fn classifier(
+        &self,
+        weights: Vec<Vec<f32>>,
+        planner: &mut Planner,
+        shape: InputShape,
+    ) -> Result<Box<dyn Classifier>> {
+        let size = shape.size;
+        let mut state = locked(&self.state);
+        // The code may be edited while a run goes on, so only the first checkpoint asks.
+        if self.blueprint.is_none()
+            && state.graphs.is_empty()
+            && let Some(file) = self.description.sources.first_edited()
+        {
+            bail!("{file} has changed since {} was described; give --network again", self.description.name);
+        }
+        // A checkpoint has fitted the new description, so it may take the place of a stored one.
+        if state.builder.is_some() {
+            self.store.replace_description(&self.description)?;
+        }
+        if !state.graphs.contains_key(&size) {
+            let graph = if self.settings.engine == Engine::Pytorch { None } else { self.graph(shape, &mut state)? };
+            state.graphs.insert(size, graph);
+            state.builder = None;
+        }
+        if let Some(graph) = &state.graphs[&size] {
+            return Ok(Box::new(Onnx::with_weights(graph, weights, shape.channels)?.into_classifier(planner, shape)?));
+        }
+        let engine = match &state.engine {
+            Some(engine) => engine.clone(),
+            None => {
+                let blueprint = self.blueprint(|| "--engine pytorch is given".into())?;
+                if planner.device.dtype != FloatType::Fp32 {
+                    log::warn!("--dtype {} is unused: PyTorch scores in fp32", planner.device.dtype);
+                }
+                let engine = PythonEngine::new(blueprint.clone(), self.slots().slots.clone(), self.settings.clone());
+                state.engine.insert(Arc::new(engine)).clone()
+            }
+        };
+        Ok(Box::new(engine.classifier(ExternalFile::of_tensors(weights).into_bytes(), shape, planner.largest_batch)?))
+    }
+
+    /// The stored graph, or else a new one. `None` if there can be none, which the log then explains.
+    fn graph(&self, shape: InputShape, state: &mut State) -> Result<Option<Arc<[u8]>>> {
+        let size = shape.size;
+        let Description { id, name, .. } = &self.description;
+        let mut cause = format!("it is not described at {size} pixels");
+        let is_stored_one_wanted = self.blueprint.is_none() || !self.settings.describes_afresh;
+        if let Some((graph, probe)) = self.store.graph(id, size)?.filter(|_| is_stored_one_wanted) {
+            match probe.check(&graph, self.slots(), size) {
+                Ok(()) => return Ok(Some(graph.into())),
+                Err(error) => cause = format!("{error:#}"),
+            }
+        }
+        let blueprint = self.blueprint(|| cause)?;
+        let began = Instant::now();
+        let mut causes = Vec::new();
+        for uses_dynamo in USES_DYNAMO {
+            // A tracer can leave a network changed, and a crash leaves no process.
+            let mut worker = match state.builder.take() {
+                Some(worker) => worker,
+                None => Worker::build(blueprint, &self.settings, "cpu")?.0,
+            };
+            let request = json!({"do": "look", "shape": shape.dims()});
+            worker.ask(request, Arc::default()).map_err(|error| anyhow!("{name} fails at {size} pixels: {error}"))?;
+            match self.describe(&mut worker, shape, uses_dynamo) {
+                Ok((graph, probe)) => {
+                    let place = self.store.add_graph(id, size, &graph, &probe)?;
+                    log::info!(
+                        "described {name} at {size} pixels in {:.1} s, in {place}",
+                        began.elapsed().as_secs_f64()
+                    );
+                    return Ok(Some(graph.into()));
+                }
+                Err(error) => causes.push(format!("{error:#}")),
+            }
+        }
+        causes.dedup();
+        log::warn!(
+            "PyTorch will score {name}, because it cannot be described: {}",
+            causes.join("; and by the newer exporter: ")
+        );
+        Ok(None)
+    }
+
+    fn describe(&self, worker: &mut Worker, shape: InputShape, uses_dynamo: bool) -> Result<(Vec<u8>, Probe)> {
+        let answer =
+            worker.ask(json!({"do": "describe", "shape": shape.dims(), "dynamo": uses_dynamo}), Arc::default())?;
+        let probe: Probe = serde_json::from_value(answer.fields)?;
+        probe.check(&answer.bytes, self.slots(), shape.size)?;
+        Ok((answer.bytes, probe))
+    }
+}

@@ -1,0 +1,208 @@
+"""Sending a validation pass: its images as they enter the model, and then its logits and its model's weights."""
+
+import os
+import sys
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import torch
+
+from .._worker import pickling
+from .._worker.torch_network import unwrapped
+from . import datasets, models, readings, tensors
+from .channel import Channel, Refused, rank_and_world
+from .labels import Unpairable
+from .loaders import Loader
+from .passes import Call, Pass, Reading
+from .progress import Progress
+
+MAX_LOGITS = 1 << 28
+# Of sets that are as large and have one shape. Random transforms would otherwise fill the disk.
+MOST_SNAPSHOTS = 4
+
+
+class Reporter:
+    def __init__(self, channel: Channel, progress: Progress, save: Callable[..., None]) -> None:
+        self.channel = channel
+        self.progress = progress
+        self.save = save
+        # Of the passes whose images have been sent: their loaders' serials and their images, each with the shape.
+        self.sent_loaders: set[tuple[int, tuple[int, ...]]] = set()
+        self.sent_images: dict[tuple[int | None, tuple[int, ...]], set[int]] = {}
+        self.snapshots: Counter[tuple[int | None, tuple[int, ...]]] = Counter()
+        self.has_recorded_data = False
+
+    def role(self, source: Pass) -> str:
+        if source.role is None:
+            is_training = self.progress.is_training_loader(source.loader)
+            source.role = "training" if is_training else source.loader.role(self.progress.loader)
+        return source.role
+
+    def offer_pixels(self, source: Pass, call: Call, planes: torch.Tensor) -> None:
+        """For each batch's first call."""
+        if source.sends_pixels is None:
+            kind = source.loader.images, call.shape
+            is_sent = (source.loader.serial, call.shape) in self.sent_loaders
+            is_sent = is_sent or self.sent_images.get(kind, set()).issuperset(call.fingerprints or ())
+            source.sends_pixels = (
+                not is_sent and self.snapshots[kind] < MOST_SNAPSHOTS and self.role(source) != "training"
+            )
+        if source.sends_pixels:
+            fields = {"pass": source.serial, "shape": call.shape, "model_bytes": tensors.bytes_of(call.module)}
+            self.channel.tell("pixels", tensors.as_floats(planes), **fields)
+            call.is_in_snapshot = True
+
+    def forget(self, source: Pass) -> None:
+        if source.sends_pixels:
+            self.channel.tell("forget", **{"pass": source.serial})
+
+    def no_row(self, cause: str, is_broken_off: bool = False) -> None:
+        self.channel.tell("unpaired", cause=cause, is_broken_off=is_broken_off)
+
+    def send(self, source: Pass, living: list[int]) -> None:
+        """Raises `Unpairable` if no model has a whole pass."""
+        found = readings.common(source.batches)
+        failures = []
+        for of_model in found:
+            try:
+                self.send_share(source, of_model, living)
+            except Unpairable as error:
+                failures.append(error)
+        if len(failures) == len(found):
+            raise failures[0]
+        first = found[0][0].calls[0]
+        if len(found) > 1 and first.module is found[1][0].calls[0].module and found[0][0].predicted is None:
+            text = "the model is called several times on each batch, and how the script combines the results cannot be "
+            self.channel.tell("note", text=text + "seen. Each call is an evaluation of its own")
+        self.record_training_data(source.loader)
+
+    def send_share(self, source: Pass, found: list[Reading], living: list[int]) -> None:
+        batches, loader = source.batches, source.loader
+        count = sum(batch.size for batch in batches)
+        if count * found[0].scores.shape[1] > MAX_LOGITS:
+            raise Unpairable(f"it has more than {MAX_LOGITS} logits")
+        indices = [index for batch in batches for index in batch.indices or ()]
+        known_indices = indices if len(indices) == count else None
+        logits, labels = readings.of_pass(batches, found, known_indices, self.progress.loss)
+        self.channel.ask(
+            "validated",
+            logits,
+            clock=self.progress.clock,
+            mark=self.progress.mark(),
+            saved_at=source.validated_at,
+            labels=labels.tolist(),
+            indices=known_indices,
+            names=self.names(source, known_indices, count),
+            classes=datasets.class_names(loader.dataset, int(labels.max()) + 1),
+            model=self.model(source, found),
+            loader={
+                "serial": loader.serial,
+                "living": living,
+                "role": self.role(source),
+                "is_sharded": loader.is_sharded,
+            },
+            **self.inputs(source, [reading.calls[0] for reading in found]),
+        )
+        self.progress.has_validated = True
+        self.point_out(source, found[0].calls[0].module, count)
+
+    @staticmethod
+    def names(source: Pass, indices: list[int] | None, count: int) -> list[str] | None:
+        listed = source.loader.names
+        if listed and indices:
+            return [listed[index] for index in indices]
+        in_batches = [name for batch in source.batches for name in batch.names or ()]
+        is_in_order = not source.loader.is_indexed and listed and len(listed) == count
+        return in_batches if len(in_batches) == count else listed if is_in_order else None
+
+    def inputs(self, source: Pass, calls: list[Call]) -> dict[str, Any]:
+        shape, cause = calls[0].shape, None
+        fingerprints = [fingerprint for call in calls for fingerprint in call.fingerprints or ()]
+        if any(call.fingerprints is None for call in calls):
+            fingerprints = [0] * sum(batch.size for batch in source.batches)
+            cause = "the model is not given one image for each label"
+        elif any(call.shape != shape for call in calls):
+            cause = "they have different sizes"
+        elif self.role(source) == "training":
+            cause = "they are the training images"
+        has_pixels = source.sends_pixels and not cause and all(call.is_in_snapshot for call in calls)
+        if has_pixels:
+            source.sends_pixels = False
+            self.sent_loaders.add((source.loader.serial, shape))
+            self.sent_images.setdefault((source.loader.images, shape), set()).update(fingerprints)
+            self.snapshots[source.loader.images, shape] += 1
+        pixels = source.serial if has_pixels else None
+        return {"shape": shape, "fingerprints": fingerprints, "pixels": pixels, "no_snapshot_because": cause}
+
+    def model(self, source: Pass, found: list[Reading]) -> dict[str, Any]:
+        reading = found[0]
+        first = reading.calls[0]
+        module = models.parts_as_one([call.module for call in reading.calls], reading.calls[-1].holder)
+        sample = source.weights[first.model.serial]
+        first.model.has_been_validated = True
+        facts = {
+            "serial": first.model.serial,
+            "signature": models.signature(unwrapped(module)),
+            "name": type(unwrapped(module)).__name__,
+            "hint": first.model.hint,
+            "is_trained": self.progress.is_trained(module),
+            "views": reading.views,
+            "sample": sample,
+        }
+        if rank_and_world()[0] != 0:
+            return facts
+        try:
+            facts["weights"] = self.weights(first, module, sample)
+        except Refused as error:
+            return facts | {"unscorable": f"its weights were not saved: {error}"}
+        if reading.views == 1 and any(it.output is None for it in found):
+            return facts | {"unscorable": "the script changes its model's outputs before it ranks them"}
+        if any(call.module is not module for call in reading.calls) or first.form is None:
+            return facts | {"undescribed": f"its logits are not one module's, from the images alone; {models.NAME_IT}"}
+        return facts | models.describe(module, first.form._replace(output=reading.output), self.channel)
+
+    def weights(self, call: Call, module: torch.nn.Module, sample: Any) -> str:
+        """Several loaders may be validated on the same ones."""
+        model, clock = call.model, self.progress.clock
+        if models.sample(call.module, [it.tensor for it in self.progress.tracked]) != sample:
+            raise Refused("they changed before the pass was known to have ended")
+        if module is not call.module or not model.saved or model.saved[:2] != (clock, sample):
+            model.saved = clock, sample, models.save_weights(module, self.channel, self.save)
+        return model.saved[2]
+
+    def point_out(self, source: Pass, module: torch.nn.Module, count: int) -> None:
+        """What is wrong with the script's own number."""
+        loader, training = source.loader, self.progress.loader
+        if self.role(source) == "training":
+            return
+        notes = []
+        if models.is_in_training_mode(module):
+            notes.append("validates with dropout or batch norm in training mode; model.eval() would end that")
+        if loader.images and count < loader.images and rank_and_world()[1] == 1:
+            notes.append(f"validates on {count} of its loader's {loader.images} images")
+        if training and loader.source == training.source:
+            notes.append("validates on the images that it trains on")
+        for note in notes:
+            self.channel.tell("note", text=f"the script {note}")
+
+    def record_training_data(self, validation: Loader) -> None:
+        """For an audit, which has to prepare the training images as the validation images are."""
+        training = self.progress.loader
+        if self.has_recorded_data or not training or validation is training or rank_and_world()[0] != 0:
+            return
+        self.has_recorded_data = True
+        record: dict[str, Any] = {
+            "working_directory": os.getcwd(),
+            "python": sys.executable,
+            "images": training.images,
+            "indices": None if training.chosen is None else [int(index) for index in training.chosen],
+        }
+        for key, loader in [("training_set", training), ("validation_set", validation)]:
+            record[key] = None
+            # A lost channel shows at the next message.
+            with suppress(Exception):
+                if loader.dataset is not None:
+                    record[key] = self.channel.store_pickle(pickling.of_data(loader.dataset))
+        self.channel.tell("training_data", record=record)
