@@ -49,6 +49,9 @@ class Evaluator:
     def has_ended(self) -> bool:
         return self.process.poll() is not None
 
+    def was_killed(self) -> bool:
+        return (self.process.poll() or 0) < 0
+
     def wait(self) -> bool:
         """Whether it has scored all that there is."""
         try:

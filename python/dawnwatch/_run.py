@@ -382,5 +382,9 @@ class Run:
         else:
             self._stop_evaluator()
             self._keep_evaluator_running("--once")
-        if not (self._evaluator and self._evaluator.wait()):
+        is_scored = self._evaluator and self._evaluator.wait()
+        if self._evaluator and self._evaluator.was_killed():
+            self._keep_evaluator_running("--once")
+            is_scored = self._evaluator and self._evaluator.wait()
+        if not is_scored:
             say(f"not every checkpoint has its row. They are all saved: run `dawnwatch eval {self._model_dir}`")

@@ -104,7 +104,9 @@ impl RunFolder {
         {
             log::info!("the script did not start from weights of the earlier run, which is now in {}", kept.display());
         }
-        storage.compare_and_swap(GITIGNORE, None, IGNORED.as_bytes())?;
+        if storage.stat(GITIGNORE)?.is_none() {
+            storage.publish(GITIGNORE, IGNORED.as_bytes())?;
+        }
         storage.delete(names::DONE)?;
         shelf::write_start(path, beginning.at)?;
         let state = State { training_images: beginning.training_images, ..State::default() };

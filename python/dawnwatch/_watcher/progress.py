@@ -67,6 +67,9 @@ class Epoch:
         self.steps = 0
         self.drawn = 0
 
+    def has_batches_waiting(self) -> bool:
+        return 0 < self.source.drawn - self.steps <= self.ahead
+
     def batches_done(self) -> int | None:
         if self.steps > self.drawn:
             per_batch = round(self.steps / self.drawn)
@@ -129,6 +132,8 @@ class Progress:
         fresh, self.fresh = self.fresh, []
         current = self.epoch.source if self.epoch else None
         fresh = [it for it in fresh if not it.is_validation and (not current or it.drawn_at > current.drawn_at)]
+        if self.epoch and self.epoch.has_batches_waiting():
+            fresh = [it for it in fresh if self.is_training_loader(it.loader)]
         goes_on = current and self.epoch and current.drawn > self.epoch.drawn
         if not fresh or (goes_on and current and not current.is_exhausted() and current.iterator()):
             return None
