@@ -191,14 +191,14 @@ def test_resuming_restores_a_whole_epoch_with_its_size_and_tables(tmp_path, phot
     assert [(row["epoch"], row["image_size"]) for row in dawnwatch.results(tmp_path)] == [(1, 24), (1.5, 24)]
 
 
-def test_a_model_without_a_true_graph_needs_its_builder(tmp_path, photos, capsys):
-    with new_run(tmp_path, photos, own_networks.SortsInPython()) as current:
+def test_a_model_without_a_true_graph_is_scored_with_or_without_its_builder(tmp_path, photos, capsys):
+    model = own_networks.SortsInPython()
+    with new_run(tmp_path / "pickled", photos, model) as current:
         current.save(epoch=1)
-    assert 'Give network="FILE.py:FUNCTION"' in capsys.readouterr().err
-    with new_run(
-        tmp_path, photos, own_networks.SortsInPython(), network=f"{own_networks.__file__}:SortsInPython"
-    ) as current:
+    assert "PyTorch itself will score" in capsys.readouterr().err
+    with new_run(tmp_path / "built", photos, model, network=f"{own_networks.__file__}:SortsInPython") as current:
         current.save(epoch=1)
-    assert len(dawnwatch.results(tmp_path)) == 1
+    (pickled,), (built,) = dawnwatch.results(tmp_path / "pickled"), dawnwatch.results(tmp_path / "built")
+    assert (pickled["top1"], pickled["loss"]) == pytest.approx((built["top1"], built["loss"]))
     with pytest.raises(ValueError, match="absent"):
         dawnwatch.results(tmp_path / "absent")

@@ -74,17 +74,17 @@ def test_a_branch_that_all_images_take_is_followed(tmp_path, val, condition):
     assert_rows(tmp_path, {1: validate(model, val)})
 
 
-def test_a_branch_that_some_images_take_costs_only_its_own_row(tmp_path, val, capsys):
+def test_a_branch_that_some_images_take_is_scored_in_pytorch(tmp_path, val):
     model = Branching(lambda x: False)
     with new_run(tmp_path, model, val) as current:
         current.save(1)
         # Only the brightest images do, which are not the first.
         model.condition = lambda x: x.max() > 0.9
         current.save(2)
+        branched = validate(model, val)
         model.condition = lambda x: False
         current.save(3)
-    assert_rows(tmp_path, dict.fromkeys([1, 3], validate(model, val)))
-    assert "of test_run_state.py looks at values that come from the images" in capsys.readouterr().err
+    assert_rows(tmp_path, dict.fromkeys([1, 3], validate(model, val)) | {2: branched})
 
 
 BUILDER = """

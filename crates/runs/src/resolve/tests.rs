@@ -499,3 +499,12 @@ fn our_own_run() {
         (|case| case.flags.tta = Some(Tta::Selective), "centre crop of 0.5, Selective, held out: false"),
     ]);
 }
+
+#[test]
+fn a_stop_is_refused_where_the_trainer_would_ignore_it() {
+    let mut case = Case::new();
+    case.flags.stops_at_target = true;
+    assert_eq!(case.answer(|_| "accepted".into()), "accepted");
+    case.is_timm(json!({"model": "resnet18"}));
+    assert!(case.answer(|_| "accepted".into()).contains("timm does not look for STOP"));
+}
