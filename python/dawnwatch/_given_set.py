@@ -139,7 +139,7 @@ class GivenSet:
         self.given = source
         self.trainers_way = source if isinstance(source, Prepared) else Prepared()
         self.source = source = getattr(self.trainers_way, "loader", source)
-        self.dataset = source if is_indexed(source) else getattr(source, "dataset", None)
+        self.dataset: Any = source if is_indexed(source) else getattr(source, "dataset", None)
         self.form, self.channels, self.size = USUAL_FORM, 0, Size(0, 0)
         self.sample: list[Floats] = []
         with apart_from_training(), ExitStack() as stack:

@@ -33,7 +33,7 @@ def own_loader() -> DataLoader[Any]:
     """As the Trainer that is calling makes it, but whole and without its accelerator. A callback is not given that."""
     calling = (frame.f_locals.get("self") for frame in frames() if frame.f_globals["__name__"] == Trainer.__module__)
     trainer: Any = next((it for it in calling if isinstance(it, Trainer)), None)
-    dataset = getattr(trainer, "eval_dataset", None)
+    dataset: Any = getattr(trainer, "eval_dataset", None)
     dataset = next(iter(dataset.values())) if isinstance(dataset, dict) and dataset else dataset
     if dataset is None:
         raise ValueError("the Trainer has no eval_dataset; give it one, or give this callback val=")

@@ -109,8 +109,10 @@ impl Line {
         let typed = self.flags.text_of("mode").map(|text| text.to_string_lossy().into_owned());
         self.flags.remove("mode");
         let name = typed.or(of_file).unwrap_or(usual.to_owned());
-        modes::named(&name.to_lowercase()).with_context(|| {
-            let names: Vec<_> = modes::all().map(Command::get_name).collect();
+        // That takes a command, which would be read as the script's flags.
+        let offered = || modes::all().filter(|mode| mode.get_name() != "run");
+        offered().find(|mode| mode.get_name() == name.to_lowercase()).with_context(|| {
+            let names: Vec<_> = offered().map(Command::get_name).collect();
             Usage(format!("--mode is one of {}", names.join(", ")))
         })
     }

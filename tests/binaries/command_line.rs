@@ -13,7 +13,7 @@ const WITH_AN_EVALUATOR: &str = "eval train_and_eval";
 
 /// The released flags, after the modes that use them. Those in a row can be given together.
 const RELEASED: &[(&str, &str)] = &[
-    ("train eval train_and_eval report export", "model_dir=run"),
+    ("run train eval train_and_eval report export", "model_dir=run"),
     (NOT_IN_REPORT, "weights=ema data_dir=data classes=missing.txt image_size=8 threads=1"),
     (NOT_IN_REPORT, "dataset=cifar10 dataset_mirror=mirror"),
     (WITH_A_RUN, "data_dir_small=data num_label_classes=3 cache_mb=1 device=cpu num_gpus=0 kernels=stock dtype=half"),
@@ -25,13 +25,15 @@ const RELEASED: &[(&str, &str)] = &[
     (WITH_A_TRAINER, "seed=1 use_synthetic_data=true log_steps=1 save_checkpoints_steps=1"),
     (WITH_A_TRAINER, "save_checkpoints_secs=1 keep_checkpoint_max=1 prune_unscored=true"),
     (WITH_A_TRAINER, "cpu_replicas=1 distribution_strategy=off"),
-    (WITH_AN_EVALUATOR, "save_predictions=true slices=a.csv phase_boundary=next eval_steps=1"),
+    ("run eval train_and_eval", "save_predictions=true slices=a.csv stop_at_target=false"),
+    (WITH_AN_EVALUATOR, "phase_boundary=next eval_steps=1 rescore=true"),
     (WITH_AN_EVALUATOR, "eval_command=true eval_command_timeout=1 once=true shared=true claim_secs=1 eval_timeout=1"),
     (WITH_AN_EVALUATOR, "watch=poll poll_interval=1 settle_secs=1 latest_only=true throttle_secs=1 start_delay_secs=1"),
-    (WITH_AN_EVALUATOR, "stop_at_target=false rescore=true"),
     ("eval train_and_eval benchmark", "skip_export=true tta=flip nice=19 eval_batch_size=1 skip_bad_images=true"),
-    ("eval train_and_eval report", "clock=train target=top1=94 cost_per_hour=1"),
-    ("eval train_and_eval report export", "eval_name=second best_metric=top5"),
+    ("eval train_and_eval report", "clock=train"),
+    ("run eval train_and_eval report", "target=top1=94 cost_per_hour=1"),
+    ("eval train_and_eval report export", "eval_name=second"),
+    ("run eval train_and_eval report export", "best_metric=top5"),
     ("eval train_and_eval export benchmark", "output_dir=out"),
     ("eval", "checkpoint_pattern=(?<step>[0-9]+) steps_per_epoch=1 start_time=0"),
     ("eval export benchmark", "checkpoint=a interpolation=tf_bicubic crop_pct=1 mean=0.5 std=0.5"),

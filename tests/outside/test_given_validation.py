@@ -1,5 +1,6 @@
 """`Run(val=)` and the callbacks that need only a folder, against the same loader in PyTorch."""
 
+import ctypes
 import enum
 import os
 import shutil
@@ -68,6 +69,14 @@ def test_any_input_is_right_on_both_engines(tmp_path, photos, channels, prepare)
         assert worst_difference(predictions(tmp_path, name), logits) < 1e-4
     assert [row["image"] for row in predictions(tmp_path)] == [f"{path.parent.name}/{path.name}" for path in data.paths]
     assert dawnwatch.results(tmp_path)[0]["image_size"] == (24, 40)
+
+
+def test_an_exporter_that_fails_prints_nothing(tmp_path, capfd):
+    # The first exporter cannot pool 12 pixels to 5.
+    with dawnwatch.Run(tmp_path, Net(), val=VAL):
+        pass
+    ctypes.CDLL(None).fflush(None)
+    assert not capfd.readouterr().out
 
 
 def snapshot_of(folder, val):

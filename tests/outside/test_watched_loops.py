@@ -9,7 +9,8 @@ from watched import assert_rows, assert_scored_alike, printed, script, sections,
 FOLLOWED = """shuffled_workers autocast compiled compiled_steps mean_of_logits mean_of_probabilities crops_in_one_call
 halves_of_a_batch adjusted_logits forward_by_name body_and_head numpy_afterwards labels_from_one two_classes
 without_eval_or_no_grad flat_images stream one_batch by_steps several_models_and_loaders best_weights_again teacher
-saliency progressive random_validation rate_search""".split()  # noqa: SIM905
+saliency progressive random_validation rate_search best_weights_after_more_training cycled cycled_with_two_steps listed
+endless_sampler second_training_loader steps_after_the_epoch batch_norm_update other_labels_later training_stream""".split()  # noqa: SIM905
 REFUSED = {
     "own_threshold": "a threshold of its own",
     "several_labels": "not one class for each image",
@@ -31,7 +32,7 @@ def loops(tmp_path_factory):
 @pytest.mark.parametrize("name", FOLLOWED)
 def test_every_row_is_the_scripts_own(loops, name):
     folder, output, log = loops[name]
-    assert "no row" not in log
+    assert "no row" not in log and ("same inputs" in log) == (name == "random_validation")
     assert_rows(folder, printed(output))
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import shlex
 import signal
 import subprocess
 import sys
@@ -12,7 +13,7 @@ from pathlib import Path
 
 import psutil
 from conftest import run
-from watched import assert_rows, assert_scored_alike, environment, printed, rows, script, start, watch
+from watched import SCRIPTS, assert_rows, assert_scored_alike, environment, printed, rows, script, start, watch
 
 RUN = "dawnwatch-runs/resumable-1"
 
@@ -55,7 +56,7 @@ def test_a_resumed_script_goes_on_with_its_table_and_a_new_one_gets_its_own(tmp_
     # The first ends within the second epoch, after a save there.
     first, _ = watch(tmp_path, *script("resumable", "save_steps=8", "die_at=10"), status=9)
     assert not (tmp_path / RUN / "DONE").exists()
-    second, log = watch(tmp_path, *script("resumable"))
+    second, log = watch(tmp_path, "sh", "-c", shlex.join(map(str, script("resumable"))))
     assert "weights of epoch 1.3333" in log
     assert_rows(tmp_path / RUN, printed(first + second))
     assert [epoch for epoch, _ in rows(tmp_path / RUN)] == [1, 2, 3]
@@ -123,6 +124,13 @@ def test_without_room_in_the_cache_the_rows_still_come(tmp_path):
     output, log = watch(tmp_path, *script("resumable"), variables={"DAWNWATCH_CACHE": str(tmp_path / "file")})
     assert_rows(tmp_path / RUN, printed(output))
     assert "there is no snapshot" in log and "DAWNWATCH_CACHE" in log
+
+
+def test_each_model_of_a_script_has_the_snapshot_of_their_one_loader(tmp_path):
+    code = "from loops import *\nloader = DataLoader(VAL, 16)\n"
+    code += "for _ in range(2): fit(lambda model, _, epoch: validate(model, loader, epoch))"
+    watch(tmp_path, sys.executable, "-c", code, variables={"PYTHONPATH": str(SCRIPTS)})
+    assert_scored_alike(tmp_path / "dawnwatch-runs/python-2")
 
 
 def test_a_script_without_validation_is_told_of_run(tmp_path):

@@ -105,7 +105,7 @@ def test_two_ranks_stop_together(tmp_path):
 
 
 def test_fastai(tmp_path, data):
-    pytest.importorskip("fastai")
+    pytest.importorskip("fastai.vision.all", exc_type=ImportError)
     output, _ = watch(tmp_path, *script("with_fastai", data / "train"))
     assert_rows(only_run(tmp_path), printed(output))
     assert_scored_alike(only_run(tmp_path))

@@ -29,7 +29,7 @@ pub struct Evaluator<'a> {
 impl<'a> Evaluator<'a> {
     pub fn new(stages: Stages<'a>, settings: &Settings) -> Self {
         let coordinator = sharing::coordinator(stages.output_dir(), settings);
-        let scores_every_checkpoint = settings.scoring.command.is_none() && !settings.backlog.latest_only;
+        let scores_every_checkpoint = stages.runs_networks() && !settings.backlog.latest_only;
         let lag = (settings.leaves_gpus_alone && scores_every_checkpoint).then(Lag::default);
         Self { stages, coordinator, waiter: Waiter::new(&settings.watch, Instant::now()), lag, has_loaded: false }
     }

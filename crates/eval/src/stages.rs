@@ -404,6 +404,11 @@ impl<'a> Stages<'a> {
         if self.scorer.is_partial() { names.partial_results() } else { names.results() }
     }
 
+    /// As against a command's doing so, or the trainer's.
+    pub fn runs_networks(&self) -> bool {
+        self.settings.scoring.command.is_none() && self.scorer.scored_by() != ScoredBy::Trainer
+    }
+
     pub fn release_memory(&self) {
         self.scorer.device().release_memory();
     }

@@ -3,7 +3,7 @@
 use dawnwatch_core::config::format_epoch;
 use dawnwatch_core::progress::counted;
 use dawnwatch_core::run::basis::Basis;
-use dawnwatch_core::run::conditions::HoursFrom;
+use dawnwatch_core::run::conditions::{HoursFrom, ScoredBy};
 use dawnwatch_core::run::gaps::Gap;
 use dawnwatch_core::run::score::agrees_within_rounding;
 use serde::Serialize;
@@ -107,7 +107,11 @@ impl Run {
         };
         let differing: Vec<_> = compared.iter().filter(|(point, theirs)| !agrees(point, *theirs)).collect();
         let rows = counted(compared.len(), "row");
+        let method = self.details.as_ref()?.score.conditions.method.as_ref();
         Some(match differing.first() {
+            _ if method.is_some_and(|it| it.scored_by == ScoredBy::Trainer) => {
+                format!("{name}; the rows are from the script's own validation")
+            }
             _ if compared.is_empty() => format!("{name}; there is no accuracy of its own to compare with"),
             None => format!("{name}; its own top-1 agrees with ours in {rows}"),
             Some((point, theirs)) => format!(

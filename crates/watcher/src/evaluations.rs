@@ -1,9 +1,12 @@
 //! Which table a pass belongs to. A script may validate several models on several loaders, and make any of them anew.
 
+use std::collections::HashSet;
+
 use dawnwatch_core::config::ImageSize;
 use dawnwatch_core::progress::counted;
 use dawnwatch_core::units::Step;
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::joining::Pass;
 use crate::messages::{Position, Role, Sample};
@@ -27,12 +30,20 @@ pub struct Evaluation {
     /// `None` if an earlier process made that pass.
     #[serde(skip)]
     objects: Option<Objects>,
+    /// The weights that it has had, and has since left behind.
+    #[serde(skip)]
+    outgrown: HashSet<u64>,
 }
 
 struct Objects {
     model: u64,
     loader: u64,
-    weights: Vec<Sample>,
+    weights: u64,
+}
+
+fn fingerprint(weights: &[Sample]) -> u64 {
+    let values: Vec<f32> = weights.iter().flat_map(|(_, values)| values).copied().collect();
+    xxh3_64(bytemuck::cast_slice(&values))
 }
 
 pub enum Placement {
@@ -55,14 +66,16 @@ impl Evaluation {
             size: pass.first.shape.input().size,
             position: None,
             objects: Some(Objects::of(pass)),
+            outgrown: HashSet::new(),
         }
     }
 
     pub fn add(&mut self, pass: &Pass) {
         self.inputs = pass.inputs;
         self.size = pass.first.shape.input().size;
-        self.position = Some(pass.first.mark.position);
-        self.objects = Some(Objects::of(pass));
+        let has_row = self.position.replace(pass.first.mark.position).is_some();
+        let before = self.objects.replace(Objects::of(pass)).filter(|_| has_row).map(|it| it.weights);
+        self.outgrown.extend(before.filter(|&weights| weights != fingerprint(&pass.first.model.sample)));
     }
 
     fn has_row_at(&self, step: Step) -> bool {
@@ -88,15 +101,19 @@ impl Evaluation {
 impl Objects {
     fn of(pass: &Pass) -> Self {
         let (model, loader) = (&pass.first.model, &pass.first.loader);
-        Self { model: model.serial, loader: loader.serial, weights: model.sample.clone() }
+        Self { model: model.serial, loader: loader.serial, weights: fingerprint(&model.sample) }
     }
 }
 
 pub fn place(evaluations: &[Evaluation], pass: &Pass) -> Placement {
     let step = pass.first.mark.position.step;
     let alike = || evaluations.iter().enumerate().filter_map(|(index, it)| Some((index, it, it.likeness(pass)?)));
-    let has_weights = |it: &Evaluation| it.objects.as_ref().is_some_and(|it| it.weights == pass.first.model.sample);
-    if alike().any(|(_, it, [inputs, model, _])| it.has_row_at(step) && inputs && model && has_weights(it)) {
+    let weights = fingerprint(&pass.first.model.sample);
+    let is_latest =
+        |it: &Evaluation| it.has_row_at(step) && it.objects.as_ref().is_some_and(|it| it.weights == weights);
+    // A script often ends by loading its best weights.
+    let has_weights = |it: &Evaluation| is_latest(it) || it.outgrown.contains(&weights);
+    if alike().any(|(_, it, [inputs, model, _])| inputs && model && has_weights(it)) {
         return Placement::Repeat;
     }
     let open = alike().filter(|(_, it, _)| !it.has_row_at(step));
@@ -167,7 +184,7 @@ pub fn name(evaluations: &[Evaluation], pass: &Pass) -> String {
     let of_views =
         main.filter(|main| main.views != model.views).map(|_| if model.views > 1 { "views" } else { "plain" });
     let words: Vec<_> = [of_model, of_images, of_views].into_iter().flatten().collect();
-    let stem = if words.is_empty() { "again".to_owned() } else { words.join("_") };
+    let stem = if words.is_empty() { "extra".to_owned() } else { words.join("_") };
     let numbered = (1..).map(|number| if number == 1 { stem.clone() } else { format!("{stem}{number}") });
     numbered.into_iter().find(|name| evaluations.iter().all(|it| it.name != *name)).unwrap_or_default()
 }

@@ -26,8 +26,8 @@ pub struct Pass {
     pub set: String,
     /// Equal for two passes whose inputs are.
     pub inputs: u64,
-    /// The id of the one that was made of its pixels.
-    pub snapshot: Option<Result<String>>,
+    /// The id of the one that has its pixels, or why that could not be made.
+    pub snapshot: Option<Result<String, String>>,
 }
 
 #[derive(Default)]
@@ -144,8 +144,9 @@ pub fn join(received: Vec<Received>) -> Result<Pass> {
 
     let (shares, parts): (Vec<_>, Vec<_>) = received.into_iter().map(|it| (it.share, it.pixels)).unzip();
     let parts = parts.into_iter().collect::<Option<Result<Vec<_>>>>();
+    let snapshot = parts.map(|parts| Part::join(parts?, &members, &labels, names.as_deref()));
     Ok(Pass {
-        snapshot: parts.map(|parts| Part::join(parts?, &members, &labels, names.as_deref())),
+        snapshot: snapshot.map(|made| made.map_err(|error| format!("{error:#}"))),
         first: shares.into_iter().next().expect("the first rank's share"),
         logits: TrainerLogits { labels, classes, logits },
         set,

@@ -7,6 +7,7 @@
 //! | `connection` | one process's conversation |
 //! | `session` | all that one command starts |
 //! | `joining` | the ranks' shares of a pass, as one |
+//! | `snapshots` | which snapshot has a pass's images |
 //! | `evaluations` | which table a pass belongs to |
 //! | `places`, `run_folder`, `marks` | which folder a training belongs to, and where a resumed one goes on |
 //! | `training` | one run's passes, as they are placed |
@@ -25,6 +26,7 @@ mod retention;
 mod run_folder;
 mod session;
 mod shelf;
+mod snapshots;
 #[cfg(test)]
 mod tests;
 mod training;

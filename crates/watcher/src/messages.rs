@@ -114,6 +114,8 @@ pub struct Progress {
 #[derive(Deserialize)]
 pub struct Beginning {
     pub at: WallTime,
+    /// Its file's name, without the extension.
+    pub script: String,
     pub training_images: Option<u64>,
 }
 
@@ -157,6 +159,8 @@ pub struct Model {
     pub is_trained: bool,
     /// How often it was called for these logits.
     pub views: usize,
+    /// Whether the script was not seen to choose its classes, as when it does so in NumPy.
+    pub is_ranked_unseen: bool,
     /// Of the tensors that are, or are like, the trained ones.
     pub sample: Vec<Sample>,
     pub weights: Option<PathBuf>,

@@ -15,6 +15,7 @@ const DEFAULT_PARENT: &str = "dawnwatch-runs";
 const FURTHER_RUN: &str = "run";
 /// How many of a script's latest runs it may be resuming.
 const MOST_CANDIDATES: usize = 100;
+const MOST_LETTERS: usize = 40;
 /// `dawnwatch.Run` takes it too.
 pub const LOCK: &str = ".run.lock";
 
@@ -27,20 +28,11 @@ pub struct Places {
     stem: String,
 }
 
-/// The script, the module or the program that a command runs.
-pub fn script_name(command: &[OsString]) -> String {
-    let script = command.iter().find(|word| Path::new(word).extension().is_some_and(|it| it == "py"));
-    let script = script.and_then(|path| Path::new(path).file_stem());
-    let module = command.array_windows().find(|[flag, _]| flag == "-m").map(|[_, name]| name.as_os_str());
-    let name = script.or(module).or_else(|| Path::new(command.first()?).file_stem()).unwrap_or_default();
-    name.to_string_lossy().chars().take(40).map(|c| if c.is_alphanumeric() { c } else { '_' }).collect()
-}
-
 impl Places {
     /// Nothing is made yet, since a script may refuse or empty a folder that it finds.
-    pub fn new(model_dir: Option<&Path>, command: &[OsString]) -> Result<Self> {
+    pub fn new(model_dir: Option<&Path>) -> Result<Self> {
         let Some(folder) = model_dir else {
-            return Ok(Self { given: None, parent: DEFAULT_PARENT.into(), stem: script_name(command) });
+            return Ok(Self { given: None, parent: DEFAULT_PARENT.into(), stem: String::new() });
         };
         let shown = folder.display();
         ensure!(!is_url(folder), "--model_dir must be a local folder here, and not {shown}");
@@ -52,6 +44,13 @@ impl Places {
             ensure!(!is_ours, "{shown} holds a run of `dawnwatch train`; choose another --model_dir");
         }
         Ok(Self { given: Some(folder.to_owned()), parent: folder.to_owned(), stem: FURTHER_RUN.into() })
+    }
+
+    /// By default each script has runs of its own, whatever starts it. So one that fine-tunes another's best weights does
+    /// not take that run back to them.
+    pub fn of_script(&self, name: &str) -> Self {
+        let name = name.chars().take(MOST_LETTERS).map(|c| if c.is_alphanumeric() { c } else { '_' }).collect();
+        Self { stem: if self.given.is_some() { self.stem.clone() } else { name }, ..self.clone() }
     }
 
     pub fn given(&self) -> Option<&Path> {

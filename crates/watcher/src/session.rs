@@ -19,6 +19,7 @@ use crate::notices::{Notices, USE_RUN};
 use crate::places::Places;
 use crate::run_folder::{self, RunFolder};
 use crate::shelf::Shelf;
+use crate::snapshots::Snapshots;
 use crate::training::Training;
 
 /// A script that never trains may validate any number of times.
@@ -67,6 +68,7 @@ pub struct Session {
     jobs: Vec<Job>,
     trainings: Vec<Training>,
     pub(crate) notices: Notices,
+    snapshots: Snapshots,
     broken_off: Option<String>,
     has_explained: bool,
     weights_saved: u64,
@@ -84,12 +86,13 @@ fn training_of<'a>(trainings: &'a mut [Training], job: &Job) -> Option<&'a mut T
 
 impl Session {
     pub fn new(settings: Settings) -> Self {
-        let (jobs, trainings, notices) = Default::default();
+        let (jobs, trainings, notices, snapshots) = Default::default();
         Self {
             settings,
             jobs,
             trainings,
             notices,
+            snapshots,
             broken_off: None,
             has_explained: false,
             weights_saved: 0,
@@ -135,10 +138,10 @@ impl Session {
 
     /// Places the job's passes that are whole.
     fn advance(&mut self, job: usize) {
-        let Self { jobs, trainings, notices, has_explained, .. } = self;
+        let Self { jobs, trainings, notices, snapshots, has_explained, .. } = self;
         let job = &mut jobs[job];
         while let Some(joined) = joining::next_pass(&mut job.ranks) {
-            match (joined, training_of(trainings, job)) {
+            match (joined.map(|pass| snapshots.complete(pass, notices)), training_of(trainings, job)) {
                 (Ok(pass), Some(training)) => training.add(pass, notices),
                 (Ok(pass), None) => job.early.extend((job.early.len() < MOST_EARLY_PASSES).then_some(pass)),
                 (Err(cause), _) => {
@@ -199,6 +202,7 @@ impl Session {
 
     fn begin(&mut self, job: usize, beginning: &Beginning, mark: &Mark) -> Result<Option<Position>> {
         let Self { settings: Settings { places, .. }, jobs, trainings, notices, .. } = self;
+        let places = &places.of_script(&beginning.script);
         let mut is_given_free = trainings.is_empty();
         let mut reused = None;
         let before = jobs[job].run.take();

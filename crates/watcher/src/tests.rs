@@ -5,7 +5,6 @@ use crate::evaluations::{self, Evaluation, Placement};
 use crate::joining::{Pass, Rank, Received, join, next_pass};
 use crate::marks::position_of;
 use crate::messages::{Loader, Mark, Model, Position, Role, Shape, Share};
-use crate::places::script_name;
 
 /// Image N has the label N % 2, and the logits N and 0.
 fn received(indices: &[u64], is_sharded: bool) -> Received {
@@ -67,7 +66,7 @@ fn a_pass_goes_to_its_evaluation_or_gets_a_name() {
     let cases: [(&[Change], &str); 10] = [
         (&[], "repeat"),
         (&[later], "main"),
-        (&[|pass| pass.first.model.sample = vec![(1, vec![1.0])]], "again"),
+        (&[|pass| pass.first.model.sample = vec![(1, vec![1.0])]], "extra"),
         (&[later, |pass| (pass.first.loader.serial, pass.first.model.serial) = (1, 1)], "main"),
         (&[later, other_loader], "second"),
         (&[later, other_loader, |pass| pass.first.loader.living = vec![1]], "main"),
@@ -110,12 +109,4 @@ fn only_weights_that_training_gave_resume_a_run() {
     assert_eq!(step(&[(4, vec![2.0, 1.0]), (9, vec![5.0, 5.0])]), Some(10));
     assert_eq!(step(&[(5, vec![2.0, 1.0])]), None);
     assert_eq!(step(&[]), None);
-}
-
-#[test]
-fn a_run_is_named_by_its_script() {
-    let name = |line: &str| script_name(&Vec::from_iter(line.split(' ').map(Into::into)));
-    let lines =
-        ["python -u src/train.py --lr 1", "python -m torch.distributed.run fit.py", "python -m a.b", "/bin/yolo train"];
-    assert_eq!(lines.map(name), ["train", "fit", "a_b", "yolo"]);
 }

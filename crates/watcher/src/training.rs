@@ -1,6 +1,6 @@
 //! One training of one model: its passes become the checkpoints of its evaluations.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use anyhow::Result;
 use dawnwatch_core::config::format_epoch;
@@ -23,8 +23,6 @@ pub struct Training {
     pub shelves: Vec<Shelf>,
     /// While it is open which one `results.tsv` follows.
     waiting: Vec<Pass>,
-    /// By [`Pass::inputs`]: a snapshot's id, or why there is none.
-    snapshots: HashMap<u64, Result<String, String>>,
 }
 
 fn top1(pass: &TrainerLogits) -> f64 {
@@ -54,7 +52,7 @@ impl Training {
             }
             None => log::info!("training has begun; the run is {shown}"),
         }
-        Ok(Self { folder, shelves, waiting: Vec::new(), snapshots: HashMap::new() })
+        Ok(Self { folder, shelves, waiting: Vec::new() })
     }
 
     /// The one that `results.tsv` follows.
@@ -66,14 +64,7 @@ impl Training {
         !self.waiting.is_empty()
     }
 
-    pub fn add(&mut self, mut pass: Pass, notices: &mut Notices) {
-        if let Some(made) = pass.snapshot.take() {
-            let made = made.map_err(|error| format!("{error:#}"));
-            if let Err(cause) = &made {
-                notices.warn_once(format!("there is no snapshot, which only scoring again later needs: {cause}"));
-            }
-            self.snapshots.insert(pass.inputs, made);
-        }
+    pub fn add(&mut self, pass: Pass, notices: &mut Notices) {
         // The script may have saved either the weights that it trains or those that it has validated.
         let Mark { position, weights } = &pass.first.mark;
         for weights in [weights, &pass.first.model.sample] {
@@ -106,6 +97,9 @@ impl Training {
             && notices.report(self.add_evaluation(String::new(), main)).is_some()
         {
             log::info!("results.tsv follows {}, because {}", evaluations::in_words(main), evaluations::reason(main));
+            if main.first.model.is_ranked_unseen {
+                log::info!("its top-1 is of the best-scoring class, whatever the script does outside PyTorch");
+            }
         }
         for pass in passes {
             let placed = self.place(pass, notices);
@@ -148,7 +142,7 @@ impl Training {
 
     fn record(&self, index: usize, pass: &Pass, notices: &mut Notices) -> PassRecord {
         let (evaluation, first) = (&self.folder.state.evaluations[index], &pass.first);
-        let snapshot = self.snapshots.get(&pass.inputs).filter(|_| pass.set == evaluation.set).cloned();
+        let snapshot = pass.snapshot.clone().filter(|_| pass.set == evaluation.set);
         let snapshot = snapshot.or(first.no_snapshot_because.clone().map(Err)).unwrap_or_else(|| {
             let cause = "they differ from one pass to the next, as with a random transform or sampler";
             if first.loader.role != Role::Training {
@@ -159,7 +153,7 @@ impl Training {
             }
             Err(cause.to_owned())
         });
-        // A script that trains on batches that it has kept no longer shows its epochs.
+        // An epoch that has not moved is that of a loader which no longer feeds the steps.
         let latest_epoch = evaluation.position.and_then(|position| position.epoch);
         let is_one_view = first.model.views == 1;
         PassRecord {

@@ -55,7 +55,7 @@ class Channel:
 
     def write(self, *parts: Any) -> None:
         """Nothing is buffered, so a forked child has nothing to write again."""
-        for part in map(memoryview, parts):
+        for part in [memoryview(part) for part in parts]:
             while part:
                 part = part[self.requests.write(part) :]
 

@@ -13,6 +13,7 @@ from types import FrameType
 from typing import Any
 
 from . import datasets
+from .channel import rank_and_world
 
 ROLES = {"validation": r"val|valid|validation|dev", "test": r"test|testing", "training": r"train|training"}
 # As in `test_loader`, `testLoader`, `valid_dl` and `loaders["val"]`.
@@ -73,7 +74,7 @@ def role_by_name(loader: Any) -> str | None:
     # A function's caller knows better than its parameter's name, as in `validate(model, test_loader)`.
     for statement in statements():
         roles = roles_in(" ".join(NAME_OF_IMAGES.findall(statement)))
-        if len(roles) > 1 or (found and "training" in roles):
+        if len(roles) > 1 or found == "training" or (found and "training" in roles):
             break
         found = next(iter(roles), found)
     return found
@@ -133,6 +134,11 @@ class Loader:
         self.source, earlier = (id(loader.dataset), id(chosen), self.images), self.source
         if self.source != earlier:
             vars(self).pop("names", None)
+        # For a sampler that never ends. Each rank has one.
+        size = getattr(loader, "batch_size", None) or getattr(
+            getattr(loader, "batch_sampler", None), "batch_size", None
+        )
+        self.share_of_batch = size * rank_and_world()[1] / self.images if size and self.images else None
         if self.is_indexed or loader is not given:
             self.batches = datasets.length(loader)
         else:

@@ -117,10 +117,11 @@ class Observer:
         turn = sum(call.module is module for call in batch.calls)
         holder = self.holder_of(module) if origin.calls and batch is source.batches[0] else None
         call = Call(module, holder, self.model_of(module, source), turn, origin.calls, shape)
+        call.is_in_training_mode = batch is source.batches[0] and models.is_in_training_mode(module)
         if planes is not None and form and len(planes) == batch.size and not origin.calls:
             call.fingerprints, call.form = tensors.fingerprints(planes), call_form(form, images, arguments, keywords)
             if not batch.calls:
-                self.reporter().offer_pixels(source, call, planes)
+                self.reporter().offer_pixels(batch, call, planes)
         batch.calls.append(call)
         return batch, call
 

@@ -2,6 +2,7 @@
 
 import itertools
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -33,6 +34,8 @@ class Call:
     # `None` if it takes more than those.
     form: CallForm | None = None
     is_in_snapshot: bool = False
+    # Only a pass's first batch says so.
+    is_in_training_mode: bool = False
     # Those that have a row for each image.
     outputs: dict[Path, Array] = field(default_factory=dict)
 
@@ -94,6 +97,7 @@ class Pass:
         # When it was last drawn from, by a count of all draws.
         self.drawn_at = 0
         self.is_validation = False
+        self.first_batch: Callable[[], Any] = lambda: None
 
         # The rest is only for while it is watched.
         self.batches: list[Batch] = []
@@ -115,5 +119,12 @@ class Pass:
         has_all_images = not self.loader.is_indexed and sum(batch.size for batch in self.batches) == self.loader.images
         return bool(self.batches and self.batches[-1].calls) and (self.is_exhausted() or has_all_images)
 
+    def is_kept(self) -> bool:
+        """Whether the script has its batches to go through again, as `itertools.cycle` and `list` do."""
+        return self.has_stopped and self.drawn > 2 and self.first_batch() is not None
+
+    def is_alive(self) -> bool:
+        return self.iterator() is not None
+
     def has_been_left(self) -> bool:
-        return self.iterator() is None and not self.is_exhausted()
+        return not self.is_alive() and not self.is_exhausted()

@@ -66,6 +66,14 @@ class Epoch:
         self.ahead = source.drawn - 1
         self.steps = 0
         self.drawn = 0
+        # As measured when the latest batch was drawn.
+        self.steps_per_batch = 1
+
+    def count_step(self) -> None:
+        done = self.source.drawn - self.ahead - 1
+        if self.source.drawn > self.drawn and done > 0:
+            self.steps_per_batch = max(round(self.steps / done), 1)
+        self.steps, self.drawn = self.steps + 1, self.source.drawn
 
     def has_batches_waiting(self) -> bool:
         return 0 < self.source.drawn - self.steps <= self.ahead
@@ -73,7 +81,9 @@ class Epoch:
     def batches_done(self) -> int | None:
         if self.steps > self.drawn:
             per_batch = round(self.steps / self.drawn)
-            return min(self.drawn, round(self.steps / per_batch)) if per_batch <= MOST_STEPS_PER_BATCH else None
+            if per_batch > MOST_STEPS_PER_BATCH:
+                return None
+            return self.drawn if self.ahead == 0 else min(self.drawn, round(self.steps / per_batch))
         if self.drawn - self.steps <= self.ahead and not (self.ahead == 0 and self.source.has_stopped):
             return self.steps
         # Some batches had no step.
@@ -82,10 +92,16 @@ class Epoch:
     def share(self) -> float | None:
         if not self.steps:
             return 0.0
-        done = self.batches_done()
-        if done is not None and not self.source.loader.is_indexed and self.source.has_stopped:
-            return done / self.source.drawn
-        return min(done / self.length, 1) if done is not None and self.length else None
+        source, done = self.source, self.batches_done()
+        if source.is_kept() and self.steps > source.drawn * self.steps_per_batch:
+            return self.steps / self.steps_per_batch / source.drawn
+        if done is None:
+            return None
+        if source.has_stopped and not (source.loader.is_indexed and source.length):
+            return done / source.drawn
+        if self.length:
+            return min(done / self.length, 1)
+        return done * source.loader.share_of_batch if source.loader.share_of_batch else None
 
 
 def is_made_anew(before: Tracked, now: Array, may_be_new_values: bool, may_be_restored: bool) -> bool:
@@ -124,22 +140,22 @@ class Progress:
     def count_step(self) -> None:
         self.clock += 1
         if self.epoch:
-            self.epoch.steps += 1
-            self.epoch.drawn = self.epoch.source.drawn
+            self.epoch.count_step()
 
     def next_source(self) -> Pass | None:
         """The pass that the coming step begins, if it begins one."""
         fresh, self.fresh = self.fresh, []
         current = self.epoch.source if self.epoch else None
         fresh = [it for it in fresh if not it.is_validation and (not current or it.drawn_at > current.drawn_at)]
-        if self.epoch and self.epoch.has_batches_waiting():
-            fresh = [it for it in fresh if self.is_training_loader(it.loader)]
         goes_on = current and self.epoch and current.drawn > self.epoch.drawn
-        if not fresh or (goes_on and current and not current.is_exhausted() and current.iterator()):
+        is_on_last_batch = goes_on and current and not current.has_stopped and current.is_alive()
+        if is_on_last_batch or (self.epoch and self.epoch.has_batches_waiting()):
+            fresh = [it for it in fresh if self.is_training_loader(it.loader)]
+        if not fresh or (goes_on and current and not current.is_exhausted() and current.is_alive()):
             return None
         latest = max(fresh, key=lambda it: it.drawn_at)
         # A look at one batch leaves a pass behind, and of two loaders that are zipped the longer makes the epoch.
-        beside = [it for it in fresh if it is latest or (it.iterator() and latest.drawn_at - it.drawn_at < len(fresh))]
+        beside = [it for it in fresh if it is latest or (it.is_alive() and latest.drawn_at - it.drawn_at < len(fresh))]
         return max(beside, key=lambda it: (not it.is_exhausted() or it is latest, it.length or 0, it.drawn_at))
 
     def prepare_step(self, roots: Any) -> bool:

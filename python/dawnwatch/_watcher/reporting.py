@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import torch
 
 from .._worker import pickling
@@ -15,12 +16,19 @@ from . import datasets, models, readings, tensors
 from .channel import Channel, Refused, rank_and_world
 from .labels import Unpairable
 from .loaders import Loader
-from .passes import Call, Pass, Reading
+from .passes import Batch, Call, Pass, Reading
 from .progress import Progress
 
 MAX_LOGITS = 1 << 28
 # Of sets that are as large and have one shape. Random transforms would otherwise fill the disk.
 MOST_SNAPSHOTS = 4
+
+
+def labelled(batch: Batch, call: Call) -> set[int]:
+    """A hash of each image with whatever may be its label."""
+    return set(
+        map(hash, zip(call.fingerprints or (), *(it.tolist() for it in batch.candidates.values()), strict=False))
+    )
 
 
 class Reporter:
@@ -40,12 +48,13 @@ class Reporter:
             source.role = "training" if is_training else source.loader.role(self.progress.loader)
         return source.role
 
-    def offer_pixels(self, source: Pass, call: Call, planes: torch.Tensor) -> None:
+    def offer_pixels(self, batch: Batch, call: Call, planes: torch.Tensor) -> None:
         """For each batch's first call."""
+        source = batch.source
         if source.sends_pixels is None:
             kind = source.loader.images, call.shape
             is_sent = (source.loader.serial, call.shape) in self.sent_loaders
-            is_sent = is_sent or self.sent_images.get(kind, set()).issuperset(call.fingerprints or ())
+            is_sent = is_sent or self.sent_images.get(kind, set()).issuperset(labelled(batch, call))
             source.sends_pixels = (
                 not is_sent and self.snapshots[kind] < MOST_SNAPSHOTS and self.role(source) != "training"
             )
@@ -64,6 +73,8 @@ class Reporter:
     def send(self, source: Pass, living: list[int]) -> None:
         """Raises `Unpairable` if no model has a whole pass."""
         found = readings.common(source.batches)
+        if self.is_for_batch_norm(source, found[0][0]):
+            return
         failures = []
         for of_model in found:
             try:
@@ -77,6 +88,11 @@ class Reporter:
             text = "the model is called several times on each batch, and how the script combines the results cannot be "
             self.channel.tell("note", text=text + "seen. Each call is an evaluation of its own")
         self.record_training_data(source.loader)
+
+    def is_for_batch_norm(self, source: Pass, reading: Reading) -> bool:
+        """As `update_bn` makes one, which looks at no output."""
+        is_unused = reading.predicted is None and reading.labels is None
+        return is_unused and self.role(source) == "training" and reading.calls[0].is_in_training_mode
 
     def send_share(self, source: Pass, found: list[Reading], living: list[int]) -> None:
         batches, loader = source.batches, source.loader
@@ -106,7 +122,7 @@ class Reporter:
             **self.inputs(source, [reading.calls[0] for reading in found]),
         )
         self.progress.has_validated = True
-        self.point_out(source, found[0].calls[0].module, count)
+        self.point_out(source, found[0], logits)
 
     @staticmethod
     def names(source: Pass, indices: list[int] | None, count: int) -> list[str] | None:
@@ -131,7 +147,9 @@ class Reporter:
         if has_pixels:
             source.sends_pixels = False
             self.sent_loaders.add((source.loader.serial, shape))
-            self.sent_images.setdefault((source.loader.images, shape), set()).update(fingerprints)
+            self.sent_images.setdefault((source.loader.images, shape), set()).update(
+                *map(labelled, source.batches, calls)
+            )
             self.snapshots[source.loader.images, shape] += 1
         pixels = source.serial if has_pixels else None
         return {"shape": shape, "fingerprints": fingerprints, "pixels": pixels, "no_snapshot_because": cause}
@@ -149,6 +167,7 @@ class Reporter:
             "hint": first.model.hint,
             "is_trained": self.progress.is_trained(module),
             "views": reading.views,
+            "is_ranked_unseen": reading.predicted is None,
             "sample": sample,
         }
         if rank_and_world()[0] != 0:
@@ -172,18 +191,20 @@ class Reporter:
             model.saved = clock, sample, models.save_weights(module, self.channel, self.save)
         return model.saved[2]
 
-    def point_out(self, source: Pass, module: torch.nn.Module, count: int) -> None:
-        """What is wrong with the script's own number."""
-        loader, training = source.loader, self.progress.loader
+    def point_out(self, source: Pass, reading: Reading, logits: tensors.Array) -> None:
+        """What is wrong with the script's own number, or may set it apart from the row."""
+        loader, training, count = source.loader, self.progress.loader, len(logits)
         if self.role(source) == "training":
             return
         notes = []
-        if models.is_in_training_mode(module):
+        if reading.calls[0].is_in_training_mode:
             notes.append("validates with dropout or batch norm in training mode; model.eval() would end that")
         if loader.images and count < loader.images and rank_and_world()[1] == 1:
             notes.append(f"validates on {count} of its loader's {loader.images} images")
         if training and loader.source == training.source:
             notes.append("validates on the images that it trains on")
+        if not np.isfinite(logits).all():
+            notes.append("has logits that are not finite. Its rows count those images as wrong")
         for note in notes:
             self.channel.tell("note", text=f"the script {note}")
 

@@ -96,3 +96,8 @@ def as_sent(tensor: torch.Tensor, values: Array) -> tuple[int, list[float]]:
 
 def bytes_of(model: torch.nn.Module) -> int:
     return sum(tensor.numel() * tensor.element_size() for tensor in (*model.parameters(), *model.buffers()))
+
+
+def largest_in(batch: Any) -> torch.Tensor | None:
+    found = (leaf for _, leaf in leaves(batch) if isinstance(leaf, torch.Tensor))
+    return max(found, key=lambda tensor: plain(tensor).numel(), default=None)

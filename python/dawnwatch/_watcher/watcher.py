@@ -9,16 +9,18 @@ import traceback
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
 from .._worker.describing import in_one_line
+from . import tensors
 from .channel import Lost, connect
 from .interception import Interception
 from .labels import Unpairable
-from .loaders import Loader, is_sanity_check
+from .loaders import Loader, is_sanity_check, weakly
 from .observing import Observer
 from .passes import Pass
 from .progress import Progress
@@ -43,6 +45,11 @@ def is_from_signal_handler(error: BaseException) -> bool:
     handlers = map(signal.getsignal, signal.valid_signals())
     codes = {getattr(getattr(handler, "__func__", handler), "__code__", None) for handler in handlers}
     return any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))
+
+
+def script_name() -> str:
+    path = Path(getattr(sys.modules["__main__"], "__file__", None) or "python")
+    return path.absolute().parent.name if path.stem == "__main__" else path.stem
 
 
 class Watcher:
@@ -200,6 +207,7 @@ class Watcher:
             if is_here:
                 self.close_ended()
             source = cursor.source = Pass(cursor.loader, iterator, time.time() if source else cursor.began)
+            source.first_batch = weakly(tensors.largest_in(batch))
             if is_sanity_check():
                 source.is_validation = True
             elif is_here:
@@ -214,7 +222,7 @@ class Watcher:
     def on_call(self, run: Callable[..., Any], module: torch.nn.Module, arguments: Any, keywords: Any) -> Any:
         call, is_opaque = None, True
         with self.apart():
-            if torch.jit.is_tracing() or torch.compiler.is_compiling() or self.is_training_step(module):
+            if torch._C._is_tracing() or torch.compiler.is_compiling() or self.is_training_step(module):
                 self.close_all()
             else:
                 is_opaque = self.observer.is_model_call(module, arguments, keywords)
@@ -294,6 +302,7 @@ class Watcher:
             source = progress.epoch.source if progress.epoch else None
             beginning = {
                 "at": source.began if source else time.time(),
+                "script": script_name(),
                 "training_images": source and source.loader.images,
             }
         mark = progress.mark(is_beginning=is_new)

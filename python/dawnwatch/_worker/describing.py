@@ -54,6 +54,8 @@ def contents(network: Network) -> dict[str, Any]:
 
 
 def export(network: Network, size: tuple[int, int], dynamo: bool) -> Any:
+    from unittest import mock
+
     import onnx
     import torch
 
@@ -66,7 +68,9 @@ def export(network: Network, size: tuple[int, int], dynamo: bool) -> Any:
         return program.model_proto
     file: Any = io.BytesIO()
     options: dict[str, Any] = {"do_constant_folding": False, "dynamic_axes": {"images": {0: "batch"}}}
-    torch.onnx.export(module, example, file, dynamo=False, opset_version=OPSET, input_names=["images"], **options)
+    # This exporter always turns its log on, and prints the graph on standard output when it fails.
+    with mock.patch.object(torch._C, "_jit_set_onnx_log_enabled", create=True):
+        torch.onnx.export(module, example, file, dynamo=False, opset_version=OPSET, input_names=["images"], **options)
     return onnx.load_model_from_string(file.getvalue())
 
 

@@ -31,6 +31,8 @@ def read_requests(source: BinaryIO, requests: "queue.Queue[Message]", own_folder
 
 
 class Server:
+    network: Any
+
     def answer(self, request: dict[str, Any], payload: bytes | bytearray) -> Message:
         import numpy as np
 

@@ -30,7 +30,7 @@ pub fn run(args: &RunArgs, given: &GivenFlags) -> Result<u8> {
     let scratch = TemporaryFolder::new().context("cannot write to the temporary directory; set TMPDIR")?;
     let session = Arc::new(Mutex::new(Session::new(Settings {
         command: args.command.clone(),
-        places: Places::new(args.model_dir.as_deref(), &args.command)?,
+        places: Places::new(args.model_dir.as_deref())?,
         scratch: scratch.path().to_owned(),
         target: args.goal.target,
         stops_at_target: args.stop_at_target,

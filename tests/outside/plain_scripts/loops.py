@@ -1,6 +1,7 @@
 """Loops as people write them: `python loops.py NAME...` runs each in a process of its own."""
 
 import copy
+import itertools
 import multiprocessing
 import sys
 
@@ -177,6 +178,18 @@ def stream():
     fit(val=Stream(), options={"num_workers": 2})
 
 
+def training_stream():
+    class Training(IterableDataset):
+        def __iter__(self):
+            return iter(TRAIN)
+
+    model, train_loader = Net(), DataLoader(Training(), 16)
+    optimizer = torch.optim.Adam(model.parameters(), 0.01)
+    for epoch in (1, 2, 3):
+        train_epoch(model, optimizer, train_loader)
+        validate(model, DataLoader(VAL, 16), epoch)
+
+
 def one_batch():
     fit(val=Subset(VAL, range(13)))
 
@@ -231,9 +244,85 @@ def best_weights_again():
         if epoch == 3:
             validate(model, loader, epoch, "none")
             model.load_state_dict(first["weights"])
-            validate(model, loader, epoch, "again")
+            validate(model, loader, epoch, "none")
 
     fit(evaluate)
+
+
+def best_weights_after_more_training():
+    first = {}
+
+    def evaluate(model, loader, epoch):
+        if epoch == 3:
+            model.load_state_dict(first["weights"])
+        validate(model, loader, epoch, "none" if epoch == 3 else "")
+        first.setdefault("weights", copy.deepcopy(model.state_dict()))
+
+    fit(evaluate)
+
+
+def by_iterations(batches, batches_in_epoch=8, steps_per_batch=1):
+    model = Net()
+    optimizer = torch.optim.Adam(model.parameters(), 0.01)
+    for done, batch in zip(range(1, 26), batches, strict=False):
+        train_epoch(model, optimizer, [batch] * steps_per_batch)
+        if done % 5 == 0:
+            validate(model, DataLoader(VAL, 16), done / batches_in_epoch)
+
+
+def cycled():
+    by_iterations(itertools.cycle(DataLoader(TRAIN, 12)))
+
+
+def cycled_with_two_steps():
+    by_iterations(itertools.cycle(DataLoader(TRAIN, 12)), steps_per_batch=2)
+
+
+def listed():
+    by_iterations(list(DataLoader(TRAIN, 12)) * 4)
+
+
+def endless_sampler():
+    by_iterations(DataLoader(TRAIN, 12, sampler=itertools.cycle(range(len(TRAIN)))))
+
+
+def second_training_loader():
+    model, few = Net(), DataLoader(Subset(TRAIN, range(25)), 5)
+    optimizer = torch.optim.Adam(model.parameters(), 0.01)
+    train_loader, labelled = DataLoader(TRAIN, 16), iter(few)
+    for epoch in (1, 2, 3, 4):
+        for _ in train_loader:
+            try:
+                batch = next(labelled)
+            except StopIteration:
+                labelled = iter(few)
+                batch = next(labelled)
+            train_epoch(model, optimizer, [batch])
+        validate(model, DataLoader(VAL, 16), epoch)
+
+
+def steps_after_the_epoch():
+    def evaluate(model, loader, epoch):
+        train_epoch(model, torch.optim.SGD(model.parameters(), 0.01), [TRAIN[:8]] * 4)
+        validate(model, loader, epoch)
+
+    fit(evaluate)
+
+
+def batch_norm_update():
+    train_loader = DataLoader(TRAIN, 16)
+
+    def evaluate(model, loader, epoch):
+        torch.optim.swa_utils.update_bn(train_loader, model)
+        validate(model, loader, epoch)
+
+    fit(evaluate)
+
+
+def other_labels_later():
+    coarse = TensorDataset(VAL.tensors[0], VAL.tensors[1] % 2)
+    loaders = [DataLoader(coarse, 16), DataLoader(VAL, 16)]
+    fit(lambda model, _, epoch: validate(model, loaders[epoch > 1], epoch, "val" if epoch > 1 else ""))
 
 
 def teacher():

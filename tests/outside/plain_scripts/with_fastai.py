@@ -2,12 +2,8 @@
 
 import sys
 
-import torch
 from common import report
-
-# fastai 2.8 imports this, which PyTorch 2.16 no longer has.
-vars(torch.jit).setdefault("script", lambda function: function)
-from fastai.vision import all as fastai  # noqa: E402
+from fastai.vision import all as fastai
 
 
 class Report(fastai.Callback):

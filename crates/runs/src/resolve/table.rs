@@ -1,6 +1,6 @@
 //! What a run's scores store of how they were made.
 
-use dawnwatch_core::config::WeightSet;
+use dawnwatch_core::config::{Sourced, WeightSet};
 use dawnwatch_core::run::basis::{Basis, Statement, Topic};
 use dawnwatch_core::run::conditions::{HoursFrom, SizeRule};
 use dawnwatch_core::run::run_file::RunFile;
@@ -62,7 +62,10 @@ pub fn of_other_run(
         size.value = size_rule.to_string();
     }
     let by_flags = schedule.steps_per_epoch.clone().map(|steps| steps.map(|steps| format!("{steps} steps each")));
-    let epochs = by_flags.unwrap_or_else(|| schedule.numbering.explain(&directory.first.0));
+    let by_passes = || Sourced::recorded("passes over the training images".to_owned(), "dawnwatch run");
+    let epochs = by_flags
+        .or(records.run.logits_are_for.is_some().then(by_passes))
+        .unwrap_or_else(|| schedule.numbering.explain(&directory.first.0));
     statements.extend([Statement::new(Topic::Epochs, epochs), Statement::new(Topic::Clock, start.explanation.clone())]);
     TableSpec {
         run_id: directory.run_id.clone(),
