@@ -37,7 +37,7 @@ class Shifted(Dataset[tuple[torch.Tensor, int]]):
     def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
         shift, place = divmod(index, len(self.photographs))
         image, label = self.photographs[place]
-        return image.roll(shift), label
+        return image.roll(divmod(shift, image.shape[2]), (1, 2)), label
 
 
 def main() -> None:
