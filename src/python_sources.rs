@@ -39,6 +39,7 @@ pub const WATCHER: &[(&str, &str)] = &sources!(
     "_watcher/__init__.py",
     "_watcher/channel.py",
     "_watcher/datasets.py",
+    "_watcher/epoch.py",
     "_watcher/interception.py",
     "_watcher/labels.py",
     "_watcher/loaders.py",

@@ -10,7 +10,8 @@ FOLLOWED = """shuffled_workers autocast compiled compiled_steps mean_of_logits m
 halves_of_a_batch adjusted_logits forward_by_name body_and_head numpy_afterwards labels_from_one two_classes
 without_eval_or_no_grad flat_images stream one_batch by_steps several_models_and_loaders best_weights_again teacher
 saliency progressive random_validation rate_search best_weights_after_more_training cycled cycled_with_two_steps listed
-endless_sampler second_training_loader steps_after_the_epoch batch_norm_update other_labels_later training_stream""".split()  # noqa: SIM905
+endless_sampler second_training_loader steps_after_the_epoch batch_norm_update other_labels_later training_stream
+chained_loaders interleaved_loaders another_loader_later stream_in_slices final_test""".split()  # noqa: SIM905
 REFUSED = {
     "own_threshold": "a threshold of its own",
     "several_labels": "not one class for each image",
@@ -46,6 +47,13 @@ def test_what_cannot_be_paired_gets_no_row(loops, name, cause):
 @pytest.mark.parametrize("name", ["compiled", "flat_images", "stream", "progressive"])
 def test_the_weights_give_those_predictions_on_the_snapshot(loops, name):
     assert "PyTorch will score" not in assert_scored_alike(loops[name][0])
+
+
+def test_models_that_are_trained_in_turn_each_keep_their_run(tmp_path):
+    tables = printed(watch(tmp_path, *script("loops", "in_turn"))[0])
+    for name, folder in zip("ab", sorted(tmp_path.glob("dawnwatch-runs/*")), strict=True):
+        assert_rows(folder, {"": tables[name]})
+        assert (folder / "DONE").exists()
 
 
 def test_the_log_says_which_evaluation_the_table_follows(loops):

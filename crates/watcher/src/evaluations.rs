@@ -41,7 +41,7 @@ struct Objects {
     weights: u64,
 }
 
-fn fingerprint(weights: &[Sample]) -> u64 {
+pub fn fingerprint(weights: &[Sample]) -> u64 {
     let values: Vec<f32> = weights.iter().flat_map(|(_, values)| values).copied().collect();
     xxh3_64(bytemuck::cast_slice(&values))
 }
@@ -78,7 +78,7 @@ impl Evaluation {
         self.outgrown.extend(before.filter(|&weights| weights != fingerprint(&pass.first.model.sample)));
     }
 
-    fn has_row_at(&self, step: Step) -> bool {
+    pub fn has_row_at(&self, step: Step) -> bool {
         self.position.is_some_and(|position| position.step >= step)
     }
 
@@ -137,7 +137,7 @@ pub fn in_words(pass: &Pass) -> String {
     let which = match &model.hint {
         _ if model.is_trained => format!("the trained {}", model.name),
         Some(hint) => format!("the {hint} model ({})", model.name),
-        None => format!("a {} that is not itself trained", model.name),
+        None => format!("another {}", model.name),
     };
     let kind = match pass.first.loader.role {
         Role::Validation => "validation image",

@@ -116,6 +116,8 @@ pub struct Beginning {
     pub at: WallTime,
     /// Its file's name, without the extension.
     pub script: String,
+    /// A script that trains several models in turn comes back to each.
+    pub serial: u64,
     pub training_images: Option<u64>,
 }
 

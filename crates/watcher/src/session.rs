@@ -1,5 +1,6 @@
 //! All that one command starts: its jobs, each of one or more ranks, and the runs that they train.
 
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -57,6 +58,8 @@ struct Job {
     ranks: Vec<Rank>,
     /// The folder of the one that it is training.
     run: Option<PathBuf>,
+    /// Those of all that it has trained, by [`Beginning::serial`].
+    runs: HashMap<u64, PathBuf>,
     /// The passes from before its first step.
     early: Vec<Pass>,
     /// Weights that no evaluation may have taken yet.
@@ -203,6 +206,11 @@ impl Session {
     fn begin(&mut self, job: usize, beginning: &Beginning, mark: &Mark) -> Result<Option<Position>> {
         let Self { settings: Settings { places, .. }, jobs, trainings, notices, .. } = self;
         let places = &places.of_script(&beginning.script);
+        if let Some(earlier) = jobs[job].runs.get(&beginning.serial) {
+            jobs[job].run = Some(earlier.clone());
+            let mut shelves = training_of(trainings, &jobs[job]).into_iter().flat_map(|it| &it.shelves);
+            return shelves.try_for_each(Shelf::mark_unfinished).map(|()| None);
+        }
         let mut is_given_free = trainings.is_empty();
         let mut reused = None;
         let before = jobs[job].run.take();
@@ -210,6 +218,7 @@ impl Session {
             // A search for a learning rate trains without validating, and then starts again.
             if trainings[index].shelves.is_empty() {
                 trainings.remove(index).folder.remove();
+                jobs[job].runs.retain(|_, path| Some(&*path) != before.as_ref());
                 (is_given_free, reused) = (false, before.clone());
             } else {
                 trainings[index].shelves.iter().try_for_each(|shelf| shelf.mark_done())?;
@@ -235,6 +244,7 @@ impl Session {
         let _left_by_a_kill = fs::remove_dir_all(incoming(&folder.path));
         let mut training = Training::new(folder, position)?;
         jobs[job].run = Some(training.folder.path.clone());
+        jobs[job].runs.insert(beginning.serial, training.folder.path.clone());
         // A resumed run has validated those weights already.
         for pass in std::mem::take(&mut jobs[job].early).into_iter().filter(|_| position.is_none()) {
             training.add(pass, notices);

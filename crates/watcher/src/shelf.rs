@@ -132,6 +132,10 @@ impl Shelf {
         self.points.values().any(|point| point.meets(target))
     }
 
+    pub fn mark_unfinished(&self) -> Result<()> {
+        self.storage.delete(names::DONE).map(drop)
+    }
+
     pub fn mark_done(&self) -> Result<()> {
         self.last_step.map_or(Ok(()), |step| clock::write_done(&*self.storage, step))
     }

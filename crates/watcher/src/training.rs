@@ -1,12 +1,12 @@
 //! One training of one model: its passes become the checkpoints of its evaluations.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use anyhow::Result;
 use dawnwatch_core::config::format_epoch;
 use dawnwatch_core::run::validation_set::ValidationSet;
 use dawnwatch_core::run::watched::PassRecord;
-use dawnwatch_core::units::Step;
+use dawnwatch_core::units::{Step, WallTime};
 use dawnwatch_models::checkpoint::logits::TrainerLogits;
 
 use crate::evaluations::{self, Evaluation, MAX_EVALUATIONS, Placement};
@@ -23,6 +23,8 @@ pub struct Training {
     pub shelves: Vec<Shelf>,
     /// While it is open which one `results.tsv` follows.
     waiting: Vec<Pass>,
+    /// By their fingerprint: when the trained weights had their row in `results.tsv`.
+    validated: HashMap<u64, (Position, WallTime)>,
 }
 
 fn top1(pass: &TrainerLogits) -> f64 {
@@ -52,7 +54,7 @@ impl Training {
             }
             None => log::info!("training has begun; the run is {shown}"),
         }
-        Ok(Self { folder, shelves, waiting: Vec::new() })
+        Ok(Self { folder, shelves, waiting: Vec::new(), validated: HashMap::new() })
     }
 
     /// The one that `results.tsv` follows.
@@ -113,7 +115,7 @@ impl Training {
         Ok(self.shelves.len() - 1)
     }
 
-    fn place(&mut self, pass: Pass, notices: &mut Notices) -> Result<()> {
+    fn place(&mut self, mut pass: Pass, notices: &mut Notices) -> Result<()> {
         let known = &self.folder.state.evaluations;
         let index = match evaluations::place(known, &pass) {
             Placement::Repeat => return Ok(()),
@@ -128,6 +130,7 @@ impl Training {
                 index
             }
         };
+        self.date_by_weights(index, &mut pass);
         let record = self.record(index, &pass, notices);
         self.folder.state.evaluations[index].add(&pass);
         // First, so that a kill leaves no checkpoint in an evaluation that a resumed script does not know.
@@ -138,6 +141,23 @@ impl Training {
             &pass.logits,
             pass.first.model.weights.as_deref(),
         )
+    }
+
+    /// A final test of the best weights belongs to their epoch.
+    fn date_by_weights(&mut self, index: usize, pass: &mut Pass) {
+        let (evaluation, first) = (&self.folder.state.evaluations[index], &mut pass.first);
+        if !first.model.is_trained || first.model.sample.is_empty() {
+            return;
+        }
+        let weights = evaluations::fingerprint(&first.model.sample);
+        if evaluation.name.is_empty() {
+            self.validated.insert(weights, (first.mark.position, first.saved_at));
+        } else if let Some(&(position, saved_at)) = self.validated.get(&weights)
+            && position.step < first.mark.position.step
+            && !evaluation.has_row_at(position.step)
+        {
+            (first.mark.position, first.saved_at) = (position, saved_at);
+        }
     }
 
     fn record(&self, index: usize, pass: &Pass, notices: &mut Notices) -> PassRecord {

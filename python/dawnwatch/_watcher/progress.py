@@ -1,5 +1,7 @@
 """Steps and epochs. A step is a backward pass, and an epoch a pass over the loader that feeds those."""
 
+import itertools
+import weakref
 from collections import deque
 from typing import Any, NamedTuple
 
@@ -7,6 +9,7 @@ import numpy as np
 import torch
 
 from . import tensors
+from .epoch import Epoch
 from .loaders import Loader
 from .passes import Pass
 from .tensors import Array
@@ -14,8 +17,7 @@ from .tensors import Array
 MOST_NODES, TENSORS_TRACKED = 50_000, 12
 # A beginning has fewer than a mark, so that they are still among those if the graph varies.
 TENSORS_IN_BEGINNING = 4
-# The steps on one batch, as for a GAN, beyond which the loader is not what feeds them.
-MOST_STEPS_PER_BATCH = 8
+MOST_PAUSED = 8
 # A tensor that is less alike than this to what it just was has been made anew.
 LEAST_COSINE = 0.3
 LOSSES = {
@@ -28,6 +30,15 @@ class Tracked(NamedTuple):
     tensor: torch.Tensor
     first: Array
     latest: Array
+
+
+class Paused(NamedTuple):
+    """A training that the script has left for another model's. It keeps no weights alive."""
+
+    serial: int
+    tracked: list[tuple["weakref.ref[torch.Tensor]", Array, Array]]
+    steps: int
+    epochs: float | None
 
 
 class Graph:
@@ -56,54 +67,6 @@ class Graph:
             pending.extend(further)
 
 
-class Epoch:
-    """A pass over the training loader."""
-
-    def __init__(self, source: Pass, length: int | None) -> None:
-        self.source = source
-        self.length = length
-        # How many batches are fetched before they are trained on.
-        self.ahead = source.drawn - 1
-        self.steps = 0
-        self.drawn = 0
-        # As measured when the latest batch was drawn.
-        self.steps_per_batch = 1
-
-    def count_step(self) -> None:
-        done = self.source.drawn - self.ahead - 1
-        if self.source.drawn > self.drawn and done > 0:
-            self.steps_per_batch = max(round(self.steps / done), 1)
-        self.steps, self.drawn = self.steps + 1, self.source.drawn
-
-    def has_batches_waiting(self) -> bool:
-        return 0 < self.source.drawn - self.steps <= self.ahead
-
-    def batches_done(self) -> int | None:
-        if self.steps > self.drawn:
-            per_batch = round(self.steps / self.drawn)
-            if per_batch > MOST_STEPS_PER_BATCH:
-                return None
-            return self.drawn if self.ahead == 0 else min(self.drawn, round(self.steps / per_batch))
-        if self.drawn - self.steps <= self.ahead and not (self.ahead == 0 and self.source.has_stopped):
-            return self.steps
-        # Some batches had no step.
-        return self.source.drawn if self.source.has_stopped else self.drawn
-
-    def share(self) -> float | None:
-        if not self.steps:
-            return 0.0
-        source, done = self.source, self.batches_done()
-        if source.is_kept() and self.steps > source.drawn * self.steps_per_batch:
-            return self.steps / self.steps_per_batch / source.drawn
-        if done is None:
-            return None
-        if source.has_stopped and not (source.loader.is_indexed and source.length):
-            return done / source.drawn
-        if self.length:
-            return min(done / self.length, 1)
-        return done * source.loader.share_of_batch if source.loader.share_of_batch else None
-
-
 def is_made_anew(before: Tracked, now: Array, may_be_new_values: bool, may_be_restored: bool) -> bool:
     if np.array_equal(now, before.first):
         return may_be_restored or not np.array_equal(now, before.latest)
@@ -128,6 +91,14 @@ class Progress:
         self.trained_ids: set[int] = set()
         self.widths: set[int] = set()
         self.loss = ""
+        self.serials = itertools.count()
+        self.serial = next(self.serials)
+        self.paused: deque[Paused] = deque(maxlen=MOST_PAUSED)
+        # How many passes have made epochs of this training, in this process.
+        self.passes = 0
+        # The loaders whose passes are a part of another's epoch, and those that have had one in this epoch.
+        self.companions: set[int] = set()
+        self.accompanied_by: set[int] = set()
 
     @property
     def loader(self) -> Loader | None:
@@ -158,20 +129,54 @@ class Progress:
         beside = [it for it in fresh if it is latest or (it.is_alive() and latest.drawn_at - it.drawn_at < len(fresh))]
         return max(beside, key=lambda it: (not it.is_exhausted() or it is latest, it.length or 0, it.drawn_at))
 
-    def prepare_step(self, roots: Any) -> bool:
-        """Returns whether it is the first of a training."""
-        source, previous = self.next_source(), self.epoch
-        is_new = not self.clock
+    def prepare_step(self, roots: Any, follows_validation: bool) -> bool:
+        """Returns whether it is the first of a training, or the first since another model's."""
+        source, previous, serial = self.next_source(), self.epoch, self.serial
         if source or not previous:
-            is_new = self.track(Graph(roots)) or is_new
-        if is_new:
-            self.step_offset, self.epochs_before, self.epoch, self.has_validated = -self.clock, 0.0, None, False
+            self.choose_training(Graph(roots))
         if source:
-            self.epochs_before = self.epochs() if self.epoch else self.epochs_before
-            known_length = previous.source.drawn if previous and previous.source.has_stopped else None
-            self.epoch = Epoch(source, source.length or known_length)
+            if not self.is_companion(source.loader, follows_validation):
+                self.epochs_before = self.epochs() if self.epoch else self.epochs_before
+                known_length = previous.source.drawn if previous and previous.source.has_stopped else None
+                self.epoch, self.passes = Epoch(source, source.length or known_length), self.passes + 1
+                self.accompanied_by.clear()
             source.loader.is_training = True
-        return is_new
+        return self.serial != serial
+
+    def is_companion(self, loader: Loader, follows_validation: bool) -> bool:
+        """Whether its pass belongs to the current epoch, as the second of two chained loaders does."""
+        main = self.loader
+        if not main or loader is main:
+            return False
+        if loader.serial in self.accompanied_by and self.epoch and self.epoch.source.has_stopped:
+            # It has taken over, so its pass before this one was an epoch too.
+            self.companions.remove(loader.serial)
+            self.epochs_before = None if self.epochs_before is None else self.epochs_before + 1
+            return False
+        are_other_images = loader.images != main.images or bool(loader.names and not loader.repeats(main))
+        if self.passes == 1 and not follows_validation and main.reference() is not None and are_other_images:
+            self.companions.add(loader.serial)
+        self.accompanied_by |= self.companions & {loader.serial}
+        return loader.serial in self.companions
+
+    def choose_training(self, graph: Graph) -> None:
+        """Goes on with the current one, goes back to a paused one, or begins a new one."""
+        ids = set(map(id, graph.weights))
+        if ids and self.tracked and ids.isdisjoint(id(it.tensor) for it in self.tracked):
+            others = [it for it in self.paused if it.serial != self.serial]
+            earlier = next((it for it in others if any(id(weight()) in ids for weight, *_ in it.tracked)), None)
+            tracked = [(weakref.ref(it.tensor), it.first, tensors.sample(it.tensor)) for it in self.tracked]
+            now = Paused(self.serial, tracked, self.clock + self.step_offset, self.epochs())
+            self.paused = deque([*(it for it in others if it is not earlier), now], maxlen=MOST_PAUSED)
+            if earlier:
+                self.go_to(earlier.serial, earlier.steps, earlier.epochs)
+                self.tracked = [Tracked(it, *rest) for weight, *rest in earlier.tracked if (it := weight()) is not None]
+        if self.track(graph) or not self.clock:
+            self.go_to(next(self.serials), 0, 0.0)
+
+    def go_to(self, serial: int, steps: int, epochs: float | None) -> None:
+        self.serial, self.step_offset, self.epochs_before = serial, steps - self.clock, epochs
+        self.epoch, self.has_validated, self.passes = None, False, 0
 
     def track(self, graph: Graph) -> bool:
         """Returns whether these are another model's weights, or have been set back to the start."""

@@ -40,7 +40,8 @@ class Reporter:
         self.sent_loaders: set[tuple[int, tuple[int, ...]]] = set()
         self.sent_images: dict[tuple[int | None, tuple[int, ...]], set[int]] = {}
         self.snapshots: Counter[tuple[int | None, tuple[int, ...]]] = Counter()
-        self.has_recorded_data = False
+        # The serials of the trainings whose data have been recorded.
+        self.recorded: set[int] = set()
 
     def role(self, source: Pass) -> str:
         if source.role is None:
@@ -211,9 +212,9 @@ class Reporter:
     def record_training_data(self, validation: Loader) -> None:
         """For an audit, which has to prepare the training images as the validation images are."""
         training = self.progress.loader
-        if self.has_recorded_data or not training or validation is training or rank_and_world()[0] != 0:
+        if self.progress.serial in self.recorded or not training or validation is training or rank_and_world()[0] != 0:
             return
-        self.has_recorded_data = True
+        self.recorded.add(self.progress.serial)
         record: dict[str, Any] = {
             "working_directory": os.getcwd(),
             "python": sys.executable,

@@ -293,16 +293,16 @@ class Watcher:
     def report_step(self, roots: Any) -> None:
         progress, epoch = self.progress, self.progress.epoch
         is_due, progress.is_report_due = progress.is_report_due, False
-        is_new = progress.prepare_step(roots)
+        is_new = progress.prepare_step(roots, follows_validation=is_due)
         if not (is_new or is_due or progress.epoch is not epoch):
             return
         beginning = None
         if is_new:
-            self.reporter.has_recorded_data = False
             source = progress.epoch.source if progress.epoch else None
             beginning = {
                 "at": source.began if source else time.time(),
                 "script": script_name(),
+                "serial": progress.serial,
                 "training_images": source and source.loader.images,
             }
         mark = progress.mark(is_beginning=is_new)

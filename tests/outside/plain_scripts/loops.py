@@ -183,11 +183,8 @@ def training_stream():
         def __iter__(self):
             return iter(TRAIN)
 
-    model, train_loader = Net(), DataLoader(Training(), 16)
-    optimizer = torch.optim.Adam(model.parameters(), 0.01)
-    for epoch in (1, 2, 3):
-        train_epoch(model, optimizer, train_loader)
-        validate(model, DataLoader(VAL, 16), epoch)
+    train_loader = DataLoader(Training(), 16)
+    by_epochs(lambda _: train_loader)
 
 
 def one_batch():
@@ -299,6 +296,63 @@ def second_training_loader():
                 batch = next(labelled)
             train_epoch(model, optimizer, [batch])
         validate(model, DataLoader(VAL, 16), epoch)
+
+
+def by_epochs(batches_of_epoch):
+    model = Net()
+    optimizer = torch.optim.Adam(model.parameters(), 0.01)
+    for epoch in (1, 2, 3):
+        train_epoch(model, optimizer, batches_of_epoch(epoch))
+        validate(model, DataLoader(VAL, 16), epoch)
+
+
+def chained_loaders():
+    loaders = DataLoader(TRAIN, 16), DataLoader(TEST, 16)
+    by_epochs(lambda _: itertools.chain(*loaders))
+
+
+def interleaved_loaders():
+    loaders = DataLoader(TRAIN, 16), DataLoader(TEST, 16)
+
+    def batches(_):
+        iterators = [iter(loader) for loader in loaders]
+        return (next(iterators[which]) for which in (0, 0, 1, 0, 1, 0, 0, 0, 1))
+
+    by_epochs(batches)
+
+
+def another_loader_later():
+    loaders = DataLoader(TEST, 16), DataLoader(TRAIN, 16)
+    by_epochs(lambda epoch: loaders[epoch > 1])
+
+
+def stream_in_slices():
+    class Endless(IterableDataset):
+        def __iter__(self):
+            return itertools.cycle(TRAIN)
+
+    loader = DataLoader(Endless(), 16)
+    by_epochs(lambda _: itertools.islice(loader, 5))
+
+
+def final_test():
+    first = {}
+
+    def evaluate(model, loader, epoch):
+        validate(model, loader, epoch)
+        first.setdefault("weights", copy.deepcopy(model.state_dict()))
+
+    model, test_loader = fit(evaluate), DataLoader(TEST, 16)
+    model.load_state_dict(first["weights"])
+    validate(model, test_loader, 1, "test")
+
+
+def in_turn():
+    """Not for `FOLLOWED`, since it makes two runs."""
+    models = Net(), Net()
+    for epoch, (name, model) in itertools.product((1, 2, 3), zip("ab", models, strict=True)):
+        train_epoch(model, torch.optim.Adam(model.parameters(), 0.01), DataLoader(TRAIN, 16))
+        validate(model, DataLoader(VAL, 16), epoch, name)
 
 
 def steps_after_the_epoch():

@@ -3,10 +3,9 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
+use dawnwatch_formats::FormatError;
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
-
-use super::FormatError;
 
 const VERSION: (&str, &str) = ("format_version", "1");
 
