@@ -4,7 +4,7 @@ import json
 
 import pytest
 from conftest import run
-from watched import assert_rows, assert_scored_alike, printed, script, sections, watch
+from watched import SCRIPTS, assert_rows, assert_scored_alike, printed, script, sections, watch
 
 FOLLOWED = """shuffled_workers autocast compiled compiled_steps mean_of_logits mean_of_probabilities crops_in_one_call
 halves_of_a_batch adjusted_logits forward_by_name body_and_head numpy_afterwards labels_from_one two_classes
@@ -91,3 +91,9 @@ def test_equal_sets_share_a_snapshot_and_each_size_has_its_own(loops):
 def test_weights_that_would_not_give_the_row_are_not_scored(loops, name, cause):
     checkpoint = loops[name][0] / "model.ckpt-6.pt"
     assert cause in run("evaluator", "--checkpoint", checkpoint, status=1).stderr
+
+
+def test_a_network_that_was_called_in_parts_is_scored_once_it_is_named(loops):
+    folder = loops["body_and_head"][0]
+    run("evaluator", "--model_dir", folder, "--eval_name=named", f"--network={SCRIPTS / 'common.py'}:Net")
+    assert (folder / "results_named.tsv").read_text() == (folder / "results.tsv").read_text()
