@@ -44,6 +44,7 @@ pub const WATCHER: &[(&str, &str)] = &sources!(
     "_watcher/labels.py",
     "_watcher/loaders.py",
     "_watcher/models.py",
+    "_watcher/multi_label.py",
     "_watcher/observing.py",
     "_watcher/passes.py",
     "_watcher/patches.py",
@@ -52,7 +53,12 @@ pub const WATCHER: &[(&str, &str)] = &sources!(
     "_watcher/reporting.py",
     "_watcher/tensors.py",
     "_watcher/tracing.py",
+    "_watcher/trackers.py",
     "_watcher/watcher.py"
 );
+
+/// It sends rows to MLflow or W&B.
+pub const TRACKER: &[(&str, &str)] =
+    &sources!("/python/dawnwatch/_tracker/", "__init__.py", "serving.py", "table.py", "to_mlflow.py", "to_wandb.py");
 
 pub const SITE_CUSTOMIZE: &str = include_str!("../python/dawnwatch/_watcher/sitecustomize.py");

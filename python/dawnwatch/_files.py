@@ -12,6 +12,7 @@ FORMAT_VERSION = 1
 RESUME = "train/resume.pt"
 NETWORK = "eval.network"
 LOCK = ".run.lock"
+TRACKERS = "_dawnwatch/trackers.json"
 # What is not to be published with a trainer's folder, as patterns for a `.gitignore`.
 PRIVATE = ("model.ckpt-*.pt", "checkpoints.kept-*/", f"{NETWORK}/", LOCK)
 
@@ -37,6 +38,15 @@ def publish_bytes(path: Path, content: bytes) -> None:
 
 def publish_json(path: Path, fields: dict[str, Any]) -> None:
     publish_bytes(path, json.dumps({"format_version": FORMAT_VERSION, **fields}).encode())
+
+
+def note_trackers(model_dir: Path) -> None:
+    """So that `--tracker` finds the script's own runs."""
+    from ._watcher import trackers
+
+    if runs := trackers.in_use():
+        publish_bytes((model_dir / TRACKERS).with_name(".gitignore"), b"*\n")
+        publish_json(model_dir / TRACKERS, runs)
 
 
 def write_start(model_dir: Path, began: float) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, IterableDataset, SequentialSampler
+from torch.utils.data import DataLoader, Dataset, IterableDataset, SequentialSampler
 
 from ._description import apart_from_training
 from ._messages import say
@@ -24,7 +24,7 @@ from ._worker.network import Floats
 IMAGE_KEY = re.compile(r"pixel_values|images?|imgs?|inputs?|x|data", re.IGNORECASE)
 # What a data set that is not in a loader is read in.
 BATCH_SIZE = 16
-IMAGES_READ_TWICE, MAX_NESTING = 16, 5
+IMAGES_READ_TWICE, MAX_NESTING, MOST_CHANNELS = 16, 5, 4
 EXPECTED = "(images, labels) tuples, or dictionaries with keys such as `image` and `label`"
 
 
@@ -55,19 +55,26 @@ def split(item: Any) -> tuple[torch.Tensor, Any]:
     return images if isinstance(images, torch.Tensor) else torch.from_numpy(np.ascontiguousarray(images)), truth
 
 
-def as_batch(item: Any, is_batched: bool | None) -> tuple[torch.Tensor, tensors.Array]:
+def as_batch(item: Any, is_batched: bool | None) -> tuple[torch.Tensor, list[Any]]:
+    """A label is a class, or a list of classes."""
     images, truth = split(item)
     values = tensors.as_array(truth) if isinstance(truth, torch.Tensor) else np.asarray(truth)
     if is_batched is None:
         # One image of three channels may have a row of three for its label.
-        is_one_hot = images.dim() == 3 and values.dtype.kind == "f" and np.isclose(values.sum(), 1)
-        is_batched = images.dim() == 4 or (values.shape[:1] == images.shape[:1] and values.size > 1 and not is_one_hot)
+        is_row = images.dim() == 3 and values.dtype.kind in "bf" and values.ndim == 1 and len(values) <= MOST_CHANNELS
+        is_row = is_row and (np.isclose(values.sum(), 1) or labels.as_marks(values[None], 1) is not None)
+        is_batched = images.dim() == 4 or (values.shape[:1] == images.shape[:1] and values.size > 1 and not is_row)
     if not is_batched:
         images, values = images[None], values[None]
     found = labels.as_labels(values, len(images))
+    if found is None and (marks := labels.as_marks(values, len(images))) is not None:
+        return images, labels.as_lists(marks)
     if found is None or found.min() < 0:
-        raise ValueError(f"val must give each image one class, as a number from 0. It gives {str(truth)[:80]}")
-    return images, found
+        raise ValueError(
+            "val must give each image one class, as a number from 0, or else 0 or 1 for each class. It gives "
+            + str(truth)[:80]
+        )
+    return images, found.tolist()
 
 
 def in_order(loader: Any) -> tuple[Any, list[int] | None]:
@@ -182,7 +189,9 @@ class GivenSet:
         """With their indices in the data set, and whether they are batches, as far as those are known."""
         if is_indexed(self.source):
             indices = list(range(len(self.source)))
-            return map(self.source.__getitem__, indices), indices, None
+            # A list may hold batches, and so may a data set, but not of images without a channel's axis.
+            is_of_samples = isinstance(self.source, Dataset) and len(self.first_shape or ()) == 3
+            return map(self.source.__getitem__, indices), indices, False if is_of_samples else None
         if hasattr(self.source, "dataset"):
             return *in_order(self.source), getattr(self.source, "batch_sampler", None) is not None or None
         if rank_and_world()[1] > 1:
@@ -191,20 +200,22 @@ class GivenSet:
 
     def read(self, model_bytes: int) -> tuple[dict[str, Any], list[str] | None]:
         items, indices, is_batched = self.items()
-        truth: list[int] = []
+        truth: list[Any] = []
         with store() as channel, closing(self.trainers_way.prepare(items)) as prepared:
             for item in prepared:
                 images, of_batch = as_batch(item, is_batched)
                 planes = self.take(images)
                 fields = {"pass": 0, "shape": planes.shape[1:], "model_bytes": model_bytes}
                 channel.tell("pixels", planes, **fields)
-                truth += of_batch.tolist()
+                truth += of_batch
             if not truth:
                 raise ValueError("val gives no images. A generator can be read only once")
+            sets = [label if isinstance(label, list) else [label] for label in truth]
+            truth = sets if any(isinstance(label, list) for label in truth) else truth
             listed = datasets.file_names(self.dataset)
             names = [listed[index] for index in indices] if listed and indices and len(indices) == len(truth) else None
             record = channel.ask("snapshot", labels=truth, names=names, **{"pass": 0})["set"]
-        return record, datasets.class_names(self.dataset, max(truth) + 1)
+        return record, datasets.class_names(self.dataset, max(max(classes, default=0) for classes in sets) + 1)
 
     def take(self, images: torch.Tensor) -> Floats:
         """Notes what a batch shows of the model's input, and returns it as planes."""

@@ -213,7 +213,8 @@ class Run:
             step: the steps done. It is needed if `epoch` is not always a whole number.
             image_size: the size to score at from here on, for progressive resizing.
             val: for that in a run that was given `val`: the same images at the new size.
-            metrics: your own validation, such as `{"val_acc": 0.91, "val_loss": 0.3}`, to confirm the row.
+            metrics: your own validation, such as `{"val_acc": 0.91, "val_loss": 0.3}`, to confirm the row. Each
+                number gets a column in `metrics.tsv`.
         """
         if (val is not None and not self._has_own_set) or (image_size is not None and self._has_own_set):
             raise TypeError("a run that was given val= changes its size with val=, and any other with image_size=")
@@ -276,6 +277,8 @@ class Run:
             self._begin(epoch, step)
         with reporting(f"the network of epoch {epoch:g} cannot be stored"):
             self._network.publish(self._model_dir, network.graph)
+        with reporting("the script's trackers cannot be noted"):
+            _files.note_trackers(self._model_dir)
         record = self._record | record | {"image_size": size.stored()} | network.record
         checkpoint = {"state_dict": weights, "dawnwatch": record}
         _files.publish(_files.checkpoint(self._model_dir, step), lambda file: torch.save(checkpoint, file))
@@ -303,7 +306,7 @@ class Run:
         else:
             self._go_back(replaced)
             return
-        kept = _files.set_aside(self._model_dir, earlier, [_files.RESUME, _files.NETWORK, "START"])
+        kept = _files.set_aside(self._model_dir, earlier, [_files.RESUME, _files.NETWORK, _files.TRACKERS, "START"])
         _files.write_start(self._model_dir, self._began)
         say(f"{cause}, so this is a new run. The earlier checkpoints are in {kept}")
 

@@ -1,6 +1,6 @@
 //! What a command tells the harness that has started it.
 
-use dawnwatch_core::run::score::Tally;
+use dawnwatch_core::run::tally::Tally;
 use dawnwatch_models::device::Device;
 use serde::{Deserialize, Serialize};
 
@@ -33,7 +33,8 @@ pub struct ChildReport {
 
 /// The images, and those that were right by top-1 and by top-5.
 pub fn counts(tally: &Tally) -> [u64; 3] {
-    [tally.images, tally.top1_correct, tally.top5_correct]
+    let [top1, top5] = tally.correct();
+    [tally.images, top1, top5]
 }
 
 /// In seconds.

@@ -6,12 +6,13 @@ use std::path::Path;
 use anyhow::{Result, bail};
 use clap::Args;
 use dawnwatch_core::config::ImageSize;
-use dawnwatch_core::run::results::{HEADER, Row};
-use dawnwatch_core::run::score::Tally;
+use dawnwatch_core::run::results::{Row, cell, header};
+use dawnwatch_core::run::tally::Tally;
 use dawnwatch_core::units::Step;
 use dawnwatch_eval as eval;
 use dawnwatch_eval::single::SingleCheckpoint;
-use dawnwatch_report::Point;
+use dawnwatch_metrics::Metric;
+use dawnwatch_report::{Point, text};
 use dawnwatch_storage as storage;
 use dawnwatch_train::scoring_device;
 
@@ -64,12 +65,13 @@ fn watch_model_dir(args: &EvalArgs, given: &GivenFlags) -> Result<u8> {
             terminal::set_log_name(format!("evaluator {}", names.name()).leak());
         }
     }
-    // Taking it leaves an empty string, so only the first row gets it.
-    let header = Cell::new(HEADER);
+    let is_first_row = Cell::new(true);
     let job = eval::EvalIo {
         model_dir: &storage::open(settings::checkpoints_folder(args).as_deref().unwrap_or(model_dir))?,
         output_dir: &storage::open(args.evaluation.output_dir.as_deref().unwrap_or(model_dir))?,
-        on_row: &|row: Row| terminal::print(&format!("{}{row}", header.take())),
+        on_row: &|row: Row| {
+            terminal::print(&format!("{}{row}", if is_first_row.take() { header(row.problem) } else { "" }))
+        },
         on_progress: if args.child.supervised { &drop } else { &terminal::show_progress },
     };
     Ok(match eval::run(job, &settings, &scoring_device(&settings.hardware)?)? {
@@ -105,33 +107,36 @@ fn score_checkpoint(args: &EvalArgs, checkpoint: &Path) -> Result<u8> {
         outputs.publish("predictions.tsv", table)?;
         log::info!("the predictions are in {}", outputs.locate("predictions.tsv"));
     }
-    let [top1, top5] = scored.tally.accuracies();
+    let (tally, criteria) = (&scored.tally, args.evaluation.goal.criteria());
     if let Some(doubt) = &scored.doubt {
-        log::warn!("the score, top-1 {top1:.2}% and top-5 {top5:.2}%, is unconfirmed. {doubt}");
+        let values = text::values(&tally.metrics, Metric::headline(tally.problem())).replace(", ", " and ");
+        log::warn!("the score, {values}, is unconfirmed. {doubt}");
         return Ok(INCOMPLETE);
     }
-    log_slices(&scored.tally);
-    harness_child::print_report(args.child, ChildReport::default(), Some(&scored.tally));
+    log_metrics(tally, &criteria.leading_metrics(tally.problem()));
+    harness_child::print_report(args.child, ChildReport::default(), Some(tally));
 
-    let point = Point { top1, top5: Some(top5), step: Some(Step(0)), ..Point::default() };
-    let is_missed = args.evaluation.goal.target.is_some_and(|target| !point.meets(target));
-    Ok(if is_missed { MISSED } else { SUCCESS })
+    let Some(target) = criteria.target else { return Ok(SUCCESS) };
+    if tally.metrics.get(target.metric).is_none() {
+        log::warn!("the score has no {}, so it misses the target", target.metric);
+    }
+    let point = Point { metrics: tally.metrics.clone(), step: Some(Step(0)), ..Point::default() };
+    Ok(if point.meets(target) { SUCCESS } else { MISSED })
 }
 
 fn print_score(image_size: ImageSize, tally: &Tally) {
-    let images = tally.images;
-    let [top1, top5] = tally.accuracies();
-    let loss = tally.loss.map(|loss| format!("{loss:.4}")).unwrap_or_default();
-    terminal::print(&format!(
-        "image_size\timages\ttop1Accuracy\ttop5Accuracy\tloss\n{image_size}\t{images}\t{top1:.2}\t{top5:.2}\t{loss}\n"
-    ));
+    let titles = Vec::from_iter(header(tally.problem()).split_whitespace().skip(2)).join("\t");
+    let (images, values, loss) = (tally.images, tally.headline().map(|it| cell(it, 2)).join("\t"), cell(tally.loss, 4));
+    terminal::print(&format!("image_size\timages\t{titles}\tloss\n{image_size}\t{images}\t{values}\t{loss}\n"));
 }
 
-fn log_slices(tally: &Tally) {
+/// Slices have only the `leading` ones.
+fn log_metrics(tally: &Tally, leading: &[Metric]) {
+    if tally.from_logits {
+        log::info!("{}", text::values(&tally.metrics, Metric::ALL));
+    }
     for slice in tally.slices.iter().filter(|slice| slice.images > 0) {
-        let percent = |correct: u64| 100.0 * correct as f64 / slice.images as f64;
-        let top1 = percent(slice.top1_correct);
-        let top5 = percent(slice.top5_correct);
-        log::info!("{} = {}: top-1 {top1:.2}%, top-5 {top5:.2}%, of {}", slice.attribute, slice.value, slice.images);
+        let values = text::values(&slice.metrics, leading.iter().copied());
+        log::info!("{} = {}: {values}, of {}", slice.attribute, slice.value, slice.images);
     }
 }

@@ -102,8 +102,9 @@ fn choose_checkpoint(args: &ExportArgs, model_dir: &Path) -> Result<Location> {
         _ => bail!("{place} has no checkpoints from our trainer; check --model_dir, or name a file with --checkpoint"),
     };
     let options = ReadOptions { evaluation: args.eval_name.evaluation(), clock: Default::default(), images: None };
-    let metric = args.best.metric;
-    let points = Run::read(model_dir, &options, &Criteria::default())?.points;
+    let criteria = Criteria { best_metric: args.best.metric, ..Criteria::default() };
+    let run = Run::read(model_dir, &options, &criteria)?;
+    let (metric, points) = (criteria.best_metric(run.problem()), run.points);
 
     if args.step.is_none()
         && let Some(step) = best(&points, metric).and_then(|point| point.step)
@@ -171,6 +172,7 @@ fn calibration_images(
         purpose: Purpose::Training,
         classes: None,
         folder_rule: FolderRule::default(),
+        may_split_labels: run.is_none(),
         class_count: None,
         val_split: config.and_then(|config| config.data.val_split),
         seed: config.map_or(0, |config| config.seed),

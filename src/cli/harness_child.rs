@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use dawnwatch_core::run::score::Tally;
+use dawnwatch_core::run::tally::Tally;
 use dawnwatch_eval::single::SingleCheckpoint;
 use dawnwatch_models::device::Device;
 use dawnwatch_train::scoring_device;

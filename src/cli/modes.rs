@@ -12,7 +12,7 @@ use super::flags::values::{MAX_STEPS, count};
 use super::flags::{
     BestMetricFlag, CaseFlags, ChildFlags, ClockFlag, ConfigFlag, EvalNameFlag, EvaluationFlags, GoalFlags,
     HarnessFlags, ModelDirFlag, ModelFlags, NetworkFlags, OtherTrainerFlags, OutputFlags, PreprocessingFlags,
-    QuantizationFlags, RunFlags, SourceFlags, SubmissionFlags, TrainingFlags,
+    QuantizationFlags, RunFlags, SourceFlags, SubmissionFlags, TrackerFlag, TrainingFlags,
 };
 
 pub const PROGRAM: &str = "dawnwatch";
@@ -31,7 +31,10 @@ const EXAMPLES: &str = "Examples:
 #[command(subcommand_value_name = "MODE", subcommand_help_heading = "Modes", after_help = EXAMPLES)]
 pub enum Mode {
     /// Starts a PyTorch script, unedited, and gives each of its validation passes a row
-    #[command(example = "--target top1=94 python train.py --lr 0.1", common_flags = "model_dir target stop_at_target")]
+    #[command(
+        example = "--target top1=94 python train.py --lr 0.1",
+        common_flags = "model_dir target stop_at_target best_metric tracker"
+    )]
     Run(Box<RunArgs>),
     /// Scores every checkpoint in a model directory, oldest first, until the run ends
     #[command(
@@ -113,7 +116,7 @@ pub struct RunArgs {
     /// Write each image's top five classes to eval/predictions-N.tsv
     #[arg(long)]
     pub save_predictions: bool,
-    /// A table of `image` and attribute columns, for accuracy by group
+    /// A table of `image` and attribute columns, for metrics by group
     #[arg(long, value_name = "FILE")]
     pub slices: Option<PathBuf>,
     /// End the script before its next step once --target is reached
@@ -124,6 +127,8 @@ pub struct RunArgs {
     pub command: Vec<OsString>,
     #[command(flatten)]
     pub goal: GoalFlags,
+    #[command(flatten)]
+    pub tracker: TrackerFlag,
 }
 
 #[derive(Args)]

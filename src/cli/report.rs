@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use dawnwatch_core::config::Metric;
 use dawnwatch_core::run::names::EvalNames;
+use dawnwatch_metrics::Metric;
 use dawnwatch_report::dawnbench::{self, Entry, Task};
 use dawnwatch_report::{Criteria, ReadOptions, Run, json, page, text, workbook};
 use dawnwatch_storage as storage;
@@ -114,8 +114,11 @@ fn submit(run: &Run, args: &ReportArgs, criteria: &Criteria) -> Result<u8> {
 }
 
 fn submission_entry(run: &Run, flags: &SubmissionFlags, criteria: &Criteria) -> Result<Entry> {
-    let task_of_target =
-        criteria.target.map(|target| if target.metric == Metric::Top1 { Task::Cifar10 } else { Task::Imagenet });
+    let task_of_target = criteria.target.and_then(|target| match target.metric {
+        Metric::TOP1 => Some(Task::Cifar10),
+        Metric::TOP5 => Some(Task::Imagenet),
+        _ => None,
+    });
     let task = flags.task.or(Task::of(run)).or(task_of_target);
     let task =
         task.with_context(|| Usage(format!("{} does not show its task; give --task cifar10 or imagenet", run.path)))?;

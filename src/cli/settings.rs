@@ -13,6 +13,7 @@ use dawnwatch_core::units::{Step, WallTime};
 use dawnwatch_data::{ClassList, DEFAULT_VAL_SPLIT, remote, snapshot};
 use dawnwatch_eval as eval;
 use dawnwatch_eval::backlog::Policy;
+use dawnwatch_metrics::Metric;
 use dawnwatch_models::checkpoint::{Location, hub};
 use dawnwatch_runs::flags::{DataSettings, Flags, PreprocessingFlags, Purpose, ScheduleFlags};
 use dawnwatch_storage::is_url;
@@ -28,7 +29,7 @@ use super::terminal;
 /// An epoch's order has to fit in memory.
 const MAX_NOISE_IMAGES: usize = 20_000_000;
 
-pub fn for_training(args: &TrainArgs, ranks: Ranks) -> Result<train::Settings> {
+pub fn for_training(args: &TrainArgs, best_metric: Option<Metric>, ranks: Ranks) -> Result<train::Settings> {
     let TrainArgs { model, run, training, .. } = args;
     let overrides = training_overrides(args)?;
     let classes = read_classes(model)?;
@@ -64,6 +65,7 @@ pub fn for_training(args: &TrainArgs, ranks: Ranks) -> Result<train::Settings> {
         retention: Retention {
             keep: training.keep_checkpoint_max.filter(|&keep| keep > 0),
             prune_unscored: training.prune_unscored,
+            best_metric,
         },
     })
 }
@@ -88,6 +90,11 @@ pub fn for_evaluation(args: &EvalArgs, superseded_by_run_json: Vec<String>) -> R
             criteria: evaluation.goal.criteria(),
             stop_at_target: evaluation.stop_at_target,
             write_exports: !evaluation.scoring.skip_export,
+            trackers: eval::TrackerSettings {
+                kinds: evaluation.tracker.kinds.iter().copied().collect(),
+                python: args.network.python(),
+                sources: crate::python_sources::TRACKER,
+            },
         },
         watch: eval::WatchSettings {
             once: watching.once,

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use dawnwatch_core::config::{RecipeName, Strategy};
 use dawnwatch_core::run::names::{RUN, TRAIN_FOLDER};
 use dawnwatch_data::classes_around;
+use dawnwatch_metrics::{Metric, Problem};
 use dawnwatch_storage as storage;
 use dawnwatch_train::ranks::MpiJob;
 use dawnwatch_train::{self as train, Outcome, Plan, Trainer};
@@ -21,21 +22,26 @@ use super::{harness_child, logging, settings, terminal};
 use crate::benchmark::ChildReport;
 
 pub fn run(args: &TrainArgs) -> Result<u8> {
-    run_rank(args, |plan, job, stop| lead(args, plan, job, stop))
+    run_rank(args, None, |plan, job, stop| lead(args, plan, job, stop))
 }
 
 pub fn run_with_evaluator(args: &TrainAndEvalArgs, given: &GivenFlags) -> Result<u8> {
-    run_rank(&args.train, |plan, job, stop| lead_with_evaluator(args, given, plan, job, stop))
+    let best_metric = args.evaluation.goal.criteria().best_metric(Problem::SingleLabel);
+    run_rank(&args.train, Some(best_metric), |plan, job, stop| lead_with_evaluator(args, given, plan, job, stop))
 }
 
 /// Joins the job, and then leads it if this process is rank 0 or alone, or else follows.
-fn run_rank(args: &TrainArgs, lead: impl FnOnce(Plan, MpiJob, &Stop) -> Result<u8>) -> Result<u8> {
+fn run_rank(
+    args: &TrainArgs,
+    best_metric: Option<Metric>,
+    lead: impl FnOnce(Plan, MpiJob, &Stop) -> Result<u8>,
+) -> Result<u8> {
     let is_alone = args.training.replicas.distribution_strategy == Strategy::Off;
     let job = if is_alone { MpiJob::ALONE } else { MpiJob::join()? };
     if !job.ranks.is_leader() {
         logging::become_follower(job.ranks.job.index);
     }
-    let plan = Plan::new(settings::for_training(args, job.ranks)?)?;
+    let plan = Plan::new(settings::for_training(args, best_metric, job.ranks)?)?;
     let child_report = ChildReport::on(&plan.devices());
     let stop = Stop::on_signals()?;
     if args.child.is_in_a_benchmark() {

@@ -60,9 +60,6 @@ def test_a_column_for_each_class(tmp_path, kind, dtype):
 
     write()
     assert_scored(tmp_path, data, IMAGES, marks.to_numpy().argmax(1), 3)
-    marks.loc[3, "rust"] = 1
-    write()
-    assert "has 1 for both `healthy` and `rust`. That is multi-label" in refusal(tmp_path, data)
 
 
 class Python2Pickler(pickle._Pickler):

@@ -14,7 +14,7 @@ endless_sampler second_training_loader steps_after_the_epoch batch_norm_update o
 chained_loaders interleaved_loaders another_loader_later stream_in_slices final_test""".split()  # noqa: SIM905
 REFUSED = {
     "own_threshold": "a threshold of its own",
-    "several_labels": "not one class for each image",
+    "soft_targets": "neither one class for each image",
     "only_features": "nothing shows that the model's outputs are the scores of classes",
     "nearest_neighbour": "is not the class with the best score",
     "without_labels": "have no labels",

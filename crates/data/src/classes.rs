@@ -52,6 +52,11 @@ pub(super) fn natural_key(name: &str) -> Vec<(String, Option<(usize, String)>)> 
     }
 }
 
+/// `None` unless a label is written as a class's number would be.
+pub(super) fn number(label: &str) -> Option<usize> {
+    label.parse().ok().filter(|&number: &usize| number < MAX_CLASSES && number.to_string() == label)
+}
+
 /// A name in Unicode's composed form. macOS stores accents apart from their letters, and Linux as they were typed.
 pub fn canonical(name: &str) -> String {
     name.nfc().collect()

@@ -3,6 +3,7 @@
 use std::sync::OnceLock;
 
 use anyhow::{Result, anyhow};
+use dawnwatch_metrics::Problem;
 use rayon::prelude::*;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64, xxh3_64_with_seed};
 
@@ -41,6 +42,10 @@ pub trait ImageFiles: Send + Sync + Sized + 'static {
         None
     }
 
+    fn classes_of(&self, _index: usize) -> Option<&[usize]> {
+        None
+    }
+
     fn decoded(self, decoding: Decoding) -> SharedImages {
         shared(Decoded { files: self, decoding, checksums: OnceLock::new() })
     }
@@ -60,6 +65,14 @@ impl<F: ImageFiles> Images for Decoded<F> {
 
     fn name(&self, index: usize) -> String {
         self.files.name(index)
+    }
+
+    fn problem(&self) -> Problem {
+        if self.len() > 0 && self.classes_of(0).is_some() { Problem::MultiLabel } else { Problem::SingleLabel }
+    }
+
+    fn classes_of(&self, index: usize) -> Option<&[usize]> {
+        self.files.classes_of(index)
     }
 
     fn read(&self, index: usize, exif_transpose: bool) -> Result<Example, ReadError> {

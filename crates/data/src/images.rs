@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use dawnwatch_core::config::{ImageSize, Preprocessing};
+use dawnwatch_metrics::Problem;
 use image::RgbImage;
 use xxhash_rust::xxh3::Xxh3;
 
@@ -14,6 +15,7 @@ const SIZE_SAMPLE: usize = 15;
 
 pub struct Example {
     pub image: RgbImage,
+    /// It means nothing where images have [several classes](Images::classes_of).
     pub label: usize,
 }
 
@@ -34,6 +36,15 @@ pub trait Images: Send + Sync {
     /// How predictions refer to the image.
     fn name(&self, index: usize) -> String {
         index.to_string()
+    }
+
+    fn problem(&self) -> Problem {
+        Problem::SingleLabel
+    }
+
+    /// In rising order. `None` unless the data is multi-label.
+    fn classes_of(&self, _index: usize) -> Option<&[usize]> {
+        None
     }
 
     /// Whether reading is so cheap that a cache would only double the memory.

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use dawnwatch_core::run::names::{EvalNames, score_step};
+use dawnwatch_core::run::names::{EvalNames, PRIVATE, score_step};
 
 /// How the names of the files in an evaluation's folder begin.
 const EVALUATION_FILES: [&str; 3] = ["events.out.tfevents.", "predictions-", "mistakes."];
@@ -14,7 +14,7 @@ pub fn is_evaluators(folder: &Path) -> bool {
     let Some(name) = folder.file_name().and_then(|name| name.to_str()) else { return false };
     let is_evaluation = |name: &str| EvalNames::of_folder(name).is_some();
     let has_entry = |name: &str| folder.join(name).exists();
-    if is_set_aside(name) || name.strip_suffix(".network").is_some_and(is_evaluation) {
+    if is_set_aside(name) || name == PRIVATE || name.strip_suffix(".network").is_some_and(is_evaluation) {
         true
     } else if name == "scores" {
         holds_only(folder, |name| score_step(name).is_some())

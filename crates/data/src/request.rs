@@ -21,6 +21,8 @@ pub struct Request<'a> {
     pub purpose: Purpose,
     pub classes: Option<&'a ClassList>,
     pub folder_rule: FolderRule,
+    /// Whether a label such as `haze primary` may be a list of classes. Our own trainer takes it for one.
+    pub may_split_labels: bool,
     /// `--num_label_classes`.
     pub class_count: Option<usize>,
     pub val_split: Option<f64>,

@@ -5,17 +5,20 @@ use std::time::Instant;
 use dawnwatch_core::config::{WeightSet, format_epoch};
 use dawnwatch_core::progress::{OnProgress, counted};
 use dawnwatch_core::run::lineage::is_converted;
-use dawnwatch_core::run::score::{Score, Status, Tally};
+use dawnwatch_core::run::logits::{self, StoredLogits};
+use dawnwatch_core::run::score::{Score, Status};
+use dawnwatch_core::run::tally::Tally;
 use dawnwatch_core::units::{Step, WallTime};
+use dawnwatch_metrics::{Metric, Prediction};
+use dawnwatch_report::text;
 use dawnwatch_runs::error::CheckpointError;
-use dawnwatch_storage::Entry;
+use dawnwatch_storage::{Entry, Storage};
 
 use super::classifier::ComputedBy;
 use super::confirmation::{Confirmation, Pass};
-use super::open::Checkpoint;
 use super::run_directory::Run;
 use super::score_store::ScoreStore;
-use super::scoring::{Prediction, ScoreRequest, ScoreResult, Scorer};
+use super::scoring::{ScoreRequest, ScoreResult, Scorer};
 
 pub enum Attempt {
     /// The file was only copied or touched. This is its earlier score, with the file's new version.
@@ -31,6 +34,8 @@ pub struct NewScore {
     pub predictions: Vec<Prediction>,
     /// With `--save_predictions`.
     pub predictions_file: Option<Vec<u8>>,
+    /// `None` with `--eval_command`.
+    pub logits_file: Option<Vec<u8>>,
     pub began: Instant,
 }
 
@@ -67,10 +72,14 @@ pub fn score(
         on_progress,
     };
     let result = scorer.score(checkpoint.model, &request)?;
-    let reported = progress.reported.filter(|_| confirmation.is_comparable());
-    let class_names = scorer.class_names();
-    let check =
-        confirmation.check(&Pass { tally: &result.tally, predictions: &result.predictions, class_names, reported });
+    let reported = progress.reported.filter(|_| confirmation.is_comparable() && scorer.problem().is_single_label());
+    // What `dawnwatch run` records beside the script's logits is only those again.
+    let has_own_metrics = result.computed_by.is_none_or(|by| by.engine != ComputedBy::TRAINER);
+    let trainer_metrics = if has_own_metrics { progress.trainer_metrics } else { Default::default() };
+    let (tally, answers, class_names) = (&result.tally, &result.answers, scorer.class_names());
+    let check = confirmation.check(&Pass { tally, answers, class_names, reported, trainer_metrics: &trainer_metrics });
+    let logits_file = (answers.len() > 0).then(|| logits::to_bytes(answers, &result.images, &checkpoint.hash));
+    let logits_file = logits_file.transpose().map_err(CheckpointError::Fatal)?;
     let mut score = Score {
         epoch: progress.epoch,
         image_size: progress.image_size,
@@ -85,6 +94,7 @@ pub fn score(
         tf32: result.computed_by.is_some_and(|by| by.has_tf32),
         predictions_saved: result.predictions_file.is_some(),
         trainer_top1: reported.map(|reported| reported.top1),
+        trainer_metrics,
         check,
         ends_run: progress.ends_run,
         tally: result.tally,
@@ -97,34 +107,16 @@ pub fn score(
     if let Some(row) = row.clone().filter(|row| row.superseded && !score.has_trainers_top1()) {
         return Ok(Attempt::SameWeights(Box::new(Score { file_version: Some(file.version), ..row })));
     }
-    let ScoreResult { predictions, predictions_file, .. } = result;
-    let new = Box::new(NewScore { score, predictions, predictions_file, began });
+    let ScoreResult { answers, predictions_file, .. } = result;
+    let new = Box::new(NewScore { score, predictions: answers.predictions, predictions_file, logits_file, began });
     Ok(if row.is_some() { Attempt::RowAgain(new) } else { Attempt::Scored(new) })
 }
 
-/// A stored score with its predictions, which are not stored. It has none if they cannot be had again.
-pub fn repeat(
-    score: &Score,
-    file: Option<&Entry>,
-    run: &mut Run,
-    scorer: &mut Scorer,
-    on_progress: OnProgress,
-) -> NewScore {
-    let began = Instant::now();
-    let mut predict = || {
-        let (checkpoint, _) = run.open(score.step, file.filter(|_| scorer.validation().is_some())?).ok()?;
-        let Checkpoint { path, model, hash, validation_set, .. } = checkpoint;
-        let request = ScoreRequest {
-            path: &path,
-            step: Some(score.step),
-            image_size: score.image_size,
-            validation_set: validation_set.as_ref(),
-            on_progress,
-        };
-        (score.weights == Some(hash)).then(|| scorer.score(model, &request).ok())?
-    };
-    let predictions = predict().map(|result| result.predictions).unwrap_or_default();
-    NewScore { score: score.clone(), predictions, predictions_file: None, began }
+/// A stored score with its predictions. It has none if its logits are not kept.
+pub fn recall(score: &Score, outputs: &dyn Storage) -> NewScore {
+    let predictions =
+        StoredLogits::read(outputs, score).ok().flatten().map(|it| it.answers.predictions).unwrap_or_default();
+    NewScore { score: score.clone(), predictions, predictions_file: None, logits_file: None, began: Instant::now() }
 }
 
 /// A score with only what is known without opening the checkpoint.
@@ -148,8 +140,10 @@ pub fn blank_score(step: Step, file: Option<&Entry>, run: &Run, scores: &ScoreSt
         tta: scores.terms.conditions.tta(),
         file_version: file.map(|file| file.version),
         predictions_saved: false,
+        logits_folder: None,
         rollback_seen_at: None,
         trainer_top1: None,
+        trainer_metrics: Default::default(),
         ends_run: false,
         basis: scores.terms.stored_basis(),
         check: None,
@@ -161,13 +155,10 @@ pub fn blank_score(step: Step, file: Option<&Entry>, run: &Run, scores: &ScoreSt
 }
 
 impl NewScore {
-    pub fn log(&self, checkpoints_behind: usize) {
+    pub fn log(&self, metrics: &[Metric], checkpoints_behind: usize) {
         let Score { step, epoch, image_size, eval_seconds, tally, weight_set, trainer_top1, .. } = &self.score;
-        let [top1, top5] = tally.accuracies();
-        let mut line = format!(
-            "epoch {} (step {step}, {image_size} px): top-1 {top1:.2}%, top-5 {top5:.2}%",
-            format_epoch(*epoch)
-        );
+        let values = text::values(&tally.metrics, metrics.iter().copied());
+        let mut line = format!("epoch {} (step {step}, {image_size} px): {values}", format_epoch(*epoch));
         if self.score.engine.as_deref() != Some(ComputedBy::TRAINER) {
             line += &format!(", in {eval_seconds:.1} s");
         }

@@ -153,6 +153,7 @@ impl<'a> Evaluator<'a> {
         }
         // A table that is shared may still be written by another evaluator.
         self.stages.finish_outputs(When::AtOnce, &*output_dir)?;
+        self.stages.close_outputs();
         Ok(Tick::Done(if self.stages.explain_unconfirmed() { Outcome::Incomplete } else { Outcome::TimedOut }))
     }
 }

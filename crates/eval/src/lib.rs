@@ -9,7 +9,7 @@
 //! | decide | `backlog`, and `failures` for a checkpoint that cannot be read |
 //! | open and score | `attempt`, which calls `open`, `engines` and `scoring` |
 //! | confirm | `confirmation`, which says whether a score gets a row |
-//! | record | `score_store`, which asks `dawnwatch_core::run::lineage` about rollbacks |
+//! | record | `kept_logits`, and `score_store`, which asks `dawnwatch_core::run::lineage` about rollbacks |
 //! | derive | `outputs` |
 //!
 //! With `--shared`, `sharing` wraps the stages in claims.
@@ -24,7 +24,9 @@ mod engines;
 mod eval_command;
 mod evaluator;
 mod failures;
+mod goals;
 mod job;
+mod kept_logits;
 mod lag;
 mod listing;
 mod look_ahead;
@@ -48,5 +50,7 @@ pub use ending::wind_up;
 pub use eval_command::EvalCommand;
 pub use outcome::Outcome;
 pub use scheduler::run;
-pub use settings::{Engine, NetworkSettings, OutputSettings, ScoringSettings, Settings, WatchSettings};
+pub use settings::{
+    Engine, NetworkSettings, OutputSettings, ScoringSettings, Settings, Tracker, TrackerSettings, WatchSettings,
+};
 pub use stages::EvalIo;

@@ -23,7 +23,7 @@ pub fn look_ahead(
 ) {
     let Some(&last) = waiting.last().filter(|_| scorer.validation().is_some()) else { return };
     let mut validated = BTreeMap::from_iter(run.directory.validated(Search::MOST_CHECKPOINTS));
-    validated.retain(|_, _| confirmation.is_comparable());
+    validated.retain(|_, _| confirmation.is_comparable() && scorer.problem().is_single_label());
     if validated.contains_key(&next) {
         return;
     }
@@ -36,6 +36,13 @@ pub fn look_ahead(
             .ok()
     });
     let (class_names, reported) = (scorer.class_names(), validated.get(&step).copied());
-    let pass = result.as_ref().map(|it| Pass { tally: &it.tally, predictions: &it.predictions, class_names, reported });
+    let trainer_metrics = &Default::default();
+    let pass = result.as_ref().map(|it| Pass {
+        tally: &it.tally,
+        answers: &it.answers,
+        class_names,
+        reported,
+        trainer_metrics,
+    });
     confirmation.look_ahead(step, run.directory.epoch(step), pass);
 }

@@ -1,8 +1,8 @@
 //! How an evaluation ended.
 
-use dawnwatch_core::config::Target;
 use dawnwatch_core::progress::counted;
 use dawnwatch_core::run::score::Status;
+use dawnwatch_metrics::Target;
 use dawnwatch_runs::directory::TrainerState;
 
 use crate::backlog::Backlog;

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
-use dawnwatch_core::config::Metric;
 use dawnwatch_core::run::check::Agreement;
 use dawnwatch_core::run::clock::Clock;
 use dawnwatch_core::run::conditions::Conditions;
@@ -11,6 +10,7 @@ use dawnwatch_core::run::lineage::{self, Lineage};
 use dawnwatch_core::run::names::{self, EvalNames};
 use dawnwatch_core::run::score::{Score, Status};
 use dawnwatch_core::units::{Step, WallTime};
+use dawnwatch_metrics::Metric;
 use dawnwatch_report::{Point, best};
 use dawnwatch_storage::{Entry, Lock, LockAttempt, Storage, StorageHandle};
 
@@ -57,7 +57,12 @@ pub struct ScoreStore {
 
 impl ScoreStore {
     /// Fails if another evaluator is writing the same files.
-    pub fn open_locked(storage: StorageHandle, settings: &Settings, run: &OpenedRun) -> Result<Self> {
+    pub fn open_locked(
+        storage: StorageHandle,
+        settings: &Settings,
+        run: &OpenedRun,
+        best_metric: Metric,
+    ) -> Result<Self> {
         let (sharing, rescore, settings) = (settings.sharing(), settings.run.rescore, &settings.outputs);
         let lock = match storage.lock(&settings.names.lock(), sharing)? {
             LockAttempt::Granted(lock) => lock,
@@ -71,7 +76,7 @@ impl ScoreStore {
             storage,
             names: settings.names.clone(),
             clock: settings.clock,
-            best_metric: settings.criteria.best_metric,
+            best_metric,
             terms: run.terms.clone(),
             rescore,
             coverage: run.scorer.coverage(),
@@ -255,17 +260,17 @@ impl ScoreStore {
         )
     }
 
-    /// Whether a stored score has all that is asked for now: the images, the slices and the predictions.
+    /// Whether a stored score has all that is asked for now: the images, slices, logits and predictions.
     pub fn covers_request(&self, score: &Score) -> bool {
         if !score.status.is_counted() {
             return true;
         }
-        let tally = &score.tally;
+        let (tally, is_there) = (&score.tally, |name: String| matches!(self.storage.stat(&name), Ok(Some(_))));
         let has_images = !tally.partial || tally.images + tally.bad_images == self.coverage.images;
         let has_slices = self.coverage.sliced_by.is_none() || self.coverage.sliced_by == tally.sliced_by;
-        let has_predictions =
-            || score.predictions_saved && matches!(self.storage.stat(&self.names.predictions(score.step)), Ok(Some(_)));
-        has_images && has_slices && (!self.coverage.predictions || has_predictions())
+        let has_predictions = || score.predictions_saved && is_there(self.names.predictions(score.step));
+        let has_logits = !(self.rescore && self.coverage.has_logits) || score.logits().is_some_and(is_there);
+        has_images && has_slices && has_logits && (!self.coverage.predictions || has_predictions())
     }
 
     /// What the backlog needs to know of a stored score.
@@ -324,15 +329,15 @@ impl ScoreStore {
     /// The best point once this score has replaced any other of its step.
     fn best_with(&self, score: &Score) -> Option<Point> {
         let step = Some(score.step);
-        let mut rivals: Vec<Point> = match self.best {
+        let mut rivals: Vec<Point> = match &self.best {
             Some(best) if best.step == step => {
-                self.points.values().filter(|point| point.step != step).copied().collect()
+                self.points.values().filter(|point| point.step != step).cloned().collect()
             }
-            best => best.into_iter().collect(),
+            best => best.iter().cloned().collect(),
         };
         rivals.extend(score.covers_all_images().then(|| Point::of(score, self.clock)));
         rivals.sort_by_key(|point| point.step);
-        best(&rivals, self.best_metric).copied()
+        best(&rivals, self.best_metric).cloned()
     }
 
     /// The stored scores whose status the lineage changes. One that another evaluator has just changed is left out.

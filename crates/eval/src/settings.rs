@@ -1,5 +1,6 @@
 //! What the flags ask of the evaluator, in groups. Each stage takes only the group that concerns it.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -78,6 +79,22 @@ pub struct OutputSettings {
     pub criteria: Criteria,
     pub stop_at_target: bool,
     pub write_exports: bool,
+    pub trackers: TrackerSettings,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
+pub enum Tracker {
+    Mlflow,
+    Wandb,
+}
+
+#[derive(Clone, Default)]
+pub struct TrackerSettings {
+    pub kinds: BTreeSet<Tracker>,
+    /// One that has their clients.
+    pub python: PathBuf,
+    /// The names and contents of the files that it is to run.
+    pub sources: &'static [(&'static str, &'static str)],
 }
 
 /// When to look at the directory, and when to exit.

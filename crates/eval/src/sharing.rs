@@ -70,8 +70,8 @@ impl Coordinator for Alone {
     }
 
     fn score_and_record(&mut self, stages: &mut Stages, step: Step, task: Task) -> Result<()> {
-        let Some(new) = stages.work_on(step, task, &*self.0)? else { return Ok(()) };
-        stages.record_new(&new, &*self.0, &*self.0)
+        let Some(mut new) = stages.work_on(step, task, &*self.0)? else { return Ok(()) };
+        stages.record_new(&mut new, &*self.0, &*self.0)
     }
 
     fn output_storage(&mut self, _stages: &mut Stages) -> Result<StorageHandle> {
@@ -138,11 +138,11 @@ impl Coordinator for Shared {
     }
 
     fn resume(&mut self, stages: &mut Stages) -> Result<bool> {
-        let Some((new, claim)) = self.unrecorded.take() else { return Ok(false) };
+        let Some((mut new, claim)) = self.unrecorded.take() else { return Ok(false) };
         // Only a new best changes the exports and the page's mistakes.
         let is_best = stages.scores().would_be_best(&new.score);
         let outputs = if is_best { self.output_storage(stages) } else { Ok(claim.clone()) };
-        match outputs.and_then(|outputs| stages.record_new(&new, &*claim, &*outputs)) {
+        match outputs.and_then(|outputs| stages.record_new(&mut new, &*claim, &*outputs)) {
             Ok(()) => {}
             Err(error) if error.is::<WouldBlock>() => {
                 self.unrecorded = Some((new, claim));

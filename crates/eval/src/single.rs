@@ -5,7 +5,7 @@ use dawnwatch_core::config::{FloatType, ImageSize, Origin, Tta, Unsupported, cac
 use dawnwatch_core::progress::OnProgress;
 use dawnwatch_core::run::names::EvalNames;
 use dawnwatch_core::run::run_file::RunFile;
-use dawnwatch_core::run::score::Tally;
+use dawnwatch_core::run::tally::Tally;
 use dawnwatch_core::units::{Step, WallTime};
 use dawnwatch_data::ClassList;
 use dawnwatch_models::builtin::Weights;
@@ -91,6 +91,7 @@ impl<'a> SingleCheckpoint<'a> {
 
     pub fn score(mut self, device: &Device, on_progress: OnProgress) -> Result<SingleScore> {
         let mut scorer = self.gatherer.scorer(&self.spec, device)?;
+        let trainer_metrics = &self.evidence.as_ref().map(|it| it.records.metrics.clone()).unwrap_or_default();
         let reported = self.match_own_accuracy(&mut scorer)?;
         self.log_method(&scorer);
         let Checkpoint { path, model, validation_set, .. } = self.checkpoint;
@@ -102,8 +103,9 @@ impl<'a> SingleCheckpoint<'a> {
             on_progress,
         };
         let result = scorer.score(model, &request).map_err(|error| final_error(&path, error))?;
-        let ScoreResult { tally, predictions, predictions_file, .. } = result;
-        let pass = Pass { tally: &tally, predictions: &predictions, class_names: scorer.class_names(), reported };
+        let ScoreResult { tally, answers, predictions_file, .. } = result;
+        let pass =
+            Pass { tally: &tally, answers: &answers, class_names: scorer.class_names(), reported, trainer_metrics };
         let doubt = Confirmation::of_one(self.spec.checks, &pass);
         Ok(SingleScore { image_size: self.image_size, tally, predictions_file, doubt })
     }
@@ -147,7 +149,7 @@ impl<'a> SingleCheckpoint<'a> {
         let classifier = model.into_classifier(&mut Planner::new(device, 1), shape)?;
         let timed = TimedClassifier::warmed_up(classifier, shape, device.is_cpu())?;
         validation.check_classes(timed.classes()).with_context(|| format!("cannot use {path}"))?;
-        let (tally, _predictions) = validation.score(&timed, self.image_size, &|_| {})?;
+        let (tally, _answers) = validation.score(&timed, self.image_size, &|_| {})?;
         Ok((tally, timed.seconds()))
     }
 

@@ -12,6 +12,7 @@ use dawnwatch_core::run::conditions::ScoredBy;
 use dawnwatch_core::run::results::Row;
 use dawnwatch_core::run::score::{Score, Status};
 use dawnwatch_core::units::Step;
+use dawnwatch_report::Criteria;
 use dawnwatch_runs::error::CheckpointError;
 use dawnwatch_storage::{Entry, Sharing, Storage, StorageHandle, without_waiting};
 
@@ -19,6 +20,8 @@ use crate::attempt::{self, Attempt, NewScore};
 use crate::backlog::{Backlog, StepOutcome};
 use crate::confirmation::{Confirmation, Outlook};
 use crate::failures::Failures;
+use crate::goals;
+use crate::kept_logits::{self, KeptLogits};
 use crate::listing::Lister;
 use crate::look_ahead::look_ahead;
 use crate::outcome::{self, Outcome};
@@ -61,12 +64,14 @@ pub struct Stages<'a> {
     model_dir: StorageHandle,
     output_dir: StorageHandle,
     on_progress: OnProgress<'a>,
+    criteria: Criteria,
     run: Run,
     lister: Lister,
     backlog: Backlog,
     failures: Failures,
     scorer: Scorer,
     scores: ScoreStore,
+    logits: KeptLogits,
     outputs: Outputs<'a>,
     confirmation: Confirmation,
     /// Whether anything has happened that restarts `--eval_timeout`.
@@ -82,6 +87,7 @@ impl<'a> Stages<'a> {
         settings: &'a Settings,
         opened: OpenedRun,
     ) -> Result<Self> {
+        let criteria = goals::for_run(settings, &opened.scorer)?;
         Ok(Self {
             settings,
             model_dir: model_dir.clone(),
@@ -90,8 +96,15 @@ impl<'a> Stages<'a> {
             lister: Lister::new(&settings.watch, model_dir.pacing()),
             backlog: Backlog::new(settings.backlog),
             failures: Failures::new(model_dir.clone(), settings.backlog.settle_time),
-            scores: ScoreStore::open_locked(output_dir.clone(), settings, &opened)?,
+            scores: ScoreStore::open_locked(
+                output_dir.clone(),
+                settings,
+                &opened,
+                criteria.best_metric(opened.scorer.problem()),
+            )?,
+            logits: KeptLogits::new(&settings.outputs.names),
             outputs: Outputs::new(settings, &opened, io.on_row),
+            criteria,
             run: opened.run,
             scorer: opened.scorer,
             confirmation: Confirmation::new(opened.terms.checks),
@@ -102,6 +115,7 @@ impl<'a> Stages<'a> {
     /// Takes in the scores that are stored already. Those that do not belong are set aside through `storage`.
     pub fn load(&mut self, storage: &dyn Storage) -> Result<()> {
         let conditions = self.scores.terms.conditions.clone();
+        kept_logits::slice_again(storage, &self.settings.outputs.names, &conditions, &self.scorer)?;
         let visit = |score: &Score| {
             self.outputs.insert(score);
             self.confirmation.insert(score, score.conditions == conditions);
@@ -116,6 +130,7 @@ impl<'a> Stages<'a> {
             Some(basis) => basis.log(),
             None => log::info!("preprocessing: {}", self.scores.terms.conditions.describe_method()),
         }
+        goals::explain(&self.criteria, self.scorer.problem(), self.scores.points(), &self.table_name());
         if self.scorer.is_partial() {
             let table = self.table_name();
             log::warn!("--eval_steps leaves images out, so the scores are marked partial and their rows go to {table}");
@@ -253,7 +268,7 @@ impl<'a> Stages<'a> {
         for score in &confirmed {
             let file = self.lister.checkpoints().get(&score.step).cloned();
             if new_best == Some(score.step) {
-                let new = attempt::repeat(score, file.as_ref(), &mut self.run, &mut self.scorer, self.on_progress);
+                let new = attempt::recall(score, &*storage);
                 let (outputs, mut context) = self.outputs_with_context(&*storage);
                 outputs.before_score(&new, &mut context)?;
             }
@@ -288,13 +303,20 @@ impl<'a> Stages<'a> {
     }
 
     /// The score comes after all that needs its checkpoint, because it is what lets the trainer delete that.
-    pub fn record_new(&mut self, new: &NewScore, storage: &dyn Storage, output_storage: &dyn Storage) -> Result<()> {
+    pub fn record_new(
+        &mut self,
+        new: &mut NewScore,
+        storage: &dyn Storage,
+        output_storage: &dyn Storage,
+    ) -> Result<()> {
+        let checkpoint_bytes = self.lister.checkpoints().get(&new.score.step).map_or(0, |file| file.size);
+        self.logits.keep(storage, new, checkpoint_bytes)?;
         self.scores.replace_predictions(storage, new.score.step, new.predictions_file.as_deref())?;
         let (outputs, mut context) = self.outputs_with_context(output_storage);
         outputs.before_score(new, &mut context)?;
         self.record(&[(&new.score, StepOutcome::of(&new.score))], storage)?;
         self.backlog.throttle_from(new.began);
-        new.log(self.backlog.ready_count());
+        new.log(&self.criteria.leading_metrics(self.scorer.problem()), self.backlog.ready_count());
         self.review(self.outlook(0))?;
         self.write_outputs(When::AfterTable, &*self.output_dir.clone())
     }
@@ -344,6 +366,7 @@ impl<'a> Stages<'a> {
         for when in [When::AtOnce, When::AfterListing, When::Idle, When::Throttled] {
             self.finish_outputs(when, output_storage)?;
         }
+        self.close_outputs();
         let points = self.scores.points();
         let summary = outcome::summary(&self.backlog, points.len());
         if self.lister.has_parent_trainer_died() {
@@ -373,6 +396,13 @@ impl<'a> Stages<'a> {
         outputs.write(when, &mut OutputContext { is_ending: true, ..context })
     }
 
+    /// For when the evaluator exits next.
+    pub fn close_outputs(&mut self) {
+        let storage = self.output_dir.clone();
+        let (outputs, mut context) = self.outputs_with_context(&*storage);
+        outputs.close(&mut context);
+    }
+
     /// None is due while listings fail, since a write would wait through an outage whatever `--eval_timeout` says.
     pub fn outputs_due_at(&self, when: When) -> Option<Instant> {
         self.outputs.due_at(when).filter(|_| !self.lister.is_failing())
@@ -387,6 +417,7 @@ impl<'a> Stages<'a> {
             storage,
             model_dir: &*self.model_dir,
             settings: &self.settings.outputs,
+            criteria: &self.criteria,
             scorer: &self.scorer,
             run: &mut self.run,
             lister: &self.lister,

@@ -60,6 +60,8 @@ impl Axis {
 
     fn label(&self, value: f64) -> String {
         match self.unit {
+            // A loss that has exploded would not fit the margin.
+            Unit::Number if value.abs() >= 1e6 => format!("{value:.1e}"),
             Unit::Number => {
                 let decimals = (-self.step.log10().floor()).max(0.0) as usize;
                 format!("{value:.decimals$}")

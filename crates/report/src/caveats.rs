@@ -5,9 +5,11 @@ use dawnwatch_core::progress::counted;
 use dawnwatch_core::run::basis::Basis;
 use dawnwatch_core::run::conditions::{HoursFrom, ScoredBy};
 use dawnwatch_core::run::gaps::Gap;
-use dawnwatch_core::run::score::agrees_within_rounding;
+use dawnwatch_core::run::tally::agrees_within_rounding;
+use dawnwatch_metrics::Metric;
 use serde::Serialize;
 
+use super::criteria::Criteria;
 use super::point::Point;
 use super::run::Run;
 
@@ -64,10 +66,13 @@ impl Run {
         gaps
     }
 
-    pub(super) fn bound(&self, point: &Point) -> Bound {
+    pub(super) fn bound(&self, point: &Point, criteria: &Criteria) -> Bound {
+        let mut earlier = self.points.iter().take_while(|other| other.step != point.step);
+        let follows_an_old_row =
+            criteria.target.is_some_and(|target| earlier.any(|it| it.is_unmeasured(target.metric)));
         let follows_a_gap = self.gaps().first().is_some_and(|gap| gap.first < point.epoch)
             || self.unscored_epochs.iter().any(|epoch| epoch.is_nan());
-        match (follows_a_gap, self.is_start_known()) {
+        match (follows_a_gap || follows_an_old_row, self.is_start_known()) {
             (false, true) => Bound::Exact,
             (true, true) => Bound::AtMost,
             (false, false) => Bound::AtLeast,
@@ -79,6 +84,7 @@ impl Run {
     pub(super) fn notes(&self) -> Vec<(&'static str, String)> {
         let mut notes = Vec::new();
         notes.extend(self.missing_note().map(|note| ("missing", note)));
+        notes.extend(self.labels_note().map(|note| ("labels", note)));
         notes.extend(self.trainer_note().map(|note| ("trainer", note)));
         match (self.basis(), &self.details) {
             (Some(basis), _) => {
@@ -99,26 +105,36 @@ impl Run {
         (!gaps.is_empty()).then(|| format!("no row for {}{more}", shown.join(", ")))
     }
 
+    fn labels_note(&self) -> Option<String> {
+        let threshold = self.details.as_ref()?.score.tally.threshold?;
+        Some(format!(
+            "an image may have several. For F1 and precision, it is given each class of probability {threshold} or more"
+        ))
+    }
+
     fn trainer_note(&self) -> Option<String> {
         let name = &self.basis()?.trainer;
-        let compared: Vec<_> = self.points.iter().filter_map(|point| Some((point, point.trainer_top1?))).collect();
-        let agrees = |point: &Point, theirs| {
-            point.is_checked || agrees_within_rounding(point.top1, theirs, point.images.unwrap_or(1))
+        let compared =
+            Vec::from_iter(self.points.iter().filter_map(|it| Some((it, it.value(Metric::TOP1)?, it.trainer_top1?))));
+        let agrees = |point: &Point, ours, theirs| {
+            point.is_checked || agrees_within_rounding(ours, theirs, point.images.unwrap_or(1))
         };
-        let differing: Vec<_> = compared.iter().filter(|(point, theirs)| !agrees(point, *theirs)).collect();
+        let differing: Vec<_> =
+            compared.iter().filter(|&&(point, ours, theirs)| !agrees(point, ours, theirs)).collect();
+        let checked = self.points.iter().filter(|point| point.is_checked && !point.problem.is_single_label()).count();
         let rows = counted(compared.len(), "row");
         let method = self.details.as_ref()?.score.conditions.method.as_ref();
         Some(match differing.first() {
             _ if method.is_some_and(|it| it.scored_by == ScoredBy::Trainer) => {
                 format!("{name}; the rows are from the script's own validation")
             }
+            _ if checked > 0 => format!("{name}; its own numbers agree with ours in {}", counted(checked, "row")),
             _ if compared.is_empty() => format!("{name}; there is no accuracy of its own to compare with"),
             None => format!("{name}; its own top-1 agrees with ours in {rows}"),
-            Some((point, theirs)) => format!(
-                "{name}; its own top-1 DIFFERS from ours in {} of {rows}, first at epoch {} ({theirs:.2}% against our {:.2}%)",
+            Some((point, ours, theirs)) => format!(
+                "{name}; its own top-1 DIFFERS from ours in {} of {rows}, first at epoch {} ({theirs:.2}% against our {ours:.2}%)",
                 differing.len(),
-                format_epoch(point.epoch),
-                point.top1
+                format_epoch(point.epoch)
             ),
         })
     }

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use dawnwatch_core::config::ImageSize;
 use dawnwatch_core::config::format_epoch;
+use dawnwatch_metrics::Target;
 
 use super::axis::{Axis, Tick, Unit};
 use super::human_time;
@@ -25,17 +26,20 @@ pub struct Chart {
     pub x_axis: XAxis,
     pub series: Vec<Series>,
     pub bands: Vec<Band>,
-    /// In percent.
-    pub target: Option<f64>,
+    pub target: Option<Target>,
     pub y_from_zero: bool,
+    /// Of the values in tooltips.
+    pub decimals: usize,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum XAxis {
     /// In seconds.
     Time,
     Epoch,
     Rank,
+    /// In percent. Such a chart has a diagonal.
+    Confidence,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -66,6 +70,7 @@ pub struct Figure {
     pub y_ticks: Vec<Tick>,
     pub bands: Vec<BandRect>,
     pub target: Option<TargetLine>,
+    pub diagonal: Option<[Vertex; 2]>,
     pub lines: Vec<Line>,
 }
 
@@ -88,7 +93,7 @@ pub struct BandRect {
 }
 
 pub struct TargetLine {
-    pub percent: f64,
+    pub level: String,
     pub y: Pixels,
     pub label_y: Pixels,
 }
@@ -131,13 +136,14 @@ impl XAxis {
             Self::Time => "time",
             Self::Epoch => "epoch",
             Self::Rank => "rank",
+            Self::Confidence => "confidence (%)",
         }
     }
 
     fn unit(self) -> Unit {
         match self {
             Self::Time => Unit::Seconds,
-            Self::Epoch | Self::Rank => Unit::Number,
+            Self::Epoch | Self::Rank | Self::Confidence => Unit::Number,
         }
     }
 
@@ -145,6 +151,7 @@ impl XAxis {
     fn describe(self, x: f64) -> String {
         match self {
             Self::Time => human_time::rounded(x),
+            Self::Confidence => format!("{x:.1}% confidence"),
             Self::Epoch | Self::Rank => format!("{} {}", self.title(), format_epoch(x)),
         }
     }
@@ -165,7 +172,9 @@ impl Chart {
             x_ticks: plot.x.ticks(),
             y_ticks: plot.y.ticks(),
             bands: self.bands.iter().enumerate().map(|(index, band)| plot.band(index, band)).collect(),
-            target: self.target.map(|percent| plot.target(percent)),
+            target: self.target.map(|target| plot.target(target)),
+            diagonal: (self.x_axis == XAxis::Confidence)
+                .then(|| [0.0, 100.0].map(|at| plot.vertex(DataPoint { x: at, y: at }))),
             lines: self.series.iter().map(|series| plot.line(series)).collect(),
         })
     }
@@ -174,6 +183,7 @@ impl Chart {
 /// Turns data into pixels.
 struct Plot {
     x_axis: XAxis,
+    decimals: usize,
     x: Axis,
     y: Axis,
 }
@@ -181,7 +191,11 @@ struct Plot {
 impl Plot {
     fn fitting(chart: &Chart) -> Self {
         let mut x_values = vec![0.0];
-        let mut y_values = Vec::from_iter(chart.target);
+        let mut y_values = Vec::from_iter(chart.target.map(|target| target.value));
+        if chart.x_axis == XAxis::Confidence {
+            x_values.push(100.0);
+            y_values.push(100.0);
+        }
         if chart.y_from_zero {
             y_values.push(0.0);
         }
@@ -191,6 +205,7 @@ impl Plot {
         }
         Self {
             x_axis: chart.x_axis,
+            decimals: chart.decimals,
             x: Axis::covering(&x_values, chart.x_axis.unit(), FRAME.left..FRAME.right),
             y: Axis::covering(&y_values, Unit::Number, FRAME.bottom..FRAME.top),
         }
@@ -209,11 +224,11 @@ impl Plot {
         }
     }
 
-    fn target(&self, percent: f64) -> TargetLine {
-        let y = self.y.position(percent);
+    fn target(&self, target: Target) -> TargetLine {
+        let y = self.y.position(target.value);
         let has_room_above = y >= FRAME.top + 16.0;
         let label_y = if has_room_above { y - 5.0 } else { y + 14.0 };
-        TargetLine { percent, y: Pixels(y), label_y: Pixels(label_y) }
+        TargetLine { level: target.level(), y: Pixels(y), label_y: Pixels(label_y) }
     }
 
     fn line(&self, series: &Series) -> Line {
@@ -227,7 +242,10 @@ impl Plot {
     }
 
     fn marker(&self, point: DataPoint) -> Marker {
-        Marker { centre: self.vertex(point), tooltip: format!("{:.2} at {}", point.y, self.x_axis.describe(point.x)) }
+        Marker {
+            centre: self.vertex(point),
+            tooltip: format!("{:.*} at {}", self.decimals, point.y, self.x_axis.describe(point.x)),
+        }
     }
 
     fn vertex(&self, point: DataPoint) -> Vertex {

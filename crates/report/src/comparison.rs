@@ -2,7 +2,8 @@
 
 use std::cmp::Ordering;
 
-use dawnwatch_core::config::{Metric, format_epoch};
+use dawnwatch_core::config::format_epoch;
+use dawnwatch_metrics::Metric;
 
 use super::caveats::Bound;
 use super::criteria::Criteria;
@@ -31,7 +32,7 @@ impl RankKey {
             has_missed: !summary.has_reached(),
             // Hours that leave out the beginning must not beat those that do not.
             hours_to_target: summary.hours.median.filter(|_| set.iter().all(|&index| runs[index].is_start_known())),
-            best_error: summary.best.median.map(|best| if criteria.best_metric == Metric::Loss { best } else { -best }),
+            best_error: summary.best.median.map(|best| summary.metric.badness(best)),
         }
     }
 
@@ -75,21 +76,21 @@ impl Comparison {
         for (rank, run_indices) in (1..).zip(sets) {
             let summary = Summary::of(runs, &run_indices, criteria);
             let mut cells = match run_indices[..] {
-                [only] => cells(&runs[only], criteria, style),
+                [only] => cells(&runs[only], summary.metric, criteria, style),
                 _ => summary_cells(&summary, criteria, style),
             };
             cells.extend(counts_seeds.then(|| format!("{} of {}", summary.reached, summary.runs)));
             let labels = run_indices.iter().map(|&index| RunLabel::new(index, runs)).collect();
             rows.push(RankedRun { rank, runs: labels, cells });
         }
-        let mut titles = titles(criteria, style);
+        let mut titles = titles(criteria.best_metric(Run::problem_of(runs)), criteria, style);
         titles.extend(counts_seeds.then(|| "reached".to_owned()));
         let note = "Runs that differ only in their seed share a row, which has their median and their range.";
         Self { titles, rows, note: has_seeds.then_some(note) }
     }
 }
 
-fn titles(criteria: &Criteria, style: TimeStyle) -> Vec<String> {
+fn titles(metric: Metric, criteria: &Criteria, style: TimeStyle) -> Vec<String> {
     let mut titles = Vec::new();
     if criteria.target.is_some() {
         titles.push(match style {
@@ -101,25 +102,24 @@ fn titles(criteria: &Criteria, style: TimeStyle) -> Vec<String> {
             titles.push("cost".to_owned());
         }
     }
-    titles.push(format!("best {}", criteria.best_metric));
+    titles.push(format!("best {metric}"));
     titles
 }
 
-fn cells(run: &Run, criteria: &Criteria, style: TimeStyle) -> Vec<String> {
+fn cells(run: &Run, metric: Metric, criteria: &Criteria, style: TimeStyle) -> Vec<String> {
     let mut cells = Vec::new();
     if criteria.target.is_some() {
         let crossing = run.first_at_target(criteria);
-        cells.push(crossing.map_or("missed".to_owned(), |point| time_cell(point.hours, run.bound(point), style)));
+        cells.push(
+            crossing.map_or("missed".to_owned(), |point| time_cell(point.hours, run.bound(point, criteria), style)),
+        );
         cells.push(crossing.map(|point| format_epoch(point.epoch)).unwrap_or_default());
         if criteria.cost_per_hour.is_some() {
             let cost = crossing.and_then(|point| criteria.cost(point));
             cells.push(cost.map(phrases::money).unwrap_or_default());
         }
     }
-    let best = run.best(criteria).and_then(|point| match criteria.best_metric {
-        Metric::Loss => point.loss.map(|loss| format!("{loss:.4}")),
-        metric => phrases::accuracy(point, metric),
-    });
+    let best = run.best(criteria).and_then(|point| phrases::estimate(&point.metrics, metric));
     cells.push(best.unwrap_or_default());
     cells
 }
@@ -140,8 +140,7 @@ fn summary_cells(summary: &Summary, criteria: &Criteria, style: TimeStyle) -> Ve
             cells.push(hours.median.map(|hours| phrases::money(hours * price)).unwrap_or_default());
         }
     }
-    let show =
-        |value: f64| if criteria.best_metric == Metric::Loss { format!("{value:.4}") } else { format!("{value:.2}%") };
+    let show = |value: f64| summary.metric.show(value);
     cells.push(with_range(summary.best.median.map(show).unwrap_or_default(), summary.best, &show));
     cells
 }

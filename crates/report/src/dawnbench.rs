@@ -1,7 +1,8 @@
 //! A DAWNBench submission: a table with exactly the task's columns, and its description.
 
 use anyhow::{Context, Result, ensure};
-use dawnwatch_core::config::{Metric, Target, format_epoch};
+use dawnwatch_core::config::format_epoch;
+use dawnwatch_metrics::{Metric, Target};
 use serde_json::json;
 
 use super::point::Point;
@@ -16,8 +17,8 @@ pub enum Task {
 impl Task {
     pub fn target(self) -> Target {
         match self {
-            Self::Cifar10 => Target { metric: Metric::Top1, percent: 94.0 },
-            Self::Imagenet => Target { metric: Metric::Top5, percent: 93.0 },
+            Self::Cifar10 => Target { metric: Metric::TOP1, value: 94.0 },
+            Self::Imagenet => Target { metric: Metric::TOP5, value: 93.0 },
         }
     }
 
@@ -27,7 +28,7 @@ impl Task {
         match classes {
             Some(10) => Some(Self::Cifar10),
             Some(1000) => Some(Self::Imagenet),
-            None if run.points.iter().all(|point| point.top5.is_none()) => Some(Self::Cifar10),
+            None if run.points.iter().all(|point| point.value(Metric::TOP5).is_none()) => Some(Self::Cifar10),
             _ => None,
         }
     }
@@ -60,9 +61,10 @@ fn table(run: &Run, task: Task) -> Result<String> {
             |what| format!("{} has no {what} at epoch {epoch}, and DAWNBench needs it in every row", run.path);
         ensure!(!point.epoch.is_nan(), "{} has a row without an epoch, and DAWNBench needs one in every row", run.path);
         let hours = point.hours.with_context(|| missing("hours"))?;
-        table += &format!("{epoch}\t{}\t{}", cell(point, hours, 6), cell(point, point.top1, 2));
+        let top1 = point.value(Metric::TOP1).with_context(|| missing("top-1"))?;
+        table += &format!("{epoch}\t{}\t{}", cell(point, hours, 6), cell(point, top1, 2));
         if has_top5 {
-            let top5 = point.top5.with_context(|| missing("top-5"))?;
+            let top5 = point.value(Metric::TOP5).with_context(|| missing("top-5"))?;
             table += &format!("\t{}", cell(point, top5, 2));
         }
         table.push('\n');

@@ -1,29 +1,24 @@
-//! One checkpoint's accuracy by class and by slice.
+//! One checkpoint's scores by class and by slice.
 
 use anyhow::Result;
 use dawnwatch_core::run::mistakes::ClassNames;
 use dawnwatch_core::run::names::EvalNames;
-use dawnwatch_core::run::score::{PerClass, Score};
+use dawnwatch_core::run::score::Score;
+use dawnwatch_core::run::tally::{PerClass, Slice};
 use dawnwatch_core::units::Step;
 use dawnwatch_storage::Storage;
 use serde::Serialize;
 
-/// Some of the validation images: a class, or a slice.
+/// The images of one class. Rates are in percent.
 #[derive(Serialize)]
-pub struct Group<'a> {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub attribute: Option<&'a str>,
+pub struct Class {
     pub name: String,
     pub images: u64,
     pub top1: Option<f64>,
     pub top5: Option<f64>,
-}
-
-impl<'a> Group<'a> {
-    fn new(attribute: Option<&'a str>, name: String, images: u64, correct: [u64; 2]) -> Self {
-        let [top1, top5] = correct.map(|correct| (images > 0).then(|| 100.0 * correct as f64 / images as f64));
-        Self { attribute, name, images, top1, top5 }
-    }
+    pub precision: Option<f64>,
+    pub recall: Option<f64>,
+    pub f1: Option<f64>,
 }
 
 /// All that is known of one checkpoint.
@@ -52,20 +47,28 @@ impl Details {
     }
 
     /// In label order.
-    pub fn classes(&self) -> Vec<Group<'_>> {
-        let PerClass { images, top1_correct, top5_correct } = &self.score.tally.per_class;
-        let mut groups = Vec::new();
-        for (label, ((&images, &top1), &top5)) in images.iter().zip(top1_correct).zip(top5_correct).enumerate() {
-            groups.push(Group::new(None, self.class_name(label), images, [top1, top5]));
-        }
-        groups
+    pub fn classes(&self) -> Vec<Class> {
+        let PerClass { images, top1_correct, top5_correct, predicted, found } = &self.score.tally.per_class;
+        let percent =
+            |part: Option<u64>, whole: Option<u64>| Some(100.0 * part? as f64 / whole.filter(|&it| it > 0)? as f64);
+        let class = |(label, &images): (usize, &u64)| {
+            let [top1, top5, predicted, found] =
+                [top1_correct, top5_correct, predicted, found].map(|it| it.get(label).copied());
+            let correct = found.or(top1);
+            Class {
+                name: self.class_name(label),
+                images,
+                top1: percent(top1, Some(images)),
+                top5: percent(top5, Some(images)),
+                precision: percent(correct, predicted),
+                recall: percent(correct, Some(images)),
+                f1: percent(correct.map(|correct| 2 * correct), predicted.map(|predicted| predicted + images)),
+            }
+        };
+        images.iter().enumerate().map(class).collect()
     }
 
-    pub fn slices(&self) -> Vec<Group<'_>> {
-        let groups = self.score.tally.slices.iter().map(|slice| {
-            let correct = [slice.top1_correct, slice.top5_correct];
-            Group::new(Some(&slice.attribute), slice.value.clone(), slice.images, correct)
-        });
-        groups.collect()
+    pub fn slices(&self) -> &[Slice] {
+        &self.score.tally.slices
     }
 }

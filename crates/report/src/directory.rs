@@ -6,10 +6,11 @@ use anyhow::Result;
 use dawnwatch_core::run::eval_folder::outputs_in;
 use dawnwatch_core::run::lineage::Lineage;
 use dawnwatch_core::run::names::{self, EvalNames};
-use dawnwatch_core::run::results::HEADER;
+use dawnwatch_core::run::results::header;
 use dawnwatch_core::run::run_file::RunFile;
 use dawnwatch_core::run::score::{Score, Status};
 use dawnwatch_core::units::Step;
+use dawnwatch_metrics::Problem;
 use dawnwatch_storage::Storage;
 
 use super::criteria::{Criteria, ReadOptions};
@@ -64,7 +65,8 @@ pub(super) fn read(storage: &dyn Storage, options: &ReadOptions, criteria: &Crit
         }
     }
     run.state = Some(RunState { pending: pending.len(), ..state });
-    if let Some(step) = run.best(criteria).and_then(|point| point.step) {
+    // Its classes and notes are worth having even if no row has the metric.
+    if let Some(step) = run.best(criteria).or(run.points.last()).and_then(|point| point.step) {
         let classes = own_run.as_ref().map(|own| &own.classes[..]);
         run.details = Details::read(storage, evaluation, step, classes)?;
     }
@@ -76,5 +78,5 @@ pub(super) fn read(storage: &dyn Storage, options: &ReadOptions, criteria: &Crit
 }
 
 fn table_has_rows(storage: &dyn Storage, evaluation: &EvalNames) -> Result<bool> {
-    Ok(storage.stat(&evaluation.results())?.is_some_and(|table| table.size > HEADER.len() as u64))
+    Ok(storage.stat(&evaluation.results())?.is_some_and(|table| table.size > header(Problem::SingleLabel).len() as u64))
 }

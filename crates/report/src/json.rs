@@ -1,7 +1,9 @@
 //! The report for programs.
 
-use dawnwatch_core::config::Metric;
-use serde_json::{Value, json};
+use dawnwatch_core::run::metrics_table::column_title;
+use dawnwatch_core::run::tally::Slice;
+use dawnwatch_metrics::{Estimates, Metric};
+use serde_json::{Map, Value, json};
 
 use super::comparison::ranked;
 use super::criteria::Criteria;
@@ -10,20 +12,32 @@ use super::point::Point;
 use super::run::Run;
 use super::seeds::{self, Summary};
 
+/// Every metric and its interval, after the `fields` of an object.
+fn with_metrics(mut fields: Value, metrics: &Estimates) -> Value {
+    for metric in Metric::ALL {
+        fields[metric.name()] = json!(metrics.value(metric));
+        fields[format!("{}_interval", metric.name())] = json!(metrics.get(metric).and_then(|it| it.interval));
+    }
+    fields
+}
+
 fn point_json(point: &Point, criteria: &Criteria) -> Value {
-    json!({
+    let of_trainer = point.trainer_metrics.iter().map(|(name, &value)| (column_title(name), json!(value)));
+    let fields = json!({
         "epoch": point.epoch,
         "hours": point.hours,
         "cost": criteria.cost(point),
-        "top1": point.top1,
-        "top1_interval": point.interval(Metric::Top1),
-        "top5": point.top5,
-        "top5_interval": point.interval(Metric::Top5),
-        "loss": point.loss,
         "trainer_top1": point.trainer_top1,
+        "trainer_metrics": Map::from_iter(of_trainer),
         "step": point.step,
         "image_size": point.image_size,
-    })
+        "logits": point.logits,
+    });
+    with_metrics(fields, &point.metrics)
+}
+
+fn slice_json(Slice { attribute, value, images, metrics, .. }: &Slice) -> Value {
+    with_metrics(json!({"attribute": attribute, "name": value, "images": images}), metrics)
 }
 
 fn seeds_json(runs: &[Run], set: &[usize], rank: usize, criteria: &Criteria) -> Value {
@@ -39,10 +53,14 @@ fn seeds_json(runs: &[Run], set: &[usize], rank: usize, criteria: &Criteria) -> 
 }
 
 fn run_json(run: &Run, rank: usize, seeds: Value, criteria: &Criteria) -> Value {
+    let tally = run.details.as_ref().map(|details| &details.score.tally);
     json!({
         "format_version": 1,
         "path": run.path,
         "rank": rank,
+        "problem": run.problem(),
+        "metrics": Vec::from_iter(Metric::ALL),
+        "best_metric": criteria.best_metric(run.problem()),
         "seeds": seeds,
         "state": run.state.map(|state| state.trainer),
         "checkpoints": run.state,
@@ -51,11 +69,13 @@ fn run_json(run: &Run, rank: usize, seeds: Value, criteria: &Criteria) -> Value 
         "best": run.best(criteria).map(|point| point_json(point, criteria)),
         "last": run.points.last().map(|point| point_json(point, criteria)),
         "target": run.first_at_target(criteria).map(|point| point_json(point, criteria)),
-        "target_bound": run.first_at_target(criteria).map(|point| run.bound(point)),
+        "target_bound": run.first_at_target(criteria).map(|point| run.bound(point, criteria)),
         "missing_epochs": run.gaps(),
         "basis": run.basis().map(|basis| &basis.statements),
         "classes": run.details.as_ref().map(Details::classes),
-        "slices": run.details.as_ref().map(Details::slices),
+        "slices": run.details.as_ref().map(|details| Vec::from_iter(details.slices().iter().map(slice_json))),
+        "threshold": tally.and_then(|tally| tally.threshold),
+        "temperature": tally.and_then(|tally| tally.calibration.as_ref()?.temperature),
     })
 }
 

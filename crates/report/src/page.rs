@@ -4,6 +4,9 @@
 
 pub(crate) mod breakdown;
 mod charts;
+mod groups;
+mod matrix;
+mod reliability;
 
 use askama::Template;
 use dawnwatch_core::progress::counted;
@@ -22,6 +25,8 @@ use charts::Charts;
 #[template(path = "report/page.html")]
 struct Page {
     subject: String,
+    /// For a single run: the heading, and the line under it.
+    answer: Option<(String, Option<String>)>,
     /// `None` for a single run.
     comparison: Option<Comparison>,
     summaries: Vec<RunSummary>,
@@ -38,14 +43,28 @@ pub fn render(runs: &[Run], criteria: &Criteria, private_page: Option<String>) -
             [run] => phrases::printable(&run.name_among(runs)),
             _ => counted(runs.len(), "run"),
         },
+        answer: if let [run] = runs { Some(answer(run, criteria)) } else { None },
         comparison: (runs.len() != 1).then(|| Comparison::new(runs, criteria, TimeStyle::Human)),
         summaries: (0..runs.len()).map(|index| RunSummary::new(index, runs, criteria)).collect(),
         charts: Charts::new(runs, criteria),
-        breakdowns: (0..runs.len()).filter_map(|index| Breakdown::new(index, runs)).collect(),
+        breakdowns: (0..runs.len()).filter_map(|index| Breakdown::new(index, runs, criteria)).collect(),
         private_page,
         written_at: chrono::Local::now().format("%Y-%m-%d %H:%M:%S").to_string(),
     };
     seal::sealed(format!("{page}\n").into_bytes())
+}
+
+/// When the target was reached, if there is one, and how good the run got.
+fn answer(run: &Run, criteria: &Criteria) -> (String, Option<String>) {
+    let metric = criteria.best_metric(run.problem());
+    let best = run.best(criteria).and_then(|point| {
+        let moment = phrases::moment(point, criteria, TimeStyle::Human);
+        Some(format!("Best {metric}: {} at {moment}", phrases::estimate(&point.metrics, metric)?))
+    });
+    match phrases::verdict(run, criteria, TimeStyle::Human) {
+        Some(verdict) => (format!("Target: {verdict}"), best),
+        None => (best.unwrap_or_else(|| format!("No row has a {metric} yet")), None),
+    }
 }
 
 struct RunSummary {
@@ -62,7 +81,11 @@ impl RunSummary {
     fn new(run_index: usize, runs: &[Run], criteria: &Criteria) -> Self {
         let run = &runs[run_index];
         let scores = |point: &Point| {
-            format!("{} at {}", phrases::accuracies(point), phrases::moment(point, criteria, TimeStyle::Human))
+            format!(
+                "{} at {}",
+                phrases::scores(point, &run.leading_metrics(criteria)),
+                phrases::moment(point, criteria, TimeStyle::Human)
+            )
         };
         Self {
             run: RunLabel::new(run_index, runs),
@@ -80,7 +103,11 @@ mod tests {
     use super::*;
 
     fn run(path: &str, hours: f64) -> Run {
-        let point = Point { epoch: 14.0, hours: Some(hours), top1: 89.0, ..Point::default() };
+        let point = Point {
+            epoch: 14.0,
+            hours: Some(hours),
+            ..Point::with_values([(dawnwatch_metrics::Metric::TOP1, 89.0)], None)
+        };
         Run { path: path.to_owned(), points: vec![point], ..Run::default() }
     }
 

@@ -1,7 +1,8 @@
 //! Phrases that the terminal's report and the page share.
 
-use dawnwatch_core::config::{Metric, format_epoch};
+use dawnwatch_core::config::format_epoch;
 use dawnwatch_core::progress::{counted, duration};
+use dawnwatch_metrics::{Estimate, Estimates, Metric, Unit};
 
 use super::caveats::Bound;
 use super::criteria::Criteria;
@@ -49,25 +50,30 @@ pub fn money(cost: f64) -> String {
     if cost < 0.1 { format!("{cost:.4}") } else { format!("{cost:.2}") }
 }
 
-/// `94.06% (93.58–94.51)`.
-pub fn accuracy(point: &Point, metric: Metric) -> Option<String> {
-    let percent = point.value(metric)?;
-    Some(match point.interval(metric) {
-        Some([low, high]) => format!("{percent:.2}% ({low:.2}–{high:.2})"),
-        None => format!("{percent:.2}%"),
-    })
+/// `top-1 (%)`, or `loss`.
+pub fn with_unit(metric: Metric) -> String {
+    if metric.unit() == Unit::Percent { format!("{metric} (%)") } else { metric.to_string() }
 }
 
-/// `top-1 94.06% (93.58–94.51)`, and top-5 and the trainer's own top-1 if they are known.
-pub fn accuracies(point: &Point) -> String {
-    let mut parts = Vec::new();
-    for metric in [Metric::Top1, Metric::Top5] {
-        if let Some(accuracy) = accuracy(point, metric) {
-            parts.push(format!("{metric} {accuracy}"));
-        }
-    }
-    parts.extend(point.trainer_top1.map(|theirs| format!("the trainer's own top-1 {theirs:.2}%")));
-    parts.join(", ")
+/// `93.58–94.51`.
+pub fn interval([low, high]: [f64; 2], metric: Metric) -> String {
+    // A dash could be read as the sign of a number.
+    let (decimals, between) = (metric.unit().decimals(), if low < 0.0 { " to " } else { "–" });
+    format!("{low:.decimals$}{between}{high:.decimals$}")
+}
+
+/// `94.06% (93.58–94.51)`.
+pub fn estimate(estimates: &Estimates, metric: Metric) -> Option<String> {
+    let Estimate { value, interval: ends } = estimates.get(metric)?;
+    let ends = ends.map(|ends| format!(" ({})", interval(ends, metric))).unwrap_or_default();
+    Some(format!("{}{ends}", metric.show(value)))
+}
+
+/// As in `top-1 94.06% (93.58–94.51)`, for those of the metrics that are known, and then the trainer's own top-1.
+pub fn scores(point: &Point, metrics: &[Metric]) -> String {
+    let named = |&metric: &Metric| Some(format!("{metric} {}", estimate(&point.metrics, metric)?));
+    let own = point.trainer_top1.map(|theirs| format!("the trainer's own top-1 {theirs:.2}%"));
+    Vec::from_iter(metrics.iter().filter_map(named).chain(own)).join(", ")
 }
 
 pub fn state(run: &Run) -> String {
@@ -81,11 +87,18 @@ pub fn state(run: &Run) -> String {
 pub fn verdict(run: &Run, criteria: &Criteria, style: TimeStyle) -> Option<String> {
     let target = criteria.target?;
     if let Some(point) = run.first_at_target(criteria) {
-        return Some(format!("{target} reached at {}", bounded_moment(point, run.bound(point), criteria, style)));
+        return Some(format!(
+            "{target} reached at {}",
+            bounded_moment(point, run.bound(point, criteria), criteria, style)
+        ));
     }
     Some(match best(&run.points, target.metric).and_then(|point| point.value(target.metric)) {
-        Some(highest) => format!("{target} missed; the highest is {highest:.2}%"),
-        None => format!("{target} missed; nothing is scored"),
+        Some(value) => {
+            let extreme = if target.metric.is_lower_better() { "lowest" } else { "highest" };
+            format!("{target} missed; the {extreme} is {}", target.metric.show(value))
+        }
+        None if run.points.is_empty() => format!("{target} missed; nothing is scored"),
+        None => format!("{target} missed; no row has a {}", target.metric),
     })
 }
 

@@ -4,7 +4,7 @@ use askama::Template;
 use dawnwatch_core::config::format_epoch;
 use dawnwatch_core::run::basis::Basis;
 use dawnwatch_core::run::mistakes::{Mistakes, Picture};
-use dawnwatch_core::run::score::Confusion;
+use dawnwatch_core::run::tally::Confusion;
 
 use super::details::Details;
 use super::page::breakdown::ConfusedPair;

@@ -6,26 +6,42 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use dawnwatch_core::config::{UNKNOWN_EPOCH, text};
 use dawnwatch_core::table::{Row, Table, key};
+use dawnwatch_metrics::{Metric, Problem};
 
 use super::point::Point;
 
 struct Column {
     name: &'static str,
-    /// The titles that mean this column, as [`key`] spells them.
+    /// The titles that mean this column, besides its name, as [`key`] spells them.
     keys: &'static [&'static str],
-    max: f64,
+    range: [f64; 2],
 }
 
-const EPOCH: Column = Column { name: "epoch", keys: &["epoch", "epochs"], max: 1e9 };
-const HOURS: Column = Column { name: "hours", keys: &["hours", "hour", "hoursh", "timehours", "timeh"], max: 1e9 };
-const TOP1: Column = Column { name: "top1Accuracy", keys: &["top1accuracy", "top1", "top1acc"], max: 100.0 };
-const TOP5: Column = Column { name: "top5Accuracy", keys: &["top5accuracy", "top5", "top5acc"], max: 100.0 };
+const EPOCH: Column = Column { name: "epoch", keys: &["epochs"], range: [0.0, 1e9] };
+const HOURS: Column = Column { name: "hours", keys: &["hour", "hoursh", "timehours", "timeh"], range: [0.0, 1e9] };
+
+impl Column {
+    fn of(metric: Metric) -> Self {
+        let (name, keys): (_, &[_]) = match metric {
+            Metric::TOP1 => ("top1Accuracy", &["top1", "top1acc"]),
+            Metric::TOP5 => ("top5Accuracy", &["top5", "top5acc"]),
+            other => (other.name(), &[]),
+        };
+        Self { name, keys, range: metric.unit().range() }
+    }
+
+    fn is_among(&self, keys: &[String]) -> bool {
+        keys.iter().any(|found| *found == key(self.name) || self.keys.contains(&found.as_str()))
+    }
+}
+
 const EMPTY_CELLS: [&str; 7] = ["", "-", "na", "n/a", "nan", "null", "none"];
 
-pub fn read(path: &Path) -> Result<Vec<Point>> {
+pub fn read(path: &Path, images: Option<u64>) -> Result<Vec<Point>> {
     let text = text::read_from_disk_or_bucket(path)?;
-    let points = parse(&text).with_context(|| format!("cannot use {}", path.display()))?;
-    let looks_like_fractions = points.iter().all(|point| point.top1.max(point.top5.unwrap_or(0.0)) <= 1.0);
+    let points = parse(&text, images).with_context(|| format!("cannot use {}", path.display()))?;
+    let looks_like_fractions =
+        points.iter().all(|point| Metric::headline(point.problem).iter().all(|&it| point.value(it) <= Some(1.0)));
     if points.len() > 1 && looks_like_fractions {
         log::warn!(
             "{} is read as percentages, and none is above 1; if they are fractions, multiply them by 100",
@@ -35,14 +51,14 @@ pub fn read(path: &Path) -> Result<Vec<Point>> {
     Ok(points)
 }
 
-fn parse(text: &str) -> Result<Vec<Point>> {
+fn parse(text: &str, images: Option<u64>) -> Result<Vec<Point>> {
     let Some(table) = Table::find(text, is_header)? else {
         bail!(
             "no line near its top is a header with the columns epoch, hours and top1Accuracy; add one, or check the path"
         );
     };
     let mut parser = RowParser::new(&table)?;
-    let mut points = table.rows.iter().map(|row| parser.point(row)).collect::<Result<Vec<_>>>()?;
+    let mut points = table.rows.iter().map(|row| parser.point(row, images)).collect::<Result<Vec<_>>>()?;
     // A spreadsheet may have sorted them by accuracy.
     let all_have_hours = points.iter().all(|point| point.hours.is_some());
     let time = |point: &Point| if all_have_hours { point.hours.unwrap_or(0.0) } else { 0.0 };
@@ -53,7 +69,9 @@ fn parse(text: &str) -> Result<Vec<Point>> {
 }
 
 fn is_header(keys: &[String]) -> bool {
-    [EPOCH, HOURS, TOP1].iter().all(|column| keys.iter().any(|key| column.keys.contains(&key.as_str())))
+    EPOCH.is_among(keys)
+        && HOURS.is_among(keys)
+        && [Metric::TOP1, Metric::MAP].iter().any(|&it| Column::of(it).is_among(keys))
 }
 
 struct RowParser {
@@ -67,11 +85,14 @@ struct RowParser {
 
 impl RowParser {
     fn new(table: &Table) -> Result<Self> {
+        let keys = Vec::from_iter(table.header.iter().map(|title| key(title)));
+        // In a table that is not like one of ours, `loss` may be the training's.
+        let metrics =
+            if Column::of(Metric::MAP).is_among(&keys) { &Metric::ALL[..] } else { &[Metric::TOP1, Metric::TOP5] };
         let mut positions = BTreeMap::new();
-        for (position, title) in table.header.iter().enumerate() {
-            let key = key(title);
-            for column in [EPOCH, HOURS, TOP1, TOP5] {
-                if column.keys.contains(&key.as_str()) {
+        for (position, key) in keys.chunks(1).enumerate() {
+            for column in [EPOCH, HOURS].into_iter().chain(metrics.iter().copied().map(Column::of)) {
+                if column.is_among(key) {
                     ensure!(!positions.contains_key(column.name), "it has two {} columns; remove one", column.name);
                     positions.insert(column.name, position);
                 }
@@ -80,21 +101,27 @@ impl RowParser {
         Ok(Self { positions, first_mark: None, needs_epochs: None })
     }
 
-    fn point(&mut self, row: &Row) -> Result<Point> {
+    fn point(&mut self, row: &Row, images: Option<u64>) -> Result<Point> {
         let epoch = self.number(row, &EPOCH)?;
         let hours = self.number(row, &HOURS)?;
-        let top1 = self.number(row, &TOP1)?;
-        let top5 = self.number(row, &TOP5)?;
+        let mut values = BTreeMap::new();
+        for metric in Metric::ALL {
+            values.extend(self.number(row, &Column::of(metric))?.map(|value| (metric, value)));
+        }
         let missing = |name| format!("line {} has no {name}; complete it, or begin it with `# `", row.line);
         let needs_epoch = *self.needs_epochs.get_or_insert(epoch.is_some());
         let epoch = epoch.or((!needs_epoch).then_some(UNKNOWN_EPOCH)).with_context(|| missing(EPOCH.name))?;
-        let top1 = top1.with_context(|| missing(TOP1.name))?;
-        Ok(Point { epoch, hours, top1, top5, ..Point::default() })
+        let (top1, has_top1) = (Column::of(Metric::TOP1).name, values.contains_key(&Metric::TOP1));
+        let is_multi_label =
+            !self.positions.contains_key(top1) || (!has_top1 && values.contains_key(&Metric::F1_MICRO));
+        ensure!(has_top1 || is_multi_label, missing(top1));
+        let problem = if is_multi_label { Problem::MultiLabel } else { Problem::SingleLabel };
+        Ok(Point { epoch, hours, problem, ..Point::with_values(values, images) })
     }
 
     /// `None` if the cell is empty, or the file has no such column.
     fn number(&mut self, row: &Row, column: &Column) -> Result<Option<f64>> {
-        let Column { name, max, .. } = *column;
+        let Column { name, range: [min, max], .. } = *column;
         let Some(&position) = self.positions.get(name) else { return Ok(None) };
         let cell = row.cell(position);
         let line = row.line;
@@ -103,9 +130,10 @@ impl RowParser {
         }
         let digits = cell.trim_start_matches('\'').trim_end_matches('%').trim();
         let parsed = digits.replace(',', ".").parse().ok();
-        let Some(number) = parsed.filter(|number| (0.0..=max).contains(number)) else {
+        let Some(number) = parsed.filter(|number| (min..=max).contains(number)) else {
+            let range = if max == f64::MAX { format!("from {min} up") } else { format!("from {min} to {max}") };
             bail!(
-                "line {line}: `{cell}` under {name} is not a number from 0 to {max}. Correct it, or begin the line \
+                "line {line}: `{cell}` under {name} is not a number {range}. Correct it, or begin the line \
                  with `# `; a spreadsheet may have taken a decimal mark for a date or for thousands"
             );
         };
@@ -132,8 +160,11 @@ mod tests {
 
     #[test]
     fn every_spelling_gives_the_same_rows() {
-        let point =
-            |epoch, hours, top1, top5| Point { epoch, hours: Some(hours), top1, top5: Some(top5), ..Point::default() };
+        let point = |epoch, hours, top1, top5| Point {
+            epoch,
+            hours: Some(hours),
+            ..Point::with_values([(Metric::TOP1, top1), (Metric::TOP5, top5)], None)
+        };
         for text in [
             PLAIN.to_owned(),
             PLAIN.replace('\t', ","),
@@ -146,7 +177,7 @@ mod tests {
                 .into(),
         ] {
             assert_eq!(
-                parse(&text).unwrap(),
+                parse(&text, None).unwrap(),
                 [point(1.0, 0.081944, 12.4, 29.85), point(2.5, 1.234, 94.0, 100.0)],
                 "{text}"
             );
@@ -169,7 +200,7 @@ mod tests {
             (PLAIN.replace("\n2.5", "\n#REF!"), "line 3: `#REF!`"),
             ("PK\u{3}\u{4}".into(), "workbook"),
         ] {
-            let message = parse(&text).unwrap_err().to_string();
+            let message = parse(&text, None).unwrap_err().to_string();
             assert!(message.contains(cause), "{message}");
         }
     }
@@ -179,8 +210,8 @@ mod tests {
 
         #[test]
         fn a_damaged_file_is_refused_or_in_range(bytes in damaged(PLAIN.into())) {
-            for point in parse(&text::decode(&bytes)).unwrap_or_default() {
-                prop_assert!((0.0..=100.0).contains(&point.top1) && !point.epoch.is_infinite());
+            for point in parse(&text::decode(&bytes), None).unwrap_or_default() {
+                prop_assert!((0.0..=100.0).contains(&point.value(Metric::TOP1).unwrap()) && !point.epoch.is_infinite());
             }
         }
     }

@@ -2,6 +2,7 @@
 
 use dawnwatch_core::config::{DataSource, RunConfig};
 use dawnwatch_core::run::conditions::{DataId, Method};
+use dawnwatch_metrics::Metric;
 
 use super::caveats::Bound;
 use super::criteria::Criteria;
@@ -80,15 +81,17 @@ pub struct Summary {
     pub hours: Spread,
     pub epoch: Spread,
     pub bound: Bound,
-    /// Of each run's best checkpoint, by `--best_metric`.
+    /// Of each run's best checkpoint, by `metric`.
     pub best: Spread,
+    pub metric: Metric,
 }
 
 impl Summary {
     pub fn of(runs: &[Run], set: &[usize], criteria: &Criteria) -> Self {
+        let metric = criteria.best_metric(Run::problem_of(runs));
         let members = || set.iter().map(|&index| &runs[index]);
         let crossings = || members().map(|run| run.first_at_target(criteria));
-        let mut bounds = members().filter_map(|run| Some(run.bound(run.first_at_target(criteria)?)));
+        let mut bounds = members().filter_map(|run| Some(run.bound(run.first_at_target(criteria)?, criteria)));
         Self {
             runs: set.len(),
             reached: crossings().flatten().count(),
@@ -96,7 +99,8 @@ impl Summary {
             epoch: Spread::of(crossings().map(|point| Some(point?.epoch))),
             // Our trainer's start is always known, so several runs have at most one kind of doubt.
             bound: bounds.find(|&bound| bound != Bound::Exact).unwrap_or(Bound::Exact),
-            best: Spread::of(members().map(|run| run.best(criteria)?.value(criteria.best_metric))),
+            best: Spread::of(members().map(|run| run.best(criteria)?.value(metric))),
+            metric,
         }
     }
 

@@ -1,6 +1,7 @@
 //! The report for a terminal.
 
 use dawnwatch_core::progress::counted;
+use dawnwatch_metrics::{Estimates, Metric};
 
 use super::comparison::Comparison;
 use super::criteria::Criteria;
@@ -43,50 +44,60 @@ pub fn render(runs: &[Run], criteria: &Criteria) -> String {
     text
 }
 
+/// As in `top-1 22.50%, top-5 76.10%`, for those of the metrics that are known.
+pub fn values(estimates: &Estimates, metrics: impl IntoIterator<Item = Metric>) -> String {
+    let named = |metric: Metric| Some(format!("{metric} {}", metric.show(estimates.value(metric)?)));
+    Vec::from_iter(metrics.into_iter().filter_map(named)).join(", ")
+}
+
 fn run_lines(run: &Run, criteria: &Criteria) -> Vec<String> {
+    let leading = run.leading_metrics(criteria);
+    let scores = |point: &Point| {
+        let loss = point.value(Metric::LOSS).filter(|_| !leading.contains(&Metric::LOSS));
+        let loss = loss.map(|loss| format!(", loss {loss:.4}")).unwrap_or_default();
+        format!("{}{loss} at {}", phrases::scores(point, &leading), moment(point, criteria))
+    };
     let mut lines = vec![format!("{}: {}", run.path, phrases::state(run))];
     if let Some(point) = run.best(criteria) {
-        lines.push(format!("  best    {}", scores(point, criteria)));
+        lines.push(format!("  best    {}", scores(point)));
+        let is_other = |metric: &Metric| !leading.contains(metric) && !Metric::WITHOUT_LOGITS.contains(metric);
+        let others = values(&point.metrics, Metric::ALL.into_iter().filter(is_other));
+        lines.extend((!others.is_empty()).then(|| format!("          {others}")));
     }
     if let Some(point) = run.points.last() {
-        lines.push(format!("  last    {}", scores(point, criteria)));
+        lines.push(format!("  last    {}", scores(point)));
     }
     if let Some(verdict) = verdict(run, criteria) {
         lines.push(format!("  target  {verdict}"));
     }
     if let Some(details) = &run.details {
         lines.extend(weakest_classes_line(details));
-        lines.extend(slice_lines(details));
+        lines.extend(slice_lines(details, &leading));
     }
     lines.extend(run.notes().into_iter().map(|(title, note)| format!("  {title:7} {note}")));
     lines
 }
 
-fn scores(point: &Point, criteria: &Criteria) -> String {
-    let loss = point.loss.map(|loss| format!(", loss {loss:.4}")).unwrap_or_default();
-    format!("{}{loss} at {}", phrases::accuracies(point), moment(point, criteria))
-}
-
+/// By top-1, or in a multi-label run by F1.
 fn weakest_classes_line(details: &Details) -> Option<String> {
-    let mut classes: Vec<_> =
-        details.classes().into_iter().filter_map(|class| Some((class.name, class.top1?))).collect();
+    let with_images = details.classes().into_iter().filter(|class| class.images > 0);
+    let mut classes: Vec<_> = with_images.filter_map(|class| Some((class.name, class.top1.or(class.f1)?))).collect();
     if classes.is_empty() {
         return None;
     }
     classes.sort_by(|(_, a), (_, b)| a.total_cmp(b));
-    let weakest: Vec<_> = classes.iter().take(MAX_CLASSES).map(|(name, top1)| format!("{name} {top1:.1}%")).collect();
-    Some(format!("  weakest {}", weakest.join(", ")))
+    let weakest: Vec<_> = classes.iter().take(MAX_CLASSES).map(|(name, rate)| format!("{name} {rate:.1}%")).collect();
+    let by = if details.score.tally.problem().is_single_label() { "" } else { ", by F1" };
+    Some(format!("  weakest {}{by}", weakest.join(", ")))
 }
 
-fn slice_lines(details: &Details) -> Vec<String> {
+fn slice_lines(details: &Details, metrics: &[Metric]) -> Vec<String> {
     let slices = details.slices();
     let mut lines = Vec::new();
     for slice in slices.iter().take(MAX_SLICES) {
-        let attribute = slice.attribute.unwrap_or_default();
-        let top1 = slice.top1.unwrap_or_default();
-        let top5 = slice.top5.unwrap_or_default();
-        let images = counted(slice.images as usize, "image");
-        lines.push(format!("  slice   {attribute} = {}: top-1 {top1:.2}%, top-5 {top5:.2}%, of {images}", slice.name));
+        let (values, images) =
+            (values(&slice.metrics, metrics.iter().copied()), counted(slice.images as usize, "image"));
+        lines.push(format!("  slice   {} = {}: {values}, of {images}", slice.attribute, slice.value));
     }
     if slices.len() > MAX_SLICES {
         lines.push(format!("  slice   and {} more, which --format html shows", slices.len() - MAX_SLICES));

@@ -1,13 +1,17 @@
 //! The report as a workbook, whose numbers are numbers in every locale.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result};
-use dawnwatch_core::config::Metric;
+use dawnwatch_core::run::metrics_table::{MAX_TRAINER_METRICS, column_title};
+use dawnwatch_core::run::results::header;
+use dawnwatch_metrics::{Estimates, Metric, Problem, Unit};
 use rust_xlsxwriter::{Chart, ChartAxis, ChartLegendPosition, ChartType, Format, Workbook, Worksheet, XlsxError};
 
 use super::criteria::Criteria;
-use super::details::{Details, Group};
 use super::human_time::{DAY, HOUR, round_intervals};
-use super::point::Point;
+use super::phrases;
+use super::point::{Point, best};
 use super::run::Run;
 use super::seal;
 use super::seeds::{self, Summary};
@@ -15,14 +19,17 @@ use super::seeds::{self, Summary};
 const RESULTS_SHEET: &str = "Results";
 const RESULTS_TITLES: [&str; 9] =
     ["epoch", "hours", "top1Accuracy", "top5Accuracy", "imageSize", "loss", "step", "run", "time"];
-const GROUP_TITLES: &[&str] = &["images", "top1Accuracy", "top5Accuracy", "epoch", "run"];
+const METRICS_SHEET: &str = "Metrics";
+/// Each metric follows, then the trainer's own numbers, and then the intervals.
+const METRICS_TITLES: [&str; 4] = ["run", "epoch", "hours", "step"];
+const CLASS_TITLES: &[&str] =
+    &["class", "images", "top1Accuracy", "top5Accuracy", "epoch", "run", "precision", "recall", "f1"];
+const SLICE_TITLES: [&str; 7] = ["attribute", "value", "images", "top1Accuracy", "top5Accuracy", "epoch", "run"];
 const TRAINER_TITLES: &[&str] = &["epoch", "top1Accuracy", "trainerTop1", "run"];
 const SEEDS_TITLES: &[&str] =
     &["seeds", "reached", "medianHours", "minHours", "maxHours", "medianBest", "minBest", "maxBest", "runs"];
 const NOTES_TITLES: &[&str] = &["run", "topic", "note"];
 const EPOCH_COLUMN: u16 = 0;
-const TOP1_COLUMN: u16 = 2;
-const TOP5_COLUMN: u16 = 3;
 const RUN_COLUMN: u16 = 7;
 const TIME_COLUMN: u16 = 8;
 const CHART_COLUMN: u16 = 10;
@@ -42,6 +49,10 @@ enum Cell {
 }
 
 impl Cell {
+    fn of(metric: Metric, value: Option<f64>) -> Self {
+        Self::Number(value, if metric.unit() == Unit::Percent { "0.00" } else { "0.0000" })
+    }
+
     fn text(text: &str) -> Self {
         Self::Text(text.chars().take(MAX_TEXT_CHARS).collect())
     }
@@ -57,12 +68,21 @@ pub fn render(runs: &[Run], criteria: &Criteria) -> Result<Vec<u8>> {
 
 fn build(runs: &[Run], criteria: &Criteria) -> Result<Vec<u8>, XlsxError> {
     let mut workbook = Workbook::new();
-    workbook.push_worksheet(results_sheet(runs, criteria)?);
-    let class_titles = [&["class"][..], GROUP_TITLES].concat();
-    let slice_titles = [&["attribute", "value"][..], GROUP_TITLES].concat();
+    let metrics =
+        Vec::from_iter(Metric::ALL.into_iter().filter(|&it| runs.iter().any(|run| best(&run.points, it).is_some())));
+    let of_trainers = runs.iter().flat_map(|run| &run.points).flat_map(|point| point.trainer_metrics.keys());
+    let of_trainers = Vec::from_iter(BTreeSet::from_iter(of_trainers).into_iter().take(MAX_TRAINER_METRICS));
+    let names = || metrics.iter().map(|metric| metric.name().to_owned());
+    let ends = || names().flat_map(|name| [format!("{name}_low"), format!("{name}_high")]);
+    let later_titles = Vec::from_iter(names().chain(of_trainers.iter().map(|name| column_title(name))).chain(ends()));
+    let metrics_titles = Vec::from_iter(METRICS_TITLES.into_iter().chain(later_titles.iter().map(String::as_str)));
+    let later_titles = Vec::from_iter(names().chain(ends()));
+    let slice_titles = Vec::from_iter(SLICE_TITLES.into_iter().chain(later_titles.iter().map(String::as_str)));
+    workbook.push_worksheet(results_sheet(runs, criteria, &metrics)?);
     for (name, titles, rows) in [
-        ("Classes", &class_titles[..], group_rows(runs, Details::classes)),
-        ("Slices", &slice_titles[..], group_rows(runs, Details::slices)),
+        (METRICS_SHEET, &metrics_titles[..], metrics_rows(runs, &metrics, &of_trainers)),
+        ("Classes", CLASS_TITLES, class_rows(runs)),
+        ("Slices", &slice_titles[..], slice_rows(runs, &metrics)),
         ("Trainer", TRAINER_TITLES, trainer_rows(runs)),
         ("Seeds", SEEDS_TITLES, seeds_rows(runs, criteria)),
         ("Notes", NOTES_TITLES, notes_rows(runs)),
@@ -96,30 +116,35 @@ fn new_sheet(name: &str, titles: &[&str], rows: impl IntoIterator<Item = Vec<Cel
     Ok(sheet)
 }
 
-fn results_sheet(runs: &[Run], criteria: &Criteria) -> Result<Worksheet, XlsxError> {
+/// `metrics` are those of the other sheet, which the chart is drawn from.
+fn results_sheet(runs: &[Run], criteria: &Criteria, metrics: &[Metric]) -> Result<Worksheet, XlsxError> {
     let rows = runs.iter().flat_map(|run| {
         let name = run.name_among(runs);
-        run.points.iter().map(move |point| results_row(&name, point))
+        run.points.iter().map(move |point| results_row(&name, point, Run::problem_of(runs)))
     });
-    let mut sheet = new_sheet(RESULTS_SHEET, &RESULTS_TITLES, rows)?;
+    let (problem, mut titles) = (Run::problem_of(runs), RESULTS_TITLES);
+    titles.iter_mut().zip(header(problem).split_whitespace()).for_each(|(title, of_table)| *title = of_table);
+    let mut sheet = new_sheet(RESULTS_SHEET, &titles, rows)?;
     sheet.set_column_width(RUN_COLUMN, 30)?;
-    if runs.iter().any(|run| !run.points.is_empty()) {
-        sheet.insert_chart(1, CHART_COLUMN, &accuracy_chart(runs, criteria))?;
+    let charted = criteria.charted_metric(problem);
+    if let Some(place) = metrics.iter().position(|&metric| metric == charted) {
+        sheet.insert_chart(1, CHART_COLUMN, &chart(runs, charted, (METRICS_TITLES.len() + place) as u16))?;
     }
     Ok(sheet)
 }
 
-fn results_row(run_name: &str, point: &Point) -> Vec<Cell> {
+fn results_row(run_name: &str, point: &Point, problem: Problem) -> Vec<Cell> {
+    let [first, second] = Metric::headline(problem).map(|metric| Cell::of(metric, point.value(metric)));
     vec![
         Cell::Number(Some(point.epoch), "General"),
         Cell::Number(point.hours, "0.000000"),
-        Cell::Number(Some(point.top1), "0.00"),
-        Cell::Number(point.top5, "0.00"),
+        first,
+        second,
         match point.image_size {
             Some(size) if !size.is_square() => Cell::Text(size.to_string()),
             square => Cell::Number(square.map(|size| size.height as f64), "0"),
         },
-        Cell::Number(point.loss, "0.0000"),
+        Cell::of(Metric::LOSS, point.value(Metric::LOSS)),
         Cell::Number(point.step.map(|step| step.0 as f64), "0"),
         Cell::text(run_name),
         Cell::Number(point.hours.map(|hours| hours / 24.0), time_format(point.hours.unwrap_or(0.0) * HOUR)),
@@ -139,10 +164,9 @@ fn format_time_axis(axis: &mut ChartAxis, runs: &[Run]) {
     }
 }
 
-fn accuracy_chart(runs: &[Run], criteria: &Criteria) -> Chart {
+fn chart(runs: &[Run], metric: Metric, y_column: u16) -> Chart {
     let all_have_hours = runs.iter().flat_map(|run| &run.points).all(|point| point.hours.is_some());
     let x_column = if all_have_hours { TIME_COLUMN } else { EPOCH_COLUMN };
-    let y_column = if criteria.charted_metric() == Metric::Top5 { TOP5_COLUMN } else { TOP1_COLUMN };
     let mut chart = Chart::new(ChartType::ScatterStraightWithMarkers);
     let mut first_row = 1;
     for run in runs.iter().filter(|run| !run.points.is_empty()).take(MAX_SERIES) {
@@ -152,7 +176,7 @@ fn accuracy_chart(runs: &[Run], criteria: &Criteria) -> Chart {
             .add_series()
             .set_name((RESULTS_SHEET, first_row, RUN_COLUMN))
             .set_categories((RESULTS_SHEET, first_row, x_column, last_row, x_column))
-            .set_values((RESULTS_SHEET, first_row, y_column, last_row, y_column));
+            .set_values((METRICS_SHEET, first_row, y_column, last_row, y_column));
         first_row = last_row + 1;
     }
     chart.title().set_name("Time to accuracy");
@@ -160,7 +184,7 @@ fn accuracy_chart(runs: &[Run], criteria: &Criteria) -> Chart {
     if all_have_hours {
         format_time_axis(chart.x_axis(), runs);
     }
-    chart.y_axis().set_name(&format!("{} (%)", criteria.charted_metric())).set_num_format("General");
+    chart.y_axis().set_name(&phrases::with_unit(metric)).set_num_format("General");
     chart.legend().set_position(ChartLegendPosition::Bottom);
     chart.set_width(720).set_height(420);
     chart
@@ -174,7 +198,7 @@ fn trainer_rows(runs: &[Run]) -> Vec<Vec<Cell>> {
         for point in run.points.iter().filter(|point| point.trainer_top1.is_some()) {
             rows.push(vec![
                 Cell::Number(Some(point.epoch), "General"),
-                Cell::Number(Some(point.top1), "0.00"),
+                Cell::of(Metric::TOP1, point.value(Metric::TOP1)),
                 Cell::Number(point.trainer_top1, "0.00"),
                 Cell::text(&name),
             ]);
@@ -209,22 +233,66 @@ fn notes_rows(runs: &[Run]) -> Vec<Vec<Cell>> {
     rows
 }
 
-/// The classes or the slices of each run's best checkpoint.
-fn group_rows(runs: &[Run], groups_of: fn(&Details) -> Vec<Group<'_>>) -> Vec<Vec<Cell>> {
+fn values(estimates: &Estimates, metrics: &[Metric]) -> impl Iterator<Item = Cell> {
+    metrics.iter().map(|&metric| Cell::of(metric, estimates.value(metric)))
+}
+
+fn intervals(estimates: &Estimates, metrics: &[Metric]) -> impl Iterator<Item = Cell> {
+    let end =
+        |metric: Metric, end: usize| Cell::of(metric, estimates.get(metric).and_then(|it| Some(it.interval?[end])));
+    metrics.iter().flat_map(move |&metric| [end(metric, 0), end(metric, 1)])
+}
+
+fn metrics_rows(runs: &[Run], metrics: &[Metric], of_trainers: &[&String]) -> Vec<Vec<Cell>> {
     let mut rows = Vec::new();
     for run in runs {
-        let Some(details) = &run.details else { continue };
         let name = run.name_among(runs);
-        for group in groups_of(details) {
-            let mut cells = Vec::from_iter(group.attribute.map(Cell::text));
-            cells.extend([
-                Cell::text(&group.name),
-                Cell::Number(Some(group.images as f64), "0"),
-                Cell::Number(group.top1, "0.00"),
-                Cell::Number(group.top5, "0.00"),
-                Cell::Number(Some(details.score.epoch), "General"),
+        for point in &run.points {
+            let step = Cell::Number(point.step.map(|step| step.0 as f64), "0");
+            let mut cells = vec![
                 Cell::text(&name),
-            ]);
+                Cell::Number(Some(point.epoch), "General"),
+                Cell::Number(point.hours, "0.000000"),
+                step,
+            ];
+            cells.extend(values(&point.metrics, metrics));
+            cells.extend(
+                of_trainers.iter().map(|&name| Cell::Number(point.trainer_metrics.get(name).copied(), "General")),
+            );
+            cells.extend(intervals(&point.metrics, metrics));
+            rows.push(cells);
+        }
+    }
+    rows
+}
+
+/// Of each run's best checkpoint, as are the slices.
+fn class_rows(runs: &[Run]) -> Vec<Vec<Cell>> {
+    let mut rows = Vec::new();
+    for (name, details) in runs.iter().filter_map(|run| Some((run.name_among(runs), run.details.as_ref()?))) {
+        for class in details.classes() {
+            let mut cells = vec![Cell::text(&class.name), Cell::Number(Some(class.images as f64), "0")];
+            cells.extend([class.top1, class.top5].map(|rate| Cell::Number(rate, "0.00")));
+            cells.extend([Cell::Number(Some(details.score.epoch), "General"), Cell::text(&name)]);
+            cells.extend([class.precision, class.recall, class.f1].map(|rate| Cell::Number(rate, "0.00")));
+            rows.push(cells);
+        }
+    }
+    rows
+}
+
+fn slice_rows(runs: &[Run], metrics: &[Metric]) -> Vec<Vec<Cell>> {
+    let mut rows = Vec::new();
+    for (name, details) in runs.iter().filter_map(|run| Some((run.name_among(runs), run.details.as_ref()?))) {
+        for slice in details.slices() {
+            let mut cells = vec![
+                Cell::text(&slice.attribute),
+                Cell::text(&slice.value),
+                Cell::Number(Some(slice.images as f64), "0"),
+            ];
+            cells.extend(values(&slice.metrics, &[Metric::TOP1, Metric::TOP5]));
+            cells.extend([Cell::Number(Some(details.score.epoch), "General"), Cell::text(&name)]);
+            cells.extend(values(&slice.metrics, metrics).chain(intervals(&slice.metrics, metrics)));
             rows.push(cells);
         }
     }

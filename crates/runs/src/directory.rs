@@ -11,7 +11,7 @@ use dawnwatch_models::checkpoint::sidecar::Sidecar;
 use dawnwatch_storage::{Entry, Storage, StorageHandle};
 
 use crate::error::CheckpointError;
-use crate::trainers::interface::ReportedAccuracy;
+use crate::trainers::interface::{ReportedAccuracy, TrainerMetrics};
 
 /// One kind of trainer's model directory.
 pub trait RunDirectory {
@@ -99,6 +99,7 @@ pub struct RunProgress {
     pub train_hours: Option<f64>,
     /// What another trainer measured.
     pub reported: Option<ReportedAccuracy>,
+    pub trainer_metrics: TrainerMetrics,
     /// Whether another trainer is known to end with it.
     pub ends_run: bool,
 }

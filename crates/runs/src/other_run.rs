@@ -237,6 +237,7 @@ impl RunDirectory for OtherRun {
             wall_hours: self.wall_hours(step, &found, native.map(|native| native.saved_at).or(facts.saved_at)),
             train_hours: native.map(|native| native.train_hours()),
             reported: self.files.reported_accuracy(step, &found),
+            trainer_metrics: self.files.trainer_metrics(&found),
             ends_run: self.is_last(&found, &self.files.tracker.lock()),
         })
     }

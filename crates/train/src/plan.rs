@@ -144,6 +144,7 @@ fn data_request(settings: &Settings) -> Request<'_> {
         folder_rule: FolderRule::default(),
         purpose: Purpose::Training,
         classes: settings.classes.as_ref(),
+        may_split_labels: false,
         class_count: settings.class_count,
         val_split: settings.val_split,
         seed: settings.overrides.seed,

@@ -7,6 +7,7 @@ use anyhow::Result;
 use dawnwatch_core::run::names::{self, EvalNames};
 use dawnwatch_core::run::score::{Score, Status};
 use dawnwatch_core::units::Step;
+use dawnwatch_metrics::Metric;
 use dawnwatch_storage::{LockAttempt, Sharing, Storage};
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -14,6 +15,8 @@ pub struct Retention {
     /// How many of the newest checkpoints to keep; `None` keeps all.
     pub keep: Option<usize>,
     pub prune_unscored: bool,
+    /// The best by this is kept too, besides that by top-1.
+    pub best_metric: Option<Metric>,
 }
 
 impl Retention {
@@ -37,19 +40,29 @@ struct CachedScore {
 #[derive(Clone, Copy)]
 struct Accuracy {
     covers_every_image: bool,
-    top1: f64,
+    /// By top-1, and by the chosen metric. The lower is the better.
+    badness: [f64; 2],
 }
 
 impl Accuracy {
     /// A score of every image beats any partial one.
-    fn best_first(self, other: Self) -> Ordering {
-        other.covers_every_image.cmp(&self.covers_every_image).then(other.top1.total_cmp(&self.top1))
+    fn best_first(self, other: Self, metric: usize) -> Ordering {
+        other
+            .covers_every_image
+            .cmp(&self.covers_every_image)
+            .then(self.badness[metric].total_cmp(&other.badness[metric]))
     }
 }
 
 impl CachedScore {
     /// `None` protects the checkpoint.
-    fn read(storage: &dyn Storage, run_id: &str, step: Step, file_version: u64) -> Option<Self> {
+    fn read(
+        storage: &dyn Storage,
+        run_id: &str,
+        step: Step,
+        file_version: u64,
+        chosen: Option<Metric>,
+    ) -> Option<Self> {
         // A score that cannot be read must not stop training.
         let score = Score::read(storage, &EvalNames::default(), step).ok().flatten()?;
         if score.conditions.run_id != run_id || score.file_version != Some(file_version) {
@@ -59,7 +72,10 @@ impl CachedScore {
             // The checkpoint may be sound, and only its `--eval_command` at fault.
             Status::Corrupt | Status::Unconfirmed => return None,
             Status::Scored => {
-                Some(Accuracy { covers_every_image: !score.tally.partial, top1: score.tally.accuracies()[0] })
+                let badness =
+                    |metric: Metric| score.tally.metrics.value(metric).map_or(f64::MAX, |it| metric.badness(it));
+                let badness = [Metric::TOP1, chosen.unwrap_or(Metric::TOP1)].map(badness);
+                Some(Accuracy { covers_every_image: !score.tally.partial, badness })
             }
             Status::Skipped | Status::Vanished | Status::Abandoned => None,
         };
@@ -84,12 +100,12 @@ impl Pruner {
         let files = names::checkpoints_among(storage.list("")?.unwrap_or_default());
         let versions: BTreeMap<Step, u64> = files.iter().map(|(&step, file)| (step, file.version)).collect();
         self.refresh_scores(storage, run_id, &versions);
-        let best_step = self.best_step();
+        let best_steps = self.best_steps();
         let resumable_steps = names::optimizer_steps(storage)?;
 
         let mut held_back = 0;
         for &step in files.keys().rev().skip(keep) {
-            if Some(step) == best_step || resumable_steps.contains(&step) {
+            if best_steps.contains(&step) || resumable_steps.contains(&step) {
                 continue;
             }
             if self.retention.prune_unscored || self.scores.contains_key(&step) {
@@ -111,13 +127,13 @@ impl Pruner {
     /// `versions` has each checkpoint's file version, by step. Only an accuracy is final, so the rest is read again.
     fn refresh_scores(&mut self, storage: &dyn Storage, run_id: &str, versions: &BTreeMap<Step, u64>) {
         // The best may have been abandoned since it was read.
-        if let Some(best) = self.best_step() {
+        for best in self.best_steps() {
             self.scores.remove(&best);
         }
         self.scores.retain(|step, score| score.accuracy.is_some() && versions.get(step) == Some(&score.file_version));
         for (&step, &version) in versions {
             if !self.scores.contains_key(&step)
-                && let Some(score) = CachedScore::read(storage, run_id, step, version)
+                && let Some(score) = CachedScore::read(storage, run_id, step, version, self.retention.best_metric)
             {
                 self.scores.insert(step, score);
             }
@@ -125,9 +141,8 @@ impl Pruner {
     }
 
     /// Of equals, the earliest is the best.
-    fn best_step(&self) -> Option<Step> {
-        let scored = self.scores.iter().filter_map(|(&step, score)| Some((step, score.accuracy?)));
-        let (step, _) = scored.min_by(|(_, a), (_, b)| a.best_first(*b))?;
-        Some(step)
+    fn best_steps(&self) -> Vec<Step> {
+        let scored = || self.scores.iter().filter_map(|(&step, score)| Some((step, score.accuracy?)));
+        (0..2).filter_map(|metric| Some(scored().min_by(|(_, a), (_, b)| a.best_first(*b, metric))?.0)).collect()
     }
 }

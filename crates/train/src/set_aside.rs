@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use dawnwatch_core::progress::counted;
+use dawnwatch_core::run::metrics_table;
 use dawnwatch_core::run::names::{self, EvalNames};
 use dawnwatch_core::units::Step;
 use dawnwatch_storage::Storage;
@@ -46,6 +47,7 @@ pub fn whole_run(storage: &dyn Storage, checkpoints: &BTreeSet<Step>) -> Result<
             && entry.is_folder
             && storage.stat(&evaluation.scores_folder())?.is_some()
         {
+            move_into(storage, &kept, [metrics_table::file_name(storage, &evaluation)?])?;
             move_into(storage, &kept, evaluation.outputs())?;
         }
     }

@@ -79,6 +79,7 @@ fn converse(
                 locked(session).add_mark(member, &mark);
                 answer(&mut output, &json!({}));
             }
+            Message::Trackers { runs, python } => locked(session).note_trackers(member, runs, python),
             Message::TrainingData { record } => locked(session).add_training_data(member, record),
         }
     }

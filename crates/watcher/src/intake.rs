@@ -6,6 +6,7 @@ use std::io::{BufRead, Write};
 use anyhow::{Context, Result, bail, ensure};
 use dawnwatch_core::run::validation_set::ValidationSet;
 use dawnwatch_data::snapshot::{Member, Part, Store, without_common_folder};
+use dawnwatch_metrics::{Label, Problem};
 
 use crate::messages::{Message, Shape, answer, outcome, receive};
 
@@ -38,12 +39,13 @@ impl Intake {
         self.parts.remove(&pass).context("there are no images")?
     }
 
-    fn snapshot(&mut self, pass: u64, labels: &[usize], names: Option<Vec<String>>) -> Result<ValidationSet> {
+    fn snapshot(&mut self, pass: u64, labels: &[Label], names: Option<Vec<String>>) -> Result<ValidationSet> {
         let names = names.map(without_common_folder);
         let members: Vec<Member> = (0..labels.len()).map(|place| (0, place)).collect();
         let snapshot = Part::join(vec![self.take(pass)?], &members, labels, names.as_deref())?;
         let id = ValidationSet::id_of(labels, names.as_deref());
-        Ok(ValidationSet { id, images: labels.len(), snapshot: Some(snapshot), no_snapshot_because: None })
+        let problem = Problem::of(labels);
+        Ok(ValidationSet { id, images: labels.len(), problem, snapshot: Some(snapshot), no_snapshot_because: None })
     }
 }
 

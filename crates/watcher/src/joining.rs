@@ -5,6 +5,7 @@ use std::collections::{HashMap, VecDeque};
 use anyhow::{Result, anyhow};
 use dawnwatch_core::run::validation_set::ValidationSet;
 use dawnwatch_data::snapshot::{Member, Part, without_common_folder};
+use dawnwatch_metrics::{Label, Problem};
 use dawnwatch_models::checkpoint::logits::TrainerLogits;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -83,7 +84,7 @@ pub fn next_pass(ranks: &mut [Rank]) -> Option<Result<Pass>> {
 enum Identity<'a> {
     Index(u64),
     Name(&'a str),
-    Content(usize, u64),
+    Content(&'a [usize], u64),
 }
 
 /// Each image once, however the ranks divided, padded or repeated them.
@@ -92,7 +93,7 @@ fn members(shares: &[&Share]) -> Vec<Member> {
     let is_divided_by_index = shares.len() > 1 && has_indices && shares[0].loader.is_sharded;
     let index = |&(rank, row): &Member| shares[rank].indices.as_ref().map(|indices| indices[row]);
     let name = |&(rank, row): &Member| shares[rank].names.as_ref().map(|names| names[row].as_str());
-    let content = |&(rank, row): &Member| (shares[rank].labels[row], shares[rank].fingerprints[row]);
+    let content = |&(rank, row): &Member| (shares[rank].labels[row].classes(), shares[rank].fingerprints[row]);
     let identity = |member: &Member| match (index(member).filter(|_| is_divided_by_index), name(member)) {
         (Some(index), _) => Identity::Index(index),
         (None, Some(name)) => Identity::Name(name),
@@ -126,12 +127,17 @@ pub fn join(received: Vec<Received>) -> Result<Pass> {
         let lengths =
             [share.indices.as_ref().map(Vec::len), share.names.as_ref().map(Vec::len), Some(share.fingerprints.len())];
         lengths.into_iter().flatten().all(|len| len == share.labels.len())
+            && share.labels.iter().flat_map(Label::classes).all(|&class| class < classes)
             && logits.len() == classes * share.labels.len()
     };
     anyhow::ensure!(classes > 0 && received.iter().all(fits), "its ranks have different numbers of classes");
 
     let members = members(&shares);
-    let labels: Vec<_> = members.iter().map(|&(rank, row)| shares[rank].labels[row]).collect();
+    let mut labels: Vec<_> = members.iter().map(|&(rank, row)| shares[rank].labels[row].clone()).collect();
+    // One rank's images may happen to have one class each.
+    if !Problem::of(&labels).is_single_label() {
+        labels = labels.into_iter().map(Label::into_set).collect();
+    }
     let names = members.iter().map(|&(rank, row)| Some(shares[rank].names.as_ref()?[row].clone()));
     let names = names.collect::<Option<Vec<_>>>().map(without_common_folder);
     let set = ValidationSet::id_of(&labels, names.as_deref());

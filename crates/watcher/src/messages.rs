@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use dawnwatch_core::config::{ImageSize, InputShape};
 use dawnwatch_core::units::{Step, WallTime};
+use dawnwatch_metrics::Label;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -44,7 +45,7 @@ pub enum Message {
     /// From `dawnwatch.Run`: makes a snapshot of the pass's images, in their order. Answered with a `set` or an `error`.
     Snapshot {
         pass: u64,
-        labels: Vec<usize>,
+        labels: Vec<Label>,
         names: Option<Vec<String>>,
     },
     /// Answered with a `path` to save weights at, or an `error`.
@@ -65,6 +66,11 @@ pub enum Message {
     Training(Progress),
     /// The script is saving, and may later resume from there.
     Saving(Mark),
+    /// Sent before each pass: which runs of MLflow and W&B the script writes to, and the Python that has their clients.
+    Trackers {
+        runs: Value,
+        python: PathBuf,
+    },
     /// How to reach the training images.
     TrainingData {
         record: Value,
@@ -139,7 +145,9 @@ pub struct Share {
     pub mark: Mark,
     pub saved_at: WallTime,
     pub shape: Shape,
-    pub labels: Vec<usize>,
+    pub labels: Vec<Label>,
+    /// With several labels for an image: the probability from which the script was seen to predict a class.
+    pub threshold: Option<f64>,
     /// In the data set, where that can be indexed.
     pub indices: Option<Vec<u64>>,
     pub fingerprints: Vec<u64>,

@@ -2,9 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use clap::ValueEnum;
-use dawnwatch_core::config::{Metric, Target};
 use dawnwatch_core::units::Step;
+use dawnwatch_metrics::{Metric, Target};
 use dawnwatch_report::{Point, best};
 
 /// For averaging.
@@ -15,7 +14,7 @@ const ALONG_THE_WAY: usize = 5;
 /// Of these checkpoints, those that are not needed.
 pub fn needless(points: &BTreeMap<Step, Point>, target: Option<Target>) -> Vec<Step> {
     let mut kept: BTreeSet<Step> = points.keys().rev().take(LATEST).copied().collect();
-    kept.extend(Metric::value_variants().iter().filter_map(|&metric| best(points.values(), metric)?.step));
+    kept.extend(Metric::ALL.into_iter().filter_map(|metric| best(points.values(), metric)?.step));
     kept.extend(target.and_then(|target| points.values().find(|point| point.meets(target))?.step));
     let (mut steps, mut needless) = (Vec::from_iter(points.keys().copied()), Vec::new());
     while steps.len() > kept.len() + ALONG_THE_WAY {
@@ -40,8 +39,8 @@ mod tests {
         fn the_best_and_the_latest_stay_and_the_rest_is_spread_out(rows in prop::collection::vec(prop::array::uniform3(0..100u8), 1..300)) {
             let mut points = BTreeMap::new();
             for (step, row) in (1..).map(Step).zip(&rows) {
-                let [top1, top5, loss] = row.map(f64::from);
-                points.insert(step, Point { top1, top5: Some(top5), loss: Some(loss), step: Some(step), ..Point::default() });
+                let values = Metric::WITHOUT_LOGITS.into_iter().zip(row.map(f64::from));
+                points.insert(step, Point { step: Some(step), ..Point::with_values(values, None) });
                 for step in needless(&points, None) {
                     points.remove(&step);
                 }
@@ -49,9 +48,9 @@ mod tests {
             prop_assert!(points.len() <= 11);
             prop_assert!((1..=rows.len() as u64).rev().take(3).all(|step| points.contains_key(&Step(step))));
             let values = |metric| points.values().filter_map(move |point| point.value(metric)).map(|value| value as u8);
-            prop_assert_eq!(values(Metric::Top1).max(), rows.iter().map(|row| row[0]).max());
-            prop_assert_eq!(values(Metric::Top5).max(), rows.iter().map(|row| row[1]).max());
-            prop_assert_eq!(values(Metric::Loss).min(), rows.iter().map(|row| row[2]).min());
+            prop_assert_eq!(values(Metric::TOP1).max(), rows.iter().map(|row| row[0]).max());
+            prop_assert_eq!(values(Metric::TOP5).max(), rows.iter().map(|row| row[1]).max());
+            prop_assert_eq!(values(Metric::LOSS).min(), rows.iter().map(|row| row[2]).min());
             let steps = Vec::from_iter([0].into_iter().chain(points.keys().map(|step| step.0)));
             prop_assert!(steps.array_windows().all(|[a, b]| b - a <= 1 + rows.len() as u64 / 2));
         }

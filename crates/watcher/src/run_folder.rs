@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use dawnwatch_core::run::metrics_table;
 use dawnwatch_core::run::names::{self, EvalNames, PRIVATE};
 use dawnwatch_core::run::private::{self, GITIGNORE};
 use dawnwatch_core::run::{MAX_JSON_BYTES, clock, parse_versioned, versioned};
@@ -73,9 +74,16 @@ fn set_aside(storage: &dyn Storage, places: &Places, path: &Path) -> Result<Opti
     if own.is_empty() && state.is_none() {
         return Ok(None);
     }
-    own.extend([names::START.into(), names::DONE.into(), marks::file(), training_data_file()]);
+    own.extend([
+        names::START.into(),
+        names::DONE.into(),
+        marks::file(),
+        training_data_file(),
+        names::TRAINERS_TRACKERS.into(),
+    ]);
     let named = state.into_iter().flat_map(|it| it.evaluations).filter_map(|it| it.name.parse::<EvalNames>().ok());
     for names in named.chain([EvalNames::default()]) {
+        own.push(metrics_table::file_name(storage, &names)?);
         own.extend(names.outputs());
         own.extend([names.checkpoints(), names.network(), names.mistakes(), names.private_page()]);
     }

@@ -6,9 +6,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use dawnwatch_core::config::Target;
-use dawnwatch_core::run::names::PRIVATE;
+use dawnwatch_core::run::names::{PRIVATE, TRAINERS_TRACKERS};
 use dawnwatch_core::run::versioned;
+use dawnwatch_metrics::Target;
 use dawnwatch_storage::ensure_room;
 use serde_json::{Value, json};
 
@@ -44,6 +44,8 @@ pub struct Table {
     /// How many checkpoints this command has added.
     pub added: usize,
     pub is_scored: bool,
+    /// The script's.
+    pub python: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy)]
@@ -64,6 +66,8 @@ struct Job {
     early: Vec<Pass>,
     /// Weights that no evaluation may have taken yet.
     staged: Vec<PathBuf>,
+    /// The last word on the script's trackers that has been stored, and in which run.
+    trackers: Option<(PathBuf, Value)>,
 }
 
 pub struct Session {
@@ -75,6 +79,7 @@ pub struct Session {
     broken_off: Option<String>,
     has_explained: bool,
     weights_saved: u64,
+    python: Option<PathBuf>,
     /// If the target has stopped the script: whether all its ranks were told.
     stop: Option<bool>,
 }
@@ -99,6 +104,7 @@ impl Session {
             broken_off: None,
             has_explained: false,
             weights_saved: 0,
+            python: None,
             stop: None,
         }
     }
@@ -274,6 +280,15 @@ impl Session {
         self.notices.report(written);
     }
 
+    pub(crate) fn note_trackers(&mut self, member: Member, runs: Value, python: PathBuf) {
+        self.python = Some(python);
+        let Some(folder) = self.led_by(member).map(|training| &training.folder) else { return };
+        let (storage, word) = (folder.storage.clone(), Some((folder.path.clone(), runs.clone())));
+        if runs != json!({}) && std::mem::replace(&mut self.jobs[member.job].trackers, word.clone()) != word {
+            self.notices.report(storage.publish(TRAINERS_TRACKERS, json!(versioned(&runs)).to_string().as_bytes()));
+        }
+    }
+
     pub(crate) fn stops_at_target(&self) -> bool {
         self.settings.stops_at_target
     }
@@ -335,6 +350,7 @@ impl Session {
             name: shelf.names.name().to_owned(),
             added: shelf.added,
             is_scored: shelf.is_scored(),
+            python: self.python.clone(),
         };
         shelves.filter(|(_, shelf)| shelf.has_checkpoints()).map(table).collect()
     }

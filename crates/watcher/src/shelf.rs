@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
-use dawnwatch_core::config::Target;
 use dawnwatch_core::run::clock::{self, Clock};
 use dawnwatch_core::run::names::{self, EvalNames};
 use dawnwatch_core::run::score::Score;
 use dawnwatch_core::run::versioned;
 use dawnwatch_core::run::watched::{self, LOGITS_SUFFIX, PassRecord, RECORD_SUFFIX};
 use dawnwatch_core::units::{Step, WallTime};
+use dawnwatch_metrics::Target;
 use dawnwatch_models::checkpoint::logits::TrainerLogits;
 use dawnwatch_report::Point;
 use dawnwatch_storage::{Storage, StorageHandle};

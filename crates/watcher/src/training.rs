@@ -7,6 +7,7 @@ use dawnwatch_core::config::format_epoch;
 use dawnwatch_core::run::validation_set::ValidationSet;
 use dawnwatch_core::run::watched::PassRecord;
 use dawnwatch_core::units::{Step, WallTime};
+use dawnwatch_metrics::{Answers, Label, Metric, Problem, Sample, USUAL_THRESHOLD};
 use dawnwatch_models::checkpoint::logits::TrainerLogits;
 
 use crate::evaluations::{self, Evaluation, MAX_EVALUATIONS, Placement};
@@ -27,13 +28,19 @@ pub struct Training {
     validated: HashMap<u64, (Position, WallTime)>,
 }
 
-fn top1(pass: &TrainerLogits) -> f64 {
+/// The number that shows whether scoring the weights again repeats this pass, with its name.
+fn check_value(pass: &TrainerLogits) -> Option<(String, f64)> {
+    if !Problem::of(&pass.labels).is_single_label() {
+        let answers = Answers::of_logits(&pass.labels, pass.classes, pass.logits.clone(), USUAL_THRESHOLD);
+        return Some(("val_map".into(), Metric::MAP.measure(&Sample::whole(&answers))?.value / 100.0));
+    }
     let is_hit = |&(&label, row): &(&usize, &[f32])| {
         row.iter()
             .enumerate()
             .all(|(class, &logit)| if class < label { logit < row[label] } else { logit <= row[label] })
     };
-    pass.labels.iter().zip(pass.logits.chunks(pass.classes)).filter(is_hit).count() as f64 / pass.labels.len() as f64
+    let hits = pass.labels.iter().flat_map(Label::classes).zip(pass.logits.chunks(pass.classes)).filter(is_hit).count();
+    Some(("val_acc".into(), hits as f64 / pass.labels.len() as f64))
 }
 
 impl Training {
@@ -184,6 +191,7 @@ impl Training {
             validation_set: ValidationSet {
                 id: evaluation.set.clone(),
                 images: pass.logits.labels.len(),
+                problem: Problem::of(&pass.logits.labels),
                 no_snapshot_because: snapshot.clone().err(),
                 snapshot: snapshot.ok(),
             },
@@ -192,7 +200,8 @@ impl Training {
             pickled: first.model.pickled.clone(),
             undescribed: first.model.undescribed.clone(),
             unscorable: first.model.unscorable.clone(),
-            metrics: BTreeMap::from_iter(is_one_view.then(|| ("val_acc".to_owned(), top1(&pass.logits)))),
+            threshold: first.threshold,
+            metrics: BTreeMap::from_iter(is_one_view.then(|| check_value(&pass.logits)).flatten()),
         }
     }
 }

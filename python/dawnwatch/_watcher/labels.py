@@ -1,6 +1,7 @@
 """Finding the labels in a batch."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,17 @@ def as_labels(values: Array, count: int) -> Array | None:
     return values.argmax(1) if is_one_hot and values.min() >= 0 and np.all(values.max(1) > 0.5) else None
 
 
-def candidates(batch: Any, count: int) -> dict[Path, Array]:
+def as_marks(values: Array, count: int) -> Array | None:
+    """From rows of 0 and 1, which give an image any number of classes."""
+    is_in_rows = values.dtype.kind in "biuf" and values.ndim == 2 and len(values) == count and values.shape[1] > 1
+    return values != 0 if is_in_rows and np.all((values == 0) | (values == 1)) else None
+
+
+def as_lists(marks: Array) -> list[list[int]]:
+    return [np.flatnonzero(row).tolist() for row in marks]
+
+
+def candidates(batch: Any, count: int, read: Callable[[Array, int], Array | None] = as_labels) -> dict[Path, Array]:
     """The parts of a batch that may be its labels."""
     found = {}
     for path, leaf in leaves(batch):
@@ -35,7 +46,7 @@ def candidates(batch: Any, count: int) -> dict[Path, Array]:
             if leaf.dim() > 2 or leaf.numel() > count * MOST_CLASSES or leaf.layout != torch.strided:
                 continue
             leaf = as_array(leaf)
-        if (labels := as_labels(np.asarray(leaf), count)) is not None:
+        if (labels := read(np.asarray(leaf), count)) is not None:
             found[path] = labels
     return found
 

@@ -69,6 +69,7 @@ class Observer:
             [int(index) % (1 << 63) for index in indices] if is_listed else None,
             next((list(part) for part in names if part and datasets.is_file_name(part[0])), None),
             labels.candidates(content, size) if size else {},
+            labels.candidates(content, size, labels.as_marks) if size else {},
         )
         source.batches.append(batch)
         for tensor in found if size else ():

@@ -51,6 +51,8 @@ class Use(NamedTuple):
     labels: Array | None = None
     # The function's.
     name: str = ""
+    # A loss's targets, if they are rows of 0 and 1.
+    marks: Array | None = None
 
 
 class Reading(NamedTuple):
@@ -68,6 +70,7 @@ class Reading(NamedTuple):
     # The name of the loss that takes them.
     loss: str
     views: int
+    marks: Array | None
 
 
 @dataclass(eq=False)
@@ -77,6 +80,10 @@ class Batch:
     indices: list[int] | None
     names: list[str] | None
     candidates: dict[Path, Array]
+    # Its parts that are rows of 0 and 1.
+    marks: dict[Path, Array]
+    # The probabilities that the script has compared its scores with.
+    thresholds: set[float] = field(default_factory=set)
     calls: list[Call] = field(default_factory=list)
     uses: list[Use] = field(default_factory=list)
     # The calls, and the operations on their results.

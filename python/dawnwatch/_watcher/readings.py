@@ -133,8 +133,9 @@ def reading(batch: Batch, calls: frozenset[Call], uses: list[Use], trained_width
         raise Unpairable("what the script compares with its labels is not the class with the best score")
     losses = [use for use in batch.uses if use.kind == "loss" and use.calls <= calls]
     losses = [use for use in losses if use.scores is not None and use.scores.shape == scores.shape]
-    if losses and comparison is None and all(use.labels is None for use in losses):
-        raise Unpairable("its targets are not one class for each image")
+    marks = next((use.marks for use in losses if use.marks is not None), None)
+    if losses and comparison is None and marks is None and all(use.labels is None for use in losses):
+        raise Unpairable("its targets are neither one class for each image, nor 0 or 1 for each class")
     seen_labels = (use.labels for use in [*filter(None, [comparison]), *losses] if use.labels is not None)
     is_named = output is not None and output[-1:] == ("logits",)
     return Reading(
@@ -146,6 +147,7 @@ def reading(batch: Batch, calls: frozenset[Call], uses: list[Use], trained_width
         are_for_classes=bool(ranks or comparison or losses) or is_named or scores.shape[1] in trained_widths,
         loss=losses[0].name if losses else "",
         views=len(last),
+        marks=marks,
     )
 
 
@@ -181,11 +183,15 @@ def as_logits(scores: Array, takes_logits: bool) -> Array:
     return np.where(scores == -np.inf, np.finfo(np.float32).min / 2, scores)
 
 
-def of_pass(batches: list[Batch], readings: list[Reading], indices: list[int] | None, loss: str) -> tuple[Array, Array]:
-    """The logits and the labels. `loss` is the name of the training's, if that is known."""
+def all_scores(readings: list[Reading]) -> Array:
     if len({reading.scores.shape[1] for reading in readings}) > 1:
         raise Unpairable("the number of classes changes from batch to batch")
-    scores = np.concatenate([reading.scores for reading in readings])
+    return np.concatenate([reading.scores for reading in readings])
+
+
+def of_pass(batches: list[Batch], readings: list[Reading], indices: list[int] | None, loss: str) -> tuple[Array, Array]:
+    """The logits and the labels. `loss` is the name of the training's, if that is known."""
+    scores = all_scores(readings)
     with np.errstate(all="ignore"):
         logits = as_logits(scores, (readings[0].loss or loss).endswith("with_logits")).astype(np.float32, copy=False)
     classes = logits.shape[1]

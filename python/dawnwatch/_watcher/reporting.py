@@ -12,9 +12,9 @@ import torch
 
 from .._worker import pickling
 from .._worker.torch_network import unwrapped
-from . import datasets, models, readings, tensors
+from . import datasets, models, multi_label, readings, tensors, trackers
 from .channel import Channel, Refused, rank_and_world
-from .labels import Unpairable
+from .labels import Unpairable, as_lists
 from .loaders import Loader
 from .passes import Batch, Call, Pass, Reading
 from .progress import Progress
@@ -26,9 +26,8 @@ MOST_SNAPSHOTS = 4
 
 def labelled(batch: Batch, call: Call) -> set[int]:
     """A hash of each image with whatever may be its label."""
-    return set(
-        map(hash, zip(call.fingerprints or (), *(it.tolist() for it in batch.candidates.values()), strict=False))
-    )
+    parts = [it.tolist() for it in batch.candidates.values()] + [list(map(bytes, it)) for it in batch.marks.values()]
+    return set(map(hash, zip(call.fingerprints or (), *parts, strict=False)))
 
 
 class Reporter:
@@ -102,17 +101,24 @@ class Reporter:
             raise Unpairable(f"it has more than {MAX_LOGITS} logits")
         indices = [index for batch in batches for index in batch.indices or ()]
         known_indices = indices if len(indices) == count else None
-        logits, labels = readings.of_pass(batches, found, known_indices, self.progress.loss)
+        if (marks := multi_label.targets(batches, found)) is None:
+            logits, truth = readings.of_pass(batches, found, known_indices, self.progress.loss)
+            labels, classes, threshold = truth.tolist(), int(truth.max()) + 1, None
+        else:
+            logits, threshold = multi_label.logits(found, self.progress.loss), multi_label.threshold(batches)
+            labels, classes = as_lists(marks), marks.shape[1]
+        self.channel.tell("trackers", runs=trackers.in_use(), python=sys.executable)
         self.channel.ask(
             "validated",
             logits,
             clock=self.progress.clock,
             mark=self.progress.mark(),
             saved_at=source.validated_at,
-            labels=labels.tolist(),
+            labels=labels,
+            threshold=threshold,
             indices=known_indices,
             names=self.names(source, known_indices, count),
-            classes=datasets.class_names(loader.dataset, int(labels.max()) + 1),
+            classes=datasets.class_names(loader.dataset, classes),
             model=self.model(source, found),
             loader={
                 "serial": loader.serial,

@@ -4,19 +4,22 @@ A model's output is not always what the script's accuracy rests on: it may avera
 labels. So the script's own ranking, loss and comparison are noted.
 """
 
+import math
 import weakref
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
 
-from .labels import MOST_CLASSES, as_labels
+from .labels import MOST_CLASSES, as_labels, as_marks
 from .passes import Batch, Call, Use
 from .tensors import Array, as_array, plain
 
 # With the axis that each takes by default, and the place of that argument.
 RANKINGS = {"argmax": (None, 1), "max": (None, 1), "topk": (-1, 2), "argsort": (-1, 1), "sort": (-1, 1)}
 LOSSES = {"cross_entropy", "nll_loss", "binary_cross_entropy", "binary_cross_entropy_with_logits"}
+LOSSES |= {"multilabel_soft_margin_loss"}
+THRESHOLDS = {"gt", "__gt__", "ge", "__ge__"}
 COMPARISONS = {"eq", "__eq__", "ne", "__ne__"}
 EXPORTS = {"numpy", "tolist", "__array__", "cpu"}
 IN_PLACE = {f"__{name}__" for name in ("setitem", "iadd", "isub", "imul", "idiv", "itruediv")}
@@ -112,10 +115,15 @@ class Tracer:
             target = keywords["target"] if "target" in keywords else given[1]
             if (of_target := self.origin(target)) and of_target.calls:
                 return None
-            return Use("loss", first.calls, scores, labels=as_labels(as_array(target), count), name=name)
+            targets = as_array(target)
+            return Use("loss", first.calls, scores, None, as_labels(targets, count), name, as_marks(targets, count))
+        if first and first.calls and name in THRESHOLDS and len(given) > 1:
+            origin.batch.thresholds.update(threshold(scores_of(given[0], count), given[1]))
         if name in EXPORTS:
             scores = scores_of(given[0], count)
-            return None if scores is None else Use("export", origin.calls, scores)
+            # Decisions, as after a threshold, are no scores.
+            is_decided = scores is None or as_marks(scores, count) is not None
+            return None if is_decided else Use("export", origin.calls, scores)
         modules = [call.module for call in origin.calls]
         if len(modules) > len(set(map(id, modules))) and isinstance(result, torch.Tensor):
             scores = scores_of(result, count)
@@ -140,6 +148,14 @@ class Tracer:
             return None
         chosen, truth = (as_labels(as_array(values).reshape(count), count) for values in (predicted, labels))
         return None if chosen is None or truth is None else Use("compare", origin.calls, None, chosen, truth)
+
+
+def threshold(scores: Array | None, level: Any) -> Iterator[float]:
+    """As a probability. Zero is left out: for logits it is the usual one, and libraries also test a range with it."""
+    if scores is not None and scores.shape[1] > 1 and isinstance(level, int | float) and 0 < abs(level) < 30:
+        are_probabilities = scores.min() >= 0 and scores.max() <= 1
+        if level < 1 or not are_probabilities:
+            yield float(level) if are_probabilities else 1 / (1 + math.exp(-level))
 
 
 def ranking(name: str, given: list[Any], keywords: dict[str, Any], result: Any, origin: Origin) -> Use | None:

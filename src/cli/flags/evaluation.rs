@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
-use dawnwatch_core::config::{Metric, PhaseBoundary, Target, Tta, parse_non_negative};
+use dawnwatch_core::config::{PhaseBoundary, Tta, parse_non_negative};
 use dawnwatch_core::run::clock::Clock;
 use dawnwatch_core::run::names::EvalNames;
-use dawnwatch_eval::EvalCommand;
+use dawnwatch_eval::{EvalCommand, Tracker};
+use dawnwatch_metrics::{Metric, Target};
 use dawnwatch_report::Criteria;
 
 use super::heading;
@@ -21,13 +22,13 @@ pub struct EvaluationFlags {
     /// Write scores and results here, and nothing to the model directory
     #[arg(long, value_name = "DIR")]
     pub output_dir: Option<PathBuf>,
-    /// If the stored rows were scored in another way, set them aside and score everything again
+    /// If the stored rows were scored in another way, set them aside and score everything again. Rows without logits get them
     #[arg(long)]
     pub rescore: bool,
     /// Write each image's top five classes to eval/predictions-N.tsv
     #[arg(long)]
     pub save_predictions: bool,
-    /// A table of `image` and attribute columns, for accuracy by group
+    /// A table of `image` and attribute columns, for metrics by group
     #[arg(long, value_name = "FILE")]
     pub slices: Option<PathBuf>,
     /// Have the trainer save and end once --target is reached
@@ -53,6 +54,16 @@ pub struct EvaluationFlags {
     pub watching: WatchingFlags,
     #[command(flatten)]
     pub goal: GoalFlags,
+    #[command(flatten)]
+    pub tracker: TrackerFlag,
+}
+
+#[derive(Args)]
+#[command(rename_all = "snake_case", next_help_heading = heading::EVALUATION)]
+pub struct TrackerFlag {
+    /// Also send each row to this tracker, through its Python client. Give both as mlflow,wandb
+    #[arg(id = "tracker", long = "tracker", value_name = "NAME", value_delimiter = ',', ignore_case = true)]
+    pub kinds: Vec<Tracker>,
 }
 
 #[derive(Args)]
@@ -142,8 +153,8 @@ pub struct WatchingFlags {
 #[derive(Args)]
 #[command(rename_all = "snake_case", next_help_heading = heading::GOAL)]
 pub struct GoalFlags {
-    /// The accuracy to reach, in percent: top1=94 or top5=93. An evaluator that misses it exits with status 5
-    #[arg(long, value_name = "METRIC=PERCENT")]
+    /// What to reach, as in top1=94, f1_macro=80 or loss=0.3. An evaluator that misses it exits with status 5
+    #[arg(long, value_name = "METRIC=VALUE")]
     pub target: Option<Target>,
     #[command(flatten)]
     pub best: BestMetricFlag,
@@ -161,7 +172,7 @@ impl GoalFlags {
 #[derive(Args)]
 #[command(rename_all = "snake_case", next_help_heading = heading::GOAL)]
 pub struct BestMetricFlag {
-    /// What makes a checkpoint the best
-    #[arg(id = "best_metric", long = "best_metric", value_name = "METRIC", default_value = "top1", ignore_case = true)]
-    pub metric: Metric,
+    /// What makes a checkpoint the best [default: that of --target; else top1, or map in a multi-label run]
+    #[arg(id = "best_metric", long = "best_metric", value_name = "METRIC", ignore_case = true)]
+    pub metric: Option<Metric>,
 }

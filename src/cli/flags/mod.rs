@@ -16,7 +16,7 @@ pub mod values;
 
 pub use benchmark::{BoundFlags, CaseFlags, HarnessFlags};
 pub use data::{DataFlags, ModelFlags};
-pub use evaluation::{BestMetricFlag, ClockFlag, EvalNameFlag, EvaluationFlags, GoalFlags, Watch};
+pub use evaluation::{BestMetricFlag, ClockFlag, EvalNameFlag, EvaluationFlags, GoalFlags, TrackerFlag, Watch};
 pub use general::{ChildFlags, ConfigFlag, MODEL_DIR, ModelDirFlag, RunFlags, SourceFlags};
 pub use hardware::{DeviceFlags, ReplicaFlags};
 pub use other_trainers::{NetworkFlags, OtherTrainerFlags, PreprocessingFlags};

@@ -28,9 +28,12 @@ struct Slot {
 }
 
 impl Slot {
-    fn start(&mut self, flags: &GivenFlags, is_once: bool) {
+    fn start(&mut self, table: &Table, flags: &GivenFlags, is_once: bool) {
         let (model_dir, name) = &self.table;
         let mut flags = flags.clone();
+        if let Some(python) = table.python.as_ref().filter(|_| flags.has("tracker")) {
+            flags.push(GivenFlag::text("python", python));
+        }
         flags.push(GivenFlag::text("model_dir", model_dir));
         if !name.is_empty() {
             // These are about the main table's images.
@@ -85,7 +88,7 @@ impl Evaluators {
             let has_paused = slot.started_at.is_none_or(|time| time.elapsed() > PAUSE_BETWEEN_STARTS);
             if !slot.is_running() && starts < MOST_STARTS && has_paused {
                 slot.starts = (table.added, starts + 1);
-                slot.start(&self.flags, false);
+                slot.start(table, &self.flags, false);
                 // It may end by itself, between two epochs that are far apart, and is then simply started again.
                 slot.child.iter().for_each(ChildEvaluator::expect_end);
             }
@@ -108,7 +111,7 @@ impl Evaluators {
             let slot = Self::slot_of(&mut self.slots, table);
             let mut outcome = if is_done { slot.wait(&mut is_interrupted) } else { Some(false) };
             if outcome == Some(false) {
-                slot.start(&self.flags, true);
+                slot.start(table, &self.flags, true);
                 outcome = slot.wait(&mut is_interrupted);
             }
             if outcome != Some(true) {

@@ -431,9 +431,9 @@ def own_threshold():
     two_classes(threshold=0.1)
 
 
-def several_labels():
+def soft_targets():
     def targets(data):
-        return TensorDataset(data.tensors[0], (data.tensors[0][:, 0, 0, :CLASSES] > 0).float())
+        return TensorDataset(data.tensors[0], data.tensors[0][:, 0, 0, :CLASSES].sigmoid())
 
     def evaluate(model, loader, _):
         with torch.no_grad():

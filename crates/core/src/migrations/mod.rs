@@ -5,6 +5,7 @@ mod release_1;
 
 use std::path::PathBuf;
 
+use dawnwatch_metrics::Estimates;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -15,6 +16,8 @@ use crate::run::versioned::{JsonError, parse_versioned};
 pub fn parse_score<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, JsonError> {
     let mut score: Value = parse_versioned(bytes)?;
     add_missing(&mut score, [("tta", json!("none")), ("confusions", json!([])), ("slices", json!([]))]);
+    add_metrics(&mut score);
+    score.get_mut("slices").and_then(Value::as_array_mut).into_iter().flatten().for_each(add_metrics);
     if let (Value::Null, Value::String(data), Value::String(method)) =
         (&score["conditions"], &score["data"], &score["preprocessing"])
     {
@@ -29,6 +32,13 @@ pub fn parse_score<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, JsonError> {
         *dtype = json!("fp32");
     }
     Ok(serde_json::from_value(score)?)
+}
+
+/// Releases 1 and 2 have only counts and the loss, for a score and for each of its slices.
+fn add_metrics(counted: &mut Value) {
+    let [images, top1, top5] = ["images", "top1_correct", "top5_correct"].map(|key| counted[key].as_u64().unwrap_or(0));
+    let metrics = Estimates::of_counts(images, [top1, top5], counted["loss"].as_f64());
+    add_missing(counted, [("metrics", json!(metrics))]);
 }
 
 /// `run.json`.

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use dawnwatch_formats::tensorflow::event::Event;
+use dawnwatch_metrics::Metric;
 use dawnwatch_storage::Storage;
 
 use super::score::Score;
@@ -44,17 +45,16 @@ impl EventFile {
 
 /// The event has the time at which the checkpoint was saved, so that the evaluator's lag does not show.
 pub fn of_score(score: &Score) -> Event {
-    let [top1, top5] = score.tally.accuracies().map(|percent| percent / 100.0);
-    let mut scalars = vec![("top_1_accuracy", top1), ("top_5_accuracy", top5)];
-    scalars.extend(crate::config::known_epoch(score.epoch).map(|epoch| ("current_epoch", epoch)));
-    if let Some(loss) = score.tally.loss {
-        scalars.push(("loss", loss));
-    }
-    let saved_at = match (score.started_at, score.wall_hours) {
-        (Some(start), Some(hours)) => start.plus_hours(hours),
-        _ => score.evaluated_at,
+    // Rates are fractions here, as TensorFlow's estimators wrote them.
+    let tag = |metric: Metric| match metric {
+        Metric::TOP1 => "top_1_accuracy",
+        Metric::TOP5 => "top_5_accuracy",
+        other => other.name(),
     };
-    Event::scalars(saved_at.unix_seconds(), score.step.0, &scalars)
+    let metrics = score.tally.metrics.iter();
+    let mut scalars = Vec::from_iter(metrics.map(|(metric, it)| (tag(metric), it.value / metric.unit().factor())));
+    scalars.extend(crate::config::known_epoch(score.epoch).map(|epoch| ("current_epoch", epoch)));
+    Event::scalars(score.saved_at().unix_seconds(), score.step.0, &scalars)
 }
 
 /// Makes a file hold these records. Where it can it appends, since a running TensorBoard keeps the file open.

@@ -6,7 +6,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::score::{Score, Status, agrees_within_rounding};
+use super::score::{Score, Status};
+use super::tally::agrees_within_rounding;
 use crate::units::{Step, WallTime};
 
 /// A checkpoint of a later step than some other.
@@ -218,7 +219,7 @@ impl Lineage {
 mod tests {
     use super::*;
     use crate::run::conditions::{Conditions, DataId};
-    use crate::run::score::Tally;
+    use crate::run::tally::Tally;
 
     const OLDER_AND_DELETED: LaterFile = LaterFile { is_older: true, is_present: false, is_left_behind: false };
     const OLDER_AND_PRESENT: LaterFile = LaterFile { is_older: true, is_present: true, is_left_behind: false };
@@ -248,6 +249,8 @@ mod tests {
             predictions_saved: false,
             rollback_seen_at: None,
             trainer_top1: None,
+            trainer_metrics: Default::default(),
+            logits_folder: None,
             ends_run: false,
             basis: None,
             check: None,
@@ -258,7 +261,7 @@ mod tests {
                 data: DataId::Command { data_dir: "".into() },
                 method: None,
             },
-            tally: Tally { images: 100, top1_correct: 50, loss: Some(weights.into()), ..Tally::default() },
+            tally: Tally::of_counts(100, [50, 50], Some(weights.into())),
         }
     }
 

@@ -19,6 +19,8 @@ pub const TRAIN_FOLDER: &str = "train";
 pub const JOURNAL: &str = "train/journal.jsonl";
 /// The folder for what must not leave the machine. Hugging Face's `Trainer` uploads nothing that begins with `_`.
 pub const PRIVATE: &str = "_dawnwatch";
+/// Which runs of MLflow and W&B the trainer writes to. Only Python looks inside.
+pub const TRAINERS_TRACKERS: &str = "_dawnwatch/trackers.json";
 
 /// The number between `prefix` and `suffix`, if it is written the one way we write it.
 fn numbered(name: &str, prefix: &str, suffix: &str) -> Option<Step> {
@@ -47,6 +49,11 @@ pub fn optimizer_state(step: Step) -> String {
 pub fn optimizer_steps(storage: &dyn Storage) -> Result<BTreeSet<Step>> {
     let entries = storage.list(TRAIN_FOLDER)?.unwrap_or_default();
     Ok(entries.iter().filter_map(|entry| numbered(&entry.name, "optimizer-", ".safetensors")).collect())
+}
+
+/// Each table has its own `folder`, so the logits of one that is set aside are never overwritten.
+pub fn logits_file(folder: u64, step: Step) -> String {
+    format!("{PRIVATE}/logits/{folder:016x}/{step}.npz")
 }
 
 /// For a name within [`EvalNames::scores_folder`].
@@ -123,6 +130,11 @@ impl EvalNames {
         format!("results{}.tsv", self.suffix)
     }
 
+    /// The second is for where the first is the trainer's own file.
+    pub fn metrics(&self) -> [String; 2] {
+        ["", ".dawnwatch"].map(|mark| format!("metrics{}{mark}.tsv", self.suffix))
+    }
+
     /// Rows over only some of the validation images, which must not pass for whole ones.
     pub fn partial_results(&self) -> String {
         format!("results{}.partial.tsv", self.suffix)
@@ -175,6 +187,11 @@ impl EvalNames {
     /// The one event file of evaluators with `--shared`.
     pub fn shared_events(&self) -> String {
         format!("{}/events.out.tfevents.shared", self.folder())
+    }
+
+    /// Held by the one evaluator that writes to the trackers.
+    pub fn tracker_lock(&self) -> String {
+        format!(".{}.tracker.lock", self.folder())
     }
 
     pub fn lock(&self) -> String {

@@ -1,24 +1,27 @@
-//! `results.tsv`: derived from the scores, and put back whenever it is found changed.
+//! The lines of `results.tsv`.
 
-use std::collections::BTreeMap;
 use std::fmt;
 
-use anyhow::Result;
-use dawnwatch_storage::Storage;
+use dawnwatch_metrics::Problem;
 
 use super::clock::Clock;
-use super::edits;
 use super::score::Score;
 use crate::config::{format_epoch, known_epoch};
-use crate::units::Step;
 
-pub const HEADER: &str = "epoch\thours\ttop1Accuracy\ttop5Accuracy\n";
+pub fn header(problem: Problem) -> &'static str {
+    match problem {
+        Problem::SingleLabel => "epoch\thours\ttop1Accuracy\ttop5Accuracy\n",
+        Problem::MultiLabel => "epoch\thours\tmap\tf1_micro\n",
+    }
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Row {
     pub epoch: f64,
     pub hours: Option<f64>,
-    pub accuracies: [f64; 2],
+    pub problem: Problem,
+    /// In percent.
+    pub values: [Option<f64>; 2],
 }
 
 impl Row {
@@ -27,189 +30,30 @@ impl Row {
             Clock::Wall => score.wall_hours,
             Clock::Train => score.train_hours,
         };
-        Self { epoch: score.epoch, hours, accuracies: score.tally.accuracies() }
+        Self { epoch: score.epoch, hours, problem: score.tally.problem(), values: score.tally.headline() }
     }
+
+    /// The first two cells.
+    pub(super) fn moment(&self) -> String {
+        format!("{}\t{}", known_epoch(self.epoch).map(format_epoch).unwrap_or_default(), cell(self.hours, 6))
+    }
+}
+
+/// An unknown value is empty.
+pub fn cell(value: Option<f64>, decimals: usize) -> String {
+    value.map(|value| format!("{value:.decimals$}")).unwrap_or_default()
 }
 
 impl PartialEq for Row {
     fn eq(&self, other: &Self) -> bool {
-        let parts = |row: &Self| (known_epoch(row.epoch), row.hours, row.accuracies);
+        let parts = |row: &Self| (known_epoch(row.epoch), row.hours, row.values);
         parts(self) == parts(other)
     }
 }
 
 impl fmt::Display for Row {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let hours = self.hours.map(|hours| format!("{hours:.6}")).unwrap_or_default();
-        let [top1, top5] = self.accuracies;
-        let epoch = known_epoch(self.epoch).map(format_epoch).unwrap_or_default();
-        writeln!(f, "{epoch}\t{hours}\t{top1:.2}\t{top5:.2}")
-    }
-}
-
-/// What a table's file is like while the table has no rows.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum WhenEmpty {
-    HeaderOnly,
-    NoFile,
-}
-
-/// The file as this process last left it.
-struct LastWrite {
-    /// Empty if there is no file.
-    content: String,
-    /// The file's version, if it is known to have held exactly `content`.
-    version: Option<u64>,
-}
-
-/// The table of an evaluator that works alone.
-pub struct ResultsFile {
-    name: String,
-    rows: BTreeMap<Step, Row>,
-    when_empty: WhenEmpty,
-    written: LastWrite,
-    /// The lines to add to what was written. `None` if the whole file has to be checked.
-    new_lines: Option<String>,
-}
-
-impl ResultsFile {
-    pub fn new(name: String, when_empty: WhenEmpty) -> Self {
-        let written = LastWrite { content: String::new(), version: None };
-        Self { name, rows: BTreeMap::new(), when_empty, written, new_lines: None }
-    }
-
-    /// Changes the table in memory. The next `sync` writes it.
-    pub fn set(&mut self, step: Step, row: Option<Row>) {
-        let is_last = self.rows.last_key_value().is_none_or(|(&last, _)| last < step);
-        let old_row = match row {
-            Some(row) => self.rows.insert(step, row),
-            None => self.rows.remove(&step),
-        };
-        if old_row == row {
-            return;
-        }
-        let has_header = !self.written.content.is_empty();
-        match (row, &mut self.new_lines) {
-            (Some(row), Some(lines)) if is_last && has_header => lines.push_str(&row.to_string()),
-            _ => self.new_lines = None,
-        }
-    }
-
-    /// Makes the file show the table. Anything else found in it is first kept under another name.
-    pub fn sync(&mut self, storage: &dyn Storage) -> Result<()> {
-        let is_untouched = match storage.stat(&self.name)? {
-            Some(file) => self.written.version == Some(file.version),
-            None => self.written.content.is_empty(),
-        };
-        match self.new_lines.take() {
-            Some(lines) if is_untouched => self.append(storage, &lines)?,
-            _ => self.restore(storage)?,
-        }
-        self.new_lines = Some(String::new());
-        Ok(())
-    }
-
-    /// Appending keeps `tail -f` working.
-    fn append(&mut self, storage: &dyn Storage, lines: &str) -> Result<()> {
-        if lines.is_empty() {
-            return Ok(());
-        }
-        let stored_len = self.written.content.len();
-        self.written.content.push_str(lines);
-        if let Err(error) = storage.extend(&self.name, self.written.content.as_bytes(), stored_len) {
-            self.written.content.truncate(stored_len);
-            return Err(error);
-        }
-        // Another size means that someone else has written to it meanwhile.
-        let file = storage.stat(&self.name)?.filter(|file| file.size == self.written.content.len() as u64);
-        self.written.version = file.map(|file| file.version);
-        Ok(())
-    }
-
-    fn render(&self) -> String {
-        if self.rows.is_empty() && self.when_empty == WhenEmpty::NoFile {
-            return String::new();
-        }
-        let mut content = HEADER.to_owned();
-        content.extend(self.rows.values().map(Row::to_string));
-        content
-    }
-
-    fn restore(&mut self, storage: &dyn Storage) -> Result<()> {
-        let content = self.render();
-        let wanted = content.as_bytes();
-        let is_ours = |found: &[u8]| self.is_ours(found, wanted);
-        match storage.read_range(&self.name, 0, wanted.len() as u64 + 1)? {
-            _ if wanted.is_empty() => edits::remove(storage, &self.name, is_ours)?,
-            Some(found) if wanted.starts_with(&found) => storage.extend(&self.name, wanted, found.len())?,
-            _ => edits::replace(storage, &self.name, wanted, is_ours)?,
-        }
-        // The content is read back after the version is taken, because a table that someone has just sorted and
-        // saved has the same size.
-        let version = storage.stat(&self.name)?.map(|file| file.version);
-        let found = storage.read_range(&self.name, 0, wanted.len() as u64 + 1)?.unwrap_or_default();
-        let version = if found == wanted { version } else { None };
-        self.written = LastWrite { content, version };
-        Ok(())
-    }
-
-    /// Whether `found` is what we last wrote, or the table with an end that a power cut has zeroed.
-    fn is_ours(&self, found: &[u8], wanted: &[u8]) -> bool {
-        let intact_len = found.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
-        let is_torn = found.len() <= wanted.len() && wanted.starts_with(&found[..intact_len]);
-        is_torn || found == self.written.content.as_bytes()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::fs;
-
-    use dawnwatch_storage::LocalDisk;
-    use dawnwatch_testing::{damaged, seeded};
-    use proptest::prelude::*;
-
-    use super::*;
-
-    const TABLE: &str = "epoch\thours\ttop1Accuracy\ttop5Accuracy\n1\t0.081944\t12.40\t29.85\n2.5\t\t12.40\t29.85\n";
-
-    fn row(epoch: f64, hours: Option<f64>) -> Option<Row> {
-        Some(Row { epoch, hours, accuracies: [12.4, 29.85] })
-    }
-
-    /// Every file in the folder, `results.tsv` last.
-    fn contents(folder: &std::path::Path) -> Vec<Vec<u8>> {
-        let mut paths: Vec<_> = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
-        paths.sort();
-        paths.iter().map(|path| fs::read(path).unwrap()).collect()
-    }
-
-    #[test]
-    fn late_and_replaced_rows_leave_no_copies() {
-        let folder = tempfile::tempdir().unwrap();
-        let disk = LocalDisk::new(folder.path());
-        let mut file = ResultsFile::new("results.tsv".into(), WhenEmpty::HeaderOnly);
-        for (step, row) in [(25, row(2.5, Some(9.0))), (10, row(1.0, Some(295.0 / 3600.0))), (25, row(2.5, None))] {
-            file.set(Step(step), row);
-            file.sync(&disk).unwrap();
-        }
-        assert_eq!(contents(folder.path()), [TABLE.as_bytes()]);
-    }
-
-    proptest! {
-        #![proptest_config(seeded(150))]
-
-        #[test]
-        fn the_table_comes_back_and_only_changes_are_kept(found in damaged(TABLE.into())) {
-            let folder = tempfile::tempdir().unwrap();
-            fs::write(folder.path().join("results.tsv"), &found).unwrap();
-            let mut file = ResultsFile::new("results.tsv".into(), WhenEmpty::HeaderOnly);
-            file.set(Step(10), row(1.0, Some(295.0 / 3600.0)));
-            file.set(Step(25), row(2.5, None));
-            file.sync(&LocalDisk::new(folder.path())).unwrap();
-            let torn = TABLE.as_bytes().starts_with(&found);
-            let expected = if torn { vec![TABLE.into()] } else { vec![found, TABLE.into()] };
-            prop_assert_eq!(contents(folder.path()), expected);
-        }
+        let [first, second] = self.values.map(|value| cell(value, 2));
+        writeln!(f, "{}\t{first}\t{second}", self.moment())
     }
 }

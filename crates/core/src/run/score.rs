@@ -1,6 +1,6 @@
 //! `eval/scores/N.json`: the record of what became of one checkpoint.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail};
 use dawnwatch_storage::Storage;
@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::basis::Basis;
 use super::check::{Agreement, Check};
 use super::conditions::Conditions;
-use super::names::{EvalNames, score_step};
+use super::names::{EvalNames, logits_file, score_step};
+use super::tally::Tally;
 use super::versioned::{JsonError, MAX_JSON_BYTES, versioned};
 use crate::config::{FloatType, ImageSize, Tta, WeightSet};
 use crate::migrations::parse_score;
@@ -33,66 +34,6 @@ impl Status {
     pub fn is_counted(self) -> bool {
         matches!(self, Self::Scored | Self::Unconfirmed)
     }
-}
-
-/// Counts by true class, in label order.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct PerClass {
-    pub images: Vec<u64>,
-    pub top1_correct: Vec<u64>,
-    pub top5_correct: Vec<u64>,
-}
-
-/// The images that have one value of one attribute.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Slice {
-    pub attribute: String,
-    pub value: String,
-    pub images: u64,
-    pub top1_correct: u64,
-    pub top5_correct: u64,
-}
-
-/// Images of one class that were taken for another.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Confusion {
-    pub label: usize,
-    pub predicted: usize,
-    pub images: u64,
-}
-
-/// The counts from one pass over the validation images. All are zero unless the checkpoint was scored.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Tally {
-    pub images: u64,
-    pub top1_correct: u64,
-    pub top5_correct: u64,
-    /// Mean cross-entropy; `None` if it is not finite.
-    pub loss: Option<f64>,
-    /// Images that could not be decoded, and are not among `images`.
-    pub bad_images: u64,
-    /// Whether only some of the validation images were tried.
-    pub partial: bool,
-    pub per_class: PerClass,
-    /// The most frequent mistakes, in falling order.
-    pub confusions: Vec<Confusion>,
-    pub slices: Vec<Slice>,
-    /// A fingerprint of the `--slices` table.
-    pub sliced_by: Option<String>,
-}
-
-impl Tally {
-    /// Top-1 and top-5, in percent.
-    pub fn accuracies(&self) -> [f64; 2] {
-        [self.top1_correct, self.top5_correct].map(|correct| 100.0 * correct as f64 / self.images.max(1) as f64)
-    }
-}
-
-/// Whether two accuracies on the same images differ by no more than two images, or 0.05 points if that is more. It is
-/// for where no logits are at hand to show the near ties.
-pub fn agrees_within_rounding(ours: f64, theirs: f64, images: u64) -> bool {
-    const LOGGED_ROUNDING: f64 = 0.005;
-    (ours - theirs).abs() <= (200.0 / images.max(1) as f64).max(0.05) + LOGGED_ROUNDING
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -129,12 +70,18 @@ pub struct Score {
     #[serde(with = "hexadecimal")]
     pub file_version: Option<u64>,
     pub predictions_saved: bool,
+    /// The folder of its logits, if they are kept. See [`logits_file`].
+    #[serde(default, with = "hexadecimal", skip_serializing_if = "Option::is_none")]
+    pub logits_folder: Option<u64>,
     /// When the evaluator found that the trainer had gone back, and saved this checkpoint in place of others.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rollback_seen_at: Option<WallTime>,
     /// This and the rest are for another trainer's run. It is the top-1 that the trainer measured, in percent.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trainer_top1: Option<f64>,
+    /// All the numbers that the trainer records for it, under their own names.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub trainer_metrics: BTreeMap<String, f64>,
     /// Whether the run's record or the flags say that this checkpoint is its last.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub ends_run: bool,
@@ -172,6 +119,16 @@ impl Score {
     /// Whether it covers every validation image, and so has a row in `results.tsv`.
     pub fn covers_all_images(&self) -> bool {
         self.status == Status::Scored && !self.tally.partial
+    }
+
+    /// The file with its logits, within the run.
+    pub fn logits(&self) -> Option<String> {
+        self.logits_folder.map(|folder| logits_file(folder, self.step))
+    }
+
+    /// When its checkpoint was saved, or else scored.
+    pub fn saved_at(&self) -> WallTime {
+        self.started_at.zip(self.wall_hours).map_or(self.evaluated_at, |(start, hours)| start.plus_hours(hours))
     }
 
     pub fn has_counts(&self) -> bool {
@@ -245,6 +202,8 @@ mod tests {
     fn version_1_is_read_and_a_later_one_is_named() {
         let score: Score = parse_score(SCORE.as_bytes()).unwrap();
         assert_eq!((score.tally.accuracies(), score.file_version), ([12.5, 50.0], Some(u64::MAX)));
+        let metrics = Vec::from_iter(score.tally.metrics.iter().map(|(metric, it)| (metric.name(), it.value)));
+        assert_eq!(metrics, [("loss", 2.0), ("top1", 12.5), ("top5", 50.0)]);
         assert!(matches!(parse_score::<Score>(br#"{"format_version":2}"#), Err(JsonError::Newer(2))));
     }
 

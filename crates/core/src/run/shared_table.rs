@@ -1,4 +1,4 @@
-//! `results.tsv` under several evaluators. Each reads the table, then the scores, and swaps in a new table only if the
+//! A table under several evaluators. Each reads the table, then the scores, and swaps in a new table only if the
 //! old one is still there. So a table is only ever replaced by one that rests on later knowledge.
 
 use std::collections::{BTreeMap, HashMap};
@@ -8,13 +8,15 @@ use dawnwatch_storage::Storage;
 
 use super::edits;
 use super::names::kept_name;
-use super::results::{HEADER, Row, WhenEmpty};
+use super::table_file::WhenEmpty;
 use crate::units::Step;
 
 const MAX_BYTES: u64 = 256 << 20;
 
 pub struct SharedTable {
-    name: String,
+    pub name: String,
+    /// Each that the table has had, the current one last.
+    headers: Vec<String>,
     when_empty: WhenEmpty,
     /// The file as [`Self::read`] last found it.
     seen: Option<Vec<u8>>,
@@ -38,13 +40,28 @@ pub fn before<T>(by_step: &BTreeMap<Step, T>, end: Option<Step>) -> impl Iterato
 }
 
 impl SharedTable {
-    pub fn new(name: String, when_empty: WhenEmpty) -> Self {
-        Self { name, when_empty, seen: None, written: String::new(), known_lines: HashMap::new() }
+    pub fn new(name: String, header: &str, when_empty: WhenEmpty) -> Self {
+        Self {
+            name,
+            headers: vec![header.into()],
+            when_empty,
+            seen: None,
+            written: String::new(),
+            known_lines: HashMap::new(),
+        }
+    }
+
+    pub fn set_header(&mut self, header: &str) {
+        self.headers.push(header.into());
+    }
+
+    fn header(&self) -> &str {
+        self.headers.last().map_or("", String::as_str)
     }
 
     /// Notes that an evaluator may have written this row, so that it is not taken for a person's edit.
-    pub fn register_known_row(&mut self, step: Step, row: Row) {
-        self.known_lines.insert(row.to_string(), step);
+    pub fn register_known_row(&mut self, step: Step, row: String) {
+        self.known_lines.insert(row, step);
     }
 
     /// To be called before the scores are listed.
@@ -56,7 +73,8 @@ impl SharedTable {
     /// The steps of the file's rows. `None` if it holds anything that no evaluator wrote.
     fn steps_seen(&self) -> Option<Vec<Step>> {
         let text = str::from_utf8(self.seen.as_deref().unwrap_or_default()).ok()?;
-        let body = if HEADER.starts_with(text) { "" } else { text.strip_prefix(HEADER)? };
+        let after = |header: &String| if header.starts_with(text) { Some("") } else { text.strip_prefix(header) };
+        let body = self.headers.iter().find_map(after)?;
         // An evaluator without `--shared` may have been killed in the middle of a row.
         let (whole_lines, torn_line) = body.split_at(body.rfind('\n').map_or(0, |last| last + 1));
         let mut steps = Vec::new();
@@ -72,14 +90,14 @@ impl SharedTable {
     pub fn sync(
         &mut self,
         storage: &dyn Storage,
-        rows: &BTreeMap<Step, Row>,
+        rows: &BTreeMap<Step, String>,
         first_pending: Option<Step>,
     ) -> Result<Synced> {
         let steps_seen = self.steps_seen();
         let after_last_seen = steps_seen.iter().flatten().last().map_or(Step(0), |last| last.next());
         let end = first_pending.map(|pending| pending.max(after_last_seen));
-        let mut wanted = HEADER.to_owned();
-        wanted.extend(before(rows, end).map(|(_, row)| row.to_string()));
+        let mut wanted = self.header().to_owned();
+        wanted.extend(before(rows, end).map(|(_, row)| row.as_str()));
 
         // The same rows by another `--clock` stay, or two evaluators would overwrite each other for ever.
         let has_same_steps =
@@ -113,7 +131,7 @@ impl SharedTable {
     /// False if the file has changed since it was read.
     fn swap_in(&self, storage: &dyn Storage, wanted: &str) -> Result<bool> {
         let seen = self.seen.as_deref();
-        if wanted == HEADER && self.when_empty == WhenEmpty::NoFile {
+        if wanted == self.header() && self.when_empty == WhenEmpty::NoFile {
             if seen.is_some() {
                 edits::remove(storage, &self.name, |found| Some(found) == seen)?;
             }
@@ -129,13 +147,15 @@ mod tests {
 
     use super::*;
 
-    fn row(step: u64) -> Row {
-        Row { epoch: step as f64, hours: None, accuracies: [1.0, 2.0] }
+    const HEADER: &str = "epoch\ttop1\n";
+
+    fn row(step: u64) -> String {
+        format!("{step}\t1.00\n")
     }
 
     /// An evaluator that has read the table, and then found these scores.
-    fn worker(disk: &LocalDisk, steps: &[u64]) -> (SharedTable, BTreeMap<Step, Row>) {
-        let mut table = SharedTable::new("results.tsv".into(), WhenEmpty::HeaderOnly);
+    fn worker(disk: &LocalDisk, steps: &[u64]) -> (SharedTable, BTreeMap<Step, String>) {
+        let mut table = SharedTable::new("results.tsv".into(), HEADER, WhenEmpty::HeaderOnly);
         table.read(disk).unwrap();
         for &step in steps {
             table.register_known_row(Step(step), row(step));

@@ -30,6 +30,9 @@ pub struct PassRecord {
     pub undescribed: Option<String>,
     /// Why not even the user's code can score the weights again.
     pub unscorable: Option<String>,
+    /// In a multi-label run: the probability from which the script was seen to predict a class.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub threshold: Option<f64>,
     /// What scoring them again should give.
     pub metrics: BTreeMap<String, f64>,
 }

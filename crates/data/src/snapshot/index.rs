@@ -4,6 +4,7 @@
 //! `values-N`, or four as itself. All numbers are little-endian.
 
 use dawnwatch_core::config::{ImageSize, InputShape};
+use dawnwatch_metrics::{Label, Problem};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -32,7 +33,7 @@ pub struct Index {
     pub size: ImageSize,
     /// For each part, the length of each channel's list.
     pub parts: Vec<Vec<usize>>,
-    pub labels: Vec<usize>,
+    pub labels: Vec<Label>,
     pub names: Option<Vec<String>>,
     pub images: Vec<Location>,
 }
@@ -54,6 +55,9 @@ impl Index {
         let count = self.images.len();
         (1..=MAX_VALUES).contains(&self.shape().len())
             && self.labels.len() == count
+            && self.labels.iter().all(|label| label.classes().is_sorted_by(|a, b| a < b))
+            && (Problem::of(&self.labels).is_single_label()
+                || self.labels.iter().all(|it| matches!(it, Label::Several(_))))
             && self.names.as_ref().is_none_or(|names| names.len() == count)
             && self.parts.iter().all(|lists| lists.len() == self.channels)
             && self.images.iter().all(|it| it.part < self.parts.len() && [1, 2, 4].contains(&it.value_bytes))

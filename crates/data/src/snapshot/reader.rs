@@ -7,6 +7,7 @@ use std::sync::Mutex;
 use anyhow::{Context, Result, ensure};
 use dawnwatch_core::config::InputShape;
 use dawnwatch_core::run::parse_versioned;
+use dawnwatch_metrics::Label;
 use dawnwatch_storage::locked;
 
 use super::codes::{MOST_LISTED, decode};
@@ -67,7 +68,7 @@ impl Snapshot {
         self.index.shape()
     }
 
-    pub fn labels(&self) -> &[usize] {
+    pub fn labels(&self) -> &[Label] {
         &self.index.labels
     }
 

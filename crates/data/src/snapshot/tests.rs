@@ -23,7 +23,8 @@ fn write(store: &Store, shape: InputShape, images: &[Vec<f32>], part_count: usiz
     for (image, (part, _)) in images.iter().zip(&members) {
         parts[*part].add(image).unwrap();
     }
-    let id = Part::join(parts, &members, &Vec::from_iter(0..images.len()), None).unwrap();
+    let id = Part::join(parts, &members, &Vec::from_iter((0..images.len()).map(dawnwatch_metrics::Label::One)), None)
+        .unwrap();
     store.cache.join(SNAPSHOTS).join(id)
 }
 

@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use dawnwatch_core::config::cached_folder;
 use dawnwatch_core::run::validation_set::ValidationSet;
+use dawnwatch_metrics::Problem;
 use image::{Rgb, RgbImage};
 use xxhash_rust::xxh3::Xxh3;
 
@@ -56,6 +57,15 @@ impl Images for TrainersSet {
         names.map_or_else(|| index.to_string(), |names| names[index].clone())
     }
 
+    fn problem(&self) -> Problem {
+        self.set.problem
+    }
+
+    fn classes_of(&self, index: usize) -> Option<&[usize]> {
+        let snapshot = self.snapshot.as_ref().ok().filter(|_| !self.set.problem.is_single_label())?;
+        Some(snapshot.labels()[index].classes())
+    }
+
     /// Only for people to look at: its first channels, stretched to the range of a byte.
     fn read(&self, index: usize, _exif_transpose: bool) -> Result<Example, ReadError> {
         let snapshot = self.snapshot()?;
@@ -66,7 +76,7 @@ impl Images for TrainersSet {
             let pixel = &values[(y as usize * width + x as usize) * channels..][..channels];
             Rgb([0, 1, 2].map(|colour| (255.0 * (pixel[colour % channels] - low) / (high - low)) as u8))
         });
-        Ok(Example { image, label: snapshot.labels()[index] })
+        Ok(Example { image, label: snapshot.labels()[index].classes().first().copied().unwrap_or(0) })
     }
 
     fn hash_contents(&self, hash: &mut Xxh3, _thorough: bool) -> Result<()> {

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use dawnwatch_core::config::InputShape;
 use dawnwatch_core::run::validation_set::ValidationSet;
 use dawnwatch_core::run::versioned;
+use dawnwatch_metrics::Label;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::codes::Encoder;
@@ -77,7 +78,7 @@ impl Part {
     }
 
     /// Makes one snapshot of these members, in this order, and returns its id.
-    pub fn join(parts: Vec<Self>, members: &[Member], labels: &[usize], names: Option<&[String]>) -> Result<String> {
+    pub fn join(parts: Vec<Self>, members: &[Member], labels: &[Label], names: Option<&[String]>) -> Result<String> {
         let first = parts.first().context("there are no images")?;
         let (store, shape) = (first.store.clone(), first.shape);
         ensure!(parts.iter().all(|part| part.shape == shape), "the images have different sizes");

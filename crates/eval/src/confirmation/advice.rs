@@ -55,7 +55,12 @@ fn of_doubts(doubts: &[Doubt], request: &str) -> String {
 
 fn difference(Subject { top1, trainer_top1, epoch, images, .. }: Subject) -> String {
     let at = epoch.map(|epoch| format!(" at epoch {}", format_epoch(epoch))).unwrap_or_default();
-    let theirs = trainer_top1.unwrap_or_default();
+    let Some((top1, theirs)) = top1.zip(trainer_top1) else {
+        return format!(
+            "The mAP, binary cross-entropy and F1{at} agree with none of the trainer's own numbers. If it has another \
+             loss, have it record its mAP too."
+        );
+    };
     let remark = match is_share_of(theirs, images) {
         true => String::new(),
         false => format!(", which is no share of {images} images, as if it were of others or a mean over batches"),

@@ -7,11 +7,11 @@ use std::collections::BTreeMap;
 use std::f64::consts::TAU;
 
 use dawnwatch_core::run::check::{Agreement, Comparison};
-use dawnwatch_core::run::score::Tally;
+use dawnwatch_core::run::tally::Tally;
 use dawnwatch_runs::trainers::interface::ReportedAccuracy;
 
 use super::readings::{self, Reading};
-use crate::scoring::Prediction;
+use dawnwatch_metrics::Prediction;
 
 /// The mean error of a margin in bf16, as a share of the logits' scale. It is taken to have Laplace's distribution.
 const MARGIN_ERROR: f64 = 0.009;
@@ -82,7 +82,7 @@ impl Logged {
 }
 
 /// Half the last place of a number that has only so many decimals. It may have been through an f32.
-fn rounding(number: f64, decimals: impl Iterator<Item = i32>) -> f64 {
+pub fn rounding(number: f64, decimals: impl Iterator<Item = i32>) -> f64 {
     let mut places = decimals.map(|decimals| 0.1f64.powi(decimals));
     let last = places.find(|place| (number - (number / place).round() * place).abs() <= 1e-7 * number.abs());
     last.unwrap_or(0.0) / 2.0
@@ -92,7 +92,7 @@ fn rounding(number: f64, decimals: impl Iterator<Item = i32>) -> f64 {
 fn compare_counts(tally: &Tally, top1: f64) -> Option<(Agreement, f64)> {
     const TIES_BY_ROOT_OF_IMAGES: f64 = 0.15;
     let logged = Logged::new(top1, tally.images as usize);
-    let off = logged.distance_from(tally.top1_correct as f64).abs();
+    let off = logged.distance_from(tally.correct()[0] as f64).abs();
     let agreement = if off == 0.0 { Agreement::Same } else { Agreement::Close };
     (off <= TIES_BY_ROOT_OF_IMAGES * logged.images.sqrt()).then_some((agreement, 1.0))
 }
@@ -180,10 +180,10 @@ impl Ties {
         // Copies of one image are decided together.
         let mut ties: BTreeMap<_, (f64, f64)> = BTreeMap::new();
         for (prediction, weight) in predictions.iter().zip(&reading.weights) {
-            let chance = 0.5 * (-prediction.margin.abs() / error).exp();
+            let chance = 0.5 * (-prediction.margin().abs() / error).exp();
             if chance > LEAST_CHANCE * LEAST_CHANCE {
                 let is_hit = prediction.hits()[0] == 1;
-                let key = (prediction.label, is_hit, (1000.0 * prediction.margin / error).round() as i64);
+                let key = (prediction.label, is_hit, (1000.0 * prediction.margin() / error).round() as i64);
                 ties.entry(key).or_insert((chance, 0.0)).1 += if is_hit { -weight } else { *weight };
             }
         }
@@ -209,13 +209,13 @@ fn compare_loss(predictions: &[Prediction], theirs: f64) -> (Agreement, f64) {
     let images = predictions.len() as f64;
     let rounding = rounding(theirs, 2..=5);
     let off = |reading: &Reading, smoothing: f64| {
-        let losses = predictions.iter().map(|it| (1.0 - smoothing) * it.loss + smoothing * it.uniform_loss);
+        let losses = predictions.iter().map(|it| (1.0 - smoothing) * it.loss() + smoothing * it.uniform_loss());
         (reading.sum(losses) / images - theirs).abs()
     };
     let scale = median_scale(predictions);
     let same = rounding + 2e-6 * (scale + theirs.abs());
     // An image that is classified with certainty keeps its loss, however its logits are rounded.
-    let doubt = (predictions.iter().map(|it| (-it.loss).exp_m1().powi(2)).sum::<f64>() / images).sqrt();
+    let doubt = (predictions.iter().map(|it| (-it.loss()).exp_m1().powi(2)).sum::<f64>() / images).sqrt();
     let error = same + scale * doubt * (LOSS_ERRORS[0] + LOSS_ERRORS[1] / images.sqrt());
     let spread = CHANGED_LOSS * deviation_within_classes(predictions);
     let judge = |off: f64, tries: usize| {
@@ -238,14 +238,14 @@ fn compare_loss(predictions: &[Prediction], theirs: f64) -> (Agreement, f64) {
 
 fn deviation_within_classes(predictions: &[Prediction]) -> f64 {
     let mut classes: BTreeMap<usize, [f64; 3]> = BTreeMap::new();
-    for &Prediction { label, loss, .. } in predictions {
+    for (label, loss) in predictions.iter().map(|it| (it.label, it.loss())) {
         let [count, sum, squares] = classes.entry(label).or_default();
         (*count, *sum, *squares) = (*count + 1.0, *sum + loss, *squares + loss * loss);
     }
     let squares: f64 = classes.values().map(|[count, sum, squares]| squares - sum * sum / count).sum();
     match predictions.len() - classes.len() {
         // With one image in each class, only the mean can stand in for it.
-        0 => predictions.iter().map(|it| it.loss).sum::<f64>() / predictions.len() as f64,
+        0 => predictions.iter().map(|it| it.loss()).sum::<f64>() / predictions.len() as f64,
         freedom => (squares.max(0.0) / freedom as f64).sqrt(),
     }
 }

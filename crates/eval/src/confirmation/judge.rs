@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use dawnwatch_core::run::check::{Agreement, Check, LabelOrder};
-use dawnwatch_core::run::score::Tally;
+use dawnwatch_core::run::tally::Tally;
 use dawnwatch_core::units::Step;
 use dawnwatch_runs::resolve::spec::Checks;
 
@@ -52,7 +52,8 @@ pub enum Cause {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Subject {
     pub check: Check,
-    pub top1: f64,
+    /// `None` in a multi-label run, as is the trainer's.
+    pub top1: Option<f64>,
     pub trainer_top1: Option<f64>,
     pub epoch: Option<f64>,
     pub images: u64,
@@ -60,8 +61,8 @@ pub struct Subject {
 
 impl Subject {
     pub fn new(check: Check, tally: &Tally, trainer_top1: Option<f64>, epoch: Option<f64>) -> Self {
-        let [top1, _] = tally.accuracies();
-        Self { check, top1, trainer_top1, epoch, images: tally.images }
+        let top1 = tally.top1_correct.map(|_| tally.accuracies()[0]);
+        Self { check, top1, trainer_top1: top1.and(trainer_top1), epoch, images: tally.images }
     }
 
     pub fn has_other_loss(&self) -> bool {
@@ -71,7 +72,7 @@ impl Subject {
     /// The difference that only near ties or padding explain, in points.
     fn points_off(&self) -> f64 {
         let theirs = self.trainer_top1.filter(|_| self.check.accuracy() == Some(Agreement::Close));
-        theirs.map_or(0.0, |theirs| (theirs - self.top1).abs())
+        theirs.zip(self.top1).map_or(0.0, |(theirs, ours)| (theirs - ours).abs())
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use dawnwatch_core::run::check::LabelOrder;
 
-use crate::scoring::Prediction;
+use dawnwatch_metrics::Prediction;
 
 /// The gain must be this many standard errors,
 const LEAST_ERRORS: f64 = 2.5;
@@ -84,7 +84,7 @@ fn is_far_better(answers: &Answers) -> bool {
 }
 
 /// Classes that have no output yet keep their own if it is free, and else fill the gaps. It is empty if they do not fit.
-fn in_order(pairing: &BTreeMap<usize, usize>, class_names: &[String]) -> Vec<String> {
+pub fn in_order(pairing: &BTreeMap<usize, usize>, class_names: &[String]) -> Vec<String> {
     let mut labels: BTreeMap<usize, usize> = pairing.iter().map(|(&label, &output)| (output, label)).collect();
     let mut left = Vec::new();
     for label in (0..class_names.len()).filter(|label| !pairing.contains_key(label)) {

@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `agreement`, `readings` | compare one score with the trainer's own numbers |
 //! | `label_order` | looks for a better pairing of outputs and classes |
+//! | `multi_label` | does both where an image may have several labels |
 //! | `judge` | weighs those over the whole run, with what `resolve` has left in doubt |
 //! | `search` | tries the usual kinds of preprocessing against the trainer's numbers |
 //! | `advice` | says why a score is unconfirmed, and what confirms it |
@@ -12,6 +13,7 @@ mod advice;
 mod agreement;
 mod judge;
 mod label_order;
+mod multi_label;
 mod readings;
 mod search;
 #[cfg(test)]
@@ -23,12 +25,13 @@ use std::mem::{Discriminant, discriminant};
 use dawnwatch_core::config::known_epoch;
 use dawnwatch_core::run::check::Check;
 use dawnwatch_core::run::private::without_folders;
-use dawnwatch_core::run::score::{Score, Status, Tally};
+use dawnwatch_core::run::score::{Score, Status};
+use dawnwatch_core::run::tally::Tally;
 use dawnwatch_core::units::Step;
+use dawnwatch_metrics::Answers;
 use dawnwatch_runs::resolve::spec::Checks;
-use dawnwatch_runs::trainers::interface::ReportedAccuracy;
+use dawnwatch_runs::trainers::interface::{ReportedAccuracy, TrainerMetrics};
 
-use crate::scoring::Prediction;
 pub use judge::Outlook;
 use judge::{Cause, Judge, Subject};
 pub use search::{Search, Trials};
@@ -37,9 +40,10 @@ pub use search::{Search, Trials};
 pub struct Pass<'a> {
     pub tally: &'a Tally,
     /// Empty with `--eval_command`.
-    pub predictions: &'a [Prediction],
+    pub answers: &'a Answers,
     pub class_names: &'a [String],
     pub reported: Option<ReportedAccuracy>,
+    pub trainer_metrics: &'a TrainerMetrics,
 }
 
 pub struct Confirmation {
@@ -76,15 +80,21 @@ impl Confirmation {
 
     /// `None` where there is nothing to check, as for our own trainer's run.
     pub fn check(&mut self, pass: &Pass) -> Option<Check> {
-        let reported = pass.reported.filter(|_| self.checks.is_comparable && !pass.tally.partial);
-        let mut check = Check {
-            trainer: reported.map(|it| agreement::compare(pass.tally, pass.predictions, it)),
-            ..Check::default()
+        let Pass { tally, answers, class_names, .. } = *pass;
+        let is_single_label = tally.problem().is_single_label();
+        let trainer = match pass.reported {
+            _ if !self.checks.is_comparable || tally.partial => None,
+            reported if is_single_label => reported.map(|it| agreement::compare(tally, &answers.predictions, it)),
+            _ => multi_label::compare(&tally.metrics, pass.trainer_metrics, self.checks.has_trainers_inputs),
         };
+        let mut check = Check { trainer, ..Check::default() };
         if self.checks.label_order.is_none() {
             return check.trainer.is_some().then_some(check);
         }
-        let (label_order, better) = label_order::examine(pass.predictions, pass.class_names);
+        let (label_order, better) = match is_single_label {
+            true => label_order::examine(&answers.predictions, class_names),
+            false => multi_label::examine_order(answers, class_names),
+        };
         check.label_order = label_order;
         self.better_order = better.or(self.better_order.take());
         Some(check)

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::scoring::Prediction;
+use dawnwatch_metrics::Prediction;
 
 const RANKS: [usize; 8] = [2, 3, 4, 6, 8, 16, 32, 64];
 const BATCH_SIZES: [usize; 20] =

@@ -6,8 +6,9 @@ use std::collections::{BTreeMap, HashMap};
 
 use dawnwatch_core::config::{ImageSize, InputShape};
 use dawnwatch_core::run::check::{Agreement, Comparison};
-use dawnwatch_core::run::score::Tally;
+use dawnwatch_core::run::tally::Tally;
 use dawnwatch_core::units::Step;
+use dawnwatch_metrics::Answers;
 use dawnwatch_runs::evidence::Match;
 use dawnwatch_runs::resolve::spec::Candidate;
 use dawnwatch_runs::trainers::interface::ReportedAccuracy;
@@ -16,7 +17,7 @@ use super::agreement;
 use super::judge::TELLING_ODDS;
 use crate::classifier::Classifier;
 use crate::engines::{Model, Planner};
-use crate::scoring::{Prediction, Validation};
+use crate::scoring::Validation;
 
 /// With more images than twice this, a candidate is first tried on this many.
 const SAMPLE_IMAGES: usize = 1000;
@@ -76,7 +77,7 @@ impl Trials<'_> {
             let classifier = model.into_classifier(&mut self.planner, InputShape::rgb(size)).ok();
             self.classifiers.insert((step, candidate.size), classifier.map(|classifier| (classifier, size)));
         }
-        let pass = |most_images| -> Option<(Tally, Vec<Prediction>)> {
+        let pass = |most_images| -> Option<(Tally, Answers)> {
             let (classifier, size) = self.classifiers[&(step, candidate.size)].as_ref()?;
             self.validation.trial(candidate.preprocessing, most_images).score(&**classifier, *size, &|_| {}).ok()
         };
@@ -85,12 +86,12 @@ impl Trials<'_> {
             SAMPLE_ERRORS * (top1 * (100.0 - top1) / SAMPLE_IMAGES as f64).sqrt() + 100.0 / SAMPLE_IMAGES as f64;
         let is_near = |(sample, _): (Tally, _)| (sample.accuracies()[0] - top1).abs() <= allowed;
         let is_worth_it = self.validation.images.len() <= 2 * SAMPLE_IMAGES || pass(SAMPLE_IMAGES).is_some_and(is_near);
-        let Some((tally, predictions)) = is_worth_it.then(|| pass(usize::MAX)).flatten() else {
+        let Some((tally, answers)) = is_worth_it.then(|| pass(usize::MAX)).flatten() else {
             return Some(Trial::Differs);
         };
-        Some(match agreement::compare(&tally, &predictions, reported) {
+        Some(match agreement::compare(&tally, &answers.predictions, reported) {
             Comparison { accuracy: Agreement::Different, .. } => Trial::Differs,
-            comparison => Trial::Agrees(comparison, [tally.top1_correct, tally.top5_correct]),
+            comparison => Trial::Agrees(comparison, tally.correct()),
         })
     }
 }

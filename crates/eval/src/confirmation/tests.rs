@@ -6,7 +6,8 @@ use dawnwatch_testing::seeded;
 use proptest::prelude::*;
 
 use super::*;
-use crate::scoring::tally;
+use crate::scoring::count;
+use dawnwatch_metrics::Prediction;
 
 /// Images of two classes in turn, each with the lead of its label's logit. The other logit is 4.
 fn with_margins(margins: impl IntoIterator<Item = f32>) -> Vec<Prediction> {
@@ -16,6 +17,10 @@ fn with_margins(margins: impl IntoIterator<Item = f32>) -> Vec<Prediction> {
         Prediction::new(index, index % 2, &logits)
     };
     margins.into_iter().enumerate().map(prediction).collect()
+}
+
+fn tally(predictions: &[Prediction], classes: usize) -> Tally {
+    count(&Answers { classes, predictions: predictions.to_vec(), ..Answers::default() }, None)
 }
 
 /// No image is near a tie.

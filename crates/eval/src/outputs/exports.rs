@@ -154,8 +154,8 @@ impl Exports {
             return Ok(Exported::Skipped);
         };
         let if_checkpoint_is_gone = match export.contents(context.storage, &settings.names)? {
-            Contents::Ours { metrics, is_complete } if metrics.score.id == ExportId::of(score) => {
-                if is_complete {
+            Contents::Ours { metrics, is_complete } if metrics.score.id.has_weights_of(score) => {
+                if is_complete && metrics.score.id == ExportId::of(score) {
                     return Ok(Exported::UpToDate);
                 }
                 Exported::UpToDate
@@ -190,7 +190,7 @@ impl Exports {
             assumed: Vec::new(),
         };
         let has_checkpoint = &|step| context.lister.checkpoints().contains_key(&step);
-        let best_metric = settings.criteria.best_metric;
+        let best_metric = context.criteria.best_metric(scorer.problem());
         let new = NewExport { weights, metadata: &metadata, score, best_metric, has_checkpoint };
         export.replace(context.storage, &settings.names, new)?;
         Ok(Exported::UpToDate)

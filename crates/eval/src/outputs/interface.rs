@@ -3,6 +3,7 @@
 use anyhow::Result;
 use dawnwatch_core::run::score::Score;
 use dawnwatch_core::units::Step;
+use dawnwatch_report::Criteria;
 use dawnwatch_storage::Storage;
 
 use crate::attempt::NewScore;
@@ -30,6 +31,9 @@ pub trait Output {
         Ok(())
     }
 
+    /// For an output that has work under way when the evaluator exits.
+    fn close(&mut self, _context: &mut OutputContext) {}
+
     /// The first step whose row waits for an earlier one, if any does.
     fn held_back_from(&self) -> Option<Step> {
         None
@@ -42,6 +46,8 @@ pub struct OutputContext<'a> {
     pub storage: &'a dyn Storage,
     pub model_dir: &'a dyn Storage,
     pub settings: &'a OutputSettings,
+    /// Those of the settings, as far as this run allows.
+    pub criteria: &'a Criteria,
     pub scorer: &'a Scorer,
     pub run: &'a mut Run,
     pub lister: &'a Lister,

@@ -7,12 +7,15 @@ mod events;
 mod exports;
 mod hidden_exports;
 mod interface;
+mod metrics_lines;
 mod page;
 mod printer;
 mod shared_table;
 mod table;
 mod target;
 mod thumbnails;
+mod tracker;
+mod tracker_process;
 
 use std::time::{Duration, Instant};
 
@@ -33,9 +36,10 @@ use exports::Exports;
 use interface::Output;
 use page::Page;
 use printer::Printer;
-use shared_table::SwappedTable;
-use table::AppendedTable;
+use shared_table::{SwappedMetrics, SwappedTable};
+use table::{AppendedMetrics, AppendedTable};
 use target::TargetWatcher;
+use tracker::Trackers;
 
 pub use interface::{OutputContext, TableChanged};
 pub use table::announce_rollback;
@@ -82,21 +86,26 @@ struct Slot<'a> {
 impl<'a> Outputs<'a> {
     pub fn new(settings: &Settings, run: &OpenedRun, on_row: &'a dyn Fn(Row)) -> Self {
         let (sharing, settings) = (settings.sharing(), &settings.outputs);
-        let mut outputs = Self::default();
+        let (mut outputs, problem) = (Self::default(), run.scorer.problem());
         if settings.write_exports && run.scorer.validation().is_some() {
             outputs.add("export", When::Idle, Exports::default());
         }
         outputs.add("report", When::Throttled, Page::new(run.journal_steps_per_epoch));
         if sharing == Sharing::Alone {
-            outputs.add("table", When::AtOnce, AppendedTable::new(settings));
+            outputs.add("table", When::AtOnce, AppendedTable::new(settings, problem));
+            outputs.add("table of metrics", When::AtOnce, AppendedMetrics::new(settings, problem));
             outputs.add("event file", When::AtOnce, AppendedEvents::new(settings));
         } else {
             // Only a listing shows what the others have written.
-            outputs.add("table", When::AfterListing, SwappedTable::new(settings));
+            outputs.add("table", When::AfterListing, SwappedTable::new(settings, problem));
+            outputs.add("table of metrics", When::AfterListing, SwappedMetrics::new(settings, problem));
             outputs.add("event file", When::Throttled, SharedEvents::default());
         }
         outputs.add("request to stop", When::AfterTable, TargetWatcher::default());
         outputs.add("row", When::AfterTable, Printer::new(on_row, settings.clock, run.scorer.is_partial(), sharing));
+        if !settings.trackers.kinds.is_empty() {
+            outputs.add("tracker", When::AtOnce, Trackers::new(settings));
+        }
         outputs
     }
 
@@ -118,6 +127,10 @@ impl<'a> Outputs<'a> {
 
     pub fn before_listing(&mut self, storage: &dyn Storage) -> Result<()> {
         self.slots.iter_mut().try_for_each(|slot| slot.output.before_listing(storage))
+    }
+
+    pub fn close(&mut self, context: &mut OutputContext) {
+        self.slots.iter_mut().for_each(|slot| slot.output.close(context));
     }
 
     pub fn held_back_from(&self) -> Option<Step> {

@@ -45,7 +45,8 @@ impl Output for Page {
     }
 
     fn write(&mut self, context: &mut OutputContext) -> Result<()> {
-        let &mut OutputContext { storage, model_dir, settings, scorer, scores, backlog, lister, .. } = context;
+        let &mut OutputContext { storage, model_dir, settings, criteria, scorer, scores, backlog, lister, .. } =
+            context;
         if !self.has_moved_earlier_pages {
             earlier_pages::move_to_private_folder(storage)?;
             self.has_moved_earlier_pages = true;
@@ -70,14 +71,14 @@ impl Output for Page {
         let runs = [Run {
             path: model_dir.locate(""),
             state: Some(state(scores, backlog, lister.trainer())),
-            points: scores.points().values().copied().collect(),
+            points: scores.points().values().cloned().collect(),
             unscored_epochs: scores.unscored_epochs(),
             training: self.training_curve.clone(),
             details,
             config: None,
         }];
-        seal::publish(storage, &settings.names.page(), &page::render(&runs, &settings.criteria, link))?;
-        seal::publish(storage, &settings.names.workbook(), &workbook::render(&runs, &settings.criteria)?)
+        seal::publish(storage, &settings.names.page(), &page::render(&runs, criteria, link))?;
+        seal::publish(storage, &settings.names.workbook(), &workbook::render(&runs, criteria)?)
     }
 }
 

@@ -2,12 +2,11 @@
 
 use base64::Engine;
 use dawnwatch_core::run::mistakes::Picture;
-use dawnwatch_core::run::score::Confusion;
+use dawnwatch_core::run::tally::Confusion;
 use dawnwatch_data::Images;
+use dawnwatch_metrics::Prediction;
 use image::codecs::jpeg::JpegEncoder;
 use image::imageops;
-
-use crate::scoring::Prediction;
 
 const PER_CONFUSION: usize = 4;
 /// The page shows them at 64 pixels. This keeps them sharp on a dense screen.
@@ -20,8 +19,8 @@ pub fn of_mistakes(images: &dyn Images, predictions: &[Prediction], confusions: 
     for &Confusion { label, predicted, .. } in confusions {
         let mut mistakes: Vec<_> =
             predictions.iter().filter(|found| found.label == label && found.predicted() == Some(predicted)).collect();
-        mistakes.sort_by(|a, b| b.confidence.total_cmp(&a.confidence));
-        for &Prediction { index, confidence, .. } in mistakes.into_iter().take(PER_CONFUSION) {
+        mistakes.sort_by(|a, b| b.confidence().total_cmp(&a.confidence()));
+        for (index, confidence) in mistakes.iter().take(PER_CONFUSION).map(|it| (it.index, it.confidence())) {
             if let Some(thumbnail) = thumbnail(images, index) {
                 pictures.push(Picture { image: images.name(index), label, predicted, confidence, thumbnail });
             }

@@ -138,7 +138,11 @@ impl<'a> Gatherer<'a> {
     pub fn scorer(&mut self, spec: &RunSpec, device: &Device) -> Result<Scorer> {
         let device = spec.fp32_because.map_or_else(|| device.clone(), |reason| device.in_fp32(reason));
         let for_command = if let DataSpec::ForCommand(source) = &spec.data { source.as_ref() } else { None };
-        Scorer::new(self.scoring, &device, for_command, || self.validation(spec))
+        Scorer::new(self.scoring, &device, for_command, || {
+            let mut validation = self.validation(spec)?;
+            spec.threshold.into_iter().for_each(|threshold| validation.set_threshold(threshold));
+            Ok(validation)
+        })
     }
 
     fn validation(&mut self, spec: &RunSpec) -> Result<Validation> {

@@ -49,7 +49,10 @@ impl Matcher {
         let weight_set = self.evidence.records.validated_weights.or(loader.weight_set);
         let loader = Loader { weight_set, ..loader.clone() };
         let planner = Planner::new(&Device { dtype: FloatType::Fp32, ..scorer.device().clone() }, scorer.batch_size());
-        let Some(validation) = scorer.validation_mut() else { return Ok(None) };
+        // A multi-label trainer's `accuracy` is no top-1.
+        let Some(validation) = scorer.validation_mut().filter(|it| it.problem().is_single_label()) else {
+            return Ok(None);
+        };
         let open = &mut |step| open(&loader, step);
         let found =
             self.search.advance(validated, &mut Trials { open, validation, planner, classifiers: Default::default() });

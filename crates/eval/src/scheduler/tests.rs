@@ -43,6 +43,7 @@ fn settings() -> Settings {
             criteria: Default::default(),
             stop_at_target: false,
             write_exports: true,
+            trackers: Default::default(),
         },
         watch: WatchSettings {
             once: false,
@@ -244,7 +245,14 @@ fn every_output_is_rebuilt_from_the_scores() {
     work(&mut run.job(&settings));
     assert_eq!(event_files().len(), 1);
 
-    let outputs = ["results.tsv", "results.xlsx", "report.html", "export/best/model.onnx", "export/final/model.onnx"];
+    let outputs = [
+        "results.tsv",
+        "metrics.tsv",
+        "results.xlsx",
+        "report.html",
+        "export/best/model.onnx",
+        "export/final/model.onnx",
+    ];
     for name in outputs.map(String::from).into_iter().chain(event_files()) {
         fs::remove_file(run.path(&name)).unwrap();
     }

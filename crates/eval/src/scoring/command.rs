@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use dawnwatch_core::config::DataSource;
 use dawnwatch_core::config::json::Document;
 use dawnwatch_core::run::conditions::{DataId, ScoredBy};
-use dawnwatch_core::run::score::{PerClass, Tally};
+use dawnwatch_core::run::tally::{PerClass, Tally};
 use dawnwatch_data::remote;
 use dawnwatch_models::checkpoint::parts;
 use dawnwatch_runs::error::CheckpointError;
@@ -151,7 +151,7 @@ fn parse(output: &str) -> Result<Tally, String> {
     if images == 0 || top1_correct > top5_correct || top5_correct > images {
         return Err(format!("gave impossible counts: {top1_correct} and {top5_correct} correct of {images} images"));
     }
-    Ok(Tally { images, top1_correct, top5_correct, loss, per_class, ..Tally::default() })
+    Ok(Tally { per_class, ..Tally::of_counts(images, [top1_correct, top5_correct], loss) })
 }
 
 #[cfg(test)]

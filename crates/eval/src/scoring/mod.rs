@@ -1,6 +1,8 @@
 //! The scoring stage: from a model to counts, by our own pass over the validation images or by the user's program.
 
+mod batches;
 mod command;
+mod counting;
 mod expected_classes;
 mod predictions;
 mod process;
@@ -14,9 +16,8 @@ use std::fmt;
 
 use anyhow::{Result, anyhow};
 
-pub use predictions::Prediction;
 #[cfg(test)]
-pub use predictions::tally;
+pub use counting::count;
 pub use process::end_programs;
 pub use request::ScoreRequest;
 pub use trainers_images::SetSource;
@@ -25,7 +26,8 @@ pub use validation::{SmallCopies, Validation};
 use dawnwatch_core::config::{DataSource, FloatType, Normalization};
 use dawnwatch_core::progress::{Progress, counted};
 use dawnwatch_core::run::conditions::{DataId, ScoredBy};
-use dawnwatch_core::run::score::Tally;
+use dawnwatch_core::run::tally::Tally;
+use dawnwatch_metrics::{Answers, Problem};
 use dawnwatch_models::device::{Device, DeviceFailure};
 use dawnwatch_runs::error::CheckpointError;
 
@@ -51,7 +53,9 @@ pub struct ScoreResult {
     /// `None` with `--eval_command`.
     pub computed_by: Option<ComputedBy>,
     /// Empty with `--eval_command`.
-    pub predictions: Vec<Prediction>,
+    pub answers: Answers,
+    /// The name of each answer's image.
+    pub images: Vec<String>,
     /// The predictions as a table, with `--save_predictions`.
     pub predictions_file: Option<Vec<u8>>,
 }
@@ -63,6 +67,8 @@ pub struct Coverage {
     /// The fingerprint of `--slices`.
     pub sliced_by: Option<String>,
     pub predictions: bool,
+    /// Whether there are logits, and so every metric.
+    pub has_logits: bool,
 }
 
 impl Scorer {
@@ -108,6 +114,10 @@ impl Scorer {
         self.validation().map_or(&[], |validation| &validation.class_names)
     }
 
+    pub fn problem(&self) -> Problem {
+        self.validation().map_or(Problem::SingleLabel, Validation::problem)
+    }
+
     pub fn batch_size(&self) -> usize {
         self.planner.largest_batch
     }
@@ -130,6 +140,7 @@ impl Scorer {
             images: validation.len() as u64,
             sliced_by: validation.sliced_by(),
             predictions: self.save_predictions,
+            has_logits: true,
         }
     }
 
@@ -158,10 +169,10 @@ impl Scorer {
         };
         let (size, fatal) = (request.image_size, |error| fatal(request, error));
         validation.turn_to(request.validation_set).map_err(unsuitable)?;
-        let (computed_by, (tally, predictions)) = match model {
+        let (computed_by, (counts, answers)) = match model {
             Model::Validated(pass) => {
                 let by = ComputedBy { engine: ComputedBy::TRAINER, dtype: FloatType::Fp32, has_tf32: false };
-                (by, validation.count_logits(&pass).map_err(unsuitable)?)
+                (by, validation.count_logits(pass).map_err(unsuitable)?)
             }
             model => {
                 let classifier = classifier(model, validation, &mut self.planner, request)?;
@@ -177,12 +188,11 @@ impl Scorer {
             }
         };
 
-        let mut predictions_file = None;
-        if self.save_predictions {
-            let image_name = |index| validation.image_name(index, size);
-            predictions_file = Some(predictions::table(&predictions, image_name).map_err(fatal)?);
-        }
-        Ok(ScoreResult { tally, computed_by: Some(computed_by), predictions, predictions_file })
+        let images = Vec::from_iter((0..answers.len()).map(|row| validation.image_name(answers.index(row), size)));
+        let predictions_file =
+            self.save_predictions.then(|| predictions::table(&answers, &images)).transpose().map_err(fatal)?;
+        let tally = validation.measured(counts, &answers);
+        Ok(ScoreResult { tally, computed_by: Some(computed_by), answers, images, predictions_file })
     }
 }
 

@@ -6,12 +6,14 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use dawnwatch_core::config::text;
 use dawnwatch_core::progress::counted;
-use dawnwatch_core::run::score::Slice;
+use dawnwatch_core::run::tally::Slice;
 use dawnwatch_core::table::{Row, Table, key};
+use dawnwatch_metrics::Answers;
+use serde::Serialize;
 use unicode_normalization::UnicodeNormalization;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::predictions::Prediction;
+use super::counting;
 
 /// What the column of images may be called, in order of preference.
 const IMAGE_TITLES: [&str; 12] = [
@@ -33,8 +35,8 @@ const BLANK: &str = "(blank)";
 const UNLISTED: &str = "(not listed)";
 
 pub struct Slices {
-    /// One for each value of each attribute. Their counts are zero.
-    groups: Vec<Slice>,
+    /// Each value of each attribute.
+    groups: Vec<(String, String)>,
     /// For each attribute, each image's group.
     members: Vec<Vec<u16>>,
     pub fingerprint: String,
@@ -145,7 +147,12 @@ fn rows_by_image<'a>(
 }
 
 /// Adds a group for each of an attribute's values, and returns each image's group.
-fn group_by(attribute: &str, column: usize, rows: &[Option<&Row>], groups: &mut Vec<Slice>) -> Result<Vec<u16>> {
+fn group_by(
+    attribute: &str,
+    column: usize,
+    rows: &[Option<&Row>],
+    groups: &mut Vec<(String, String)>,
+) -> Result<Vec<u16>> {
     let mut group_of_value = HashMap::new();
     let mut members = Vec::with_capacity(rows.len());
     for row in rows {
@@ -160,11 +167,25 @@ fn group_by(attribute: &str, column: usize, rows: &[Option<&Row>], groups: &mut 
                 group < MAX_GROUPS,
                 "with the column `{attribute}` it has more than the limit of {MAX_GROUPS} groups; remove or bin that"
             );
-            groups.push(Slice { attribute: attribute.to_owned(), value, ..Slice::default() });
+            groups.push((attribute.to_owned(), value));
         }
         members.push(group as u16);
     }
     Ok(members)
+}
+
+/// Scores store it, so what is hashed must stay as it is.
+fn fingerprint(groups: &[(String, String)], members: &[Vec<u16>]) -> Result<String> {
+    #[derive(Default, Serialize)]
+    struct Group<'a> {
+        attribute: &'a str,
+        value: &'a str,
+        images: u64,
+        top1_correct: u64,
+        top5_correct: u64,
+    }
+    let groups = Vec::from_iter(groups.iter().map(|(attribute, value)| Group { attribute, value, ..Group::default() }));
+    Ok(format!("{:016x}", xxh3_64(&serde_json::to_vec(&(groups, members))?)))
 }
 
 impl Slices {
@@ -191,22 +212,21 @@ impl Slices {
             ensure!(is_unique, "it has two columns `{attribute}`; rename one");
             members.push(group_by(attribute, column, &rows, &mut groups)?);
         }
-        let fingerprint = format!("{:016x}", xxh3_64(&serde_json::to_vec(&(&groups, &members))?));
-        Ok(Self { groups, members, fingerprint })
+        Ok(Self { fingerprint: fingerprint(&groups, &members)?, groups, members })
     }
 
-    pub fn count(&self, predictions: &[Prediction]) -> Vec<Slice> {
-        let mut groups = self.groups.clone();
-        for prediction in predictions {
-            let [top1, top5] = prediction.hits();
-            for members in &self.members {
-                let group = &mut groups[usize::from(members[prediction.index])];
-                group.images += 1;
-                group.top1_correct += top1;
-                group.top5_correct += top5;
-            }
+    pub fn measure(&self, answers: &Answers) -> Vec<Slice> {
+        let mut rows = vec![Vec::new(); self.groups.len()];
+        for (row, members) in (0..answers.len()).flat_map(|row| self.members.iter().map(move |it| (row, it))) {
+            rows[usize::from(members[answers.index(row)])].push(row);
         }
-        groups
+        let measured = |((attribute, value), rows): ((String, String), Vec<usize>)| {
+            let [top1_correct, top5_correct] =
+                counting::correct(answers, rows.iter().copied()).map_or([None; 2], |it| it.map(Some));
+            let images = rows.len() as u64;
+            Slice { attribute, value, images, top1_correct, top5_correct, metrics: counting::metrics(answers, rows) }
+        };
+        self.groups.iter().cloned().zip(rows).map(measured).collect()
     }
 }
 
@@ -222,11 +242,13 @@ mod tests {
     fn parse(text: &str) -> Result<Vec<String>> {
         let slices = Slices::parse(text, &["cat/a.png", "cat/b.png", "dog/b.png", "dog/c.png"].map(String::from))?;
         // Only the first image is right.
-        let predictions: Vec<_> = (0..4).map(|index| Prediction::new(index, index.min(1), &[1.0, 0.0])).collect();
+        let answers =
+            Answers::of_logits(&[0, 1, 1, 1].map(dawnwatch_metrics::Label::One), 2, [1.0, 0.0].repeat(4), 0.5);
         let describe = |slice: Slice| {
-            format!("{}={} {}/{}", slice.attribute, slice.value, slice.top1_correct, slice.images).to_lowercase()
+            format!("{}={} {}/{}", slice.attribute, slice.value, slice.top1_correct.unwrap(), slice.images)
+                .to_lowercase()
         };
-        Ok(slices.count(&predictions).into_iter().map(describe).collect())
+        Ok(slices.measure(&answers).into_iter().map(describe).collect())
     }
 
     #[test]

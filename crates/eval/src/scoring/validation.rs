@@ -1,25 +1,29 @@
 //! The validation images, and one pass of a classifier over them.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use dawnwatch_core::config::{FloatType, ImageSize, InputShape, Preprocessing, Tta};
 use dawnwatch_core::run::conditions::{DataId, ScoredBy};
-use dawnwatch_core::run::score::Tally;
+use dawnwatch_core::run::tally::Tally;
 use dawnwatch_core::run::validation_set::ValidationSet;
 use dawnwatch_data::{Cache, DataSet, Format, Pixels, ReadError, SharedImages, crop_and_resize, evenly_spaced_indices};
+use dawnwatch_metrics::{Answer, Answers, Label, Problem, USUAL_THRESHOLD};
 use dawnwatch_models::checkpoint::logits::TrainerLogits;
 use dawnwatch_runs::flags::DataSettings;
 use rayon::prelude::*;
 
+use super::batches::{Classified, classify_all};
+use super::counting;
 use super::expected_classes::ExpectedClasses;
-use super::predictions::{self, Prediction};
 use super::slices::Slices;
 use super::trainers_images::{SetSource, TrainersImages};
 use super::views;
-use crate::classifier::{Batching, Classifier};
+use crate::classifier::Classifier;
 use crate::settings::ScoringSettings;
+
+/// 512 MiB. A pass that has more gets no AUROC, mAP or temperature, which need them all at once.
+const MOST_LOGITS: usize = 1 << 27;
 
 /// Copies of the images that stand in for them at small sizes.
 pub struct SmallCopies {
@@ -40,7 +44,7 @@ struct ResizedImage {
 }
 
 /// An image's index and its label.
-type Labelled = (usize, usize);
+type Labelled = (usize, Label);
 
 pub struct Validation {
     pub description: String,
@@ -50,6 +54,9 @@ pub struct Validation {
     trainers: Option<TrainersImages>,
     preprocessing: Preprocessing,
     pub tta: Tta,
+    /// Only in a multi-label run: the probability from which a class counts as predicted.
+    threshold: Option<f64>,
+    most_logits: usize,
     slices: Option<Slices>,
     /// As far as the data names them.
     pub class_names: Vec<String>,
@@ -95,6 +102,8 @@ impl Validation {
             description: data.description,
             // They are spread out, because folders list their images class by class.
             chosen: evenly_spaced_indices(images.len(), wanted).collect(),
+            threshold: (!images.problem().is_single_label()).then_some(USUAL_THRESHOLD),
+            most_logits: MOST_LOGITS,
             images,
             small,
             trainers: None,
@@ -173,6 +182,8 @@ impl Validation {
             trainers: None,
             preprocessing,
             tta: Tta::None,
+            threshold: self.threshold,
+            most_logits: 0,
             slices: None,
             class_names: Vec::new(),
             class_count: None,
@@ -187,6 +198,15 @@ impl Validation {
     pub fn set_preprocessing(&mut self, preprocessing: Preprocessing) {
         self.preprocessing = preprocessing;
         self.cached_size = None;
+    }
+
+    /// Makes the run multi-label, if its data has not.
+    pub fn set_threshold(&mut self, threshold: f64) {
+        self.threshold = Some(threshold);
+    }
+
+    pub fn problem(&self) -> Problem {
+        if self.threshold.is_some() { Problem::MultiLabel } else { Problem::SingleLabel }
     }
 
     /// Lets a model have more outputs than the data has classes.
@@ -242,99 +262,75 @@ impl Validation {
         Ok(())
     }
 
-    /// `on_progress` is told how many images have been started on.
+    /// Gives only the counts, which [`Self::measured`] completes. `on_progress` is told how many images have been started on.
     pub fn score(
         &mut self,
         classifier: &dyn Classifier,
         size: ImageSize,
         on_progress: &(dyn Fn(usize) + Sync),
-    ) -> Result<(Tally, Vec<Prediction>)> {
+    ) -> Result<(Tally, Answers)> {
         if self.cached_size != Some(size) {
             self.cache = Cache::new(self.images.len(), self.cache_bytes);
             self.cached_size = Some(size);
         }
-        let predictions = self.classify_all(classifier, size, on_progress)?;
-        ensure!(!predictions.is_empty(), "no image of {} can be decoded; check --data_dir", self.description);
-        Ok((self.tally(&predictions, classifier.classes()), predictions))
+        let keeps_logits = self.len() * classifier.classes() <= self.most_logits;
+        let classify = |batch: &[usize]| self.classify_batch(classifier, batch, size);
+        let answers = classify_all(classifier, &self.chosen, keeps_logits, &classify, on_progress)?;
+        ensure!(answers.len() > 0, "no image of {} can be decoded; check --data_dir", self.description);
+        Ok((self.count(&answers), answers))
     }
 
     /// What [`Self::score`] gives, from the logits that the trainer computed.
-    pub fn count_logits(&self, pass: &TrainerLogits) -> Result<(Tally, Vec<Prediction>)> {
-        ensure!(pass.labels.len() == self.len(), "its logits are not of the images that its record names");
-        let rows = pass.labels.par_iter().zip(pass.logits.par_chunks(pass.classes)).enumerate();
-        let predictions: Vec<_> = rows.map(|(index, (&label, logits))| Prediction::new(index, label, logits)).collect();
-        Ok((self.tally(&predictions, pass.classes), predictions))
+    pub fn count_logits(&self, TrainerLogits { labels, classes, logits }: TrainerLogits) -> Result<(Tally, Answers)> {
+        let fits = labels.len() == self.len() && Problem::of(&labels) == self.problem();
+        ensure!(fits, "its logits are not of the images that its record names");
+        let answers = Answers::of_logits(&labels, classes, logits, self.threshold.unwrap_or_default());
+        Ok((self.count(&answers), answers))
     }
 
-    fn tally(&self, predictions: &[Prediction], classes: usize) -> Tally {
+    fn count(&self, answers: &Answers) -> Tally {
+        let bad_images = (self.len() - answers.len()) as u64;
+        Tally { bad_images, partial: self.is_partial(), ..counting::count(answers, self.threshold) }
+    }
+
+    pub fn measured(&self, counts: Tally, answers: &Answers) -> Tally {
+        self.sliced(counting::measured(counts, answers), answers)
+    }
+
+    pub fn sliced(&self, tally: Tally, answers: &Answers) -> Tally {
         // Without its snapshot, a pass's images have no names.
         let has_names = self.trainers.as_ref().is_none_or(|trainers| trainers.current.snapshot().is_ok());
-        let slices = self.slices.as_ref().filter(|_| has_names);
-        Tally {
-            bad_images: (self.len() - predictions.len()) as u64,
-            partial: self.is_partial(),
-            slices: slices.map(|slices| slices.count(predictions)).unwrap_or_default(),
-            sliced_by: self.sliced_by(),
-            ..predictions::tally(predictions, classes)
-        }
+        let slices = self.slices.as_ref().filter(|_| has_names).map(|slices| slices.measure(answers));
+        Tally { slices: slices.unwrap_or_default(), sliced_by: self.sliced_by(), ..tally }
     }
 
-    /// Several workers take batches from one queue. The predictions come back in the images' order.
-    fn classify_all(
-        &self,
-        classifier: &dyn Classifier,
-        size: ImageSize,
-        on_progress: &(dyn Fn(usize) + Sync),
-    ) -> Result<Vec<Prediction>> {
-        let Batching { images: batch_size, workers } = classifier.batching();
-        let batches: Vec<_> = self.chosen.chunks(batch_size).collect();
-        let next_batch = AtomicUsize::new(0);
-        let work = || {
-            let mut predictions = Vec::new();
-            loop {
-                let number = next_batch.fetch_add(1, Ordering::Relaxed);
-                let Some(batch) = batches.get(number) else { return Ok(predictions) };
-                on_progress(number * batch_size);
-                match self.classify_batch(classifier, batch, size) {
-                    Ok(found) => predictions.extend(found),
-                    Err(error) => {
-                        // This stops the other workers too.
-                        next_batch.store(batches.len(), Ordering::Relaxed);
-                        return Err(error);
-                    }
-                }
-            }
-        };
-        // These are not rayon's threads: one of those that waited inside a kernel would start another batch meanwhile.
-        let outcomes: Vec<_> = std::thread::scope(|scope| {
-            let threads: Vec<_> = (0..workers.min(batches.len())).map(|_| scope.spawn(work)).collect();
-            threads.into_iter().map(|thread| thread.join()).collect()
-        });
-        let mut predictions = Vec::new();
-        for outcome in outcomes {
-            predictions.extend(outcome.unwrap_or_else(|_panic| Err(anyhow!("scoring crashed")))?);
-        }
-        predictions.sort_unstable_by_key(|prediction| prediction.index);
-        Ok(predictions)
-    }
-
-    fn classify_batch(&self, classifier: &dyn Classifier, batch: &[usize], size: ImageSize) -> Result<Vec<Prediction>> {
+    fn classify_batch(&self, classifier: &dyn Classifier, batch: &[usize], size: ImageSize) -> Result<Classified> {
         let has_spare_cores = classifier.batching().workers < rayon::current_num_threads();
         let (labelled, values) = self.inputs(batch, size, has_spare_cores)?;
         if labelled.is_empty() {
-            return Ok(Vec::new());
+            return Ok(Classified::default());
         }
         let classes = classifier.classes();
-        for &(index, label) in &labelled {
-            ensure!(
-                label < classes,
-                "the image {} has label {label}, but the model has only {classes} classes; check --data_dir and --classes",
-                self.image_name(index, size),
-            );
+        for (index, label) in &labelled {
+            if let Some(label) = label.classes().iter().find(|&&label| label >= classes) {
+                bail!(
+                    "the image {} has label {label}, but the model has only {classes} classes; check --data_dir and --classes",
+                    self.image_name(*index, size),
+                );
+            }
         }
         let logits = views::logits(classifier, self.tta, values, self.input_shape(size)?)?;
-        let rows = labelled.into_iter().zip(logits.chunks(classes));
-        Ok(rows.map(|((index, label), logits)| Prediction::new(index, label, logits)).collect())
+        let (rows, threshold) = (labelled.iter().zip(logits.chunks(classes)), self.threshold.unwrap_or_default());
+        Ok((rows.map(|((index, label), logits)| Answer::new(*index, label, logits, threshold)).collect(), logits))
+    }
+
+    /// `own` is the one that the image was read with.
+    fn label(&self, index: usize, own: Label) -> Label {
+        match self.images.classes_of(index) {
+            Some(classes) => Label::Several(classes.to_vec()),
+            None if self.threshold.is_some() => own.into_set(),
+            None => own,
+        }
     }
 
     /// The images that can be read, and their values as a network is given them.
@@ -345,7 +341,7 @@ impl Validation {
             let snapshot = trainers.current.snapshot()?;
             for &index in batch {
                 values.extend(snapshot.read(index)?);
-                labelled.push((index, snapshot.labels()[index]));
+                labelled.push((index, self.label(index, snapshot.labels()[index].clone())));
             }
             return Ok((labelled, values));
         }
@@ -356,7 +352,7 @@ impl Validation {
         };
         for (index, image) in batch.iter().zip(&resized).filter_map(|(&index, it)| Some((index, (**it).as_ref()?))) {
             image.pixels.append_normalized(self.preprocessing.normalization, &mut values);
-            labelled.push((index, image.label));
+            labelled.push((index, self.label(index, Label::One(image.label))));
         }
         Ok((labelled, values))
     }
@@ -367,11 +363,12 @@ impl Validation {
         size: ImageSize,
         mut visit: impl FnMut(&[f32], usize) -> Result<()>,
     ) -> Result<()> {
+        ensure!(self.problem().is_single_label(), "{} is multi-label; give data with one class each", self.description);
         self.cache = Cache::new(self.images.len(), 0);
         self.cached_size = Some(size);
         for &index in &self.chosen {
             let (labelled, values) = self.inputs(&[index], size, false)?;
-            labelled.into_iter().try_for_each(|(_, label)| visit(&values, label))?;
+            labelled.into_iter().try_for_each(|(_, label)| visit(&values, label.classes()[0]))?;
         }
         Ok(())
     }

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
-use dawnwatch_core::config::Metric;
 use dawnwatch_core::migrations::parse_score;
 use dawnwatch_core::run::conditions::Conditions;
 use dawnwatch_core::run::names::{EvalNames, set_aside};
 use dawnwatch_core::run::score::{Score, Status};
 use dawnwatch_core::run::{JsonError, versioned};
 use dawnwatch_core::units::Step;
+use dawnwatch_metrics::{Estimates, Metric};
 use dawnwatch_storage::{Entry, Storage};
 use serde::{Deserialize, Serialize};
 
@@ -58,6 +58,11 @@ impl ExportId {
         self.step
     }
 
+    /// Whether it is the same but for its slices.
+    pub fn has_weights_of(&self, score: &Score) -> bool {
+        Self { sliced_by: self.sliced_by.clone(), ..Self::of(score) } == *self
+    }
+
     /// `score` is the one that its step has now.
     pub fn is_abandoned_by(&self, score: &Score) -> bool {
         let is_replaced = score.rollback_seen_at.is_some() && score.weights != self.weights;
@@ -68,8 +73,8 @@ impl ExportId {
 /// `metrics.json`. It is written with the whole score, and read back with only a part of it.
 #[derive(Serialize, Deserialize)]
 pub struct Metrics<T> {
-    top1: f64,
-    top5: f64,
+    top1: Option<f64>,
+    top5: Option<f64>,
     best_metric: Metric,
     /// A hash of each other file, which shows whether someone has changed it.
     files: Hashes,
@@ -81,7 +86,7 @@ pub struct Metrics<T> {
 pub struct ExportedScore {
     #[serde(flatten)]
     pub id: ExportId,
-    loss: Option<f64>,
+    metrics: Estimates,
 }
 
 /// What an export's folder holds.
@@ -210,14 +215,11 @@ impl ExportKind {
         if old_id.conditions.run_id != new.score.conditions.run_id {
             return Some("is of an earlier run".into());
         }
-        let [top1, top5] = new.score.tally.accuracies();
-        let is_superseded = match (self, old.best_metric) {
-            (Self::Final, _) => new.score.step >= old_id.step,
-            (Self::Best, Metric::Top1) => top1 >= old.top1,
-            (Self::Best, Metric::Top5) => top5 >= old.top5,
-            (Self::Best, Metric::Loss) => {
-                new.score.tally.loss.is_some_and(|loss| old.score.loss.is_none_or(|old_loss| loss <= old_loss))
-            }
+        let badness = |metrics: &Estimates| metrics.value(old.best_metric).map(|value| old.best_metric.badness(value));
+        let is_superseded = match self {
+            Self::Final => new.score.step >= old_id.step,
+            Self::Best => badness(&new.score.tally.metrics)
+                .is_some_and(|new| badness(&old.score.metrics).is_none_or(|old| new <= old)),
         };
         let is_last_copy = !is_superseded && !(new.has_checkpoint)(old_id.step);
         is_last_copy.then(|| format!("is all that is left of step {}", old_id.step))
@@ -241,7 +243,7 @@ impl ExportKind {
             let changed = changed_file(storage, &folder, &written)?;
             reason_to_keep = changed.map(|name| format!("has a {name} that is not as we wrote it"));
         }
-        let [top1, top5] = new.score.tally.accuracies();
+        let [top1, top5] = [Metric::TOP1, Metric::TOP5].map(|metric| new.score.tally.metrics.value(metric));
         let metrics = Metrics { top1, top5, best_metric: new.best_metric, files, score: new.score };
         let metrics = serde_json::to_string_pretty(&versioned(&metrics))? + "\n";
         storage.publish(&format!("{staging}/{METRICS}"), metrics.as_bytes())?;

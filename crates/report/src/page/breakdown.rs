@@ -1,22 +1,27 @@
-//! The page's section on a run's best checkpoint: its classes, its slices and its most confused pairs.
+//! The page's section on a run's best checkpoint: its metrics, mistakes, confidence, classes and slices.
 
 use dawnwatch_core::config::format_epoch;
 use dawnwatch_core::progress::counted;
-use dawnwatch_core::run::score::Confusion;
+use dawnwatch_core::run::tally::Confusion;
+use dawnwatch_metrics::{Estimate, Metric};
 
-use crate::chart::{Chart, DataPoint, Figure, Series, XAxis};
-use crate::details::{Details, Group};
-use crate::phrases::printable;
+use super::groups::GroupTable;
+use super::matrix::Matrix;
+use super::reliability::Reliability;
+use crate::chart::Figure;
+use crate::criteria::Criteria;
+use crate::details::Details;
+use crate::phrases::{self, printable};
+use crate::point::best;
 use crate::run::Run;
 use crate::run_label::RunLabel;
-
-/// Rows shown before the rest are folded away.
-const OPEN_ROWS: usize = 20;
-const MAX_FOLDED_ROWS: usize = 2000;
 
 pub struct Breakdown {
     pub run: RunLabel,
     pub epoch: String,
+    pub metrics: Vec<MetricRow>,
+    pub matrix: Option<Matrix>,
+    pub reliability: Option<Reliability>,
     pub classes: Option<GroupTable>,
     pub class_chart: Option<Figure>,
     /// One for each attribute.
@@ -24,111 +29,47 @@ pub struct Breakdown {
     pub confusions: Vec<ConfusedPair>,
 }
 
+pub struct MetricRow {
+    pub title: String,
+    pub is_chosen: bool,
+    pub value: String,
+    pub interval: String,
+    /// The epoch that this metric would choose, if that is another.
+    pub better: String,
+}
+
 impl Breakdown {
-    /// `None` if the run has neither classes nor slices to show.
-    pub fn new(run_index: usize, runs: &[Run]) -> Option<Self> {
-        let details = runs[run_index].details.as_ref()?;
-        let class_groups = details.classes();
-        let classes = GroupTable::new("Classes, weakest first", "class", &class_groups);
-        let slices = slice_tables(details);
-        if classes.is_none() && slices.is_empty() {
-            return None;
-        }
+    /// `None` for a results file, and for a run without rows.
+    pub fn new(run_index: usize, runs: &[Run], criteria: &Criteria) -> Option<Self> {
+        let run = &runs[run_index];
+        let details = run.details.as_ref()?;
+        let tally = &details.score.tally;
+        let classes = GroupTable::of_classes(&details.classes(), run.is_worth_showing(Metric::TOP5));
+        let row = |(metric, Estimate { value, interval }): (Metric, Estimate)| {
+            let better = best(&run.points, metric).and_then(|point| {
+                let other = point.value(metric).filter(|&other| metric.show(other) != metric.show(value))?;
+                Some(format!("{} at {}", metric.show(other), format_epoch(point.epoch)))
+            });
+            MetricRow {
+                title: metric.to_string(),
+                is_chosen: metric == criteria.best_metric(run.problem()),
+                value: metric.show(value),
+                interval: interval.map(|ends| phrases::interval(ends, metric)).unwrap_or_default(),
+                better: better.unwrap_or_default(),
+            }
+        };
         Some(Self {
             run: RunLabel::new(run_index, runs),
             epoch: format_epoch(details.score.epoch),
+            metrics: tally.metrics.iter().filter(|&(metric, _)| run.is_worth_showing(metric)).map(row).collect(),
+            matrix: Matrix::of(details),
+            reliability: tally.calibration.as_ref().and_then(|calibration| Reliability::new(run_index, calibration)),
+            class_chart: classes.as_ref().and_then(|table| table.chart(run_index)),
             classes,
-            class_chart: class_chart(run_index, &class_groups),
-            slices,
-            confusions: details.score.tally.confusions.iter().map(|pair| ConfusedPair::new(pair, details)).collect(),
+            slices: GroupTable::of_slices(details.slices(), &run.leading_metrics(criteria)),
+            confusions: tally.confusions.iter().map(|pair| ConfusedPair::new(pair, details)).collect(),
         })
     }
-}
-
-pub struct GroupTable {
-    pub title: String,
-    pub name_column: String,
-    /// The weakest first.
-    rows: Vec<GroupRow>,
-}
-
-pub struct GroupRow {
-    pub name: String,
-    pub top1: f64,
-    pub top5: f64,
-    pub images: u64,
-}
-
-impl GroupTable {
-    /// `None` if no group has an image.
-    fn new<'a>(title: &str, name_column: &str, groups: impl IntoIterator<Item = &'a Group<'a>>) -> Option<Self> {
-        let mut rows = Vec::new();
-        for group in groups.into_iter().filter(|group| group.images > 0) {
-            rows.push(GroupRow {
-                name: printable(&group.name),
-                top1: group.top1.unwrap_or_default(),
-                top5: group.top5.unwrap_or_default(),
-                images: group.images,
-            });
-        }
-        if rows.is_empty() {
-            return None;
-        }
-        rows.sort_by(|a, b| a.top1.total_cmp(&b.top1));
-        Some(Self { title: printable(title), name_column: printable(name_column), rows })
-    }
-
-    pub fn open_rows(&self) -> Vec<&GroupRow> {
-        self.rows.iter().take(OPEN_ROWS).collect()
-    }
-
-    pub fn folded_rows(&self) -> Vec<&GroupRow> {
-        self.rows.iter().skip(OPEN_ROWS).take(MAX_FOLDED_ROWS).collect()
-    }
-
-    /// `None` if every row is open.
-    pub fn fold_label(&self) -> Option<String> {
-        match self.rows.len().saturating_sub(OPEN_ROWS) {
-            0 => None,
-            count @ ..=MAX_FOLDED_ROWS => Some(format!("The other {count}")),
-            count => Some(format!("The next {MAX_FOLDED_ROWS} of {count}; the workbook has all")),
-        }
-    }
-}
-
-fn slice_tables(details: &Details) -> Vec<GroupTable> {
-    let slices = details.slices();
-    let mut attributes = Vec::new();
-    for attribute in slices.iter().filter_map(|slice| slice.attribute) {
-        if !attributes.contains(&attribute) {
-            attributes.push(attribute);
-        }
-    }
-    let mut tables = Vec::new();
-    for attribute in attributes {
-        let groups = slices.iter().filter(|slice| slice.attribute == Some(attribute));
-        tables.extend(GroupTable::new(&format!("By {attribute}"), attribute, groups));
-    }
-    tables
-}
-
-/// `None` if the table shows every class at a glance.
-fn class_chart(run_index: usize, classes: &[Group]) -> Option<Figure> {
-    let mut accuracies: Vec<f64> = classes.iter().filter_map(|class| class.top1).collect();
-    if accuracies.len() <= OPEN_ROWS {
-        return None;
-    }
-    accuracies.sort_by(f64::total_cmp);
-    let points = (1u32..).zip(accuracies).map(|(rank, top1)| DataPoint { x: f64::from(rank), y: top1 }).collect();
-    let chart = Chart {
-        title: "Top-1 (%) of every class".to_owned(),
-        x_axis: XAxis::Rank,
-        series: vec![Series { run_index, points, crossing: None }],
-        bands: Vec::new(),
-        target: None,
-        y_from_zero: true,
-    };
-    chart.lay_out()
 }
 
 pub struct ConfusedPair {

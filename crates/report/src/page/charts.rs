@@ -1,4 +1,6 @@
-//! The charts that all runs share: accuracy by time and by epoch, and the training loss and speed.
+//! The charts that all runs share: the chosen metric by time and by epoch, the losses and the training's speed.
+
+use dawnwatch_metrics::Metric;
 
 use crate::chart::{Band, Chart, DataPoint, Figure, Series, XAxis};
 use crate::criteria::Criteria;
@@ -21,15 +23,17 @@ impl Charts {
         let shaded = run_to_shade(runs);
         let loss = training_chart("Training loss", runs, shaded, |sample| sample.loss);
         let speed = training_chart("Training images per second", runs, shaded, |sample| sample.images_per_second);
-        let charts = [
-            accuracy_chart(XAxis::Time, runs, shaded, criteria),
-            accuracy_chart(XAxis::Epoch, runs, shaded, criteria),
-            loss,
-            Chart { y_from_zero: true, ..speed },
-        ];
+        let metric = criteria.charted_metric(Run::problem_of(runs));
+        let has_epochs = runs.iter().flat_map(|run| &run.points).any(|point| x_value(point, XAxis::Epoch).is_some());
+        let of_loss = (Metric::LOSS, if has_epochs { XAxis::Epoch } else { XAxis::Time });
+        let of_validation = [(metric, XAxis::Time), (metric, XAxis::Epoch)]
+            .into_iter()
+            .chain((metric != Metric::LOSS).then_some(of_loss));
+        let charts = of_validation.map(|(metric, x_axis)| metric_chart(metric, x_axis, runs, shaded, criteria));
+        let charts = charts.chain([loss, Chart { y_from_zero: true, ..speed }]);
         let shaded_run =
             if runs.len() > 1 { shaded.map(|run| phrases::printable(&run.name_among(runs))) } else { None };
-        Self { figures: charts.into_iter().filter_map(Chart::lay_out).collect(), shaded_run }
+        Self { figures: charts.filter_map(Chart::lay_out).collect(), shaded_run }
     }
 }
 
@@ -45,28 +49,29 @@ fn x_value(point: &Point, x_axis: XAxis) -> Option<f64> {
     match x_axis {
         XAxis::Time => Some(point.hours? * human_time::HOUR),
         XAxis::Epoch => dawnwatch_core::config::known_epoch(point.epoch),
-        XAxis::Rank => None,
+        XAxis::Rank | XAxis::Confidence => None,
     }
 }
 
-fn accuracy_chart(x_axis: XAxis, runs: &[Run], shaded: Option<&Run>, criteria: &Criteria) -> Chart {
-    let metric = criteria.charted_metric();
+fn metric_chart(metric: Metric, x_axis: XAxis, runs: &[Run], shaded: Option<&Run>, criteria: &Criteria) -> Chart {
+    let target = criteria.target.filter(|target| target.metric == metric);
     let data_point = |point: &Point| Some(DataPoint { x: x_value(point, x_axis)?, y: point.value(metric)? });
     let mut series = Vec::new();
     for (run_index, run) in runs.iter().enumerate() {
         series.push(Series {
             run_index,
             points: run.points.iter().filter_map(data_point).collect(),
-            crossing: run.first_at_target(criteria).and_then(data_point),
+            crossing: target.and(run.first_at_target(criteria)).and_then(data_point),
         });
     }
     Chart {
-        title: format!("Validation {metric} (%) by {}", x_axis.title()),
+        title: format!("Validation {} by {}", phrases::with_unit(metric), x_axis.title()),
         x_axis,
         series,
         bands: shaded.map(|run| bands(run, x_axis)).unwrap_or_default(),
-        target: criteria.target.map(|target| target.percent),
+        target,
         y_from_zero: false,
+        decimals: metric.unit().decimals(),
     }
 }
 
@@ -84,6 +89,7 @@ fn training_chart(title: &str, runs: &[Run], shaded: Option<&Run>, y_value: fn(&
         bands: shaded.map(|run| bands(run, XAxis::Epoch)).unwrap_or_default(),
         target: None,
         y_from_zero: false,
+        decimals: 2,
     }
 }
 

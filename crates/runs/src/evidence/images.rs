@@ -26,6 +26,7 @@ pub struct DataRequest {
     /// The path of a file that lists the classes, as the trainer was given it.
     pub class_map: Option<String>,
     pub folder_rule: FolderRule,
+    pub may_split_labels: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -144,6 +145,7 @@ impl ImageReader {
                 FolderRule::Timm if class_map.is_some() => FolderRule::TimmWithClassMap,
                 rule => rule,
             },
+            may_split_labels: request.may_split_labels,
             class_count: None,
             val_split: None,
             seed: 0,

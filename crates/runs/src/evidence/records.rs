@@ -11,7 +11,7 @@ use crate::flags::Flags;
 use crate::record::{Reading, Record};
 use crate::trainers::classes;
 use crate::trainers::dawnwatch::{self, Dawnwatch};
-use crate::trainers::interface::{Places, ReportedAccuracy, RunRecord, Trainer};
+use crate::trainers::interface::{Places, ReportedAccuracy, RunRecord, Trainer, TrainerMetrics};
 use crate::trainers::unsupported::Setting;
 use crate::watch::files::read_sidecar;
 
@@ -31,6 +31,7 @@ pub struct Records {
     pub validated_weights: Option<WeightSet>,
     /// The trainer's own validation of this checkpoint, if the checkpoint holds it.
     pub accuracy: Option<ReportedAccuracy>,
+    pub metrics: TrainerMetrics,
 }
 
 impl Records {
@@ -61,6 +62,7 @@ impl Records {
             sidecar,
             own_size: record.facts(name).image_size,
             accuracy: record.facts(name).accuracy,
+            metrics: record.facts(name).metrics,
             validated_weights: trainer.validated_weights(content),
         })
     }
@@ -80,6 +82,7 @@ impl Records {
             own_size: None,
             validated_weights: None,
             accuracy: None,
+            metrics: TrainerMetrics::new(),
         }
     }
 

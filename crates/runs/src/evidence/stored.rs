@@ -10,6 +10,7 @@ use dawnwatch_core::run::conditions::Conditions;
 use dawnwatch_core::run::names::EvalNames;
 use dawnwatch_core::run::score::{Score, Status};
 use dawnwatch_core::units::{Step, WallTime};
+use dawnwatch_metrics::Problem;
 use dawnwatch_storage::Storage;
 
 #[derive(Clone, Default)]
@@ -41,6 +42,7 @@ pub struct StoredRows {
     pub timed_version: Option<u64>,
     /// The width of the network's last layer.
     pub outputs: usize,
+    pub problem: Problem,
 }
 
 impl StoredScores {
@@ -88,6 +90,7 @@ impl StoredRows {
             started_at: last.started_at,
             timed_version: last.wall_hours.and(last.file_version),
             outputs: last.tally.per_class.images.len(),
+            problem: last.tally.problem(),
             conditions: last.conditions,
             basis: last.basis,
         }))

@@ -19,7 +19,7 @@ pub fn resolve(inputs: &Inputs, transform: &Transform, statements: &[Statement],
     // The inputs and the labels are the trainer's own.
     if inputs.validation_set().is_some() {
         let is_comparable = !flags.is_named() && !is_other_method(inputs) && !inputs.takes_trainers_logits();
-        return Checks { is_comparable, is_recorded: true, ..Checks::default() };
+        return Checks { is_comparable, is_recorded: true, has_trainers_inputs: true, ..Checks::default() };
     }
     let deciding = || statements.iter().filter(|statement| statement.topic.affects_accuracy());
     let by_flags = deciding().filter(|statement| statement.origin == Origin::Flag).map(|statement| statement.topic);
@@ -38,6 +38,7 @@ pub fn resolve(inputs: &Inputs, transform: &Transform, statements: &[Statement],
         doubts,
         is_comparable,
         is_recorded: is_matched || (is_recorded && !transform.may_be_overridden),
+        has_trainers_inputs: false,
         label_order: classes
             .map(|it| it.origin.clone())
             .filter(|origin| !(flags.is_named() && *origin == Origin::Flag)),

@@ -7,7 +7,8 @@ use dawnwatch_core::config::{DataSource, Origin, Sourced};
 use dawnwatch_core::progress::counted;
 use dawnwatch_core::run::basis::{Statement, Topic};
 use dawnwatch_core::run::validation_set::ValidationSet;
-use dawnwatch_data::{ClassList, FolderRule};
+use dawnwatch_data::{ClassList, FolderRule, Format};
+use dawnwatch_metrics::USUAL_THRESHOLD;
 
 use super::inputs::{Inputs, Need, Unresolved};
 use super::schedule::Schedule;
@@ -36,6 +37,21 @@ pub fn resolve(inputs: &Inputs, schedule: Option<&Schedule>) -> Result<(DataSpec
         }
     };
     Ok((spec, Vec::new()))
+}
+
+fn has_single_label_rows(inputs: &Inputs) -> bool {
+    inputs.precedent().is_some_and(|rows| rows.problem.is_single_label())
+}
+
+/// If the trainer's records make the run multi-label, even where each validation image has one class.
+pub fn threshold(inputs: &Inputs) -> Option<f64> {
+    let records = inputs.records;
+    // Mixup gives a single-label model floats for targets too, but such a run has class folders or logs its accuracy.
+    let is_in_a_table = inputs.evidence.images.as_ref().is_some_and(|it| matches!(it.format, Format::Labelled { .. }));
+    let has_multi_label_rows = inputs.precedent().is_some() && !has_single_label_rows(inputs);
+    let is_by_its_config = records.sidecar.is_called_multi_label && is_in_a_table && records.accuracy.is_none();
+    let threshold = records.run.threshold.or((is_by_its_config || has_multi_label_rows).then_some(USUAL_THRESHOLD));
+    threshold.filter(|threshold| 0.0 < *threshold && *threshold < 1.0 && !has_single_label_rows(inputs))
 }
 
 fn of_trainers_set(inputs: &Inputs, set: &ValidationSet) -> anyhow::Result<(DataSpec, Vec<Statement>)> {
@@ -90,6 +106,7 @@ fn of_another_trainer(inputs: &Inputs, schedule: Option<&Schedule>) -> Result<(D
         } else {
             FolderRule::Unknown
         }),
+        may_split_labels: inputs.records.run_id().is_none() && !has_single_label_rows(inputs),
     };
     let images = inputs.evidence.images.as_ref().ok_or_else(|| Need::Images(request.clone()))?;
     let classes = labels(inputs, images, &mut request)?;

@@ -93,6 +93,7 @@ pub fn resolve(flags: &Flags, evidence: &Evidence, stored: &StoredScores) -> Res
         classes: inputs.own_classes().map(<[String]>::to_vec),
         transform,
         tta,
+        threshold: data::threshold(inputs),
         data,
         statements,
         checks,

@@ -16,6 +16,8 @@ use crate::watch::markers::StartFile;
 pub struct RunSpec {
     pub transform: Transform,
     pub tta: Tta,
+    /// If its records make the run multi-label: the probability from which a class counts as predicted.
+    pub threshold: Option<f64>,
     pub data: DataSpec,
     /// The model's own class names, in label order.
     pub classes: Option<Vec<String>>,
@@ -68,6 +70,8 @@ pub struct Checks {
     pub is_comparable: bool,
     /// Whether the preprocessing is known from the trainer's own record, or from its numbers.
     pub is_recorded: bool,
+    /// Whether the very tensors are the trainer's.
+    pub has_trainers_inputs: bool,
     /// Where the order of the classes is from, if another may be the network's.
     pub label_order: Option<Origin>,
     /// What flags have set against the run's record.

@@ -20,7 +20,7 @@ use super::interface::{
     Conventions, Epoch, Facts, FoundRecord, Layout, Places, RecordedTransform, RunRecord, StartTrace, StepFolders,
     Trainer,
 };
-use super::metrics::{accuracy_among, numbers_in};
+use super::metrics::{accuracy_among, metrics_among, numbers_in};
 
 const TRAINER_STATE: &str = "trainer_state.json";
 const TRAINING_ARGS: &str = "training_args.bin";
@@ -106,6 +106,7 @@ impl Trainer for HuggingFace {
             unusable_record: epoch.is_none().then(without_epoch),
             steps_per_epoch: steps_per_epoch(state),
             accuracy: accuracy_among(&logged),
+            metrics: metrics_among(logged),
             ends_run: is_planned_end || is_stopped,
             ..Facts::default()
         }

@@ -1,5 +1,6 @@
 //! What each trainer's module tells of it. Every answer is optional.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
@@ -75,6 +76,11 @@ pub trait Trainer: Sync {
     /// What its log in the run's folder says of this checkpoint.
     fn logged_accuracy(&self, _facts: &Facts, _run: &dyn Storage, _logs: &mut Logs) -> Option<ReportedAccuracy> {
         None
+    }
+
+    /// All the numbers that this log has for the checkpoint.
+    fn logged_metrics(&self, _facts: &Facts, _run: &dyn Storage, _logs: &mut Logs) -> TrainerMetrics {
+        TrainerMetrics::new()
     }
 
     /// Reads the file that [`RunRecord::class_map`] names.
@@ -187,6 +193,7 @@ pub struct Facts {
     /// The size to score it at, where that can change within a run.
     pub image_size: Option<ImageSize>,
     pub accuracy: Option<ReportedAccuracy>,
+    pub metrics: TrainerMetrics,
     /// Whether the accuracy in the trainer's log is not that of single validation images.
     pub has_incomparable_log: bool,
     /// The highest top-1 up to this checkpoint, in percent.
@@ -209,6 +216,9 @@ pub enum Epoch {
     /// Nothing in the run tells it.
     Unknown,
 }
+
+/// The numbers that a trainer records for a checkpoint, under its own names.
+pub type TrainerMetrics = BTreeMap<String, f64>;
 
 /// The trainer's own validation of a checkpoint.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -234,6 +244,8 @@ pub struct RunRecord {
     pub logits_are_for: Option<String>,
     /// In label order.
     pub classes: Option<Vec<String>>,
+    /// If it trains with several labels for an image: the probability from which it predicts a class.
+    pub threshold: Option<f64>,
     pub transform: RecordedTransform,
     /// The parts of that which our export of the checkpoint had to assume.
     pub assumed: Vec<Topic>,

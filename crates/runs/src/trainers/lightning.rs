@@ -11,9 +11,10 @@ use serde_json::Value;
 
 use super::interface::{
     Conventions, Epoch, Facts, Layout, Places, RecordedTransform, ReportedAccuracy, RunRecord, StartTrace, Trainer,
+    TrainerMetrics,
 };
 use super::logs::{Logs, read_yaml};
-use super::metrics::accuracy_among;
+use super::metrics::{accuracy_among, metrics_among};
 use super::unsupported::{Setting, Unsupported};
 
 const HPARAMS: &str = "hparams.yaml";
@@ -105,18 +106,20 @@ fn progress(record: &Value) -> Option<(Epoch, Option<f64>)> {
 }
 
 /// A monitoring callback lists each file that it keeps with its score. The run may have been moved since.
-fn monitored_accuracy(record: &Value, path: &str) -> Option<ReportedAccuracy> {
-    callbacks(record, "ModelCheckpoint").find_map(|(_, state)| {
-        let kept = state["best_k_models"].as_object()?;
-        let only_ending_in = |end: &str| {
-            let end = format!("/{end}");
-            let mut found = kept.iter().filter(|(kept, _)| format!("/{}", kept.replace('\\', "/")).ends_with(&end));
-            found.next().filter(|_| found.next().is_none())
-        };
-        // A metric's name with a slash leaves only a rounded value to the file's own name, which others may share.
-        let (_, score) = only_ending_in(path).or_else(|| only_ending_in(&path[folder_of(path).len()..]))?;
-        accuracy_among(&[(state["monitor"].as_str()?, score.as_f64()?)])
-    })
+fn monitored(record: &Value, path: &str) -> Vec<(String, f64)> {
+    callbacks(record, "ModelCheckpoint")
+        .filter_map(|(_, state)| {
+            let kept = state["best_k_models"].as_object()?;
+            let only_ending_in = |end: &str| {
+                let end = format!("/{end}");
+                let mut found = kept.iter().filter(|(kept, _)| format!("/{}", kept.replace('\\', "/")).ends_with(&end));
+                found.next().filter(|_| found.next().is_none())
+            };
+            // A metric's name with a slash leaves only a rounded value to the file's own name, which others may share.
+            let (_, score) = only_ending_in(path).or_else(|| only_ending_in(&path[folder_of(path).len()..]))?;
+            Some((state["monitor"].as_str()?.to_owned(), score.as_f64()?))
+        })
+        .collect()
 }
 
 /// Under `save_weights_only` no callback has a say in the file. It then has the raw weights, and no sign of an average.
@@ -166,7 +169,8 @@ impl Trainer for Lightning {
             step: record["global_step"].as_u64().map(Step),
             epoch,
             steps_per_epoch: steps_per_epoch.flatten(),
-            accuracy: monitored_accuracy(record, path),
+            accuracy: monitored(record, path).chunks(1).find_map(accuracy_among),
+            metrics: metrics_among(monitored(record, path)),
             ends_run: callbacks(record, "EarlyStopping").any(|(_, state)| state["stopped_epoch"].as_u64() > Some(0)),
             ..Facts::default()
         }
@@ -223,6 +227,11 @@ impl Trainer for Lightning {
             logs.note_missing_accuracy(run, METRICS);
         }
         accuracy
+    }
+
+    fn logged_metrics(&self, facts: &Facts, run: &dyn Storage, logs: &mut Logs) -> TrainerMetrics {
+        let step = facts.step.and_then(|step| step.0.checked_sub(LOG_LAG));
+        metrics_among(step.into_iter().flat_map(|step| logs.numbers(run, METRICS, "step", step as f64)))
     }
 
     fn conventions(&self) -> Conventions {

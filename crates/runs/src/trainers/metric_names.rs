@@ -1,5 +1,8 @@
 //! Telling a validation accuracy or loss from other logged numbers, by its name.
 
+use dawnwatch_core::table::key;
+use dawnwatch_metrics::Metric;
+
 const SPLITS: [&str; 4] = ["val", "valid", "validation", "eval"];
 /// Lightning adds the first to the name of a metric that is also logged at each step. The rest name tables of metrics.
 const FILLERS: [&str; 7] = ["epoch", "metric", "metrics", "stats", "results", "scores", "logs"];
@@ -32,6 +35,22 @@ pub fn is_accuracy(name: &str) -> bool {
 
 pub fn is_loss(name: &str) -> bool {
     measure(name).is_some_and(|measure| measure == "loss")
+}
+
+/// Which of our metrics a validation number is, if its name says so.
+pub fn metric_called(name: &str) -> Option<Metric> {
+    measure(name)?.trim_start_matches("multilabel").parse().ok()
+}
+
+pub fn is_of_validation(name: &str) -> bool {
+    measure(name).is_some()
+}
+
+/// Whether a number says where the training is, or how fast it goes.
+pub fn is_bookkeeping(name: &str) -> bool {
+    const COUNTERS: [&str; 8] = ["", "epoch", "step", "globalstep", "iteration", "iter", "version", "totalflos"];
+    let key = key(name);
+    COUNTERS.contains(&key.as_str()) || ["runtime", "persecond", "preparationtime"].iter().any(|end| key.ends_with(end))
 }
 
 pub fn is_validation_metric(name: &str) -> bool {

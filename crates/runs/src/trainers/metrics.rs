@@ -1,12 +1,26 @@
 //! Finding the trainer's validation accuracy and loss among the numbers that it records.
 
+use dawnwatch_core::run::metrics_table::MAX_TRAINER_METRICS;
 use serde_json::Value;
 
-use super::interface::ReportedAccuracy;
-use super::metric_names::{is_accuracy, is_loss, may_hold_metrics};
+use super::interface::{ReportedAccuracy, TrainerMetrics};
+use super::metric_names::{is_accuracy, is_bookkeeping, is_loss, may_hold_metrics};
 
 /// As deep as `{"metrics": {"val": {"acc": 0.9}}}`.
 const MAX_NESTING: usize = 3;
+const MAX_NAME_BYTES: usize = 200;
+
+/// Those of `numbers` that are worth a column. Of two with one name, the first counts.
+pub fn metrics_among(numbers: impl IntoIterator<Item = (String, f64)>) -> TrainerMetrics {
+    let mut metrics = TrainerMetrics::new();
+    for (name, number) in numbers {
+        let has_room = metrics.len() < MAX_TRAINER_METRICS && name.len() <= MAX_NAME_BYTES;
+        if has_room && number.is_finite() && !is_bookkeeping(&name) {
+            metrics.entry(name).or_insert(number);
+        }
+    }
+    metrics
+}
 
 /// From the first accuracy and the first loss among `numbers`. An accuracy up to one is taken for a fraction.
 pub fn accuracy_among<Name: AsRef<str>>(numbers: &[(Name, f64)]) -> Option<ReportedAccuracy> {

@@ -4,7 +4,7 @@ use dawnwatch_core::units::Step;
 use serde_json::Value;
 
 use super::interface::{Conventions, Epoch, Facts, Trainer};
-use super::metrics::{accuracy_among, numbers_in};
+use super::metrics::{accuracy_among, metrics_among, numbers_in};
 
 const STEP_KEYS: [&str; 4] = ["global_step", "step", "iteration", "iter"];
 
@@ -26,6 +26,7 @@ impl Trainer for OwnLoop {
             step: STEP_KEYS.iter().find_map(|key| record[key].as_u64()).map(Step),
             epoch: epoch.as_u64().map(Epoch::Number).or(fraction.map(Epoch::Done)),
             accuracy: accuracy_among(&numbers_in(record)),
+            metrics: metrics_among(numbers_in(record)),
             ..Facts::default()
         }
     }

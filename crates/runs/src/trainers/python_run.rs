@@ -20,7 +20,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::interface::{Conventions, Epoch, Facts, FoundRecord, Places, RecordedTransform, RunRecord, Trainer};
-use super::metrics::{accuracy_among, numbers_in};
+use super::metrics::{accuracy_among, metrics_among, numbers_in};
 
 const KEY: &str = "dawnwatch";
 const PLACE: &str = "dawnwatch.Run";
@@ -137,6 +137,7 @@ impl Trainer for PythonRun {
             saved_at: record["saved_at"].as_f64().map(WallTime::from_unix_seconds),
             image_size: image_size(record).ok().flatten(),
             accuracy: accuracy_among(&numbers_in(&record["metrics"])),
+            metrics: metrics_among(numbers_in(&record["metrics"])),
             is_self_contained: true,
             ..Facts::default()
         }
@@ -190,6 +191,7 @@ impl Trainer for Watched {
         Ok(RunRecord {
             pickled_model: text("model").map(|name| Sourced::recorded(name, self.name())),
             logits_are_for: text("evaluation"),
+            threshold: record[KEY]["threshold"].as_f64(),
             ..PythonRun.describe(record, places)?
         })
     }

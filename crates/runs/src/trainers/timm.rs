@@ -8,6 +8,7 @@ use dawnwatch_core::config::{
 };
 use dawnwatch_data::{ClassList, FolderRule};
 use dawnwatch_formats::pytorch::read_plain_pickle;
+use dawnwatch_metrics::USUAL_THRESHOLD;
 use dawnwatch_models::checkpoint::architecture::{self, ArchitectureName};
 use dawnwatch_models::checkpoint::sidecar::{self, values};
 use dawnwatch_models::checkpoint::{NetworkRecipe, entries};
@@ -16,14 +17,16 @@ use serde_json::Value;
 
 use super::interface::{
     Conventions, Epoch, Facts, Layout, Places, RecordedTransform, ReportedAccuracy, RunRecord, StartTrace, Trainer,
+    TrainerMetrics,
 };
 use super::logs::{Logs, read_yaml};
+use super::metrics::metrics_among;
 use super::unsupported::{Setting, Unsupported};
 
 const ARGS: &str = "args.yaml";
 const SUMMARY: &str = "summary.csv";
 /// A spreadsheet may have rounded the summary.
-const SAME_TOP1: f64 = 1e-4;
+const SAME_NUMBER: f64 = 1e-4;
 /// If the split's folder is missing and it has one of these names, timm tries them all.
 const VALIDATION_NAMES: [&str; 5] = ["val", "valid", "validation", "eval", "evaluation"];
 
@@ -267,9 +270,12 @@ impl Trainer for Timm {
         let args = &record["args"];
         let is_counted_from_zero = record["version"].as_u64() >= Some(2);
         let is_top1 = args["eval_metric"] == "top1" && validates_each_image(args);
+        let selected_on =
+            args["eval_metric"].as_str().map(|name| format!("eval_{name}")).zip(record["metric"].as_f64());
         Facts {
             epoch: record["epoch"].as_f64().map(|epoch| Epoch::Done(epoch + f64::from(is_counted_from_zero))),
             accuracy: record["metric"].as_f64().filter(|_| is_top1).map(|top1| ReportedAccuracy { top1, loss: None }),
+            metrics: metrics_among(selected_on.filter(|_| validates_each_image(args))),
             has_incomparable_log: !validates_each_image(args),
             is_self_contained: args["model"].is_string(),
             ..Facts::default()
@@ -288,6 +294,9 @@ impl Trainer for Timm {
         };
         let Some(architecture) = text("model") else { return Ok(RunRecord::default()) };
         let folder_rule = folder_rule(args);
+        let is_multi_label = args["task"] == "multilabel";
+        // With several, each is a class.
+        let fields = args["target_key"].as_str().filter(|keys| keys.contains(','));
         let mut unsupported = unsupported_arguments(args, place);
         Ok(RunRecord {
             transform: transform(args, place, &architecture.value, &mut unsupported),
@@ -299,6 +308,10 @@ impl Trainer for Timm {
             // torchvision's data sets are not given it.
             class_map: text("class_map").map(|path| path.value).filter(|_| reader(args).0 != "torch"),
             folder_rule,
+            threshold: is_multi_label.then(|| args["multilabel_threshold"].as_f64().unwrap_or(USUAL_THRESHOLD)),
+            classes: fields
+                .filter(|_| is_multi_label)
+                .map(|keys| keys.split(',').map(|key| key.trim().into()).collect()),
             keeps_spare_outputs: true,
             is_continuation: text("resume").is_some() && Logs::default().numbers(run, SUMMARY, "epoch", 0.0).is_empty(),
             planned_epochs: planned_epochs(&logged).or(planned_epochs(args)),
@@ -322,13 +335,21 @@ impl Trainer for Timm {
     }
 
     fn logged_accuracy(&self, facts: &Facts, run: &dyn Storage, logs: &mut Logs) -> Option<ReportedAccuracy> {
-        let Some(Epoch::Done(epochs)) = facts.epoch.filter(|_| !facts.has_incomparable_log) else { return None };
+        let row = self.logged_metrics(facts, run, logs);
+        Some(ReportedAccuracy { top1: *row.get("eval_top1")?, loss: row.get("eval_loss").copied() })
+    }
+
+    fn logged_metrics(&self, facts: &Facts, run: &dyn Storage, logs: &mut Logs) -> TrainerMetrics {
+        let Some(Epoch::Done(epochs)) = facts.epoch.filter(|_| !facts.has_incomparable_log) else {
+            return TrainerMetrics::new();
+        };
         let numbers = logs.numbers(run, SUMMARY, "epoch", epochs - 1.0);
-        let column = |wanted| numbers.iter().filter(move |(title, _)| title == wanted).map(|&(_, number)| number);
+        let mut rows = numbers.chunk_by(|_, (title, _)| title != "epoch").map(|row| metrics_among(row.iter().cloned()));
         // The checkpoint's own number is surely its own, and a row may be from before a rollback.
-        let is_its_row = |top1: f64| facts.accuracy.is_none_or(|own| (own.top1 - top1).abs() < SAME_TOP1);
-        let (row, top1) = column("eval_top1").enumerate().find(|&(_, top1)| is_its_row(top1))?;
-        Some(ReportedAccuracy { top1, loss: column("eval_loss").nth(row).filter(|loss| loss.is_finite()) })
+        let is_its_row = |row: &TrainerMetrics| {
+            facts.metrics.iter().all(|(title, own)| row.get(title).is_none_or(|it| (own - it).abs() < SAME_NUMBER))
+        };
+        rows.find(is_its_row).unwrap_or_default()
     }
 
     /// A name on each line, or a pickled table of names and labels.

@@ -10,7 +10,7 @@ use dawnwatch_storage::Storage;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::trainers::interface::ReportedAccuracy;
-use crate::trainers::metric_names::is_validation_metric;
+use crate::trainers::metric_names::is_of_validation;
 use crate::trainers::metrics::accuracy_among;
 
 const CHUNK: u64 = 4 << 20;
@@ -105,6 +105,11 @@ impl Events {
         of_training.or_else(|| self.files.values().find_map(in_file))
     }
 
+    /// The validation's numbers, those of later files first.
+    pub fn numbers_at(&self, step: Step) -> Vec<(String, f64)> {
+        self.files.values().rev().filter_map(|file| file.validation_metrics.get(&step)).flatten().cloned().collect()
+    }
+
     pub fn accuracy_at(&self, step: Step) -> Option<ReportedAccuracy> {
         let mut logged = self.files.values().rev().filter_map(|file| file.validation_metrics.get(&step));
         logged.find_map(|metrics| accuracy_among(metrics))
@@ -147,7 +152,7 @@ impl EventFile {
         self.last_steps.insert(first_tag, step);
         for (tag, value) in event.values() {
             let tag = String::from_utf8_lossy(tag);
-            if let Some(value) = value.filter(|_| is_validation_metric(&tag)) {
+            if let Some(value) = value.filter(|_| is_of_validation(&tag)) {
                 self.validation_metrics.entry(step).or_default().push((tag.into(), value.into()));
             }
         }

@@ -15,8 +15,9 @@ use super::numbering::NumberedFile;
 use super::tracker::SharedTracker;
 use crate::error::CheckpointError;
 use crate::flags::Flags;
-use crate::trainers::interface::{Facts, ReportedAccuracy};
+use crate::trainers::interface::{Facts, ReportedAccuracy, TrainerMetrics};
 use crate::trainers::logs::Logs;
+use crate::trainers::metrics::metrics_among;
 
 pub struct RunFiles {
     pub storage: StorageHandle,
@@ -44,6 +45,12 @@ pub fn read_sidecar(
     Sidecar::of(storage, name, flags.preprocessing.ignore_saved)
 }
 
+/// Where the trainer's events have its validation of the checkpoint, if they have it.
+fn step_in_events(found: &NumberedFile) -> Option<Step> {
+    let conventions = found.file.trainer.conventions();
+    found.step?.0.checked_sub(conventions.event_lag).map(Step).filter(|_| conventions.logs_accuracy_as_events)
+}
+
 impl RunFiles {
     pub fn found(&self, step: Step) -> Option<NumberedFile> {
         self.tracker.lock().seen().get(&step).cloned()
@@ -57,11 +64,7 @@ impl RunFiles {
 
     pub fn reported_accuracy(&mut self, step: Step, found: &NumberedFile) -> Option<ReportedAccuracy> {
         let file = &found.file;
-        let conventions = file.trainer.conventions();
-        let in_events = || {
-            let logged_step = found.step?.0.checked_sub(conventions.event_lag)?;
-            self.events.accuracy_at(Step(logged_step)).filter(|_| conventions.logs_accuracy_as_events)
-        };
+        let in_events = || self.events.accuracy_at(step_in_events(found)?);
         // A best accuracy that has risen since the last epoch is this epoch's.
         let by_rise = || {
             let best = file.facts.best_top1?;
@@ -73,6 +76,13 @@ impl RunFiles {
         };
         let logged = file.trainer.logged_accuracy(&file.facts, &*self.storage, &mut self.logs).or_else(in_events);
         logged.or(file.facts.accuracy).or_else(by_rise)
+    }
+
+    pub fn trainer_metrics(&mut self, found: &NumberedFile) -> TrainerMetrics {
+        let file = &found.file;
+        let logged = file.trainer.logged_metrics(&file.facts, &*self.storage, &mut self.logs);
+        let in_events = step_in_events(found).into_iter().flat_map(|step| self.events.numbers_at(step));
+        metrics_among(file.facts.metrics.clone().into_iter().chain(logged).chain(in_events))
     }
 
     /// Gives `load` the checkpoint's place and configuration, which must ask for the same images as `first` does.

@@ -1,5 +1,6 @@
 //! Reading the images of a [`Collection`] once its labels are classes.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -20,20 +21,30 @@ pub struct ListedImages {
     containers: Arc<[Container]>,
     /// By class and then by name, as class folders would list them, so that training sees the same batches.
     items: Vec<Item>,
+    /// For multi-label data: the sets of classes that the items' labels stand for, in order.
+    sets: Option<Arc<[Vec<usize>]>>,
 }
 
 impl ListedImages {
     /// `classes` has the class of each of the collection's labels.
     pub fn new(collection: Collection, classes: &[usize]) -> Self {
         let mut items = collection.items;
+        let set_of =
+            |parts: Vec<usize>| Vec::from_iter(BTreeSet::from_iter(parts.into_iter().map(|part| classes[part])));
+        let written = collection.sets.map(|sets| Vec::from_iter(sets.into_iter().map(set_of)));
+        let sets = written.clone().map(|sets| BTreeSet::from_iter(sets).into_iter().collect::<Arc<[_]>>());
         for item in &mut items {
-            item.label = classes[item.label as usize] as u32;
+            let label = item.label as usize;
+            item.label = match written.as_ref().zip(sets.as_ref()) {
+                Some((written, sets)) => sets.partition_point(|set| *set < written[label]),
+                None => classes[label],
+            } as u32;
         }
         items.sort_unstable_by(|a, b| {
             let position = |item: &Item| (item.location.container, item.location.offset);
             (a.label, &a.name, position(a)).cmp(&(b.label, &b.name, position(b)))
         });
-        Self { place: collection.place, containers: collection.containers.into(), items }
+        Self { place: collection.place, containers: collection.containers.into(), items, sets }
     }
 
     /// Removes and returns the images that the same files in class folders would hold out.
@@ -43,7 +54,7 @@ impl ListedImages {
             format!("{}/{stem}", classes.names[item.label as usize])
         };
         let items = hold_out(&mut self.items, |item| item.label as usize, name_in_class_folder, share, seed);
-        Self { place: self.place.clone(), containers: self.containers.clone(), items }
+        Self { place: self.place.clone(), containers: self.containers.clone(), items, sets: None }
     }
 
     pub fn warn_of_empty_classes(&self, classes: &ClassList) {
@@ -94,7 +105,12 @@ impl ImageFiles for ListedImages {
         Ok(LabelledFile { bytes: self.bytes(item)?, label: item.label as usize })
     }
 
+    fn classes_of(&self, index: usize) -> Option<&[usize]> {
+        Some(&self.sets.as_ref()?[self.items[index].label as usize])
+    }
+
     fn hash_contents(&self, hash: &mut Xxh3, thorough: bool) -> Result<()> {
+        self.sets.iter().for_each(|sets| hash.update(format!("{sets:?}").as_bytes()));
         for item in &self.items {
             let size = if thorough { self.size(item) } else { 0 };
             hash.update(format!("{}\t{}\t{size}\n", canonical(&item.name), item.label).as_bytes());

@@ -1,18 +1,25 @@
 //! From the labels that files give to the classes of a network.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use anyhow::{Result, bail};
-use dawnwatch_core::config::MAX_CLASSES;
 
 use super::collection::Collection;
-use crate::classes::{ClassList, natural_key};
+use super::lists::ListSyntax;
+use crate::classes::{ClassList, natural_key, number};
 use crate::data_set::LabelKind;
 use crate::request::{ClassCount, Request, classes_of_numeric_labels};
 
-/// `None` unless a label is written as a class's number would be.
-pub fn number(label: &str) -> Option<usize> {
-    label.parse().ok().filter(|&number: &usize| number < MAX_CLASSES && number.to_string() == label)
+/// Splits the labels of a data set's parts, if they are lists of classes.
+pub fn read_lists(mut parts: Vec<&mut Collection>, request: &Request) -> Result<()> {
+    let labels = BTreeSet::from_iter(parts.iter().flat_map(|part| &part.labels).map(String::as_str));
+    let classes = request.classes.map(|classes| &classes.names[..]);
+    let syntax = request.may_split_labels.then(|| ListSyntax::of(&Vec::from_iter(labels), classes)).flatten();
+    let Some(syntax) = syntax else { return parts.iter().try_for_each(|part| part.ensure_one_class_each()) };
+    if parts.iter_mut().map(|part| part.split_lists(syntax)).filter(|&has_sets| has_sets).count() == 0 {
+        parts.into_iter().for_each(Collection::unwrap_sets);
+    }
+    Ok(())
 }
 
 fn numbers(collection: &Collection) -> Option<Vec<usize>> {

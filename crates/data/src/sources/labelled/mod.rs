@@ -3,7 +3,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | [`titles`] | what the titles of columns say |
-//! | [`one_hot`] | labels as a column of 0 and 1 for each class |
+//! | [`one_hot`], [`lists`] | labels as a column of 0 and 1 for each class, or as a list of classes |
 //! | [`inventory`], [`tables`], [`layout`] | what a folder has, and which [`part`] each thing is |
 //! | [`table`], [`webdataset`], [`parquet`] | each reads its files into a [`collection`] |
 //! | [`labels`], [`images`] | matching a collection's labels to classes, and reading its images |
@@ -13,6 +13,7 @@ mod images;
 mod inventory;
 mod labels;
 mod layout;
+mod lists;
 mod one_hot;
 mod parquet;
 mod part;
@@ -93,23 +94,27 @@ pub fn open(layout: Layout, request: &Request) -> Result<DataSet> {
     Ok(DataSet { role: if is_train_named { Some(Role::Training) } else { Role::of_folder(&root) }, ..data })
 }
 
-fn open_split(root: &Path, train: Option<Part>, validation: LoadedPart, request: &Request) -> Result<DataSet> {
+fn open_split(root: &Path, train: Option<Part>, mut validation: LoadedPart, request: &Request) -> Result<DataSet> {
     // For scoring, the training part only names the classes, and shards would take long to do that.
     let is_needed = |part: &Part| request.is_for_training() || matches!(part, Part::ClassFolders(_) | Part::Rows(_));
-    let train = train.filter(is_needed).map(Part::load).transpose()?;
+    let mut train = train.filter(is_needed).map(Part::load).transpose()?;
     if let (LoadedPart::ClassFolders(validation), None) = (&validation, train.as_ref().and_then(LoadedPart::collection))
     {
         return folder::open_split(root, train.as_ref().map(LoadedPart::place), validation, request);
     }
+    if let (Some(train), Some(validation)) = (&train, validation.collection()) {
+        warn_of_overlap(train, validation);
+    }
+    labels::read_lists(
+        train.iter_mut().chain([&mut validation]).filter_map(LoadedPart::collection_mut).collect(),
+        request,
+    )?;
     let (classes, labels) = match train.as_ref().unwrap_or(&validation) {
         LoadedPart::ClassFolders(folder) => (folder::class_list(&[folder], request)?, LabelKind::Names),
         LoadedPart::Collection(main) => {
             (labels::class_list(main, validation.collection(), request)?, labels::kind(main))
         }
     };
-    if let (Some(train), Some(validation)) = (&train, validation.collection()) {
-        warn_of_overlap(train, validation);
-    }
     let description = describe(validation.place());
     let train =
         train.filter(|_| request.is_for_training()).map(|part| images_of(part, &classes, request)).transpose()?;
@@ -118,7 +123,8 @@ fn open_split(root: &Path, train: Option<Part>, validation: LoadedPart, request:
     Ok(DataSet { format, description, classes: classes.names, train, validation, val_split: None, role: None })
 }
 
-fn open_unsplit(collection: Collection, request: &Request) -> Result<DataSet> {
+fn open_unsplit(mut collection: Collection, request: &Request) -> Result<DataSet> {
+    labels::read_lists(vec![&mut collection], request)?;
     let format = Format::Labelled { labels: labels::kind(&collection), is_split: false };
     let description = describe(&collection.place);
     let classes = labels::class_list(&collection, None, request)?;

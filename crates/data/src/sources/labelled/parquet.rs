@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use dawnwatch_core::config::json;
-use parquet::basic::{Compression, Type as PhysicalType};
+use parquet::basic::{Compression, ConvertedType, Type as PhysicalType};
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::record::Field;
 use parquet::record::reader::RowIter;
@@ -75,18 +75,33 @@ fn features(reader: &Reader) -> Result<Value> {
     Ok(json::parse(text).context("cannot read its `huggingface` metadata")?["info"]["features"].take())
 }
 
+/// That of a column's values, or of the items of its lists.
+fn feature<'a>(features: &'a Value, column: &Type) -> &'a Value {
+    let feature = &features[column.name()];
+    feature.get("feature").or(feature.get(0)).unwrap_or(feature)
+}
+
+fn is_list(column: &Type) -> bool {
+    column.get_basic_info().converted_type() == ConvertedType::LIST
+}
+
 /// The column of images, and then the column of labels or one for each class.
 fn choose_columns(reader: &Reader, features: &Value, path: &Path) -> Result<Vec<TypePtr>> {
     let columns = columns(reader);
     let images = columns.iter().filter(|column| is_image_column(column));
     let image = images.min_by_key(|column| (!["image", "img"].contains(&column.name()), !column.is_group()));
     let image = image.context("it has no column of images")?;
-    let is_class_label = |column: &TypePtr| features[column.name()]["_type"] == "ClassLabel";
+    let is_class_label = |column: &TypePtr| feature(features, column)["_type"] == "ClassLabel";
     let plain = || columns.iter().filter(|column| column.is_primitive() && !is_image_column(column));
     let labels = plain().filter(|column| is_class_label(column) || label_rank(column.name()).is_some());
     let label = labels.min_by_key(|column| (!is_class_label(column), label_rank(column.name()).unwrap_or(usize::MAX)));
     if let Some(label) = label {
         return Ok(vec![image.clone(), label.clone()]);
+    }
+    let lists = || columns.iter().filter(|column| is_list(column));
+    let titled = lists().filter(|column| is_class_label(column) || label_rank(column.name()).is_some());
+    if let Some(list) = titled.min_by_key(|column| label_rank(column.name()).unwrap_or(usize::MAX)) {
+        return Ok(vec![image.clone(), list.clone()]);
     }
     let may_be_class = |column: &&TypePtr| {
         let name = column.name();
@@ -117,6 +132,7 @@ fn text_of(cell: &Field) -> String {
     match cell {
         Field::Str(text) => text.clone(),
         Field::Null => String::new(),
+        Field::ListInternal(list) => Value::from_iter(list.elements().iter().map(text_of)).to_string(),
         number => number.to_string(),
     }
 }
@@ -127,7 +143,7 @@ fn read_shard(path: &Path, collection: &mut Collection) -> Result<()> {
     let columns = choose_columns(&reader, &features, path)?;
     check_compression(&reader)?;
     let names: Option<Vec<String>> = match &columns[1..] {
-        [label] => features[label.name()]["names"]
+        [label] => feature(&features, label)["names"]
             .as_array()
             .map(|names| names.iter().map(|name| canonical(name.as_str().unwrap_or_default())).collect()),
         classes => Some(classes.iter().map(|class| canonical(class.name())).collect()),
@@ -149,8 +165,7 @@ fn read_shard(path: &Path, collection: &mut Collection) -> Result<()> {
             [(_, label)] => text_of(label),
             cells => {
                 let marks: Option<Vec<bool>> = cells.iter().map(|(_, cell)| one_hot::mark(&text_of(cell))).collect();
-                let classes = collection.declared_names.as_deref().unwrap_or_default();
-                one_hot::class(&marks.ok_or_else(|| no_labels(path))?, classes, || format!("row {number}"))?.to_string()
+                one_hot::label(&marks.ok_or_else(|| no_labels(path))?)
             }
         };
         match bytes_and_name(image) {

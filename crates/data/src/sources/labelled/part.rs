@@ -51,6 +51,10 @@ impl LoadedPart {
         }
     }
 
+    pub fn collection_mut(&mut self) -> Option<&mut Collection> {
+        if let Self::Collection(collection) = self { Some(collection) } else { None }
+    }
+
     pub fn collection(&self) -> Option<&Collection> {
         if let Self::Collection(collection) = self { Some(collection) } else { None }
     }

@@ -7,10 +7,9 @@ use anyhow::{Result, anyhow};
 
 use super::collection::Collection;
 use super::inventory::Inventory;
-use super::labels;
 use super::part::Part;
 use super::table::{Finder, LabelTable};
-use crate::classes::canonical;
+use crate::classes::{canonical, number};
 use crate::files::{SEARCH_DEPTH, lower_name};
 use crate::request::Request;
 use crate::roles::{Role, is_usual_part_name};
@@ -143,7 +142,7 @@ fn folders_of(parts: &Parts, root: &Path) -> Folders {
 fn name_numbers_after_folders(parts: &mut Parts) {
     let mut names = Vec::new();
     for (label, folder) in labels_and_folders(parts) {
-        let Some(number) = labels::number(label) else { return };
+        let Some(number) = number(label) else { return };
         names.extend((names.len()..=number).map(|unused| unused.to_string()));
         names[number] = canonical(&folder.file_name().unwrap_or_default().to_string_lossy());
     }

@@ -18,7 +18,7 @@ const NAMES: [&str; 14] = [
     "name",
     "id",
 ];
-const LABELS: [&str; 19] = [
+const LABELS: [&str; 20] = [
     "label",
     "labels",
     "finelabel",
@@ -37,6 +37,7 @@ const LABELS: [&str; 19] = [
     "synset",
     "wnid",
     "noisylabels0",
+    "findinglabels",
     LABELS_AND_BOXES,
 ];
 /// In ImageNet's tables on Kaggle, each label is followed by the corners of a box.

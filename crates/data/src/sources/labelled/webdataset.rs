@@ -20,7 +20,7 @@ const MAX_LABEL_BYTES: u64 = 1 << 20;
 const BLOCK_BYTES: u64 = 512;
 /// The extensions that WebDataset decodes as a whole number.
 const LABEL_EXTENSIONS: [&str; 4] = ["cls", "cls2", "class", "label"];
-const LABEL_KEYS: [&str; 5] = ["label", "cls", "class", "class_id", "target"];
+const LABEL_KEYS: [&str; 6] = ["label", "cls", "class", "class_id", "target", "labels"];
 
 pub fn has_tar_extension(path: &Path) -> bool {
     let name = lower_name(path);
@@ -147,7 +147,7 @@ fn read_text(entry: &mut Entry<impl Read>, path: &str) -> Result<String> {
 fn label_text(value: &Value) -> Option<String> {
     match value {
         Value::String(text) => Some(text.clone()),
-        Value::Number(number) => Some(number.to_string()),
+        Value::Number(_) | Value::Array(_) => Some(value.to_string()),
         _ => None,
     }
 }

@@ -43,6 +43,8 @@ pub struct Sidecar {
     /// If the checkpoint is an adapter: the folder of the model that has the rest of its weights.
     pub base_model: Option<PathBuf>,
     pub classes: Option<Vec<String>>,
+    /// transformers says so of any model whose targets were floats.
+    pub is_called_multi_label: bool,
     /// Only in our own exports.
     pub run_id: Option<String>,
     pub strides: Strides,
@@ -151,6 +153,7 @@ impl Sidecar {
             is_of_transformers: config["model_type"].is_string() && !is_our_export(config),
             // A binary classifier with one logit has one name, which does not say what its other class is.
             classes: class_names(config).filter(|names| names.len() > 1),
+            is_called_multi_label: config["problem_type"] == "multi_label_classification",
             run_id: if is_our_export(config) { config["run_id"].as_str().map(String::from) } else { None },
             strides: Strides {
                 in_first_stage: config["downsample_in_first_stage"] == true,

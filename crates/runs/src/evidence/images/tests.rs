@@ -18,6 +18,7 @@ fn facts(files: &str, folder: &str) -> Result<ImageFacts> {
         classes: None,
         class_map: None,
         folder_rule: FolderRule::Unknown,
+        may_split_labels: true,
     };
     Ok(ImageReader { trainer: Record::EMPTY.trainer, run_folder: None, cache_bytes: 0 }.open(&request)?.1)
 }

@@ -167,6 +167,7 @@ impl Case {
             started_at: Some(spec.timeline.unwrap().start.time),
             timed_version: None,
             outputs: 2,
+            problem: Default::default(),
         })
     }
 

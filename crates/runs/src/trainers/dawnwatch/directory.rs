@@ -121,6 +121,7 @@ impl RunDirectory for OwnRun {
             wall_hours,
             train_hours: Some(saved.train_hours()),
             reported: None,
+            trainer_metrics: Default::default(),
             ends_run: false,
         })
     }

@@ -33,6 +33,7 @@ impl OwnImages<'_> {
             purpose: Purpose::Scoring,
             classes: Some(classes),
             folder_rule: FolderRule::default(),
+            may_split_labels: false,
             class_count: None,
             val_split,
             seed: self.run.config.seed,

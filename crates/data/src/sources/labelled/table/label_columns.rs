@@ -73,14 +73,12 @@ impl LabelColumns {
         if let Self::OneHot { classes, .. } = self { Some(classes.clone()) } else { None }
     }
 
-    pub fn label<'a>(&self, row: &'a Row) -> Result<Cow<'a, str>> {
-        Ok(match self {
+    pub fn label<'a>(&self, row: &'a Row) -> Cow<'a, str> {
+        match self {
             Self::One(column) => row.cell(*column).into(),
             Self::WithBoxes(column) => row.cell(*column).split(' ').next().unwrap_or_default().into(),
-            Self::OneHot { columns, classes } => {
-                one_hot::class(&marks(row, columns), classes, || format!("line {}", row.line))?.to_string().into()
-            }
-        })
+            Self::OneHot { columns, .. } => one_hot::label(&marks(row, columns)).into(),
+        }
     }
 }
 

@@ -127,7 +127,7 @@ impl LabelTable {
             };
             let part = parts.entry(role.or(role_of(&image))).or_insert_with(|| Collection::new(&self.path));
             let location = part.in_folder(&image.base);
-            part.add(&image.name, &labels.label(&row)?, location)?;
+            part.add(&image.name, &labels.label(&row), location)?;
         }
         for part in parts.values_mut() {
             part.declared_names = labels.classes();
@@ -210,11 +210,6 @@ mod tests {
             ("1.png golden retriever\n", "more than a name and a label"),
             ("id,label\n1,a\n2,b,c\n", "line 3 has 3 cells"),
             ("id,plant,site\n1,oak,north\n", "put each image's class in one called `label`"),
-            (
-                "id,healthy,rust,scab\n1,0,1,0\n2,0,1,1\n",
-                "line 3 has 1 for both `rust` and `scab`. That is multi-label",
-            ),
-            ("id,healthy,rust\n1,0,1\n2,0,0\n", "line 3 has 1 for no class"),
             ("id,age,healthy,rust\n1,1,0,1\n2,40,1,0\n", "keep only those"),
             ("id,label,rust,scab\n1,0,1,0\n2,1,0,0\n", "Name it after its class"),
             ("id,label,split\n1,a,train\n2,b,spare\n", "line 3 has `spare`"),

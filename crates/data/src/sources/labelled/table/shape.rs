@@ -231,7 +231,7 @@ impl Syntax {
 fn json_row(object: &Value, header: &[String], line: usize) -> Row {
     let cell = |title: &String| match &object[title] {
         Value::String(text) => text.clone(),
-        value @ (Value::Number(_) | Value::Bool(_)) => value.to_string(),
+        value @ (Value::Number(_) | Value::Bool(_) | Value::Array(_)) => value.to_string(),
         _ => String::new(),
     };
     Row { line, cells: header.iter().map(cell).collect() }

@@ -1,0 +1,1 @@
+"""Sends an evaluator's rows to MLflow or W&B. It runs in a process of its own, and needs only their clients."""
