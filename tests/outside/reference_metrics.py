@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from sklearn import metrics
-from torchmetrics.functional.classification import multiclass_calibration_error
+from torchmetrics.functional.classification.calibration_error import _ce_compute, multiclass_calibration_error
 
 PLAIN = {"loss", "kappa_quadratic", "mcc"}
 
@@ -27,6 +27,17 @@ def averages(truth, predicted, **options):
         "f1_macro": metrics.f1_score(truth, predicted, average="macro", **options),
         "f1_weighted": metrics.f1_score(truth, predicted, average="weighted", **options) if truth.size else None,
     }
+
+
+def calibration_error(probabilities, targets):
+    """torchmetrics sums in f32, which is off by over 1e-6 for 150 equal confidences. So its sums are redone in f64."""
+    confidences, predicted = probabilities.max(1)
+    edges = torch.linspace(0, 1, 16).double()
+    exact = _ce_compute(confidences.float().double(), (predicted == targets).double(), edges).item()
+    assert multiclass_calibration_error(probabilities, targets, probabilities.shape[1]) == pytest.approx(
+        exact, abs=1e-5
+    )
+    return exact
 
 
 def single_label(logits, labels):
@@ -51,7 +62,7 @@ def single_label(logits, labels):
         "auroc": mean_over_classes(metrics.roc_auc_score, marks, scores, present) if len({*labels}) > 1 else None,
         "map": mean_over_classes(metrics.average_precision_score, marks, scores, present),
         "kappa_quadratic": None if np.isnan(kappa) else kappa,
-        "ece": multiclass_calibration_error(probabilities, targets, count).item(),
+        "ece": calibration_error(probabilities, targets),
     }
 
 

@@ -131,7 +131,8 @@ def test_a_run_of_hugging_face_gets_its_own_figures(shards, tmp_path):
     from dawnwatch.hugging_face import Callback
 
     transformers.set_seed(0)
-    processor = transformers.ViTImageProcessor(size={"height": 32, "width": 32})
+    # Their own size, since its resize rounds otherwise than Pillow's, which shows in the loss's fourth digit.
+    processor = transformers.ViTImageProcessor(size={"height": 36, "width": 40})
     sizes = {"embedding_size": 8, "depths": [1, 1], "hidden_sizes": [8, 16], "layer_type": "basic"}
     config = transformers.ResNetConfig(id2label=dict(enumerate(NAMES)), **sizes)
 

@@ -8,6 +8,7 @@ import subprocess
 import time
 import urllib.request
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from urllib.parse import urlencode
 
 import dawnwatch
@@ -20,24 +21,6 @@ PYTHON = os.environ.get("DAWNWATCH_TEST_TRACKERS")
 pytestmark = pytest.mark.skipif(not PYTHON, reason="DAWNWATCH_TEST_TRACKERS names no Python with mlflow and wandb")
 
 NO_TELEMETRY = {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "true", "WANDB_ERROR_REPORTING": "false"}
-READ_WANDB = """
-import json, sys
-from wandb.proto.wandb_internal_pb2 import Record
-from wandb.sdk.internal.datastore import DataStore
-runs = []
-for path in sys.argv[1:]:
-    store, found = DataStore(), {"history": []}
-    store.open_for_scan(path)
-    while data := store.scan_data():
-        record = Record.FromString(data)
-        if record.HasField("run"):
-            found |= {"name": record.run.display_name, "group": record.run.run_group, "project": record.run.project}
-        if record.HasField("history"):
-            row = {it.key or it.nested_key[0]: json.loads(it.value_json) for it in record.history.item}
-            found["history"].append(row | {"step": record.history.step.num})
-    runs.append(found)
-print(json.dumps(runs))
-"""
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -106,7 +89,7 @@ def server(tmp_path_factory):
 
 def wandb_runs(folder):
     files = sorted(folder.glob("wandb/offline-run-*/*.wandb"))
-    return json.loads(subprocess.check_output([PYTHON, "-c", READ_WANDB, *files]))
+    return json.loads(subprocess.check_output([PYTHON, Path(__file__).with_name("wandb_files.py"), *files]))
 
 
 @contextmanager
