@@ -48,10 +48,12 @@ pub struct ChildEvaluator {
 }
 
 impl ChildEvaluator {
-    pub fn start(arguments: Vec<OsString>) -> Result<Self> {
+    /// `temporary` is the folder for its temporary files, which would stay if it were killed.
+    pub fn start(arguments: Vec<OsString>, temporary: Option<&Path>) -> Result<Self> {
         let mut command = Command::new(std::env::current_exe().context("cannot find this program to start it again")?);
         // The pipe to its input closes however this process ends; see `end_with_parent`.
         command.args(&arguments).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped());
+        command.envs(temporary.map(|folder| ("TMPDIR", folder)));
         // Ctrl-C is the trainer's to answer.
         #[cfg(unix)]
         std::os::unix::process::CommandExt::process_group(&mut command, 0);
@@ -75,7 +77,7 @@ impl ChildEvaluator {
             arguments.push("--start_delay_secs=0".into());
             drop(self);
             log::info!("starting the evaluator again");
-            let Some(second) = Self::start(arguments)?.wait(stop)? else { return Ok(None) };
+            let Some(second) = Self::start(arguments, None)?.wait(stop)? else { return Ok(None) };
             status = second;
         }
         match exit_code(status) {

@@ -29,7 +29,7 @@ fn args<ModeArgs: Args>(steps: u64) -> ModeArgs {
 }
 
 fn train(model_dir: &StorageHandle, steps: u64) -> Result<()> {
-    let plan = Plan::new(settings::for_training(&args(steps), Ranks::ALONE)?)?;
+    let plan = Plan::new(settings::for_training(&args(steps), None, Ranks::ALONE)?)?;
     Trainer::start(plan, model_dir.clone())?.run(&false.into(), &drop)?;
     Ok(())
 }

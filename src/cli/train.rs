@@ -84,7 +84,7 @@ fn lead_with_evaluator(
     let trainer = Trainer::start(plan, storage.clone())?;
     let run_id = trainer.run_id().to_owned();
 
-    let evaluator = ChildEvaluator::start(child_evaluator::arguments(&args.train, given, &model_dir))?;
+    let evaluator = ChildEvaluator::start(child_evaluator::arguments(&args.train, given, &model_dir), None)?;
     let outcome = match trainer.run(&stop.requested, &terminal::show_progress) {
         Ok(outcome) => outcome,
         Err(error) => {

@@ -1,5 +1,6 @@
 """Loading what `pickling` has made. Stored pickles name these functions, so they keep their names and arguments."""
 
+import builtins
 import collections
 import importlib
 import marshal
@@ -63,6 +64,8 @@ def fill_cell(cell: types.CellType, contents: list[Any]) -> None:
 
 
 def new_function(code: bytes, namespace: dict[str, Any], cells: tuple[types.CellType, ...] | None) -> Any:
+    # PyTorch's C code imports through its caller's.
+    namespace.setdefault("__builtins__", builtins)
     return types.FunctionType(marshal.loads(code), namespace, None, None, cells)
 
 

@@ -1,7 +1,7 @@
 //! One evaluator for each table of a watched command, started again if it ends.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use dawnwatch_watcher::Table;
@@ -16,6 +16,7 @@ const POLL: Duration = Duration::from_millis(10);
 
 pub struct Evaluators {
     flags: GivenFlags,
+    scratch: PathBuf,
     slots: Vec<Slot>,
 }
 
@@ -28,7 +29,7 @@ struct Slot {
 }
 
 impl Slot {
-    fn start(&mut self, table: &Table, flags: &GivenFlags, is_once: bool) {
+    fn start(&mut self, table: &Table, flags: &GivenFlags, scratch: &Path, is_once: bool) {
         let (model_dir, name) = &self.table;
         let mut flags = flags.clone();
         if let Some(python) = table.python.as_ref().filter(|_| flags.has("tracker")) {
@@ -45,7 +46,7 @@ impl Slot {
         let arguments: Vec<OsString> = [vec!["eval".into()], flags.to_arguments()].concat();
         // The earlier one has the lock until it is gone.
         self.child = None;
-        self.child = ChildEvaluator::start(arguments).inspect_err(|error| log::warn!("{error:#}")).ok();
+        self.child = ChildEvaluator::start(arguments, Some(scratch)).inspect_err(|error| log::warn!("{error:#}")).ok();
         self.started_at = Some(Instant::now());
     }
 
@@ -68,8 +69,12 @@ impl Slot {
 }
 
 impl Evaluators {
-    pub fn new(given: &GivenFlags) -> Self {
-        Self { flags: given.except(&["config", "model_dir", "stop_at_target"]), slots: Vec::new() }
+    pub fn new(given: &GivenFlags, scratch: &Path) -> Self {
+        Self {
+            flags: given.except(&["config", "model_dir", "stop_at_target"]),
+            scratch: scratch.to_owned(),
+            slots: Vec::new(),
+        }
     }
 
     fn slot_of<'a>(slots: &'a mut Vec<Slot>, table: &Table) -> &'a mut Slot {
@@ -88,7 +93,7 @@ impl Evaluators {
             let has_paused = slot.started_at.is_none_or(|time| time.elapsed() > PAUSE_BETWEEN_STARTS);
             if !slot.is_running() && starts < MOST_STARTS && has_paused {
                 slot.starts = (table.added, starts + 1);
-                slot.start(table, &self.flags, false);
+                slot.start(table, &self.flags, &self.scratch, false);
                 // It may end by itself, between two epochs that are far apart, and is then simply started again.
                 slot.child.iter().for_each(ChildEvaluator::expect_end);
             }
@@ -111,7 +116,7 @@ impl Evaluators {
             let slot = Self::slot_of(&mut self.slots, table);
             let mut outcome = if is_done { slot.wait(&mut is_interrupted) } else { Some(false) };
             if outcome == Some(false) {
-                slot.start(table, &self.flags, true);
+                slot.start(table, &self.flags, &self.scratch, true);
                 outcome = slot.wait(&mut is_interrupted);
             }
             if outcome != Some(true) {

@@ -43,7 +43,7 @@ pub fn run(args: &RunArgs, given: &GivenFlags) -> Result<u8> {
         Err(error) => return Ok(script::explain_failure_to_start(&args.command, &error)),
     };
 
-    let mut evaluators = Evaluators::new(given);
+    let mut evaluators = Evaluators::new(given, scratch.path());
     let status = loop {
         let (processes, has_stragglers) = {
             let mut session = locked(&session);

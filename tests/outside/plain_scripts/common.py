@@ -8,7 +8,8 @@ CLASSES = 4
 
 
 def report(epoch, correct, images, table=""):
-    print(f"\nvalidated [{table}] {epoch} {100 * float(correct) / images}", flush=True)
+    # In one write, since a callback's evaluator prints its rows from another thread.
+    print(f"\nvalidated [{table}] {epoch} {100 * float(correct) / images}\n", end="", flush=True)
 
 
 def noisy_images(count, seed, shape=(3, 12, 12), classes=CLASSES):

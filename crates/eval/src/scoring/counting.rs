@@ -8,7 +8,7 @@ use dawnwatch_metrics::{Answers, Calibration, Estimates, Prediction, Sample};
 
 const MAX_CONFUSIONS: usize = 12;
 /// As many as a phone can show side by side.
-const MAX_CLASSES_IN_MATRIX: usize = 14;
+const MAX_CLASSES_IN_MATRIX: usize = 12;
 /// Up to this many, a whole matrix is worth some scrolling.
 const MAX_CLASSES_IN_WHOLE_MATRIX: usize = 20;
 

@@ -23,11 +23,11 @@ pub struct MatrixCell {
     pub shade: f64,
 }
 
-/// In at most three characters, so that the columns stay narrow.
+/// In a few characters, so that the columns stay narrow.
 fn brief(images: u64) -> String {
     match images {
         0 => String::new(),
-        1..1000 => images.to_string(),
+        1..10_000 => images.to_string(),
         _ => format!("{}k", (images + 500) / 1000),
     }
 }

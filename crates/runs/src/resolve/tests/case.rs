@@ -62,6 +62,7 @@ impl Case {
             own_size: None,
             validated_weights: None,
             accuracy: None,
+            metrics: Default::default(),
         };
         let images = ImageFacts {
             description: "the photos".into(),
