@@ -46,6 +46,7 @@ pub const WATCHER: &[(&str, &str)] = &sources!(
     "_watcher/models.py",
     "_watcher/multi_label.py",
     "_watcher/observing.py",
+    "_watcher/own_files.py",
     "_watcher/passes.py",
     "_watcher/patches.py",
     "_watcher/progress.py",

@@ -54,7 +54,7 @@ fn the_only_copy_of_the_best_is_exported_from_and_never_lost() {
 
     let mut metrics = scratch.json("run/export/best/metrics.json");
     // With three classes no real top-5 is higher than another.
-    metrics["top5"] = 101.into();
+    metrics["metrics"]["top5"]["value"] = 101.into();
     scratch.write("run/export/best/metrics.json", metrics.to_string());
     scratch.remove("run/eval");
     scratch.run(&by_top5).ends(3).says("is all that is left of step 6");

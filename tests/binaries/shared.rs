@@ -19,6 +19,7 @@ fn backlog(steps: u64) -> Scratch {
 
 fn assert_same_outputs(scratch: &Scratch, last_step: u64) {
     assert_eq!(scratch.text("run/results.tsv"), scratch.text("one/results.tsv"));
+    assert_eq!(scratch.text("run/metrics.tsv"), scratch.text("one/metrics.tsv"));
     assert_eq!([scratch.names("run", "kept"), scratch.names("run/export", "kept")], [[""; 0]; 2]);
     for name in ["export/best/model.onnx", "export/final/model.onnx", "_dawnwatch/mistakes.json"] {
         assert!(scratch.bytes(&format!("run/{name}")) == scratch.bytes(&format!("one/{name}")), "{name}");
@@ -71,7 +72,7 @@ fn three_evaluators_killed_and_paused_give_the_table_of_one() {
                 assert_same_outputs(&scratch, 48);
             }
         }
-        for name in ["eval", "export", "results.tsv"] {
+        for name in ["eval", "export", "results.tsv", "metrics.tsv"] {
             scratch.remove(&format!("run/{name}"));
         }
     }

@@ -173,6 +173,7 @@ def test_a_run_of_hugging_face_gets_its_own_figures(shards, tmp_path):
 
 
 LOOPS = {"with_loss": 0.5, "own_loss_and_threshold": 0.3, "sigmoid_in_the_model": 0.5, "mean_of_views": 0.5}
+LOOPS |= {"mean_of_views_and_threshold": 0.25, "mean_of_views_and_own_loss": 0.5}
 
 
 def test_watched_loops_get_their_own_figures_and_can_be_scored_again(tmp_path):
@@ -190,6 +191,31 @@ def test_watched_loops_get_their_own_figures_and_can_be_scored_again(tmp_path):
     evaluate(folder, "--eval_name=again")
     for again, row in zip(dawnwatch.results(folder, eval_name="again"), dawnwatch.results(folder), strict=True):
         assert [again["map"], again["f1_macro"]] == pytest.approx([row["map"], row["f1_macro"]], abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("loops", "cause"),
+    [
+        (["minus_one", "not_a_number", "mask_in_the_batch"], "some of its labels are masked"),
+        (["softmax"], "takes a softmax"),
+        (["bias_for_each_class"], "changes its model's outputs"),
+    ],
+)
+def test_a_loop_whose_figures_ours_would_not_be_gets_no_row(tmp_path, loops, cause):
+    _, log = watch(tmp_path, *script("tagged", *loops))
+    assert cause in log and not list(tmp_path.rglob("metrics.tsv"))
+
+
+def test_a_script_that_appends_to_its_own_metrics_tsv_keeps_that_name(tmp_path):
+    (tmp_path / "train.py").write_text(
+        f"import sys; sys.path.append({str(SCRIPTS)!r}); import os, tagged, time\n"
+        "tagged.with_loss('logits')\n"
+        "while not any(name.startswith('metrics') for name in os.listdir('out')): time.sleep(0.05)\n"
+        "print('epoch', file=open('out/metrics.tsv', 'a'))\n"
+    )
+    watch(tmp_path, "--model_dir=out", sys.executable, "train.py")
+    assert (tmp_path / "out/metrics.tsv").read_text() == "epoch\n"
+    assert len(table(tmp_path / "out/metrics.dawnwatch.tsv")) == EPOCHS
 
 
 @pytest.mark.parametrize("classes", [3, 4])

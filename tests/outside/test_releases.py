@@ -151,6 +151,17 @@ def test_opening_a_directory_changes_no_row_and_scores_nothing(archive, copy, co
         assert_nothing_changed(archive, copy)
 
 
+def test_old_rows_have_empty_metrics_until_they_are_scored_again(copy, commands):
+    succeed(commands["finished"], copy)
+    rows, old = table(copy / "finished/results.tsv"), table(copy / "finished/metrics.tsv")
+    assert [float(it["top1"]) for it in old] == pytest.approx([float(it["top1Accuracy"]) for it in rows], abs=0.006)
+    assert {(it["f1_macro"], it["auroc"], it["ece"]) for it in old} == {("", "", "")}
+    succeed([*commands["finished"], "--rescore"], copy)
+    new = table(copy / "finished/metrics.tsv")
+    assert [it["top1"] for it in new] == [it["top1"] for it in old]
+    assert new[-1]["f1_macro"] and new[-1]["auroc"] and new[-1]["ece"]
+
+
 def test_pictures_and_paths_move_to_the_private_folder(archive, copy, commands):
     succeed(commands["finished"], copy)
     run = copy / "finished"

@@ -107,6 +107,7 @@ impl Run {
 
     fn labels_note(&self) -> Option<String> {
         let threshold = self.details.as_ref()?.score.tally.threshold?;
+        let threshold = (threshold * 1e6).round() / 1e6;
         Some(format!(
             "an image may have several. For F1 and precision, it is given each class of probability {threshold} or more"
         ))

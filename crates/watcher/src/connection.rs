@@ -80,6 +80,7 @@ fn converse(
                 answer(&mut output, &json!({}));
             }
             Message::Trackers { runs, python } => locked(session).note_trackers(member, runs, python),
+            Message::OwnMetricsTable {} => locked(session).leave_metrics_table(member),
             Message::TrainingData { record } => locked(session).add_training_data(member, record),
         }
     }

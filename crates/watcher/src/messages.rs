@@ -68,9 +68,11 @@ pub enum Message {
     Saving(Mark),
     /// Sent before each pass: which runs of MLflow and W&B the script writes to, and the Python that has their clients.
     Trackers {
-        runs: Value,
+        runs: serde_json::Map<String, Value>,
         python: PathBuf,
     },
+    /// Sent before each pass by a script that may come to write a `metrics.tsv`.
+    OwnMetricsTable {},
     /// How to reach the training images.
     TrainingData {
         record: Value,

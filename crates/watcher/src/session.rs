@@ -6,11 +6,11 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use dawnwatch_core::run::names::{PRIVATE, TRAINERS_TRACKERS};
+use dawnwatch_core::run::names::{PRIVATE, TRAINER_HAS_METRICS, TRAINERS_TRACKERS};
 use dawnwatch_core::run::versioned;
 use dawnwatch_metrics::Target;
 use dawnwatch_storage::ensure_room;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::intake::CHECKPOINT_PER_MODEL;
 use crate::joining::{self, Pass, Rank, Received};
@@ -67,7 +67,7 @@ struct Job {
     /// Weights that no evaluation may have taken yet.
     staged: Vec<PathBuf>,
     /// The last word on the script's trackers that has been stored, and in which run.
-    trackers: Option<(PathBuf, Value)>,
+    trackers: Option<(PathBuf, Map<String, Value>)>,
 }
 
 pub struct Session {
@@ -280,13 +280,24 @@ impl Session {
         self.notices.report(written);
     }
 
-    pub(crate) fn note_trackers(&mut self, member: Member, runs: Value, python: PathBuf) {
+    pub(crate) fn note_trackers(&mut self, member: Member, runs: Map<String, Value>, python: PathBuf) {
         self.python = Some(python);
         let Some(folder) = self.led_by(member).map(|training| &training.folder) else { return };
-        let (storage, word) = (folder.storage.clone(), Some((folder.path.clone(), runs.clone())));
-        if runs != json!({}) && std::mem::replace(&mut self.jobs[member.job].trackers, word.clone()) != word {
-            self.notices.report(storage.publish(TRAINERS_TRACKERS, json!(versioned(&runs)).to_string().as_bytes()));
+        let (storage, path) = (folder.storage.clone(), folder.path.clone());
+        let noted = &mut self.jobs[member.job].trackers;
+        // A run that the script has ended is still the one that its rows belong to.
+        let before = noted.take().filter(|(of, _)| *of == path).map(|(_, runs)| runs).unwrap_or_default();
+        let all = Map::from_iter(before.clone().into_iter().chain(runs));
+        let content = (all != before).then(|| json!(versioned(&all)).to_string());
+        *noted = Some((path, all));
+        if let Some(content) = content {
+            self.notices.report(storage.publish(TRAINERS_TRACKERS, content.as_bytes()));
         }
+    }
+
+    pub(crate) fn leave_metrics_table(&mut self, member: Member) {
+        let Some(storage) = self.led_by(member).map(|training| training.folder.storage.clone()) else { return };
+        self.notices.report(storage.publish(TRAINER_HAS_METRICS, b""));
     }
 
     pub(crate) fn stops_at_target(&self) -> bool {

@@ -106,7 +106,14 @@ impl Training {
             && notices.report(self.add_evaluation(String::new(), main)).is_some()
         {
             log::info!("results.tsv follows {}, because {}", evaluations::in_words(main), evaluations::reason(main));
-            if main.first.model.is_ranked_unseen {
+            if main.logits.labels.iter().any(|label| matches!(label, Label::Several(_))) {
+                if main.first.threshold.is_none() {
+                    log::info!(
+                        "its F1 and precision are at a probability of {USUAL_THRESHOLD}, since the script was not seen to \
+                         apply one threshold to each batch. Its own may differ; mAP and AUROC need none"
+                    );
+                }
+            } else if main.first.model.is_ranked_unseen {
                 log::info!("its top-1 is of the best-scoring class, whatever the script does outside PyTorch");
             }
         }

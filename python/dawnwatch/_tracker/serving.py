@@ -6,6 +6,7 @@ import os
 import re
 import signal
 import sys
+import textwrap
 import threading
 from typing import Any
 
@@ -72,7 +73,8 @@ def serve(name: str, table: Table, inbox: Inbox, remarks: Remarks) -> int:
                 destination.finish()
         except Exception as error:
             if pause is None:
-                remarks.say(f"{name} takes no rows: {str(error)[:300]}. They are sent when it does", "warning")
+                cause = textwrap.shorten(str(error), 300)
+                remarks.say(f"{name} takes no rows: {cause}. They are sent when it does", "warning")
             if has_ended:
                 return UNSENT
             pause = min(2 * pause, LONGEST_PAUSE_SECONDS) if pause else FIRST_PAUSE_SECONDS

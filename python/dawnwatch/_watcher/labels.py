@@ -34,6 +34,15 @@ def as_marks(values: Array, count: int) -> Array | None:
     return values != 0 if is_in_rows and np.all((values == 0) | (values == 1)) else None
 
 
+def as_gaps(values: Array, count: int) -> Array | None:
+    """From rows of 0 and 1, in which NaN or one other number stands for a label that is not known."""
+    if values.dtype.kind not in "iuf" or values.ndim != 2 or len(values) != count or values.shape[1] < 2:
+        return None
+    gaps: Array = (values != 0) & (values != 1)
+    others = np.unique(values[gaps])
+    return gaps if len(others) == 1 and not 0 < others[0] < 255 and np.any(values == 0) else None
+
+
 def as_lists(marks: Array) -> list[list[int]]:
     return [np.flatnonzero(row).tolist() for row in marks]
 

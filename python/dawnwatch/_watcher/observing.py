@@ -70,6 +70,7 @@ class Observer:
             next((list(part) for part in names if part and datasets.is_file_name(part[0])), None),
             labels.candidates(content, size) if size else {},
             labels.candidates(content, size, labels.as_marks) if size else {},
+            {it.shape[1] for it in labels.candidates(content, size, labels.as_gaps).values()} if size else set(),
         )
         source.batches.append(batch)
         for tensor in found if size else ():

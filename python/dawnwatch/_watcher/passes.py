@@ -82,8 +82,12 @@ class Batch:
     candidates: dict[Path, Array]
     # Its parts that are rows of 0 and 1.
     marks: dict[Path, Array]
+    # The widths of those that would be, but for labels that are not known.
+    widths_with_gaps: set[int]
     # The probabilities that the script has compared its scores with.
     thresholds: set[float] = field(default_factory=set)
+    # The names of its operations on the models' outputs.
+    operations: set[str] = field(default_factory=set)
     calls: list[Call] = field(default_factory=list)
     uses: list[Use] = field(default_factory=list)
     # The calls, and the operations on their results.

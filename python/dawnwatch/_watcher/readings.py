@@ -101,11 +101,24 @@ def choose_output(outputs: dict[Path, Array], uses: list[Use], trained_widths: s
     return max(outputs, key=likelihood, default=None)
 
 
+def combined_scores(steps: list[Array], last: list[Call]) -> Array:
+    """Of the steps that a script takes from several views' outputs, the result. Later ones may be for a loss."""
+    views = [next((it for it in call.outputs.values() if it.shape == steps[0].shape), None) for call in last]
+    if all(view is not None for view in views):
+        outputs = np.stack([view for view in views if view is not None])
+        means = [it.mean(0) for it in (outputs, 1 / (1 + np.exp(-outputs)), np.stack(list(map(softmax, outputs))))]
+        if near := [step for step in steps for mean in means if step.shape == mean.shape and is_near(mean, step)]:
+            return near[0]
+    return steps[-1]
+
+
 def changed_scores(uses: list[Use], last: list[Call]) -> Array:
     """Those that the script has made of one output or of several."""
     wide = [use for use in uses if use.scores is not None and use.scores.shape[1] > 1] or uses
     by_kind = {kind: [use.scores for use in wide if use.kind == kind] for kind in ("rank", "export", "loss", "combine")}
-    scores = next(iter(by_kind["rank"] or by_kind["export"][-1:] or by_kind["loss"] or by_kind["combine"][-1:]), None)
+    scores = next(iter(by_kind["rank"] or by_kind["export"][-1:] or by_kind["loss"]), None)
+    if scores is None and (steps := [it for it in by_kind["combine"] if it is not None]):
+        scores = combined_scores(steps, last)
     widest = max((output.shape[1] for call in last for output in call.outputs.values()), default=None)
     if scores is None or (widest is not None and scores.shape[1] > widest):
         raise Unpairable("the script's scores are not a row of its model's outputs for each image")

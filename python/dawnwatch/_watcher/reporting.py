@@ -12,7 +12,7 @@ import torch
 
 from .._worker import pickling
 from .._worker.torch_network import unwrapped
-from . import datasets, models, multi_label, readings, tensors, trackers
+from . import datasets, models, multi_label, own_files, readings, tensors, trackers
 from .channel import Channel, Refused, rank_and_world
 from .labels import Unpairable, as_lists
 from .loaders import Loader
@@ -108,6 +108,8 @@ class Reporter:
             logits, threshold = multi_label.logits(found, self.progress.loss), multi_label.threshold(batches)
             labels, classes = as_lists(marks), marks.shape[1]
         self.channel.tell("trackers", runs=trackers.in_use(), python=sys.executable)
+        if own_files.mentions_metrics_table():
+            self.channel.tell("own_metrics_table")
         self.channel.ask(
             "validated",
             logits,

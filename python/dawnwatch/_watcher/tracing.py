@@ -61,6 +61,12 @@ def scores_of(tensor: torch.Tensor, count: int) -> Array | None:
     return None if rows is None else as_array(rows)
 
 
+def undecided_scores(tensor: torch.Tensor, count: int) -> Array | None:
+    """Decisions, as after a threshold, are no scores."""
+    scores = scores_of(tensor, count)
+    return None if scores is None or as_marks(scores, count) is not None else scores
+
+
 class Tracer:
     def __init__(self) -> None:
         # By storage, which a tensor shares with its views and with any subclass that it is cast to.
@@ -107,6 +113,7 @@ class Tracer:
 
     def use(self, name: str, given: list[Any], keywords: dict[str, Any], result: Any, origin: Origin) -> Use | None:
         count, first = origin.batch.size, self.origin(given[0])
+        origin.batch.operations.add(name)
         if name in COMPARISONS:
             return self.comparison(given, count)
         if first and first.calls and name in RANKINGS:
@@ -118,15 +125,16 @@ class Tracer:
             targets = as_array(target)
             return Use("loss", first.calls, scores, None, as_labels(targets, count), name, as_marks(targets, count))
         if first and first.calls and name in THRESHOLDS and len(given) > 1:
-            origin.batch.thresholds.update(threshold(scores_of(given[0], count), given[1]))
+            scores = undecided_scores(given[0], count)
+            if levels := set(threshold(scores, given[1])):
+                origin.batch.thresholds |= levels
+                return Use("export", first.calls, scores)
         if name in EXPORTS:
-            scores = scores_of(given[0], count)
-            # Decisions, as after a threshold, are no scores.
-            is_decided = scores is None or as_marks(scores, count) is not None
-            return None if is_decided else Use("export", origin.calls, scores)
+            scores = undecided_scores(given[0], count)
+            return None if scores is None else Use("export", origin.calls, scores)
         modules = [call.module for call in origin.calls]
         if len(modules) > len(set(map(id, modules))) and isinstance(result, torch.Tensor):
-            scores = scores_of(result, count)
+            scores = undecided_scores(result, count)
             return None if scores is None else Use("combine", origin.calls, scores)
         return None
 
@@ -152,10 +160,13 @@ class Tracer:
 
 def threshold(scores: Array | None, level: Any) -> Iterator[float]:
     """As a probability. Zero is left out: for logits it is the usual one, and libraries also test a range with it."""
-    if scores is not None and scores.shape[1] > 1 and isinstance(level, int | float) and 0 < abs(level) < 30:
-        are_probabilities = scores.min() >= 0 and scores.max() <= 1
-        if level < 1 or not are_probabilities:
-            yield float(level) if are_probabilities else 1 / (1 + math.exp(-level))
+    if scores is None or scores.shape[1] < 2:
+        return
+    is_small = isinstance(level, torch.Tensor) and plain(level).shape in ((), (1,), scores.shape[1:])
+    are_probabilities = scores.min() >= 0 and scores.max() <= 1
+    for each in plain(level).flatten().tolist() if is_small else [level]:
+        if isinstance(each, int | float) and 0 < abs(each) < 30 and (each < 1 or not are_probabilities):
+            yield float(each) if are_probabilities else 1 / (1 + math.exp(-each))
 
 
 def ranking(name: str, given: list[Any], keywords: dict[str, Any], result: Any, origin: Origin) -> Use | None:

@@ -81,6 +81,57 @@ def mean_of_views(name):
     fit(name, step)
 
 
+def mean_of_views_and_threshold(name):
+    def step(model, batch):
+        shares = torch.stack([model(view).sigmoid() for view in (batch[0], batch[0].flip(3))]).mean(0)
+        ((shares > torch.tensor(0.25)).float() * batch[1]).sum()
+        return shares.double().logit()
+
+    fit(name, step)
+
+
+def mean_of_views_and_own_loss(name):
+    def step(model, batch):
+        logits = (model(batch[0]) + model(batch[0].flip(3))) / 2
+        (logits.sigmoid() - batch[1]).square().mean()
+        return logits
+
+    fit(name, step)
+
+
+def masked_loss(name, val, known):
+    def step(model, batch):
+        logits = model(batch[0])
+        losses = F.binary_cross_entropy_with_logits(logits, batch[1].nan_to_num().clamp(min=0), reduction="none")
+        (losses * known(batch)).sum()
+        return logits
+
+    fit(name, step, val=TensorDataset(VAL.tensors[0], *val))
+
+
+KNOWN = torch.rand(61, CLASSES, generator=torch.Generator().manual_seed(3)) > 0.2
+
+
+def minus_one(name):
+    masked_loss(name, [VAL.tensors[1].where(KNOWN, -1)], lambda batch: batch[1] >= 0)
+
+
+def not_a_number(name):
+    masked_loss(name, [VAL.tensors[1].where(KNOWN, torch.nan)], lambda batch: ~batch[1].isnan())
+
+
+def mask_in_the_batch(name):
+    masked_loss(name, [VAL.tensors[1] * KNOWN, KNOWN], lambda batch: batch[2])
+
+
+def softmax(name):
+    fit(name, lambda model, batch: model(batch[0]).softmax(1))
+
+
+def bias_for_each_class(name):
+    fit(name, lambda model, batch: (model(batch[0]) + torch.arange(CLASSES)).sigmoid() > 0.5)
+
+
 def run(name):
     torch.manual_seed(0)
     globals()[name](name)

@@ -7,7 +7,7 @@ use dawnwatch_metrics::{Metric, Problem};
 use dawnwatch_storage::Storage;
 
 use super::clock::Clock;
-use super::names::EvalNames;
+use super::names::{EvalNames, TRAINER_HAS_METRICS};
 use super::results::{Row, cell};
 use super::score::Score;
 use crate::config::text;
@@ -81,7 +81,7 @@ pub fn file_name(storage: &dyn Storage, names: &EvalNames) -> Result<String> {
         return Ok(substitute);
     }
     let is_ours = match storage.stat(&usual)? {
-        None => true,
+        None => usual != EvalNames::default().metrics()[0] || storage.stat(TRAINER_HAS_METRICS)?.is_none(),
         Some(entry) if entry.is_folder => false,
         // A spreadsheet may have saved it, with a title or another separator.
         Some(_) => {

@@ -21,6 +21,8 @@ pub const JOURNAL: &str = "train/journal.jsonl";
 pub const PRIVATE: &str = "_dawnwatch";
 /// Which runs of MLflow and W&B the trainer writes to. Only Python looks inside.
 pub const TRAINERS_TRACKERS: &str = "_dawnwatch/trackers.json";
+/// An empty file. It leaves the name `metrics.tsv` to the trainer, which may not have used it yet.
+pub const TRAINER_HAS_METRICS: &str = "_dawnwatch/trainer-has-metrics";
 
 /// The number between `prefix` and `suffix`, if it is written the one way we write it.
 fn numbered(name: &str, prefix: &str, suffix: &str) -> Option<Step> {

@@ -129,12 +129,10 @@ impl Collection {
         bail!("{place} has no label for {name}, though it has for other images; give it one, or take it out")
     }
 
-    /// For labels that are taken as they are.
-    pub fn ensure_one_class_each(&self) -> Result<()> {
+    /// For labels that are taken as they are. `lists` is what they would otherwise be read as.
+    pub fn ensure_one_class_each(&self, lists: Option<ListSyntax>) -> Result<()> {
         self.ensure_none_has("")?;
-        let is_list = |label: &str| {
-            has_brackets(label) && ListSyntax::of(&[label], None).is_some_and(|it| it.parts(label).len() != 1)
-        };
+        let is_list = |label: &str| has_brackets(label) && lists.is_some_and(|it| it.parts(label).len() != 1);
         let Some(Item { name, .. }) = self.first_with(is_list) else { return Ok(()) };
         bail!(
             "{} gives {name} several classes or none. That is multi-label data, and this run has one class for each \

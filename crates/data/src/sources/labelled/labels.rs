@@ -14,8 +14,10 @@ use crate::request::{ClassCount, Request, classes_of_numeric_labels};
 pub fn read_lists(mut parts: Vec<&mut Collection>, request: &Request) -> Result<()> {
     let labels = BTreeSet::from_iter(parts.iter().flat_map(|part| &part.labels).map(String::as_str));
     let classes = request.classes.map(|classes| &classes.names[..]);
-    let syntax = request.may_split_labels.then(|| ListSyntax::of(&Vec::from_iter(labels), classes)).flatten();
-    let Some(syntax) = syntax else { return parts.iter().try_for_each(|part| part.ensure_one_class_each()) };
+    let found = ListSyntax::of(&Vec::from_iter(labels), classes);
+    let Some(syntax) = found.filter(|_| request.may_split_labels) else {
+        return parts.iter().try_for_each(|part| part.ensure_one_class_each(found));
+    };
     if parts.iter_mut().map(|part| part.split_lists(syntax)).filter(|&has_sets| has_sets).count() == 0 {
         parts.into_iter().for_each(Collection::unwrap_sets);
     }

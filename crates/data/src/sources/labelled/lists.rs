@@ -35,13 +35,46 @@ pub fn has_brackets(label: &str) -> bool {
 fn items(list: &str) -> Vec<&str> {
     let separator = if list.contains([',', '\'', '"']) { ',' } else { ' ' };
     let (mut items, mut rest) = (Vec::new(), list.trim());
-    while let Some(first) = rest.chars().next() {
-        let quoted = ['\'', '"'].contains(&first).then(|| rest[1..].split_once(first)).flatten();
-        let (item, after) = quoted.or(rest.split_once(separator)).unwrap_or((rest, ""));
-        items.push(item.trim());
+    while !rest.is_empty() {
+        // NumPy 2 writes `np.int64(3)` and `np.str_('a')`.
+        if let Some((_, inside)) = rest.strip_prefix("np.").and_then(|it| it.split_once('(')) {
+            let (item, after) = unquoted(inside).or(inside.split_once(')')).unwrap_or((inside, ""));
+            items.push(item);
+            rest = after.trim_start_matches([')', ',', ' ', '\n']);
+            continue;
+        }
+        let (item, after) = unquoted(rest).or(rest.split_once(separator)).unwrap_or((rest, ""));
+        items.push(item.trim().strip_prefix("np.").map_or(item.trim(), |boolean| boolean.trim_end_matches('_')));
         rest = after.trim_start_matches([',', ' ', '\n']);
     }
     items
+}
+
+/// What is in the quotes that `text` begins with, and the rest.
+fn unquoted(text: &str) -> Option<(&str, &str)> {
+    let quote = text.chars().next().filter(|first| ['\'', '"'].contains(first))?;
+    text[1..].split_once(quote)
+}
+
+/// As ages are binned: `(0, 2)`, `[40, 50)`, `60+`. Lists of two classes would be more than the classes are.
+fn are_ranges(labels: &[&str]) -> bool {
+    let mut ends = HashSet::new();
+    let mut count = 0;
+    for label in labels {
+        let Some(inside) = label.strip_prefix(['(', '[']).and_then(|it| it.strip_suffix([')', ']'])) else {
+            if number(label).is_some() {
+                return false;
+            }
+            continue;
+        };
+        let end = |text: &str| text.trim().parse::<f64>().ok();
+        match inside.split_once(',').map(|(low, high)| (end(low), end(high))) {
+            Some((Some(low), Some(high))) if low < high => ends.extend([low, high].map(f64::to_bits)),
+            _ => return false,
+        }
+        count += 1;
+    }
+    count > 1 && ends.len() > count
 }
 
 impl ListSyntax {
@@ -49,7 +82,7 @@ impl ListSyntax {
     pub fn of(labels: &[&str], classes: Option<&[String]>) -> Option<Self> {
         let known: Option<HashSet<_>> = classes.map(|names| names.iter().map(|name| name.to_lowercase()).collect());
         let is_known = |name: &str| known.as_ref().is_some_and(|known| known.contains(&name.to_lowercase()));
-        if labels.iter().all(|label| is_known(label)) {
+        if labels.iter().all(|label| is_known(label)) || (known.is_none() && are_ranges(labels)) {
             return None;
         }
         let drops_no_class = known.is_some() && !is_known(NO_CLASS);
@@ -61,7 +94,11 @@ impl ListSyntax {
             let mentions: usize = lists.iter().map(Vec::len).sum();
             let lengths: BTreeSet<usize> = lists.iter().map(Vec::len).collect();
             let is_part_of_names = !matches!(syntax.separator, Some('|' | ';'));
+            // As Gleason's grades `3+3` and `4+3` are.
+            let repeats = |list: &Vec<&str>| HashSet::<&&str>::from_iter(list).len() < list.len();
+            let are_sums = syntax.separator == Some('+') && (lengths.len() == 1 || lists.iter().any(repeats));
             lengths.last() > Some(&1)
+                && !are_sums
                 && (parts.iter().all(|part| is_known(part))
                     || parts.iter().all(|part| number(part).is_some() || mark(part).is_some())
                     || alone.len() == parts.len()
@@ -121,6 +158,11 @@ mod tests {
             (&["[0, 2]", "[]", "[1.0]"][..], "0&2//1"),
             (&["['a, b', \"c's\"]", "('d',)", "['e' 'f g']"], "a, b&c's/d/e&f g"),
             (&["[0 2]", "1"], "0&2/1"),
+            (&["[0, 1]", "[0, 2]", "[1, 2]"], "0&1/0&2/1&2"),
+            (&["[np.int64(0), np.int64(10)]", "[np.float32(2.0)]"], "0&10/2"),
+            (&["[np.str_('a (b)'), np.str_('c')]", "[]"], "a (b)&c/"),
+            (&["[np.True_, np.False_]", "[np.True_, np.True_]"], "0/0&1"),
+            (&["sea+sky", "sky", "sea"], "sea&sky/sky/sea"),
             (&["[1. 0. 1.]", "[0. 0. 0.]"], "0&2/"),
             (&["[true,false]", "[false,true]"], "0/1"),
             (&["1 0 1", "0 1 0"], "0&2/1"),
@@ -143,6 +185,11 @@ mod tests {
             &["Apple Red 1", "Apple Red 2", "Cherry 1", "Cherry 2", "Apple Golden 1", "Banana", "Banana Red"],
             &["apple", "apple pie", "C++"],
             &["0", "1"],
+            &["3+4", "4+3", "4+5", "5+4"],
+            &["negative", "0+0", "3+3", "3+4", "4+3", "4+4", "4+5", "5+4", "5+5", "3+5", "5+3"],
+            &["(0, 2)", "(4, 6)", "(8, 12)", "60+"],
+            &["[0, 10)", "[10, 20)", "[20, 30]"],
+            &["(-0.001, 2.5]", "(2.5, inf]"],
         ] {
             assert_eq!(read(labels, None), None, "{labels:?}");
         }

@@ -27,7 +27,7 @@ impl LabelColumns {
             return Self::without_header(shape, text);
         }
         let possible = shape.possible_label_columns();
-        let of_marks = columns_of_marks(shape, text, possible.clone());
+        let of_marks = columns_with_only(shape, text, possible.clone(), is_mark);
         let titles_of = |columns: &[usize]| format!("`{}` and `{}`", shape.title(columns[0]), shape.title(columns[1]));
         if let Some(column) = shape.titled_label_column() {
             ensure!(
@@ -39,6 +39,8 @@ impl LabelColumns {
             let has_boxes = key(shape.title(column)) == titles::LABELS_AND_BOXES;
             return Ok(if has_boxes { Self::WithBoxes(column) } else { Self::One(column) });
         }
+        let is_mark_or_gap = |cell: &str| cell.is_empty() || is_mark(cell.trim_start_matches('-'));
+        let of_marks_or_gaps = columns_with_only(shape, text, possible.clone(), is_mark_or_gap);
         match possible[..] {
             [] => bail!("it has no column called `label`"),
             [column] => Ok(Self::One(column)),
@@ -46,6 +48,12 @@ impl LabelColumns {
                 let classes = possible.iter().map(|&column| canonical(shape.title(column))).collect();
                 Ok(Self::OneHot { columns: possible, classes })
             }
+            _ if of_marks_or_gaps.len() > of_marks.len().max(1) => bail!(
+                "it has columns of 0 and 1, such as {}, in which some cells are -1 or blank. If there is one for each \
+                 class, make every such cell 0 or 1, as your training does, and keep only those columns and the images' \
+                 names",
+                titles_of(&of_marks_or_gaps)
+            ),
             _ if of_marks.len() > 1 => bail!(
                 "it has columns of 0 and 1, such as {}, among others. If there is one for each class, keep only those \
                  and the images' names. Otherwise put each image's class in a column called `label`",
@@ -62,7 +70,7 @@ impl LabelColumns {
     /// Numbers may follow the label, as the corners of a box do in Tiny ImageNet.
     fn without_header(shape: &Shape, text: &str) -> Result<Self> {
         let columns: Vec<usize> = (shape.name_column + 1..shape.sample.used_cells()).collect();
-        if columns.len() < 2 || columns_of_marks(shape, text, columns.clone()) != columns {
+        if columns.len() < 2 || columns_with_only(shape, text, columns.clone(), is_mark) != columns {
             return Ok(Self::One(shape.label_column_without_header()));
         }
         Ok(Self::OneHot { classes: (0..columns.len()).map(|class| class.to_string()).collect(), columns })
@@ -86,10 +94,14 @@ fn marks(row: &Row, columns: &[usize]) -> Vec<bool> {
     columns.iter().map(|&column| one_hot::mark(row.cell(column)) == Some(true)).collect()
 }
 
-/// Those of `columns` that have only 0 and 1, if there are several.
-fn columns_of_marks(shape: &Shape, text: &str, mut columns: Vec<usize>) -> Vec<usize> {
+fn is_mark(cell: &str) -> bool {
+    one_hot::mark(cell).is_some()
+}
+
+/// Those of `columns` whose cells all fit, if there are several.
+fn columns_with_only(shape: &Shape, text: &str, mut columns: Vec<usize>, fits: fn(&str) -> bool) -> Vec<usize> {
     for row in shape.rows(text).flatten() {
-        columns.retain(|&column| one_hot::mark(row.cell(column)).is_some());
+        columns.retain(|&column| fits(row.cell(column)));
         if columns.len() < 2 {
             return Vec::new();
         }
