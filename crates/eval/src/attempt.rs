@@ -157,7 +157,10 @@ pub fn blank_score(step: Step, file: Option<&Entry>, run: &Run, scores: &ScoreSt
 impl NewScore {
     pub fn log(&self, metrics: &[Metric], checkpoints_behind: usize) {
         let Score { step, epoch, image_size, eval_seconds, tally, weight_set, trainer_top1, .. } = &self.score;
-        let values = text::values(&tally.metrics, metrics.iter().copied());
+        // Every line begins alike, whichever metric is chosen.
+        let headline = Metric::headline(tally.problem());
+        let chosen = metrics.iter().copied().filter(|metric| !headline.contains(metric));
+        let values = text::values(&tally.metrics, headline.into_iter().chain(chosen));
         let mut line = format!("epoch {} (step {step}, {image_size} px): {values}", format_epoch(*epoch));
         if self.score.engine.as_deref() != Some(ComputedBy::TRAINER) {
             line += &format!(", in {eval_seconds:.1} s");
