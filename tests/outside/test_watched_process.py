@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
-from conftest import run
+from conftest import run, table
 from watched import SCRIPTS, assert_rows, assert_scored_alike, environment, printed, rows, script, start, watch
 
 RUN = "dawnwatch-runs/resumable-1"
@@ -89,8 +89,11 @@ def test_the_target_stops_it_after_its_own_save_and_few_checkpoints_are_kept(tmp
     assert min(printed(rest)[""]) == len(top1) + 1
     assert_rows(tmp_path / RUN, printed(output + rest))
     kept = {int(path.stem.partition("-")[2]) // 6 for path in (tmp_path / RUN).glob("model.ckpt-*.pt")}
-    best = max(rows(tmp_path / RUN), key=lambda row: row[1])[0]
-    assert len(kept) <= 11 and kept >= {best, 28, 29, 30}
+    lines = table(tmp_path / RUN / "metrics.tsv")
+    choices = {name: min if name in ("loss", "ece") else max for name in list(lines[0])[3:]}
+    best = {int(choose(lines, key=lambda it: float(it[name]))["epoch"]) for name, choose in choices.items()}
+    needed = best | {28, 29, 30}
+    assert kept >= needed and len(kept - needed) == 5
 
 
 def test_kills_lose_no_finished_row_and_leave_no_process(tmp_path):
