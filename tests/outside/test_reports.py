@@ -104,7 +104,9 @@ def test_libreoffice_reads_the_table_and_the_workbook(model_dir, tmp_path):
     assert [row[0] for row in sheets["Classes"][1:1001]] == CLASSES
     assert sorted(row[1] for row in sheets["Slices"][1:4]) == sorted(AWKWARD[:3])
     (series,) = document.iter(OFFICE % "chart" + "series")
-    assert series.get(OFFICE % "chart" + "values-cell-range-address") == "Results.C2:Results.C4"
+    assert series.get(OFFICE % "chart" + "values-cell-range-address") == "Metrics.F2:Metrics.F4"
+    assert sheets["Metrics"][0][5] == "top1"
+    assert [row[5] for row in sheets["Metrics"][1:4]] == pytest.approx([row[2] for row in expected], abs=0.006)
 
 
 def test_the_workbook_shows_and_charts_times_as_people_say_them(tmp_path):

@@ -1,5 +1,6 @@
 //! When to look at the directory again, and `--eval_timeout`.
 
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use dawnwatch_runs::directory::TrainerState;
@@ -13,6 +14,8 @@ const LONGEST_POLL: Duration = Duration::from_secs(60);
 const IDLE_LISTING_RATIO: u32 = 200;
 /// The same, for a search for a run. Its first checkpoint is not kept until it is found.
 const SEARCH_RATIO: u32 = 50;
+/// The quickest of so many looks is their cost. A slower one has waited for a core that the trainer was using.
+const LOOKS_REMEMBERED: usize = 8;
 
 pub struct Waiter {
     poll_interval: Option<Duration>,
@@ -20,12 +23,26 @@ pub struct Waiter {
     started_by_trainer: bool,
     idle_since: Instant,
     last_announcement: String,
+    looks: Looks,
+}
+
+/// How long the latest searches for a run took.
+#[derive(Default)]
+struct Looks(VecDeque<Duration>);
+
+impl Looks {
+    fn cost_after(&mut self, last: Duration) -> Duration {
+        self.0.truncate(LOOKS_REMEMBERED - 1);
+        self.0.push_front(last);
+        self.0.iter().copied().fold(last, Duration::min)
+    }
 }
 
 impl Waiter {
     pub fn new(settings: &WatchSettings, idle_since: Instant) -> Self {
         let &WatchSettings { poll_interval, idle_timeout, started_by_trainer, .. } = settings;
-        Self { poll_interval, idle_timeout, started_by_trainer, idle_since, last_announcement: String::new() }
+        let (last_announcement, looks) = Default::default();
+        Self { poll_interval, idle_timeout, started_by_trainer, idle_since, last_announcement, looks }
     }
 
     /// Logs what is being waited for, unless that has just been said.
@@ -66,9 +83,9 @@ impl Waiter {
     }
 
     /// No notification comes from a directory that does not exist yet, or from the folders below it, so a run is
-    /// looked for as often as the storage and the time of the last look allow.
-    pub fn search_pause(&self, pacing: Pacing, last_look: Duration) -> Duration {
-        let cost = last_look.mul_f64(pacing.listing_work_share);
+    /// looked for as often as the storage and the cost of a look allow.
+    pub fn search_pause(&mut self, pacing: Pacing, last_look: Duration) -> Duration {
+        let cost = self.looks.cost_after(last_look).mul_f64(pacing.listing_work_share);
         self.poll_interval.unwrap_or((SEARCH_RATIO * cost).min(DEFAULT_POLL).max(pacing.poll_interval))
     }
 
@@ -76,5 +93,21 @@ impl Waiter {
     pub fn after(&self, pause: Duration) -> Instant {
         let timeout_at = self.idle_timeout.map(|timeout| self.idle_since + timeout);
         timeout_at.into_iter().fold(Instant::now() + pause, Instant::min)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_looks_that_stay_slow_make_a_search_rarer() {
+        let [quick, slow] = [1, 100].map(Duration::from_millis);
+        let mut looks = Looks::default();
+        assert_eq!(looks.cost_after(quick), quick);
+        for _ in 1..LOOKS_REMEMBERED {
+            assert_eq!(looks.cost_after(slow), quick);
+        }
+        assert_eq!(looks.cost_after(slow), slow);
     }
 }

@@ -18,8 +18,8 @@ pub struct Estimate {
 impl Estimate {
     /// Of an accuracy in percent.
     pub fn of_accuracy(value: f64, images: Option<u64>) -> Self {
-        let interval = images.filter(|&images| images > 0).map(|images| wilson(value / 100.0, images as f64));
-        Self { value, interval: interval.map(|ends| ends.map(|end| 100.0 * end)) }
+        let interval = images.filter(|&images| images > 0).map(|images| wilson(value, 100.0, images as f64));
+        Self { value, interval }
     }
 }
 
@@ -65,7 +65,7 @@ impl Measured {
     fn of_share(&self, share: f64, variance: f64) -> [f64; 2] {
         const ONLY_ROUNDING: f64 = 1e-24;
         let spread = share * (1.0 - share);
-        wilson(share, if variance > ONLY_ROUNDING && spread > 0.0 { spread / variance } else { self.images })
+        wilson(share, 1.0, if variance > ONLY_ROUNDING && spread > 0.0 { spread / variance } else { self.images })
     }
 
     pub fn estimate(&self, unit: Unit) -> Estimate {
@@ -83,8 +83,10 @@ impl Measured {
     }
 }
 
-fn wilson(share: f64, images: f64) -> [f64; 2] {
+/// Of a part of `whole`, and in the same unit.
+fn wilson(part: f64, whole: f64, images: f64) -> [f64; 2] {
+    let share = part / whole;
     let centre = share + Z * Z / images / 2.0;
     let margin = Z * (share * (1.0 - share) / images + (Z / images / 2.0).powi(2)).sqrt();
-    [centre - margin, centre + margin].map(|end| (end / (1.0 + Z * Z / images)).clamp(0.0, 1.0))
+    [centre - margin, centre + margin].map(|end| (whole * end / (1.0 + Z * Z / images)).clamp(0.0, whole))
 }
