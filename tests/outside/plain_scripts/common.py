@@ -1,5 +1,8 @@
 """For scripts that know nothing of dawnwatch. Each prints its own validations, in lines that `watched.py` reads."""
 
+import multiprocessing
+import sys
+
 import torch
 from torch import nn
 from torch.utils.data import TensorDataset
@@ -10,6 +13,15 @@ CLASSES = 4
 def report(epoch, correct, images, table=""):
     # In one write, since a callback's evaluator prints its rows from another thread.
     print(f"\nvalidated [{table}] {epoch} {100 * float(correct) / images}\n", end="", flush=True)
+
+
+def run_each(run):
+    """Each name on the command line, in a process of its own."""
+    for name in sys.argv[1:]:
+        child = multiprocessing.get_context("fork").Process(target=run, args=(name,))
+        child.start()
+        child.join()
+        assert child.exitcode == 0, name
 
 
 def noisy_images(count, seed, shape=(3, 12, 12), classes=CLASSES):

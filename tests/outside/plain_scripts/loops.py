@@ -2,14 +2,13 @@
 
 import copy
 import itertools
-import multiprocessing
 import sys
 
 import numpy as np
 import torch
 import torch._dynamo
 import torch.nn.functional as F
-from common import CLASSES, Net, noisy_images, report
+from common import CLASSES, Net, noisy_images, report, run_each
 from torch import nn
 from torch.utils.data import DataLoader, IterableDataset, Subset, TensorDataset
 
@@ -477,8 +476,4 @@ def run(name):
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:]:
-        child = multiprocessing.get_context("fork").Process(target=run, args=(name,))
-        child.start()
-        child.join()
-        assert child.exitcode == 0, name
+    run_each(run)

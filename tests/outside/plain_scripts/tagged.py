@@ -1,12 +1,9 @@
 """Multi-label loops as people write them: `python tagged.py NAME...`. Each saves its logits, as `NAME-EPOCH.npy`."""
 
-import multiprocessing
-import sys
-
 import numpy as np
 import torch
 import torch.nn.functional as F
-from common import CLASSES, Net
+from common import CLASSES, Net, run_each
 from torch import nn
 from torch.utils.data import DataLoader, StackDataset, TensorDataset
 
@@ -140,8 +137,4 @@ def run(name):
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:]:
-        child = multiprocessing.get_context("fork").Process(target=run, args=(name,))
-        child.start()
-        child.join()
-        assert child.exitcode == 0, name
+    run_each(run)
