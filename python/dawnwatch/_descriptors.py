@@ -2,10 +2,12 @@
 
 import os
 import sys
+import time
 from pathlib import Path
 from typing import IO, Any
 from weakref import WeakSet
 
+LOCK_TRIES = 10
 _own: "WeakSet[IO[Any]]" = WeakSet()
 
 
@@ -26,6 +28,15 @@ if hasattr(os, "register_at_fork"):
 
 def lock(path: Path) -> IO[bytes] | None:
     """It is held until the file is closed. `None` if another holds it."""
+    # An evaluator that asks whether it is held takes it for an instant.
+    for _ in range(LOCK_TRIES):
+        if file := try_lock(path):
+            return file
+        time.sleep(0.02)
+    return None
+
+
+def try_lock(path: Path) -> IO[bytes] | None:
     file = path.open("ab")
     try:
         if sys.platform == "win32":

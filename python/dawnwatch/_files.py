@@ -46,7 +46,9 @@ def note_trackers(model_dir: Path) -> None:
 
     if runs := trackers.in_use():
         publish_bytes((model_dir / TRACKERS).with_name(".gitignore"), b"*\n")
-        publish_json(model_dir / TRACKERS, runs)
+        # A run that the script has ended is still the one that its rows belong to.
+        path = model_dir / TRACKERS
+        publish_json(path, (json.loads(path.read_bytes()) if path.exists() else {}) | runs)
 
 
 def write_start(model_dir: Path, began: float) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, NamedTuple, SupportsFloat
 
-from . import _descriptors, _files, _images, _transforms
+from . import _descriptors, _files, _hyperparameters, _images, _transforms
 from ._command import command
 from ._evaluator import Evaluator
 from ._messages import reporting, say
@@ -67,6 +67,8 @@ class Run:
         image_size: the network's input, as a side or `(height, width)`, in place of the transform's or the images'.
         network: `FILE.py:FUNCTION`, which builds the model. Only one that is to be scored on another machine,
             and cannot be written as ONNX, needs this.
+        hyperparameters: what this run is trained with, as a `dict`, a dataclass or argparse's `Namespace`. A sweep
+            names its runs by those that differ, and groups the runs that differ only in `seed` or `fold`.
         flags: more of the evaluator's flags, such as `["--target", "top1=94", "--stop_at_target"]`.
     """
 
@@ -81,6 +83,7 @@ class Run:
         classes: Sequence[str] | None = None,
         image_size: SizeLike | None = None,
         network: str | None = None,
+        hyperparameters: Any = None,
         flags: Sequence[str] = (),
     ) -> None:
         from ._description import BuiltNetwork, Description
@@ -100,6 +103,8 @@ class Run:
         self._model = unwrapped(model)
         names = None if classes is None else [str(name) for name in classes]
         self._record: dict[str, Any] = {"format_version": _files.FORMAT_VERSION, "classes": names}
+        if hyperparameters is not None:
+            self._record["hyperparameters"] = _hyperparameters.plain(hyperparameters)
         self._flags = [*map(str, flags), *(["--network", network] if network else [])]
         self._val, self._has_own_set = val, val is not None
         # Only the first rank reads it.
@@ -351,7 +356,8 @@ class Run:
         answer = [os.path.exists(self._model_dir / "STOP")]
         if is_distributed() and torch.distributed.get_world_size() > 1:
             # All ranks must stop together. They only wait for each other if a stop can come.
-            if not any("stop_at_target" in flag.replace("-", "_") for flag in self._flags):
+            flags = " ".join(self._flags).replace("-", "_")
+            if "stop_at_target" not in flags and "stop_dead_runs" not in flags:
                 return False
             torch.distributed.broadcast_object_list(answer, src=0)
         return answer[0]

@@ -1,12 +1,11 @@
 //! `dawnwatch eval`.
 
-use std::cell::Cell;
 use std::path::Path;
 
 use anyhow::{Result, bail};
 use clap::Args;
 use dawnwatch_core::config::ImageSize;
-use dawnwatch_core::run::results::{Row, cell, header};
+use dawnwatch_core::run::results::{cell, header};
 use dawnwatch_core::run::tally::Tally;
 use dawnwatch_core::units::Step;
 use dawnwatch_eval as eval;
@@ -19,6 +18,7 @@ use dawnwatch_train::scoring_device;
 use super::flags::{NetworkFlags, OtherTrainerFlags, PreprocessingFlags, ScheduleFlags};
 use super::given_flags::GivenFlags;
 use super::modes::EvalArgs;
+use super::row_printer::RowPrinter;
 use super::status::{INCOMPLETE, MISSED, SUCCESS, TIMED_OUT, Usage};
 use super::{child_evaluator, harness_child, priority, settings, terminal};
 use crate::benchmark::{ChildReport, ChildTask};
@@ -65,16 +65,9 @@ fn watch_model_dir(args: &EvalArgs, given: &GivenFlags) -> Result<u8> {
             terminal::set_log_name(format!("evaluator {}", names.name()).leak());
         }
     }
-    let is_first_row = Cell::new(true);
-    let job = eval::EvalIo {
-        model_dir: &storage::open(settings::checkpoints_folder(args).as_deref().unwrap_or(model_dir))?,
-        output_dir: &storage::open(args.evaluation.output_dir.as_deref().unwrap_or(model_dir))?,
-        on_row: &|row: Row| {
-            terminal::print(&format!("{}{row}", if is_first_row.take() { header(row.problem) } else { "" }))
-        },
-        on_progress: if args.child.supervised { &drop } else { &terminal::show_progress },
-    };
-    Ok(match eval::run(job, &settings, &scoring_device(&settings.hardware)?)? {
+    let paths = Vec::from_iter([model_dir.to_owned()].into_iter().chain(args.more.iter().cloned()));
+    let (audience, device) = (RowPrinter::new(!args.child.supervised), scoring_device(&settings.hardware)?);
+    Ok(match eval::follow(&paths, args.evaluation.output_dir.as_deref(), &audience, &settings, &device)? {
         eval::Outcome::Finished => SUCCESS,
         eval::Outcome::Incomplete => INCOMPLETE,
         eval::Outcome::TimedOut => TIMED_OUT,

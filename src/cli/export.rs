@@ -103,7 +103,7 @@ fn choose_checkpoint(args: &ExportArgs, model_dir: &Path) -> Result<Location> {
     };
     let options = ReadOptions { evaluation: args.eval_name.evaluation(), clock: Default::default(), images: None };
     let criteria = Criteria { best_metric: args.best.metric, ..Criteria::default() };
-    let run = Run::read(model_dir, &options, &criteria)?;
+    let run = Run::read(&storage::open(model_dir)?, &options, &criteria)?;
     let (metric, points) = (criteria.best_metric(run.problem()), run.points);
 
     if args.step.is_none()

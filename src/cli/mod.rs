@@ -18,6 +18,7 @@ mod modes;
 mod output_file;
 mod priority;
 mod report;
+mod row_printer;
 mod run;
 mod settings;
 mod signals;

@@ -36,7 +36,7 @@ pub enum Mode {
         common_flags = "model_dir target stop_at_target best_metric tracker"
     )]
     Run(Box<RunArgs>),
-    /// Scores every checkpoint in a model directory, oldest first, until the run ends
+    /// Scores every checkpoint of a run, or of all the runs below a folder, until they end
     #[command(
         example = "runs/first",
         common_flags = "config checkpoint data_dir image_size output_dir once eval_timeout target network device"
@@ -122,6 +122,9 @@ pub struct RunArgs {
     /// End the script before its next step once --target is reached
     #[arg(long, requires = "target")]
     pub stop_at_target: bool,
+    /// End the script once its logits are not finite, its loss has exploded, or it is stuck on one class
+    #[arg(long)]
+    pub stop_dead_runs: bool,
     /// Anything that runs Python, such as python, torchrun or accelerate, with all its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     pub command: Vec<OsString>,
@@ -135,6 +138,9 @@ pub struct RunArgs {
 pub struct EvalArgs {
     #[command(flatten)]
     pub source: SourceFlags,
+    /// More runs, or folders with runs below them, to score as one sweep
+    #[arg(value_name = "MORE")]
+    pub more: Vec<PathBuf>,
     #[command(flatten)]
     pub config: ConfigFlag,
     #[command(flatten)]
@@ -180,7 +186,7 @@ pub struct TrainAndEvalArgs {
 #[derive(Args)]
 #[command(rename_all = "snake_case")]
 pub struct ReportArgs {
-    /// Model directories, finished or not, and DAWNBench-style results files
+    /// Model directories, finished or not, folders with runs below them, and DAWNBench-style results files
     #[arg(value_name = "PATH")]
     pub paths: Vec<PathBuf>,
     /// The same as a PATH

@@ -1,12 +1,13 @@
 //! `dawnwatch report`.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use dawnwatch_core::run::names::EvalNames;
+use dawnwatch_core::run::names::{EvalNames, is_of_sweep};
 use dawnwatch_metrics::Metric;
 use dawnwatch_report::dawnbench::{self, Entry, Task};
-use dawnwatch_report::{Criteria, ReadOptions, Run, json, page, text, workbook};
+use dawnwatch_report::{Criteria, ReadOptions, Readings, Report, Run, flips_page, json, page, text, workbook};
 use dawnwatch_storage as storage;
 
 use super::flags::{Format, SubmissionFlags};
@@ -21,28 +22,47 @@ pub fn run(args: &ReportArgs) -> Result<u8> {
     check(args, format, &paths)?;
 
     let criteria = &args.goal.criteria();
-    let runs = read_runs(args, &paths, criteria);
+    let (runs, is_all_read) = read_runs(args, &paths, criteria);
     if runs.is_empty() {
         return Ok(FAILURE);
     }
     warn_if_data_differs(&runs);
+    if format == Format::Dawnbench {
+        return submit(&runs[0], args, criteria);
+    }
+    let mut report = Report::new(runs, criteria);
+    report.judge(&mut Readings::default());
+    let names = args.eval_name.evaluation();
     let bytes = match format {
-        Format::Dawnbench => return submit(&runs[0], args, criteria),
-        Format::Json => json::render(&runs, criteria).into_bytes(),
-        Format::Html => page::render(&runs, criteria, None),
-        Format::Xlsx => workbook::render(&runs, criteria)?,
-        _ => text::render(&runs, criteria).into_bytes(),
+        Format::Json => json::render(&report).into_bytes(),
+        Format::Html => {
+            let private_page = args.output.path.as_deref().and_then(|page| write_flips(&report, page));
+            page::render(&report, page::Options { private_page, is_live: false, eval_name: names.name() })
+        }
+        Format::Xlsx => workbook::render(&report)?,
+        _ => text::render(&report, names.name()).into_bytes(),
     };
     match &args.output.path {
         Some(path) => write_file(path, &bytes)?,
         None => terminal::print(&String::from_utf8_lossy(&bytes)),
     }
 
-    if runs.len() < paths.len() {
+    let counted = || report.runs.iter().filter(|run| !(run.is_found && run.is_unscored()));
+    if !is_all_read || counted().next().is_none() {
         return Ok(FAILURE);
     }
-    let is_missed = criteria.target.is_some() && runs.iter().any(|run| run.first_at_target(criteria).is_none());
+    let is_missed = criteria.target.is_some() && counted().any(|run| run.first_at_target(criteria).is_none());
     Ok(if is_missed { MISSED } else { SUCCESS })
+}
+
+/// Returns the link to it. A device such as `/dev/stdout` has no folder to put it in.
+fn write_flips(report: &Report, page: &Path) -> Option<String> {
+    flips_page::subject(report).filter(|_| page.symlink_metadata().map_or(true, |found| found.is_file()))?;
+    let write = || {
+        let (folder, name) = storage::open_parent(page)?;
+        flips_page::write(report, &*folder, &name).map(|()| flips_page::link(&name))
+    };
+    write().inspect_err(|error| log::warn!("the images that flipped are not shown: {error:#}")).ok()
 }
 
 fn check(args: &ReportArgs, format: Format, paths: &[&PathBuf]) -> Result<()> {
@@ -69,21 +89,37 @@ fn is_input(file: &Path, run: &Path, evaluation: &EvalNames) -> bool {
     !file.is_dir() && (storage::is_same_file(file, run) || storage::is_same_file(file, &run.join(evaluation.results())))
 }
 
-/// One bad path does not cost the others their report.
-fn read_runs(args: &ReportArgs, paths: &[&PathBuf], criteria: &Criteria) -> Vec<Run> {
+/// One bad path does not cost the others their report. Also returns whether there was none.
+fn read_runs(args: &ReportArgs, paths: &[&PathBuf], criteria: &Criteria) -> (Vec<Run>, bool) {
     let options = ReadOptions {
         evaluation: args.eval_name.evaluation(),
         clock: args.clock.kind,
         images: args.num_eval_images.map(|images| images as u64),
     };
-    let mut runs = Vec::new();
-    for path in paths {
-        match Run::read(path, &options, criteria) {
+    // A shell's `sweep/*` also gives the sweep's own page.
+    let is_ours =
+        |path: &Path| paths.len() > 1 && path.file_name().is_some_and(|it| is_of_sweep(&it.to_string_lossy()));
+    let each = paths.iter().filter(|path| !is_ours(path)).map(|path| Run::read_all(path, &options, criteria));
+    let (mut runs, mut is_all_read) = (Vec::new(), true);
+    for run in each.flat_map(|runs| runs.unwrap_or_else(|error| vec![Err(error)])) {
+        match run {
+            Ok(run) if run.is_unscored() && !run.is_found && run.config.is_none() => {
+                let command = text::command_for([&*run.path], options.evaluation.name());
+                log::error!("{} is unscored. To score it: {command}", run.path);
+                is_all_read = false;
+            }
             Ok(run) => runs.push(run),
-            Err(error) => log::error!("{error:#}"),
+            Err(error) => {
+                log::error!("{error:#}");
+                is_all_read = false;
+            }
         }
     }
-    runs
+    // A run that is named, and also found below a folder that is, would be its own rival.
+    let identity = |run: &Run| Path::new(&run.path).canonicalize().unwrap_or_else(|_| run.path.clone().into());
+    let mut known = HashSet::<PathBuf>::from_iter(runs.iter().filter(|run| !run.is_found).map(identity));
+    runs.retain(|run| !run.is_found || known.insert(identity(run)));
+    (runs, is_all_read)
 }
 
 fn warn_if_data_differs(runs: &[Run]) {

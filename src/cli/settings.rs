@@ -1,6 +1,6 @@
 //! From a mode's arguments to the trainer's and the evaluator's settings.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
@@ -16,7 +16,6 @@ use dawnwatch_eval::backlog::Policy;
 use dawnwatch_metrics::Metric;
 use dawnwatch_models::checkpoint::{Location, hub};
 use dawnwatch_runs::flags::{DataSettings, Flags, PreprocessingFlags, Purpose, ScheduleFlags};
-use dawnwatch_storage::is_url;
 use dawnwatch_train as train;
 use dawnwatch_train::ranks::Ranks;
 use dawnwatch_train::{Retention, SaveEvery};
@@ -89,6 +88,7 @@ pub fn for_evaluation(args: &EvalArgs, superseded_by_run_json: Vec<String>) -> R
             clock: evaluation.clock.kind,
             criteria: evaluation.goal.criteria(),
             stop_at_target: evaluation.stop_at_target,
+            stop_dead_runs: evaluation.stop_dead_runs,
             write_exports: !evaluation.scoring.skip_export,
             trackers: eval::TrackerSettings {
                 kinds: evaluation.tracker.kinds.iter().copied().collect(),
@@ -102,10 +102,7 @@ pub fn for_evaluation(args: &EvalArgs, superseded_by_run_json: Vec<String>) -> R
             start_delay: Duration::from_secs_f64(watching.start_delay_secs),
             idle_timeout: watching.eval_timeout.map(Duration::from_secs_f64),
             poll_interval: watching.poll_interval.map(Duration::from_secs_f64),
-            notify_path: match watching.watch {
-                Watch::Notify => checkpoints_folder(args).filter(|path| !is_url(path)),
-                Watch::Poll => None,
-            },
+            takes_notifications: watching.watch == Watch::Notify,
         },
         backlog: Policy {
             settle_time: Duration::from_secs_f64(watching.settle_secs),
@@ -114,13 +111,6 @@ pub fn for_evaluation(args: &EvalArgs, superseded_by_run_json: Vec<String>) -> R
         },
         claim_duration: watching.shared.then(|| Duration::from_secs_f64(watching.claim_secs)),
     })
-}
-
-/// The model directory, or its folder for a named evaluation that `dawnwatch run` has made.
-pub fn checkpoints_folder(args: &EvalArgs) -> Option<PathBuf> {
-    let model_dir = args.source.model_dir.path()?;
-    let of_name = model_dir.join(args.evaluation.name.evaluation().checkpoints());
-    Some(if of_name.is_dir() { of_name } else { model_dir.to_owned() })
 }
 
 fn run_flags(args: &EvalArgs, superseded_by_run_json: Vec<String>) -> Result<Flags> {

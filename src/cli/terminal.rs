@@ -4,6 +4,7 @@ use std::io::{IsTerminal, Write, stderr, stdout};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use dawnwatch_core::log_subject;
 use dawnwatch_core::progress::Progress;
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -13,13 +14,15 @@ const LINE_INTERVAL: Duration = Duration::from_secs(10);
 struct Screen {
     log_name: &'static str,
     bar: Option<ProgressBar>,
+    /// Whether `bar` is a table, which stays until it is final.
+    has_table: bool,
     shows_progress_lines: bool,
     /// When the current work began, or last had a progress line.
     quiet_since: Option<Instant>,
 }
 
 static SCREEN: Mutex<Screen> =
-    Mutex::new(Screen { log_name: "", bar: None, shows_progress_lines: true, quiet_since: None });
+    Mutex::new(Screen { log_name: "", bar: None, has_table: false, shows_progress_lines: true, quiet_since: None });
 
 fn screen() -> MutexGuard<'static, Screen> {
     SCREEN.lock().unwrap_or_else(PoisonError::into_inner)
@@ -40,7 +43,8 @@ impl Screen {
 
     fn log_line(&self, message: &str) {
         // File names may hold escape sequences.
-        let plain = message.replace(|c: char| c.is_control() && c != '\n', "\u{fffd}");
+        let subject = log_subject::get().map(|run| format!("{run}: ")).unwrap_or_default();
+        let plain = format!("{subject}{message}").replace(|c: char| c.is_control() && c != '\n', "\u{fffd}");
         let time = chrono::Local::now().format("%H:%M:%S");
         self.write(stderr(), &format!("{time} {}: {plain}\n", self.log_name));
     }
@@ -93,6 +97,9 @@ pub fn show_progress(progress: Progress) {
         return;
     }
     let mut screen = screen();
+    if screen.has_table {
+        return;
+    }
     if stderr().is_terminal() {
         screen.draw_bar(progress);
     } else if screen.shows_progress_lines {
@@ -112,7 +119,35 @@ pub fn show_download(name: &str, received: u64, total: Option<u64>) {
 pub fn clear_progress() {
     let mut screen = screen();
     screen.quiet_since = None;
-    if let Some(bar) = screen.bar.take() {
+    let has_table = screen.has_table;
+    if let Some(bar) = screen.bar.take_if(|_| !has_table) {
         bar.finish_and_clear();
+    }
+}
+
+/// Keeps the lines below the log, as far as they fit in half of the terminal.
+pub fn show_table(lines: &[String], is_final: bool) {
+    let (height, width) = console::Term::stderr().size();
+    let room = usize::from(height / 2).max(4);
+    let shown = if lines.len() > room { &lines[..room - 1] } else { lines };
+    // A folder's name may hold escape sequences.
+    let fit = |line: &String| {
+        console::truncate_str(&line.replace(char::is_control, "\u{fffd}"), width.into(), "…").into_owned()
+    };
+    let more = (shown.len() < lines.len()).then(|| format!("and {} more", lines.len() - shown.len()));
+    let text = format!("\n{}", Vec::from_iter(shown.iter().map(fit).chain(more)).join("\n"));
+
+    let mut screen = screen();
+    if !screen.has_table || is_final {
+        screen.bar.take().inspect(|bar| bar.finish_and_clear());
+    }
+    screen.has_table = !is_final;
+    if is_final {
+        return screen.write(stderr(), &format!("{text}\n\n"));
+    }
+    let style = || ProgressStyle::with_template("{msg}").expect("a valid template");
+    let bar = screen.bar.get_or_insert_with(|| ProgressBar::no_length().with_style(style()));
+    if bar.message() != text {
+        bar.set_message(text);
     }
 }

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use dawnwatch_core::config::{RecipeName, Strategy};
-use dawnwatch_core::run::names::{RUN, TRAIN_FOLDER};
+use dawnwatch_core::run::names::{RUN, RUN_LOCK, TRAIN_FOLDER};
 use dawnwatch_data::classes_around;
 use dawnwatch_metrics::{Metric, Problem};
-use dawnwatch_storage as storage;
+use dawnwatch_storage::{self as storage, Sharing};
 use dawnwatch_train::ranks::MpiJob;
 use dawnwatch_train::{self as train, Outcome, Plan, Trainer};
 
@@ -83,6 +83,8 @@ fn lead_with_evaluator(
     let storage = storage::open(&model_dir)?;
     let trainer = Trainer::start(plan, storage.clone())?;
     let run_id = trainer.run_id().to_owned();
+    // It keeps the evaluator of a sweep from coming before this one.
+    let _lock = storage::local_path(&*storage, "").map(|_| storage.lock(RUN_LOCK, Sharing::Alone)).transpose()?;
 
     let evaluator = ChildEvaluator::start(child_evaluator::arguments(&args.train, given, &model_dir), None)?;
     let outcome = match trainer.run(&stop.requested, &terminal::show_progress) {

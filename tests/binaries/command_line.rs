@@ -25,7 +25,10 @@ const RELEASED: &[(&str, &str)] = &[
     (WITH_A_TRAINER, "seed=1 use_synthetic_data=true log_steps=1 save_checkpoints_steps=1"),
     (WITH_A_TRAINER, "save_checkpoints_secs=1 keep_checkpoint_max=1 prune_unscored=true"),
     (WITH_A_TRAINER, "cpu_replicas=1 distribution_strategy=off"),
-    ("run eval train_and_eval", "save_predictions=true slices=a.csv stop_at_target=false tracker=mlflow"),
+    (
+        "run eval train_and_eval",
+        "save_predictions=true slices=a.csv stop_at_target=false stop_dead_runs=true tracker=mlflow",
+    ),
     (WITH_AN_EVALUATOR, "phase_boundary=next eval_steps=1 rescore=true"),
     (WITH_AN_EVALUATOR, "eval_command=true eval_command_timeout=1 once=true shared=true claim_secs=1 eval_timeout=1"),
     (WITH_AN_EVALUATOR, "watch=poll poll_interval=1 settle_secs=1 latest_only=true throttle_secs=1 start_delay_secs=1"),

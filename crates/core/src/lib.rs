@@ -1,6 +1,7 @@
 //! Plain types, and the files that a model directory stores.
 
 pub mod config;
+pub mod log_subject;
 pub mod migrations;
 pub mod panics;
 pub mod progress;

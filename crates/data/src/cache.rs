@@ -7,15 +7,35 @@ use std::sync::{Arc, OnceLock};
 /// What an item costs beyond its own bytes.
 const OVERHEAD: usize = 96;
 
+/// The bytes that are left to some caches together.
+#[derive(Clone, Default)]
+pub struct Budget(Arc<AtomicUsize>);
+
+impl Budget {
+    pub fn new(bytes: usize) -> Self {
+        Self(Arc::new(bytes.into()))
+    }
+}
+
 pub struct Cache<T> {
     slots: Vec<OnceLock<Arc<T>>>,
-    bytes_left: AtomicUsize,
+    budget: Budget,
+    bytes_taken: AtomicUsize,
+}
+
+impl<T> Drop for Cache<T> {
+    fn drop(&mut self) {
+        self.budget.0.fetch_add(*self.bytes_taken.get_mut(), Ordering::Relaxed);
+    }
 }
 
 impl<T> Cache<T> {
     pub fn new(items: usize, budget_bytes: usize) -> Self {
-        let slots = if budget_bytes == 0 { 0 } else { items };
-        Self { slots: (0..slots).map(|_| OnceLock::new()).collect(), bytes_left: budget_bytes.into() }
+        Self::within(if budget_bytes == 0 { 0 } else { items }, Budget::new(budget_bytes))
+    }
+
+    pub fn within(items: usize, budget: Budget) -> Self {
+        Self { slots: (0..items).map(|_| OnceLock::new()).collect(), budget, bytes_taken: 0.into() }
     }
 
     /// `load` gives the item and its size in bytes.
@@ -28,8 +48,9 @@ impl<T> Cache<T> {
         let item = Arc::new(item);
         let subtract = |left: usize| left.checked_sub(bytes + OVERHEAD);
         if let Some(slot) = slot
-            && self.bytes_left.fetch_update(Ordering::Relaxed, Ordering::Relaxed, subtract).is_ok()
+            && self.budget.0.fetch_update(Ordering::Relaxed, Ordering::Relaxed, subtract).is_ok()
         {
+            self.bytes_taken.fetch_add(bytes + OVERHEAD, Ordering::Relaxed);
             slot.get_or_init(|| item.clone());
         }
         Ok(item)

@@ -39,11 +39,12 @@ mod roles;
 pub mod snapshot;
 mod sources;
 mod tf_resize;
+mod thumbnail;
 mod unpacked;
 
 pub use among_images::classes_around;
 pub use augment::shift_with_reflection;
-pub use cache::Cache;
+pub use cache::{Budget, Cache};
 pub use classes::ClassList;
 pub use data_set::{DataSet, Format, LabelKind};
 pub use folder_rule::FolderRule;
@@ -53,3 +54,4 @@ pub use loader::{Batch, Loader, LoaderInput};
 pub use preprocess::{Pixels, crop_and_resize, mirror};
 pub use request::{Purpose, Request};
 pub use roles::Role;
+pub use thumbnail::thumbnail;

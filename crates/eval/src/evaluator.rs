@@ -2,9 +2,9 @@
 
 use std::time::Instant;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use dawnwatch_core::units::Step;
-use dawnwatch_storage::StorageHandle;
+use dawnwatch_storage::{StorageHandle, locked};
 
 use crate::backlog::Action;
 use crate::confirmation::Outlook;
@@ -14,7 +14,8 @@ use crate::outputs::When;
 use crate::settings::Settings;
 use crate::sharing::{self, Coordinator};
 use crate::stages::{ListOutcome, Stages, Task};
-use crate::tick::{StartOver, Tick, WouldBlock};
+use crate::tick::{Ending, Tick, WouldBlock};
+use crate::turns::Seat;
 use crate::waiting::Waiter;
 
 pub struct Evaluator<'a> {
@@ -26,6 +27,10 @@ pub struct Evaluator<'a> {
     has_loaded: bool,
 }
 
+fn done(outcome: Outcome) -> Tick {
+    Tick::Done(Ending::Outcome(outcome))
+}
+
 impl<'a> Evaluator<'a> {
     pub fn new(stages: Stages<'a>, settings: &Settings) -> Self {
         let coordinator = sharing::coordinator(stages.output_dir(), settings);
@@ -34,8 +39,8 @@ impl<'a> Evaluator<'a> {
         Self { stages, coordinator, waiter: Waiter::new(&settings.watch, Instant::now()), lag, has_loaded: false }
     }
 
-    /// Works on at most one checkpoint. Besides real errors, it may end with [`WouldBlock`] or [`StartOver`].
-    pub fn tick(&mut self) -> Result<Tick> {
+    /// Works on at most one checkpoint. Besides real errors, it may end with [`WouldBlock`] or `StartOver`.
+    pub fn tick(&mut self, seat: &Seat) -> Result<Tick> {
         if !self.has_loaded {
             self.coordinator.load(&mut self.stages)?;
             self.has_loaded = true;
@@ -52,7 +57,9 @@ impl<'a> Evaluator<'a> {
         }
         self.lag.iter_mut().for_each(|lag| lag.note_waiting(self.stages.backlog().ready_count()));
         let exits_when_idle = self.stages.lister().exits_when_idle();
+        let should_leave = self.note_activity(seat);
         match self.stages.backlog().next(Instant::now(), exits_when_idle) {
+            Action::Score(_) if !seat.try_take() => self.wait_for_turn(seat),
             Action::Score(step) => self.work_on(step, Task::Score),
             Action::GiveUp(step, status) => self.work_on(step, Task::GiveUp(status)),
             // Never wait or exit on a listing from before the last piece of work.
@@ -62,7 +69,9 @@ impl<'a> Evaluator<'a> {
             }
             Action::WaitUntil(time) => self.wait(Some(time)),
             Action::Idle if exits_when_idle && self.stages.review(Outlook::Ending)? => self.after_work(),
-            Action::Idle if exits_when_idle => self.coordinator.finish(&mut self.stages).map(Tick::Done),
+            Action::Idle if (exits_when_idle || should_leave) && !seat.try_take() => self.wait_for_turn(seat),
+            Action::Idle if exits_when_idle => self.coordinator.finish(&mut self.stages).map(done),
+            Action::Idle if should_leave => self.leave(Outcome::Finished),
             Action::Idle => self.idle(),
         }
     }
@@ -73,6 +82,21 @@ impl<'a> Evaluator<'a> {
 
     pub fn output_dir(&self) -> &StorageHandle {
         self.stages.output_dir()
+    }
+
+    /// Returns whether the sweep needs this run's place.
+    fn note_activity(&self, seat: &Seat) -> bool {
+        let mut activity = locked(&seat.activity);
+        (activity.backlog, activity.trainer) =
+            (self.stages.backlog().ready_count(), Some(self.stages.lister().trainer()));
+        activity.should_leave
+    }
+
+    /// The directory is listed again afterwards, since much may have changed.
+    fn wait_for_turn(&mut self, seat: &Seat) -> Result<Tick> {
+        seat.wait(self.waiter.listing_pause(self.stages.lister().cost()));
+        self.stages.lister_mut().mark_due();
+        Ok(Tick::Again)
     }
 
     fn work_on(&mut self, step: Step, task: Task) -> Result<Tick> {
@@ -86,7 +110,7 @@ impl<'a> Evaluator<'a> {
         self.stages.lister_mut().mark_stale();
         // Downloads that stall may leave the evaluator no time to wait.
         if !self.note_news() && self.stages.backlog().ready_count() == 0 && self.waiter.check_timeout() {
-            return self.time_out();
+            return self.leave(Outcome::TimedOut);
         }
         self.write_if_due(When::Throttled);
         Ok(Tick::Again)
@@ -94,9 +118,6 @@ impl<'a> Evaluator<'a> {
 
     /// Everything is scored, but the run goes on.
     fn idle(&mut self) -> Result<Tick> {
-        if self.stages.has_successor() {
-            bail!(StartOver::NewerRun);
-        }
         self.write_if_due(When::Idle);
         self.stages.release_memory();
         self.note_news();
@@ -113,7 +134,7 @@ impl<'a> Evaluator<'a> {
             self.waiter.reset_idle_timer();
         }
         if self.waiter.check_timeout() {
-            return self.time_out();
+            return self.leave(Outcome::TimedOut);
         }
         self.stages.lister_mut().mark_due();
         let poll = self.waiter.after(self.waiter.listing_pause(self.stages.lister().cost()));
@@ -138,10 +159,13 @@ impl<'a> Evaluator<'a> {
         }
     }
 
-    fn time_out(&mut self) -> Result<Tick> {
+    /// Ends before the run has.
+    fn leave(&mut self, outcome: Outcome) -> Result<Tick> {
         let output_dir = self.stages.output_dir().clone();
-        output_dir.stop_waiting();
-        self.model_dir().stop_waiting();
+        if outcome == Outcome::TimedOut {
+            output_dir.stop_waiting();
+            self.model_dir().stop_waiting();
+        }
         if self.stages.review(Outlook::Ending)? {
             self.stages.write_outputs(When::AfterTable, &*output_dir)?;
         }
@@ -154,6 +178,6 @@ impl<'a> Evaluator<'a> {
         // A table that is shared may still be written by another evaluator.
         self.stages.finish_outputs(When::AtOnce, &*output_dir)?;
         self.stages.close_outputs();
-        Ok(Tick::Done(if self.stages.explain_unconfirmed() { Outcome::Incomplete } else { Outcome::TimedOut }))
+        Ok(done(if self.stages.explain_unconfirmed() { Outcome::Incomplete } else { outcome }))
     }
 }

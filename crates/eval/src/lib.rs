@@ -1,7 +1,7 @@
 //! Watching a model directory, and scoring each checkpoint in it once.
 //!
-//! Start with `tick` in `evaluator`, which is the loop over one run. A `job` finds that run in `--model_dir`, and the
-//! `scheduler` ticks jobs and sleeps. `stages` takes a checkpoint through these, each of which owns its state:
+//! Start with `tick` in `evaluator`, which is the loop over one run. A `job` finds that run in its folder, and sleeps
+//! between ticks. The `sweep` gives each of several runs a job, and those take `turns`. `stages` takes a checkpoint through these, each of which owns its state:
 //!
 //! | Stage | Module |
 //! |---|---|
@@ -26,6 +26,7 @@ mod evaluator;
 mod failures;
 mod goals;
 mod job;
+mod kept;
 mod kept_logits;
 mod lag;
 mod listing;
@@ -35,22 +36,23 @@ mod open;
 mod outcome;
 mod outputs;
 mod run_directory;
-mod scheduler;
 mod score_store;
 mod scoring;
 mod settings;
 mod sharing;
 pub mod single;
 mod stages;
+mod sweep;
 mod terms;
 mod tick;
+mod turns;
 mod waiting;
 
 pub use ending::wind_up;
 pub use eval_command::EvalCommand;
 pub use outcome::Outcome;
-pub use scheduler::run;
 pub use settings::{
     Engine, NetworkSettings, OutputSettings, ScoringSettings, Settings, Tracker, TrackerSettings, WatchSettings,
 };
 pub use stages::EvalIo;
+pub use sweep::{Audience, follow, run};

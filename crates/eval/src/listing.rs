@@ -31,6 +31,8 @@ enum Freshness {
 pub struct Lister {
     once: bool,
     started_by_trainer: bool,
+    /// A sweep does not wait for a trainer that has died, but takes its run up again if it resumes.
+    pub is_in_sweep: bool,
     pacing: Pacing,
     freshness: Freshness,
     /// What the last two listings cost.
@@ -51,6 +53,7 @@ impl Lister {
         Self {
             once: settings.once,
             started_by_trainer: settings.started_by_trainer,
+            is_in_sweep: false,
             pacing,
             freshness: Freshness::Needed,
             costs: [Duration::ZERO; 2],
@@ -170,7 +173,8 @@ impl Lister {
 
     /// Whether the evaluator exits once the backlog is empty.
     pub fn exits_when_idle(&self) -> bool {
-        self.once || self.trainer == TrainerState::Finished || self.has_parent_trainer_died()
+        let is_left = self.is_in_sweep && self.trainer == TrainerState::Dead;
+        self.once || self.trainer == TrainerState::Finished || self.has_parent_trainer_died() || is_left
     }
 
     /// Whether the trainer that started this evaluator has ended before its last step.

@@ -54,11 +54,11 @@ impl Notifications {
 }
 
 fn watch(folder: &Path, is_pending: Arc<AtomicBool>) -> notify::Result<RecommendedWatcher> {
-    let scheduler = std::thread::current();
+    let job = std::thread::current();
     let mut watcher = notify::recommended_watcher(move |event: notify::Result<Event>| {
         if event.as_ref().map_or(true, may_bring_work) {
             is_pending.store(true, Ordering::SeqCst);
-            scheduler.unpark();
+            job.unpark();
         }
     })?;
     watcher.watch(folder, RecursiveMode::NonRecursive)?;

@@ -8,14 +8,15 @@ use dawnwatch_runs::directory::TrainerState;
 use crate::backlog::Backlog;
 use crate::confirmation::Confirmation;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A sweep ends with the last of these that any of its runs has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Outcome {
     Finished,
-    /// Finished, but some checkpoint was unconfirmed or corrupt, or vanished.
-    Incomplete,
-    TimedOut,
     /// Finished without a row at `--target`.
     Missed,
+    TimedOut,
+    /// Finished, but some checkpoint was unconfirmed or corrupt, or vanished.
+    Incomplete,
 }
 
 /// As in `12 checkpoints scored, 1 corrupt`. `whole_scores` counts those that cover every image.

@@ -21,6 +21,16 @@ use crate::settings::Settings;
 use crate::terms::Terms;
 use crate::tick::StartOver;
 
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "another evaluator ({holder}) is writing {table}; stop it, give both --shared, or give this one an --eval_name or \
+     --output_dir"
+)]
+pub struct AnotherEvaluator {
+    holder: String,
+    table: String,
+}
+
 /// Tells one score of a step from another.
 #[derive(Clone, Copy, PartialEq)]
 struct ScoreId {
@@ -66,11 +76,9 @@ impl ScoreStore {
         let (sharing, rescore, settings) = (settings.sharing(), settings.run.rescore, &settings.outputs);
         let lock = match storage.lock(&settings.names.lock(), sharing)? {
             LockAttempt::Granted(lock) => lock,
-            LockAttempt::Refused(holder) => bail!(
-                "another evaluator ({holder}) is writing {}; stop it, give both --shared, or give this one an --eval_name \
-                 or --output_dir",
-                storage.locate(&settings.names.results())
-            ),
+            LockAttempt::Refused(holder) => {
+                bail!(AnotherEvaluator { holder, table: storage.locate(&settings.names.results()) })
+            }
         };
         Ok(Self {
             storage,

@@ -78,6 +78,7 @@ pub struct OutputSettings {
     pub clock: Clock,
     pub criteria: Criteria,
     pub stop_at_target: bool,
+    pub stop_dead_runs: bool,
     pub write_exports: bool,
     pub trackers: TrackerSettings,
 }
@@ -105,6 +106,6 @@ pub struct WatchSettings {
     pub start_delay: Duration,
     pub idle_timeout: Option<Duration>,
     pub poll_interval: Option<Duration>,
-    /// The folder whose change notifications cut a wait short.
-    pub notify_path: Option<PathBuf>,
+    /// Whether change notifications cut a wait short.
+    pub takes_notifications: bool,
 }

@@ -26,7 +26,7 @@ use super::confirmation::{Confirmation, Pass};
 use super::engines::described::Store;
 use super::engines::{Model, Planner, TimedClassifier};
 use super::open::{Checkpoint, Loader, final_error};
-use super::run_directory::{Gatherer, Matcher};
+use super::run_directory::{Gatherer, Matcher, Pool};
 use super::scoring::{ScoreRequest, ScoreResult, Scorer, Validation};
 use super::settings::Settings;
 
@@ -73,7 +73,7 @@ impl<'a> SingleCheckpoint<'a> {
             Store { outputs: cache_for(location)?, names: EvalNames::default(), model_dir: location.storage.clone() };
         let records = Records::read(&*location.storage, location, flags)?;
         let run = find_run(&*location.storage, records.run_id())?;
-        let mut gatherer = Gatherer::new(settings, store, &records);
+        let mut gatherer = Gatherer::new(flags, &settings.scoring, Pool::default(), store, &records);
         let mut evidence = Evidence::new(Subject::Checkpoint(run.clone().map(Box::new)), records);
         let spec = gatherer.settle(&mut evidence, &StoredScores::default(), location)?;
         let checkpoint = gatherer.checkpoint.take().context("the checkpoint has not been opened")?;

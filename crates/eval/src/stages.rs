@@ -79,15 +79,9 @@ pub struct Stages<'a> {
 }
 
 impl<'a> Stages<'a> {
-    /// The two folders are the run's, which may lie below those of `io`.
-    pub fn new(
-        io: EvalIo<'a>,
-        model_dir: &StorageHandle,
-        output_dir: &StorageHandle,
-        settings: &'a Settings,
-        opened: OpenedRun,
-    ) -> Result<Self> {
-        let criteria = goals::for_run(settings, &opened.scorer)?;
+    /// `output_dir` is that of `io`, as far as the outputs have their usual names.
+    pub fn new(io: EvalIo<'a>, output_dir: &StorageHandle, settings: &'a Settings, opened: OpenedRun) -> Result<Self> {
+        let (model_dir, criteria) = (io.model_dir, goals::for_run(settings, &opened.scorer)?);
         Ok(Self {
             settings,
             model_dir: model_dir.clone(),
@@ -442,10 +436,6 @@ impl<'a> Stages<'a> {
 
     pub fn release_memory(&self) {
         self.scorer.device().release_memory();
-    }
-
-    pub fn has_successor(&mut self) -> bool {
-        self.run.directory.has_successor()
     }
 
     pub fn take_news(&mut self) -> bool {

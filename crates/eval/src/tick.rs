@@ -1,4 +1,4 @@
-//! What a `tick` answers. It never sleeps, so one thread can take turns between runs.
+//! What a `tick` answers. It waits for nothing but its turn.
 
 use std::time::Instant;
 
@@ -10,7 +10,18 @@ pub enum Tick {
     Again,
     /// There is nothing to do before this time, unless the directory changes. An earlier tick does no harm.
     At(Instant),
-    Done(Outcome),
+    Done(Ending),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ending {
+    Outcome(Outcome),
+    /// The folder is no run, but has runs below it.
+    RunsBelow,
+    /// This and the next are for a run of a sweep. It has an evaluator already.
+    Elsewhere,
+    /// Nothing in the folder can be scored, and no trainer is at work there.
+    NothingToScore,
 }
 
 /// Ends a tick that would have to wait for a claim. A later tick takes the work up again.

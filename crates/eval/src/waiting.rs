@@ -1,10 +1,9 @@
 //! When to look at the directory again, and `--eval_timeout`.
 
-use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use dawnwatch_runs::directory::TrainerState;
-use dawnwatch_storage::Pacing;
+use dawnwatch_storage::{Looks, Pacing};
 
 use crate::settings::WatchSettings;
 
@@ -14,8 +13,6 @@ const LONGEST_POLL: Duration = Duration::from_secs(60);
 const IDLE_LISTING_RATIO: u32 = 200;
 /// The same, for a search for a run. Its first checkpoint is not kept until it is found.
 const SEARCH_RATIO: u32 = 50;
-/// The quickest of so many looks is their cost. A slower one has waited for a core that the trainer was using.
-const LOOKS_REMEMBERED: usize = 8;
 
 pub struct Waiter {
     poll_interval: Option<Duration>,
@@ -24,18 +21,6 @@ pub struct Waiter {
     idle_since: Instant,
     last_announcement: String,
     looks: Looks,
-}
-
-/// How long the latest searches for a run took.
-#[derive(Default)]
-struct Looks(VecDeque<Duration>);
-
-impl Looks {
-    fn cost_after(&mut self, last: Duration) -> Duration {
-        self.0.truncate(LOOKS_REMEMBERED - 1);
-        self.0.push_front(last);
-        self.0.iter().copied().fold(last, Duration::min)
-    }
 }
 
 impl Waiter {
@@ -93,21 +78,5 @@ impl Waiter {
     pub fn after(&self, pause: Duration) -> Instant {
         let timeout_at = self.idle_timeout.map(|timeout| self.idle_since + timeout);
         timeout_at.into_iter().fold(Instant::now() + pause, Instant::min)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_looks_that_stay_slow_make_a_search_rarer() {
-        let [quick, slow] = [1, 100].map(Duration::from_millis);
-        let mut looks = Looks::default();
-        assert_eq!(looks.cost_after(quick), quick);
-        for _ in 1..LOOKS_REMEMBERED {
-            assert_eq!(looks.cost_after(slow), quick);
-        }
-        assert_eq!(looks.cost_after(slow), slow);
     }
 }

@@ -51,6 +51,15 @@ impl Answers {
         Self::new(classes, each, Some(logits))
     }
 
+    pub fn of_rows(&self, rows: &[usize]) -> Self {
+        Self {
+            classes: self.classes,
+            predictions: rows.iter().filter_map(|&row| self.predictions.get(row).cloned()).collect(),
+            markings: rows.iter().filter_map(|&row| self.markings.get(row).cloned()).collect(),
+            logits: rows.iter().map(|&row| self.logits_of(row)).collect::<Option<Vec<_>>>().map(|rows| rows.concat()),
+        }
+    }
+
     pub fn problem(&self) -> Problem {
         if self.markings.is_empty() { Problem::SingleLabel } else { Problem::MultiLabel }
     }

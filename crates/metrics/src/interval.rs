@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::unit::Unit;
 
-const Z: f64 = 1.959_963_984_540_054;
+pub(crate) const Z: f64 = 1.959_963_984_540_054;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Estimate {

@@ -8,15 +8,18 @@
 //! | `sample` | some of those images, and the ways of measuring them |
 //! | `counts`, `ranking`, `calibration` | what the metrics are computed from |
 //! | `interval` | the jackknife, and the intervals that follow from it |
+//! | `difference`, `optimism` | whether one score is better than another, and how far the best of many is flattered |
 
 mod answers;
 mod calibration;
 mod counts;
+mod difference;
 mod estimates;
 mod interval;
 mod label;
 mod list;
 mod metric;
+mod optimism;
 mod prediction;
 mod ranking;
 mod sample;
@@ -27,10 +30,12 @@ mod unit;
 
 pub use answers::{Answer, Answers};
 pub use calibration::{Bin, Calibration};
+pub use difference::Difference;
 pub use estimates::Estimates;
 pub use interval::Estimate;
 pub use label::{Label, Problem, USUAL_THRESHOLD};
 pub use metric::Metric;
+pub use optimism::{Blocks, optimism};
 pub use prediction::{Marking, Prediction, TOP};
 pub use sample::Sample;
 pub use target::Target;

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use clap::builder::PossibleValue;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
-use crate::interval::Estimate;
+use crate::interval::{Estimate, Measured};
 use crate::label::Problem;
 use crate::list::{Definition, LIST};
 use crate::sample::Sample;
@@ -32,6 +32,8 @@ impl Metric {
     pub const LOSS: Self = Self::called("loss");
     pub const TOP1: Self = Self::called("top1");
     pub const TOP5: Self = Self::called("top5");
+    pub const BALANCED_ACCURACY: Self = Self::called("balanced_accuracy");
+    pub const AUROC: Self = Self::called("auroc");
     pub const MAP: Self = Self::called("map");
     pub const F1_MICRO: Self = Self::called("f1_micro");
     /// All that counts of hits give, as from `--eval_command` or an earlier release.
@@ -90,8 +92,12 @@ impl Metric {
 
     /// `None` if it is undefined on these images.
     pub fn measure(self, sample: &Sample) -> Option<Estimate> {
+        Some(self.with_each_image(sample)?.estimate(self.unit()))
+    }
+
+    pub(crate) fn with_each_image(self, sample: &Sample) -> Option<Measured> {
         let is_possible = self.suits(sample.answers.problem()) && !sample.rows.is_empty();
-        Some(is_possible.then(|| (self.definition().measure)(sample))??.estimate(self.unit()))
+        is_possible.then(|| (self.definition().measure)(sample))?
     }
 
     /// As in `top1, top5`.

@@ -82,7 +82,7 @@ impl Run {
 
     /// A title and a sentence for each thing that a reader should know before trusting the rows.
     pub(super) fn notes(&self) -> Vec<(&'static str, String)> {
-        let mut notes = Vec::new();
+        let mut notes = Vec::from_iter(self.death.map(|death| ("dead", death.to_string())));
         notes.extend(self.missing_note().map(|note| ("missing", note)));
         notes.extend(self.labels_note().map(|note| ("labels", note)));
         notes.extend(self.trainer_note().map(|note| ("trainer", note)));

@@ -9,14 +9,14 @@ use super::caveats::Bound;
 use super::criteria::Criteria;
 use super::human_time;
 use super::phrases::{self, TimeStyle};
-use super::run::Run;
-use super::run_label::RunLabel;
-use super::seeds::{self, Spread, Summary};
+use super::run::{Names, Run};
+use super::seeds::{Spread, Summary};
 
 /// Sets of indices of `runs`, the winner first: by the median time to the target, and then by the best checkpoint.
-pub fn ranked(mut sets: Vec<Vec<usize>>, runs: &[Run], criteria: &Criteria) -> Vec<Vec<usize>> {
-    sets.sort_by(|a, b| RankKey::of(runs, a, criteria).compare(&RankKey::of(runs, b, criteria)));
-    sets
+pub fn ranked(sets: Vec<Vec<usize>>, runs: &[Run], criteria: &Criteria) -> Vec<Vec<usize>> {
+    let mut keyed = Vec::from_iter(sets.into_iter().map(|set| (RankKey::of(runs, &set, criteria), set)));
+    keyed.sort_by(|(a, _), (b, _)| a.compare(b));
+    keyed.into_iter().map(|(_, set)| set).collect()
 }
 
 struct RankKey {
@@ -62,15 +62,18 @@ pub struct Comparison {
 
 pub struct RankedRun {
     pub rank: usize,
-    /// Several if they differ only in their seed.
-    pub runs: Vec<RunLabel>,
+    /// Several if they differ only in their seed or their fold.
+    pub runs: Vec<usize>,
+    /// The settings that tell it from the other rows. It may be empty.
+    pub differs: String,
     pub cells: Vec<String>,
 }
 
 impl Comparison {
-    pub fn new(runs: &[Run], criteria: &Criteria, style: TimeStyle) -> Self {
-        let sets = ranked(seeds::sets(runs), runs, criteria);
-        let has_seeds = sets.len() < runs.len();
+    /// Runs without a row are left out.
+    pub fn new(runs: &[Run], ranking: &[Vec<usize>], criteria: &Criteria, style: TimeStyle) -> Self {
+        let sets = ranking.iter().filter(|set| !runs[set[0]].points.is_empty()).cloned();
+        let has_seeds = ranking.len() < runs.len();
         let counts_seeds = has_seeds && criteria.target.is_some();
         let mut rows = Vec::new();
         for (rank, run_indices) in (1..).zip(sets) {
@@ -80,12 +83,17 @@ impl Comparison {
                 _ => summary_cells(&summary, criteria, style),
             };
             cells.extend(counts_seeds.then(|| format!("{} of {}", summary.reached, summary.runs)));
-            let labels = run_indices.iter().map(|&index| RunLabel::new(index, runs)).collect();
-            rows.push(RankedRun { rank, runs: labels, cells });
+            let names @ Names { recipe, .. } = &runs[run_indices[0]].names;
+            let differs = match run_indices.len() {
+                1 => names.differs().to_owned(),
+                count if recipe.is_empty() => format!("{count} runs"),
+                count => format!("{recipe}, {count} runs"),
+            };
+            rows.push(RankedRun { rank, runs: run_indices, differs, cells });
         }
         let mut titles = titles(criteria.best_metric(Run::problem_of(runs)), criteria, style);
         titles.extend(counts_seeds.then(|| "reached".to_owned()));
-        let note = "Runs that differ only in their seed share a row, which has their median and their range.";
+        let note = "Runs that differ only in their seed or fold share a row, which has their median and their range.";
         Self { titles, rows, note: has_seeds.then_some(note) }
     }
 }
@@ -145,7 +153,7 @@ fn summary_cells(summary: &Summary, criteria: &Criteria, style: TimeStyle) -> Ve
     cells
 }
 
-fn time_cell(hours: Option<f64>, bound: Bound, style: TimeStyle) -> String {
+pub fn time_cell(hours: Option<f64>, bound: Bound, style: TimeStyle) -> String {
     let Some(hours) = hours.filter(|_| bound != Bound::Unknown) else { return "unknown".to_owned() };
     let prefix = phrases::bound_prefix(bound);
     match style {

@@ -22,6 +22,7 @@ pub struct Class {
 }
 
 /// All that is known of one checkpoint.
+#[derive(Clone)]
 pub struct Details {
     pub score: Score,
     classes: Vec<String>,

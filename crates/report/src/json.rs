@@ -9,8 +9,10 @@ use super::comparison::ranked;
 use super::criteria::Criteria;
 use super::details::Details;
 use super::point::Point;
+use super::report::Report;
 use super::run::Run;
-use super::seeds::{self, Summary};
+use super::seeds::Summary;
+use super::verdict::{Finding, Recipe, Verdict};
 
 /// Every metric and its interval, after the `fields` of an object.
 fn with_metrics(mut fields: Value, metrics: &Estimates) -> Value {
@@ -57,6 +59,10 @@ fn run_json(run: &Run, rank: usize, seeds: Value, criteria: &Criteria) -> Value 
     json!({
         "format_version": 1,
         "path": run.path,
+        "name": run.names.title,
+        "hyperparameters": run.names.settings,
+        "is_unscored": run.is_unscored(),
+        "dead_because": run.death.map(|death| death.to_string()),
         "rank": rank,
         "problem": run.problem(),
         "metrics": Vec::from_iter(Metric::ALL),
@@ -79,20 +85,47 @@ fn run_json(run: &Run, rank: usize, seeds: Value, criteria: &Criteria) -> Value 
     })
 }
 
+fn verdict_json(verdict: &Verdict, runs: &[Run]) -> Value {
+    let paired = verdict.pair.as_ref().and_then(|pair| pair.difference);
+    let (compares, rival, difference) = match &verdict.finding {
+        Finding::Recipes { rival, difference } => (Some("recipes"), Some(rival), *difference),
+        Finding::Checkpoints { rival } => (Some("checkpoints"), Some(rival), paired),
+        Finding::OneRecipe | Finding::Incomparable => (None, None, None),
+    };
+    let best_path = |recipe: &Recipe| &runs[recipe.seeds[0].run].path;
+    json!({
+        "text": verdict.sentences(runs).join(" "),
+        "compares": compares,
+        "leader": best_path(&verdict.leader),
+        "rival": rival.map(best_path),
+        "is_clear": verdict.is_clear,
+        "difference": difference.map(|it| it.value),
+        "interval": difference.map(|it| it.interval),
+        "p": difference.map(|it| it.p),
+    })
+}
+
 /// The runs keep the order in which they are given.
-pub fn render(runs: &[Run], criteria: &Criteria) -> String {
+pub fn render(report: &Report) -> String {
+    let Report { runs, criteria, .. } = report;
     let mut ranks = vec![0; runs.len()];
     let alone = (0..runs.len()).map(|index| vec![index]).collect();
     for (rank, set) in (1..).zip(ranked(alone, runs, criteria)) {
         ranks[set[0]] = rank;
     }
     let mut summaries = vec![Value::Null; runs.len()];
-    for (rank, set) in (1..).zip(ranked(seeds::sets(runs), runs, criteria)).filter(|(_, set)| set.len() > 1) {
-        for &index in &set {
-            summaries[index] = seeds_json(runs, &set, rank, criteria);
-        }
+    for (rank, set) in (1..).zip(&report.ranking).filter(|(_, set)| set.len() > 1) {
+        let summary = seeds_json(runs, set, rank, criteria);
+        set.iter().for_each(|&index| summaries[index] = summary.clone());
     }
     let each = runs.iter().zip(ranks).zip(summaries);
-    let list: Value = each.map(|((run, rank), seeds)| run_json(run, rank, seeds, criteria)).collect();
+    let verdict = report.verdict.as_ref().map(|verdict| verdict_json(verdict, runs));
+    let optimism =
+        report.optimism.map(|it| json!({"best": it.best, "expected": it.expected, "checkpoints": it.checkpoints}));
+    let with_shared = |mut fields: Value| {
+        (fields["verdict"], fields["optimism"]) = (json!(verdict), json!(optimism));
+        fields
+    };
+    let list: Value = each.map(|((run, rank), seeds)| with_shared(run_json(run, rank, seeds, criteria))).collect();
     format!("{list:#}\n")
 }

@@ -1,7 +1,7 @@
 //! Reports: time to accuracy, comparisons of runs, the page and the workbook.
 //!
-//! A [`Run`] is read from a model directory or a results file. `text`, `json`, `page`, `workbook` and `dawnbench` each
-//! render runs in one format.
+//! A [`Run`] is read from a model directory or a results file. A [`Report`] names, groups and ranks some, and has the
+//! verdict on them. `text`, `json`, `page`, `workbook` and `dawnbench` each render one format.
 
 mod axis;
 mod caveats;
@@ -12,26 +12,37 @@ mod curve;
 pub mod dawnbench;
 mod details;
 mod directory;
+pub mod flips_page;
+mod health;
 mod human_time;
 pub mod json;
+mod naming;
+mod optimism;
 pub mod page;
 mod phrases;
+mod pictures;
 mod point;
 pub mod private_page;
 mod reading;
+mod report;
 mod results_file;
 mod run;
 mod run_label;
 pub mod seal;
 mod seeds;
 mod shareable;
+mod source;
 mod state;
 pub mod text;
+mod verdict;
 pub mod workbook;
 
 pub use criteria::{Criteria, ReadOptions};
 pub use curve::Curve;
 pub use details::Details;
+pub use health::{Death, Health};
+pub use optimism::Readings;
 pub use point::{Point, best};
+pub use report::Report;
 pub use run::Run;
 pub use state::{RunState, TrainerStatus};

@@ -6,49 +6,83 @@ pub(crate) mod breakdown;
 mod charts;
 mod groups;
 mod matrix;
+mod ranking;
 mod reliability;
 
 use askama::Template;
 use dawnwatch_core::progress::counted;
 
-use super::comparison::Comparison;
 use super::criteria::Criteria;
 use super::phrases::{self, TimeStyle};
 use super::point::Point;
+use super::report::Report;
 use super::run::Run;
 use super::run_label::RunLabel;
 use super::seal;
 use breakdown::Breakdown;
 use charts::Charts;
+use ranking::Ranking;
+
+/// As many as the charts have kinds of line for.
+const MOST_CHARTED: usize = 16;
+const REFRESH_SECONDS: u32 = 10;
 
 #[derive(Template)]
 #[template(path = "report/page.html")]
 struct Page {
     subject: String,
-    /// For a single run: the heading, and the line under it.
-    answer: Option<(String, Option<String>)>,
+    heading: String,
+    /// The lines under it.
+    remarks: Vec<String>,
     /// `None` for a single run.
-    comparison: Option<Comparison>,
+    ranking: Option<Ranking>,
     summaries: Vec<RunSummary>,
     charts: Charts,
     breakdowns: Vec<Breakdown>,
     private_page: Option<String>,
+    refresh_seconds: Option<u32>,
     written_at: String,
 }
 
-/// `private_page` is the relative address of the page with the pictures, if there is one.
-pub fn render(runs: &[Run], criteria: &Criteria, private_page: Option<String>) -> Vec<u8> {
+#[derive(Default)]
+pub struct Options<'a> {
+    /// The relative address of the page with the pictures, if there is one.
+    pub private_page: Option<String>,
+    /// Whether it is going to be written again.
+    pub is_live: bool,
+    pub eval_name: &'a str,
+}
+
+pub fn render(report: &Report, options: Options) -> Vec<u8> {
+    let Report { runs: all, criteria, .. } = report;
+    let mut charted = Vec::from_iter(report.by_rank().take(MOST_CHARTED));
+    // While all fit, a run keeps its colour as the ranking changes.
+    charted.sort_unstable();
+    let runs = &match &all[..] {
+        [only] => vec![only.clone()],
+        _ => charted.iter().map(|&index| all[index].clone()).collect(),
+    };
+    let mut remarks = report.sentences();
+    let heading = match &all[..] {
+        [run] => {
+            let (heading, remark) = answer(run, criteria);
+            remarks
+                .splice(0..0, remark.into_iter().chain(run.death.map(|death| format!("This run is dead: {death}."))));
+            heading
+        }
+        _ if report.verdict.is_some() => remarks.remove(0),
+        _ => "There is no verdict until two runs are scored.".to_owned(),
+    };
     let page = Page {
-        subject: match runs {
-            [run] => phrases::printable(&run.name_among(runs)),
-            _ => counted(runs.len(), "run"),
-        },
-        answer: if let [run] = runs { Some(answer(run, criteria)) } else { None },
-        comparison: (runs.len() != 1).then(|| Comparison::new(runs, criteria, TimeStyle::Human)),
+        subject: if let [run] = &all[..] { run.names.folder.clone() } else { counted(all.len(), "run") },
+        heading,
+        remarks,
+        ranking: (all.len() != 1).then(|| Ranking::new(report, &charted, options.eval_name)),
         summaries: (0..runs.len()).map(|index| RunSummary::new(index, runs, criteria)).collect(),
         charts: Charts::new(runs, criteria),
         breakdowns: (0..runs.len()).filter_map(|index| Breakdown::new(index, runs, criteria)).collect(),
-        private_page,
+        private_page: options.private_page,
+        refresh_seconds: options.is_live.then_some(REFRESH_SECONDS),
         written_at: chrono::Local::now().format("%Y-%m-%d %H:%M:%S").to_string(),
     };
     seal::sealed(format!("{page}\n").into_bytes())
@@ -113,7 +147,7 @@ mod tests {
 
     fn html(runs: &[Run]) -> String {
         let criteria = Criteria { target: Some("top1=88".parse().unwrap()), ..Criteria::default() };
-        String::from_utf8(render(runs, &criteria, None)).unwrap()
+        String::from_utf8(render(&Report::new(runs.to_vec(), &criteria), Options::default())).unwrap()
     }
 
     #[test]

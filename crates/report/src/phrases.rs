@@ -78,6 +78,7 @@ pub fn scores(point: &Point, metrics: &[Metric]) -> String {
 
 pub fn state(run: &Run) -> String {
     match run.state {
+        Some(state) if run.is_unscored() && run.config.is_none() && state.pending == 0 => "unscored".to_owned(),
         Some(state) => state.to_string(),
         None => format!("a results file with {}", counted(run.points.len(), "row")),
     }
@@ -105,4 +106,21 @@ pub fn verdict(run: &Run, criteria: &Criteria, style: TimeStyle) -> Option<Strin
 /// Replaces control characters, which names and paths may hold.
 pub fn printable(text: &str) -> String {
     text.replace(char::is_control, "\u{fffd}")
+}
+
+/// The command that scores these runs, as a shell takes it.
+pub fn command_for<'a>(paths: impl IntoIterator<Item = &'a str>, eval_name: &str) -> String {
+    let word = |path: &str| {
+        let path = if path.starts_with('-') { format!("./{path}") } else { path.to_owned() };
+        shlex::try_quote(&path).map_or_else(|_| printable(&path), Into::into)
+    };
+    let named = if eval_name.is_empty() { String::new() } else { format!(" --eval_name {eval_name}") };
+    format!("dawnwatch eval {}{named}", Vec::from_iter(paths.into_iter().map(word)).join(" "))
+}
+
+/// `a, b and 3 more`.
+pub fn listed<'a>(names: impl ExactSizeIterator<Item = &'a str>, most: usize) -> String {
+    let more = names.len().saturating_sub(most);
+    let shown = Vec::from_iter(names.take(most)).join(", ");
+    if more > 0 { format!("{shown} and {more} more") } else { shown }
 }

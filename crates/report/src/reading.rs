@@ -1,48 +1,78 @@
-//! Finding the run that a path stands for.
+//! Finding the runs that a path stands for.
 
 use std::path::Path;
 
 use anyhow::{Result, ensure};
 use dawnwatch_core::progress::counted;
 use dawnwatch_metrics::Metric;
-use dawnwatch_runs::search::runs_below;
-use dawnwatch_storage::{self as storage, Storage};
+use dawnwatch_runs::search::{run_at, runs_below};
+use dawnwatch_storage::{self as storage, Storage, StorageHandle};
+use rayon::prelude::*;
 
 use super::criteria::{Criteria, ReadOptions};
 use super::point::best;
 use super::run::Run;
+use super::state::RunState;
 use super::{directory, results_file};
 
 impl Run {
-    /// `path` is a model directory or a results file.
-    pub fn read(path: &Path, options: &ReadOptions, criteria: &Criteria) -> Result<Self> {
-        let mut table_path = path.to_owned();
-        if storage::is_folder(path)? == Some(true) {
-            let folder = storage::open(path)?;
-            if let Some(run) = directory::read(&*folder, options, criteria)? {
-                return run.checked(criteria);
-            }
-            let name = options.evaluation.results();
-            let has_table = folder.stat(&name)?.is_some_and(|table| !table.is_folder);
-            if !has_table && let Some(run) = Self::read_newest_below(&*folder, options, criteria)? {
-                return run.checked(criteria);
-            }
-            ensure!(has_table, "{} has no run and no {name}; check the path and --eval_name", path.display());
-            table_path.push(name);
+    /// `path` is a model directory, a folder with some below it, or a results file. The newest scored run comes first.
+    pub fn read_all(path: &Path, options: &ReadOptions, criteria: &Criteria) -> Result<Vec<Result<Self>>> {
+        if storage::is_folder(path)? != Some(true) {
+            return Ok(vec![Self::of_table(path, path, options)?.checked(criteria)]);
         }
-        let points = results_file::read(&table_path, options.images)?;
-        Self { path: path.display().to_string(), points, ..Self::default() }.checked(criteria)
+        let (folder, name) = (storage::open(path)?, options.evaluation.results());
+        let own = directory::read(&folder, options, criteria)?;
+        // In an `--output_dir`, a sweep's first run has the folder itself.
+        let is_sweep = folder.stat(&options.evaluation.sweep_page())?.is_some();
+        let mut runs =
+            if own.is_none() || is_sweep { Self::read_below(&*folder, options, criteria)? } else { Vec::new() };
+        let has_scores_below = runs.iter().flatten().any(|run| !run.is_unscored());
+        let has_table = folder.stat(&name)?.is_some_and(|table| !table.is_folder);
+        match own {
+            Some(own) => runs.push(own.checked(criteria)),
+            None if has_table => runs = vec![Self::of_table(path, &path.join(&name), options)?.checked(criteria)],
+            None if !has_scores_below && run_at(&*folder)?.is_some() => runs = vec![Ok(Self::unscored(&*folder))],
+            None => {}
+        }
+        ensure!(!runs.is_empty(), "{} has no run and no {name}; check the path and --eval_name", path.display());
+        Ok(runs)
     }
 
-    /// The newest scored run below a folder, as the evaluator finds it there.
-    fn read_newest_below(folder: &dyn Storage, options: &ReadOptions, criteria: &Criteria) -> Result<Option<Self>> {
-        for found in runs_below(folder)? {
-            if let Some(run) = directory::read(&*storage::open_folder(folder, &found.folder)?, options, criteria)? {
-                log::info!("reporting on {}, the newest scored run below {}", run.path, folder.locate(""));
-                return Ok(Some(run));
+    fn read_below(folder: &dyn Storage, options: &ReadOptions, criteria: &Criteria) -> Result<Vec<Result<Self>>> {
+        let found = runs_below(folder)?;
+        found.warn_if_cut_short(folder);
+        let read = |inner: &str| {
+            let run = Self::read(&storage::open_folder(folder, inner)?, options, criteria)?;
+            Self { is_found: true, ..run }.checked(criteria)
+        };
+        let mut runs: Vec<_> = found.runs.par_iter().map(|run| read(&run.folder)).collect();
+        runs.sort_by_key(|run| run.as_ref().is_ok_and(Self::is_unscored));
+        Ok(runs)
+    }
+
+    /// Of a folder that is known to be a run's, or to have its outputs.
+    pub fn read(folder: &StorageHandle, options: &ReadOptions, criteria: &Criteria) -> Result<Self> {
+        let table = options.evaluation.results();
+        match directory::read(folder, options, criteria)? {
+            Some(run) => Ok(run),
+            None if directory::table_has_rows(&**folder, &options.evaluation)? => {
+                Self::of_table(Path::new(&folder.locate("")), Path::new(&folder.locate(&table)), options)
             }
+            None => Ok(Self::unscored(&**folder)),
         }
-        Ok(None)
+    }
+
+    fn of_table(path: &Path, table: &Path, options: &ReadOptions) -> Result<Self> {
+        Ok(Self {
+            path: path.display().to_string(),
+            points: results_file::read(table, options.images)?,
+            ..Self::default()
+        })
+    }
+
+    pub fn unscored(folder: &dyn Storage) -> Self {
+        Self { path: folder.locate(""), state: Some(RunState::default()), ..Self::default() }
     }
 
     /// A run may lack the metric that a flag asks for.

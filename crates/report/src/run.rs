@@ -1,17 +1,54 @@
 //! One run, as far as a report knows it.
 
 use dawnwatch_core::config::RunConfig;
+use dawnwatch_core::run::hyperparameters::{Hyperparameters, Settings};
 use dawnwatch_metrics::{Metric, Problem};
 
 use super::criteria::Criteria;
 use super::curve::Curve;
 use super::details::Details;
+use super::health::Death;
 use super::point::{Point, best};
-use super::state::RunState;
+use super::source::{ImageSet, Source};
+use super::state::{RunState, TrainerStatus};
 
-#[derive(Default)]
+/// What a [`Report`](crate::Report) calls a run. None of it is a path or a secret.
+#[derive(Clone, Default)]
+pub struct Names {
+    /// That of its folder or file, with only as many above that as tell it from the others.
+    pub folder: String,
+    /// The settings that tell its recipe from the others, as in `lr=0.1`. It may be empty.
+    pub recipe: String,
+    /// Those and its seed, or else its folder.
+    pub title: String,
+    /// Each setting that varies among the runs.
+    pub settings: Settings,
+}
+
+impl Names {
+    /// Its title without its folder, and so perhaps nothing.
+    pub fn differs(&self) -> &str {
+        if self.title == self.folder {
+            ""
+        } else {
+            self.title.strip_suffix(&format!(" ({})", self.folder)).unwrap_or(&self.title)
+        }
+    }
+
+    pub fn in_full(&self) -> String {
+        match self.differs() {
+            "" => self.folder.clone(),
+            settings => format!("{settings} ({})", self.folder),
+        }
+    }
+}
+
+#[derive(Clone, Default)]
 pub struct Run {
     pub path: String,
+    pub names: Names,
+    /// Whether it was found below a folder, and not asked for by name.
+    pub is_found: bool,
     /// `None` for a results file.
     pub state: Option<RunState>,
     /// In the order of training.
@@ -23,6 +60,9 @@ pub struct Run {
     pub details: Option<Details>,
     /// Known if our trainer made the run.
     pub config: Option<RunConfig>,
+    pub hyperparameters: Hyperparameters,
+    pub death: Option<Death>,
+    pub source: Option<Source>,
 }
 
 impl Run {
@@ -37,6 +77,25 @@ impl Run {
 
     pub fn best(&self, criteria: &Criteria) -> Option<&Point> {
         best(&self.points, criteria.best_metric(self.problem()))
+    }
+
+    /// Whether no evaluator has come to any of its checkpoints.
+    pub fn is_unscored(&self) -> bool {
+        self.state.is_some_and(|state| {
+            state == RunState { trainer: state.trainer, pending: state.pending, ..RunState::default() }
+        })
+    }
+
+    pub fn is_training(&self) -> bool {
+        self.state.is_some_and(|state| state.trainer == TrainerStatus::Running)
+    }
+
+    /// `None` for a results file.
+    pub fn images(&self) -> Option<ImageSet> {
+        let score = &self.details.as_ref()?.score;
+        let place = self.source.as_ref().and_then(|source| source.image_place.as_ref());
+        let unnamed_snapshot = place.and_then(|place| place.unnamed_snapshot()).map(String::from);
+        Some(ImageSet { data: score.conditions.data.clone(), unnamed_snapshot, count: score.tally.images })
     }
 
     /// Top-5 says nothing with five classes or fewer.

@@ -1,52 +1,73 @@
-//! Runs that differ only in their seed, taken together.
+//! Runs that differ only in their seed or their fold, taken together.
 
-use dawnwatch_core::config::{DataSource, RunConfig};
-use dawnwatch_core::run::conditions::{DataId, Method};
+use std::collections::HashMap;
+
+use dawnwatch_core::run::conditions::{Method, ScoredBy};
+use dawnwatch_core::run::hyperparameters::Settings;
 use dawnwatch_metrics::Metric;
 
 use super::caveats::Bound;
 use super::criteria::Criteria;
 use super::run::Run;
+use super::source::ImageSet;
 
-/// All that decides a run's rows, besides its seed.
-#[derive(PartialEq)]
-struct Setup<'a> {
-    config: RunConfig,
-    method: Option<&'a Method>,
-    validation: Option<&'a DataId>,
+/// What must be compared between two runs that have the same settings.
+struct Replicate<'a> {
+    method: Option<Method>,
+    images: ImageSet,
+    seeds: &'a Settings,
+    has_random_seed: bool,
+    /// Whether the seed or the fold may choose its validation images.
+    may_choose_images: bool,
+    /// Whether its script is known to be the same, so that other images can only be another fold.
+    has_known_script: bool,
 }
 
-impl<'a> Setup<'a> {
-    /// `None` unless our trainer made the run, and it has a row.
+impl<'a> Replicate<'a> {
+    /// `None` unless it has a row, and says how it was trained.
     fn of(run: &'a Run) -> Option<Self> {
-        let mut config = RunConfig { seed: 0, ..run.config.clone()? };
-        let conditions = &run.details.as_ref()?.score.conditions;
-        let mut validation = Some(&conditions.data);
-        if config.data.val_split.is_some() {
-            // The seed chooses the images that are held out, so only their folder can be compared.
-            config.data.fingerprint.clear();
-            validation = None;
-        } else if let DataSource::Path(path) = &mut config.data.source {
-            // The fingerprint stands for the images, wherever each host keeps them.
-            path.clear();
-        }
-        Some(Self { config, method: conditions.method.as_ref(), validation })
+        let (conditions, settings) = (&run.details.as_ref()?.score.conditions, &run.hyperparameters);
+        // Folds may differ by a step.
+        let method = conditions.method.clone().map(|it| Method { steps_per_epoch: None, hours_from: None, ..it });
+        let has_trainers_set =
+            method.as_ref().is_some_and(|it| matches!(it.scored_by, ScoredBy::Trainer | ScoredBy::Snapshot { .. }));
+        let holds_images_out = run.config.as_ref().is_some_and(|config| config.data.val_split.is_some());
+        Some(Self {
+            method,
+            images: run.images().filter(|_| !settings.is_empty())?,
+            seeds: &settings.seeds,
+            has_random_seed: settings.has_random_seed,
+            may_choose_images: has_trainers_set || holds_images_out || settings.has_fold(),
+            has_known_script: has_trainers_set && settings.hidden.contains_key("script"),
+        })
+    }
+
+    /// A repeat of a seed would count it twice.
+    fn goes_with(&self, other: &Self) -> bool {
+        let has_same_images = self.images == other.images;
+        let is_other_draw =
+            self.seeds != other.seeds || self.has_random_seed || (self.has_known_script && !has_same_images);
+        self.method == other.method && (has_same_images || self.may_choose_images) && is_other_draw
     }
 }
 
 /// The indices of each set of such runs, in the order given. Any other run is a set of its own.
 pub fn sets(runs: &[Run]) -> Vec<Vec<usize>> {
-    let setups: Vec<_> = runs.iter().map(Setup::of).collect();
-    let seed = |index: usize| runs[index].config.as_ref().map(|config| config.seed);
-    let mut sets = Vec::<Vec<usize>>::new();
-    for (index, setup) in setups.iter().enumerate() {
-        // A repeat of a seed would count it twice.
-        let takes_it = |set: &&mut Vec<usize>| {
-            setup.is_some() && setups[set[0]] == *setup && set.iter().all(|&other| seed(other) != seed(index))
+    let replicates: Vec<_> = runs.iter().map(Replicate::of).collect();
+    let (mut sets, mut with_settings) = (Vec::<Vec<usize>>::new(), HashMap::<_, Vec<usize>>::new());
+    for (index, run) in runs.iter().enumerate() {
+        let trainer = run.basis().map(|basis| &basis.trainer);
+        let alike =
+            with_settings.entry((trainer, &run.hyperparameters.shown, &run.hyperparameters.hidden)).or_default();
+        let goes_with = |&other: &usize| {
+            replicates[index].as_ref().zip(replicates[other].as_ref()).is_some_and(|(a, b)| a.goes_with(b))
         };
-        match sets.iter_mut().find(takes_it) {
-            Some(set) => set.push(index),
-            None => sets.push(vec![index]),
+        match alike.iter().find(|&&set| sets[set].iter().all(goes_with)) {
+            Some(&set) => sets[set].push(index),
+            None => {
+                alike.extend(replicates[index].as_ref().map(|_| sets.len()));
+                sets.push(vec![index]);
+            }
         }
     }
     sets
@@ -91,14 +112,16 @@ impl Summary {
         let metric = criteria.best_metric(Run::problem_of(runs));
         let members = || set.iter().map(|&index| &runs[index]);
         let crossings = || members().map(|run| run.first_at_target(criteria));
-        let mut bounds = members().filter_map(|run| Some(run.bound(run.first_at_target(criteria)?, criteria)));
+        let bounds = members().filter_map(|run| Some(run.bound(run.first_at_target(criteria)?, criteria)));
         Self {
             runs: set.len(),
             reached: crossings().flatten().count(),
             hours: Spread::of(crossings().map(|point| point?.hours)),
             epoch: Spread::of(crossings().map(|point| Some(point?.epoch))),
-            // Our trainer's start is always known, so several runs have at most one kind of doubt.
-            bound: bounds.find(|&bound| bound != Bound::Exact).unwrap_or(Bound::Exact),
+            bound: bounds
+                .filter(|&it| it != Bound::Exact)
+                .reduce(|a, b| if a == b { a } else { Bound::Unknown })
+                .unwrap_or(Bound::Exact),
             best: Spread::of(members().map(|run| run.best(criteria)?.value(metric))),
             metric,
         }

@@ -7,12 +7,6 @@ use dawnwatch_core::run::private::without_folders;
 
 use super::run::Run;
 
-/// The last `count` names of a path.
-fn tail(path: &str, count: usize) -> String {
-    let names = Vec::from_iter(path.split(['/', '\\']).filter(|name| !name.is_empty()));
-    names[names.len().saturating_sub(count)..].join("/")
-}
-
 fn without_place(statement: &Statement) -> Option<String> {
     let origin = match &statement.origin {
         Origin::Recorded(place) if !place.starts_with("--") => Origin::Recorded("the run".into()),
@@ -23,14 +17,6 @@ fn without_place(statement: &Statement) -> Option<String> {
 }
 
 impl Run {
-    /// The name of its folder or file, with only as many above that as tell it from the rest of `all`.
-    pub(super) fn name_among(&self, all: &[Run]) -> String {
-        let whole = tail(&self.path, usize::MAX);
-        let others = || all.iter().filter(|other| tail(&other.path, usize::MAX) != whole);
-        let is_enough = |&count: &usize| others().all(|other| tail(&other.path, count) != tail(&self.path, count));
-        tail(&self.path, (1..self.path.len()).find(is_enough).unwrap_or(usize::MAX))
-    }
-
     /// Those of [`Self::notes`] that may be passed on.
     pub(super) fn shareable_notes(&self) -> Vec<(&'static str, String)> {
         let statements = self.basis().map_or(&[][..], |basis| &basis.statements);
@@ -42,20 +28,5 @@ impl Run {
                 None => Some((title, without_folders(&note))),
             };
         self.notes().into_iter().filter_map(shareable).collect()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_run_is_named_by_as_little_as_tells_it_from_the_others() {
-        let paths = ["/home/me/a/version_0", "/home/me/b/version_0/", "s3://secret/first", "s3://secret/first", "x"];
-        let runs = paths.map(|path| Run { path: path.into(), ..Run::default() });
-        assert_eq!(
-            runs.each_ref().map(|run| run.name_among(&runs)),
-            ["a/version_0", "b/version_0", "first", "first", "x"]
-        );
     }
 }

@@ -3,15 +3,20 @@
 use dawnwatch_core::progress::counted;
 use dawnwatch_metrics::{Estimates, Metric};
 
-use super::comparison::Comparison;
+use super::comparison::{Comparison, time_cell};
 use super::criteria::Criteria;
 use super::details::Details;
 use super::phrases::{self, TimeStyle};
 use super::point::Point;
+use super::report::Report;
 use super::run::Run;
 
 const MAX_CLASSES: usize = 5;
 const MAX_SLICES: usize = 30;
+const MAX_RANKS: usize = 20;
+const MAX_PATHS: usize = 3;
+/// More runs than this, even if each is named, get only the ranking.
+const MAX_DETAILED: usize = 4;
 
 /// `epoch 3, 0.081944 hours (4m 55s)`, with the cost if there is a price.
 pub fn moment(point: &Point, criteria: &Criteria) -> String {
@@ -23,12 +28,34 @@ pub fn verdict(run: &Run, criteria: &Criteria) -> Option<String> {
     phrases::verdict(run, criteria, TimeStyle::Hours)
 }
 
-pub fn render(runs: &[Run], criteria: &Criteria) -> String {
-    let mut paragraphs: Vec<_> = runs.iter().map(|run| run_lines(run, criteria)).collect();
-    if runs.len() > 1 {
-        paragraphs.push(comparison_lines(runs, criteria));
-    }
-    paragraphs.push(interval_notes(runs));
+/// As in `12m 52s`. `None` unless the run has reached a target.
+pub fn time_to_target(run: &Run, criteria: &Criteria) -> Option<String> {
+    let point = run.first_at_target(criteria)?;
+    Some(time_cell(point.hours, run.bound(point, criteria), TimeStyle::Human))
+}
+
+/// The command that scores these runs.
+pub fn command_for<'a>(paths: impl IntoIterator<Item = &'a str>, eval_name: &str) -> String {
+    phrases::command_for(paths, eval_name)
+}
+
+/// The verdict, the ranking and the runs that need attention, where there are several. `eval_name` may be empty.
+pub fn render(report: &Report, eval_name: &str) -> String {
+    let Report { runs, criteria, .. } = report;
+    let named = Vec::from_iter(runs.iter().filter(|run| !run.is_found || runs.len() == 1));
+    let detailed = if named.len() <= MAX_DETAILED { named } else { Vec::new() };
+    let details = detailed.iter().map(|run| run_lines(run, criteria));
+    let mut paragraphs = match runs.len() {
+        1 => details.chain([report.sentences(), unscored_lines(runs, eval_name)]).collect(),
+        _ => {
+            let ranking =
+                [report.sentences(), comparison_lines(report), trouble_lines(runs), unscored_lines(runs, eval_name)];
+            Vec::from_iter(ranking.into_iter().chain(details))
+        }
+    };
+    let hint =
+        (detailed.len() < runs.len()).then(|| "For a run's details, give `dawnwatch report` its path.".to_owned());
+    paragraphs.push(interval_notes(runs).into_iter().chain(hint).collect());
 
     let mut text = String::new();
     for lines in paragraphs.iter().filter(|lines| !lines.is_empty()) {
@@ -105,16 +132,54 @@ fn slice_lines(details: &Details, metrics: &[Metric]) -> Vec<String> {
     lines
 }
 
-fn comparison_lines(runs: &[Run], criteria: &Criteria) -> Vec<String> {
-    let comparison = Comparison::new(runs, criteria, TimeStyle::Hours);
-    let mut rows = vec![[vec!["rank".to_owned()], comparison.titles, vec!["run".to_owned()]].concat()];
-    for row in comparison.rows {
-        let paths: Vec<&str> = row.runs.iter().map(|run| &*run.path).collect();
-        rows.push([vec![row.rank.to_string()], row.cells, vec![paths.join(", ")]].concat());
+fn comparison_lines(report: &Report) -> Vec<String> {
+    let Comparison { titles, rows, note } =
+        Comparison::new(&report.runs, &report.ranking, report.criteria, TimeStyle::Hours);
+    let has_settings = rows.iter().any(|row| !row.differs.is_empty());
+    let line = |rank: String, cells: &[String], differs: &str, run: String| {
+        [&[rank], cells, has_settings.then(|| differs.to_owned()).as_slice(), &[run]].concat()
+    };
+    let mut table = vec![line("rank".into(), &titles, "what differs", "run".into())];
+    for row in rows.iter().take(MAX_RANKS) {
+        let paths = phrases::listed(row.runs.iter().map(|&index| &*report.runs[index].path), MAX_PATHS);
+        table.push(line(row.rank.to_string(), &row.cells, &row.differs, paths));
     }
-    let mut lines = aligned(&rows);
-    lines.extend(comparison.note.map(String::from));
+    let mut lines = if rows.is_empty() { Vec::new() } else { aligned(&table) };
+    if rows.len() > MAX_RANKS {
+        lines.push(format!("And {} more, which --format html, xlsx and json have.", rows.len() - MAX_RANKS));
+    }
+    lines.extend(note.map(String::from));
     lines
+}
+
+/// The runs that are dead, or have been scored without getting a row.
+fn trouble_lines(runs: &[Run]) -> Vec<String> {
+    let line = |run: &Run| {
+        let differs = run.names.differs();
+        let name = if differs.is_empty() { String::new() } else { format!(" ({differs})") };
+        match run.death {
+            Some(death) => Some(format!("{}{name} is dead: {death}.", run.path)),
+            None if run.points.is_empty() && !run.is_unscored() => {
+                Some(format!("{} has no row: {}.", run.path, phrases::state(run)))
+            }
+            None => None,
+        }
+    };
+    let mut lines = Vec::from_iter(runs.iter().filter_map(line));
+    let more = lines.split_off(lines.len().min(MAX_RANKS)).len();
+    lines.extend((more > 0).then(|| format!("And {more} more are dead or have no row.")));
+    lines
+}
+
+fn unscored_lines(runs: &[Run], eval_name: &str) -> Vec<String> {
+    let paths = Vec::from_iter(runs.iter().filter(|run| run.is_unscored()).map(|run| &*run.path));
+    let command = command_for(paths.iter().copied().take(MAX_RANKS), eval_name);
+    match paths.len() {
+        0 => Vec::new(),
+        1 => vec![format!("1 run is unscored. To score it: {command}")],
+        count @ ..=MAX_RANKS => vec![format!("{count} runs are unscored. To score them: {command}")],
+        count => vec![format!("{count} runs are unscored. To score the first {MAX_RANKS}: {command}")],
+    }
 }
 
 /// Pads all but the last cell of each row.

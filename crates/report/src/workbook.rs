@@ -1,20 +1,25 @@
 //! The report as a workbook, whose numbers are numbers in every locale.
 
+mod ranking;
+mod sheet;
+
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
 use dawnwatch_core::run::metrics_table::{MAX_TRAINER_METRICS, column_title};
 use dawnwatch_core::run::results::header;
-use dawnwatch_metrics::{Estimates, Metric, Problem, Unit};
-use rust_xlsxwriter::{Chart, ChartAxis, ChartLegendPosition, ChartType, Format, Workbook, Worksheet, XlsxError};
+use dawnwatch_metrics::{Estimates, Metric, Problem};
+use rust_xlsxwriter::{Chart, ChartAxis, ChartLegendPosition, ChartType, Workbook, Worksheet, XlsxError};
 
 use super::criteria::Criteria;
 use super::human_time::{DAY, HOUR, round_intervals};
 use super::phrases;
 use super::point::{Point, best};
+use super::report::Report;
 use super::run::Run;
 use super::seal;
-use super::seeds::{self, Summary};
+use super::seeds::Summary;
+use sheet::{Cell, new_sheet};
 
 const RESULTS_SHEET: &str = "Results";
 const RESULTS_TITLES: [&str; 9] =
@@ -37,36 +42,19 @@ const CHART_COLUMN: u16 = 10;
 const MINUTES_FORMAT: &str = r#"[m]"m" ss"s""#;
 const HOURS_FORMAT: &str = r#"[h]"h" mm"m""#;
 const MAX_TICKS: f64 = 8.0;
-/// Excel's limits.
-const MAX_TEXT_CHARS: usize = 32_000;
+/// Excel's limit.
 const MAX_SERIES: usize = 255;
 
-enum Cell {
-    /// Never a formula or a number, whatever it says.
-    Text(String),
-    /// With its format.
-    Number(Option<f64>, &'static str),
-}
-
-impl Cell {
-    fn of(metric: Metric, value: Option<f64>) -> Self {
-        Self::Number(value, if metric.unit() == Unit::Percent { "0.00" } else { "0.0000" })
-    }
-
-    fn text(text: &str) -> Self {
-        Self::Text(text.chars().take(MAX_TEXT_CHARS).collect())
-    }
-}
-
-pub fn render(runs: &[Run], criteria: &Criteria) -> Result<Vec<u8>> {
-    let mut bytes = build(runs, criteria).context("cannot make the workbook")?;
+pub fn render(report: &Report) -> Result<Vec<u8>> {
+    let mut bytes = build(report).context("cannot make the workbook")?;
     // An archive ends with the length of its comment, and the seal becomes that comment.
     let comment_len = bytes.last_chunk_mut().context("the workbook is empty")?;
     *comment_len = (seal::len() as u16).to_le_bytes();
     Ok(seal::sealed(bytes))
 }
 
-fn build(runs: &[Run], criteria: &Criteria) -> Result<Vec<u8>, XlsxError> {
+fn build(report: &Report) -> Result<Vec<u8>, XlsxError> {
+    let Report { runs, criteria, .. } = report;
     let mut workbook = Workbook::new();
     let metrics =
         Vec::from_iter(Metric::ALL.into_iter().filter(|&it| runs.iter().any(|run| best(&run.points, it).is_some())));
@@ -84,42 +72,24 @@ fn build(runs: &[Run], criteria: &Criteria) -> Result<Vec<u8>, XlsxError> {
         ("Classes", CLASS_TITLES, class_rows(runs)),
         ("Slices", &slice_titles[..], slice_rows(runs, &metrics)),
         ("Trainer", TRAINER_TITLES, trainer_rows(runs)),
-        ("Seeds", SEEDS_TITLES, seeds_rows(runs, criteria)),
+        ("Seeds", SEEDS_TITLES, seeds_rows(report)),
         ("Notes", NOTES_TITLES, notes_rows(runs)),
     ] {
         if !rows.is_empty() {
             workbook.push_worksheet(new_sheet(name, titles, rows)?);
         }
     }
-    workbook.save_to_buffer()
-}
-
-fn new_sheet(name: &str, titles: &[&str], rows: impl IntoIterator<Item = Vec<Cell>>) -> Result<Worksheet, XlsxError> {
-    let mut sheet = Worksheet::new();
-    sheet.set_name(name)?;
-    sheet.set_freeze_panes(1, 0)?;
-    sheet.write_row_with_format(0, 0, titles.iter().copied(), &Format::new().set_bold())?;
-    sheet.set_column_range_width(0, titles.len() as u16 - 1, 14)?;
-    for (row, cells) in (1..).zip(rows) {
-        for (column, cell) in (0..).zip(cells) {
-            match cell {
-                Cell::Text(text) => {
-                    sheet.write_string(row, column, text)?;
-                }
-                Cell::Number(Some(number), format) if !number.is_nan() => {
-                    sheet.write_number_with_format(row, column, number, &Format::new().set_num_format(format))?;
-                }
-                Cell::Number(..) => {}
-            }
-        }
+    if runs.len() > 1 {
+        // It opens on this one, but programs read the first.
+        workbook.push_worksheet(ranking::sheet(report)?);
     }
-    Ok(sheet)
+    workbook.save_to_buffer()
 }
 
 /// `metrics` are those of the other sheet, which the chart is drawn from.
 fn results_sheet(runs: &[Run], criteria: &Criteria, metrics: &[Metric]) -> Result<Worksheet, XlsxError> {
     let rows = runs.iter().flat_map(|run| {
-        let name = run.name_among(runs);
+        let name = run.names.folder.clone();
         run.points.iter().map(move |point| results_row(&name, point, Run::problem_of(runs)))
     });
     let (problem, mut titles) = (Run::problem_of(runs), RESULTS_TITLES);
@@ -194,7 +164,7 @@ fn chart(runs: &[Run], metric: Metric, y_column: u16) -> Chart {
 fn trainer_rows(runs: &[Run]) -> Vec<Vec<Cell>> {
     let mut rows = Vec::new();
     for run in runs {
-        let name = run.name_among(runs);
+        let name = run.names.folder.clone();
         for point in run.points.iter().filter(|point| point.trainer_top1.is_some()) {
             rows.push(vec![
                 Cell::Number(Some(point.epoch), "General"),
@@ -208,17 +178,17 @@ fn trainer_rows(runs: &[Run]) -> Vec<Vec<Cell>> {
 }
 
 /// One for each set of runs that differ only in their seed.
-fn seeds_rows(runs: &[Run], criteria: &Criteria) -> Vec<Vec<Cell>> {
+fn seeds_rows(Report { runs, criteria, ranking, .. }: &Report) -> Vec<Vec<Cell>> {
     let mut rows = Vec::new();
-    for set in seeds::sets(runs).into_iter().filter(|set| set.len() > 1) {
-        let summary = Summary::of(runs, &set, criteria);
+    for set in ranking.iter().filter(|set| set.len() > 1) {
+        let summary = Summary::of(runs, set, criteria);
         let reached = criteria.target.map(|_| summary.reached as f64);
         let mut cells = vec![Cell::Number(Some(set.len() as f64), "0"), Cell::Number(reached, "0")];
         for (spread, format) in [(summary.hours, "0.000000"), (summary.best, "0.00##")] {
             let [lowest, highest] = [0, 1].map(|end| spread.range.map(|range| range[end]));
             cells.extend([spread.median, lowest, highest].map(|number| Cell::Number(number, format)));
         }
-        cells.push(Cell::text(&Vec::from_iter(set.iter().map(|&index| runs[index].name_among(runs))).join(", ")));
+        cells.push(Cell::text(&Vec::from_iter(set.iter().map(|&index| &*runs[index].names.folder)).join(", ")));
         rows.push(cells);
     }
     rows
@@ -227,7 +197,7 @@ fn seeds_rows(runs: &[Run], criteria: &Criteria) -> Vec<Vec<Cell>> {
 fn notes_rows(runs: &[Run]) -> Vec<Vec<Cell>> {
     let mut rows = Vec::new();
     for run in runs {
-        let name = run.name_among(runs);
+        let name = run.names.folder.clone();
         rows.extend(run.shareable_notes().iter().map(|(title, note)| [&name, *title, note].map(Cell::text).into()));
     }
     rows
@@ -246,7 +216,7 @@ fn intervals(estimates: &Estimates, metrics: &[Metric]) -> impl Iterator<Item = 
 fn metrics_rows(runs: &[Run], metrics: &[Metric], of_trainers: &[&String]) -> Vec<Vec<Cell>> {
     let mut rows = Vec::new();
     for run in runs {
-        let name = run.name_among(runs);
+        let name = run.names.folder.clone();
         for point in &run.points {
             let step = Cell::Number(point.step.map(|step| step.0 as f64), "0");
             let mut cells = vec![
@@ -269,7 +239,7 @@ fn metrics_rows(runs: &[Run], metrics: &[Metric], of_trainers: &[&String]) -> Ve
 /// Of each run's best checkpoint, as are the slices.
 fn class_rows(runs: &[Run]) -> Vec<Vec<Cell>> {
     let mut rows = Vec::new();
-    for (name, details) in runs.iter().filter_map(|run| Some((run.name_among(runs), run.details.as_ref()?))) {
+    for (name, details) in runs.iter().filter_map(|run| Some((run.names.folder.clone(), run.details.as_ref()?))) {
         for class in details.classes() {
             let mut cells = vec![Cell::text(&class.name), Cell::Number(Some(class.images as f64), "0")];
             cells.extend([class.top1, class.top5].map(|rate| Cell::Number(rate, "0.00")));
@@ -283,7 +253,7 @@ fn class_rows(runs: &[Run]) -> Vec<Vec<Cell>> {
 
 fn slice_rows(runs: &[Run], metrics: &[Metric]) -> Vec<Vec<Cell>> {
     let mut rows = Vec::new();
-    for (name, details) in runs.iter().filter_map(|run| Some((run.name_among(runs), run.details.as_ref()?))) {
+    for (name, details) in runs.iter().filter_map(|run| Some((run.names.folder.clone(), run.details.as_ref()?))) {
         for slice in details.slices() {
             let mut cells = vec![
                 Cell::text(&slice.attribute),

@@ -8,7 +8,7 @@ use dawnwatch_core::run::lineage::LaterFile;
 use dawnwatch_core::units::{Step, WallTime};
 use dawnwatch_models::checkpoint::native::Metadata;
 use dawnwatch_models::checkpoint::sidecar::Sidecar;
-use dawnwatch_storage::{Entry, Storage, StorageHandle};
+use dawnwatch_storage::{Entry, Storage};
 
 use crate::error::CheckpointError;
 use crate::trainers::interface::{ReportedAccuracy, TrainerMetrics};
@@ -62,11 +62,6 @@ pub trait RunDirectory {
     fn may_claim_exports(&self) -> bool {
         false
     }
-
-    /// Whether an idle evaluator should leave this run for a newer one below `--model_dir`.
-    fn has_successor(&mut self) -> bool {
-        false
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -113,14 +108,6 @@ pub struct Header {
     pub image_size: Option<ImageSize>,
     /// If our trainer wrote it.
     pub native: Option<Metadata>,
-}
-
-/// Where a run was found, if not in `--model_dir` itself.
-#[derive(Clone)]
-pub struct FoundIn {
-    /// `--model_dir`.
-    pub parent: StorageHandle,
-    pub folder: String,
 }
 
 pub enum Detected<Run> {

@@ -12,6 +12,7 @@
 //! | [`opening`], [`watch`] | find another trainer's checkpoints, and hold them until they are scored |
 //! | [`directory`] | what the evaluator asks of a run from then on |
 //! | [`search`] | finds the runs below a folder |
+//! | [`liveness`], [`yielding`] | say which runs of a sweep are still training, and which flags apply to each |
 
 mod checkpoint_names;
 pub mod directory;
@@ -20,6 +21,7 @@ pub mod evidence;
 pub mod flags;
 mod hours;
 mod layout;
+pub mod liveness;
 pub mod opening;
 mod other_run;
 pub mod pattern;
@@ -29,3 +31,4 @@ pub mod search;
 pub mod trainers;
 mod unread;
 pub mod watch;
+pub mod yielding;

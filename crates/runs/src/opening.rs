@@ -1,28 +1,28 @@
 //! Recognising another trainer's run, and holding its checkpoints while it is settled how they are scored.
 
 use std::collections::BTreeSet;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail, ensure};
 use dawnwatch_core::run::conditions::Conditions;
 use dawnwatch_core::run::names::{self, EvalNames};
 use dawnwatch_core::units::{Step, WallTime};
 use dawnwatch_models::checkpoint::{Location, native};
-use dawnwatch_storage::{Storage, StorageHandle};
+use dawnwatch_storage::{Storage, StorageHandle, local_path};
 
-use crate::directory::{Detected, FoundIn, RunDirectory};
+use crate::directory::{Detected, RunDirectory};
 use crate::evidence::clock::ClockEvidence;
 use crate::evidence::network::is_damage;
 use crate::evidence::records::Records;
 use crate::evidence::stored::StoredScores;
 use crate::evidence::{Directory, Evidence, Subject};
 use crate::flags::Flags;
-use crate::other_run::{OtherRun, QUIET_TIME};
+use crate::liveness::QUIET_TIME;
+use crate::other_run::OtherRun;
 use crate::resolve::schedule::Schedule;
 use crate::resolve::spec::RunSpec;
 use crate::search::{has_first_file, runs_below};
 use crate::trainers::interface::EpochSize;
-use crate::unread;
 use crate::watch::discovery::{CONFIG_DELAY, CheckpointFile, Discovery, Scan, State};
 use crate::watch::files::RunFiles;
 use crate::watch::held_folder::HeldFolder;
@@ -30,6 +30,7 @@ use crate::watch::hold::Hold;
 use crate::watch::identity::RunIdentity;
 use crate::watch::markers::DoneFile;
 use crate::watch::tracker::{SharedTracker, Tracker};
+use crate::{unread, yielding};
 
 const NAMES_SHOWN: usize = 5;
 /// How long after one file of a save a trainer may begin the next.
@@ -43,10 +44,12 @@ pub struct Deleted;
 pub struct Context<'a> {
     pub model_dir: &'a StorageHandle,
     pub output_dir: &'a StorageHandle,
-    /// Whether `--output_dir` names another folder than `--model_dir`.
-    pub has_own_output_dir: bool,
-    /// `None` if `model_dir` is `--model_dir` itself.
-    pub found_in: Option<&'a FoundIn>,
+    /// The run's folder below `--model_dir`, if the runs there take turns in one `--output_dir`.
+    pub shared_by: Option<&'a str>,
+    /// Whether the folders below may be searched for runs, if this one has none.
+    pub may_search: bool,
+    /// Whether the flags are for other runs too.
+    pub is_in_sweep: bool,
     pub names: &'a EvalNames,
     pub flags: &'a Flags,
     /// `--settle_secs`.
@@ -74,24 +77,34 @@ pub fn watch<Run>(
     let storage = &**context.model_dir;
     let place = storage.locate("");
     let mut discovery = Discovery::new(flags.pattern.as_ref(), flags.has_command(), context.settle_time);
-    let shared_by = context.found_in.filter(|_| context.has_own_output_dir).map(|found| found.folder.clone());
-    let mut hold = Hold::new(HeldFolder::new(output_dir, context.names, shared_by.clone()));
+    let mut hold = Hold::new(HeldFolder::new(output_dir, context.names, context.shared_by.map(String::from)));
     // Before the scan, or a last checkpoint and its `DONE` could both arrive in between.
     let was_done_at_start = !context.has_waited && DoneFile::read(storage)? == DoneFile::Present;
     let mut scan = discovery.scan(storage)?;
+    if context.is_in_sweep && flags.pattern.is_some() && scan.files.is_empty() && has_signed_checkpoints(context)? {
+        return watch(Context { flags: &Flags { pattern: None, ..flags.clone() }, ..context }, open);
+    }
     let is_unfinished =
         |file: &CheckpointFile| file.state == State::Undescribed || (file.state == State::Damaged && file.is_fresh);
     if let Some(first) = scan.files.first().filter(|_| scan.files.iter().all(is_unfinished)) {
         return Ok(Detected::Settling(format!("{} is not whole yet; waiting for its writer", first.entry.name)));
     }
-    let identity = RunIdentity::read(storage, output_dir, context.names, shared_by.as_deref())?;
+    let identity = RunIdentity::read(storage, output_dir, context.names, context.shared_by)?;
     scan.files.retain(|file| !identity.is_before_restart(&file.entry));
+    let whole = scan.files.iter().filter(|file| file.state == State::Whole);
+    let newest = whole.max_by_key(|file| file.modified()).cloned();
     if !scan.files.is_empty() {
         // One of those may be all that shows how the run counts its epochs.
         scan.files.extend(hold.take_over(&discovery, |file| identity.is_before_run(file))?);
     }
     let run_id = identity.run_id();
     let stored = StoredScores::read(&**output_dir, context.names, &run_id)?;
+    let flags = &match newest.filter(|_| context.is_in_sweep).map(|file| flags_for(context, &file, &stored)) {
+        Some(Err(error)) if error.is::<Deleted>() => return Ok(Detected::Starting(format!("in {place}, {Deleted}"))),
+        Some(Ok(flags)) => flags,
+        // Opening the run says what is wrong with its record.
+        Some(Err(_)) | None => flags.clone(),
+    };
     let numbering = Schedule::resolve(flags, &scan.files, &stored)?.numbering;
     let mut first = numbering.number(&scan.files).checkpoints.into_values().next();
     if let Some(bare) = first.as_ref().filter(|_| numbering.counting.by_time && stored.own.is_none()) {
@@ -100,13 +113,13 @@ pub fn watch<Run>(
             return Ok(Detected::Settling(format!("{} tells no epoch, and more may follow", bare.file.entry.name)));
         }
         // Beside the folders of runs, such a file is more likely what they began from.
-        if follows_run_below(context)? {
+        if follows_runs_below(context)? {
             first = None;
         }
     }
     let Some(first) = first else {
         refuse_unread(context)?;
-        if was_done_at_start && runs_below(storage)?.is_empty() {
+        if was_done_at_start && runs_below(storage)?.runs.is_empty() {
             bail!("{place} has DONE but no checkpoints; check --model_dir, or name them with --checkpoint_pattern");
         }
         let contents = contents(storage, &scan)?;
@@ -140,11 +153,27 @@ pub fn watch<Run>(
     }
 }
 
-/// Whether the evaluator turns to a run below the directory, if that has no checkpoints itself.
-fn follows_run_below(context: Context) -> Result<bool> {
+fn has_signed_checkpoints(context: Context) -> Result<bool> {
+    let scan = Discovery::new(None, context.flags.has_command(), context.settle_time).scan(&**context.model_dir)?;
+    Ok(scan.files.iter().any(CheckpointFile::is_signed))
+}
+
+fn flags_for(context: Context, file: &CheckpointFile, stored: &StoredScores) -> Result<Flags> {
+    let checkpoint = Location { storage: context.model_dir.clone(), name: file.entry.name.clone() };
+    let records = Records::read(&**context.model_dir, &checkpoint, context.flags);
+    ensure_not_deleted(&checkpoint)?;
+    let folder = local_path(&**context.model_dir, "");
+    Ok(yielding::for_other_run(context.flags, &records?, &file.facts, stored, folder.as_deref()))
+}
+
+/// Whether the evaluator turns to the runs below the directory, if that has no checkpoints itself.
+pub fn follows_runs_below(context: Context) -> Result<bool> {
     let storage = &**context.model_dir;
-    let may_search = context.found_in.is_none() && !has_first_file(storage)?;
-    Ok(may_search && runs_below(storage)?.iter().any(|run| run.has_checkpoints || !context.is_once))
+    if !context.may_search || has_first_file(storage)? {
+        return Ok(false);
+    }
+    let runs = runs_below(storage)?.runs;
+    Ok(runs.iter().any(|run| run.has_checkpoints || (run.has_trainers_files && !context.is_once)))
 }
 
 /// For a directory without checkpoints. Waiting is of no use if its trainer writes what we do not read.
@@ -154,7 +183,7 @@ fn refuse_unread(context: Context) -> Result<()> {
     }
     let Some(unread) = unread::find(&**context.model_dir)? else { return Ok(()) };
     let may_be_joined = !context.is_once && unread.shards_age.is_some_and(|age| age < CONFIG_DELAY);
-    ensure!(may_be_joined || follows_run_below(context)?, unread.refusal);
+    ensure!(may_be_joined || follows_runs_below(context)?, unread.refusal);
     Ok(())
 }
 
@@ -196,7 +225,7 @@ impl WatchedRun<'_> {
         let [first, _] = self.first_and_last()?;
         let source = self.files.tracker.lock().source(step, false).ok_or(Deleted)?;
         let checkpoint = Location { storage: source.storage, name: source.name };
-        let records = Records::read(&*self.files.storage, &checkpoint, self.context.flags);
+        let records = Records::read(&*self.files.storage, &checkpoint, &self.files.flags);
         ensure_not_deleted(&checkpoint)?;
         let records = records?;
 
@@ -236,7 +265,6 @@ impl WatchedRun<'_> {
             image_size: spec.transform.size.value,
             is_once: context.is_once,
             appeared_at: context.has_waited.then(WallTime::now),
-            next_search: context.found_in.map(|found_in| (found_in.clone(), Instant::now())),
             accounted_epoch: kept_rows.map_or(0.0, |rows| rows.epoch),
             looks_finished: false,
             has_warned_of_copy: false,

@@ -2,7 +2,7 @@
 
 use std::cell::LazyCell;
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use dawnwatch_core::config::ImageSize;
@@ -14,13 +14,13 @@ use dawnwatch_core::run::run_file::RunFile;
 use dawnwatch_core::units::{Step, WallTime};
 use dawnwatch_storage::{Entry, StorageHandle, local_path};
 
-use crate::directory::{FoundIn, Listing, Load, RunDirectory, RunProgress, TrainerState};
+use crate::directory::{Listing, Load, RunDirectory, RunProgress, TrainerState};
 use crate::error::CheckpointError;
 use crate::evidence::records::Records;
 use crate::hours;
+use crate::liveness::quiet_for;
 use crate::resolve::schedule::unknown_epoch;
 use crate::resolve::spec::Timeline;
-use crate::search::runs_below;
 use crate::trainers::interface::{Epoch, ReportedAccuracy};
 use crate::watch::discovery::State;
 use crate::watch::files::RunFiles;
@@ -28,12 +28,6 @@ use crate::watch::markers::{DoneFile, StartFile};
 use crate::watch::numbering::NumberedFile;
 use crate::watch::order::{Save, continued_by_second_trainer, is_timed_by_training};
 use crate::watch::tracker::Tracker;
-
-/// A run looks finished once it has been quiet this long, and also for this many of its longest gaps.
-pub const QUIET_TIME: Duration = Duration::from_secs(3600);
-const QUIET_GAPS: u32 = 3;
-/// Looking for a newer run takes at most 1/N of the time.
-const SEARCH_RATIO: u32 = 400;
 
 pub struct OtherRun {
     pub files: RunFiles,
@@ -47,8 +41,6 @@ pub struct OtherRun {
     pub is_once: bool,
     /// When the evaluator found the run, if it had to wait for it.
     pub appeared_at: Option<WallTime>,
-    /// If it was found as the newest run below a directory: where, and when to look there again.
-    pub next_search: Option<(FoundIn, Instant)>,
     /// The latest epoch that has been scored, or named as missing.
     pub accounted_epoch: f64,
     pub looks_finished: bool,
@@ -85,10 +77,8 @@ impl OtherRun {
         // A run that plans more may be in an epoch as long as its first.
         let counts_start = self.records.run.planned_epochs.is_some() && tracker.seen().len() == 1;
         let times: Vec<WallTime> = counts_start.then_some(self.timeline.start.time).into_iter().chain(saved).collect();
-        let longest_gap = times.windows(2).map(|pair| pair[1].duration_since(pair[0])).max().unwrap_or_default();
         let others = [last_activity, tracker.last_arrival(), self.files.events.last_change()];
-        let quiet = times.into_iter().chain(others.into_iter().flatten()).max()?.elapsed();
-        (quiet > QUIET_TIME.max(longest_gap.saturating_mul(QUIET_GAPS))).then_some(quiet)
+        quiet_for(&times, others.into_iter().flatten().max())
     }
 
     fn is_replaced_by_another_run(&self) -> Result<bool> {
@@ -319,18 +309,5 @@ impl RunDirectory for OtherRun {
 
     fn may_claim_exports(&self) -> bool {
         self.saves_export_formats && !self.records.trainer.conventions().signs_its_records
-    }
-
-    /// A run that has saved anything since the evaluator began is followed to its end.
-    fn has_successor(&mut self) -> bool {
-        let began = Instant::now();
-        let is_active = self.appeared_at.or(self.files.tracker.lock().last_arrival()).is_some();
-        let Some((found_in, next_search)) = self.next_search.as_mut().filter(|(_, due)| !is_active && *due <= began)
-        else {
-            return false;
-        };
-        let runs = runs_below(&*found_in.parent).unwrap_or_default();
-        *next_search = began + SEARCH_RATIO * began.elapsed();
-        runs.first().is_some_and(|newest| newest.folder != found_in.folder)
     }
 }

@@ -1,13 +1,14 @@
 //! Finding the runs in the folders below a directory.
 
 use std::cmp::Reverse;
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
+use dawnwatch_core::run::names::PRIVATE;
 use dawnwatch_core::units::WallTime;
-use dawnwatch_storage::{Entry, Storage};
+use dawnwatch_storage::{Entry, Storage, local_path};
 
 use crate::checkpoint_names::CheckpointNames;
 use crate::layout::{
@@ -15,18 +16,51 @@ use crate::layout::{
 };
 
 const MAX_DEPTH: usize = 4;
-/// The search may be started in a folder that also holds the data, so it is kept short. Newer folders come first.
-const MAX_FOLDERS: usize = 400;
+/// The search may be started in a folder that also holds the data, so it is kept short. Newer folders come first. This
+/// counts the entries of the folders that are no runs.
 const MAX_ENTRIES: usize = 20_000;
-/// A run that has saved nothing for this long is no reason to pass over one that has.
+const MAX_FOLDERS: usize = 2000;
+/// Each run that is found allows for so many more entries, and for the folders above it.
+const ENTRIES_PER_RUN: usize = 20;
+/// A run that has saved nothing for this long has been given up.
 const FIRST_CHECKPOINT_PATIENCE: Duration = Duration::from_secs(3600);
-const NEVER_RUNS: [&str; 5] = ["__pycache__", "node_modules", "site-packages", "venv", "wandb"];
+/// A folder that has changed so lately may change again without getting another time.
+const TIME_RESOLUTION: Duration = Duration::from_secs(2);
+const NEVER_RUNS: [&str; 6] = ["__pycache__", "node_modules", "site-packages", "venv", "wandb", PRIVATE];
 
+#[derive(Clone)]
 pub struct FoundRun {
     /// Relative to the directory that was searched.
     pub folder: String,
     pub has_checkpoints: bool,
-    last_change: WallTime,
+    /// Whether it is being trained, or has been. Otherwise only an evaluator's results are left.
+    pub has_trainers_files: bool,
+    /// When its trainer last began or saved.
+    pub last_change: WallTime,
+    /// The earliest sign of it that is left.
+    pub first_change: WallTime,
+}
+
+#[derive(Default)]
+pub struct Found {
+    /// The newest first.
+    pub runs: Vec<FoundRun>,
+    /// The other folders that were looked into.
+    pub others: Vec<String>,
+    /// Whether the search reached its limit.
+    pub is_cut_short: bool,
+}
+
+impl Found {
+    pub fn warn_if_cut_short(&self, storage: &dyn Storage) {
+        if self.is_cut_short {
+            log::warn!(
+                "the search for runs below {} stopped at its limit of {MAX_FOLDERS} other folders or {MAX_ENTRIES} \
+                 entries in them, so some may be missed. Name the folders that hold the runs",
+                storage.locate("")
+            );
+        }
+    }
 }
 
 /// Whether a trainer has begun to write in the directory itself.
@@ -35,98 +69,154 @@ pub fn has_first_file(storage: &dyn Storage) -> Result<bool> {
     Ok(entries.iter().any(|entry| is_first_file(&entry.name)))
 }
 
-/// When the last of the checkpoints among `entries` was saved. They are in `inner`, which is empty or ends in `/`, in `run`.
-fn last_saved(storage: &dyn Storage, run: &str, inner: &str, entries: &[Entry]) -> Result<Option<SystemTime>> {
+/// When the checkpoints among `entries` were saved. They are in `inner`, which is empty or ends in `/`, in `run`.
+fn save_times(storage: &dyn Storage, run: &str, inner: &str, entries: &[Entry]) -> Result<Vec<SystemTime>> {
     static NAMES: LazyLock<CheckpointNames> = LazyLock::new(|| CheckpointNames::usual(false));
-    let mut last = None;
+    let mut times = Vec::new();
     for entry in entries {
         let path = format!("{inner}{}", entry.name);
         let is_checkpoint = if entry.is_folder { is_step_folder(&path) } else { NAMES.recognise(&path).is_some() };
         if is_checkpoint {
-            last = last.max(Some(entry.modified));
+            times.push(entry.modified);
         } else if entry.is_folder && may_hold_checkpoints(&path) {
-            let entries = match storage.list(&format!("{run}/{path}")) {
+            let entries = match storage.list(format!("{run}/{path}").trim_start_matches('/')) {
                 Err(_) if !is_checkpoints_folder(&path) => continue,
                 entries => entries?.unwrap_or_default(),
             };
-            last = last.max(last_saved(storage, run, &format!("{path}/"), &entries)?);
+            times.extend(save_times(storage, run, &format!("{path}/"), &entries)?);
         }
     }
-    Ok(last)
+    Ok(times)
 }
 
 /// `entries` are the folder's own.
 fn run_in(storage: &dyn Storage, folder: &str, entries: &[Entry]) -> Result<Option<FoundRun>> {
-    let last_saved = last_saved(storage, folder, "", entries)?;
-    let first_files = entries.iter().filter(|entry| is_first_file(&entry.name));
-    let began = first_files.map(|entry| entry.modified).max();
+    let saved = save_times(storage, folder, "", entries)?;
+    let times_of = |is_it: fn(&str) -> bool| entries.iter().filter(move |it| is_it(&it.name)).map(|it| it.modified);
     let is_recent = |time: &_| WallTime::from(*time).elapsed() < FIRST_CHECKPOINT_PATIENCE;
-    let last_change = last_saved.max(began.filter(is_recent));
-    let run = |time| FoundRun { folder: folder.to_owned(), has_checkpoints: last_saved.is_some(), last_change: time };
-    Ok(last_change.map(WallTime::from).map(run))
+    let by_trainer = saved.iter().copied().chain(times_of(is_first_file).filter(is_recent)).max();
+    // A `results.tsv` alone may be the user's summary of the runs below.
+    let has_scores = entries.iter().any(|entry| entry.is_folder && entry.name.starts_with("eval"));
+    let by_evaluator = times_of(|name| name.starts_with("results") && name.ends_with(".tsv")).max();
+    Ok(by_trainer.or(by_evaluator.filter(|_| has_scores)).map(|last_change| FoundRun {
+        folder: folder.to_owned(),
+        has_checkpoints: !saved.is_empty(),
+        has_trainers_files: by_trainer.is_some(),
+        last_change: last_change.into(),
+        first_change: saved.iter().copied().chain(times_of(is_first_file)).fold(last_change, Ord::min).into(),
+    }))
 }
 
-/// The newest run first.
-pub fn runs_below(storage: &dyn Storage) -> Result<Vec<FoundRun>> {
-    let mut runs = Vec::new();
-    walk(storage, MAX_DEPTH, |folder, entries| {
-        let name = folder.rsplit('/').next().unwrap_or_default();
-        if is_step_folder(name) {
-            return Ok(Next::Skip);
-        }
-        // A `checkpoints` folder belongs to the run above it.
-        let may_be_run = !folder.is_empty() && !is_checkpoints_folder(name);
-        let run = if may_be_run { run_in(storage, folder, entries)? } else { None };
-        let next = if run.is_some() { Next::Skip } else { Next::Enter };
-        runs.extend(run);
-        Ok(next)
-    })?;
-    runs.sort_by_key(|run| Reverse(run.last_change));
-    Ok(runs)
+/// The run in the directory itself, as far as names show one.
+pub fn run_at(storage: &dyn Storage) -> Result<Option<FoundRun>> {
+    run_in(storage, "", &storage.list("")?.unwrap_or_default())
 }
 
-/// What to do after a folder.
-#[derive(PartialEq, Eq)]
-pub(crate) enum Next {
-    Enter,
-    Skip,
-    Stop,
+pub fn runs_below(storage: &dyn Storage) -> Result<Found> {
+    Search::default().look(storage)
 }
 
-/// Shows `visit` the path and the entries of the directory, and then of the folders below it that may hold runs.
-pub(crate) fn walk(
-    storage: &dyn Storage,
-    max_depth: usize,
-    mut visit: impl FnMut(&str, &[Entry]) -> Result<Next>,
-) -> Result<()> {
-    let mut pending = VecDeque::from([String::new()]);
-    let mut entries_seen = 0;
-    for _ in 0..MAX_FOLDERS {
-        let Some(folder) = pending.pop_front().filter(|_| entries_seen < MAX_ENTRIES) else { break };
-        let mut entries = match storage.list(&folder) {
-            Ok(entries) => entries.unwrap_or_default(),
-            // Another user's folder is no reason to stop.
-            Err(_) if !folder.is_empty() => continue,
-            Err(error) => return Err(error),
-        };
-        entries_seen += entries.len();
-        let next = visit(&folder, &entries)?;
-        if next == Next::Stop {
-            break;
-        }
-        if next == Next::Enter && folder.split_terminator('/').count() < max_depth {
-            entries.retain(may_hold_runs);
-            entries.sort_by_key(|entry| Reverse(entry.modified));
-            let separator = if folder.is_empty() { "" } else { "/" };
-            let paths = entries.iter().map(|entry| format!("{folder}{separator}{}", entry.name));
-            let (likely, others): (Vec<_>, Vec<_>) = paths.partition(|path| is_where_trainers_write(path));
-            for path in likely.into_iter().rev() {
-                pending.push_front(path);
+/// A search that is made again and again. It does not list a run whose folder has kept its time, so it may miss a
+/// change deeper in that run. A new `Search` sees everything.
+#[derive(Default)]
+pub struct Search {
+    /// By folder: its time, and the run that it is. A folder that is none is here only if it has no folders in it.
+    known: HashMap<String, (SystemTime, Option<FoundRun>)>,
+}
+
+impl Search {
+    pub fn look(&mut self, storage: &dyn Storage) -> Result<Found> {
+        let has_folder_times = local_path(storage, "").is_some();
+        let (mut found, mut walk) = (Found::default(), Walk::new(MAX_DEPTH));
+        while let Some((folder, modified)) = walk.next() {
+            let name = folder.rsplit('/').next().unwrap_or_default();
+            if is_step_folder(name) {
+                continue;
             }
-            pending.extend(others);
+            let run = match self.known.get(&folder).filter(|(time, _)| Some(*time) == modified) {
+                Some((_, run)) => run.clone(),
+                None => {
+                    let entries = walk.list(storage, &folder)?;
+                    // A `checkpoints` folder belongs to the run above it.
+                    let may_be_run = !folder.is_empty() && !is_checkpoints_folder(name);
+                    let run = if may_be_run { run_in(storage, &folder, &entries).unwrap_or_default() } else { None };
+                    let is_leaf =
+                        run.is_some() || (entries.len() < ENTRIES_PER_RUN && !entries.iter().any(may_hold_runs));
+                    let is_settled = |time: &_| WallTime::from(*time).elapsed() > TIME_RESOLUTION;
+                    if let Some(time) = modified.filter(|time| has_folder_times && is_leaf && is_settled(time)) {
+                        self.known.insert(folder.clone(), (time, run.clone()));
+                    }
+                    if run.is_none() {
+                        walk.enter(&folder, entries);
+                    }
+                    run
+                }
+            };
+            match run {
+                Some(run) => {
+                    walk.allow_for_run();
+                    found.runs.push(run);
+                }
+                None => found.others.push(folder),
+            }
+        }
+        found.is_cut_short = !walk.pending.is_empty();
+        found.runs.sort_by_key(|run| Reverse(run.last_change));
+        Ok(found)
+    }
+}
+
+/// The directory, and then the folders below it that may hold runs.
+pub(crate) struct Walk {
+    max_depth: usize,
+    /// With their times.
+    pending: VecDeque<(String, Option<SystemTime>)>,
+    folders_left: usize,
+    entries_left: usize,
+}
+
+impl Walk {
+    pub fn new(max_depth: usize) -> Self {
+        let pending = VecDeque::from([(String::new(), None)]);
+        Self { max_depth, pending, folders_left: MAX_FOLDERS, entries_left: MAX_ENTRIES }
+    }
+
+    pub fn next(&mut self) -> Option<(String, Option<SystemTime>)> {
+        self.folders_left = self.folders_left.checked_sub(1).filter(|_| self.entries_left > 0)?;
+        self.pending.pop_front()
+    }
+
+    pub fn list(&self, storage: &dyn Storage, folder: &str) -> Result<Vec<Entry>> {
+        match storage.list(folder) {
+            // Another user's folder is no reason to stop.
+            Err(_) if !folder.is_empty() => Ok(Vec::new()),
+            entries => Ok(entries?.unwrap_or_default()),
         }
     }
-    Ok(())
+
+    pub fn enter(&mut self, folder: &str, mut entries: Vec<Entry>) {
+        // The directory itself may have any number of runs in it.
+        if !folder.is_empty() {
+            self.entries_left = self.entries_left.saturating_sub(entries.len());
+        }
+        if folder.split_terminator('/').count() >= self.max_depth {
+            return;
+        }
+        entries.retain(may_hold_runs);
+        entries.sort_by_key(|entry| Reverse(entry.modified));
+        let separator = if folder.is_empty() { "" } else { "/" };
+        let paths = entries.iter().map(|entry| (format!("{folder}{separator}{}", entry.name), Some(entry.modified)));
+        let (likely, others): (Vec<_>, Vec<_>) = paths.partition(|(path, _)| is_where_trainers_write(path));
+        for path in likely.into_iter().rev() {
+            self.pending.push_front(path);
+        }
+        self.pending.extend(others);
+    }
+
+    fn allow_for_run(&mut self) {
+        self.folders_left += MAX_DEPTH;
+        self.entries_left += ENTRIES_PER_RUN;
+    }
 }
 
 fn may_hold_runs(entry: &Entry) -> bool {

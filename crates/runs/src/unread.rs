@@ -7,7 +7,7 @@ use dawnwatch_core::units::WallTime;
 use dawnwatch_models::checkpoint::sharded;
 use dawnwatch_storage::Storage;
 
-use crate::search::{Next, walk};
+use crate::search::Walk;
 use crate::trainers::ultralytics;
 
 /// As far down as `lightning_logs/version_0/checkpoints/NAME.ckpt/checkpoint`.
@@ -22,8 +22,9 @@ pub struct Unread {
 
 /// The first that is in or below the directory.
 pub fn find(storage: &dyn Storage) -> Result<Option<Unread>> {
-    let mut found = None;
-    walk(storage, MAX_DEPTH, |folder, entries| {
+    let (mut found, mut walk) = (None, Walk::new(MAX_DEPTH));
+    while let Some((folder, _)) = walk.next().filter(|_| found.is_none()) {
+        let (folder, entries) = (&folder, &walk.list(storage, &folder)?);
         if let Some(refusal) = sharded::refusal(storage, folder, entries) {
             let shards_age = entries.iter().map(|entry| WallTime::from(entry.modified).elapsed()).min();
             found =
@@ -35,7 +36,7 @@ pub fn find(storage: &dyn Storage) -> Result<Option<Unread>> {
             );
             found = Some(Unread { refusal, shards_age: None });
         }
-        Ok(if found.is_some() { Next::Stop } else { Next::Enter })
-    })?;
+        walk.enter(folder, entries.clone());
+    }
     Ok(found)
 }

@@ -27,7 +27,7 @@ pub use interface::{Entry, Inaccessible, Lock, LockAttempt, Sharing, Storage, St
 pub use local::{LocalDisk, Moved, final_name_of_temp_file};
 pub use mirror::mirror;
 pub use mutex::locked;
-pub use pacing::Pacing;
+pub use pacing::{Looks, Pacing};
 pub use paths::{
     LocalCopy, copy_to_disk, is_folder, is_same_file, link_to_disk, local_path, open, open_ancestor, open_folder,
     open_parent,

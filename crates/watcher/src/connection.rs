@@ -102,15 +102,15 @@ fn wait_for(session: &Mutex<Session>, condition: impl Fn(&mut Session) -> bool) 
 fn verdict(session: &Mutex<Session>, member: Member, progress: Progress) -> Verdict {
     let clock = progress.clock;
     let resumes = locked(session).add_progress(member, progress);
-    let mut stops = false;
-    if locked(session).stops_at_target() {
+    let mut flag = None;
+    if locked(session).may_stop() {
         wait_for(session, |session| session.has_scored_up_to(member, clock));
-        stops = locked(session).has_reached_target(member);
+        flag = locked(session).stopping_flag(member);
     }
-    if stops {
+    if let Some(flag) = flag {
         // A rank that went on alone would hang in its next collective.
         let are_together = wait_for(session, |session| session.are_all_at(member, clock));
-        locked(session).note_stop(are_together);
+        locked(session).note_stop(flag, are_together);
     }
-    Verdict { stops, resumes }
+    Verdict { stops: flag.is_some(), resumes }
 }

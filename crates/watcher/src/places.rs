@@ -6,6 +6,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use dawnwatch_core::run::names::RUN_LOCK;
 use dawnwatch_core::run::run_file::RunFile;
 use dawnwatch_storage::is_url;
 
@@ -16,8 +17,6 @@ const FURTHER_RUN: &str = "run";
 /// How many of a script's latest runs it may be resuming.
 const MOST_CANDIDATES: usize = 100;
 const MOST_LETTERS: usize = 40;
-/// `dawnwatch.Run` takes it too.
-pub const LOCK: &str = ".run.lock";
 
 #[derive(Clone)]
 pub struct Places {
@@ -39,7 +38,7 @@ impl Places {
         ensure!(!folder.is_file(), "--model_dir {shown} is a file; give a folder");
         if folder.is_dir() {
             let storage = dawnwatch_storage::open(folder)?;
-            ensure!(!storage.is_locked(LOCK)?, "another script is training in {shown}; choose another --model_dir");
+            ensure!(!storage.is_locked(RUN_LOCK)?, "another script is training in {shown}; choose another --model_dir");
             let is_ours = RunFile::read_if_ours(&*storage)?.is_some();
             ensure!(!is_ours, "{shown} holds a run of `dawnwatch train`; choose another --model_dir");
         }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use dawnwatch_core::run::metrics_table;
-use dawnwatch_core::run::names::{self, EvalNames, PRIVATE};
+use dawnwatch_core::run::names::{self, EvalNames, PRIVATE, RUN_LOCK};
 use dawnwatch_core::run::private::{self, GITIGNORE};
 use dawnwatch_core::run::{MAX_JSON_BYTES, clock, parse_versioned, versioned};
 use dawnwatch_core::units::WallTime;
@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::evaluations::Evaluation;
 use crate::messages::{Beginning, Position, Sample};
-use crate::places::{LOCK, Places};
+use crate::places::Places;
 use crate::{marks, shelf};
 
 const IGNORED: &str = "# dawnwatch\n/.gitignore\n.*.lock\nmodel.ckpt-*.pt*\ncheckpoints.kept-*/\n";
@@ -59,7 +59,7 @@ pub fn position_in(path: &Path, beginning: &Beginning, weights: &[Sample]) -> Op
 fn lock(path: &Path) -> Result<(StorageHandle, Lock)> {
     let storage = dawnwatch_storage::open(path)?;
     private::make_folder(&*storage)?;
-    match storage.lock(LOCK, Sharing::Alone)? {
+    match storage.lock(RUN_LOCK, Sharing::Alone)? {
         LockAttempt::Granted(lock) => Ok((storage, lock)),
         LockAttempt::Refused(holder) => {
             bail!("another script ({holder}) is training in {}; choose another --model_dir", path.display())
@@ -85,7 +85,7 @@ fn set_aside(storage: &dyn Storage, places: &Places, path: &Path) -> Result<Opti
     for names in named.chain([EvalNames::default()]) {
         own.push(metrics_table::file_name(storage, &names)?);
         own.extend(names.outputs());
-        own.extend([names.checkpoints(), names.network(), names.mistakes(), names.private_page()]);
+        own.extend([names.checkpoints(), names.network(), names.mistakes(), names.private_page(), names.image_place()]);
     }
     let further = places.earlier().into_iter().filter(|folder| folder != path && folder.join(state_file()).exists());
     own.extend(further.filter_map(|folder| Some(folder.file_name()?.to_str()?.to_owned())));
@@ -143,7 +143,8 @@ impl RunFolder {
         let private = [state_file(), marks::file(), training_data_file(), format!("{PRIVATE}/{GITIGNORE}")];
         let is_own =
             |name: &&str| self.storage.read(name, 4096).is_ok_and(|it| it.as_deref() == Some(IGNORED.as_bytes()));
-        let own = private.iter().map(String::as_str).chain([names::START, LOCK]).chain(Some(GITIGNORE).filter(is_own));
+        let own =
+            private.iter().map(String::as_str).chain([names::START, RUN_LOCK]).chain(Some(GITIGNORE).filter(is_own));
         for name in own {
             let _best_effort = self.storage.delete(name);
         }

@@ -6,6 +6,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use dawnwatch_core::run::hyperparameters::Hyperparameters;
 use dawnwatch_core::run::names::{PRIVATE, TRAINER_HAS_METRICS, TRAINERS_TRACKERS};
 use dawnwatch_core::run::versioned;
 use dawnwatch_metrics::Target;
@@ -33,6 +34,13 @@ pub struct Settings {
     pub scratch: PathBuf,
     pub target: Option<Target>,
     pub stops_at_target: bool,
+    pub stops_dead_runs: bool,
+}
+
+impl Settings {
+    fn words(&self) -> Vec<String> {
+        self.command.iter().map(|word| word.to_string_lossy().into_owned()).collect()
+    }
 }
 
 /// An evaluation that has checkpoints, and so needs an evaluator.
@@ -72,6 +80,8 @@ struct Job {
 
 pub struct Session {
     settings: Settings,
+    /// Read before the script starts, since its files may be edited for the next run while it trains.
+    hyperparameters: Hyperparameters,
     jobs: Vec<Job>,
     trainings: Vec<Training>,
     pub(crate) notices: Notices,
@@ -80,7 +90,7 @@ pub struct Session {
     has_explained: bool,
     weights_saved: u64,
     python: Option<PathBuf>,
-    /// If the target has stopped the script: whether all its ranks were told.
+    /// If a flag has stopped the script: whether all its ranks were told.
     stop: Option<bool>,
 }
 
@@ -96,6 +106,7 @@ impl Session {
     pub fn new(settings: Settings) -> Self {
         let (jobs, trainings, notices, snapshots) = Default::default();
         Self {
+            hyperparameters: Hyperparameters::of_command(&settings.words()),
             settings,
             jobs,
             trainings,
@@ -210,7 +221,7 @@ impl Session {
     }
 
     fn begin(&mut self, job: usize, beginning: &Beginning, mark: &Mark) -> Result<Option<Position>> {
-        let Self { settings: Settings { places, .. }, jobs, trainings, notices, .. } = self;
+        let Self { settings: Settings { places, .. }, jobs, trainings, notices, hyperparameters, .. } = self;
         let places = &places.of_script(&beginning.script);
         if let Some(earlier) = jobs[job].runs.get(&beginning.serial) {
             jobs[job].run = Some(earlier.clone());
@@ -248,7 +259,7 @@ impl Session {
             }
         };
         let _left_by_a_kill = fs::remove_dir_all(incoming(&folder.path));
-        let mut training = Training::new(folder, position)?;
+        let mut training = Training::new(folder, position, hyperparameters.clone())?;
         jobs[job].run = Some(training.folder.path.clone());
         jobs[job].runs.insert(beginning.serial, training.folder.path.clone());
         // A resumed run has validated those weights already.
@@ -271,7 +282,7 @@ impl Session {
     }
 
     pub(crate) fn add_training_data(&mut self, member: Member, record: Value) {
-        let command: Vec<_> = self.settings.command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+        let command = self.settings.words();
         let Some(training) = self.led_by(member) else { return };
         let fields = json!({"command": command, "data": record});
         let content = serde_json::to_vec(&versioned(&fields)).map_err(anyhow::Error::from);
@@ -300,8 +311,8 @@ impl Session {
         self.notices.report(storage.publish(TRAINER_HAS_METRICS, b""));
     }
 
-    pub(crate) fn stops_at_target(&self) -> bool {
-        self.settings.stops_at_target
+    pub(crate) fn may_stop(&self) -> bool {
+        self.settings.stops_at_target || self.settings.stops_dead_runs
     }
 
     /// Whether the passes that this process has had a part in have their rows.
@@ -314,23 +325,31 @@ impl Session {
         is_joined && is_placed && training.main_shelf().is_none_or(|shelf| shelf.is_scored())
     }
 
-    pub(crate) fn has_reached_target(&mut self, member: Member) -> bool {
+    /// The flag that stops the script now, if one does.
+    pub(crate) fn stopping_flag(&mut self, member: Member) -> Option<&'static str> {
+        let Settings { target, stops_at_target, stops_dead_runs, .. } = self.settings;
         let shelf = training_of(&mut self.trainings, &self.jobs[member.job]).and_then(|it| it.main_shelf());
-        self.stop.is_some() || shelf.zip(self.settings.target).is_some_and(|(shelf, target)| shelf.meets(target))
+        let is_at_target = shelf.zip(target).is_some_and(|(shelf, target)| stops_at_target && shelf.meets(target));
+        let is_dead = stops_dead_runs && shelf.is_some_and(Shelf::is_dead);
+        (is_at_target || is_dead || self.stop.is_some()).then_some(if is_dead {
+            "--stop_dead_runs"
+        } else {
+            "--stop_at_target"
+        })
     }
 
     pub(crate) fn are_all_at(&self, member: Member, clock: u64) -> bool {
         self.jobs[member.job].ranks.iter().all(|rank| rank.is_past(clock))
     }
 
-    pub(crate) fn note_stop(&mut self, are_together: bool) {
+    pub(crate) fn note_stop(&mut self, flag: &str, are_together: bool) {
         if self.stop.is_none() {
-            log::info!("stopping the script before its next step (--stop_at_target)");
+            log::info!("stopping the script before its next step ({flag})");
         }
         self.stop = Some(are_together && self.stop != Some(false));
     }
 
-    /// Whether the target has stopped the script.
+    /// Whether a flag has stopped the script.
     pub fn has_stopped(&self) -> bool {
         self.stop.is_some()
     }

@@ -14,7 +14,7 @@ use dawnwatch_core::run::watched::{self, LOGITS_SUFFIX, PassRecord, RECORD_SUFFI
 use dawnwatch_core::units::{Step, WallTime};
 use dawnwatch_metrics::Target;
 use dawnwatch_models::checkpoint::logits::TrainerLogits;
-use dawnwatch_report::Point;
+use dawnwatch_report::{Health, Point};
 use dawnwatch_storage::{Storage, StorageHandle};
 
 use crate::retention;
@@ -27,6 +27,7 @@ pub struct Shelf {
     unscored: BTreeMap<Step, WallTime>,
     /// Of the checkpoints that are kept.
     points: BTreeMap<Step, Point>,
+    health: Health,
     last_step: Option<Step>,
     /// How many have been added by this process.
     pub added: usize,
@@ -63,7 +64,16 @@ impl Shelf {
             }
         }
         let last_step = unscored.keys().next_back().copied();
-        Ok(Self { names, folder, storage, unscored, points: BTreeMap::new(), last_step, added: 0 })
+        Ok(Self {
+            names,
+            folder,
+            storage,
+            unscored,
+            points: BTreeMap::new(),
+            health: Health::default(),
+            last_step,
+            added: 0,
+        })
     }
 
     /// Without weights, their file is empty.
@@ -109,6 +119,7 @@ impl Shelf {
             let score = Score::read(outputs, &self.names, step)?;
             let Some(score) = score.filter(|score| score.evaluated_at >= saved_at) else { return Ok(()) };
             self.unscored.remove(&step);
+            self.health.insert(&score);
             self.points.extend(score.covers_all_images().then(|| (step, Point::of(&score, Clock::Wall))));
             for step in retention::needless(&self.points, target) {
                 self.points.remove(&step);
@@ -130,6 +141,10 @@ impl Shelf {
 
     pub fn meets(&self, target: Target) -> bool {
         self.points.values().any(|point| point.meets(target))
+    }
+
+    pub fn is_dead(&self) -> bool {
+        self.health.death().is_some_and(|death| death.is_lasting())
     }
 
     pub fn mark_unfinished(&self) -> Result<()> {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use anyhow::Result;
 use dawnwatch_core::config::format_epoch;
+use dawnwatch_core::run::hyperparameters::Hyperparameters;
 use dawnwatch_core::run::validation_set::ValidationSet;
 use dawnwatch_core::run::watched::PassRecord;
 use dawnwatch_core::units::{Step, WallTime};
@@ -20,6 +21,7 @@ use crate::shelf::Shelf;
 
 pub struct Training {
     pub folder: RunFolder,
+    hyperparameters: Hyperparameters,
     /// One for each of the folder's evaluations.
     pub shelves: Vec<Shelf>,
     /// While it is open which one `results.tsv` follows.
@@ -45,7 +47,7 @@ fn check_value(pass: &TrainerLogits) -> Option<(String, f64)> {
 
 impl Training {
     /// `resumed` is where the script goes on from.
-    pub fn new(folder: RunFolder, resumed: Option<Position>) -> Result<Self> {
+    pub fn new(folder: RunFolder, resumed: Option<Position>, hyperparameters: Hyperparameters) -> Result<Self> {
         let open = |evaluation: &Evaluation| Shelf::open(&folder.path, &evaluation.name, folder.start);
         let mut shelves: Vec<_> = folder.state.evaluations.iter().map(open).collect::<Result<_>>()?;
         let shown = folder.path.display();
@@ -61,7 +63,7 @@ impl Training {
             }
             None => log::info!("training has begun; the run is {shown}"),
         }
-        Ok(Self { folder, shelves, waiting: Vec::new(), validated: HashMap::new() })
+        Ok(Self { folder, hyperparameters, shelves, waiting: Vec::new(), validated: HashMap::new() })
     }
 
     /// The one that `results.tsv` follows.
@@ -209,6 +211,7 @@ impl Training {
             unscorable: first.model.unscorable.clone(),
             threshold: first.threshold,
             metrics: BTreeMap::from_iter(is_one_view.then(|| check_value(&pass.logits)).flatten()),
+            settings: self.hyperparameters.clone(),
         }
     }
 }

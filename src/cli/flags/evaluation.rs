@@ -34,6 +34,9 @@ pub struct EvaluationFlags {
     /// Have the trainer save and end once --target is reached
     #[arg(long, requires = "target")]
     pub stop_at_target: bool,
+    /// Have the trainer end once its logits are not finite, its loss has exploded, or it is stuck on one class
+    #[arg(long)]
+    pub stop_dead_runs: bool,
     #[command(flatten)]
     pub clock: ClockFlag,
     /// Score a checkpoint from a phase's end at its own phase's size, or the next one's as tensorflow/tpu does

@@ -71,7 +71,7 @@ impl Slot {
 impl Evaluators {
     pub fn new(given: &GivenFlags, scratch: &Path) -> Self {
         Self {
-            flags: given.except(&["config", "model_dir", "stop_at_target"]),
+            flags: given.except(&["config", "model_dir", "stop_at_target", "stop_dead_runs"]),
             scratch: scratch.to_owned(),
             slots: Vec::new(),
         }

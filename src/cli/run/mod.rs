@@ -34,6 +34,7 @@ pub fn run(args: &RunArgs, given: &GivenFlags) -> Result<u8> {
         scratch: scratch.path().to_owned(),
         target: args.goal.target,
         stops_at_target: args.stop_at_target,
+        stops_dead_runs: args.stop_dead_runs,
     })));
     let token = format!("{:032x}", rand::random::<u128>());
     let address = listen(session.clone(), token.clone())?;

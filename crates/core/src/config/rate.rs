@@ -100,6 +100,13 @@ fn anneal(from: f64, to: f64, progress: f64) -> f64 {
 }
 
 impl LearningRate {
+    pub fn peak(&self) -> f64 {
+        match *self {
+            Self::Stepped { ref levels } => levels.iter().map(|level| level.rate).fold(0.0, f64::max),
+            Self::Cosine { peak, .. } | Self::OneCycle { peak, .. } | Self::Linear { peak, .. } => peak,
+        }
+    }
+
     /// The rate of the step that follows `steps_taken`.
     pub fn after(&self, Step(steps_taken): Step) -> f64 {
         let warming = |rate: f64, until: u64| rate * steps_taken as f64 / until as f64;

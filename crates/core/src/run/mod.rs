@@ -8,6 +8,8 @@ pub mod edits;
 pub mod eval_folder;
 pub mod events;
 pub mod gaps;
+pub mod hyperparameters;
+pub mod image_place;
 pub mod journal;
 pub mod lineage;
 pub mod logits;

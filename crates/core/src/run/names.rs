@@ -14,6 +14,8 @@ pub const DONE: &str = "DONE";
 pub const STOP: &str = "STOP";
 pub const RUN: &str = "run.json";
 pub const TRAINER_LOCK: &str = ".trainer.lock";
+/// Held by a command that trains, and has started an evaluator of its own. `dawnwatch.Run` takes it too.
+pub const RUN_LOCK: &str = ".run.lock";
 /// What only a trainer needs, and its journal.
 pub const TRAIN_FOLDER: &str = "train";
 pub const JOURNAL: &str = "train/journal.jsonl";
@@ -61,6 +63,11 @@ pub fn logits_file(folder: u64, step: Step) -> String {
 /// For a name within [`EvalNames::scores_folder`].
 pub fn score_step(name: &str) -> Option<Step> {
     numbered(name, "", ".json")
+}
+
+/// Whether a shell's `*` has picked up something that a sweep's evaluator writes beside the runs.
+pub fn is_of_sweep(name: &str) -> bool {
+    name == PRIVATE || (name.starts_with("sweep") && (name.ends_with(".html") || name.ends_with(".xlsx")))
 }
 
 /// The names of the files that an evaluator writes. `--eval_name` adds a suffix to each.
@@ -153,6 +160,23 @@ impl EvalNames {
     /// The same for a folder that may have been set aside.
     pub fn classes_in(folder: &str) -> String {
         format!("{folder}/classes.json")
+    }
+
+    pub fn hyperparameters(&self) -> String {
+        format!("{}/hyperparameters.json", self.folder())
+    }
+
+    pub fn image_place(&self) -> String {
+        format!("{PRIVATE}/images{}.json", self.suffix)
+    }
+
+    /// This and the next are in the folder above a sweep's runs.
+    pub fn sweep_page(&self) -> String {
+        format!("sweep{}.html", self.suffix)
+    }
+
+    pub fn sweep_workbook(&self) -> String {
+        format!("sweep{}.xlsx", self.suffix)
     }
 
     pub fn mistakes(&self) -> String {

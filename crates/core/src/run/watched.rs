@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::hyperparameters::Hyperparameters;
 use super::validation_set::ValidationSet;
 use crate::config::ImageSize;
 use crate::units::{Step, WallTime};
@@ -35,6 +36,9 @@ pub struct PassRecord {
     pub threshold: Option<f64>,
     /// What scoring them again should give.
     pub metrics: BTreeMap<String, f64>,
+    /// Those of the command line.
+    #[serde(default)]
+    pub settings: Hyperparameters,
 }
 
 pub fn checkpoint(step: Step) -> String {

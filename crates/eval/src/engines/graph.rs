@@ -10,6 +10,13 @@ use dawnwatch_models::device::{Device, LoadedNetwork, precision};
 use super::batch_limit::{BatchLimit, Item};
 use super::gpu_check::GpuCheck;
 use crate::classifier::{Batching, Classifier, ComputedBy};
+use crate::kept::Kept;
+
+/// A graph as it was imported, and its plan.
+type Planned = (Graph, Arc<Plan>);
+
+/// Only for planners that have the same largest batch.
+pub type Plans = Kept<Planned>;
 
 /// Makes the classifiers of one run. A checkpoint whose graph is that of the one before only has its weights packed.
 pub struct Planner {
@@ -18,8 +25,8 @@ pub struct Planner {
     batch_limit: BatchLimit,
     /// For the last plan. Another has other kernels.
     gpu_check: GpuCheck,
-    /// The last graph as it was imported, and its plan.
-    last: Option<(Graph, Arc<Plan>)>,
+    plans: Plans,
+    last: Option<Arc<Planned>>,
     /// Why the last network could not be a graph.
     last_cause: Option<String>,
 }
@@ -31,26 +38,33 @@ impl Planner {
             largest_batch,
             batch_limit: BatchLimit::default(),
             gpu_check: GpuCheck::default(),
+            plans: Plans::default(),
             last: None,
             last_cause: None,
         }
     }
 
+    pub fn sharing(self, plans: &Plans) -> Self {
+        Self { plans: plans.clone(), ..self }
+    }
+
     /// `item_images` is the number of images that the graph takes at once.
     pub fn classifier(&mut self, graph: Graph, weights: Weights, item_images: usize) -> Result<GraphClassifier> {
         let most_items = (self.largest_batch / item_images).max(1);
-        let plan = match self.last.take().filter(|(last, _)| *last == graph) {
-            Some((_, plan)) => plan,
+        let classes = graph[graph.output].len / item_images;
+        let item = Item { images: item_images, floats: graph[Graph::INPUT].len };
+        let planned = match self.plans.find(|(known, _)| *known == graph) {
+            Some(planned) => planned,
             None => {
                 let plan = Plan::new(passes::optimize(&graph), most_items)?.with_item_images(item_images);
                 log::debug!("planned the network in {} steps", plan.steps().len());
-                self.gpu_check = GpuCheck::default();
-                Arc::new(plan)
+                self.plans.add((graph, Arc::new(plan)))
             }
         };
-        let classes = graph[graph.output].len / item_images;
-        let item = Item { images: item_images, floats: graph[Graph::INPUT].len };
-        self.last = Some((graph, plan.clone()));
+        let plan = planned.1.clone();
+        if self.last.replace(planned).is_none_or(|last| !Arc::ptr_eq(&last.1, &plan)) {
+            self.gpu_check = GpuCheck::default();
+        }
         let Device { dtype, has_tf32, .. } = self.device;
         let is_unchecked = !self.device.is_cpu() && !self.gpu_check.has_passed();
         let unchecked = is_unchecked.then(|| (self.gpu_check.clone(), plan.clone(), weights.clone()));

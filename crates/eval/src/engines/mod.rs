@@ -15,7 +15,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use dawnwatch_graph::tflite::Imported as Tflite;
 
-pub use graph::Planner;
+pub use graph::{Planner, Plans};
 pub use onnx::Onnx;
 pub use timed::TimedClassifier;
 

@@ -2,6 +2,7 @@
 //!
 //! To add an output, implement [`Output`] in a module here, add it in [`Outputs::new`], and name its file in `EvalNames`.
 
+mod death;
 mod earlier_pages;
 mod events;
 mod exports;
@@ -10,6 +11,7 @@ mod interface;
 mod metrics_lines;
 mod page;
 mod printer;
+mod provenance;
 mod shared_table;
 mod table;
 mod target;
@@ -31,11 +33,13 @@ use crate::attempt::NewScore;
 use crate::run_directory::OpenedRun;
 use crate::settings::Settings;
 use crate::tick::WouldBlock;
+use death::DeathWatcher;
 use events::{AppendedEvents, SharedEvents};
 use exports::Exports;
 use interface::Output;
 use page::Page;
 use printer::Printer;
+use provenance::Provenance;
 use shared_table::{SwappedMetrics, SwappedTable};
 use table::{AppendedMetrics, AppendedTable};
 use target::TargetWatcher;
@@ -90,6 +94,7 @@ impl<'a> Outputs<'a> {
         if settings.write_exports && run.scorer.validation().is_some() {
             outputs.add("export", When::Idle, Exports::default());
         }
+        outputs.add("list of hyperparameters", When::Throttled, Provenance::new(run));
         outputs.add("report", When::Throttled, Page::new(run.journal_steps_per_epoch));
         if sharing == Sharing::Alone {
             outputs.add("table", When::AtOnce, AppendedTable::new(settings, problem));
@@ -101,7 +106,8 @@ impl<'a> Outputs<'a> {
             outputs.add("table of metrics", When::AfterListing, SwappedMetrics::new(settings, problem));
             outputs.add("event file", When::Throttled, SharedEvents::default());
         }
-        outputs.add("request to stop", When::AfterTable, TargetWatcher::default());
+        outputs.add("request to stop", When::AfterTable, TargetWatcher::new(run.ignores_stop));
+        outputs.add("request to stop", When::AfterTable, DeathWatcher::new(run.ignores_stop));
         outputs.add("row", When::AfterTable, Printer::new(on_row, settings.clock, run.scorer.is_partial(), sharing));
         if !settings.trackers.kinds.is_empty() {
             outputs.add("tracker", When::AtOnce, Trackers::new(settings));

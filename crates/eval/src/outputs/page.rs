@@ -3,8 +3,10 @@
 use anyhow::Result;
 use dawnwatch_core::run::mistakes::{ClassNames, Mistakes};
 use dawnwatch_core::run::private;
-use dawnwatch_core::run::score::Status;
-use dawnwatch_report::{Curve, Details, Run, RunState, TrainerStatus, page, private_page, seal, workbook};
+use dawnwatch_core::run::score::{Score, Status};
+use dawnwatch_report::{
+    Curve, Details, Health, Report, Run, RunState, TrainerStatus, page, private_page, seal, workbook,
+};
 use dawnwatch_runs::directory::TrainerState;
 
 use super::interface::{Output, OutputContext};
@@ -17,16 +19,26 @@ pub struct Page {
     /// `None` unless the run has a journal to draw the training curve from.
     journal_steps_per_epoch: Option<u64>,
     training_curve: Curve,
+    health: Health,
     has_moved_earlier_pages: bool,
 }
 
 impl Page {
     pub fn new(journal_steps_per_epoch: Option<u64>) -> Self {
-        Self { journal_steps_per_epoch, training_curve: Curve::default(), has_moved_earlier_pages: false }
+        Self {
+            journal_steps_per_epoch,
+            training_curve: Curve::default(),
+            health: Health::default(),
+            has_moved_earlier_pages: false,
+        }
     }
 }
 
 impl Output for Page {
+    fn insert(&mut self, score: &Score) {
+        self.health.insert(score);
+    }
+
     /// Keeps thumbnails of a new best checkpoint's mistakes, so that the page can be made without the images.
     fn before_score(&mut self, new: &NewScore, context: &mut OutputContext) -> Result<()> {
         let NewScore { score, predictions, .. } = new;
@@ -68,17 +80,20 @@ impl Output for Page {
             private::make_folder(storage)?;
             seal::publish(storage, link.insert(settings.names.private_page()), &page)?;
         }
-        let runs = [Run {
+        let run = Run {
             path: model_dir.locate(""),
             state: Some(state(scores, backlog, lister.trainer())),
             points: scores.points().values().cloned().collect(),
             unscored_epochs: scores.unscored_epochs(),
             training: self.training_curve.clone(),
             details,
-            config: None,
-        }];
-        seal::publish(storage, &settings.names.page(), &page::render(&runs, criteria, link))?;
-        seal::publish(storage, &settings.names.workbook(), &workbook::render(&runs, criteria)?)
+            death: self.health.death(),
+            ..Run::default()
+        };
+        let (report, options) =
+            (Report::new(vec![run], criteria), page::Options { private_page: link, ..Default::default() });
+        seal::publish(storage, &settings.names.page(), &page::render(&report, options))?;
+        seal::publish(storage, &settings.names.workbook(), &workbook::render(&report)?)
     }
 }
 

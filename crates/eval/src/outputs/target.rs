@@ -13,9 +13,16 @@ const REQUEST: &[u8] = b"the target is reached\n";
 
 #[derive(Default)]
 pub struct TargetWatcher {
+    ignores_stop: bool,
     is_reached: bool,
     /// It asks again after each row, because a trainer that starts removes the request.
     has_asked_since_last_row: bool,
+}
+
+impl TargetWatcher {
+    pub fn new(ignores_stop: bool) -> Self {
+        Self { ignores_stop, ..Self::default() }
+    }
 }
 
 impl Output for TargetWatcher {
@@ -41,7 +48,7 @@ impl Output for TargetWatcher {
             log::info!("the target, {target}, is reached at {}", text::moment(point, &settings.criteria));
         }
         let is_running = context.lister.trainer() == TrainerState::Running;
-        let should_ask = settings.stop_at_target && is_running && !self.has_asked_since_last_row;
+        let should_ask = settings.stop_at_target && !self.ignores_stop && is_running && !self.has_asked_since_last_row;
         if should_ask && context.backlog.has_come_to(step) {
             model_dir.compare_and_swap(names::STOP, None, REQUEST)?;
             self.has_asked_since_last_row = true;

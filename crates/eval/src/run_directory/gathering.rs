@@ -18,14 +18,17 @@ use dawnwatch_runs::resolve::{Need, NetworkSource, Unresolved, resolve};
 use dawnwatch_runs::trainers::dawnwatch::images::OwnImages;
 use dawnwatch_storage::local_path;
 
+use super::pool::Pool;
+use crate::engines::Planner;
 use crate::engines::described::{DescribedNetwork, OwnNetworks, Store};
 use crate::open::{Checkpoint, Expected, Loader, final_error};
 use crate::scoring::{Scorer, SetSource, SmallCopies, Validation};
-use crate::settings::{ScoringSettings, Settings};
+use crate::settings::ScoringSettings;
 
 /// It keeps what it has opened on the way, so that nothing is opened twice.
 pub struct Gatherer<'a> {
     flags: &'a Flags,
+    pool: Pool,
     scoring: &'a ScoringSettings,
     store: Store,
     images: ImageReader,
@@ -36,10 +39,10 @@ pub struct Gatherer<'a> {
 }
 
 impl<'a> Gatherer<'a> {
-    pub fn new(settings: &'a Settings, store: Store, records: &Records) -> Self {
-        let Settings { run: flags, scoring, .. } = settings;
+    pub fn new(flags: &'a Flags, scoring: &'a ScoringSettings, pool: Pool, store: Store, records: &Records) -> Self {
         let run_folder = local_path(&*store.model_dir, "");
         Self {
+            pool,
             scoring,
             store,
             images: ImageReader { trainer: records.trainer, run_folder, cache_bytes: flags.data.cache_bytes },
@@ -87,15 +90,15 @@ impl<'a> Gatherer<'a> {
 
     fn network(&mut self, source: NetworkSource, checkpoint: &Location, evidence: &Evidence) -> Result<NetworkFacts> {
         let is_graph = source == NetworkSource::Graph;
-        let store = self.store.clone();
+        let (store, shared) = (self.store.clone(), &self.pool.descriptions);
         let settings = || self.scoring.network.as_ref().context("its network needs Python");
         let in_common = |network, settings| {
-            Expected::Described(Arc::new(OwnNetworks::with_common(network, self.store.clone(), settings)))
+            Expected::Described(Arc::new(OwnNetworks::with_common(network, self.store.clone(), shared, settings)))
         };
         self.loader.expected = match source {
             NetworkSource::TrainersLogits => Expected::TrainersLogits,
             NetworkSource::Pickled(name) => {
-                Expected::Described(Arc::new(OwnNetworks::pickled(name, store, settings()?)))
+                Expected::Described(Arc::new(OwnNetworks::pickled(name, store, shared, settings()?)))
             }
             NetworkSource::BuiltIn | NetworkSource::Graph => Expected::AnyFormat,
             NetworkSource::Command => Expected::LeftToCommand,
@@ -105,7 +108,7 @@ impl<'a> Gatherer<'a> {
             }
             NetworkSource::Recipe { recipe, named_by, overrides } => {
                 let mut network =
-                    DescribedNetwork::of_recipe(recipe, named_by, shapes(checkpoint)?, store, settings()?)?;
+                    DescribedNetwork::of_recipe(recipe, named_by, shapes(checkpoint)?, store, shared, settings()?)?;
                 network.description.overrides = overrides;
                 in_common(network, settings()?)
             }
@@ -138,7 +141,8 @@ impl<'a> Gatherer<'a> {
     pub fn scorer(&mut self, spec: &RunSpec, device: &Device) -> Result<Scorer> {
         let device = spec.fp32_because.map_or_else(|| device.clone(), |reason| device.in_fp32(reason));
         let for_command = if let DataSpec::ForCommand(source) = &spec.data { source.as_ref() } else { None };
-        Scorer::new(self.scoring, &device, for_command, || {
+        let planner = Planner::new(&device, self.scoring.batch_size).sharing(&self.pool.plans);
+        Scorer::new(self.scoring, planner, for_command, || {
             let mut validation = self.validation(spec)?;
             spec.threshold.into_iter().for_each(|threshold| validation.set_threshold(threshold));
             Ok(validation)

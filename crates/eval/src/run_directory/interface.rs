@@ -3,6 +3,8 @@
 use anyhow::Result;
 use dawnwatch_core::config::ImageSize;
 use dawnwatch_core::run::conditions::DataId;
+use dawnwatch_core::run::hyperparameters::Hyperparameters;
+use dawnwatch_core::run::image_place::ImagePlace;
 use dawnwatch_core::units::Step;
 use dawnwatch_runs::directory::{Header, RunDirectory, RunProgress};
 use dawnwatch_runs::error::CheckpointError;
@@ -24,6 +26,10 @@ pub struct OpenedRun {
     pub terms: Terms,
     /// `None` unless the run is ours, and so has a journal of its training.
     pub journal_steps_per_epoch: Option<u64>,
+    pub hyperparameters: Hyperparameters,
+    pub image_place: Option<ImagePlace>,
+    /// Whether its trainer is known never to look for `STOP`.
+    pub ignores_stop: bool,
 }
 
 /// A run's directory, and how its checkpoints are opened.

@@ -3,9 +3,13 @@
 mod gathering;
 mod interface;
 mod matching;
+mod pool;
+
+use std::time::Instant;
 
 use anyhow::Result;
 use dawnwatch_core::run::conditions::Conditions;
+use dawnwatch_core::run::image_place::ImagePlace;
 use dawnwatch_core::run::names::RUN;
 use dawnwatch_core::run::run_file::RunFile;
 use dawnwatch_models::checkpoint::Location;
@@ -15,56 +19,69 @@ use dawnwatch_runs::evidence::network::is_damage;
 use dawnwatch_runs::evidence::records::Records;
 use dawnwatch_runs::evidence::stored::StoredScores;
 use dawnwatch_runs::evidence::{Evidence, Subject};
+use dawnwatch_runs::flags::Flags;
 use dawnwatch_runs::opening::{self, Context, WatchedRun};
-use dawnwatch_runs::resolve::spec::RunSpec;
+use dawnwatch_runs::resolve::spec::{DataSpec, RunSpec};
 use dawnwatch_runs::trainers::dawnwatch::directory::OwnRun;
+use dawnwatch_runs::yielding;
 
 use crate::engines::described::Store;
 use crate::settings::Settings;
 use crate::terms::Terms;
+use crate::turns::Seat;
 pub use gathering::Gatherer;
 pub use interface::{Detected, OpenedRun, Run, peek};
 pub use matching::Matcher;
+pub use pool::Pool;
 
-pub fn detect(context: Context, settings: &Settings, device: &Device) -> Result<Detected> {
-    let storage = context.model_dir;
-    let opener = Opener { context, settings, device };
-    // A `--checkpoint_pattern` asks for other files than the ones that our trainer names.
-    let detected = RunFile::read_if_ours(&**storage).and_then(|run| match run {
-        Some(run) if settings.run.pattern.is_none() => Ok(Detected::Run(Box::new(opener.own_run(run)?))),
-        _ => opening::watch(context, |run, stored| opener.other_run(run, stored)),
-    });
-    // It may also have been renamed while it was read.
-    if !matches!(detected, Ok(Detected::Run(_))) && matches!(storage.stat(""), Ok(None)) {
-        return Ok(Detected::Nothing(format!("{} does not exist", storage.locate(""))));
-    }
-    detected
-}
-
-struct Opener<'a> {
-    context: Context<'a>,
-    settings: &'a Settings,
-    device: &'a Device,
+pub struct Opener<'a> {
+    pub context: Context<'a>,
+    pub settings: &'a Settings,
+    pub device: &'a Device,
+    pub pool: &'a Pool,
+    /// Opening takes a turn, but only once the checkpoints are held.
+    pub seat: &'a Seat<'a>,
+    /// When the run was found.
+    pub known_since: Instant,
 }
 
 impl Opener<'_> {
+    pub fn detect(&self) -> Result<Detected> {
+        let Context { model_dir: storage, flags, is_in_sweep, .. } = self.context;
+        // A `--checkpoint_pattern` asks for other files than the ones that our trainer names.
+        let detected = RunFile::read_if_ours(&**storage).and_then(|run| match run {
+            Some(run) if flags.pattern.is_none() || is_in_sweep => Ok(Detected::Run(Box::new(self.own_run(run)?))),
+            _ => opening::watch(self.context, |run, stored| self.other_run(run, stored)),
+        });
+        // It may also have been renamed while it was read.
+        if !matches!(detected, Ok(Detected::Run(_))) && matches!(storage.stat(""), Ok(None)) {
+            return Ok(Detected::Nothing(format!("{} does not exist", storage.locate(""))));
+        }
+        detected
+    }
+
     fn own_run(&self, run: RunFile) -> Result<OpenedRun> {
-        let model_dir = self.context.model_dir;
-        let directory = OwnRun::new(model_dir.clone(), run.clone(), self.context.flags)?;
+        self.seat.take();
+        let Context { model_dir, flags, is_in_sweep, .. } = self.context;
+        let flags = &if is_in_sweep { yielding::for_own_run(flags, &run) } else { flags.clone() };
+        let directory = OwnRun::new(model_dir.clone(), run.clone(), flags)?;
         let journal_steps_per_epoch = Some(run.config.steps_per_epoch.get());
         let records = Records::of_own_run(&run);
-        let mut gatherer = self.gatherer(&records);
+        let source = flags.data.source.as_ref().unwrap_or(&run.config.data.source).clone();
+        let mut gatherer = self.gatherer(flags, &records);
         let mut evidence = Evidence::new(Subject::OwnRun(Box::new(run)), records);
         let run_file = Location { storage: model_dir.clone(), name: RUN.into() };
         let spec = gatherer.settle(&mut evidence, &StoredScores::default(), &run_file)?;
-        Ok(OpenedRun { journal_steps_per_epoch, ..self.open(gatherer, &spec, |_| Ok(Box::new(directory)))? })
+        let opened = self.open(gatherer, &spec, &evidence, |_| Ok(Box::new(directory)))?;
+        Ok(OpenedRun { journal_steps_per_epoch, image_place: Some(ImagePlace::Data { source }), ..opened })
     }
 
     fn other_run(&self, mut run: WatchedRun, stored: &StoredScores) -> Result<OpenedRun> {
-        let [first, last] = run.first_and_last()?;
+        self.seat.take();
+        let (flags, [first, last]) = (&run.files.flags.clone(), run.first_and_last()?);
         let mut settle_from = |step| {
             let (mut evidence, checkpoint) = run.evidence(step)?;
-            let mut gatherer = self.gatherer(&evidence.records);
+            let mut gatherer = self.gatherer(flags, &evidence.records);
             let spec = gatherer.settle(&mut evidence, stored, &checkpoint)?;
             Ok((gatherer, evidence, spec))
         };
@@ -72,34 +89,50 @@ impl Opener<'_> {
             Err(error) if is_damage(&error) && last != first => settle_from(last)?,
             settled => settled?,
         };
-        let records = evidence.records.clone();
-        let mut opened = self.open(gatherer, &spec, |conditions| run.follow(records, &spec, stored, conditions))?;
-        opened.run.matcher = Matcher::new(&spec, self.context.flags, evidence, stored);
+        let follow = |conditions: &Conditions| run.follow(evidence.records.clone(), &spec, stored, conditions);
+        let mut opened = self.open(gatherer, &spec, &evidence, follow)?;
+        opened.run.matcher = Matcher::new(&spec, flags, evidence, stored);
         if let Some(terms) = opened.run.match_again(&mut opened.scorer, &opened.terms.conditions.data)? {
             opened.terms = terms;
         }
         Ok(opened)
     }
 
-    fn gatherer(&self, records: &Records) -> Gatherer<'_> {
+    fn gatherer<'b>(&'b self, flags: &'b Flags, records: &Records) -> Gatherer<'b> {
         let Context { model_dir, output_dir, names, .. } = self.context;
         let store = Store { outputs: output_dir.clone(), names: names.clone(), model_dir: model_dir.clone() };
-        Gatherer::new(self.settings, store, records)
+        Gatherer::new(flags, &self.settings.scoring, self.pool.clone(), store, records)
     }
 
     fn open(
         &self,
         mut gatherer: Gatherer,
         spec: &RunSpec,
+        evidence: &Evidence,
         follow: impl FnOnce(&Conditions) -> Result<Box<dyn RunDirectory>>,
     ) -> Result<OpenedRun> {
-        let scorer = gatherer.scorer(spec, self.device)?;
+        let mut scorer = gatherer.scorer(spec, self.device)?;
+        let mut image_place = evidence.images.as_ref().map(|images| ImagePlace::Data { source: images.source.clone() });
+        match (scorer.validation_mut(), &spec.data) {
+            (Some(validation), DataSpec::TrainersSet { set, .. }) => {
+                let has_names = validation.images.name(0) != "0";
+                image_place = Some(ImagePlace::TrainersSet { set: set.clone(), has_names });
+            }
+            (Some(validation), _) => {
+                let read_by = format!("{:?}", evidence.records.run.folder_rule);
+                validation.join(&self.pool.images, &read_by, self.known_since)?;
+            }
+            (None, _) => {}
+        }
         let terms = Terms::new(spec, scorer.data_id()?, scorer.scored_by())?;
         Ok(OpenedRun {
             run: Run { directory: follow(&terms.conditions)?, loader: gatherer.loader, matcher: None },
             scorer,
             terms,
             journal_steps_per_epoch: None,
+            hyperparameters: evidence.records.run.hyperparameters.clone(),
+            image_place,
+            ignores_stop: evidence.records.ignores_stop(),
         })
     }
 }

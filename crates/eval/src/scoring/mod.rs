@@ -4,6 +4,7 @@ mod batches;
 mod command;
 mod counting;
 mod expected_classes;
+mod image_pool;
 mod predictions;
 mod process;
 mod request;
@@ -18,6 +19,7 @@ use anyhow::{Result, anyhow};
 
 #[cfg(test)]
 pub use counting::count;
+pub use image_pool::ImagePool;
 pub use process::end_programs;
 pub use request::ScoreRequest;
 pub use trainers_images::SetSource;
@@ -75,7 +77,7 @@ impl Scorer {
     /// With `--eval_command`, the program is told of `data`. Otherwise `load_images` is called.
     pub fn new(
         settings: &ScoringSettings,
-        device: &Device,
+        planner: Planner,
         data: Option<&DataSource>,
         load_images: impl FnOnce() -> Result<Validation>,
     ) -> Result<Self> {
@@ -83,11 +85,7 @@ impl Scorer {
             Some(command) => Kind::Command(CommandScorer::new(command.clone(), settings.command_timeout, data)?),
             None => Kind::BuiltIn(Box::new(load_images()?)),
         };
-        Ok(Self {
-            kind,
-            planner: Planner::new(device, settings.batch_size),
-            save_predictions: settings.save_predictions,
-        })
+        Ok(Self { kind, planner, save_predictions: settings.save_predictions })
     }
 
     pub fn device(&self) -> &Device {

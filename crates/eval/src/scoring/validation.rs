@@ -1,13 +1,14 @@
 //! The validation images, and one pass of a classifier over them.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
 use dawnwatch_core::config::{FloatType, ImageSize, InputShape, Preprocessing, Tta};
 use dawnwatch_core::run::conditions::{DataId, ScoredBy};
 use dawnwatch_core::run::tally::Tally;
 use dawnwatch_core::run::validation_set::ValidationSet;
-use dawnwatch_data::{Cache, DataSet, Format, Pixels, ReadError, SharedImages, crop_and_resize, evenly_spaced_indices};
+use dawnwatch_data::{Cache, DataSet, Format, ReadError, SharedImages, crop_and_resize, evenly_spaced_indices};
 use dawnwatch_metrics::{Answer, Answers, Label, Problem, USUAL_THRESHOLD};
 use dawnwatch_models::checkpoint::logits::TrainerLogits;
 use dawnwatch_runs::flags::DataSettings;
@@ -16,6 +17,7 @@ use rayon::prelude::*;
 use super::batches::{Classified, classify_all};
 use super::counting;
 use super::expected_classes::ExpectedClasses;
+use super::image_pool::{ImagePool, OpenImages, Resized, ResizedImage};
 use super::slices::Slices;
 use super::trainers_images::{SetSource, TrainersImages};
 use super::views;
@@ -35,12 +37,6 @@ impl SmallCopies {
     pub fn of(data: DataSet, up_to: ImageSize) -> Option<Self> {
         data.validation.map(|images| Self { images, up_to })
     }
-}
-
-/// An image that is resized and cropped, but not yet normalised.
-struct ResizedImage {
-    pixels: Pixels,
-    label: usize,
 }
 
 /// An image's index and its label.
@@ -64,11 +60,11 @@ pub struct Validation {
     /// The indices of the images that are scored.
     chosen: Vec<usize>,
     skip_bad_images: bool,
-    cache_bytes: usize,
-    /// Holds `None` for a bad image that is skipped.
-    cache: Cache<Option<ResizedImage>>,
+    pool: ImagePool,
+    /// What `images` are in the pool, if they are shared.
+    shared: Option<Arc<OpenImages>>,
     /// Only one size is cached, since a run does not go back to an earlier one.
-    cached_size: Option<ImageSize>,
+    resized: Option<Arc<Resized>>,
 }
 
 impl Validation {
@@ -113,10 +109,17 @@ impl Validation {
             class_names: data.classes,
             class_count,
             skip_bad_images: settings.skip_bad_images,
-            cache_bytes: data_settings.cache_bytes,
-            cache: Cache::new(0, 0),
-            cached_size: None,
+            pool: ImagePool::new(data_settings.cache_bytes),
+            shared: None,
+            resized: None,
         })
+    }
+
+    /// From now on it has its images in common with the other runs. The rest is for [`ImagePool::share`].
+    pub fn join(&mut self, pool: &ImagePool, read_by: &str, since: Instant) -> Result<()> {
+        let shared = pool.share(self.images.clone(), format!("{}, by {read_by}", self.description), since)?;
+        (self.images, self.pool, self.shared) = (shared.images.clone(), pool.clone(), Some(shared));
+        Ok(())
     }
 
     pub fn of_trainer(
@@ -189,15 +192,14 @@ impl Validation {
             class_count: None,
             chosen: evenly_spaced_indices(self.images.len(), most_images).collect(),
             skip_bad_images: self.skip_bad_images,
-            cache_bytes: 0,
-            cache: Cache::new(0, 0),
-            cached_size: None,
+            pool: ImagePool::default(),
+            shared: None,
+            resized: None,
         }
     }
 
     pub fn set_preprocessing(&mut self, preprocessing: Preprocessing) {
         self.preprocessing = preprocessing;
-        self.cached_size = None;
     }
 
     /// Makes the run multi-label, if its data has not.
@@ -233,7 +235,8 @@ impl Validation {
     }
 
     pub fn data_id(&self) -> Result<DataId> {
-        let fingerprint = self.images.thorough_fingerprint()?;
+        let known = self.shared.as_ref().map(|shared| Ok(shared.fingerprint.clone()));
+        let fingerprint = known.unwrap_or_else(|| self.images.thorough_fingerprint())?;
         let small_copies = self.small.as_ref().map(|small| small.images.thorough_fingerprint()).transpose()?;
         let of_small = self.small.as_ref().map(|small| small.images.checksum()).transpose()?.flatten();
         let sums: Vec<_> =
@@ -269,10 +272,8 @@ impl Validation {
         size: ImageSize,
         on_progress: &(dyn Fn(usize) + Sync),
     ) -> Result<(Tally, Answers)> {
-        if self.cached_size != Some(size) {
-            self.cache = Cache::new(self.images.len(), self.cache_bytes);
-            self.cached_size = Some(size);
-        }
+        self.resized =
+            self.trainers.is_none().then(|| self.pool.resized(self.images_at(size), self.preprocessing, size));
         let keeps_logits = self.len() * classifier.classes() <= self.most_logits;
         let classify = |batch: &[usize]| self.classify_batch(classifier, batch, size);
         let answers = classify_all(classifier, &self.chosen, keeps_logits, &classify, on_progress)?;
@@ -364,8 +365,7 @@ impl Validation {
         mut visit: impl FnMut(&[f32], usize) -> Result<()>,
     ) -> Result<()> {
         ensure!(self.problem().is_single_label(), "{} is multi-label; give data with one class each", self.description);
-        self.cache = Cache::new(self.images.len(), 0);
-        self.cached_size = Some(size);
+        self.resized = None;
         for &index in &self.chosen {
             let (labelled, values) = self.inputs(&[index], size, false)?;
             labelled.into_iter().try_for_each(|(_, label)| visit(&values, label.classes()[0]))?;
@@ -374,7 +374,9 @@ impl Validation {
     }
 
     fn resized(&self, index: usize, size: ImageSize) -> Result<Arc<Option<ResizedImage>>> {
-        self.cache.get_or_load(index, || match self.images_at(size).read(index, self.preprocessing.exif_transpose) {
+        let without_cache = Cache::new(0, 0);
+        let cache = self.resized.as_ref().map_or(&without_cache, |resized| &resized.cache);
+        cache.get_or_load(index, || match self.images_at(size).read(index, self.preprocessing.exif_transpose) {
             Ok(example) => {
                 let pixels = crop_and_resize(&example.image, &self.preprocessing, size);
                 let bytes = pixels.memory();

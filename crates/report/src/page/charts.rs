@@ -31,8 +31,7 @@ impl Charts {
             .chain((metric != Metric::LOSS).then_some(of_loss));
         let charts = of_validation.map(|(metric, x_axis)| metric_chart(metric, x_axis, runs, shaded, criteria));
         let charts = charts.chain([loss, Chart { y_from_zero: true, ..speed }]);
-        let shaded_run =
-            if runs.len() > 1 { shaded.map(|run| phrases::printable(&run.name_among(runs))) } else { None };
+        let shaded_run = if runs.len() > 1 { shaded.map(|run| run.names.title.clone()) } else { None };
         Self { figures: charts.filter_map(Chart::lay_out).collect(), shaded_run }
     }
 }

@@ -47,6 +47,8 @@ impl DataPlace {
 }
 
 pub struct ImageFacts {
+    /// What was opened.
+    pub source: DataSource,
     pub description: String,
     pub format: Format,
     pub classes: Vec<String>,
@@ -105,6 +107,13 @@ impl ImageSizes {
     }
 }
 
+/// A relative path was meant for the trainer's working directory, which is most likely above its run.
+pub fn locate(run_folder: Option<&Path>, recorded: &str) -> Option<PathBuf> {
+    let run_folder = run_folder.and_then(|folder| folder.canonicalize().ok()).unwrap_or_default();
+    let places = run_folder.ancestors().take(MAX_LEVELS_UP).chain([Path::new(".")]);
+    places.map(|place| place.join(recorded)).find_map(|path| path.canonicalize().ok())
+}
+
 pub struct ImageReader {
     pub trainer: &'static dyn Trainer,
     /// The run's folder, unless it is in a bucket.
@@ -125,11 +134,8 @@ impl ImageReader {
         }
     }
 
-    /// A relative path was meant for the trainer's working directory, which is most likely above its run.
     fn locate(&self, recorded: &str) -> Option<PathBuf> {
-        let run_folder = self.run_folder.as_ref().and_then(|folder| folder.canonicalize().ok()).unwrap_or_default();
-        let places = run_folder.ancestors().take(MAX_LEVELS_UP).chain([Path::new(".")]);
-        places.map(|place| place.join(recorded)).find_map(|path| path.canonicalize().ok())
+        locate(self.run_folder.as_deref(), recorded)
     }
 
     fn open_at(&self, source: &DataSource, request: &DataRequest) -> Result<(DataSet, ImageFacts)> {
@@ -137,8 +143,9 @@ impl ImageReader {
         let split = root.and_then(|root| request.splits.iter().map(|name| root.join(name)).find(|path| path.is_dir()));
         let class_map = request.class_map.as_ref().and_then(|path| self.class_map(path, split.as_ref().or(root)));
         let is_trainers_split = split.is_some();
+        let opened = split.map_or_else(|| source.clone(), DataSource::Path);
         let data = DataSet::open(&Request {
-            source: &split.map_or_else(|| source.clone(), DataSource::Path),
+            source: &opened,
             purpose: Purpose::Scoring,
             classes: request.classes.as_ref().or(class_map.as_ref()),
             folder_rule: match request.folder_rule {
@@ -156,6 +163,7 @@ impl ImageReader {
             && data.classes.iter().any(|class| class == "train");
         let role = data.role.or_else(|| request.place.role());
         let facts = ImageFacts {
+            source: opened,
             description: data.description.clone(),
             format: data.format,
             classes: data.classes.clone(),

@@ -86,6 +86,11 @@ impl Records {
         }
     }
 
+    /// Whether its training is known never to look for `STOP`.
+    pub fn ignores_stop(&self) -> bool {
+        self.trainer.ignores_stop() || self.run.logits_are_for.is_some()
+    }
+
     /// Whether our trainer wrote it.
     pub fn is_native(&self) -> bool {
         self.run.run_id.is_some()

@@ -30,8 +30,7 @@ fn missing_flags(setting: Setting, flags: &Flags) -> Option<&'static str> {
 /// It comes first, since nothing else is worth fetching for such a run.
 pub fn refuse(inputs: &Inputs) -> Result<()> {
     let Inputs { flags, records, evidence, .. } = *inputs;
-    let ignores_stop = records.trainer.ignores_stop() || records.run.logits_are_for.is_some();
-    if flags.stops_at_target && ignores_stop && evidence.directory().is_some() {
+    if flags.stops_at_target && records.ignores_stop() && evidence.directory().is_some() {
         bail!(
             "--stop_at_target would do nothing, because {} does not look for STOP. Leave the flag out, or start the \
              training with: dawnwatch run --target ... --stop_at_target COMMAND",

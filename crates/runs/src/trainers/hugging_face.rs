@@ -7,14 +7,15 @@ use std::time::Duration;
 use anyhow::Result;
 use dawnwatch_core::config::json::SyntaxError;
 use dawnwatch_core::config::text;
+use dawnwatch_core::run::hyperparameters::Hyperparameters;
 use dawnwatch_core::units::Step;
 use dawnwatch_data::FolderRule;
 use dawnwatch_formats::pytorch::read_plain_data;
 use dawnwatch_models::checkpoint::parts::SHARD_INDEXES;
-use dawnwatch_models::checkpoint::sidecar::read_json_with_log;
+use dawnwatch_models::checkpoint::sidecar::{CONFIG, read_json, read_json_with_log};
 use dawnwatch_models::checkpoint::{ADAPTERS, WEIGHTS_IN_A_FOLDER, folder_of};
 use dawnwatch_storage::{Entry, Storage};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::interface::{
     Conventions, Epoch, Facts, FoundRecord, Layout, Places, RecordedTransform, RunRecord, StartTrace, StepFolders,
@@ -39,9 +40,30 @@ fn steps_per_epoch(state: &Value) -> Option<f64> {
     Some(state["global_step"].as_f64()? / state["epoch"].as_f64()?).filter(|steps| steps.is_normal())
 }
 
-fn save_interval(state: &Value, Places { files, folder, .. }: Places) -> Option<f64> {
+fn training_args(Places { files, folder, .. }: Places) -> Option<Value> {
     let bytes = files.read(&format!("{folder}{TRAINING_ARGS}"), text::MAX_BYTES).ok()??;
-    let args = read_plain_data(std::io::Cursor::new(bytes), |_| true).ok()?;
+    read_plain_data(std::io::Cursor::new(bytes), |_| true).ok()
+}
+
+fn hyperparameters(args: &Value, Places { files, folder, .. }: Places) -> Hyperparameters {
+    let [model, adapter] =
+        [CONFIG, "adapter_config.json"].map(|name| read_json(files, &format!("{folder}{name}")).unwrap_or_default());
+    let mut all = Hyperparameters::of_json(args);
+    for (table, mut config) in [("model", model), ("peft", adapter)] {
+        for (key, value) in config.as_object_mut().into_iter().flatten() {
+            match (key.as_str(), value) {
+                ("id2label" | "label2id" | "transformers_version", value) => *value = Value::Null,
+                // PEFT writes a set, in any order.
+                ("target_modules", Value::Array(names)) => names.sort_by_key(Value::to_string),
+                _ => {}
+            }
+        }
+        all.add_json(&json!({table: config}));
+    }
+    all
+}
+
+fn save_interval(state: &Value, args: &Value) -> Option<f64> {
     match args["save_strategy"].as_str()? {
         "epoch" => Some(1.0),
         "steps" => Some(state["save_steps"].as_f64()? / steps_per_epoch(state)?),
@@ -115,9 +137,12 @@ impl Trainer for HuggingFace {
     fn describe(&self, state: &Value, places: Places) -> Result<RunRecord> {
         // `datasets` does this as it decodes an image, before any processor sees it.
         let transform = RecordedTransform { exif_transpose: true, ..RecordedTransform::default() };
+        let args = training_args(places).unwrap_or_default();
         Ok(RunRecord {
             transform,
-            save_interval: save_interval(state, places),
+            save_interval: save_interval(state, &args),
+            marks_its_end: true,
+            hyperparameters: hyperparameters(&args, places),
             folder_rule: Some(FolderRule::HuggingFace),
             ..RunRecord::default()
         })

@@ -2,9 +2,10 @@
 
 use anyhow::Result;
 use dawnwatch_core::config::{ImageSize, Origin, Preprocessing, Sourced};
+use dawnwatch_core::run::hyperparameters::Hyperparameters;
 use dawnwatch_data::FolderRule;
 use dawnwatch_models::checkpoint::{NetworkRecipe, architecture, folder_of};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::interface::{
     Conventions, Epoch, Facts, Places, RecordedTransform, ReportedAccuracy, RunRecord, StartTrace, Trainer,
@@ -57,6 +58,7 @@ impl Trainer for ImagenetExample {
             folder_rule: Some(FolderRule::Torchvision),
             keeps_spare_outputs: true,
             save_interval: Some(1.0),
+            hyperparameters: Hyperparameters::of_json(&json!({"arch": record["arch"]})),
             ..RunRecord::default()
         })
     }

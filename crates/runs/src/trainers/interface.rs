@@ -9,6 +9,7 @@ use dawnwatch_core::config::{
     Framing, ImageSize, Interpolation, Normalization, Origin, Preprocessing, Sourced, WeightSet,
 };
 use dawnwatch_core::run::basis::Topic;
+use dawnwatch_core::run::hyperparameters::Hyperparameters;
 use dawnwatch_core::run::validation_set::ValidationSet;
 use dawnwatch_core::units::{Step, WallTime};
 use dawnwatch_data::{ClassList, FolderRule};
@@ -268,6 +269,9 @@ pub struct RunRecord {
     pub save_interval: Option<f64>,
     /// Whether it may validate weights that are not in the checkpoint's file, without the file showing that.
     pub may_validate_other_weights: bool,
+    /// Whether its last checkpoint says so, though the epochs may not be planned.
+    pub marks_its_end: bool,
+    pub hyperparameters: Hyperparameters,
     pub unsupported: Unsupported,
 }
 

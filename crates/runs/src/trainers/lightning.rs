@@ -3,6 +3,7 @@
 
 use anyhow::Result;
 use dawnwatch_core::config::{Fit, Framing, Normalization, Sourced, WeightSet};
+use dawnwatch_core::run::hyperparameters::Hyperparameters;
 use dawnwatch_core::units::Step;
 use dawnwatch_models::checkpoint::sidecar::values;
 use dawnwatch_models::checkpoint::{architecture, folder_of};
@@ -28,10 +29,10 @@ const LOG_LAG: u64 = 1;
 
 pub struct Lightning;
 
-/// The module's and the data module's, from the checkpoint and then from the logger's file.
-struct Hyperparameters<'a>([&'a Value; 3]);
+/// The hyperparameters: the module's and the data module's, from the checkpoint and then from the logger's file.
+struct Groups<'a>([&'a Value; 3]);
 
-impl<'a> Hyperparameters<'a> {
+impl<'a> Groups<'a> {
     fn of(record: &'a Value, logged: &'a Value) -> Self {
         Self([&record["hyper_parameters"], &record["datamodule_hyper_parameters"], logged])
     }
@@ -178,11 +179,10 @@ impl Trainer for Lightning {
 
     fn describe(&self, record: &Value, Places { run, .. }: Places) -> Result<RunRecord> {
         let logged = if record["hyper_parameters"].is_null() { read_yaml(run, HPARAMS) } else { Value::Null };
-        let hyperparameters = Hyperparameters::of(record, &logged);
+        let groups = Groups::of(record, &logged);
         let config = read_yaml(run, CONFIG);
         let configured_epochs = config["trainer"]["max_epochs"].as_f64();
-        let epochs =
-            configured_epochs.or(hyperparameters.find(&["max_epochs"], Value::as_f64).map(|found| found.value));
+        let epochs = configured_epochs.or(groups.find(&["max_epochs"], Value::as_f64).map(|found| found.value));
         // Stochastic weight averaging adds an epoch, in which it only updates the batch norms.
         let added_epochs = callbacks(record, "StochasticWeightAveraging").count().min(1) as f64;
         let saves_each_epoch =
@@ -196,10 +196,15 @@ impl Trainer for Lightning {
                          saves only the raw weights";
             unsupported.add(cause, &[Setting::Weights]);
         }
+        let mut hyperparameters = Hyperparameters::of_json(&config);
+        if config.is_null() {
+            groups.0.into_iter().for_each(|group| hyperparameters.add_json(group));
+        }
         Ok(RunRecord {
-            architecture: hyperparameters.text(&ARCHITECTURE_KEYS).filter(is_plain),
-            transform: hyperparameters.transform(),
-            data: hyperparameters.text(&["data_dir", "data_path", "data_root"]),
+            hyperparameters,
+            architecture: groups.text(&ARCHITECTURE_KEYS).filter(is_plain),
+            transform: groups.transform(),
+            data: groups.text(&["data_dir", "data_path", "data_root"]),
             planned_epochs: epochs.filter(|&epochs| epochs > 0.0).map(|epochs| epochs + added_epochs),
             save_interval: saves_each_epoch.then_some(1.0),
             may_validate_other_weights: has_only_weights(record),
@@ -209,9 +214,8 @@ impl Trainer for Lightning {
     }
 
     fn unsupported_feature(&self, record: &Value) -> Option<String> {
-        let hyperparameters = Hyperparameters::of(record, &Value::Null);
-        let found =
-            hyperparameters.find(&ARCHITECTURE_KEYS, |name| architecture::unsupported_free_name(name.as_str()?));
+        let groups = Groups::of(record, &Value::Null);
+        let found = groups.find(&ARCHITECTURE_KEYS, |name| architecture::unsupported_free_name(name.as_str()?));
         found.map(|found| found.value)
     }
 

@@ -63,3 +63,8 @@ pub fn may_hold_metrics(key: &str) -> bool {
     let is_known = |word| [&SPLITS[..], &FILLERS, &ACCURACIES, &["loss"]].iter().any(|words| words.contains(&word));
     lower.split(|c: char| !c.is_alphanumeric()).all(is_known)
 }
+
+/// Hugging Face's is only called `loss`, but so are many validations'.
+pub fn is_training_loss(name: &str) -> bool {
+    ["trainloss", "trainingloss", "losstrain", "trainlossepoch"].contains(&key(name).as_str())
+}

@@ -1,12 +1,16 @@
 //! A training loop that we know nothing of, but whose checkpoints may use the usual keys.
 
+use anyhow::Result;
+use dawnwatch_core::run::hyperparameters::Hyperparameters;
 use dawnwatch_core::units::Step;
 use serde_json::Value;
 
-use super::interface::{Conventions, Epoch, Facts, Trainer};
+use super::interface::{Conventions, Epoch, Facts, Places, RunRecord, Trainer};
 use super::metrics::{accuracy_among, metrics_among, numbers_in};
 
 const STEP_KEYS: [&str; 4] = ["global_step", "step", "iteration", "iter"];
+const SETTINGS_KEYS: [&str; 8] =
+    ["args", "opt", "opts", "config", "cfg", "hparams", "hyperparameters", "hyper_parameters"];
 
 pub struct OwnLoop;
 
@@ -17,6 +21,14 @@ impl Trainer for OwnLoop {
 
     fn conventions(&self) -> Conventions {
         Conventions::UNSIGNED
+    }
+
+    fn describe(&self, record: &Value, _places: Places) -> Result<RunRecord> {
+        let mut hyperparameters = Hyperparameters::default();
+        // `opt` may be the optimiser's state.
+        let tables = SETTINGS_KEYS.iter().map(|key| &record[key]).filter(|table| table["param_groups"].is_null());
+        tables.for_each(|table| hyperparameters.add_json(table));
+        Ok(RunRecord { hyperparameters, ..RunRecord::default() })
     }
 
     fn facts(&self, record: &Value, _path: &str) -> Facts {

@@ -6,6 +6,7 @@ use std::io::Cursor;
 
 use anyhow::{Context, Error, Result, ensure};
 use dawnwatch_core::config::{Fit, Framing, ImageSize, Interpolation, Normalization, Preprocessing, Resizing, Sourced};
+use dawnwatch_core::run::hyperparameters::Hyperparameters;
 use dawnwatch_core::run::validation_set::ValidationSet;
 use dawnwatch_core::run::watched::{self, RECORD_SUFFIX};
 use dawnwatch_core::run::{MAX_JSON_BYTES, parse_versioned};
@@ -147,19 +148,18 @@ impl Trainer for PythonRun {
         let record = &record[KEY];
         ensure!(record["format_version"] == 1, "it has a later format version; upgrade dawnwatch");
         let (size, classes) = (image_size(record)?, serde_json::from_value(record["classes"].clone()).ok());
+        let hyperparameters = Hyperparameters::of_json(&record["hyperparameters"]);
+        let common = RunRecord { is_described: true, classes, hyperparameters, ..RunRecord::default() };
         if let Some(set) = record.get("validation_set") {
-            let validation_set = Some(ValidationSet::deserialize(set)?);
-            return Ok(RunRecord { is_described: true, classes, validation_set, ..RunRecord::default() });
+            return Ok(RunRecord { validation_set: Some(ValidationSet::deserialize(set)?), ..common });
         }
         let Sourced { value, origin } = preprocessing(record, size).context("its transform cannot be followed")?;
         Ok(RunRecord {
-            is_described: true,
             names_validation_data: true,
-            classes,
             transform: RecordedTransform::of(value, size, &origin),
             data: record["val_dir"].as_str().map(|folder| Sourced::recorded(folder.to_owned(), PLACE)),
             folder_rule: Some(FolderRule::Torchvision),
-            ..RunRecord::default()
+            ..common
         })
     }
 
@@ -192,6 +192,7 @@ impl Trainer for Watched {
             pickled_model: text("model").map(|name| Sourced::recorded(name, self.name())),
             logits_are_for: text("evaluation"),
             threshold: record[KEY]["threshold"].as_f64(),
+            hyperparameters: Hyperparameters::deserialize(&record[KEY]["settings"]).unwrap_or_default(),
             ..PythonRun.describe(record, places)?
         })
     }

@@ -6,6 +6,7 @@ use anyhow::{Context, Error, Result, ensure};
 use dawnwatch_core::config::{
     Framing, ImageSize, Interpolation, MAX_CLASSES, Normalization, Origin, Preprocessing, Sourced, WeightSet, text,
 };
+use dawnwatch_core::run::hyperparameters::Hyperparameters;
 use dawnwatch_data::{ClassList, FolderRule};
 use dawnwatch_formats::pytorch::read_plain_pickle;
 use dawnwatch_metrics::USUAL_THRESHOLD;
@@ -316,6 +317,7 @@ impl Trainer for Timm {
             is_continuation: text("resume").is_some() && Logs::default().numbers(run, SUMMARY, "epoch", 0.0).is_empty(),
             planned_epochs: planned_epochs(&logged).or(planned_epochs(args)),
             save_interval: Some(args["val_interval"].as_f64().unwrap_or(1.0)),
+            hyperparameters: Hyperparameters::of_json(args),
             unsupported,
             ..RunRecord::default()
         })

@@ -2,6 +2,7 @@
 
 use anyhow::{Result, ensure};
 use dawnwatch_core::config::{Fit, Framing, ImageSize, Interpolation, Normalization, Sourced};
+use dawnwatch_core::run::hyperparameters::Hyperparameters;
 use dawnwatch_data::FolderRule;
 use dawnwatch_models::checkpoint::sidecar::values;
 use dawnwatch_models::checkpoint::{NetworkRecipe, architecture};
@@ -94,6 +95,10 @@ impl Trainer for Torchvision {
             folder_rule: Some(FolderRule::Torchvision),
             planned_epochs: args["epochs"].as_f64(),
             save_interval: Some(1.0),
+            hyperparameters: Hyperparameters {
+                has_random_seed: args["seed"].is_null(),
+                ..Hyperparameters::of_json(args)
+            },
             unsupported,
             ..RunRecord::default()
         })

@@ -80,6 +80,8 @@ pub struct Scan {
     pub unrecognised: Vec<String>,
     /// When the trainer last wrote a checkpoint or a log.
     pub last_change: Option<WallTime>,
+    /// The part of its time that every look takes. Reading a new checkpoint's record is not in it.
+    pub listing_time: Duration,
 }
 
 #[derive(Clone)]
@@ -192,7 +194,9 @@ impl Discovery {
     }
 
     pub fn scan(&mut self, storage: &dyn Storage) -> Result<Scan> {
+        let began = Instant::now();
         let candidates = self.candidates(storage)?;
+        let listing_time = began.elapsed();
         let directory_exists = candidates.is_some();
         let mut files = candidates.unwrap_or_default();
         let mut last_change = None;
@@ -241,6 +245,7 @@ impl Discovery {
             files: found,
             unrecognised,
             last_change: last_change.map(WallTime::from),
+            listing_time,
         })
     }
 

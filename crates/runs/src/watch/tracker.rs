@@ -7,8 +7,9 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use dawnwatch_core::log_subject;
 use dawnwatch_core::units::{Step, WallTime};
-use dawnwatch_storage::{StorageHandle, locked, without_waiting};
+use dawnwatch_storage::{Looks, StorageHandle, locked, without_waiting};
 
 use super::discovery::{Discovery, Scan, State};
 use super::hold::Hold;
@@ -219,10 +220,12 @@ impl SharedTracker {
     pub fn new(tracker: Tracker, has_thread: bool) -> Self {
         let tracker = Arc::new(Mutex::new(tracker));
         let (shared, (stop, stopped)) = (tracker.clone(), channel());
-        Self {
-            tracker,
-            thread: has_thread.then(|| (stop, std::thread::spawn(move || keep_securing(&shared, &stopped)))),
-        }
+        let subject = log_subject::get();
+        let work = move || {
+            log_subject::set(subject);
+            keep_securing(&shared, &stopped);
+        };
+        Self { tracker, thread: has_thread.then(|| (stop, std::thread::spawn(work))) }
     }
 
     pub fn lock(&self) -> MutexGuard<'_, Tracker> {
@@ -232,20 +235,20 @@ impl SharedTracker {
 
 fn keep_securing(tracker: &Mutex<Tracker>, stopped: &Receiver<()>) {
     let pacing = locked(tracker).run.pacing();
-    let mut last_cost = Duration::ZERO;
+    let mut looks = Looks::default();
+    looks.cost_after(Duration::ZERO);
     loop {
         let mut tracker = locked(tracker);
-        let began = Instant::now();
         // The evaluator's own listing reports a failure.
-        let (has_looked, _outage) = without_waiting(|| tracker.rescan().is_ok());
-        let cost = began.elapsed().mul_f64(pacing.listing_work_share);
-        if has_looked {
+        let (scan, _outage) = without_waiting(|| tracker.rescan());
+        if scan.is_ok() {
             tracker.present.clone().into_iter().for_each(|step| tracker.secure(step));
         }
         drop(tracker);
-        // The shorter of two looks, since one may have read a new checkpoint or waited for a core.
-        let pause = (LOOKING_RATIO * cost.min(last_cost)).clamp(pacing.background_poll_interval, LONGEST_PAUSE);
-        last_cost = cost;
+        // If records counted, a longer pause would put a new one in every look, and the pause would stay long.
+        let listing_time = scan.map_or(Duration::ZERO, |scan| scan.listing_time);
+        let cost = looks.cost_after(listing_time).mul_f64(pacing.listing_work_share);
+        let pause = (LOOKING_RATIO * cost).clamp(pacing.background_poll_interval, LONGEST_PAUSE);
         if stopped.recv_timeout(pause) != Err(RecvTimeoutError::Timeout) {
             return;
         }

@@ -10,6 +10,7 @@
 //! | [`probe`] | proving that a graph computes what Python does |
 //! | [`python_engine`] | scoring in Python, for `--engine pytorch` and where there is no graph |
 
+mod descriptions;
 mod network;
 mod own;
 mod probe;
@@ -18,6 +19,7 @@ mod sources;
 mod store;
 mod worker;
 
+pub use descriptions::Descriptions;
 pub use network::DescribedNetwork;
 pub use own::OwnNetworks;
 pub use store::Store;

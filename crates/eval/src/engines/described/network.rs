@@ -15,6 +15,7 @@ use dawnwatch_storage::locked;
 use serde_json::{Value, json};
 use xxhash_rust::xxh3::Xxh3;
 
+use super::descriptions::{Descriptions, ProvenGraph};
 use super::probe::Probe;
 use super::python_engine::PythonEngine;
 use super::sources::Sources;
@@ -35,6 +36,7 @@ pub struct DescribedNetwork {
     /// `None` if the description was stored, and nothing names the network now.
     blueprint: Option<Blueprint>,
     store: Store,
+    shared: Descriptions,
     settings: NetworkSettings,
     state: Mutex<State>,
 }
@@ -45,6 +47,8 @@ struct State {
     graphs: BTreeMap<ImageSize, Option<Arc<[u8]>>>,
     /// The process that has just built the network, until the first graph has been made.
     builder: Option<Worker>,
+    /// Whether the run still has to store the description.
+    is_new: bool,
     engine: Option<Arc<PythonEngine>>,
 }
 
@@ -75,6 +79,7 @@ impl DescribedNetwork {
         named_by: NamedBy,
         shapes: Value,
         store: Store,
+        shared: &Descriptions,
         settings: &NetworkSettings,
     ) -> Result<Self> {
         let name = recipe.to_string();
@@ -95,26 +100,44 @@ impl DescribedNetwork {
         let is_current = |stored: &Description| {
             stored.id == expected_id && code.as_ref().is_none_or(|file| stored.sources.are_current_for(file))
         };
-        let description = match stored.filter(is_current) {
-            Some(stored) => Description { named_by, ..stored },
+        let stored = stored.filter(is_current);
+        state.is_new = stored.is_none();
+        let serves = |other: &Description| {
+            let has_same_code = code.as_ref().is_none_or(|file| other.sources.are_current_for(file));
+            other.name == name && has_same_code && id_with(&other.sources).is_ok_and(|id| id == other.id)
+        };
+        let description = match stored.or_else(|| shared.find(serves).map(|other| Description { rebuilt_at, ..other }))
+        {
+            Some(known) => Description { named_by, ..known },
             None => {
                 log::info!("building {name} with {}", settings.python.display());
                 let (worker, Built { contents, sources, .. }) = Worker::build(&blueprint, settings, "cpu")?;
                 state.builder = Some(worker);
                 let sources = code.map(|file| Sources::read(sources.into_iter().chain([file]))).unwrap_or_default();
-                Description { id: id_with(&sources)?, name, named_by, overrides: None, rebuilt_at, sources, contents }
+                let built = Description {
+                    id: id_with(&sources)?,
+                    name,
+                    named_by,
+                    overrides: None,
+                    rebuilt_at,
+                    sources,
+                    contents,
+                };
+                shared.add(&built);
+                built
             }
         };
         // A description that lists no sources can only show a change in the named file.
         let has_edited_code = is_code
             && stored_id.is_some_and(|(id, lists_none)| id != *if lists_none { &expected_id } else { &description.id });
         let stored = Self::of_stored(description, store, settings);
-        Ok(Self { has_edited_code, blueprint: Some(blueprint), state: Mutex::new(state), ..stored })
+        let (blueprint, shared) = (Some(blueprint), shared.clone());
+        Ok(Self { has_edited_code, blueprint, shared, state: Mutex::new(state), ..stored })
     }
 
     pub fn of_stored(description: Description, store: Store, settings: &NetworkSettings) -> Self {
-        let settings = settings.clone();
-        Self { description, has_edited_code: false, blueprint: None, store, settings, state: Mutex::default() }
+        let (settings, shared) = (settings.clone(), Descriptions::default());
+        Self { description, has_edited_code: false, blueprint: None, store, shared, settings, state: Mutex::default() }
     }
 
     /// Whether Python can build it.
@@ -174,8 +197,9 @@ impl DescribedNetwork {
             bail!("{file} has changed since {} was described; give --network again", self.description.name);
         }
         // A checkpoint has fitted the new description, so it may take the place of a stored one.
-        if state.builder.is_some() {
+        if state.is_new {
             self.store.replace_description(&self.description)?;
+            state.is_new = false;
         }
         if !state.graphs.contains_key(&size) {
             let graph = if self.settings.engine == Engine::Pytorch { None } else { self.graph(shape, &mut state)? };
@@ -192,8 +216,8 @@ impl DescribedNetwork {
                 if planner.device.dtype != FloatType::Fp32 {
                     log::warn!("--dtype {} is unused: PyTorch scores in fp32", planner.device.dtype);
                 }
-                let engine = PythonEngine::new(blueprint.clone(), self.slots().slots.clone(), self.settings.clone());
-                state.engine.insert(Arc::new(engine)).clone()
+                let start = || PythonEngine::new(blueprint.clone(), self.slots().slots.clone(), self.settings.clone());
+                state.engine.insert(self.shared.engine(&self.description.id, start)).clone()
             }
         };
         Ok(Box::new(engine.classifier(ExternalFile::of_tensors(weights).into_bytes(), shape, planner.largest_batch)?))
@@ -212,7 +236,19 @@ impl DescribedNetwork {
             }
         }
         let blueprint = self.blueprint(|| cause)?;
-        let began = Instant::now();
+        let (began, known) = (Instant::now(), self.shared.graph(id, size));
+        let made = known.clone().map_or_else(|| self.new_graph(blueprint, shape, state), Ok)?;
+        self.shared.add_graph(id, size, made.clone());
+        let Some((graph, probe)) = made.as_deref() else { return Ok(None) };
+        let place = self.store.add_graph(id, size, graph, probe)?;
+        if known.is_none() {
+            log::info!("described {name} at {size} pixels in {:.1} s, in {place}", began.elapsed().as_secs_f64());
+        }
+        Ok(Some(graph[..].into()))
+    }
+
+    fn new_graph(&self, blueprint: &Blueprint, shape: InputShape, state: &mut State) -> Result<ProvenGraph> {
+        let (name, size) = (&self.description.name, shape.size);
         let mut causes = Vec::new();
         for uses_dynamo in USES_DYNAMO {
             // A tracer can leave a network changed, and a crash leaves no process.
@@ -223,14 +259,7 @@ impl DescribedNetwork {
             let request = json!({"do": "look", "shape": shape.dims()});
             worker.ask(request, Arc::default()).map_err(|error| anyhow!("{name} fails at {size} pixels: {error}"))?;
             match self.describe(&mut worker, shape, uses_dynamo) {
-                Ok((graph, probe)) => {
-                    let place = self.store.add_graph(id, size, &graph, &probe)?;
-                    log::info!(
-                        "described {name} at {size} pixels in {:.1} s, in {place}",
-                        began.elapsed().as_secs_f64()
-                    );
-                    return Ok(Some(graph.into()));
-                }
+                Ok(proven) => return Ok(Some(Arc::new(proven))),
                 Err(error) => causes.push(format!("{error:#}")),
             }
         }

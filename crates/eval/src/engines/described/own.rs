@@ -14,6 +14,7 @@ use dawnwatch_runs::trainers::python_run::OwnRecord;
 use dawnwatch_storage::locked;
 use serde_json::Value;
 
+use super::descriptions::Descriptions;
 use super::network::DescribedNetwork;
 use super::store::Store;
 use crate::settings::{Engine, NetworkSettings};
@@ -28,18 +29,24 @@ pub struct OwnNetworks {
     common: Option<Arc<DescribedNetwork>>,
     name: String,
     store: Store,
+    shared: Descriptions,
     settings: NetworkSettings,
     latest: Mutex<Option<(Choice, Arc<DescribedNetwork>)>>,
 }
 
 impl OwnNetworks {
-    pub fn with_common(common: DescribedNetwork, store: Store, settings: &NetworkSettings) -> Self {
+    pub fn with_common(
+        common: DescribedNetwork,
+        store: Store,
+        shared: &Descriptions,
+        settings: &NetworkSettings,
+    ) -> Self {
         let name = common.description.name.clone();
-        Self { common: Some(Arc::new(common)), ..Self::pickled(name, store, settings) }
+        Self { common: Some(Arc::new(common)), ..Self::pickled(name, store, shared, settings) }
     }
 
-    pub fn pickled(name: String, store: Store, settings: &NetworkSettings) -> Self {
-        Self { common: None, name, store, settings: settings.clone(), latest: Mutex::default() }
+    pub fn pickled(name: String, store: Store, shared: &Descriptions, settings: &NetworkSettings) -> Self {
+        Self { common: None, name, store, shared: shared.clone(), settings: settings.clone(), latest: Mutex::default() }
     }
 
     pub fn facts(&self) -> NetworkFacts {
@@ -118,7 +125,7 @@ impl OwnNetworks {
         let storage = dawnwatch_storage::open(&folder)?;
         let store = Store { outputs: storage.clone(), names: EvalNames::default(), model_dir: storage };
         let recipe = NetworkRecipe::Pickled { file, name: self.name.clone() };
-        DescribedNetwork::of_recipe(recipe, NamedBy::Run, Value::Null, store, &settings)
+        DescribedNetwork::of_recipe(recipe, NamedBy::Run, Value::Null, store, &self.shared, &settings)
     }
 }
 

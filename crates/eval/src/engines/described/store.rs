@@ -24,7 +24,7 @@ const MAX_JSON_BYTES: u64 = 64 << 20;
 const MAX_GRAPH_BYTES: u64 = 2 << 30;
 
 /// The serialised names of this and of its parts are a stored format.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Description {
     /// Its graphs have this in their names, so that none is taken for another description's.
     pub id: String,
@@ -40,7 +40,7 @@ pub struct Description {
     pub contents: Contents,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Contents {
     #[serde(flatten)]
     pub slots: Slots,

@@ -65,6 +65,7 @@ impl Case {
             metrics: Default::default(),
         };
         let images = ImageFacts {
+            source: dawnwatch_core::config::DataSource::Synthetic,
             description: "the photos".into(),
             format: Format::Folders,
             classes: names(&["cat", "dog"]),

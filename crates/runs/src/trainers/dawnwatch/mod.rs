@@ -5,6 +5,7 @@ pub mod images;
 
 use anyhow::Result;
 use dawnwatch_core::config::{Origin, Sourced};
+use dawnwatch_core::run::hyperparameters::Hyperparameters;
 use dawnwatch_core::run::names::{RUN, START};
 use dawnwatch_core::run::run_file::RunFile;
 use dawnwatch_models::checkpoint::native;
@@ -26,7 +27,8 @@ impl Trainer for Dawnwatch {
 
 pub fn describe_run(run: &RunFile) -> RunRecord {
     let transform = RecordedTransform::of(run.config.preprocessing, None, &Origin::Recorded(RUN.into()));
-    RunRecord { run_id: Some(run.run_id.clone()), transform, ..RunRecord::default() }
+    let hyperparameters = Hyperparameters::of_config(&run.config);
+    RunRecord { run_id: Some(run.run_id.clone()), transform, hyperparameters, ..RunRecord::default() }
 }
 
 /// `None` unless the checkpoint is ours and intact.

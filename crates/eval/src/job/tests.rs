@@ -18,6 +18,7 @@ use crate::backlog::Policy;
 use crate::claims::Claims;
 use crate::settings::*;
 
+const FINISHED: Tick = Tick::Done(Ending::Outcome(Outcome::Finished));
 const HOUR: Duration = Duration::from_secs(3600);
 /// The class of each validation image. Always answering one class gives a top-1 of 12.5, 25 or 62.5.
 const LABELS: [usize; 8] = [0, 1, 1, 2, 2, 2, 2, 2];
@@ -42,6 +43,7 @@ fn settings() -> Settings {
             clock: dawnwatch_core::run::clock::Clock::Wall,
             criteria: Default::default(),
             stop_at_target: false,
+            stop_dead_runs: false,
             write_exports: true,
             trackers: Default::default(),
         },
@@ -51,7 +53,7 @@ fn settings() -> Settings {
             start_delay: Duration::ZERO,
             idle_timeout: None,
             poll_interval: Some(HOUR),
-            notify_path: None,
+            takes_notifications: false,
         },
         backlog: Policy { settle_time: Duration::ZERO, latest_only: false, throttle: Duration::ZERO },
         claim_duration: None,
@@ -129,7 +131,8 @@ impl Run {
     fn job<'a>(&'a self, settings: &'a Settings) -> Job<'a> {
         static DEVICE: Device = Device::CPU;
         let io = EvalIo { model_dir: &self.storage, output_dir: &self.storage, on_row: &drop, on_progress: &drop };
-        Job::new(io, settings, &DEVICE)
+        let common = Box::leak(Box::new(Common::new(settings, &DEVICE)));
+        Job::new(io, common, Seat::new(&common.turns, true, Arc::default()), None)
     }
 
     fn path(&self, name: &str) -> std::path::PathBuf {
@@ -169,22 +172,13 @@ fn two_runs_take_turns_in_one_thread() {
     });
     // The second run's first turn goes on finding it.
     assert_eq!(rows_after_each_turn, [[2, 0], [3, 1], [3, 2]]);
-    assert_eq!(work(&mut jobs[0]), Tick::Done(Outcome::Finished));
+    assert_eq!(work(&mut jobs[0]), FINISHED);
     assert!(is_waiting(work(&mut jobs[1])));
 
     runs[1].save(3, 0);
-    assert_eq!(work(&mut jobs[1]), Tick::Done(Outcome::Finished));
+    assert_eq!(work(&mut jobs[1]), FINISHED);
     assert_eq!(runs[0].rows(), ["1 1.000000 12.50 100.00", "2 2.000000 62.50 100.00", "3 3.000000 25.00 100.00"]);
     assert_eq!(runs[1].rows(), ["1 1.000000 62.50 100.00", "2 2.000000 25.00 100.00", "3 3.000000 12.50 100.00"]);
-}
-
-#[test]
-fn a_start_delay_is_a_time_to_come_back() {
-    let mut settings = settings();
-    settings.watch.start_delay = HOUR;
-    let run = Run::finished();
-    assert!(matches!(work(&mut run.job(&settings)), Tick::At(time) if time > Instant::now() + HOUR / 2));
-    assert!(!run.path("eval").exists());
 }
 
 #[test]
@@ -213,20 +207,8 @@ fn a_new_best_waits_for_the_claim_on_the_outputs_without_blocking() {
     run.save(3, 1);
     work(&mut run.job(&Settings { claim_duration: Some(HOUR), ..self::settings() }));
     assert_eq!(work_beside_rival(&mut job), 3, "it cannot finish");
-    assert_eq!(work(&mut job), Tick::Done(Outcome::Finished));
+    assert_eq!(work(&mut job), FINISHED);
     assert_eq!(run.rows().len(), 3);
-}
-
-#[test]
-fn one_jobs_error_or_timeout_ends_no_other() {
-    let [patient, mut impatient] = [settings(), settings()];
-    impatient.watch.idle_timeout = Some(Duration::ZERO);
-    let [broken, unfinished, sound] = [Run::finished(), Run::new(), Run::finished()];
-    fs::remove_dir_all(broken.scratch.path().join("data")).unwrap();
-    unfinished.save(1, 0);
-    let outcomes = run_all([broken.job(&patient), unfinished.job(&impatient), sound.job(&patient)]);
-    assert!(matches!(outcomes[..], [Err(_), Ok(Outcome::TimedOut), Ok(Outcome::Finished)]), "{outcomes:?}");
-    assert_eq!([unfinished.rows().len(), sound.rows().len()], [1, 3]);
 }
 
 #[test]
@@ -256,7 +238,7 @@ fn every_output_is_rebuilt_from_the_scores() {
     for name in outputs.map(String::from).into_iter().chain(event_files()) {
         fs::remove_file(run.path(&name)).unwrap();
     }
-    assert_eq!(work(&mut run.job(&settings)), Tick::Done(Outcome::Finished));
+    assert_eq!(work(&mut run.job(&settings)), FINISHED);
     assert!(outputs.iter().all(|name| run.path(name).exists()));
     assert_eq!((run.rows(), events(), fs::read(run.path("eval/scores/1.json")).unwrap()), before);
 }
