@@ -14,8 +14,8 @@ SECONDS_PER_EPOCH = 90
 STEPS_PER_EPOCH = 10
 
 
-def add_pass(folder: Path, epoch: int, logits: Any, labels: Any, classes: Sequence[str] | None = None) -> None:
-    """`labels` are classes, or rows of booleans."""
+def add_pass(folder: Path, epoch: int, logits: Any, labels: Any, classes: Sequence[str] | None = None, **more: Any) -> None:
+    """`labels` are classes, or rows of booleans. `more` goes into the record."""
     if not folder.exists():
         folder.mkdir(parents=True)
         (folder / "START").write_text(f"{BEGAN}\n")
@@ -36,7 +36,7 @@ def add_pass(folder: Path, epoch: int, logits: Any, labels: Any, classes: Sequen
         "model": "Net",
         "metrics": {},
     }
-    Path(f"{weights}.json").write_text(json.dumps(record))
+    Path(f"{weights}.json").write_text(json.dumps(record | more))
     weights.touch()
 
 

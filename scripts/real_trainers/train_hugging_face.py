@@ -46,8 +46,8 @@ def build(names: list[str], is_vit: bool) -> Any:
     return ResNetForImageClassification(config)
 
 
-def train(data: str, epochs: int, is_vit: bool, scratch: str) -> None:
-    set_seed(0)
+def train(data: str, epochs: int, is_vit: bool, rate: float, seed: int, keeps_all: bool, scratch: str) -> None:
+    set_seed(seed)
     dataset = load_dataset("imagefolder", data_dir=data, cache_dir=scratch)
     names = dataset["train"].features["label"].names
 
@@ -74,8 +74,9 @@ def train(data: str, epochs: int, is_vit: bool, scratch: str) -> None:
         remove_unused_columns=False,
         eval_strategy="epoch",
         save_strategy="epoch",
-        save_total_limit=1,
-        learning_rate=2e-4,
+        save_total_limit=None if keeps_all else 1,
+        learning_rate=rate,
+        seed=42 + seed,
         per_device_train_batch_size=16,
         per_device_eval_batch_size=16,
         num_train_epochs=epochs,
@@ -103,9 +104,12 @@ def main() -> None:
     parser.add_argument("data")
     parser.add_argument("--epochs", type=int, required=True)
     parser.add_argument("--vit", action="store_true")
+    parser.add_argument("--lr", type=float, default=2e-4)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--keep-all", action="store_true", help="delete no checkpoint")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        train(args.data, args.epochs, args.vit, scratch)
+        train(args.data, args.epochs, args.vit, args.lr, args.seed, args.keep_all, scratch)
 
 
 if __name__ == "__main__":

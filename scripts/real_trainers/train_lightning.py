@@ -49,8 +49,11 @@ def main() -> None:
     parser.add_argument("--monitor", action="store_true", help="keep the best and the last checkpoint, and log to CSV")
     parser.add_argument("--swa", action="store_true", help="average the weights, from the second epoch")
     parser.add_argument("--whole", action="store_true", help="use images whole, scaled to ±1, and record no size")
+    parser.add_argument("--lr", type=float, default=0.003)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--keep-all", action="store_true", help="delete no checkpoint, and log to CSV")
     args = parser.parse_args()
-    lightning.seed_everything(0)
+    lightning.seed_everything(args.seed)
 
     if args.whole:
         recorded = {}
@@ -69,10 +72,12 @@ def main() -> None:
     if args.monitor:
         options["callbacks"] = [ModelCheckpoint(monitor="val_acc", mode="max", save_last=True)]
         options["logger"] = CSVLogger(".")
+    if args.keep_all:
+        options |= {"callbacks": [ModelCheckpoint(save_top_k=-1)], "logger": CSVLogger(".")}
     if args.swa:
         options["callbacks"] = [StochasticWeightAveraging(swa_lrs=0.002, swa_epoch_start=2)]
     trainer = lightning.Trainer(max_epochs=args.epochs, accelerator="cpu", enable_progress_bar=False, **options)
-    model = Classifier(num_classes=len(train.classes), lr=0.003, **recorded)
+    model = Classifier(num_classes=len(train.classes), lr=args.lr, seed=args.seed, **recorded)
     trainer.fit(model, DataLoader(train, batch_size=8, shuffle=True), DataLoader(val, batch_size=16))
 
 

@@ -35,9 +35,10 @@ def parse_args() -> argparse.Namespace:
     parser.add_argument("--checkpoint-hist", type=int, default=10)
     parser.add_argument("--model-ema", action="store_true")
     parser.add_argument("--model-ema-decay", type=float, default=0.9998)
+    parser.add_argument("--seed", type=int, default=42)
     # Settings of train.py that a reader of args.yaml may look for.
     parser.set_defaults(dataset="", train_split="train", val_split="validation", class_map="", gp=None, input_size=None)
-    parser.set_defaults(sched="cosine", cooldown_epochs=0, eval_metric="top1", model_ema_force_cpu=False, seed=42)
+    parser.set_defaults(sched="cosine", cooldown_epochs=0, eval_metric="top1", model_ema_force_cpu=False)
     return parser.parse_args()
 
 

@@ -13,6 +13,7 @@ use dawnwatch_eval::single::SingleCheckpoint;
 use dawnwatch_metrics::Metric;
 use dawnwatch_report::{Point, text};
 use dawnwatch_storage as storage;
+use dawnwatch_storage::bucket::check_address;
 use dawnwatch_train::scoring_device;
 
 use super::flags::{NetworkFlags, OtherTrainerFlags, PreprocessingFlags, ScheduleFlags};
@@ -57,6 +58,7 @@ fn watch_model_dir(args: &EvalArgs, given: &GivenFlags) -> Result<u8> {
     let Some(model_dir) = args.source.model_dir.path() else {
         bail!(Usage("there is nothing to score; give the run's directory (--model_dir), or one --checkpoint".into()));
     };
+    args.more.iter().try_for_each(|path| check_address(path).map_err(|error| Usage(error.to_string())))?;
     let settings = settings::for_evaluation(args, flags_superseded_by_run_json(args, given))?;
     if args.child.supervised {
         child_evaluator::end_with_parent();

@@ -47,7 +47,7 @@ pub fn run(args: &ReportArgs) -> Result<u8> {
         None => terminal::print(&String::from_utf8_lossy(&bytes)),
     }
 
-    let counted = || report.runs.iter().filter(|run| !(run.is_found && run.is_unscored()));
+    let counted = || report.runs.iter().filter(|run| !(run.is_found && run.has_no_scores()));
     if !is_all_read || counted().next().is_none() {
         return Ok(FAILURE);
     }
@@ -106,6 +106,10 @@ fn read_runs(args: &ReportArgs, paths: &[&PathBuf], criteria: &Criteria) -> (Vec
             Ok(run) if run.is_unscored() && !run.is_found && run.config.is_none() => {
                 let command = text::command_for([&*run.path], options.evaluation.name());
                 log::error!("{} is unscored. To score it: {command}", run.path);
+                is_all_read = false;
+            }
+            Ok(run) if run.has_no_scores() && !run.is_found && run.config.is_none() => {
+                log::error!("{} has no checkpoint yet, and so no row", run.path);
                 is_all_read = false;
             }
             Ok(run) => runs.push(run),

@@ -32,30 +32,6 @@ fn epochs_keep_their_numbers_once_the_first_is_deleted() {
 }
 
 #[test]
-fn the_newest_run_below_is_followed_and_reported() {
-    let scratch = Scratch::new();
-    write_at(&scratch, "output/train/b/checkpoint-0.pth.tar", plain(), 100);
-    write_at(&scratch, "output/train/a/checkpoint-4.pth.tar", plain(), 200);
-    for folder in ["theirs", "theirs/output", "theirs/output/train"] {
-        scratch.run(&format!("{FOREIGN} --model_dir {folder}")).ends(0).says("train/a, the newest of 2 runs");
-        assert_eq!(scratch.column("theirs/output/train/a/results.tsv", 0), ["5"]);
-        scratch.run(&format!("evaluator --mode report {folder}")).ends(0).says("train/a");
-    }
-    assert_eq!(scratch.names("theirs", ""), ["output"]);
-}
-
-#[test]
-fn an_idle_evaluator_moves_on_to_a_run_that_begins_later() {
-    let scratch = Scratch::new();
-    scratch.write("theirs/lightning_logs/version_0/checkpoints/epoch=0-step=5.ckpt", plain());
-    let mut evaluator = scratch.start(&format!("{FOREIGN} --poll_interval 0.1 --train_epochs 3"));
-    evaluator.says("waiting for the next checkpoint");
-    scratch.write("theirs/lightning_logs/version_1/checkpoints/epoch=2-step=15.ckpt", plain());
-    evaluator.ends(0);
-    assert_eq!(scratch.column("theirs/lightning_logs/version_1/results.tsv", 0), ["3"]);
-}
-
-#[test]
 fn an_evaluator_that_finds_nothing_says_what_is_there() {
     let scratch = Scratch::new();
     scratch.write("theirs/notes.txt", "");

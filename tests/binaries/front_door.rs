@@ -28,7 +28,7 @@ fn mistakes_are_named() {
     for (line, words) in [
         ("dawnwatch", "dawnwatch eval runs/mine"),
         ("dawnwatch evl run", "a similar subcommand exists: 'eval'"),
-        ("dawnwatch eval run photos", "give the images with --data_dir"),
+        ("dawnwatch train run photos", "give the images with --data_dir"),
         ("dawnwatch eval run --model_dir other", "'[MODEL_DIR]' cannot be used with '--model_dir <DIR>'"),
         ("dawnwatch eval run --checkpoint best.pt", "cannot be used with '--checkpoint <FILE>'"),
         ("dawnwatch eval run --mode train", "unexpected argument '--mode'"),
@@ -38,9 +38,12 @@ fn mistakes_are_named() {
         ("dawnwatch eval run --noonce", "CHANGELOG.md"),
         ("dawnwatch eval run --network resnet50", "timm:NAME"),
         ("dawnwatch eval s3://key:hush@runs/a", "no credentials"),
+        ("dawnwatch eval run s3://key:hush@runs/a", "no credentials"),
     ] {
         scratch.run(line).ends(2).says(words);
     }
+    scratch.write("photos/cat/1.png", "");
+    scratch.run("dawnwatch eval run photos --once").ends(1).says("If it holds the images, give it as --data_dir");
     assert!(scratch.run("dawnwatch eval -h").ends(0).output().contains("dawnwatch eval [OPTIONS] [MODEL_DIR]"));
     assert!(scratch.run("dawnwatch --version").ends(0).output().starts_with("dawnwatch "));
 }

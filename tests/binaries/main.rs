@@ -37,6 +37,7 @@ mod shared;
 mod speed_options;
 mod spreadsheets;
 mod support;
+mod sweeps;
 mod training;
 mod unconfirmed;
 mod unread_formats;

@@ -245,8 +245,8 @@ impl<'a> Job<'a> {
             is_once: settings.watch.once,
             has_waited: self.has_waited,
         };
-        let known_since = self.assignment.as_ref().map_or_else(Instant::now, |it| it.found_at);
-        Ok(match (Opener { context, settings, device, pool, seat: &self.seat, known_since }).detect()? {
+        let found_at = self.assignment.as_ref().map(|it| it.found_at);
+        Ok(match (Opener { context, settings, device, pool, seat: &self.seat, found_at }).detect()? {
             Detected::Nothing(_) if follows_runs_below(context)? => Err(Ending::RunsBelow),
             Detected::Run(_) if self.has_own_evaluator()? => Err(Ending::Elsewhere),
             detected => Ok((detected, outputs.clone())),

@@ -1,5 +1,6 @@
 //! Saying once that the evaluator is slow, where a GPU could have been named.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use dawnwatch_core::progress::counted;
@@ -30,7 +31,9 @@ impl Lag {
     }
 
     pub fn note_waiting(&mut self, waiting: usize) {
-        if self.falls_behind(waiting) {
+        // The runs of a sweep fall behind together.
+        static HAS_WARNED: AtomicBool = AtomicBool::new(false);
+        if self.falls_behind(waiting) && !HAS_WARNED.swap(true, Ordering::Relaxed) {
             log::warn!(
                 "scoring is {} behind on the CPU. No GPU is used unless it is named, since a trainer may need all its \
                  memory. Name a free one with --device wgpu:N, or with --engine pytorch --device cuda:N",

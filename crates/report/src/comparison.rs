@@ -76,7 +76,8 @@ impl Comparison {
         let has_seeds = ranking.len() < runs.len();
         let counts_seeds = has_seeds && criteria.target.is_some();
         let mut rows = Vec::new();
-        for (rank, run_indices) in (1..).zip(sets) {
+        for (rank, mut run_indices) in (1..).zip(sets) {
+            run_indices.sort_by_key(|&index| (runs[index].path.len(), &runs[index].path));
             let summary = Summary::of(runs, &run_indices, criteria);
             let mut cells = match run_indices[..] {
                 [only] => cells(&runs[only], summary.metric, criteria, style),

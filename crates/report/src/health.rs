@@ -34,9 +34,10 @@ pub struct Death {
 }
 
 impl Death {
-    /// Whether it has lasted long enough to stop the run for it.
-    pub fn is_lasting(&self) -> bool {
-        self.rows > 1
+    /// Whether it has lasted long enough to stop the run for it. If the evaluator `is_behind`, a checkpoint that waits
+    /// may show a recovery, so it takes longer.
+    pub fn is_lasting(&self, is_behind: bool) -> bool {
+        self.rows >= if is_behind && self.cause != Cause::NotFinite { STUCK_ROWS } else { 2 }
     }
 }
 
@@ -133,11 +134,13 @@ impl Health {
     pub fn death(&self) -> Option<Death> {
         let latest_first = Vec::from_iter(self.0.values().rev().take_while(|signs| signs.is_bad()));
         let (last, first) = latest_first.first().zip(latest_first.last())?;
-        let exploded = latest_first.iter().find(|signs| signs.has_exploded() && signs.loss.is_finite());
+        let exploded = latest_first.iter().find(|signs| signs.has_exploded());
         let cause = match exploded {
             _ if last.is_not_finite => Cause::NotFinite,
             _ if latest_first.len() < 2 => return None,
-            Some(signs) if last.has_exploded() => Cause::Exploded { loss: signs.loss },
+            // Only some images' logits may be so.
+            Some(_) if last.loss.is_infinite() => Cause::NotFinite,
+            Some(_) if last.has_exploded() => Cause::Exploded { loss: last.loss },
             Some(_) => Cause::OneClass,
             None => self.is_stuck(&latest_first).then_some(Cause::OneClass)?,
         };
@@ -187,6 +190,7 @@ mod tests {
         let exploded = Signs { loss: 230.0, has_one_class: false, ..FLAT };
         assert_eq!(named_by([SOUND, Signs { is_not_finite: true, ..FLAT }]), Some(2));
         assert_eq!(named_by([exploded; 3]), Some(2));
+        assert_eq!(named_by([Signs { loss: f64::INFINITY, ..exploded }; 3]), Some(2));
         assert_eq!(named_by([exploded, FLAT]), Some(2));
         assert_eq!(named_by([Signs { is_constant: true, ..FLAT }; 3]), Some(2));
         assert_eq!(named_by([SOUND, FLAT, FLAT]), Some(3));

@@ -78,7 +78,8 @@ pub fn scores(point: &Point, metrics: &[Metric]) -> String {
 
 pub fn state(run: &Run) -> String {
     match run.state {
-        Some(state) if run.is_unscored() && run.config.is_none() && state.pending == 0 => "unscored".to_owned(),
+        Some(_) if run.is_unscored() && run.config.is_none() => "unscored".to_owned(),
+        Some(_) if run.has_no_scores() && run.config.is_none() => "it has saved no checkpoint".to_owned(),
         Some(state) => state.to_string(),
         None => format!("a results file with {}", counted(run.points.len(), "row")),
     }

@@ -27,12 +27,12 @@ impl Run {
         let is_sweep = folder.stat(&options.evaluation.sweep_page())?.is_some();
         let mut runs =
             if own.is_none() || is_sweep { Self::read_below(&*folder, options, criteria)? } else { Vec::new() };
-        let has_scores_below = runs.iter().flatten().any(|run| !run.is_unscored());
+        let has_scores_below = runs.iter().flatten().any(|run| !run.has_no_scores());
         let has_table = folder.stat(&name)?.is_some_and(|table| !table.is_folder);
         match own {
             Some(own) => runs.push(own.checked(criteria)),
             None if has_table => runs = vec![Self::of_table(path, &path.join(&name), options)?.checked(criteria)],
-            None if !has_scores_below && run_at(&*folder)?.is_some() => runs = vec![Ok(Self::unscored(&*folder))],
+            None if !has_scores_below && run_at(&*folder)?.is_some() => runs = vec![Self::unscored(&*folder)],
             None => {}
         }
         ensure!(!runs.is_empty(), "{} has no run and no {name}; check the path and --eval_name", path.display());
@@ -47,7 +47,7 @@ impl Run {
             Self { is_found: true, ..run }.checked(criteria)
         };
         let mut runs: Vec<_> = found.runs.par_iter().map(|run| read(&run.folder)).collect();
-        runs.sort_by_key(|run| run.as_ref().is_ok_and(Self::is_unscored));
+        runs.sort_by_key(|run| run.as_ref().is_ok_and(Self::has_no_scores));
         Ok(runs)
     }
 
@@ -59,7 +59,7 @@ impl Run {
             None if directory::table_has_rows(&**folder, &options.evaluation)? => {
                 Self::of_table(Path::new(&folder.locate("")), Path::new(&folder.locate(&table)), options)
             }
-            None => Ok(Self::unscored(&**folder)),
+            None => Self::unscored(&**folder),
         }
     }
 
@@ -71,8 +71,13 @@ impl Run {
         })
     }
 
-    pub fn unscored(folder: &dyn Storage) -> Self {
-        Self { path: folder.locate(""), state: Some(RunState::default()), ..Self::default() }
+    fn unscored(folder: &dyn Storage) -> Result<Self> {
+        let pending = run_at(folder)?.map_or(0, |run| run.checkpoints);
+        Ok(Self {
+            path: folder.locate(""),
+            state: Some(RunState { pending, ..RunState::default() }),
+            ..Self::default()
+        })
     }
 
     /// A run may lack the metric that a flag asks for.

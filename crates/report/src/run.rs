@@ -79,8 +79,12 @@ impl Run {
         best(&self.points, criteria.best_metric(self.problem()))
     }
 
-    /// Whether no evaluator has come to any of its checkpoints.
+    /// Whether it has checkpoints, and no evaluator has come to any of them.
     pub fn is_unscored(&self) -> bool {
+        self.has_no_scores() && self.state.is_some_and(|state| state.pending > 0)
+    }
+
+    pub fn has_no_scores(&self) -> bool {
         self.state.is_some_and(|state| {
             state == RunState { trainer: state.trainer, pending: state.pending, ..RunState::default() }
         })

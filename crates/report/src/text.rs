@@ -172,7 +172,8 @@ fn trouble_lines(runs: &[Run]) -> Vec<String> {
 }
 
 fn unscored_lines(runs: &[Run], eval_name: &str) -> Vec<String> {
-    let paths = Vec::from_iter(runs.iter().filter(|run| run.is_unscored()).map(|run| &*run.path));
+    let mut paths = Vec::from_iter(runs.iter().filter(|run| run.is_unscored()).map(|run| &*run.path));
+    paths.sort_unstable();
     let command = command_for(paths.iter().copied().take(MAX_RANKS), eval_name);
     match paths.len() {
         0 => Vec::new(),

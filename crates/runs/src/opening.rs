@@ -172,8 +172,12 @@ pub fn follows_runs_below(context: Context) -> Result<bool> {
     if !context.may_search || has_first_file(storage)? {
         return Ok(false);
     }
-    let runs = runs_below(storage)?.runs;
-    Ok(runs.iter().any(|run| run.has_checkpoints || (run.has_trainers_files && !context.is_once)))
+    let found = runs_below(storage)?;
+    let has_run = found.runs.iter().any(|run| run.checkpoints > 0 || (run.has_trainers_files && !context.is_once));
+    if !has_run && !context.has_waited {
+        found.warn_if_cut_short(storage);
+    }
+    Ok(has_run)
 }
 
 /// For a directory without checkpoints. Waiting is of no use if its trainer writes what we do not read.

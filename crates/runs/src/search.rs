@@ -32,7 +32,7 @@ const NEVER_RUNS: [&str; 6] = ["__pycache__", "node_modules", "site-packages", "
 pub struct FoundRun {
     /// Relative to the directory that was searched.
     pub folder: String,
-    pub has_checkpoints: bool,
+    pub checkpoints: usize,
     /// Whether it is being trained, or has been. Otherwise only an evaluator's results are left.
     pub has_trainers_files: bool,
     /// When its trainer last began or saved.
@@ -100,7 +100,7 @@ fn run_in(storage: &dyn Storage, folder: &str, entries: &[Entry]) -> Result<Opti
     let by_evaluator = times_of(|name| name.starts_with("results") && name.ends_with(".tsv")).max();
     Ok(by_trainer.or(by_evaluator.filter(|_| has_scores)).map(|last_change| FoundRun {
         folder: folder.to_owned(),
-        has_checkpoints: !saved.is_empty(),
+        checkpoints: saved.len(),
         has_trainers_files: by_trainer.is_some(),
         last_change: last_change.into(),
         first_change: saved.iter().copied().chain(times_of(is_first_file)).fold(last_change, Ord::min).into(),

@@ -44,7 +44,7 @@ impl Narrowing {
     fn finish(self) -> Flags {
         if !self.unused.is_empty() {
             let unused = self.unused.join(", ");
-            log::info!("this run's own records come before {unused}. To override them, evaluate the run alone");
+            log::info!("this run's own records come before {unused}. To override them, name the run alone");
         }
         self.flags
     }

@@ -144,7 +144,7 @@ impl Shelf {
     }
 
     pub fn is_dead(&self) -> bool {
-        self.health.death().is_some_and(|death| death.is_lasting())
+        self.health.death().is_some_and(|death| death.is_lasting(!self.is_scored()))
     }
 
     pub fn mark_unfinished(&self) -> Result<()> {

@@ -36,10 +36,10 @@ impl Output for DeathWatcher {
             (None, true) => log::info!("the run has recovered"),
             _ => {}
         }
-        // A later checkpoint may show that it has recovered.
-        let is_current = context.lister.trainer() == TrainerState::Running && context.backlog.ready_count() == 0;
-        let should_stop = context.settings.stop_dead_runs && death.is_some_and(|death| death.is_lasting());
-        if should_stop && is_current && !std::mem::replace(&mut self.has_asked, true) {
+        let (is_running, is_behind) =
+            (context.lister.trainer() == TrainerState::Running, context.backlog.ready_count() > 0);
+        let should_stop = context.settings.stop_dead_runs && death.is_some_and(|death| death.is_lasting(is_behind));
+        if should_stop && is_running && !std::mem::replace(&mut self.has_asked, true) {
             if self.ignores_stop {
                 log::warn!(
                     "its trainer does not look for STOP, so stop it yourself. `dawnwatch run` can stop any script"
@@ -49,7 +49,7 @@ impl Output for DeathWatcher {
                 log::info!("asking its trainer to stop (--stop_dead_runs)");
             }
         }
-        self.has_asked &= should_stop;
+        self.has_asked &= death.is_some();
         Ok(())
     }
 }

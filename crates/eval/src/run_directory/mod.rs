@@ -41,8 +41,8 @@ pub struct Opener<'a> {
     pub pool: &'a Pool,
     /// Opening takes a turn, but only once the checkpoints are held.
     pub seat: &'a Seat<'a>,
-    /// When the run was found.
-    pub known_since: Instant,
+    /// When a sweep found the run. `None` if the command names it alone.
+    pub found_at: Option<Instant>,
 }
 
 impl Opener<'_> {
@@ -62,8 +62,9 @@ impl Opener<'_> {
 
     fn own_run(&self, run: RunFile) -> Result<OpenedRun> {
         self.seat.take();
-        let Context { model_dir, flags, is_in_sweep, .. } = self.context;
-        let flags = &if is_in_sweep { yielding::for_own_run(flags, &run) } else { flags.clone() };
+        let Context { model_dir, flags, .. } = self.context;
+        // Even while it is the only one. Nothing would withhold the rows that another run's flags gave it.
+        let flags = &if self.found_at.is_some() { yielding::for_own_run(flags, &run) } else { flags.clone() };
         let directory = OwnRun::new(model_dir.clone(), run.clone(), flags)?;
         let journal_steps_per_epoch = Some(run.config.steps_per_epoch.get());
         let records = Records::of_own_run(&run);
@@ -120,7 +121,7 @@ impl Opener<'_> {
             }
             (Some(validation), _) => {
                 let read_by = format!("{:?}", evidence.records.run.folder_rule);
-                validation.join(&self.pool.images, &read_by, self.known_since)?;
+                validation.join(&self.pool.images, &read_by, self.found_at.unwrap_or_else(Instant::now))?;
             }
             (None, _) => {}
         }

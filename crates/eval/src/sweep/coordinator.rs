@@ -80,10 +80,17 @@ impl Coordinator<'_, '_> {
         let settings = self.common.settings;
         let is_first = self.roster.members.is_empty();
         let is_due = |root: &&mut Root| root.next_look <= Instant::now() && (is_first || !settings.watch.once);
-        let mut has_searched = false;
+        let (mut has_searched, has_several) = (false, self.roots.len() > 1);
         for root in self.roots.iter_mut().filter(is_due) {
             let existed = root.exists;
             match without_waiting(|| root.look(settings)).0 {
+                Ok(found) if found.runs.is_empty() && root.exists && !self.roster.has_looked && has_several => {
+                    log::warn!(
+                        "{} holds no run so far. If it holds the images, give it as --data_dir",
+                        root.path.display()
+                    );
+                    self.roster.take_in(root, found);
+                }
                 Ok(found) => self.roster.take_in(root, found),
                 // The runs that are known go on, and say so themselves if the failure lasts.
                 Err(error) if !is_first => log::debug!("{error:#}"),

@@ -6,6 +6,7 @@ use std::thread::ScopedJoinHandle;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use dawnwatch_core::log_subject;
 use dawnwatch_core::run::names::RUN_LOCK;
 use dawnwatch_runs::liveness;
 use dawnwatch_runs::search::{FoundRun, run_at};
@@ -123,18 +124,14 @@ impl Member<'_> {
         self.activity = Arc::default();
         let (folders, label, printed) = (self.folders.clone(), self.label.clone(), self.printed.clone());
         let (activity, is_live, is_new) = (self.activity.clone(), self.is_live, std::mem::take(&mut self.is_new));
-        let assignment = Assignment {
-            label: label.clone(),
-            shared_by: self.shared_by.clone(),
-            found_at: self.queued_at,
-            takes_notifications,
-        };
+        let assignment =
+            Assignment { label, shared_by: self.shared_by.clone(), found_at: self.queued_at, takes_notifications };
         move || {
             let [model_dir, output_dir] = &folders.open(&common.settings.outputs.names)?;
-            let on_row = &|row| match common.is_sweep() {
-                false => audience.row(row, None),
-                true if locked(&printed).insert(format!("{row}")) => audience.row(row, Some(&label)),
-                true => {}
+            // The job sets the subject once it knows of the sweep.
+            let on_row = &|row| match log_subject::get() {
+                Some(_) if !locked(&printed).insert(format!("{row}")) => {}
+                label => audience.row(row, label.as_deref()),
             };
             let io = EvalIo { model_dir, output_dir, on_row, on_progress: &|progress| audience.progress(progress) };
             Job::new(io, common, Seat::new(&common.turns, is_live, activity), Some(assignment))

@@ -80,7 +80,7 @@ impl Root {
         if below.is_cut_short && !std::mem::replace(&mut self.has_warned, true) {
             below.warn_if_cut_short(storage);
         }
-        if !self.is_parent && below.runs.iter().any(|run| run.has_checkpoints) && !has_first_file(storage)? {
+        if !self.is_parent && below.runs.iter().any(|run| run.checkpoints > 0) && !has_first_file(storage)? {
             // One file of weights beside the runs is more likely what they began from.
             self.is_parent = run_at(storage)?.is_none_or(|own| own.first_change == own.last_change);
         }
@@ -90,7 +90,7 @@ impl Root {
         // Only the user knows a run by its `--checkpoint_pattern`.
         let by_pattern = settings.run.pattern.as_ref().map(|_| FoundRun {
             folder: String::new(),
-            has_checkpoints: true,
+            checkpoints: 1,
             has_trainers_files: true,
             last_change: WallTime::from_unix_seconds(0.0),
             first_change: WallTime::from_unix_seconds(0.0),

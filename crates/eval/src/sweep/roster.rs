@@ -76,7 +76,7 @@ impl<'a> Roster<'_, 'a> {
             return;
         };
         member.found = FoundRun { first_change: member.found.first_change.min(run.first_change), ..run };
-        let can_be_scored = member.found.has_checkpoints || (member.found.has_trainers_files && !settings.watch.once);
+        let can_be_scored = member.found.checkpoints > 0 || (member.found.has_trainers_files && !settings.watch.once);
         if !matches!(member.stage, Stage::Passed | Stage::Closed) || !can_be_scored || member.failures >= MOST_FAILURES
         {
             member.is_wanted |= is_named;

@@ -44,7 +44,10 @@ pub fn read(member: &Member, settings: &OutputSettings) -> Run {
     let unscored = || Run { state: Some(Default::default()), ..Run::default() };
     let mut run =
         storage::without_waiting(read).0.inspect_err(|error| log::debug!("{error:#}")).unwrap_or_else(|_| unscored());
+    let has_no_scores = run.has_no_scores();
     if let Some(state) = &mut run.state {
+        // The checkpoints may be in another folder than the outputs.
+        state.pending = if has_no_scores { member.found.checkpoints } else { state.pending };
         match state.trainer {
             _ if table::is_training(member) => state.trainer = TrainerStatus::Running,
             TrainerStatus::Unknown => state.trainer = TrainerStatus::Finished,
@@ -148,7 +151,7 @@ impl<'a> View<'a> {
     fn write(&mut self, goes_on: bool) -> Result<()> {
         let names = &self.settings.names;
         let folder: StorageHandle = storage::open(&self.home)?;
-        if self.report.runs.iter().all(Run::is_unscored) && folder.stat("")?.is_none() {
+        if self.report.runs.iter().all(Run::has_no_scores) && folder.stat("")?.is_none() {
             return Ok(());
         }
         // Its user may be deleting the sweep.

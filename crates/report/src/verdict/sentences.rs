@@ -85,7 +85,11 @@ impl Verdict {
             None => (leader.mean() - rival.mean(), "(which show no spread to judge that by)".to_owned()),
         };
         let closest = if *compared > 2 { format!("its closest rival, {},", rival.name) } else { rival.name.clone() };
-        format!("{opening} leads {closest} by {} over {} {evidence}.", margin(value, *metric), seeds(leader, rival))
+        format!(
+            "{opening} leads {closest} by {} on average over {} {evidence}.",
+            margin(value, *metric),
+            seeds(leader, rival)
+        )
     }
 
     fn of_checkpoints(&self, rival: &Recipe, runs: &[Run]) -> String {

@@ -10,6 +10,7 @@ mod tests;
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use clap::ValueEnum;
 use dawnwatch_storage::Storage;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -17,7 +18,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::names::EvalNames;
 use super::versioned::{MAX_JSON_BYTES, parse_versioned, versioned};
-use crate::config::{DataSource, RunConfig};
+use crate::config::{DataSource, Recipe, RecipeName, RunConfig};
 use kinds::Kind;
 
 const MAX_NESTING: usize = 6;
@@ -86,6 +87,14 @@ impl Hyperparameters {
     /// Of a run of our trainer.
     pub fn of_config(config: &RunConfig) -> Self {
         let sizes = config.phases.within(config.total_steps).iter().map(|phase| phase.size);
+        let peak = config.learning_rate.peak();
+        // A fine-tuning may count its rate in another way than its recipe does.
+        let (rate_key, rate) = match RecipeName::from_str(&config.recipe, true).ok().filter(|_| config.init.is_none()) {
+            Some(name) => {
+                ("base_learning_rate", peak * Recipe::named(name).reference_batch as f64 / config.batch_size as f64)
+            }
+            None => ("peak_learning_rate", peak),
+        };
         let mut all = Self::of_json(&json!({
             "seed": config.seed,
             "recipe": config.recipe,
@@ -93,7 +102,7 @@ impl Hyperparameters {
             "epochs": config.epoch(config.total_steps),
             "batch_size": config.batch_size,
             "sizes": Vec::from_iter(sizes),
-            "peak_lr": config.learning_rate.peak(),
+            rate_key: rate,
             "lr_schedule": json!(config.learning_rate)["schedule"],
             "optimizer": config.optimizer,
             "momentum": config.momentum,
