@@ -41,7 +41,8 @@ def train_beside_evaluators(root: Path, cleanup: ExitStack) -> tuple[list[str], 
     """Returns the runs' names, and the number of kills."""
     chance, evaluate = random.Random(0), [str(binary("dawnwatch").resolve()), "eval", *FLAGS]
     waiting = list(product((1, 2), (0, 1), TRAINERS))
-    names, training, alone = [], [], []
+    names, alone = [], []
+    training: list[subprocess.Popen[bytes]] = []
     sweep, kills = start(cleanup, [*evaluate, "sweep"], root, root / "sweep.log"), 0
     next_kill = time.monotonic() + 15
     while waiting or training:

@@ -23,7 +23,7 @@ def train(folder: Path, data: Path, seeds: int) -> list[Any]:
     """Each seed's last logits, with their labels."""
     found = []
     for seed in range(seeds):
-        flags = ["--model", "resnet8", "--image_size", 14, "--train_epochs", 1, "--seed", seed, "--skip_export"]
+        flags = ["--model", "resnet20", "--image_size", 14, "--train_steps", 150, "--seed", seed, "--skip_export"]
         run([binary("dawnwatch"), "train_and_eval", folder / str(seed), "--data_dir", data, *flags])
         found.append(np.load(next((folder / str(seed)).glob("_dawnwatch/logits/*/*.npz"))))
     return found

@@ -14,7 +14,9 @@ SECONDS_PER_EPOCH = 90
 STEPS_PER_EPOCH = 10
 
 
-def add_pass(folder: Path, epoch: int, logits: Any, labels: Any, classes: Sequence[str] | None = None, **more: Any) -> None:
+def add_pass(
+    folder: Path, epoch: int, logits: Any, labels: Any, classes: Sequence[str] | None = None, **more: Any
+) -> None:
     """`labels` are classes, or rows of booleans. `more` goes into the record."""
     if not folder.exists():
         folder.mkdir(parents=True)

@@ -42,8 +42,13 @@ def cost_of(groups: Sequence[Sequence[Path]], outputs: Path) -> tuple[float, flo
     last = [run / f"checkpoint-{EPOCHS - 1}.pth.tar" for group in groups for run in group]
     for path in last:
         path.rename(path.with_name("later"))
-    commands = [[binary("dawnwatch"), "eval", *group, "--output_dir", outputs / group[0].name] for group in groups]
-    processes = [subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) for command in commands]
+    commands = [
+        [str(binary("dawnwatch")), "eval", *map(str, group), f"--output_dir={outputs / group[0].name}"]
+        for group in groups
+    ]
+    processes = [
+        subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) for command in commands
+    ]
     while len(list(outputs.rglob("results.tsv"))) < RUNS:
         time.sleep(0.5)
     for path in last:
@@ -83,7 +88,9 @@ def many_runs(folder: Path, count: int, epochs: int = 10) -> None:
 
     for name in ("live-1", "live-2"):
         add_pass(folder / name, 1, logits, labels)
-    evaluator = subprocess.Popen([binary("dawnwatch"), "eval", folder], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+    evaluator = subprocess.Popen(
+        [binary("dawnwatch"), "eval", folder], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+    )
     try:
         began = time.monotonic()
         assert evaluator.stdout and evaluator.stdout.readline()

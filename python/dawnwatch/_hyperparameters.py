@@ -11,7 +11,7 @@ from typing import Any
 
 MAX_NESTING = 6
 # Checkpoints are passed on. The evaluator leaves out more, before it stores or shows any.
-SECRET = re.compile(r"passw|secret|credential|token|api_?key|auth($|[_.])|access_?key|private_?key", re.IGNORECASE)
+SECRET = re.compile(r"passw|secret|credential|token$|api_?key|auth($|[_.])|access_?key|private_?key", re.IGNORECASE)
 
 
 def table_of(settings: Any) -> Mapping[Any, Any] | None:
@@ -36,7 +36,10 @@ def plain_value(value: Any, depth: int) -> Any:
         values = {str(key): plain_value(inner, depth + 1) for key, inner in table.items()}
         return {key: inner for key, inner in values.items() if not (SECRET.search(key) and isinstance(inner, str))}
     if depth < MAX_NESTING and isinstance(value, Sequence):
-        return [plain_value(item, depth + 1) for item in value]
+        items = [plain_value(item, depth + 1) for item in value]
+        # Further arguments or variables, as in ["--password", "..."].
+        has_secret = any(isinstance(item, str) and SECRET.search(item.partition("=")[0]) for item in items)
+        return None if has_secret else items
     # An object's own text may hold its address, which differs in every run.
     return getattr(value, "__name__", None) or re.sub(r" at 0x[0-9a-f]+", "", str(value))
 

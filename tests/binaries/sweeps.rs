@@ -54,7 +54,7 @@ fn a_lone_run_below_gives_the_output_of_a_named_one() {
 #[test]
 fn finished_runs_are_all_scored_and_an_error_in_one_stops_no_other() {
     let scratch = Scratch::new();
-    for (run, time) in [("=a", 100), ("b", 200), ("c", 400)] {
+    for (run, time) in [("=a", 100), ("eval_b", 200), ("c", 400)] {
         write_at(&scratch, &format!("{run}/epoch_1.pt"), plain(), time);
     }
     write_at(&scratch, "broken/net_500.pt", plain(), 300);
@@ -63,7 +63,8 @@ fn finished_runs_are_all_scored_and_an_error_in_one_stops_no_other() {
     let output =
         evaluator.ends(1).says("1 of 4 runs failed, for the reasons above: broken").says("--steps_per_epoch").output();
     let names = Vec::from_iter(output.lines().map(|line| line.split('\t').nth(4).unwrap()));
-    assert_eq!(names, ["run", "c", "b", "./=a"]);
+    assert_eq!(names, ["run", "c", "eval_b", "./=a"]);
+    evaluator.says("None of 3 runs has clearly the best checkpoint");
     assert!(scratch.has("theirs/sweep.xlsx") && !scratch.text("theirs/sweep.html").contains("refresh"));
 
     let report = scratch.run("dawnwatch report theirs").ends(0).output();
@@ -246,4 +247,24 @@ fn a_dead_run_is_named_and_asked_to_stop_only_by_the_flag() {
     assert!(!scratch.has("theirs/STOP"));
     scratch.start(&format!("{FOREIGN} --stop_dead_runs")).says("asking its trainer to stop");
     assert!(scratch.has("theirs/STOP"));
+}
+
+#[test]
+fn a_link_to_the_latest_run_is_no_run_of_its_own() {
+    let scratch = Scratch::new();
+    write_at(&scratch, "a/epoch_1.pt", plain(), 100);
+    write_at(&scratch, "z/epoch_1.pt", plain(), 200);
+    std::os::unix::fs::symlink("z", scratch.path("theirs/latest")).unwrap();
+    let output = scratch.run(FOREIGN).ends(0).output();
+    assert_eq!(Vec::from_iter(output.lines().filter_map(|line| line.rsplit('\t').next())), ["run", "z", "a"]);
+    assert!(!scratch.run("dawnwatch report theirs").output().contains("latest"));
+}
+
+#[test]
+fn an_old_folder_with_nothing_to_score_is_mentioned_once_and_waited_beside() {
+    let scratch = Scratch::new();
+    write_at(&scratch, "old/checkpoint-5/notes.txt", "", 0);
+    File::open(scratch.path("theirs/old/checkpoint-5")).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+    let log = scratch.run(&format!("{FOREIGN} --eval_timeout 1")).ends(4).log();
+    assert_eq!(log.matches("there is nothing to score").count(), 1, "{log}");
 }

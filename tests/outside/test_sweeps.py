@@ -19,7 +19,7 @@ from conftest import table
 from given_logits import add_pass
 from scipy import special, stats
 from sklearn.metrics import f1_score
-from small_runs import Colours, new_run, write_colours
+from small_runs import Colours, new_run, validate, write_colours
 from torch import nn
 from torch.nn.functional import cross_entropy
 from trained_runs import Trainer, Way, evaluate
@@ -131,6 +131,7 @@ def test_timms_runs_share_one_description_and_keep_their_own_settings(tmp_path, 
     for seed, size in enumerate([32, 32, 32, 48]):
         args = argparse.Namespace(model="test_vit", img_size=size, data_dir=str(data), epochs=1, seed=seed)
         args.model_kwargs, args.output, args.hub_token = {"img_size": size}, f"/home/ann/{seed}", f"ann{seed}"
+        torch.manual_seed(seed)
         weights = timm.create_model("test_vit", num_classes=6, img_size=size).state_dict()
         (tmp_path / str(seed)).mkdir()
         record = {"arch": "test_vit", "version": 2, "epoch": 0, "args": args, "state_dict": weights}
@@ -200,7 +201,8 @@ SCRIPT = """
             optimizer.step()
         model.eval()
         with torch.no_grad():
-            print(sum((model(x).argmax(1) == y).sum() for x, y in DataLoader(TensorDataset(images[90:], labels[90:]), 10)))
+            batches = DataLoader(TensorDataset(images[90:], labels[90:]), 10)
+            print(sum((model(x).argmax(1) == y).sum() for x, y in batches))
 """
 
 
@@ -224,7 +226,10 @@ def small_network(has_batch_norm):
 def trained(workshop, has_batch_norm, rates, seed):
     """The validation logits after an epoch at each rate."""
     torch.manual_seed(seed)
-    network, (inputs, labels) = small_network(has_batch_norm), (workshop.inputs("train", Way()), workshop.labels("train"))
+    network, (inputs, labels) = (
+        small_network(has_batch_norm),
+        (workshop.inputs("train", Way()), workshop.labels("train")),
+    )
     optimizer = torch.optim.SGD(network.parameters(), momentum=0.9)
     for rate in rates:
         optimizer.param_groups[0]["lr"] = rate
@@ -245,3 +250,37 @@ def test_diverged_trainings_are_named_by_their_second_row_and_healthy_ones_never
     for folder in tmp_path.glob("*_*_*"):
         is_named = f" {folder.name}: warning: the run is dead" in log
         assert is_named == (folder.name.split("_")[0] in diverging), (folder.name, table(folder / "metrics.tsv"))
+
+
+def test_killed_runs_do_not_lose_to_those_that_had_longer(tmp_path):
+    for lr, seed in product((1, 2), range(3)):
+        add_run(tmp_path / f"{lr}-{seed}", [noisy(it, 9 * seed + lr) for it in (0.5, 3)[: 3 - lr]], lr=lr, seed=seed)
+    for path in tmp_path.glob("2-*/DONE"):
+        path.unlink()
+    log = evaluate(*tmp_path.iterdir(), "--once").stderr
+    verdict = report(tmp_path)[0]["verdict"]
+    assert not verdict["is_clear"] and "3 unfinished runs, this counts only the rows up to epoch 1" in verdict["text"]
+    assert verdict["text"].partition(". ")[0] in log and "(3 unfinished)" in dawnwatch("report", tmp_path)
+
+    for seed in range(3):
+        add_run(tmp_path / f"3-{seed}", [noisy(it, seed) for it in (0.5, 1)], lr=3, seed=seed)
+    evaluate(*tmp_path.iterdir(), "--once")
+    verdict = report(tmp_path)[0]["verdict"]
+    assert verdict["text"].startswith("lr=1 is the better recipe") and "leaves out 3 unfinished runs" in verdict["text"]
+
+
+class Masked(Colours):
+    def forward(self, images):
+        return super().forward(images).masked_fill(torch.arange(3) == 2, float("-inf"))
+
+
+def test_a_class_that_is_masked_with_minus_infinity_is_no_overflow(tmp_path):
+    model, val = Masked(), write_colours(tmp_path / "data")
+    with new_run(tmp_path / "given", model, val) as run:
+        run.save(1)
+    masked = np.where(np.arange(4) == 3, -np.inf, noisy(1, 0, LABELS % 3))
+    add_run(tmp_path / "watched", [masked], LABELS % 3)
+    dawnwatch("eval", tmp_path / "watched")
+    for name, expected in [("given", validate(model, val)[0]), ("watched", top1(masked, LABELS % 3))]:
+        [found] = report(tmp_path / name)
+        assert found["best"]["top1"] == pytest.approx(expected) and found["dead_because"] is None

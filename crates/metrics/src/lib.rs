@@ -36,7 +36,7 @@ pub use interval::Estimate;
 pub use label::{Label, Problem, USUAL_THRESHOLD};
 pub use metric::Metric;
 pub use optimism::{Blocks, optimism};
-pub use prediction::{Marking, Prediction, TOP};
+pub use prediction::{Marking, Prediction, TOP, unmasked};
 pub use sample::Sample;
 pub use target::Target;
 pub use unit::Unit;

@@ -3,6 +3,12 @@
 /// How many of an image's highest logits are kept, whatever else is.
 pub const TOP: usize = 5;
 
+/// Networks mask a class with minus infinity. This keeps it last, and keeps it from being taken for an overflow.
+pub fn unmasked(logit: f32) -> f32 {
+    const MASKED: f32 = -1e9;
+    if logit == f32::NEG_INFINITY { MASKED } else { logit }
+}
+
 /// Classes and logits, best first. Equal logits rank by class, so a dead network scores chance.
 fn highest(logits: &[f32]) -> Vec<(usize, f32)> {
     if !logits.iter().all(|logit| logit.is_finite()) {

@@ -11,6 +11,7 @@ use super::human_time;
 use super::phrases::{self, TimeStyle};
 use super::run::{Names, Run};
 use super::seeds::{Spread, Summary};
+use super::unfinished::cut_short;
 
 /// Sets of indices of `runs`, the winner first: by the median time to the target, and then by the best checkpoint.
 pub fn ranked(sets: Vec<Vec<usize>>, runs: &[Run], criteria: &Criteria) -> Vec<Vec<usize>> {
@@ -56,8 +57,8 @@ pub struct Comparison {
     pub titles: Vec<String>,
     /// The winner first.
     pub rows: Vec<RankedRun>,
-    /// What a row of several runs shows, if there is one.
-    pub note: Option<&'static str>,
+    /// What a reader needs to know of the rows.
+    pub notes: Vec<&'static str>,
 }
 
 pub struct RankedRun {
@@ -75,7 +76,7 @@ impl Comparison {
         let sets = ranking.iter().filter(|set| !runs[set[0]].points.is_empty()).cloned();
         let has_seeds = ranking.len() < runs.len();
         let counts_seeds = has_seeds && criteria.target.is_some();
-        let mut rows = Vec::new();
+        let (mut rows, is_short) = (Vec::new(), cut_short(runs));
         for (rank, mut run_indices) in (1..).zip(sets) {
             run_indices.sort_by_key(|&index| (runs[index].path.len(), &runs[index].path));
             let summary = Summary::of(runs, &run_indices, criteria);
@@ -85,17 +86,36 @@ impl Comparison {
             };
             cells.extend(counts_seeds.then(|| format!("{} of {}", summary.reached, summary.runs)));
             let names @ Names { recipe, .. } = &runs[run_indices[0]].names;
-            let differs = match run_indices.len() {
+            let mut differs = match run_indices.len() {
                 1 => names.differs().to_owned(),
                 count if recipe.is_empty() => format!("{count} runs"),
                 count => format!("{recipe}, {count} runs"),
             };
+            match run_indices.iter().filter(|&&index| is_short[index]).count() {
+                0 => {}
+                _ if run_indices.len() == 1 => differs = format!("{differs} (unfinished)").trim_start().to_owned(),
+                count => differs += &format!(" ({count} unfinished)"),
+            }
             rows.push(RankedRun { rank, runs: run_indices, differs, cells });
         }
         let mut titles = titles(criteria.best_metric(Run::problem_of(runs)), criteria, style);
         titles.extend(counts_seeds.then(|| "reached".to_owned()));
-        let note = "Runs that differ only in their seed or fold share a row, which has their median and their range.";
-        Self { titles, rows, note: has_seeds.then_some(note) }
+        let images = |row: &RankedRun| Vec::from_iter(row.runs.iter().filter_map(|&index| runs[index].images()));
+        let of_first = rows.first().map(images).unwrap_or_default();
+        let is_on_others = |own: Vec<_>| {
+            let has_all = |some: &[_], others: &[_]| some.iter().all(|images| others.contains(images));
+            !(own.is_empty() || of_first.is_empty() || (has_all(&own, &of_first) && has_all(&of_first, &own)))
+        };
+        let notes = [
+            has_seeds.then_some(
+                "Runs that differ only in their seed or fold share a row, which has their median and their range.",
+            ),
+            rows.iter()
+                .map(images)
+                .any(is_on_others)
+                .then_some("Not all rows are of the same images, so their order may mislead."),
+        ];
+        Self { titles, rows, notes: notes.into_iter().flatten().collect() }
     }
 }
 

@@ -59,7 +59,7 @@ fn side(report: &Report, pair: &Pair, side: usize, pictures: Option<&Pictures>) 
     Some(Side {
         name: run.names.title.clone(),
         path: printable(&run.path),
-        epoch: format_epoch(details.score.epoch),
+        epoch: format_epoch(pair.epochs[side]),
         count: counted(rows.len(), "image"),
         flips: rows.iter().take(MOST_LISTED).enumerate().map(flip).collect(),
         unlisted: rows.len().saturating_sub(MOST_LISTED),
@@ -68,11 +68,9 @@ fn side(report: &Report, pair: &Pair, side: usize, pictures: Option<&Pictures>) 
 
 /// What tells one such page from the next. `None` if no two checkpoints are paired.
 pub fn subject(report: &Report) -> Option<String> {
-    let runs = report.verdict.as_ref()?.pair.as_ref()?.runs.map(|index| &report.runs[index]);
-    Some(format!(
-        "{:?}",
-        runs.map(|run| (&run.path, &run.names.title, run.details.as_ref().map(|it| &it.score.weights)))
-    ))
+    let pair = report.verdict.as_ref()?.pair.as_ref()?;
+    let runs = pair.runs.map(|index| (&report.runs[index].path, &report.runs[index].names.title));
+    Some(format!("{:?}", (runs, pair.epochs, pair.difference)))
 }
 
 /// Its relative address from the page `name`.

@@ -91,6 +91,7 @@ impl Signs {
         }
         let shares = per_class.images.iter().filter(|&&it| it > 0).map(|&it| it as f64 / tally.images as f64);
         let chance_loss = if is_single_label { shares.map(|share| -share * share.ln()).sum() } else { 2f64.ln() };
+        let is_constant = tally.metrics.value(Metric::AUROC).is_some_and(|it| (it - 50.0).abs() < 1e-9);
         let training_loss = of_trainer(is_training_loss);
         let has_settled = training_loss.is_some() || score.step.0 >= STEPS_TO_SETTLE;
         Some(Self {
@@ -101,9 +102,13 @@ impl Signs {
                 true => lower_end(Metric::BALANCED_ACCURACY).or(lower_end(Metric::TOP1))? - 100.0 / classes,
                 false => lower_end(Metric::AUROC).unwrap_or(50.0) - 50.0,
             },
-            has_one_class: is_single_label && per_class.predicted.contains(&tally.images),
+            has_one_class: match is_single_label {
+                true => per_class.predicted.contains(&tally.images),
+                // Early on, a sound network gives no image any class.
+                false => is_constant,
+            },
             is_blind: lower_end(Metric::AUROC).is_none_or(|auroc| auroc <= 50.0),
-            is_constant: has_settled && tally.metrics.value(Metric::AUROC).is_some_and(|it| (it - 50.0).abs() < 1e-9),
+            is_constant: has_settled && is_constant,
             is_learning: training_loss.is_some_and(|loss| loss < 0.95 * chance_loss),
             is_average: score.weight_set == Some(WeightSet::Ema),
         })

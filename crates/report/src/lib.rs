@@ -34,6 +34,7 @@ mod shareable;
 mod source;
 mod state;
 pub mod text;
+mod unfinished;
 mod verdict;
 pub mod workbook;
 

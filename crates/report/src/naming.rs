@@ -96,7 +96,18 @@ fn names_by_settings(runs: &[&Hyperparameters], prefix: Option<&str>) -> Vec<Nam
     recipes.into_iter().zip(words).enumerate().map(names).collect()
 }
 
+/// A label that is another in every run is only a name.
+fn take_shared_labels_for_settings(runs: &mut [Run]) {
+    let mut seen = HashSet::new();
+    let labels = runs.iter().flat_map(|run| &run.hyperparameters.labels);
+    let shared = BTreeSet::from_iter(labels.filter(|label| !seen.insert(*label)).map(|(key, _)| key.clone()));
+    for run in runs {
+        shared.iter().for_each(|key| run.hyperparameters.take_for_setting(key));
+    }
+}
+
 pub fn name_all(runs: &mut [Run]) {
+    take_shared_labels_for_settings(runs);
     let mut by_trainer = BTreeMap::<String, Vec<usize>>::new();
     for (index, run) in runs.iter_mut().enumerate() {
         run.names = Names::default();
@@ -141,6 +152,18 @@ mod tests {
         let mut runs = paths.map(|path| Run { path: path.into(), ..Run::default() });
         name_all(&mut runs);
         assert_eq!(runs.map(|run| run.names.title), ["a/version_0", "b/version_0", "first", "first", "x"]);
+    }
+
+    #[test]
+    fn a_name_is_a_setting_only_if_runs_share_it() {
+        for (names, expected) in [(["a1", "a2", "b1"], "seed=3"), (["vit", "vit", "resnet"], "name=resnet seed=3")] {
+            let mut runs = [1, 2, 3].map(|seed| {
+                let hyperparameters = Hyperparameters::of_json(&json!({"name": names[seed - 1], "seed": seed}));
+                Run { hyperparameters, points: vec![Point::default()], ..Run::default() }
+            });
+            name_all(&mut runs);
+            assert_eq!(runs[2].names.title, expected);
+        }
     }
 
     #[test]

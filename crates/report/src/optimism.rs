@@ -32,6 +32,8 @@ pub struct Optimism {
     pub checkpoints: usize,
     /// Whether some that came near were left out, so that it may be more.
     pub is_lower_bound: bool,
+    /// Whether the report also has runs on other images, as of other folds.
+    pub is_of_one_set: bool,
 }
 
 impl Optimism {
@@ -59,17 +61,25 @@ impl Optimism {
         readings.0[&key(near.first().filter(|_| checkpoints > 1)?)].as_ref()?;
         let blocks = Vec::from_iter(near.iter().filter_map(|it| readings.0[&key(it)].as_ref()));
         let expected = metric.badness(metric.badness(value) + dawnwatch_metrics::optimism(&blocks));
-        Some(Self { metric, best: value, expected, checkpoints, is_lower_bound: blocks.len() < rivals })
+        Some(Self {
+            metric,
+            best: value,
+            expected,
+            checkpoints,
+            is_lower_bound: blocks.len() < rivals,
+            is_of_one_set: false,
+        })
     }
 
     pub fn sentence(&self) -> String {
-        let Self { metric, best, expected, checkpoints, is_lower_bound } = *self;
+        let Self { metric, best, expected, checkpoints, is_lower_bound, is_of_one_set } = *self;
         let (best, expected, all) = (metric.show(best), metric.show(expected), counted(checkpoints, "checkpoint"));
         let outlook = match is_lower_bound {
             true => format!("expect {expected} or worse on new ones"),
             false if best == expected => "it leads so clearly that this does not flatter it".to_owned(),
             false => format!("expect about {expected} on new ones"),
         };
-        format!("The best {metric}, {best}, was chosen from {all} on the images that score it: {outlook}.")
+        let opening = if is_of_one_set { "On the commonest set of images, the" } else { "The" };
+        format!("{opening} best {metric}, {best}, was chosen from {all} on the images that score it: {outlook}.")
     }
 }

@@ -55,7 +55,10 @@ pub struct Options<'a> {
 
 pub fn render(report: &Report, options: Options) -> Vec<u8> {
     let Report { runs: all, criteria, .. } = report;
-    let mut charted = Vec::from_iter(report.by_rank().take(MOST_CHARTED));
+    // A dead run's loss would flatten every other curve.
+    let is_all_dead = report.by_rank().all(|index| all[index].death.is_some());
+    let alive = report.by_rank().filter(|&index| is_all_dead || all[index].death.is_none());
+    let mut charted = Vec::from_iter(alive.take(MOST_CHARTED));
     // While all fit, a run keeps its colour as the ranking changes.
     charted.sort_unstable();
     let runs = &match &all[..] {

@@ -40,7 +40,9 @@ impl Run {
     }
 
     fn read_below(folder: &dyn Storage, options: &ReadOptions, criteria: &Criteria) -> Result<Vec<Result<Self>>> {
-        let found = runs_below(folder)?;
+        let mut found = runs_below(folder)?;
+        // So that a run goes by its own name, and not by a link such as `latest`.
+        found.runs.sort_by_cached_key(|run| Path::new(&folder.locate(&run.folder)).is_symlink());
         found.warn_if_cut_short(folder);
         let read = |inner: &str| {
             let run = Self::read(&storage::open_folder(folder, inner)?, options, criteria)?;

@@ -133,7 +133,7 @@ fn slice_lines(details: &Details, metrics: &[Metric]) -> Vec<String> {
 }
 
 fn comparison_lines(report: &Report) -> Vec<String> {
-    let Comparison { titles, rows, note } =
+    let Comparison { titles, rows, notes } =
         Comparison::new(&report.runs, &report.ranking, report.criteria, TimeStyle::Hours);
     let has_settings = rows.iter().any(|row| !row.differs.is_empty());
     let line = |rank: String, cells: &[String], differs: &str, run: String| {
@@ -148,7 +148,7 @@ fn comparison_lines(report: &Report) -> Vec<String> {
     if rows.len() > MAX_RANKS {
         lines.push(format!("And {} more, which --format html, xlsx and json have.", rows.len() - MAX_RANKS));
     }
-    lines.extend(note.map(String::from));
+    lines.extend(notes.into_iter().map(String::from));
     lines
 }
 

@@ -26,7 +26,8 @@ const ENTRIES_PER_RUN: usize = 20;
 const FIRST_CHECKPOINT_PATIENCE: Duration = Duration::from_secs(3600);
 /// A folder that has changed so lately may change again without getting another time.
 const TIME_RESOLUTION: Duration = Duration::from_secs(2);
-const NEVER_RUNS: [&str; 6] = ["__pycache__", "node_modules", "site-packages", "venv", "wandb", PRIVATE];
+const NEVER_RUNS: [&str; 8] =
+    ["eval", "export", "__pycache__", "node_modules", "site-packages", "venv", "wandb", PRIVATE];
 
 #[derive(Clone)]
 pub struct FoundRun {
@@ -97,7 +98,7 @@ fn run_in(storage: &dyn Storage, folder: &str, entries: &[Entry]) -> Result<Opti
     let by_trainer = saved.iter().copied().chain(times_of(is_first_file).filter(is_recent)).max();
     // A `results.tsv` alone may be the user's summary of the runs below.
     let has_scores = entries.iter().any(|entry| entry.is_folder && entry.name.starts_with("eval"));
-    let by_evaluator = times_of(|name| name.starts_with("results") && name.ends_with(".tsv")).max();
+    let by_evaluator = times_of(is_results).max();
     Ok(by_trainer.or(by_evaluator.filter(|_| has_scores)).map(|last_change| FoundRun {
         folder: folder.to_owned(),
         checkpoints: saved.len(),
@@ -202,7 +203,9 @@ impl Walk {
         if folder.split_terminator('/').count() >= self.max_depth {
             return;
         }
-        entries.retain(may_hold_runs);
+        // Only beside results is a name such as `eval_lr0.1` an evaluator's.
+        let has_results = entries.iter().any(|entry| is_results(&entry.name));
+        entries.retain(|entry| may_hold_runs(entry) && !(has_results && is_evaluator_folder(&entry.name)));
         entries.sort_by_key(|entry| Reverse(entry.modified));
         let separator = if folder.is_empty() { "" } else { "/" };
         let paths = entries.iter().map(|entry| (format!("{folder}{separator}{}", entry.name), Some(entry.modified)));
@@ -219,10 +222,13 @@ impl Walk {
     }
 }
 
+fn is_results(name: &str) -> bool {
+    name.starts_with("results") && name.ends_with(".tsv")
+}
+
 fn may_hold_runs(entry: &Entry) -> bool {
     let name = entry.name.as_str();
-    let is_other_kind = is_evaluator_folder(name) || NEVER_RUNS.contains(&name);
-    entry.is_folder && !name.starts_with('.') && !is_other_kind
+    entry.is_folder && !name.starts_with('.') && !NEVER_RUNS.contains(&name)
 }
 
 fn is_where_trainers_write(path: &str) -> bool {

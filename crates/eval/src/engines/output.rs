@@ -137,7 +137,7 @@ impl Scale {
     fn logit(self, value: f32) -> f32 {
         let logarithm = |probability: f32| probability.clamp(f32::MIN_POSITIVE, 1.0).ln();
         match self {
-            Self::Logits => value,
+            Self::Logits => dawnwatch_metrics::unmasked(value),
             Self::Probabilities => logarithm(value),
             Self::Sigmoids => logarithm(value) - logarithm((1.0 - value).max(f32::EPSILON / 4.0)),
         }

@@ -9,7 +9,7 @@ use dawnwatch_core::run::conditions::{DataId, ScoredBy};
 use dawnwatch_core::run::tally::Tally;
 use dawnwatch_core::run::validation_set::ValidationSet;
 use dawnwatch_data::{Cache, DataSet, Format, ReadError, SharedImages, crop_and_resize, evenly_spaced_indices};
-use dawnwatch_metrics::{Answer, Answers, Label, Problem, USUAL_THRESHOLD};
+use dawnwatch_metrics::{Answer, Answers, Label, Problem, USUAL_THRESHOLD, unmasked};
 use dawnwatch_models::checkpoint::logits::TrainerLogits;
 use dawnwatch_runs::flags::DataSettings;
 use rayon::prelude::*;
@@ -285,6 +285,7 @@ impl Validation {
     pub fn count_logits(&self, TrainerLogits { labels, classes, logits }: TrainerLogits) -> Result<(Tally, Answers)> {
         let fits = labels.len() == self.len() && Problem::of(&labels) == self.problem();
         ensure!(fits, "its logits are not of the images that its record names");
+        let logits = logits.into_iter().map(unmasked).collect();
         let answers = Answers::of_logits(&labels, classes, logits, self.threshold.unwrap_or_default());
         Ok((self.count(&answers), answers))
     }

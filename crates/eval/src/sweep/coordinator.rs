@@ -3,15 +3,16 @@
 use std::thread::{self, Scope};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow, bail};
-use dawnwatch_core::progress::{counted, duration};
-use dawnwatch_storage::{locked, without_waiting};
+use anyhow::{Result, anyhow};
+use dawnwatch_core::progress::duration;
+use dawnwatch_storage::{Outage, locked, without_waiting};
 
 use super::audience::Audience;
+use super::ending;
 use super::member::{Member, Stage};
 use super::roots::Root;
 use super::roster::Roster;
-use super::view::{self, View};
+use super::view::View;
 use crate::job::Common;
 use crate::outcome::Outcome;
 use crate::tick::Ending;
@@ -34,7 +35,6 @@ pub struct Coordinator<'scope, 'env> {
     pub roots: Vec<Root>,
     pub roster: Roster<'scope, 'env>,
     pub view: View<'env>,
-    pub began: Instant,
 }
 
 /// Wakes the coordinator, even after a panic.
@@ -59,7 +59,7 @@ impl Coordinator<'_, '_> {
             if self.common.is_sweep() && Instant::now() >= self.view.next_look {
                 self.view.refresh(&self.roster.members, self.audience);
             }
-            if self.is_busy() {
+            if ending::is_busy(&self.roster, &self.roots, self.common.settings) {
                 (idle, has_looked_again) = (None, false);
             } else if Instant::now() >= *idle.get_or_insert_with(|| self.announce_wait()) {
                 if has_looked_again && self.ends_at().is_none_or(|time| time <= Instant::now()) {
@@ -93,13 +93,16 @@ impl Coordinator<'_, '_> {
                 }
                 Ok(found) => self.roster.take_in(root, found),
                 // The runs that are known go on, and say so themselves if the failure lasts.
-                Err(error) if !is_first => log::debug!("{error:#}"),
+                Err(error) if !is_first || error.is::<Outage>() => log::debug!("{error:#}"),
                 Err(error) => return Err(error),
             }
             if existed && !root.exists && !settings.watch.once {
                 log::info!("waiting for a trainer: {} does not exist", root.path.display());
             }
             has_searched = true;
+            if root.has_other_runs {
+                self.roster.forget_deleted();
+            }
         }
         if has_searched {
             self.roster.has_looked = true;
@@ -191,6 +194,7 @@ impl Coordinator<'_, '_> {
         for member in self.roster.members.values_mut().filter(has_ended) {
             let Stage::Open(thread) = std::mem::replace(&mut member.stage, Stage::Closed) else { continue };
             member.look_again();
+            member.endings += 1;
             let was_asked_to_leave = locked(&member.activity).should_leave;
             member.is_live &= was_asked_to_leave;
             match thread.join().unwrap_or_else(|_panic| Err(anyhow!("its evaluation crashed"))) {
@@ -220,38 +224,8 @@ impl Coordinator<'_, '_> {
         }
     }
 
-    fn is_busy(&self) -> bool {
-        let watch = &self.common.settings.watch;
-        // With a timeout, only a run's own job may wait for it.
-        let is_awaited = |member: &Member| member.is_live && !watch.once && watch.idle_timeout.is_none();
-        let has_work = |member: &Member| match member.stage {
-            Stage::Queued | Stage::Open(_) | Stage::Elsewhere => true,
-            Stage::Closed => is_awaited(member),
-            Stage::Passed => false,
-        };
-        let has_nothing_yet =
-            self.roots.len() > 1 && (self.roster.followed() == 0 || self.roots.iter().any(|root| !root.exists));
-        self.roster.members.values().any(has_work) || (has_nothing_yet && !watch.once && watch.idle_timeout.is_none())
-    }
-
-    /// When to stop waiting for another run. `None` if none is waited for.
     fn ends_at(&self) -> Option<Instant> {
-        let (settings, members) = (self.common.settings, &self.roster.members);
-        let results = || members.values().filter_map(|member| member.result.as_ref());
-        let has_lone_run_ended_early =
-            !self.common.is_sweep() && !results().any(|it| it.as_ref().is_ok_and(|&it| it != Outcome::TimedOut));
-        if settings.watch.once || has_lone_run_ended_early || self.roots.iter().all(|root| root.is_run) {
-            return None;
-        }
-        let followed = members.values().filter(|member| member.is_followed() && self.roster.patience.has_new_folder());
-        let first_hours =
-            followed.take(MOST_NOTIFIED).filter_map(|it| view::read(it, &settings.outputs).points.first()?.hours);
-        let first_checkpoint =
-            Duration::try_from_secs_f64(3600.0 * first_hours.fold(0.0, f64::max)).unwrap_or_default();
-        let [usual, asked] =
-            [None, settings.watch.idle_timeout].map(|asked| self.roster.patience.ends_at(first_checkpoint, asked));
-        let by_timeout = settings.watch.idle_timeout.filter(|_| results().next().is_none()).map(|it| self.began + it);
-        if self.common.is_sweep() { asked.or(by_timeout) } else { usual.min(asked) }
+        ending::ends_at(&self.roster, &self.roots, self.common)
     }
 
     fn announce_wait(&self) -> Instant {
@@ -263,42 +237,12 @@ impl Coordinator<'_, '_> {
     }
 
     fn finish(mut self) -> Result<Option<Outcome>> {
-        let settings = self.common.settings;
-        let verdict = (self.common.is_sweep() && self.roster.followed() > 0)
-            .then(|| self.view.finish(&self.roster.members, self.audience));
-        let is_cut_short =
-            |member: &Member| !matches!(member.result, None | Some(Ok(Outcome::Finished | Outcome::Missed)));
-        if !settings.watch.once && !self.roster.members.values().any(is_cut_short) {
-            self.roster.memory.forget();
+        if self.common.is_sweep() && self.roster.followed() > 0 {
+            match self.view.finish(&self.roster.members, self.audience) {
+                Ok(sentences) => sentences.iter().for_each(|sentence| log::info!("{sentence}")),
+                Err(error) => log::warn!("the sweep's page or workbook is not up to date: {error:#}"),
+            }
         }
-        let results = self.roster.members.into_values().filter_map(|member| Some((member.label, member.result?)));
-        let mut results = Vec::from_iter(results);
-        let missing = self.roots.iter().filter(|root| !root.exists && settings.watch.once);
-        for path in missing.map(|root| root.path.display().to_string()) {
-            log::error!("there is nothing to score: {path} does not exist");
-            results.push((path, Err(anyhow!("it does not exist"))));
-        }
-        if !self.common.is_sweep() {
-            return results.pop().map(|(_, result)| result).transpose();
-        }
-        match verdict {
-            Some(Ok(sentences)) => sentences.iter().for_each(|sentence| log::info!("{sentence}")),
-            Some(Err(error)) => log::warn!("the sweep's page or workbook is not up to date: {error:#}"),
-            None => {}
-        }
-        let failed = Vec::from_iter(results.iter().filter(|(_, result)| result.is_err()).map(|(label, _)| &**label));
-        if !failed.is_empty() {
-            bail!(
-                "{} of {} failed, for the reasons above: {}",
-                failed.len(),
-                counted(results.len(), "run"),
-                failed.join(", ")
-            );
-        }
-        match results.into_iter().filter_map(|(_, result)| result.ok()).max() {
-            None if settings.watch.once => bail!("there is nothing to score: no path holds a run with a checkpoint"),
-            None if self.roots.len() > 1 => Ok(Some(Outcome::TimedOut)),
-            worst => Ok(worst),
-        }
+        ending::outcome(self.roster, &self.roots, self.common)
     }
 }

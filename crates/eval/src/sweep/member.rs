@@ -54,6 +54,7 @@ pub struct Member<'scope> {
     pub activity: Arc<Mutex<Activity>>,
     /// How its last evaluation ended.
     pub result: Option<Result<Outcome>>,
+    pub endings: usize,
     pub failures: usize,
     /// So that a run that is opened again does not repeat its rows.
     printed: Arc<Mutex<HashSet<String>>>,
@@ -76,6 +77,7 @@ impl Member<'_> {
             next_look: Instant::now(),
             activity,
             result: None,
+            endings: 0,
             failures: 0,
             printed,
         }

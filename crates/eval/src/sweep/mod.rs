@@ -4,11 +4,12 @@
 //! |---|---|
 //! | `coordinator` | the loop |
 //! | `roots`, `roster`, `member` | finding the runs, and choosing those to score |
-//! | `places`, `memory`, `patience` | where outputs go; going on after a kill; when to end |
+//! | `places`, `memory`, `ending`, `patience` | where outputs go; going on after a kill; when to end |
 //! | `view`, `table` | the live table, the page and the workbook |
 
 mod audience;
 mod coordinator;
+mod ending;
 mod member;
 mod memory;
 mod patience;
@@ -20,7 +21,6 @@ mod view;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Instant;
 
 use anyhow::{Result, bail};
 use dawnwatch_core::run::names::is_of_sweep;
@@ -82,10 +82,10 @@ pub fn follow(
         }
         let roots = paths.iter().map(|path| Root::new(path.clone(), paths.len() == 1)).collect::<Result<_>>()?;
         let places = Places::new(paths, output_dir);
-        let (view, began) = (View::new(&settings.outputs, places.home()), Instant::now());
+        let view = View::new(&settings.outputs, places.home());
         let outcome = std::thread::scope(|scope| {
             let roster = Roster::new(settings, places, memory, has_waited);
-            Coordinator { scope, common, audience, roots, roster, view, began }.run()
+            Coordinator { scope, common, audience, roots, roster, view }.run()
         });
         if let Some(outcome) = outcome? {
             return Ok(outcome);
@@ -96,6 +96,8 @@ pub fn follow(
 /// A shell's `sweep/*` also gives its logs, and our own page.
 fn without_files(paths: &[PathBuf]) -> Vec<PathBuf> {
     let is_ours = |path: &Path| path.file_name().is_some_and(|name| is_of_sweep(&name.to_string_lossy()));
-    let folders = Vec::from_iter(paths.iter().filter(|path| !path.is_file() && !is_ours(path)).cloned());
+    let mut folders = Vec::from_iter(paths.iter().filter(|path| !path.is_file() && !is_ours(path)).cloned());
+    // A run is known by the first path that leads to it, and a link such as `latest` moves on.
+    folders.sort_by_cached_key(|path| path.is_symlink());
     if folders.is_empty() { paths[..1].to_vec() } else { folders }
 }

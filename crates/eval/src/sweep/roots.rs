@@ -7,6 +7,7 @@ use anyhow::Result;
 use dawnwatch_core::units::WallTime;
 use dawnwatch_runs::search::{Found, FoundRun, Search, has_first_file, run_at};
 use dawnwatch_storage::{self as storage, Looks, StorageHandle};
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::settings::Settings;
 
@@ -24,6 +25,10 @@ pub struct Root {
     /// Whether it is known not to be one.
     is_parent: bool,
     pub exists: bool,
+    /// Whether the last look found other runs than the one before.
+    pub has_other_runs: bool,
+    /// A hash of their folders, in any order.
+    runs: u64,
     search: Search,
     looks: Looks,
     pub next_look: Instant,
@@ -41,6 +46,8 @@ impl Root {
             is_run: false,
             is_parent,
             exists: true,
+            has_other_runs: false,
+            runs: 0,
             search,
             looks,
             next_look: now,
@@ -60,6 +67,10 @@ impl Root {
             self.search = Search::default();
         }
         let found = self.find(settings);
+        let runs = found
+            .as_ref()
+            .map_or(self.runs, |found| found.runs.iter().fold(0, |all, it| all ^ xxh3_64(it.folder.as_bytes())));
+        self.has_other_runs = runs != std::mem::replace(&mut self.runs, runs);
         let cost = began.elapsed().mul_f64(pacing.listing_work_share);
         if is_whole {
             self.next_whole_look = began + (WHOLE_RATIO * cost).clamp(WHOLE_PAUSES[0], WHOLE_PAUSES[1]);

@@ -24,6 +24,7 @@ pub struct Roster<'scope, 'a> {
     settings: &'a Settings,
     pub places: Places,
     pub memory: Memory,
+    pub began: Instant,
     pub patience: Patience,
     /// By [`identity`].
     pub members: BTreeMap<String, Member<'scope>>,
@@ -37,7 +38,7 @@ pub struct Roster<'scope, 'a> {
 impl<'a> Roster<'_, 'a> {
     pub fn new(settings: &'a Settings, places: Places, memory: Memory, has_looked: bool) -> Self {
         let (patience, members, keys, passed) = Default::default();
-        Self { settings, places, memory, patience, members, keys, has_looked, passed }
+        Self { settings, places, memory, began: Instant::now(), patience, members, keys, has_looked, passed }
     }
 
     pub fn take_in(&mut self, root: &Root, found: Found) {
@@ -45,17 +46,27 @@ impl<'a> Roster<'_, 'a> {
         for folder in found.others.iter().filter(|folder| !folder.is_empty()) {
             self.patience.note_folder(root.path.join(folder), self.has_looked.then_some(now));
         }
-        for run in found.runs {
-            let path = if run.folder.is_empty() { root.path.clone() } else { root.path.join(&run.folder) };
+        let path_of =
+            |run: &FoundRun| if run.folder.is_empty() { root.path.clone() } else { root.path.join(&run.folder) };
+        let mut runs = Vec::from_iter(found.runs.into_iter().map(|run| (path_of(&run), run)));
+        // A run is known by the first path that leads to it, and a link such as `latest` moves on.
+        runs.sort_by_cached_key(|(path, _)| !self.keys.contains_key(path) && path.is_symlink());
+        for (path, run) in runs {
             let key = match self.keys.get(&path) {
                 Some(key) => key.clone(),
                 None => self.keys.entry(path.clone()).or_insert(identity(&path)).clone(),
             };
-            let is_changed = self.members.get(&key).is_none_or(|member| run.last_change > member.found.last_change);
-            if !self.members.contains_key(&key) {
-                self.add(&key, &path, run.clone());
+            match self.members.get(&key) {
+                None => {
+                    self.add(&key, &path, run.clone());
+                    self.update(&key, run, root.is_run, true);
+                }
+                Some(member) if member.folders.run == path => {
+                    let is_changed = run.last_change > member.found.last_change;
+                    self.update(&key, run, root.is_run, is_changed);
+                }
+                Some(member) => self.update(&key, member.found.clone(), root.is_run, false),
             }
-            self.update(&key, run, root.is_run, is_changed);
         }
     }
 
@@ -127,6 +138,7 @@ impl<'a> Roster<'_, 'a> {
         let is_gone =
             |member: &Member| !member.is_open() && matches!(storage::is_folder(&member.folders.run), Ok(None));
         self.members.retain(|_, member| !is_gone(member));
+        self.keys.retain(|_, key| self.members.contains_key(key));
     }
 
     pub fn followed(&self) -> usize {

@@ -20,8 +20,8 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
 const SHORTEST_WRITING_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 
-/// A run is read again when this changes: the versions of its tables, and whether it is training or open.
-type Stamp = ([Option<u64>; 2], [bool; 2]);
+/// A run is read again when this changes: the versions of its tables, whether it is training, and how often its job has ended.
+type Stamp = ([Option<u64>; 2], (bool, usize));
 
 pub struct View<'a> {
     settings: &'a OutputSettings,
@@ -48,17 +48,15 @@ pub fn read(member: &Member, settings: &OutputSettings) -> Run {
     if let Some(state) = &mut run.state {
         // The checkpoints may be in another folder than the outputs.
         state.pending = if has_no_scores { member.found.checkpoints } else { state.pending };
-        match state.trainer {
-            _ if table::is_training(member) => state.trainer = TrainerStatus::Running,
-            TrainerStatus::Unknown => state.trainer = TrainerStatus::Finished,
-            _ => {}
+        if table::is_training(member) {
+            state.trainer = TrainerStatus::Running;
         }
     }
     Run { path: member.folders.run.display().to_string(), ..run }
 }
 
 fn stamp(member: &Member, known: Option<Stamp>, names: &EvalNames) -> Stamp {
-    let state = [table::is_training(member), member.is_open()];
+    let state = (table::is_training(member), member.endings);
     let may_change = matches!(member.stage, Stage::Open(_) | Stage::Elsewhere);
     known.filter(|known| known.1 == state && !may_change).unwrap_or_else(|| {
         let folder = storage::open(&member.folders.outputs).ok();

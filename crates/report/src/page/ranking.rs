@@ -14,7 +14,7 @@ pub struct Ranking {
     pub titles: Vec<String>,
     pub rows: Vec<Row>,
     pub later_rows: Vec<Row>,
-    pub note: Option<&'static str>,
+    pub notes: Vec<&'static str>,
     /// Names, and what is wrong.
     pub troubles: Vec<(String, String)>,
     /// How many, and the command that scores them.
@@ -34,7 +34,7 @@ impl Ranking {
     /// `charted` are the indices of the runs in the charts.
     pub fn new(report: &Report, charted: &[usize], eval_name: &str) -> Self {
         let Report { runs, criteria, ranking, .. } = report;
-        let Comparison { titles, rows, note } = Comparison::new(runs, ranking, criteria, TimeStyle::Human);
+        let Comparison { titles, rows, notes } = Comparison::new(runs, ranking, criteria, TimeStyle::Human);
         let label = |index: usize| {
             (charted.iter().position(|&it| it == index).map(css_class), runs[index].names.folder.clone())
         };
@@ -55,7 +55,7 @@ impl Ranking {
             titles,
             later_rows: rows.split_off(rows.len().min(FIRST_ROWS)),
             rows,
-            note,
+            notes,
             troubles: runs.iter().filter_map(trouble).collect(),
             unscored: (!unscored.is_empty()).then_some((unscored.len(), command)),
             uncharted: report.by_rank().count() - charted.len(),

@@ -55,6 +55,8 @@ pub struct Verdict {
     /// How many runs of other recipes were not.
     pub left_out: usize,
     pub is_provisional: bool,
+    /// Which rows were left out because some runs are unfinished.
+    pub terms: Option<String>,
 }
 
 impl Recipe {
@@ -173,6 +175,7 @@ impl Verdict {
             on_leaders_images: compared.iter().flat_map(on_images).collect(),
             left_out: count(&all) - count(&compared),
             is_provisional: runs.iter().any(Run::is_training),
+            terms: None,
         })
     }
 }

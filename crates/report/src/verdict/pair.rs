@@ -8,6 +8,7 @@ use crate::run::Run;
 
 pub struct Pair {
     pub runs: [usize; 2],
+    pub epochs: [f64; 2],
     pub logits: [StoredLogits; 2],
     /// `None` if they do not differ at all, or their logits are not whole enough for the metric.
     pub difference: Option<Difference>,
@@ -23,7 +24,8 @@ impl Pair {
             |row: usize| logits[0].images[row] == logits[1].images[row] && a.labels(row).eq(b.labels(row));
         let is_paired = a.len() == b.len() && a.problem() == b.problem() && (0..a.len()).all(is_same_image);
         let difference = is_paired.then(|| Difference::of_answers(metric, a, b))?;
-        Some(Self { runs, logits, difference })
+        let epochs = runs.map(|run| all[run].best(criteria).map_or(f64::NAN, |point| point.epoch));
+        Some(Self { runs, epochs, logits, difference })
     }
 
     pub fn images(&self) -> usize {

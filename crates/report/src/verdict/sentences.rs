@@ -47,7 +47,7 @@ impl Verdict {
                 let (count, mean) = (leader.seeds.len(), leader.mean());
                 let squares = leader.seeds.iter().map(|seed| (seed.value - mean).powi(2)).sum::<f64>();
                 let spread = format!(
-                    "These {count} runs differ only in their seed or fold: their best {metric} averages {}, with a \
+                    "By their records, these {count} runs differ only in their seed or fold: their best {metric} averages {}, with a \
                      standard deviation of {:.*}.",
                     metric.show(mean),
                     metric.unit().decimals(),
@@ -64,6 +64,7 @@ impl Verdict {
                 vec!["There is no verdict, because these runs were scored on different images.".to_owned()]
             }
         };
+        sentences.extend(self.terms.clone());
         if self.left_out > 0 && self.compared > 1 {
             let runs = counted(self.left_out, "run");
             sentences.push(format!("This leaves out {runs} not known to be scored on the same images."));
@@ -118,6 +119,9 @@ impl Verdict {
         let [first, second] = pair.runs.map(|run| &runs[run].names.title);
         let images = format!("on the same {}", counted(pair.images(), "image"));
         match &pair.difference {
+            Some(difference) if difference.value == 0.0 => {
+                format!("{first} ties with {second} {images} {}", evidence(difference, self.metric))
+            }
             Some(difference) => {
                 let (margin, evidence) = (margin(difference.value, self.metric), evidence(difference, self.metric));
                 format!("{first} leads {second} by {margin} {images} {evidence}")

@@ -55,17 +55,37 @@ fn settings(words: &[String]) -> Vec<(String, Vec<&str>)> {
     found
 }
 
+/// yacs takes `--opts KEY VALUE KEY VALUE`.
+fn in_pairs((key, values): (String, Vec<&str>)) -> Vec<(String, Vec<&str>)> {
+    let has_pairs = ["opts", "options", "set"].contains(&&*key) && !values.is_empty() && values.len().is_multiple_of(2);
+    if has_pairs {
+        values.chunks(2).map(|pair| (pair[0].to_owned(), vec![pair[1]])).collect()
+    } else {
+        vec![(key, values)]
+    }
+}
+
 impl Hyperparameters {
     /// A script or a file of settings counts by its content, since it may be edited between two runs.
     pub fn of_command(words: &[String]) -> Self {
         let mut all = Self::default();
         all.hide("script", b"");
-        for (key, values) in settings(words) {
+        let words = match words {
+            [shell, flag, line] if shell.ends_with("sh") && flag.starts_with('-') && flag.ends_with('c') => {
+                &Vec::from_iter(line.split_whitespace().map(|word| word.trim_matches(['"', '\'']).to_owned()))
+            }
+            words => words,
+        };
+        for (key, values) in settings(words).into_iter().flat_map(in_pairs) {
             let is_number = |value: &str| value.parse::<f64>().is_ok();
             let fraction = |value: &str| value.parse().ok().filter(|_| value.parse::<i128>().is_err());
             let texts = values.iter().map(|&value| fraction(value).map_or(value.to_owned(), kinds::short_number));
             let text = if values.is_empty() { "true".to_owned() } else { Vec::from_iter(texts).join(",") };
             let is_path = values.iter().any(|value| !is_number(value) && Path::new(value).exists());
+            if kinds::is_hub_model(&key, &text) && !text.split('/').take(1).any(|owner| Path::new(owner).exists()) {
+                all.shown.insert(key, text);
+                continue;
+            }
             all.add(&key, &text, is_path);
             let is_settings =
                 is_script(&text) || [".yaml", ".yml", ".json", ".toml"].iter().any(|it| text.ends_with(it));

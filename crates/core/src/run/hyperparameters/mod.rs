@@ -35,6 +35,8 @@ pub struct Hyperparameters {
     pub hidden: Settings,
     /// Its seeds and its fold.
     pub seeds: Settings,
+    /// What may be a setting, or only the run's name. One that may not be shown is `#` and its hash.
+    pub labels: Settings,
     /// Whether the trainer draws a seed of its own, so that no two runs repeat each other.
     pub has_random_seed: bool,
 }
@@ -62,12 +64,20 @@ impl Hyperparameters {
     }
 
     fn add(&mut self, key: &str, value: &str, is_path: bool) {
-        if self.shown.len() + self.hidden.len() + self.seeds.len() >= MAX_ENTRIES {
+        if self.shown.len() + self.hidden.len() + self.seeds.len() + self.labels.len() >= MAX_ENTRIES {
             return;
         }
         match kinds::of(key, value) {
             Kind::Unwanted => {}
             Kind::Seed => drop(self.seeds.insert(key.to_owned(), value.to_owned())),
+            Kind::Label(is_plain) => {
+                let label = if is_plain && !is_path {
+                    value.to_owned()
+                } else {
+                    format!("#{:016x}", xxh3_64(value.as_bytes()))
+                };
+                self.labels.insert(key.to_owned(), label);
+            }
             Kind::Plain if !is_path => drop(self.shown.insert(key.to_owned(), value.to_owned())),
             Kind::Plain | Kind::Hidden => {
                 let (rest, seeds) = kinds::without_seeds(value);
@@ -122,6 +132,13 @@ impl Hyperparameters {
         }
         all.hide("settings", format!("{rest:?}").as_bytes());
         all
+    }
+
+    /// For a label that several runs have in common, and that therefore is no run's name.
+    pub fn take_for_setting(&mut self, key: &str) {
+        if let Some(value) = self.labels.get(key).cloned() {
+            if value.starts_with('#') { &mut self.hidden } else { &mut self.shown }.insert(key.to_owned(), value);
+        }
     }
 
     pub fn is_empty(&self) -> bool {

@@ -18,6 +18,16 @@ fn a_command_line_is_read_in_each_usual_form() {
             "model.name=vit optim.lr=0.0003",
             "data.fold=2 seed=7",
         ),
+        (
+            "python t.py --opts SOLVER.LR 0.1 SEED 4 --model google/vit-base",
+            "SOLVER.LR=0.1 model=google/vit-base",
+            "SEED=4",
+        ),
+        (
+            "python t.py --rank 4 --token_mixer pool --hub_model resnet18 --fold fold1",
+            "hub_model=resnet18 rank=4 token_mixer=pool",
+            "fold=fold1",
+        ),
         ("torchrun --master-port 29501 t.py --manualSeed 3 --n_folds 5", "n_folds=5", "manualSeed=3"),
         ("env CUDA_VISIBLE_DEVICES=1 LR=0.1 python t.py --csv splits/fold_3.csv", "LR=0.1", "fold=3"),
         (
@@ -48,8 +58,8 @@ fn where_a_run_writes_is_no_part_of_its_recipe_but_what_it_reads_is() {
 fn no_path_and_no_secret_is_kept() {
     let line = "python /home/ann/t.py annsdata --data_dir annsdata --init ann.pth --from C:\\ann --password 1234 \
                 --hf-token ann --apiKey=ann --db postgres://u:ann@host/db --to ann@x.org --id hf_ann --auth -ann=1 \
-                --x 0123456789abcdefann0123456789 -p ann WANDB_API_KEY=ann";
-    let record = json!({"hub_token": "ann", "files": {"/home/ann": 1}, "more": [{"secret": "ann"}], "root": "ann"});
+                --x 0123456789abcdefann0123456789 -p ann WANDB_API_KEY=ann --api ann --opts db.password ann";
+    let record = json!({"hub_token": "ann", "files": {"/home/ann": 1}, "more": [{"secret": "ann"}], "root": "ann", "args": ["--password", "ann"], "env": ["WANDB_API_KEY=ann"]});
     for found in [of_line(line), Hyperparameters::of_json(&record)] {
         let stored = json!(found).to_string();
         assert!(!stored.contains("ann") && !stored.contains("1234\""), "{stored}");
