@@ -25,6 +25,8 @@ pub struct Evaluator<'a> {
     /// `None` unless naming a GPU might help.
     lag: Option<Lag>,
     has_loaded: bool,
+    /// Whether it has worked since it last gave memory back.
+    has_worked: bool,
 }
 
 fn done(outcome: Outcome) -> Tick {
@@ -36,7 +38,14 @@ impl<'a> Evaluator<'a> {
         let coordinator = sharing::coordinator(stages.output_dir(), settings);
         let scores_every_checkpoint = stages.runs_networks() && !settings.backlog.latest_only;
         let lag = (settings.leaves_gpus_alone && scores_every_checkpoint).then(Lag::default);
-        Self { stages, coordinator, waiter: Waiter::new(&settings.watch, Instant::now()), lag, has_loaded: false }
+        Self {
+            stages,
+            coordinator,
+            waiter: Waiter::new(&settings.watch, Instant::now()),
+            lag,
+            has_loaded: false,
+            has_worked: true,
+        }
     }
 
     /// Works on at most one checkpoint. Besides real errors, it may end with [`WouldBlock`] or `StartOver`.
@@ -108,6 +117,7 @@ impl<'a> Evaluator<'a> {
 
     fn after_work(&mut self) -> Result<Tick> {
         self.stages.lister_mut().mark_stale();
+        self.has_worked = true;
         // Downloads that stall may leave the evaluator no time to wait.
         if !self.note_news() && self.stages.backlog().ready_count() == 0 && self.waiter.check_timeout() {
             return self.leave(Outcome::TimedOut);
@@ -119,7 +129,9 @@ impl<'a> Evaluator<'a> {
     /// Everything is scored, but the run goes on.
     fn idle(&mut self) -> Result<Tick> {
         self.write_if_due(When::Idle);
-        self.stages.release_memory();
+        if std::mem::take(&mut self.has_worked) {
+            self.stages.release_memory();
+        }
         self.note_news();
         self.waiter.announce_idle(self.stages.lister().trainer());
         self.wait(self.stages.outputs_due_at(When::Idle))

@@ -85,7 +85,10 @@ impl Prediction {
 
     /// The largest magnitude among the leading logits. Rounding errors grow with it.
     pub fn scale(&self) -> f64 {
-        self.top.iter().map(|&(_, logit)| f64::from(logit.abs())).fold(0.0, f64::max)
+        /// Networks mask a class with this or less, whatever they compute.
+        const HIGHEST_MASK: f32 = -1e4;
+        let computed = self.top.iter().filter(|&&(_, logit)| logit > HIGHEST_MASK);
+        computed.map(|&(_, logit)| f64::from(logit.abs())).fold(0.0, f64::max)
     }
 
     /// 1 or 0 for whether the label is first, and the same for whether it is among the first five.

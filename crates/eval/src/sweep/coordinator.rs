@@ -24,7 +24,7 @@ const MOST_NOTIFIED: usize = 16;
 /// With `--shared`, so that there is other work while a run's last checkpoint is with another evaluator.
 const FINISHED_OPEN_IF_SHARED: usize = 3;
 const STACK_BYTES: usize = 8 << 20;
-const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+const LONGEST_SLEEP: Duration = Duration::from_secs(2);
 /// Between a thread's last act and its end.
 const LAST_MOMENT: Duration = Duration::from_millis(2);
 

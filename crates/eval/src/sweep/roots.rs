@@ -12,9 +12,9 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::settings::Settings;
 
 /// Quick looks take at most 1/N of the time, and so do whole ones, which also see changes deep in an old run.
-const QUICK_RATIO: u32 = 250;
-const WHOLE_RATIO: u32 = 1000;
-const LONGEST_QUICK_PAUSE: Duration = Duration::from_secs(10);
+const QUICK_RATIO: u32 = 1500;
+const WHOLE_RATIO: u32 = 2000;
+const LONGEST_QUICK_PAUSE: Duration = Duration::from_secs(5);
 const WHOLE_PAUSES: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(600)];
 
 pub struct Root {

@@ -16,8 +16,10 @@ use crate::settings::OutputSettings;
 
 /// Reading and ranking take at most 1/N of the time, and so does writing.
 const RATIO: u32 = 100;
+const IDLE_RATIO: u32 = 2000;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
 const SHORTEST_WRITING_PAUSE: Duration = Duration::from_secs(2);
+const LONGEST_IDLE_PAUSE: Duration = Duration::from_secs(3);
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 
 /// A run is read again when this changes: the versions of its tables, whether it is training, and how often its job has ended.
@@ -93,13 +95,14 @@ impl<'a> View<'a> {
     pub fn refresh(&mut self, members: &BTreeMap<String, Member>, audience: &dyn Audience) {
         let began = Instant::now();
         if began >= self.next_reading {
-            self.read_changes(members);
+            let (ratio, longest) =
+                if self.read_changes(members) { (RATIO, LONGEST_PAUSE) } else { (IDLE_RATIO, LONGEST_IDLE_PAUSE) };
             let pacing = storage::open(&self.home).map_or(SHORTEST_PAUSE, |it| it.pacing().background_poll_interval);
-            self.next_reading = began + (RATIO * began.elapsed()).clamp(SHORTEST_PAUSE.max(pacing), LONGEST_PAUSE);
+            self.next_reading = began + (ratio * began.elapsed()).min(longest).max(SHORTEST_PAUSE).max(pacing);
         }
         let began = Instant::now();
         audience.table(&self.lines(members), false);
-        self.next_look = began + (10 * RATIO * began.elapsed()).clamp(SHORTEST_PAUSE, 10 * SHORTEST_PAUSE);
+        self.next_look = began + (IDLE_RATIO * began.elapsed()).clamp(SHORTEST_PAUSE, LONGEST_IDLE_PAUSE);
         if !self.is_written && began >= self.next_writing {
             let written = self.write(true);
             if let Some(error) = written.as_ref().err().filter(|_| !self.is_failing) {
@@ -118,7 +121,8 @@ impl<'a> View<'a> {
         Ok(self.report.sentences())
     }
 
-    fn read_changes(&mut self, members: &BTreeMap<String, Member>) {
+    /// Returns whether there were any.
+    fn read_changes(&mut self, members: &BTreeMap<String, Member>) -> bool {
         let known = |key: &String| self.stamps.get(key).copied();
         let stamp_of = |(key, member)| stamp(member, known(key).map(|(stamp, _)| stamp), &self.settings.names);
         let stamps = Vec::from_iter(members.iter().map(stamp_of));
@@ -126,7 +130,7 @@ impl<'a> View<'a> {
             |(key, stamp): (&String, &Stamp)| known(key).filter(|it| it.0 == *stamp).map(|(_, place)| place);
         let places = Vec::from_iter(members.keys().zip(&stamps).map(unchanged));
         if members.len() == self.stamps.len() && !places.contains(&None) {
-            return;
+            return false;
         }
         let mut earlier = std::mem::take(&mut self.report.runs);
         let kept = Vec::from_iter(places.into_iter().map(|place| Some(std::mem::take(&mut earlier[place?]))));
@@ -137,6 +141,7 @@ impl<'a> View<'a> {
         self.report = Report::new(runs.collect(), &self.settings.criteria);
         self.stamps = members.keys().cloned().zip(stamps.into_iter().zip(0..)).collect();
         self.is_written = false;
+        true
     }
 
     fn lines(&self, members: &BTreeMap<String, Member>) -> Vec<String> {
