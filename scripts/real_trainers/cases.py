@@ -72,7 +72,7 @@ CASES = [
         IMAGENET_SCRIPT,
         "{data} -a resnet18 -j 0 -b 4 --lr 0.0003 --seed 0",
         LARGE,
-        slow_repeats=50,
+        slow_repeats=64,
     ),
     Case("torchvision", TORCHVISION, TORCHVISION_SCRIPT, TORCHVISION_FLAGS),
     Case("timm-mobilenet", TIMM, TIMM_SCRIPT, f"{TIMM_FLAGS} {ADAM} --model mobilenetv3_small_100 --bn-momentum 0.3"),

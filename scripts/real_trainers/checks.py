@@ -1,7 +1,7 @@
 """Compares what an evaluator gave with what the trainer did. Each function returns the faults that it finds."""
 
+import json
 from collections import Counter
-from itertools import pairwise
 from pathlib import Path
 from statistics import median
 
@@ -65,9 +65,12 @@ def check_mean_is_blamed(evaluation: Evaluation, results: Path) -> list[str]:
     return faults
 
 
-def epochs_per_row(evaluation: Evaluation, training: Training) -> float:
-    """How many epochs the trainer does in the time between two rows."""
-    return median(later - earlier for earlier, later in pairwise(evaluation.row_times)) / training.seconds_per_epoch()
+def epochs_per_row(results: Path, training: Training) -> float:
+    """How many epochs the trainer does while one checkpoint is scored. Rows that are confirmed together hide that."""
+    seconds = [
+        float(json.loads(path.read_text())["eval_seconds"]) for path in results.parent.glob("eval/scores/*.json")
+    ]
+    return median(seconds) / training.seconds_per_epoch()
 
 
 def fell_behind(evaluation: Evaluation, training: Training) -> bool:

@@ -165,7 +165,7 @@ class Trial:
         if (engines == {"pytorch"}) != (mode == Mode.PYTORCH):
             faults.append(f"it was scored by {', '.join(engines)}")
         if mode == Mode.SLOW and len(rows) > 1:
-            note = f"{checks.epochs_per_row(evaluation, training):.1f} epochs for each row"
+            note = f"{checks.epochs_per_row(results, training):.1f} epochs for each row"
         return Outcome(self.case.name, mode, len(rows), faults, note)
 
     def missing_slowness(self) -> float:
@@ -173,7 +173,7 @@ class Trial:
         evaluation = self.evaluations[Mode.SLOW]
         if len(evaluation.rows) < 2 or not checks.fell_behind(evaluation, self.training):
             return SLOW_EPOCHS_PER_ROW
-        return SLOW_EPOCHS_PER_ROW / checks.epochs_per_row(evaluation, self.training)
+        return SLOW_EPOCHS_PER_ROW / checks.epochs_per_row(self.results(Mode.SLOW), self.training)
 
 
 def run_case(case: Case, modes: Sequence[Mode], root: Path, script: Path, bytecode: Path) -> list[Outcome]:

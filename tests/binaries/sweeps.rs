@@ -268,3 +268,15 @@ fn an_old_folder_with_nothing_to_score_is_mentioned_once_and_waited_beside() {
     let log = scratch.run(&format!("{FOREIGN} --eval_timeout 1")).ends(4).log();
     assert_eq!(log.matches("there is nothing to score").count(), 1, "{log}");
 }
+
+#[test]
+fn named_runs_that_only_a_pattern_shows_are_followed_together() {
+    let scratch = Scratch::new();
+    let runs = ["a", "b"];
+    runs.iter().for_each(|run| scratch.write(&format!("theirs/{run}/weights/1/net.pt"), plain()));
+    let named = FOREIGN.replace("evaluator --model_dir theirs", "dawnwatch eval theirs/a theirs/b");
+    let mut evaluator = scratch.start(&format!(r"{named} --checkpoint_pattern 'weights/(?<epoch>\d+)/net\.pt'"));
+    runs.iter().for_each(|run| wait_for_rows(&scratch, run, 1));
+    runs.iter().for_each(|run| end(&scratch, run));
+    evaluator.ends(0);
+}

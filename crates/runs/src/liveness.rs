@@ -33,7 +33,8 @@ pub fn is_live(storage: &dyn Storage, found: &FoundRun, flags: &Flags) -> Result
         return Ok(true);
     }
     // No gap is longer than the whole run, so most old runs need no reading.
-    if !found.has_trainers_files || quiet_for(&[found.first_change, found.last_change], None).is_some() {
+    let is_old = !found.has_trainers_files || quiet_for(&[found.first_change, found.last_change], None).is_some();
+    if is_old && flags.pattern.is_none() {
         return Ok(false);
     }
     if DoneFile::read(storage)? == DoneFile::Present || RunFile::read_if_ours(storage)?.is_some() {

@@ -12,6 +12,7 @@ use super::ending;
 use super::member::{Member, Stage};
 use super::roots::Root;
 use super::roster::Roster;
+use super::table::is_training;
 use super::view::View;
 use crate::job::Common;
 use crate::outcome::Outcome;
@@ -69,7 +70,8 @@ impl Coordinator<'_, '_> {
                 (idle, has_looked_again) = (self.ends_at().or(idle), true);
                 continue;
             }
-            let due = self.roots.iter().map(|root| root.next_look).chain(idle);
+            let searched = self.roots.iter().filter(|_| !self.common.settings.watch.once);
+            let due = searched.map(|root| root.next_look).chain(idle);
             let due = due.chain(self.common.is_sweep().then_some(self.view.next_look)).min();
             thread::park_timeout(due.map_or(LONGEST_SLEEP, |due| due - Instant::now().min(due)).min(LONGEST_SLEEP));
             thread::sleep(LAST_MOMENT);
@@ -142,7 +144,8 @@ impl Coordinator<'_, '_> {
 
     fn open_runs(&mut self) {
         let Common { settings, .. } = *self.common;
-        let is_lasting = |member: &Member| member.is_live && !settings.watch.once;
+        // Its job may know better than the first look did.
+        let is_lasting = |member: &Member| (member.is_live || is_training(member)) && !settings.watch.once;
         let most_finished = if settings.claim_duration.is_some() { FINISHED_OPEN_IF_SHARED } else { 1 };
         let members = &mut self.roster.members;
         let mut open =
@@ -180,7 +183,10 @@ impl Coordinator<'_, '_> {
                 }
             }
         }
-        let is_idle = |member: &&Member| member.is_open() && locked(&member.activity).backlog == 0;
+        let is_idle = |member: &&Member| {
+            let activity = locked(&member.activity);
+            member.is_open() && activity.trainer.is_some() && activity.backlog == 0
+        };
         let idlest = members.values().filter(is_idle).min_by_key(|member| locked(&member.activity).last_work);
         if let Some(member) = idlest.filter(|_| is_crowded) {
             locked(&member.activity).should_leave = true;
