@@ -67,9 +67,8 @@ def check_mean_is_blamed(evaluation: Evaluation, results: Path) -> list[str]:
 
 def epochs_per_row(results: Path, training: Training) -> float:
     """How many epochs the trainer does while one checkpoint is scored. Rows that are confirmed together hide that."""
-    seconds = [
-        float(json.loads(path.read_text())["eval_seconds"]) for path in results.parent.glob("eval/scores/*.json")
-    ]
+    scores = results.parent.glob("eval/scores/*.json")
+    seconds = [float(json.loads(path.read_text())["eval_seconds"]) for path in scores]
     return median(seconds) / training.seconds_per_epoch()
 
 

@@ -3,7 +3,8 @@
 use dawnwatch_core::progress::counted;
 use dawnwatch_metrics::{Difference, Metric, Unit};
 
-use super::{Finding, Pair, Recipe, Verdict};
+use super::judging::{Finding, Recipe, Verdict};
+use super::pair::Pair;
 use crate::run::Run;
 
 /// `3.00 points of top-1`, counted toward the better side.

@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use super::{Hyperparameters, kinds};
+use super::kinds;
+use super::record::Hyperparameters;
 
 /// Larger files are data, which is told apart by its path.
 const MAX_HASHED_BYTES: u64 = 1 << 20;

@@ -1,3 +1,5 @@
+use serde_json::json;
+
 use super::*;
 
 fn of_line(line: &str) -> Hyperparameters {
