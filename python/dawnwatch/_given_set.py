@@ -15,8 +15,9 @@ from ._description import apart_from_training
 from ._messages import say
 from ._sizes import Size
 from ._store import store
-from ._watcher import datasets, labels, loaders, tensors
+from ._watcher import labels, loaders, tensors
 from ._watcher.channel import Refused, rank_and_world
+from ._worker import datasets
 from ._worker.call_form import USUAL_FORM
 from ._worker.describing import TRACED_IMAGES
 from ._worker.network import Floats

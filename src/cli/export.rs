@@ -4,20 +4,19 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use dawnwatch_core::config::Normalization;
-use dawnwatch_core::run::names;
 use dawnwatch_core::run::run_file::RunFile;
+use dawnwatch_core::units::Step;
 use dawnwatch_data::{DataSet, FolderRule, Purpose, Request};
-use dawnwatch_eval::single::{Exportable, SingleCheckpoint};
-use dawnwatch_models::checkpoint::native::Metadata;
+use dawnwatch_eval::single::Exportable;
 use dawnwatch_models::checkpoint::sidecar::CONFIG;
-use dawnwatch_models::checkpoint::{Location, WEIGHTS_IN_A_FOLDER};
-use dawnwatch_models::export;
-use dawnwatch_models::export::best_and_final::{ExportKind, METRICS, has_our_config};
-use dawnwatch_report::{Criteria, ReadOptions, Run, best};
+use dawnwatch_models::checkpoint::{MAX_BYTES, WEIGHTS_IN_A_FOLDER};
+use dawnwatch_models::export::best_and_final::{METRICS, has_our_config};
+use dawnwatch_models::export::{self, About};
 use dawnwatch_runs::flags::{self, DataSettings};
 use dawnwatch_storage as storage;
 use dawnwatch_train::size_thread_pool;
 
+use super::export_source::{self, Source};
 use super::flags::{Format, OutputFlags};
 use super::given_flags::GivenFlags;
 use super::modes::ExportArgs;
@@ -31,41 +30,66 @@ const MAX_CALIBRATION_FLOATS: usize = 1 << 29;
 
 pub fn run(args: &ExportArgs, given: &GivenFlags) -> Result<u8> {
     let format = choose_format(args)?;
-    let location = match (&args.source.checkpoint, args.source.model_dir.path()) {
-        (Some(checkpoint), _) => settings::locate(checkpoint)?,
-        (None, Some(model_dir)) => choose_checkpoint(args, model_dir)?,
-        (None, None) => bail!(Usage("there is nothing to export; give --model_dir or --checkpoint".into())),
-    };
     // The checkpoint is opened as an evaluator with these flags would open it.
     let mut settings = settings::for_evaluation(&given.parse()?, Vec::new())?;
     settings.run.purpose = flags::Purpose::Export;
     size_thread_pool(settings.hardware.threads);
-    let Exportable { weights, metadata, run } = SingleCheckpoint::open(&location, &settings)?.into_exportable()?;
-
-    let (file, folder) = choose_destination(args, format, &metadata);
-    let is_the_source = storage::is_same_file(&file, Path::new(&location.path()));
-    ensure!(!is_the_source, "{} is the checkpoint itself; choose another --output", file.display());
-    if let Some(folder) = &folder {
-        check_folder(folder, format, &metadata)?;
-    }
-
-    let images = match args.quantization.quantize {
-        Some(_) => {
-            Some(calibration_images(&settings.run.data, run.as_ref(), &metadata, args.quantization.calibration_images)?)
+    let file = match export_source::find(args, &settings)? {
+        Source::Weights(exportable) => encode(args, format, *exportable, &settings.run.data)?,
+        Source::Folder { folder, step } => {
+            let (name, place) = (format.file_name(), folder.locate(""));
+            let read = |name: &str| {
+                folder.read(name, MAX_BYTES)?.with_context(|| format!("{place} has no {name}; give another --format"))
+            };
+            let (model, config) = (read(&name)?, read(CONFIG)?);
+            write(args, format, (step, &[folder.locate(&name)]), &config, || Ok(model))?
         }
-        None => None,
     };
-    write_file(&file, &export::encode(format, weights, &metadata, images.as_deref())?)?;
-    if let Some(folder) = &folder {
-        write_file(&folder.join(CONFIG), export::config(&metadata).as_bytes())?;
-    }
-    log::info!("its input: {} pixels, {}", metadata.image_size, metadata.preprocessing);
-    if metadata.preprocessing.normalization == Normalization::PerImage && format == export::Format::Safetensors {
-        log::info!("timm's transforms cannot standardise each image, so do that yourself");
-    }
     terminal::print(&format!("{}\n", file.display()));
     harness_child::print_report(args.child, ChildReport::default(), None);
     Ok(SUCCESS)
+}
+
+fn encode(args: &ExportArgs, format: export::Format, exportable: Exportable, data: &DataSettings) -> Result<PathBuf> {
+    let Exportable { export, run, sources } = exportable;
+    export.check(format)?;
+    let (about, config) = (export.about.clone(), export.config());
+    let file = write(args, format, (about.step, &sources), config.as_bytes(), || {
+        let calibrate = |_| calibration_images(data, run.as_ref(), &about, args.quantization.calibration_images);
+        export.encode(format, args.quantization.quantize.map(calibrate).transpose()?.as_deref())
+    })?;
+    match about.preprocessing {
+        Some(preprocessing) => log::info!("its input: {} pixels, {preprocessing}", about.image_size),
+        None => {
+            log::info!("its input: {} pixels, prepared as your script prepares its validation images", about.image_size)
+        }
+    }
+    let is_per_image = about.preprocessing.is_some_and(|it| it.normalization == Normalization::PerImage);
+    if is_per_image && format == export::Format::Safetensors {
+        log::info!("timm's transforms cannot standardise each image, so do that yourself");
+    }
+    Ok(file)
+}
+
+/// Returns the model's file.
+fn write(
+    args: &ExportArgs,
+    format: export::Format,
+    (step, sources): (Step, &[String]),
+    config: &[u8],
+    model: impl FnOnce() -> Result<Vec<u8>>,
+) -> Result<PathBuf> {
+    let (file, folder) = choose_destination(args, format, step);
+    let is_a_source = sources.iter().any(|source| storage::is_same_file(&file, Path::new(source)));
+    ensure!(!is_a_source, "{} is the checkpoint itself; choose another --output", file.display());
+    if let Some(folder) = &folder {
+        check_folder(folder, format, config)?;
+    }
+    write_file(&file, &model()?)?;
+    if let Some(folder) = &folder {
+        write_file(&folder.join(CONFIG), config)?;
+    }
+    Ok(file)
 }
 
 /// The format in the extension of `--output`, if that names a file rather than a folder.
@@ -91,47 +115,12 @@ fn choose_format(args: &ExportArgs) -> Result<export::Format> {
     Ok(format)
 }
 
-/// The checkpoint of `--step`, or the best that is still there, or the last.
-fn choose_checkpoint(args: &ExportArgs, model_dir: &Path) -> Result<Location> {
-    let storage = storage::open(model_dir)?;
-    let place = model_dir.display();
-    let present = names::checkpoints_among(storage.list("")?.unwrap_or_default());
-    let is_our_run = RunFile::read_if_ours(&*storage)?.is_some();
-    let last = match present.last_key_value() {
-        Some((&last, _)) if is_our_run => last,
-        _ => bail!("{place} has no checkpoints from our trainer; check --model_dir, or name a file with --checkpoint"),
-    };
-    let options = ReadOptions { evaluation: args.eval_name.evaluation(), clock: Default::default(), images: None };
-    let criteria = Criteria { best_metric: args.best.metric, ..Criteria::default() };
-    let run = Run::read(&storage::open(model_dir)?, &options, &criteria)?;
-    let (metric, points) = (criteria.best_metric(run.problem()), run.points);
-
-    if args.step.is_none()
-        && let Some(step) = best(&points, metric).and_then(|point| point.step)
-        && !present.contains_key(&step)
-    {
-        if ExportKind::Best.step(&*storage, &options.evaluation)? == Some(step) {
-            log::info!("exporting step {step}, the best by {metric}");
-            return Location::find(&model_dir.join(ExportKind::Best.folder(&options.evaluation)));
-        }
-        log::warn!("the best checkpoint, of step {step}, is gone, so the choice is among the others");
-    }
-    let still_there = points.iter().filter(|point| point.step.is_some_and(|step| present.contains_key(&step)));
-    let best_step = best(still_there, metric).and_then(|point| point.step);
-    let (step, reason) = match (args.step, best_step) {
-        (Some(step), _) => (step, "as asked".to_owned()),
-        (None, Some(step)) => (step, format!("the best by {metric}")),
-        (None, None) => (last, "the last, since none is scored".to_owned()),
-    };
-    ensure!(present.contains_key(&step), "{place} has no checkpoint of --step {step}; its last is of step {last}");
-    log::info!("exporting step {step}, {reason}");
-    Ok(Location { storage, name: names::checkpoint(step) })
-}
-
 /// The file, and the folder that also gets a `config.json` unless `--output` names the file.
-fn choose_destination(args: &ExportArgs, format: export::Format, metadata: &Metadata) -> (PathBuf, Option<PathBuf>) {
+fn choose_destination(args: &ExportArgs, format: export::Format, step: Step) -> (PathBuf, Option<PathBuf>) {
     let usual = match args.source.model_dir.path() {
-        Some(model_dir) => model_dir.join(format!("export/step-{}", metadata.step)),
+        Some(_) if !args.more.is_empty() => PathBuf::from("export/soup"),
+        Some(model_dir) if args.average => model_dir.join("export/soup"),
+        Some(model_dir) => model_dir.join(format!("export/step-{step}")),
         None => PathBuf::from("export"),
     };
     let output = args.output.path.clone().or(args.output_dir.clone()).unwrap_or(usual);
@@ -143,7 +132,7 @@ fn choose_destination(args: &ExportArgs, format: export::Format, metadata: &Meta
 }
 
 /// A folder's `config.json` must go on describing every model in it.
-fn check_folder(path: &Path, format: export::Format, metadata: &Metadata) -> Result<()> {
+fn check_folder(path: &Path, format: export::Format, new_config: &[u8]) -> Result<()> {
     let place = path.display();
     let folder = storage::open(path)?;
     let has = |name: &str| matches!(folder.stat(name), Ok(Some(_)));
@@ -151,7 +140,7 @@ fn check_folder(path: &Path, format: export::Format, metadata: &Metadata) -> Res
     let Ok(Some(config)) = folder.read(CONFIG, u64::MAX) else { return Ok(()) };
     ensure!(has_our_config(&*folder, ""), "{place} has a {CONFIG} that is not ours; choose another --output");
     if let Some(other) = WEIGHTS_IN_A_FOLDER.into_iter().find(|&name| name != format.file_name() && has(name))
-        && config != export::config(metadata).as_bytes()
+        && config != new_config
     {
         bail!("{place} has the {other} of another model; remove that, or choose another --output");
     }
@@ -161,7 +150,7 @@ fn check_folder(path: &Path, format: export::Format, metadata: &Metadata) -> Res
 fn calibration_images(
     settings: &DataSettings,
     run: Option<&RunFile>,
-    metadata: &Metadata,
+    about: &About,
     count: usize,
 ) -> Result<Vec<Vec<f32>>> {
     let config = run.map(|run| &run.config);
@@ -186,9 +175,9 @@ fn calibration_images(
         );
     }
     let images = train.or(validation).context("there are no images; check --data_dir")?;
-    let size = metadata.image_size;
+    let (size, preprocessing) = (about.image_size, about.preprocessing.context("its preprocessing is not known")?);
     let count = count.min(MAX_CALIBRATION_FLOATS / size.rgb_len());
-    let sample = images.sample(count, &metadata.preprocessing, size)?;
+    let sample = images.sample(count, &preprocessing, size)?;
     log::info!("calibrating on {} images of {description}", sample.len());
     Ok(sample)
 }

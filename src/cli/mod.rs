@@ -1,5 +1,6 @@
 //! From the command line to an exit status: parse the words, and call the mode's function with its own arguments.
 
+mod audit;
 mod benchmark;
 mod benchmark_cases;
 mod child_evaluator;
@@ -8,6 +9,7 @@ mod config_file;
 mod cpu_binding;
 mod evaluate;
 mod export;
+mod export_source;
 #[cfg(test)]
 mod failing_storage_tests;
 mod flags;
@@ -63,7 +65,7 @@ fn run(line: &CommandLine) -> Result<u8> {
         evaluate::set_priority(args);
     }
     signals::survive_file_size_limit()?;
-    if matches!(line.mode, Mode::Eval(_) | Mode::Export(_)) {
+    if matches!(line.mode, Mode::Eval(_) | Mode::Audit(_) | Mode::Export(_)) {
         signals::wind_up_on_signals()?;
     }
     if matches!(child.for_benchmark, Some(ChildTask::Usual | ChildTask::Latency)) {
@@ -76,6 +78,7 @@ fn run(line: &CommandLine) -> Result<u8> {
         Mode::TrainAndEval(args) => train::run_with_evaluator(args, &line.flags()),
         Mode::Eval(args) => evaluate::run(args, &line.flags()),
         Mode::Report(args) => report::run(args),
+        Mode::Audit(args) => audit::run(args, &line.flags()),
         Mode::Export(args) => export::run(args, &line.flags()),
         Mode::Benchmark(args) => benchmark::run(args, line),
         Mode::Completions { shell } => Ok(print_completions(*shell)),

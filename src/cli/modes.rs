@@ -4,15 +4,15 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
-use clap::{Arg, Args, Command, CommandFactory, Parser};
+use clap::{Arg, ArgGroup, Args, Command, CommandFactory, Parser};
 use clap_complete::Shell;
 use dawnwatch_core::units::Step;
 
 use super::flags::values::{MAX_STEPS, count};
 use super::flags::{
-    BestMetricFlag, CaseFlags, ChildFlags, ClockFlag, ConfigFlag, EvalNameFlag, EvaluationFlags, GoalFlags,
-    HarnessFlags, ModelDirFlag, ModelFlags, NetworkFlags, OtherTrainerFlags, OutputFlags, PreprocessingFlags,
-    QuantizationFlags, RunFlags, SourceFlags, SubmissionFlags, TrackerFlag, TrainingFlags,
+    BestMetricFlag, CaseFlags, ChildFlags, ClockFlag, ConfigFlag, DataFlags, EvalNameFlag, EvaluationFlags, GoalFlags,
+    HardwareFlags, HarnessFlags, ModelDirFlag, ModelFlags, NetworkFlags, OtherTrainerFlags, OutputFlags, PatternFlag,
+    PreprocessingFlags, QuantizationFlags, RunFlags, SourceFlags, SubmissionFlags, TrackerFlag, TrainingFlags,
 };
 
 pub const PROGRAM: &str = "dawnwatch";
@@ -33,13 +33,13 @@ pub enum Mode {
     /// Starts a PyTorch script, unedited, and gives each of its validation passes a row
     #[command(
         example = "--target top1=94 python train.py --lr 0.1",
-        common_flags = "model_dir target stop_at_target best_metric tracker"
+        common_flags = "model_dir target stop_at_target best_metric average tracker"
     )]
     Run(Box<RunArgs>),
     /// Scores every checkpoint of a run, or of all the runs below a folder, until they end
     #[command(
         example = "runs/first",
-        common_flags = "config checkpoint data_dir image_size output_dir once eval_timeout target network device"
+        common_flags = "config checkpoint data_dir image_size output_dir once eval_timeout target average network device"
     )]
     Eval(Box<EvalArgs>),
     /// Trains an image classifier, or resumes it, and saves checkpoints for the evaluator
@@ -61,10 +61,13 @@ pub enum Mode {
         common_flags = "config eval_name clock target best_metric cost_per_hour format output"
     )]
     Report(Box<ReportArgs>),
+    /// Finds wrong labels, and validation images that are among the training images
+    #[command(example = "runs/first", common_flags = "data_dir eval_name output_dir network device")]
+    Audit(Box<AuditArgs>),
     /// Writes a checkpoint as a model for PyTorch, ONNX Runtime or LiteRT
     #[command(
         example = "runs/first --output model.onnx",
-        common_flags = "checkpoint step best_metric weights data_dir image_size format output quantize"
+        common_flags = "checkpoint step average best_metric weights data_dir image_size format output quantize"
     )]
     Export(Box<ExportArgs>),
     /// Measures speed and accuracy against bounds or a baseline, and writes PerfZero's summaries
@@ -86,7 +89,7 @@ impl Mode {
     pub fn log_name(&self) -> &'static str {
         match self {
             Self::Train(_) | Self::TrainAndEval(_) => "trainer",
-            Self::Eval(_) | Self::Report(_) | Self::Export(_) => "evaluator",
+            Self::Eval(_) | Self::Report(_) | Self::Audit(_) | Self::Export(_) => "evaluator",
             Self::Benchmark(_) => "benchmark",
             Self::Run(_) | Self::Store | Self::Completions { .. } => PROGRAM,
         }
@@ -98,9 +101,12 @@ impl Mode {
             Self::TrainAndEval(args) => args.train.child,
             Self::Eval(args) => args.child,
             Self::Export(args) => args.child,
-            Self::Run(_) | Self::Store | Self::Report(_) | Self::Benchmark(_) | Self::Completions { .. } => {
-                ChildFlags::default()
-            }
+            Self::Run(_)
+            | Self::Store
+            | Self::Report(_)
+            | Self::Audit(_)
+            | Self::Benchmark(_)
+            | Self::Completions { .. } => ChildFlags::default(),
         }
     }
 }
@@ -113,6 +119,9 @@ pub struct RunArgs {
     pub model_dir: Option<PathBuf>,
     #[command(flatten)]
     pub config: ConfigFlag,
+    /// Also score the mean of the last three validated weights after each pass, into results_average.tsv
+    #[arg(long)]
+    pub average: bool,
     /// Write each image's top five classes to eval/predictions-N.tsv
     #[arg(long)]
     pub save_predictions: bool,
@@ -135,6 +144,7 @@ pub struct RunArgs {
 }
 
 #[derive(Args)]
+#[command(group = ArgGroup::new("building").args(["network", "engine"]).multiple(true).conflicts_with("eval_command"))]
 pub struct EvalArgs {
     #[command(flatten)]
     pub source: SourceFlags,
@@ -211,9 +221,42 @@ pub struct ReportArgs {
 
 #[derive(Args)]
 #[command(rename_all = "snake_case")]
+pub struct AuditArgs {
+    #[command(flatten)]
+    pub model_dir: ModelDirFlag,
+    /// Where the run's scores are, if not in its directory. The audit is written there too
+    #[arg(long, value_name = "DIR")]
+    pub output_dir: Option<PathBuf>,
+    #[command(flatten)]
+    pub config: ConfigFlag,
+    #[command(flatten)]
+    pub eval_name: EvalNameFlag,
+    #[command(flatten)]
+    pub best: BestMetricFlag,
+    #[command(flatten)]
+    pub data: DataFlags,
+    #[command(flatten)]
+    pub pattern: PatternFlag,
+    #[command(flatten)]
+    pub network: NetworkFlags,
+    #[command(flatten)]
+    pub hardware: HardwareFlags,
+    /// CPU threads [default: every core]
+    #[arg(long, value_name = "N", value_parser = count(1..=1024))]
+    pub threads: Option<usize>,
+}
+
+#[derive(Args)]
+#[command(rename_all = "snake_case")]
 pub struct ExportArgs {
     #[command(flatten)]
     pub source: SourceFlags,
+    /// More runs, or folders with runs below them, for --average
+    #[arg(value_name = "MORE", requires = "average")]
+    pub more: Vec<PathBuf>,
+    /// Export a soup: the mean of those runs' best checkpoints that improve it. The runs must share their start
+    #[arg(long, conflicts_with_all = ["checkpoint", "step"])]
+    pub average: bool,
     /// Which checkpoint of the model directory [default: the best if there are scores, else the last]
     #[arg(long, value_name = "N", conflicts_with = "checkpoint")]
     pub step: Option<Step>,
@@ -234,6 +277,10 @@ pub struct ExportArgs {
     pub model: ModelFlags,
     #[command(flatten)]
     pub preprocessing: PreprocessingFlags,
+    #[command(flatten)]
+    pub pattern: PatternFlag,
+    #[command(flatten)]
+    pub network: NetworkFlags,
     #[command(flatten)]
     pub child: ChildFlags,
 }

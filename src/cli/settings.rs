@@ -89,6 +89,7 @@ pub fn for_evaluation(args: &EvalArgs, superseded_by_run_json: Vec<String>) -> R
             criteria: evaluation.goal.criteria(),
             stop_at_target: evaluation.stop_at_target,
             stop_dead_runs: evaluation.stop_dead_runs,
+            averages: evaluation.average,
             write_exports: !evaluation.scoring.skip_export,
             trackers: eval::TrackerSettings {
                 kinds: evaluation.tracker.kinds.iter().copied().collect(),
@@ -122,7 +123,7 @@ fn run_flags(args: &EvalArgs, superseded_by_run_json: Vec<String>) -> Result<Fla
         weight_set: model.weights,
         image_size: model.image_size,
         boundary: evaluation.phase_boundary,
-        pattern: other_trainer.checkpoint_pattern.clone(),
+        pattern: other_trainer.pattern.checkpoint_pattern.clone(),
         start_time: other_trainer.start_time.map(WallTime::from_unix_seconds),
         schedule: ScheduleFlags {
             recipe: run.schedule.recipe(),

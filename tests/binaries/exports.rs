@@ -134,7 +134,7 @@ fn bad_requests_are_named() {
     scratch.run(&format!("{EXPORT} --model_dir run --format onnx --output mixed")).ends(0);
     for (flags, status, words) in [
         ("", 2, "--model_dir or --checkpoint"),
-        ("--model_dir data", 1, "no checkpoints"),
+        ("--model_dir data", 1, "has no run"),
         ("--model_dir run --step 7", 1, "--step 7"),
         ("--model_dir run --format html", 2, "dawnwatch report"),
         ("--model_dir run --format onnx --quantize int8", 2, "tflite"),

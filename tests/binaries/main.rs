@@ -2,6 +2,8 @@
 
 #![cfg(unix)]
 
+mod audits;
+mod averages;
 mod bad_input;
 mod bare_checkpoints;
 mod benchmarks;
@@ -34,6 +36,7 @@ mod rollbacks;
 mod s3_server;
 mod scoring;
 mod shared;
+mod soups;
 mod speed_options;
 mod spreadsheets;
 mod support;

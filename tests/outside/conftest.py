@@ -17,7 +17,7 @@ from PIL import Image
 
 # Each takes minutes. xdist would leave them to the end, since they have few tests, and one worker would then idle.
 LONGEST_FILES = {"test_benchmarks", "test_seeded_runs", "test_published_models", "test_public_data", "test_exports"}
-LONGEST_FILES |= {"test_watched_trainers", "test_watched_process", "test_watched_loops", "test_trackers"}
+LONGEST_FILES |= {"test_watched_trainers", "test_watched_process", "test_watched_loops", "test_trackers", "test_audit"}
 
 
 def pytest_configure(config):

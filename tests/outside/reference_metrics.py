@@ -86,9 +86,14 @@ def multi_label(logits, marks, threshold):
 
 def reference(logits, labels, threshold=0.5):
     """With rates in percent."""
+    # Minus infinity masks a class. scikit-learn refuses it, and as a label's logit it makes the loss infinite.
+    is_masked = np.isneginf(logits)
+    logits = np.where(is_masked, np.float32(-1e9), logits)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         found = single_label(logits, labels) if labels.ndim == 1 else multi_label(logits, labels, threshold)
+    if (is_masked[np.arange(len(labels)), labels] if labels.ndim == 1 else is_masked & (labels > 0)).any():
+        found["loss"] = None
     return {name: value * (1 if name in PLAIN else 100) for name, value in found.items() if value is not None}
 
 

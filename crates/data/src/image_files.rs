@@ -93,6 +93,10 @@ impl<F: ImageFiles> Images for Decoded<F> {
         }
     }
 
+    fn digest(&self, index: usize) -> Result<u64, ReadError> {
+        Ok(xxh3_64(&self.files.file(index)?.bytes))
+    }
+
     fn hash_contents(&self, hash: &mut Xxh3, thorough: bool) -> Result<()> {
         // The same deep files give other pixels by each decoding, and rows of both must not stand in one table.
         let is_deep = |index| self.files.file(index).is_ok_and(|file| is_deep(&file.bytes));

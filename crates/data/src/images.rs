@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use dawnwatch_core::config::{ImageSize, Preprocessing};
 use dawnwatch_metrics::Problem;
 use image::RgbImage;
-use xxhash_rust::xxh3::Xxh3;
+use xxhash_rust::xxh3::{Xxh3, xxh3_64_with_seed};
 
 use super::preprocess::crop_and_resize;
 
@@ -55,6 +55,11 @@ pub trait Images: Send + Sync {
     /// With `exif_transpose`, a photograph is turned as its EXIF orientation says.
     fn read(&self, index: usize, exif_transpose: bool) -> Result<Example, ReadError>;
 
+    /// The same for two copies of an image. It is of the file where there is one, which saves decoding it.
+    fn digest(&self, index: usize) -> Result<u64, ReadError> {
+        Ok(pixel_digest(&self.read(index, false)?.image))
+    }
+
     /// Adds to `hash` what tells these images from others, but not where they are stored. With `thorough`, it
     /// has each image's size. Runs save the hash, so it must stay the same in every release.
     fn hash_contents(&self, hash: &mut Xxh3, thorough: bool) -> Result<()>;
@@ -69,6 +74,10 @@ pub trait Images: Send + Sync {
     fn ambiguity(&self) -> Option<String> {
         None
     }
+}
+
+pub fn pixel_digest(image: &RgbImage) -> u64 {
+    xxh3_64_with_seed(image.as_raw(), image.width().into())
 }
 
 pub type SharedImages = Arc<dyn Images>;

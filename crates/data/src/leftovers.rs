@@ -6,7 +6,8 @@ use std::path::Path;
 use dawnwatch_core::run::names::{EvalNames, PRIVATE, score_step};
 
 /// How the names of the files in an evaluation's folder begin.
-const EVALUATION_FILES: [&str; 3] = ["events.out.tfevents.", "predictions-", "mistakes."];
+const EVALUATION_FILES: [&str; 6] =
+    ["events.out.tfevents.", "predictions-", "mistakes.", "classes.", "hyperparameters.", "overlap."];
 const EXPORTS: [&str; 2] = ["best", "final"];
 
 /// By its name and what it holds, because a class may be called `scores` or `export` too.

@@ -134,6 +134,7 @@ pub fn blank_score(step: Step, file: Option<&Entry>, run: &Run, scores: &ScoreSt
         eval_seconds: 0.0,
         weights: None,
         weight_set: None,
+        averaged: Vec::new(),
         engine: None,
         dtype: None,
         tf32: false,

@@ -35,4 +35,10 @@ pub trait Classifier: Sync {
 
     /// Takes `[images, height, width, channels]`, and returns `[images, classes]`.
     fn logits(&self, pixels: Vec<f32>, dims: [usize; 4]) -> Result<Vec<f32>>;
+
+    /// Also the input of its last layer, for each image. Where that is not at hand, the logits stand for it.
+    fn logits_and_features(&self, pixels: Vec<f32>, dims: [usize; 4]) -> Result<[Vec<f32>; 2]> {
+        let logits = self.logits(pixels, dims)?;
+        Ok([logits.clone(), logits])
+    }
 }

@@ -67,7 +67,19 @@ impl<'a> Evaluator<'a> {
         self.lag.iter_mut().for_each(|lag| lag.note_waiting(self.stages.backlog().ready_count()));
         let exits_when_idle = self.stages.lister().exits_when_idle();
         let should_leave = self.note_activity(seat);
-        match self.stages.backlog().next(Instant::now(), exits_when_idle) {
+        let action = self.stages.backlog().next(Instant::now(), exits_when_idle);
+        // A row from the trainer's own logits takes no time, and so never waits for a mean.
+        let row_comes_first = matches!(action, Action::Score(_) | Action::GiveUp(..)) && !self.stages.runs_networks();
+        if self.stages.has_averages_to_update() && !row_comes_first {
+            if !seat.try_take() {
+                return self.wait_for_turn(seat);
+            } else if self.coordinator.update_averages(&mut self.stages)? {
+                return self.after_work();
+            } else if matches!(action, Action::Idle) {
+                return self.wait(None);
+            }
+        }
+        match action {
             Action::Score(_) if !seat.try_take() => self.wait_for_turn(seat),
             Action::Score(step) => self.work_on(step, Task::Score),
             Action::GiveUp(step, status) => self.work_on(step, Task::GiveUp(status)),

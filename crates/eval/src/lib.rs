@@ -12,9 +12,13 @@
 //! | record | `kept_logits`, and `score_store`, which asks `dawnwatch_core::run::lineage` about rollbacks |
 //! | derive | `outputs` |
 //!
+//! `averages` adds the curve of `--average`. `scored_run` opens a run again, for an export, a `soup` or an `audit`.
+//!
 //! With `--shared`, `sharing` wraps the stages in claims.
 
 mod attempt;
+pub mod audit;
+mod averages;
 pub mod backlog;
 mod claims;
 mod classifier;
@@ -35,12 +39,18 @@ mod notifications;
 mod open;
 mod outcome;
 mod outputs;
+mod releasing;
 mod run_directory;
 mod score_store;
+pub mod scored_run;
+mod scored_weights;
 mod scoring;
+mod script_data;
+mod script_images;
 mod settings;
 mod sharing;
 pub mod single;
+pub mod soup;
 mod stages;
 mod sweep;
 mod terms;

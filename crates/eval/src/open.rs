@@ -45,8 +45,8 @@ pub enum Expected {
     AnyFormat,
     /// The tensors of this network.
     Described(Arc<OwnNetworks>),
-    /// The logits that the trainer computed, which lie beside it.
-    TrainersLogits,
+    /// The logits that the trainer computed, which lie beside it. Its tensors are of these networks, if Python is at hand.
+    TrainersLogits(Option<Arc<OwnNetworks>>),
     /// Something that only `--eval_command` has to understand. It may be a folder.
     LeftToCommand,
 }
@@ -94,7 +94,7 @@ impl Loader {
                 of(model, hash, None, None)
             }
             Expected::AnyFormat => of_resnet(weights::read(storage, name, wanted, sidecar, notes)?),
-            Expected::TrainersLogits => {
+            Expected::TrainersLogits(_) => {
                 let own = record_beside(storage, name)?.ok_or(CheckpointError::Gone)?;
                 let [record, logits] = [RECORD_SUFFIX, LOGITS_SUFFIX]
                     .map(|end| weights::read_file(storage, &format!("{name}{end}"), MAX_BYTES));
@@ -112,12 +112,25 @@ impl Loader {
                 let files = TensorFiles::read(storage, name)?;
                 let own = beside.unwrap_or_else(|| OwnRecord::of(&files));
                 let network = networks.of_checkpoint(&own)?;
-                let (BoundWeights { values, weight_set }, hash) = bind_described(&files, sidecar, &network, wanted)?;
-                let model = Model::Described { network, weights: values };
+                let (weights, hash) = bind_described(&files, sidecar, &network, wanted)?;
+                let (weight_set, model) = (weights.weight_set, Model::Described { network, weights });
                 Checkpoint { validation_set: own.validation_set, ..of(model, hash, Some(weight_set), None) }
             }
             Expected::LeftToCommand => of(Model::LeftToCommand, hash_files(storage, name)?, None, None),
         })
+    }
+
+    /// As [`Self::load`] and with the same hash, but with the weights in place of the trainer's logits.
+    pub fn load_weights(
+        &self,
+        storage: &dyn Storage,
+        name: &str,
+        sidecar: &Sidecar,
+    ) -> Result<Checkpoint, CheckpointError> {
+        let checkpoint = self.load(storage, name, sidecar)?;
+        let Expected::TrainersLogits(Some(networks)) = &self.expected else { return Ok(checkpoint) };
+        let of_weights = Self { expected: Expected::Described(networks.clone()), weight_set: None };
+        Ok(Checkpoint { hash: checkpoint.hash, ..of_weights.load(storage, name, sidecar)? })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use dawnwatch_core::run::check::Agreement;
 use dawnwatch_core::run::clock::Clock;
 use dawnwatch_core::run::conditions::Conditions;
@@ -259,6 +259,11 @@ impl ScoreStore {
 
     /// Refuses to put rows that were scored in different ways into one table.
     fn check_conditions(&self, score: &Score) -> Result<()> {
+        ensure!(
+            score.averaged.is_empty(),
+            "{} is written by --average; give this evaluation another --eval_name",
+            self.storage.locate(&self.names.results())
+        );
         let may_stay = score.superseded && self.terms.checks.is_comparable;
         let Some(difference) = self.terms.difference(score).filter(|_| !may_stay) else { return Ok(()) };
         bail!(

@@ -80,6 +80,8 @@ pub struct OutputSettings {
     pub stop_at_target: bool,
     pub stop_dead_runs: bool,
     pub write_exports: bool,
+    /// `--average`.
+    pub averages: bool,
     pub trackers: TrackerSettings,
 }
 

@@ -20,8 +20,9 @@ use crate::settings::Settings;
 use crate::stages::{ListOutcome, Stages, Task};
 use crate::tick::{StartOver, WouldBlock};
 
-/// The subject of the claim on the exports, the page and the events. Every other subject is a step.
+/// The subject of the claim on the exports, the page and the events. Every other subject but the next is a step.
 const OUTPUTS: &str = "outputs";
+const AVERAGES: &str = "averages";
 /// How many times an evaluator may lose that claim while it finishes, before it exits with an error.
 const MAX_FINISH_ATTEMPTS: u32 = 10;
 
@@ -37,6 +38,9 @@ pub trait Coordinator {
     fn resume(&mut self, _stages: &mut Stages) -> Result<bool> {
         Ok(false)
     }
+
+    /// Says whether it has, which it cannot while another evaluator does.
+    fn update_averages(&mut self, stages: &mut Stages) -> Result<bool>;
 
     /// The storage for the outputs that only one evaluator at a time may write.
     fn output_storage(&mut self, stages: &mut Stages) -> Result<StorageHandle>;
@@ -72,6 +76,10 @@ impl Coordinator for Alone {
     fn score_and_record(&mut self, stages: &mut Stages, step: Step, task: Task) -> Result<()> {
         let Some(mut new) = stages.work_on(step, task, &*self.0)? else { return Ok(()) };
         stages.record_new(&mut new, &*self.0, &*self.0)
+    }
+
+    fn update_averages(&mut self, stages: &mut Stages) -> Result<bool> {
+        stages.update_averages(&*self.0).map(|()| true)
     }
 
     fn output_storage(&mut self, _stages: &mut Stages) -> Result<StorageHandle> {
@@ -151,6 +159,18 @@ impl Coordinator for Shared {
             Err(error) => self.leave_if_taken_over(stages, new.score.step, error)?,
         }
         Ok(true)
+    }
+
+    /// It lists again under the claim, so that it knows every row that a stored mean is of.
+    fn update_averages(&mut self, stages: &mut Stages) -> Result<bool> {
+        let Some(claim) = self.claims.try_take(AVERAGES)? else { return Ok(false) };
+        if self.list(stages)? == ListOutcome::Failed {
+            return Ok(false);
+        }
+        match stages.load_averages(&*claim).and_then(|()| stages.update_averages(&*claim)) {
+            Err(error) if error.is::<LeaseLost>() => Ok(false),
+            outcome => outcome.map(|()| true),
+        }
     }
 
     /// It lists again under the claim, so that no output is overwritten by an evaluator that knows fewer scores.

@@ -1,6 +1,6 @@
 //! `--checkpoint`: one file, scored or read for export without a model directory's records.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use dawnwatch_core::config::{FloatType, ImageSize, Origin, Tta, Unsupported, cache_folder};
 use dawnwatch_core::progress::OnProgress;
 use dawnwatch_core::run::names::EvalNames;
@@ -8,10 +8,9 @@ use dawnwatch_core::run::run_file::RunFile;
 use dawnwatch_core::run::tally::Tally;
 use dawnwatch_core::units::{Step, WallTime};
 use dawnwatch_data::ClassList;
-use dawnwatch_models::builtin::Weights;
-use dawnwatch_models::checkpoint::native::Metadata;
 use dawnwatch_models::checkpoint::{Location, weights};
 use dawnwatch_models::device::Device;
+use dawnwatch_models::export::{About, Export};
 use dawnwatch_runs::evidence::records::Records;
 use dawnwatch_runs::evidence::stored::StoredScores;
 use dawnwatch_runs::evidence::{Evidence, Subject};
@@ -27,6 +26,7 @@ use super::engines::described::Store;
 use super::engines::{Model, Planner, TimedClassifier};
 use super::open::{Checkpoint, Loader, final_error};
 use super::run_directory::{Gatherer, Matcher, Pool};
+use super::scored_weights::input_shape;
 use super::scoring::{ScoreRequest, ScoreResult, Scorer, Validation};
 use super::settings::Settings;
 
@@ -54,8 +54,9 @@ pub struct SingleScore {
 }
 
 pub struct Exportable {
-    pub weights: Weights,
-    pub metadata: Metadata,
+    pub export: Export,
+    /// The files that it must not take the place of.
+    pub sources: Vec<String>,
     pub run: Option<RunFile>,
 }
 
@@ -164,34 +165,35 @@ impl<'a> SingleCheckpoint<'a> {
     }
 
     pub fn into_exportable(self) -> Result<Exportable> {
-        let Checkpoint { path, model, hash, native, .. } = self.checkpoint;
-        let Model::Network { weights, spec } = model else {
-            bail!("{path} is an export already; give the checkpoint that it was made from");
+        let shape = input_shape(&self.checkpoint, self.image_size);
+        let Checkpoint { path, model, hash, native, validation_set, .. } = self.checkpoint;
+        ensure!(model.tensors().is_some(), "{path} is an export already; give the checkpoint that it was made from");
+        ensure!(model.has_sound_weights(), "{path} has weights that are not finite; choose an earlier one");
+        let count = match (&model, model.copy()) {
+            (Model::Described { .. }, Some(copy)) => {
+                copy.into_classifier(&mut Planner::new(&Device::CPU, 1), shape)?.classes()
+            }
+            (Model::Network { weights, .. }, _) => weights.architecture.classes,
+            _ => 0,
         };
-        ensure!(weights.are_finite(), "{path} has weights that are not finite; choose an earlier one");
-        let listed = self.flags.data.classes.as_ref();
-        let classes = class_names(weights.architecture.classes, listed, self.spec.classes.as_deref())?;
-        let image_size = self.image_size;
-        let preprocessing = self.spec.transform.preprocessing();
-        let statements = self.spec.transform.statements();
-        let assumed = statements.iter().filter(|it| it.origin == Origin::Assumed).inspect(|it| it.log());
-        let assumed = assumed.map(|statement| statement.topic).collect();
-        let metadata = match native {
-            Some(saved) => Metadata { image_size, classes, preprocessing, assumed, ..saved },
-            None => Metadata {
-                run_id: hash,
-                step: Step(0),
-                epoch: 0.0,
-                image_size,
-                saved_at: WallTime::now(),
-                train_seconds: 0.0,
-                model: spec,
-                classes,
-                preprocessing,
-                assumed,
-            },
+        let classes = class_names(count, self.flags.data.classes.as_ref(), self.spec.classes.as_deref())?;
+        let statements = validation_set.is_none().then(|| self.spec.transform.statements());
+        let assumed = statements.iter().flatten().filter(|it| it.origin == Origin::Assumed).inspect(|it| it.log());
+        let about = About {
+            run_id: native.as_ref().map_or(hash, |saved| saved.run_id.clone()),
+            step: native.as_ref().map_or(Step(0), |saved| saved.step),
+            epoch: native.as_ref().map_or(0.0, |saved| saved.epoch),
+            image_size: self.image_size,
+            saved_at: native.as_ref().map_or_else(WallTime::now, |saved| saved.saved_at),
+            train_seconds: native.as_ref().map_or(0.0, |saved| saved.train_seconds),
+            classes,
+            preprocessing: validation_set.is_none().then(|| self.spec.transform.preprocessing()),
+            transform: None,
+            assumed: assumed.map(|statement| statement.topic).collect(),
+            mean_of: Vec::new(),
         };
-        Ok(Exportable { weights, metadata, run: self.run })
+        let network = model.into_exported(shape)?.context("it has no weights")?;
+        Ok(Exportable { export: Export { network, about }, sources: vec![path], run: self.run })
     }
 
     fn log_method(&self, scorer: &Scorer) {
@@ -215,7 +217,7 @@ impl<'a> SingleCheckpoint<'a> {
 }
 
 /// The names for an export of a model with `count` classes: `--classes`, else the model's own, else numbers.
-fn class_names(count: usize, listed: Option<&ClassList>, own: Option<&[String]>) -> Result<Vec<String>> {
+pub(crate) fn class_names(count: usize, listed: Option<&ClassList>, own: Option<&[String]>) -> Result<Vec<String>> {
     if let Some(ClassList { names, origin }) = listed {
         ensure!(
             names.len() == count,

@@ -13,10 +13,12 @@ use dawnwatch_core::run::results::Row;
 use dawnwatch_core::run::score::{Score, Status};
 use dawnwatch_core::units::Step;
 use dawnwatch_report::Criteria;
+use dawnwatch_runs::directory::TrainerState;
 use dawnwatch_runs::error::CheckpointError;
 use dawnwatch_storage::{Entry, Sharing, Storage, StorageHandle, without_waiting};
 
 use crate::attempt::{self, Attempt, NewScore};
+use crate::averages::{Averages, Workbench};
 use crate::backlog::{Backlog, StepOutcome};
 use crate::confirmation::{Confirmation, Outlook};
 use crate::failures::Failures;
@@ -26,6 +28,7 @@ use crate::listing::Lister;
 use crate::look_ahead::look_ahead;
 use crate::outcome::{self, Outcome};
 use crate::outputs::{self, OutputContext, Outputs, TableChanged, When};
+use crate::releasing::Releaser;
 use crate::run_directory::{OpenedRun, Run};
 use crate::score_store::ScoreStore;
 use crate::scoring::Scorer;
@@ -74,6 +77,8 @@ pub struct Stages<'a> {
     logits: KeptLogits,
     outputs: Outputs<'a>,
     confirmation: Confirmation,
+    averages: Averages,
+    releaser: Releaser,
     /// Whether anything has happened that restarts `--eval_timeout`.
     has_news: bool,
 }
@@ -82,7 +87,11 @@ impl<'a> Stages<'a> {
     /// `output_dir` is that of `io`, as far as the outputs have their usual names.
     pub fn new(io: EvalIo<'a>, output_dir: &StorageHandle, settings: &'a Settings, opened: OpenedRun) -> Result<Self> {
         let (model_dir, criteria) = (io.model_dir, goals::for_run(settings, &opened.scorer)?);
+        let problem = opened.scorer.problem();
+        let decides_pruning = !settings.run.is_named() && output_dir.locate("") == model_dir.locate("");
         Ok(Self {
+            averages: Averages::new(&settings.outputs, problem, criteria.best_metric(problem)),
+            releaser: Releaser::new(opened.journal_steps_per_epoch.is_some() && decides_pruning),
             settings,
             model_dir: model_dir.clone(),
             output_dir: output_dir.clone(),
@@ -90,12 +99,7 @@ impl<'a> Stages<'a> {
             lister: Lister::new(&settings.watch, model_dir.pacing()),
             backlog: Backlog::new(settings.backlog),
             failures: Failures::new(model_dir.clone(), settings.backlog.settle_time),
-            scores: ScoreStore::open_locked(
-                output_dir.clone(),
-                settings,
-                &opened,
-                criteria.best_metric(opened.scorer.problem()),
-            )?,
+            scores: ScoreStore::open_locked(output_dir.clone(), settings, &opened, criteria.best_metric(problem))?,
             logits: KeptLogits::new(&settings.outputs.names),
             outputs: Outputs::new(settings, &opened, io.on_row),
             criteria,
@@ -112,11 +116,14 @@ impl<'a> Stages<'a> {
         kept_logits::slice_again(storage, &self.settings.outputs.names, &conditions, &self.scorer)?;
         let visit = |score: &Score| {
             self.outputs.insert(score);
+            self.averages.insert(score);
             self.confirmation.insert(score, score.conditions == conditions);
         };
         for (step, outcome) in self.scores.load(storage, visit)? {
             self.set_outcome(step, outcome);
         }
+        self.averages.load(storage, &conditions)?;
+        self.release()?;
         log::info!("scoring {} with {}", self.model_dir.locate(""), self.scorer);
         match &self.scores.terms.basis {
             // The line before has said all there is.
@@ -155,6 +162,7 @@ impl<'a> Stages<'a> {
             self.adopt_if_new(step, listing.checkpoints.get(&step))?;
         }
         self.lister.accept(listing, began, &mut self.backlog);
+        self.release()?;
         let storage = self.output_dir.clone();
         self.write_outputs(When::AtOnce, &*storage)?;
         self.review(self.outlook(0))?;
@@ -238,7 +246,7 @@ impl<'a> Stages<'a> {
             self.set_outcome(step, outcome);
         }
         self.lister.mark_due();
-        Ok(())
+        self.averages.set_aside(storage)
     }
 
     /// `in_hand` is how many of the checkpoints that are ready are being worked on.
@@ -333,12 +341,14 @@ impl<'a> Stages<'a> {
             self.scores.write(storage, score)?;
             self.take_in(score, outcome);
         }
+        self.release()?;
         self.write_outputs(When::AtOnce, &*self.output_dir.clone())
     }
 
     fn take_in(&mut self, score: &Score, outcome: StepOutcome) {
         self.set_outcome(score.step, outcome);
         self.outputs.insert(score);
+        self.averages.insert(score);
         self.confirmation.insert(score, score.conditions == self.scores.terms.conditions);
         // Such a row would not stand with rows that are scored in another way.
         if score.status == Status::Scored && !score.has_trainers_top1() {
@@ -349,10 +359,36 @@ impl<'a> Stages<'a> {
     fn set_outcome(&mut self, step: Step, outcome: StepOutcome) {
         self.backlog.set_outcome(step, outcome);
         if let Some(version) = outcome.version.filter(|_| outcome.status != Status::Unconfirmed) {
-            self.run.directory.release(step, version);
+            self.releaser.note_scored(step, version);
         }
         self.failures.forget(step);
         self.has_news = true;
+    }
+
+    fn release(&mut self) -> Result<()> {
+        let needed = self.averages.needed(self.lister.first_pending(&self.backlog));
+        self.releaser.keep_only(needed, &mut *self.run.directory, &*self.output_dir)
+    }
+
+    pub fn has_averages_to_update(&self) -> bool {
+        self.averages.has_work(self.lister.first_pending(&self.backlog))
+    }
+
+    /// Takes in the means that other evaluators have stored.
+    pub fn load_averages(&mut self, storage: &dyn Storage) -> Result<()> {
+        self.averages.load(storage, &self.scores.terms.conditions)
+    }
+
+    /// Makes at most one mean.
+    pub fn update_averages(&mut self, storage: &dyn Storage) -> Result<()> {
+        let Self { run, scorer, lister, on_progress, .. } = self;
+        let bench =
+            Workbench { run, scorer, checkpoints: lister.checkpoints(), outputs: storage, on_progress: *on_progress };
+        let own = (&self.settings.outputs.names, &self.scores.terms.conditions);
+        self.averages.work(bench, own, lister.first_pending(&self.backlog), storage)?;
+        self.outputs.mark_stale();
+        self.has_news = true;
+        self.release()
     }
 
     /// Everything is scored and no more will come, so all the outputs are brought up to date.
@@ -361,6 +397,10 @@ impl<'a> Stages<'a> {
             self.finish_outputs(when, output_storage)?;
         }
         self.close_outputs();
+        self.averages.write_table(output_storage)?;
+        if self.lister.trainer() == TrainerState::Finished {
+            self.releaser.keep_only(None, &mut *self.run.directory, &*self.output_dir)?;
+        }
         let points = self.scores.points();
         let summary = outcome::summary(&self.backlog, points.len());
         if self.lister.has_parent_trainer_died() {
@@ -370,7 +410,8 @@ impl<'a> Stages<'a> {
         self.explain_unconfirmed();
         let target = self.settings.outputs.criteria.target;
         let missed_target = target.filter(|&target| !points.values().any(|point| point.meets(target)));
-        Ok(outcome::conclude(&self.backlog, self.lister.trainer(), missed_target))
+        let outcome = outcome::conclude(&self.backlog, self.lister.trainer(), missed_target);
+        Ok(if self.averages.has_failed() { Outcome::Incomplete } else { outcome })
     }
 
     /// For the end of the log. Says whether any score is unconfirmed.
@@ -417,6 +458,7 @@ impl<'a> Stages<'a> {
             lister: &self.lister,
             backlog: &self.backlog,
             scores: &self.scores,
+            averages: &self.averages,
             held_back_from: self.outputs.held_back_from(),
             is_ending: false,
         };

@@ -34,7 +34,7 @@ pub mod tensorflow;
 pub mod tflite;
 
 pub use error::FormatError;
-pub use tensor::{Element, StoredTensor, StoredTensors, TensorError};
+pub use tensor::{Element, PlainTensor, StoredTensor, StoredTensors, TensorError};
 
 /// Reads a PyTorch or safetensors file, whichever the content shows it to be.
 pub fn read(bytes: &[u8]) -> Result<StoredTensors<'_>, FormatError> {

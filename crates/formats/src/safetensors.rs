@@ -14,6 +14,9 @@ pub fn read(bytes: &[u8]) -> Result<StoredTensors<'_>, FormatError> {
             Dtype::F32 => Element::F32,
             Dtype::F16 => Element::F16,
             Dtype::BF16 => Element::Bf16,
+            whole @ (Dtype::I64 | Dtype::I32 | Dtype::I16 | Dtype::I8 | Dtype::U8 | Dtype::BOOL) => {
+                Element::Whole(whole)
+            }
             _ => Element::Other,
         };
         (name, StoredTensor { shape: view.shape().to_vec(), strides: None, element, bytes: view.data().into() })

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use half::{bf16, f16};
+use safetensors::Dtype;
 
 /// A checkpoint's tensors, by name.
 pub type StoredTensors<'a> = BTreeMap<String, StoredTensor<'a>>;
@@ -14,18 +15,24 @@ pub enum Element {
     F32,
     F16,
     Bf16,
-    /// Integers, and floats of eight bits or fewer.
+    /// Whole numbers and truth values.
+    Whole(Dtype),
+    /// Quantised and complex numbers, and floats of eight bits or fewer.
     Other,
 }
 
 impl Element {
-    /// In bytes.
+    pub fn is_float(self) -> bool {
+        self.size().is_some()
+    }
+
+    /// Of a float, in bytes.
     pub fn size(self) -> Option<usize> {
         match self {
             Self::F64 => Some(8),
             Self::F32 => Some(4),
             Self::F16 | Self::Bf16 => Some(2),
-            Self::Other => None,
+            Self::Whole(_) | Self::Other => None,
         }
     }
 }
@@ -38,6 +45,14 @@ pub struct StoredTensor<'a> {
     pub element: Element,
     /// Little-endian, from the first element on.
     pub bytes: Cow<'a, [u8]>,
+}
+
+/// In row-major order.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PlainTensor {
+    pub shape: Vec<usize>,
+    pub dtype: Dtype,
+    pub bytes: Vec<u8>,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -97,6 +112,25 @@ impl StoredTensor<'_> {
         Ok(offsets(&self.shape, strides).into_iter().map(|offset| stored[offset]).collect())
     }
 
+    /// A copy that needs no file, with its floats as f32. `None` if it cannot be read.
+    pub fn to_plain(&self) -> Option<PlainTensor> {
+        let shape = self.shape.clone();
+        let Element::Whole(dtype) = self.element else {
+            let bytes = bytemuck::cast_slice(&self.values().ok()?).to_vec();
+            return Some(PlainTensor { shape, dtype: Dtype::F32, bytes });
+        };
+        let size = dtype.bitsize() / 8;
+        let len = shape.iter().try_fold(1usize, |len, &extent| len.checked_mul(extent))?;
+        let strides = self.strides.clone().unwrap_or_else(|| row_major_strides(&shape));
+        let available = self.bytes.len() / size;
+        if len > available || (len > 0 && last_offset(&shape, &strides)? >= available) {
+            return None;
+        }
+        let places = if len > 0 { offsets(&shape, &strides) } else { Vec::new() };
+        let bytes = places.into_iter().flat_map(|place| &self.bytes[place * size..][..size]).copied().collect();
+        Some(PlainTensor { shape, dtype, bytes })
+    }
+
     /// The first `count` elements, in the order in which they are stored.
     fn stored_values(&self, count: usize) -> Vec<f32> {
         fn each<const N: usize>(bytes: &[u8], count: usize, convert: impl Fn([u8; N]) -> f32) -> Vec<f32> {
@@ -106,7 +140,7 @@ impl StoredTensor<'_> {
             Element::F64 => each(&self.bytes, count, |bytes| f64::from_le_bytes(bytes) as f32),
             Element::F16 => each(&self.bytes, count, |bytes| f16::from_le_bytes(bytes).to_f32()),
             Element::Bf16 => each(&self.bytes, count, |bytes| bf16::from_le_bytes(bytes).to_f32()),
-            Element::F32 | Element::Other => each(&self.bytes, count, f32::from_le_bytes),
+            Element::F32 | Element::Whole(_) | Element::Other => each(&self.bytes, count, f32::from_le_bytes),
         }
     }
 }
@@ -114,6 +148,14 @@ impl StoredTensor<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn whole_numbers_are_copied_in_order() {
+        let (element, bytes) = (Element::Whole(Dtype::I16), [1i16, 2, 3, 4].map(i16::to_le_bytes).concat());
+        let tensor = StoredTensor { shape: vec![2, 2], strides: Some(vec![1, 2]), element, bytes: bytes.into() };
+        assert_eq!(tensor.to_plain().unwrap().bytes, [1i16, 3, 2, 4].map(i16::to_le_bytes).concat());
+        assert_eq!(StoredTensor { strides: Some(vec![2, 2]), ..tensor }.to_plain(), None);
+    }
 
     #[test]
     fn strides_are_followed_and_checked() {

@@ -235,6 +235,16 @@ impl Graph {
         )
     }
 
+    /// Puts the last layer's input after the output, and returns its length. `None` if there is no such layer.
+    pub fn append_features(&mut self) -> Option<usize> {
+        let varying_input = |&id: &Id| self[id].inputs.iter().copied().find(|&input| !self[input].is_constant);
+        let mut way_back = std::iter::successors(Some(self.output), varying_input);
+        let features = self[way_back.find(|&id| matches!(self[id].op, Op::Layer { .. }))?].inputs[0];
+        let shapes = vec![vec![self[self.output].len], vec![self[features].len]];
+        self.output = self.add(Op::Concat { shapes, axis: 0 }, &[self.output, features]);
+        Some(self[features].len)
+    }
+
     /// The value of a literal that is one number.
     pub(crate) fn scalar(&self, id: Id) -> Option<f32> {
         match &self[id].op {

@@ -3,9 +3,11 @@
 /// How many of an image's highest logits are kept, whatever else is.
 pub const TOP: usize = 5;
 
+/// Not the round number, which some networks give themselves.
+const MASKED: f32 = (-1e9f32).next_down();
+
 /// Networks mask a class with minus infinity. This keeps it last, and keeps it from being taken for an overflow.
 pub fn unmasked(logit: f32) -> f32 {
-    const MASKED: f32 = -1e9;
     if logit == f32::NEG_INFINITY { MASKED } else { logit }
 }
 
@@ -59,8 +61,12 @@ impl Prediction {
         self.top.first().map_or(f64::NAN, |&(_, highest)| (f64::from(highest) - logit) + self.least_loss)
     }
 
+    pub fn probability_at(&self, logit: f32) -> f64 {
+        (-self.loss_at(logit.into())).exp()
+    }
+
     pub fn loss(&self) -> f64 {
-        self.loss_at(self.label_logit.into())
+        self.loss_at(if self.label_logit == MASKED { f64::NEG_INFINITY } else { self.label_logit.into() })
     }
 
     /// The mean of the losses that it would have with each label, which label smoothing mixes in.
@@ -120,6 +126,7 @@ impl Marking {
         let mut unseen = labels.iter().peekable();
         let loss_of = |(class, &logit): (usize, &f32)| {
             let against = f64::from(if unseen.next_if_eq(&&class).is_some() { -logit } else { logit });
+            let against = if against == -f64::from(MASKED) { f64::INFINITY } else { against };
             against.max(0.0) + (-against.abs()).exp().ln_1p()
         };
         let total: f64 = logits.iter().enumerate().map(loss_of).sum();

@@ -5,6 +5,7 @@ use dawnwatch_core::progress::counted;
 use dawnwatch_core::run::basis::Basis;
 use dawnwatch_core::run::conditions::{HoursFrom, ScoredBy};
 use dawnwatch_core::run::gaps::Gap;
+use dawnwatch_core::run::overlap::Overlap;
 use dawnwatch_core::run::tally::agrees_within_rounding;
 use dawnwatch_metrics::Metric;
 use serde::Serialize;
@@ -83,6 +84,7 @@ impl Run {
     /// A title and a sentence for each thing that a reader should know before trusting the rows.
     pub(super) fn notes(&self) -> Vec<(&'static str, String)> {
         let mut notes = Vec::from_iter(self.death.map(|death| ("dead", death.to_string())));
+        notes.extend(self.overlap.and_then(Overlap::warning).map(|note| ("overlap", note)));
         notes.extend(self.missing_note().map(|note| ("missing", note)));
         notes.extend(self.labels_note().map(|note| ("labels", note)));
         notes.extend(self.trainer_note().map(|note| ("trainer", note)));

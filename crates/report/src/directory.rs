@@ -1,6 +1,6 @@
 //! Reading a run, finished or not, from its model directory.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -9,6 +9,7 @@ use dawnwatch_core::run::hyperparameters::Hyperparameters;
 use dawnwatch_core::run::image_place::ImagePlace;
 use dawnwatch_core::run::lineage::Lineage;
 use dawnwatch_core::run::names::{self, EvalNames};
+use dawnwatch_core::run::overlap::Overlap;
 use dawnwatch_core::run::results::header;
 use dawnwatch_core::run::run_file::RunFile;
 use dawnwatch_core::run::score::{Score, Status};
@@ -16,6 +17,7 @@ use dawnwatch_core::units::Step;
 use dawnwatch_metrics::Problem;
 use dawnwatch_storage::{Storage, StorageHandle};
 
+use super::average;
 use super::criteria::{Criteria, ReadOptions};
 use super::details::Details;
 use super::health::Health;
@@ -52,6 +54,7 @@ pub(super) fn read(folder: &StorageHandle, options: &ReadOptions, criteria: &Cri
     let mut run = Run { path: storage.locate(""), ..Run::default() };
     let mut state = RunState { trainer, ..RunState::default() };
     let (mut lineage, mut health) = (Lineage::default(), Health::default());
+    let mut weights = BTreeMap::new();
     for step in scored_steps {
         let Some(mut score) = Score::read(storage, evaluation, step)? else { continue };
         if own_run.as_ref().is_some_and(|own| own.run_id != score.conditions.run_id) {
@@ -64,6 +67,7 @@ pub(super) fn read(folder: &StorageHandle, options: &ReadOptions, criteria: &Cri
         health.insert(&score);
         if score.covers_all_images() {
             run.points.push(Point::of(&score, options.clock));
+            weights.extend(score.weights.clone().map(|hash| (step, hash)));
         } else if !score.has_counts() || score.status == Status::Unconfirmed {
             run.unscored_epochs.push(score.epoch);
         }
@@ -77,6 +81,8 @@ pub(super) fn read(folder: &StorageHandle, options: &ReadOptions, criteria: &Cri
         let classes = own_run.as_ref().map(|own| &own.classes[..]);
         run.details = Details::read(storage, evaluation, step, classes)?;
     }
+    run.means = average::read(storage, options, &weights)?;
+    run.overlap = Overlap::read(storage, evaluation)?;
     run.death = health.death();
     run.hyperparameters = Hyperparameters::read(storage, evaluation)?.unwrap_or_default();
     let image_place = ImagePlace::read(storage, evaluation)?.map(Arc::new);

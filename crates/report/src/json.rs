@@ -76,6 +76,13 @@ fn run_json(run: &Run, rank: usize, seeds: Value, criteria: &Criteria) -> Value 
         "last": run.points.last().map(|point| point_json(point, criteria)),
         "target": run.first_at_target(criteria).map(|point| point_json(point, criteria)),
         "target_bound": run.first_at_target(criteria).map(|point| run.bound(point, criteria)),
+        "average": run.best_mean(criteria).map(|best| json!({
+            "best": point_json(best, criteria),
+            "is_better": run.winning_mean(criteria).is_some(),
+            "target": run.first_mean_at_target(criteria).map(|point| point_json(point, criteria)),
+            "points": Vec::from_iter(run.means.iter().map(|point| point_json(point, criteria))),
+        })),
+        "identical_images": run.overlap.map(|overlap| overlap.identical),
         "missing_epochs": run.gaps(),
         "basis": run.basis().map(|basis| &basis.statements),
         "classes": run.details.as_ref().map(Details::classes),

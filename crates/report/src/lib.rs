@@ -3,6 +3,8 @@
 //! A [`Run`] is read from a model directory or a results file. A [`Report`] names, groups and ranks some, and has the
 //! verdict on them. `text`, `json`, `page`, `workbook` and `dawnbench` each render one format.
 
+pub mod audit_page;
+mod average;
 mod axis;
 mod caveats;
 mod chart;
@@ -43,6 +45,7 @@ pub use curve::Curve;
 pub use details::Details;
 pub use health::{Death, Health};
 pub use optimism::Readings;
+pub use pictures::Pictures;
 pub use point::{Point, best};
 pub use report::Report;
 pub use run::Run;

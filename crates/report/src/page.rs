@@ -11,6 +11,7 @@ mod reliability;
 
 use askama::Template;
 use dawnwatch_core::progress::counted;
+use dawnwatch_core::run::overlap::Overlap;
 
 use super::criteria::Criteria;
 use super::phrases::{self, TimeStyle};
@@ -69,8 +70,13 @@ pub fn render(report: &Report, options: Options) -> Vec<u8> {
     let heading = match &all[..] {
         [run] => {
             let (heading, remark) = answer(run, criteria);
-            remarks
-                .splice(0..0, remark.into_iter().chain(run.death.map(|death| format!("This run is dead: {death}."))));
+            let of_means = run.average_lines(criteria, TimeStyle::Human).into_iter().filter(|_| !run.means.is_empty());
+            let troubles = [
+                run.death.map(|death| format!("This run is dead: {death}.")),
+                run.overlap.and_then(Overlap::warning).map(|warning| format!("{warning}.")),
+            ];
+            let of_means = of_means.map(|line| format!("With averaged weights: {line}."));
+            remarks.splice(0..0, remark.into_iter().chain(of_means).chain(troubles.into_iter().flatten()));
             heading
         }
         _ if report.verdict.is_some() => remarks.remove(0),
@@ -109,6 +115,7 @@ struct RunSummary {
     target: Option<String>,
     best: Option<String>,
     last: Option<String>,
+    average: Vec<String>,
     state: String,
     /// Titles and sentences.
     notes: Vec<(&'static str, String)>,
@@ -129,6 +136,7 @@ impl RunSummary {
             target: phrases::verdict(run, criteria, TimeStyle::Human),
             best: run.best(criteria).map(scores),
             last: run.points.last().map(scores),
+            average: run.average_lines(criteria, TimeStyle::Human),
             state: phrases::state(run),
             notes: run.shareable_notes().into_iter().map(|(title, note)| (title, phrases::printable(&note))).collect(),
         }

@@ -2,6 +2,7 @@
 
 use dawnwatch_core::config::RunConfig;
 use dawnwatch_core::run::hyperparameters::{Hyperparameters, Settings};
+use dawnwatch_core::run::overlap::Overlap;
 use dawnwatch_metrics::{Metric, Problem};
 
 use super::criteria::Criteria;
@@ -53,6 +54,9 @@ pub struct Run {
     pub state: Option<RunState>,
     /// In the order of training.
     pub points: Vec<Point>,
+    /// Those of `--average`.
+    pub means: Vec<Point>,
+    pub overlap: Option<Overlap>,
     /// The epochs of the checkpoints that were corrupt, vanished or skipped.
     pub unscored_epochs: Vec<f64>,
     pub training: Curve,

@@ -97,6 +97,9 @@ fn run_lines(run: &Run, criteria: &Criteria) -> Vec<String> {
     if let Some(verdict) = verdict(run, criteria) {
         lines.push(format!("  target  {verdict}"));
     }
+    for (index, line) in run.average_lines(criteria, TimeStyle::Hours).into_iter().enumerate() {
+        lines.push(format!("  {:7} {line}", if index == 0 { "average" } else { "" }));
+    }
     if let Some(details) = &run.details {
         lines.extend(weakest_classes_line(details));
         lines.extend(slice_lines(details, &leading));

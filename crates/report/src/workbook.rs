@@ -66,9 +66,11 @@ fn build(report: &Report) -> Result<Vec<u8>, XlsxError> {
     let metrics_titles = Vec::from_iter(METRICS_TITLES.into_iter().chain(later_titles.iter().map(String::as_str)));
     let later_titles = Vec::from_iter(names().chain(ends()));
     let slice_titles = Vec::from_iter(SLICE_TITLES.into_iter().chain(later_titles.iter().map(String::as_str)));
+    let average_titles = Vec::from_iter(METRICS_TITLES.into_iter().chain(later_titles.iter().map(String::as_str)));
     workbook.push_worksheet(results_sheet(runs, criteria, &metrics)?);
     for (name, titles, rows) in [
-        (METRICS_SHEET, &metrics_titles[..], metrics_rows(runs, &metrics, &of_trainers)),
+        (METRICS_SHEET, &metrics_titles[..], metrics_rows(runs, |run| &run.points, &metrics, &of_trainers)),
+        ("Average", &average_titles[..], metrics_rows(runs, |run| &run.means, &metrics, &[])),
         ("Classes", CLASS_TITLES, class_rows(runs)),
         ("Slices", &slice_titles[..], slice_rows(runs, &metrics)),
         ("Trainer", TRAINER_TITLES, trainer_rows(runs)),
@@ -213,11 +215,16 @@ fn intervals(estimates: &Estimates, metrics: &[Metric]) -> impl Iterator<Item = 
     metrics.iter().flat_map(move |&metric| [end(metric, 0), end(metric, 1)])
 }
 
-fn metrics_rows(runs: &[Run], metrics: &[Metric], of_trainers: &[&String]) -> Vec<Vec<Cell>> {
+fn metrics_rows(
+    runs: &[Run],
+    curve: fn(&Run) -> &[Point],
+    metrics: &[Metric],
+    of_trainers: &[&String],
+) -> Vec<Vec<Cell>> {
     let mut rows = Vec::new();
     for run in runs {
         let name = run.names.folder.clone();
-        for point in &run.points {
+        for point in curve(run) {
             let step = Cell::Number(point.step.map(|step| step.0 as f64), "0");
             let mut cells = vec![
                 Cell::text(&name),

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use dawnwatch_core::config::{
-    Crop, DataSource, ImageSize, Interpolation, PhaseBoundary, PhaseList, RecipeName, Tta, WeightSet,
+    Crop, DataSource, ImageSize, Interpolation, Normalization, PhaseBoundary, PhaseList, Preprocessing, RecipeName,
+    Tta, WeightSet,
 };
 use dawnwatch_core::run::clock::Clock;
 use dawnwatch_core::units::{Step, WallTime};
@@ -51,8 +52,16 @@ pub enum Purpose {
     Scoring,
     /// `--eval_command`, which reads the checkpoints and the images itself.
     Command,
-    /// It needs no images, and takes only our ResNets.
+    /// The network as it is scored, without any images.
+    Weights,
+    /// The same, but a file that has a plain ResNet's tensors is taken for one unless something names another network.
     Export,
+}
+
+impl Purpose {
+    pub fn needs_images(self) -> bool {
+        matches!(self, Self::Scoring | Self::Command)
+    }
 }
 
 impl Flags {
@@ -92,6 +101,26 @@ pub struct PreprocessingFlags {
     pub std: Option<[f32; 3]>,
     /// Whether to leave the recorded preprocessing unread, even for what no flag gives.
     pub ignore_saved: bool,
+}
+
+impl PreprocessingFlags {
+    /// With the parts that are given in place of these.
+    pub fn over(&self, earlier: Preprocessing) -> Preprocessing {
+        let normalization = match (earlier.normalization, self.mean, self.std) {
+            (Normalization::Fixed { mean, std }, ..) => {
+                Normalization::Fixed { mean: self.mean.unwrap_or(mean), std: self.std.unwrap_or(std) }
+            }
+            (_, Some(mean), Some(std)) => Normalization::Fixed { mean, std },
+            (per_image, ..) => per_image,
+        };
+        let framing = self.crop_pct.map_or(earlier.framing, |crop| earlier.framing.with_crop(crop));
+        Preprocessing {
+            framing,
+            normalization,
+            interpolation: self.interpolation.unwrap_or(earlier.interpolation),
+            ..earlier
+        }
+    }
 }
 
 /// Which images are scored.

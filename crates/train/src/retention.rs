@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use dawnwatch_core::run::averaging::Needed;
 use dawnwatch_core::run::names::{self, EvalNames};
 use dawnwatch_core::run::score::{Score, Status};
 use dawnwatch_core::units::Step;
@@ -102,10 +103,15 @@ impl Pruner {
         self.refresh_scores(storage, run_id, &versions);
         let best_steps = self.best_steps();
         let resumable_steps = names::optimizer_steps(storage)?;
+        // After the scores, since the evaluator writes it before them.
+        let for_averages =
+            Needed::read(storage).unwrap_or(Some(Needed::default())).filter(|_| !self.retention.prune_unscored);
 
         let mut held_back = 0;
         for &step in files.keys().rev().skip(keep) {
-            if best_steps.contains(&step) || resumable_steps.contains(&step) {
+            let is_averaged =
+                self.scores.contains_key(&step) && for_averages.as_ref().is_some_and(|it| it.contains(step));
+            if is_averaged || best_steps.contains(&step) || resumable_steps.contains(&step) {
                 continue;
             }
             if self.retention.prune_unscored || self.scores.contains_key(&step) {

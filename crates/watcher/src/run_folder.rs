@@ -38,10 +38,6 @@ fn state_file() -> String {
     format!("{PRIVATE}/watched.json")
 }
 
-pub fn training_data_file() -> String {
-    format!("{PRIVATE}/training.json")
-}
-
 fn read_state(storage: &dyn Storage) -> Result<Option<State>> {
     let state = storage.read(&state_file(), MAX_JSON_BYTES)?.map(|bytes| parse_versioned(&bytes));
     state.transpose().with_context(|| format!("cannot use {}", storage.locate(&state_file())))
@@ -78,7 +74,7 @@ fn set_aside(storage: &dyn Storage, places: &Places, path: &Path) -> Result<Opti
         names::START.into(),
         names::DONE.into(),
         marks::file(),
-        training_data_file(),
+        names::TRAINING_DATA.into(),
         names::TRAINERS_TRACKERS.into(),
     ]);
     let named = state.into_iter().flat_map(|it| it.evaluations).filter_map(|it| it.name.parse::<EvalNames>().ok());
@@ -86,6 +82,7 @@ fn set_aside(storage: &dyn Storage, places: &Places, path: &Path) -> Result<Opti
         own.push(metrics_table::file_name(storage, &names)?);
         own.extend(names.outputs());
         own.extend([names.checkpoints(), names.network(), names.mistakes(), names.private_page(), names.image_place()]);
+        own.push(names.audit_page());
     }
     let further = places.earlier().into_iter().filter(|folder| folder != path && folder.join(state_file()).exists());
     own.extend(further.filter_map(|folder| Some(folder.file_name()?.to_str()?.to_owned())));
@@ -140,7 +137,7 @@ impl RunFolder {
 
     /// For a run that has no checkpoint. The folder stays if anything else is in it.
     pub fn remove(self) {
-        let private = [state_file(), marks::file(), training_data_file(), format!("{PRIVATE}/{GITIGNORE}")];
+        let private = [state_file(), marks::file(), names::TRAINING_DATA.into(), format!("{PRIVATE}/{GITIGNORE}")];
         let is_own =
             |name: &&str| self.storage.read(name, 4096).is_ok_and(|it| it.as_deref() == Some(IGNORED.as_bytes()));
         let own =

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use dawnwatch_core::run::hyperparameters::Hyperparameters;
+use dawnwatch_core::run::names::TRAINING_DATA;
 use dawnwatch_core::run::names::{PRIVATE, TRAINER_HAS_METRICS, TRAINERS_TRACKERS};
 use dawnwatch_core::run::versioned;
 use dawnwatch_metrics::Target;
@@ -286,8 +287,7 @@ impl Session {
         let Some(training) = self.led_by(member) else { return };
         let fields = json!({"command": command, "data": record});
         let content = serde_json::to_vec(&versioned(&fields)).map_err(anyhow::Error::from);
-        let written =
-            content.and_then(|content| training.folder.storage.publish(&run_folder::training_data_file(), &content));
+        let written = content.and_then(|content| training.folder.storage.publish(TRAINING_DATA, &content));
         self.notices.report(written);
     }
 

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
-from . import datasets
+from .._worker import datasets
 from .channel import rank_and_world
 
 ROLES = {"validation": r"val|valid|validation|dev", "test": r"test|testing", "training": r"train|training"}

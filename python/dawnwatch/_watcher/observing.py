@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
+from .._worker import datasets
 from .._worker.call_form import CallForm
-from . import datasets, labels, models, readings, tensors, tracing
+from . import labels, models, readings, tensors, tracing
 from .models import Model
 from .passes import Batch, Call, Pass
 from .progress import Progress

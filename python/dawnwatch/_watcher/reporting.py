@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._worker import pickling
+from .._worker import datasets, pickling
 from .._worker.torch_network import unwrapped
-from . import datasets, models, multi_label, own_files, readings, tensors, trackers
+from . import models, multi_label, own_files, readings, tensors, trackers
 from .channel import Channel, Refused, rank_and_world
 from .labels import Unpairable, as_lists
 from .loaders import Loader
@@ -227,7 +227,9 @@ class Reporter:
             "working_directory": os.getcwd(),
             "python": sys.executable,
             "images": training.images,
+            "transform": datasets.printed_transform(validation.dataset),
             "indices": None if training.chosen is None else [int(index) for index in training.chosen],
+            "validation_indices": None if validation.chosen is None else [int(index) for index in validation.chosen],
         }
         for key, loader in [("training_set", training), ("validation_set", validation)]:
             record[key] = None

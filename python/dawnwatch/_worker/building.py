@@ -116,6 +116,7 @@ def build_fake_quantized(recipe: dict[str, Any], shapes: Shapes, device: str, th
 
 def build_hugging_face(recipe: dict[str, Any], shapes: Shapes, device: str, threads: int) -> Network:
     from . import hugging_face
+    from .torch_network import choose_device
 
     config = recipe["config"]
     if isinstance(config.get("model_args"), dict):
@@ -127,7 +128,9 @@ def build_hugging_face(recipe: dict[str, Any], shapes: Shapes, device: str, thre
     module = with_checkpoints_classes(lambda classes: hugging_face.create(config, classes), shapes, default=None)
     base = hugging_face.with_saved_names(as_torch_network(module, "cpu", threads), module)
     adapted = hugging_face.add_adapter(module, adapter)
-    return hugging_face.with_adapter_names(as_torch_network(module, device, threads), adapted, base.slots)
+    return hugging_face.with_adapter_names(
+        hugging_face.AdaptedNetwork(module, choose_device(device)), adapted, base.slots
+    )
 
 
 def build_keras(recipe: dict[str, Any], shapes: Shapes, device: str, threads: int) -> Network:

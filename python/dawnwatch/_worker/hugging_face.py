@@ -1,13 +1,16 @@
 """Models of transformers, peft's adapters on them, and the names under which each library saves their tensors."""
 
+import json
 import tempfile
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import transformers
 from safetensors import safe_open
 
-from .network import Network, Slot, marked_slot, markers
+from .network import Floats, Network, Slot, marked_slot, markers
+from .torch_network import TorchNetwork
 
 # The kinds of adapter whose whole state is saved.
 ADAPTER_KINDS = ("LORA", "LOHA", "LOKR", "IA3")
@@ -85,10 +88,27 @@ def add_adapter(module: Any, config: Any) -> Any:
     return adapted
 
 
-def with_adapter_names(network: Network, adapted: Any, base: list[Slot]) -> Network:
+class AdaptedNetwork(TorchNetwork):
+    # peft's model around it.
+    adapted: Any
+
+
+def merged(network: AdaptedNetwork, values: Floats) -> tuple[Network, dict[str, Any], Floats]:
+    """The plain model that computes the same with these weights, its configuration, and its own weights."""
+    network.load(values)
+    module = network.adapted.merge_and_unload()
+    plain = TorchNetwork(module, network.device)
+    plain.channels = network.channels
+    merged_values = np.concatenate([tensor.detach().numpy().ravel() for tensor in plain.tensors])
+    config = json.loads(module.config.to_json_string()) | {"architectures": [type(module).__name__]}
+    return with_saved_names(plain, module), config, merged_values
+
+
+def with_adapter_names(network: AdaptedNetwork, adapted: Any, base: list[Slot]) -> Network:
     """Names each slot as the adapter's file does, or else as the base model's does."""
     import peft
 
+    network.adapted = adapted
     network.load(markers(network.slots))
     saved: dict[int, list[str]] = {}
     for name, tensor in peft.get_peft_model_state_dict(adapted, save_embedding_layers=False).items():

@@ -32,6 +32,7 @@ def read_requests(source: BinaryIO, requests: "queue.Queue[Message]", own_folder
 
 class Server:
     network: Any
+    images: Any
 
     def answer(self, request: dict[str, Any], payload: bytes | bytearray) -> Message:
         import numpy as np
@@ -39,6 +40,11 @@ class Server:
         from . import building, describing, sources
 
         values = np.frombuffer(payload, np.float32)
+        if request["do"] == "open_images":
+            from .script_images import ScriptImages
+
+            self.images = ScriptImages(request, values)
+            return self.images.facts(), b""
         if "shape" in request:
             self.network.channels = request["shape"][-1]
         match request["do"]:
@@ -51,6 +57,14 @@ class Server:
                 return built | {"sources": files.paths()}, b""
             case "describe":
                 return describing.describe(self.network, request["shape"][:2], request["dynamo"])
+            case "merge":
+                from . import hugging_face
+
+                self.network, config, values = hugging_face.merged(self.network, values)
+                return {"contents": describing.contents(self.network), "config": config}, values.tobytes()
+            case "read_images":
+                answer: Message = self.images.read(request["part"], request["places"])
+                return answer
             case "load":
                 self.network.load(values)
                 return {}, b""

@@ -25,6 +25,9 @@ pub struct EvaluationFlags {
     /// If the stored rows were scored in another way, set them aside and score everything again. Rows without logits get them
     #[arg(long)]
     pub rescore: bool,
+    /// Also score the mean of the last three checkpoints after each one, into results_average.tsv
+    #[arg(long, conflicts_with_all = ["eval_command", "eval_steps"])]
+    pub average: bool,
     /// Write each image's top five classes to eval/predictions-N.tsv
     #[arg(long)]
     pub save_predictions: bool,

@@ -14,10 +14,17 @@ use super::values::{MAX_STEPS, accuracy, channels, count, crop, time};
 /// How to read another trainer's model directory.
 #[derive(Args)]
 #[command(rename_all = "snake_case", next_help_heading = heading::OTHER_TRAINERS)]
-pub struct OtherTrainerFlags {
+pub struct PatternFlag {
     /// Checkpoints' paths in the model directory, with a group named step, epoch, or epoch0 (counted from zero)
     #[arg(long, value_name = "REGEX")]
     pub checkpoint_pattern: Option<Pattern>,
+}
+
+#[derive(Args)]
+#[command(rename_all = "snake_case", next_help_heading = heading::OTHER_TRAINERS)]
+pub struct OtherTrainerFlags {
+    #[command(flatten)]
+    pub pattern: PatternFlag,
     /// The steps in an epoch, where the run does not record its epochs
     #[arg(long, value_name = "N", value_parser = count(1..=MAX_STEPS))]
     pub steps_per_epoch: Option<usize>,
@@ -55,10 +62,10 @@ pub struct PreprocessingFlags {
 #[command(rename_all = "snake_case", next_help_heading = heading::OTHER_TRAINERS)]
 pub struct NetworkFlags {
     /// resnet, timm:NAME, torchvision:NAME, or FILE.py:FUNCTION that returns the model [default: as the run records]
-    #[arg(long, value_name = "NAME", conflicts_with = "eval_command")]
+    #[arg(long, value_name = "NAME")]
     pub network: Option<NetworkRecipe>,
     /// pytorch scores in your own PyTorch, on its GPU if it has one. auto does so only where ours cannot
-    #[arg(long, default_value = "auto", ignore_case = true, conflicts_with = "eval_command")]
+    #[arg(long, default_value = "auto", ignore_case = true)]
     pub engine: Engine,
     /// The Python that builds networks [default: the one that dawnwatch is in]
     #[arg(long, value_name = "PROGRAM")]

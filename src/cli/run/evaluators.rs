@@ -37,8 +37,8 @@ impl Slot {
         }
         flags.push(GivenFlag::text("model_dir", model_dir));
         if !name.is_empty() {
-            // These are about the main table's images.
-            flags = flags.except(&["target", "slices"]);
+            // These are about the main table.
+            flags = flags.except(&["target", "slices", "average"]);
             flags.push(GivenFlag::text("eval_name", name));
         }
         flags.push(GivenFlag::switch("supervised", true));

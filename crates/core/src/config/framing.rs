@@ -90,6 +90,14 @@ fn share(side: usize, resized: usize) -> f64 {
 }
 
 impl Framing {
+    /// As `--crop_pct` changes it.
+    pub fn with_crop(self, crop: Crop) -> Self {
+        match crop {
+            Crop::Share(share) => self.with_crop_pct(share),
+            Crop::Squash => Self::Squash { crop_pct: 1.0 },
+        }
+    }
+
     /// A resize to `target` and torchvision's `CenterCrop(size)`, in the plainest form that expresses them.
     pub fn resize_and_crop(fit: Fit, target: ImageSize, size: ImageSize) -> Self {
         let are_square = target.is_square() && size.is_square();

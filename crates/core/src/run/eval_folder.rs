@@ -10,7 +10,7 @@ use super::score::Score;
 
 /// Whether an evaluator may have written this in its folder.
 fn is_ours(name: &str) -> bool {
-    ["scores", "classes.json", "hyperparameters.json", "mistakes.json"].contains(&name)
+    ["scores", "classes.json", "hyperparameters.json", "mistakes.json", "overlap.json"].contains(&name)
         || [".", "predictions-", "events.out.tfevents."].iter().any(|start| name.starts_with(start))
 }
 

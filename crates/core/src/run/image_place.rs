@@ -1,7 +1,7 @@
 //! Where an evaluation's images were, so that a private page can show some of them later.
 
 use anyhow::Result;
-use dawnwatch_storage::Storage;
+use dawnwatch_storage::{Storage, is_url};
 use serde::{Deserialize, Serialize};
 
 use super::names::EvalNames;
@@ -19,6 +19,17 @@ pub enum ImagePlace {
 }
 
 impl ImagePlace {
+    /// It is read from any working directory.
+    pub fn of_data(source: &DataSource) -> Self {
+        let source = match source {
+            DataSource::Path(path) if !is_url(path) => {
+                DataSource::Path(std::path::absolute(path).unwrap_or(path.clone()))
+            }
+            other => other.clone(),
+        };
+        Self::Data { source }
+    }
+
     /// A damaged file counts as none, since a report can do without pictures.
     pub fn read(storage: &dyn Storage, evaluation: &EvalNames) -> Result<Option<Self>> {
         Ok(storage.read(&evaluation.image_place(), MAX_JSON_BYTES)?.and_then(|bytes| parse_versioned(&bytes).ok()))

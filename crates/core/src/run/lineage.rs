@@ -241,6 +241,7 @@ mod tests {
             eval_seconds: 0.0,
             weights: Some(weights.to_string()),
             weight_set: None,
+            averaged: Vec::new(),
             engine: None,
             dtype: None,
             tf32: false,

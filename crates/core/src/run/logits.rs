@@ -15,6 +15,7 @@ const MOST_KEPT_WHOLE: usize = 3_000_000;
 const MAX_BYTES: u64 = 1 << 30;
 const MISFIT: &str = "its arrays do not fit each other";
 
+#[derive(Clone)]
 pub struct StoredLogits {
     pub answers: Answers,
     /// As in a predictions file, and one for each answer.

@@ -1,5 +1,6 @@
 //! The model directory: all that the trainer and the evaluator share.
 
+pub mod averaging;
 pub mod basis;
 pub mod check;
 pub mod clock;
@@ -17,6 +18,7 @@ pub mod metrics_table;
 pub mod mistakes;
 pub mod names;
 mod npz;
+pub mod overlap;
 pub mod pickles;
 pub mod private;
 pub mod results;

@@ -26,6 +26,11 @@ pub const TRAINERS_TRACKERS: &str = "_dawnwatch/trackers.json";
 /// An empty file. It leaves the name `metrics.tsv` to the trainer, which may not have used it yet.
 pub const TRAINER_HAS_METRICS: &str = "_dawnwatch/trainer-has-metrics";
 
+/// Which checkpoints our trainer is to keep for `--average`.
+pub const AVERAGING: &str = "_dawnwatch/averaging.json";
+/// The way to the training images of a script that `dawnwatch run` has watched.
+pub const TRAINING_DATA: &str = "_dawnwatch/training.json";
+
 /// The number between `prefix` and `suffix`, if it is written the one way we write it.
 fn numbered(name: &str, prefix: &str, suffix: &str) -> Option<Step> {
     let digits = name.strip_prefix(prefix)?.strip_suffix(suffix)?;
@@ -109,9 +114,39 @@ impl EvalNames {
     }
 
     /// The files and folders that hold its results. The scores come last.
-    pub fn outputs(&self) -> [String; 7] {
+    pub fn outputs(&self) -> [String; 9] {
         let [partial, unconfirmed] = [self.partial_results(), self.unconfirmed_results()];
-        [self.results(), partial, unconfirmed, self.page(), self.workbook(), self.exports(), self.folder()]
+        let (page, workbook, exports, average) = (self.page(), self.workbook(), self.exports(), self.average());
+        [
+            self.results(),
+            partial,
+            unconfirmed,
+            page,
+            workbook,
+            exports,
+            average.results(),
+            average.folder(),
+            self.folder(),
+        ]
+    }
+
+    /// Those of the curve that `--average` adds.
+    pub fn average(&self) -> Self {
+        Self { suffix: format!("{}_average", self.suffix) }
+    }
+
+    /// The folder with the audit's tables.
+    pub fn audit(&self) -> String {
+        format!("audit{}", self.suffix)
+    }
+
+    pub fn audit_page(&self) -> String {
+        format!("{PRIVATE}/audit{}.html", self.suffix)
+    }
+
+    /// How many validation images are among the training images.
+    pub fn overlap(&self) -> String {
+        format!("{}/overlap.json", self.folder())
     }
 
     /// The folder with the description of a network that is no ResNet. It stays when the scores are set aside.

@@ -6,6 +6,7 @@ use anyhow::{Result, bail};
 use dawnwatch_storage::Storage;
 use serde::{Deserialize, Serialize};
 
+use super::averaging::Member;
 use super::basis::Basis;
 use super::check::{Agreement, Check};
 use super::conditions::Conditions;
@@ -56,6 +57,9 @@ pub struct Score {
     /// A hash of the checkpoint's bytes.
     pub weights: Option<String>,
     pub weight_set: Option<WeightSet>,
+    /// If it is of a mean of checkpoints: those, the earliest first. `weights` is then a hash of theirs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub averaged: Vec<Member>,
     /// What computed the logits.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub engine: Option<String>,

@@ -6,12 +6,12 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use dawnwatch_core::config::cached_folder;
 use dawnwatch_core::run::validation_set::ValidationSet;
 use dawnwatch_metrics::Problem;
-use image::{Rgb, RgbImage};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::reader::Snapshot;
 use super::store::SNAPSHOTS;
 use crate::images::{Example, Images, ReadError};
+use crate::thumbnail::as_picture;
 
 pub struct TrainersSet {
     pub set: ValidationSet,
@@ -66,16 +66,10 @@ impl Images for TrainersSet {
         Some(snapshot.labels()[index].classes())
     }
 
-    /// Only for people to look at: its first channels, stretched to the range of a byte.
+    /// Only for people to look at.
     fn read(&self, index: usize, _exif_transpose: bool) -> Result<Example, ReadError> {
         let snapshot = self.snapshot()?;
-        let (values, [height, width, channels]) = (snapshot.read(index)?, snapshot.shape().dims());
-        let low = values.iter().copied().fold(f32::INFINITY, f32::min);
-        let high = values.iter().copied().fold(f32::NEG_INFINITY, f32::max);
-        let image = RgbImage::from_fn(width as u32, height as u32, |x, y| {
-            let pixel = &values[(y as usize * width + x as usize) * channels..][..channels];
-            Rgb([0, 1, 2].map(|colour| (255.0 * (pixel[colour % channels] - low) / (high - low)) as u8))
-        });
+        let image = as_picture(&snapshot.read(index)?, snapshot.shape());
         Ok(Example { image, label: snapshot.labels()[index].classes().first().copied().unwrap_or(0) })
     }
 

@@ -22,6 +22,8 @@ pub type Plans = Kept<Planned>;
 pub struct Planner {
     pub device: Device,
     pub largest_batch: usize,
+    /// Whether its classifiers also give their last layer's input.
+    pub keeps_features: bool,
     batch_limit: BatchLimit,
     /// For the last plan. Another has other kernels.
     gpu_check: GpuCheck,
@@ -36,6 +38,7 @@ impl Planner {
         Self {
             device: device.clone(),
             largest_batch,
+            keeps_features: false,
             batch_limit: BatchLimit::default(),
             gpu_check: GpuCheck::default(),
             plans: Plans::default(),
@@ -49,9 +52,11 @@ impl Planner {
     }
 
     /// `item_images` is the number of images that the graph takes at once.
-    pub fn classifier(&mut self, graph: Graph, weights: Weights, item_images: usize) -> Result<GraphClassifier> {
+    pub fn classifier(&mut self, mut graph: Graph, weights: Weights, item_images: usize) -> Result<GraphClassifier> {
         let most_items = (self.largest_batch / item_images).max(1);
         let classes = graph[graph.output].len / item_images;
+        let features =
+            (self.keeps_features && item_images == 1).then(|| graph.append_features()).flatten().unwrap_or(0);
         let item = Item { images: item_images, floats: graph[Graph::INPUT].len };
         let planned = match self.plans.find(|(known, _)| *known == graph) {
             Some(planned) => planned,
@@ -88,6 +93,7 @@ impl Planner {
             executor,
             computed_by: ComputedBy { engine, dtype, has_tf32 },
             classes,
+            features,
             item,
             batching,
             unchecked,
@@ -115,6 +121,8 @@ pub struct GraphClassifier {
     executor: Executor,
     computed_by: ComputedBy,
     classes: usize,
+    /// How many follow each image's logits.
+    features: usize,
     item: Item,
     batching: Batching,
     /// What the CPU needs to check a GPU that has not been checked yet.
@@ -134,7 +142,24 @@ impl Classifier for GraphClassifier {
         self.batching
     }
 
-    fn logits(&self, mut pixels: Vec<f32>, [images, ..]: [usize; 4]) -> Result<Vec<f32>> {
+    fn logits(&self, pixels: Vec<f32>, dims: [usize; 4]) -> Result<Vec<f32>> {
+        if self.features == 0 {
+            return self.outputs(pixels, dims[0]);
+        }
+        self.logits_and_features(pixels, dims).map(|[logits, _]| logits)
+    }
+
+    fn logits_and_features(&self, pixels: Vec<f32>, [images, ..]: [usize; 4]) -> Result<[Vec<f32>; 2]> {
+        let outputs = self.outputs(pixels, images)?;
+        let rows = outputs.chunks(self.classes + self.features);
+        let features = if self.features == 0 { 0 } else { self.classes };
+        let parts = [0..self.classes, features..self.classes + self.features];
+        Ok(parts.map(|part| rows.clone().flat_map(|row| &row[part.clone()]).copied().collect()))
+    }
+}
+
+impl GraphClassifier {
+    fn outputs(&self, mut pixels: Vec<f32>, images: usize) -> Result<Vec<f32>> {
         pixels.resize(pixels.len().next_multiple_of(self.item.floats), 0.0);
         let mut logits = match &self.executor {
             Executor::Kernels(network) => network.run(&pixels),
@@ -146,7 +171,7 @@ impl Classifier for GraphClassifier {
                 Ok(pixels.chunks(plan.best_items() * self.item.floats).flat_map(|part| network.run(part)).collect())
             })?;
         }
-        logits.truncate(images * self.classes);
+        logits.truncate(images * (self.classes + self.features));
         Ok(logits)
     }
 }

@@ -5,6 +5,7 @@ pub mod described;
 mod ending;
 mod gpu_check;
 mod graph;
+mod mean;
 mod onnx;
 mod output;
 mod timed;
@@ -16,28 +17,31 @@ use anyhow::{Result, bail};
 use dawnwatch_graph::tflite::Imported as Tflite;
 
 pub use graph::{Planner, Plans};
+pub use mean::Mean;
 pub use onnx::Onnx;
 pub use timed::TimedClassifier;
 
 use dawnwatch_core::config::{ImageSize, InputShape, ModelSpec};
 use dawnwatch_models::builtin::Weights;
+use dawnwatch_models::checkpoint::binding::BoundWeights;
 use dawnwatch_models::checkpoint::logits::TrainerLogits;
+use dawnwatch_models::export;
 
 use super::classifier::Classifier;
 use described::DescribedNetwork;
 
 pub enum Model {
-    /// A ResNet of ours, which can also be exported.
+    /// A ResNet of ours.
     Network {
         weights: Weights,
         spec: ModelSpec,
     },
     Onnx(Box<Onnx>),
     Tflite(Box<Tflite>),
-    /// Any other network, which Python has built. `weights` are those of its slots.
+    /// Any other network, which Python has built.
     Described {
         network: Arc<DescribedNetwork>,
-        weights: Vec<Vec<f32>>,
+        weights: BoundWeights,
     },
     /// Not read, because the trainer has computed its logits.
     Validated(TrainerLogits),
@@ -69,6 +73,22 @@ impl Model {
         }
     }
 
+    /// Whether it is an adapter with its base model.
+    pub fn is_adapted(&self) -> bool {
+        matches!(self, Self::Described { network, .. } if network.is_adapted())
+    }
+
+    /// `None` unless it [has weights](Self::tensors).
+    pub fn into_exported(self, shape: InputShape) -> Result<Option<export::Network>> {
+        Ok(match self {
+            Self::Network { weights, spec } => Some(export::Network::Builtin { weights, spec }),
+            Self::Described { network, weights } => {
+                Some(export::Network::Described(Box::new(network.exported(weights, shape)?)))
+            }
+            Self::Onnx(_) | Self::Tflite(_) | Self::Validated(_) | Self::LeftToCommand => None,
+        })
+    }
+
     pub fn into_classifier(self, planner: &mut Planner, shape: InputShape) -> Result<Box<dyn Classifier>> {
         let InputShape { size, channels } = shape;
         match self {
@@ -87,7 +107,7 @@ impl Model {
                 "its input is fixed at {} pixels, but it is to be scored at {size}; export it with that --image_size",
                 ImageSize::from(tflite.size)
             ),
-            Self::Described { network, weights } => network.classifier(weights, planner, shape),
+            Self::Described { network, weights } => network.classifier(weights.values, planner, shape),
             Self::Validated(_) => bail!("only its logits have been read"),
             Self::LeftToCommand => bail!("only --eval_command can score it"),
         }

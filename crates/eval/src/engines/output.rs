@@ -130,6 +130,11 @@ impl Classifier for Converted {
     fn logits(&self, pixels: Vec<f32>, dims: [usize; 4]) -> Result<Vec<f32>> {
         self.outputs.logits(self.inner.logits(pixels, dims)?, dims[0])
     }
+
+    fn logits_and_features(&self, pixels: Vec<f32>, dims: [usize; 4]) -> Result<[Vec<f32>; 2]> {
+        let [outputs, features] = self.inner.logits_and_features(pixels, dims)?;
+        Ok([self.outputs.logits(outputs, dims[0])?, features])
+    }
 }
 
 impl Scale {

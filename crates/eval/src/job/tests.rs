@@ -45,6 +45,7 @@ fn settings() -> Settings {
             stop_at_target: false,
             stop_dead_runs: false,
             write_exports: true,
+            averages: false,
             trackers: Default::default(),
         },
         watch: WatchSettings {

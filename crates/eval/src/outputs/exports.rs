@@ -3,20 +3,22 @@
 use std::collections::HashSet;
 
 use anyhow::Result;
+use dawnwatch_core::config::format_epoch;
 use dawnwatch_core::run::names::set_aside;
 use dawnwatch_core::run::score::Score;
 use dawnwatch_core::units::Step;
-use dawnwatch_models::checkpoint::native::Metadata;
 use dawnwatch_models::export::best_and_final::{Contents, ExportId, ExportKind, NewExport};
+use dawnwatch_models::export::{About, Export};
+use dawnwatch_report::Point;
 use dawnwatch_runs::directory::TrainerState;
 use dawnwatch_storage::lease::LeaseLost;
-use dawnwatch_storage::local_path;
+use dawnwatch_storage::{ensure_room, local_path};
 
 use super::hidden_exports::{hiding, set_hidden};
 use super::interface::{Output, OutputContext};
 use crate::attempt::NewScore;
-use crate::engines::Model;
-use crate::open::Checkpoint;
+use crate::scored_weights;
+use crate::script_data::ScriptData;
 
 #[derive(PartialEq)]
 enum Exported {
@@ -30,7 +32,7 @@ enum Exported {
 
 #[derive(Default)]
 pub struct Exports {
-    /// Whether a checkpoint has turned out to be no network of ours, which cannot be exported.
+    /// Whether the checkpoints have turned out to be of a kind that is not exported.
     is_other_network: bool,
     /// Whether the models have other names. `None` until the first write.
     are_hidden: Option<bool>,
@@ -41,6 +43,7 @@ impl Output for Exports {
     /// A failed export must not stop the scoring.
     fn before_score(&mut self, new: &NewScore, context: &mut OutputContext) -> Result<()> {
         if context.scores.would_be_best(&new.score)
+            && context.averages.better_than(&Point::of(&new.score, context.settings.clock)).is_none()
             && let Err(error) = self.unless_claimed(context, |exports, context| {
                 exports.export(context, ExportKind::Best, &new.score).map(drop)
             })
@@ -88,9 +91,16 @@ impl Exports {
         work(self, &mut OutputContext { storage: &hiding(context.storage), run: &mut *context.run, ..*context })
     }
 
-    /// Makes `export/best` the best of the checkpoints that still exist, or are exported already.
+    /// Makes `export/best` the best of the checkpoints and their means that still exist, or are exported already.
     fn update_best(&mut self, context: &mut OutputContext) -> Result<()> {
         Self::set_aside_abandoned(context)?;
+        let best_row = context.scores.best_step(|_| true).map(|step| &context.scores.points()[&step]);
+        if let Some(step) = best_row.and_then(|row| context.averages.better_than(row))
+            && let Some(mean) = context.averages.read(context.storage, step)?
+            && self.export(context, ExportKind::Best, &mean)? != Exported::Unavailable
+        {
+            return Ok(());
+        }
         let mut candidates: HashSet<Step> = context.lister.checkpoints().keys().copied().collect();
         candidates.extend(ExportKind::Best.step(context.storage, &context.settings.names)?);
         while let Some(step) = context.scores.best_step(|step| candidates.contains(&step)) {
@@ -170,29 +180,35 @@ impl Exports {
             Contents::Ours { .. } | Contents::Nothing | Contents::WithoutMetrics => Exported::Unavailable,
         };
         scorer.device().release_memory();
-        let Some(checkpoint) = reopen(context, score) else { return Ok(if_checkpoint_is_gone) };
-        let Model::Network { weights, spec } = checkpoint.model else {
+        let files = context.lister.checkpoints();
+        let reopened =
+            scored_weights::reopen(score, |it| context.run.weights(it.step, files.get(&it.step), &it.weights));
+        let Ok(checkpoint) = reopened else { return Ok(if_checkpoint_is_gone) };
+        let about = scored_weights::about(score, &checkpoint, &validation.class_names);
+        // A superseded row's own has been put right since.
+        let preprocessing = about.preprocessing.map(|_| validation.preprocessing());
+        let about = About { preprocessing, transform: ScriptData::transform_in(context.model_dir), ..about };
+        // People train an adapter so as not to store whole models.
+        let is_wanted = settings.averages || !checkpoint.model.is_adapted();
+        let shape = validation.shape_at(score.image_size);
+        let Some(network) = is_wanted.then(|| checkpoint.model.into_exported(shape)).transpose()?.flatten() else {
             self.is_other_network = true;
             return Ok(Exported::Skipped);
         };
-        let class_name = |label: usize| validation.class_names.get(label).cloned().unwrap_or_else(|| label.to_string());
-        let saved = checkpoint.native.as_ref();
-        let metadata = Metadata {
-            run_id: score.conditions.run_id.clone(),
-            step: score.step,
-            epoch: score.epoch,
-            image_size: score.image_size,
-            saved_at: saved.map_or(score.evaluated_at, |saved| saved.saved_at),
-            train_seconds: saved.map_or(0.0, |saved| saved.train_seconds),
-            model: spec,
-            classes: (0..weights.architecture.classes).map(class_name).collect(),
-            preprocessing: validation.preprocessing(),
-            assumed: Vec::new(),
-        };
-        let has_checkpoint = &|step| context.lister.checkpoints().contains_key(&step);
+        let checkpoint_bytes = files.get(&score.step).map_or(0, |file| file.size);
+        let has_room = |folder| ensure_room(folder, 2 * network.weight_bytes() as u64, checkpoint_bytes);
+        if let Some(Err(error)) = local_path(context.storage, "").as_deref().map(has_room) {
+            self.warn_once(format!("{error:#}, so nothing is exported"));
+            return Ok(Exported::Skipped);
+        }
+        let has_checkpoint = &|step| files.contains_key(&step);
         let best_metric = context.criteria.best_metric(scorer.problem());
-        let new = NewExport { weights, metadata: &metadata, score, best_metric, has_checkpoint };
+        let new = NewExport { export: Export { network, about }, score, best_metric, has_checkpoint };
         export.replace(context.storage, &settings.names, new)?;
+        if settings.averages && export == ExportKind::Best {
+            let kind = if score.averaged.is_empty() { "checkpoint of" } else { "average up to" };
+            log::info!("{} has the {kind} epoch {}", export.folder(&settings.names), format_epoch(score.epoch));
+        }
         Ok(Exported::UpToDate)
     }
 
@@ -202,11 +218,4 @@ impl Exports {
             self.warnings_given.insert(message);
         }
     }
-}
-
-/// `None` if the checkpoint is gone, or holds other weights than were scored.
-fn reopen(context: &mut OutputContext, score: &Score) -> Option<Checkpoint> {
-    let file = context.lister.checkpoints().get(&score.step)?;
-    let (checkpoint, _) = context.run.open(score.step, file).ok()?;
-    (score.weights.as_ref() == Some(&checkpoint.hash)).then_some(checkpoint)
 }

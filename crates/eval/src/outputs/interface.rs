@@ -7,6 +7,7 @@ use dawnwatch_report::Criteria;
 use dawnwatch_storage::Storage;
 
 use crate::attempt::NewScore;
+use crate::averages::Averages;
 use crate::backlog::Backlog;
 use crate::listing::Lister;
 use crate::run_directory::Run;
@@ -53,6 +54,7 @@ pub struct OutputContext<'a> {
     pub lister: &'a Lister,
     pub backlog: &'a Backlog,
     pub scores: &'a ScoreStore,
+    pub averages: &'a Averages,
     /// The first step whose row the table holds back, if it holds back any.
     pub held_back_from: Option<Step>,
     /// Whether the evaluator exits next.

@@ -9,6 +9,7 @@ mod exports;
 mod hidden_exports;
 mod interface;
 mod metrics_lines;
+mod overlap;
 mod page;
 mod printer;
 mod provenance;
@@ -22,6 +23,7 @@ mod tracker_process;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use dawnwatch_core::run::conditions::ScoredBy;
 use dawnwatch_core::run::results::Row;
 use dawnwatch_core::run::score::Score;
 use dawnwatch_core::units::Step;
@@ -37,6 +39,7 @@ use death::DeathWatcher;
 use events::{AppendedEvents, SharedEvents};
 use exports::Exports;
 use interface::Output;
+use overlap::OverlapWatcher;
 use page::Page;
 use printer::Printer;
 use provenance::Provenance;
@@ -89,12 +92,16 @@ struct Slot<'a> {
 
 impl<'a> Outputs<'a> {
     pub fn new(settings: &Settings, run: &OpenedRun, on_row: &'a dyn Fn(Row)) -> Self {
+        let overlap = OverlapWatcher::new(run, settings);
         let (sharing, settings) = (settings.sharing(), &settings.outputs);
         let (mut outputs, problem) = (Self::default(), run.scorer.problem());
-        if settings.write_exports && run.scorer.validation().is_some() {
+        // Beside a watched script, Python would have to build the network only for this.
+        let has_weights = settings.averages || run.scorer.scored_by() != ScoredBy::Trainer;
+        if settings.write_exports && has_weights && run.scorer.validation().is_some() {
             outputs.add("export", When::Idle, Exports::default());
         }
         outputs.add("list of hyperparameters", When::Throttled, Provenance::new(run));
+        outputs.add("count of identical images", When::Throttled, overlap);
         outputs.add("report", When::Throttled, Page::new(run.journal_steps_per_epoch));
         if sharing == Sharing::Alone {
             outputs.add("table", When::AtOnce, AppendedTable::new(settings, problem));
@@ -125,6 +132,10 @@ impl<'a> Outputs<'a> {
             slot.output.insert(score);
             slot.is_stale = true;
         }
+    }
+
+    pub fn mark_stale(&mut self) {
+        self.slots.iter_mut().for_each(|slot| slot.is_stale = true);
     }
 
     pub fn before_score(&mut self, new: &NewScore, context: &mut OutputContext) -> Result<()> {
@@ -165,7 +176,7 @@ impl<'a> Outputs<'a> {
         let last_row = context.scores.points().range(..self.held_back_from().unwrap_or(Step::MAX)).next_back();
         let shown = (context.lister.trainer(), last_row.map(|(&step, _)| step));
         if self.shown.replace(shown) != Some(shown) {
-            self.slots.iter_mut().for_each(|slot| slot.is_stale = true);
+            self.mark_stale();
         }
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use dawnwatch_core::run::mistakes::{ClassNames, Mistakes};
+use dawnwatch_core::run::overlap::Overlap;
 use dawnwatch_core::run::private;
 use dawnwatch_core::run::score::{Score, Status};
 use dawnwatch_report::{
@@ -57,8 +58,18 @@ impl Output for Page {
     }
 
     fn write(&mut self, context: &mut OutputContext) -> Result<()> {
-        let &mut OutputContext { storage, model_dir, settings, criteria, scorer, scores, backlog, lister, .. } =
-            context;
+        let &mut OutputContext {
+            storage,
+            model_dir,
+            settings,
+            criteria,
+            scorer,
+            scores,
+            averages,
+            backlog,
+            lister,
+            ..
+        } = context;
         if !self.has_moved_earlier_pages {
             earlier_pages::move_to_private_folder(storage)?;
             self.has_moved_earlier_pages = true;
@@ -84,6 +95,8 @@ impl Output for Page {
             path: model_dir.locate(""),
             state: Some(state(scores, backlog, lister.trainer())),
             points: scores.points().values().cloned().collect(),
+            means: averages.points(),
+            overlap: Overlap::read(storage, &settings.names)?,
             unscored_epochs: scores.unscored_epochs(),
             training: self.training_curve.clone(),
             details,

@@ -11,7 +11,7 @@ use dawnwatch_runs::evidence::network::{NetworkFacts, StoredNetwork, fits_resnet
 use dawnwatch_runs::evidence::records::Records;
 use dawnwatch_runs::evidence::stored::StoredScores;
 use dawnwatch_runs::evidence::{Evidence, Subject};
-use dawnwatch_runs::flags::{Flags, Purpose};
+use dawnwatch_runs::flags::Flags;
 use dawnwatch_runs::opening::ensure_not_deleted;
 use dawnwatch_runs::resolve::spec::{DataSpec, RunSpec};
 use dawnwatch_runs::resolve::{Need, NetworkSource, Unresolved, resolve};
@@ -55,7 +55,7 @@ impl<'a> Gatherer<'a> {
 
     /// Asks until `resolve` has its answer. `checkpoint` is where the records are from.
     pub fn settle(&mut self, evidence: &mut Evidence, stored: &StoredScores, checkpoint: &Location) -> Result<RunSpec> {
-        let is_left_open = self.flags.purpose == Purpose::Scoring && self.flags.network.is_none();
+        let is_left_open = !self.flags.has_command() && self.flags.network.is_none();
         if is_left_open && !evidence.records.is_native() && !evidence.records.kind.is_graph() {
             evidence.stored_network = self.store.description()?.map(|(stored, folder)| StoredNetwork {
                 named_by: stored.named_by,
@@ -96,7 +96,12 @@ impl<'a> Gatherer<'a> {
             Expected::Described(Arc::new(OwnNetworks::with_common(network, self.store.clone(), shared, settings)))
         };
         self.loader.expected = match source {
-            NetworkSource::TrainersLogits => Expected::TrainersLogits,
+            NetworkSource::TrainersLogits => {
+                let name = evidence.records.run.pickled_model.clone().map(|name| name.value).unwrap_or_default();
+                Expected::TrainersLogits(
+                    settings().ok().map(|it| Arc::new(OwnNetworks::pickled(name, store, shared, it))),
+                )
+            }
             NetworkSource::Pickled(name) => {
                 Expected::Described(Arc::new(OwnNetworks::pickled(name, store, shared, settings()?)))
             }

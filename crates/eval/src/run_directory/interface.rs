@@ -8,6 +8,7 @@ use dawnwatch_core::run::image_place::ImagePlace;
 use dawnwatch_core::units::Step;
 use dawnwatch_runs::directory::{Header, RunDirectory, RunProgress};
 use dawnwatch_runs::error::CheckpointError;
+use dawnwatch_runs::training_images::TrainingPlace;
 use dawnwatch_storage::Entry;
 
 use super::matching::Matcher;
@@ -28,6 +29,7 @@ pub struct OpenedRun {
     pub journal_steps_per_epoch: Option<u64>,
     pub hyperparameters: Hyperparameters,
     pub image_place: Option<ImagePlace>,
+    pub training: Option<TrainingPlace>,
     /// Whether its trainer is known never to look for `STOP`.
     pub ignores_stop: bool,
 }
@@ -47,6 +49,15 @@ impl Run {
             Ok(header(opened.insert(self.loader.load(storage, name, sidecar)?)))
         })?;
         Ok((opened.ok_or(CheckpointError::Gone)?, progress))
+    }
+
+    /// A checkpoint's weights, if they are the ones that have this hash in their score.
+    pub fn weights(&mut self, step: Step, file: Option<&Entry>, hash: &str) -> Result<Checkpoint, CheckpointError> {
+        let mut opened = None;
+        self.directory.read(step, file.ok_or(CheckpointError::Gone)?, &mut |storage, name, sidecar| {
+            Ok(header(opened.insert(self.loader.load_weights(storage, name, sidecar)?)))
+        })?;
+        opened.filter(|checkpoint| checkpoint.hash == hash).ok_or(CheckpointError::Gone)
     }
 
     /// Matches on the checkpoints that have arrived. Returns new terms if `scorer` and the run now follow those.

@@ -23,6 +23,7 @@ use dawnwatch_runs::flags::Flags;
 use dawnwatch_runs::opening::{self, Context, WatchedRun};
 use dawnwatch_runs::resolve::spec::{DataSpec, RunSpec};
 use dawnwatch_runs::trainers::dawnwatch::directory::OwnRun;
+use dawnwatch_runs::training_images::TrainingPlace;
 use dawnwatch_runs::yielding;
 
 use crate::engines::described::Store;
@@ -74,7 +75,7 @@ impl Opener<'_> {
         let run_file = Location { storage: model_dir.clone(), name: RUN.into() };
         let spec = gatherer.settle(&mut evidence, &StoredScores::default(), &run_file)?;
         let opened = self.open(gatherer, &spec, &evidence, |_| Ok(Box::new(directory)))?;
-        Ok(OpenedRun { journal_steps_per_epoch, image_place: Some(ImagePlace::Data { source }), ..opened })
+        Ok(OpenedRun { journal_steps_per_epoch, image_place: Some(ImagePlace::of_data(&source)), ..opened })
     }
 
     fn other_run(&self, mut run: WatchedRun, stored: &StoredScores) -> Result<OpenedRun> {
@@ -113,7 +114,7 @@ impl Opener<'_> {
         follow: impl FnOnce(&Conditions) -> Result<Box<dyn RunDirectory>>,
     ) -> Result<OpenedRun> {
         let mut scorer = gatherer.scorer(spec, self.device)?;
-        let mut image_place = evidence.images.as_ref().map(|images| ImagePlace::Data { source: images.source.clone() });
+        let mut image_place = evidence.images.as_ref().map(|images| ImagePlace::of_data(&images.source));
         match (scorer.validation_mut(), &spec.data) {
             (Some(validation), DataSpec::TrainersSet { set, .. }) => {
                 let has_names = validation.images.name(0) != "0";
@@ -133,6 +134,7 @@ impl Opener<'_> {
             journal_steps_per_epoch: None,
             hyperparameters: evidence.records.run.hyperparameters.clone(),
             image_place,
+            training: TrainingPlace::of(evidence, &self.settings.run),
             ignores_stop: evidence.records.ignores_stop(),
         })
     }

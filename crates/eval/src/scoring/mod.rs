@@ -20,6 +20,7 @@ use anyhow::{Result, anyhow};
 #[cfg(test)]
 pub use counting::count;
 pub use image_pool::ImagePool;
+pub use predictions::image_cell;
 pub use process::end_programs;
 pub use request::ScoreRequest;
 pub use trainers_images::SetSource;

@@ -3,17 +3,20 @@
 use anyhow::Result;
 use dawnwatch_metrics::Answers;
 
+/// A spreadsheet would run some names as formulas; as a path, `./` changes nothing.
+pub fn image_cell(name: &str) -> String {
+    if name.trim_start().starts_with(['=', '+', '-', '@']) { format!("./{name}") } else { name.to_owned() }
+}
+
 /// The content of a predictions file. `names` has one for each answer.
 pub fn table(answers: &Answers, names: &[String]) -> Result<Vec<u8>> {
     let mut writer = csv::WriterBuilder::new().delimiter(b'\t').from_writer(Vec::new());
     writer.write_record(["image", "label", "top5", "top5_logits"])?;
     for (row, name) in names.iter().enumerate() {
-        // A spreadsheet would run these as formulas; as a path, `./` changes nothing.
-        let prefix = if name.trim_start().starts_with(['=', '+', '-', '@']) { "./" } else { "" };
         let labels = Vec::from_iter(answers.labels(row).map(|label| label.to_string()));
         let (classes, logits): (Vec<_>, Vec<_>) =
             answers.top(row).iter().map(|(class, logit)| (class.to_string(), logit.to_string())).unzip();
-        writer.write_record([format!("{prefix}{name}"), labels.join(","), classes.join(","), logits.join(",")])?;
+        writer.write_record([image_cell(name), labels.join(","), classes.join(","), logits.join(",")])?;
     }
     Ok(writer.into_inner()?)
 }

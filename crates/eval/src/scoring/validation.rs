@@ -8,6 +8,7 @@ use dawnwatch_core::config::{FloatType, ImageSize, InputShape, Preprocessing, Tt
 use dawnwatch_core::run::conditions::{DataId, ScoredBy};
 use dawnwatch_core::run::tally::Tally;
 use dawnwatch_core::run::validation_set::ValidationSet;
+use dawnwatch_data::snapshot::TrainersSet;
 use dawnwatch_data::{Cache, DataSet, Format, ReadError, SharedImages, crop_and_resize, evenly_spaced_indices};
 use dawnwatch_metrics::{Answer, Answers, Label, Problem, USUAL_THRESHOLD, unmasked};
 use dawnwatch_models::checkpoint::logits::TrainerLogits;
@@ -166,6 +167,17 @@ impl Validation {
         let shape = trainers.current.snapshot()?.shape();
         ensure!(shape.size == size, "its snapshot has {} pixels, and not {size}; give --data_dir", shape.size);
         Ok(shape)
+    }
+
+    /// `None` unless the images are the trainer's own.
+    pub fn trainers_set(&self) -> Option<&Arc<TrainersSet>> {
+        self.trainers.as_ref().map(|trainers| &trainers.current)
+    }
+
+    /// As [`Self::input_shape`], for a size that need not be the snapshot's.
+    pub fn shape_at(&self, size: ImageSize) -> InputShape {
+        let snapshot = self.trainers_set().and_then(|set| set.snapshot().ok());
+        InputShape { size, channels: snapshot.map_or(InputShape::RGB_CHANNELS, |it| it.shape().channels) }
     }
 
     pub fn scored_by(&self, dtype: FloatType) -> ScoredBy {

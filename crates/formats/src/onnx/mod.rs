@@ -60,6 +60,11 @@ impl Model {
         self.tensors().try_for_each(|tensor| tensor.values(files).map(drop))
     }
 
+    /// Moves the weights of external files into the model itself.
+    pub fn take_in(&mut self, files: &ExternalFiles) -> Result<(), FormatError> {
+        self.graph.initializers.iter_mut().try_for_each(|tensor| tensor.take_in(files))
+    }
+
     /// The operator that computes the values of the first output, such as `Softmax`.
     pub fn last_operator(&self) -> Option<&str> {
         let graph = &self.graph;

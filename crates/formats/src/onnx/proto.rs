@@ -23,6 +23,9 @@ pub struct Model {
     pub operator_sets: Vec<OperatorSet>,
     #[prost(message, repeated, tag = "14")]
     pub metadata: Vec<Property>,
+    /// Only so that a model that is written again keeps them.
+    #[prost(bytes = "bytes", repeated, tag = "25")]
+    pub functions: Vec<Bytes>,
 }
 
 #[derive(Clone, Message)]
@@ -248,7 +251,7 @@ impl Model {
     /// `operator_set` is the version of ONNX's own operators.
     pub fn new(graph: Graph, ir_version: i64, operator_set: i64) -> Self {
         let operator_sets = vec![OperatorSet { domain: String::new(), version: operator_set }];
-        Self { ir_version, producer: "dawnwatch".into(), graph, operator_sets, metadata: Vec::new() }
+        Self { ir_version, producer: "dawnwatch".into(), graph, operator_sets, ..Self::default() }
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {

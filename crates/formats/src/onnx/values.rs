@@ -92,6 +92,15 @@ impl Tensor {
         Ok(Some(Values { shape, element: self.element, bytes: bytes.ok_or_else(damaged)? }))
     }
 
+    pub(super) fn take_in(&mut self, files: &ExternalFiles) -> Result<(), FormatError> {
+        if self.is_external()
+            && let Some(values) = self.values(files)?
+        {
+            (self.bytes, self.external_data) = (values.bytes, Vec::new());
+        }
+        Ok(())
+    }
+
     fn external_bytes(&self, file: Option<&ExternalFile>, len: usize) -> Option<Bytes> {
         let start = self.external("offset").unwrap_or("0").parse().ok()?;
         let has_this_len = self.external("length").is_none_or(|stated| stated.parse() == Ok(len));

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::fmt::Display;
 use std::io::Cursor;
 
+use safetensors::Dtype;
 use zip::{CompressionMethod, ZipArchive};
 
 use crate::error::FormatError;
@@ -149,9 +150,14 @@ impl<'a> StorageRef<'a> {
             b"HalfStorage" => (Element::F16, 2),
             b"BFloat16Storage" => (Element::Bf16, 2),
             b"ComplexDoubleStorage" => (Element::Other, 16),
-            b"LongStorage" | b"ComplexFloatStorage" => (Element::Other, 8),
-            b"IntStorage" | b"QInt32Storage" => (Element::Other, 4),
-            b"ShortStorage" => (Element::Other, 2),
+            b"ComplexFloatStorage" => (Element::Other, 8),
+            b"QInt32Storage" => (Element::Other, 4),
+            b"LongStorage" => (Element::Whole(Dtype::I64), 8),
+            b"IntStorage" => (Element::Whole(Dtype::I32), 4),
+            b"ShortStorage" => (Element::Whole(Dtype::I16), 2),
+            b"CharStorage" => (Element::Whole(Dtype::I8), 1),
+            b"ByteStorage" => (Element::Whole(Dtype::U8), 1),
+            b"BoolStorage" => (Element::Whole(Dtype::BOOL), 1),
             _ => (Element::Other, 1),
         };
         let is_integer = matches!(class, b"LongStorage" | b"IntStorage" | b"ShortStorage");

@@ -1,9 +1,9 @@
 //! Giving a checkpoint's tensors to a network that Python has described, by their names.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use dawnwatch_core::config::WeightSet;
-use dawnwatch_formats::{Element, StoredTensors};
+use dawnwatch_formats::{PlainTensor, StoredTensors};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
@@ -30,9 +30,13 @@ pub struct Slots {
     pub integers: Vec<(String, usize, u32)>,
 }
 
+/// One checkpoint's tensors for a described network.
+#[derive(Clone)]
 pub struct BoundWeights {
     /// For each slot.
     pub values: Vec<Vec<f32>>,
+    /// The rest of its state dict, such as counters and tables of whole numbers. Only an export needs them.
+    pub unbound: BTreeMap<String, PlainTensor>,
     pub weight_set: WeightSet,
 }
 
@@ -156,12 +160,15 @@ impl Slots {
         self.check_integers(tensors, prefix)?;
         let values_of = |name: &String| tensors[name].values().map_err(|error| format!("the tensor {name} {error}"));
         let values: Vec<_> = stored.par_iter().map(values_of).collect();
-        Ok(BoundWeights { values: values.into_iter().collect::<Result<_, _>>()?, weight_set })
+        let bound: HashSet<&String> = self.slots.iter().flat_map(|slot| &slot.names).collect();
+        let plain = |name: &String| Some((name.clone(), tensors.get(&format!("{prefix}{name}"))?.to_plain()?));
+        let unbound = self.unbound.iter().filter(|name| !bound.contains(name)).filter_map(plain).collect();
+        Ok(BoundWeights { values: values.into_iter().collect::<Result<_, _>>()?, unbound, weight_set })
     }
 
     fn check_no_extras(&self, tensors: &StoredTensors, prefix: &str, all: &BTreeSet<&str>) -> Result<(), String> {
         let known: HashSet<&str> = self.slots.iter().flat_map(|slot| &slot.names).map(String::as_str).collect();
-        let floats = tensors.iter().filter(|(_, tensor)| tensor.element != Element::Other);
+        let floats = tensors.iter().filter(|(_, tensor)| tensor.element.is_float());
         let mut own = floats.map(|(name, _)| name).filter(|name| prefixes::is_weight_of(prefix, name, all));
         match own.find(|name| !known.contains(&name[prefix.len()..]) && !self.unbound.contains(&name[prefix.len()..])) {
             Some(extra) => Err(format!("the tensor {extra} is not part of the network")),
@@ -189,7 +196,7 @@ impl Slots {
 
 #[cfg(test)]
 mod tests {
-    use dawnwatch_formats::StoredTensor;
+    use dawnwatch_formats::{Element, StoredTensor};
 
     use super::*;
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
 use dawnwatch_core::migrations::parse_score;
+use dawnwatch_core::run::averaging::Member;
 use dawnwatch_core::run::conditions::Conditions;
 use dawnwatch_core::run::names::{EvalNames, set_aside};
 use dawnwatch_core::run::score::{Score, Status};
@@ -13,17 +14,14 @@ use dawnwatch_metrics::{Estimates, Metric};
 use dawnwatch_storage::{Entry, Storage};
 use serde::{Deserialize, Serialize};
 
-use super::config::config;
-use super::format::{Format, encode, safetensors};
-use crate::builtin::Weights;
+use super::format::Format;
+use super::model::Export;
 use crate::checkpoint;
-use crate::checkpoint::native::Metadata;
 use crate::checkpoint::sidecar::{CONFIG, Sidecar};
 use crate::checkpoint::weights::hash;
 
 pub const METRICS: &str = "metrics.json";
 const MAX_BYTES: u64 = 64 << 20;
-const FORMATS: [Format; 2] = [Format::Safetensors, Format::Onnx];
 
 /// By file name.
 type Hashes = BTreeMap<String, String>;
@@ -42,6 +40,8 @@ pub struct ExportId {
     #[serde(flatten)]
     conditions: Conditions,
     sliced_by: Option<String>,
+    #[serde(default)]
+    pub averaged: Vec<Member>,
 }
 
 impl ExportId {
@@ -51,6 +51,7 @@ impl ExportId {
             weights: score.weights.clone(),
             conditions: score.conditions.clone(),
             sliced_by: score.tally.sliced_by.clone(),
+            averaged: score.averaged.clone(),
         }
     }
 
@@ -63,9 +64,10 @@ impl ExportId {
         Self { sliced_by: self.sliced_by.clone(), ..Self::of(score) } == *self
     }
 
-    /// `score` is the one that its step has now.
+    /// `score` is the one that its step has now. A mean's step is that of its last checkpoint.
     pub fn is_abandoned_by(&self, score: &Score) -> bool {
-        let is_replaced = score.rollback_seen_at.is_some() && score.weights != self.weights;
+        let weights = self.averaged.last().map(|last| &last.weights).or(self.weights.as_ref());
+        let is_replaced = score.rollback_seen_at.is_some() && score.weights.as_ref() != weights;
         score.conditions.run_id == self.conditions.run_id && (score.status == Status::Abandoned || is_replaced)
     }
 }
@@ -104,8 +106,7 @@ pub enum Contents {
 }
 
 pub struct NewExport<'a> {
-    pub weights: Weights,
-    pub metadata: &'a Metadata,
+    pub export: Export,
     pub score: &'a Score,
     pub best_metric: Metric,
     /// Whether a step's checkpoint still exists.
@@ -136,15 +137,18 @@ pub fn has_our_config(storage: &dyn Storage, folder: &str) -> bool {
 }
 
 /// Writes everything but `metrics.json`.
-fn write_models(storage: &dyn Storage, folder: &str, weights: Weights, metadata: &Metadata) -> Result<Hashes> {
+fn write_models(storage: &dyn Storage, folder: &str, export: Export) -> Result<Hashes> {
     let mut files = Hashes::new();
     let mut publish = |name: &str, bytes: &[u8]| {
         files.insert(name.to_owned(), hash(bytes));
         storage.publish(&format!("{folder}/{name}"), bytes)
     };
-    publish(&Format::Safetensors.file_name(), &safetensors(&weights, metadata)?)?;
-    publish(&Format::Onnx.file_name(), &encode(Format::Onnx, weights, metadata, None)?)?;
-    publish(CONFIG, config(metadata).as_bytes())?;
+    let config = export.config();
+    publish(&Format::Safetensors.file_name(), &export.safetensors()?)?;
+    if export.check(Format::Onnx).is_ok() {
+        publish(&Format::Onnx.file_name(), &export.encode(Format::Onnx, None)?)?;
+    }
+    publish(CONFIG, config.as_bytes())?;
     Ok(files)
 }
 
@@ -182,9 +186,9 @@ impl ExportKind {
         let entries = storage.list(&folder)?.unwrap_or_default();
         let has = |name: &str| entries.iter().any(|entry| entry.name == name);
         let metrics = storage.read(&format!("{folder}/{METRICS}"), MAX_BYTES)?;
-        Ok(match metrics.map(|bytes| parse_score(&bytes)) {
+        Ok(match metrics.map(|bytes| parse_score::<Box<Metrics<_>>>(&bytes)) {
             Some(Ok(metrics)) => {
-                let has_all = has(CONFIG) && has(METRICS) && FORMATS.iter().all(|format| has(&format.file_name()));
+                let has_all = has(CONFIG) && has(METRICS) && metrics.files.keys().all(|name| has(name));
                 Contents::Ours { metrics, is_complete: has_all && !self.was_replacement_interrupted(storage, names)? }
             }
             Some(Err(error @ JsonError::Newer(_))) => {
@@ -204,9 +208,13 @@ impl ExportKind {
         }
     }
 
-    /// The step that it holds, if it is ours.
+    /// What it holds, if it is ours.
+    pub fn id(self, storage: &dyn Storage, names: &EvalNames) -> Result<Option<ExportId>> {
+        Ok(self.metrics(storage, names)?.map(|metrics| metrics.score.id))
+    }
+
     pub fn step(self, storage: &dyn Storage, names: &EvalNames) -> Result<Option<Step>> {
-        Ok(self.metrics(storage, names)?.map(|metrics| metrics.score.id.step))
+        Ok(self.id(storage, names)?.map(|id| id.step))
     }
 
     /// Why the old export's weights would be missed, if they would be.
@@ -221,7 +229,7 @@ impl ExportKind {
             Self::Best => badness(&new.score.tally.metrics)
                 .is_some_and(|new| badness(&old.score.metrics).is_none_or(|old| new <= old)),
         };
-        let is_last_copy = !is_superseded && !(new.has_checkpoint)(old_id.step);
+        let is_last_copy = !is_superseded && !(old_id.averaged.is_empty() && (new.has_checkpoint)(old_id.step));
         is_last_copy.then(|| format!("is all that is left of step {}", old_id.step))
     }
 
@@ -236,7 +244,7 @@ impl ExportKind {
         let mut reason_to_keep = old.as_ref().and_then(|old| self.reason_to_keep(old, &new));
 
         let staging = format!("{}-{:08x}", self.staging_prefix(names), rand::random::<u32>());
-        let files = write_models(storage, &staging, new.weights, new.metadata)?;
+        let files = write_models(storage, &staging, new.export)?;
         if reason_to_keep.is_none() {
             // An interrupted replacement may have left some of the new files there already.
             let written: Vec<&Hashes> = old.iter().map(|old| &old.files).chain([&files]).collect();

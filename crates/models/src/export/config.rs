@@ -1,34 +1,83 @@
 //! An export's `config.json`: our exact preprocessing, and the nearest that timm's keys can express.
 
-use dawnwatch_core::config::{Fit, Interpolation, Normalization};
+use dawnwatch_core::config::{Fit, Interpolation, Normalization, Preprocessing};
 use serde_json::{Value, json};
 
-use crate::checkpoint::native::Metadata;
+use super::model::{About, Described, Export, Network};
+use crate::checkpoint::NetworkRecipe;
+use crate::checkpoint::sidecar::BUILT_BY;
 
-pub fn config(metadata: &Metadata) -> String {
-    let mut preprocessing = json!(metadata.preprocessing);
-    set_mean_and_std(&mut preprocessing["normalization"], metadata.preprocessing.normalization);
-    let mut config = json!({
-        "format_version": 1,
-        "run_id": metadata.run_id,
-        "step": metadata.step,
-        "epoch": metadata.epoch,
-        "image_size": metadata.image_size,
-        "preprocessing": preprocessing,
-        "classes": metadata.classes,
-        "architecture": metadata.model.to_string(),
-        "num_classes": metadata.classes.len(),
-        "label_names": metadata.classes,
-        "pretrained_cfg": timm_config(metadata),
-    });
-    if !metadata.assumed.is_empty() {
-        config["assumed"] = json!(metadata.assumed);
+impl Export {
+    pub fn config(&self) -> String {
+        let about = &self.about;
+        let mut config = match &self.network {
+            Network::Builtin { spec, .. } => with_timms_keys(json!({"architecture": spec.to_string()}), about),
+            Network::Described(described) => library_config(described, about),
+        };
+        if matches!(self.network, Network::Builtin { .. }) {
+            config["pretrained_cfg"]["first_conv"] = "conv1".into();
+            config["pretrained_cfg"]["classifier"] = "fc".into();
+        }
+        let mut preprocessing = json!(about.preprocessing);
+        if let Some(known) = about.preprocessing {
+            set_mean_and_std(&mut preprocessing["normalization"], known.normalization);
+        }
+        for (key, value) in [
+            ("format_version", json!(1)),
+            ("run_id", json!(about.run_id)),
+            ("step", json!(about.step)),
+            ("epoch", json!(about.epoch)),
+            ("image_size", json!(about.image_size)),
+            ("preprocessing", preprocessing),
+            ("classes", json!(about.classes)),
+        ] {
+            config[key] = value;
+        }
+        if !about.assumed.is_empty() {
+            config["assumed"] = json!(about.assumed);
+        }
+        if !about.mean_of.is_empty() {
+            config["mean_of"] = json!(about.mean_of);
+        }
+        if let Some(transform) = &about.transform {
+            config["transform"] = json!(transform);
+        }
+        format!("{config:#}\n")
     }
-    format!("{config:#}\n")
 }
 
-fn timm_config(metadata: &Metadata) -> Value {
-    let Metadata { image_size, preprocessing, classes, .. } = metadata;
+/// What lets the network's own library load the folder.
+fn library_config(described: &Described, about: &About) -> Value {
+    match &described.recipe {
+        Some(NetworkRecipe::Timm { name, options, trained_size }) => {
+            let mut options = options.clone();
+            options.remove("num_classes");
+            // Only a network that is built for one size takes that argument.
+            if described.is_built_for_a_size && trained_size.is_some() {
+                options.entry("img_size").or_insert(json!(trained_size));
+            }
+            with_timms_keys(json!({BUILT_BY: "timm", "architecture": name, "model_args": options}), about)
+        }
+        Some(NetworkRecipe::HuggingFace { config }) => {
+            let mut config = config.clone();
+            // These may be paths.
+            config.as_object_mut().into_iter().for_each(|keys| keys.retain(|key, _| !key.starts_with('_')));
+            config[BUILT_BY] = "transformers".into();
+            config
+        }
+        _ => json!({"network": described.name, "label_names": about.classes}),
+    }
+}
+
+fn with_timms_keys(mut config: Value, about: &About) -> Value {
+    config["num_classes"] = json!(about.classes.len());
+    config["label_names"] = json!(about.classes);
+    let of_input = about.preprocessing.map(|preprocessing| timm_config(about, preprocessing));
+    config["pretrained_cfg"] = of_input.unwrap_or_else(|| json!({"num_classes": about.classes.len()}));
+    config
+}
+
+fn timm_config(About { image_size, classes, .. }: &About, preprocessing: Preprocessing) -> Value {
     let interpolation = match preprocessing.interpolation {
         Interpolation::TfBicubic => Interpolation::Bicubic,
         Interpolation::TfBilinear | Interpolation::OpencvLinear => Interpolation::Bilinear,
@@ -45,8 +94,6 @@ fn timm_config(metadata: &Metadata) -> Value {
         "crop_pct": preprocessing.framing.crop_pct(*image_size),
         "crop_mode": crop_mode,
         "num_classes": classes.len(),
-        "first_conv": "conv1",
-        "classifier": "fc",
     });
     set_mean_and_std(&mut config, preprocessing.normalization);
     config

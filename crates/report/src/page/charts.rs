@@ -16,6 +16,7 @@ pub struct Charts {
     pub figures: Vec<Figure>,
     /// The name of the run whose phases are shaded, if there are several runs.
     pub shaded_run: Option<String>,
+    pub has_means: bool,
 }
 
 impl Charts {
@@ -32,8 +33,13 @@ impl Charts {
         let charts = of_validation.map(|(metric, x_axis)| metric_chart(metric, x_axis, runs, shaded, criteria));
         let charts = charts.chain([loss, Chart { y_from_zero: true, ..speed }]);
         let shaded_run = if runs.len() > 1 { shaded.map(|run| run.names.title.clone()) } else { None };
-        Self { figures: charts.filter_map(Chart::lay_out).collect(), shaded_run }
+        Self { figures: charts.filter_map(Chart::lay_out).collect(), shaded_run, has_means: with_means(runs).is_some() }
     }
+}
+
+/// The curve of `--average` is drawn only for a lone run, where it can have a colour of its own.
+fn with_means(runs: &[Run]) -> Option<&Run> {
+    runs.first().filter(|run| runs.len() == 1 && !run.means.is_empty())
 }
 
 /// Only one run's phases can be shaded: of several runs, the first that changes its image size.
@@ -63,6 +69,11 @@ fn metric_chart(metric: Metric, x_axis: XAxis, runs: &[Run], shaded: Option<&Run
             crossing: target.and(run.first_at_target(criteria)).and_then(data_point),
         });
     }
+    series.extend(with_means(runs).map(|run| Series {
+        run_index: 1,
+        points: run.means.iter().filter_map(data_point).collect(),
+        crossing: target.and(run.first_mean_at_target(criteria)).and_then(data_point),
+    }));
     Chart {
         title: format!("Validation {} by {}", phrases::with_unit(metric), x_axis.title()),
         x_axis,

@@ -8,12 +8,11 @@ use dawnwatch_models::checkpoint::Kind;
 use super::inputs::Inputs;
 use super::spec::{Checks, Doubt, Transform};
 use crate::evidence::images::ImageFacts;
-use crate::flags::Purpose;
 
 /// `is_matched` says that the trainer's own numbers confirm all the `statements`.
 pub fn resolve(inputs: &Inputs, transform: &Transform, statements: &[Statement], is_matched: bool) -> Checks {
     let Inputs { flags, evidence, .. } = *inputs;
-    if flags.purpose == Purpose::Export || inputs.own_run().is_some() {
+    if !flags.purpose.needs_images() || inputs.own_run().is_some() {
         return Checks::default();
     }
     // The inputs and the labels are the trainer's own.

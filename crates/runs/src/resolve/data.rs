@@ -22,7 +22,7 @@ const CLASSES_SHOWN: usize = 3;
 pub fn resolve(inputs: &Inputs, schedule: Option<&Schedule>) -> Result<(DataSpec, Vec<Statement>), Unresolved> {
     let flags = inputs.flags;
     let spec = match (flags.purpose, inputs.own_run()) {
-        (Purpose::Export, _) => DataSpec::Unused,
+        (Purpose::Weights | Purpose::Export, _) => DataSpec::Unused,
         (Purpose::Command, run) => {
             DataSpec::ForCommand(flags.data.source.as_ref().or(run.map(|run| &run.config.data.source)).cloned())
         }

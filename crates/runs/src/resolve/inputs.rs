@@ -109,7 +109,8 @@ impl<'a> Inputs<'a> {
 
     /// The trainer's own, if that is what is scored.
     pub fn validation_set(&self) -> Option<&'a ValidationSet> {
-        let is_left_to_the_run = self.flags.purpose == Purpose::Scoring && self.flags.data.source.is_none();
+        let is_as_scored = matches!(self.flags.purpose, Purpose::Scoring | Purpose::Weights);
+        let is_left_to_the_run = is_as_scored && self.flags.data.source.is_none();
         self.records.run.validation_set.as_ref().filter(|_| is_left_to_the_run)
     }
 

@@ -52,12 +52,14 @@ fn source(inputs: &Inputs) -> Result<Sourced<NetworkSource>, Unresolved> {
         || Ok(Sourced::assumed(if records.kind.is_graph() { NetworkSource::Graph } else { NetworkSource::BuiltIn }));
     match flags.purpose {
         Purpose::Command => return Ok(Sourced::flag(NetworkSource::Command)),
-        Purpose::Export => return without_python(),
-        Purpose::Scoring if records.is_native() => return without_python(),
+        _ if records.is_native() => return without_python(),
         Purpose::Scoring if inputs.takes_trainers_logits() => {
             return Ok(Sourced::assumed(NetworkSource::TrainersLogits));
         }
-        Purpose::Scoring => {}
+        Purpose::Export if may_be_any_resnet(inputs) && evidence.fits_resnet.ok_or(Need::FitsResnet)? => {
+            return without_python();
+        }
+        Purpose::Scoring | Purpose::Weights | Purpose::Export => {}
     }
     let is_recorded_whole = inputs.validation_set().is_some();
     if flags.network == Some(NetworkRecipe::PlainResnet) && is_recorded_whole {
@@ -105,6 +107,11 @@ fn source(inputs: &Inputs) -> Result<Sourced<NetworkSource>, Unresolved> {
         value: NetworkSource::Recipe { recipe, named_by, overrides: named_by_run.filter(|_| is_flag) },
         origin,
     })
+}
+
+/// `dawnwatch.Run` describes every network, but only as a ResNet of ours can one go to timm's format and TFLite.
+fn may_be_any_resnet(&Inputs { flags, records, .. }: &Inputs) -> bool {
+    records.run.is_described && records.kind == Kind::Tensors && flags.network.is_none() && !flags.wants_pytorch
 }
 
 fn check_plain_resnet(inputs: &Inputs) -> Result<(), Unresolved> {

@@ -1,7 +1,7 @@
 //! The size, the crop, the filter and the normalisation of a validation image. [`Part::settle`] has their precedence.
 
 use anyhow::{Context, Error, Result};
-use dawnwatch_core::config::{Crop, Framing, ImageSize, Normalization, Origin, Preprocessing, Sourced};
+use dawnwatch_core::config::{Framing, ImageSize, Normalization, Origin, Preprocessing, Sourced};
 use dawnwatch_core::run::basis::Topic;
 use dawnwatch_core::run::conditions::ScoredBy;
 
@@ -119,10 +119,7 @@ pub fn resolve(inputs: &Inputs, schedule: Option<&Schedule>) -> Result<Transform
     let are_used_whole = (sizes.small_side.is_some() || sizes.common_size == Some(size.value)) && way != Framing::Tpu;
     let framing = Part {
         topic: Topic::Crop,
-        flag: flags.crop_pct.map(|crop| match crop {
-            Crop::Share(share) => way.with_crop_pct(share),
-            Crop::Squash => Framing::Squash { crop_pct: 1.0 },
-        }),
+        flag: flags.crop_pct.map(|crop| way.with_crop(crop)),
         recorded: recorded.framing,
         earlier: earlier.map(|earlier| earlier.framing),
         usual: usual.framing,

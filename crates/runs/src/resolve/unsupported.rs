@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 
 use super::inputs::Inputs;
-use crate::flags::{Flags, Purpose};
+use crate::flags::Flags;
 use crate::trainers::unsupported::{Obstacle, Setting};
 
 /// The flags that are still needed to set this, or `None` if it does not matter.
@@ -22,7 +22,7 @@ fn missing_flags(setting: Setting, flags: &Flags) -> Option<&'static str> {
         Setting::Normalization => (is_unread || given.mean.and(given.std).is_some(), "--mean and --std"),
         Setting::Classes => (flags.data.classes.is_some(), "--classes"),
         Setting::Weights => (flags.weight_set.is_some(), "--weights raw"),
-        Setting::Tta => (flags.tta.is_some() || flags.purpose == Purpose::Export, "--tta none"),
+        Setting::Tta => (flags.tta.is_some() || !flags.purpose.needs_images(), "--tta none"),
     };
     (!is_settled).then_some(names)
 }

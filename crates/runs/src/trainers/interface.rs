@@ -256,6 +256,8 @@ pub struct RunRecord {
     pub names_validation_data: bool,
     /// The names of the validation split's folder, in the order in which the trainer tries them.
     pub splits: Vec<String>,
+    /// The folder beside those that it trains on.
+    pub training_split: Option<String>,
     /// The path of a file that lists the classes, as the trainer was given it.
     pub class_map: Option<String>,
     /// How the trainer labels class folders, if that is known.

@@ -306,6 +306,7 @@ impl Trainer for Timm {
             data: text("data_dir").or(text("data")).filter(|_| folder_rule.is_some()),
             names_validation_data: true,
             splits: splits(args),
+            training_split: args["train_split"].as_str().map(String::from),
             // torchvision's data sets are not given it.
             class_map: text("class_map").map(|path| path.value).filter(|_| reader(args).0 != "torch"),
             folder_rule,

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 pub use method::{DataId, HoursFrom, Method, ScoredBy, SizeRule};
 
-use crate::config::Tta;
+use crate::config::{Preprocessing, Tta};
 
 /// Which run was scored, on what, and how. Conditions are compared as values, never as text.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -23,6 +23,14 @@ impl Conditions {
         match self.method {
             Some(Method { scored_by: ScoredBy::BuiltIn { tta, .. } | ScoredBy::Snapshot { tta, .. }, .. }) => tta,
             _ => Tta::None,
+        }
+    }
+
+    /// `None` unless we prepared the images.
+    pub fn preprocessing(&self) -> Option<Preprocessing> {
+        match self.method {
+            Some(Method { scored_by: ScoredBy::BuiltIn { preprocessing, .. }, .. }) => Some(preprocessing),
+            _ => None,
         }
     }
 

@@ -4,30 +4,29 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use dawnwatch_core::config::{FloatType, ImageSize, InputShape};
 use dawnwatch_core::units::WallTime;
 use dawnwatch_formats::onnx::ExternalFile;
-use dawnwatch_models::checkpoint::binding::Slots;
+use dawnwatch_models::checkpoint::binding::{BoundWeights, Slots};
 use dawnwatch_models::checkpoint::{NetworkRecipe, entries};
+use dawnwatch_models::export;
 use dawnwatch_runs::evidence::network::{NamedBy, NetworkFacts};
 use dawnwatch_storage::locked;
-use serde_json::{Value, json};
+use serde_json::Value;
 use xxhash_rust::xxh3::Xxh3;
 
-use super::descriptions::{Descriptions, ProvenGraph};
-use super::probe::Probe;
+use super::descriptions::Descriptions;
+use super::merging;
 use super::python_engine::PythonEngine;
 use super::sources::Sources;
 use super::store::{Description, Store};
+use super::tracing;
 use super::worker::{Blueprint, Built, Worker};
 use crate::classifier::Classifier;
 use crate::engines::graph::Planner;
 use crate::engines::onnx::Onnx;
 use crate::settings::{Engine, NetworkSettings};
-
-/// The older of PyTorch's exporters is several times as fast, so the newer is for what that cannot do.
-const USES_DYNAMO: [bool; 2] = [false, true];
 
 pub struct DescribedNetwork {
     pub description: Description,
@@ -187,27 +186,9 @@ impl DescribedNetwork {
         planner: &mut Planner,
         shape: InputShape,
     ) -> Result<Box<dyn Classifier>> {
-        let size = shape.size;
         let mut state = locked(&self.state);
-        // The code may be edited while a run goes on, so only the first checkpoint asks.
-        if self.blueprint.is_none()
-            && state.graphs.is_empty()
-            && let Some(file) = self.description.sources.first_edited()
-        {
-            bail!("{file} has changed since {} was described; give --network again", self.description.name);
-        }
-        // A checkpoint has fitted the new description, so it may take the place of a stored one.
-        if state.is_new {
-            self.store.replace_description(&self.description)?;
-            state.is_new = false;
-        }
-        if !state.graphs.contains_key(&size) {
-            let graph = if self.settings.engine == Engine::Pytorch { None } else { self.graph(shape, &mut state)? };
-            state.graphs.insert(size, graph);
-            state.builder = None;
-        }
-        if let Some(graph) = &state.graphs[&size] {
-            return Ok(Box::new(Onnx::with_weights(graph, weights, shape.channels)?.into_classifier(planner, shape)?));
+        if let Some(graph) = self.graph_for_checkpoint(shape, &mut state)? {
+            return Ok(Box::new(Onnx::with_weights(&graph, weights, shape.channels)?.into_classifier(planner, shape)?));
         }
         let engine = match &state.engine {
             Some(engine) => engine.clone(),
@@ -221,6 +202,48 @@ impl DescribedNetwork {
             }
         };
         Ok(Box::new(engine.classifier(ExternalFile::of_tensors(weights).into_bytes(), shape, planner.largest_batch)?))
+    }
+
+    pub fn is_adapted(&self) -> bool {
+        matches!(self.blueprint, Some(Blueprint { recipe: NetworkRecipe::Adapted { .. }, .. }))
+    }
+
+    /// An adapter is merged into its base model.
+    pub fn exported(&self, weights: BoundWeights, shape: InputShape) -> Result<export::Described> {
+        if let Some(blueprint) = self.blueprint.as_ref().filter(|_| self.is_adapted()) {
+            return merging::merged(blueprint, &self.settings, weights, shape);
+        }
+        Ok(export::Described {
+            name: self.description.name.clone(),
+            recipe: self.blueprint.as_ref().map(|blueprint| blueprint.recipe.clone()),
+            is_built_for_a_size: self.description.contents.image_size.is_some(),
+            slots: self.slots().slots.clone(),
+            graph: self.graph_for_checkpoint(shape, &mut locked(&self.state))?,
+            weights,
+        })
+    }
+
+    /// `None` where Python has to do the scoring.
+    fn graph_for_checkpoint(&self, shape: InputShape, state: &mut State) -> Result<Option<Arc<[u8]>>> {
+        let size = shape.size;
+        // The code may be edited while a run goes on, so only the first checkpoint asks.
+        if self.blueprint.is_none()
+            && state.graphs.is_empty()
+            && let Some(file) = self.description.sources.first_edited()
+        {
+            bail!("{file} has changed since {} was described; give --network again", self.description.name);
+        }
+        // A checkpoint has fitted the new description, so it may take the place of a stored one.
+        if state.is_new {
+            self.store.replace_description(&self.description)?;
+            state.is_new = false;
+        }
+        if !state.graphs.contains_key(&size) {
+            let graph = if self.settings.engine == Engine::Pytorch { None } else { self.graph(shape, state)? };
+            state.graphs.insert(size, graph);
+            state.builder = None;
+        }
+        Ok(state.graphs[&size].clone())
     }
 
     /// The stored graph, or else a new one. `None` if there can be none, which the log then explains.
@@ -237,7 +260,9 @@ impl DescribedNetwork {
         }
         let blueprint = self.blueprint(|| cause)?;
         let (began, known) = (Instant::now(), self.shared.graph(id, size));
-        let made = known.clone().map_or_else(|| self.new_graph(blueprint, shape, state), Ok)?;
+        let mut builder = state.builder.take();
+        let mut start = || builder.take().map_or_else(|| Ok(Worker::build(blueprint, &self.settings, "cpu")?.0), Ok);
+        let made = known.clone().map_or_else(|| tracing::graph(name, self.slots(), shape, &mut start), Ok)?;
         self.shared.add_graph(id, size, made.clone());
         let Some((graph, probe)) = made.as_deref() else { return Ok(None) };
         let place = self.store.add_graph(id, size, graph, probe)?;
@@ -245,37 +270,5 @@ impl DescribedNetwork {
             log::info!("described {name} at {size} pixels in {:.1} s, in {place}", began.elapsed().as_secs_f64());
         }
         Ok(Some(graph[..].into()))
-    }
-
-    fn new_graph(&self, blueprint: &Blueprint, shape: InputShape, state: &mut State) -> Result<ProvenGraph> {
-        let (name, size) = (&self.description.name, shape.size);
-        let mut causes = Vec::new();
-        for uses_dynamo in USES_DYNAMO {
-            // A tracer can leave a network changed, and a crash leaves no process.
-            let mut worker = match state.builder.take() {
-                Some(worker) => worker,
-                None => Worker::build(blueprint, &self.settings, "cpu")?.0,
-            };
-            let request = json!({"do": "look", "shape": shape.dims()});
-            worker.ask(request, Arc::default()).map_err(|error| anyhow!("{name} fails at {size} pixels: {error}"))?;
-            match self.describe(&mut worker, shape, uses_dynamo) {
-                Ok(proven) => return Ok(Some(Arc::new(proven))),
-                Err(error) => causes.push(format!("{error:#}")),
-            }
-        }
-        causes.dedup();
-        log::warn!(
-            "PyTorch will score {name}, because it cannot be described: {}",
-            causes.join("; and by the newer exporter: ")
-        );
-        Ok(None)
-    }
-
-    fn describe(&self, worker: &mut Worker, shape: InputShape, uses_dynamo: bool) -> Result<(Vec<u8>, Probe)> {
-        let answer =
-            worker.ask(json!({"do": "describe", "shape": shape.dims(), "dynamo": uses_dynamo}), Arc::default())?;
-        let probe: Probe = serde_json::from_value(answer.fields)?;
-        probe.check(&answer.bytes, self.slots(), shape.size)?;
-        Ok((answer.bytes, probe))
     }
 }

@@ -125,7 +125,7 @@ impl Worker {
         Ok((worker, serde_json::from_value(answer.fields).context("Python's answer cannot be read")?))
     }
 
-    fn start(settings: &NetworkSettings) -> Result<Self> {
+    pub fn start(settings: &NetworkSettings) -> Result<Self> {
         let folder =
             write_sources(settings.worker_sources).context("cannot write to the temporary directory; set TMPDIR")?;
         let mut command = Command::new(&settings.python);

@@ -23,6 +23,8 @@ pub const CONFIG: &str = "config.json";
 pub const PREPROCESSOR: &str = "preprocessor_config.json";
 /// A processor of several parts keeps its image processor in this file, which transformers prefers.
 pub const PROCESSOR: &str = "processor_config.json";
+/// The key by which an export of ours says that it has a library's own keys too.
+pub const BUILT_BY: &str = "built_by";
 const MAX_BYTES: u64 = 64 << 20;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -126,7 +128,7 @@ impl Sidecar {
         let data_config = &preprocessor["data_config"];
         let timm_keys = [data_config, &config["pretrained_cfg"], config].into_iter().find(|keys| timm::has_keys(keys));
         if is_our_export(config) {
-            sidecar.preprocessing = Some((our_preprocessing(config)?, CONFIG));
+            sidecar.preprocessing = our_preprocessing(config)?.map(|preprocessing| (preprocessing, CONFIG));
             sidecar.image_size = values::image_size(&config["image_size"])?;
             sidecar.unstated = serde_json::from_value::<Option<_>>(config["assumed"].clone())?.unwrap_or_default();
         } else if preprocessor.is_object() && data_config.is_null() {
@@ -166,18 +168,29 @@ impl Sidecar {
 }
 
 fn is_our_export(config: &Value) -> bool {
-    ["format_version", "run_id", "preprocessing"].iter().all(|key| !config[key].is_null())
+    ["format_version", "run_id", "preprocessing"].iter().all(|key| config.get(key).is_some())
+        && config["run_id"].is_string()
 }
 
-fn our_preprocessing(config: &Value) -> Result<Preprocessing> {
+/// Our own networks' exports have timm's keys, but names of their own.
+fn is_of_a_library(config: &Value) -> bool {
+    !is_our_export(config) || config[BUILT_BY].is_string()
+}
+
+/// `None` if the trainer prepared its images itself.
+fn our_preprocessing(config: &Value) -> Result<Option<Preprocessing>> {
     ensure!(config["format_version"] == 1, "it has a later format version; upgrade dawnwatch");
-    let preprocessing = serde_json::from_value(config["preprocessing"].clone()).ok().filter(Preprocessing::is_sound);
+    let preprocessing = serde_json::from_value::<Option<Preprocessing>>(config["preprocessing"].clone()).ok();
+    let preprocessing = preprocessing.filter(|known| known.as_ref().is_none_or(Preprocessing::is_sound));
     preprocessing.context("its `preprocessing` is not valid; export the model again")
 }
 
 /// Hugging Face's `id2label`, or else timm's `label_names`. Either is a table by label, or a list.
 fn class_names(config: &Value) -> Option<Vec<String>> {
     let name = |label: &Value| label.as_str().map(String::from);
+    if let Some(names) = config["classes"].as_array().filter(|_| is_our_export(config)) {
+        return names.iter().map(name).collect();
+    }
     // transformers' wrapper keeps the old names when it gives a model of timm's a new head.
     let count = config["label_names"].as_array().map(|names| names.len() as u64);
     if config["model_type"] == "timm_wrapper" && count.is_some() && count != config["num_classes"].as_u64() {
@@ -189,14 +202,14 @@ fn class_names(config: &Value) -> Option<Vec<String>> {
     }
 }
 
-/// The name that timm built the network from. Our exports have timm's keys too, but names of their own.
+/// The name that timm built the network from.
 fn library_name(config: &Value) -> Option<&str> {
     let is_timms = config["pretrained_cfg"].is_object() || config["model_type"] == "timm_wrapper";
-    config["architecture"].as_str().filter(|_| is_timms && !is_our_export(config))
+    config["architecture"].as_str().filter(|_| is_timms && is_of_a_library(config))
 }
 
 fn recipe(config: &Value) -> Option<NetworkRecipe> {
-    if config["model_type"].is_string() && !is_our_export(config) {
+    if config["model_type"].is_string() && is_of_a_library(config) {
         return Some(NetworkRecipe::HuggingFace { config: config.clone() });
     }
     NetworkRecipe::timm(

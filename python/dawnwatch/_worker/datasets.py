@@ -13,6 +13,8 @@ IMAGE_FILE = re.compile(r"\.(jpe?g|png|webp|bmp|gif|tiff?|p[pgbn]m|avif|jp2|dcm|
 MAX_WRAPPERS = 4
 # A tuple in a list of samples has its path among the first few.
 MOST_FIELDS = 4
+TRANSFORM_NAMES = ("transform", "transforms", "tfms", "aug", "augmentations")
+LONGEST_TRANSFORM = 4000
 
 
 def length(value: Any) -> int | None:
@@ -110,4 +112,19 @@ def class_names(dataset: Any, at_least: int) -> list[str] | None:
     with suppress(Exception):
         names = find_classes(dataset, 0)
         return names if names and len(names) >= at_least else None
+    return None
+
+
+def find_transform(dataset: Any, depth: int) -> Any:
+    own = (part for name, part in attributes(dataset).items() if name in TRANSFORM_NAMES and callable(part))
+    inner = (find_transform(part, depth + 1) for part in inner_parts(dataset) if depth < MAX_WRAPPERS)
+    return next(own, None) or next(filter(None, inner), None)
+
+
+def printed_transform(dataset: Any) -> str | None:
+    """`None` unless it prints as more than its address."""
+    with suppress(Exception):
+        transform = find_transform(dataset, 0)
+        text = repr(transform)
+        return text if transform and not text.startswith("<") and len(text) <= LONGEST_TRANSFORM else None
     return None
