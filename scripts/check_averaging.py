@@ -11,22 +11,30 @@ from typing import Any
 
 from measuring import binary, run
 
+STEPS = ["--recipe=small", "--model=resnet20"]
 SCHEDULES = {
     "fast": ["--recipe=cifar10-fast"],
-    "step": ["--recipe=small", "--model=resnet20", "--train_epochs=20", "--lr_schedule=1:1,0.1:10,0.01:15"],
+    "step": [*STEPS, "--phases=0:16", "--train_epochs=40", "--lr_schedule=1:1,0.1:20,0.01:30"],
+    "step-resized": [*STEPS, "--train_epochs=20", "--lr_schedule=1:1,0.1:10,0.01:15"],
 }
 SHARES = [0.5, 0.6, 0.7, 0.8]
 
 
-def first_epoch_at(points: list[Any], target: float) -> float:
-    return next((float(point["epoch"]) for point in points if point["top1"] >= target), float("inf"))
+def work_until(points: list[Any], target: float) -> float:
+    """In pixels trained on, which stand for time on a machine that is doing nothing else."""
+    work, epoch = 0.0, 0.0
+    for point in points:
+        work, epoch = work + (point["epoch"] - epoch) * point["image_size"] ** 2, point["epoch"]
+        if point["top1"] >= target:
+            return work
+    return float("inf")
 
 
 def savings(report: Any) -> list[float]:
-    """For each target, the share of the run's epochs to it that the average saves."""
+    """For each target, the share of the run's work up to it that the average saves."""
     points = report["points"]
     targets = [max(point["top1"] for point in points[: round(share * len(points))]) for share in SHARES]
-    return [1 - first_epoch_at(report["average"]["points"], it) / first_epoch_at(points, it) for it in targets]
+    return [1 - work_until(report["average"]["points"], it) / work_until(points, it) for it in targets]
 
 
 def main() -> None:
@@ -35,12 +43,26 @@ def main() -> None:
     parser.add_argument("work", type=Path)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--dtype", default="fp32", help="what cifar10-fast is trained in")
+    parser.add_argument("--schedules", nargs="+", choices=SCHEDULES, default=["fast", "step"])
     args = parser.parse_args()
-    dawnwatch, saved = binary("dawnwatch"), {name: list[float]() for name in SCHEDULES}
-    for name, flags in SCHEDULES.items():
+    dawnwatch, saved = binary("dawnwatch"), {name: list[float]() for name in args.schedules}
+    for name in args.schedules:
         for seed in range(args.seeds):
             folder, dtype = args.work / f"{name}-{seed}", args.dtype if name == "fast" else "fp32"
-            run([dawnwatch, "train", folder, "--data_dir", args.cifar10, "--seed", seed, "--dtype", dtype, *flags])
+            run(
+                [
+                    dawnwatch,
+                    "train",
+                    folder,
+                    "--data_dir",
+                    args.cifar10,
+                    "--seed",
+                    seed,
+                    "--dtype",
+                    dtype,
+                    *SCHEDULES[name],
+                ]
+            )
             run([dawnwatch, "eval", folder, "--once", "--average"])
             (report,) = json.loads(run([dawnwatch, "report", folder, "--format=json"]).output)
             saved[name] += savings(report)

@@ -56,7 +56,7 @@ impl CommandLine {
             typed = GivenFlags::typed(mode, matches);
             let file = read_config(typed.text_of("config").map(Path::new), config).map_err(Usage::from_error)?;
             // A file is often shared between the trainer and the evaluator.
-            from_file = file.filtered(|flag| modes::flag_of(mode, &flag.name).is_some()).not_overridden_by(&typed);
+            from_file = file.filtered(|flag| is_taken_from_a_file(mode, &flag.name)).not_overridden_by(&typed);
             check_addresses(&from_file.overlaid_with(&typed))?;
             words.splice(1..1, from_file.to_arguments());
         }
@@ -68,6 +68,11 @@ impl CommandLine {
     pub fn flags(&self) -> GivenFlags {
         self.from_file.overlaid_with(&self.typed)
     }
+}
+
+/// The `average` that a file gives the evaluator must not turn every export into a soup.
+fn is_taken_from_a_file(mode: &Command, name: &str) -> bool {
+    modes::flag_of(mode, name).is_some() && (mode.get_name(), name) != ("export", "average")
 }
 
 fn read_config(path: Option<&Path>, already_read: Option<Entries>) -> Result<GivenFlags> {

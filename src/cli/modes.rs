@@ -62,7 +62,10 @@ pub enum Mode {
     )]
     Report(Box<ReportArgs>),
     /// Finds wrong labels, and validation images that are among the training images
-    #[command(example = "runs/first", common_flags = "data_dir eval_name output_dir network device")]
+    #[command(
+        example = "runs/first",
+        common_flags = "config data_dir eval_name best_metric output_dir network device dtype"
+    )]
     Audit(Box<AuditArgs>),
     /// Writes a checkpoint as a model for PyTorch, ONNX Runtime or LiteRT
     #[command(

@@ -4,19 +4,21 @@ use std::collections::BTreeSet;
 
 use crate::support::*;
 
-const MODES: [&str; 6] = ["train", "eval", "train_and_eval", "report", "export", "benchmark"];
+const MODES: [&str; 7] = ["train", "eval", "train_and_eval", "report", "audit", "export", "benchmark"];
 
-const NOT_IN_REPORT: &str = "train eval train_and_eval export benchmark";
+const NOT_IN_REPORT: &str = "train eval train_and_eval audit export benchmark";
 const WITH_A_RUN: &str = "train eval train_and_eval benchmark";
 const WITH_A_TRAINER: &str = "train train_and_eval benchmark";
 const WITH_AN_EVALUATOR: &str = "eval train_and_eval";
 
 /// The released flags, after the modes that use them. Those in a row can be given together.
 const RELEASED: &[(&str, &str)] = &[
-    ("run train eval train_and_eval report export", "model_dir=run"),
-    (NOT_IN_REPORT, "weights=ema data_dir=data classes=missing.txt image_size=8 threads=1"),
+    ("run train eval train_and_eval report audit export", "model_dir=run"),
+    ("train eval train_and_eval export benchmark", "weights=ema classes=missing.txt image_size=8"),
+    (NOT_IN_REPORT, "data_dir=data threads=1"),
     (NOT_IN_REPORT, "dataset=cifar10 dataset_mirror=mirror"),
-    (WITH_A_RUN, "data_dir_small=data num_label_classes=3 cache_mb=1 device=cpu num_gpus=0 kernels=stock dtype=half"),
+    (WITH_A_RUN, "data_dir_small=data num_label_classes=3 cache_mb=1"),
+    ("train eval train_and_eval audit benchmark", "device=cpu num_gpus=0 kernels=stock dtype=half"),
     (WITH_A_RUN, "recipe=small model=resnet20 phases=0:8 train_epochs=1 train_steps=2 train_batch_size=4"),
     (WITH_A_RUN, "use_fast_lr=true num_train_images=9"),
     (WITH_A_TRAINER, "init_checkpoint=a base_learning_rate=1 lr_schedule=cosine optimizer=muon momentum=0.5"),
@@ -35,10 +37,12 @@ const RELEASED: &[(&str, &str)] = &[
     ("eval train_and_eval benchmark", "skip_export=true tta=flip nice=19 eval_batch_size=1 skip_bad_images=true"),
     ("eval train_and_eval report", "clock=train"),
     ("run eval train_and_eval report", "target=top1=94 cost_per_hour=1"),
-    ("eval train_and_eval report export", "eval_name=second"),
-    ("run eval train_and_eval report export", "best_metric=top5"),
-    ("eval train_and_eval export benchmark", "output_dir=out"),
-    ("eval", "checkpoint_pattern=(?<step>[0-9]+) steps_per_epoch=1 start_time=0"),
+    ("eval train_and_eval report audit export", "eval_name=second"),
+    ("run eval train_and_eval report audit export", "best_metric=top5"),
+    ("run eval train_and_eval export", "average=true"),
+    ("eval train_and_eval audit export benchmark", "output_dir=out"),
+    ("eval audit export", "checkpoint_pattern=(?<step>[0-9]+)"),
+    ("eval", "steps_per_epoch=1 start_time=0"),
     ("eval export benchmark", "checkpoint=a interpolation=tf_bicubic crop_pct=1 mean=0.5 std=0.5"),
     ("eval export benchmark", "ignore_saved_preprocessing=true"),
     ("report", "num_eval_images=1 task=cifar10 author=a author_email=a hardware=a model_name=a framework=a code_url=a"),
@@ -46,8 +50,8 @@ const RELEASED: &[(&str, &str)] = &[
     ("export", "step=1"),
     ("export benchmark", "quantize=int8 calibration_images=1"),
     ("benchmark", "list=false catalogue=a.toml root_data_dir=a execution_mode=accuracy benchmark_name=a"),
-    ("eval benchmark", "python=a"),
-    ("eval", "network=timm:a engine=pytorch"),
+    ("eval audit export benchmark", "python=a"),
+    ("eval audit export", "network=timm:a engine=pytorch"),
     ("benchmark", "benchmark_methods=nothing skip_eval=true min_top_1=0 max_top_1=1 min_top_5=0 trials=1"),
     ("benchmark", "baseline=a max_regression=1%"),
 ];
@@ -80,7 +84,7 @@ fn as_toml(row: &str) -> String {
 fn log_of_accepted(scratch: &Scratch, mode: &str, flags: &str) -> String {
     let obstacle = match mode {
         "benchmark" => "--root_data_dir nowhere",
-        "report" | "export" => "",
+        "report" | "audit" | "export" => "",
         _ => "--classes missing.txt",
     };
     let log = scratch.run(&format!("trainer --mode {mode} {obstacle} {flags}")).log();

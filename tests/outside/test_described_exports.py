@@ -47,7 +47,9 @@ def test_a_vit_of_timms(tmp_path, photos, images):
         std=[0.229, 0.224, 0.225],
     )
     best = score(folder, photos)["best"]
-    assert_as_row(folder, best, in_onnx_runtime(export(tmp_path / "asked.onnx", "--model_dir", folder, NO_PYTHON), images))
+    assert_as_row(
+        folder, best, in_onnx_runtime(export(tmp_path / "asked.onnx", "--model_dir", folder, NO_PYTHON), images)
+    )
     assert_as_row(folder, best, in_onnx_runtime(folder / "export/best/model.onnx", images))
     loaded = timm.create_model(f"local-dir:{folder}/export/best", pretrained=True).eval().requires_grad_(False)
     assert_as_row(folder, best, loaded(images))
@@ -55,7 +57,10 @@ def test_a_vit_of_timms(tmp_path, photos, images):
     # Each carries its preprocessing.
     for path in (tmp_path / "asked.onnx", "--model_dir", folder / "export/best"):
         assert worst_difference(predict(tmp_path, path, "--data_dir", photos), network(images)) < 1e-3
-    assert "only for plain ResNets" in run("evaluator", "--mode=export", "--model_dir", folder, "--format=tflite", status=1).stderr
+    assert (
+        "only for plain ResNets"
+        in run("evaluator", "--mode=export", "--model_dir", folder, "--format=tflite", status=1).stderr
+    )
 
     shutil.copy(checkpoint, folder / "checkpoint-1.pth.tar")
     shutil.move(checkpoint, tmp_path / "elsewhere.pth.tar")
@@ -105,5 +110,7 @@ def test_a_lora_is_merged(tmp_path, photos, images):
     assert not (folder / "export").exists()
     assert_as_row(folder, best, in_onnx_runtime(export(tmp_path / "merged.onnx", "--model_dir", folder), images))
     assert b"lora" not in (tmp_path / "merged.onnx").read_bytes()
-    loaded = transformers.AutoModelForImageClassification.from_pretrained(export(tmp_path / "merged", "--model_dir", folder))
+    loaded = transformers.AutoModelForImageClassification.from_pretrained(
+        export(tmp_path / "merged", "--model_dir", folder)
+    )
     assert_as_row(folder, best, loaded.eval()(images).logits.detach())

@@ -25,7 +25,7 @@ const NOMINEES: usize = 6;
 /// By the colours alone, in case the network has learnt little.
 const NOMINEES_BY_COLOURS: usize = 2;
 /// The lowest scores that are taken for a copy, and that are listed.
-const LIKELY: f32 = 0.9;
+const LIKELY: f32 = 0.87;
 const LISTED: f32 = 0.75;
 /// Only identical images score 1.
 const HIGHEST_CANDIDATE: f32 = 0.9999;

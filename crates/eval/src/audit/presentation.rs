@@ -18,7 +18,7 @@ use crate::scored_run::ScoredRun;
 use crate::scoring::image_cell;
 
 const SUSPECTS_SHOWN: usize = 120;
-const PAIRS_SHOWN: usize = 300;
+const PAIRS_SHOWN: usize = 120;
 /// About 15 MB. Further mistakes are listed by name.
 const MISTAKES_PICTURED: usize = 5000;
 

@@ -14,6 +14,8 @@ const STEPS: [f32; 3] = [1.0, 0.5, 0.25];
 const MOST_MOVES: usize = 4;
 /// The share of the image that an overlay has to cover.
 const LEAST_COVER: f32 = 0.5;
+/// What a pixel of stretching costs, and the most that it can. A match that needs none is less likely to be chance.
+const STRETCH_COST: (f32, f32) = (0.01, 0.02);
 /// An overlay that moves no edge further than this is of the same view.
 const UNMOVED: f32 = 0.45;
 
@@ -24,7 +26,7 @@ pub struct Sketch(Box<[u8; SIDE * SIDE]>);
 /// Where one image lies over the other.
 #[derive(Clone, Copy)]
 pub struct Overlay {
-    /// Of the details, from -1 to 1.
+    /// Of the details, less the cost of any stretching.
     pub correlation: f32,
     pub is_mirrored: bool,
     /// In pixels of a sketch: the shift across and down, and how far each edge moves outwards.
@@ -188,7 +190,8 @@ impl Details {
         let cover = for_each_moved_row(&other.fine, SIDE, &overlay, |y, x, row| {
             sums.add(&self.fine[y * SIDE + x..][..row.len()], row)
         });
-        Overlay { correlation: if cover < LEAST_COVER { -1.0 } else { sums.correlation() }, ..overlay }
+        let cost = (STRETCH_COST.0 * (overlay.moves[2].abs() + overlay.moves[3].abs())).min(STRETCH_COST.1);
+        Overlay { correlation: if cover < LEAST_COVER { -1.0 } else { sums.correlation() - cost }, ..overlay }
     }
 
     fn coarse_overlay(&self, other: &Self) -> Overlay {
@@ -254,7 +257,7 @@ mod tests {
         fn a_crop_or_a_mirror_image_agrees_and_another_scene_does_not(seed in 0..1000u64, corner in [4..12usize, 4..12usize], side in 56..=64usize, is_mirrored: bool) {
             let original = view(seed, [8, 8], 64, false);
             let overlay = original.overlay(&view(seed, corner, side, is_mirrored));
-            prop_assert!(overlay.correlation > 0.9 && overlay.is_mirrored == is_mirrored, "{}", overlay.correlation);
+            prop_assert!(overlay.correlation > 0.87 && overlay.is_mirrored == is_mirrored, "{}", overlay.correlation);
             prop_assert!(original.overlay(&view(seed + 1, corner, side, is_mirrored)).correlation < 0.6);
             prop_assert!(!original.overlay(&view(seed, [8, 8], 64, is_mirrored)).is_moved());
         }

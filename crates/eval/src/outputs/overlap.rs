@@ -57,7 +57,8 @@ fn time_for(count: usize, len: usize, digest: impl Fn(usize) -> Result<()>) -> R
 fn look(source: &Source, budget: Duration, life: &Weak<()>) -> Result<Look> {
     let began = Instant::now();
     if let Source::Files { validation, .. } = source {
-        let digest = |index| Ok(drop(validation.digest(index)));
+        // A bad image takes its time like any other.
+        let digest = |index| validation.digest(index).map(drop).or(Ok(()));
         let guess = time_for((1 + TRAINING_RATIO) * validation.len(), validation.len(), digest)?;
         if guess > budget {
             return Ok(Look::TooCostly(guess));

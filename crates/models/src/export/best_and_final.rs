@@ -229,7 +229,8 @@ impl ExportKind {
             Self::Best => badness(&new.score.tally.metrics)
                 .is_some_and(|new| badness(&old.score.metrics).is_none_or(|old| new <= old)),
         };
-        let is_last_copy = !is_superseded && !(old_id.averaged.is_empty() && (new.has_checkpoint)(old_id.step));
+        let has_a_copy = old_id.averaged.is_empty() && (new.has_checkpoint)(old_id.step);
+        let is_last_copy = !is_superseded && !has_a_copy;
         is_last_copy.then(|| format!("is all that is left of step {}", old_id.step))
     }
 
