@@ -27,6 +27,8 @@ use crate::benchmark::ChildReport;
 
 /// The most pixel values that calibration holds in memory.
 const MAX_CALIBRATION_FLOATS: usize = 1 << 29;
+/// Nobody means a folder by a name that ends so.
+const OTHER_MODEL_FILES: [&str; 7] = ["pt", "pth", "ckpt", "bin", "h5", "keras", "pb"];
 
 pub fn run(args: &ExportArgs, given: &GivenFlags) -> Result<u8> {
     let format = choose_format(args)?;
@@ -36,13 +38,13 @@ pub fn run(args: &ExportArgs, given: &GivenFlags) -> Result<u8> {
     size_thread_pool(settings.hardware.threads);
     let file = match export_source::find(args, &settings)? {
         Source::Weights(exportable) => encode(args, format, *exportable, &settings.run.data)?,
-        Source::Folder { folder, step } => {
+        Source::Folder { folder, step, is_mean } => {
             let (name, place) = (format.file_name(), folder.locate(""));
             let read = |name: &str| {
                 folder.read(name, MAX_BYTES)?.with_context(|| format!("{place} has no {name}; give another --format"))
             };
             let (model, config) = (read(&name)?, read(CONFIG)?);
-            write(args, format, (step, &[folder.locate(&name)]), &config, || Ok(model))?
+            write(args, format, (&folder_name(step, is_mean), &[folder.locate(&name)]), &config, || Ok(model))?
         }
     };
     terminal::print(&format!("{}\n", file.display()));
@@ -54,7 +56,8 @@ fn encode(args: &ExportArgs, format: export::Format, exportable: Exportable, dat
     let Exportable { export, run, sources } = exportable;
     export.check(format)?;
     let (about, config) = (export.about.clone(), export.config());
-    let file = write(args, format, (about.step, &sources), config.as_bytes(), || {
+    let name = folder_name(about.step, !about.mean_of.is_empty());
+    let file = write(args, format, (&name, &sources), config.as_bytes(), || {
         let calibrate = |_| calibration_images(data, run.as_ref(), &about, args.quantization.calibration_images);
         export.encode(format, args.quantization.quantize.map(calibrate).transpose()?.as_deref())
     })?;
@@ -71,15 +74,19 @@ fn encode(args: &ExportArgs, format: export::Format, exportable: Exportable, dat
     Ok(file)
 }
 
+fn folder_name(step: Step, is_mean: bool) -> String {
+    format!("{}-{step}", if is_mean { "average" } else { "step" })
+}
+
 /// Returns the model's file.
 fn write(
     args: &ExportArgs,
     format: export::Format,
-    (step, sources): (Step, &[String]),
+    (name, sources): (&str, &[String]),
     config: &[u8],
     model: impl FnOnce() -> Result<Vec<u8>>,
 ) -> Result<PathBuf> {
-    let (file, folder) = choose_destination(args, format, step);
+    let (file, folder) = choose_destination(args, format, name);
     let is_a_source = sources.iter().any(|source| storage::is_same_file(&file, Path::new(source)));
     ensure!(!is_a_source, "{} is the checkpoint itself; choose another --output", file.display());
     if let Some(folder) = &folder {
@@ -110,17 +117,24 @@ fn choose_format(args: &ExportArgs) -> Result<export::Format> {
             bail!(Usage("that --format is for `dawnwatch report`; an export is safetensors, onnx or tflite".into()))
         }
     };
+    let extension = args.output.path.as_deref().filter(|path| !path.is_dir()).and_then(Path::extension);
+    if let Some(other) = extension.filter(|&it| OTHER_MODEL_FILES.iter().any(|other| it.eq_ignore_ascii_case(other))) {
+        bail!(Usage(format!(
+            "--output cannot be a .{} file; an export is .safetensors, .onnx or .tflite",
+            other.display()
+        )));
+    }
     let of_file = format_of_output_file(&args.output);
     ensure!(of_file.is_none() || of_file == asked, Usage("--output has the extension of another --format".into()));
     Ok(format)
 }
 
 /// The file, and the folder that also gets a `config.json` unless `--output` names the file.
-fn choose_destination(args: &ExportArgs, format: export::Format, step: Step) -> (PathBuf, Option<PathBuf>) {
+fn choose_destination(args: &ExportArgs, format: export::Format, name: &str) -> (PathBuf, Option<PathBuf>) {
     let usual = match args.source.model_dir.path() {
         Some(_) if !args.more.is_empty() => PathBuf::from("export/soup"),
         Some(model_dir) if args.average => model_dir.join("export/soup"),
-        Some(model_dir) => model_dir.join(format!("export/step-{step}")),
+        Some(model_dir) => model_dir.join("export").join(name),
         None => PathBuf::from("export"),
     };
     let output = args.output.path.clone().or(args.output_dir.clone()).unwrap_or(usual);
@@ -136,9 +150,12 @@ fn check_folder(path: &Path, format: export::Format, new_config: &[u8]) -> Resul
     let place = path.display();
     let folder = storage::open(path)?;
     let has = |name: &str| matches!(folder.stat(name), Ok(Some(_)));
-    ensure!(!has(METRICS), "{place} is the evaluator's; choose another --output");
-    let Ok(Some(config)) = folder.read(CONFIG, u64::MAX) else { return Ok(()) };
+    let Ok(Some(config)) = folder.read(CONFIG, u64::MAX) else {
+        let taken = [METRICS, &format.file_name()].into_iter().find(|name| has(name)).map(str::to_owned);
+        return taken.map_or(Ok(()), |name| bail!("{place} has a {name} that is not ours; choose another --output"));
+    };
     ensure!(has_our_config(&*folder, ""), "{place} has a {CONFIG} that is not ours; choose another --output");
+    ensure!(!has(METRICS), "{place} is the evaluator's; choose another --output");
     if let Some(other) = WEIGHTS_IN_A_FOLDER.into_iter().find(|&name| name != format.file_name() && has(name))
         && config != new_config
     {

@@ -27,6 +27,7 @@ pub enum Source {
     Folder {
         folder: StorageHandle,
         step: Step,
+        is_mean: bool,
     },
 }
 
@@ -122,7 +123,11 @@ fn of_run(step: Option<Step>, model_dir: &Path, settings: &Settings) -> Result<S
             let location = Location::find(&folder)?;
             return match describe_checkpoint(&*location.storage, &location.name)?.is_some() {
                 true => of_file(&location, settings),
-                false => Ok(Source::Folder { folder: location.storage, step: score.step }),
+                false => Ok(Source::Folder {
+                    folder: location.storage,
+                    step: score.step,
+                    is_mean: !score.averaged.is_empty(),
+                }),
             };
         }
     }

@@ -132,6 +132,7 @@ fn bad_requests_are_named() {
     scratch.write("taken/config.json", "{}");
     scratch.run(&format!("{EXPORT} --model_dir run --output m.tflite")).ends(0).says("the last");
     scratch.run(&format!("{EXPORT} --model_dir run --format onnx --output mixed")).ends(0);
+    scratch.write("theirs/model.safetensors", "their weights");
     for (flags, status, words) in [
         ("", 2, "--model_dir or --checkpoint"),
         ("--model_dir data", 1, "has no run"),
@@ -140,6 +141,8 @@ fn bad_requests_are_named() {
         ("--model_dir run --format onnx --quantize int8", 2, "tflite"),
         ("--model_dir run --format onnx --output m.tflite", 2, "extension"),
         ("--model_dir run --output taken", 1, "not ours"),
+        ("--model_dir run --output theirs", 1, "model.safetensors that is not ours"),
+        ("--model_dir run --output model.PTH", 2, "cannot be a .PTH file"),
         ("--model_dir run --output run/model.ckpt-18.safetensors", 1, "the checkpoint itself"),
         ("--model_dir run --step 6 --output mixed", 1, "model.onnx of another model"),
         ("--checkpoint m.tflite", 1, "an export already"),

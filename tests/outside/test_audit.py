@@ -1,6 +1,7 @@
 """`dawnwatch audit`, `--average` and `dawnwatch export` after scripts that know nothing of them, on photographs."""
 
 import json
+import re
 import shutil
 import subprocess
 
@@ -89,6 +90,10 @@ def test_a_watched_script_gets_pytorchs_average_an_export_and_an_audit(tmp_path,
     for path in (run / "export/best/model.onnx", tmp_path / "asked.onnx"):
         assert np.abs(in_onnx_runtime(path, images) - expected).max() < 1e-3
 
+    dawnwatch(tmp_path, "export", RUN, "--eval_name=average")
+    (of_mean,) = run.glob("export/average-*/config.json")
+    assert json.loads(of_mean.read_text())["classes"] == list(Photos.classes)
+
     assert "1 is identical to a training image" in dawnwatch(tmp_path, "audit", RUN)
     assert_found(run)
 
@@ -105,10 +110,44 @@ def test_a_script_that_normalises_after_its_loader(tmp_path, data):
         "kind": "identical",
         "score": 1,
     }
+    dawnwatch(tmp_path, "export", RUN, "--output=exported")
+    config = json.loads((tmp_path / "exported/config.json").read_text())
+    scale, offset = (np.array(it.split(","), float) for it in re.findall(r"\[(.*?)\]", config["transform"])[-2:])
+    assert np.allclose([scale, offset], [np.full(3, 1 / 255 / 0.3), np.array([-0.4, -0.5, -0.6]) / 0.3], 1e-3)
     # In a run that has taken an hour, the evaluator can afford to look by itself.
     for path in run.glob("eval/scores/*.json"):
         path.write_text(json.dumps(json.loads(path.read_text()) | {"wall_hours": 1.0}))
     assert "1 of the 63 validation images is among the training" in dawnwatch(tmp_path, "eval", RUN, "--once")
+
+
+@pytest.mark.parametrize(
+    ("style", "said"),
+    [
+        ("weighted", "/3.jpg"),
+        ("switch", "/3.jpg"),
+        ("permuted", ""),
+        ("drawn", "draws its images at random"),
+        ("sampler", "own sampler"),
+        ("mode", "one data set for both parts"),
+    ],
+)
+def test_no_image_is_paired_with_itself_or_under_a_wrong_name(tmp_path, data, style, said):
+    watch(tmp_path, "--model_dir=run", *script("with_own_sets", style))
+    summary, duplicates = dawnwatch(tmp_path, "audit", "run"), tmp_path / "run/audit/duplicates.tsv"
+    if " " in said:
+        assert said in summary and not duplicates.exists()
+        return
+    (name,) = [row["training_image"] for row in table(duplicates) if row["kind"] == "identical"]
+    assert name.endswith(said) if said else name.isdigit()
+    assert "at random" not in summary
+
+    if style == "switch":
+        (data / "train/bee/3.jpg").unlink()
+        dawnwatch(tmp_path, "audit", "run")
+        assert "identical" not in duplicates.read_text()
+        shutil.rmtree(data / "train")
+        assert "no longer where" in dawnwatch(tmp_path, "audit", "run")
+        assert len(list(duplicates.parent.glob("*.kept-*"))) == 2
 
 
 def test_a_loop_of_ones_own_has_its_training_images_beside_the_others(tmp_path, workshop):

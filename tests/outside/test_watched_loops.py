@@ -3,7 +3,9 @@
 import json
 
 import pytest
+import torch
 from conftest import run
+from safetensors.torch import load_file
 from watched import SCRIPTS, assert_rows, assert_scored_alike, printed, script, sections, watch
 
 FOLLOWED = """shuffled_workers autocast compiled compiled_steps mean_of_logits mean_of_probabilities crops_in_one_call
@@ -68,6 +70,15 @@ def test_a_named_evaluation_is_rebuilt_from_its_own_logits(loops):
     (folder / "eval_ema").rename(folder / "old")
     run("evaluator", "--model_dir", folder, "--eval_name=ema", "--python=/no/python")
     assert_rows(folder, printed(output))
+
+
+def test_a_named_evaluation_is_exported_from_its_own_checkpoints(loops, tmp_path):
+    folder = loops["several_models_and_loaders"][0]
+    run("evaluator", "--mode=export", "--model_dir", folder, "--eval_name=ema", "--output", tmp_path / "ema")
+    step = json.loads((tmp_path / "ema/config.json").read_text())["step"]
+    saved = torch.load(folder / f"eval_ema.checkpoints/model.ckpt-{step}.pt")["state_dict"]
+    exported = load_file(tmp_path / "ema/model.safetensors")
+    assert exported and all(tensor.equal(saved[name]) for name, tensor in exported.items())
 
 
 def test_what_is_wrong_with_a_validation_is_named(loops):

@@ -3,6 +3,7 @@
 //! It takes no lock and holds no checkpoint, so an evaluator may be at work on the run.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -42,6 +43,8 @@ use crate::single::{Exportable, class_names};
 
 pub struct ScoredRun<'a> {
     pub(crate) settings: &'a Settings,
+    pub folder: StorageHandle,
+    /// Where its checkpoints are. `dawnwatch run` keeps a named evaluation's apart.
     pub model_dir: StorageHandle,
     pub outputs: StorageHandle,
     /// As a report has it.
@@ -74,7 +77,11 @@ impl<'a> ScoredRun<'a> {
             format!("{place} has no scored checkpoint. To score it: {}", text::command_for([&*place], names.name()))
         })?;
         let outputs: StorageHandle = Arc::new(outputs_in(output_dir, names)?);
-        let classes = ClassNames::read(&*outputs, names)?.map(|names| names.classes).unwrap_or_default();
+        let of_rows = names.before_averaging();
+        let classes = ClassNames::read(&*outputs, names)?.or(ClassNames::read(&*outputs, &of_rows)?);
+        let classes = classes.map(|names| names.classes).unwrap_or_default();
+        let (folder, apart) = (model_dir.clone(), PathBuf::from(model_dir.locate(&of_rows.checkpoints())));
+        let model_dir = if apart.is_dir() { dawnwatch_storage::open(&apart)? } else { model_dir };
         let mut flags = settings.run.clone();
         flags.weight_set = flags.weight_set.or(best.weight_set);
         flags.tta = Some(best.tta);
@@ -96,6 +103,7 @@ impl<'a> ScoredRun<'a> {
             own: RunFile::read_if_ours(&*model_dir)?,
             metric: criteria.best_metric(summary.problem()),
             settings,
+            folder,
             model_dir,
             outputs,
             summary,

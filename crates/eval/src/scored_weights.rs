@@ -11,7 +11,7 @@ use dawnwatch_metrics::Metric;
 use dawnwatch_models::export::{About, Ingredient};
 use dawnwatch_runs::error::CheckpointError;
 
-use crate::engines::Mean;
+use crate::engines::mean::Mean;
 use crate::open::Checkpoint;
 
 /// As a share of the loss, and besides that. Half precision and test-time augmentation stay within them.

@@ -14,13 +14,18 @@ const MAX_BYTES: u64 = 256 << 20;
 #[derive(Deserialize)]
 pub struct ScriptData {
     pub working_directory: PathBuf,
+    /// How many the training's loader had.
+    pub images: Option<usize>,
+    /// Whether the training's sampler may leave out images without showing which.
+    #[serde(default)]
+    pub has_own_sampler: bool,
     /// If a sampler keeps to a part of the training set.
     pub indices: Option<Vec<usize>>,
     pub validation_indices: Option<Vec<usize>>,
     /// This and the next are ids of pickles. `None` if the data set could not be kept.
     pub training_set: Option<String>,
     pub validation_set: Option<String>,
-    /// How the validation images' transform prints.
+    /// How the validation images' transform prints, with any scaling after it. `None` if that is not all.
     pub transform: Option<String>,
 }
 

@@ -34,6 +34,13 @@ struct Facts {
     is_random: bool,
 }
 
+pub struct ScriptImage {
+    pub index: usize,
+    pub classes: Vec<usize>,
+    /// As `[height, width, channels]`.
+    pub values: Vec<f32>,
+}
+
 /// Its training images, or its validation images in the snapshot's order.
 pub struct ScriptImages {
     worker: Arc<Mutex<Worker>>,
@@ -64,6 +71,8 @@ pub fn open(data: &ScriptData, snapshot: &Snapshot, settings: &NetworkSettings) 
         "files": {"training": files[0], "validation": files[1]},
         "indices": {"training": data.indices, "validation": data.validation_indices},
         "images": images,
+        "trained_on": data.images,
+        "has_own_sampler": data.has_own_sampler,
         "shape": shape.dims(),
         "labels": Vec::from_iter(places.iter().map(|&place| snapshot.labels()[place].classes())),
         "places": places,
@@ -98,15 +107,20 @@ pub fn open(data: &ScriptData, snapshot: &Snapshot, settings: &NetworkSettings) 
 }
 
 impl ScriptImages {
-    /// Each image's classes, and its values as `[height, width, channels]`.
-    pub fn read(&self, batch: &[usize]) -> Result<Vec<(Vec<usize>, Vec<f32>)>> {
+    /// Without those whose file is gone.
+    pub fn read(&self, batch: &[usize]) -> Result<Vec<ScriptImage>> {
         let request = json!({"do": "read_images", "part": self.part, "places": batch});
         let answer = locked(&self.worker).ask(request, Arc::default());
-        let mut answer = answer.map_err(|error| anyhow!("the script's {} set fails: {error}", self.part))?;
-        let labels: Vec<Vec<usize>> =
+        let remedy = "put its files back as they were when it ran";
+        let mut answer = answer.map_err(|error| anyhow!("the script's {} set fails ({error}); {remedy}", self.part))?;
+        let labels: Vec<(usize, Vec<usize>)> =
             serde_json::from_value(answer.fields["labels"].take()).context("a label is no class")?;
         let images = answer.bytes.chunks(size_of::<f32>() * self.shape.len()).map(bytemuck::pod_collect_to_vec);
-        Ok(labels.into_iter().zip(images).collect())
+        Ok(labels
+            .into_iter()
+            .zip(images)
+            .map(|((index, classes), values)| ScriptImage { index, classes, values })
+            .collect())
     }
 
     pub fn has_files(&self) -> bool {

@@ -11,7 +11,8 @@ use dawnwatch_models::device::Device;
 use dawnwatch_models::export::{About, Ingredient};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::engines::{Mean, Model};
+use crate::engines::Model;
+use crate::engines::mean::Mean;
 use crate::open::{Checkpoint, final_error};
 use crate::run_directory::Pool;
 use crate::scored_run::{Reader, ScoredRun, exported};

@@ -12,6 +12,8 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
+from torch.utils.data import WeightedRandomSampler
+
 from .._worker import datasets
 from .channel import rank_and_world
 
@@ -20,6 +22,8 @@ ROLES = {"validation": r"val|valid|validation|dev", "test": r"test|testing", "tr
 NAME_OF_IMAGES = re.compile(r"""\w*(?:loaders?|dls?|ds|set|data|iter)\w*(?:\[['"]\w+['"]\])?""", re.IGNORECASE)
 # Lightning's and Hugging Face's.
 TESTING_FUNCTIONS = {"_test_impl", "predict"}
+# The packages whose samplers draw from the whole data set, or show which part.
+WHOLE_SAMPLERS = {"builtins", "torch", "accelerate", "transformers", "timm", "lightning", "pytorch_lightning"}
 MOST_FRAMES, MOST_LINES, NAMES_COMPARED = 40, 12, 50
 _serials = itertools.count(1)
 
@@ -98,6 +102,11 @@ def chosen_indices(loader: Any) -> Any:
     return next((it.indices for it in samplers(loader) if "indices" in datasets.attributes(it)), None)
 
 
+def has_own_sampler(loader: Any) -> bool:
+    """One that may leave out images without showing which."""
+    return any(type(it).__module__.partition(".")[0] not in WHOLE_SAMPLERS for it in samplers(loader))
+
+
 def real(loader: Any) -> Any:
     """fastai hands PyTorch a stand-in."""
     return loader.d if type(loader).__name__ == "_FakeLoader" else loader
@@ -129,6 +138,8 @@ class Loader:
         loader, chosen = real(given), chosen_indices(given)
         self.weak_dataset = weakly(loader.dataset)
         self.chosen = chosen
+        self.weighted = next((it for it in samplers(given) if isinstance(it, WeightedRandomSampler)), None)
+        self.has_own_sampler = has_own_sampler(given)
         self.images = datasets.length(loader.dataset if chosen is None else chosen)
         # Equal for two loaders of the same images.
         self.source, earlier = (id(loader.dataset), id(chosen), self.images), self.source
@@ -154,6 +165,12 @@ class Loader:
     @functools.cached_property
     def names(self) -> list[str] | None:
         return datasets.file_names(self.dataset) if self.is_in_order else None
+
+    def drawn_indices(self) -> list[int] | None:
+        """`None` if it has all of its data set, as far as that shows."""
+        if self.chosen is not None:
+            return [int(index) for index in self.chosen]
+        return None if self.weighted is None else self.weighted.weights.nonzero().flatten().tolist()
 
     def repeats(self, training: "Loader") -> bool:
         """Whether it has the training's images."""

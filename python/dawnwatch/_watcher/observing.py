@@ -73,6 +73,8 @@ class Observer:
             labels.candidates(content, size, labels.as_marks) if size else {},
             {it.shape[1] for it in labels.candidates(content, size, labels.as_gaps).values()} if size else set(),
         )
+        if size and not source.batches and largest is not None and (planes := tensors.as_planes(largest)):
+            source.first_image = [tensors.as_floats(planes[0][0]).copy()]
         source.batches.append(batch)
         for tensor in found if size else ():
             self.tracer.mark(tensor, Origin(batch, frozenset()))

@@ -116,6 +116,8 @@ class Pass:
         self.settled = 0
         self.called = 0
         self.role: str | None = None
+        # The first image as it left the loader, and as it entered a model.
+        self.first_image: list[Array] = []
         self.sends_pixels: bool | None = None
         # When the first model was first called.
         self.validated_at = 0.0

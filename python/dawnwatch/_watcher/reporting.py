@@ -10,12 +10,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._worker import datasets, pickling
+from .._worker import datasets, pickling, scaling
 from .._worker.torch_network import unwrapped
 from . import models, multi_label, own_files, readings, tensors, trackers
 from .channel import Channel, Refused, rank_and_world
 from .labels import Unpairable, as_lists
-from .loaders import Loader
 from .passes import Batch, Call, Pass, Reading
 from .progress import Progress
 
@@ -28,6 +27,15 @@ def labelled(batch: Batch, call: Call) -> set[int]:
     """A hash of each image with whatever may be its label."""
     parts = [it.tolist() for it in batch.candidates.values()] + [list(map(bytes, it)) for it in batch.marks.values()]
     return set(map(hash, zip(call.fingerprints or (), *parts, strict=False)))
+
+
+def whole_transform(source: Pass) -> str | None:
+    """From an image to the model's input, in words. `None` unless all of it is known."""
+    printed, images = datasets.printed_transform(source.loader.dataset), source.first_image
+    if not printed or len(images) != 2 or images[0].shape != images[1].shape:
+        return None
+    after = scaling.between(*(image.transpose(1, 2, 0) for image in images))
+    return None if after is None else printed if after.is_none() else f"{printed}\nThen {after}."
 
 
 class Reporter:
@@ -51,6 +59,8 @@ class Reporter:
     def offer_pixels(self, batch: Batch, call: Call, planes: torch.Tensor) -> None:
         """For each batch's first call."""
         source = batch.source
+        if batch is source.batches[0] and len(source.first_image) == 1:
+            source.first_image.append(tensors.as_floats(planes[0]).copy())
         if source.sends_pixels is None:
             kind = source.loader.images, call.shape
             is_sent = (source.loader.serial, call.shape) in self.sent_loaders
@@ -87,7 +97,7 @@ class Reporter:
         if len(found) > 1 and first.module is found[1][0].calls[0].module and found[0][0].predicted is None:
             text = "the model is called several times on each batch, and how the script combines the results cannot be "
             self.channel.tell("note", text=text + "seen. Each call is an evaluation of its own")
-        self.record_training_data(source.loader)
+        self.record_training_data(source)
 
     def is_for_batch_norm(self, source: Pass, reading: Reading) -> bool:
         """As `update_bn` makes one, which looks at no output."""
@@ -217,9 +227,9 @@ class Reporter:
         for note in notes:
             self.channel.tell("note", text=f"the script {note}")
 
-    def record_training_data(self, validation: Loader) -> None:
+    def record_training_data(self, source: Pass) -> None:
         """For an audit, which has to prepare the training images as the validation images are."""
-        training = self.progress.loader
+        training, validation = self.progress.loader, source.loader
         if self.progress.serial in self.recorded or not training or validation is training or rank_and_world()[0] != 0:
             return
         self.recorded.add(self.progress.serial)
@@ -227,9 +237,10 @@ class Reporter:
             "working_directory": os.getcwd(),
             "python": sys.executable,
             "images": training.images,
-            "transform": datasets.printed_transform(validation.dataset),
-            "indices": None if training.chosen is None else [int(index) for index in training.chosen],
-            "validation_indices": None if validation.chosen is None else [int(index) for index in validation.chosen],
+            "transform": whole_transform(source),
+            "indices": training.drawn_indices(),
+            "has_own_sampler": training.has_own_sampler,
+            "validation_indices": validation.drawn_indices(),
         }
         for key, loader in [("training_set", training), ("validation_set", validation)]:
             record[key] = None

@@ -7,7 +7,9 @@ does to the image after its loader, are learnt from a few images of the snapshot
 import os
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +17,15 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from . import datasets, unpickling
+from . import datasets, scaling, unpickling
 from .network import Floats
+from .opened_files import files_read_by, is_among
 
 TRANSFORM = re.compile(r"_*(?!target|label)\w*(transform|aug|tfm|process|format_kwargs)\w*", re.IGNORECASE)
 MAX_NESTING = 3
-# As a share of the pixels' range. Half precision stays within it.
-TOLERANCE = 5e-3
-IMAGES_TRIED = 4
+# An attribute by which a data set may turn its augmentation on.
+SWITCH = re.compile(r"train|valid|test|eval|aug|mode|phase|split|stage", re.IGNORECASE)
+IMAGES_TRIED = 24
 
 Keys = tuple[Any, ...]
 
@@ -89,29 +92,24 @@ class Recipe:
     keys: Keys
     shape: list[int]
     has_planes: bool
-    scale: Floats
-    offset: Floats
+    scaling: scaling.Scaling
 
     def pixels(self, parts: dict[Keys, NDArray[Any]]) -> Floats:
         values = parts[self.keys]
         if values.size != np.prod(self.shape):
             raise ValueError("they do not have the size of the validation images")
-        return in_rows(values, self.shape, self.has_planes) * self.scale + self.offset
+        return in_rows(values, self.shape, self.has_planes) * self.scaling.scale + self.scaling.offset
 
 
 def find_recipe(items: list[dict[Keys, NDArray[Any]]], entered: Floats) -> Recipe:
     shape = list(entered.shape[1:])
-    wanted = entered.reshape(-1, shape[-1]).astype(np.float64)
     for keys in items[0]:
         if any(keys not in item or item[keys].size != entered[0].size for item in items):
             continue
         for has_planes in (True, False):
-            given = np.stack([in_rows(item[keys], shape, has_planes) for item in items]).reshape(wanted.shape)
-            spread = given.std(0, dtype=np.float64)
-            scale = np.where(spread > 0, wanted.std(0) / np.maximum(spread, 1e-30), 1)
-            offset = wanted.mean(0) - scale * given.mean(0, dtype=np.float64)
-            if np.abs(given * scale + offset - wanted).max() <= TOLERANCE * np.ptp(wanted):
-                return Recipe(keys, shape, has_planes, scale.astype(np.float32), offset.astype(np.float32))
+            given = np.stack([in_rows(item[keys], shape, has_planes) for item in items])
+            if found := scaling.between(given, entered):
+                return Recipe(keys, shape, has_planes, found)
     raise ValueError("the script does more to its images after its data set than scale them")
 
 
@@ -122,6 +120,24 @@ def find_label(items: list[dict[Keys, NDArray[Any]]], labels: list[list[int]]) -
     raise ValueError("the script changes its labels after its data set")
 
 
+def switches(validation: Any, training: Any) -> Iterator[tuple[Any, str, Any]]:
+    """Each layer of the training set with an attribute such as `is_train`, and the validation set's value of that."""
+    for layer in layers(training):
+        twin = next((it for it in layers(validation) if type(it).__name__ == type(layer).__name__), None)
+        for name, value in datasets.attributes(twin).items():
+            if SWITCH.search(name) and isinstance(value, bool | str) and name in datasets.attributes(layer):
+                yield layer, name, value
+
+
+@dataclass
+class Glimpse:
+    """What reading some items shows."""
+
+    # The labels and the files, by place.
+    images: dict[int, tuple[list[int] | None, set[str]]]
+    pixels: list[bytes]
+
+
 class ScriptImages:
     def __init__(self, request: dict[str, Any], entered: Floats) -> None:
         """`entered` are the snapshot's images at the request's `places`."""
@@ -130,24 +146,74 @@ class ScriptImages:
         self.indices = {part: sorted(set(request["indices"][part] or range(len(it)))) for part, it in self.sets.items()}
         if len(self.indices["validation"]) < request["images"]:
             raise ValueError("its validation set has other images than were validated")
+        self.check_parts(request)
         lend_transforms(self.sets["validation"], self.sets["training"])
         items = [self.item("validation", place) for place in request["places"]]
         self.recipe = find_recipe(items, entered.reshape(-1, *request["shape"]))
         self.label = find_label(items, request["labels"])
+        self.is_random = not self.make_steady()
+
+    def check_parts(self, request: dict[str, Any]) -> None:
+        """Taking validation images for training images would call each a copy of itself."""
+        is_one_object = len(set(request["files"].values())) == 1
+        has_changed = not request["indices"]["training"] and request["trained_on"] != len(self.sets["training"])
+        if has_changed or (is_one_object and self.indices["training"] == self.indices["validation"]):
+            raise ValueError("the script has one data set for both parts, or changes its training set")
+        if request["has_own_sampler"] and not request["indices"]["training"] and self.may_overlap():
+            raise ValueError("only the script's own sampler knows which of its images are trained on")
+
+    def may_overlap(self) -> bool:
+        training, validation = self.sets["training"], self.sets["validation"]
+        if (all_names := datasets.file_names(training)) and (names := datasets.file_names(validation)):
+            return set(all_names).issuperset(names[index] for index in self.indices["validation"])
+        return any(datasets.length(layer) == len(training) for layer in layers(validation))
 
     def item(self, part: str, place: int) -> dict[Keys, NDArray[Any]]:
         return dict(parts_of(self.sets[part][self.indices[part][place]]))
 
-    def facts(self) -> dict[str, Any]:
-        def listing(part: str) -> dict[str, Any]:
-            names, indices = datasets.file_names(self.sets[part]), self.indices[part]
-            return {"indices": indices, "files": names and [names[index] for index in indices]}
+    def glimpse(self, part: str) -> Glimpse:
+        count, seen = len(self.indices[part]), Glimpse({}, [])
+        for place in range(0, count, count // IMAGES_TRIED + 1):
+            with suppress(FileNotFoundError):
+                files, item = files_read_by(partial(self.item, part, place)), self.item(part, place)
+                seen.images[place] = classes_in(item[self.label]), files
+                seen.pixels.append(item[self.recipe.keys].tobytes())
+        if not seen.images:
+            raise ValueError(f"the files of the script's {part} set are no longer where it read them")
+        return seen
 
-        places = list(range(min(IMAGES_TRIED, len(self.indices["training"]))))
-        is_random = self.read("training", places)[1] != self.read("training", places)[1]
-        return {part: listing(part) for part in self.sets} | {"is_random": is_random}
+    def make_steady(self) -> bool:
+        """Turns off what augmentation is left, where that changes neither the images nor their order."""
+        training = self.sets["training"]
+        first, second, count = self.glimpse("training"), self.glimpse("training"), len(training)
+        if first.images != second.images:
+            raise ValueError("the script's training set draws its images at random, whatever index it is given")
+        if first == second:
+            return True
+        for layer, name, value in switches(self.sets["validation"], training):
+            own, vars(layer)[name] = vars(layer)[name], value
+            with suppress(Exception):
+                now = self.glimpse("training")
+                if len(training) == count and now.images == first.images and now == self.glimpse("training"):
+                    return True
+            vars(layer)[name] = own
+        return False
+
+    def listing(self, part: str) -> dict[str, Any]:
+        listed, indices = datasets.file_names(self.sets[part]), self.indices[part]
+        names = [listed[index] for index in indices] if listed else None
+        read = self.glimpse(part).images.items() if names else ()
+        are_right = names and all(not files or is_among(names[place], files) for place, (_, files) in read)
+        return {"indices": indices, "files": names if are_right else None}
+
+    def facts(self) -> dict[str, Any]:
+        return {part: self.listing(part) for part in self.sets} | {"is_random": self.is_random}
 
     def read(self, part: str, places: list[int]) -> tuple[dict[str, Any], bytes]:
-        items = [self.item(part, place) for place in places]
-        labels = [classes_in(item[self.label]) for item in items]
-        return {"labels": labels}, b"".join(self.recipe.pixels(item).tobytes() for item in items)
+        """Without those whose file is gone, as it may be after an earlier audit."""
+        items = {}
+        for place in places:
+            with suppress(FileNotFoundError):
+                items[place] = self.item(part, place)
+        labels = [(place, classes_in(item[self.label])) for place, item in items.items()]
+        return {"labels": labels}, b"".join(self.recipe.pixels(item).tobytes() for item in items.values())

@@ -135,6 +135,11 @@ impl EvalNames {
         Self { suffix: format!("{}_average", self.suffix) }
     }
 
+    /// The other way, if these are an average's.
+    pub fn before_averaging(&self) -> Self {
+        Self { suffix: self.suffix.strip_suffix("_average").unwrap_or(&self.suffix).into() }
+    }
+
     /// The folder with the audit's tables.
     pub fn audit(&self) -> String {
         format!("audit{}", self.suffix)

@@ -41,8 +41,8 @@ fn open_parts<'a>(
 ) -> Result<(Reader<'a>, Parts)> {
     let (reader, scorer) = run.reader(best, &Pool::default(), Some(device))?;
     let images = scorer.as_ref().and_then(|scorer| scorer.validation()).context("--eval_command read them")?;
-    let parts = Source::find(images, reader.training.as_ref(), &*run.model_dir, run.settings.scoring.network.as_ref())?
-        .open()?;
+    let parts =
+        Source::find(images, reader.training.as_ref(), &*run.folder, run.settings.scoring.network.as_ref())?.open()?;
     Ok((reader, parts))
 }
 

@@ -14,7 +14,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::scoring::Validation;
 use crate::script_data::ScriptData;
-use crate::script_images::{self, ScriptImages};
+use crate::script_images::{self, ScriptImage, ScriptImages};
 use crate::settings::NetworkSettings;
 
 pub enum Part {
@@ -121,13 +121,13 @@ impl Part {
         let (images, preprocessing) = match self {
             Self::Files(images, preprocessing) => (images, preprocessing),
             Self::Script(images) if shapes == [images.shape] => {
-                let image = |(&index, (classes, values)): (&usize, (_, Vec<f32>))| Image {
+                let image = |ScriptImage { index, classes, values }| Image {
                     index,
                     classes,
                     digest: digest_of(&values),
                     inputs: vec![values],
                 };
-                return Ok(batch.iter().zip(images.read(batch)?).map(image).collect());
+                return Ok(images.read(batch)?.into_iter().map(image).collect());
             }
             Self::Script(_) => bail!("the script's images have only one size"),
         };
@@ -158,14 +158,16 @@ impl Part {
         match self {
             Self::Files(images, _) => sound(images.digest(index)),
             Self::Script(images) if by_files => Ok(images.file_digest(index)),
-            Self::Script(images) => Ok(images.read(&[index])?.first().map(|(_, values)| digest_of(values))),
+            Self::Script(images) => Ok(images.read(&[index])?.first().map(|image| digest_of(&image.values))),
         }
     }
 
     pub fn thumbnail(&self, index: usize) -> Option<String> {
         match self {
             Self::Files(images, _) => thumbnail(&**images, index),
-            Self::Script(images) => thumbnail_of(&as_picture(&images.read(&[index]).ok()?.first()?.1, images.shape)),
+            Self::Script(images) => {
+                thumbnail_of(&as_picture(&images.read(&[index]).ok()?.first()?.values, images.shape))
+            }
         }
     }
 }

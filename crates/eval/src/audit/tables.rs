@@ -37,7 +37,7 @@ pub fn table<const N: usize>(titles: [&str; N], rows: impl Iterator<Item = [Stri
     Ok(writer.into_inner()?)
 }
 
-/// A table without content is removed, so that none stays from an earlier audit.
+/// A table without content is removed. If an earlier audit had it, that one knew more, and its tables are set aside.
 pub fn publish(storage: &dyn Storage, folder: &str, tables: [(&str, Option<Vec<u8>>); 2]) -> Result<()> {
     let path = |name: &str| format!("{folder}/{name}");
     if storage.stat(folder)?.is_none() {
@@ -45,9 +45,14 @@ pub fn publish(storage: &dyn Storage, folder: &str, tables: [(&str, Option<Vec<u
     }
     let earlier = storage.read(&path(RECORD), MAX_BYTES)?.and_then(|bytes| parse_versioned::<Record>(&bytes).ok());
     let (earlier, mut record) = (earlier.unwrap_or_default(), Record::default());
+    let knows_less = tables.iter().any(|(name, content)| content.is_none() && earlier.files.contains_key(*name));
     for (name, content) in tables {
         let found = storage.read(&path(name), MAX_BYTES)?;
-        if found.is_some_and(|found| earlier.files.get(name) != Some(&hash(&found)) && content.as_ref() != Some(&found))
+        if knows_less && found.is_some() {
+            let kept = set_aside(storage, &path(name))?;
+            log::warn!("the earlier {name} had the training images too, and is kept as {}", storage.locate(&kept));
+        } else if found
+            .is_some_and(|found| earlier.files.get(name) != Some(&hash(&found)) && content.as_ref() != Some(&found))
         {
             let kept = set_aside(storage, &path(name))?;
             log::warn!("{} is not as an audit wrote it, and is kept as {kept}", storage.locate(&path(name)));

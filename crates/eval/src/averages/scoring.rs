@@ -14,7 +14,7 @@ use dawnwatch_runs::error::CheckpointError;
 use dawnwatch_storage::{Entry, Storage};
 
 use crate::attempt::NewScore;
-use crate::engines::Mean;
+use crate::engines::mean::Mean;
 use crate::open::{Checkpoint, final_error};
 use crate::run_directory::Run;
 use crate::scored_weights::{ensure_repeats, is_by_trainer};

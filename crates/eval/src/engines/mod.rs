@@ -5,7 +5,7 @@ pub mod described;
 mod ending;
 mod gpu_check;
 mod graph;
-mod mean;
+pub mod mean;
 mod onnx;
 mod output;
 mod timed;
@@ -17,7 +17,6 @@ use anyhow::{Result, bail};
 use dawnwatch_graph::tflite::Imported as Tflite;
 
 pub use graph::{Planner, Plans};
-pub use mean::Mean;
 pub use onnx::Onnx;
 pub use timed::TimedClassifier;
 

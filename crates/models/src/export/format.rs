@@ -43,8 +43,8 @@ impl Export {
         match (&self.network, format) {
             (_, Format::Safetensors) => return Ok(()),
             (Network::Described(described), Format::Tflite) => bail!(
-                "TFLite is only for plain ResNets, and this is {}; use --format onnx, or give a ResNet's file as \
-                 --checkpoint",
+                "TFLite is only for plain ResNets that are read without Python, and Python has built {}; use --format \
+                 onnx, or give a ResNet's file as --checkpoint",
                 described.name
             ),
             (Network::Described(described), Format::Onnx) => {

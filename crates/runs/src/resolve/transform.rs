@@ -197,7 +197,9 @@ fn recorded(inputs: &Inputs) -> RecordedTransform {
 fn of_sidecar(inputs: &Inputs) -> RecordedTransform {
     let sidecar = &inputs.records.sidecar;
     let Some((preprocessing, file)) = sidecar.preprocessing else {
-        return RecordedTransform { exif_transpose: sidecar.is_of_transformers, ..RecordedTransform::default() };
+        // Our export of a script's network knows only its size.
+        let size = sidecar.image_size.map(|size| Sourced::recorded(size, "the export"));
+        return RecordedTransform { size, exif_transpose: sidecar.is_of_transformers, ..RecordedTransform::default() };
     };
     let is_unknown = sidecar.is_known_processor == Some(false);
     if is_unknown {
