@@ -26,6 +26,7 @@ pub const WORKER: &[(&str, &str)] = &sources!(
     "operations.py",
     "pickling.py",
     "quantized_network.py",
+    "random_values.py",
     "scaling.py",
     "script_images.py",
     "serving.py",

@@ -9,6 +9,7 @@ import enum
 import functools
 import types
 from collections import deque
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -21,9 +22,9 @@ SCALARS = (bool, int, float, str, bytes, type(None))
 
 
 class Copier:
-    def __init__(self) -> None:
+    def __init__(self, given: Mapping[int, Any]) -> None:
         # By the original's id, in the form that `copy.deepcopy` takes.
-        self.copies: dict[int, Any] = {}
+        self.copies: dict[int, Any] = dict(given)
 
     def copy(self, value: Any, copies_objects: bool = True) -> Any:
         """A module's helpers are copied, but the objects that those hold, such as a trainer's parts, are shared."""
@@ -106,6 +107,7 @@ class Copier:
         return new
 
 
-def copy_of(model: torch.nn.Module) -> torch.nn.Module:
-    copied: torch.nn.Module = Copier().copy(model)
+def copy_of(model: torch.nn.Module, stand_ins: Mapping[int, torch.Tensor]) -> torch.nn.Module:
+    """`stand_ins` take the place of the tensors with those ids."""
+    copied: torch.nn.Module = Copier(stand_ins).copy(model)
     return copied

@@ -21,11 +21,13 @@ import torch
 from ._copying import copy_of
 from ._files import NETWORK, publish_bytes, publish_json
 from ._sizes import Size
+from ._stand_ins import stand_ins
 from ._store import store
 from ._worker import describing, operations, pickling
 from ._worker.call_form import CallForm
 from ._worker.network import Floats
 from ._worker.operations import Operations
+from ._worker.random_values import PROBE_SEED, TRACING_SEED, RandomWeights, random_pixels
 from ._worker.torch_network import TorchNetwork
 
 REMEDY = 'Give network="FILE.py:FUNCTION", with a function that builds it, and PyTorch itself will score it'
@@ -95,8 +97,12 @@ def as_network(model: torch.nn.Module, images: Images) -> TorchNetwork:
     return network
 
 
-def copy_as_network(model: torch.nn.Module, images: Images) -> TorchNetwork:
-    network = as_network(copy_of(model), images)
+def copy_as_network(model: torch.nn.Module, images: Images, is_light: bool = False) -> TorchNetwork:
+    """A light one lacks the values of the large weights."""
+    large = stand_ins(model) if is_light else {}
+    network = as_network(copy_of(model, large), images)
+    if any(id(weight) not in network.slot_of for weight in large.values()):
+        raise ValueError("a weight is in no checkpoint, so a graph needs its values")
     # Some networks cache what they derive from their weights until they are trained again.
     network.module.train().eval()
     return network
@@ -104,7 +110,22 @@ def copy_as_network(model: torch.nn.Module, images: Images) -> TorchNetwork:
 
 def sample(network: TorchNetwork, images: Images, size: Size) -> Floats:
     pixels = images.first(describing.TRACED_IMAGES, size)
-    return describing.random_pixels(network, describing.TRACED_IMAGES, size) if pixels is None else pixels
+    return random_pixels(network, describing.TRACED_IMAGES, size) if pixels is None else pixels
+
+
+def recorded_copy(model: torch.nn.Module, images: Images, size: Size) -> tuple[TorchNetwork, Floats, Operations]:
+    """With its pass over a sample. The weights are copied only if their values may have a part in what it does."""
+
+    def recorded(is_light: bool) -> tuple[TorchNetwork, Floats, Operations]:
+        network = copy_as_network(model, images, is_light)
+        pixels = sample(network, images, size)
+        return network, pixels, operations.record(network, pixels)
+
+    with suppress(Exception):
+        *_, done = light = recorded(is_light=True)
+        if not (done.reads or done.changes_weights):
+            return light
+    return recorded(is_light=False)
 
 
 def with_constants(network: TorchNetwork, done: Operations, images: Images) -> TorchNetwork:
@@ -179,9 +200,7 @@ class Description:
 
     def graph(self, size: Size) -> Graph:
         with apart_from_training():
-            network = copy_as_network(self.model, self.images)
-            pixels = sample(network, self.images, size)
-            done = operations.record(network, pixels)
+            network, pixels, done = recorded_copy(self.model, self.images, size)
             while (changed := with_constants(network, done, self.images)) is not network:
                 network, done = changed, operations.record(changed, pixels)
             # Tables of whole numbers are constants, which the digest covers.
@@ -234,8 +253,8 @@ class Description:
         except Exception:
             exported = describing.trace(network, size, dynamo=True)
         if done.reads:
-            network.load(describing.random_weights(network, describing.TRACING_SEED))
-            if operations.record(network, describing.random_pixels(network, describing.TRACED_IMAGES, size)) != done:
+            network.load(RandomWeights(network, TRACING_SEED))
+            if operations.record(network, random_pixels(network, describing.TRACED_IMAGES, size)) != done:
                 raise NoSingleGraph(f"{done.reads[0].place} goes another way on random values than on the images")
         return exported
 
@@ -267,14 +286,13 @@ class BuiltNetwork:
     def begin(self, size: Size) -> None:
         # It may run only on a GPU.
         with suppress(Exception), apart_from_training():
-            network = copy_as_network(self.model, self.images)
-            pixels = sample(network, self.images, size)
-            self.first = size, operations.record(network, pixels), self.logits(network, pixels)
+            network, pixels, done = recorded_copy(self.model, self.images, size)
+            self.first = size, done, self.logits(network, pixels)
 
     @staticmethod
     def logits(network: TorchNetwork, pixels: Floats) -> Floats:
         """With the same weights every time, so that only other state can change them."""
-        network.load(describing.random_weights(network, describing.PROBE_SEED))
+        network.load(RandomWeights(network, PROBE_SEED))
         network.calibrate(pixels)
         torch.default_generator.manual_seed(0)
         return network.run(pixels)
@@ -284,9 +302,8 @@ class BuiltNetwork:
             return True
         size, done, logits = self.first
         with apart_from_training():
-            network = copy_as_network(self.model, self.images)
-            pixels = sample(network, self.images, size)
-            if operations.record(network, pixels) == done:
+            network, pixels, done_now = recorded_copy(self.model, self.images, size)
+            if done_now == done:
                 return True
             tolerance = 1e-4 * float(np.abs(np.nan_to_num(logits)).max())
             return np.allclose(self.logits(network, pixels), logits, rtol=0, atol=tolerance, equal_nan=True)

@@ -9,6 +9,7 @@ import torch
 from ._copying import copy_of
 from ._description import apart_from_training
 from ._given_set import Prepared, split
+from ._stand_ins import stand_ins
 from ._watcher import tensors
 
 CHANGES_IMAGES = (
@@ -80,7 +81,7 @@ class FirstInput:
         """Whether `forward` on the batch's images gives that. It is taken to where nothing was seen."""
         seen = self.take()
         with suppress(Exception), apart_from_training(), torch.no_grad():
-            copy = copy_of(module).float().eval()
+            copy = copy_of(module, stand_ins(module)).float().eval()
             own, images = FirstInput(copy), split(batch)[0][:IMAGES_COMPARED].cpu()
             copy(images.float() if images.is_floating_point() else images)
             expected = own.take()

@@ -52,3 +52,47 @@ fn an_image_that_changes_between_two_checkpoints_ends_the_scoring() {
     evaluator.ends(1).says("101.png has changed since scoring began");
     assert_eq!(scratch.epochs().len(), 2);
 }
+
+fn shelves(scratch: &Scratch) -> Vec<String> {
+    let names = scratch.names("cache/prepared", "").into_iter().filter(|name| !name.starts_with('.'));
+    names.map(|name| format!("cache/prepared/{name}")).collect()
+}
+
+#[test]
+fn images_from_the_disk_score_as_those_in_memory_until_one_changes() {
+    let scratch = with_many_images();
+    for interpolation in ["bilinear", "tf-bilinear"] {
+        let evaluate = |cache_mb: u32| {
+            scratch.run(&format!("{EVALUATE} --rescore --interpolation {interpolation} --cache_mb {cache_mb}")).ends(0);
+            [6, 12, 18].map(|step| scratch.score(step)["loss"].clone())
+        };
+        let in_memory = evaluate(100);
+        assert!(!scratch.has("cache/prepared"));
+        assert_eq!(evaluate(0), in_memory);
+        let written = shelves(&scratch);
+        assert_eq!(written.len(), 2, "one for each size");
+        assert_eq!(evaluate(0), in_memory);
+
+        for shelf in &written {
+            let mut bytes = scratch.bytes(shelf);
+            bytes.iter_mut().skip(100).step_by(5000).for_each(|byte| *byte ^= 0x40);
+            scratch.write(shelf, bytes);
+        }
+        assert_eq!(evaluate(0), in_memory);
+        assert_eq!(shelves(&scratch), written);
+
+        write_bitmap(&scratch, REPLACED, 1, interpolation.len() as u64);
+        let changed = evaluate(0);
+        assert_ne!(changed, in_memory);
+        assert_eq!(changed, evaluate(100));
+        std::fs::remove_dir_all(scratch.path("cache/prepared")).unwrap();
+    }
+}
+
+#[test]
+fn a_cache_that_cannot_be_written_costs_only_time() {
+    let scratch = Scratch::trained();
+    scratch.write("cache/prepared", "in the way");
+    scratch.run(&format!("{EVALUATE} --cache_mb 0")).ends(0).says("will be repeated");
+    assert_eq!(scratch.epochs().len(), 3);
+}

@@ -15,6 +15,15 @@ impl Budget {
     pub fn new(bytes: usize) -> Self {
         Self(Arc::new(bytes.into()))
     }
+
+    /// Says whether there were so many.
+    pub fn take(&self, bytes: usize) -> bool {
+        self.0.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(bytes)).is_ok()
+    }
+
+    pub fn give_back(&self, bytes: usize) {
+        self.0.fetch_add(bytes, Ordering::Relaxed);
+    }
 }
 
 pub struct Cache<T> {
@@ -25,7 +34,7 @@ pub struct Cache<T> {
 
 impl<T> Drop for Cache<T> {
     fn drop(&mut self) {
-        self.budget.0.fetch_add(*self.bytes_taken.get_mut(), Ordering::Relaxed);
+        self.budget.give_back(*self.bytes_taken.get_mut());
     }
 }
 
@@ -38,6 +47,10 @@ impl<T> Cache<T> {
         Self { slots: (0..items).map(|_| OnceLock::new()).collect(), budget, bytes_taken: 0.into() }
     }
 
+    pub fn has(&self, index: usize) -> bool {
+        self.slots.get(index).is_some_and(|slot| slot.get().is_some())
+    }
+
     /// `load` gives the item and its size in bytes.
     pub fn get_or_load<E>(&self, index: usize, load: impl FnOnce() -> Result<(T, usize), E>) -> Result<Arc<T>, E> {
         let slot = self.slots.get(index);
@@ -46,9 +59,8 @@ impl<T> Cache<T> {
         }
         let (item, bytes) = load()?;
         let item = Arc::new(item);
-        let subtract = |left: usize| left.checked_sub(bytes + OVERHEAD);
         if let Some(slot) = slot
-            && self.budget.0.fetch_update(Ordering::Relaxed, Ordering::Relaxed, subtract).is_ok()
+            && self.budget.take(bytes + OVERHEAD)
         {
             self.bytes_taken.fetch_add(bytes + OVERHEAD, Ordering::Relaxed);
             slot.get_or_init(|| item.clone());

@@ -93,6 +93,11 @@ impl<F: ImageFiles> Images for Decoded<F> {
         }
     }
 
+    fn stamp(&self, index: usize) -> Option<u128> {
+        let now = self.files.file(index).ok()?.checksum();
+        (now == self.checksums.get()?[index]).then(|| u128::from(now) | (self.decoding as u128) << u64::BITS)
+    }
+
     fn digest(&self, index: usize) -> Result<u64, ReadError> {
         Ok(xxh3_64(&self.files.file(index)?.bytes))
     }

@@ -60,6 +60,11 @@ pub trait Images: Send + Sync {
         Ok(pixel_digest(&self.read(index, false)?.image))
     }
 
+    /// Of all that [`Self::read`] depends on, without decoding. `None` where reading is cheap, or fails.
+    fn stamp(&self, _index: usize) -> Option<u128> {
+        None
+    }
+
     /// Adds to `hash` what tells these images from others, but not where they are stored. With `thorough`, it
     /// has each image's size. Runs save the hash, so it must stay the same in every release.
     fn hash_contents(&self, hash: &mut Xxh3, thorough: bool) -> Result<()>;

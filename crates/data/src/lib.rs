@@ -12,7 +12,7 @@
 //! | [`preprocess`], [`pillow_resize`], [`tf_resize`], [`opencv_resize`] | cropping, resizing and normalising |
 //! | [`augment`], [`loader`] | training batches |
 //! | [`snapshot`] | the tensors that entered a trainer's own model, which need no preprocessing |
-//! | [`cache`] | decoded images, within a memory budget |
+//! | [`cache`], [`shelf`] | results that save time, within a memory budget and on disk |
 
 mod among_images;
 mod augment;
@@ -36,6 +36,7 @@ mod region;
 pub mod remote;
 mod request;
 mod roles;
+mod shelf;
 pub mod snapshot;
 mod sources;
 mod tf_resize;
@@ -54,4 +55,5 @@ pub use loader::{Batch, Loader, LoaderInput};
 pub use preprocess::{Pixels, crop_and_resize, mirror};
 pub use request::{Purpose, Request};
 pub use roles::Role;
+pub use shelf::{Shelf, Shelves};
 pub use thumbnail::{as_picture, thumbnail, thumbnail_of};

@@ -31,6 +31,11 @@ impl<T> Kept<T> {
         Some(items.last.insert(found).clone())
     }
 
+    /// Keeps nothing for the next run.
+    pub fn release_last(&self) {
+        locked(&self.0).last = None;
+    }
+
     pub fn add(&self, item: T) -> Arc<T> {
         let (mut items, item) = (locked(&self.0), Arc::new(item));
         items.all.retain(|other| other.strong_count() > 0);

@@ -12,6 +12,7 @@
 //! inputs, so a reshape is no operation at all.
 
 mod compute;
+mod cuts;
 mod graph;
 mod network;
 pub mod onnx;
@@ -22,6 +23,7 @@ mod tests;
 pub mod tflite;
 mod view;
 
+pub use cuts::Cut;
 pub use dawnwatch_kernels::Precision;
 pub use dawnwatch_kernels::inference::{
     Arithmetic, AttentionShape, Convolution, Function, Layer, Pooling, ProductShape, Reduction, Sliding,

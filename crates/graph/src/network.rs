@@ -1,12 +1,15 @@
 //! A plan with one checkpoint's weights, on our kernels.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use dawnwatch_kernels::inference::{PackedLayer, concatenate};
 use dawnwatch_kernels::{Buffer, Precision};
+use xxhash_rust::xxh3::Xxh3;
 
 use crate::compute::{Batch, Tensor, compute, pack, packed_inputs};
+use crate::cuts::Cut;
 use crate::graph::{Graph, Id};
 use crate::plan::{Plan, Stage, Weights};
 
@@ -23,6 +26,15 @@ struct BoundStep {
     layers: Vec<PackedLayer>,
     /// For each input. It is empty unless it is a constant that the layers have not taken in.
     constants: Vec<Vec<f32>>,
+    /// Of its precision and all its constants.
+    digest: u128,
+}
+
+/// Some of a plan's steps, and what the first of them start from.
+struct Part<'a> {
+    steps: Range<usize>,
+    /// Each holds all the items.
+    given: Vec<(Id, &'a [f32])>,
 }
 
 impl Network {
@@ -34,7 +46,10 @@ impl Network {
                 if packed_inputs(&node.op).contains(&index) { Vec::new() } else { values.to_vec() }
             };
             let constants = inputs.iter().enumerate().map(kept).collect();
+            let mut hash = Xxh3::with_seed(precision as u64);
+            inputs.iter().for_each(|values| hash.update(bytemuck::cast_slice(values)));
             BoundStep {
+                digest: hash.digest128(),
                 layers: pack(node, inputs, Batch { items, item_images: plan.item_images }, precision),
                 constants,
             }
@@ -49,31 +64,59 @@ impl Network {
 
     /// Also shows `observe` each node's result, for some of the items at a time.
     pub fn run_observed(&self, input: &[f32], observe: &mut dyn FnMut(Id, &[f32])) -> Vec<f32> {
-        let graph = self.plan.graph();
-        assert!(
-            !input.is_empty() && input.len().is_multiple_of(graph[Graph::INPUT].len),
-            "the input is not whole items"
-        );
+        let items = self.items_in(input);
         observe(Graph::INPUT, input);
-        self.run_stages(&self.plan.stages, input, observe)[&graph.output].to_vec()
+        let all = Part { steps: 0..self.bound.len(), given: vec![(Graph::INPUT, input)] };
+        self.run_stages(&self.plan.stages, &all, 0..items, observe)[&self.plan.graph().output].to_vec()
+    }
+
+    /// One for each step. Networks of one plan compute alike for as long as these are equal.
+    pub fn digests(&self) -> Vec<u128> {
+        self.bound.iter().map(|step| step.digest).collect()
+    }
+
+    /// What [`Self::run_from`] needs. Together they give just what [`Self::run`] does.
+    pub fn run_to(&self, cut: &Cut, input: &[f32]) -> Vec<f32> {
+        let first = Part { steps: 0..cut.steps, given: vec![(Graph::INPUT, input)] };
+        let live = self.run_stages(&self.plan.stages, &first, 0..self.items_in(input), &mut |_, _| {});
+        cut.live.iter().map(|id| &live[id][..]).collect::<Vec<_>>().concat()
+    }
+
+    pub fn run_from(&self, cut: &Cut, mut kept: &[f32]) -> Vec<f32> {
+        let (graph, items) = (self.plan.graph(), kept.len() / cut.floats);
+        let given = cut.live.iter().filter_map(|&id| Some((id, kept.split_off(..items * graph[id].len)?))).collect();
+        let rest = Part { steps: cut.steps..self.bound.len(), given };
+        let passed = self.plan.stages.partition_point(|stage| stage.steps.end <= cut.steps);
+        self.run_stages(&self.plan.stages[passed..], &rest, 0..items, &mut |_, _| {})[&graph.output].to_vec()
+    }
+
+    fn items_in(&self, input: &[f32]) -> usize {
+        let len = self.plan.graph()[Graph::INPUT].len;
+        assert!(!input.is_empty() && input.len().is_multiple_of(len), "the input is not whole items");
+        input.len() / len
     }
 
     /// Runs the last of `stages` on all the items, after the earlier ones have taken them in smaller groups.
-    fn run_stages<'a>(&self, stages: &[Stage], input: &'a [f32], observe: &mut dyn FnMut(Id, &[f32])) -> Live<'a> {
+    fn run_stages<'a>(
+        &self,
+        stages: &[Stage],
+        part: &Part<'a>,
+        items: Range<usize>,
+        observe: &mut dyn FnMut(Id, &[f32]),
+    ) -> Live<'a> {
         let Some((stage, earlier)) = stages.split_last() else {
-            return Live::from([(Graph::INPUT, Tensor::Given(input.into()))]);
+            let of_these = |&(id, all): &(Id, &'a [f32])| {
+                let len = self.plan.graph()[id].len;
+                (id, Tensor::Given(all[items.start * len..items.end * len].into()))
+            };
+            return part.given.iter().map(of_these).collect();
         };
-        let graph = self.plan.graph();
-        let item_len = graph[Graph::INPUT].len;
-        let items = input.len() / item_len;
-        let mut groups = Vec::new();
-        for group in input.chunks(earlier.last().map_or(items, |previous| previous.items) * item_len) {
-            groups.push(self.run_stages(earlier, group, observe));
-        }
-        let mut live = joined(groups);
-        for number in stage.steps.clone() {
+        let group = earlier.last().map_or(items.len(), |previous| previous.items);
+        let groups = items.clone().step_by(group).map(|first| first..items.end.min(first + group));
+        let mut live = joined(groups.map(|group| self.run_stages(earlier, part, group, observe)).collect());
+        for number in stage.steps.clone().filter(|number| part.steps.contains(number)) {
             let step = &self.plan.steps()[number];
-            let result = self.run_step(number, &live, items);
+            let result = self.run_step(number, &live, items.len());
             observe(step.node, &result);
             live.insert(step.node, Tensor::Computed(result));
             for id in &step.last_reads {
@@ -86,7 +129,7 @@ impl Network {
     fn run_step(&self, number: usize, live: &Live, items: usize) -> Buffer {
         let graph = self.plan.graph();
         let node = &graph[self.plan.steps()[number].node];
-        let BoundStep { layers, constants } = &self.bound[number];
+        let BoundStep { layers, constants, .. } = &self.bound[number];
         let inputs = node.inputs.iter().zip(constants);
         let inputs: Vec<&[f32]> =
             inputs.map(|(id, constant)| live.get(id).map_or(&constant[..], |values| values)).collect();

@@ -224,7 +224,7 @@ fn working_len(node: &Node) -> usize {
 }
 
 /// About how many multiplications or additions a node needs.
-fn work(graph: &Graph, node: &Node) -> usize {
+pub(crate) fn work(graph: &Graph, node: &Node) -> usize {
     let read = node.inputs.first().map_or(0, |&input| graph[input].len);
     let for_each_output = match &node.op {
         Op::Layer { layer, .. } => layer.conv.depth(),
@@ -235,6 +235,10 @@ fn work(graph: &Graph, node: &Node) -> usize {
         _ => 1,
     };
     node.len.saturating_mul(for_each_output).saturating_add(read)
+}
+
+pub(crate) fn is_of_a_head(conv: Convolution, rows: usize) -> bool {
+    conv.pixels[1] == 1 && rows <= ROWS_OF_A_HEAD
 }
 
 /// Few items go through the large maps at a time, which then stay in cache. More are gathered for the small maps.
@@ -251,8 +255,7 @@ fn stages(graph: &Graph, steps: &[Step], most_items: usize) -> Vec<Stage> {
                 continue;
             }
         };
-        let is_head = conv.pixels[1] == 1 && rows <= ROWS_OF_A_HEAD;
-        wanted.push(if is_head {
+        wanted.push(if is_of_a_head(conv, rows) {
             previous.max(ITEMS_FOR_A_HEAD)
         } else {
             ENOUGH_ROWS.div_ceil(rows).next_power_of_two()

@@ -99,6 +99,33 @@ proptest! {
     }
 
     #[test]
+    fn a_pass_that_is_cut_anywhere_gives_the_same_bits(seed: u64, most_items in 1..9usize, is_bf16: bool) {
+        let model = random_onnx(seed);
+        let Imported { graph, weights, .. } = imported(model.bytes, model.size).unwrap();
+        let plan = Arc::new(Plan::new(optimize(&graph), most_items).unwrap());
+        let network = Network::new(plan.clone(), weights, if is_bf16 { Precision::Bf16 } else { Precision::F32 });
+        let whole = network.run(&model.pixels);
+        for cut in plan.cuts() {
+            prop_assert_eq!(&network.run_from(&cut, &network.run_to(&cut, &model.pixels)), &whole);
+        }
+    }
+
+    #[test]
+    fn what_a_changed_weight_changes_has_another_digest(seed: u64, changed: prop::sample::Index) {
+        let model = random_onnx(seed);
+        let Imported { graph, mut weights, .. } = imported(model.bytes, model.size).unwrap();
+        let plan = Arc::new(Plan::new(optimize(&graph), 8).unwrap());
+        let before = Network::new(plan.clone(), weights.clone(), Precision::F32);
+        let changed = changed.index(weights.len());
+        weights[changed] = Arc::new(Vec::from_iter(weights[changed].values().iter().map(|value| value * 1.5)));
+        let after = Network::new(plan.clone(), weights, Precision::F32);
+        let alike = before.digests().into_iter().zip(after.digests()).take_while(|(a, b)| a == b).count();
+        if let Some(cut) = plan.cuts().take(alike).last() {
+            prop_assert_eq!(after.run_from(&cut, &before.run_to(&cut, &model.pixels)), after.run(&model.pixels));
+        }
+    }
+
+    #[test]
     fn an_image_that_overflows_leaves_its_neighbours_as_they_were(seed: u64) {
         let mut model = random_onnx(seed);
         let Imported { graph, weights, .. } = imported(model.bytes, model.size).unwrap();

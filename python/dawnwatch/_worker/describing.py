@@ -5,45 +5,25 @@ folded into a constant fails the probe. The evaluator makes the probe's weights 
 """
 
 import io
-import math
 import warnings
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
-from .network import Floats, Network, split
+from .network import Network
+from .random_values import PROBE_SEED, TRACING_SEED, RandomWeights, random_pixels
 
-TRACING_SEED, PROBE_SEED, PIXEL_SEED = 1, 2, 3
 # They differ, so that a graph with a fixed batch fails the probe too.
 TRACED_IMAGES, PROBE_IMAGES = 2, 3
 # The evaluator gives the weights as a file of this name.
 WEIGHTS_FILE = "weights.data"
 OPSET = 18
+# A weight is known by its shape and so many of its first values, since exporters name them in their own ways.
+TELLING_VALUES = 16
 
-
-def noise(seed: int, start: int, count: int, usual_range: tuple[float, float]) -> Floats:
-    """The same formula is in the evaluator's `probe.rs`, and stored descriptions depend on it."""
-    bits = np.arange(start, start + count, dtype=np.uint32) + np.uint32(seed * 0x9E3779B9 % 2**32)
-    for multiplier in (0x7FEB352D, 0x846CA68B):
-        bits = (bits ^ (bits >> 16)) * np.uint32(multiplier)
-    middle, half_width = map(np.float32, usual_range)
-    values: Floats = middle + half_width * ((bits >> 8).astype(np.float32) / np.float32(2**23) - np.float32(1))
-    return values
-
-
-def random_weights(network: Network, seed: int) -> Floats:
-    parts = []
-    start = 0
-    for slot in network.slots:
-        parts.append(noise(seed, start, slot.count, slot.usual_range))
-        start += slot.count
-    return np.concatenate(parts)
-
-
-def random_pixels(network: Network, images: int, size: tuple[int, int]) -> Floats:
-    shape = images, *size, network.channels
-    return noise(PIXEL_SEED, 0, math.prod(shape), network.pixel_range).reshape(shape)
+# A slot's name, and the offset and the length of its bytes, by its shape and its first bytes.
+Places = dict[tuple[tuple[int, ...], bytes], tuple[str, int, int]]
 
 
 def contents(network: Network) -> dict[str, Any]:
@@ -53,11 +33,13 @@ def contents(network: Network) -> dict[str, Any]:
     return {"slots": [{"names": slot.names, "shape": slot.shape} for slot in network.slots], **asdict(network.facts)}
 
 
-def export(network: Network, size: tuple[int, int], dynamo: bool) -> Any:
+def export(network: Network, places: Places, size: tuple[int, int], dynamo: bool) -> Any:
     from unittest import mock
 
     import onnx
     import torch
+
+    from .torch_network import keeping_no_activations
 
     module = network.as_module()
     example = (torch.from_numpy(network.arrange(random_pixels(network, TRACED_IMAGES, size))),)
@@ -68,10 +50,21 @@ def export(network: Network, size: tuple[int, int], dynamo: bool) -> Any:
         return program.model_proto
     file: Any = io.BytesIO()
     options: dict[str, Any] = {"do_constant_folding": False, "dynamic_axes": {"images": {0: "batch"}}}
+    # With these it neither copies the weights nor compares them.
+    options |= {"export_params": False, "keep_initializers_as_inputs": True}
     # This exporter always turns its log on, and prints the graph on standard output when it fails.
-    with mock.patch.object(torch._C, "_jit_set_onnx_log_enabled", create=True):
+    with mock.patch.object(torch._C, "_jit_set_onnx_log_enabled", create=True), keeping_no_activations():
         torch.onnx.export(module, example, file, dynamo=False, opset_version=OPSET, input_names=["images"], **options)
-    return onnx.load_model_from_string(file.getvalue())
+    model = onnx.load_model_from_string(file.getvalue())
+    tensors = module.state_dict()
+    for name in (value.name for value in model.graph.input[1:]):
+        shape, first = tuple(tensors[name].shape), tensors[name].flatten()[:TELLING_VALUES].numpy().tobytes()
+        if (shape, first) in places:
+            model.graph.initializer.add(name=name, dims=shape, data_type=onnx.TensorProto.FLOAT, raw_data=first)
+        else:
+            model.graph.initializer.append(onnx.numpy_helper.from_array(tensors[name].numpy(), name))
+    del model.graph.input[1:]
+    return model
 
 
 def rename(graph: Any, names: dict[str, str]) -> None:
@@ -84,18 +77,20 @@ def rename(graph: Any, names: dict[str, str]) -> None:
                 rename(inner, names)
 
 
-def leave_weights_out(model: Any, network: Network, weights: Floats) -> None:
-    """Knows each weight by its values, since exporters name them in their own ways."""
+def places_of(weights: RandomWeights) -> Places:
+    places = {}
+    for slot, offset in zip(weights.slots, weights.offsets, strict=False):
+        first = weights[offset : offset + min(slot.count, TELLING_VALUES)]
+        places[tuple(slot.shape), first.tobytes()] = slot.names[0], 4 * offset, 4 * slot.count
+    return places
+
+
+def leave_weights_out(model: Any, places: Places) -> None:
     import onnx
 
-    places = {}
-    offset = 0
-    for slot, values in zip(network.slots, split(weights, network.slots), strict=True):
-        places[tuple(slot.shape), values.ravel()[:16].tobytes()] = slot.names[0], offset, values.nbytes
-        offset += values.nbytes
     names: dict[str, str] = {}
     for tensor in model.graph.initializer:
-        if place := places.get((tuple(tensor.dims), tensor.raw_data[:64])):
+        if place := places.get((tuple(tensor.dims), tensor.raw_data[: 4 * TELLING_VALUES])):
             name, offset, length = place
             names[tensor.name] = tensor.name if name in names.values() else name
             onnx.external_data_helper.set_external_data(tensor, WEIGHTS_FILE, offset, length)
@@ -111,7 +106,7 @@ def describe(network: Network, size: tuple[int, int], dynamo: bool) -> tuple[dic
     """As `trace`, but not for a network that may go another way on real images or weights than on random ones."""
     from . import operations
 
-    network.load(random_weights(network, PROBE_SEED))
+    network.load(RandomWeights(network, PROBE_SEED))
     for read in operations.record(network, random_pixels(network, TRACED_IMAGES, size)).reads:
         # The newer exporter keeps a number in the graph, and fails by itself if Python then decides by it.
         if read.answer is not None or not dynamo:
@@ -123,15 +118,16 @@ def describe(network: Network, size: tuple[int, int], dynamo: bool) -> tuple[dic
 def trace(network: Network, size: tuple[int, int], dynamo: bool) -> tuple[dict[str, Any], bytes]:
     """The probe and the graph at one size. It overwrites the network's weights."""
     pixels = random_pixels(network, PROBE_IMAGES, size)
-    network.load(random_weights(network, PROBE_SEED))
+    network.load(RandomWeights(network, PROBE_SEED))
     network.calibrate(pixels)
-    weights = random_weights(network, TRACING_SEED)
+    weights = RandomWeights(network, TRACING_SEED)
     network.load(weights)
+    places = places_of(weights)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        model = export(network, size, dynamo)
-    leave_weights_out(model, network, weights)
-    network.load(random_weights(network, PROBE_SEED))
+        model = export(network, places, size, dynamo)
+    leave_weights_out(model, places)
+    network.load(RandomWeights(network, PROBE_SEED))
     logits = network.run(pixels)
     if not np.isfinite(logits).all():
         raise ValueError("random weights give it logits that are not finite, so its graph cannot be checked")
@@ -141,6 +137,7 @@ def trace(network: Network, size: tuple[int, int], dynamo: bool) -> tuple[dict[s
         "channels": network.channels,
         "pixels": network.pixel_range,
         "weights": ranges,
+        "starts": weights.starts,
         "logits": logits.ravel().tolist(),
     }
     return probe, model.SerializeToString()

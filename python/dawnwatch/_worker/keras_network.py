@@ -9,7 +9,7 @@ import h5py
 import keras
 import numpy as np
 
-from .network import Facts, Floats, Slot, in_grey, kernel_range, marked_slot, markers, split
+from .network import Facts, Floats, Slot, Values, in_grey, kernel_range, marked_slot, markers, split
 
 if TYPE_CHECKING:
     import torch
@@ -93,7 +93,7 @@ class KerasNetwork:
             if not slot.names:
                 raise ValueError(f"Keras does not save {variable.path} as it is")
 
-    def load(self, values: Floats) -> None:
+    def load(self, values: Values) -> None:
         for variable, part in zip(self.variables, split(values, self.slots), strict=True):
             variable.assign(part)
         for layer in self.model._flatten_layers():

@@ -1,7 +1,9 @@
 """What the rest of the worker needs of a network, whichever framework built it."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -23,6 +25,8 @@ class Slot:
     shape: list[int]
     # The middle and the half width of random values that keep the network's activations in a usual range.
     usual_range: tuple[float, float]
+    # Only for a tensor that shares its memory with others: where it starts in that.
+    noise_start: int | None = None
 
     @property
     def count(self) -> int:
@@ -43,6 +47,13 @@ class Facts:
     image_size: tuple[int, int] | None = None
 
 
+class Values(Protocol):
+    """Those of all the slots, one after another."""
+
+    def __getitem__(self, part: slice, /) -> Floats:
+        """`part` lies within one slot."""
+
+
 class Network(Protocol):
     slots: list[Slot]
     facts: Facts
@@ -52,8 +63,7 @@ class Network(Protocol):
     # Of the pixels that it is given. They are RGB, unless they are a snapshot's.
     channels: int
 
-    def load(self, values: Floats) -> None:
-        """`values` are those of all the slots, one after another."""
+    def load(self, values: Values) -> None: ...
 
     def arrange(self, pixels: Floats) -> Floats:
         """From `[images, height, width, channels]` to the network's own input."""
@@ -70,9 +80,9 @@ class Network(Protocol):
         """From arranged pixels to logits."""
 
 
-def split(values: Floats, slots: list[Slot]) -> list[Floats]:
-    ends = np.cumsum([slot.count for slot in slots])
-    return [part.reshape(slot.shape) for part, slot in zip(np.split(values, ends[:-1]), slots, strict=True)]
+def split(values: Values, slots: list[Slot]) -> Iterator[Floats]:
+    for slot, end in zip(slots, accumulate(slot.count for slot in slots), strict=True):
+        yield values[end - slot.count : end].reshape(slot.shape)
 
 
 def markers(slots: list[Slot]) -> Floats:

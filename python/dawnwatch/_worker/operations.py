@@ -11,6 +11,7 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 import torch
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -44,6 +45,7 @@ class Operations(NamedTuple):
 
     logits: Origin | None
     reads: list[Read]
+    changes_weights: bool = False
 
 
 class Enough(BaseException):
@@ -96,8 +98,8 @@ class Recorder(TorchDispatchMode):
         super().__init__()
         self.most_reads = most_reads
         self.reads: list[Read] = []
-        # By storage, so that a change through one view shows in the others. The tensor keeps the key from being reused.
-        self.origins: dict[int, tuple[Origin, torch.Tensor]] = {}
+        # By storage, so that a change through one view shows in the others. The object keeps the key from being reused.
+        self.origins: dict[int, tuple[Origin, object]] = {}
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -109,7 +111,10 @@ class Recorder(TorchDispatchMode):
         return tensor.untyped_storage()._cdata if tensor.layout == torch.strided else id(tensor)
 
     def note(self, tensor: torch.Tensor, origin: Origin) -> None:
-        self.origins[self.key(tensor)] = origin, tensor
+        self.origins[self.key(tensor)] = (
+            origin,
+            StorageWeakRef(tensor.untyped_storage()) if tensor.layout == torch.strided else tensor,
+        )
 
     def origin(self, tensor: torch.Tensor) -> Origin:
         is_dense = tensor.layout == torch.strided
@@ -179,10 +184,13 @@ def record(network: Network, pixels: Floats, most_reads: int | None = None) -> O
     module, images = network.as_module(), torch.from_numpy(network.arrange(pixels).copy())
     recorder = Recorder(most_reads)
     recorder.note(images, Origin("images", uses_images=True))
+    weights = {}
     for index, tensor in enumerate(weights_of(network)):
-        recorder.note(tensor, Origin(f"weight {index}", weights=1 << index))
+        weights[recorder.key(tensor)] = Origin(f"weight {index}", weights=1 << index)
+        recorder.note(tensor, weights[recorder.key(tensor)])
     with suppress(Enough):
         with torch.no_grad(), recorder, ReadWatcher(recorder):
             logits = module(images)
-        return Operations(recorder.origin(logits), recorder.reads)
+        changes_weights = any(recorder.origins[key][0] != origin for key, origin in weights.items())
+        return Operations(recorder.origin(logits), recorder.reads, changes_weights)
     return Operations(None, recorder.reads)

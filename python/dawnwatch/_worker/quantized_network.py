@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from .call_form import USUAL_FORM, CallForm
-from .network import Floats
+from .network import Values
 from .torch_network import TorchNetwork
 
 
@@ -36,7 +36,7 @@ class QuantizedNetwork(TorchNetwork):
             if slot.names[0].endswith(".min_val"):
                 slot.usual_range = (-0.8, 0.2)
 
-    def load(self, values: Floats) -> None:
+    def load(self, values: Values) -> None:
         super().load(values)
         # Only floats are taken from a checkpoint, and these whole numbers follow from the observed ranges.
         for layer in self.quantizers:

@@ -9,12 +9,14 @@ import torch
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from .call_form import USUAL_FORM, CallForm
-from .network import Facts, Floats, Slot, in_grey, kernel_range, split
+from .network import Facts, Floats, Slot, Values, in_grey, kernel_range
 
 # What wrappers put into the names of the tensors inside them.
 WRAPPERS = {"_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module"}
 # A whole number with such a name changes in training, and is taken to have no part in the logits.
 COUNTER = re.compile("batches|averaged|step|iter|epoch|count|update|total|seen|ptr")
+# What stays in a core's cache.
+VALUES_AT_ONCE = 1 << 16
 # By the names of autograd's steps.
 ENDINGS = {"Sigmoid": "sigmoid", "Softmax": "softmax", "Addmm": "layer", "Convolution": "layer"}
 
@@ -63,6 +65,11 @@ def usual_range(name: str, tensor: torch.Tensor) -> tuple[float, float]:
     return kernel_range(tensor[0].numel()) if last_word.endswith("weight") else (0.0, 0.2)
 
 
+def keeping_no_activations() -> torch.autograd.graph.saved_tensors_hooks:
+    """For a pass that needs autograd on, but is never followed by a backward one."""
+    return torch.autograd.graph.saved_tensors_hooks(lambda _: None, lambda _: torch.empty(0))
+
+
 class Logits(torch.nn.Module):
     def __init__(self, network: torch.nn.Module, form: CallForm) -> None:
         super().__init__()
@@ -97,7 +104,8 @@ class TorchNetwork:
         if id(tensor) in self.slot_of:
             self.slot_of[id(tensor)].names.append(name)
         elif tensor.is_floating_point() and tensor.numel() > 0:
-            self.slot_of[id(tensor)] = Slot([name], list(tensor.shape), usual_range(name, tensor))
+            noise_start = getattr(tensor, "noise_start", None)
+            self.slot_of[id(tensor)] = Slot([name], list(tensor.shape), usual_range(name, tensor), noise_start)
             self.slots.append(self.slot_of[id(tensor)])
             self.tensors.append(tensor)
         else:
@@ -116,10 +124,13 @@ class TorchNetwork:
             return False
         return True
 
-    def load(self, values: Floats) -> None:
+    def load(self, values: Values) -> None:
+        start = 0
         with torch.no_grad():
-            for tensor, part in zip(self.tensors, split(values, self.slots), strict=True):
-                tensor.copy_(torch.from_numpy(part))
+            for tensor in map(torch.atleast_1d, self.tensors):
+                for rows in tensor.split(max(VALUES_AT_ONCE // tensor[0].numel(), 1)):
+                    rows.copy_(torch.from_numpy(values[start : start + rows.numel()]).view_as(rows))
+                    start += rows.numel()
         # Some networks cache what they derive from their weights until they are trained again.
         self.module.train().eval()
 
@@ -136,7 +147,8 @@ class TorchNetwork:
             return self.output(pixels).float().cpu().numpy()
 
     def ending(self, pixels: Floats) -> str:
-        step = self.output(pixels).grad_fn
+        with keeping_no_activations():
+            step = self.output(pixels).grad_fn
         while step is not None and step.name().startswith(("View", "Squeeze", "Select", "Slice", "Reshape", "Unsq")):
             step = step.next_functions[0][0]
         name = step.name() if step is not None else ""

@@ -8,9 +8,13 @@ use dawnwatch_graph::{Graph, Network, Plan, Precision, Weights, passes};
 use dawnwatch_models::device::{Device, LoadedNetwork, precision};
 
 use super::batch_limit::{BatchLimit, Item};
+use super::frozen::{Beginning, Beginnings, FrozenLayers};
 use super::gpu_check::GpuCheck;
 use crate::classifier::{Batching, Classifier, ComputedBy};
 use crate::kept::Kept;
+
+/// With Adam's two moments and an average, a checkpoint has each weight so often.
+const COPIES_IN_A_CHECKPOINT: usize = 4;
 
 /// A graph as it was imported, and its plan.
 type Planned = (Graph, Arc<Plan>);
@@ -29,6 +33,8 @@ pub struct Planner {
     gpu_check: GpuCheck,
     plans: Plans,
     last: Option<Arc<Planned>>,
+    /// Only in a run.
+    frozen: Option<FrozenLayers>,
     /// Why the last network could not be a graph.
     last_cause: Option<String>,
 }
@@ -43,12 +49,21 @@ impl Planner {
             gpu_check: GpuCheck::default(),
             plans: Plans::default(),
             last: None,
+            frozen: None,
             last_cause: None,
         }
     }
 
-    pub fn sharing(self, plans: &Plans) -> Self {
-        Self { plans: plans.clone(), ..self }
+    pub fn sharing(self, plans: &Plans, beginnings: &Beginnings) -> Self {
+        Self { plans: plans.clone(), frozen: Some(FrozenLayers::new(beginnings)), ..self }
+    }
+
+    /// Has what is kept on disk make way for more checkpoints with these tensors.
+    pub fn leave_room(&self, tensors: &[&[f32]]) {
+        if let Some(shelves) = self.frozen.as_ref().and_then(|frozen| frozen.shared.shelves.as_ref()) {
+            let bytes: usize = tensors.iter().copied().map(size_of_val).sum();
+            shelves.leave_room((COPIES_IN_A_CHECKPOINT * bytes) as u64);
+        }
     }
 
     /// `item_images` is the number of images that the graph takes at once.
@@ -78,7 +93,9 @@ impl Planner {
                 let items = plan.best_items();
                 // Each core takes a few images through the whole network, which keeps them in its cache.
                 let workers = rayon::current_num_threads().min(plan.items_that_fit() / items);
-                (Executor::Kernels(Network::new(plan, weights, precision(dtype))), items, workers)
+                let network = Network::new(plan.clone(), weights, precision(dtype));
+                let beginning = self.frozen.as_mut().and_then(|frozen| frozen.beginning_of(&plan, &network));
+                (Executor::Kernels(network, beginning), items, workers)
             }
             // One batch is prepared while the other is computed.
             Some(backend) => {
@@ -113,7 +130,7 @@ impl Planner {
 }
 
 enum Executor {
-    Kernels(Network),
+    Kernels(Network, Option<Arc<Beginning>>),
     Backend(Box<dyn LoadedNetwork>, BatchLimit),
 }
 
@@ -162,7 +179,8 @@ impl GraphClassifier {
     fn outputs(&self, mut pixels: Vec<f32>, images: usize) -> Result<Vec<f32>> {
         pixels.resize(pixels.len().next_multiple_of(self.item.floats), 0.0);
         let mut logits = match &self.executor {
-            Executor::Kernels(network) => network.run(&pixels),
+            Executor::Kernels(network, None) => network.run(&pixels),
+            Executor::Kernels(network, Some(beginning)) => beginning.run(network, &pixels),
             Executor::Backend(network, limit) => limit.run(&pixels, self.item, |part| network.run(part.to_vec()))?,
         };
         if let Some((gpu, plan, weights)) = &self.unchecked {

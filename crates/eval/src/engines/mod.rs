@@ -3,6 +3,7 @@
 mod batch_limit;
 pub mod described;
 mod ending;
+mod frozen;
 mod gpu_check;
 mod graph;
 pub mod mean;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use dawnwatch_graph::tflite::Imported as Tflite;
 
+pub use frozen::Beginnings;
 pub use graph::{Planner, Plans};
 pub use onnx::Onnx;
 pub use timed::TimedClassifier;

@@ -146,7 +146,7 @@ impl<'a> Gatherer<'a> {
     pub fn scorer(&mut self, spec: &RunSpec, device: &Device) -> Result<Scorer> {
         let device = spec.fp32_because.map_or_else(|| device.clone(), |reason| device.in_fp32(reason));
         let for_command = if let DataSpec::ForCommand(source) = &spec.data { source.as_ref() } else { None };
-        let planner = Planner::new(&device, self.scoring.batch_size).sharing(&self.pool.plans);
+        let planner = Planner::new(&device, self.scoring.batch_size).sharing(&self.pool.plans, &self.pool.beginnings);
         Scorer::new(self.scoring, planner, for_command, || {
             let mut validation = self.validation(spec)?;
             spec.threshold.into_iter().for_each(|threshold| validation.set_threshold(threshold));

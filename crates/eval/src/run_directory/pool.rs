@@ -1,7 +1,9 @@
 //! What the runs of one process have in common.
 
-use crate::engines::Plans;
+use dawnwatch_data::Shelves;
+
 use crate::engines::described::Descriptions;
+use crate::engines::{Beginnings, Plans};
 use crate::scoring::ImagePool;
 use crate::settings::Settings;
 
@@ -10,10 +12,13 @@ pub struct Pool {
     pub images: ImagePool,
     pub descriptions: Descriptions,
     pub plans: Plans,
+    pub beginnings: Beginnings,
 }
 
 impl Pool {
     pub fn new(settings: &Settings) -> Self {
-        Self { images: ImagePool::new(settings.run.data.cache_bytes), ..Self::default() }
+        let shelves = Shelves::in_cache();
+        let images = ImagePool::new(settings.run.data.cache_bytes).with_shelves(shelves.clone());
+        Self { images, beginnings: Beginnings::new(shelves), ..Self::default() }
     }
 }

@@ -5,23 +5,11 @@ use std::time::Instant;
 
 use anyhow::Result;
 use dawnwatch_core::config::{ImageSize, Normalization, Preprocessing};
-use dawnwatch_data::{Budget, Cache, Pixels, SharedImages};
+use dawnwatch_data::{Budget, Cache, SharedImages, Shelves};
 use dawnwatch_storage::locked;
 
+use super::resized::Resized;
 use crate::kept::Kept;
-
-/// An image that is resized and cropped, but not yet normalised.
-pub struct ResizedImage {
-    pub pixels: Pixels,
-    pub label: usize,
-}
-
-pub struct Resized {
-    images: SharedImages,
-    way: (Preprocessing, ImageSize),
-    /// Holds `None` for a bad image that is skipped.
-    pub cache: Cache<Option<ResizedImage>>,
-}
 
 pub struct OpenImages {
     pub images: SharedImages,
@@ -38,11 +26,17 @@ pub struct ImagePool {
     resized: Kept<Resized>,
     /// `None` if nothing is cached.
     budget: Option<Budget>,
+    /// For what is over the budget. Only a run has them, since it scores the images again and again.
+    shelves: Option<Shelves>,
 }
 
 impl ImagePool {
     pub fn new(cache_bytes: usize) -> Self {
         Self { budget: (cache_bytes > 0).then(|| Budget::new(cache_bytes)), ..Self::default() }
+    }
+
+    pub fn with_shelves(self, shelves: Option<Shelves>) -> Self {
+        Self { shelves, ..self }
     }
 
     /// Another run's images in the place of `own`, if they are the same. They may have been edited between two runs, so
@@ -67,9 +61,17 @@ impl ImagePool {
 
     pub fn resized(&self, images: &SharedImages, preprocessing: Preprocessing, size: ImageSize) -> Arc<Resized> {
         let way = (Preprocessing { normalization: Normalization::IMAGENET, ..preprocessing }, size);
-        self.resized.find(|it| Arc::ptr_eq(&it.images, images) && it.way == way).unwrap_or_else(|| {
-            let cache = self.budget.clone().map_or_else(|| Cache::new(0, 0), |it| Cache::within(images.len(), it));
-            self.resized.add(Resized { images: images.clone(), way, cache })
-        })
+        let resized = self.resized.find(|it| Arc::ptr_eq(&it.images, images) && it.way == way).unwrap_or_else(|| {
+            let memory = self.budget.clone().map_or_else(|| Cache::new(0, 0), |it| Cache::within(images.len(), it));
+            let shelf = |shelves: &Shelves| Some(shelves.shelf(&format!("{way:?} {}", images.checksum().ok()??)));
+            self.resized.add(Resized {
+                images: images.clone(),
+                way,
+                memory,
+                disk: self.shelves.as_ref().and_then(shelf),
+            })
+        });
+        resized.disk.iter().for_each(|disk| disk.mark_as_used());
+        resized
     }
 }

@@ -8,6 +8,7 @@ mod image_pool;
 mod predictions;
 mod process;
 mod request;
+mod resized;
 mod slices;
 mod trainers_images;
 mod validation;
@@ -167,6 +168,7 @@ impl Scorer {
             }
         };
         let (size, fatal) = (request.image_size, |error| fatal(request, error));
+        self.planner.leave_room(&model.tensors().unwrap_or_default());
         validation.turn_to(request.validation_set).map_err(unsuitable)?;
         let (computed_by, (counts, answers)) = match model {
             Model::Validated(pass) => {

@@ -9,7 +9,7 @@ use dawnwatch_core::run::conditions::{DataId, ScoredBy};
 use dawnwatch_core::run::tally::Tally;
 use dawnwatch_core::run::validation_set::ValidationSet;
 use dawnwatch_data::snapshot::TrainersSet;
-use dawnwatch_data::{Cache, DataSet, Format, ReadError, SharedImages, crop_and_resize, evenly_spaced_indices};
+use dawnwatch_data::{DataSet, Format, ReadError, SharedImages, crop_and_resize, evenly_spaced_indices};
 use dawnwatch_metrics::{Answer, Answers, Label, Problem, USUAL_THRESHOLD, unmasked};
 use dawnwatch_models::checkpoint::logits::TrainerLogits;
 use dawnwatch_runs::flags::DataSettings;
@@ -18,7 +18,8 @@ use rayon::prelude::*;
 use super::batches::{Classified, classify_all};
 use super::counting;
 use super::expected_classes::ExpectedClasses;
-use super::image_pool::{ImagePool, OpenImages, Resized, ResizedImage};
+use super::image_pool::{ImagePool, OpenImages};
+use super::resized::{Resized, ResizedImage};
 use super::slices::Slices;
 use super::trainers_images::{SetSource, TrainersImages};
 use super::views;
@@ -387,20 +388,21 @@ impl Validation {
     }
 
     fn resized(&self, index: usize, size: ImageSize) -> Result<Arc<Option<ResizedImage>>> {
-        let without_cache = Cache::new(0, 0);
-        let cache = self.resized.as_ref().map_or(&without_cache, |resized| &resized.cache);
-        cache.get_or_load(index, || match self.images_at(size).read(index, self.preprocessing.exif_transpose) {
+        let prepare = || match self.images_at(size).read(index, self.preprocessing.exif_transpose) {
             Ok(example) => {
                 let pixels = crop_and_resize(&example.image, &self.preprocessing, size);
-                let bytes = pixels.memory();
-                Ok((Some(ResizedImage { pixels, label: example.label }), bytes))
+                Ok(Some(ResizedImage { pixels, label: example.label }))
             }
             Err(ReadError::Failed(error)) => Err(error),
             Err(error) if self.skip_bad_images => {
                 log::warn!("skipping a validation image: {error}");
-                Ok((None, 0))
+                Ok(None)
             }
             Err(error) => bail!("{error}. Replace or remove it, or score without it with --skip_bad_images"),
-        })
+        };
+        match &self.resized {
+            Some(resized) => resized.get(index, prepare),
+            None => prepare().map(Arc::new),
+        }
     }
 }

@@ -32,6 +32,9 @@ pub struct Probe {
     pixels: Range,
     /// For each slot.
     weights: Vec<Range>,
+    /// Where each slot's values start in the formula's sequence. Without this, they follow one another.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    starts: Vec<u32>,
     logits: Vec<f32>,
 }
 
@@ -39,7 +42,7 @@ fn rgb_channels() -> usize {
     InputShape::RGB_CHANNELS
 }
 
-/// The same formula is in `describing.py`, and stored probes depend on it.
+/// The same formula is in `random_values.py`, and stored probes depend on it.
 fn noise(seed: u32, start: usize, count: usize, (middle, half_width): Range) -> Vec<f32> {
     let value = |index: usize| {
         let mut bits = (index as u32).wrapping_add(seed.wrapping_mul(0x9e37_79b9));
@@ -59,10 +62,11 @@ impl Probe {
             && (1..=MAX_IMAGES).contains(&self.images);
         ensure!(is_sound && slots.count() as u64 <= MAX_BYTES / 2, "its probe is not of this network");
         let mut weights = Vec::new();
-        let mut start = 0;
-        for (slot, &range) in slots.slots.iter().zip(&self.weights) {
+        let mut next = 0;
+        for (index, (slot, &range)) in slots.slots.iter().zip(&self.weights).enumerate() {
+            let start = self.starts.get(index).map_or(next, |&start| start as usize);
             weights.push(noise(WEIGHT_SEED, start, slot.count(), range));
-            start += slot.count();
+            next += slot.count();
         }
         let pixels = noise(PIXEL_SEED, 0, self.images * shape.len(), self.pixels);
         let mut planner = Planner::new(&Device::CPU, self.images);

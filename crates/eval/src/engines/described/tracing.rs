@@ -27,7 +27,7 @@ pub fn graph(
         let mut worker = start()?;
         let look = worker.ask(json!({"do": "look", "shape": shape.dims()}), Arc::default());
         look.map_err(|error| anyhow!("{name} fails at {} pixels: {error}", shape.size))?;
-        match describe(&mut worker, slots, shape, uses_dynamo) {
+        match describe(worker, slots, shape, uses_dynamo) {
             Ok(proven) => return Ok(Some(Arc::new(proven))),
             Err(error) => causes.push(format!("{error:#}")),
         }
@@ -40,8 +40,10 @@ pub fn graph(
     Ok(None)
 }
 
-fn describe(worker: &mut Worker, slots: &Slots, shape: InputShape, uses_dynamo: bool) -> Result<(Vec<u8>, Probe)> {
+fn describe(mut worker: Worker, slots: &Slots, shape: InputShape, uses_dynamo: bool) -> Result<(Vec<u8>, Probe)> {
     let answer = worker.ask(json!({"do": "describe", "shape": shape.dims(), "dynamo": uses_dynamo}), Arc::default())?;
+    // The probe needs the memory.
+    drop(worker);
     let probe: Probe = serde_json::from_value(answer.fields)?;
     probe.check(&answer.bytes, slots, shape.size)?;
     Ok((answer.bytes, probe))
