@@ -26,7 +26,7 @@ def work_until(points: list[Any], target: float) -> float:
     for point in points:
         work, epoch = work + (point["epoch"] - epoch) * point["image_size"] ** 2, point["epoch"]
         if point["top1"] >= target:
-            return work
+            return float(work)
     return float("inf")
 
 

@@ -51,6 +51,8 @@ WORKS = {
     "score-efficientnet": timm_scoring("efficientnet_b0", amount=800),
     "score-convnext": timm_scoring("convnext_tiny", amount=160),
     "score-vit": timm_scoring("vit_small_patch16_224", amount=160),
+    "score-swin": timm_scoring("swin_tiny_patch4_window7_224", amount=160),
+    "score-regnet": timm_scoring("regnety_016", amount=400),
     "train-resnet56": Work("resnet56", size=32, training=True, batches=(128,), amount=10),
     "train-resnet50": Work("resnet50", size=224, training=True, batches=(16,), amount=3),
     "train-cifar10-94": Work("convnet8", size=32, training=True, batches=(500,), amount=5, recipe="cifar10-94"),
@@ -129,8 +131,7 @@ class OurScoring:
             self.model_dir.mkdir()
             shutil.copy(folder / f"model.{work.form}", self.model_dir / f"epoch_1.{work.form}")
             self.held = [folder / f"epoch_{step}.{work.form}" for step in later_steps]
-            for path in self.held:
-                shutil.copy(folder / f"model.{work.form}", path)
+            write_later_checkpoints(folder / f"model.{work.form}", self.held)
             flags += ["--settle_secs", 0, *scoring_flags(work)]
         self.evaluator = Background([binary("evaluator"), *flags, "--dtype", options.dtype, "--nice", 0])
         # The header, and the first checkpoint, which fills the image cache.
@@ -156,6 +157,10 @@ class OurScoring:
         own = self.evaluator.own_peak_mb() if sys.platform == "linux" else None
         self.evaluator.finish(kill=True)
         return own or self.evaluator.peak_mb
+
+
+def write_later_checkpoints(first: Path, later: list[Path]) -> None:
+    run([sys.executable, ROOT / "scripts/nudge_weights.py", first, *later])
 
 
 def training_flags(work: Work) -> list[object]:

@@ -5,7 +5,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from compare_peers import WORKS, flops_per_image, job_for, scoring_flags
+from compare_peers import WORKS, flops_per_image, job_for, scoring_flags, write_later_checkpoints
 from measuring import Background, binary, write_noise
 
 EARLY = 10
@@ -16,8 +16,11 @@ def measure(name: str, folder: Path, checkpoints: int) -> str:
     work = WORKS[name]
     flops_per_image(work, job_for(work, folder, os.cpu_count() or 1))
     (folder / "run").mkdir()
+    # An evaluator compares a checkpoint only with the last few.
+    kinds = [folder / f"kind_{number}.{work.form}" for number in range(EARLY)]
+    write_later_checkpoints(folder / f"model.{work.form}", kinds)
     for step in range(1, checkpoints + 1):
-        os.link(folder / f"model.{work.form}", folder / f"run/epoch_{step}.{work.form}")
+        os.link(kinds[step % EARLY], folder / f"run/epoch_{step}.{work.form}")
     data = write_noise(folder / "data", work.size, IMAGES, IMAGES)
     flags = ["--model_dir", folder / "run", "--data_dir", data, "--image_size", work.size, "--settle_secs", 0]
     evaluator = Background([binary("evaluator"), *flags, *scoring_flags(work)])

@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 from measuring import PREPROCESSING, ROOT, Background, binary, link_images, run
+from PIL import Image
 
 CHECKPOINTS = 4
 FINE_TUNES = {
@@ -44,12 +45,21 @@ with watched or contextlib.nullcontext():
 """
 
 
-def distinct_images(source: Path, folder: Path, count: int) -> Path:
+def distinct_files(source: Path, folder: Path, count: int) -> Path:
     """Equal files would be prepared only once, so each gets its number after its end."""
     for number, link in enumerate(list(link_images(source, folder, count).glob("*/*"))):
         content = link.read_bytes()
         link.unlink()
         link.write_bytes(content + str(number).encode())
+    return folder
+
+
+def distinct_pixels(source: Path, folder: Path, count: int) -> Path:
+    """Equal batches would go through the frozen layers only once, so each image is cropped a little differently."""
+    for number, link in enumerate(sorted(link_images(source, folder, count).glob("*/*"))):
+        image = Image.open(link).convert("RGB")
+        link.unlink()
+        image.crop((number % 31, number // 31, image.width, image.height)).save(link, quality=90)
     return folder
 
 
@@ -126,9 +136,9 @@ def main() -> None:
         os.environ["PATH"] = f"{binary('dawnwatch').parent}{os.pathsep}{os.environ['PATH']}"
         few = link_images(args.photographs, scratch / "few/val", 10)
         if args.only in (None, "frozen"):
-            fine_tunes(scratch, few, distinct_images(args.photographs, scratch / "some/val", 1000))
+            fine_tunes(scratch, few, distinct_pixels(args.photographs, scratch / "some/val", 1000))
         if args.only in (None, "images"):
-            prepared_images(scratch, few, distinct_images(args.photographs, scratch / "many/val", 50_000))
+            prepared_images(scratch, few, distinct_files(args.photographs, scratch / "many/val", 50_000))
         if args.only in (None, "describing"):
             describing(scratch, few)
 

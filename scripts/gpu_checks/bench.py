@@ -96,8 +96,13 @@ class Bench:
     def score(self, network: Network, data: Path, flags: list[object], checkpoints: int = 1) -> Path:
         """Returns the run's folder."""
         run = self.new_folder()
+        weights = torch.load(self.weights(network))
         for epoch in range(1, checkpoints + 1):
-            shutil.copy(self.weights(network), run / f"epoch_{epoch}.pt")
+            torch.save(weights, run / f"epoch_{epoch}.pt")
+            # The CPU would take equal layers for frozen, and skip them.
+            for tensor in weights.values():
+                if tensor.dim() > 1 and tensor.is_floating_point():
+                    tensor *= 1 + 2**-22
         if "--network" not in flags:
             shutil.copytree(self.description(network), run / "eval.network")
         common = ["--data_dir", data, "--image_size", network.size, *PREPROCESSING, "--once", "--settle_secs", 0]

@@ -32,13 +32,23 @@ def dawnwatch(folder, *words):
     return finished.stdout + finished.stderr
 
 
-def plant_faults(data):
+def plant_faults(data, mislabelled=("train/eel/7.jpg", "val/eel/7.jpg")):
     train, val = data / "train", data / "val"
     shutil.copy(train / "bee/3.jpg", val / "bee/same.jpg")
     Image.open(train / "cat/4.jpg").save(val / "cat/lossy.jpg", quality=40)
     ImageOps.mirror(Image.open(train / "dog/5.jpg")).save(val / "dog/mirrored.png")
-    for part in (train, val):
-        (part / "eel/7.jpg").rename(part / "fox/wrong.jpg")
+    for part, name in zip((train, val), mislabelled, strict=True):
+        (data / name).rename(part / "fox/wrong.jpg")
+
+
+def clearest_image(workshop, split):
+    """The workshop's network gets only 60% right, so it can tell a wrong label only on an image that it knows."""
+    network, labels, leads = workshop.network().eval(), workshop.labels(split), 0
+    for weights in workshop.weights(0, Way().moments):
+        network.load_state_dict(weights)
+        logits = network(workshop.inputs(split, Way())).detach()
+        leads += logits[range(len(labels)), labels] - logits[:, Photos.classes.index("fox")]
+    return workshop.files[split][leads.argmax()].relative_to(workshop.folder / "all")
 
 
 def assert_found(run, most_ahead=0):
@@ -154,7 +164,7 @@ def test_a_loop_of_ones_own_has_its_training_images_beside_the_others(tmp_path, 
     data = shutil.copytree(workshop.folder / "all", tmp_path / "data")
     trainer = Trainer(images=tuple(range(300)))
     workshop.save(trainer, tmp_path / "run", records=())
-    plant_faults(data)
+    plant_faults(data, [clearest_image(workshop, split) for split in ("train", "val")])
     dawnwatch(tmp_path, "eval", "run", "--once", "--data_dir=data/val", *Way().flags())
     # It needs none of those flags again, wherever it is started.
     dawnwatch(tmp_path / "run", "audit", ".")

@@ -55,7 +55,7 @@ def test_a_vit_of_timms(tmp_path, photos, images):
     assert_as_row(folder, best, loaded(images))
     assert loaded.pretrained_cfg["input_size"] == (3, 64, 64) and loaded.pretrained_cfg["crop_pct"] == 0.875
     # Each carries its preprocessing.
-    for path in (tmp_path / "asked.onnx", "--model_dir", folder / "export/best"):
+    for path in (tmp_path / "asked.onnx", folder / "export/best"):
         assert worst_difference(predict(tmp_path, path, "--data_dir", photos), network(images)) < 1e-3
     assert (
         "only for plain ResNets"

@@ -1,6 +1,7 @@
 """Fine-tunes whose first layers are frozen, and models that are described without a copy of their weights."""
 
-import numpy as np
+from itertools import pairwise
+
 import pytest
 import timm
 import torch
@@ -40,9 +41,9 @@ def test_a_fine_tune_that_thaws_by_stages_has_the_logits_of_whole_passes(tmp_pat
     ]
     log = run("evaluator", "--model_dir", tmp_path / "run", "--once", "--save_predictions", *flags).stderr
     assert log.count("the first layers are frozen") == 2, log
-    rows = [table(path) for path in sorted(tmp_path.glob("run/eval/predictions*/*.tsv"))]
+    rows = [table(path) for path in sorted(tmp_path.glob("run/eval/predictions-*.tsv"))]
     assert all(worst_difference(*pair) < 1e-3 for pair in zip(rows, expected, strict=True))
-    assert all(np.abs(a - b).max() > 3e-3 for a, b in zip(expected, expected[1:], strict=False))
+    assert all((a - b).abs().max() > 3e-3 for a, b in pairwise(expected))
     assert rows[3] == predict(tmp_path, tmp_path / "run/epoch-4.pt", *flags)
 
 
@@ -93,4 +94,4 @@ def test_weights_are_copied_only_where_their_values_matter(tmp_path, monkeypatch
             current.save(epoch)
     assert_rows(tmp_path / "run", expected)
     assert set(copies) == ({2} if kind is Wide else {2, 0})
-    assert len(list(tmp_path.glob("run/eval.network/graph-*"))) == 1
+    assert len(list(tmp_path.glob("run/eval.network/graph-*"))) == (2 if kind is Branching else 1)
