@@ -60,7 +60,14 @@ pub(crate) fn pack(node: &Node, inputs: &[&[f32]], batch: Batch, precision: Prec
 }
 
 /// A constant input has one item's values, and any other has those of all the `items`.
-pub(crate) fn compute(graph: &Graph, node: &Node, inputs: &[&[f32]], layers: &[PackedLayer], items: usize) -> Buffer {
+pub(crate) fn compute(
+    graph: &Graph,
+    node: &Node,
+    inputs: &[&[f32]],
+    layers: &[PackedLayer],
+    items: usize,
+    precision: Precision,
+) -> Buffer {
     let items_of = |index: usize| if graph[node.inputs[index]].is_constant { 1 } else { items };
     let for_each_item = |index: usize| match items / items_of(index) {
         1 => Tensor::Given(inputs[index].into()),
@@ -98,7 +105,7 @@ pub(crate) fn compute(graph: &Graph, node: &Node, inputs: &[&[f32]], layers: &[P
         Op::LayerNorm { epsilon } => kernels::layer_norm(inputs[0], inputs[1], inputs[2], *epsilon),
         Op::Attention(shape) => {
             let operands = [0, 1, 2].map(for_each_item);
-            kernels::attention(*shape, operands.each_ref().map(Tensor::deref), inputs.get(3).copied())
+            kernels::attention(*shape, operands.each_ref().map(Tensor::deref), inputs.get(3).copied(), precision)
         }
     }
 }

@@ -20,6 +20,7 @@ pub struct Network {
     plan: Arc<Plan>,
     /// For each step of the plan.
     bound: Vec<BoundStep>,
+    precision: Precision,
 }
 
 struct BoundStep {
@@ -54,7 +55,7 @@ impl Network {
                 constants,
             }
         });
-        Self { plan, bound }
+        Self { plan, bound, precision }
     }
 
     /// The outputs of one or more items. Panics unless `input` is whole items.
@@ -133,7 +134,7 @@ impl Network {
         let inputs = node.inputs.iter().zip(constants);
         let inputs: Vec<&[f32]> =
             inputs.map(|(id, constant)| live.get(id).map_or(&constant[..], |values| values)).collect();
-        compute(graph, node, &inputs, layers, items)
+        compute(graph, node, &inputs, layers, items, self.precision)
     }
 }
 

@@ -141,7 +141,7 @@ impl Plan {
                 _ => {
                     let inputs: Vec<&[f32]> = node.inputs.iter().map(|input| &values[input][..]).collect();
                     let layers = pack(node, &inputs, Batch { items: 1, item_images: 1 }, Precision::F32);
-                    Tensor::Computed(compute(&self.graph, node, &inputs, &layers, 1))
+                    Tensor::Computed(compute(&self.graph, node, &inputs, &layers, 1, Precision::F32))
                 }
             };
             assert_eq!(value.len(), node.len, "a weight has the wrong length");

@@ -5,7 +5,7 @@ use super::geometry::items_in;
 use super::product::{Addend, Left, Reach, Right};
 use super::rows::exponentiate;
 use super::tile::Rows;
-use crate::bf16::Precision;
+use crate::bf16::{Precision, paired_columns};
 use crate::buffer::Buffer;
 use crate::gemm::ROW_MULTIPLE;
 use crate::matrix::{Matrix, MatrixMut};
@@ -36,11 +36,15 @@ pub struct AttentionShape {
 }
 
 /// The `index`th of the `[depth, columns]` matrices in `values`.
-fn packed(values: &[f32], index: usize, depth: usize, columns: usize) -> Right {
-    Right::pack(Matrix::dense(&values[index * depth * columns..], depth, columns), &[], Precision::F32)
+fn packed(values: &[f32], index: usize, depth: usize, columns: usize, precision: Precision) -> Right {
+    Right::pack(Matrix::dense(&values[index * depth * columns..], depth, columns), &[], precision)
 }
 
-fn multiply(left: &[f32], stride: usize, reach: &Reach, right: &Right, mut output: MatrixMut) {
+/// `left` has rows of `depth` numbers, `stride` apart.
+fn multiply(left: &[f32], [depth, stride]: [usize; 2], reach: &Reach, right: &Right, mut output: MatrixMut) {
+    let pairs =
+        (right.precision() == Precision::Bf16).then(|| paired_columns(Matrix::new(left, output.rows(), depth, stride)));
+    let (left, stride) = pairs.as_deref().map_or((left, stride), |pairs| (pairs, depth.div_ceil(2)));
     let left = Left::new(left, Rows::even(output.rows(), stride), reach);
     right.multiply(left, 0..right.panels().len(), &mut output, Addend::Nothing, Function::Identity);
 }
@@ -53,36 +57,41 @@ pub fn multiply_matrices(shape: ProductShape, left: &[f32], right: &[f32]) -> Bu
     let reach = Reach::whole(depth);
     let mut output = Buffer::new(len_of([count, rows, columns]));
     parallel::for_each_chunk(&mut output, rows * columns, |index, output| {
-        let right = packed(right, index, depth, columns);
+        let right = packed(right, index, depth, columns, Precision::F32);
         for block in blocks(0..rows, 4 * ROW_MULTIPLE) {
             let target = MatrixMut::dense(&mut output[block.start * columns..], block.len(), columns);
-            multiply(&left[(index * rows + block.start) * depth..], depth, &reach, &right, target);
+            multiply(&left[(index * rows + block.start) * depth..], [depth; 2], &reach, &right, target);
         }
     });
     output
 }
 
 /// The operands have one matrix for each head. `bias` may have fewer, which then repeat.
-pub fn attention(shape: AttentionShape, [queries, keys, values]: [&[f32]; 3], bias: Option<&[f32]>) -> Buffer {
+pub fn attention(
+    shape: AttentionShape,
+    [queries, keys, values]: [&[f32]; 3],
+    bias: Option<&[f32]>,
+    precision: Precision,
+) -> Buffer {
     let AttentionShape { scores: ProductShape { rows, depth, columns }, value_width, scale } = shape;
     let heads = items_in(queries, len_of([rows, depth]));
     assert_eq!(keys.len(), len_of([heads, depth, columns]), "the keys have the wrong length");
     assert_eq!(values.len(), len_of([heads, columns, value_width]), "the values have the wrong length");
     let bias = bias.map(|bias| (bias, items_in(bias, len_of([rows, columns]))));
-    let query_reach = Reach::whole(depth);
-    let score_reach = Reach::whole(columns);
+    let query_reach = Reach::whole(precision.packed(depth));
+    let score_reach = Reach::whole(precision.packed(columns));
     let padded_columns = columns.next_multiple_of(simd::lanes());
     let stride = staggered(columns);
     let mut output = Buffer::new(len_of([heads, rows, value_width]));
     parallel::for_each_chunk(&mut output, rows * value_width, |head, output| {
-        let keys = packed(keys, head, depth, columns);
-        let values = packed(values, head, columns, value_width);
+        let keys = packed(keys, head, depth, columns, precision);
+        let values = packed(values, head, columns, value_width, precision);
         with_scratch(QUERY_BLOCK * stride, |scores| {
             for block in blocks(0..rows, QUERY_BLOCK) {
                 let queries = &queries[(head * rows + block.start) * depth..];
                 multiply(
                     queries,
-                    depth,
+                    [depth; 2],
                     &query_reach,
                     &keys,
                     MatrixMut::new(scores, block.len(), padded_columns, stride),
@@ -103,7 +112,13 @@ pub fn attention(shape: AttentionShape, [queries, keys, values]: [&[f32]; 3], bi
                     *sum = exponentiate(simd, scores, if bias.is_some() { 1.0 } else { scale });
                 });
                 let output = &mut output[block.start * value_width..block.end * value_width];
-                multiply(scores, stride, &score_reach, &values, MatrixMut::dense(output, block.len(), value_width));
+                multiply(
+                    scores,
+                    [columns, stride],
+                    &score_reach,
+                    &values,
+                    MatrixMut::dense(output, block.len(), value_width),
+                );
                 // The output has fewer numbers to divide than the scores have.
                 vectorized!(|_| for (row, sum) in output.chunks_mut(value_width).zip(sums) {
                     let factor = 1.0 / sum;

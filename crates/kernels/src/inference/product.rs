@@ -149,12 +149,11 @@ struct Target<'a> {
 }
 
 impl Right {
-    /// An empty `bias` is all zeros. For bf16 the rows must be even in number.
+    /// An empty `bias` is all zeros. In bf16, an odd last row is paired with zeros.
     pub fn pack(matrix: Matrix, bias: &[f32], precision: Precision) -> Self {
         assert!(bias.is_empty() || bias.len() == matrix.columns(), "the bias has the wrong length");
-        assert!(matrix.rows().is_multiple_of(precision.packing()), "the rows do not make pairs");
         let lanes = simd::lanes();
-        let depth = matrix.rows() / precision.packing();
+        let depth = precision.packed(matrix.rows());
         let padded_columns = matrix.columns().next_multiple_of(lanes);
         let panels = panels(matrix.columns());
         let mut values = Buffer::new(len_of([depth, padded_columns]));
@@ -173,13 +172,22 @@ impl Right {
                             simd::copy(simd, target.row_mut(index), &matrix.row(row)[columns.start..]);
                         }
                     }
-                    Precision::Bf16 => pair_rows(matrix.block(2 * rows.start..2 * rows.end, columns.clone()), target),
+                    Precision::Bf16 => {
+                        pair_rows(
+                            matrix.block(2 * rows.start..matrix.rows().min(2 * rows.end), columns.clone()),
+                            target,
+                        );
+                    }
                 }
             }
         });
         let mut bias = bias.to_vec();
         bias.resize(padded_columns, 0.0);
         Self { values, bias, panels, depth, precision }
+    }
+
+    pub fn precision(&self) -> Precision {
+        self.precision
     }
 
     pub fn panels(&self) -> &[Range<usize>] {

@@ -252,7 +252,10 @@ proptest! {
             scores.extend(plain);
         }
         on_threads(threads, || {
-            assert_close("attention", &attention(shape, [&queries, &keys, &values], bias.as_deref()), &expected);
+            let [exact, rounded] = [Precision::F32, Precision::Bf16].map(|it| attention(shape, [&queries, &keys, &values], bias.as_deref(), it));
+            assert_close("attention", &exact, &expected);
+            let worst = rounded.iter().zip(&expected).map(|(&ours, right)| (f64::from(ours) - right).abs()).fold(0.0, f64::max);
+            assert!(worst > 0.0 && worst < 0.02, "attention in bf16 is off by {worst}");
             let products = multiply_matrices(shape.scores, &queries, &keys);
             assert_close("the products", &products, &scores);
             assert_close("softmax", &softmax(&products, columns), &scores.chunks(columns).flat_map(shares).collect::<Vec<_>>());
