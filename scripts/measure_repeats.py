@@ -69,17 +69,28 @@ def prepare(folder: Path, name: str, trained: str, checkpoints: int, **options: 
     folder.mkdir()
     code = folder.with_name("network.py")
     code.write_text(BUILD.format(name=name, options=options))
+    # The labels are arbitrary, so another order of them may score better by chance.
+    classes = folder.with_name("classes.txt")
+    classes.write_text("\n".join(map(str, range(10))))
     run([sys.executable, "-c", code.read_text() + SAVE, folder, trained, checkpoints])
-    flags = ["--once", "--skip_export", "--nice=0", "--image_size=224", *PREPROCESSING, "--python", sys.executable]
-    return [binary("dawnwatch"), "eval", folder, "--network", f"{code}:build", *flags]
+    flags = ["--skip_export", "--nice=0", "--image_size=224", *PREPROCESSING, "--python", sys.executable]
+    return [binary("dawnwatch"), "eval", folder, "--network", f"{code}:build", "--classes", classes, *flags]
 
 
 def seconds_of_each(folder: Path, command: list[object], few: Path, many: Path) -> list[float]:
-    """A first evaluation describes the network, which is then no part of the first checkpoint's time."""
-    run([*command, "--data_dir", few, "--eval_steps=1", "--eval_batch_size=2", "--eval_name=first"])
-    for described in folder.glob("eval_first.network"):
-        described.rename(folder / "eval.network")
-    run([*command, "--data_dir", many])
+    """The checkpoints come one by one, since an evaluator looks ahead at those that are waiting."""
+    # This describes the network, which is then no part of the first checkpoint's time.
+    run([*command, "--once", "--data_dir", few, "--eval_name=first"])
+    (folder / "eval_first.network").rename(folder / "eval.network")
+    later = [path.rename(folder.parent / path.name) for path in sorted(folder.glob("epoch-*.pt"))[1:]]
+    evaluator = Background([*command, "--data_dir", many, "--settle_secs=0"])
+    # The header.
+    evaluator.read_line()
+    for path in later:
+        evaluator.read_line()
+        path.rename(folder / path.name)
+    evaluator.read_line()
+    evaluator.finish(kill=True)
     scores = [json.loads(path.read_text()) for path in folder.glob("eval/scores/*.json")]
     return [score["eval_seconds"] for score in sorted(scores, key=lambda score: score["step"])]
 
@@ -88,7 +99,7 @@ def fine_tunes(scratch: Path, few: Path, many: Path) -> None:
     for name, cases in FINE_TUNES.items():
         for case, trained in cases.items():
             times = seconds_of_each(scratch / "run", prepare(scratch / "run", name, trained, CHECKPOINTS), few, many)
-            each, ratio = ", ".join(f"{time:.2f}" for time in times), times[0] / statistics.mean(times[2:])
+            each, ratio = ", ".join(f"{time:.2f}" for time in times), times[0] / statistics.mean(times[-2:])
             print(f"{name}, {case}: {each} s; from the third on, {ratio:.1f} times as fast as the first", flush=True)
 
 
@@ -114,7 +125,7 @@ def resident_mb(process: int) -> float:
 def describing(scratch: Path, few: Path) -> None:
     command = prepare(scratch / "run", LARGE, "", 1, depth=20)
     size = (scratch / "run/epoch-1.pt").stat().st_size / 2**20
-    evaluator, peak = Background([*command, "--data_dir", few]), 0.0
+    evaluator, peak = Background([*command, "--once", "--data_dir", few]), 0.0
     while not os.waitid(os.P_PID, evaluator.process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
         peak = max(peak, resident_mb(evaluator.process.pid))
         time.sleep(0.02)

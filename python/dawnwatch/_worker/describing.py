@@ -39,7 +39,7 @@ def export(network: Network, places: Places, size: tuple[int, int], dynamo: bool
     import onnx
     import torch
 
-    from .torch_network import keeping_no_activations
+    from .torch_network import WeightsAsInputs, keeping_no_activations
 
     module = network.as_module()
     example = (torch.from_numpy(network.arrange(random_pixels(network, TRACED_IMAGES, size))),)
@@ -50,13 +50,13 @@ def export(network: Network, places: Places, size: tuple[int, int], dynamo: bool
         return program.model_proto
     file: Any = io.BytesIO()
     options: dict[str, Any] = {"do_constant_folding": False, "dynamic_axes": {"images": {0: "batch"}}}
-    # With these it neither copies the weights nor compares them.
-    options |= {"export_params": False, "keep_initializers_as_inputs": True}
+    stateless = WeightsAsInputs(module)
+    tensors = {name: tensor.detach() for name, tensor in stateless.tensors.items()}
+    options |= {"input_names": ["images", *tensors], "opset_version": OPSET}
     # This exporter always turns its log on, and prints the graph on standard output when it fails.
     with mock.patch.object(torch._C, "_jit_set_onnx_log_enabled", create=True), keeping_no_activations():
-        torch.onnx.export(module, example, file, dynamo=False, opset_version=OPSET, input_names=["images"], **options)
+        torch.onnx.export(stateless, (*example, *stateless.tensors.values()), file, dynamo=False, **options)
     model = onnx.load_model_from_string(file.getvalue())
-    tensors = module.state_dict()
     for name in (value.name for value in model.graph.input[1:]):
         shape, first = tuple(tensors[name].shape), tensors[name].flatten()[:TELLING_VALUES].numpy().tobytes()
         if (shape, first) in places:

@@ -83,6 +83,26 @@ class Logits(torch.nn.Module):
         return output
 
 
+class WeightsAsInputs(torch.nn.Module):
+    """For the older exporter, which makes several copies of whatever it takes for weights.
+
+    The tracer knows a tensor by its identity, so it sees the module use these inputs.
+    """
+
+    def __init__(self, module: torch.nn.Module) -> None:
+        super().__init__()
+        self.module, self.training = module, False
+        named = [(name, it) for name, it in module.state_dict(keep_vars=True).items() if isinstance(it, torch.Tensor)]
+        first_names = {id(tensor): name for name, tensor in reversed(named)}
+        self.tensors = {name: tensor for name, tensor in named if first_names[id(tensor)] == name}
+
+    def state_dict(self, *_arguments: Any, **_keywords: Any) -> Any:
+        return {}
+
+    def forward(self, images: torch.Tensor, *_weights: torch.Tensor) -> Any:
+        return self.module(images)
+
+
 class TorchNetwork:
     pixel_range = (0.0, 2.0)
     channels = 3
@@ -163,7 +183,8 @@ class TorchNetwork:
         layers = [layer for layer in self.module.modules() if isinstance(layer, _BatchNorm)]
         hooks = [layer.register_forward_pre_hook(fit) for layer in layers if id(layer.running_var) in self.slot_of]
         try:
-            self.run(pixels)
+            if hooks:
+                self.run(pixels)
         finally:
             for hook in hooks:
                 hook.remove()

@@ -76,7 +76,7 @@ pub struct RunFlags {
     /// The number of classes, checked against the data
     #[arg(long, value_name = "N", value_parser = count(1..=MAX_CLASSES))]
     pub num_label_classes: Option<usize>,
-    /// Memory for decoded images; those beyond it are read again each time
+    /// Memory for decoded images; a trainer decodes the rest again, and an evaluator keeps them on disk
     #[arg(long, value_name = "MB", default_value = "1024", value_parser = count(0..=1 << 30))]
     pub cache_mb: usize,
     #[command(flatten)]

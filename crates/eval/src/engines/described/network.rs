@@ -28,6 +28,9 @@ use crate::engines::graph::Planner;
 use crate::engines::onnx::Onnx;
 use crate::settings::{Engine, NetworkSettings};
 
+/// A larger network is built again for its graph, since reading a checkpoint takes twice its size for a moment.
+const MOST_WEIGHTS_KEPT: usize = 100_000_000;
+
 pub struct DescribedNetwork {
     pub description: Description,
     /// Whether the code that `--network` names has been edited since the stored description was made.
@@ -111,7 +114,7 @@ impl DescribedNetwork {
             None => {
                 log::info!("building {name} with {}", settings.python.display());
                 let (worker, Built { contents, sources, .. }) = Worker::build(&blueprint, settings, "cpu")?;
-                state.builder = Some(worker);
+                state.builder = (contents.slots.count() <= MOST_WEIGHTS_KEPT).then_some(worker);
                 let sources = code.map(|file| Sources::read(sources.into_iter().chain([file]))).unwrap_or_default();
                 let built = Description {
                     id: id_with(&sources)?,
