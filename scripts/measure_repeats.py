@@ -100,7 +100,7 @@ def fine_tunes(scratch: Path, few: Path, many: Path) -> None:
         for case, trained in cases.items():
             times = seconds_of_each(scratch / "run", prepare(scratch / "run", name, trained, CHECKPOINTS), few, many)
             each, ratio = ", ".join(f"{time:.2f}" for time in times), times[0] / statistics.mean(times[-2:])
-            print(f"{name}, {case}: {each} s; from the third on, {ratio:.1f} times as fast as the first", flush=True)
+            print(f"{name}, {case}: {each} s; the last two {ratio:.1f} times as fast as the first", flush=True)
 
 
 def prepared_images(scratch: Path, few: Path, many: Path) -> None:

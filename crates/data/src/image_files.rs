@@ -36,6 +36,11 @@ pub trait ImageFiles: Send + Sync + Sized + 'static {
 
     fn file(&self, index: usize) -> Result<LabelledFile, ReadError>;
 
+    /// Changes whenever the file does. `None` unless the image is a file of its own.
+    fn version(&self, _index: usize) -> Option<u64> {
+        None
+    }
+
     fn hash_contents(&self, hash: &mut Xxh3, thorough: bool) -> Result<()>;
 
     fn ambiguity(&self) -> Option<String> {
@@ -47,15 +52,21 @@ pub trait ImageFiles: Send + Sync + Sized + 'static {
     }
 
     fn decoded(self, decoding: Decoding) -> SharedImages {
-        shared(Decoded { files: self, decoding, checksums: OnceLock::new() })
+        shared(Decoded { files: self, decoding, seen: OnceLock::new() })
     }
 }
 
 struct Decoded<F> {
     files: F,
     decoding: Decoding,
-    /// Of each file as it was when [`Images::checksum`] was taken.
-    checksums: OnceLock<Vec<u64>>,
+    /// Each file as it was when [`Images::checksum`] was taken.
+    seen: OnceLock<Vec<Seen>>,
+}
+
+#[derive(Clone, Copy)]
+struct Seen {
+    version: Option<u64>,
+    checksum: u64,
 }
 
 impl<F: ImageFiles> Images for Decoded<F> {
@@ -78,7 +89,7 @@ impl<F: ImageFiles> Images for Decoded<F> {
     fn read(&self, index: usize, exif_transpose: bool) -> Result<Example, ReadError> {
         let file = self.files.file(index)?;
         let place = || self.files.place(index);
-        if self.checksums.get().is_some_and(|checksums| checksums[index] != file.checksum()) {
+        if self.seen.get().is_some_and(|seen| seen[index].checksum != file.checksum()) {
             return Err(ReadError::Failed(anyhow!(
                 "{} has changed since scoring began. Restore it, or start again with --rescore to score everything on \
                  the images as they are now",
@@ -94,8 +105,10 @@ impl<F: ImageFiles> Images for Decoded<F> {
     }
 
     fn stamp(&self, index: usize) -> Option<u128> {
-        let now = self.files.file(index).ok()?.checksum();
-        (now == self.checksums.get()?[index]).then(|| u128::from(now) | (self.decoding as u128) << u64::BITS)
+        let Seen { version, checksum } = self.seen.get()?[index];
+        let is_untouched = version.is_some() && version == self.files.version(index);
+        (is_untouched || self.files.file(index).ok()?.checksum() == checksum)
+            .then(|| u128::from(checksum) | (self.decoding as u128) << u64::BITS)
     }
 
     fn digest(&self, index: usize) -> Result<u64, ReadError> {
@@ -117,13 +130,14 @@ impl<F: ImageFiles> Images for Decoded<F> {
             Err(ReadError::BadImage { .. }) => Ok(0),
             Err(ReadError::Failed(error)) => Err(error),
         };
-        if self.checksums.get().is_none() {
-            let checksums = (0..self.len()).into_par_iter().map(checksum_of).collect::<Result<_>>()?;
-            self.checksums.get_or_init(|| checksums);
+        if self.seen.get().is_none() {
+            let look = |index| Ok(Seen { version: self.files.version(index), checksum: checksum_of(index)? });
+            let seen = (0..self.len()).into_par_iter().map(look).collect::<Result<_>>()?;
+            self.seen.get_or_init(|| seen);
         }
         // Sorted, because the order depends on the loader.
         let mut sorted: Vec<[u8; 8]> =
-            self.checksums.get().into_iter().flatten().map(|sum| sum.to_le_bytes()).collect();
+            self.seen.get().into_iter().flatten().map(|seen| seen.checksum.to_le_bytes()).collect();
         sorted.sort_unstable();
         Ok(Some(xxh3_64(sorted.as_flattened())))
     }

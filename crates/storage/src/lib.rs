@@ -24,7 +24,7 @@ pub use bucket::is_url;
 pub use bucket::patience::{Outage, Refused, without_waiting};
 pub use fenced::Fenced;
 pub use interface::{Entry, Inaccessible, Lock, LockAttempt, Sharing, Storage, StorageHandle};
-pub use local::{LocalDisk, Moved, final_name_of_temp_file};
+pub use local::{LocalDisk, Moved, file_version, final_name_of_temp_file};
 pub use mirror::mirror;
 pub use mutex::locked;
 pub use pacing::{Looks, Pacing};

@@ -143,6 +143,11 @@ fn is_lasting(error: &io::Error) -> bool {
     matches!(error.kind(), PermissionDenied | IsADirectory | NotADirectory | InvalidFilename)
 }
 
+/// As [`Entry::version`]. `None` if the file cannot be looked at.
+pub fn file_version(path: &Path) -> Option<u64> {
+    Some(entry(String::new(), &path.metadata().ok()?).version)
+}
+
 fn entry(name: String, metadata: &Metadata) -> Entry {
     let modified = metadata.modified().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
     let modified = modified.unwrap_or_default();

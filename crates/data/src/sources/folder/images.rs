@@ -89,6 +89,10 @@ impl ImageFiles for ImageFolder {
         Ok(LabelledFile { bytes: read_image_file(&self.path(index))?, label: self.images[index].label })
     }
 
+    fn version(&self, index: usize) -> Option<u64> {
+        dawnwatch_storage::file_version(&self.path(index))
+    }
+
     fn hash_contents(&self, hash: &mut Xxh3, thorough: bool) -> Result<()> {
         // One order for every loader, so that the same images have the same fingerprint.
         let mut order: Vec<usize> = (0..self.len()).collect();

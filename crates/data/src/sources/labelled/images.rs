@@ -105,6 +105,12 @@ impl ImageFiles for ListedImages {
         Ok(LabelledFile { bytes: self.bytes(item)?, label: item.label as usize })
     }
 
+    fn version(&self, index: usize) -> Option<u64> {
+        let item = &self.items[index];
+        let Container::Folder(folder) = self.container(item) else { return None };
+        dawnwatch_storage::file_version(&folder.join(&*item.name))
+    }
+
     fn classes_of(&self, index: usize) -> Option<&[usize]> {
         Some(&self.sets.as_ref()?[self.items[index].label as usize])
     }
