@@ -61,10 +61,13 @@ fn shelves(scratch: &Scratch) -> Vec<String> {
 #[test]
 fn images_from_the_disk_score_as_those_in_memory_until_one_changes() {
     let scratch = with_many_images();
-    for interpolation in ["bilinear", "tf-bilinear"] {
+    for interpolation in ["bilinear", "tf_bilinear"] {
         let evaluate = |cache_mb: u32| {
-            scratch.run(&format!("{EVALUATE} --rescore --interpolation {interpolation} --cache_mb {cache_mb}")).ends(0);
-            [6, 12, 18].map(|step| scratch.score(step)["loss"].clone())
+            let flags = format!("--output_dir out --skip_export --interpolation {interpolation} --cache_mb {cache_mb}");
+            scratch.run(&format!("{EVALUATE} {flags}")).ends(0);
+            let losses = [6, 12, 18].map(|step| scratch.json(&format!("out/eval/scores/{step}.json"))["loss"].clone());
+            std::fs::remove_dir_all(scratch.path("out")).unwrap();
+            losses
         };
         let in_memory = evaluate(100);
         assert!(!scratch.has("cache/prepared"));
