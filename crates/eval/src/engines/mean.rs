@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 
-use super::Model;
+use super::model::Model;
 
 impl Model {
     /// Every float that a checkpoint gives the network. `None` for a file that is a whole graph, or is not read.
