@@ -32,6 +32,10 @@ const OTHER_MODEL_FILES: [&str; 7] = ["pt", "pth", "ckpt", "bin", "h5", "keras",
 
 pub fn run(args: &ExportArgs, given: &GivenFlags) -> Result<u8> {
     let format = choose_format(args)?;
+    // A mistyped name should not wait for `--dataset` to be downloaded.
+    if let Some(model_dir) = args.source.model_dir.path().filter(|_| args.source.checkpoint.is_none()) {
+        export_source::ensure_folder(model_dir)?;
+    }
     // The checkpoint is opened as an evaluator with these flags would open it.
     let mut settings = settings::for_evaluation(&given.parse()?, Vec::new())?;
     settings.run.purpose = flags::Purpose::Export;

@@ -44,13 +44,18 @@ fn of_file(location: &Location, settings: &Settings) -> Result<Source> {
     Ok(Source::Weights(Box::new(SingleCheckpoint::open(location, settings)?.into_exportable()?)))
 }
 
-/// The runs that a path stands for.
-fn runs_at(path: &Path, settings: &Settings) -> Result<Vec<Run>> {
+pub fn ensure_folder(path: &Path) -> Result<()> {
     ensure!(
         storage::is_folder(path)? == Some(true),
         "{} is no folder; name a run, or one file as --checkpoint",
         path.display()
     );
+    Ok(())
+}
+
+/// The runs that a path stands for.
+fn runs_at(path: &Path, settings: &Settings) -> Result<Vec<Run>> {
+    ensure_folder(path)?;
     let options = ReadOptions { evaluation: settings.outputs.names.clone(), clock: Default::default(), images: None };
     let runs = Run::read_all(path, &options, &settings.outputs.criteria);
     runs.map_err(|error| anyhow!("{error:#}, or name one file with --checkpoint"))?.into_iter().collect()
