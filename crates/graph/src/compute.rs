@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::ops::Deref;
 
-use dawnwatch_kernels::inference::{self as kernels, Layer, Operands, PackedLayer, Reduction};
+use dawnwatch_kernels::inference::{self as kernels, Layer, Operands, PackedLayer, Reduction, Rounded};
 use dawnwatch_kernels::{Buffer, Precision};
 
 use crate::graph::{Graph, Node, Op, len_of};
@@ -67,6 +67,7 @@ pub(crate) fn compute(
     layers: &[PackedLayer],
     items: usize,
     precision: Precision,
+    rounded: Rounded,
 ) -> Buffer {
     let items_of = |index: usize| if graph[node.inputs[index]].is_constant { 1 } else { items };
     let for_each_item = |index: usize| match items / items_of(index) {
@@ -97,7 +98,8 @@ pub(crate) fn compute(
         Op::Layer { has_gate, has_residual, .. } => {
             let gate = has_gate.then(|| for_each_item(3));
             let residual = has_residual.then(|| for_each_item(inputs.len() - 1));
-            layers[0].run(Operands { input: &for_each_item(0), gate: gate.as_deref(), residual: residual.as_deref() })
+            let operands = Operands { input: &for_each_item(0), gate: gate.as_deref(), residual: residual.as_deref() };
+            layers[0].run_rounded(operands, rounded)
         }
         Op::ExpandedDepthwise(_) => layers[0].run_with_depthwise(&layers[1], inputs[0]),
         Op::MatMul(shape) => kernels::multiply_matrices(*shape, &for_each_item(0), &for_each_item(1)),

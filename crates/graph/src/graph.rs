@@ -75,7 +75,7 @@ pub enum Op {
     LayerNorm {
         epsilon: f32,
     },
-    /// It reads the queries, the transposed keys and the values, and then perhaps a constant bias.
+    /// It reads the queries, the keys and the values, and then perhaps a constant bias as `[heads, keys, queries]`.
     Attention(AttentionShape),
 }
 
@@ -178,11 +178,10 @@ impl Op {
                 (right == len_of(&[count, depth, columns])).then(|| len_of(&[count, rows, columns]))
             }
             (Self::Attention(shape), &[queries, keys, values, ref bias @ ..]) => {
-                let ProductShape { rows, depth, columns } = shape.scores;
-                let heads = parts(queries, &[rows, depth])?;
+                let ProductShape { rows, columns, .. } = shape.scores;
+                let heads = len_of(&[shape.sets([queries, keys, values])?, shape.heads]);
                 let has_right_bias = bias.is_empty() || bias == [len_of(&[heads, rows, columns])];
-                let expected = [len_of(&[heads, depth, columns]), len_of(&[heads, columns, shape.value_width])];
-                (has_right_bias && [keys, values] == expected).then(|| len_of(&[heads, rows, shape.value_width]))
+                has_right_bias.then(|| len_of(&[heads, rows, shape.value_width]))
             }
             _ => {
                 let has_these_lens = self.input_shapes().iter().map(|shape| len_of(shape)).eq(inputs.iter().copied());

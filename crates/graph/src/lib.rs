@@ -26,7 +26,7 @@ mod view;
 pub use cuts::Cut;
 pub use dawnwatch_kernels::Precision;
 pub use dawnwatch_kernels::inference::{
-    Arithmetic, AttentionShape, Convolution, Function, Layer, Pooling, ProductShape, Reduction, Sliding,
+    Arithmetic, AttentionShape, Convolution, Function, HeadPlace, Layer, Pooling, ProductShape, Reduction, Sliding,
 };
 pub use graph::{Graph, Id, Node, Op, Shape};
 pub use network::Network;

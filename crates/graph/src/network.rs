@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use dawnwatch_kernels::inference::{PackedLayer, concatenate};
+use dawnwatch_kernels::inference::{PackedLayer, Rounded, concatenate};
 use dawnwatch_kernels::{Buffer, Precision};
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::compute::{Batch, Tensor, compute, pack, packed_inputs};
 use crate::cuts::Cut;
-use crate::graph::{Graph, Id};
+use crate::graph::{Graph, Id, Op};
 use crate::plan::{Plan, Stage, Weights};
 
 /// The results that are still to be read.
@@ -63,7 +63,7 @@ impl Network {
         self.run_observed(input, &mut |_, _| {})
     }
 
-    /// Also shows `observe` each node's result, for some of the items at a time.
+    /// Also shows `observe` each node's result, for some of the items at a time. In bf16 it leaves out some.
     pub fn run_observed(&self, input: &[f32], observe: &mut dyn FnMut(Id, &[f32])) -> Vec<f32> {
         let items = self.items_in(input);
         observe(Graph::INPUT, input);
@@ -115,10 +115,16 @@ impl Network {
         let group = earlier.last().map_or(items.len(), |previous| previous.items);
         let groups = items.clone().step_by(group).map(|first| first..items.end.min(first + group));
         let mut live = joined(groups.map(|group| self.run_stages(earlier, part, group, observe)).collect());
-        for number in stage.steps.clone().filter(|number| part.steps.contains(number)) {
+        let (steps, mut rounded) =
+            (stage.steps.start.max(part.steps.start)..stage.steps.end.min(part.steps.end), Rounded::default());
+        for number in steps.clone() {
             let step = &self.plan.steps()[number];
-            let result = self.run_step(number, &live, items.len());
-            observe(step.node, &result);
+            rounded =
+                Rounded { input: rounded.output, output: number + 1 < steps.end && self.hands_over_rounded(number) };
+            let result = self.run_step(number, &live, items.len(), rounded);
+            if !rounded.output {
+                observe(step.node, &result);
+            }
             live.insert(step.node, Tensor::Computed(result));
             for id in &step.last_reads {
                 live.remove(id);
@@ -127,14 +133,26 @@ impl Network {
         live
     }
 
-    fn run_step(&self, number: usize, live: &Live, items: usize) -> Buffer {
+    /// Whether only the next step reads this one's result, and would round it to bf16 anyway.
+    fn hands_over_rounded(&self, number: usize) -> bool {
+        let [step, next] = [number, number + 1].map(|number| &self.plan.steps()[number]);
+        let [writer, reader] = [step, next].map(|step| &self.plan.graph()[step.node]);
+        matches!(writer.op, Op::Layer { has_gate: false, has_residual: false, .. })
+            && matches!(reader.op, Op::Layer { has_gate: false, .. })
+            && reader.inputs.iter().rposition(|&input| input == step.node) == Some(0)
+            && next.last_reads.contains(&step.node)
+            && self.bound[number].layers[0].can_round().output
+            && self.bound[number + 1].layers[0].can_round().input
+    }
+
+    fn run_step(&self, number: usize, live: &Live, items: usize, rounded: Rounded) -> Buffer {
         let graph = self.plan.graph();
         let node = &graph[self.plan.steps()[number].node];
         let BoundStep { layers, constants, .. } = &self.bound[number];
         let inputs = node.inputs.iter().zip(constants);
         let inputs: Vec<&[f32]> =
             inputs.map(|(id, constant)| live.get(id).map_or(&constant[..], |values| values)).collect();
-        compute(graph, node, &inputs, layers, items, self.precision)
+        compute(graph, node, &inputs, layers, items, self.precision, rounded)
     }
 }
 

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use dawnwatch_kernels::Precision;
-use dawnwatch_kernels::inference::Convolution;
+use dawnwatch_kernels::inference::{Convolution, Rounded};
 use rayon::prelude::*;
 
 use crate::compute::{Batch, Tensor, compute, pack};
@@ -141,7 +141,15 @@ impl Plan {
                 _ => {
                     let inputs: Vec<&[f32]> = node.inputs.iter().map(|input| &values[input][..]).collect();
                     let layers = pack(node, &inputs, Batch { items: 1, item_images: 1 }, Precision::F32);
-                    Tensor::Computed(compute(&self.graph, node, &inputs, &layers, 1, Precision::F32))
+                    Tensor::Computed(compute(
+                        &self.graph,
+                        node,
+                        &inputs,
+                        &layers,
+                        1,
+                        Precision::F32,
+                        Rounded::default(),
+                    ))
                 }
             };
             assert_eq!(value.len(), node.len, "a weight has the wrong length");

@@ -2,7 +2,9 @@
 //! and is otherwise laid out as before. Sums stay in f32.
 
 #[cfg(target_arch = "x86_64")]
-use std::arch::x86_64::{__m512, __m512bh, _mm512_cvtne2ps_pbh, _mm512_dpbf16_ps, _mm512_permutexvar_epi16};
+use std::arch::x86_64::{
+    __m512, __m512bh, _mm512_cvtne2ps_pbh, _mm512_cvtneps_pbh, _mm512_dpbf16_ps, _mm512_permutexvar_epi16,
+};
 #[cfg(target_arch = "x86_64")]
 use std::mem::transmute;
 use std::sync::LazyLock;
@@ -54,6 +56,15 @@ pub enum Precision {
 }
 
 impl Precision {
+    /// bf16 on AMD's CPUs that have it. On some Xeons it is slower than f32.
+    pub fn fastest() -> Self {
+        #[cfg(target_arch = "x86_64")]
+        if native().is_some() && std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() == *b"Auth" {
+            return Self::Bf16;
+        }
+        Self::F32
+    }
+
     /// How many numbers share one float's bits.
     pub(crate) fn packing(self) -> usize {
         match self {
@@ -102,8 +113,15 @@ fn pair(first: f32, second: f32) -> f32 {
 
 /// A dense matrix in which every two columns are one. An odd last one is paired with zeros.
 pub fn paired_columns(matrix: Matrix) -> Buffer {
+    let mut pairs = Buffer::new(matrix.rows() * matrix.columns().div_ceil(2));
+    pair_columns(matrix, &mut pairs);
+    pairs
+}
+
+/// The same at the start of `pairs`.
+pub fn pair_columns(matrix: Matrix, pairs: &mut [f32]) {
     let width = matrix.columns().div_ceil(2);
-    let mut pairs = Buffer::new(matrix.rows() * width);
+    let pairs = &mut pairs[..matrix.rows() * width];
     with_rounding!(|rounding| for (row, targets) in pairs.chunks_mut(width).enumerate() {
         let (whole, rest) = matrix.row(row).as_chunks::<{ 2 * LINE }>();
         let (lines, last_targets) = targets.split_at_mut(whole.len() * LINE);
@@ -114,7 +132,6 @@ pub fn paired_columns(matrix: Matrix) -> Buffer {
             *target = pair(values[0], values.get(1).copied().unwrap_or(0.0));
         }
     });
-    pairs
 }
 
 /// The same for every two rows, into `target`.
@@ -187,12 +204,27 @@ impl Rounding for NativePairs {
 /// One step of a product's sums.
 pub trait MultiplyAdd<S: Simd>: Copy {
     fn multiply_add(self, simd: S, left: S::f32s, right: S::f32s, sum: S::f32s) -> S::f32s;
+
+    /// Whether its operands are in bf16.
+    const IS_PAIRED: bool = true;
+
+    /// # Safety
+    /// `to` is writable for a bf16 number from each lane, and no other thread uses those.
+    #[inline(always)]
+    unsafe fn store_rounded(self, to: *mut u16, vector: S::f32s) {
+        for (lane, &value) in bytemuck::cast_slice(&[vector]).iter().enumerate() {
+            // SAFETY: the caller's promise.
+            unsafe { to.add(lane).write(pair(value, 0.0).to_bits() as u16) }
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
 pub struct Floats;
 
 impl<S: Simd> MultiplyAdd<S> for Floats {
+    const IS_PAIRED: bool = false;
+
     #[inline(always)]
     fn multiply_add(self, simd: S, left: S::f32s, right: S::f32s, sum: S::f32s) -> S::f32s {
         simd.mul_add_e_f32s(left, right, sum)
@@ -234,6 +266,12 @@ impl NativePairs {
 
 #[cfg(target_arch = "x86_64")]
 impl MultiplyAdd<pulp::x86::V4> for NativePairs {
+    #[inline(always)]
+    unsafe fn store_rounded(self, to: *mut u16, vector: pulp::f32x16) {
+        // SAFETY: `self` shows that the CPU has the instruction, and the caller promises room for its 256 bits.
+        unsafe { to.cast::<std::arch::x86_64::__m256bh>().write_unaligned(_mm512_cvtneps_pbh(bytemuck::cast(vector))) }
+    }
+
     #[inline(always)]
     fn multiply_add(
         self,

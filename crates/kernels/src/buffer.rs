@@ -45,8 +45,11 @@ pub fn release_freed() {
 }
 
 enum Owner {
-    Itself { _memory: Aligned },
-    Arena(Arc<Mutex<Arena>>),
+    Itself {
+        _memory: Aligned,
+    },
+    /// With the floats that it has lent.
+    Arena(Arc<Mutex<Arena>>, usize),
 }
 
 /// A fixed number of floats, used as a slice.
@@ -76,10 +79,16 @@ impl Buffer {
         } else {
             let arena = ARENA.with(Arc::clone);
             let start = lock(&arena).take(reserved(len));
-            Self { start, len, owner: Owner::Arena(arena) }
+            Self { start, len, owner: Owner::Arena(arena, reserved(len)) }
         };
         valgrind::mark_unwritten(buffer.start, len);
         buffer
+    }
+
+    pub(crate) fn truncated(mut self, len: usize) -> Self {
+        valgrind::mark_unused(self[len..].as_ptr(), self.len - len);
+        self.len = len;
+        self
     }
 
     pub fn copy_of(values: &[f32]) -> Self {
@@ -91,10 +100,10 @@ impl Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        if let Owner::Arena(arena) = &self.owner {
+        if let Owner::Arena(arena, lent) = &self.owner {
             valgrind::mark_unused(self.start, self.len);
             // SAFETY: `new` took exactly this from this arena, and no slice outlives the buffer.
-            unsafe { lock(arena).put(self.start, reserved(self.len)) };
+            unsafe { lock(arena).put(self.start, *lent) };
         }
     }
 }

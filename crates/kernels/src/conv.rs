@@ -15,8 +15,7 @@ const FEWEST_BF16_CHANNELS: usize = 32;
 /// A way to compute a convolution. Each pass panics if a slice does not have the length that the
 /// shape gives it, or if the algorithm does not apply to the shape.
 ///
-/// With Winograd's algorithm, the precision is that of the backward pass alone. In bf16 it rounds three times as much as
-/// the direct product. That is little in a gradient, but in the forward pass it would switch many ReLUs.
+/// In bf16, Winograd's algorithm rounds three times as much as the direct product.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Algorithm {
     Direct(Precision),
@@ -30,12 +29,12 @@ pub enum Algorithm {
 
 /// Evaluates `$direct` with the precision, or `$winograd` with the side of a tile as a constant and the precision.
 macro_rules! by_algorithm {
-    ($algorithm:expr, |$precision:pat_param| $direct:expr, |$side:ident, $of_backward:pat_param| $winograd:expr) => {
+    ($algorithm:expr, |$precision:pat_param| $direct:expr, |$side:ident, $of_winograd:pat_param| $winograd:expr) => {
         match $algorithm {
             Algorithm::Direct($precision) => $direct,
-            Algorithm::Winograd2($of_backward) => by_algorithm!(@side $side, 2, $winograd),
-            Algorithm::Winograd3($of_backward) => by_algorithm!(@side $side, 3, $winograd),
-            Algorithm::Winograd4($of_backward) => by_algorithm!(@side $side, 4, $winograd),
+            Algorithm::Winograd2($of_winograd) => by_algorithm!(@side $side, 2, $winograd),
+            Algorithm::Winograd3($of_winograd) => by_algorithm!(@side $side, 3, $winograd),
+            Algorithm::Winograd4($of_winograd) => by_algorithm!(@side $side, 4, $winograd),
         }
     };
     (@side $side:ident, $value:literal, $body:expr) => {{
@@ -47,14 +46,23 @@ macro_rules! by_algorithm {
 impl Algorithm {
     /// The cheapest algorithm for a shape whose weights change with every call.
     pub(crate) fn for_training(shape: &ConvShape, precision: Precision) -> Self {
-        let is_narrow = shape.inputs.min(shape.outputs) / shape.groups < FEWEST_BF16_CHANNELS;
-        let precision = if is_narrow { Precision::F32 } else { precision };
+        let precision = worthwhile(shape, precision);
         Self::cheapest_winograd(shape, 40, precision).unwrap_or(Self::Direct(precision))
     }
 
     /// The cheapest of Winograd's algorithms for a shape whose weights are packed once, if one beats the direct way.
-    pub(crate) fn winograd_for_scoring(shape: &ConvShape) -> Option<Self> {
-        Self::cheapest_winograd(shape, 10, Precision::F32)
+    pub(crate) fn winograd_for_scoring(shape: &ConvShape, precision: Precision) -> Option<Self> {
+        Self::cheapest_winograd(shape, 10, worthwhile(shape, precision))
+    }
+
+    /// The same, but in f32 if it is Winograd's.
+    pub(crate) fn without_coarse_rounding(self) -> Self {
+        match self {
+            Self::Direct(_) => self,
+            Self::Winograd2(_) => Self::Winograd2(Precision::F32),
+            Self::Winograd3(_) => Self::Winograd3(Precision::F32),
+            Self::Winograd4(_) => Self::Winograd4(Precision::F32),
+        }
     }
 
     /// `weight_cost` is what moving a packed weight costs, in multiplications by it.
@@ -84,8 +92,9 @@ impl Algorithm {
 
     /// About how many vector multiplications take as long as a forward pass.
     pub(crate) fn work(self, shape: &ConvShape) -> usize {
-        let for_a_row = by_algorithm!(self, |precision| shape.weight_len() / precision.packing(), |M, _| {
-            positions(M) * shape.inputs * shape.outputs + TRANSFORM_WORK * (shape.inputs + shape.outputs)
+        let for_a_row = by_algorithm!(self, |precision| shape.weight_len() / precision.packing(), |M, precision| {
+            positions(M) * shape.inputs * shape.outputs / precision.packing()
+                + TRANSFORM_WORK * (shape.inputs + shape.outputs)
         });
         self.rows(shape).saturating_mul(for_a_row) / simd::lanes()
     }
@@ -93,10 +102,8 @@ impl Algorithm {
     /// Rearranges weights for [`Self::forward`]. The result serves for any batch and image size.
     pub fn pack(self, shape: &ConvShape, weights: &[f32]) -> Buffer {
         assert_weights(shape, weights);
-        by_algorithm!(self, |precision| direct::pack(shape, weights, precision), |M, _| winograd::pack::<M>(
-            shape,
-            weights,
-            Precision::F32
+        by_algorithm!(self, |precision| direct::pack(shape, weights, precision), |M, precision| winograd::pack::<M>(
+            shape, weights, precision
         ))
     }
 
@@ -136,7 +143,7 @@ impl Algorithm {
                 assert!(epilogue == Epilogue::default(), "the direct product has no epilogue");
                 direct::forward(shape, input, packed, precision, output)
             },
-            |M, _| winograd::forward::<M>(shape, input, packed, epilogue, output)
+            |M, precision| winograd::forward::<M>(shape, input, packed, precision, epilogue, output)
         )
     }
 
@@ -147,6 +154,10 @@ impl Algorithm {
             pass, precision
         ))
     }
+}
+
+fn worthwhile(shape: &ConvShape, precision: Precision) -> Precision {
+    if shape.inputs.min(shape.outputs) / shape.groups < FEWEST_BF16_CHANNELS { Precision::F32 } else { precision }
 }
 
 fn assert_weights(shape: &ConvShape, weights: &[f32]) {

@@ -28,6 +28,7 @@ mod norm;
 mod panels;
 mod parallel;
 mod patches;
+mod planes;
 mod pool;
 mod rounded;
 mod scratch;

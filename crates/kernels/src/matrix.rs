@@ -80,11 +80,18 @@ impl<'a> Matrix<'a> {
 
     /// `target[column, row] = self[row, column]`, with the rows of `target` `target_stride` apart.
     pub fn transpose_into(&self, target: &mut [f32], target_stride: usize) {
-        for rows in crate::parallel::blocks(0..self.rows, 8) {
+        const AT_ONCE: usize = 8;
+        let target = MatrixMut::new(target, self.columns, self.rows, target_stride);
+        for rows in crate::parallel::blocks(0..self.rows, AT_ONCE) {
             for column in 0..self.columns {
-                let line = &mut target[column * target_stride..][rows.clone()];
-                for (value, row) in line.iter_mut().zip(rows.clone()) {
-                    *value = self.values[row * self.stride + column];
+                // SAFETY: the row and the column are inside this matrix, and the target has them the other way.
+                let copy = |row: usize| unsafe {
+                    *target.start.add(column * target_stride + row) = *self.start().add(row * self.stride + column);
+                };
+                if rows.len() == AT_ONCE {
+                    (0..AT_ONCE).for_each(|row| copy(rows.start + row));
+                } else {
+                    rows.clone().for_each(copy);
                 }
             }
         }
@@ -116,6 +123,11 @@ impl<'a> MatrixMut<'a> {
     /// The same matrix, for a shorter time.
     pub fn reborrow(&mut self) -> MatrixMut<'_> {
         MatrixMut { borrow: PhantomData, ..*self }
+    }
+
+    pub fn first_rows(&mut self, rows: usize) -> MatrixMut<'_> {
+        assert!((1..=self.rows).contains(&rows), "the rows are outside their matrix");
+        MatrixMut { rows, ..self.reborrow() }
     }
 
     /// Panics unless `values` has the same size.

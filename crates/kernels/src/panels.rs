@@ -6,7 +6,7 @@ use crate::matrix::Matrix;
 use crate::{parallel, simd};
 
 /// Vectors in a row of the widest register tile.
-fn widest_tile() -> usize {
+pub fn widest_tile() -> usize {
     if simd::has_32_registers() { 4 } else { 2 }
 }
 

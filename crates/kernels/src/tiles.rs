@@ -7,9 +7,9 @@ use pulp::Simd;
 use crate::epilogue::{Destination, RawEpilogue, Writer};
 use crate::lookahead::Lookahead;
 use crate::matrix::{Matrix, MatrixMut};
-use crate::scratch::staggered;
+use crate::planes::{PlaneLayout, Planes, Target};
 use crate::shape::{ConvShape, len_of};
-use crate::simd::{load, opaque, opaque_number, store};
+use crate::simd::{load, opaque_number};
 use crate::transforms::{Columns, Line, Output, Rows, Transform, transform_tile};
 
 pub const MAX_CHANNELS: usize = 4096;
@@ -22,37 +22,6 @@ pub const TRANSFORM_WORK: usize = 200;
 /// Values in a transformed tile of `m`×`m` output pixels.
 pub const fn positions(m: usize) -> usize {
     (m + 2) * (m + 2)
-}
-
-/// Where transformed tiles lie: in a `[tile, channel]` plane for each position. Strides are in floats.
-#[derive(Clone, Copy)]
-pub struct PlaneLayout {
-    pub plane: usize,
-    pub tile: usize,
-}
-
-impl PlaneLayout {
-    pub fn new(tiles: usize, channels: usize) -> Self {
-        // A sum over tiles walks down a column, whose rows must not share a few cache sets.
-        let tile = if channels >= 64 { staggered(channels) } else { channels };
-        Self { plane: staggered(tiles * tile), tile }
-    }
-
-    /// The floats that a plane's tiles span.
-    fn used_len(self, tiles: usize, channels: usize) -> usize {
-        assert!(tiles > 0, "there are no tiles");
-        len_of([tiles - 1, self.tile]).saturating_add(channels)
-    }
-
-    #[inline(always)]
-    pub fn matrix(self, planes: &[f32], position: usize, size: [usize; 2]) -> Matrix<'_> {
-        Matrix::new(&planes[position * self.plane..], size[0], size[1], self.tile)
-    }
-
-    #[inline(always)]
-    pub fn matrix_mut(self, planes: &mut [f32], position: usize, size: [usize; 2]) -> MatrixMut<'_> {
-        MatrixMut::new(&mut planes[position * self.plane..], size[0], size[1], self.tile)
-    }
 }
 
 /// The tiles that cover a batch of images, numbered row by row.
@@ -120,32 +89,24 @@ impl<const M: usize> Grid<M> {
     }
 
     /// Transforms some tiles of the `[pixel, channel]` matrix `source` into `target`.
-    pub fn transform<T: Transform>(
-        &self,
-        source: Matrix,
-        tiles: Range<usize>,
-        target: &mut [f32],
-        layout: PlaneLayout,
-    ) {
+    pub fn transform<T: Transform>(&self, source: Matrix, tiles: Range<usize>, mut target: impl Target) {
         assert!(source.rows() == self.pixels && tiles.end <= self.tiles, "the tiles are outside the images");
         assert!(source.stride() <= MAX_CHANNELS, "there are too many channels");
-        let plane_len = layout.used_len(tiles.len(), source.columns());
-        let target = MatrixMut::new(target, len_of([T::TO, T::TO]), plane_len, layout.plane);
-        // SAFETY: by the assertions, and the size that `target` was made with.
-        unsafe { vectorized!(|simd| self.transform_with::<_, T>(simd, source, tiles, target, layout.tile)) }
+        target.assert_room(len_of([T::TO, T::TO]), [tiles.len(), source.columns()]);
+        // SAFETY: by the assertions.
+        unsafe { vectorized!(|simd| self.transform_with::<_, T>(simd, source, tiles, target)) }
     }
 
     /// # Safety
     /// `tiles` are in the grid. `source` has a row for each pixel, and a stride of at most
-    /// [`MAX_CHANNELS`]. `target` has `T::TO²` rows, with room for the channels of each tile, `tile_stride` apart.
+    /// [`MAX_CHANNELS`]. `target` has room for `T::TO²` positions of their channels.
     #[inline(always)]
     unsafe fn transform_with<S: Simd, T: Transform>(
         &self,
         simd: S,
         source: Matrix,
         tiles: Range<usize>,
-        target: MatrixMut,
-        tile_stride: usize,
+        mut target: impl Target,
     ) {
         let lookahead = Lookahead::of_this_thread();
         let channels = source.columns();
@@ -170,10 +131,9 @@ impl<const M: usize> Grid<M> {
                 lookahead.advance(TRANSFORM_WORK);
                 let channel = opaque_number(vector * S::F32_LANES);
                 let mut pixels = Pixels { simd, rows, offset: channel, stride, left, width: self.width };
-                let start = target.start().wrapping_add(index * tile_stride + channel);
-                let mut planes = Planes { simd, next: start, plane: target.stride() };
+                let mut planes = target.at(simd, index, opaque_number(vector));
                 // SAFETY: each of `rows` is in the image or is `ZEROS`, which has six pixels of any allowed
-                // stride. The vector is among the source's channels, and in each row of the target.
+                // stride. The vector is among the source's channels, and the target gets them in order.
                 unsafe { transform_tile::<S, T>(simd, &mut pixels, &mut planes) };
             }
             corner = self.next(corner);
@@ -195,10 +155,11 @@ impl<const M: usize> Grid<M> {
         let matrix = output.matrix();
         assert!(matrix.rows() == self.pixels && tiles.end <= self.tiles, "the tiles are outside the images");
         assert!(channels.end <= matrix.columns(), "the channels are outside the output");
-        let products = Matrix::new(products, positions(M), layout.used_len(tiles.len(), channels.len()), layout.plane);
+        let products =
+            Matrix::new(products, positions(M), layout.used_len([tiles.len(), channels.len()]), layout.plane);
         let job = OutputJob {
             products,
-            tile_stride: layout.tile,
+            tile_stride: layout.row,
             tiles,
             start: matrix.start().wrapping_add(channels.start),
             channels: channels.len(),
@@ -320,40 +281,6 @@ impl<S: Simd> Columns<S> for Pixels<S> {
             column[y] = unsafe { load::<S>(self.rows[y].wrapping_add(offset)) };
         }
         Some(column)
-    }
-}
-
-/// One vector at each of a tile's positions, `plane` floats apart. It is readable or writable if all of them are.
-struct Planes<S> {
-    simd: S,
-    /// The start of the next column or row.
-    next: *mut f32,
-    plane: usize,
-}
-
-impl<S: Simd> Columns<S> for Planes<S> {
-    #[inline(always)]
-    unsafe fn column(&mut self, _x: usize, len: usize) -> Option<Line<S>> {
-        let mut column = [self.simd.splat_f32s(0.0); 6];
-        let mut at = self.next;
-        self.next = opaque(at.wrapping_add(self.plane));
-        for y in 0..len {
-            // SAFETY: position `y * len + x` is one of the tile's, which the caller promises are readable.
-            column[y] = unsafe { load::<S>(at) };
-            at = opaque(at.wrapping_add(len * self.plane));
-        }
-        Some(column)
-    }
-}
-
-impl<S: Simd> Rows<S> for Planes<S> {
-    #[inline(always)]
-    unsafe fn write_row(&mut self, _y: usize, row: &[S::f32s]) {
-        for x in 0..row.len() {
-            // SAFETY: position `y * row.len() + x` is one of the tile's, which the caller promises are writable.
-            unsafe { store::<S>(self.next, row[x]) }
-            self.next = opaque(self.next.wrapping_add(self.plane));
-        }
     }
 }
 

@@ -12,11 +12,12 @@ use crate::gemm::{self, ROW_MULTIPLE};
 use crate::matrix::{Matrix, MatrixMut, SharedMatrix, WriteMode};
 use crate::panels::{PanelMatrix, Panels};
 use crate::parallel::{self, block, blocks, even_block};
-use crate::rounded;
+use crate::planes::{PairedChannels, PairedTiles, PlaneLayout, Unrounded, row_len};
 use crate::scratch::{staggered, with_scratch};
 use crate::shape::{ConvShape, Window, len_of};
+use crate::simd;
 use crate::tasks::{BackwardPass, sum_parts};
-use crate::tiles::{Grid, MAX_CHANNELS, PlaneLayout, positions, transform_planes};
+use crate::tiles::{Grid, MAX_CHANNELS, positions, transform_planes};
 use crate::transforms::{Input, OutputGradient, Reversed, Weights, WeightsGradient};
 
 /// The most tiles that a backward pass transforms at once.
@@ -24,8 +25,10 @@ const BACKWARD_TILES: usize = 4 * ROW_MULTIPLE;
 /// Weights for one pair of channels.
 const TAPS: usize = 9;
 
+pub const WINDOW: Window = Window { size: 3, stride: 1, padding: [(1, 1); 2] };
+
 pub fn applies(shape: &ConvShape) -> bool {
-    shape.window == Window { size: 3, stride: 1, padding: [(1, 1); 2] }
+    shape.window == WINDOW
         && shape.groups == 1
         && shape.inputs.max(shape.outputs) <= MAX_CHANNELS
         && shape.inputs.is_multiple_of(16)
@@ -41,14 +44,14 @@ fn has_small_weights(shape: &ConvShape) -> bool {
     shape.inputs * shape.outputs <= 64 * 64
 }
 
-/// Weights as `[position, panel, input, width]`. In bf16, two inputs share a row.
+/// Weights as `[position, panel, input, width]`. In bf16, two inputs share a row, as in [`PairedChannels`].
 pub fn pack<const M: usize>(shape: &ConvShape, weights: &[f32], precision: Precision) -> Buffer {
     const ROWS_PER_TASK: usize = 64;
     assert_applies(shape);
     let ConvShape { inputs, outputs, .. } = *shape;
     let panels = Panels::new(outputs);
     let width = panels.width();
-    let depth = precision.packed(inputs);
+    let (depth, lanes) = (row_len(inputs, precision), simd::lanes());
     let plane = staggered(depth * outputs);
     let mut packed = Buffer::new(positions(M) * plane);
     let shared = SharedMatrix::new(&mut packed, plane);
@@ -64,10 +67,14 @@ pub fn pack<const M: usize>(shape: &ConvShape, weights: &[f32], precision: Preci
                         transform_planes::<Weights<M>>(taps(row, panel), to);
                         continue;
                     }
-                    for half in 0..2 {
+                    let first = row + row / lanes * lanes;
+                    if first + lanes >= inputs {
+                        unrounded.fill(0.0);
+                    }
+                    for (half, input) in (first..inputs).step_by(lanes).take(2).enumerate() {
                         let every_other_row =
                             MatrixMut::new(&mut unrounded[half * width..], positions(M), width, 2 * width);
-                        transform_planes::<Weights<M>>(taps(2 * row + half, panel), every_other_row);
+                        transform_planes::<Weights<M>>(taps(input, panel), every_other_row);
                     }
                     bf16::pair_rows(Matrix::dense(unrounded, 2 * positions(M), width), to);
                 }
@@ -89,9 +96,9 @@ pub fn pack_reversed<const M: usize>(shape: &ConvShape, weights: &[f32], precisi
     pack::<M>(&ConvShape { inputs: shape.outputs, outputs: shape.inputs, ..*shape }, &mirrored, precision)
 }
 
-/// The floats from one position's packed weights to the next. Panics unless `packed` has them all.
-fn weight_plane<const M: usize>(shape: &ConvShape, packed: &[f32], precision: Precision) -> usize {
-    let plane = staggered(precision.packed(shape.inputs) * shape.outputs);
+/// The floats from one position's `[depth, columns]` packed weights to the next. Panics unless `packed` has them all.
+fn weight_plane<const M: usize>(packed: &[f32], size: [usize; 2]) -> usize {
+    let plane = staggered(len_of(size));
     assert_eq!(packed.len(), positions(M) * plane, "the packed weights have the wrong length");
     plane
 }
@@ -100,12 +107,14 @@ pub fn forward<const M: usize>(
     shape: &ConvShape,
     input: &[f32],
     packed: &[f32],
+    precision: Precision,
     epilogue: Epilogue,
     output: &mut [f32],
 ) {
     assert_applies(shape);
     let ConvShape { inputs, outputs, .. } = *shape;
-    let weight_plane = weight_plane::<M>(shape, packed, Precision::F32);
+    let depth = row_len(inputs, precision);
+    let weight_plane = weight_plane::<M>(packed, [depth, outputs]);
     let grid = Grid::<M>::new(shape);
     let input = Matrix::dense(input, grid.pixels(), inputs);
     let output = Destination::new(SharedMatrix::new(output, outputs), epilogue, WriteMode::Replace);
@@ -120,23 +129,30 @@ pub fn forward<const M: usize>(
     parallel::for_each(tile_runs * column_runs.len(), &|task| {
         let columns = &column_runs[task % column_runs.len()];
         let own_panels = panels.only(columns);
-        let input_layout = PlaneLayout::new(block_tiles, inputs);
+        let input_layout = PlaneLayout::new(block_tiles, depth);
         let output_layout = PlaneLayout::new(block_tiles, columns.len());
-        // Each position's products take the place of inputs that have just been used, and are still in cache.
-        let headroom = (positions(M) * output_layout.plane).saturating_sub((positions(M) - 1) * input_layout.plane);
-        let headroom = headroom.max(output_layout.plane);
+        let headroom = output_layout.headroom_before(input_layout, positions(M));
         with_scratch(headroom + positions(M) * input_layout.plane, |scratch| {
             for tiles in blocks(block(task / column_runs.len(), task_tiles, grid.tiles()), block_tiles) {
-                grid.transform::<Input<M>>(input, tiles.clone(), &mut scratch[headroom..], input_layout);
+                let planes = &mut scratch[headroom..];
+                match precision {
+                    Precision::F32 => grid.transform::<Input<M>>(input, tiles.clone(), Unrounded(planes, input_layout)),
+                    Precision::Bf16 => {
+                        grid.transform::<Input<M>>(input, tiles.clone(), PairedChannels(planes, input_layout))
+                    }
+                }
                 for position in 0..positions(M) {
                     let (used, unused) = scratch.split_at_mut(headroom + position * input_layout.plane);
-                    rounded::multiply(
-                        input_layout.matrix(unused, 0, [tiles.len(), inputs]),
-                        &packed[position * weight_plane + columns.start * inputs..],
-                        own_panels,
+                    gemm::multiply(
+                        input_layout.matrix(unused, 0, [tiles.len(), depth]),
+                        PanelMatrix::packed(
+                            &packed[position * weight_plane + columns.start * depth..],
+                            depth,
+                            own_panels,
+                        ),
                         output_layout.matrix_mut(used, position, [tiles.len(), columns.len()]),
                         WriteMode::Replace,
-                        Precision::F32,
+                        precision,
                     );
                 }
                 // SAFETY: two tasks have different tiles or different columns.
@@ -144,6 +160,28 @@ pub fn forward<const M: usize>(
             }
         });
     });
+}
+
+/// The planes of a backward pass.
+struct BackwardLayouts {
+    /// Of the input, and then of its gradient.
+    input: PlaneLayout,
+    /// Of the output's gradient, for the sum over channels.
+    gradient: PlaneLayout,
+    /// In bf16 the sum over tiles needs other pairs. They lie at this offset in the input's planes, after its own.
+    gradient_by_tiles: Option<(usize, PlaneLayout)>,
+}
+
+impl BackwardLayouts {
+    fn new(tiles: usize, [inputs, outputs]: [usize; 2], precision: Precision) -> Self {
+        let mut input = PlaneLayout::new(tiles, inputs);
+        let gradient_by_tiles = (precision == Precision::Bf16).then(|| {
+            let (offset, own) = (tiles.div_ceil(2) * input.row, PlaneLayout::new(tiles.div_ceil(2), outputs));
+            input.plane = input.plane.max(staggered(offset + own.plane));
+            (offset, PlaneLayout { plane: input.plane, ..own })
+        });
+        Self { input, gradient: PlaneLayout::new(tiles, row_len(outputs, precision)), gradient_by_tiles }
+    }
 }
 
 /// Both gradients are those of a convolution over the output's gradient, so its tiles are transformed once for the two.
@@ -188,38 +226,53 @@ impl<'a, const M: usize> Backward<'a, M> {
         let input_panels = Panels::new(shape.inputs).only(&inputs);
         let output_panels = Panels::new(outputs);
         let block_tiles = tiles.len().div_ceil(tiles.len().div_ceil(BACKWARD_TILES)).next_multiple_of(2);
-        let input_layout = PlaneLayout::new(block_tiles, inputs.len());
-        let output_layout = PlaneLayout::new(block_tiles, outputs);
-        let sums_plane = staggered(inputs.len() * outputs);
+        let layouts = BackwardLayouts::new(block_tiles, [inputs.len(), outputs], precision);
+        let (sums_plane, depth) = (staggered(inputs.len() * outputs), row_len(outputs, precision));
         let weights =
-            self.input_gradient.as_ref().map(|&(packed, _)| (packed, weight_plane::<M>(shape, packed, precision)));
-        with_scratch(positions(M) * (input_layout.plane + output_layout.plane), |scratch| {
-            let (input_planes, gradient_planes) = scratch.split_at_mut(positions(M) * input_layout.plane);
+            self.input_gradient.as_ref().map(|&(packed, _)| (packed, weight_plane::<M>(packed, [depth, shape.inputs])));
+        with_scratch(positions(M) * (layouts.input.plane + layouts.gradient.plane), |scratch| {
+            let (input_planes, gradient_planes) = scratch.split_at_mut(positions(M) * layouts.input.plane);
             for tiles in blocks(tiles, block_tiles) {
-                grid.transform::<OutputGradient<M>>(input, tiles.clone(), input_planes, input_layout);
-                grid.transform::<Input<M>>(gradient, tiles.clone(), gradient_planes, output_layout);
-                let input_size = [tiles.len(), inputs.len()];
+                if let Some((offset, layout)) = layouts.gradient_by_tiles {
+                    grid.transform::<OutputGradient<M>>(input, tiles.clone(), PairedTiles(input_planes, layouts.input));
+                    let both = (
+                        PairedTiles(&mut input_planes[offset..], layout),
+                        PairedChannels(gradient_planes, layouts.gradient),
+                    );
+                    grid.transform::<Input<M>>(gradient, tiles.clone(), both);
+                } else {
+                    grid.transform::<OutputGradient<M>>(input, tiles.clone(), Unrounded(input_planes, layouts.input));
+                    grid.transform::<Input<M>>(gradient, tiles.clone(), Unrounded(gradient_planes, layouts.gradient));
+                }
+                let rows = precision.packed(tiles.len());
                 for position in 0..positions(M) {
-                    let gradient = output_layout.matrix(gradient_planes, position, [tiles.len(), outputs]);
-                    let input = input_layout.matrix(input_planes, position, input_size);
+                    let gradient = layouts.gradient.matrix(gradient_planes, position, [tiles.len(), depth]);
+                    let by_tiles = layouts.gradient_by_tiles.map_or(gradient, |(offset, layout)| {
+                        layout.matrix(&input_planes[offset..], position, [rows, outputs])
+                    });
+                    let input = layouts.input.matrix(input_planes, position, [rows, inputs.len()]);
                     let sums = MatrixMut::dense(&mut sums[position * sums_plane..], inputs.len(), outputs);
-                    match precision {
-                        Precision::F32 => {
-                            let gradient = PanelMatrix::unpacked(gradient, output_panels);
-                            gemm::multiply_transposed(input, gradient, sums, mode, precision);
-                        }
-                        Precision::Bf16 => rounded::multiply_transposed_in_bf16(input, gradient, sums, mode),
-                    }
+                    gemm::multiply_transposed(
+                        input,
+                        PanelMatrix::unpacked(by_tiles, output_panels),
+                        sums,
+                        mode,
+                        precision,
+                    );
                     if let Some((packed, plane)) = weights {
-                        let weights = &packed[position * plane + inputs.start * precision.packed(outputs)..];
+                        let weights = PanelMatrix::packed(
+                            &packed[position * plane + inputs.start * depth..],
+                            depth,
+                            input_panels,
+                        );
                         // The input's gradient takes the input's place, which is in cache.
-                        let products = input_layout.matrix_mut(input_planes, position, input_size);
-                        rounded::multiply(gradient, weights, input_panels, products, WriteMode::Replace, precision);
+                        let products = layouts.input.matrix_mut(input_planes, position, [tiles.len(), inputs.len()]);
+                        gemm::multiply(gradient, weights, products, WriteMode::Replace, precision);
                     }
                 }
                 if let Some((_, target)) = &self.input_gradient {
                     // SAFETY: the caller's promise.
-                    unsafe { grid.write_output(input_planes, input_layout, tiles, inputs.clone(), target) }
+                    unsafe { grid.write_output(input_planes, layouts.input, tiles, inputs.clone(), target) }
                 }
                 mode = WriteMode::Add;
             }

@@ -1,10 +1,10 @@
 //! SGD and Muon: how a gradient changes a parameter.
 
 use burn::tensor::Tensor;
-use dawnwatch_core::config::{Kernels, Optimizer, RunConfig};
+use dawnwatch_core::config::{FloatType, Kernels, Optimizer, RunConfig};
 use dawnwatch_models::builtin::{Role, TensorSpec};
 
-use crate::compute::{SgdStep, ops};
+use crate::compute::{Compute, SgdStep, ops};
 
 /// Under Muon, the rates of what it leaves to SGD, as multiples of its own.
 const SHIFT_RATE: f32 = 256.0;
@@ -24,11 +24,12 @@ pub struct Parameter {
 pub struct UpdateRule {
     optimizer: Optimizer,
     kernels: Kernels,
+    dtype: FloatType,
     sgd: SgdStep,
 }
 
 impl UpdateRule {
-    pub fn new(config: &RunConfig, kernels: Kernels, rate: f64) -> Self {
+    pub fn new(config: &RunConfig, compute: &Compute, rate: f64) -> Self {
         let sgd = SgdStep {
             rate: rate as f32,
             momentum: config.momentum as f32,
@@ -36,7 +37,7 @@ impl UpdateRule {
             weight_decay: config.weight_decay as f32,
             relative_to_filters: None,
         };
-        Self { optimizer: config.optimizer, kernels, sgd }
+        Self { optimizer: config.optimizer, kernels: compute.kernels, dtype: compute.dtype, sgd }
     }
 
     pub fn apply(self, slot: &TensorSpec, parameter: Parameter, gradient: Tensor<1>) -> Parameter {
@@ -49,7 +50,7 @@ impl UpdateRule {
         }
         if self.optimizer == Optimizer::Muon {
             match slot.role {
-                Role::Kernel => return muon(parameter, gradient, slot.shape[0], step),
+                Role::Kernel => return self.muon(parameter, gradient, slot.shape[0], step),
                 Role::Gamma => {}
                 Role::Beta => step.rate *= SHIFT_RATE,
                 _ => step.rate *= CLASSIFIER_RATE,
@@ -58,35 +59,40 @@ impl UpdateRule {
         let (values, velocity) = ops::sgd_update(self.kernels, parameter.values, parameter.velocity, gradient, step);
         Parameter { values, velocity }
     }
-}
 
-/// Moves a kernel, held at a fixed norm, along its momentum made nearly orthogonal.
-fn muon(parameter: Parameter, gradient: Tensor<1>, outputs: usize, step: SgdStep) -> Parameter {
-    let Parameter { values, velocity } = parameter;
-    let len = values.dims()[0];
-    let velocity = velocity * step.momentum + gradient.clone();
-    let direction = if step.nesterov { gradient + velocity.clone() * step.momentum } else { velocity.clone() };
-    let direction = direction.reshape([len / outputs, outputs]);
-    let transform = orthogonalising_transform(&direction, step.rate);
-    let norm = ((values.clone() * values.clone()).sum() / outputs as f32 + 1e-20).sqrt();
-    Parameter { values: values / norm - direction.matmul(transform).reshape([len]), velocity }
-}
-
-/// The square matrix that makes `direction` nearly orthogonal and scales it by `rate`.
-fn orthogonalising_transform(direction: &Tensor<2>, rate: f32) -> Tensor<2> {
-    let [a, b, c] = NEWTON_SCHULZ;
-    let identity = Tensor::<2>::eye(direction.dims()[1], &direction.device());
-    // Iterating on the Gram matrix touches the large matrix twice, not twice an iteration.
-    let gram = direction.clone().transpose().matmul(direction.clone());
-    let squared_norm = (gram.clone() * identity.clone()).sum().reshape([1, 1]) + 1e-20;
-    let polynomial = |gram: &Tensor<2>| identity.clone() * a + gram.clone() * b + gram.clone().matmul(gram.clone()) * c;
-    let mut gram = gram / squared_norm.clone();
-    let mut factor = polynomial(&gram);
-    let mut product = factor.clone() * (squared_norm.sqrt().recip() * rate);
-    for _ in 1..ITERATIONS {
-        gram = factor.clone().matmul(gram).matmul(factor);
-        factor = polynomial(&gram);
-        product = product.matmul(factor.clone());
+    /// Moves a kernel, held at a fixed norm, along its momentum made nearly orthogonal.
+    fn muon(self, parameter: Parameter, gradient: Tensor<1>, outputs: usize, step: SgdStep) -> Parameter {
+        let Parameter { values, velocity } = parameter;
+        let len = values.dims()[0];
+        let velocity = velocity * step.momentum + gradient.clone();
+        let direction = if step.nesterov { gradient + velocity.clone() * step.momentum } else { velocity.clone() };
+        let direction = direction.reshape([len / outputs, outputs]);
+        // Iterating on the Gram matrix touches the large matrix twice, not twice an iteration.
+        let gram = ops::multiply(self.kernels, self.dtype, direction.clone(), true, direction.clone());
+        let change =
+            ops::multiply(self.kernels, self.dtype, direction, false, self.orthogonalising_transform(gram, step.rate));
+        let norm = ((values.clone() * values.clone()).sum() / outputs as f32 + 1e-20).sqrt();
+        Parameter { values: values / norm - change.reshape([len]), velocity }
     }
-    product
+
+    /// The square matrix that makes one with this Gram matrix nearly orthogonal, and scales it by `rate`.
+    fn orthogonalising_transform(self, gram: Tensor<2>, rate: f32) -> Tensor<2> {
+        let [a, b, c] = NEWTON_SCHULZ;
+        // A Gram matrix's singular values are squares, and bf16 would lose the small ones.
+        let times = |left: &Tensor<2>, right: &Tensor<2>| {
+            ops::multiply(self.kernels, FloatType::Fp32, left.clone(), false, right.clone())
+        };
+        let identity = Tensor::<2>::eye(gram.dims()[1], &gram.device());
+        let squared_norm = (gram.clone() * identity.clone()).sum().reshape([1, 1]) + 1e-20;
+        let polynomial = |gram: &Tensor<2>| identity.clone() * a + gram.clone() * b + times(gram, gram) * c;
+        let mut gram = gram / squared_norm.clone();
+        let mut factor = polynomial(&gram);
+        let mut product = factor.clone() * (squared_norm.sqrt().recip() * rate);
+        for _ in 1..ITERATIONS {
+            gram = times(&times(&factor, &gram), &factor);
+            factor = polynomial(&gram);
+            product = times(&product, &factor);
+        }
+        product
+    }
 }

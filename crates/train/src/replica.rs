@@ -108,7 +108,7 @@ impl Replica {
 
     fn update_parameters(&mut self, mut gradients: Vec<Option<Tensor<1>>>, config: &RunConfig, steps_taken: Step) {
         let overflow = self.loss_scale.as_mut().map(|scale| scale.unscale(&mut gradients));
-        let rule = UpdateRule::new(config, self.compute.kernels, config.learning_rate.after(steps_taken));
+        let rule = UpdateRule::new(config, &self.compute, config.learning_rate.after(steps_taken));
 
         // Taken out, so that the update finds each tensor unshared and changes it in place.
         let values = std::mem::take(&mut self.state.network.parameters);

@@ -31,14 +31,19 @@ fn recognise(new: &mut Rewriter, node: &Node) -> Option<Id> {
     if [first.rows, first.columns] != [second.rows, second.depth] || !scale.is_normal() || scale < 0.0 {
         return None;
     }
-    let mut inputs = vec![queries, keys, node.inputs[1]];
+    let mut inputs = vec![queries, transposed(&mut new.graph, keys, first.depth, first.columns), node.inputs[1]];
     let mut total = None;
     for (bias, view) in biases {
         let bias = new.graph.view(bias, view);
         total = Some(total.map_or(bias, |earlier| new.graph.combine_rows(Arithmetic::Add, earlier, bias)));
     }
-    inputs.extend(total);
-    Some(new.graph.add(Op::Attention(AttentionShape { scores: first, value_width: second.columns, scale }), &inputs))
+    inputs.extend(total.map(|bias| transposed(&mut new.graph, bias, first.rows, first.columns)));
+    Some(new.graph.add(Op::Attention(AttentionShape::dense(first, second.columns, scale)), &inputs))
+}
+
+/// Each of its matrices.
+fn transposed(graph: &mut Graph, id: Id, rows: usize, columns: usize) -> Id {
+    graph.view(id, View::transposition(&[graph[id].len / (rows * columns), rows, columns], &[0, 2, 1]))
 }
 
 /// What a constant is added to, the constant, and the view that makes it as large.

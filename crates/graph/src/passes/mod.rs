@@ -8,6 +8,7 @@ mod attention;
 mod depthwise;
 mod epilogues;
 mod gates;
+mod heads;
 mod layer_norm;
 mod layout;
 mod padding;
@@ -22,10 +23,11 @@ pub struct Pass {
 }
 
 /// The first two look for patterns as exporters write them. The later ones rely on the layouts being settled.
-pub const ALL: [Pass; 10] = [
+pub const ALL: [Pass; 11] = [
     Pass { name: "activations", run: activations::run },
     Pass { name: "attention", run: attention::run },
     Pass { name: "layout", run: layout::run },
+    Pass { name: "heads", run: heads::run },
     Pass { name: "layer norm", run: layer_norm::run },
     Pass { name: "affine", run: affine::run },
     Pass { name: "padding", run: padding::run },

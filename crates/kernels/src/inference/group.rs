@@ -107,6 +107,18 @@ impl<S: Simd, const N: usize> Group<S, N> {
         })
     }
 
+    /// Both rounded to bf16, and in one float. A NaN may be lost.
+    #[inline(always)]
+    pub fn paired_with(self, second: Self) -> Self {
+        each!(self, |simd, at| {
+            let half = simd.splat_u32s(0x8000);
+            let low = simd.add_u32s(simd.transmute_u32s_f32s(self.vectors[at]), half);
+            let high = simd.add_u32s(simd.transmute_u32s_f32s(second.vectors[at]), half);
+            let low = simd.wrapping_dyn_shr_u32s(low, simd.splat_u32s(16));
+            simd.transmute_f32s_u32s(simd.or_u32s(low, simd.and_u32s(high, simd.splat_u32s(0xffff_0000))))
+        })
+    }
+
     #[inline(always)]
     pub fn each_lane(mut self, function: impl Fn(f32) -> f32) -> Self {
         for lane in bytemuck::cast_slice_mut::<_, f32>(&mut self.vectors) {

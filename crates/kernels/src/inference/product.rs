@@ -141,6 +141,8 @@ impl Tasks {
 /// Where a product's sums go: the first column of its first panel, and so on from there.
 struct Target<'a> {
     output: *mut f32,
+    /// See [`PanelProduct::rounds_output`].
+    is_rounded: bool,
     rows: Rows<'a>,
     vector_stride: usize,
     addend: *const f32,
@@ -186,10 +188,6 @@ impl Right {
         Self { values, bias, panels, depth, precision }
     }
 
-    pub fn precision(&self) -> Precision {
-        self.precision
-    }
-
     pub fn panels(&self) -> &[Range<usize>] {
         &self.panels
     }
@@ -222,6 +220,7 @@ impl Right {
         assert!(addend_size == size, "the addend has the wrong size");
         let target = Target {
             output: output.start(),
+            is_rounded: false,
             rows: Rows::even(output.rows(), output.stride()),
             vector_stride: simd::lanes(),
             addend,
@@ -232,7 +231,31 @@ impl Right {
         unsafe { self.multiply_into(left, panels, &target) }
     }
 
-    /// The same for one panel. `planes` has an equal part for each of its vectors, and a row's vector goes
+    /// Whether [`Self::multiply_into_pairs`] can be used. A sum of several blocks needs its output to be exact meanwhile.
+    pub fn can_give_pairs(&self, reach: &Reach) -> bool {
+        let is_whole = |panel: &Range<usize>| panel.len().is_multiple_of(simd::lanes().max(2));
+        self.precision == Precision::Bf16 && reach.blocks.len() == 1 && self.panels.iter().all(is_whole)
+    }
+
+    /// As [`Self::multiply`], but the output is rounded to bf16, and has half the columns.
+    pub fn multiply_into_pairs(&self, left: Left, panels: Range<usize>, output: &mut MatrixMut, function: Function) {
+        assert!(self.can_give_pairs(left.reach), "the product cannot be rounded");
+        let size = [left.rows.count(), self.columns(&panels).len() / 2];
+        assert!([output.rows(), output.columns()] == size, "the output has the wrong size");
+        let target = Target {
+            output: output.start(),
+            is_rounded: true,
+            rows: Rows::even(output.rows(), 2 * output.stride()),
+            vector_stride: simd::lanes(),
+            addend: ptr::null(),
+            has_whole_vectors: true,
+            function,
+        };
+        // SAFETY: by the assertions, and all the matrices are still borrowed.
+        unsafe { self.multiply_into(left, panels, &target) }
+    }
+
+    /// The same as [`Self::multiply`] for one panel. `planes` has an equal part for each of its vectors, and a row's vector goes
     /// to its place in that part.
     pub fn multiply_into_planes(&self, left: Left, panel: usize, planes: &mut [f32], places: Rows, function: Function) {
         let lanes = simd::lanes();
@@ -242,6 +265,7 @@ impl Right {
         let output = planes.as_mut_ptr();
         let target = Target {
             output,
+            is_rounded: false,
             rows: places,
             vector_stride: plane_len,
             addend: ptr::null(),
@@ -269,7 +293,7 @@ impl Right {
             for (index, columns) in all.iter().enumerate() {
                 let vectors = columns.len().div_ceil(lanes);
                 let offset = columns.start - all[0].start;
-                let output = target.output.wrapping_add(offset);
+                let output = target.output.wrapping_add(if target.is_rounded { offset / 2 } else { offset });
                 let addend = if target.addend.is_null() { target.addend } else { target.addend.wrapping_add(offset) };
                 let product = PanelProduct {
                     left: left.values.as_ptr(),
@@ -287,6 +311,7 @@ impl Right {
                     bias: if first_row == 0 { self.bias[columns.start..].as_ptr() } else { ptr::null() },
                     addend: if first_row == 0 { addend } else { output },
                     output,
+                    rounds_output: target.is_rounded,
                     output_rows: target.rows,
                     vector_stride: target.vector_stride,
                     function: if is_last { target.function } else { Function::Identity },

@@ -29,7 +29,7 @@ pub fn softmax(input: &[f32], width: usize) -> Buffer {
     in_tasks(input, width, |input, output| {
         output.copy_from_slice(input);
         vectorized!(|simd| for row in output.chunks_mut(width) {
-            let factor = 1.0 / exponentiate(simd, row, 1.0);
+            let factor = 1.0 / exponentiate(simd, row);
             for value in row {
                 *value *= factor;
             }
@@ -37,9 +37,9 @@ pub fn softmax(input: &[f32], width: usize) -> Buffer {
     })
 }
 
-/// Makes a row proportional to the softmax of `scale` times it, and returns its sum. `scale` is positive.
+/// Makes a row proportional to its softmax, and returns its sum.
 #[inline(always)]
-pub(super) fn exponentiate<S: Simd>(simd: S, row: &mut [f32], scale: f32) -> f32 {
+fn exponentiate<S: Simd>(simd: S, row: &mut [f32]) -> f32 {
     const AT_ONCE: usize = 4;
     let (vectors, rest) = S::as_mut_simd_f32s(row);
     let (groups, others) = vectors.as_chunks_mut::<AT_ONCE>();
@@ -54,21 +54,20 @@ pub(super) fn exponentiate<S: Simd>(simd: S, row: &mut [f32], scale: f32) -> f32
         largest = simd.max_f32s(largest, vector);
     }
     let largest = rest.iter().copied().fold(simd.reduce_max_f32s(largest), f32::max);
-    let factor = scale * LOG2_E;
     let mut sums = Group::new(simd, [simd.splat_f32s(0.0); AT_ONCE]);
     for group in groups {
-        let powers = power_of_two((Group::new(simd, *group) - largest) * factor);
+        let powers = power_of_two((Group::new(simd, *group) - largest) * LOG2_E);
         *group = powers.vectors;
         sums = sums + powers;
     }
     let [first, second, third, fourth] = sums.vectors;
     let mut sum = simd.add_f32s(simd.add_f32s(first, second), simd.add_f32s(third, fourth));
     for vector in others {
-        [*vector] = power_of_two((Group::new(simd, [*vector]) - largest) * factor).vectors;
+        [*vector] = power_of_two((Group::new(simd, [*vector]) - largest) * LOG2_E).vectors;
         sum = simd.add_f32s(sum, *vector);
     }
     if !rest.is_empty() {
-        let [powers] = power_of_two((Group::new(simd, [load_some(simd, rest)]) - largest) * factor).vectors;
+        let [powers] = power_of_two((Group::new(simd, [load_some(simd, rest)]) - largest) * LOG2_E).vectors;
         store_some(simd, rest, powers);
     }
     simd.reduce_sum_f32s(sum) + rest.iter().sum::<f32>()

@@ -11,7 +11,6 @@ use pulp::Simd;
 
 use super::function::{Function, apply_in_place};
 use super::geometry::{Convolution, items_in};
-use super::movement::pad;
 use super::product::{Addend, Left, Reach, Right, Tasks};
 use super::tile::Rows;
 use crate::bf16::Precision;
@@ -23,10 +22,10 @@ use crate::simd;
 
 /// With fewer rows, reading the larger weights costs what is saved.
 const FEWEST_ROWS: usize = 256;
-/// With fewer vectors of inputs or of outputs, so do the additions.
-const FEWEST_VECTORS: usize = 24;
-/// In an image with fewer rows, a spare one does too.
-const FEWEST_ODD_ROWS: usize = 45;
+/// With fewer inputs or outputs, so do the additions.
+const FEWEST_CHANNELS: usize = 192;
+/// An image with a spare row is computed by itself, so it must have about as many.
+const FEWEST_ODD_ROWS: usize = 129;
 
 pub struct Strassen {
     image_rows: usize,
@@ -42,8 +41,7 @@ pub struct Strassen {
 
 impl Strassen {
     pub fn pays(conv: &Convolution, images: usize) -> bool {
-        let is_large =
-            |channels: usize| channels >= FEWEST_VECTORS * simd::lanes() && channels.is_multiple_of(2 * simd::lanes());
+        let is_large = |channels: usize| channels >= FEWEST_CHANNELS && channels.is_multiple_of(2 * simd::lanes());
         let image_rows = len_of(conv.pixels);
         conv.is_linear()
             && is_large(conv.inputs)
@@ -87,53 +85,47 @@ impl Strassen {
             residual.is_none_or(|values| values.len() == rows * 2 * self.outputs),
             "the residual has the wrong length"
         );
-        if self.image_rows.is_multiple_of(2) {
-            return self.run_pairs(input, residual, function);
+        let (input_width, output_width) = (2 * self.inputs, 2 * self.outputs);
+        // An image's spare row of output lies on the next image's first, which is computed afterwards.
+        let part_rows = if self.image_rows.is_multiple_of(2) { rows } else { self.image_rows };
+        let mut output = Buffer::new((rows + 1) * output_width);
+        for (part, input) in input.chunks(part_rows * input_width).enumerate() {
+            let (start, len) = (part * part_rows * output_width, part_rows * output_width);
+            let output = &mut output[start..][..part_rows.next_multiple_of(2) * output_width];
+            self.run_pairs(input, residual.map(|values| &values[start..][..len]), output, function);
         }
-        let with_spare_rows =
-            |values: &[f32]| pad(values, &[self.image_rows, values.len() / rows], &[(0, 1), (0, 0)], 0.0);
-        let padded = self.run_pairs(&with_spare_rows(input), residual.map(with_spare_rows).as_deref(), function);
-        let image_len = self.image_rows * 2 * self.outputs;
-        let mut output = Buffer::new(rows * 2 * self.outputs);
-        for (image, padded) in output.chunks_mut(image_len).zip(padded.chunks(image_len + 2 * self.outputs)) {
-            image.copy_from_slice(&padded[..image_len]);
-        }
-        output
+        output.truncated(rows * output_width)
     }
 
-    fn run_pairs(&self, input: &[f32], residual: Option<&[f32]>, function: Function) -> Buffer {
-        let pairs = items_in(input, 4 * self.inputs);
-        let input = Matrix::dense(input, pairs, 4 * self.inputs);
-        let residual = residual.map(|values| Matrix::dense(values, pairs, 4 * self.outputs));
-        let mut output = Buffer::new(pairs * 4 * self.outputs);
-        let shared = SharedMatrix::new(&mut output, 4 * self.outputs);
-        Tasks::new(pairs, &self.reach, &self.weights[0]).for_each(&|pairs, panels| {
+    /// Only the output has the spare row, if there is one.
+    fn run_pairs(&self, input: &[f32], residual: Option<&[f32]>, output: &mut [f32], function: Function) {
+        let shared = SharedMatrix::new(output, 4 * self.outputs);
+        Tasks::new(shared.rows(), &self.reach, &self.weights[0]).for_each(&|pairs, panels| {
             let columns = self.weights[0].columns(&panels);
             let quarters = [0, 1, 2, 3]
                 .map(|quarter| quarter * self.outputs + columns.start..quarter * self.outputs + columns.end);
-            let residuals =
-                residual.map(|residual| quarters.clone().map(|quarter| residual.block(pairs.clone(), quarter)));
+            let residual = residual.map(|values| &values[pairs.start * 4 * self.outputs + columns.start..]);
             // SAFETY: the quarters do not overlap, and two tasks have different rows or different columns of each.
             let blocks = quarters.map(|quarter| unsafe { shared.block(pairs.clone(), quarter) });
-            self.run_task(input.block(pairs, 0..input.columns()), panels, blocks, residuals, function);
+            let input = &input[pairs.start * 4 * self.inputs..input.len().min(pairs.end * 4 * self.inputs)];
+            self.run_task(input, panels, blocks, residual, function);
         });
-        output
     }
 
     fn run_task(
         &self,
-        input: Matrix,
+        input: &[f32],
         panels: Range<usize>,
         blocks: [MatrixMut; 4],
-        residuals: Option<[Matrix; 4]>,
+        residual: Option<&[f32]>,
         function: Function,
     ) {
-        let rows = input.rows();
+        let (rows, whole_rows) = (blocks[0].rows(), input.len() / (4 * self.inputs));
         let stride = staggered(self.inputs);
         with_scratch(4 * rows * stride, |sums| {
             self.add_inputs(input, sums, stride);
-            let a = |quarter: usize| {
-                Left::new(&input.values_from(0)[quarter * self.inputs..], Rows::even(rows, input.stride()), &self.reach)
+            let a = |quarter: usize, rows: usize| {
+                Left::new(&input[quarter * self.inputs..], Rows::even(rows, 4 * self.inputs), &self.reach)
             };
             let s = |index: usize| Left::new(&sums[index * rows * stride..], Rows::even(rows, stride), &self.reach);
             let multiply = |index: usize, left: Left, output: &mut MatrixMut, addend: Addend, function: Function| {
@@ -141,7 +133,7 @@ impl Strassen {
             };
             let [mut c11, mut c12, mut c21, mut c22] = blocks;
             // The blocks of the output hold the partial sums that several of them need.
-            multiply(0, a(0), &mut c11, Addend::Nothing, Function::Identity);
+            multiply(0, a(0, rows), &mut c11, Addend::Nothing, Function::Identity);
             multiply(1, s(1), &mut c12, Addend::Block(&c11), Function::Identity);
             multiply(2, s(2), &mut c21, Addend::Block(&c12), Function::Identity);
             multiply(3, s(0), &mut c22, Addend::Nothing, Function::Identity);
@@ -154,40 +146,45 @@ impl Strassen {
                         *c12 += *c22;
                         *c22 += c21 + bias;
                     }
-                    for (output, residual) in outputs.iter_mut().zip(residuals.iter().flatten()) {
-                        simd::add(simd, output, residual.row(row));
+                    for (quarter, output) in outputs.iter_mut().enumerate() {
+                        let start = (4 * row + quarter) * self.outputs;
+                        if let Some(residual) = residual.and_then(|values| values.get(start..start + output.len())) {
+                            simd::add(simd, output, residual);
+                        }
                     }
                 });
                 apply_in_place(function, outputs[3]);
             }
-            multiply(4, a(1), &mut c11, Addend::Output, function);
+            multiply(4, a(1, rows), &mut c11, Addend::Output, function);
             multiply(5, s(3), &mut c12, Addend::Output, function);
-            multiply(6, a(3), &mut c21, Addend::Output, function);
+            if whole_rows > 0 {
+                multiply(6, a(3, whole_rows), &mut c21.first_rows(whole_rows), Addend::Output, function);
+            }
         });
     }
 
-    /// The four sums of the input's blocks, one matrix after another.
-    fn add_inputs(&self, input: Matrix, sums: &mut [f32], stride: usize) {
+    /// The four sums of the input's blocks, one matrix after another. A spare row repeats its neighbour.
+    fn add_inputs(&self, input: &[f32], sums: &mut [f32], stride: usize) {
         let (first, second) = sums.split_at_mut(sums.len() / 2);
         let [(s1, s2), (s3, s4)] = [first, second].map(|half| half.split_at_mut(half.len() / 2));
         #[inline(always)]
-        fn with<S: Simd>(simd: S, row: &[f32], sums: [&mut [f32]; 4]) {
-            let (row, _) = S::as_simd_f32s(row);
-            let len = row.len() / 4;
+        fn with<S: Simd>(simd: S, rows: [&[f32]; 2], sums: [&mut [f32]; 4]) {
+            let len = rows[0].len() / 2 / S::F32_LANES;
+            let [upper, lower] = [&S::as_simd_f32s(rows[0]).0[..2 * len], &S::as_simd_f32s(rows[1]).0[..2 * len]];
             let [s1, s2, s3, s4] = sums;
             let [s1, s2] = [&mut S::as_mut_simd_f32s(s1).0[..len], &mut S::as_mut_simd_f32s(s2).0[..len]];
             let [s3, s4] = [&mut S::as_mut_simd_f32s(s3).0[..len], &mut S::as_mut_simd_f32s(s4).0[..len]];
             for at in 0..len {
-                let [a11, a12, a21, a22] = [row[at], row[len + at], row[2 * len + at], row[3 * len + at]];
+                let [a11, a12, a21, a22] = [upper[at], upper[len + at], lower[at], lower[len + at]];
                 s1[at] = simd.add_f32s(a21, a22);
                 s2[at] = simd.sub_f32s(s1[at], a11);
                 s3[at] = simd.sub_f32s(a11, a21);
                 s4[at] = simd.sub_f32s(a12, s2[at]);
             }
         }
-        vectorized!(|simd| for row in 0..input.rows() {
-            let at = row * stride;
-            with(simd, input.row(row), [&mut s1[at..], &mut s2[at..], &mut s3[at..], &mut s4[at..]]);
+        vectorized!(|simd| for (row, pair) in input.chunks(4 * self.inputs).enumerate() {
+            let (at, rows) = (row * stride, [&pair[..2 * self.inputs], &pair[pair.len() - 2 * self.inputs..]]);
+            with(simd, rows, [&mut s1[at..], &mut s2[at..], &mut s3[at..], &mut s4[at..]]);
         });
     }
 }

@@ -91,6 +91,8 @@ pub struct PanelProduct<'a> {
     /// Null, or laid out as the output, which it may be.
     pub addend: *const f32,
     pub output: *mut f32,
+    /// Whether a product in bf16 stores bf16 too. It then has whole vectors, and the output's places count those numbers.
+    pub rounds_output: bool,
     pub output_rows: Rows<'a>,
     /// Floats from one vector of an output row to the next.
     pub vector_stride: usize,
@@ -176,7 +178,7 @@ impl PanelProduct<'_> {
                 self.prefetch_addend::<S, ROWS, VECTORS>(tile * ROWS);
                 let sums =
                     self.sums::<S, M, ROWS, VECTORS>(simd, step, self.left_rows.starts(tile * ROWS), &mut upcoming);
-                self.finish(simd, tile * ROWS, sums);
+                self.finish(simd, step, tile * ROWS, sums);
             }
             if ROWS > SHORT && (ends_in_two_short || count - whole_tiles * ROWS <= SHORT) {
                 self.last_tiles::<S, M, SHORT, VECTORS>(simd, step, whole_tiles * ROWS);
@@ -225,7 +227,7 @@ impl PanelProduct<'_> {
                 unrolled!(for row in 0..ROWS {
                     spilled[row] = sums[row];
                 });
-                self.finish_some(simd, first, &mut spilled[..ROWS.min(count - first)]);
+                self.finish_some(simd, step, first, &mut spilled[..ROWS.min(count - first)]);
             }
         }
     }
@@ -277,9 +279,10 @@ impl PanelProduct<'_> {
     /// # Safety
     /// As for `run_with`. The output has `ROWS` rows from `first` on, and its vectors are whole.
     #[inline(always)]
-    unsafe fn finish<S: Simd, const ROWS: usize, const VECTORS: usize>(
+    unsafe fn finish<S: Simd, M: MultiplyAdd<S>, const ROWS: usize, const VECTORS: usize>(
         &self,
         simd: S,
+        step: M,
         first: usize,
         mut sums: [[S::f32s; VECTORS]; ROWS],
     ) {
@@ -299,19 +302,28 @@ impl PanelProduct<'_> {
                 column[row] = sums[row][vector];
             });
             let column = self.function.apply(Group::new(simd, column)).vectors;
-            unrolled!(for row in 0..ROWS {
-                // SAFETY: the caller's promise.
-                unsafe { store::<S>(self.output.add(starts[row] + vector * self.vector_stride), column[row]) };
-            });
+            let offset = vector * self.vector_stride;
+            if M::IS_PAIRED && self.rounds_output {
+                unrolled!(for row in 0..ROWS {
+                    // SAFETY: the caller's promise.
+                    unsafe { step.store_rounded(self.output.cast::<u16>().add(starts[row] + offset), column[row]) };
+                });
+            } else {
+                unrolled!(for row in 0..ROWS {
+                    // SAFETY: the caller's promise.
+                    unsafe { store::<S>(self.output.add(starts[row] + offset), column[row]) };
+                });
+            }
         });
     }
 
     /// # Safety
     /// As for `run_with`, and each row of `sums` is a row of the output, from `first` on.
     #[inline(always)]
-    unsafe fn finish_some<S: Simd, const VECTORS: usize>(
+    unsafe fn finish_some<S: Simd, M: MultiplyAdd<S>, const VECTORS: usize>(
         &self,
         simd: S,
+        step: M,
         first: usize,
         sums: &mut [[S::f32s; VECTORS]],
     ) {
@@ -331,6 +343,11 @@ impl PanelProduct<'_> {
             let start = self.output_rows.start(first + row);
             for vector in 0..VECTORS {
                 let offset = start + vector * self.vector_stride;
+                if M::IS_PAIRED && self.rounds_output {
+                    // SAFETY: these numbers are in one of the output's rows, which nothing else uses.
+                    unsafe { step.store_rounded(self.output.cast::<u16>().add(offset), sums[vector]) };
+                    continue;
+                }
                 // SAFETY: these floats are in one of the output's rows, which nothing else uses.
                 let output = unsafe { slice::from_raw_parts_mut(self.output.add(offset), lanes_of(vector)) };
                 store_some(simd, output, sums[vector]);

@@ -116,12 +116,14 @@ impl<'a> Tape<'a> {
     /// Takes the gradient of an output that is no unit's input back through its nonlinearity.
     fn reverse_unread(&self, record: &Record, gradient: &mut [f32]) -> NormGradients {
         let nonlinearity = record.unit.shape.nonlinearity;
-        let mut output = Buffer::new(if nonlinearity == Nonlinearity::Relu { gradient.len() } else { 0 });
-        if !output.is_empty() {
-            self.compute_output(record, &Slab::WHOLE, &mut output);
+        let is_needed = nonlinearity == Nonlinearity::Relu && record.output.is_none();
+        let mut computed = Buffer::new(if is_needed { gradient.len() } else { 0 });
+        if is_needed {
+            self.compute_output(record, &Slab::WHOLE, &mut computed);
         }
+        let output = record.output.as_ref().unwrap_or(&computed);
         let mut sums = ChannelSums::new(record.unit.shape.conv.outputs);
-        record.norm.reverse_nonlinearity(nonlinearity, [&record.norm_input, &output], gradient, &mut sums);
+        record.norm.reverse_nonlinearity(nonlinearity, [&record.norm_input, output], gradient, &mut sums);
         record.norm.gradients(&sums)
     }
 }

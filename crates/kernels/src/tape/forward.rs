@@ -29,14 +29,14 @@ impl<'a> Tape<'a> {
             assert!(shape.nonlinearity != Nonlinearity::Gelu, "a GELU cannot follow a residual");
             assert_eq!(residual.dims, shape.conv.output_dims(), "the residual has the wrong shape");
         }
-        let packed = unit.algorithm().pack(&shape.conv, parameters.kernel);
+        let packed = unit.forward_algorithm().pack(&shape.conv, parameters.kernel);
         let is_pooled = shape.pool.is_some();
         let mut kept_input = Buffer::new(if self.should_keep(input.source) { shape.conv.input_len() } else { 0 });
         let mut norm_input = Buffer::new(len_of(shape.output_dims()));
         let mut taps = vec![0; if is_pooled { norm_input.len() } else { 0 }];
         let mut unpooled = Buffer::new(if is_pooled && !shape.pools_first { shape.conv.output_len() } else { 0 });
 
-        let slabs = Slabs::new(&shape, unit.algorithm());
+        let slabs = Slabs::new(&shape, unit.forward_algorithm());
         let parts = (slabs.split(&mut kept_input).zip(slabs.split(&mut norm_input)))
             .zip(slabs.split(&mut taps).zip(slabs.split(&mut unpooled)))
             .map(|((input, norm_input), (taps, unpooled))| Targets { input, norm_input, taps, unpooled });
@@ -75,7 +75,7 @@ impl<'a> Tape<'a> {
         jobs: &[SlabJob],
         part: Targets,
     ) -> ChannelSums {
-        let algorithm = unit.algorithm();
+        let algorithm = unit.forward_algorithm();
         let shape = unit.shape;
         let mut moments = ChannelSums::new(shape.conv.outputs);
         for (index, SlabJob { conv, in_batch, in_part }) in jobs.iter().enumerate() {

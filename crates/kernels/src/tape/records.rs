@@ -8,7 +8,7 @@ use crate::conv::Algorithm;
 use crate::lookahead::PrefetchList;
 use crate::norm::{BatchNorm, NormGradients};
 use crate::pool;
-use crate::shape::{GlobalPool, UnitShape, len_of};
+use crate::shape::{GlobalPool, Nonlinearity, UnitShape, len_of};
 use crate::slabs::Slab;
 
 /// The `large_output` for [`Tape::new`] in training: 16 MiB of floats.
@@ -50,6 +50,12 @@ pub struct Unit<'a> {
 impl Unit<'_> {
     pub(super) fn algorithm(&self) -> Algorithm {
         Algorithm::for_training(&self.shape.conv, self.precision)
+    }
+
+    /// Winograd's rounding in bf16 is little in a gradient or before a GELU, but it would switch many ReLUs.
+    pub(super) fn forward_algorithm(&self) -> Algorithm {
+        let is_smooth = self.shape.nonlinearity == Nonlinearity::Gelu;
+        if is_smooth { self.algorithm() } else { self.algorithm().without_coarse_rounding() }
     }
 }
 
@@ -95,7 +101,7 @@ pub(super) struct Record<'a> {
     /// The convolution's output, if it is pooled and yet all of it counts in the batch's statistics. Otherwise empty.
     pub(super) unpooled: Buffer,
     pub(super) norm: BatchNorm,
-    /// Kept only after a residual, and not always then.
+    /// Kept only for the last unit, and at times after a residual.
     pub(super) output: Option<Buffer>,
     /// Of the output, from the later units that have been reversed so far.
     pub(super) gradient: Option<Buffer>,
@@ -137,7 +143,11 @@ impl<'a> Tape<'a> {
         (Self { images, records: Vec::new(), large_output }, Activation { source: Source::Images, dims })
     }
 
-    pub fn global_pool(&self, last: Activation, summary: GlobalPool) -> Buffer {
+    /// It keeps that output, which the backward pass begins with.
+    pub fn global_pool(&mut self, last: Activation, summary: GlobalPool) -> Buffer {
+        if let (Source::Unit(index), Values::Computed(output)) = (last.source, self.values(last.source, &Slab::WHOLE)) {
+            self.records[index].output = Some(output);
+        }
         pool::global_pool(summary, &self.values(last.source, &Slab::WHOLE), last.dims)
     }
 

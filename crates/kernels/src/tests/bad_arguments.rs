@@ -7,8 +7,9 @@ use crate::conv::WeightSums;
 use crate::epilogue::Epilogue;
 use crate::matrix::{Matrix, MatrixMut, SharedMatrix, WriteMode};
 use crate::panels::{PanelMatrix, Panels};
+use crate::planes::{PlaneLayout, Unrounded};
 use crate::pool::{MaxPool, global_pool};
-use crate::tiles::{Grid, MAX_CHANNELS, PlaneLayout, transform_planes};
+use crate::tiles::{Grid, MAX_CHANNELS, transform_planes};
 use crate::transforms::{Input, Weights};
 use crate::{
     Algorithm, BackwardPass, Buffer, ConvShape, GlobalPool, InputGradient, LARGE_OUTPUT, Parameters, Precision,
@@ -247,7 +248,7 @@ fn products_and_transforms_refuse_sizes_that_disagree() {
     // Twelve pixels in four tiles, each with sixteen positions.
     let grid = Grid::<2>::new(&small_shape());
     let transform = |source, tiles, len| {
-        grid.transform::<Input<2>>(source, tiles, &mut zeros(len), PlaneLayout { plane: 64, tile: 16 })
+        grid.transform::<Input<2>>(source, tiles, Unrounded(&mut zeros(len), PlaneLayout { plane: 64, row: 16 }))
     };
     transform(matrix(12, 16), 0..4, 1024);
     assert_panics("outside", || transform(matrix(11, 16), 0..4, 1024));

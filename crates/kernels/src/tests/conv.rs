@@ -42,7 +42,7 @@ fn rounded(algorithm: Algorithm, values: &[f32]) -> Vec<f64> {
 
 /// Winograd's algorithm rounds what it has transformed, which the naive loops cannot imitate.
 #[track_caller]
-fn assert_gradient(algorithm: Algorithm, what: &str, actual: &[f32], expected: &[f64]) {
+fn assert_result(algorithm: Algorithm, what: &str, actual: &[f32], expected: &[f64]) {
     let what = format!("{algorithm:?}'s {what}");
     if !winograd(Precision::Bf16).contains(&algorithm) {
         return assert_close(&what, actual, expected);
@@ -121,7 +121,7 @@ fn check_forward(algorithms: &[Algorithm], shape: &ConvShape, parts: EpiloguePar
     for algorithm in algorithms {
         let packed = algorithm.pack(shape, &weights);
         let output = algorithm.forward_with(shape, &input, &packed, epilogue);
-        assert_close(&format!("{algorithm:?}'s output"), &output, &finished);
+        assert_result(*algorithm, "output", &output, &finished);
     }
 }
 
@@ -141,8 +141,8 @@ fn check_gradients(algorithms: &[Algorithm], shape: &ConvShape, seed: u64) {
         let mut found = earlier.clone();
         let input_gradient = Some(InputGradient { weights, values: &mut found, mode: WriteMode::Replace });
         let kernel = algorithm.backward(BackwardPass { input_gradient, ..weights_only() });
-        assert_gradient(algorithm, "input gradient", &found, &expected.input);
-        assert_gradient(algorithm, "weight gradient", &kernel, &expected.weights);
+        assert_result(algorithm, "input gradient", &found, &expected.input);
+        assert_result(algorithm, "weight gradient", &kernel, &expected.weights);
 
         let mut found = earlier.clone();
         let mut sums = WeightSums::new(algorithm, shape);
@@ -151,9 +151,9 @@ fn check_gradients(algorithms: &[Algorithm], shape: &ConvShape, seed: u64) {
             let input_gradient = Some(InputGradient { weights, values: &mut found, mode: WriteMode::Add });
             sums.add(BackwardPass { input_gradient, ..weights_only() });
         });
-        assert_gradient(algorithm, "added input gradient", &found, &expected_total);
+        assert_result(algorithm, "added input gradient", &found, &expected_total);
         let twice = reference::add(&expected.weights, &expected.weights);
-        assert_gradient(algorithm, "weight gradient over two passes", &sums.into_gradient(), &twice);
+        assert_result(algorithm, "weight gradient over two passes", &sums.into_gradient(), &twice);
     }
 }
 
@@ -171,7 +171,7 @@ proptest! {
     }
 
     #[test]
-    fn winograd_forward_is_exact_in_any_precision(
+    fn winograd_forward(
         shape in winograd_shape(),
         precision in any_precision(),
         parts in any_epilogue(),
@@ -184,6 +184,18 @@ proptest! {
     #[test]
     fn winograd_gradients(shape in winograd_shape(), precision in any_precision(), threads in any_threads(), seed: u64) {
         on_threads(threads, || check_gradients(&winograd(precision), &shape, seed));
+    }
+}
+
+/// CUDA's has every bit of its payload set, which rounding by an addition would carry into zero.
+#[test]
+fn winograd_in_bf16_lets_any_nan_through() {
+    let (shape, algorithm) = (conv_shape([1, 1, 1, 32], 32, THREE_BY_THREE), Algorithm::Winograd2(Precision::Bf16));
+    let packed = algorithm.pack(&shape, &Random::new(1).values(shape.weight_len()));
+    for channel in 0..32 {
+        let mut input = [1.0; 32];
+        input[channel] = f32::from_bits(0x7fff_ffff);
+        assert!(algorithm.forward(&shape, &input, &packed).iter().all(|value| value.is_nan()));
     }
 }
 

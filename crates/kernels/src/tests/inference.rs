@@ -128,13 +128,23 @@ fn any_convolution() -> impl Strategy<Value = Convolution> {
             Convolution { pixels, inputs: groups * inputs, outputs: groups * outputs, groups, window }
         }),
         any_depthwise(),
+        any_in_narrow_groups(),
     ]
+}
+
+/// As Winograd's algorithm takes them in f32.
+fn any_in_narrow_groups() -> impl Strategy<Value = Convolution> {
+    let groups = proptest::sample::select(&[(4, 4), (5, 4), (3, 8), (2, 16), (3, 24)]);
+    (proptest::array::uniform2(7..9usize), groups).prop_map(|(pixels, (groups, width))| {
+        let window = super::THREE_BY_THREE.into();
+        Convolution { pixels, inputs: groups * width, outputs: groups * width, groups, window }
+    })
 }
 
 /// Wide enough for Strassen's algorithm.
 fn any_wide_layer() -> impl Strategy<Value = Convolution> {
-    let width = 24 * crate::simd::lanes();
-    prop_oneof![1..4usize, 45..51usize].prop_map(move |rows| Convolution::linear(rows, width, width))
+    let width = 192;
+    prop_oneof![8 => 1..4usize, 1 => 129..131usize].prop_map(move |rows| Convolution::linear(rows, width, width))
 }
 
 fn product(left: &[f64], right: &[f32], depth: usize) -> Vec<f64> {
@@ -142,6 +152,10 @@ fn product(left: &[f64], right: &[f32], depth: usize) -> Vec<f64> {
     let entry =
         |row: &[f64], column: usize| (0..depth).map(|at| row[at] * f64::from(right[at * columns + column])).sum();
     left.chunks(depth).flat_map(|row| (0..columns).map(move |column| entry(row, column))).collect()
+}
+
+fn transposed(matrix: &[f32], columns: usize) -> Vec<f32> {
+    (0..columns).flat_map(|column| matrix[column..].iter().step_by(columns)).copied().collect()
 }
 
 fn shares(row: &[f64]) -> Vec<f64> {
@@ -176,14 +190,14 @@ proptest! {
 
     #[test]
     fn a_layer_of_strassens_size_matches_naive_loops(
-        (rows, inputs, outputs) in (prop_oneof![20 => 1..9usize, 1 => Just(45)], 12..15usize, 12..15usize),
+        (rows, inputs, outputs) in (prop_oneof![20 => 1..9usize, 1 => Just(129)], 6..9usize, 6..9usize),
         (function, threads, has_residual, seed) in (any_function(), any_threads(), any::<bool>(), any::<u64>()),
     ) {
         let mut random = Random::new(seed);
-        let [inputs, outputs] = [inputs, outputs].map(|vectors| 2 * vectors * crate::simd::lanes());
+        let [inputs, outputs] = [inputs, outputs].map(|multiple| 32 * multiple);
         let layer = Layer { conv: Convolution::linear(rows, inputs, outputs), function };
-        let [input, weights, bias] = [rows * inputs, inputs * outputs, outputs].map(|len| random.values(len));
-        let residual = has_residual.then(|| random.values(rows * outputs));
+        let [input, weights, bias] = [2 * rows * inputs, inputs * outputs, outputs].map(|len| random.values(len));
+        let residual = has_residual.then(|| random.values(2 * rows * outputs));
         let operands = Operands { input: &input, gate: None, residual: residual.as_deref() };
         let output = on_threads(threads, || PackedLayer::new(layer, &weights, &bias, 1000, Precision::F32).run(operands));
         assert_close("the output", &output, &convolve(&layer, &widen(&input), &weights, &bias, residual.as_deref()));
@@ -233,22 +247,68 @@ proptest! {
     }
 
     #[test]
-    fn attention_and_its_parts_match_naive_loops(
-        (rows, depth, columns, value_width) in (1..110usize, 1..20usize, 1..70usize, 1..20usize),
-        (heads, threads, has_bias, seed) in (1..3usize, any_threads(), any::<bool>(), any::<u64>()),
+    fn a_large_product_matches_naive_loops(
+        (rows, depth, columns) in (1..40usize, 1..40usize, 1..40usize),
+        (threads, is_transposed, seed) in (any_threads(), any::<bool>(), any::<u64>()),
     ) {
         let mut random = Random::new(seed);
-        let shape = AttentionShape { scores: ProductShape { rows, depth, columns }, value_width, scale: 1.5 };
-        let [queries, keys, values] = [rows * depth, depth * columns, columns * value_width].map(|len| random.values(heads * len));
-        let bias = has_bias.then(|| random.values(rows * columns));
-        let mut scores = Vec::new();
-        let mut expected = Vec::new();
-        for head in 0..heads {
-            let own = |values: &[f32]| values.chunks(values.len() / heads).nth(head).unwrap().to_vec();
-            let plain = product(&widen(&own(&queries)), &own(&keys), depth);
-            let term = |at: usize| bias.as_ref().map_or(0.0, |bias| bias[at].into());
-            let biased: Vec<f64> = plain.iter().enumerate().map(|(at, score)| 1.5 * score + term(at)).collect();
-            expected.extend(product(&biased.chunks(columns).flat_map(shares).collect::<Vec<_>>(), &own(&values), columns));
+        let [left, right] = [rows * depth, depth * columns].map(|len| random.values(len));
+        let given = if is_transposed { transposed(&left, depth) } else { left.clone() };
+        let shape = ProductShape { rows, depth, columns };
+        let output = on_threads(threads, || multiply_large(shape, &given, is_transposed, &right, Precision::F32));
+        assert_close("the product", &output, &product(&widen(&left), &right, depth));
+    }
+
+    #[test]
+    fn a_rounded_output_gives_the_next_layer_the_same_bits(
+        (rows, inputs, vectors, function) in (1..20usize, 1..9usize, 1..8usize, any_function()),
+        (threads, seed) in (any_threads(), any::<u64>()),
+    ) {
+        let (mut random, hidden) = (Random::new(seed), 16 * vectors);
+        let [first, second] = [[2 * inputs, hidden], [hidden, 3]].map(|[inputs, outputs]| {
+            let layer = Layer { conv: Convolution::linear(rows, inputs, outputs), function };
+            PackedLayer::new(layer, &random.values(inputs * outputs), &random.values(outputs), 1, Precision::Bf16)
+        });
+        let input = random.values(rows * 2 * inputs);
+        let run = |is_rounded: bool| {
+            let hidden = first.run_rounded(Operands { input: &input, gate: None, residual: None }, Rounded { input: false, output: is_rounded });
+            let output = second.run_rounded(Operands { input: &hidden, gate: None, residual: None }, Rounded { input: is_rounded, output: false });
+            Vec::from_iter(output.iter().map(|value| value.to_bits()))
+        };
+        prop_assert!(first.can_round().output || crate::simd::lanes() == 1);
+        prop_assert_eq!(on_threads(threads, || run(first.can_round().output)), run(false));
+    }
+
+    #[test]
+    fn attention_and_its_parts_match_naive_loops(
+        (rows, depth, columns, value_width) in (1..110usize, 1..40usize, 1..40usize, 1..20usize),
+        (sets, heads, first, gap) in (1..3usize, 1..3usize, 0..3usize, 0..3usize),
+        (threads, has_bias, seed) in (any_threads(), any::<bool>(), any::<u64>()),
+    ) {
+        let mut random = Random::new(seed);
+        let dense = AttentionShape::dense(ProductShape { rows, depth, columns }, value_width, 1.0);
+        let places = dense.sizes().map(|[_, width]| HeadPlace { first, row_len: first + heads * width + gap });
+        let shape = AttentionShape { heads, places, scale: 0.7, ..dense };
+        let [queries, keys, values] = [0, 1, 2].map(|at| random.values(sets * shape.sizes()[at][0] * places[at].row_len));
+        let bias = has_bias.then(|| random.values(columns * rows));
+        let (mut all_queries, mut all_keys, mut scores) = (Vec::new(), Vec::new(), Vec::new());
+        let mut expected = vec![0.0; sets * rows * heads * value_width];
+        for (set, head) in (0..sets * heads).map(|index| (index / heads, index % heads)) {
+            let own = |at: usize, values: &[f32]| {
+                let [rows, width] = shape.sizes()[at];
+                let rows = values.chunks(places[at].row_len).skip(set * rows).take(rows);
+                Vec::from_iter(rows.flat_map(|row| &row[first + head * width..][..width]).copied())
+            };
+            let keys = transposed(&own(1, &keys), depth);
+            let plain = product(&widen(&own(0, &queries)), &keys, depth);
+            let term = |at: usize| bias.as_ref().map_or(0.0, |bias| bias[at % columns * rows + at / columns].into());
+            let biased: Vec<f64> = plain.iter().enumerate().map(|(at, score)| 0.7 * score + term(at)).collect();
+            let output = product(&biased.chunks(columns).flat_map(shares).collect::<Vec<_>>(), &own(2, &values), columns);
+            for (row, output) in output.chunks(value_width).enumerate() {
+                expected[((set * rows + row) * heads + head) * value_width..][..value_width].copy_from_slice(output);
+            }
+            all_queries.extend(own(0, &queries));
+            all_keys.extend(keys);
             scores.extend(plain);
         }
         on_threads(threads, || {
@@ -256,7 +316,7 @@ proptest! {
             assert_close("attention", &exact, &expected);
             let worst = rounded.iter().zip(&expected).map(|(&ours, right)| (f64::from(ours) - right).abs()).fold(0.0, f64::max);
             assert!(worst > 0.0 && worst < 0.02, "attention in bf16 is off by {worst}");
-            let products = multiply_matrices(shape.scores, &queries, &keys);
+            let products = multiply_matrices(shape.scores, &all_queries, &all_keys);
             assert_close("the products", &products, &scores);
             assert_close("softmax", &softmax(&products, columns), &scores.chunks(columns).flat_map(shares).collect::<Vec<_>>());
         });

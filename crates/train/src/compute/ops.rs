@@ -1,7 +1,7 @@
 //! The fused operations that networks are trained with, on `[batch, height, width, channels]` tensors.
 
 use burn::tensor::Tensor;
-use dawnwatch_core::config::Kernels;
+use dawnwatch_core::config::{FloatType, Kernels};
 use dawnwatch_kernels::{Parameters, SgdStep};
 use dawnwatch_models::builtin::Wiring;
 use dawnwatch_models::device::precision;
@@ -24,6 +24,20 @@ pub fn differentiate(
     match compute.kernels {
         Kernels::Tuned => tuned::differentiate(precision(compute.dtype), wiring, units, images, head, take_gradients),
         Kernels::Stock => stock::differentiate(wiring, units, compute.narrowed(images), head, take_gradients),
+    }
+}
+
+/// `left · right`, or with the transpose of `left`. The CPU kernels round the operands to `dtype`.
+pub fn multiply(
+    kernels: Kernels,
+    dtype: FloatType,
+    left: Tensor<2>,
+    is_transposed: bool,
+    right: Tensor<2>,
+) -> Tensor<2> {
+    match kernels {
+        Kernels::Tuned => tuned::multiply(left, is_transposed, right, precision(dtype)),
+        Kernels::Stock => if is_transposed { left.transpose() } else { left }.matmul(right),
     }
 }
 

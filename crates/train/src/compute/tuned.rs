@@ -6,6 +6,7 @@ use burn::backend::flex::Layout;
 use burn::backend::tensor::FloatTensor;
 use burn::backend::{DType, Flex, Shape, TensorMetadata};
 use burn::tensor::Tensor;
+use dawnwatch_kernels::inference::{ProductShape, multiply_large};
 use dawnwatch_kernels::{Activation, Buffer, LARGE_OUTPUT, Parameters, Precision, SgdStep, Tape, Unit};
 use dawnwatch_models::builtin::{Layers, Wiring};
 
@@ -65,6 +66,13 @@ pub fn sgd_update(
     (weights.into_flat(), velocity.into_flat())
 }
 
+pub fn multiply(left: Tensor<2>, is_transposed: bool, right: Tensor<2>, precision: Precision) -> Tensor<2> {
+    let [depth, columns] = right.dims();
+    let shape = ProductShape { rows: left.dims()[usize::from(is_transposed)], depth, columns };
+    let [left, right] = [left, right].map(Contiguous::new);
+    tensor(multiply_large(shape, left.values(), is_transposed, right.values(), precision), [shape.rows, columns])
+}
+
 /// Adds a CPU tensor's values to `sums`.
 pub fn add_on_the_host(tensor: Tensor<1>, sums: &mut [f32]) {
     let tensor = Contiguous::new(tensor);
@@ -119,7 +127,7 @@ pub fn differentiate(
     let (tape, images) = Tape::new(images.values(), dims, LARGE_OUTPUT);
     let mut layers = TapeLayers { tape, units, parameters, precision, statistics: BTreeMap::new(), order: Vec::new() };
     let last = wiring.run(&mut layers, images);
-    let TapeLayers { tape, statistics, order, .. } = layers;
+    let TapeLayers { mut tape, statistics, order, .. } = layers;
 
     let [batch, .., channels] = last.dims();
     let features = tensor(tape.global_pool(last, wiring.summary()), [batch, channels]).autodiff().require_grad();

@@ -2,7 +2,7 @@
 
 use burn::tensor::ops::{AvgPoolOptions, ConvOptions, MaxPoolOptions};
 use burn::tensor::{FloatDType, Tensor, activation, module};
-use dawnwatch_graph::{AttentionShape, Convolution, Layer, Pooling, ProductShape, Sliding};
+use dawnwatch_graph::{AttentionShape, Convolution, HeadPlace, Layer, Pooling, ProductShape, Sliding};
 
 use super::functions;
 use super::movement::{self, Rows, in_rows, matrices};
@@ -83,16 +83,27 @@ pub fn layer_norm(input: Rows, scale: Rows, bias: Rows, epsilon: f32) -> Rows {
 }
 
 pub fn attention(compute: &Compute, shape: &AttentionShape, operands: [Rows; 3], bias: Option<Rows>) -> Rows {
-    let [queries, keys, values] = operands;
-    let ProductShape { rows, columns, .. } = shape.scores;
-    let mut scores = multiply(compute, queries * shape.scale, keys, shape.scores);
+    let (ProductShape { rows, depth, columns }, heads, items) = (shape.scores, shape.heads, operands[0].dims()[0]);
+    let mut operands = operands.into_iter().zip(shape.places).zip(shape.sizes());
+    let mut next_with_axes = |order: [usize; 4]| {
+        let ((operand, HeadPlace { first, row_len }), [rows, width]) = operands.next().expect("there are three");
+        let own = in_rows(operand, row_len).narrow(1, first, heads * width);
+        let sets = own.dims()[0] / rows;
+        let by_head = own.reshape([sets, rows, heads, width]).permute(order);
+        by_head.reshape([items, sets / items * heads * rows * width])
+    };
+    let [queries, keys, values] = [[0, 2, 1, 3], [0, 2, 3, 1], [0, 2, 1, 3]].map(&mut next_with_axes);
+    let mut scores = multiply(compute, queries * shape.scale, keys, ProductShape { rows, depth, columns });
     if let Some(bias) = bias {
-        scores = in_rows(scores, bias.dims()[1]) + bias;
+        let len = bias.dims()[1];
+        scores = in_rows(scores, len)
+            + bias.reshape([len / (rows * columns), columns, rows]).swap_dims(1, 2).reshape([1, len]);
     }
-    multiply(
-        compute,
-        softmax(scores, columns),
-        values,
-        ProductShape { rows, depth: columns, columns: shape.value_width },
-    )
+    let width = shape.value_width;
+    let by_head = in_rows(
+        multiply(compute, softmax(scores, columns), values, ProductShape { rows, depth: columns, columns: width }),
+        heads * rows * width,
+    );
+    let sets = by_head.dims()[0];
+    by_head.reshape([sets, heads, rows, width]).swap_dims(1, 2).reshape([sets, rows * heads * width])
 }
