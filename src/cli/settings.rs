@@ -153,7 +153,7 @@ fn run_flags(args: &EvalArgs, superseded_by_run_json: Vec<String>) -> Result<Fla
         network: args.network.network.clone(),
         wants_pytorch: args.network.engine == eval::Engine::Pytorch,
         tta: evaluation.scoring.tta,
-        has_other_dtype: run.hardware.dtype != FloatType::Fp32,
+        has_other_dtype: run.hardware.dtype.unwrap_or_default() != FloatType::Fp32,
         eval_name: evaluation.name.evaluation().name().to_owned(),
         stops_at_target: evaluation.stop_at_target,
         command_takes_size: evaluation.eval_command.as_ref().is_some_and(eval::EvalCommand::takes_size),

@@ -57,6 +57,10 @@ impl Plan {
 
         let default_recipe = RecipeName::for_images([width, height], data.format.suggests_imagenet());
         let mut recipe = Recipe::named(settings.recipe.unwrap_or(default_recipe));
+        // Ranks have to agree, and their CPUs may differ.
+        if recipe.allows_bf16 && settings.hardware.dtype.is_none() && !settings.ranks.are_several() {
+            computes = computes.into_iter().map(Compute::at_its_fastest).collect();
+        }
         let mut pretrained = None;
         if let Some(location) = &settings.init {
             let weights = Pretrained::read(location, settings.init_weight_set, &settings.overrides)?;

@@ -15,9 +15,10 @@ pub struct HardwareFlags {
     /// stock uses only Burn's own operations on the CPU
     #[arg(long, default_value = "tuned", ignore_case = true)]
     pub kernels: Kernels,
-    /// What convolutions and linear layers are computed in: on a GPU, or on a CPU with bf16
-    #[arg(long, default_value = "fp32", visible_alias = "precision", ignore_case = true)]
-    pub dtype: FloatType,
+    /// What convolutions and linear layers are computed in: on a GPU, or on a CPU with bf16 [default: fp32, but
+    /// cifar10-94 trains in bf16 on a CPU where that is faster]
+    #[arg(long, visible_alias = "precision", ignore_case = true)]
+    pub dtype: Option<FloatType>,
 }
 
 #[derive(Args)]

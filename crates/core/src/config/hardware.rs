@@ -105,7 +105,8 @@ impl GpuSharing {
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Hardware {
-    pub dtype: FloatType,
+    /// `None` is f32, unless a recipe has another.
+    pub dtype: Option<FloatType>,
     pub device: DeviceChoice,
     /// The one GPU that `--device` names, if it does.
     pub gpu_number: Option<usize>,

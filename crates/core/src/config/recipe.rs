@@ -115,6 +115,8 @@ pub struct Recipe {
     pub augmentation: Augmentation,
     pub preprocessing: Preprocessing,
     pub tta: Tta,
+    /// Whether it has been shown to reach its accuracy in bf16 too.
+    pub allows_bf16: bool,
     timing: Timing,
 }
 
@@ -153,6 +155,7 @@ impl Recipe {
             augmentation: Augmentation::ShiftFlip,
             preprocessing: Preprocessing::SMALL_IMAGES,
             tta: Tta::None,
+            allows_bf16: false,
             timing: Timing::Fixed { phases: &[(0.0, 32)], levels: &[(1.0, 0.0), (0.1, 91.0), (0.01, 136.0)] },
         }
     }
@@ -185,6 +188,7 @@ impl Recipe {
             // Under Muon it reaches only the classifier.
             weight_decay: 0.2,
             tta: Tta::Selective,
+            allows_bf16: true,
             timing: Timing::Triangle { phases: &[(0.0, 16), (1.0 / 12.0, 24), (5.0 / 12.0, 32)], warmup: 0.02 },
             ..Self::cifar10_fast()
         }

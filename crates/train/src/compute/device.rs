@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use burn::tensor::{Device, FloatDType, Tensor, TensorData};
 use dawnwatch_core::config::{FloatType, GpuSharing, Hardware, Kernels, Unsupported};
-use dawnwatch_kernels::has_bf16;
+use dawnwatch_kernels::{Precision, has_bf16};
 
 use super::gpu;
 
@@ -41,7 +41,7 @@ impl Compute {
         if computes.is_empty() {
             computes = vec![Self::cpu(hardware.kernels); hardware.cpu_replicas.unwrap_or(1)];
         }
-        let dtype = hardware.dtype;
+        let dtype = hardware.dtype.unwrap_or_default();
         let Some(unsupported) = computes.iter().find(|compute| !compute.supports(dtype)) else {
             return Ok(computes.into_iter().map(|compute| Self { dtype, ..compute }).collect());
         };
@@ -56,6 +56,12 @@ impl Compute {
         );
         log::warn!("--dtype {dtype} is not supported on {unsupported}, so everything is computed in fp32. {remedy}");
         Ok(computes)
+    }
+
+    /// In bf16, if that is known to be faster here.
+    pub fn at_its_fastest(self) -> Self {
+        let gains = self.kernels == Kernels::Tuned && Precision::fastest() == Precision::Bf16;
+        Self { dtype: if gains { FloatType::Bf16 } else { self.dtype }, ..self }
     }
 
     fn supports(&self, dtype: FloatType) -> bool {
