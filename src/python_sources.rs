@@ -20,6 +20,8 @@ pub const WORKER: &[(&str, &str)] = &sources!(
     "hugging_face.py",
     "keras_network.py",
     "known_calls.py",
+    "libraries.py",
+    "memory.py",
     "names.py",
     "network.py",
     "opened_files.py",

@@ -183,6 +183,41 @@ def test_a_changed_network_is_scored_again_and_never_scrambled(tmp_path, photos,
     assert_scored(tmp_path, 2, -own(images), "pytorch")
 
 
+def test_a_librarys_network_is_described_once_for_all_runs_until_the_library_changes(
+    tmp_path, photos, images, monkeypatch
+):
+    shutil.copytree(Path(timm.__file__).parent, tmp_path / "clone/timm")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "clone"))
+    network = lively(timm.create_model("test_convnext", num_classes=1000), images)
+
+    def is_described(name):
+        (tmp_path / name).mkdir()
+        torch.save(network.state_dict(), tmp_path / name / "epoch_1.pt")
+        log = evaluate(tmp_path / name, photos, "--network=timm:test_convnext")
+        assert ("building timm" in log) == ("described timm" in log)
+        return "described timm" in log
+
+    assert is_described("first") and not is_described("second")
+    assert_scored(tmp_path / "second", 1, network(images), "kernels")
+    evaluate(tmp_path / "second", photos, "--network=timm:test_convnext", "--eval_name=again", NO_PYTHON)
+
+    with (tmp_path / "clone/timm/models/convnext.py").open("a") as file:
+        file.write("ConvNeXt.forward = lambda self, x: -self.forward_head(self.forward_features(x))\n")
+    assert is_described("third")
+    assert_scored(tmp_path / "third", 1, -network(images), "kernels")
+
+
+def test_scoring_again_on_other_data_needs_no_python(tmp_path, photos, images, own):
+    (tmp_path / "run").mkdir()
+    torch.save(own.state_dict(), tmp_path / "run/epoch_1.pt")
+    evaluate(tmp_path / "run", photos, named("Own"))
+    fewer = shutil.copytree(photos, tmp_path / "fewer")
+    max(path for path in fewer.glob("*/*")).unlink()
+    assert "kept" in evaluate(tmp_path / "run", fewer, named("Own"), "--rescore", NO_PYTHON)
+    assert_scored(tmp_path / "run", 1, own(images[:-1]), "kernels")
+    assert "described own_networks.py:Own" in evaluate(tmp_path / "run", fewer, named("Own"), "--rescore")
+
+
 def unreliable_run(folder, own, monkeypatch, mishap):
     for epoch in (1, 2):
         torch.save(own.state_dict(), folder / f"epoch_{epoch}.pt")

@@ -126,7 +126,10 @@ def test_the_best_of_many_equal_runs_is_no_winner_and_is_brought_back_to_their_l
     assert text.startswith("None of 40 runs") and "And 20 more" in text and len(text.splitlines()) < 32
 
 
-def test_timms_runs_share_one_description_and_keep_their_own_settings(tmp_path, workshop):
+def test_timms_runs_share_one_description_and_keep_their_own_settings(
+    tmp_path, workshop, tmp_path_factory, monkeypatch
+):
+    monkeypatch.setenv("DAWNWATCH_CACHE", str(tmp_path_factory.mktemp("cache")))
     data = workshop.data(Trainer().images)
     for seed, size in enumerate([32, 32, 32, 48]):
         args = argparse.Namespace(model="test_vit", img_size=size, data_dir=str(data), epochs=1, seed=seed)

@@ -79,12 +79,7 @@ pub fn open(data: &ScriptData, snapshot: &Snapshot, settings: &NetworkSettings) 
     });
     let entered = places.iter().map(|&place| snapshot.read(place)).collect::<Result<Vec<_>>>()?.concat();
 
-    // The run's folder may be from elsewhere, so only the user's own cache says which program to start.
-    let mut settings = settings.clone();
-    let trained_with = std::fs::read_to_string(files[0].with_file_name(pickles::PYTHON)).map(PathBuf::from);
-    if let Some(python) = trained_with.ok().filter(|python| python.is_file() && !settings.is_python_named) {
-        settings.python = python;
-    }
+    let settings = settings.for_pickle(&files[0]);
     let mut worker = Worker::start(&settings)
         .with_context(|| format!("{} does not start; give --python", settings.python.display()))?;
     let answer = worker.ask(request, Arc::new(bytemuck::cast_slice(&entered).to_vec()))?;

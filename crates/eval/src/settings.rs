@@ -1,12 +1,13 @@
 //! What the flags ask of the evaluator, in groups. Each stage takes only the group that concerns it.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use dawnwatch_core::config::Hardware;
 use dawnwatch_core::run::clock::Clock;
 use dawnwatch_core::run::names::EvalNames;
+use dawnwatch_core::run::pickles;
 use dawnwatch_report::Criteria;
 use dawnwatch_runs::flags::Flags;
 use dawnwatch_storage::Sharing;
@@ -64,6 +65,15 @@ pub struct NetworkSettings {
     pub timeout: Duration,
     /// Whether a stored description is made again, in case the library or an imported file has changed.
     pub describes_afresh: bool,
+}
+
+impl NetworkSettings {
+    /// With the Python that made a pickle. A run may be from elsewhere, so only the user's own cache names a program.
+    pub(crate) fn for_pickle(&self, file: &Path) -> Self {
+        let made_by = std::fs::read_to_string(file.with_file_name(pickles::PYTHON)).map(PathBuf::from);
+        let python = made_by.ok().filter(|python| python.is_file() && !self.is_python_named);
+        Self { python: python.unwrap_or_else(|| self.python.clone()), ..self.clone() }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]

@@ -15,6 +15,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from .memory import release_freed
 from .network import Floats, Network
 
 # The ways in which a tensor's values reach Python.
@@ -157,6 +158,8 @@ class Recorder(TorchDispatchMode):
         new = [tensor for tensor in tensors_in(result) if self.key(tensor) not in self.origins]
         for index, tensor in enumerate([*tensors_in(changed), *new]):
             self.note(tensor, combined(index, [origin]))
+        for tensor in new:
+            release_freed(tensor)
         return result
 
 

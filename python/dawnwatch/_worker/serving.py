@@ -15,6 +15,7 @@ import threading
 import traceback
 from typing import Any, BinaryIO
 
+from . import libraries
 from .user_code import left_out_by
 
 Message = tuple[dict[str, Any], bytes | bytearray]
@@ -35,6 +36,9 @@ class Server:
     images: Any
 
     def answer(self, request: dict[str, Any], payload: bytes | bytearray) -> Message:
+        if request["do"] == "fingerprint":
+            return {"fingerprint": libraries.fingerprint(request["packages"])}, b""
+
         import numpy as np
 
         from . import building, describing, sources

@@ -9,6 +9,7 @@ import torch
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from .call_form import USUAL_FORM, CallForm
+from .memory import release_freed
 from .network import Facts, Floats, Slot, Values, in_grey, kernel_range
 
 # What wrappers put into the names of the tensors inside them.
@@ -67,7 +68,7 @@ def usual_range(name: str, tensor: torch.Tensor) -> tuple[float, float]:
 
 def keeping_no_activations() -> torch.autograd.graph.saved_tensors_hooks:
     """For a pass that needs autograd on, but is never followed by a backward one."""
-    return torch.autograd.graph.saved_tensors_hooks(lambda _: None, lambda _: torch.empty(0))
+    return torch.autograd.graph.saved_tensors_hooks(release_freed, lambda _: torch.empty(0))
 
 
 class Logits(torch.nn.Module):

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
+use dawnwatch_core::run::image_place::ImagePlace;
 use dawnwatch_data::DataSet;
 use dawnwatch_models::checkpoint::Location;
 use dawnwatch_models::device::Device;
@@ -112,8 +113,10 @@ impl<'a> Gatherer<'a> {
                 in_common(DescribedNetwork::of_stored(stored, store, settings()?), settings()?)
             }
             NetworkSource::Recipe { recipe, named_by, overrides } => {
+                let mut for_recipe = settings()?.clone();
+                for_recipe.describes_afresh &= !self.has_other_data()?;
                 let mut network =
-                    DescribedNetwork::of_recipe(recipe, named_by, shapes(checkpoint)?, store, shared, settings()?)?;
+                    DescribedNetwork::of_recipe(recipe, named_by, shapes(checkpoint)?, store, shared, &for_recipe)?;
                 network.description.overrides = overrides;
                 in_common(network, settings()?)
             }
@@ -141,6 +144,13 @@ impl<'a> Gatherer<'a> {
             takes_bytes: self.checkpoint.as_ref().is_some_and(|opened| opened.model.takes_bytes()),
             ..described
         })
+    }
+
+    /// Whether the flags name other images than the rows had. `--rescore` is then given for those, and not for the network.
+    fn has_other_data(&self) -> Result<bool> {
+        let (given, stored) =
+            (self.flags.data.source.as_ref(), ImagePlace::read(&*self.store.outputs, &self.store.names)?);
+        Ok(given.zip(stored).is_some_and(|(given, stored)| ImagePlace::of_data(given) != stored))
     }
 
     pub fn scorer(&mut self, spec: &RunSpec, device: &Device) -> Result<Scorer> {

@@ -16,7 +16,8 @@ use dawnwatch_storage::locked;
 use serde_json::Value;
 use xxhash_rust::xxh3::Xxh3;
 
-use super::descriptions::Descriptions;
+use super::cache;
+use super::descriptions::{Descriptions, ProvenGraph};
 use super::merging;
 use super::python_engine::PythonEngine;
 use super::sources::Sources;
@@ -38,6 +39,8 @@ pub struct DescribedNetwork {
     /// `None` if the description was stored, and nothing names the network now.
     blueprint: Option<Blueprint>,
     store: Store,
+    /// Only where this process has built the network, or found it there.
+    in_cache: Option<Store>,
     shared: Descriptions,
     settings: NetworkSettings,
     state: Mutex<State>,
@@ -108,8 +111,15 @@ impl DescribedNetwork {
             let has_same_code = code.as_ref().is_none_or(|file| other.sources.are_current_for(file));
             other.name == name && has_same_code && id_with(&other.sources).is_ok_and(|id| id == other.id)
         };
-        let description = match stored.or_else(|| shared.find(serves).map(|other| Description { rebuilt_at, ..other }))
-        {
+        let known = stored.or_else(|| shared.find(serves).map(|other| Description { rebuilt_at, ..other }));
+        let in_cache = known.is_none().then(|| cache::store_for(&blueprint, settings)).flatten();
+        let cached = || {
+            let cache = in_cache.as_ref().filter(|_| !settings.describes_afresh)?;
+            let (found, _) = cache.description().ok()?.filter(|(found, _)| serves(found))?;
+            shared.add(&found);
+            Some(found)
+        };
+        let description = match known.or_else(cached) {
             Some(known) => Description { named_by, ..known },
             None => {
                 log::info!("building {name} with {}", settings.python.display());
@@ -126,6 +136,7 @@ impl DescribedNetwork {
                     contents,
                 };
                 shared.add(&built);
+                let _only_saves_time = in_cache.as_ref().map(|cache| cache.replace_description(&built));
                 built
             }
         };
@@ -134,12 +145,21 @@ impl DescribedNetwork {
             && stored_id.is_some_and(|(id, lists_none)| id != *if lists_none { &expected_id } else { &description.id });
         let stored = Self::of_stored(description, store, settings);
         let (blueprint, shared) = (Some(blueprint), shared.clone());
-        Ok(Self { has_edited_code, blueprint, shared, state: Mutex::new(state), ..stored })
+        Ok(Self { has_edited_code, blueprint, in_cache, shared, state: Mutex::new(state), ..stored })
     }
 
     pub fn of_stored(description: Description, store: Store, settings: &NetworkSettings) -> Self {
         let (settings, shared) = (settings.clone(), Descriptions::default());
-        Self { description, has_edited_code: false, blueprint: None, store, shared, settings, state: Mutex::default() }
+        Self {
+            description,
+            has_edited_code: false,
+            blueprint: None,
+            store,
+            in_cache: None,
+            shared,
+            settings,
+            state: Mutex::default(),
+        }
     }
 
     /// Whether Python can build it.
@@ -262,7 +282,8 @@ impl DescribedNetwork {
             }
         }
         let blueprint = self.blueprint(|| cause)?;
-        let (began, known) = (Instant::now(), self.shared.graph(id, size));
+        let (began, known) =
+            (Instant::now(), self.shared.graph(id, size).or_else(|| self.cached_graph(size).map(Some)));
         let mut builder = state.builder.take();
         let mut start = || builder.take().map_or_else(|| Ok(Worker::build(blueprint, &self.settings, "cpu")?.0), Ok);
         let made = known.clone().map_or_else(|| tracing::graph(name, self.slots(), shape, &mut start), Ok)?;
@@ -270,8 +291,14 @@ impl DescribedNetwork {
         let Some((graph, probe)) = made.as_deref() else { return Ok(None) };
         let place = self.store.add_graph(id, size, graph, probe)?;
         if known.is_none() {
+            let _only_saves_time = self.in_cache.as_ref().map(|cache| cache.add_graph(id, size, graph, probe));
             log::info!("described {name} at {size} pixels in {:.1} s, in {place}", began.elapsed().as_secs_f64());
         }
         Ok(Some(graph[..].into()))
+    }
+
+    fn cached_graph(&self, size: ImageSize) -> ProvenGraph {
+        let (graph, probe) = self.in_cache.as_ref()?.graph(&self.description.id, size).ok()??;
+        probe.check(&graph, self.slots(), size).is_ok().then(|| Arc::new((graph, probe)))
     }
 }

@@ -5,7 +5,6 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, ensure};
 use dawnwatch_core::config::{ImageSize, cached_folder};
-use dawnwatch_core::run::names::EvalNames;
 use dawnwatch_core::run::pickles;
 use dawnwatch_models::checkpoint::NetworkRecipe;
 use dawnwatch_runs::error::CheckpointError;
@@ -117,13 +116,8 @@ impl OwnNetworks {
             "its model is in {} on the machine that trained it, and not here; {REMEDY}",
             folder.display()
         );
-        let mut settings = self.settings.clone();
-        let trained_with = std::fs::read_to_string(folder.join(pickles::PYTHON)).map(std::path::PathBuf::from);
-        if let Some(python) = trained_with.ok().filter(|python| python.is_file() && !settings.is_python_named) {
-            settings.python = python;
-        }
-        let storage = dawnwatch_storage::open(&folder)?;
-        let store = Store { outputs: storage.clone(), names: EvalNames::default(), model_dir: storage };
+        let settings = self.settings.for_pickle(&file);
+        let store = Store::in_folder(&folder)?;
         let recipe = NetworkRecipe::Pickled { file, name: self.name.clone() };
         DescribedNetwork::of_recipe(recipe, NamedBy::Run, Value::Null, store, &self.shared, &settings)
     }

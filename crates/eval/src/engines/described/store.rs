@@ -3,6 +3,7 @@
 //! `dawnwatch.Run` adds a `network-ID.json` for each form that its model takes.
 
 use std::collections::HashSet;
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use dawnwatch_core::config::ImageSize;
@@ -76,6 +77,12 @@ fn read_json<T: DeserializeOwned>(storage: &StorageHandle, name: &str) -> Result
 }
 
 impl Store {
+    /// One that belongs to no run.
+    pub(super) fn in_folder(folder: &Path) -> Result<Self> {
+        let storage = dawnwatch_storage::open(folder)?;
+        Ok(Self { outputs: storage.clone(), names: EvalNames::default(), model_dir: storage })
+    }
+
     /// This evaluation's own folder, and then the first evaluation's.
     fn places(&self) -> [(&StorageHandle, String); 3] {
         let first = EvalNames::default().network();
