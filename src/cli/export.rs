@@ -7,6 +7,7 @@ use dawnwatch_core::config::Normalization;
 use dawnwatch_core::run::run_file::RunFile;
 use dawnwatch_core::units::Step;
 use dawnwatch_data::{DataSet, FolderRule, Purpose, Request};
+use dawnwatch_eval::Settings;
 use dawnwatch_eval::single::Exportable;
 use dawnwatch_models::checkpoint::sidecar::CONFIG;
 use dawnwatch_models::checkpoint::{MAX_BYTES, WEIGHTS_IN_A_FOLDER};
@@ -41,14 +42,15 @@ pub fn run(args: &ExportArgs, given: &GivenFlags) -> Result<u8> {
     settings.run.purpose = flags::Purpose::Export;
     size_thread_pool(settings.hardware.threads);
     let file = match export_source::find(args, &settings)? {
-        Source::Weights(exportable) => encode(args, format, *exportable, &settings.run.data)?,
+        Source::Weights(exportable) => encode(args, format, *exportable, &settings)?,
         Source::Folder { folder, step, is_mean } => {
             let (name, place) = (format.file_name(), folder.locate(""));
             let read = |name: &str| {
                 folder.read(name, MAX_BYTES)?.with_context(|| format!("{place} has no {name}; give another --format"))
             };
             let (model, config) = (read(&name)?, read(CONFIG)?);
-            write(args, format, (&folder_name(step, is_mean), &[folder.locate(&name)]), &config, || Ok(model))?
+            let usual = usual_folder(args, &settings, step, is_mean);
+            write(args, format, (usual, &[folder.locate(&name)]), &config, || Ok(model))?
         }
     };
     terminal::print(&format!("{}\n", file.display()));
@@ -56,12 +58,12 @@ pub fn run(args: &ExportArgs, given: &GivenFlags) -> Result<u8> {
     Ok(SUCCESS)
 }
 
-fn encode(args: &ExportArgs, format: export::Format, exportable: Exportable, data: &DataSettings) -> Result<PathBuf> {
+fn encode(args: &ExportArgs, format: export::Format, exportable: Exportable, settings: &Settings) -> Result<PathBuf> {
     let Exportable { export, run, sources } = exportable;
     export.check(format)?;
     let (about, config) = (export.about.clone(), export.config());
-    let name = folder_name(about.step, !about.mean_of.is_empty());
-    let file = write(args, format, (&name, &sources), config.as_bytes(), || {
+    let (usual, data) = (usual_folder(args, settings, about.step, !about.mean_of.is_empty()), &settings.run.data);
+    let file = write(args, format, (usual, &sources), config.as_bytes(), || {
         let calibrate = |_| calibration_images(data, run.as_ref(), &about, args.quantization.calibration_images);
         export.encode(format, args.quantization.quantize.map(calibrate).transpose()?.as_deref())
     })?;
@@ -78,19 +80,26 @@ fn encode(args: &ExportArgs, format: export::Format, exportable: Exportable, dat
     Ok(file)
 }
 
-fn folder_name(step: Step, is_mean: bool) -> String {
-    format!("{}-{step}", if is_mean { "average" } else { "step" })
+/// Where it goes without `--output`. Each evaluation has its own, since their weights of one step may differ.
+fn usual_folder(args: &ExportArgs, settings: &Settings, step: Step, is_mean: bool) -> PathBuf {
+    let exports = PathBuf::from(settings.outputs.names.exports());
+    match args.source.model_dir.path() {
+        Some(_) if !args.more.is_empty() => exports.join("soup"),
+        Some(model_dir) if args.average => model_dir.join(exports).join("soup"),
+        Some(model_dir) => model_dir.join(exports).join(format!("{}-{step}", if is_mean { "average" } else { "step" })),
+        None => exports,
+    }
 }
 
 /// Returns the model's file.
 fn write(
     args: &ExportArgs,
     format: export::Format,
-    (name, sources): (&str, &[String]),
+    (usual, sources): (PathBuf, &[String]),
     config: &[u8],
     model: impl FnOnce() -> Result<Vec<u8>>,
 ) -> Result<PathBuf> {
-    let (file, folder) = choose_destination(args, format, name);
+    let (file, folder) = choose_destination(args, format, usual);
     let is_a_source = sources.iter().any(|source| storage::is_same_file(&file, Path::new(source)));
     ensure!(!is_a_source, "{} is the checkpoint itself; choose another --output", file.display());
     if let Some(folder) = &folder {
@@ -134,13 +143,7 @@ fn choose_format(args: &ExportArgs) -> Result<export::Format> {
 }
 
 /// The file, and the folder that also gets a `config.json` unless `--output` names the file.
-fn choose_destination(args: &ExportArgs, format: export::Format, name: &str) -> (PathBuf, Option<PathBuf>) {
-    let usual = match args.source.model_dir.path() {
-        Some(_) if !args.more.is_empty() => PathBuf::from("export/soup"),
-        Some(model_dir) if args.average => model_dir.join("export/soup"),
-        Some(model_dir) => model_dir.join("export").join(name),
-        None => PathBuf::from("export"),
-    };
+fn choose_destination(args: &ExportArgs, format: export::Format, usual: PathBuf) -> (PathBuf, Option<PathBuf>) {
     let output = args.output.path.clone().or(args.output_dir.clone()).unwrap_or(usual);
     if format_of_output_file(&args.output).is_some() {
         (output, None)

@@ -89,6 +89,15 @@ fn planted_faults_come_first_and_nothing_else_changes() {
     assert_eq!((kept.len(), scratch.text(&format!("run/audit/{}", kept[0]))), (1, noted));
     assert_eq!(rows(&scratch, "run/audit/labels.tsv").len(), before.lines().count());
 
+    // Hugging Face's Trainer uploads its folder, but for what the ignore file at the top names.
+    assert!(!scratch.has("run/.gitignore"));
+    scratch.write("run/training_args.bin", "");
+    scratch.write("run/.gitignore", "mine");
+    for _ in 0..2 {
+        scratch.run("dawnwatch audit run").ends(0);
+    }
+    assert_eq!(scratch.text("run/.gitignore"), "mine\n# dawnwatch\n/audit/\n");
+
     // Without the training images, the checkpoints or any data, the stored logits are left.
     for (gone, cause) in [("data/train", "training images cannot be had"), ("data", "does not exist")] {
         scratch.remove(gone);

@@ -112,6 +112,19 @@ fn every_export_scores_as_its_checkpoint_wherever_it_lies() {
 }
 
 #[test]
+fn a_named_evaluations_export_replaces_no_others() {
+    let scratch = Scratch::trained();
+    for name in ["", "--eval_name other"] {
+        scratch.run(&format!("{EVALUATE} --skip_export {name}")).ends(0);
+        scratch.run(&format!("{EXPORT} --model_dir run --step 18 {name}")).ends(0);
+    }
+    assert!(
+        scratch.has("run/export/step-18/model.safetensors")
+            && scratch.has("run/export_other/step-18/model.safetensors")
+    );
+}
+
+#[test]
 fn another_trainers_checkpoint_is_exported_with_its_preprocessing() {
     let scratch = Scratch::new();
     scratch.write("theirs.safetensors", crate::other_trainers::plain());

@@ -3,11 +3,9 @@
 use std::fs;
 use std::path::Path;
 
+use dawnwatch_core::run::eval_folder::is_ours;
 use dawnwatch_core::run::names::{EvalNames, PRIVATE, score_step};
 
-/// How the names of the files in an evaluation's folder begin.
-const EVALUATION_FILES: [&str; 6] =
-    ["events.out.tfevents.", "predictions-", "mistakes.", "classes.", "hyperparameters.", "overlap."];
 const EXPORTS: [&str; 2] = ["best", "final"];
 
 /// By its name and what it holds, because a class may be called `scores` or `export` too.
@@ -24,7 +22,8 @@ pub fn is_evaluators(folder: &Path) -> bool {
         EXPORTS.into_iter().any(is_export) && holds_only(folder, |name| EXPORTS.contains(&name) || is_set_aside(name))
     } else if is_evaluation(name) {
         let is_output = |name: &str| {
-            EVALUATION_FILES.iter().any(|start| name.starts_with(start)) || is_evaluators(&folder.join(name))
+            let path = folder.join(name);
+            if path.is_dir() { is_evaluators(&path) } else { is_ours(name) || is_set_aside(name) }
         };
         has_entry("scores") && holds_only(folder, is_output)
     } else {

@@ -57,6 +57,7 @@ mod terms;
 mod tick;
 mod turns;
 mod waiting;
+mod workers;
 
 pub use ending::wind_up;
 pub use eval_command::EvalCommand;

@@ -22,7 +22,7 @@ use dawnwatch_metrics::Metric;
 use dawnwatch_models::checkpoint::Location;
 use dawnwatch_models::device::Device;
 use dawnwatch_models::export::{About, Export};
-use dawnwatch_report::{ReadOptions, Run, text};
+use dawnwatch_report::{Point, ReadOptions, Run, text};
 use dawnwatch_runs::error::CheckpointError;
 use dawnwatch_runs::evidence::records::Records;
 use dawnwatch_runs::evidence::stored::StoredScores;
@@ -132,15 +132,21 @@ impl<'a> ScoredRun<'a> {
         scored_weights::members(score).iter().all(|member| self.files.contains_key(&member.step))
     }
 
+    /// The best first.
+    pub(crate) fn ranked_points(&self) -> Vec<&Point> {
+        let badness = |point: &Point| point.value(self.metric).map_or(f64::INFINITY, |it| self.metric.badness(it));
+        let mut ranked = Vec::from_iter(&self.summary.points);
+        ranked.sort_by(|a, b| badness(a).total_cmp(&badness(b)));
+        ranked
+    }
+
     /// The steps that have a row and a checkpoint, the best first.
     pub fn ranked_steps(&self) -> Vec<Step> {
-        let with_badness = |point: &dawnwatch_report::Point| {
-            let step = point.step.filter(|step| self.files.contains_key(step))?;
-            Some((step, point.value(self.metric).map_or(f64::INFINITY, |value| self.metric.badness(value))))
-        };
-        let mut ranked = Vec::from_iter(self.summary.points.iter().filter_map(with_badness));
-        ranked.sort_by(|a, b| a.1.total_cmp(&b.1));
-        ranked.into_iter().map(|(step, _)| step).collect()
+        self.ranked_points()
+            .into_iter()
+            .filter_map(|point| point.step)
+            .filter(|step| self.files.contains_key(step))
+            .collect()
     }
 
     pub fn no_checkpoints(&self) -> anyhow::Error {

@@ -9,7 +9,7 @@ use super::names::EvalNames;
 use super::score::Score;
 
 /// Whether an evaluator may have written this in its folder.
-fn is_ours(name: &str) -> bool {
+pub fn is_ours(name: &str) -> bool {
     ["scores", "classes.json", "hyperparameters.json", "mistakes.json", "overlap.json"].contains(&name)
         || [".", "predictions-", "events.out.tfevents."].iter().any(|start| name.starts_with(start))
 }

@@ -19,6 +19,16 @@ pub fn make_folder(storage: &dyn Storage) -> Result<()> {
     storage.publish(&name, b"*\n").or_else(|error| storage.stat(&name)?.map(drop).ok_or(error))
 }
 
+/// Names a folder in the `.gitignore` above it, which is the only one that the Hugging Face Hub reads.
+pub fn keep_from_hub(storage: &dyn Storage, folder: &str) -> Result<()> {
+    let (present, line) = (storage.read(GITIGNORE, u64::MAX)?.unwrap_or_default(), format!("/{folder}/"));
+    if String::from_utf8_lossy(&present).lines().any(|it| it == line) {
+        return Ok(());
+    }
+    let gap = if present.is_empty() { "" } else { "\n" };
+    storage.publish(GITIGNORE, &[present, format!("{gap}# dawnwatch\n{line}\n").into_bytes()].concat())
+}
+
 /// The text with an absolute path or an address cut down to its last name. A path may hold spaces, so all goes from
 /// the start of the first to the last separator.
 pub fn without_folders(text: &str) -> String {

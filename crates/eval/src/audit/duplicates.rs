@@ -7,13 +7,14 @@ use std::sync::Mutex;
 
 use anyhow::{Result, ensure};
 use dawnwatch_core::config::InputShape;
+use dawnwatch_kernels::Precision;
 use dawnwatch_report::audit_page::Kind;
 use dawnwatch_storage::locked;
 use rayon::prelude::*;
 
 use super::parts::Image;
 use super::pass::Pass;
-use super::search::Search;
+use super::search::{Descriptor, Search};
 use super::signature::Signature;
 use super::sketch::{Overlay, Sketch};
 use super::whitening::{Whitening, folded};
@@ -64,15 +65,16 @@ pub struct Finder {
     probes: Vec<Probe>,
     shape: InputShape,
     whitenings: [Whitening; 3],
-    searches: [Search; 2],
+    search: Search,
     /// For each validation image's digest, the first training image that has it.
     identical: Mutex<HashMap<u64, Option<usize>>>,
 }
 
-/// What each of the two searches compares.
-fn joined(whitenings: &[Whitening; 3], descriptors: &Descriptors) -> (Vec<f32>, Vec<f32>) {
-    let parts = [0, 1, 2].map(|part| whitenings[part].direction(&descriptors[part], WEIGHTS[part]));
-    (parts.concat(), parts[1..].concat())
+/// What the search compares.
+fn joined(whitenings: &[Whitening; 3], descriptors: &Descriptors) -> Descriptor {
+    let [features, layout, palette] =
+        [0, 1, 2].map(|part| whitenings[part].direction(&descriptors[part], WEIGHTS[part]));
+    [[layout, palette].concat(), features]
 }
 
 fn kind(overlay: &Overlay) -> Kind {
@@ -93,10 +95,11 @@ impl Finder {
             Whitening::of(&Vec::from_iter(probes.iter().map(|probe| &probe.descriptors[part][..])), FLOORS[part])
         };
         let whitenings = [0, 1, 2].map(whitening);
-        let (whole, of_colours): (Vec<_>, Vec<_>) =
-            probes.par_iter_mut().map(|probe| joined(&whitenings, &std::mem::take(&mut probe.descriptors))).unzip();
+        let joined: Vec<_> =
+            probes.par_iter_mut().map(|probe| joined(&whitenings, &std::mem::take(&mut probe.descriptors))).collect();
         Ok(Self {
-            searches: [Search::new(&whole, NOMINEES)?, Search::new(&of_colours, NOMINEES_BY_COLOURS)?],
+            // It only nominates, so rounding does no harm.
+            search: Search::new(&joined, [NOMINEES_BY_COLOURS, NOMINEES], Precision::fastest()),
             identical: Mutex::new(probes.iter().map(|probe| (probe.digest, None)).collect()),
             whitenings,
             probes,
@@ -106,10 +109,8 @@ impl Finder {
 
     pub fn offer<'a>(&self, images: &[Image], features: impl Iterator<Item = &'a [f32]>) {
         let of_image = |(image, features)| joined(&self.whitenings, &descriptors(image, self.shape, features));
-        let (whole, of_colours): (Vec<_>, Vec<_>) = images.iter().zip(features).map(of_image).unzip();
         let indices = Vec::from_iter(images.iter().map(|image| image.index));
-        self.searches[0].offer(&indices, &whole);
-        self.searches[1].offer(&indices, &of_colours);
+        self.search.offer(&indices, &Vec::from_iter(images.iter().zip(features).map(of_image)));
         let mut identical = locked(&self.identical);
         for image in images {
             if let Some(first) = identical.get_mut(&image.digest) {
@@ -120,8 +121,8 @@ impl Finder {
 
     /// Reads the nominees again through `pass`. The surest come first.
     pub fn finish(self, pass: &Pass) -> Result<Vec<Duplicate>> {
-        let Self { probes, shape, searches, identical, .. } = self;
-        let (neighbours, identical) = (searches.map(Search::into_neighbours), locked(&identical));
+        let Self { probes, shape, search, identical, .. } = self;
+        let (neighbours, identical) = (search.into_neighbours(), locked(&identical));
         let as_identical = |probe: &Probe| {
             Some(Duplicate {
                 image: probe.index,

@@ -26,6 +26,7 @@ use dawnwatch_core::progress::OnProgress;
 use dawnwatch_core::run::private;
 use dawnwatch_models::device::Device;
 use dawnwatch_report::{Pictures, audit_page, seal};
+use dawnwatch_runs::trainers::hugging_face;
 
 use crate::run_directory::Pool;
 use crate::scored_run::{Reader, ScoredRun};
@@ -63,6 +64,9 @@ pub fn run(run: &ScoredRun, device: &Device, on_progress: OnProgress) -> Result<
     let audit = Audit { run, validation, training, pictures };
 
     let (outputs, folder, page) = (&*run.outputs, run.names().audit(), run.names().audit_page());
+    if hugging_face::is_output_dir(outputs)? {
+        private::keep_from_hub(outputs, &folder)?;
+    }
     tables::publish(
         outputs,
         &folder,

@@ -1,14 +1,13 @@
 //! One pass over some images, with the work divided among threads.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
-
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use dawnwatch_core::config::InputShape;
 use dawnwatch_core::progress::{OnProgress, Progress};
 use dawnwatch_kernels::on_this_thread;
 
 use super::parts::{Image, Part};
 use crate::classifier::Classifier;
+use crate::workers::map_batches;
 
 const LARGEST_BATCH: usize = 64;
 /// In one batch.
@@ -27,31 +26,19 @@ impl Pass<'_> {
     pub fn run(&self, indices: &[usize], visit: &(dyn Fn(&[Image]) -> Result<()> + Sync)) -> Result<()> {
         let values: usize = self.shapes.iter().map(|shape| shape.len()).sum();
         let size = (MOST_VALUES / values).clamp(1, LARGEST_BATCH);
-        let (next, total) = (AtomicUsize::new(0), indices.len());
+        let total = indices.len();
         let report = |done: usize| {
             let note = format!("{}: {done} of {total} images", self.task);
             (self.on_progress)(Progress { done: done as u64, total: total as u64, note });
         };
-        let work = || loop {
-            let first = next.fetch_add(size, Ordering::Relaxed);
-            let Some(batch) = indices.get(first..).and_then(|rest| rest.chunks(size).next()) else {
-                return anyhow::Ok(());
-            };
+        let outcome = map_batches(indices, size, self.workers, |first, batch| {
             report(first);
-            let outcome = self.part.read(batch, self.shapes).and_then(|images| match self.workers {
-                1 => visit(&images),
-                // Several workers fill the cores by themselves.
-                _ => on_this_thread(|| visit(&images)),
-            });
-            // A failure stops the other workers too.
-            outcome.inspect_err(|_| next.store(total, Ordering::Relaxed))?;
-        };
-        let outcomes: Vec<_> = std::thread::scope(|scope| {
-            let threads = Vec::from_iter((0..self.workers).map(|_| scope.spawn(work)));
-            threads.into_iter().map(|thread| thread.join()).collect()
+            let images = self.part.read(batch, self.shapes)?;
+            // Several workers fill the cores by themselves.
+            if self.workers == 1 { visit(&images) } else { on_this_thread(|| visit(&images)) }
         });
         report(total);
-        outcomes.into_iter().try_for_each(|outcome| outcome.unwrap_or_else(|_panic| Err(anyhow!("the audit crashed"))))
+        outcome.map(drop)
     }
 }
 

@@ -24,10 +24,7 @@ pub struct Findings {
 }
 
 pub fn judge(run: &ScoredRun) -> Result<Findings> {
-    let mut ranked = Vec::from_iter(run.summary.points.iter().filter(|point| point.logits.is_some()));
-    let badness =
-        |point: &dawnwatch_report::Point| point.value(run.metric).map_or(f64::INFINITY, |it| run.metric.badness(it));
-    ranked.sort_by(|a, b| badness(a).total_cmp(&badness(b)));
+    let ranked = Vec::from_iter(run.ranked_points().into_iter().filter(|point| point.logits.is_some()));
     // The first epochs of a short run know too little.
     let wanted = ranked.len().div_ceil(2).min(CHECKPOINTS);
     let (mut first, mut tallies) = (None, Vec::new());

@@ -31,6 +31,15 @@ const STEP_FOLDERS: StepFolders =
 
 pub struct HuggingFace;
 
+/// Whether this is a `Trainer`'s `output_dir`, all of which `push_to_hub` uploads.
+pub fn is_output_dir(storage: &dyn Storage) -> Result<bool> {
+    let has_arguments = |entry: &Entry| {
+        let is_checkpoint = entry.is_folder && entry.name.starts_with(STEP_FOLDERS.prefix);
+        is_checkpoint && matches!(storage.stat(&format!("{}/{TRAINING_ARGS}", entry.name)), Ok(Some(_)))
+    };
+    Ok(storage.list("")?.unwrap_or_default().iter().any(|entry| entry.name == TRAINING_ARGS || has_arguments(entry)))
+}
+
 /// Whether these are only the labels, bare or as a model's configuration has them until the user names its classes.
 pub fn are_placeholders(classes: &[String]) -> bool {
     classes.iter().enumerate().all(|(label, name)| name.trim_start_matches("LABEL_") == label.to_string())
