@@ -126,6 +126,32 @@ impl DerefMut for Buffer {
     }
 }
 
+/// The same for bytes.
+pub(crate) struct ByteBuffer {
+    floats: Buffer,
+    len: usize,
+}
+
+impl ByteBuffer {
+    pub fn new(len: usize) -> Self {
+        Self { floats: Buffer::new(len.div_ceil(size_of::<f32>())), len }
+    }
+}
+
+impl Deref for ByteBuffer {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &bytemuck::cast_slice(&self.floats)[..self.len]
+    }
+}
+
+impl DerefMut for ByteBuffer {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut bytemuck::cast_slice_mut(&mut self.floats)[..self.len]
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -6,8 +6,11 @@ use crate::bf16::Precision;
 use crate::matrix::{Matrix, MatrixMut};
 use crate::scratch::staggered;
 use crate::shape::len_of;
-use crate::simd::{self, load, opaque, store};
+use crate::simd::{self, load, opaque, prefetch, store};
 use crate::transforms::{Columns, Line, Rows};
+
+/// A transform follows more runs of memory than a core foresees, so it asks for each so many floats early.
+pub const AHEAD: usize = 32;
 
 /// Strides are in floats.
 #[derive(Clone, Copy)]
@@ -149,6 +152,7 @@ impl<S> Planes<S> {
     #[inline(always)]
     fn take_next(&mut self) -> *mut f32 {
         let current = self.next;
+        prefetch(current.wrapping_add(AHEAD));
         self.next = opaque(current.wrapping_add(self.plane));
         current
     }
@@ -162,6 +166,7 @@ impl<S: Simd> Columns<S> for Planes<S> {
         for y in 0..len {
             // SAFETY: position `y * len + x` is one of the tile's, which the caller promises are readable.
             column[y] = unsafe { load::<S>(at) };
+            prefetch(at.wrapping_add(AHEAD));
             at = opaque(at.wrapping_add(len * self.plane));
         }
         Some(column)

@@ -7,9 +7,9 @@ use pulp::Simd;
 use crate::epilogue::{Destination, RawEpilogue, Writer};
 use crate::lookahead::Lookahead;
 use crate::matrix::{Matrix, MatrixMut};
-use crate::planes::{PlaneLayout, Planes, Target};
+use crate::planes::{AHEAD, PlaneLayout, Planes, Target};
 use crate::shape::{ConvShape, len_of};
-use crate::simd::{load, opaque_number};
+use crate::simd::{load, opaque_number, prefetch};
 use crate::transforms::{Columns, Line, Output, Rows, Transform, transform_tile};
 
 pub const MAX_CHANNELS: usize = 4096;
@@ -279,6 +279,7 @@ impl<S: Simd> Columns<S> for Pixels<S> {
         for y in 0..len {
             // SAFETY: the caller promises that the rows are readable, and the column is inside the image.
             column[y] = unsafe { load::<S>(self.rows[y].wrapping_add(offset)) };
+            prefetch(self.rows[y].wrapping_add(offset + AHEAD));
         }
         Some(column)
     }

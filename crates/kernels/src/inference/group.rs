@@ -107,7 +107,7 @@ impl<S: Simd, const N: usize> Group<S, N> {
         })
     }
 
-    /// Both rounded to bf16, and in one float. A NaN may be lost.
+    /// Both rounded to bf16, and in one float. It may lose a NaN, so the caller must keep that in another way.
     #[inline(always)]
     pub fn paired_with(self, second: Self) -> Self {
         each!(self, |simd, at| {

@@ -1,7 +1,7 @@
 //! One unit's forward pass.
 
 use super::records::{Activation, Record, Source, Tape, Unit, UnitOutput, Values};
-use crate::buffer::Buffer;
+use crate::buffer::{Buffer, ByteBuffer};
 use crate::channel_sums::ChannelSums;
 use crate::epilogue::Epilogue;
 use crate::lookahead::PrefetchList;
@@ -33,7 +33,7 @@ impl<'a> Tape<'a> {
         let is_pooled = shape.pool.is_some();
         let mut kept_input = Buffer::new(if self.should_keep(input.source) { shape.conv.input_len() } else { 0 });
         let mut norm_input = Buffer::new(len_of(shape.output_dims()));
-        let mut taps = vec![0; if is_pooled { norm_input.len() } else { 0 }];
+        let mut taps = ByteBuffer::new(if is_pooled { norm_input.len() } else { 0 });
         let mut unpooled = Buffer::new(if is_pooled && !shape.pools_first { shape.conv.output_len() } else { 0 });
 
         let slabs = Slabs::new(&shape, unit.forward_algorithm());

@@ -3,7 +3,7 @@
 use std::ops::Deref;
 
 use crate::bf16::Precision;
-use crate::buffer::Buffer;
+use crate::buffer::{Buffer, ByteBuffer};
 use crate::conv::Algorithm;
 use crate::lookahead::PrefetchList;
 use crate::norm::{BatchNorm, NormGradients};
@@ -97,7 +97,7 @@ pub(super) struct Record<'a> {
     /// The convolution's output, or the values that the pool selected from it.
     pub(super) norm_input: Buffer,
     /// Where the selected values came from. Empty without a pool.
-    pub(super) taps: Vec<u8>,
+    pub(super) taps: ByteBuffer,
     /// The convolution's output, if it is pooled and yet all of it counts in the batch's statistics. Otherwise empty.
     pub(super) unpooled: Buffer,
     pub(super) norm: BatchNorm,

@@ -187,6 +187,14 @@ proptest! {
     }
 }
 
+#[test]
+fn winograd_gradients_of_a_wide_layer() {
+    let shape = conv_shape([2, 3, 2, 144], 128, THREE_BY_THREE);
+    for (precision, threads) in [(Precision::F32, 1), (Precision::Bf16, 2)] {
+        on_threads(threads, || check_gradients(&winograd(precision), &shape, 1));
+    }
+}
+
 /// CUDA's has every bit of its payload set, which rounding by an addition would carry into zero.
 #[test]
 fn winograd_in_bf16_lets_any_nan_through() {
