@@ -11,6 +11,7 @@ import os
 import shutil
 import sys
 import tempfile
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -183,10 +184,10 @@ def flops_per_image(work: Work, job: dict[str, Any]) -> float:
     return 3 * forward if work.training else forward
 
 
-def start_peers(work: Work, job: dict[str, Any]) -> dict[str, Peer]:
+def start_peers(work: Work, job: dict[str, Any], wanted: Sequence[str] = tuple(LAYOUTS)) -> dict[str, Peer]:
     """Only PyTorch takes part in training, or on a GPU. ONNX Runtime has no bf16."""
     is_alone = work.training or job["device"] != "cpu"
-    names = ["PyTorch"] if is_alone else [name for name in LAYOUTS if job["dtype"] == "f32" or name != "ONNX Runtime"]
+    names = ["PyTorch"] if is_alone else [name for name in wanted if job["dtype"] == "f32" or name != "ONNX Runtime"]
     streams = [1] if is_alone else sorted({1, job["threads"]})
     peers = {}
     for name in names:
@@ -210,7 +211,7 @@ def compare(name: str, folder: Path, options: argparse.Namespace, peak_gflops: f
     ours = (
         OurTraining(work, folder, flags, options.dtype) if work.training else OurScoring(work, folder, flags, options)
     )
-    peers = start_peers(work, job)
+    peers = start_peers(work, job, options.peers)
     peer_starts = {who: partial(peer.start, options.seconds) for who, peer in peers.items()}
     speeds: dict[str, list[float]] = {who: [] for who in ["dawnwatch", *peers]}
     for _ in range(options.rounds):
@@ -227,7 +228,7 @@ def compare(name: str, folder: Path, options: argparse.Namespace, peak_gflops: f
     cells = [name, *(f"{typical[who]:.1f}" if who in typical else "" for who in ["dawnwatch", *LAYOUTS])]
     cells.append(f"{median(ratios):.2f}× ({min(ratios):.2f}–{max(ratios):.2f})")
     cells.append(f"{typical['dawnwatch'] * flops / peak_gflops / 1e9:.0%}" if options.device == "cpu" else "")
-    cells.append(f"{ours.peak_mb():.0f} / {memory['PyTorch']:.0f}")
+    cells.append(f"{ours.peak_mb():.0f} / {min(memory.values()):.0f}")
     return f"| {' | '.join(cells)} |"
 
 
@@ -246,6 +247,7 @@ def fma_peak(threads: int, folder: Path) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--work", nargs="+", choices=WORKS, default=list(WORKS))
+    parser.add_argument("--peers", nargs="+", choices=LAYOUTS, default=list(LAYOUTS), help="for scoring on the CPU")
     parser.add_argument("--threads", type=int, default=os.cpu_count())
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=4, help="about how long a peer runs in a round")
@@ -255,7 +257,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         peak = fma_peak(options.threads, Path(scratch))
         print(f"Images/s on {options.threads} threads, whose FMA peak is {peak:.0f} GFLOP/s.\n")
-        print(f"| Work | dawnwatch | {' | '.join(LAYOUTS)} | To the fastest | Of FMA peak | Peak MB, ours / PyTorch |")
+        print(f"| Work | dawnwatch | {' | '.join(LAYOUTS)} | To the fastest | Of FMA peak | Peak MB, ours / least |")
         print("|---" * 8 + "|")
         for name in options.work:
             print(compare(name, Path(scratch) / name, options, peak), flush=True)
