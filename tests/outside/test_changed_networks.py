@@ -4,6 +4,7 @@ import argparse
 import copy
 import json
 import shutil
+import subprocess
 
 import numpy as np
 import peft
@@ -145,6 +146,37 @@ def test_transformers_wrapper_of_timm(tmp_path, photos):
     model = lively(transformers.AutoModelForImageClassification.from_pretrained(tmp_path / "base", **options), images)
     model.save_pretrained(tmp_path / "tuned")
     assert_near(predict(tmp_path, tmp_path / "tuned", "--data_dir", photos), model(images).logits)
+
+
+def test_a_wrapper_of_timm_that_was_never_loaded_and_a_later_edit_of_timm(tmp_path, photos, images, monkeypatch):
+    """It saves its tensors under the wrapper's names."""
+    shutil.copytree(timm.__path__[0], tmp_path / "clone/timm")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "clone"))
+    options = {"img_size": 64, "embed_dim": 16, "depth": 1, "num_heads": 2}
+    config = transformers.TimmWrapperConfig(architecture="vit_tiny_patch16_224", model_args=options, num_labels=4)
+    model = lively(transformers.AutoModelForImageClassification.from_config(config), images)
+    model.save_pretrained(tmp_path / "model")
+    assert_near(predict(tmp_path, tmp_path / "model", "--data_dir", photos, *FLAGS), model(images).logits)
+
+    with (tmp_path / "clone/timm/models/vision_transformer.py").open("a") as file:
+        file.write("was = VisionTransformer.forward_head\nVisionTransformer.forward_head = lambda *it: -was(*it)\n")
+    model.save_pretrained(tmp_path / "model")
+    assert_near(predict(tmp_path, tmp_path / "model", "--data_dir", photos, *FLAGS), -model(images).logits)
+
+
+def test_a_configurations_whole_floats_stay_floats_for_transformers(tmp_path, photos, images):
+    """Like many, DINOv2 has one by default, and refuses an integer there."""
+    sizes = {key: value for key, value in VIT.items() if key != "intermediate_size"}
+    config = transformers.Dinov2Config(num_labels=4, patch_size=16, **sizes)
+    model = lively(transformers.AutoModelForImageClassification.from_config(config), images)
+    model.save_pretrained(tmp_path / "model")
+    assert '"layerscale_value": 1.0' in (tmp_path / "model/config.json").read_text()
+    assert_near(predict(tmp_path, tmp_path / "model", "--data_dir", photos, *FLAGS), model(images).logits)
+
+    export = ["export", "--checkpoint", tmp_path / "model", "--output", tmp_path / "export", *FLAGS]
+    subprocess.run(["dawnwatch", *export], check=True)
+    loaded = transformers.AutoModelForImageClassification.from_pretrained(tmp_path / "export")
+    assert torch.allclose(loaded(images).logits, model(images).logits, atol=1e-4)
 
 
 def timm_checkpoint(folder, network, model, **arguments):

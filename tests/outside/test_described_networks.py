@@ -188,7 +188,7 @@ def test_a_librarys_network_is_described_once_for_all_runs_until_the_library_cha
 ):
     shutil.copytree(Path(timm.__file__).parent, tmp_path / "clone/timm")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "clone"))
-    network = lively(timm.create_model("test_convnext", num_classes=1000), images)
+    network = lively(timm.create_model("test_convnext", num_classes=4), images)
 
     def is_described(name):
         (tmp_path / name).mkdir()
@@ -212,7 +212,7 @@ def test_scoring_again_on_other_data_needs_no_python(tmp_path, photos, images, o
     torch.save(own.state_dict(), tmp_path / "run/epoch_1.pt")
     evaluate(tmp_path / "run", photos, named("Own"))
     fewer = shutil.copytree(photos, tmp_path / "fewer")
-    max(path for path in fewer.glob("*/*")).unlink()
+    max(fewer.glob("val/*/*")).unlink()
     assert "kept" in evaluate(tmp_path / "run", fewer, named("Own"), "--rescore", NO_PYTHON)
     assert_scored(tmp_path / "run", 1, own(images[:-1]), "kernels")
     assert "described own_networks.py:Own" in evaluate(tmp_path / "run", fewer, named("Own"), "--rescore")

@@ -17,6 +17,7 @@ import timm
 import torch
 from conftest import table
 from given_logits import add_pass
+from PIL import Image
 from scipy import special, stats
 from sklearn.metrics import f1_score
 from small_runs import Colours, new_run, validate, write_colours
@@ -124,6 +125,24 @@ def test_the_best_of_many_equal_runs_is_no_winner_and_is_brought_back_to_their_l
     assert optimism["best"] > truth + 5 and optimism["expected"] == pytest.approx(truth, abs=2.5)
     text = dawnwatch("report", tmp_path)
     assert text.startswith("None of 40 runs") and "And 20 more" in text and len(text.splitlines()) < 32
+
+
+def test_runs_with_other_numbers_of_classes_share_no_description(tmp_path):
+    """Both numbers are also widths of other layers."""
+    options = {"img_size": 32, "embed_dim": 4, "num_heads": 1, "depth": 1, "mlp_ratio": 2}
+    for count in (4, 8):
+        for label in range(count):
+            (folder := tmp_path / f"data-{count}/val/{label}").mkdir(parents=True)
+            Image.new("RGB", (32, 32), (30 * label, 0, 0)).save(folder / "image.png")
+        args = argparse.Namespace(model="test_vit", img_size=32, data_dir=str(folder.parents[1]), model_kwargs=options)
+        weights = timm.create_model("test_vit", num_classes=count, **options).state_dict()
+        (tmp_path / f"sweep/{count}").mkdir(parents=True)
+        record = {"arch": "test_vit", "version": 2, "epoch": 0, "args": args, "state_dict": weights}
+        torch.save(record, tmp_path / f"sweep/{count}/checkpoint-0.pth.tar")
+
+    finished = evaluate(tmp_path / "sweep", "--once")
+    assert finished.returncode == 0, finished.stderr
+    assert sorted((run["rows"], len(run["classes"])) for run in report(tmp_path / "sweep")) == [(1, 4), (1, 8)]
 
 
 def test_timms_runs_share_one_description_and_keep_their_own_settings(

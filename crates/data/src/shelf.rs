@@ -211,7 +211,11 @@ impl Shelf {
         if let Err(error) = self.write(&mut state, header, content)
             && state.refused_at.replace(Instant::now()).is_none()
         {
-            log::info!("some work will be repeated for each checkpoint, since it cannot be kept: {error}");
+            log::info!(
+                "some work will be repeated for each checkpoint, since it cannot be kept in {}: {error}. \
+                 DAWNWATCH_CACHE names another cache",
+                self.shelves.folder.display()
+            );
         }
     }
 

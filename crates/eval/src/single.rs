@@ -60,11 +60,13 @@ pub struct Exportable {
     pub run: Option<RunFile>,
 }
 
-/// Where the description of one checkpoint's network is kept, since nothing is written beside that.
+/// Where the description of one checkpoint's network is kept, since nothing is written beside that. A new file in the
+/// same place gets its own, since it may have been trained with an edited library.
 fn cache_for(location: &Location) -> Result<StorageHandle> {
     let cache = cache_folder().unwrap_or_else(|_| std::env::temp_dir().join("dawnwatch"));
-    let path = std::path::absolute(location.path())?;
-    dawnwatch_storage::open(&cache.join("networks").join(weights::hash(path.as_os_str().as_encoded_bytes())))
+    let version = location.storage.stat(&location.name)?.map(|file| file.version);
+    let key = format!("{:?} {version:?}", std::path::absolute(location.path())?);
+    dawnwatch_storage::open(&cache.join("networks").join(weights::hash(key.as_bytes())))
 }
 
 impl<'a> SingleCheckpoint<'a> {

@@ -2,14 +2,20 @@
 
 import hashlib
 import os
+import sys
+from glob import glob
 from importlib.util import find_spec
 
+# All of them count for any network, since each may build on the others.
+LIBRARIES = ("torch", "torchvision", "timm", "transformers", "peft", "keras", "onnx", "onnxscript")
 
-def fingerprint(packages: list[str]) -> str:
-    """It changes with any of their Python files, since people edit timm's and run it from a clone."""
+
+def fingerprint() -> str:
+    """It changes with any package's version, and with the libraries' files, since people edit a clone of timm."""
     digest = hashlib.sha256()
-    for package in packages:
-        spec = find_spec(package)
+    for folder in sys.path:
+        digest.update(os.fsencode(" ".join(sorted(glob("*.dist-info", root_dir=folder or None)))))
+    for spec in map(find_spec, LIBRARIES):
         for top in (spec and spec.submodule_search_locations) or []:
             for folder, _, names in sorted(os.walk(top, followlinks=True)):
                 for path in sorted(os.path.join(folder, name) for name in names if name.endswith(".py")):

@@ -37,7 +37,7 @@ class Server:
 
     def answer(self, request: dict[str, Any], payload: bytes | bytearray) -> Message:
         if request["do"] == "fingerprint":
-            return {"fingerprint": libraries.fingerprint(request["packages"])}, b""
+            return {"fingerprint": libraries.fingerprint()}, b""
 
         import numpy as np
 

@@ -1,5 +1,7 @@
 //! JSON as Python writes it, read by `jiter`. `NaN` and `Infinity` become null, and `32.0` becomes 32.
 //!
+//! What goes back to a Python library is read *as written*, since transformers refuses `4` where it wrote `4.0`.
+//!
 //! Values can take 80 times the memory of their text, and no parser limits that. So text is measured before it is parsed.
 
 use std::collections::VecDeque;
@@ -36,7 +38,7 @@ pub struct Document {
 
 impl Document {
     pub fn parse(text: &str) -> Result<Self, SyntaxError> {
-        Self::parse_with_log(text, None)
+        Self::parse_as_written(text, None).map(|it| Self { value: with_whole_numbers(it.value), ..it })
     }
 
     /// Whatever follows the first value is ignored.
@@ -46,10 +48,10 @@ impl Document {
     }
 
     /// `log_key` names a list at the top that grows without bound. Only its last entries are kept.
-    pub fn parse_with_log(text: &str, log_key: Option<&str>) -> Result<Self, SyntaxError> {
+    pub fn parse_as_written(text: &str, log_key: Option<&str>) -> Result<Self, SyntaxError> {
         let mut reader = Jiter::new(text.as_bytes()).with_allow_inf_nan();
         if !matches!(reader.peek(), Ok(Peek::Object)) {
-            return Ok(Self { value: parse(text)?, oversized_key: None });
+            return Ok(Self { value: parse_as_written(text)?, oversized_key: None });
         }
         check(text)?;
         let mut object = Map::new();
@@ -74,6 +76,25 @@ impl Document {
 
 /// For a text whose every key is needed.
 pub fn parse(text: &str) -> Result<Value, SyntaxError> {
+    parse_as_written(text).map(with_whole_numbers)
+}
+
+pub fn with_whole_numbers(mut value: Value) -> Value {
+    fn change(value: &mut Value) {
+        let is_whole = |number: &f64| value.is_f64() && number.fract() == 0.0 && number.abs() < 2f64.powi(53);
+        match (value.as_f64().filter(is_whole), value) {
+            (Some(number), value) => *value = (number as i64).into(),
+            (None, Value::Array(items)) => items.iter_mut().for_each(change),
+            (None, Value::Object(entries)) => entries.values_mut().for_each(change),
+            (None, _) => {}
+        }
+    }
+
+    change(&mut value);
+    value
+}
+
+pub fn parse_as_written(text: &str) -> Result<Value, SyntaxError> {
     check(text)?;
     if memory_needed(text.as_bytes()) > BUDGET_BYTES {
         return Err(SyntaxError(format!("its values take more than the limit of {} MiB", BUDGET_BYTES >> 20)));
@@ -131,9 +152,6 @@ fn to_value(text: &[u8]) -> Result<Value, SyntaxError> {
             JsonValue::Bool(value) => (*value).into(),
             JsonValue::Int(number) => (*number).into(),
             JsonValue::BigInt(number) => number.to_string().parse().unwrap_or_default(),
-            JsonValue::Float(number) if number.fract() == 0.0 && number.abs() < 2f64.powi(53) => {
-                (*number as i64).into()
-            }
             JsonValue::Float(number) => (*number).into(),
             JsonValue::Str(text) => text.as_ref().into(),
             JsonValue::Array(items) => items.iter().map(convert).collect(),
@@ -159,13 +177,14 @@ mod tests {
         let text = r#"{"NaN bread": [NaN, Infinity, -Infinity, 32.0, 0.5, -3, 1e400], "b": "Infinity pool"}"#;
         let expected = json!({"NaN bread": [null, null, null, 32, 0.5, -3, null], "b": "Infinity pool"});
         assert_eq!(Document::parse(text).unwrap().value, expected);
+        assert_eq!(parse_as_written("[4.0, 4]").unwrap().to_string(), "[4.0,4]");
     }
 
     #[test]
     fn an_oversized_entry_costs_only_itself_and_a_log_keeps_its_end() {
         let zeros = "0,".repeat(BUDGET_BYTES / VALUE_BYTES);
         let text = format!(r#"{{"before": 1, "weights": [{zeros}0], "log": [{zeros}7], "after": 2}}"#);
-        let Document { value, oversized_key } = Document::parse_with_log(&text, Some("log")).unwrap();
+        let Document { value, oversized_key } = Document::parse_as_written(&text, Some("log")).unwrap();
         assert_eq!(oversized_key.as_deref(), Some("weights"));
         assert_eq!([&value["before"], &value["after"], &value["log"][LOG_ENTRIES_KEPT - 1]], [1, 2, 7]);
         assert!(Document::parse(&format!("[{zeros}0]")).is_err_and(|error| error.0.contains("limit of 64 MiB")));

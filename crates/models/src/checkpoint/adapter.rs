@@ -11,7 +11,7 @@ use super::files::folder_of;
 use super::hub;
 use super::location::ADAPTERS;
 use super::recipe::NetworkRecipe;
-use super::sidecar::{CONFIG, Sidecar, read_json};
+use super::sidecar::{CONFIG, Sidecar, read_config};
 
 const ADAPTER_CONFIG: &str = "adapter_config.json";
 const BASE: &str = "base_model_name_or_path";
@@ -25,7 +25,7 @@ pub fn is_adapter(name: &str) -> bool {
 pub fn sidecar(run: &dyn Storage, storage: &dyn Storage, name: &str, network_only: bool) -> Result<Sidecar> {
     let folder = folder_of(name);
     let config_name = format!("{folder}{ADAPTER_CONFIG}");
-    let mut adapter = read_json(storage, &config_name)?;
+    let mut adapter = read_config(storage, &config_name)?;
     let place = run.locate(&config_name);
     ensure!(adapter.is_object(), "{place} is missing, and only it names the adapter's base model");
     let base = base_folder(&adapter, local_path(run, name));
@@ -33,9 +33,9 @@ pub fn sidecar(run: &dyn Storage, storage: &dyn Storage, name: &str, network_onl
     // The stored description holds wherever the base model is moved to.
     adapter[BASE] = Value::Null;
 
-    let own = read_json(storage, &format!("{folder}{CONFIG}"))?;
+    let own = read_config(storage, &format!("{folder}{CONFIG}"))?;
     let has_own = own["model_type"].is_string();
-    let mut config = if has_own { own } else { read_json(&LocalDisk::new(&base), CONFIG)? };
+    let mut config = if has_own { own } else { read_config(&LocalDisk::new(&base), CONFIG)? };
     // transformers takes a model of timm's for its own wrapper.
     if config["model_type"].is_null() && config["pretrained_cfg"].is_object() {
         config["model_type"] = "timm_wrapper".into();

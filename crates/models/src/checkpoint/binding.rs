@@ -1,13 +1,15 @@
 //! Giving a checkpoint's tensors to a network that Python has described, by their names.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use dawnwatch_core::config::WeightSet;
 use dawnwatch_formats::{PlainTensor, StoredTensors};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::naming::{QUANTIZER, fake_quantized, missing, prefixes};
+use super::recipe::entries;
 
 /// How many of a network's tensors, from each end, are looked for to find its prefix.
 const ANCHORS: usize = 4;
@@ -56,6 +58,19 @@ impl Slots {
         self.slots.iter().fold(0, |count, slot| count.saturating_add(slot.count()))
     }
 
+    /// Whether a checkpoint has one of these only in other shapes, under any prefix. `shapes` are those of its tensors.
+    pub fn are_contradicted_by(&self, shapes: &Value) -> bool {
+        let mut by_ending: HashMap<&str, Vec<&Value>> = HashMap::new();
+        for (name, shape) in entries(shapes) {
+            let endings = name.match_indices('.').map(|(dot, _)| &name[dot + 1..]).chain([name]);
+            endings.for_each(|ending| by_ending.entry(ending).or_default().push(shape));
+        }
+        self.slots.iter().any(|slot| {
+            let stored = Vec::from_iter(slot.names.iter().filter_map(|name| by_ending.get(name.as_str())).flatten());
+            !stored.is_empty() && !stored.contains(&&&Value::from(&slot.shape[..]))
+        })
+    }
+
     /// The prefixes under which `tensors` has the most of this network.
     fn prefixes<'a>(&self, tensors: &'a StoredTensors) -> BTreeSet<&'a str> {
         let anchors = self.slots.iter().take(ANCHORS).chain(self.slots.iter().rev().take(ANCHORS));
@@ -67,6 +82,9 @@ impl Slots {
         let whole: Vec<&str> = found.iter().copied().filter(|prefix| matches(prefix) == most).collect();
         let is_inside_whole = |prefix: &str| whole.iter().any(|outer| prefix.starts_with(outer));
         found.retain(|prefix| whole.contains(prefix) || (2 * matches(prefix) > most && !is_inside_whole(prefix)));
+        // Where a slot is named both with and without a wrapper, two prefixes lead to the same tensors.
+        let mut seen = HashSet::new();
+        found.retain(|prefix| seen.insert(Vec::from_iter(self.slots.iter().map(|slot| slot.find(prefix, tensors)))));
         found
     }
 
@@ -230,6 +248,13 @@ mod tests {
                     ema.module.1.0.bias optimizer.step";
         assert_eq!(bind(both, None).unwrap(), [0.0, 1.0, 2.0]);
         assert_eq!(bind(both, Some(WeightSet::Ema)).unwrap(), [3.0, 4.0, 5.0]);
+    }
+
+    #[test]
+    fn only_another_shape_of_one_of_its_tensors_contradicts_a_network() {
+        let is_contradicted = |shapes| network().are_contradicted_by(&shapes);
+        assert!(is_contradicted(serde_json::json!({"net.0.weight": [1], "net.1.0.bias": [2]})));
+        assert!(!is_contradicted(serde_json::json!({"net.0.weight": [1], "net.2.0.weight": [2], "other": [3]})));
     }
 
     #[test]

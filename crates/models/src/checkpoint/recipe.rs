@@ -84,6 +84,11 @@ impl NetworkRecipe {
         }
     }
 
+    /// Whether it runs the user's code. Any other is a library's.
+    pub fn is_the_users(&self) -> bool {
+        matches!(self, Self::Code { .. } | Self::Pickled { .. })
+    }
+
     /// What has to be installed to build it, as pip takes it.
     pub fn packages(&self) -> &'static str {
         match self {

@@ -16,7 +16,7 @@ pub struct Keras;
 /// The model's configuration, or `Null` for weights alone. Keras writes in place, so this also checks that it is done.
 fn record(bytes: &[u8]) -> Result<Value, FormatError> {
     match keras::config(bytes)? {
-        Some(config) => json::parse(&text::decode(&config)).map_err(FormatError::unsuitable),
+        Some(config) => json::parse_as_written(&text::decode(&config)).map_err(FormatError::unsuitable),
         None => read_keras(bytes).map(|_| Value::Null),
     }
 }

@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use dawnwatch_core::config::cached_folder;
-use dawnwatch_models::checkpoint::NetworkRecipe;
 use serde_json::json;
 use xxhash_rust::xxh3::xxh3_128;
 
@@ -18,13 +17,11 @@ const FOLDER: &str = "descriptions";
 
 /// The place of this network, as these libraries build it. It only saves time, so a failure gives `None`.
 pub fn store_for(blueprint: &Blueprint, settings: &NetworkSettings) -> Option<Store> {
-    let is_the_users = matches!(blueprint.recipe, NetworkRecipe::Code { .. } | NetworkRecipe::Pickled { .. });
-    (!is_the_users).then(|| open(blueprint, settings).ok()).flatten()
+    (!blueprint.recipe.is_the_users()).then(|| open(blueprint, settings).ok()).flatten()
 }
 
 fn open(Blueprint { recipe, shapes }: &Blueprint, settings: &NetworkSettings) -> Result<Store> {
-    let request = json!({"do": "fingerprint", "packages": Vec::from_iter(recipe.packages().split(' '))});
-    let libraries = Worker::start(settings)?.ask(request, Arc::default())?.fields;
+    let libraries = Worker::start(settings)?.ask(json!({"do": "fingerprint"}), Arc::default())?.fields;
     let all = serde_json::to_vec(&(recipe, shapes, libraries, settings.worker_sources))?;
     Store::in_folder(&cached_folder(FOLDER, &format!("{:032x}", xxh3_128(&all)))?)
 }

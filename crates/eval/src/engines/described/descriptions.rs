@@ -19,9 +19,15 @@ pub struct Descriptions(Arc<Mutex<Made>>);
 #[derive(Default)]
 struct Made {
     descriptions: Vec<Description>,
-    /// This and the next are by the id of the description.
-    graphs: BTreeMap<(String, ImageSize), ProvenGraph>,
-    engines: HashMap<String, Weak<PythonEngine>>,
+    graphs: BTreeMap<(Key, ImageSize), ProvenGraph>,
+    engines: HashMap<Key, Weak<PythonEngine>>,
+}
+
+/// A description's id, and its number of weights, which shows another number of classes where the id does not.
+type Key = (String, usize);
+
+fn key(description: &Description) -> Key {
+    (description.id.clone(), description.contents.slots.count())
 }
 
 impl Descriptions {
@@ -33,19 +39,19 @@ impl Descriptions {
         locked(&self.0).descriptions.push(description.clone());
     }
 
-    pub(super) fn graph(&self, id: &str, size: ImageSize) -> Option<ProvenGraph> {
-        locked(&self.0).graphs.get(&(id.to_owned(), size)).cloned()
+    pub(super) fn graph(&self, of: &Description, size: ImageSize) -> Option<ProvenGraph> {
+        locked(&self.0).graphs.get(&(key(of), size)).cloned()
     }
 
-    pub(super) fn add_graph(&self, id: &str, size: ImageSize, graph: ProvenGraph) {
-        locked(&self.0).graphs.insert((id.to_owned(), size), graph);
+    pub(super) fn add_graph(&self, of: &Description, size: ImageSize, graph: ProvenGraph) {
+        locked(&self.0).graphs.insert((key(of), size), graph);
     }
 
     /// One Python scores all the runs of a network. It ends with the last of them.
-    pub(super) fn engine(&self, id: &str, start: impl FnOnce() -> PythonEngine) -> Arc<PythonEngine> {
+    pub(super) fn engine(&self, of: &Description, start: impl FnOnce() -> PythonEngine) -> Arc<PythonEngine> {
         let engines = &mut locked(&self.0).engines;
-        let engine = engines.get(id).and_then(Weak::upgrade).unwrap_or_else(|| Arc::new(start()));
-        engines.insert(id.to_owned(), Arc::downgrade(&engine));
+        let engine = engines.get(&key(of)).and_then(Weak::upgrade).unwrap_or_else(|| Arc::new(start()));
+        engines.insert(key(of), Arc::downgrade(&engine));
         engine
     }
 }

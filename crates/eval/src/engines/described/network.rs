@@ -92,6 +92,10 @@ impl DescribedNetwork {
         let is_code = code.is_some();
         let blueprint = Blueprint { recipe, shapes };
         let id_with = |sources: &Sources| id_of(&blueprint.recipe, &blueprint.shapes, sources);
+        // Two numbers of classes have one id if other layers have both as their widths.
+        let has_its_classes = |known: &Description| {
+            blueprint.recipe.is_the_users() || !known.contents.slots.are_contradicted_by(&blueprint.shapes)
+        };
         let mut state = State::default();
         let stored = store.description()?.map(|(stored, _)| stored).filter(|stored| stored.name == name);
         let (stored, rebuilt_at) = if settings.describes_afresh {
@@ -105,11 +109,12 @@ impl DescribedNetwork {
         let is_current = |stored: &Description| {
             stored.id == expected_id && code.as_ref().is_none_or(|file| stored.sources.are_current_for(file))
         };
-        let stored = stored.filter(is_current);
+        let stored = stored.filter(is_current).filter(has_its_classes);
         state.is_new = stored.is_none();
         let serves = |other: &Description| {
             let has_same_code = code.as_ref().is_none_or(|file| other.sources.are_current_for(file));
-            other.name == name && has_same_code && id_with(&other.sources).is_ok_and(|id| id == other.id)
+            let has_same_id = || id_with(&other.sources).is_ok_and(|id| id == other.id);
+            other.name == name && has_same_code && has_same_id() && has_its_classes(other)
         };
         let known = stored.or_else(|| shared.find(serves).map(|other| Description { rebuilt_at, ..other }));
         let in_cache = known.is_none().then(|| cache::store_for(&blueprint, settings)).flatten();
@@ -221,7 +226,7 @@ impl DescribedNetwork {
                     log::warn!("--dtype {} is unused: PyTorch scores in fp32", planner.device.dtype);
                 }
                 let start = || PythonEngine::new(blueprint.clone(), self.slots().slots.clone(), self.settings.clone());
-                state.engine.insert(self.shared.engine(&self.description.id, start)).clone()
+                state.engine.insert(self.shared.engine(&self.description, start)).clone()
             }
         };
         Ok(Box::new(engine.classifier(ExternalFile::of_tensors(weights).into_bytes(), shape, planner.largest_batch)?))
@@ -283,11 +288,11 @@ impl DescribedNetwork {
         }
         let blueprint = self.blueprint(|| cause)?;
         let (began, known) =
-            (Instant::now(), self.shared.graph(id, size).or_else(|| self.cached_graph(size).map(Some)));
+            (Instant::now(), self.shared.graph(&self.description, size).or_else(|| self.cached_graph(size).map(Some)));
         let mut builder = state.builder.take();
         let mut start = || builder.take().map_or_else(|| Ok(Worker::build(blueprint, &self.settings, "cpu")?.0), Ok);
         let made = known.clone().map_or_else(|| tracing::graph(name, self.slots(), shape, &mut start), Ok)?;
-        self.shared.add_graph(id, size, made.clone());
+        self.shared.add_graph(&self.description, size, made.clone());
         let Some((graph, probe)) = made.as_deref() else { return Ok(None) };
         let place = self.store.add_graph(id, size, graph, probe)?;
         if known.is_none() {

@@ -7,7 +7,7 @@ pub mod values;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use dawnwatch_core::config::json::Document;
+use dawnwatch_core::config::json::{Document, with_whole_numbers};
 use dawnwatch_core::config::{ImageSize, Preprocessing, text};
 use dawnwatch_core::run::basis::Topic;
 use dawnwatch_storage::Storage;
@@ -61,11 +61,20 @@ pub fn read_json(storage: &dyn Storage, name: &str) -> Result<Value> {
 
 /// As [`read_json`], but of the list at `log_key` only the last entries are kept.
 pub fn read_json_with_log(storage: &dyn Storage, name: &str, log_key: Option<&str>) -> Result<Value> {
+    read_as_written(storage, name, log_key).map(with_whole_numbers)
+}
+
+/// For a file that goes back to the library that wrote it.
+pub fn read_config(storage: &dyn Storage, name: &str) -> Result<Value> {
+    read_as_written(storage, name, None)
+}
+
+fn read_as_written(storage: &dyn Storage, name: &str, log_key: Option<&str>) -> Result<Value> {
     let Some(bytes) = storage.read(name, MAX_BYTES)? else { return Ok(Value::Null) };
     let place = storage.locate(name);
     let text = text::decode_file(&bytes, &place);
     drop(bytes);
-    let document = Document::parse_with_log(&text, log_key)
+    let document = Document::parse_as_written(&text, log_key)
         .with_context(|| format!("{place} is not valid JSON (repair it, or move it away)"))?;
     if let Some(key) = document.oversized_key {
         log::warn!("`{key}` in {place} is too large to be a setting, and is left unread");
@@ -74,12 +83,12 @@ pub fn read_json_with_log(storage: &dyn Storage, name: &str, log_key: Option<&st
 }
 
 /// From `folder` if the file is there, or else from the top of `storage`.
-fn read_nearest_json(storage: &dyn Storage, folder: &str, name: &str) -> Result<Value> {
-    let json = read_json(storage, &format!("{folder}{name}"))?;
-    if json.is_null() && !folder.is_empty() { read_json(storage, name) } else { Ok(json) }
+fn read_nearest_config(storage: &dyn Storage, folder: &str) -> Result<Value> {
+    let json = read_config(storage, &format!("{folder}{CONFIG}"))?;
+    if json.is_null() && !folder.is_empty() { read_config(storage, CONFIG) } else { Ok(json) }
 }
 
-/// The image processor's keys, or `Null`, and the name of their file. It looks where [`read_nearest_json`] does.
+/// The image processor's keys, or `Null`, and the name of their file. It looks where [`read_nearest_config`] does.
 fn read_processor(storage: &dyn Storage, folder: &str) -> Result<(Value, &'static str)> {
     let nested = read_json(storage, &format!("{folder}{PROCESSOR}"))?.get_mut("image_processor").map(Value::take);
     if let Some(keys) = nested.filter(Value::is_object) {
@@ -93,7 +102,7 @@ impl Sidecar {
     /// From `folder`, which is empty or ends in `/`, or else from the top of `storage`.
     /// With `network_only`, the preprocessing and the image size are left unread.
     pub fn read(storage: &dyn Storage, folder: &str, network_only: bool) -> Result<Self> {
-        Self::read_with(&read_nearest_json(storage, folder, CONFIG)?, storage, folder, network_only)
+        Self::read_with(&read_nearest_config(storage, folder)?, storage, folder, network_only)
     }
 
     /// As [`Self::read`], where the network's `config` is from elsewhere.
@@ -116,15 +125,15 @@ impl Sidecar {
     }
 
     fn parse_embedded(json: &str) -> Result<Self> {
-        let mut sidecar = Self::parse(&Document::parse(json)?.value, &Value::Null, PREPROCESSOR)?;
+        let mut sidecar = Self::parse(&Document::parse_as_written(json, None)?.value, &Value::Null, PREPROCESSOR)?;
         if let Some((_, origin)) = &mut sidecar.preprocessing {
             *origin = "the model file";
         }
         Ok(sidecar)
     }
 
-    fn parse(config: &Value, preprocessor: &Value, processor_file: &'static str) -> Result<Self> {
-        let mut sidecar = Self::of_network(config);
+    fn parse(as_written: &Value, preprocessor: &Value, processor_file: &'static str) -> Result<Self> {
+        let (mut sidecar, config) = (Self::of_network(as_written), &with_whole_numbers(as_written.clone()));
         let data_config = &preprocessor["data_config"];
         let timm_keys = [data_config, &config["pretrained_cfg"], config].into_iter().find(|keys| timm::has_keys(keys));
         if is_our_export(config) {
@@ -148,10 +157,11 @@ impl Sidecar {
         Ok(sidecar)
     }
 
-    fn of_network(config: &Value) -> Self {
+    fn of_network(as_written: &Value) -> Self {
+        let config = &with_whole_numbers(as_written.clone());
         Self {
             architecture: library_name(config).or(config["model_type"].as_str()).map(String::from),
-            recipe: recipe(config),
+            recipe: recipe(as_written),
             is_of_transformers: config["model_type"].is_string() && !is_our_export(config),
             // A binary classifier with one logit has one name, which does not say what its other class is.
             classes: class_names(config).filter(|names| names.len() > 1),
