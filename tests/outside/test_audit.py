@@ -101,7 +101,7 @@ def test_a_watched_script_gets_pytorchs_average_an_export_and_an_audit(tmp_path,
         assert np.abs(in_onnx_runtime(path, images) - expected).max() < 1e-3
 
     dawnwatch(tmp_path, "export", RUN, "--eval_name=average")
-    (of_mean,) = run.glob("export/average-*/config.json")
+    (of_mean,) = run.glob("export_average/average-*/config.json")
     assert json.loads(of_mean.read_text())["classes"] == list(Photos.classes)
 
     assert "1 is identical to a training image" in dawnwatch(tmp_path, "audit", RUN)

@@ -8,7 +8,7 @@ use crate::conv::Algorithm;
 use crate::lookahead::PrefetchList;
 use crate::norm::{BatchNorm, NormGradients};
 use crate::pool;
-use crate::shape::{GlobalPool, Nonlinearity, UnitShape, len_of};
+use crate::shape::{GlobalPool, UnitShape, len_of};
 use crate::slabs::Slab;
 
 /// The `large_output` for [`Tape::new`] in training: 16 MiB of floats.
@@ -52,10 +52,9 @@ impl Unit<'_> {
         Algorithm::for_training(&self.shape.conv, self.precision)
     }
 
-    /// Winograd's rounding in bf16 is little in a gradient or before a GELU, but it would switch many ReLUs.
+    /// Winograd's rounding in bf16 is little in a gradient, but it would switch many ReLUs and max pools.
     pub(super) fn forward_algorithm(&self) -> Algorithm {
-        let is_smooth = self.shape.nonlinearity == Nonlinearity::Gelu;
-        if is_smooth { self.algorithm() } else { self.algorithm().without_coarse_rounding() }
+        self.algorithm().without_coarse_rounding()
     }
 }
 
