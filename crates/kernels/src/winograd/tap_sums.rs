@@ -17,9 +17,10 @@ use crate::transforms::{Reversed, WeightsGradient};
 /// With one panel of outputs, all their positions stay in the second-level cache.
 const INPUTS_AT_ONCE: usize = 32;
 
-/// Whether so many pairs of channels are summed in this way.
+/// Whether so many pairs of channels are summed in this way. On vectors narrower than AVX-512's, the extra transforms cost
+/// more than the memory does, so only the tests take it there.
 pub fn pays(channel_pairs: usize) -> bool {
-    channel_pairs >= 128 * 128
+    channel_pairs >= 128 * 128 && (simd::lanes() >= 16 || cfg!(test))
 }
 
 fn plane_len(outputs: Panels) -> usize {
