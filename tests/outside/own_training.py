@@ -31,9 +31,14 @@ def loader(part, transform=TRANSFORM):
     return DataLoader(datasets.ImageFolder(DATA / part, transform), batch_size=16, shuffle=part == "train")
 
 
+def print_validation(epoch, accuracy, loss):
+    # In one write: unbuffered, `print` writes the line's end apart, and the evaluator's row could come between.
+    print(f"\nvalidated {epoch} {100 * accuracy} {loss}\n", end="", flush=True)
+
+
 def report(epoch, logits, labels):
-    loss = torch.nn.functional.cross_entropy(logits, labels)
-    print(f"validated {epoch} {100 * (logits.argmax(1) == labels).double().mean()} {loss}", flush=True)
+    accuracy = (logits.argmax(1) == labels).double().mean()
+    print_validation(epoch, accuracy, torch.nn.functional.cross_entropy(logits, labels))
 
 
 def validate(model, epoch):
@@ -150,9 +155,7 @@ def keras():
         keras.callbacks.BackupAndRestore(FOLDER / "backup"),
         keras.callbacks.LambdaCallback(
             on_epoch_begin=lambda epoch, _: maybe_die(epoch),
-            on_epoch_end=lambda epoch, logs: print(
-                "validated", epoch + 1, 100 * logs["val_accuracy"], logs["val_loss"], flush=True
-            ),
+            on_epoch_end=lambda epoch, logs: print_validation(epoch + 1, logs["val_accuracy"], logs["val_loss"]),
         ),
     ]
     model.fit(*arrays("train"), validation_data=validation, epochs=EPOCHS, callbacks=callbacks, verbose=0)

@@ -203,7 +203,7 @@ with new_run(sys.argv[1], Colours(), sys.argv[2]) as run:
     if os.fork() == 0:
         sys.exit(0)
     os.wait()
-    print("forked", child.pid, flush=True)
+    os.write(1, b"forked %d" % child.pid + os.linesep.encode())
     time.sleep(120)
 """
 
