@@ -25,6 +25,10 @@ pub enum Algorithm {
     Winograd3(Precision),
     /// Winograd's F(4×4, 3×3): 36 multiplications instead of 144.
     Winograd4(Precision),
+    /// Winograd's F(6×6, 3×3): 64 multiplications instead of 324. It rounds too much for bf16.
+    Winograd6,
+    /// Winograd's F(8×8, 3×3): 100 multiplications instead of 576. It rounds too much for bf16.
+    Winograd8,
 }
 
 /// Evaluates `$direct` with the precision, or `$winograd` with the side of a tile as a constant and the precision.
@@ -35,8 +39,14 @@ macro_rules! by_algorithm {
             Algorithm::Winograd2($of_winograd) => by_algorithm!(@side $side, 2, $winograd),
             Algorithm::Winograd3($of_winograd) => by_algorithm!(@side $side, 3, $winograd),
             Algorithm::Winograd4($of_winograd) => by_algorithm!(@side $side, 4, $winograd),
+            Algorithm::Winograd6 => by_algorithm!(@in_f32 $of_winograd, $side, 6, $winograd),
+            Algorithm::Winograd8 => by_algorithm!(@in_f32 $of_winograd, $side, 8, $winograd),
         }
     };
+    (@in_f32 $precision:pat_param, $side:ident, $value:literal, $body:expr) => {{
+        let $precision = Precision::F32;
+        by_algorithm!(@side $side, $value, $body)
+    }};
     (@side $side:ident, $value:literal, $body:expr) => {{
         const $side: usize = $value;
         $body
@@ -47,40 +57,39 @@ impl Algorithm {
     /// The cheapest algorithm for a shape whose weights change with every call.
     pub(crate) fn for_training(shape: &ConvShape, precision: Precision) -> Self {
         let precision = worthwhile(shape, precision);
-        Self::cheapest_winograd(shape, 40, precision).unwrap_or(Self::Direct(precision))
+        let small = Self::with_small_tiles(precision);
+        let cheapest = if precision == Precision::F32 && takes_large_tiles(shape) {
+            Self::cheapest_of(small.into_iter().chain([Self::Winograd6, Self::Winograd8]), shape, 40)
+        } else {
+            Self::cheapest_of(small, shape, 40)
+        };
+        cheapest.unwrap_or(Self::Direct(precision))
     }
 
     /// The cheapest of Winograd's algorithms for a shape whose weights are packed once, if one beats the direct way.
     pub(crate) fn winograd_for_scoring(shape: &ConvShape, precision: Precision) -> Option<Self> {
-        Self::cheapest_winograd(shape, 10, worthwhile(shape, precision))
+        Self::cheapest_of(Self::with_small_tiles(worthwhile(shape, precision)), shape, 10)
     }
 
-    /// The same, but in f32 if it is Winograd's.
-    pub(crate) fn without_coarse_rounding(self) -> Self {
-        match self {
-            Self::Direct(_) => self,
-            Self::Winograd2(_) => Self::Winograd2(Precision::F32),
-            Self::Winograd3(_) => Self::Winograd3(Precision::F32),
-            Self::Winograd4(_) => Self::Winograd4(Precision::F32),
-        }
+    pub(crate) fn with_small_tiles(precision: Precision) -> [Self; 3] {
+        [Self::Winograd2(precision), Self::Winograd3(precision), Self::Winograd4(precision)]
     }
 
-    /// `weight_cost` is what moving a packed weight costs, in multiplications by it.
-    fn cheapest_winograd(shape: &ConvShape, weight_cost: usize, precision: Precision) -> Option<Self> {
+    /// Of some of Winograd's algorithms, unless the direct way is cheaper. `weight_cost` is what moving a packed weight
+    /// costs, in multiplications by it.
+    fn cheapest_of(candidates: impl IntoIterator<Item = Self>, shape: &ConvShape, weight_cost: usize) -> Option<Self> {
         if !winograd::applies(shape) {
             return None;
         }
-        let cost = |tile: usize, products: usize| {
-            let tiles = shape.batch * shape.height.div_ceil(tile) * shape.width.div_ceil(tile);
-            products * (tiles + weight_cost)
+        let cost = |algorithm: &Self| {
+            by_algorithm!(*algorithm, |_| 9, |M, _| positions(M)) * (algorithm.rows(shape) + weight_cost)
         };
-        let costs = [
-            (cost(1, 9), None),
-            (cost(2, 16), Some(Self::Winograd2(precision))),
-            (cost(3, 25), Some(Self::Winograd3(precision))),
-            (cost(4, 36), Some(Self::Winograd4(precision))),
-        ];
-        costs.into_iter().min_by_key(|(cost, _)| *cost)?.1
+        let cheapest = candidates.into_iter().min_by_key(cost)?;
+        (cost(&cheapest) < cost(&Self::Direct(Precision::F32))).then_some(cheapest)
+    }
+
+    pub(crate) fn is_winograd(self) -> bool {
+        !matches!(self, Self::Direct(_))
     }
 
     /// The rows of the left-hand matrices: pixels, or tiles.
@@ -154,6 +163,14 @@ impl Algorithm {
             pass, precision
         ))
     }
+}
+
+/// Large tiles have costlier transforms, and more weights for each thread to read and to sum. Narrow layers and small
+/// batches lose by them.
+fn takes_large_tiles(shape: &ConvShape) -> bool {
+    // The pool's size, since a task that keeps to its own thread must choose as its caller did.
+    let tiles_per_thread = Algorithm::Winograd8.rows(shape) / rayon::current_num_threads();
+    shape.inputs * shape.outputs >= 32 * 64 && tiles_per_thread >= 240
 }
 
 fn worthwhile(shape: &ConvShape, precision: Precision) -> Precision {

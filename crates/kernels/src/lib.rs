@@ -29,6 +29,7 @@ mod panels;
 mod parallel;
 mod patches;
 mod planes;
+mod points;
 mod pool;
 mod rounded;
 mod scratch;

@@ -7,7 +7,7 @@ use crate::matrix::{Matrix, MatrixMut};
 use crate::scratch::staggered;
 use crate::shape::len_of;
 use crate::simd::{self, load, opaque, prefetch, store};
-use crate::transforms::{Columns, Line, Rows};
+use crate::transforms::{Columns, LONGEST_LINE, Line, Rows};
 
 /// A transform follows more runs of memory than a core foresees, so it asks for each so many floats early.
 pub const AHEAD: usize = 32;
@@ -161,7 +161,7 @@ impl<S> Planes<S> {
 impl<S: Simd> Columns<S> for Planes<S> {
     #[inline(always)]
     unsafe fn column(&mut self, _x: usize, len: usize) -> Option<Line<S>> {
-        let mut column = [self.simd.splat_f32s(0.0); 6];
+        let mut column = [self.simd.splat_f32s(0.0); LONGEST_LINE];
         let mut at = self.take_next();
         for y in 0..len {
             // SAFETY: position `y * len + x` is one of the tile's, which the caller promises are readable.

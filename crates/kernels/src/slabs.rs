@@ -74,7 +74,7 @@ impl Slabs {
         // A part has a gradient of the weights to itself, which must cost little beside the work on its rows.
         let part_rows = conv.inputs.max(conv.outputs);
         let is_even = conv.batch.is_multiple_of(threads) || conv.batch >= 8 * threads;
-        if !is_even || rows < threads * part_rows {
+        if !is_even || 2 * rows < threads * part_rows {
             return Self { conv, parts: 1, slab_images: conv.batch, is_shared: true };
         }
         // Several parts a thread, so that a thread that shares its core does not delay the others.

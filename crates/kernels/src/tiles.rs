@@ -10,11 +10,11 @@ use crate::matrix::{Matrix, MatrixMut};
 use crate::planes::{AHEAD, PlaneLayout, Planes, Target};
 use crate::shape::{ConvShape, len_of};
 use crate::simd::{load, opaque_number, prefetch};
-use crate::transforms::{Columns, Line, Output, Rows, Transform, transform_tile};
+use crate::transforms::{Columns, LONGEST_LINE, Line, Output, Rows, Transform, transform_tile};
 
 pub const MAX_CHANNELS: usize = 4096;
 /// Stands in for a tile's row of padding.
-static ZEROS: [f32; 6 * MAX_CHANNELS] = [0.0; _];
+static ZEROS: [f32; LONGEST_LINE * MAX_CHANNELS] = [0.0; _];
 
 /// About how many vector multiplications take as long as transforming one vector of a tile.
 pub const TRANSFORM_WORK: usize = 200;
@@ -47,7 +47,7 @@ struct Corner {
 
 impl<const M: usize> Grid<M> {
     pub fn new(shape: &ConvShape) -> Self {
-        const { assert!(2 <= M && M <= 4) };
+        const { assert!(matches!(M, 2 | 3 | 4 | 6 | 8)) };
         let ConvShape { batch, height, width, .. } = *shape;
         let down = height.div_ceil(M);
         let across = width.div_ceil(M);
@@ -121,7 +121,7 @@ impl<const M: usize> Grid<M> {
             let first_pixel =
                 (corner.image * self.height).wrapping_add(top).wrapping_mul(self.width).wrapping_add(left);
             let first = source.start().wrapping_add(first_pixel.wrapping_mul(stride));
-            let mut rows = [ZEROS.as_ptr(); 6];
+            let mut rows = [ZEROS.as_ptr(); LONGEST_LINE];
             for y in 0..T::FROM {
                 if top.wrapping_add(y) < self.height {
                     rows[y] = first.wrapping_add(y * self.width * stride);
@@ -132,7 +132,7 @@ impl<const M: usize> Grid<M> {
                 let channel = opaque_number(vector * S::F32_LANES);
                 let mut pixels = Pixels { simd, rows, offset: channel, stride, left, width: self.width };
                 let mut planes = target.at(simd, index, opaque_number(vector));
-                // SAFETY: each of `rows` is in the image or is `ZEROS`, which has six pixels of any allowed
+                // SAFETY: each of `rows` is in the image or is `ZEROS`, which has a line of pixels of any allowed
                 // stride. The vector is among the source's channels, and the target gets them in order.
                 unsafe { transform_tile::<S, T>(simd, &mut pixels, &mut planes) };
             }
@@ -258,7 +258,7 @@ struct OutputJob<'a> {
 /// that vector at every column that is inside the image.
 struct Pixels<S> {
     simd: S,
-    rows: [*const f32; 6],
+    rows: [*const f32; LONGEST_LINE],
     /// Of the next column's vector, within each row.
     offset: usize,
     stride: usize,
@@ -275,7 +275,7 @@ impl<S: Simd> Columns<S> for Pixels<S> {
         if self.left.wrapping_add(x) >= self.width {
             return None;
         }
-        let mut column = [self.simd.splat_f32s(0.0); 6];
+        let mut column = [self.simd.splat_f32s(0.0); LONGEST_LINE];
         for y in 0..len {
             // SAFETY: the caller promises that the rows are readable, and the column is inside the image.
             column[y] = unsafe { load::<S>(self.rows[y].wrapping_add(offset)) };

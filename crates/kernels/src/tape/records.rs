@@ -54,7 +54,8 @@ impl Unit<'_> {
 
     /// Winograd's rounding in bf16 is little in a gradient, but it would switch many ReLUs and max pools.
     pub(super) fn forward_algorithm(&self) -> Algorithm {
-        self.algorithm().without_coarse_rounding()
+        let algorithm = self.algorithm();
+        if algorithm.is_winograd() { Algorithm::for_training(&self.shape.conv, Precision::F32) } else { algorithm }
     }
 }
 

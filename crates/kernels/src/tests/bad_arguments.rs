@@ -17,11 +17,13 @@ use crate::{
 };
 
 const DIRECT: [Algorithm; 2] = [Algorithm::Direct(Precision::F32), Algorithm::Direct(Precision::Bf16)];
-const WINOGRAD: [Algorithm; 4] = [
+const WINOGRAD: [Algorithm; 6] = [
     Algorithm::Winograd2(Precision::F32),
     Algorithm::Winograd3(Precision::F32),
     Algorithm::Winograd4(Precision::F32),
     Algorithm::Winograd4(Precision::Bf16),
+    Algorithm::Winograd6,
+    Algorithm::Winograd8,
 ];
 /// Times an even number, this wraps around to zero.
 const HALF_RANGE: usize = usize::MAX / 2 + 1;

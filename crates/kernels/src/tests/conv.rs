@@ -6,9 +6,7 @@ use crate::conv::WeightSums;
 use crate::epilogue::Epilogue;
 use crate::{Algorithm, BackwardPass, ConvShape, InputGradient, Precision, Window, WriteMode, on_this_thread};
 
-fn winograd(precision: Precision) -> [Algorithm; 3] {
-    [Algorithm::Winograd2(precision), Algorithm::Winograd3(precision), Algorithm::Winograd4(precision)]
-}
+const LARGE_TILES: [Algorithm; 2] = [Algorithm::Winograd6, Algorithm::Winograd8];
 
 /// Which parts of an [`Epilogue`] a case has.
 #[derive(Clone, Copy, Debug)]
@@ -44,14 +42,17 @@ fn rounded(algorithm: Algorithm, values: &[f32]) -> Vec<f64> {
 #[track_caller]
 fn assert_result(algorithm: Algorithm, what: &str, actual: &[f32], expected: &[f64]) {
     let what = format!("{algorithm:?}'s {what}");
-    if !winograd(Precision::Bf16).contains(&algorithm) {
-        return assert_close(&what, actual, expected);
-    }
+    let allowed_share = match algorithm {
+        // A quarter of what TF32 is off by.
+        Algorithm::Winograd8 => 0.0..1e-4,
+        _ if Algorithm::with_small_tiles(Precision::Bf16).contains(&algorithm) => 1e-4..0.02,
+        _ => return assert_close(&what, actual, expected),
+    };
     assert_eq!(actual.len(), expected.len(), "length of {what}");
     let error: f64 = widen(actual).iter().zip(expected).map(|(actual, expected)| (actual - expected).powi(2)).sum();
     let size: f64 = expected.iter().map(|value| value * value).sum();
     let share = (error / size).sqrt();
-    assert!((1e-4..0.02).contains(&share), "{what} is off by {share} of its size");
+    assert!(allowed_share.contains(&share), "{what} is off by {share} of its size");
 }
 
 /// Some cover only padding at the image's edge.
@@ -178,21 +179,49 @@ proptest! {
         threads in any_threads(),
         seed: u64,
     ) {
-        on_threads(threads, || check_forward(&winograd(precision), &shape, parts, seed));
+        on_threads(threads, || check_forward(&Algorithm::with_small_tiles(precision), &shape, parts, seed));
     }
 
     #[test]
     fn winograd_gradients(shape in winograd_shape(), precision in any_precision(), threads in any_threads(), seed: u64) {
-        on_threads(threads, || check_gradients(&winograd(precision), &shape, seed));
+        on_threads(threads, || check_gradients(&Algorithm::with_small_tiles(precision), &shape, seed));
     }
+}
+
+proptest! {
+    #![proptest_config(seeded(40))]
+
+    #[test]
+    fn winograd_in_large_tiles(shape in winograd_shape(), parts in any_epilogue(), threads in any_threads(), seed: u64) {
+        on_threads(threads, || {
+            check_forward(&LARGE_TILES, &shape, parts, seed);
+            check_gradients(&LARGE_TILES, &shape, seed);
+        });
+    }
+}
+
+#[test]
+fn only_training_in_f32_on_many_wide_tiles_takes_large_ones() {
+    let shape = |batch, side, channels| conv_shape([batch, side, side, channels], channels, THREE_BY_THREE);
+    let choice = |shape, precision, threads| on_threads(threads, || Algorithm::for_training(&shape, precision));
+    let usual = Algorithm::Winograd4(Precision::F32);
+    assert_eq!([6, 8].map(|side| choice(shape(500, side, 256), Precision::F32, 2)), LARGE_TILES);
+    assert_eq!(choice(shape(500, 8, 256), Precision::F32, 16), usual);
+    assert_eq!(choice(shape(128, 8, 64), Precision::F32, 2), usual);
+    assert_eq!(choice(shape(500, 16, 32), Precision::F32, 2), usual);
+    assert_eq!(choice(shape(500, 8, 256), Precision::Bf16, 2), Algorithm::Winograd4(Precision::Bf16));
+    assert_eq!(Algorithm::winograd_for_scoring(&shape(500, 8, 256), Precision::F32), Some(usual));
+    let in_a_task = || on_this_thread(|| Algorithm::for_training(&shape(500, 8, 256), Precision::F32));
+    assert_eq!(on_threads(16, in_a_task), usual);
 }
 
 #[test]
 fn winograd_gradients_of_a_wide_layer() {
     let shape = conv_shape([2, 3, 2, 144], 128, THREE_BY_THREE);
     for (precision, threads) in [(Precision::F32, 1), (Precision::Bf16, 2)] {
-        on_threads(threads, || check_gradients(&winograd(precision), &shape, 1));
+        on_threads(threads, || check_gradients(&Algorithm::with_small_tiles(precision), &shape, 1));
     }
+    on_threads(1, || check_gradients(&LARGE_TILES, &shape, 1));
 }
 
 /// CUDA's has every bit of its payload set, which rounding by an addition would carry into zero.
@@ -210,6 +239,6 @@ fn winograd_in_bf16_lets_any_nan_through() {
 /// Rows of padding are read from a fixed array of zeros, which this fills to its end.
 #[test]
 fn winograd_at_its_most_channels() {
-    let shape = conv_shape([1, 1, 9, crate::tiles::MAX_CHANNELS], 16, THREE_BY_THREE);
-    check_forward(&[Algorithm::Winograd4(Precision::F32)], &shape, NO_EPILOGUE, 1);
+    let shape = conv_shape([1, 1, 17, crate::tiles::MAX_CHANNELS], 16, THREE_BY_THREE);
+    check_forward(&[Algorithm::Winograd4(Precision::F32), Algorithm::Winograd8], &shape, NO_EPILOGUE, 1);
 }
