@@ -54,12 +54,14 @@ macro_rules! by_algorithm {
 }
 
 impl Algorithm {
+    pub(crate) const LARGE_TILES: [Self; 2] = [Self::Winograd6, Self::Winograd8];
+
     /// The cheapest algorithm for a shape whose weights change with every call.
     pub(crate) fn for_training(shape: &ConvShape, precision: Precision) -> Self {
         let precision = worthwhile(shape, precision);
         let small = Self::with_small_tiles(precision);
         let cheapest = if precision == Precision::F32 && takes_large_tiles(shape) {
-            Self::cheapest_of(small.into_iter().chain([Self::Winograd6, Self::Winograd8]), shape, 40)
+            Self::cheapest_of(small.into_iter().chain(Self::LARGE_TILES), shape, 40)
         } else {
             Self::cheapest_of(small, shape, 40)
         };

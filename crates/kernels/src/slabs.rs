@@ -16,6 +16,14 @@ const SLAB_FLOATS: usize = 16 * 1024;
 /// A slab may be larger, to have this many pixels or tiles: all the weights are read once for each slab.
 const SLAB_ROWS: usize = 3 * ROW_MULTIPLE;
 
+/// Large tiles fill the cache sooner, so a layer with few weights is better off reading them more often.
+fn slab_rows(conv: &ConvShape, algorithm: Algorithm) -> usize {
+    if !Algorithm::LARGE_TILES.contains(&algorithm) {
+        return SLAB_ROWS;
+    }
+    ((conv.inputs * conv.outputs).isqrt() / 64 * ROW_MULTIPLE).clamp(ROW_MULTIPLE, SLAB_ROWS)
+}
+
 #[derive(Clone, Copy)]
 pub struct Slabs {
     /// A pointwise convolution's pixels count as images here, since it can be cut anywhere.
@@ -81,7 +89,7 @@ impl Slabs {
         let parts_each = if threads == 1 { 1 } else { (rows / (threads * 8 * part_rows)).clamp(1, 4) };
         let image = ConvShape { batch: 1, ..conv };
         let in_cache = SLAB_FLOATS / image.input_len().max(image.output_len());
-        let mut slab_images = in_cache.max(SLAB_ROWS / algorithm.rows(&image)).max(1);
+        let mut slab_images = in_cache.max(slab_rows(&conv, algorithm) / algorithm.rows(&image)).max(1);
         if slab_images > ROW_MULTIPLE {
             slab_images -= slab_images % ROW_MULTIPLE;
         }

@@ -6,8 +6,6 @@ use crate::conv::WeightSums;
 use crate::epilogue::Epilogue;
 use crate::{Algorithm, BackwardPass, ConvShape, InputGradient, Precision, Window, WriteMode, on_this_thread};
 
-const LARGE_TILES: [Algorithm; 2] = [Algorithm::Winograd6, Algorithm::Winograd8];
-
 /// Which parts of an [`Epilogue`] a case has.
 #[derive(Clone, Copy, Debug)]
 struct EpilogueParts {
@@ -194,8 +192,8 @@ proptest! {
     #[test]
     fn winograd_in_large_tiles(shape in winograd_shape(), parts in any_epilogue(), threads in any_threads(), seed: u64) {
         on_threads(threads, || {
-            check_forward(&LARGE_TILES, &shape, parts, seed);
-            check_gradients(&LARGE_TILES, &shape, seed);
+            check_forward(&Algorithm::LARGE_TILES, &shape, parts, seed);
+            check_gradients(&Algorithm::LARGE_TILES, &shape, seed);
         });
     }
 }
@@ -205,7 +203,7 @@ fn only_training_in_f32_on_many_wide_tiles_takes_large_ones() {
     let shape = |batch, side, channels| conv_shape([batch, side, side, channels], channels, THREE_BY_THREE);
     let choice = |shape, precision, threads| on_threads(threads, || Algorithm::for_training(&shape, precision));
     let usual = Algorithm::Winograd4(Precision::F32);
-    assert_eq!([6, 8].map(|side| choice(shape(500, side, 256), Precision::F32, 2)), LARGE_TILES);
+    assert_eq!([6, 8].map(|side| choice(shape(500, side, 256), Precision::F32, 2)), Algorithm::LARGE_TILES);
     assert_eq!(choice(shape(500, 8, 256), Precision::F32, 16), usual);
     assert_eq!(choice(shape(128, 8, 64), Precision::F32, 2), usual);
     assert_eq!(choice(shape(500, 16, 32), Precision::F32, 2), usual);
@@ -221,7 +219,7 @@ fn winograd_gradients_of_a_wide_layer() {
     for (precision, threads) in [(Precision::F32, 1), (Precision::Bf16, 2)] {
         on_threads(threads, || check_gradients(&Algorithm::with_small_tiles(precision), &shape, 1));
     }
-    on_threads(1, || check_gradients(&LARGE_TILES, &shape, 1));
+    on_threads(1, || check_gradients(&Algorithm::LARGE_TILES, &shape, 1));
 }
 
 /// CUDA's has every bit of its payload set, which rounding by an addition would carry into zero.
