@@ -168,11 +168,11 @@ impl Algorithm {
 }
 
 /// Large tiles have costlier transforms, and more weights for each thread to read and to sum. Narrow layers and small
-/// batches lose by them.
+/// batches lose by them, and the widest layers would need gigabytes.
 fn takes_large_tiles(shape: &ConvShape) -> bool {
     // The pool's size, since a task that keeps to its own thread must choose as its caller did.
     let tiles_per_thread = Algorithm::Winograd8.rows(shape) / rayon::current_num_threads();
-    shape.inputs * shape.outputs >= 32 * 64 && tiles_per_thread >= 240
+    (32 * 64..=512 * 512).contains(&(shape.inputs * shape.outputs)) && tiles_per_thread >= 240
 }
 
 fn worthwhile(shape: &ConvShape, precision: Precision) -> Precision {

@@ -206,7 +206,7 @@ fn only_training_in_f32_on_many_wide_tiles_takes_large_ones() {
     assert_eq!([6, 8].map(|side| choice(shape(500, side, 256), Precision::F32, 2)), Algorithm::LARGE_TILES);
     assert_eq!(choice(shape(500, 8, 256), Precision::F32, 16), usual);
     assert_eq!(choice(shape(128, 8, 64), Precision::F32, 2), usual);
-    assert_eq!(choice(shape(500, 16, 32), Precision::F32, 2), usual);
+    assert_eq!([32, 1024].map(|channels| choice(shape(500, 16, channels), Precision::F32, 2)), [usual; 2]);
     assert_eq!(choice(shape(500, 8, 256), Precision::Bf16, 2), Algorithm::Winograd4(Precision::Bf16));
     assert_eq!(Algorithm::winograd_for_scoring(&shape(500, 8, 256), Precision::F32), Some(usual));
     let in_a_task = || on_this_thread(|| Algorithm::for_training(&shape(500, 8, 256), Precision::F32));
