@@ -96,9 +96,7 @@ fn at_both_signs<S: Simd>(simd: S, point: f32, even: S::f32s, odd: S::f32s) -> (
 /// `line` with other values at its start.
 #[inline(always)]
 fn starting_with<V: Copy, const N: usize>(values: [V; N], mut line: [V; LONGEST_LINE]) -> [V; LONGEST_LINE] {
-    for index in 0..N {
-        line[index] = values[index];
-    }
+    line[..N].copy_from_slice(&values);
     line
 }
 
