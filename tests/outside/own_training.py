@@ -141,6 +141,9 @@ def keras():
     import numpy as np
     from own_keras import build
 
+    # PyTorch's seed does not reach Keras's initialisers.
+    keras.utils.set_random_seed(0)
+
     def arrays(part):
         pairs = datasets.ImageFolder(DATA / part)
         images = [keras.ops.image.resize(np.asarray(image, np.float32), (32, 32)) for image, _ in pairs]
